@@ -1,0 +1,39 @@
+"""The sans-IO core: state machines, flows and classifiers. `instar_adapters` does the I/O."""
+
+from importlib import import_module
+from types import ModuleType
+
+from instar_proto.errors import (
+    ConfigError,
+    FeatureOff,
+    InstarError,
+    NotFound,
+    StateError,
+    StoreError,
+    TaskFailed,
+    TooLarge,
+    UsageError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "FeatureOff",
+    "InstarError",
+    "NotFound",
+    "StateError",
+    "StoreError",
+    "TaskFailed",
+    "TooLarge",
+    "UsageError",
+]
+
+_AREAS = ("topics", "routing", "org", "permissions", "hub", "beacon", "tunnel")
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Areas load on first use, so importing the package stays cheap.
+    if name in (*_AREAS, "conversation", "sim"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,185 @@
+"""Flows: sans-IO procedures that span machines and model calls.
+
+A flow is a generator. It yields steps and is sent their results; a step's error is raised inside
+it. The driver and the simulator run the same flows, so the order of steps and every fallback live
+here in the core. Write one with `yield from` and the functions below:
+
+    def check(topic: str, draft: str) -> Flow[Verdict]:
+        question = yield from read(Topic, topic, lambda machine, now: ...)
+        answer = yield from ask(question)
+
+A flow is not stored. What must survive a crash is a durable task, whose handler may be a flow.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+from msgspec import Struct
+
+from instar_proto.errors import TaskFailed
+from instar_proto.machine import Event, Journal, Log, Logged, Machine, Purge, Task
+from instar_proto.questions import Answer, Ask, Question
+
+T = TypeVar("T")
+U = TypeVar("U")
+M = TypeVar("M", bound=Machine)
+Entry = TypeVar("Entry", bound=Struct)
+
+
+class Step(Struct, frozen=True):
+    """What a flow yields. Only hosts of flows need the subclasses."""
+
+
+Flow: TypeAlias = Generator[Step, Any, T]
+
+
+class Send(Step, frozen=True):
+    key: str
+    event: Event[Any]
+    await_id: str | None = None
+
+
+class Read(Step, frozen=True):
+    key: str
+    view: Callable[[Any, float], Any]
+    queued: bool
+
+
+class WaitUntil(Step, frozen=True):
+    key: str
+    test: Callable[[Any, float], bool]
+    seconds: float | None
+
+
+class Perform(Step, frozen=True):
+    task: Task[Any]
+
+
+class Publish(Step, frozen=True):
+    effects: tuple[Log | Task[Any] | Purge, ...]
+
+
+class Gather(Step, frozen=True):
+    flows: Sequence[Flow[Any]]
+
+
+class InTurn(Step, frozen=True):
+    name: str
+    flow: Flow[Any]
+
+
+class Tally(Step, frozen=True):
+    key: str
+    counts: dict[str, int]
+
+
+class ListNames(Step, frozen=True):
+    kind: str
+
+
+class ReadJournal(Step, frozen=True):
+    journal: Journal[Any]
+    limit: int
+    after: int | None
+    since: float | None
+
+
+class Now(Step, frozen=True):
+    pass
+
+
+class NewId(Step, frozen=True):
+    pass
+
+
+def key_of(machine: type[Machine], name: str) -> str:
+    return f"{machine.kind}/{name}"
+
+
+def send(machine: type[Machine], name: str, event: Event[T]) -> Flow[T]:
+    """Have a machine handle an event, and give its `Reply` once the step is committed."""
+    return cast("T", (yield Send(key_of(machine, name), event)))
+
+
+def request(machine: type[Machine], name: str, event: Event[T], await_id: str) -> Flow[T]:
+    """Send to a live machine and wait for its `Resolve(await_id)`, in this step or a later one.
+
+    If the caller is cancelled first, the machine hears `Abandoned(await_id)`.
+    """
+    return cast("T", (yield Send(key_of(machine, name), event, await_id)))
+
+
+def read(
+    machine: type[M], name: str, view: Callable[[M, float], T], *, queued: bool = False
+) -> Flow[T]:
+    """Give `view(machine, now)` of the committed state. It must change and keep nothing.
+
+    A read never waits for a commit: beside one, it restores a copy of the machine. A `queued`
+    read takes its turn among the events instead, which is cheaper on a large, busy key.
+    """
+    return cast("T", (yield Read(key_of(machine, name), view, queued)))
+
+
+def wait_until(
+    machine: type[M], name: str, test: Callable[[M, float], bool], seconds: float | None
+) -> Flow[bool]:
+    """Wait until `test(machine, now)` holds after a step, in any process. False on timeout."""
+    return cast("bool", (yield WaitUntil(key_of(machine, name), test, seconds)))
+
+
+def perform(task: Task[T]) -> Flow[T]:
+    """Run a task now, without storing it. Raises `TaskFailed`."""
+    return cast("T", (yield Perform(task)))
+
+
+def ask(question: Question[Any]) -> Flow[Answer]:
+    """Ask a model. A failure is in the answer and is never raised."""
+    try:
+        return (yield from perform(Ask(question)))
+    except TaskFailed as failure:
+        return Answer(failure=failure.reason)
+
+
+def publish(*effects: Log | Task[Any] | Purge) -> Flow[None]:
+    """Commit log rows, notices or other durable tasks that belong to no machine."""
+    yield Publish(effects)
+
+
+def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
+    """Run flows side by side. When all have ended, the first error among them is raised."""
+    return cast("list[T]", (yield Gather(flows)))
+
+
+def both(first: Flow[T], second: Flow[U]) -> Flow[tuple[T, U]]:
+    one, other = yield Gather((first, second))
+    return one, other
+
+
+def in_turn(name: str, flow: Flow[T]) -> Flow[T]:
+    """Run a flow after the earlier ones under this name, within this process."""
+    return cast("T", (yield InTurn(name, flow)))
+
+
+def tally(machine: type[Machine], name: str, counts: dict[str, int]) -> Flow[dict[str, int]]:
+    """Count reads without a commit, and give the counts that the machine has yet to hear of."""
+    return cast("dict[str, int]", (yield Tally(key_of(machine, name), counts)))
+
+
+def names(machine: type[Machine]) -> Flow[list[str]]:
+    """The sorted names of the stored machines of a class."""
+    return cast("list[str]", (yield ListNames(machine.kind)))
+
+
+def entries(
+    journal: Journal[Entry], limit: int, *, after: int | None = None, since: float | None = None
+) -> Flow[list[Logged[Entry]]]:
+    """A journal's rows, oldest first: the first ones past the cursor `after`, else the newest."""
+    return cast("list[Logged[Entry]]", (yield ReadJournal(journal, limit, after, since)))
+
+
+def now() -> Flow[float]:
+    return cast("float", (yield Now()))
+
+
+def new_id() -> Flow[str]:
+    return cast("str", (yield NewId()))

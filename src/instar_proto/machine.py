@@ -1,0 +1,196 @@
+"""The one contract.
+
+    effects = machine.handle(event, now)
+    machine.deadline  # when to send it a Tick, or None
+
+A machine is synchronous and reads no clock: `now` is Unix seconds and may step back. Timers are
+deadlines in its state. Ids come from a source that is passed in. I/O leaves as a `Task` and comes
+back as `Done` or `Failed` with the task's id; a late or repeated answer must be harmless.
+
+A stored machine keeps all of its state in its `Records`, because its host may drop it and restore
+it between any two events. A live one (`stored = False`) stays in one process until that ends.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic
+
+import msgspec
+from msgspec import Struct
+from typing_extensions import TypeVar
+
+from instar_proto.errors import UsageError
+from instar_proto.records import Records
+
+T = TypeVar("T", default=None)
+
+IdSource = Callable[[], str]
+"""Gives 32 fresh lower-case hex digits. Outside simulation they are unguessable."""
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of each section of `instar.toml`. Check values in `__post_init__`."""
+
+
+class Event(Struct, Generic[T], frozen=True, tag=True):
+    """An input. `T` is the type of the `Reply` that its sender gets."""
+
+
+class Tick(Event, frozen=True):
+    """The deadline may have come. An early one does nothing."""
+
+
+class Done(Event, frozen=True):
+    """A task's result."""
+
+    id: str
+    value: Any = None
+
+
+class Failed(Event, frozen=True):
+    """A task failed for good: `timeout`, `error`, `parked` or a code of its handler's."""
+
+    id: str
+    reason: str
+
+
+class Abandoned(Event, frozen=True):
+    """The caller that waited for `Resolve(id)` has gone."""
+
+    id: str
+
+
+class Tallied(Event, frozen=True):
+    """Counts of reads, gathered in memory and delivered late, or after a crash never."""
+
+    counts: dict[str, int]
+
+
+class Effect(Struct, frozen=True, tag=True):
+    """An output. The host acts on it only once the step that made it is committed."""
+
+
+class Reply(Effect, frozen=True):
+    """What the sender of this event gets back."""
+
+    value: Any
+
+
+class Resolve(Effect, frozen=True):
+    """A live machine's later answer to the caller of `flow.request`."""
+
+    id: str
+    value: Any
+
+
+class Task(Effect, Generic[T], frozen=True, kw_only=True):
+    """Work for the outside world, with a result of type `T`.
+
+    A durable task is stored with its step and runs at least once, in any process that has a
+    handler for it. Its class name and fields are therefore part of the store format.
+    """
+
+    id: str = ""
+
+    durable: ClassVar[bool] = False
+    answered: ClassVar[bool] = True
+    """Whether the machine hears `Done` or `Failed`."""
+
+    def time_limit(self) -> float | None:
+        """Seconds after which the host cancels the task and calls it a `timeout`."""
+        return None
+
+    def topic_id(self) -> str | None:
+        """The topic whose forgetting removes this task from the store."""
+        return None
+
+
+class Cancel(Effect, frozen=True):
+    """Stop the task with this id and remove it from the store. It gives no further answer."""
+
+    id: str
+
+
+class Purge(Effect, frozen=True):
+    """Make deleted bytes unrecoverable. With a topic, drop its stored tasks and log rows first."""
+
+    topic: str | None = None
+
+
+class Log(Effect, frozen=True):
+    """Append a row to a `Journal`."""
+
+    journal: str
+    entry: Struct
+    topic: str | None = None
+
+
+class Notice(Task, frozen=True):
+    """Something to tell people: a topic's, or with no topic the operator.
+
+    It goes to the notice journal and, at least once, to the host's notice handler.
+    """
+
+    kind: str
+    text: str
+    topic: str | None = None
+    data: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    durable = True
+    answered = False
+
+    def time_limit(self) -> float:
+        return 120
+
+    def topic_id(self) -> str | None:
+        return self.topic
+
+
+Entry = TypeVar("Entry", bound=Struct)
+
+
+class Journal(Struct, Generic[Entry], frozen=True):
+    """An append-only log in the store, such as a ledger, with its retention."""
+
+    name: str
+    entry_type: type[Entry]
+    keep_entries: int
+    keep_days: float
+
+    def log(self, entry: Entry, topic: str | None = None) -> Log:
+        return Log(self.name, entry, topic)
+
+
+class Logged(Struct, Generic[Entry], frozen=True):
+    """A journal's row. `seq` grows in commit order, so it serves as a cursor."""
+
+    seq: int
+    at: float
+    entry: Entry
+
+
+NOTICES = Journal("notices", Notice, keep_entries=10_000, keep_days=7)
+
+
+class Machine(ABC):
+    """One instance is addressed by its class's `kind` and its own `name`."""
+
+    kind: ClassVar[str]
+    stored: ClassVar[bool] = True
+
+    def __init__(self, name: str = "", records: Records | None = None) -> None:
+        self.name = name
+        self.records = Records() if records is None else records
+
+    @abstractmethod
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        """Take one event. A caller's mistake raises `UsageError` before anything changes."""
+
+    @property
+    def deadline(self) -> float | None:
+        """When to send a `Tick`. After a tick at `now`, it is later than `now` or None."""
+        return None
+
+    def unexpected(self, event: Event[Any]) -> UsageError:
+        """The error for the last arm of `handle`'s match."""
+        return UsageError(f"{type(self).__name__} takes no {type(event).__name__} event")

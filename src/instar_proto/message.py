@@ -1,0 +1,75 @@
+"""A chat message, with its authorship stated."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.text import well_formed
+from instar_proto.times import check_time
+
+Author = Literal["user", "agent", "system"]
+"""Only a human is a `user`. Retry feedback, scheduled prompts and other bots are `system`."""
+
+MAX_TEXT_CHARACTERS = 2 * 1024 * 1024
+MAX_ID_CHARACTERS = 256
+
+TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
+
+
+class Message(Struct, frozen=True):
+    """`at` is when it was written; None means when it arrives."""
+
+    id: str
+    author: Author
+    text: str
+    sender: str | None = None
+    at: float | None = None
+
+
+def checked_message(
+    message_id: str | int,
+    author: Author,
+    text: str,
+    sender: str | int | None = None,
+    at: float | None = None,
+) -> Message:
+    """Build a message from a caller's values, or raise an error that names the wrong one."""
+    if author not in ("user", "agent", "system"):
+        raise UsageError("author must be user, agent or system")
+    return Message(
+        check_id(message_id, "message_id"),
+        author,
+        check_text(text, "text"),
+        None if sender is None else check_id(sender, "sender"),
+        None if at is None else check_time(at, "at"),
+    )
+
+
+def check_topic(topic: str | int) -> str:
+    if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(str(topic)):
+        raise UsageError("invalid topic: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -")
+    return str(topic)
+
+
+def check_id(value: str | int, field: str) -> str:
+    text = str(value) if isinstance(value, str | int) else ""
+    if not (0 < len(text) <= MAX_ID_CHARACTERS and text.isprintable()):
+        raise UsageError(f"{field} must be 1 to {MAX_ID_CHARACTERS} printable characters")
+    return text
+
+
+def check_text(text: str, field: str) -> str:
+    if not isinstance(text, str):
+        raise UsageError(f"{field} must be a string, not {type(text).__name__}")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise TooLarge(f"{field} is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
+    return well_formed(text)
+
+
+def public_topic_id(topic: str) -> str | int:
+    """A topic id as JSON shows it: a number if it is a plain decimal that JavaScript can hold."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,15}", topic) and abs(int(topic)) < 2**53:
+        return int(topic)
+    return topic

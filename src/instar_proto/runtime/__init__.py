@@ -1,0 +1,47 @@
+"""What any host of machines must decide, decided once for the driver and the simulator."""
+
+from instar_proto.runtime.assembly import Assembly
+from instar_proto.runtime.memory import MemoryStore
+from instar_proto.runtime.steps import (
+    LEASE_SECONDS,
+    MAX_ATTEMPTS,
+    Hosted,
+    Job,
+    Plan,
+    Sequel,
+    Stepper,
+    decode_rows,
+)
+from instar_proto.runtime.store import (
+    FORMAT_VERSION,
+    Claim,
+    Commit,
+    LogQuery,
+    LogRow,
+    Snapshot,
+    Store,
+    StoredTask,
+    Work,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "LEASE_SECONDS",
+    "MAX_ATTEMPTS",
+    "Assembly",
+    "Claim",
+    "Commit",
+    "Hosted",
+    "Job",
+    "LogQuery",
+    "LogRow",
+    "MemoryStore",
+    "Plan",
+    "Sequel",
+    "Snapshot",
+    "Stepper",
+    "Store",
+    "StoredTask",
+    "Work",
+    "decode_rows",
+]

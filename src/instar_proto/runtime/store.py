@@ -1,0 +1,161 @@
+"""What a store must do. It is synchronous; the driver calls a `blocking` one from threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct, field
+
+FORMAT_VERSION = 1
+
+
+class Snapshot(Struct, frozen=True):
+    """One key, read at one moment. A key never written has version 0."""
+
+    version: int = 0
+    due: float | None = None
+    records: dict[str, bytes] = field(default_factory=dict)
+
+
+class StoredTask(Struct, frozen=True):
+    """A durable task. `due` is when it may be claimed: a lease pushes it on, and None parks it."""
+
+    key: str
+    id: str
+    kind: str
+    body: bytes
+    topic: str | None
+    created: float
+    due: float | None
+    attempts: int = 0
+    owner: str | None = None
+    reason: str | None = None
+
+
+class LogRow(Struct, frozen=True):
+    """A journal's row. The store assigns `seq`, which grows in commit order and is never reused."""
+
+    journal: str
+    at: float
+    body: bytes
+    topic: str | None = None
+    seq: int = 0
+
+
+class Commit(Struct, kw_only=True):
+    """One step's writes, applied whole or not at all, in the order of these fields.
+
+    `version` is the one that the step read, and the key then has the next. None means that the
+    commit touches only tasks and logs, and cannot conflict.
+    """
+
+    key: str
+    version: int | None = None
+    due: float | None = None
+    records: dict[str, bytes | None] = field(default_factory=dict)
+    purged_topics: list[str] = field(default_factory=list)
+    finished: list[str] = field(default_factory=list)
+    """Ids of this key's tasks to delete."""
+    rescheduled: list[StoredTask] = field(default_factory=list)
+    """New `due`, `attempts`, `owner` and `reason` for tasks that still exist."""
+    tasks: list[StoredTask] = field(default_factory=list)
+    """Tasks to add, unless one with that key and id is there."""
+    logs: list[LogRow] = field(default_factory=list)
+    scrub: bool = False
+    """Afterwards, no deleted byte may remain in the store's files."""
+
+
+class Claim(Struct, frozen=True):
+    """Lease up to `limit` due keys and `limit` due tasks, of these kinds, earliest first."""
+
+    owner: str
+    now: float
+    until: float
+    machine_kinds: tuple[str, ...]
+    task_kinds: tuple[str, ...]
+    limit: int = 64
+
+
+class Work(Struct, frozen=True):
+    """What a claim got, each task with this attempt counted, and when more will be due."""
+
+    keys: list[str]
+    tasks: list[StoredTask]
+    next_due: float | None
+
+
+class LogQuery(Struct, frozen=True):
+    """Rows at or after `since`: the first `limit` past `after`, else the last `limit`."""
+
+    journal: str
+    limit: int
+    after: int | None = None
+    since: float = 0
+
+
+class Store(ABC):
+    """Every method raises `StoreError` on failure. A key's kind is the part before its first `/`.
+
+    `instar_adapters.stores.suite.StoreSuite` tests an implementation against this contract.
+    """
+
+    blocking = True
+    """Whether calls may wait. They then come from several threads at once."""
+    poll_seconds: float | None = 1.0
+    """How often to look for other processes' writes. None if there can be none."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Create the store if need be. Refuse a damaged or newer one, untouched."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def load(self, key: str) -> Snapshot: ...
+
+    @abstractmethod
+    def version(self, key: str) -> int: ...
+
+    def version_now(self, key: str) -> int | None:
+        """`version`, if it can be had without waiting. It spares a read its trip to a thread."""
+        return None if self.blocking else self.version(key)
+
+    @abstractmethod
+    def keys(self, kind: str) -> list[str]:
+        """All keys of a kind, sorted."""
+
+    @abstractmethod
+    def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        """Apply commits durably in one transaction. False marks one skipped for its version."""
+
+    @abstractmethod
+    def claim(self, claim: Claim) -> Work:
+        """Move `due` on to `claim.until` for what is taken, so that nobody else takes it."""
+
+    @abstractmethod
+    def renew(self, owner: str, tasks: Collection[tuple[str, str]], until: float) -> None:
+        """Extend the leases of these (key, id) tasks, where `owner` still holds them."""
+
+    @abstractmethod
+    def release(self, owner: str, now: float) -> None:
+        """Make the owner's tasks due now, with their attempt given back."""
+
+    @abstractmethod
+    def lock(self, name: str, owner: str, now: float, until: float) -> bool:
+        """Take or extend a named lease, unless another holds it past `now`. `until=now` ends it."""
+
+    @abstractmethod
+    def tasks(self) -> list[StoredTask]:
+        """All stored tasks, oldest first."""
+
+    @abstractmethod
+    def log(self, query: LogQuery) -> list[LogRow]:
+        """Matching rows, oldest first."""
+
+    @abstractmethod
+    def prune_log(self, journal: str, keep: int, before: float) -> None:
+        """Delete rows older than `before`, and all but the last `keep`."""
+
+    @abstractmethod
+    def prune_tasks(self, kind: str, before: float) -> None:
+        """Delete tasks of a kind that were created before `before`."""

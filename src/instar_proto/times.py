@@ -1,0 +1,32 @@
+"""Unix seconds to and from the ISO 8601 that people and HTTP clients see."""
+
+from datetime import UTC, datetime, timedelta
+
+from instar_proto.errors import UsageError
+
+HOUR = 3600.0
+DAY = 86400.0
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
+
+
+def iso(seconds: float) -> str:
+    moment = _EPOCH + timedelta(milliseconds=round(seconds * 1000))
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def from_iso(text: str, field: str) -> float:
+    """Read a time; one with no zone is UTC. An error names `field`."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise UsageError(f"{field} must be an ISO 8601 time, like 2026-03-01T09:00:00Z") from None
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return check_time((aware - _EPOCH).total_seconds(), field)
+
+
+def check_time(seconds: float, field: str) -> float:
+    if not isinstance(seconds, int | float) or not 0 <= seconds < _LATEST:
+        raise UsageError(f"{field} must be a time from 1970 to 9998, in Unix seconds")
+    return seconds

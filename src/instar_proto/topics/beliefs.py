@@ -1,0 +1,368 @@
+"""The evidence fold: how events become a confidence.
+
+A ref has an integer score from 0 to 100 and a clock. Events fold in arrival order, each in
+constant time, and reading applies decay to the result, so no read ever walks the evidence.
+Only a user can lift a ref to `authoritative`, and only a user can hold off its decay.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto.errors import NotFound, UsageError
+from instar_proto.questions.extraction import RefKind
+from instar_proto.records import Records
+from instar_proto.text import comparable
+from instar_proto.times import DAY
+from instar_proto.topics.settings import EvidenceKind, TopicSettings
+
+Tier = Literal["observation", "tentative", "authoritative"]
+
+AUTHORITATIVE = 0.70 - 1e-9
+TENTATIVE = 0.30 - 1e-9
+FRAMES = frozenset({"method", "audience", "goal"})
+
+WEIGHTS: dict[EvidenceKind, int] = {
+    "extract-user": 40,
+    "extract-agent": 10,
+    "user-reref": 10,
+    "agent-reref": 1,
+    "user-affirm": 30,
+    "pending-confirm-positive": 50,
+    "pending-confirm-negative": -70,
+    "contradiction": -60,
+    "conflict-mark": 0,
+    "sharpen-retry-issued": 0,
+}
+_DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
+    "fact": (30, 180),
+    "decision": (30, 180),
+    "audience": (3, 30),
+    "goal": (2, 14),
+    "method": (1, 7),
+}
+_RESOLVES_CONFLICT = frozenset(
+    {"user-affirm", "pending-confirm-positive", "pending-confirm-negative", "contradiction"}
+)
+BY_USER = _RESOLVES_CONFLICT | {"extract-user", "user-reref"}
+_COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
+_AFFIRMED_PER_MESSAGE = 3
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """One event about one ref. `user_authored=None` takes the kind's default."""
+
+    ref_id: str
+    kind: EvidenceKind
+    message_id: str
+    at: float
+    user_authored: bool | None = None
+    sender: str | None = None
+    retires: bool = False
+    """The user put something else in this ref's place, or took it back."""
+    retry: int | None = None
+    final: bool | None = None
+    verdict: str | None = None
+
+
+class Kept(Struct, omit_defaults=True):
+    """The event that stands for one ref and message, and what folding it did."""
+
+    evidence: Evidence
+    seq: int
+    weight: int
+    by_user: bool
+    change: int = 0
+    counted: bool = False
+    marks_conflict: bool = False
+
+
+class Ref(Struct, omit_defaults=True):
+    """A tracked statement. Everything after `source_turn` is the fold of its evidence."""
+
+    id: str
+    seq: int
+    kind: RefKind
+    text: str
+    verbatim: bool = False
+    arc_id: str | None = None
+    source_turn: int | None = None
+    score: int = 0
+    clock: float | None = None
+    conflicted: bool = False
+    retired: bool = False
+    user_positives: int = 0
+    last_negative_at: float | None = None
+    last_affirmed_at: float | None = None
+    places_taken: dict[str, int] = {}
+
+
+class Projection(Struct, frozen=True):
+    confidence: float
+    tier: Tier
+    status: Literal["live", "conflicted"]
+    clamped: bool
+    decay: float
+    evidence_count: int
+
+
+def tier_of(confidence: float) -> Tier:
+    if confidence >= AUTHORITATIVE:
+        return "authoritative"
+    return "tentative" if confidence >= TENTATIVE else "observation"
+
+
+class Beliefs:
+    """One topic's refs and their evidence."""
+
+    def __init__(
+        self,
+        settings: TopicSettings | None = None,
+        records: Records | None = None,
+        counts: Counter[str] | None = None,
+    ) -> None:
+        self._settings = settings = settings or TopicSettings()
+        records = records or Records()
+        self._counts = Counter() if counts is None else counts
+        self._weights = WEIGHTS | settings.weights
+        self._decay = {
+            kind: (grace * DAY, -1 / (half_life * DAY))
+            for kind, (grace, half_life) in (_DECAY_DAYS | settings.decay).items()
+        }
+        self._refs = records.table("ref", Ref)
+        self._kept = records.table("evidence", Kept)
+        self._affirmed = records.table("affirmed", list[str])
+
+        self.refs = {ref.id: ref for ref in sorted(self._refs.rows.values(), key=lambda r: r.seq)}
+        """By id, in creation order. For reading only."""
+        self._by_text = {comparable(ref.text): ref for ref in self.refs.values()}
+        self._by_score: dict[int, dict[str, Ref]] = {}
+        self._evidence: dict[str, dict[str, Kept]] = {ref_id: {} for ref_id in self.refs}
+        self._seq = max((ref.seq for ref in self.refs.values()), default=0)
+        for kept in sorted(self._kept.rows.values(), key=lambda kept: kept.seq):
+            self._evidence[kept.evidence.ref_id][kept.evidence.message_id] = kept
+            self._seq = max(self._seq, kept.seq)
+        for ref in self.refs.values():
+            self._by_score.setdefault(ref.score, {})[ref.id] = ref
+
+    def add(
+        self,
+        ref_id: str,
+        kind: RefKind,
+        text: str,
+        *,
+        verbatim: bool = False,
+        arc_id: str | None = None,
+        turn: int | None = None,
+    ) -> Ref:
+        if ref_id in self.refs:
+            raise UsageError(f"there is already an item {ref_id}")
+        if kind not in self._decay:
+            raise UsageError(f"kind must be one of {', '.join(self._decay)}")
+        self._seq += 1
+        ref = Ref(ref_id, self._seq, kind, text, verbatim, arc_id, turn)
+        self.refs[ref_id] = self._refs[ref_id] = self._by_text[comparable(text)] = ref
+        self._by_score.setdefault(0, {})[ref_id] = ref
+        self._evidence[ref_id] = {}
+        return ref
+
+    def get(self, ref_id: str) -> Ref:
+        if ref_id not in self.refs:
+            raise NotFound(f"this topic has no item {ref_id!r:.80}")
+        return self.refs[ref_id]
+
+    def with_text(self, text: str) -> Ref | None:
+        return self._by_text.get(comparable(text))
+
+    def evidence(self, ref_id: str) -> list[Kept]:
+        """A ref's kept events, in arrival order."""
+        return list(self._evidence[ref_id].values())
+
+    def fold(self, event: Evidence) -> bool:
+        """Fold one event, and say whether it was kept."""
+        ref = self.get(event.ref_id)
+        kind, message_id = event.kind, event.message_id
+        weight = self._weights.get(kind)
+        if weight is None:
+            raise UsageError(f"evidence kind must be one of {', '.join(WEIGHTS)}")
+        if kind == "user-affirm" and not self._may_affirm(message_id, ref.id):
+            return False
+        by_user = kind in BY_USER if event.user_authored is None else event.user_authored
+        by_message = self._evidence[ref.id]
+        old = by_message.get(message_id)
+        marks_conflict = kind == "conflict-mark"
+        row_name = f"{ref.id}\t{message_id}"
+        if old is not None and abs(weight) <= abs(old.weight):
+            if marks_conflict or event.retires:
+                old.marks_conflict |= marks_conflict
+                old.evidence = replace(old.evidence, retires=old.evidence.retires or event.retires)
+                ref.conflicted |= marks_conflict
+                ref.retired |= event.retires
+                self._kept[row_name], self._refs[ref.id] = old, ref
+            return False
+        del self._by_score[ref.score][ref.id]
+        if old is not None:
+            _undo(ref, by_message.pop(message_id))
+        self._seq += 1
+        kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict)
+        _apply(ref, kept)
+        by_message[message_id] = self._kept[row_name] = kept
+        self._refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
+        self._counts["evidence_event_total." + kind] += 1
+        if ref.score >= 70 and not ref.user_positives:
+            self._counts["confidence_clamp_authority_total"] += 1
+        return True
+
+    def _may_affirm(self, message_id: str, ref_id: str) -> bool:
+        affirmed = self._affirmed.rows.get(message_id, [])
+        if ref_id in affirmed:
+            return True
+        if len(affirmed) >= _AFFIRMED_PER_MESSAGE:
+            return False
+        self._affirmed[message_id] = [*affirmed, ref_id]
+        return True
+
+    def confidence(self, ref: Ref, now: float) -> float:
+        confidence = ref.score / 100
+        if ref.clock is not None:
+            grace, rate = self._decay[ref.kind]
+            if (overdue := now - ref.clock - grace) > 0:
+                confidence *= 2.0 ** (overdue * rate)
+        if ref.conflicted and confidence > 0.30:
+            return 0.30
+        return confidence if ref.user_positives or confidence < AUTHORITATIVE else 0.69
+
+    def project(self, ref: Ref, now: float) -> Projection:
+        level = faded = ref.score / 100
+        if ref.clock is not None:
+            grace, rate = self._decay[ref.kind]
+            if (overdue := now - ref.clock - grace) > 0:
+                faded *= 2.0 ** (overdue * rate)
+        confidence = self.confidence(ref, now)
+        return Projection(
+            confidence,
+            tier_of(confidence),
+            "conflicted" if ref.conflicted else "live",
+            confidence < faded and not ref.conflicted,
+            level - faded,
+            len(self._evidence[ref.id]),
+        )
+
+    def standing(self, now: float) -> list[tuple[float, int, Ref]]:
+        """Confidence, sequence number and ref, for each at tentative or above and not retired."""
+        confidence = self.confidence
+        return [
+            (value, ref.seq, ref)
+            for score, refs in self._by_score.items()
+            if score >= 30
+            for ref in refs.values()
+            if not ref.retired and (value := confidence(ref, now)) >= TENTATIVE
+        ]
+
+    def prominent(self, now: float, most: int) -> list[Ref]:
+        """The strongest and the newest refs, in creation order, at a cost bounded by `most`."""
+        newest = (ref for ref in reversed(self.refs.values()) if not ref.retired)
+        chosen = {ref.id: ref for ref in islice(newest, most // 2)}
+        others = (ref for ref in self._highest_scored() if not ref.retired and ref.id not in chosen)
+        ranked = sorted(islice(others, 2 * most), key=lambda ref: -self.confidence(ref, now))
+        return sorted([*chosen.values(), *ranked[: most - len(chosen)]], key=lambda ref: ref.seq)
+
+    def _highest_scored(self) -> Iterator[Ref]:
+        for score in sorted(self._by_score, reverse=True):
+            yield from reversed(self._by_score[score].values())
+
+    def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:
+        """Each kept event, folded afresh, with the ref as it then stands."""
+        ref = _unfolded(self.refs[ref_id])
+        for old in self._evidence[ref_id].values():
+            kept = replace(old, change=0, counted=False)
+            _apply(ref, kept)
+            yield kept, replace(ref, places_taken=dict(ref.places_taken))
+
+    def withdraw(self, message_id: str) -> list[str]:
+        """Remove a message's evidence and fold the rest again. Gives the ids left with none."""
+        self._affirmed.pop(message_id, None)
+        emptied = []
+        for ref_id in [i for i, by_message in self._evidence.items() if message_id in by_message]:
+            del self._evidence[ref_id][message_id], self._kept[f"{ref_id}\t{message_id}"]
+            del self._by_score[self.refs[ref_id].score][ref_id]
+            ref = _unfolded(self.refs[ref_id])
+            for name, kept in self._evidence[ref_id].items():
+                kept.change, kept.counted = 0, False
+                _apply(ref, kept)
+                self._kept[f"{ref_id}\t{name}"] = kept
+            self.refs[ref_id] = self._refs[ref_id] = self._by_text[comparable(ref.text)] = ref
+            self._by_score.setdefault(ref.score, {})[ref_id] = ref
+            if not self._evidence[ref_id]:
+                emptied.append(ref_id)
+        return emptied
+
+    def remove(self, ref_id: str) -> None:
+        ref = self.get(ref_id)
+        for message_id in self._evidence.pop(ref_id):
+            del self._kept[f"{ref_id}\t{message_id}"]
+        del self.refs[ref_id], self._refs[ref_id], self._by_score[ref.score][ref_id]
+        if self.with_text(ref.text) is ref:
+            del self._by_text[comparable(ref.text)]
+
+
+def _unfolded(ref: Ref) -> Ref:
+    return Ref(ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
+
+
+def _undo(ref: Ref, old: Kept) -> None:
+    """Take back a replaced event's change and its place. Its other effects stay."""
+    ref.score = min(100, max(0, ref.score - old.change))
+    if old.counted and old.evidence.kind in ref.places_taken:
+        ref.places_taken[old.evidence.kind] -= 1
+    if old.by_user and old.weight > 0:
+        ref.user_positives -= 1
+
+
+def _apply(ref: Ref, kept: Kept) -> None:
+    event, weight = kept.evidence, kept.weight
+    kind, at = event.kind, event.at
+    if ref.clock is None:
+        ref.clock = at
+    predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
+    if weight < 0:
+        kept.counted = True
+        if not predates_denial:
+            ref.last_negative_at = at
+    elif not (weight > 0 and predates_denial):
+        kept.counted = _take_place(ref, kind, at)
+    if kept.counted:
+        score = ref.score + weight
+        score = 100 if score > 100 else 0 if score < 0 else score
+        kept.change, ref.score = score - ref.score, score
+    if kept.by_user:
+        if weight > 0:
+            ref.user_positives += 1
+            if at > ref.clock:
+                ref.clock = at
+            if not predates_denial:
+                ref.retired = False
+        if kind in _RESOLVES_CONFLICT:
+            ref.conflicted = False
+    if kept.marks_conflict:
+        ref.conflicted = True
+    if event.retires:
+        ref.retired = True
+
+
+def _take_place(ref: Ref, kind: str, at: float) -> bool:
+    """Repetition must not add up to certainty, so repeatable kinds count only so often."""
+    if kind == "user-affirm":
+        if ref.last_affirmed_at is not None and at < ref.last_affirmed_at + DAY:
+            return False
+        ref.last_affirmed_at = at
+    elif kind in _COUNTS_AT_MOST:
+        taken = ref.places_taken.get(kind, 0)
+        if taken >= _COUNTS_AT_MOST[kind]:
+            return False
+        ref.places_taken[kind] = taken + 1
+    return True

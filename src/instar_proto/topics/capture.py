@@ -1,0 +1,240 @@
+"""Capture: messages become evidence, one at a time and in arrival order, off the delivery path.
+
+For the first waiting message: judge it as an answer, if a question was open when it arrived; then
+extract from it. Each is one `Capture` task. A failure defers the message a few times and then
+counts it as degraded.
+"""
+
+from typing import Any
+
+from instar_proto.machine import Cancel, Effect
+from instar_proto.message import Message
+from instar_proto.questions import Answer, Question
+from instar_proto.questions.confirmation import Confirmation
+from instar_proto.questions.extraction import Extraction, Turn
+from instar_proto.text import redact
+from instar_proto.times import DAY
+from instar_proto.topics.arccheck import known
+from instar_proto.topics.backlog import MAX_WAITING, Seen, Waiting, digest, excerpt, is_trivial
+from instar_proto.topics.events import Capture, Receipt
+from instar_proto.topics.settings import consult
+from instar_proto.topics.signals import Reception
+from instar_proto.topics.state import Context, TopicState
+
+_OFFERED_REFS = 60
+_RATE_LIMIT = 30
+_RATE_WINDOW_SECONDS = 60.0
+_RETRY_SECONDS = (5.0, 30.0, 120.0)
+_SHED_SECONDS = (60.0, 600.0, 3600.0, 6 * 3600.0, 18 * 3600.0)
+_TURN_BEFORE_SECONDS = 7 * DAY
+
+
+class Capturer:
+    def __init__(self, topic: str, state: TopicState) -> None:
+        self._topic = topic
+        self._state = state
+        self._head = state.head
+        self._backlog = state.backlog
+        self._counts = state.counts
+
+    @property
+    def deadline(self) -> float | None:
+        if self._backlog:
+            # A waiting message may answer the question or need the turn before, so those wait.
+            return self._head.retry_at
+        before = self._state.context.rows.get("before")
+        times = (self._state.confirmations.deadline, before.expires_at if before else None)
+        return min((time for time in times if time is not None), default=None)
+
+    def accept(self, message: Message, now: float, *, backfill: bool = False) -> Receipt:
+        seen = self._backlog.seen.rows.get(message.id)
+        if seen and not (backfill and seen.fate == "degraded"):
+            return "duplicate"
+        if seen is None and message.author != "system":
+            self._counts["capture.turns_seen"] += 1
+            self._head.turn += message.author == "user"
+        # A time in the future would hold off decay and outrank every later correction.
+        at = now if message.at is None else min(message.at, now)
+        question = self._state.confirmations.state.outstanding
+        may_answer = message.author == "user" and seen is None and not backfill
+        question_id = question.id if may_answer and question and question.asked else None
+        return self.enqueue(message, at, backfill=backfill, question_id=question_id)
+
+    def enqueue(
+        self, message: Message, at: float, *, backfill: bool = False, question_id: str | None = None
+    ) -> Receipt:
+        self._backlog.seen[message.id] = Seen(digest(message.text), at)
+        if message.author == "system":
+            return "accepted"
+        if len(self._backlog) >= MAX_WAITING:
+            self._counts["capture.overflow"] += 1
+            self._backlog.mark(message.id, "degraded")
+            return "overflow"
+        head = self._head
+        head.arrivals += 1
+        waiting = Waiting(head.arrivals, excerpt(message), at, head.turn, backfill, question_id)
+        self._backlog.append(waiting)
+        return "accepted"
+
+    def discard(self, message_id: str) -> list[Effect]:
+        """Drop what is kept of a message's text."""
+        before = self._state.context.get("before")
+        if before and before.message_id == message_id:
+            del self._state.context["before"]
+        waiting = self._backlog.find(message_id)
+        if waiting is None:
+            return []
+        effects = self.interrupt() if waiting is self._backlog.first else []
+        self._backlog.remove(waiting)
+        return effects
+
+    def interrupt(self) -> list[Effect]:
+        """Stop the running task, so that its reply changes nothing."""
+        task_id, self._head.task_id, self._head.retry_at = self._head.task_id, None, None
+        return [Cancel(task_id)] if task_id else []
+
+    def advance(self, now: float) -> list[Effect]:
+        """Work through the backlog until it needs a model or has to wait."""
+        head = self._head
+        if head.retry_at is not None and now >= head.retry_at:
+            head.retry_at = None
+        while head.task_id is None and head.retry_at is None and (waiting := self._backlog.first):
+            if self._needs_model(waiting, now):
+                head.task_id = self._state.new_id()
+                return [Capture(self._topic, id=head.task_id)]
+        if not self._backlog:
+            self._state.confirmations.sweep(head.turn, now)
+            before = self._state.context.rows.get("before")
+            if before and before.expires_at is not None and now >= before.expires_at:
+                del self._state.context["before"]
+        return []
+
+    def _needs_model(self, waiting: Waiting, now: float) -> bool:
+        """False if the message was finished or deferred instead."""
+        message, hooks, head = waiting.message, self._state.hooks, self._head
+        if waiting.question_id is not None:
+            if self._answers_open_question(waiting):
+                return True
+            waiting.question_id = None
+            self._backlog.save(waiting)
+        is_agent = message.author == "agent"
+        if is_trivial(message.text) or (
+            is_agent and consult(hooks.is_status_line, message.text, default=False)
+        ):
+            self._counts["capture.prefilter_skipped"] += 1
+            self._finish(waiting, now)
+            return False
+        if consult(hooks.under_pressure, default=False):
+            self._fail(waiting, "shed", now)
+            return False
+        if not waiting.backfill:
+            recent = [t for t in head.attempt_times if t <= now < t + _RATE_WINDOW_SECONDS]
+            head.attempt_times = recent
+            if len(recent) >= _RATE_LIMIT:
+                self._counts["capture.rate_limited"] += 1
+                head.retry_at = recent[0] + _RATE_WINDOW_SECONDS
+                return False
+            recent.append(now)
+        self._counts["capture.extractions_attempted"] += 1
+        return True
+
+    def _answers_open_question(self, waiting: Waiting) -> bool:
+        question = self._state.confirmations.state.outstanding
+        return question is not None and question.id == waiting.question_id
+
+    def question(self, task_id: str, now: float) -> Question[Any] | None:
+        waiting = self._backlog.first
+        if waiting is None or task_id != self._head.task_id:
+            return None
+        beliefs, context, message = self._state.beliefs, self._state.context, waiting.message
+        before, summary = context.get("before"), context.get("summary")
+        if waiting.question_id is not None:
+            question = self._state.confirmations.state.outstanding
+            if question is None or question.id != waiting.question_id:
+                return None
+            agent_said = before.text if before and before.author == "agent" else None
+            return Confirmation(beliefs.refs[question.ref_id].text, message.text, agent_said)
+        at = min(waiting.at, now)
+        offered = beliefs.prominent(at, _OFFERED_REFS)
+        return Extraction(
+            Turn(message.author, message.text),
+            Turn(before.author, before.text) if before else None,
+            tuple(known(ref, beliefs.confidence(ref, at)) for ref in offered),
+            summary.text if summary else None,
+            waiting.answered,
+        )
+
+    def answered(self, task_id: str, answer: Answer, now: float) -> None:
+        waiting = self._backlog.first
+        if waiting is None or task_id != self._head.task_id:
+            return
+        self._head.task_id = None
+        if waiting.question_id is None:
+            self._extracted(waiting, answer, now)
+        elif self._answers_open_question(waiting):
+            self._judged(waiting, answer, now)
+
+    def _judged(self, waiting: Waiting, answer: Answer, now: float) -> None:
+        verdict = Confirmation("", "").read(answer)
+        if verdict is None:
+            if self._defer(waiting, answer.failure or "unparseable", now):
+                return
+        else:
+            message = waiting.message
+            result = self._state.confirmations.answer(
+                verdict, message.id, waiting.turn, waiting.at, message.sender
+            )
+            waiting.answered = result in ("positive", "negative")
+        waiting.question_id, waiting.failures = None, 0
+        self._backlog.save(waiting)
+
+    def _extracted(self, waiting: Waiting, answer: Answer, now: float) -> None:
+        state, message = self._state, waiting.message
+        signals = Extraction(Turn(message.author, message.text)).read(answer)
+        if signals is None:
+            self._fail(waiting, answer.failure or "unparseable", now)
+            return
+        if answer.verbatim and not waiting.backfill:
+            del self._head.attempt_times[-1:]  # The rate limit guards a quota; this used none.
+        reception = Reception(
+            state.beliefs,
+            self._counts,
+            message,
+            waiting.at,
+            lambda kind, text: state.create_ref(kind, text, waiting.seq, answer.verbatim),
+        )
+        reception.apply(signals)
+        for ref_id in reception.retired:
+            state.confirmations.drop(ref_id, waiting.turn, now)
+        if reception.events:
+            self._counts["capture.extractions_emitted"] += 1
+        self._head.last_capture_at = now
+        self._finish(waiting, now)
+
+    def _fail(self, waiting: Waiting, failure: str, now: float) -> None:
+        if not self._defer(waiting, failure, now):
+            self._counts["capture.messages_degraded"] += 1
+            self._backlog.mark(waiting.message.id, "degraded")
+            self._finish(waiting, now)
+
+    def _defer(self, waiting: Waiting, failure: str, now: float) -> bool:
+        """Count a failure, and set a retry if the message has one left."""
+        cause = {"no_door": "no_intelligence", "shed": "shed"}.get(failure, "cap_or_error")
+        self._counts[f"capture.degraded_{cause}"] += 1
+        self._head.last_failure = failure
+        delays = _SHED_SECONDS if failure == "shed" else _RETRY_SECONDS
+        if waiting.backfill or failure in ("no_door", "parked") or waiting.failures >= len(delays):
+            return False
+        self._head.retry_at = now + delays[waiting.failures]
+        waiting.failures += 1
+        self._backlog.save(waiting)
+        return True
+
+    def _finish(self, waiting: Waiting, now: float) -> None:
+        message = waiting.message
+        self._backlog.remove(waiting)
+        self._state.context["before"] = Context(
+            redact(message.text), message.author, message.id, now + _TURN_BEFORE_SECONDS
+        )
+        if message.author == "user":
+            self._state.confirmations.sweep(waiting.turn, waiting.at)

@@ -1,0 +1,135 @@
+"""What a `Topic` takes, and the one task that it gives."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from instar_proto.machine import Event, Task
+from instar_proto.message import Message
+from instar_proto.questions import Answer
+from instar_proto.questions.confirmation import Verdict
+from instar_proto.questions.extraction import RefKind
+from instar_proto.topics.beliefs import Evidence
+from instar_proto.topics.pending import AnswerResult, AskResult, OpenQuestion
+
+Receipt = Literal["accepted", "duplicate", "overflow"]
+
+
+class Heard(Event[Receipt], frozen=True):
+    """A message to capture. `asked` is the ref that an agent's message asks the user about.
+
+    An agent's message may give the `generation` that its draft was written in; it is dropped if
+    the topic has been forgotten since.
+    """
+
+    message: Message
+    asked: str | None = None
+    generation: int | None = None
+
+
+class Backfill(Event[list[Receipt]], frozen=True):
+    """Past messages. They are not rate-limited, and each gets one try; a degraded one may repeat."""
+
+    messages: tuple[Message, ...]
+
+
+class Edited(Event, frozen=True):
+    """A message's evidence goes, and its new text is captured in its place."""
+
+    message: Message
+
+
+class Deleted(Event, frozen=True):
+    message_id: str
+
+
+class Record(Event[str], frozen=True):
+    """The host vouches that the user stated this, or with `settled` confirmed it. Gives its id."""
+
+    text: str
+    kind: RefKind = "decision"
+    settled: bool = False
+    replaces: str | None = None
+
+
+class Confirm(Event, frozen=True):
+    """The host vouches that the user has confirmed a ref, which settles it."""
+
+    ref_id: str
+
+
+class Retract(Event, frozen=True):
+    """The user took a ref back. It is not briefed or checked against until they state it again."""
+
+    ref_id: str
+
+
+class Asked(Event[AskResult], frozen=True):
+    ref_id: str
+
+
+class Answered(Event[AnswerResult], frozen=True):
+    """The host's own verdict, from a button say. With another question's id it is dropped."""
+
+    verdict: Verdict
+    question_id: str | None = None
+
+
+class CancelQuestion(Event[AnswerResult], frozen=True):
+    pass
+
+
+class MayPropose(Event[bool], frozen=True):
+    """May a hint propose asking about this ref? A yes uses up its turn for a day."""
+
+    ref_id: str
+
+
+class Summarised(Event, frozen=True):
+    """The host's summary of the topic, as context for extraction."""
+
+    summary: str | None
+
+
+class Forget(Event, frozen=True):
+    """Remove a ref, or with None the whole topic, for good."""
+
+    ref_id: str | None = None
+
+
+class ImportedRef(Struct, frozen=True):
+    id: str
+    kind: RefKind
+    text: str
+    evidence: tuple[Evidence, ...]
+    arc_id: str | None = None
+    source_turn: int | None = None
+
+
+class Import(Event[int], frozen=True):
+    """Fold in state from elsewhere, and give the number of new refs. A repeat changes nothing.
+
+    `counts` has the telemetry's names, with a dot between levels.
+    """
+
+    refs: tuple[ImportedRef, ...]
+    turn: int = 0
+    outstanding: OpenQuestion | None = None
+    queue: tuple[OpenQuestion, ...] = ()
+    counts: dict[str, int] = field(default_factory=dict)
+    last_capture_at: float | None = None
+
+
+class Capture(Task[Answer], frozen=True):
+    """Put `Topic.question(id, now)` to a model.
+
+    The question is built when the task runs, so it reflects the current state and no message
+    text is stored with the task.
+    """
+
+    topic: str
+
+    durable = True
+
+    def topic_id(self) -> str:
+        return self.topic

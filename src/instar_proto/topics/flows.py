@@ -1,0 +1,93 @@
+"""The topic area's flows. Briefing and ArcCheck fail open: a broken store stops no reply."""
+
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.questions import Answer
+from instar_proto.runtime import Assembly
+from instar_proto.topics.arccheck import (
+    ArcVerdict,
+    arc_question,
+    arc_verdict,
+    unchecked,
+    without_asking,
+)
+from instar_proto.topics.events import Capture, MayPropose
+from instar_proto.topics.settings import TopicHooks, TopicSettings
+from instar_proto.topics.topic import Topic
+
+
+def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | None = None) -> None:
+    if settings.enabled:
+        assembly.host(
+            Topic, lambda name, records: Topic(name, assembly.new_id, settings, records, hooks)
+        )
+        assembly.handle(Capture, _capture)
+
+
+def _capture(task: Capture) -> Flow[Answer]:
+    question = yield from flow.read(
+        Topic, task.topic, lambda topic, now: topic.question(task.id, now), queued=True
+    )
+    if question is None:
+        return Answer(failure="outdated")
+    return (yield from flow.ask(question))
+
+
+def briefing(topic: str, *, queued: bool = False) -> Flow[str]:
+    try:
+        brief = yield from flow.read(Topic, topic, Topic.briefing, queued=queued)
+    except StoreError:
+        return ""
+    if brief.text:
+        served = {
+            "capture.briefing_served": 1,
+            "capture.briefing_refs_settled": len(brief.settled.shown),
+            "capture.briefing_refs_tentative": len(brief.tentative.shown),
+        }
+        yield from flow.tally(Topic, topic, served)
+    return brief.text
+
+
+def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
+    """Wait for the messages that the topic has now to be captured. False if time ran out."""
+    arrivals = yield from flow.read(
+        Topic, topic, lambda machine, _: machine.state.head.arrivals, queued=True
+    )
+    return (
+        yield from flow.wait_until(
+            Topic, topic, lambda machine, _: machine.has_captured(arrivals), seconds
+        )
+    )
+
+
+def check(topic: str, draft: str, wait: float) -> Flow[ArcVerdict]:
+    """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision."""
+    try:
+        is_current = yield from caught_up(topic, wait)
+        verdict = yield from _check(topic, draft)
+    except StoreError:
+        return unchecked("the store could not be used")
+    return replace(verdict, caught_up=is_current)
+
+
+def _check(topic: str, draft: str) -> Flow[ArcVerdict]:
+    question = yield from flow.read(
+        Topic, topic, lambda machine, now: arc_question(machine.beliefs, draft, now), queued=True
+    )
+    if question is None:
+        return unchecked("the topic has no items to check against")
+    answer = yield from flow.ask(question)
+    verdict = yield from flow.read(
+        Topic,
+        topic,
+        lambda machine, now: arc_verdict(machine.beliefs, question, answer, now),
+        queued=True,
+    )
+    ran = {"capture.arccheck_fired": 1, "capture.arccheck_signalled": int(verdict.fire)}
+    yield from flow.tally(Topic, topic, ran)
+    if verdict.ref_id and not (yield from flow.send(Topic, topic, MayPropose(verdict.ref_id))):
+        return without_asking(verdict)
+    return verdict

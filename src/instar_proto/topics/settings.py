@@ -1,0 +1,65 @@
+"""The `[topics]` section, and the tests that only a host can make."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct, field
+
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+from instar_proto.questions.extraction import RefKind
+
+EvidenceKind = Literal[
+    "extract-user",
+    "extract-agent",
+    "user-reref",
+    "agent-reref",
+    "user-affirm",
+    "pending-confirm-positive",
+    "pending-confirm-negative",
+    "contradiction",
+    "conflict-mark",
+    "sharpen-retry-issued",
+]
+
+
+class TopicSettings(Settings, frozen=True):
+    enabled: bool = True
+    max_per_section: int = 8
+    capture_wait: float = 10.0
+    """Seconds that a review waits for the topic's earlier messages to be captured."""
+    weights: dict[EvidenceKind, int] = field(default_factory=dict)
+    """Hundredths of confidence, over the defaults."""
+    decay: dict[RefKind, tuple[float, float]] = field(default_factory=dict)
+    """Days of grace and of half-life, over the defaults."""
+
+    def __post_init__(self) -> None:
+        if self.max_per_section < 1:
+            raise ConfigError("max_per_section must be at least 1")
+        if not 0 <= self.capture_wait <= 600:
+            raise ConfigError("capture_wait must be 0 to 600 seconds")
+        for evidence, weight in self.weights.items():
+            if not -100 <= weight <= 100:
+                raise ConfigError(f"weights.{evidence} must be -100 to 100")
+        for kind, (grace, half_life) in self.decay.items():
+            if not (grace >= 0 and half_life > 0):
+                raise ConfigError(f"decay.{kind} needs a grace of 0 or more and a half-life over 0")
+
+
+class TopicHooks(Struct):
+    """Optional, quick and synchronous. One that raises counts as not set."""
+
+    is_status_line: Callable[[str], bool] | None = None
+    """Whether an agent's message is a status line, not worth a model call."""
+    under_pressure: Callable[[], bool] | None = None
+    """Whether model quota is short, so that capture should wait."""
+    still_relevant: Callable[[str], bool] | None = None
+    """Whether a queued question, given its statement, is still worth asking."""
+
+
+def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:
+    """Capture never raises, whatever a host's hook does."""
+    try:
+        return default if hook is None else bool(hook(*args))
+    except Exception:
+        return default

@@ -1,0 +1,277 @@
+"""Read-only views of a topic, in the shapes that the HTTP routes and `--json` give."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from instar_proto.errors import UsageError
+from instar_proto.message import public_topic_id
+from instar_proto.questions.extraction import RefKind
+from instar_proto.times import HOUR, iso
+from instar_proto.topics.beliefs import BY_USER, Kept, Ref, Tier
+from instar_proto.topics.pending import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
+from instar_proto.topics.settings import EvidenceKind
+from instar_proto.topics.topic import Topic
+
+_TIERS: tuple[Tier, ...] = get_args(Tier)
+_RECENT_EVENTS = 10
+_TOTALS = (
+    "confidence_clamp_authority_total",
+    "pending_confirm_created_total",
+    "pending_confirm_queue_dropped_total",
+    "pending_confirm_abandoned_total",
+    "pending_confirm_expired_total",
+)
+_BREAKDOWNS = ("extraction_total", "evidence_event_total", "pending_confirm_answered_total")
+_CAPTURE_COUNTS = (
+    *("turns_seen", "prefilter_skipped", "extractions_attempted", "extractions_emitted"),
+    *("refs_created", "degraded_no_intelligence", "degraded_cap_or_error", "degraded_shed"),
+    *("rate_limited", "briefing_served", "briefing_refs_settled", "briefing_refs_tentative"),
+    *("arccheck_fired", "arccheck_signalled", "signals_unquoted", "signals_skipped"),
+    *("messages_degraded", "overflow"),
+)
+
+
+class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A `retired` item was replaced or retracted, and is neither briefed nor checked against."""
+
+    ref_id: str
+    text: str
+    kind: RefKind
+    confidence: float
+    tier: Tier
+    last_reinforced_at: str | None
+    retired: bool = False
+
+
+class RefList(Struct, frozen=True, rename="camel"):
+    topic_id: str | int
+    refs: list[RefView]
+
+
+class EvidenceView(Struct, frozen=True, rename="camel"):
+    """`delta` is the event's weight, and `change` what it really did to the score."""
+
+    event_id: str
+    kind: EvidenceKind
+    source_message_id: str
+    user_authored: bool
+    at: str
+    delta: float
+    change: float
+    meta: dict[str, int | bool | str]
+
+
+class RefDiagnostics(Struct, frozen=True, rename="camel"):
+    """`text` is None for a verbatim item: diagnostics never show what a user wrote."""
+
+    ref_id: str
+    text: str | None
+    kind: RefKind
+    confidence: float
+    tier: Tier
+    last_reinforced_at: str | None
+    retired: bool
+    arc_id: str
+    status: Literal["live", "conflicted"]
+    authority_clamp_applied: bool
+    decay_applied: float
+    evidence_count: int
+    user_authored_episodes: int
+    recent_evidence: list[EvidenceView]
+
+
+class QuestionView(Struct, frozen=True, rename="camel"):
+    pending_id: str
+    topic_id: str | int
+    arc_id: str
+    ref_id: str
+    proposition_text: str | None
+    question_text: str | None
+    sent_at_turn: int
+    sent_at_time: str
+    ttl: dict[str, int]
+    retries: int
+    max_retries: int
+    status: Literal["pending"]
+    queued_at_time: str
+    dequeued_at_time: str | None
+    asked: bool
+
+
+class PendingView(Struct, frozen=True, rename="camel"):
+    topic_id: str | int
+    outstanding: QuestionView | None
+    queue: list[QuestionView]
+
+
+class PendingSummary(Struct, frozen=True, rename="camel"):
+    outstanding: QuestionView | None
+    queue_depth: int
+    queued_ref_ids: list[str]
+
+
+class Diagnostics(Struct, frozen=True, rename="camel"):
+    topic_id: str | int
+    refs: list[RefDiagnostics]
+    tier_distribution: dict[Tier, int]
+    pending: PendingSummary
+    telemetry: dict[str, Any]
+    awareness: None = None
+    schema_version: int = 1
+
+
+class CaptureMetrics(Struct, frozen=True, rename="camel"):
+    topic_id: str | int
+    refs_live: int
+    funnel: dict[str, Any]
+
+
+class Point(Struct, frozen=True):
+    """A confidence at a time. `evidence` is set where an event made it."""
+
+    at: float
+    confidence: float
+    evidence: EvidenceKind | None = None
+
+
+def ref_list(topic: Topic, now: float, tier: Tier = "observation") -> RefList:
+    if tier not in _TIERS:
+        raise UsageError("invalid tier filter")
+    wanted = _TIERS[_TIERS.index(tier) :]
+    views = (_ref_view(topic, ref, now) for ref in topic.beliefs.refs.values())
+    return RefList(public_topic_id(topic.name), [view for view in views if view.tier in wanted])
+
+
+def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
+    seen = topic.beliefs.project(ref, now)
+    clock = None if ref.clock is None else iso(ref.clock)
+    return RefView(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired)
+
+
+def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
+    def view(question: OpenQuestion) -> QuestionView:
+        ref = topic.beliefs.refs[question.ref_id]
+        text = ref.text if quotes or not ref.verbatim else None
+        return QuestionView(
+            pending_id=question.id,
+            topic_id=public_topic_id(topic.name),
+            arc_id=_arc_id(topic, ref),
+            ref_id=ref.id,
+            proposition_text=text,
+            question_text=text and f"Is this right? {text}",
+            sent_at_turn=question.turn,
+            sent_at_time=iso(question.at),
+            ttl={"turns": TTL_TURNS, "hours": int(TTL_SECONDS / HOUR)},
+            retries=question.retries,
+            max_retries=MAX_RETRIES,
+            status="pending",
+            queued_at_time=iso(question.queued_at),
+            dequeued_at_time=iso(question.at) if question.dequeued else None,
+            asked=question.asked,
+        )
+
+    state = topic.state.confirmations.state
+    outstanding = view(state.outstanding) if state.outstanding else None
+    return PendingView(public_topic_id(topic.name), outstanding, [view(q) for q in state.queue])
+
+
+def telemetry(topic: Topic, unflushed: Mapping[str, int]) -> dict[str, Any]:
+    counts = topic.state.counts + Counter(unflushed)
+
+    def under(prefix: str) -> dict[str, int]:
+        names = sorted(name for name in counts if name.startswith(prefix + "."))
+        return {name.removeprefix(prefix + "."): counts[name] for name in names}
+
+    head = topic.state.head
+    capture = {
+        **{name: counts[f"capture.{name}"] for name in _CAPTURE_COUNTS},
+        "refkind_created": under("capture.refkind_created"),
+        "last_capture_at": None if head.last_capture_at is None else iso(head.last_capture_at),
+        "last_failure": head.last_failure,
+        "waiting": len(topic.state.backlog),
+    }
+    breakdowns = {name: under(name) for name in _BREAKDOWNS}
+    return {**breakdowns, **{name: counts[name] for name in _TOTALS}, "capture": capture}
+
+
+def capture_metrics(topic: Topic, now: float, unflushed: Mapping[str, int]) -> CaptureMetrics:
+    funnel = telemetry(topic, unflushed)["capture"]
+    for group in ("degraded", "briefing_refs"):
+        names = [name for name in funnel if name.startswith(f"{group}_")]
+        funnel[group] = {name.removeprefix(f"{group}_"): funnel.pop(name) for name in names}
+    refs = topic.beliefs.refs.values()
+    funnel["refs_decayed"] = sum(topic.beliefs.project(ref, now).decay > 0 for ref in refs)
+    return CaptureMetrics(public_topic_id(topic.name), len(refs), funnel)
+
+
+def diagnostics(topic: Topic, now: float, unflushed: Mapping[str, int]) -> Diagnostics:
+    refs = [_ref_diagnostics(topic, ref, now) for ref in topic.beliefs.refs.values()]
+    pending = pending_view(topic, quotes=False)
+    queued = [question.ref_id for question in pending.queue]
+    return Diagnostics(
+        public_topic_id(topic.name),
+        refs,
+        {tier: sum(ref.tier == tier for ref in refs) for tier in _TIERS},
+        PendingSummary(pending.outstanding, len(queued), queued),
+        telemetry(topic, unflushed),
+    )
+
+
+def _ref_diagnostics(topic: Topic, ref: Ref, now: float) -> RefDiagnostics:
+    seen = topic.beliefs.project(ref, now)
+    evidence = topic.beliefs.evidence(ref.id)
+    return RefDiagnostics(
+        ref_id=ref.id,
+        text=None if ref.verbatim else ref.text,
+        kind=ref.kind,
+        confidence=seen.confidence,
+        tier=seen.tier,
+        last_reinforced_at=None if ref.clock is None else iso(ref.clock),
+        retired=ref.retired,
+        arc_id=_arc_id(topic, ref),
+        status=seen.status,
+        authority_clamp_applied=seen.clamped,
+        decay_applied=seen.decay,
+        evidence_count=seen.evidence_count,
+        user_authored_episodes=sum(k.by_user and k.evidence.kind in BY_USER for k in evidence),
+        recent_evidence=[_evidence_view(kept) for kept in evidence[-_RECENT_EVENTS:]],
+    )
+
+
+def _evidence_view(kept: Kept) -> EvidenceView:
+    event = kept.evidence
+    meta = {"retry": event.retry, "final": event.final, "verdict": event.verdict}
+    return EvidenceView(
+        event_id=f"event-{kept.seq}",
+        kind=event.kind,
+        source_message_id=event.message_id,
+        user_authored=kept.by_user,
+        at=iso(event.at),
+        delta=kept.weight / 100,
+        change=kept.change / 100,
+        meta={name: value for name, value in meta.items() if value is not None},
+    )
+
+
+def _arc_id(topic: Topic, ref: Ref) -> str:
+    return ref.arc_id or f"arc-{topic.name}"
+
+
+def curve(topic: Topic, ref_id: str, until: float, samples: int = 24) -> list[Point]:
+    """A ref's confidence from its first event to `until`, with the decay after each sampled."""
+    steps = list(topic.beliefs.replay(topic.beliefs.get(ref_id).id))
+    points: list[Point] = []
+    per_step = max(1, samples * 4 // max(4, len(steps)))
+    for index, (kept, ref) in enumerate(steps):
+        # Events fold in arrival order, so a late one is drawn where it arrived.
+        start = max(kept.evidence.at, points[-1].at if points else 0)
+        is_last = index + 1 == len(steps)
+        end = max(start, until if is_last else steps[index + 1][0].evidence.at)
+        points.append(Point(start, topic.beliefs.confidence(ref, start), kept.evidence.kind))
+        count = samples if is_last else per_step
+        times = (start + (end - start) * (n + 1) / count for n in range(count))
+        points += [Point(at, topic.beliefs.confidence(ref, at)) for at in times]
+    return points
