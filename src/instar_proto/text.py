@@ -29,7 +29,7 @@ _LABELLED = re.compile(
     (?P<label>
         (?:pass(?:word|wd|phrase)|secret|token|(?:api|access|secret|private)[ _-]?key|\bpin)
         ["']?(?:\ {0,3}(?P<assigned>=)\ {0,3}|\ {0,3}:\ {0,3}|\ (?:is|to)\ )
-      | \bbearer\ 
+      | \bbearer[ ]
     )
     (?P<value>"[^"\n]{4,200}"|'[^'\n]{4,200}'|[^\s,;]{4,}+)
     """,

@@ -50,7 +50,9 @@ class Question(Struct, Generic[T], frozen=True):
 
     def prompt(self) -> Prompt:
         system = f"{self.instructions.strip()}\n\n{_DATA_WARNING}"
-        return Prompt(self.component, system, msgspec.json.encode(self.data()).decode(), self.schema)
+        return Prompt(
+            self.component, system, msgspec.json.encode(self.data()).decode(), self.schema
+        )
 
     def data(self) -> object:
         """What the model is shown."""

@@ -67,11 +67,14 @@ _CHATTER = _words(
     |maybe|perhaps|brb|bye|goodbye|see you|talk (?:soon|later|tomorrow)|never ?mind|one sec|hang on
     |hold on|give me a (?:sec|min|moment)|(?:thats|that is) (?:all|it|everything)|back (?:now|from)
     |(?:im )?(?:going|heading|off) (?:for|to|out for) (?:lunch|bed|dinner|a walk|a meeting|coffee)
-    |(?:gotta|got to|have to|need to) (?:go|run|dash)$|(?:it |that )?(?:works|worked)(?: now| great)?$
+    |(?:gotta|got to|have to|need to) (?:go|run|dash)$
+    |(?:it |that )?(?:works|worked)(?: now| great)?$
     |(?:that|this|it|these|those)(?:s| is| was| are| looks?| sounds?| seems?) (?:really |very |so
-    |much |a lot )?(?:good|great|fine|better|helpful|perfect|lovely|amazing|awesome|weird|odd|useful)
+    |much |a lot )?(?:good|great|fine|better|helpful|perfect|lovely|amazing|awesome|weird|odd
+    |useful)
     |(?:youre|you are|youve been) (?:a |the |so |really )?(?:star|best|great|right|lifesaver|help)
-    |(?:ive|i have) been (?:staring|stuck|up|at this)|(?:i )?(?:just )?got (?:this|pulled|distracted)
+    |(?:ive|i have) been (?:staring|stuck|up|at this)
+    |(?:i )?(?:just )?got (?:this|pulled|distracted)
     |i need (?:some |your )?help|(?:i )?hope (?:you|that)|have a (?:good|nice|great)|long day
     |one thing at a time|(?:scrap|scratch|forget) (?:that|it)$|(?:ive |i )?changed my mind$)"""
 )

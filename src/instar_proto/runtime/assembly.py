@@ -20,6 +20,8 @@ class Assembly:
         self.journals: list[Journal[Any]] = [NOTICES]
         self.on_start: list[Callable[[], Flow[None]]] = []
         """Run when a worker starts, to arm scheduled jobs."""
+        self.briefs: list[Callable[[str], Flow[str]]] = []
+        """Each gives an area's part of a topic's briefing, or "". It must not raise."""
         self.on_user_message: list[Callable[[str, Message], Flow[None]]] = []
         """Run for each delivered user message, with its topic. A crash may repeat one."""
         self.on_forget: list[Callable[[str], Flow[None]]] = []

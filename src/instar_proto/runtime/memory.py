@@ -1,4 +1,4 @@
-"""A store in dictionaries, for tests and the simulator. It outlives `close`, but not its process."""
+"""A store in dictionaries, for tests and the simulator. It outlives `close`, not its process."""
 
 import heapq
 from bisect import bisect_right

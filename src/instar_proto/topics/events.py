@@ -28,7 +28,7 @@ class Heard(Event[Receipt], frozen=True):
 
 
 class Backfill(Event[list[Receipt]], frozen=True):
-    """Past messages. They are not rate-limited, and each gets one try; a degraded one may repeat."""
+    """Past messages. There is no rate limit and one try each; a degraded one may be sent again."""
 
     messages: tuple[Message, ...]
 

@@ -37,7 +37,11 @@ def import_state(state: TopicState, source: Import) -> int:
         state.counts[name] = counts_before.get(name, 0) + count
     head.last_capture_at = head.last_capture_at or source.last_capture_at
     questions = state.confirmations.state
-    if not questions.outstanding and source.outstanding and source.outstanding.ref_id in beliefs.refs:
+    if (
+        not questions.outstanding
+        and source.outstanding
+        and source.outstanding.ref_id in beliefs.refs
+    ):
         questions.outstanding = replace(source.outstanding)
         questions.queue = [replace(q) for q in source.queue if q.ref_id in beliefs.refs]
     return added

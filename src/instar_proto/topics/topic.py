@@ -63,6 +63,9 @@ class Topic(Machine):
         outstanding = self.state.confirmations.state.outstanding
         return brief(self.beliefs, outstanding, now, most or self.settings.max_per_section)
 
+    def has_seen(self, message_id: str) -> bool:
+        return message_id in self.state.backlog.seen
+
     def has_captured(self, arrivals: int) -> bool:
         """Whether the first so many messages have all left the backlog."""
         first = self.state.backlog.first
@@ -85,7 +88,9 @@ class Topic(Machine):
             case Tallied(counts):
                 state.counts.update(counts)
             case events.Backfill(messages):
-                return [Reply([capturer.accept(m, now, backfill=True) for m in messages])]
+                # Starting the running task afresh spares a rerun the wait for a dead run's lease.
+                receipts = [capturer.accept(m, now, backfill=True) for m in messages]
+                return [*capturer.interrupt(), Reply(receipts)]
             case events.Edited(message):
                 return self._edited(message, now)
             case events.Deleted(message_id):

@@ -1,0 +1,41 @@
+# Each target sets up what it needs. Only Python 3.11+ and make must be there.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test test-live lint bench
+
+run: $(VENV)/.run
+	$(BIN)/instar-proto track examples/conversation.txt --db :memory: --model offline
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto
+
+# Against real programs, on loopback. docs/testing.md lists them.
+test-live: $(VENV)/.live
+	$(BIN)/pytest -q tests/live
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/pytest -q benchmarks --timeout 900 --benchmark-quiet
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	touch $@
+
+$(VENV)/.live: $(VENV)/.dev
+	$(INSTALL) -e '.[dev,live]'
+	touch $@

@@ -1,0 +1,70 @@
+"""Small pieces of concurrency that anyio leaves to its users."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+T = TypeVar("T")
+
+
+class Outcome(Generic[T]):
+    """A result that one task makes and another waits for."""
+
+    _value: T
+
+    def __init__(self) -> None:
+        self._ready = anyio.Event()
+        self._error: Exception | None = None
+
+    def set(self, value: T) -> None:
+        self._value = value
+        self._ready.set()
+
+    def fail(self, error: Exception) -> None:
+        self._error = error
+        self._ready.set()
+
+    async def get(self) -> T:
+        await self._ready.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
+class Turns:
+    """First come, first served, under each name. A name that nobody holds costs nothing."""
+
+    def __init__(self) -> None:
+        self._locks: dict[str, anyio.Lock] = {}
+        self._users: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def take(self, name: str) -> AsyncIterator[None]:
+        if name not in self._locks:
+            self._locks[name] = anyio.Lock(fast_acquire=True)
+        self._users[name] += 1
+        try:
+            async with self._locks[name]:
+                yield
+        finally:
+            self._users[name] -= 1
+            if not self._users[name]:
+                del self._users[name], self._locks[name]
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group that raises a lone error as it is, so that a caller's `except` still works."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+        return
+    except BaseExceptionGroup as errors:
+        if len(errors.exceptions) > 1:
+            raise
+        error = errors.exceptions[0]
+    raise error

@@ -1,0 +1,7 @@
+"""`instar.beacon`. Not built yet."""
+
+from instar_adapters.areas.base import Area
+
+
+class BeaconArea(Area):
+    pass

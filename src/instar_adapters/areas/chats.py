@@ -1,0 +1,7 @@
+"""`instar.chats`. Not built yet."""
+
+from instar_adapters.areas.base import Area
+
+
+class ChatsArea(Area):
+    pass

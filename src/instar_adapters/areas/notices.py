@@ -1,0 +1,66 @@
+"""`instar.notices`: what the areas have to tell users and the operator."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from instar_adapters.areas.base import Area
+from instar_proto import flow
+from instar_proto.machine import NOTICES, Logged, Notice
+
+if TYPE_CHECKING:
+    from instar_adapters.instar import Instar
+
+NoticeHandler: TypeAlias = Callable[[Notice], Awaitable[object]]
+
+_PAGE = 100
+
+
+class NoticesArea(Area):
+    def __init__(self, instar: "Instar") -> None:
+        super().__init__(instar)
+        self._handlers: list[NoticeHandler] = []
+
+    def subscribe(self, handler: NoticeHandler) -> None:
+        """Have a handler called with each notice, at least once and in order within a topic.
+
+        If one raises, all get that notice again later, with the same `id`.
+        """
+        self._handlers.append(handler)
+        self._driver.handle(Notice, self._deliver)
+
+    async def _deliver(self, notice: Notice) -> None:
+        async with self._driver.turns.take(f"notice {notice.topic}"):
+            for handler in self._handlers:
+                await handler(notice)
+
+    async def recent(self, *, after: int | None = None, limit: int = 100) -> list[Logged[Notice]]:
+        """The first notices past the cursor `after` (a `seq`), or else the newest."""
+        return await self._driver.run(flow.entries(NOTICES, limit, after=after))
+
+    def follow(self, *, after: int | None = None) -> AsyncIterator[Logged[Notice]]:
+        """Every process's notices as they come: those past a cursor, or else from now on."""
+        return _Follower(self, after)
+
+
+class _Follower:
+    """Not a generator, so that leaving its loop early needs no clean-up."""
+
+    def __init__(self, area: NoticesArea, after: int | None) -> None:
+        self._driver = area._driver
+        self._since = self._driver.clock.now() if after is None else None
+        self._after = after or 0
+        self._ready: list[Logged[Notice]] = []
+
+    def __aiter__(self) -> "_Follower":
+        return self
+
+    async def __anext__(self) -> Logged[Notice]:
+        driver = self._driver
+        while not self._ready:
+            logged = driver.logged
+            page = flow.entries(NOTICES, _PAGE, after=self._after, since=self._since)
+            self._ready = await driver.run(page)
+            if not self._ready:
+                await driver.clock.wait(logged, driver.store.poll_seconds)
+        self._after = self._ready[0].seq
+        return self._ready.pop(0)

@@ -1,0 +1,7 @@
+"""`instar.permissions`. Not built yet."""
+
+from instar_adapters.areas.base import Area
+
+
+class PermissionsArea(Area):
+    pass

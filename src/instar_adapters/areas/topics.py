@@ -1,0 +1,147 @@
+"""`instar.topics`: what each topic holds, and the host's own say in it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from instar_adapters.areas.base import Area
+from instar_proto import flow
+from instar_proto.errors import FeatureOff, UsageError
+from instar_proto.machine import Event, Tick
+from instar_proto.message import Message, check_text, check_topic, checked_message
+from instar_proto.questions.confirmation import Verdict
+from instar_proto.topics import (
+    AnswerResult,
+    ArcVerdict,
+    AskResult,
+    RefKind,
+    Tier,
+    Topic,
+    events,
+    flows,
+    views,
+)
+
+T = TypeVar("T")
+
+_BACKFILL_BATCH = 100
+_STALLED_SECONDS = 5
+
+
+class TopicsArea(Area):
+    async def names(self) -> list[str]:
+        """Every topic that has state, sorted."""
+        self._require_on()
+        return await self._driver.run(flow.names(Topic))
+
+    async def refs(
+        self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
+    ) -> views.RefList:
+        """The items of that tier or above, with their confidence now or at a Unix time."""
+        return await self.read(
+            topic, lambda m, now: views.ref_list(m, now if at is None else at, tier)
+        )
+
+    async def pending(self, topic: str | int) -> views.PendingView:
+        return await self.read(topic, lambda machine, _: views.pending_view(machine))
+
+    async def diagnostics(self, topic: str | int) -> views.Diagnostics:
+        """Which signals built each confidence. It holds no message text."""
+        unflushed = await self._unflushed(topic)
+        return await self.read(topic, lambda m, now: views.diagnostics(m, now, unflushed))
+
+    async def telemetry(self, topic: str | int) -> dict[str, Any]:
+        unflushed = await self._unflushed(topic)
+        return await self.read(topic, lambda machine, _: views.telemetry(machine, unflushed))
+
+    async def capture_metrics(self, topic: str | int) -> views.CaptureMetrics:
+        unflushed = await self._unflushed(topic)
+        return await self.read(topic, lambda m, now: views.capture_metrics(m, now, unflushed))
+
+    async def read(self, topic: str | int, view: Callable[[Topic, float], T]) -> T:
+        """Any other view of the machine, given the time. It must change and keep nothing."""
+        return await self._driver.run(flow.read(Topic, self._name(topic), view))
+
+    async def check(self, topic: str | int, draft: str) -> ArcVerdict:
+        """ArcCheck alone, without the review gate."""
+        wait = self._config.topics.capture_wait
+        return await self._driver.run(
+            flows.check(self._name(topic), check_text(draft, "draft"), wait)
+        )
+
+    async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
+        """Wait for the messages received so far to be captured. False if time ran out."""
+        return await self._driver.run(flows.caught_up(self._name(topic), timeout))
+
+    async def record(
+        self,
+        topic: str | int,
+        text: str,
+        *,
+        kind: RefKind = "decision",
+        settled: bool = False,
+        replaces: str | None = None,
+    ) -> str:
+        """Vouch that the user stated this, or with `settled` confirmed it. Gives the item's id."""
+        event = events.Record(check_text(text, "text"), kind, settled, replaces)
+        return await self._send(topic, event)
+
+    async def confirm(self, topic: str | int, ref_id: str) -> None:
+        await self._send(topic, events.Confirm(ref_id))
+
+    async def retract(self, topic: str | int, ref_id: str) -> None:
+        await self._send(topic, events.Retract(ref_id))
+
+    async def ask(self, topic: str | int, ref_id: str) -> AskResult:
+        """Note that the user has been asked about an item, so that their next reply can answer."""
+        return await self._send(topic, events.Asked(ref_id))
+
+    async def answer(
+        self, topic: str | int, verdict: Verdict, *, question_id: str | None = None
+    ) -> AnswerResult:
+        """Answer the open question for the user, as a button in the host's own UI would."""
+        if verdict not in ("positive", "negative", "ambiguous", "non-responsive"):
+            raise UsageError("verdict must be positive, negative, ambiguous or non-responsive")
+        return await self._send(topic, events.Answered(verdict, question_id))
+
+    async def cancel_question(self, topic: str | int) -> AnswerResult:
+        return await self._send(topic, events.CancelQuestion())
+
+    async def summarise(self, topic: str | int, summary: str | None) -> None:
+        """Give extraction the host's own summary of the topic as context."""
+        await self._send(topic, events.Summarised(summary and check_text(summary, "summary")))
+
+    async def backfill(
+        self,
+        topic: str | int,
+        messages: Sequence[Message],
+        *,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> int:
+        """Capture past messages, passing no gate, and wait for that. Gives how many were new."""
+        name, accepted = self._name(topic), 0
+        checked = [checked_message(m.id, m.author, m.text, m.sender, m.at) for m in messages]
+        for start in range(0, len(checked), _BACKFILL_BATCH):
+            batch = tuple(checked[start : start + _BACKFILL_BATCH])
+            accepted += (await self._send(name, events.Backfill(batch))).count("accepted")
+            while not await self.caught_up(name, _STALLED_SECONDS):
+                await self._send(name, Tick())  # With no worker, nobody else ends a retry's wait.
+                if on_progress:
+                    waiting = await self.read(name, lambda machine, _: len(machine.state.backlog))
+                    on_progress(max(start, start + len(batch) - waiting))
+            if on_progress:
+                on_progress(start + len(batch))
+        return accepted
+
+    async def _send(self, topic: str | int, event: Event[T]) -> T:
+        return await self._driver.run(flow.send(Topic, self._name(topic), event))
+
+    async def _unflushed(self, topic: str | int) -> dict[str, int]:
+        return await self._driver.run(flow.tally(Topic, self._name(topic), {}))
+
+    def _name(self, topic: str | int) -> str:
+        self._require_on()
+        return check_topic(topic)
+
+    def _require_on(self) -> None:
+        if not self._config.topics.enabled:
+            raise FeatureOff("topic-intent disabled")

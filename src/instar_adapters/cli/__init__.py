@@ -1,0 +1,75 @@
+"""`instar-proto`. A command is a module with an `app`, imported only when it is run."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from instar_proto import InstarError, __version__
+
+_COMMANDS = {
+    "Topics": {
+        "track": "Read a chat export and print its briefing",
+        "show": "List a topic's items, or the topics",
+        "briefing": "Print a topic's briefing",
+        "check": "Check a draft against a topic",
+        "explain": "Show the signals behind each confidence",
+        "forget": "Remove an item or a topic for good",
+        "import": "Import the TypeScript instar's topic files",
+    },
+    "Serving": {
+        "serve": "Run the HTTP service and its page",
+        "token": "Print or rotate the service's token and PIN",
+        "hook": "Brief a coding agent from its hooks",
+        "tunnel": "See the tunnel and answer its relay question",
+    },
+    "Gates": {
+        "org": "See the organisation's rules and the drafts they stopped",
+        "permissions": "Read the permission ledger and manage grants",
+        "hub": "Read the hub gate's audit log",
+    },
+    "Models": {
+        "eval": "Measure your models on our questions",
+        "usage": "Show model calls and tokens by day",
+        "lint": "Check the routing configuration",
+    },
+    "Operating": {
+        "init": "Write a starter instar.toml",
+        "doctor": "Check the configuration, the store and each door",
+        "tasks": "List, retry or drop stored background work",
+        "export": "Write the whole store to a file",
+        "restore": "Fill an empty store from an export",
+    },
+    "Simulation": {
+        "simulate": "Run seeded simulations with faults",
+        "replay": "Run a scenario file and print its timeline",
+    },
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_help())
+        return 0
+    if name == "--version":
+        print(__version__)
+        return 0
+    if not any(name in group for group in _COMMANDS.values()):
+        print(f"instar-proto: there is no command {name!r}\n\n{_help()}", file=sys.stderr)
+        return 2
+    module = import_module(f"{__name__}.{'import_' if name == 'import' else name}")
+    try:
+        module.app(arguments, prog_name=f"instar-proto {name}")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except InstarError as error:
+        print(f"instar-proto: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _help() -> str:
+    lines = ["Usage: instar-proto COMMAND [--help]", "", "Keeps a chat agent coherent and safe."]
+    for title, group in _COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {name:<13}{what}" for name, what in group.items())]
+    return "\n".join(lines)

@@ -1,0 +1,3 @@
+from instar_adapters.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,115 @@
+"""The options, the opening and the output that commands share."""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import anyio
+import msgspec
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from instar_adapters.config import Config, load_config
+from instar_adapters.instar import Instar
+from instar_adapters.stores import MemoryStore, SQLiteStore, store_for
+
+T = TypeVar("T")
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="PATH_OR_URL",
+        envvar="INSTAR_DB",
+        help="The store. By default the configuration's, or instar.db.",
+    ),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        envvar="INSTAR_CONFIG",
+        help="The settings. By default instar.toml, if there is one.",
+    ),
+]
+ModelSpec = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="SPEC",
+        help="offline (the default), openai:MODEL, anthropic:MODEL, claude-code or codex-cli.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+TopicId = Annotated[str, typer.Argument(metavar="TOPIC")]
+
+# Telegram's chat ids start with a minus, and would otherwise be read as options.
+DASHED_ARGUMENTS = {"ignore_unknown_options": True}
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def new_app(summary: str | None = None) -> typer.Typer:
+    """With one command it is that command; with several, a group."""
+    return typer.Typer(
+        help=summary,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def read_config(path: Path | None) -> Config:
+    default = Path("instar.toml")
+    return load_config(path or (default if default.exists() else None))
+
+
+def run(
+    work: Callable[[Instar], Awaitable[T]],
+    db: str | None,
+    config: Path | None,
+    model: str | None = None,
+    *,
+    create: bool = False,
+) -> T:
+    """Do one job beside any server. Without `create`, a missing database reads as empty."""
+    settings = read_config(config)
+    store = store_for(settings.db if db is None else db)
+    if isinstance(store, SQLiteStore) and not create and not store.path.exists():
+        warn(f"there is no database at {store.path}; name one with --db")
+        store = MemoryStore()
+
+    async def open_and_work() -> T:
+        async with Instar.open(store, config=settings, model=model, worker=False) as instar:
+            return await work(instar)
+
+    return anyio.run(open_and_work)
+
+
+def show(text: str) -> None:
+    """Print text that may be a user's, without letting it drive the terminal."""
+    print(_CONTROL.sub(" ", text))
+
+
+def warn(text: str) -> None:
+    print(f"instar-proto: {_CONTROL.sub(' ', text)}", file=sys.stderr)
+
+
+def show_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("" if c is None else _CONTROL.sub(" ", str(c))) for c in row))
+    Console(width=None if sys.stdout.isatty() else 160).print(table)

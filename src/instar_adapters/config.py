@@ -1,0 +1,64 @@
+"""`instar.toml`: the core's sections, and those that only adapters read."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import field
+
+from instar_adapters.settings.chat import SlackSettings, TelegramSettings
+from instar_adapters.settings.server import ServerSettings
+from instar_proto import conversation
+from instar_proto.errors import ConfigError
+
+_MAX_FILE_BYTES = 1024 * 1024
+
+
+class Config(conversation.Config, frozen=True):
+    db: str = "instar.db"
+    server: ServerSettings = field(default_factory=ServerSettings)
+    telegram: TelegramSettings = field(default_factory=TelegramSettings)
+    slack: SlackSettings = field(default_factory=SlackSettings)
+
+
+ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+
+def load_config(source: ConfigSource) -> Config:
+    """Settings from a TOML file, or from a mapping of the same shape."""
+    if source is None or isinstance(source, Config):
+        return source or Config()
+    if isinstance(source, Mapping):
+        return _convert(source, "config")
+    path = Path(source)
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over the limit of 1 MB")
+        settings = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    _anchor_paths(settings, path.absolute().parent)
+    return _convert(settings, str(path))
+
+
+def _convert(settings: Mapping[str, Any], origin: str) -> Config:
+    try:
+        return msgspec.convert(settings, Config)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}") from None
+
+
+def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
+    """`db` and keys that end in `_file` are relative to the file that names them."""
+    for key, value in section.items():
+        if isinstance(value, dict):
+            _anchor_paths(value, folder)
+        elif isinstance(value, str) and (key == "db" or key.endswith("_file")):
+            is_path = value not in ("", ":memory:") and "://" not in value
+            section[key] = str(folder / Path(value).expanduser()) if is_path else value

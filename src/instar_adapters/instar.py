@@ -1,0 +1,279 @@
+"""The front door."""
+
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from os import PathLike
+from typing import Self, TypeAlias
+
+import anyio
+
+from instar_adapters.anyio import Clock, Driver, SystemClock
+from instar_adapters.areas.access import AccessArea
+from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.beacon import BeaconArea
+from instar_adapters.areas.chats import ChatsArea
+from instar_adapters.areas.hub import HubArea
+from instar_adapters.areas.models import Model, ModelsArea, with_model
+from instar_adapters.areas.notices import NoticeHandler, NoticesArea
+from instar_adapters.areas.org import OrgArea
+from instar_adapters.areas.permissions import PermissionsArea
+from instar_adapters.areas.topics import TopicsArea
+from instar_adapters.areas.tunnel import TunnelArea
+from instar_adapters.config import Config, ConfigSource, load_config
+from instar_adapters.stores import Store, store_for
+from instar_proto import conversation
+from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.machine import IdSource
+from instar_proto.message import (
+    MAX_TEXT_CHARACTERS,
+    Author,
+    check_id,
+    check_text,
+    check_topic,
+    checked_message,
+)
+from instar_proto.topics import TopicHooks, events
+
+Agent: TypeAlias = Callable[[str, str], Awaitable[str] | AsyncIterable[str]]
+"""Drafts a reply, whole or as a stream, from our context for it and the user's text."""
+
+
+class Instar:
+    """A running instance. Get one from `Instar.open`."""
+
+    def __init__(self, config: Config, driver: Driver) -> None:
+        self.config = config
+        self.driver = driver
+        self.models = ModelsArea(self)
+        self.notices = NoticesArea(self)
+        self.topics = TopicsArea(self)
+        self.org = OrgArea(self)
+        self.permissions = PermissionsArea(self)
+        self.hub = HubArea(self)
+        self.beacon = BeaconArea(self)
+        self.access = AccessArea(self)
+        self.chats = ChatsArea(self)
+        self.tunnel = TunnelArea(self)
+        self._areas = [area for area in vars(self).values() if isinstance(area, Area)]
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        db: str | PathLike[str] | Store | None = None,
+        *,
+        model: Model = None,
+        config: ConfigSource = None,
+        on_notice: NoticeHandler | None = None,
+        setup: Callable[[Self], object] | None = None,
+        hooks: TopicHooks | None = None,
+        worker: bool = True,
+        clock: Clock | None = None,
+        new_id: IdSource | None = None,
+    ) -> AsyncIterator[Self]:
+        """Run on a database: a path, a URL, `:memory:` or a `Store`; by default the config's.
+
+        `setup` is called before anything starts, to register sources, reviewers and the like.
+        With `worker=False`, timers and stored work are left to another process.
+        """
+        settings = with_model(load_config(config), model)
+        assembly = conversation.assemble(settings, new_id or _random_id, hooks)
+        store = store_for(settings.db if db is None else db)
+        instar = cls(settings, Driver(assembly, store, clock or SystemClock(), worker=worker))
+        instar.models._use(model)
+        if on_notice:
+            instar.notices.subscribe(on_notice)
+        if setup:
+            setup(instar)
+        for area in instar._areas:
+            area._install()
+        async with instar.driver.running(), AsyncExitStack() as started:
+            for area in instar._areas:
+                await area._start()
+                started.push_async_callback(_stop, area)
+            await instar.driver.start_worker()
+            yield instar
+
+    async def receive(
+        self,
+        topic: str | int,
+        text: str,
+        *,
+        sender: str | int | None = None,
+        message_id: str | int | None = None,
+        author: Author = "user",
+        channel: str | None = None,
+        directed: bool = True,
+        anomaly: float | None = None,
+        at: float | None = None,
+    ) -> Inbound:
+        """Pass a message through the gates and store it. Capture goes on in the background.
+
+        Give the platform's `message_id`, so that a redelivery counts once.
+        """
+        incoming = self._incoming(
+            topic, text, sender, message_id, author, channel, directed, anomaly, at
+        )
+        return await self.driver.run(
+            conversation.receive(self.driver.assembly, self.config, incoming)
+        )
+
+    async def briefing(self, topic: str | int) -> str:
+        """Text to put before the agent's recent history. Empty if there is nothing to say."""
+        return await self.driver.run(
+            conversation.briefing(self.driver.assembly, self.config, check_topic(topic))
+        )
+
+    async def review(
+        self,
+        topic: str | int,
+        draft: str,
+        *,
+        channel: str | None = None,
+        external: bool | None = None,
+        session: str | None = None,
+        revision: bool = False,
+        recipient_type: str | None = None,
+    ) -> Review:
+        """Check a draft against the topic and the organisation's rules, before it is sent."""
+        checked = Draft(
+            check_topic(topic),
+            check_text(draft, "draft"),
+            _optional_id(channel, "channel"),
+            external,
+            _optional_id(session, "session"),
+            revision,
+            _optional_id(recipient_type, "recipient_type"),
+        )
+        return await self.driver.run(conversation.review(self.config, checked))
+
+    async def sent(
+        self,
+        review: Review,
+        *,
+        asked: str | bool | None = None,
+        message_id: str | int | None = None,
+    ) -> None:
+        """Note that a reviewed draft went out.
+
+        `asked` is the item that it asks the user to confirm: an id, True for the one that the
+        review named, False for none, or None to go by the review's reading of the draft.
+        """
+        flow = conversation.sent(self.config, review, asked, _optional_id(message_id, "message_id"))
+        await self.driver.run(flow)
+
+    async def reply(
+        self,
+        topic: str | int,
+        text: str,
+        agent: Agent,
+        *,
+        send: Callable[[str], Awaitable[object]] | None = None,
+        sender: str | int | None = None,
+        message_id: str | int | None = None,
+        author: Author = "user",
+        channel: str | None = None,
+        directed: bool = True,
+        anomaly: float | None = None,
+        at: float | None = None,
+        max_redrafts: int = 2,
+    ) -> Turn:
+        """Run a whole turn around `agent(context, text)`, redrafts included.
+
+        The turn's `text` goes to `send`, if given, before it is noted as sent. A message that
+        has been answered is not answered again. Errors of `agent` and `send` pass through.
+        """
+        incoming = self._incoming(
+            topic, text, sender, message_id, author, channel, directed, anomaly, at
+        )
+
+        async def write(task: Write) -> str:
+            draft = agent(task.context, text)
+            whole = await (_buffered(draft) if isinstance(draft, AsyncIterable) else draft)
+            return check_text(whole, "the agent's draft")
+
+        async def deliver(task: Deliver) -> None:
+            if send:
+                await send(task.text)
+
+        flow = conversation.reply(self.driver.assembly, self.config, incoming, max_redrafts)
+        return await self.driver.run(flow, {Write: write, Deliver: deliver})
+
+    async def edited(
+        self,
+        topic: str | int,
+        message_id: str | int,
+        text: str,
+        *,
+        sender: str | int | None = None,
+        author: Author = "user",
+    ) -> None:
+        """A message has new text: its evidence goes, and the new text is captured."""
+        message = checked_message(message_id, author, text, sender)
+        await self.driver.run(
+            conversation.edited(self.driver.assembly, self.config, check_topic(topic), message)
+        )
+
+    async def deleted(self, topic: str | int, message_id: str | int) -> None:
+        """A message is gone, and its evidence goes with it."""
+        gone = check_id(message_id, "message_id")
+        await self.driver.run(
+            conversation.deleted(self.driver.assembly, self.config, check_topic(topic), gone)
+        )
+
+    async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
+        """Remove an item, or all that any area holds about a topic, for good."""
+        if ref_id is not None:
+            await self.topics._send(topic, events.Forget(ref_id))
+        else:
+            await self.driver.run(
+                conversation.forget(self.driver.assembly, self.config, check_topic(topic))
+            )
+
+    async def checks(self) -> list[Check]:
+        """What `instar-proto doctor` reports. It may call each model door once."""
+        return [check for area in self._areas for check in await area._checks()]
+
+    def _incoming(
+        self,
+        topic: str | int,
+        text: str,
+        sender: str | int | None,
+        message_id: str | int | None,
+        author: Author,
+        channel: str | None,
+        directed: bool,
+        anomaly: float | None,
+        at: float | None,
+    ) -> Incoming:
+        if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
+            raise UsageError("anomaly must be a number from 0 to 1")
+        if message_id is None:
+            message_id = self.driver.assembly.new_id()
+        message = checked_message(message_id, author, text, sender, at)
+        channel = _optional_id(channel, "channel")
+        return Incoming(check_topic(topic), message, channel, directed, anomaly)
+
+
+def _random_id() -> str:
+    return secrets.token_hex(16)
+
+
+def _optional_id(value: str | int | None, field: str) -> str | None:
+    return None if value is None else check_id(value, field)
+
+
+async def _stop(area: Area) -> None:
+    with anyio.CancelScope(shield=True):
+        await area._stop()
+
+
+async def _buffered(stream: AsyncIterable[str]) -> str:
+    parts, size = [], 0
+    async for part in stream:
+        parts.append(part)
+        if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
+            raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
+    return "".join(parts)

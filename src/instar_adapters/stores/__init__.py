@@ -1,0 +1,21 @@
+"""Where state is kept. `instar_proto.runtime.Store` is the contract; `suite` tests it."""
+
+from os import PathLike, fspath
+
+from instar_adapters.stores.sqlite import SQLiteStore
+from instar_proto.errors import ConfigError
+from instar_proto.runtime import MemoryStore, Store
+
+__all__ = ["MemoryStore", "SQLiteStore", "Store", "store_for"]
+
+
+def store_for(db: str | PathLike[str] | Store) -> Store:
+    """The unopened store that a path, a URL or `:memory:` names."""
+    if isinstance(db, Store):
+        return db
+    name = fspath(db)
+    if name == ":memory:":
+        return MemoryStore()
+    if not name or "://" in name:
+        raise ConfigError("db must be a file's path, a postgresql:// URL or :memory:")
+    return SQLiteStore(name)

@@ -1,0 +1,27 @@
+"""The flows that cross areas: a message coming in, a draft going out, and the loop between."""
+
+from instar_proto.conversation.config import Config, assemble
+from instar_proto.conversation.inbound import Inbound, Incoming, receive
+from instar_proto.conversation.outbound import Draft, Review, review, sent
+from instar_proto.conversation.recall import briefing, deleted, edited, forget
+from instar_proto.conversation.redraft import Deliver, Turn, Write, reply
+
+__all__ = [
+    "Config",
+    "Deliver",
+    "Draft",
+    "Inbound",
+    "Incoming",
+    "Review",
+    "Turn",
+    "Write",
+    "assemble",
+    "briefing",
+    "deleted",
+    "edited",
+    "forget",
+    "receive",
+    "reply",
+    "review",
+    "sent",
+]

@@ -1,0 +1,114 @@
+"""The one way out."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from instar_proto import flow, topics
+from instar_proto.errors import StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import Message
+from instar_proto.text import one_line
+from instar_proto.topics import ArcVerdict, Topic, events
+from instar_proto.topics.arccheck import unchecked
+
+if TYPE_CHECKING:
+    from instar_proto.conversation.config import Config
+
+
+class Draft(Struct, frozen=True):
+    """What the agent would send, and where. With no channel it counts as external.
+
+    `session` groups a draft with its revisions, and defaults to the topic.
+    """
+
+    topic: str
+    text: str
+    channel: str | None = None
+    external: bool | None = None
+    session: str | None = None
+    revision: bool = False
+    recipient_type: str | None = None
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """`send` is the gate's decision alone. `arc` is advice, and `feedback` words both."""
+
+    id: str
+    draft: Draft
+    send: bool
+    outcome: str
+    """The gate's, or `no-gate`."""
+    arc: ArcVerdict
+    feedback: str = ""
+    """For the agent; empty when there is nothing to fix."""
+    redraft: bool = False
+    """Whether another draft, written with the feedback, is called for."""
+    holding_line: str | None = None
+    """What to tell the user while the draft is queued or held."""
+    generation: int | None = None
+    """Lets `sent` see that the topic was forgotten after this review."""
+
+
+def review(config: "Config", draft: Draft) -> Flow[Review]:
+    generation, arc = yield from _arccheck(config, draft)
+    advice = _advice(arc)
+    return Review(
+        id=(yield from flow.new_id()),
+        draft=draft,
+        send=True,
+        outcome="no-gate",
+        arc=arc,
+        feedback="\n".join(advice),
+        redraft=bool(advice),
+        generation=generation,
+    )
+
+
+def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:
+    if not config.topics.enabled:
+        return None, unchecked("topics are off")
+    try:
+        generation = yield from flow.read(
+            Topic, draft.topic, lambda topic, _: topic.state.head.generation, queued=True
+        )
+    except StoreError:
+        generation = None
+    verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
+    return generation, verdict
+
+
+def _advice(arc: ArcVerdict) -> list[str]:
+    """Relying on a tentative item is worth a redraft only to ask, and only once a day."""
+    lines = []
+    is_open_doubt = arc.kind == "acting-on-tentative" and not arc.proposes_asking
+    if arc.suggested_rewrite_hint and not is_open_doubt and arc.asks_about != arc.ref_id:
+        lines.append(arc.suggested_rewrite_hint)
+    for clash in arc.goes_against:
+        is_covered = clash.ref_id == arc.ref_id and arc.kind != "acting-on-tentative"
+        if not is_covered and clash.ref_id != arc.asks_about:
+            lines.append(
+                f'The draft goes against what the user said: "{one_line(clash.ref_text)}".'
+            )
+    return lines
+
+
+def sent(
+    config: "Config", review: Review, asked: str | bool | None = None, message_id: str | None = None
+) -> Flow[None]:
+    """Note that a draft went out.
+
+    `asked` is the item that it asks the user to confirm: an id, True for the one that ArcCheck
+    named, False for none, or None to go by ArcCheck's reading of the draft.
+    """
+    if not config.topics.enabled:
+        return
+    if asked is True:
+        asked = review.arc.asks_about or review.arc.ref_id
+        if asked is None:
+            raise UsageError("this review names no item, so asked must be an item's id")
+    elif asked is None:
+        asked = review.arc.asks_about
+    message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
+    heard = events.Heard(message, asked or None, review.generation)
+    yield from flow.send(Topic, review.draft.topic, heard)

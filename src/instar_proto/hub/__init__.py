@@ -1,0 +1,12 @@
+"""The `[hub]` area. Not built yet: it takes no settings and installs nothing."""
+
+from instar_proto.machine import Settings
+from instar_proto.runtime import Assembly
+
+
+class HubSettings(Settings, frozen=True):
+    pass
+
+
+def install(assembly: Assembly, settings: HubSettings) -> None:
+    pass

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from instar_adapters.cli import main
+
+settings.register_profile("quick", derandomize=True, database=None, max_examples=50, deadline=None)
+settings.load_profile("quick")
+
+DEAD_END = "http://127.0.0.1:9"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", metavar="FILE", help="run this conformance file, and nothing else")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_outside_services(monkeypatch):
+    """No test may pick up a developer's keys or settings, or reach a real model."""
+    for name in list(os.environ):
+        if name.startswith(("INSTAR_", "OPENAI_", "ANTHROPIC_", "TELEGRAM_", "SLACK_", "TUNNEL_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", DEAD_END)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", DEAD_END)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs `instar-proto` in an empty folder. Gives its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
