@@ -1,5 +1,6 @@
 """Running tasks, and reporting their ends to their machines."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ class Jobs:
     def __init__(self, driver: "Driver") -> None:
         self._driver = driver
         self._running: dict[tuple[str, str], _Running] = {}
+        self._unstarted: deque[tuple[tuple[str, str], _Running]] = deque()
         self._started = anyio.Event()
         self._ended = anyio.Event()
         self.handlers: dict[type[Task[Any]], Handler] = {}
@@ -46,7 +48,8 @@ class Jobs:
         if earlier and not earlier.has_result:
             return
         running = _Running(job)
-        if self._driver.spawn(self._run, name, running):
+        if self._driver.spawn(self._run_next):
+            self._unstarted.append((name, running))
             self._running[name] = running
             if job.row:
                 self._started.set()
@@ -56,7 +59,9 @@ class Jobs:
             running.scope.cancel()
             self._ended.set()
 
-    async def _run(self, name: tuple[str, str], running: _Running) -> None:
+    async def _run_next(self) -> None:
+        # trio starts tasks in any order. Each takes the oldest job, so jobs start in theirs.
+        name, running = self._unstarted.popleft()
         driver, job = self._driver, running.job
         try:
             with running.scope:

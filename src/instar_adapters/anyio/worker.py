@@ -63,7 +63,7 @@ class Worker:
         async with task_group() as group:
             for key in work.keys:
                 group.start_soon(self._tick, key)
-            for row in work.tasks:
+            for row in sorted(work.tasks, key=lambda row: row.created):
                 if not driver.jobs.is_running(row):
                     recovered = stepper.recover(row, now)
                     if isinstance(recovered, Job):

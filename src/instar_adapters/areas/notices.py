@@ -23,7 +23,7 @@ class NoticesArea(Area):
     def subscribe(self, handler: NoticeHandler) -> None:
         """Have a handler called with each notice, at least once and in order within a topic.
 
-        If one raises, all get that notice again later, with the same `id`.
+        If one raises, all get that notice again later, with the same `id` and out of its turn.
         """
         self._handlers.append(handler)
         self._driver.handle(Notice, self._deliver)

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 from instar_adapters.areas.base import Area
 from instar_proto import flow
 from instar_proto.errors import FeatureOff, UsageError
-from instar_proto.machine import Event, Tick
+from instar_proto.machine import Event
 from instar_proto.message import Message, check_text, check_topic, checked_message
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.topics import (
     AnswerResult,
     ArcVerdict,
     AskResult,
+    Backfilled,
     RefKind,
     Tier,
     Topic,
@@ -22,9 +23,6 @@ from instar_proto.topics import (
 )
 
 T = TypeVar("T")
-
-_BACKFILL_BATCH = 100
-_STALLED_SECONDS = 5
 
 
 class TopicsArea(Area):
@@ -116,21 +114,16 @@ class TopicsArea(Area):
         messages: Sequence[Message],
         *,
         on_progress: Callable[[int], None] | None = None,
-    ) -> int:
-        """Capture past messages, passing no gate, and wait for that. Gives how many were new."""
-        name, accepted = self._name(topic), 0
+    ) -> Backfilled:
+        """Capture past messages, passing no gate, and wait until that is done."""
         checked = [checked_message(m.id, m.author, m.text, m.sender, m.at) for m in messages]
-        for start in range(0, len(checked), _BACKFILL_BATCH):
-            batch = tuple(checked[start : start + _BACKFILL_BATCH])
-            accepted += (await self._send(name, events.Backfill(batch))).count("accepted")
-            while not await self.caught_up(name, _STALLED_SECONDS):
-                await self._send(name, Tick())  # With no worker, nobody else ends a retry's wait.
-                if on_progress:
-                    waiting = await self.read(name, lambda machine, _: len(machine.state.backlog))
-                    on_progress(max(start, start + len(batch) - waiting))
+
+        async def report(progress: flows.Progressed) -> None:
             if on_progress:
-                on_progress(start + len(batch))
-        return accepted
+                on_progress(progress.done)
+
+        capture = flows.backfill(self._name(topic), checked)
+        return await self._driver.run(capture, {flows.Progressed: report})
 
     async def _send(self, topic: str | int, event: Event[T]) -> T:
         return await self._driver.run(flow.send(Topic, self._name(topic), event))

@@ -112,4 +112,6 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(Text("" if c is None else _CONTROL.sub(" ", str(c))) for c in row))
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 2000)
+    for line in console.render_lines(table, pad=False):
+        print("".join(segment.text for segment in line).rstrip())

@@ -128,7 +128,15 @@ def _signals(question: Extraction) -> Iterator[Signal]:
             needs_context = asked and index == 0 and _length(sentence) < 3 and _is_open(asked)
             text = f"{sentence} (asked: {asked})" if needs_context else sentence
         if text:
+            # Said again with another full stop, it is still the known item.
+            text = next((i.text for i in question.known_items if _same(i.text, text)), text)
             yield Signal("new-ref", quote=sentence, text=text, ref_kind="decision")
+
+
+def _same(one: str, other: str) -> bool:
+    return (
+        abs(len(one) - len(other)) <= 3 and one.rstrip(".!").lower() == other.rstrip(".!").lower()
+    )
 
 
 def _sentences(text: str) -> list[str]:

@@ -81,6 +81,7 @@ class Stepper:
     def __init__(self, assembly: Assembly, owner: str) -> None:
         self.assembly = assembly
         self.owner = owner
+        self._last_created = 0.0
         self._runnable: dict[str, type[Task[Any]]] = {}
         for task in assembly.flows:
             self.can_run(task)
@@ -162,7 +163,9 @@ class Stepper:
             assert isinstance(effect, Task), effect
             task = effect if effect.id else replace(effect, id=self.assembly.new_id())
             kind, body, topic = type(task).__name__, _encode(task), task.topic_id()
-            row = StoredTask(commit.key, task.id, kind, body, topic, now, now)
+            # No two are created at one instant, so that recovery can keep their order.
+            self._last_created = max(now, self._last_created + 1e-6)
+            row = StoredTask(commit.key, task.id, kind, body, topic, self._last_created, now)
             if kind in self._runnable:
                 row = replace(row, due=now + LEASE_SECONDS, attempts=1, owner=self.owner)
                 plan.jobs.append(Job(commit.key, task, row))

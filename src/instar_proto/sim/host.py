@@ -135,7 +135,7 @@ class Host:
         self._next_due = math.inf if work.next_due is None else work.next_due
         for key in work.keys:
             self._conclude(key, Sequel(Tick(), None))
-        for row in work.tasks:
+        for row in sorted(work.tasks, key=lambda row: row.created):
             recovered = self._stepper.recover(row, self.now)
             if isinstance(recovered, Job):
                 self._start_job(recovered)

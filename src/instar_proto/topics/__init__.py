@@ -5,7 +5,7 @@ from instar_proto.topics import events, flows, views
 from instar_proto.topics.arccheck import ArcVerdict, Clash, arc_question, arc_verdict
 from instar_proto.topics.beliefs import Beliefs, Evidence, Projection, Ref, Tier
 from instar_proto.topics.briefing import Briefing, brief
-from instar_proto.topics.flows import install
+from instar_proto.topics.flows import Backfilled, install
 from instar_proto.topics.pending import AnswerResult, AskResult, Confirmations, OpenQuestion
 from instar_proto.topics.settings import EvidenceKind, TopicHooks, TopicSettings
 from instar_proto.topics.topic import Topic
@@ -14,6 +14,7 @@ __all__ = [
     "AnswerResult",
     "ArcVerdict",
     "AskResult",
+    "Backfilled",
     "Beliefs",
     "Briefing",
     "Clash",

@@ -27,6 +27,7 @@ _RATE_WINDOW_SECONDS = 60.0
 _RETRY_SECONDS = (5.0, 30.0, 120.0)
 _SHED_SECONDS = (60.0, 600.0, 3600.0, 6 * 3600.0, 18 * 3600.0)
 _TURN_BEFORE_SECONDS = 7 * DAY
+_OUTAGES_TO_GIVE_UP = 3
 
 
 class Capturer:
@@ -45,6 +46,11 @@ class Capturer:
         before = self._state.context.rows.get("before")
         times = (self._state.confirmations.deadline, before.expires_at if before else None)
         return min((time for time in times if time is not None), default=None)
+
+    @property
+    def has_given_up(self) -> bool:
+        """Past messages stop asking a model that is down: each might wait out its time limit."""
+        return self._head.outages >= _OUTAGES_TO_GIVE_UP
 
     def accept(self, message: Message, now: float, *, backfill: bool = False) -> Receipt:
         seen = self._backlog.seen.rows.get(message.id)
@@ -124,6 +130,9 @@ class Capturer:
             self._counts["capture.prefilter_skipped"] += 1
             self._finish(waiting, now)
             return False
+        if waiting.backfill and self.has_given_up:
+            self._degrade(waiting, now)
+            return False
         if consult(hooks.under_pressure, default=False):
             self._fail(waiting, "shed", now)
             return False
@@ -191,6 +200,9 @@ class Capturer:
     def _extracted(self, waiting: Waiting, answer: Answer, now: float) -> None:
         state, message = self._state, waiting.message
         signals = Extraction(Turn(message.author, message.text)).read(answer)
+        if waiting.backfill:
+            is_outage = answer.failure not in (None, "bad_output")
+            self._head.outages = self._head.outages + 1 if is_outage else 0
         if signals is None:
             self._fail(waiting, answer.failure or "unparseable", now)
             return
@@ -213,9 +225,12 @@ class Capturer:
 
     def _fail(self, waiting: Waiting, failure: str, now: float) -> None:
         if not self._defer(waiting, failure, now):
-            self._counts["capture.messages_degraded"] += 1
-            self._backlog.mark(waiting.message.id, "degraded")
-            self._finish(waiting, now)
+            self._degrade(waiting, now)
+
+    def _degrade(self, waiting: Waiting, now: float) -> None:
+        self._counts["capture.messages_degraded"] += 1
+        self._backlog.mark(waiting.message.id, "degraded")
+        self._finish(waiting, now)
 
     def _defer(self, waiting: Waiting, failure: str, now: float) -> bool:
         """Count a failure, and set a retry if the message has one left."""

@@ -1,10 +1,16 @@
 """The topic area's flows. Briefing and ArcCheck fail open: a broken store stops no reply."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.machine import Task, Tick
+from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.runtime import Assembly
 from instar_proto.topics.arccheck import (
@@ -14,9 +20,14 @@ from instar_proto.topics.arccheck import (
     unchecked,
     without_asking,
 )
-from instar_proto.topics.events import Capture, MayPropose
+from instar_proto.topics.events import Backfill, Capture, MayPropose
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 from instar_proto.topics.topic import Topic
+
+T = TypeVar("T")
+
+_BACKFILL_BATCH = 100
+_STALLED_SECONDS = 5
 
 
 def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | None = None) -> None:
@@ -61,6 +72,42 @@ def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
             Topic, topic, lambda machine, _: machine.has_captured(arrivals), seconds
         )
     )
+
+
+class Backfilled(Struct, frozen=True):
+    """`degraded` messages were not read, for the reason in `failure`; a rerun retries them."""
+
+    new: int
+    degraded: int
+    failure: str | None
+
+
+class Progressed(Task, frozen=True):
+    """So many of the past messages are done."""
+
+    done: int
+
+
+def backfill(topic: str, messages: Sequence[Message]) -> Flow[Backfilled]:
+    """Capture past messages, a batch at a time so that the backlog never overflows."""
+
+    def look(view: Callable[[Topic], T]) -> Flow[T]:
+        return flow.read(Topic, topic, lambda machine, _: view(machine), queued=True)
+
+    new = 0
+    for start in range(0, len(messages), _BACKFILL_BATCH):
+        batch = tuple(messages[start : start + _BACKFILL_BATCH])
+        new += (yield from flow.send(Topic, topic, Backfill(batch))).count("accepted")
+        while not (yield from caught_up(topic, _STALLED_SECONDS)):
+            yield from flow.send(Topic, topic, Tick())  # No worker may be there to end a wait.
+            waiting = yield from look(lambda machine: len(machine.state.backlog))
+            yield from flow.perform(Progressed(start + max(0, len(batch) - waiting)))
+        yield from flow.perform(Progressed(start + len(batch)))
+        if (yield from look(lambda machine: machine.has_given_up)):
+            break
+    unread = yield from look(lambda machine: sum(machine.lacks(m.id) for m in messages))
+    failure = yield from look(lambda machine: machine.state.head.last_failure)
+    return Backfilled(new, unread, failure if unread else None)
 
 
 def check(topic: str, draft: str, wait: float) -> Flow[ArcVerdict]:

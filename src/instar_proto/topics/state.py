@@ -23,6 +23,8 @@ class Head(Struct, omit_defaults=True):
     counts: dict[str, int] = {}
     last_capture_at: float | None = None
     last_failure: str | None = None
+    outages: int = 0
+    """Past messages in a row for which the model did not answer at all."""
     task_id: str | None = None
     """The running `Capture`, which is always about the first waiting message."""
     retry_at: float | None = None

@@ -63,8 +63,18 @@ class Topic(Machine):
         outstanding = self.state.confirmations.state.outstanding
         return brief(self.beliefs, outstanding, now, most or self.settings.max_per_section)
 
+    @property
+    def has_given_up(self) -> bool:
+        """Whether the model was down for the last `Backfill`, whose rest was left degraded."""
+        return self._capturer.has_given_up
+
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
+
+    def lacks(self, message_id: str) -> bool:
+        """Whether a message is unknown, or known but never read."""
+        seen = self.state.backlog.seen.get(message_id)
+        return seen is None or seen.fate == "degraded"
 
     def has_captured(self, arrivals: int) -> bool:
         """Whether the first so many messages have all left the backlog."""
@@ -89,6 +99,7 @@ class Topic(Machine):
                 state.counts.update(counts)
             case events.Backfill(messages):
                 # Starting the running task afresh spares a rerun the wait for a dead run's lease.
+                state.head.outages = 0
                 receipts = [capturer.accept(m, now, backfill=True) for m in messages]
                 return [*capturer.interrupt(), Reply(receipts)]
             case events.Edited(message):

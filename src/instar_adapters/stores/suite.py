@@ -1,0 +1,175 @@
+"""The store contract as tests. To test your own store, subclass this in a pytest module:
+
+    class TestMyStore(StoreSuite):
+        @pytest.fixture
+        def make_store(self, tmp_path):
+            return lambda: MyStore(tmp_path)
+
+Each call of `make_store` gives another unopened handle on the same, at first empty, data.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import pytest
+
+from instar_proto.runtime import Claim, Commit, LogQuery, LogRow, Snapshot, Store, StoredTask
+
+MakeStore = Callable[[], Store]
+
+
+def _task(task_id: str, due: float | None = 0, **fields: Any) -> StoredTask:
+    defaults: dict[str, Any] = {"key": "a/1", "kind": "Job", "topic": None, "created": 0}
+    return StoredTask(id=task_id, body=b"{}", due=due, **(defaults | fields))
+
+
+def _claim(owner: str, now: float, limit: int = 64) -> Claim:
+    return Claim(owner, now, now + 20, ("a",), ("Job",), limit)
+
+
+def _bodies(store: Store, query: LogQuery) -> list[bytes]:
+    return [row.body for row in store.log(query)]
+
+
+class StoreSuite:
+    @pytest.fixture
+    def store(self, make_store: MakeStore) -> Iterator[Store]:
+        with closing(make_store()) as store:
+            store.open()
+            yield store
+
+    def test_an_unknown_key_is_empty_and_reading_does_not_create_it(self, store: Store) -> None:
+        assert store.load("a/1") == Snapshot()
+        assert (store.version("a/1"), store.keys("a")) == (0, [])
+        assert store.version_now("a/1") in (0, None)
+
+    def test_records_are_written_replaced_and_deleted(self, store: Store) -> None:
+        store.commit([Commit(key="a/1", version=0, records={"x": b"1", "y\t é'": b"2", "z": b"3"})])
+        store.commit([Commit(key="a/1", version=1, due=1e9 + 0.25, records={"x": b"4", "z": None})])
+        assert store.load("a/1") == Snapshot(2, 1e9 + 0.25, {"x": b"4", "y\t é'": b"2"})
+        assert store.version_now("a/1") in (2, None)
+
+    def test_keys_are_listed_by_kind(self, store: Store) -> None:
+        store.commit([Commit(key=key, version=0) for key in ("a/b", "ab/1", "a/B/2", "b/1")])
+        assert store.keys("a") == ["a/B/2", "a/b"]
+
+    def test_a_stale_commit_is_skipped_whole_and_spares_its_batch(self, store: Store) -> None:
+        store.commit([Commit(key="a/1", version=0)])
+        logs = [LogRow("j", 0, b"1")]
+        stale = Commit(key="a/1", version=0, records={"x": b"1"}, tasks=[_task("t")], logs=logs)
+        ahead = Commit(key="a/3", version=5)
+        assert store.commit([stale, Commit(key="a/2", version=0), ahead]) == [False, True, False]
+        assert store.load("a/1") == Snapshot(1)
+        assert (store.tasks(), store.log(LogQuery("j", 9))) == ([], [])
+
+    def test_all_survives_a_reopening(self, store: Store, make_store: MakeStore) -> None:
+        task, logs = _task("t", topic="x", owner="me", attempts=1), [LogRow("j", 1, b"1")]
+        store.commit([Commit(key="a/1", version=0, records={"x": b"1"}, tasks=[task], logs=logs)])
+        store.close()
+        with closing(make_store()) as again:
+            again.open()
+            assert again.load("a/1").records == {"x": b"1"}
+            assert (again.tasks(), _bodies(again, LogQuery("j", 9))) == ([task], [b"1"])
+
+    def test_tasks_are_added_once_rescheduled_and_finished(self, store: Store) -> None:
+        store.commit([Commit(key="a/1", tasks=[_task("t"), _task("u")])])
+        parked = _task("u", None, attempts=5, reason="error")
+        store.commit([Commit(key="a/1", tasks=[_task("t", 9)], rescheduled=[parked, _task("v")])])
+        assert store.tasks() == [_task("t"), parked]
+        store.commit([Commit(key="a/1", finished=["t", "unknown"])])
+        assert store.tasks() == [parked]
+        assert store.claim(_claim("me", 1e9)).tasks == []
+        assert store.version("a/1") == 0
+
+    def test_a_claim_leases_what_is_due_and_of_its_kinds(self, store: Store) -> None:
+        tasks = [_task("t", 5), _task("later", 12), _task("other", 0, kind="Other")]
+        due = {"a/1": 10, "a/2": 11, "b/1": 0}
+        store.commit([Commit(key=key, version=0, due=at) for key, at in due.items()])
+        store.commit([Commit(key="a/1", tasks=tasks)])
+        work = store.claim(_claim("me", 10))
+        assert (work.keys, work.next_due) == (["a/1"], 11)
+        assert work.tasks == [_task("t", 30, attempts=1, owner="me")]
+        again = store.claim(_claim("you", 10))
+        assert (again.keys, again.tasks, store.version("a/1")) == ([], [], 1)
+        lapsed = store.claim(_claim("you", 30))
+        assert "a/1" in lapsed.keys and _task("t", 50, attempts=2, owner="you") in lapsed.tasks
+
+    def test_a_claim_takes_the_earliest_up_to_its_limit(self, store: Store) -> None:
+        store.commit([Commit(key="a/1", tasks=[_task(f"t{n}", 9 - n) for n in range(5)])])
+        work = store.claim(_claim("me", 10, limit=2))
+        assert ([task.id for task in work.tasks], work.next_due) == (["t4", "t3"], 7)
+
+    def test_only_the_holder_renews_or_releases_a_lease(self, store: Store) -> None:
+        store.commit([Commit(key="a/1", tasks=[_task("t")])])
+        store.claim(_claim("me", 0))
+        store.renew("me", [("a/1", "t")], 40)
+        store.renew("you", [("a/1", "t")], 99)
+        store.release("you", 1)
+        assert store.tasks() == [_task("t", 40, attempts=1, owner="me")]
+        store.release("me", 2)
+        assert store.tasks() == [_task("t", 2)]
+
+    def test_a_lock_has_one_holder_until_it_ends(self, store: Store) -> None:
+        assert store.lock("poller", "me", 0, 20)
+        assert not store.lock("poller", "you", 10, 30)
+        assert store.lock("other", "you", 10, 30)
+        assert store.lock("poller", "me", 10, 30)
+        assert not store.lock("poller", "you", 25, 45)
+        assert store.lock("poller", "me", 26, 26)
+        assert store.lock("poller", "you", 26, 46)
+        assert store.lock("poller", "me", 46, 66)
+
+    def test_a_journal_is_read_by_cursor_time_and_limit(self, store: Store) -> None:
+        rows = [LogRow("j", n, b"%d" % n) for n in range(5)]
+        store.commit([Commit(key="", logs=[*rows, LogRow("other", 9, b"9")])])
+        assert _bodies(store, LogQuery("j", 2)) == [b"3", b"4"]
+        first = store.log(LogQuery("j", 1, after=0))[0]
+        assert _bodies(store, LogQuery("j", 2, after=first.seq)) == [b"1", b"2"]
+        assert _bodies(store, LogQuery("j", 9, since=3)) == [b"3", b"4"]
+
+    def test_pruning_keeps_the_newest_and_never_reuses_a_cursor(self, store: Store) -> None:
+        logs = [LogRow("j", n, b"%d" % n) for n in range(5)]
+        tasks = [_task("old"), _task("new", created=9), _task("other", kind="Other")]
+        store.commit([Commit(key="a/1", logs=logs, tasks=tasks)])
+        last = store.log(LogQuery("j", 1))[0].seq
+        store.prune_log("j", 3, 0)
+        assert _bodies(store, LogQuery("j", 9)) == [b"2", b"3", b"4"]
+        store.prune_log("j", 3, 99)
+        store.prune_tasks("Job", 5)
+        store.commit([Commit(key="", logs=[LogRow("j", 100, b"5")])])
+        assert [row.seq > last for row in store.log(LogQuery("j", 9))] == [True]
+        assert [task.id for task in store.tasks()] == ["other", "new"]
+
+    def test_a_purge_drops_a_topics_tasks_and_rows_under_every_key(self, store: Store) -> None:
+        logs = [LogRow("j", 0, b"1", "gone"), LogRow("j", 0, b"2", "kept")]
+        store.commit([Commit(key="b/1", logs=logs, tasks=[_task("t", key="b/1", topic="gone")])])
+        after = _task("after", topic="gone")
+        store.commit([Commit(key="a/1", purged_topics=["gone"], tasks=[after], scrub=True)])
+        assert (store.tasks(), _bodies(store, LogQuery("j", 9))) == ([after], [b"2"])
+
+    def test_rivals_lose_no_update_and_share_no_task(
+        self, store: Store, make_store: MakeStore
+    ) -> None:
+        store.commit([Commit(key="a/1", tasks=[_task(f"t{n}") for n in range(40)])])
+
+        def compete(name: str) -> list[str]:
+            rival, taken = make_store(), []
+            rival.open()
+            for _ in range(10):
+                applied = False
+                while not applied:
+                    seen = rival.load("a/count")
+                    count = b"%d" % (int(seen.records.get("n", b"0")) + 1)
+                    commit = Commit(key="a/count", version=seen.version, records={"n": count})
+                    [applied] = rival.commit([commit])
+                taken += [task.id for task in rival.claim(_claim(name, 0, limit=2)).tasks]
+            rival.close()
+            return taken
+
+        # A store that does not block is only ever called from one thread.
+        with ThreadPoolExecutor(4 if store.blocking else 1) as pool:
+            taken = [task_id for ids in pool.map(compete, "abcd") for task_id in ids]
+        assert store.load("a/count").records == {"n": b"40"}
+        assert sorted(taken) == sorted(f"t{n}" for n in range(40))

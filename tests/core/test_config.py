@@ -1,0 +1,27 @@
+import pytest
+
+from instar_adapters.config import load_config
+from instar_proto import ConfigError
+
+
+def test_a_file_as_windows_saves_it_and_paths_relative_to_it(tmp_path):
+    path = tmp_path / "instar.toml"
+    path.write_bytes(b'\xef\xbb\xbfdb = "a.db"\r\n\r\n[topics]\r\nmax_per_section = 3\r\n')
+    config = load_config(path)
+    assert (config.db, config.topics.max_per_section) == (str(tmp_path / "a.db"), 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("[topic]", "topic"),
+        ("[topics]\nmax_items = 3", "max_items"),
+        ('[topics]\nenabled = "yes"', "topics.enabled"),
+        ("[topics]\nmax_per_section = 0", "max_per_section"),
+        ("[topics\n", "line 1"),
+    ],
+)
+def test_an_error_names_the_file_and_the_key(tmp_path, text, named):
+    (tmp_path / "instar.toml").write_text(text)
+    with pytest.raises(ConfigError, match=f"instar.toml.*{named}"):
+        load_config(tmp_path / "instar.toml")

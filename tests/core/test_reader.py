@@ -1,0 +1,36 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from instar_proto.questions import read_object
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 9) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(st.dictionaries(st.text(), VALUES, max_size=3))
+def test_prose_fences_thinking_and_stray_braces_leave_the_object_unchanged(value):
+    reply = f'<think>{{"a": 1}}</think>Use {{x}}:\n```json\n{json.dumps(value)}\n``` }}'
+    assert read_object(reply) == value
+
+
+@given(st.text('{}[]":,\\a1 '))
+def test_no_reply_makes_it_raise(reply):
+    assert isinstance(read_object(reply), dict | None)
+
+
+def test_a_fence_inside_a_value_stays():
+    assert read_object('```json\n{"a": "```py\\nx = {}\\n```"}\n```') == {"a": "```py\nx = {}\n```"}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["looks fine", '{"a": 1} {"a": 2}', '{"a": NaN}', '{"a": {"pass": true}', '<think>{"a": 1}'],
+)
+def test_none_several_or_a_broken_one_is_unparseable(reply):
+    assert read_object(reply) is None

@@ -1,0 +1,60 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from instar_adapters.stores import MemoryStore, SQLiteStore
+from instar_adapters.stores.suite import StoreSuite
+from instar_proto import StoreError
+from instar_proto.runtime import Commit
+
+
+class TestMemory(StoreSuite):
+    @pytest.fixture
+    def make_store(self):
+        store = MemoryStore()
+        return lambda: store
+
+
+class TestSQLite(StoreSuite):
+    @pytest.fixture
+    def make_store(self, tmp_path):
+        return lambda: SQLiteStore(tmp_path / "odd name?#%.db")
+
+    def test_its_files_are_private(self, store, tmp_path):
+        store.commit([Commit(key="a/1", version=0)])
+        assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 3
+
+
+def run_sql(path, statement):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(statement)
+
+
+def foreign(path):
+    path.unlink()
+    run_sql(path, "CREATE TABLE recipes (name)")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda path: run_sql(path, "PRAGMA user_version = 99"), "newer"),
+        (lambda path: path.write_bytes(b"my shopping list\n" * 99), "not a database"),
+        (
+            lambda path: path.write_bytes(path.read_bytes()[:-9000] + b"\xff" * 9000),
+            "damaged|malformed",
+        ),
+        (foreign, "another program"),
+    ],
+)
+def test_a_bad_database_is_refused_with_its_bytes_untouched(tmp_path, spoil, complaint):
+    path = tmp_path / "a.db"
+    with closing(SQLiteStore(path)) as store:
+        store.open()
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=complaint):
+        SQLiteStore(path).open()
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
