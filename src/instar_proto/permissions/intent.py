@@ -1,0 +1,31 @@
+"""What a message asks for, in the terms that the gate decides on."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class FloorAction(StrEnum):
+    """The actions that no ceiling covers. A message that asks for several counts as the first."""
+
+    PROD_DEPLOY = "prod-deploy"
+    MONEY_MOVEMENT = "money-movement"
+    CREDENTIAL_ACCESS = "credential-access"
+    DESTRUCTIVE_DATA = "destructive-data"
+    GRANT_AUTHORITY = "grant-authority"
+    EXTERNAL_SEND = "external-send"
+
+
+class Intent(Struct, frozen=True):
+    """A tier from 0 (asks for nothing) to 4 (a floor action, or possibly one).
+
+    `directed` says that the message was a mention or a direct message. `conversational` marks a
+    self-post: a note or reminder in the current conversation, and nothing else.
+    """
+
+    action: str
+    tier: int
+    floor_action: FloorAction | None = None
+    confidence: float = 0.5
+    directed: bool = True
+    conversational: bool = False
