@@ -1,11 +1,9 @@
-"""The `[tunnel]` area. Not built yet: it takes no settings and installs nothing."""
+"""Stays reachable through a tunnel, and never uses a relay without the owner's consent."""
 
-from instar_proto.machine import Settings
 from instar_proto.runtime import Assembly
+from instar_proto.tunnel.settings import TunnelSettings
 
-
-class TunnelSettings(Settings, frozen=True):
-    pass
+__all__ = ["TunnelSettings", "install"]
 
 
 def install(assembly: Assembly, settings: TunnelSettings) -> None:
