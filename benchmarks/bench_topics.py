@@ -58,17 +58,19 @@ def test_track_grows_linearly(tmp_path, target):
 
 
 MANY_TOPICS = """
-import resource, sys, anyio
+import os, subprocess, sys, anyio
 from instar_adapters import Instar
+
+def megabytes():
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
 
 async def main():
     async with Instar.open(sys.argv[1]) as instar:
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = megabytes()
         for topic in range(10_000):
             await instar.receive(topic, f"Topic {topic} ships on Friday")
             await instar.topics.caught_up(topic)
-        grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-        print(grown / (2**20 if sys.platform == "darwin" else 2**10))
+        print(megabytes() - before)
 
 anyio.run(main)
 """

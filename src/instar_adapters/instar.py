@@ -18,6 +18,7 @@ from instar_adapters.areas.models import Model, ModelsArea, with_model
 from instar_adapters.areas.notices import NoticeHandler, NoticesArea
 from instar_adapters.areas.org import OrgArea
 from instar_adapters.areas.permissions import PermissionsArea
+from instar_adapters.areas.tasks import TasksArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
@@ -48,6 +49,7 @@ class Instar:
         self.driver = driver
         self.models = ModelsArea(self)
         self.notices = NoticesArea(self)
+        self.tasks = TasksArea(self)
         self.topics = TopicsArea(self)
         self.org = OrgArea(self)
         self.permissions = PermissionsArea(self)

@@ -57,7 +57,7 @@ class Driver:
         self.jobs = Jobs(self)
         self.turns = Turns()
         self.logged = anyio.Event()
-        """Set, and replaced, when this process appends to a journal."""
+        """Set, and replaced, when a journal may have grown."""
         self.closers = AsyncExitStack()
         """Unwound once no task runs any more: the place for a handler's HTTP client."""
         self._worker = Worker(self)
@@ -83,6 +83,8 @@ class Driver:
             for arm in self.assembly.on_start:
                 await self.run(arm())
             self.spawn(self._worker.run)
+            if self.store.notifies and self.store.poll_seconds:
+                self.spawn(self._worker.listen)
 
     async def run(self, flow: Flow[T], handlers: OwnHandlers | None = None) -> T:
         """Run a flow. `handlers` serve this run's own tasks, and their errors pass through."""
@@ -165,8 +167,11 @@ class Driver:
             for row in (*commit.rescheduled, *commit.tasks):
                 self._worker.expect(row.due)
             if commit.logs:
-                self.logged.set()
-                self.logged = anyio.Event()
+                self.wake_followers()
+
+    def wake_followers(self) -> None:
+        self.logged.set()
+        self.logged = anyio.Event()
 
     async def _guard(
         self, service: Callable[..., Awaitable[object]], args: tuple[Any, ...]

@@ -22,6 +22,8 @@ logger = logging.getLogger("instar.driver")
 
 RENEW_SECONDS = LEASE_SECONDS / 4
 _MAX_RUNNING = 256
+_LISTEN_SECONDS = 0.25
+"""A thread cannot be cancelled, so this is what listening may add to a shutdown."""
 
 
 class Worker:
@@ -48,6 +50,16 @@ class Worker:
             now = clock.now()
             self._sleeps_until = min(next_due, now + (store.poll_seconds or HOUR))
             await clock.wait(self._wake, self._sleeps_until - now)
+
+    async def listen(self) -> None:
+        driver = self._driver
+        while True:
+            try:
+                if await driver.calls.call(driver.store.wait_for_others, _LISTEN_SECONDS):
+                    self._wake.set()
+                    driver.wake_followers()
+            except StoreError:
+                await driver.clock.sleep(RENEW_SECONDS)  # Polling goes on, and reports the outage.
 
     async def _work(self) -> float:
         driver = self._driver

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from instar_adapters.config import Config, load_config
 from instar_adapters.instar import Instar
-from instar_adapters.stores import MemoryStore, SQLiteStore, store_for
+from instar_adapters.stores import MemoryStore, SQLiteStore, Store, store_for
 
 T = TypeVar("T")
 
@@ -71,6 +71,10 @@ def read_config(path: Path | None) -> Config:
     return load_config(path or (default if default.exists() else None))
 
 
+def named_store(db: str | None, config: Path | None) -> Store:
+    return store_for(read_config(config).db if db is None else db)
+
+
 def run(
     work: Callable[[Instar], Awaitable[T]],
     db: str | None,
@@ -104,6 +108,13 @@ def warn(text: str) -> None:
 
 def show_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def show_counts(done: str, counts: dict[str, int], as_json: bool) -> None:
+    if as_json:
+        show_json(counts)
+    else:
+        show(f"{done}: {', '.join(f'{name} {count:,}' for name, count in counts.items())}.")
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,5 +1,6 @@
 """Where state is kept. `instar_proto.runtime.Store` is the contract; `suite` tests it."""
 
+from importlib.util import find_spec
 from os import PathLike, fspath
 
 from instar_adapters.stores.sqlite import SQLiteStore
@@ -16,6 +17,12 @@ def store_for(db: str | PathLike[str] | Store) -> Store:
     name = fspath(db)
     if name == ":memory:":
         return MemoryStore()
+    if name.startswith(("postgresql://", "postgres://")):
+        if find_spec("psycopg") is None:
+            raise ConfigError("PostgreSQL needs the postgres extra: pip install '.[postgres]'")
+        from instar_adapters.stores.postgres import PostgresStore
+
+        return PostgresStore(name)
     if not name or "://" in name:
         raise ConfigError("db must be a file's path, a postgresql:// URL or :memory:")
     return SQLiteStore(name)

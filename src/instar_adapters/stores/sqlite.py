@@ -4,13 +4,13 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from instar_adapters.stores.sql import SqlStore, version_in
 from instar_proto.errors import StoreError
-from instar_proto.runtime import FORMAT_VERSION, Commit
+from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
 
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024
@@ -81,11 +81,7 @@ class SQLiteStore(SqlStore):
                 return True
             if application != _APPLICATION_ID:
                 raise StoreError(f"{self.path} is another program's database")
-            if version > FORMAT_VERSION:
-                raise StoreError(
-                    f"{self.path} has store format {version}, newer than this release's"
-                    f" {FORMAT_VERSION}; upgrade instar-proto"
-                )
+            self._check_format(self.path, version)
             is_small = self.path.stat().st_size <= _CHECK_WHOLE_UP_TO_BYTES
             if is_small and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StoreError(f"{self.path} is damaged; restore it from a backup")
@@ -138,6 +134,11 @@ class SQLiteStore(SqlStore):
         elif self._owes_scrub:
             self._scrub(0)
         return results
+
+    def dump(self, write: Callable[[Dumped], None]) -> None:
+        with self._errors(), closing(self._connect()) as db:
+            db.execute("BEGIN")
+            self._dump(db, write)
 
     def _scrub(self, seconds: float) -> None:
         """Deleted bytes stay in the log until it is emptied, which a long reader can put off."""

@@ -15,7 +15,17 @@ from typing import Any
 
 import pytest
 
-from instar_proto.runtime import Claim, Commit, LogQuery, LogRow, Snapshot, Store, StoredTask
+from instar_proto.errors import StoreError
+from instar_proto.runtime import (
+    Claim,
+    Commit,
+    Dumped,
+    LogQuery,
+    LogRow,
+    Snapshot,
+    Store,
+    StoredTask,
+)
 
 MakeStore = Callable[[], Store]
 
@@ -148,6 +158,30 @@ class StoreSuite:
         after = _task("after", topic="gone")
         store.commit([Commit(key="a/1", purged_topics=["gone"], tasks=[after], scrub=True)])
         assert (store.tasks(), _bodies(store, LogQuery("j", 9))) == ([after], [b"2"])
+
+    def test_a_dump_gives_back_what_filled_the_store(self, store: Store) -> None:
+        rows: list[Dumped] = [
+            ("a/1", Snapshot(7, 12.5, {"x": b"1"})),
+            ("a/2", Snapshot(1)),
+            _task("t", attempts=2, reason="error"),
+            LogRow("j", 3, b"1", "topic", seq=40),
+        ]
+
+        def cut_off() -> Iterator[Dumped]:
+            yield from rows
+            raise EOFError
+
+        with pytest.raises(EOFError):
+            store.fill(cut_off())
+        store.fill(rows)
+        dumped: list[Dumped] = []
+        store.dump(dumped.append)
+        assert dumped == rows
+        with pytest.raises(StoreError, match="not empty"):
+            store.fill([])
+        store.commit([Commit(key="", logs=[LogRow("j", 4, b"2")])])
+        assert _bodies(store, LogQuery("j", 9, after=40)) == [b"2"]
+        assert store.claim(_claim("me", 13)).keys == ["a/1"]
 
     def test_rivals_lose_no_update_and_share_no_task(
         self, store: Store, make_store: MakeStore

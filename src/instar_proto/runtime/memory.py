@@ -2,13 +2,15 @@
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from instar_proto.errors import StoreError
 from instar_proto.runtime.store import (
     Claim,
     Commit,
+    Dumped,
     LogQuery,
     LogRow,
     Snapshot,
@@ -176,3 +178,24 @@ class MemoryStore(Store):
 
     def prune_tasks(self, kind: str, before: float) -> None:
         self._drop([n for n, t in self._tasks.items() if t.kind == kind and t.created < before])
+
+    def dump(self, write: Callable[[Dumped], None]) -> None:
+        keys = [(key, self.load(key)) for key in sorted(self._versions)]
+        rows = sorted((row for rows in self._logs.values() for row in rows), key=lambda r: r.seq)
+        for part in (keys, self.tasks(), rows):
+            for dumped in part:
+                write(dumped)
+
+    def fill(self, rows: Iterable[Dumped]) -> None:
+        if self._versions or self._tasks or any(self._logs.values()):
+            raise StoreError("the store is not empty")
+        for row in list(rows):
+            if isinstance(row, StoredTask):
+                self._put(row)
+            elif isinstance(row, LogRow):
+                self._logs.setdefault(row.journal, []).append(row)
+                self._last_seq = max(self._last_seq, row.seq)
+            else:
+                key, snapshot = row
+                self._versions[key], self._records[key] = snapshot.version, dict(snapshot.records)
+                self._set_due(key, snapshot.due)

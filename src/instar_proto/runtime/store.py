@@ -1,7 +1,8 @@
 """What a store must do. It is synchronous; the driver calls a `blocking` one from threads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct, field
 
@@ -39,6 +40,10 @@ class LogRow(Struct, frozen=True):
     body: bytes
     topic: str | None = None
     seq: int = 0
+
+
+Dumped: TypeAlias = tuple[str, Snapshot] | StoredTask | LogRow
+"""A part of a whole store: a key with its snapshot, a task or a journal's row."""
 
 
 class Commit(Struct, kw_only=True):
@@ -102,6 +107,8 @@ class Store(ABC):
     """Whether calls may wait. They then come from several threads at once."""
     poll_seconds: float | None = 1.0
     """How often to look for other processes' writes. None if there can be none."""
+    notifies = False
+    """Whether `wait_for_others` can tell of their writes sooner."""
 
     @abstractmethod
     def open(self) -> None:
@@ -159,3 +166,15 @@ class Store(ABC):
     @abstractmethod
     def prune_tasks(self, kind: str, before: float) -> None:
         """Delete tasks of a kind that were created before `before`."""
+
+    @abstractmethod
+    def dump(self, write: Callable[[Dumped], None]) -> None:
+        """Pass on every key, task and row, as of one moment. Rows come in order of `seq`."""
+
+    @abstractmethod
+    def fill(self, rows: Iterable[Dumped]) -> None:
+        """Take in a dump, versions and `seq` included, wholly or not at all. Only if empty."""
+
+    def wait_for_others(self, seconds: float) -> bool:
+        """Block until there may be new work or journal rows. False if the time ran out."""
+        raise NotImplementedError

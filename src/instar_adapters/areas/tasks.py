@@ -1,0 +1,51 @@
+"""`instar.tasks`: stored background work, as an operator sees it."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_adapters.areas.base import Area
+from instar_proto.errors import NotFound
+from instar_proto.runtime import Commit, Plan, StoredTask
+from instar_proto.times import iso
+
+
+class TaskView(Struct, frozen=True, rename="camel"):
+    """A task without its content. It is parked after five attempts; `reason` is the last one's."""
+
+    id: str
+    kind: str
+    topic: str | None
+    state: Literal["waiting", "running", "parked"]
+    attempts: int
+    reason: str | None
+    created_at: str
+
+
+class TasksArea(Area):
+    async def all(self) -> list[TaskView]:
+        return [
+            TaskView(t.id, t.kind, t.topic, _state(t), t.attempts, t.reason, iso(t.created))
+            for t in await self._driver.calls.call(self._driver.store.tasks)
+        ]
+
+    async def retry(self, task_id: str) -> None:
+        """Give a parked task five more attempts."""
+        task = replace(await self._parked(task_id), due=self._driver.clock.now(), attempts=0)
+        await self._driver.stored.apply(Plan(Commit(key=task.key, rescheduled=[task]))).get()
+
+    async def drop(self, task_id: str) -> None:
+        """Delete a parked task."""
+        task = await self._parked(task_id)
+        await self._driver.stored.apply(Plan(Commit(key=task.key, finished=[task.id]))).get()
+
+    async def _parked(self, task_id: str) -> StoredTask:
+        for task in await self._driver.calls.call(self._driver.store.tasks):
+            if task.id == task_id and task.due is None:
+                return task
+        raise NotFound(f"there is no parked task {task_id!r:.80}")
+
+
+def _state(task: StoredTask) -> Literal["waiting", "running", "parked"]:
+    return "parked" if task.due is None else "running" if task.owner else "waiting"

@@ -1,0 +1,61 @@
+import json
+import stat
+
+import pytest
+
+from instar_adapters.testing import Harness
+from instar_proto import flow
+from instar_proto.machine import Notice
+
+
+@pytest.fixture
+def exported(cli, tmp_path):
+    (tmp_path / "chat.txt").write_text("User: We ship on Friday\nAssistant: Noted.")
+    cli("track", "chat.txt")
+    assert json.loads(cli("export", "backup", "--json")[1])["machines"] >= 1
+    return tmp_path / "backup"
+
+
+def test_an_export_is_private_and_restores_even_after_windows_saved_it(cli, exported):
+    assert stat.S_IMODE(exported.stat().st_mode) == 0o600
+    exported.write_bytes(b"\xef\xbb\xbf" + exported.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    assert cli("restore", "backup", "--db", "new.db")[0] == 0
+    assert "Friday" in cli("show", "chat")[1] == cli("show", "chat", "--db", "new.db")[1]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda lines: lines[:-1], "cut off"),
+        (lambda lines: [lines[0], *lines[2:]], "missing"),
+        (lambda lines: [lines[0].replace("1", "99"), *lines[1:]], "upgrade"),
+        (lambda lines: lines[1:], "line 1"),
+        (lambda lines: [lines[0], lines[1][:40]], "line 2"),
+    ],
+)
+def test_a_bad_export_changes_nothing(cli, tmp_path, exported, spoil, complaint):
+    exported.write_text("\n".join(spoil(exported.read_text().splitlines())))
+    status, _, err = cli("restore", "backup", "--db", "new.db")
+    assert status == 1 and complaint in err and not (tmp_path / "new.db").exists()
+
+
+def test_neither_command_overwrites_a_store(cli, exported):
+    assert "not empty" in cli("restore", "backup")[2]
+    assert "database itself" in cli("export", "instar.db")[2]
+
+
+@pytest.mark.anyio
+async def test_an_operator_can_retry_or_drop_parked_work():
+    async def broken(notice):
+        raise OSError
+
+    async with Harness.open(on_notice=broken) as kit:
+        await kit.instar.driver.run(flow.publish(Notice("a", "retried"), Notice("a", "dropped")))
+        await kit.advance(days=1)
+        await kit.restart(on_notice=None)
+        first, second = await kit.instar.tasks.all()
+        assert (first.state, second.state, kit.notices) == ("parked", "parked", [])
+        await kit.instar.tasks.retry(first.id)
+        await kit.instar.tasks.drop(second.id)
+        await kit.idle()
+        assert ([n.text for n in kit.notices], await kit.instar.tasks.all()) == (["retried"], [])

@@ -1,0 +1,105 @@
+import json
+
+import anyio
+import psycopg
+import pytest
+
+from instar_adapters import Instar
+from instar_adapters.stores.postgres import PostgresStore
+from instar_adapters.stores.suite import StoreSuite
+from instar_proto import ConfigError, StoreError, flow
+from instar_proto.machine import Notice
+from tests.support.postgres import running_server
+
+
+@pytest.fixture(scope="module")
+def server():
+    with running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def url(server):
+    return server.new_database()
+
+
+class TestPostgres(StoreSuite):
+    @pytest.fixture
+    def make_store(self, url):
+        return lambda: PostgresStore(url)
+
+    def test_a_newer_format_is_refused(self, store, url):
+        with psycopg.connect(url) as db:
+            db.execute("UPDATE instar.format SET version = 99")
+        with pytest.raises(StoreError, match="newer"):
+            PostgresStore(url).open()
+
+
+def test_no_error_shows_the_password(url):
+    with pytest.raises(ConfigError) as malformed:
+        PostgresStore("postgresql://me:hunter2@[broken")
+    with pytest.raises(StoreError) as missing:
+        PostgresStore(url.replace("instar@", "instar:hunter2@") + "missing").open()
+    assert "hunter2" not in f"{malformed.value} {missing.value}"
+
+
+@pytest.mark.anyio
+async def test_two_workers_lose_no_update_and_read_nothing_stale(url):
+    async def talk(instar, other, name):
+        for number in range(15):
+            item = await instar.topics.record("shared", f"{name} has rule {number}")
+            assert item in [ref.ref_id for ref in (await other.topics.refs("shared")).refs]
+            await instar.receive("shared", f"Everyone has rule {number}", message_id=number)
+
+    async with Instar.open(url) as one, Instar.open(url) as two:
+        async with anyio.create_task_group() as group:
+            group.start_soon(talk, one, two, "One")
+            group.start_soon(talk, two, one, "Two")
+        assert await one.topics.caught_up("shared", 60)
+        assert [ref.confidence for ref in (await two.topics.refs("shared")).refs] == [0.4] * 45
+
+
+@pytest.mark.anyio
+async def test_a_notification_wakes_the_workers_and_just_one_takes_each_task(url):
+    delivered, all_in = [], anyio.Event()
+
+    async def deliver(notice):
+        delivered.append(int(notice.text))
+        if len(delivered) == 100:
+            all_in.set()
+
+    def never_polling():
+        store = PostgresStore(url)
+        store.poll_seconds = 3600
+        return Instar.open(store, on_notice=deliver)
+
+    async with never_polling(), never_polling(), Instar.open(url, worker=False) as writer:
+        for number in range(100):
+            await writer.driver.run(flow.publish(Notice("count", str(number))))
+        with anyio.fail_after(30):
+            await all_in.wait()
+    assert sorted(delivered) == list(range(100))
+
+
+@pytest.mark.anyio
+async def test_an_outage_is_an_error_and_the_same_instar_goes_on_after_it(server, url):
+    async with Instar.open(url) as instar:
+        await instar.topics.record("t", "Before")
+        server.stop()
+        with pytest.raises(StoreError):
+            await instar.topics.record("t", "During")
+        server.start()
+        await instar.topics.record("t", "After")
+        assert [ref.text for ref in (await instar.topics.refs("t")).refs] == ["Before", "After"]
+
+
+def test_moving_from_sqlite_to_postgresql_and_back(cli, tmp_path, url):
+    (tmp_path / "chat.txt").write_text("User: We ship on Friday\nAssistant: Noted.")
+    cli("track", "chat.txt", "--db", "a.db")
+    for source, target in (("a.db", url), (url, "b.db")):
+        assert cli("export", "backup.jsonl", "--db", source)[0] == 0
+        assert cli("restore", "backup.jsonl", "--db", target)[0] == 0
+    shown = [
+        json.loads(cli("show", "chat", "--json", "--db", db)[1]) for db in ("a.db", url, "b.db")
+    ]
+    assert shown[0]["refs"] and shown[0] == shown[1] == shown[2]
