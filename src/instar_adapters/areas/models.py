@@ -1,49 +1,123 @@
 """`instar.models`: the doors through which questions reach a model."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+import logging
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec.structs import replace
 
 from instar_adapters.areas.base import Area
 from instar_adapters.config import Config
-from instar_proto.errors import ConfigError
-from instar_proto.questions import Answer, Ask, Prompt
-from instar_proto.questions.offline import answer_offline
+from instar_adapters.models import Door, ModelFunction, open_door
+from instar_proto import flow
+from instar_proto.errors import ConfigError, UsageError
+from instar_proto.machine import Logged
+from instar_proto.questions import Answer, Question
+from instar_proto.routing import (
+    ATTEMPTS,
+    OFFLINE,
+    Attempt,
+    AttemptRecord,
+    DoorResult,
+    Router,
+    RouterStatistics,
+    Usage,
+    UsageReport,
+)
 
-Model: TypeAlias = str | Callable[[Prompt], Awaitable[str]] | None
+if TYPE_CHECKING:
+    from instar_adapters.instar import Instar
+
+Model: TypeAlias = str | ModelFunction | None
+
+logger = logging.getLogger("instar.models")
+
+_CALLABLE = "callable"
 
 
 def with_model(config: Config, model: Model) -> Config:
-    """The settings with `model=`, the short form, folded in."""
-    if isinstance(model, str) and model != "offline":
-        raise ConfigError("model must be offline or an async callable")
-    return replace(config)
+    """The settings with `model=`, the short form, folded in: it becomes the only door."""
+    if model is None:
+        return config
+    if not (isinstance(model, str) or callable(model)):
+        raise ConfigError("model must be a SPEC, such as openai:MODEL, or an async callable")
+    door = model.strip() if isinstance(model, str) else _CALLABLE
+    return replace(config, models=replace(config.models, order=(door,), chains={}, unavailable=()))
 
 
 class ModelsArea(Area):
-    _model: Model = None
-
-    def _use(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, instar: "Instar") -> None:
+        super().__init__(instar)
+        self._settings = instar.config.models
+        self._names = self._settings.doors_in_use
+        self._functions: dict[str, ModelFunction] = {}
+        self._doors: dict[str, Door] = {}
+        self._troubles: dict[str, str | None] = {}
 
     @property
     def can_judge(self) -> bool:
         """Whether there is a door other than `offline`."""
-        return callable(self._model)
+        return any(name != OFFLINE for name in self._names)
 
     @property
     def description(self) -> str:
         """The doors, in words for a person."""
-        return "callable" if self.can_judge else "offline"
+        return ", then ".join(self._names) or "none"
+
+    def register(self, door: str, function: ModelFunction) -> None:
+        """Supply the function behind a door of kind `callable`. Call this in `setup`."""
+        if self._settings.door(door).kind != _CALLABLE:
+            raise ConfigError(f'the door {door!r} takes no function; give it kind = "callable"')
+        self._functions[door] = function
+        self._doors.pop(door, None)
+
+    async def ask(self, question: Question[Any]) -> Answer:
+        """Route a question. A failure is in the answer, and is never raised."""
+        return await self._driver.run(flow.ask(question))
+
+    async def usage(self, days: int = 7) -> UsageReport:
+        """Attempts and tokens by day, door and component, of all processes on this store."""
+        if days < 1:
+            raise UsageError("days must be at least 1")
+        view = flow.read(Usage, "", lambda usage, now: usage.report(now, days), queued=True)
+        return await self._driver.run(view)
+
+    async def attempts(
+        self, *, after: int | None = None, limit: int = 100
+    ) -> list[Logged[AttemptRecord]]:
+        """The first attempts past the cursor `after` (a `seq`), or else the newest."""
+        await self.usage(1)  # It takes its turn after the reports that are being committed.
+        return await self._driver.run(flow.entries(ATTEMPTS, limit, after=after))
+
+    async def statistics(self) -> RouterStatistics:
+        """This process's attempts in flight and open breakers."""
+        return await self._driver.run(flow.read(Router, "", lambda router, _: router.statistics()))
+
+    def _use(self, model: Model) -> None:
+        if callable(model):
+            self.register(_CALLABLE, model)
 
     def _install(self) -> None:
-        self._driver.handle(Ask, self._ask)
+        for name in self._names:
+            lacks_function = (
+                self._settings.door(name).kind == _CALLABLE and name not in self._functions
+            )
+            # A one-off command shares the configuration, but cannot have the function.
+            if lacks_function and self._driver.is_worker:
+                raise ConfigError(f"the door {name!r} needs instar.models.register() in `setup`")
+        self._driver.handle(Attempt, self._attempt)
+        self._driver.closers.push_async_callback(self._close)
 
-    async def _ask(self, task: Ask) -> Answer:
-        if callable(self._model):
-            with self._driver.clock.move_on_after(task.question.time_limit() or 30):
-                return Answer(await self._model(task.question.prompt()), door="callable")
-            return Answer(failure="timeout")
-        text = answer_offline(task.question)
-        return Answer(text, None if text else "no_door", "offline", verbatim=True)
+    async def _attempt(self, attempt: Attempt) -> DoorResult:
+        name = attempt.door
+        if name not in self._doors:
+            settings = self._settings.door(name)
+            self._doors[name] = open_door(settings, self._driver.clock, self._functions.get(name))
+        result = await self._doors[name].ask(attempt.question.prompt(), attempt.tier)
+        if result.detail and result.detail != self._troubles.get(name):
+            logger.warning("the door %s failed: %s", name, result.detail)
+        self._troubles[name] = result.detail
+        return result
+
+    async def _close(self) -> None:
+        for door in self._doors.values():
+            await door.aclose()

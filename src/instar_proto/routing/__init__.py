@@ -1,12 +1,37 @@
-"""The `[models]` area. Not built yet: it takes no settings and installs nothing."""
+"""Model routing: which door a question goes through, and what happens when that fails."""
 
-from instar_proto.machine import Settings
-from instar_proto.runtime import Assembly
+from instar_proto.routing.doors import DoorSettings
+from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
+from instar_proto.routing.flows import install
+from instar_proto.routing.lints import lint, lint_registry, lint_routes
+from instar_proto.routing.policy import Policy
+from instar_proto.routing.router import Router, RouterStatistics
+from instar_proto.routing.settings import RouteSettings, RoutingSettings
+from instar_proto.routing.table import OFFLINE, ROUTES, Chain, Route, Tier
+from instar_proto.routing.usage import ATTEMPTS, Usage, UsageReport
 
-
-class RoutingSettings(Settings, frozen=True):
-    pass
-
-
-def install(assembly: Assembly, settings: RoutingSettings) -> None:
-    pass
+__all__ = [
+    "ATTEMPTS",
+    "OFFLINE",
+    "ROUTES",
+    "Attempt",
+    "AttemptRecord",
+    "Call",
+    "Chain",
+    "DoorResult",
+    "DoorSettings",
+    "Policy",
+    "Report",
+    "Route",
+    "RouteSettings",
+    "Router",
+    "RouterStatistics",
+    "RoutingSettings",
+    "Tier",
+    "Usage",
+    "UsageReport",
+    "install",
+    "lint",
+    "lint_registry",
+    "lint_routes",
+]

@@ -1,0 +1,68 @@
+"""What goes into the router and what comes out."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from instar_proto.machine import Event, Task
+from instar_proto.questions import Answer, Question
+from instar_proto.routing.table import Route, Tier
+
+NO_ATTEMPT = frozenset({"circuit_open", "capacity", "unavailable", "shed"})
+"""Outcomes with which no door was reached, so nothing was spent."""
+
+
+class Call(Event[Answer], frozen=True):
+    """Route a question. Its `Answer` comes in a `Resolve` with this id."""
+
+    id: str
+    question: Question[Any]
+    route: Route
+
+
+class DoorResult(Struct, frozen=True):
+    """How an attempt ended. An `unavailable` door lacks its key or program, and was not tried."""
+
+    outcome: Literal["ok", "rate_limited", "timeout", "error", "bad_output", "unavailable"]
+    text: str | None = None
+    retry_after: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    detail: str | None = None
+    """The cause of a failure, in our own words: a service's may quote the prompt or a key."""
+
+
+class Attempt(Task[DoorResult], frozen=True):
+    """Put a question to one door, once."""
+
+    door: str
+    tier: Tier
+    limit: float
+    question: Question[Any]
+
+    def time_limit(self) -> float:
+        return self.limit
+
+
+class AttemptRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """An attempt's outcome, `cancelled`, or the reason why there was none. It holds no text."""
+
+    call: str = ""
+    component: str = ""
+    door: str = ""
+    outcome: str = ""
+    tier: Tier | None = None
+    swap: bool = False
+    clamped: bool = False
+    seconds: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    detail: str | None = None
+
+
+class Report(Task, frozen=True):
+    """Count and log an attempt. No caller waits for that."""
+
+    record: AttemptRecord
+
+    answered = False

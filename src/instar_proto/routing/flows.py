@@ -1,0 +1,64 @@
+"""`Ask`, from any area: past the daily cap, to the router, and into the usage counts."""
+
+from contextlib import suppress
+from typing import get_args
+
+from instar_proto import flow
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.questions import Answer, Ask
+from instar_proto.routing.events import Call, Report
+from instar_proto.routing.router import Router, offline_answer
+from instar_proto.routing.settings import RoutingSettings
+from instar_proto.routing.table import OFFLINE, Chain
+from instar_proto.routing.usage import ATTEMPTS, Admit, Attempted, Refund, Usage
+from instar_proto.runtime import Assembly
+
+_UNSPENT = ("no_door", "circuit_open", "capacity")
+
+
+def install(assembly: Assembly, settings: RoutingSettings) -> None:
+    """The host supplies the handler of `Attempt`."""
+    policy = settings.policy()
+    chains = {chain: policy.doors(chain) for chain in get_args(Chain)}
+
+    def ask(task: Ask) -> Flow[Answer]:
+        route = settings.route_of(task.question)
+        doors = chains[route.chain]
+        if not doors:
+            return Answer(failure="no_door")
+        if doors[0] == OFFLINE:
+            # It is free and cannot fail, so it needs no router, cap or commit.
+            answer = offline_answer(task.question)
+            if answer.text or len(doors) == 1:
+                return answer
+        call = Call(assembly.new_id(), task.question, route)
+        if settings.has_cap:
+            return (yield from _capped(call))
+        return (yield from flow.request(Router, "", call, call.id))
+
+    assembly.host(Router, lambda name, records: Router(policy))
+    assembly.host(Usage, lambda name, records: Usage(settings, records))
+    assembly.handle(Ask, ask)
+    assembly.handle(Report, _report)
+    assembly.journals.append(ATTEMPTS)
+
+
+def _capped(call: Call) -> Flow[Answer]:
+    try:
+        admit = Admit(call.id, call.question.component, call.route)
+        is_admitted = yield from flow.send(Usage, "", admit)
+    except StoreError:
+        # Spending cannot be counted, so only what someone waits for goes on.
+        is_admitted = call.route.gating or not call.route.is_background
+    if not is_admitted:
+        return Answer(failure="shed")
+    answer = yield from flow.request(Router, "", call, call.id)
+    if answer.failure in _UNSPENT:
+        with suppress(StoreError):
+            yield from flow.send(Usage, "", Refund())
+    return answer
+
+
+def _report(task: Report) -> Flow[None]:
+    return flow.send(Usage, "", Attempted(task.record))
