@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 import anyio
 
 from instar_adapters.anyio import Clock, Driver, SystemClock
+from instar_adapters.anyio.clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
 from instar_adapters.areas.base import Area, Check
 from instar_adapters.areas.beacon import BeaconArea
@@ -22,6 +23,7 @@ from instar_adapters.areas.tasks import TasksArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
+from instar_adapters.observability import Attributes, observed
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
@@ -83,6 +85,9 @@ class Instar:
         settings = with_model(load_config(config), model)
         assembly = conversation.assemble(settings, new_id or _random_id, hooks)
         store = store_for(settings.db if db is None else db)
+        if clock is None and (clock := mocked_clock()):
+            # Waiting for a thread would let the mock clock leap, and polling would slow it.
+            store.blocking, store.poll_seconds = False, None
         instar = cls(settings, Driver(assembly, store, clock or SystemClock(), worker=worker))
         instar.models._use(model)
         if on_notice:
@@ -118,9 +123,11 @@ class Instar:
         incoming = self._incoming(
             topic, text, sender, message_id, author, channel, directed, anomaly, at
         )
-        return await self.driver.run(
-            conversation.receive(self.driver.assembly, self.config, incoming)
-        )
+        flow = conversation.receive(self.driver.assembly, self.config, incoming)
+        with observed("receive", incoming.topic) as noted:
+            inbound = await self.driver.run(flow)
+            noted |= _inbound_attributes(inbound)
+        return inbound
 
     async def briefing(self, topic: str | int) -> str:
         """Text to put before the agent's recent history. Empty if there is nothing to say."""
@@ -149,7 +156,10 @@ class Instar:
             revision,
             _optional_id(recipient_type, "recipient_type"),
         )
-        return await self.driver.run(conversation.review(self.config, checked))
+        with observed("review", checked.topic) as noted:
+            review = await self.driver.run(conversation.review(self.config, checked))
+            noted |= _review_attributes(review)
+        return review
 
     async def sent(
         self,
@@ -201,7 +211,11 @@ class Instar:
                 await send(task.text)
 
         flow = conversation.reply(self.driver.assembly, self.config, incoming, max_redrafts)
-        return await self.driver.run(flow, {Write: write, Deliver: deliver})
+        with observed("reply", incoming.topic) as noted:
+            turn = await self.driver.run(flow, {Write: write, Deliver: deliver})
+            noted |= _inbound_attributes(turn.inbound)
+            noted |= _review_attributes(turn.review) if turn.review else {}
+        return turn
 
     async def edited(
         self,
@@ -257,6 +271,14 @@ class Instar:
         message = checked_message(message_id, author, text, sender, at)
         channel = _optional_id(channel, "channel")
         return Incoming(check_topic(topic), message, channel, directed, anomaly)
+
+
+def _inbound_attributes(inbound: Inbound) -> Attributes:
+    return {"deliver": inbound.deliver, "duplicate": inbound.duplicate, "reason": inbound.reason}
+
+
+def _review_attributes(review: Review) -> Attributes:
+    return {"outcome": review.outcome, "checked": review.arc.checked, "fired": review.arc.kind}
 
 
 def _random_id() -> str:

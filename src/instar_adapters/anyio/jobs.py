@@ -8,6 +8,7 @@ import anyio
 
 from instar_adapters.anyio.flows import run_flow
 from instar_adapters.anyio.worker import RENEW_SECONDS
+from instar_adapters.observability import observed
 from instar_proto.errors import StoreError, TaskFailed
 from instar_proto.machine import Task
 from instar_proto.runtime import LEASE_SECONDS, Job, StoredTask
@@ -79,6 +80,16 @@ class Jobs:
             self._ended.set()
 
     async def perform(self, task: Task[Any]) -> Any:
+        # A stored task outlives the call that caused it, so it starts a trace of its own.
+        with observed("task", task.topic_id(), is_root=task.durable) as noted:
+            noted["kind"] = type(task).__name__
+            try:
+                return await self._perform(task)
+            except TaskFailed as failure:
+                noted["failure"] = failure.reason
+                raise
+
+    async def _perform(self, task: Task[Any]) -> Any:
         driver = self._driver
         try:
             with driver.clock.move_on_after(task.time_limit()):

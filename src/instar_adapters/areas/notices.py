@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from instar_adapters.areas.base import Area
 from instar_proto import flow
+from instar_proto.errors import TaskFailed
 from instar_proto.machine import NOTICES, Logged, Notice
 
 if TYPE_CHECKING:
@@ -28,8 +29,16 @@ class NoticesArea(Area):
         self._handlers.append(handler)
         self._driver.handle(Notice, self._deliver)
 
+    def unsubscribe(self, handler: NoticeHandler) -> None:
+        """With no handler left, notices wait in the store."""
+        self._handlers = [other for other in self._handlers if other != handler]
+        if not self._handlers:
+            self._driver.stepper.cannot_run(Notice)
+
     async def _deliver(self, notice: Notice) -> None:
         async with self._driver.turns.take(f"notice {notice.topic}"):
+            if not self._handlers:
+                raise TaskFailed("no_handler")
             for handler in self._handlers:
                 await handler(notice)
 

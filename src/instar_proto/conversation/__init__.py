@@ -4,7 +4,7 @@ from instar_proto.conversation.config import Config, assemble
 from instar_proto.conversation.inbound import Inbound, Incoming, receive
 from instar_proto.conversation.outbound import Draft, Review, review, sent
 from instar_proto.conversation.recall import briefing, deleted, edited, forget
-from instar_proto.conversation.redraft import Deliver, Turn, Write, reply
+from instar_proto.conversation.redraft import Deliver, Turn, Write, feedback_block, reply
 
 __all__ = [
     "Config",
@@ -19,6 +19,7 @@ __all__ = [
     "briefing",
     "deleted",
     "edited",
+    "feedback_block",
     "forget",
     "receive",
     "reply",

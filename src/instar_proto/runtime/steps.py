@@ -91,6 +91,9 @@ class Stepper:
         if task.durable:
             self._runnable[task.__name__] = task
 
+    def cannot_run(self, task: type[Task[Any]]) -> None:
+        self._runnable.pop(task.__name__, None)
+
     def is_stored(self, key: str) -> bool:
         kind = key.partition("/")[0]
         if kind not in self.assembly.machines:
@@ -193,6 +196,8 @@ class Stepper:
 
     def recover(self, row: StoredTask, now: float) -> Job | Sequel:
         """A claimed task runs again, unless it is damaged or has outlived its attempts."""
+        if row.kind not in self._runnable:  # Its handler went while it was being claimed.
+            return Sequel(None, Commit(key=row.key, rescheduled=[replace(row, owner=None)]))
         try:
             job = Job(row.key, decode(row.body, self._runnable[row.kind]), row)
         except StoreError:

@@ -1,0 +1,148 @@
+"""Instar for code with no event loop: scripts, Flask and Django."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial, wraps
+from inspect import iscoroutinefunction
+from queue import SimpleQueue
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+
+from instar_adapters.anyio.concurrency import Outcome
+from instar_adapters.areas.base import Area
+from instar_adapters.instar import Instar
+from instar_adapters.stores import Store
+from instar_proto.conversation import Turn
+from instar_proto.errors import StateError
+from instar_proto.machine import Notice
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Instar, P], Awaitable[T]],
+) -> Callable[Concatenate["BlockingInstar", P], T]:
+    @wraps(method)
+    def call(self: "BlockingInstar", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.call(partial(method, self.instar, *args, **kwargs))
+
+    return call
+
+
+class BlockingInstar:
+    """`Instar` on a thread of its own, with blocking methods that any thread may call.
+
+    It takes the arguments of `Instar.open`, but `on_notice` is a plain function. Areas block too:
+    `instar.topics.refs("launch")`. Create it after a server has forked, not before.
+    """
+
+    def __init__(
+        self,
+        db: str | os.PathLike[str] | Store | None = None,
+        *,
+        on_notice: Callable[[Notice], object] | None = None,
+        **options: Any,
+    ) -> None:
+        if on_notice:
+            options["on_notice"] = lambda notice: anyio.to_thread.run_sync(on_notice, notice)
+        with ExitStack() as stack:
+            self._portal = stack.enter_context(start_blocking_portal())
+            opening = self._portal.wrap_async_context_manager(Instar.open(db, **options))
+            self.instar = stack.enter_context(opening)
+            self._stack = stack.pop_all()
+        self._pid: int | None = os.getpid()
+
+    receive = _blocking(Instar.receive)
+    briefing = _blocking(Instar.briefing)
+    review = _blocking(Instar.review)
+    sent = _blocking(Instar.sent)
+    edited = _blocking(Instar.edited)
+    deleted = _blocking(Instar.deleted)
+    forget = _blocking(Instar.forget)
+
+    def reply(
+        self,
+        topic: str | int,
+        text: str,
+        agent: Callable[[str, str], str | Iterable[str]],
+        *,
+        send: Callable[[str], object] | None = None,
+        **options: Any,
+    ) -> Turn:
+        """`Instar.reply`, with `agent` and `send` run on the calling thread."""
+        self._require_running()
+        calls: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]] | None] = SimpleQueue()
+
+        async def on_this_thread(function: Callable[..., Any], *args: str) -> Any:
+            outcome = Outcome[Any]()
+            calls.put((partial(function, *args), outcome))
+            return await outcome.get()
+
+        def write(context: str, text: str) -> str:
+            draft = agent(context, text)
+            return "".join(draft) if isinstance(draft, Iterable) else draft
+
+        options["send"] = send and partial(on_this_thread, send)
+        run = partial(self.instar.reply, topic, text, partial(on_this_thread, write), **options)
+        turn: Future[Turn] = self._portal.start_task_soon(run)
+        turn.add_done_callback(lambda _: calls.put(None))
+        try:
+            while call := calls.get():
+                function, outcome = call
+                try:
+                    self._portal.call(outcome.set, function())
+                except Exception as error:
+                    self._portal.call(outcome.fail, error)
+            return turn.result()
+        finally:
+            turn.cancel()
+
+    def call(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Run any async function on Instar's thread."""
+        self._require_running()
+        return self._portal.call(function)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(vars(self).get("instar"), name, None)
+        if isinstance(member, Area):
+            return _BlockingArea(self, member)
+        if iscoroutinefunction(member):
+            return partial(_call_with, self, member)
+        raise AttributeError(f"BlockingInstar has no attribute {name!r}")
+
+    def close(self) -> None:
+        """Hand unfinished work back to the store. Without this, its leases lapse in 20 s."""
+        if self._pid == os.getpid():
+            self._pid = None
+            self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _require_running(self) -> None:
+        if self._pid is None:
+            raise StateError("Instar is closed")
+        if self._pid != os.getpid():
+            raise StateError("a BlockingInstar does not survive a fork; create it in each worker")
+
+
+class _BlockingArea:
+    def __init__(self, owner: BlockingInstar, area: Area) -> None:
+        self._owner = owner
+        self._area = area
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._area, name)
+        return partial(_call_with, self._owner, member) if callable(member) else member
+
+
+def _call_with(owner: BlockingInstar, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return owner.call(partial(method, *args, **kwargs))
