@@ -1,7 +1,244 @@
-"""`instar.chats`. Not built yet."""
+"""`instar.chats`: Telegram, Slack and a host's own platforms, in and out."""
 
-from instar_adapters.areas.base import Area
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from instar_adapters.areas.base import Area, Check
+from instar_adapters.chat.platform import Button, ChatError, Intake, Platform, PressHandler, split
+from instar_proto import flow, inbox
+from instar_proto.conversation import Inbound, Turn
+from instar_proto.errors import ConfigError, FeatureOff, TaskFailed, UsageError
+from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
+from instar_proto.machine import Notice
+from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.text import one_line
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from instar_adapters.instar import Agent, Instar
+
+MessageHandler: TypeAlias = Callable[[Update], Awaitable[object]]
+
+_TURN_SECONDS = 600.0
+_LONGEST_PAUSE_SECONDS = 60.0
 
 
 class ChatsArea(Area):
-    pass
+    def __init__(self, instar: "Instar") -> None:
+        super().__init__(instar)
+        self._platforms: dict[str, Platform] = {}
+        self._unusable: list[Check] = []
+        self._press_handlers: dict[str, PressHandler] = {}
+        self._intake = Intake(self._driver, self._press_handlers)
+        self._has_handler = False
+        self._has_started = False
+        self._listening: set[str] = set()
+
+    def add(self, platform: Platform) -> None:
+        """Use a platform of the host's own."""
+        if not re.fullmatch(r"[a-z0-9_-]{1,40}", platform.name) or platform.name in self._platforms:
+            raise UsageError("a platform needs a name of its own, made of a-z 0-9 _ -")
+        if not self._platforms:
+            self._driver.handle(Say, self._say)
+            self._instar.notices.subscribe(self._announce)
+        self._platforms[platform.name] = platform
+        self._listen()
+
+    def answer_with(self, agent: "Agent", *, timeout: float | None = _TURN_SECONDS) -> None:
+        """Have `agent(context, text)` answer what is addressed to the bot. The rest is heard."""
+
+        async def answer(update: Update) -> None:
+            await (self.reply(update, agent) if update.directed else self.receive(update))
+
+        self.on_message(answer, timeout=timeout)
+
+    def on_message(self, handler: MessageHandler, *, timeout: float | None = _TURN_SECONDS) -> None:
+        """Have a handler called with each new message, in order within a topic.
+
+        No gate has seen the message: start with `receive` or `reply`. If the handler raises or
+        runs out of time, it gets the message again later.
+        """
+        if self._has_handler:
+            raise UsageError("messages already have a handler")
+        self._has_handler = True
+        self._driver.handle(Handle, partial(self._handle, handler, timeout))
+        self._listen()
+
+    def on_press(self, prefix: str, handler: PressHandler) -> None:
+        """Have a handler called for buttons whose data starts so. The presser sees its result."""
+        self._press_handlers[prefix] = handler
+        self._listen()
+
+    async def receive(self, update: Update) -> Inbound:
+        """`Instar.receive` for an update. A refusal is sent back, once."""
+        inbound = await self._instar.receive(update.topic, update.text, **_origin(update))
+        await self._tell_if_refused(update, inbound)
+        return inbound
+
+    async def reply(self, update: Update, agent: "Agent") -> Turn:
+        """`Instar.reply` for an update. The answer is stored, and then sent in the background."""
+        answered = flow.read(Inbox, update.topic, lambda box, _: box.has_answered(update.id))
+        if await self._driver.run(answered):
+            return Turn(None, await self.receive(update))
+        send = partial(self._answer, update)
+        turn = await self._instar.reply(
+            update.topic, update.text, agent, send=send, **_origin(update)
+        )
+        await self._tell_if_refused(update, turn.inbound)
+        return turn
+
+    async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str:
+        """Send plain text now, unreviewed. Gives the id of its last part, which has the buttons."""
+        platform = self._platform(topic)
+        parts = split(check_text(text, "text"), platform.max_length)
+        if not parts:
+            raise UsageError("text is blank")
+        async with self._driver.turns.take(f"chat {topic}"):
+            for part in parts[:-1]:
+                await platform.send(topic, part)
+            return await platform.send(topic, parts[-1], buttons)
+
+    async def remove_buttons(self, topic: str, message_id: str) -> None:
+        """It is no error if they have gone already."""
+        await self._platform(topic).remove_buttons(topic, check_id(message_id, "message_id"))
+
+    def owns(self, topic: str | int) -> bool:
+        """Whether a topic belongs to a platform that is in use."""
+        return inbox.platform_of(str(topic)) in self._platforms
+
+    async def topics(self, chat: str) -> list[ChatTopic]:
+        """The named topics that we know of in a chat, newest first. Any of its topics names it."""
+        name = inbox.chat_of(check_topic(chat))
+        return await self._driver.run(flow.read(TopicNames, name, lambda names, _: names.topics()))
+
+    async def create_topic(self, chat: str, name: str) -> ChatTopic:
+        """Start a topic in a chat. A name is cut to one line of 128 characters."""
+        platform = self._platform(chat)
+        name = one_line(check_text(name, "name"), inbox.MAX_NAME_CHARACTERS)
+        if not name:
+            raise UsageError("name is blank")
+        topic = await platform.create_topic(inbox.chat_of(chat), name)
+        await self._intake.name(topic, name)
+        return ChatTopic(topic, name)
+
+    def webhook(self, platform: str) -> "ASGIApp":
+        """An app that takes a platform's requests at any path, to serve or to mount."""
+        from instar_adapters.chat.webhook import Webhook
+
+        return Webhook(self._platform(f"{platform}:"), self._intake)
+
+    def _install(self) -> None:
+        inbox.install(self._driver.assembly)
+        if self._config.telegram.enabled:
+            from instar_adapters.chat.telegram import Telegram
+
+            self._add_ours(Telegram.name, partial(Telegram, self._config.telegram, self._driver))
+
+    def _add_ours(self, name: str, make: Callable[[], Platform]) -> None:
+        try:
+            self.add(make())
+        except ConfigError as error:
+            if self._driver.is_worker:
+                raise
+            # A one-off command needs no token: it leaves its notices to the bot's process.
+            self._unusable.append(Check(name, "error", str(error)))
+
+    async def _start(self) -> None:
+        self._has_started = True
+        self._listen()
+
+    async def _checks(self) -> list[Check]:
+        checks = list(self._unusable)
+        for name, platform in self._platforms.items():
+            try:
+                checks.append(Check(name, "ok", await platform.check()))
+            except ChatError as error:
+                checks.append(Check(name, "error", str(error), "Check the token and base_url."))
+        return checks
+
+    def _listen(self) -> None:
+        """To fetch updates takes them from other readers, so we wait until one is wanted."""
+        driver = self._driver
+        if self._has_started and driver.is_worker and (self._has_handler or self._press_handlers):
+            for name, platform in self._platforms.items():
+                if name not in self._listening:
+                    self._listening.add(name)
+                    service = partial(self._keep_listening, platform)
+                    driver.spawn(driver.run_as_owner, f"chat {name}", service)
+
+    async def _keep_listening(self, platform: Platform) -> None:
+        clock, pause = self._driver.clock, 1.0
+        while True:
+            started = clock.now()
+            try:
+                return await platform.listen(self._intake)
+            except Exception as error:
+                self._driver.report(f"listening to {platform.name}", error)
+            if clock.now() - started > _LONGEST_PAUSE_SECONDS:
+                pause = 1.0
+            await clock.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _handle(self, handler: MessageHandler, timeout: float | None, task: Handle) -> None:
+        update = task.update
+        with self._driver.clock.move_on_after(timeout):
+            if update.kind == "message":
+                await handler(update)
+            elif update.kind == "edit":
+                await self._instar.edited(
+                    update.topic, update.message_id, update.text, sender=update.sender
+                )
+            else:
+                await self._instar.deleted(update.topic, update.message_id)
+            return
+        raise TaskFailed("timeout")
+
+    async def _tell_if_refused(self, update: Update, inbound: Inbound) -> None:
+        # Also for a duplicate: the first attempt may have ended before it stored the refusal.
+        if not inbound.deliver and inbound.reply:
+            await self._answer(update, inbound.reply)
+
+    async def _answer(self, update: Update, text: str) -> None:
+        parts = tuple(split(text, self._platform(update.topic).max_length))
+        await self._driver.run(flow.send(Inbox, update.topic, inbox.Answered(update.id, parts)))
+
+    async def _say(self, task: Say) -> None:
+        await self._send_or_drop(task.topic, task.text)
+
+    async def _announce(self, notice: Notice) -> None:
+        if notice.topic is None:
+            topics = [platform.operator_topic for platform in self._platforms.values()]
+        else:
+            topics = [notice.topic] if self.owns(notice.topic) else []
+        for topic in filter(None, topics):
+            await self._send_or_drop(topic, notice.text)
+
+    async def _send_or_drop(self, topic: str, text: str) -> None:
+        """To retry what can never be sent would only hold up the topic."""
+        try:
+            await self.send(topic, text)
+        except (ChatError, UsageError) as error:
+            is_hopeless = error.permanent if isinstance(error, ChatError) else self.owns(topic)
+            if not is_hopeless:
+                raise
+            self._driver.report(f"sending to {topic}", error)
+
+    def _platform(self, topic: str) -> Platform:
+        name = inbox.platform_of(check_topic(topic))
+        if name not in self._platforms:
+            in_use = ", ".join(self._platforms) or "none"
+            raise FeatureOff(f"no chat platform has the topic {topic!r}; in use: {in_use}")
+        return self._platforms[name]
+
+
+def _origin(update: Update) -> dict[str, Any]:
+    return {
+        "sender": update.sender,
+        "message_id": update.message_id,
+        "channel": update.platform,
+        "directed": update.directed,
+        "at": update.at,
+    }

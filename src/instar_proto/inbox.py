@@ -1,0 +1,344 @@
+"""The stored inbox of a chat topic, and the names of a chat's topics.
+
+An update is stored before the platform is told that it arrived, so a crash loses none, and its id
+is remembered after it has left, so a redelivery adds none. A topic has one `Handle` task at a
+time, which keeps its order across retries, restarts and processes.
+
+An answer is stored too, and sent a part at a time by `Say` tasks. A failed send therefore repeats
+neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.flow import Flow
+from instar_proto.machine import (
+    Cancel,
+    Done,
+    Effect,
+    Event,
+    Failed,
+    IdSource,
+    Machine,
+    Notice,
+    Reply,
+    Task,
+    Tick,
+)
+from instar_proto.message import check_id, check_topic, checked_message
+from instar_proto.records import Records
+from instar_proto.runtime import Assembly
+from instar_proto.text import one_line, well_formed
+from instar_proto.times import DAY
+
+MAX_WAITING = 1000
+MAX_UPDATE_CHARACTERS = 100_000
+MAX_NAMES = 1000
+MAX_NAME_CHARACTERS = 128
+KEEP_SECONDS = 7 * DAY
+
+_MAX_SEEN = 2 * MAX_WAITING
+_FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
+_GAVE_UP = "Sorry, I could not handle your message. Please send it again."
+
+
+class Update(Struct, frozen=True, kw_only=True):
+    """What a person did on a chat platform.
+
+    `topic` is `platform:chat` or `platform:chat:thread`. `id` is the same for each delivery of
+    the update, and differs from those of the topic's other updates.
+    """
+
+    id: str
+    topic: str
+    message_id: str
+    text: str = ""
+    sender: str | None = None
+    kind: Literal["message", "edit", "deletion"] = "message"
+    directed: bool = True
+    at: float | None = None
+
+    @property
+    def platform(self) -> str:
+        return platform_of(self.topic)
+
+
+class ChatTopic(Struct, frozen=True):
+    """A named thread of a chat, such as a forum topic."""
+
+    id: str
+    name: str
+
+    @property
+    def number(self) -> int | None:
+        """The platform's own id for the thread, where that is an integer."""
+        thread = self.id.rpartition(":")[2]
+        return int(thread) if thread.isdecimal() else None
+
+
+def platform_of(topic: str) -> str:
+    platform, colon, _ = topic.partition(":")
+    return platform if colon else ""
+
+
+def chat_of(topic: str) -> str:
+    """The topic without its thread."""
+    return ":".join(topic.split(":")[:2])
+
+
+class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
+    update: Update
+
+
+class Answered(Event, frozen=True):
+    """Send these parts in answer to an update, unless it has had its answer."""
+
+    update_id: str
+    parts: tuple[str, ...]
+
+
+class Named(Event, frozen=True):
+    """A name that is not `current` may be out of date, and replaces no other."""
+
+    topic: str
+    name: str
+    current: bool = True
+
+
+class Forget(Event, frozen=True):
+    topic: str
+
+
+class Handle(Task, frozen=True):
+    """Give an update to the host."""
+
+    update: Update
+
+    durable = True
+
+    def topic_id(self) -> str:
+        return self.update.topic
+
+
+class Say(Task, frozen=True):
+    """Send one message."""
+
+    topic: str
+    text: str
+
+    durable = True
+
+    def time_limit(self) -> float:
+        return 600
+
+    def topic_id(self) -> str:
+        return self.topic
+
+
+class _Running(Struct, frozen=True):
+    task_id: str = ""
+    since: float = 0
+    directed_update: str | None = None
+    """The id of the update, if its sender waits for an answer."""
+
+
+class _Head(Struct):
+    arrivals: int = 0
+    handling: _Running | None = None
+    saying: _Running | None = None
+    unsaid: list[str] = field(default_factory=list)
+    has_said_full: bool = False
+    sweep_at: float | None = None
+
+
+class _Seen(Struct, frozen=True):
+    seq: int = 0
+    at: float = 0
+    is_answered: bool = False
+
+
+class _Waiting(Struct, frozen=True):
+    update: Update
+    at: float = 0
+
+
+class Inbox(Machine):
+    """Named by its topic."""
+
+    kind = "inbox"
+
+    def __init__(self, name: str, new_id: IdSource, records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self._new_id = new_id
+        self._head = self.records.head(_Head)
+        self._waiting = self.records.table("waiting", _Waiting)
+        self._seen = self.records.table("seen", _Seen)
+
+    @property
+    def deadline(self) -> float | None:
+        return self._head.sweep_at
+
+    def has_answered(self, update_id: str) -> bool:
+        return update_id in self._seen and self._seen[update_id].is_answered
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        head = self._head
+        effects: list[Effect] = []
+        match event:
+            case Arrived(update):
+                effects.append(Reply(self._store(_checked(update), now)))
+            case Answered(update_id, parts):
+                self._answer(update_id, parts, now)
+            case Done(task_id) | Failed(task_id):
+                effects += self._end(task_id, isinstance(event, Failed), now)
+            case Forget():
+                # The purge that follows removes the stored tasks. To cancel them here would stop
+                # a handler that is itself doing the forgetting.
+                self._waiting.clear()
+                head.handling, head.saying, head.unsaid = None, None, []
+            case Tick():
+                if head.sweep_at is not None and now >= head.sweep_at:
+                    effects += self._sweep(now)
+            case _:
+                raise self.unexpected(event)
+        effects += self._start_next(now)
+        if head.sweep_at is None and (self._seen or head.handling or head.saying):
+            head.sweep_at = now + DAY
+        return effects
+
+    def _store(self, update: Update, now: float) -> str:
+        head = self._head
+        if update.id in self._seen:
+            return "duplicate"
+        if len(self._waiting) >= MAX_WAITING:
+            # To leave it with the platform would let one flooded topic hold up all the others.
+            if update.directed and not head.has_said_full:
+                head.has_said_full = True
+                head.unsaid.append(_FULL)
+            return "full"
+        if not self._waiting:
+            head.has_said_full = False
+        head.arrivals += 1
+        self._waiting[str(head.arrivals)] = _Waiting(update, now)
+        self._seen[update.id] = _Seen(head.arrivals, now)
+        if len(self._seen) > _MAX_SEEN + 100:
+            for name in sorted(self._seen, key=lambda name: self._seen[name].seq)[:-_MAX_SEEN]:
+                del self._seen[name]
+        return "stored"
+
+    def _answer(self, update_id: str, parts: tuple[str, ...], now: float) -> None:
+        seen = self._seen.get(update_id, _Seen(self._head.arrivals, now))
+        if not seen.is_answered:
+            self._seen[update_id] = replace(seen, is_answered=True)
+            self._head.unsaid += parts
+
+    def _end(self, task_id: str, is_parked: bool, now: float) -> list[Effect]:
+        head = self._head
+        if head.saying and head.saying.task_id == task_id:
+            head.saying = None
+        elif head.handling and head.handling.task_id == task_id:
+            if is_parked and head.handling.directed_update:
+                self._answer(head.handling.directed_update, (_GAVE_UP,), now)
+            head.handling = None
+            if is_parked:
+                text = f"A message in {self.name} failed at every attempt, and has been parked."
+                return [Notice("chat-parked", text)]
+        return []
+
+    def _start_next(self, now: float) -> list[Effect]:
+        head = self._head
+        if head.saying:
+            return []
+        if head.unsaid:
+            head.saying = _Running(self._new_id(), now)
+            return [Say(self.name, head.unsaid.pop(0), id=head.saying.task_id)]
+        if head.handling or not self._waiting:
+            return []
+        waiting = self._waiting.pop(min(self._waiting, key=int))
+        update = waiting.update
+        is_awaited = update.directed and update.kind == "message"
+        head.handling = _Running(self._new_id(), waiting.at, update.id if is_awaited else None)
+        return [Handle(update, id=head.handling.task_id)]
+
+    def _sweep(self, now: float) -> list[Effect]:
+        """Apply the retention, also to what no process has had a handler for."""
+        head, oldest = self._head, now - KEEP_SECONDS
+        head.sweep_at = None
+        for table in (self._seen, self._waiting):
+            for name in [name for name in table if table[name].at <= oldest]:
+                del table[name]
+        stale: list[Effect] = []
+        if head.handling and head.handling.since <= oldest:
+            stale.append(Cancel(head.handling.task_id))
+            head.handling = None
+        if head.saying and head.saying.since <= oldest:
+            stale.append(Cancel(head.saying.task_id))
+            head.saying, head.unsaid = None, []
+        return stale
+
+
+def _checked(update: Update) -> Update:
+    if update.kind not in ("message", "edit", "deletion"):
+        raise UsageError("an update's kind must be message, edit or deletion")
+    message = checked_message(update.message_id, "user", update.text, update.sender, update.at)
+    if len(message.text) > MAX_UPDATE_CHARACTERS:
+        raise TooLarge(f"an update's text is over {MAX_UPDATE_CHARACTERS:,} characters")
+    return replace(
+        update,
+        id=check_id(update.id, "an update's id"),
+        message_id=message.id,
+        text=message.text,
+        sender=message.sender,
+    )
+
+
+class _Name(Struct, frozen=True):
+    name: str = ""
+    at: float = 0
+
+
+class TopicNames(Machine):
+    """Named by its chat. A bot cannot ask for a chat's topics, so it notes those that it sees."""
+
+    kind = "chat"
+
+    def __init__(self, name: str = "", records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self._names = self.records.table("names", _Name)
+
+    def topics(self) -> list[ChatTopic]:
+        """The most recently named first."""
+        rows = sorted(self._names.items(), key=lambda row: (row[1].at, row[0]), reverse=True)
+        return [ChatTopic(topic, row.name) for topic, row in rows]
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        match event:
+            case Named(topic, name, current):
+                if current or topic not in self._names:
+                    name = one_line(well_formed(name), MAX_NAME_CHARACTERS)
+                    self._names[check_topic(topic)] = _Name(name, now)
+                if len(self._names) > MAX_NAMES:
+                    del self._names[self.topics()[-1].id]
+            case Forget(topic):
+                self._names.pop(topic, None)
+            case Tick():
+                pass
+            case _:
+                raise self.unexpected(event)
+        return []
+
+
+def install(assembly: Assembly) -> None:
+    assembly.host(Inbox, lambda name, records: Inbox(name, assembly.new_id, records))
+    assembly.host(TopicNames, TopicNames)
+    assembly.on_forget.append(_forget)
+
+
+def _forget(topic: str) -> Flow[None]:
+    if platform_of(topic):
+        yield from flow.send(Inbox, topic, Forget(topic))
+        yield from flow.send(TopicNames, chat_of(topic), Forget(topic))
