@@ -1,7 +1,210 @@
-"""`instar.beacon`. Not built yet."""
+"""`instar.beacon`: promises, and the progress reports that follow them."""
 
-from instar_adapters.areas.base import Area
+import threading
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from functools import partial
+from inspect import isawaitable, iscoroutinefunction
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
+
+import anyio
+
+from instar_adapters.areas.base import Area, Check
+from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
+from instar_proto.beacon import ActiveContext, Commitment, Snapshot, Terms, events, flows
+from instar_proto.errors import FeatureOff, TaskFailed, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import check_topic
+
+if TYPE_CHECKING:
+    from instar_adapters.instar import Instar
+
+T = TypeVar("T")
+
+When: TypeAlias = float | datetime | timedelta
+"""Unix seconds, a datetime with a zone, or a time from now."""
+
+_HOW_TO_ENABLE = (
+    "put `enabled = true` under [beacon] in instar.toml,"
+    ' or pass config={"beacon": {"enabled": True}}'
+)
+
+
+class TermOptions(TypedDict, total=False):
+    """The fields of `Terms`, as a caller may give them."""
+
+    enabled: bool
+    cadence: float | timedelta | None
+    pause_after: int | None
+    next_update_due: When | None
+    soft_deadline: When | None
+    hard_deadline: When | None
 
 
 class BeaconArea(Area):
-    pass
+    def __init__(self, instar: "Instar") -> None:
+        super().__init__(instar)
+        self._sources: dict[str, Source] = {}
+        self._any_topic: Callable[[str], Shown | Awaitable[Shown]] | None = None
+        self._stuck: dict[str, threading.Event] = {}
+        for topic, named in self._config.beacon.sources.items():
+            if named.tmux_pane:
+                self.watch(topic, TmuxPane(named.tmux_pane, socket=named.tmux_socket_file))
+            elif named.log_file:
+                self.watch(topic, FileTail(named.log_file))
+
+    @property
+    def enabled(self) -> bool:
+        return self._config.beacon.enabled
+
+    def watch(self, topic: str | int, source: Source) -> None:
+        """Take a topic's snapshots from a source. It is not stored: register it at each start."""
+        self._sources[check_topic(topic)] = _callable(source)
+
+    def watch_all(self, source: Callable[[str], Shown | Awaitable[Shown]]) -> None:
+        """Call `source(topic)` for the topics that have no source of their own."""
+        self._any_topic = _callable(source)
+
+    async def promise(
+        self,
+        topic: str | int | None,
+        text: str,
+        *,
+        request: str = "",
+        type: str = "one-time-action",
+        session: str | None = None,
+        **terms: Unpack[TermOptions],
+    ) -> Commitment:
+        """Record what the agent promised, and report on it to the topic until it is resolved.
+
+        `request` is what the user asked for. With a `session`, the commitment is lost when the
+        topic's source names another.
+        """
+        name = None if topic is None else check_topic(topic)
+        draft = Commitment(text, name, request, Terms(**self._in_seconds(terms)), type, session)
+        return await self._run(flows.record(draft))
+
+    async def get(self, commitment_id: str) -> Commitment:
+        return await self._run(flows.get(commitment_id))
+
+    async def commitments(
+        self, topic: str | int | None = None, *, only_pending: bool = False
+    ) -> list[Commitment]:
+        """One topic's commitments, or else all, in recording order."""
+        name = None if topic is None else check_topic(topic)
+        return await self._run(flows.commitments(name, only_pending=only_pending))
+
+    async def active_context(self) -> ActiveContext:
+        return await self._run(flows.active_context())
+
+    async def amend(self, commitment_id: str, **terms: Unpack[TermOptions]) -> Commitment:
+        """Change the terms that are given, and count the next check from now. None clears one."""
+        return await self._run(flows.amend(commitment_id, self._in_seconds(terms)))
+
+    async def deliver(
+        self, commitment_id: str, *, message_id: str | int | None = None
+    ) -> Commitment:
+        """The promise is kept. Nothing is sent: the agent's own answer is the news."""
+        return await self._run(flows.deliver(commitment_id, message_id))
+
+    async def withdraw(self, commitment_id: str, reason: str) -> Commitment:
+        return await self._run(flows.withdraw(commitment_id, reason))
+
+    async def resume(self, commitment_id: str) -> Commitment:
+        """Watch a paused commitment again. Nothing is sent."""
+        return await self._run(flows.resume(commitment_id))
+
+    async def _run(self, flow: Flow[T]) -> T:
+        if not self.enabled:
+            raise FeatureOff(f"the beacon is off: {_HOW_TO_ENABLE}")
+        return await self._driver.run(flow)
+
+    def _in_seconds(self, terms: TermOptions) -> dict[str, Any]:
+        plain: dict[str, Any] = dict(terms)
+        for name, value in terms.items():
+            if name not in Terms.__struct_fields__:
+                raise UsageError(f"{name} is not one of {', '.join(Terms.__struct_fields__)}")
+            if isinstance(value, timedelta):
+                start = 0 if name == "cadence" else self._driver.clock.now()
+                plain[name] = start + value.total_seconds()
+            elif isinstance(value, datetime) and name != "cadence":
+                if value.utcoffset() is None:
+                    raise UsageError(f"{name} needs a time zone")
+                plain[name] = value.timestamp()
+        return plain
+
+    def _install(self) -> None:
+        self._driver.handle(events.TakeSnapshot, self._take_snapshot)
+
+    async def _take_snapshot(self, task: events.TakeSnapshot) -> Snapshot | None:
+        try:
+            return await self._capture(task.topic)
+        except TaskFailed as failure:
+            self._driver.report(f"the snapshot of topic {task.topic}", failure)
+            raise
+
+    async def _capture(self, topic: str) -> Snapshot | None:
+        source = self._sources.get(topic)
+        if source is not None:
+            shown = await self._call(topic, source)
+        elif self._any_topic is not None:
+            shown = await self._call(topic, self._any_topic, topic)
+        else:
+            return None
+        snapshot = Snapshot(shown) if isinstance(shown, str) else shown
+        if snapshot is None or (isinstance(snapshot, Snapshot) and isinstance(snapshot.text, str)):
+            return snapshot
+        raise TaskFailed("a source must give a str, a Snapshot or None")
+
+    async def _call(self, topic: str, source: Callable[..., object], *args: str) -> object:
+        is_async = iscoroutinefunction(source) or iscoroutinefunction(type(source).__call__)
+        shown = source(*args) if is_async else await self._in_thread(topic, partial(source, *args))
+        return await shown if isawaitable(shown) else shown
+
+    async def _in_thread(self, topic: str, source: Callable[[], object]) -> object:
+        """A thread cannot be stopped, so a source that hangs in one is not given another."""
+        if topic in self._stuck and self._stuck[topic].is_set():
+            raise TaskFailed("its last call has not returned")
+        self._stuck.pop(topic, None)
+        running = threading.Event()
+
+        def call() -> object:
+            running.set()
+            try:
+                return source()
+            finally:
+                running.clear()
+
+        try:
+            # Its own limiter, so that hung sources cannot use up the threads that the store needs.
+            limiter = anyio.CapacityLimiter(1)
+            return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
+        finally:
+            if running.is_set():
+                self._stuck[topic] = running
+
+    async def _checks(self) -> list[Check]:
+        if self.enabled:
+            sources = [await self._check_source(topic) for topic in self._sources]
+            return [Check("beacon", "ok", "on"), *sources]
+        if self._sources:
+            return [Check("beacon", "warning", "it has sources, but is off", _HOW_TO_ENABLE)]
+        return []
+
+    async def _check_source(self, topic: str) -> Check:
+        name, problem = f"beacon source {topic}", "it did not answer in time"
+        try:
+            with self._driver.clock.move_on_after(events.CAPTURE_SECONDS):
+                await self._capture(topic)
+                return Check(name, "ok", "readable")
+        except TaskFailed as failure:
+            problem = failure.reason
+        except Exception as error:
+            problem = f"it raised {type(error).__name__}"
+        return Check(name, "warning", problem, "until it can be read, checks count as unchanged")
+
+
+def _callable(source: T) -> T:
+    if not callable(source):
+        raise UsageError("source must be a callable, such as FileTail(path) or TmuxPane(target)")
+    return source

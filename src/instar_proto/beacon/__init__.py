@@ -1,12 +1,40 @@
-"""The `[beacon]` area. Not built yet: it takes no settings and installs nothing."""
+"""The promise beacon: it reports on open commitments, and goes quiet when nothing changes."""
 
-from instar_proto.machine import Settings
+from instar_proto.beacon import events, flows
+from instar_proto.beacon.beacon import Beacon
+from instar_proto.beacon.commitment import Commitment, Status, Terms
+from instar_proto.beacon.directory import DirectoryPage, IdCounter
+from instar_proto.beacon.flows import ActiveContext
+from instar_proto.beacon.settings import BeaconSettings, SourceSettings
+from instar_proto.beacon.snapshot import Snapshot, snapshot_changed
 from instar_proto.runtime import Assembly
 
-
-class BeaconSettings(Settings, frozen=True):
-    pass
+__all__ = [
+    "ActiveContext",
+    "Beacon",
+    "BeaconSettings",
+    "Commitment",
+    "Snapshot",
+    "SourceSettings",
+    "Status",
+    "Terms",
+    "events",
+    "flows",
+    "install",
+    "snapshot_changed",
+]
 
 
 def install(assembly: Assembly, settings: BeaconSettings) -> None:
-    pass
+    """The host supplies the handler of `events.TakeSnapshot`."""
+    if not settings.enabled:
+        return
+    assembly.host(Beacon, lambda name, records: Beacon(name, assembly.new_id, settings, records))
+    assembly.host(IdCounter, IdCounter)
+    assembly.host(DirectoryPage, DirectoryPage)
+    assembly.handle(events.LookAtTopic, flows.look)
+    assembly.handle(events.Describe, flows.describe)
+    assembly.handle(events.UnlistCommitments, flows.unlist)
+    assembly.on_user_message.append(flows.hear)
+    assembly.on_forget.append(flows.forget)
+    assembly.briefs.append(flows.brief)

@@ -1,0 +1,59 @@
+"""The `[beacon]` section."""
+
+import math
+
+from msgspec import field
+
+from instar_proto.beacon.quiet import QuietHours, zone_named
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+from instar_proto.message import TOPIC_ID
+
+
+class SourceSettings(Settings, frozen=True):
+    """Where one topic's snapshots come from: a tmux pane or the end of a file."""
+
+    tmux_pane: str | None = None
+    tmux_socket_file: str | None = None
+    log_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.tmux_pane) == bool(self.log_file):
+            raise ConfigError("a source needs either tmux_pane or log_file")
+        if self.tmux_socket_file and not self.tmux_pane:
+            raise ConfigError("tmux_socket_file needs tmux_pane")
+
+
+class BeaconSettings(Settings, frozen=True):
+    enabled: bool = False
+    cadence: float = 600.0
+    """Seconds between checks, for a commitment that names none."""
+    pause_after: int = 4
+    """Unchanged checks in a row that pause a commitment that names no number. 0 never pauses."""
+    quiet_hours: tuple[str, str] | None = None
+    time_zone: str | None = None
+    keep_days: float = 30.0
+    """How long a finished commitment is kept."""
+    sources: dict[str, SourceSettings] = field(default_factory=dict)
+    """By topic."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.cadence < math.inf:
+            raise ConfigError("cadence must be a number of seconds over 0")
+        if self.pause_after < 0:
+            raise ConfigError("pause_after must be 0 or more")
+        if not 0 < self.keep_days <= 3650:
+            raise ConfigError("keep_days must be over 0 and at most 3650")
+        if not all(TOPIC_ID.fullmatch(topic) for topic in self.sources):
+            raise ConfigError("sources must be named by topic ids: 1 to 200 of A-Z a-z 0-9 _.:@-")
+        if self.time_zone is not None:
+            zone_named(self.time_zone)
+        quiet_hours_of(self)
+
+
+def quiet_hours_of(settings: BeaconSettings) -> QuietHours | None:
+    if settings.quiet_hours is None:
+        return None
+    if settings.time_zone is None:
+        raise ConfigError('quiet_hours needs a time_zone, like "Europe/Berlin"')
+    return QuietHours(*settings.quiet_hours, settings.time_zone)
