@@ -1,15 +1,20 @@
 """Disk timings wander, so the two sides of a ratio take turns and their medians are compared."""
 
 import sqlite3
+import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import count
 from statistics import median
+from subprocess import PIPE, Popen
 
 import anyio
 import pytest
 
+from benchmarks.timing import seconds
 from instar_adapters import Instar
+from instar_adapters.stores import SQLiteStore
+from tests.support import postgres
 
 BACKENDS = ["asyncio", "trio"]
 
@@ -57,30 +62,83 @@ def test_a_durable_event(tmp_path, target, backend):
     target(f"driver: on 1,000 refs, against 10 ({backend})", large / small, at_most=1.3)
 
 
-def test_many_topics_share_commits(tmp_path, target):
-    numbers = count()
+def stall(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
 
-    async def measure(db):
-        async def write(topic):
-            for _ in range(5):
-                await instar.topics.record(topic, f"Item {next(numbers)}")
 
-        async def ours():
-            async with anyio.create_task_group() as group:
-                for topic in range(100):
-                    group.start_soon(write, topic)
+@pytest.mark.parametrize("slowed", [False, True])
+def test_many_topics_share_commits(tmp_path, target, slowed):
+    """The target is for a disk with 0.3 ms commits; on a faster one, both sides' are padded."""
+    numbers, padding = count(), 0
 
-        async def bare():
-            for _ in range(500):
-                insert(db)
+    class Padded(SQLiteStore):
+        def commit(self, commits):
+            stall(padding)
+            return super().commit(commits)
 
-        async with Instar.open(tmp_path / "a.db") as instar:
-            return await medians(bare, ours, rounds=9)
+    async def write(instar, topic):
+        for _ in range(5):
+            await instar.topics.record(topic, f"Item {next(numbers)}")
+
+    async def ours(instar):
+        async with anyio.create_task_group() as group:
+            for topic in range(100):
+                group.start_soon(write, instar, topic)
+
+    async def bare():
+        for _ in range(500):
+            stall(padding)
+            insert(db)
+
+    async def measure():
+        async with Instar.open(Padded(tmp_path / "a.db")) as instar:
+            return await medians(bare, lambda: ours(instar), rounds=9)
 
     with bare_database(tmp_path / "bare.db") as db:
-        bare, ours = anyio.run(measure, db)
-    # The target is set for a disk on which a commit takes 0.3 ms or more.
-    goal = {"at_least": 1} if bare / 500 >= 0.0003 else {}
-    target("driver: a commit in a bare loop", bare / 500 * 1000, scale="ms")
-    target("driver: events a second with 100 topics, against that loop", bare / ours, **goal)
-    target("driver: the time for one of those events", ours / 500 * 1000, scale="ms")
+        if slowed:
+            padding = max(0, 0.0003 - seconds(lambda: insert(db), 200))
+        loop, shared = anyio.run(measure)
+    disk = f"{'padded ' if padding else ''}{loop / 500 * 1000:.2f} ms commits"
+    goal = {"at_least": 1} if slowed else {}
+    target(f"driver: 100 topics' events a second, against a loop of {disk}", loop / shared, **goal)
+
+
+WORKER = """
+import sys, time, anyio
+from instar_adapters import Instar
+
+async def main(url, name):
+    async def write(topic):
+        for number in range(40):
+            await instar.topics.record(f"{name}-{topic}", f"Item {number}")
+
+    async with Instar.open(url) as instar:
+        print(flush=True)
+        await anyio.to_thread.run_sync(input)
+        async with anyio.create_task_group() as group:
+            for topic in range(100):
+                group.start_soon(write, topic)
+        print(flush=True)
+
+anyio.run(main, *sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(not postgres.programs(), reason="PostgreSQL is not installed")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_postgresql_throughput(target, workers):
+    with postgres.running_server() as server, ExitStack() as stack:
+        command = [sys.executable, "-c", WORKER, server.new_database()]
+        pipes = {"stdin": PIPE, "stdout": PIPE, "bufsize": 0}
+        running = [stack.enter_context(Popen([*command, str(n)], **pipes)) for n in range(workers)]
+        assert all(worker.stdout.readline() for worker in running)
+        start = time.perf_counter()
+        for worker in running:
+            worker.stdin.write(b"\n")
+        assert all(worker.stdout.readline() for worker in running)
+        rate = workers * 4000 / (time.perf_counter() - start)
+    target(
+        f"driver: PostgreSQL events a second, {workers} worker(s) of 100 topics", rate, scale="/s"
+    )
