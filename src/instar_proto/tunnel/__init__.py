@@ -1,10 +1,39 @@
 """Stays reachable through a tunnel, and never uses a relay without the owner's consent."""
 
 from instar_proto.runtime import Assembly
+from instar_proto.tunnel import events, tasks, views
+from instar_proto.tunnel.cloudflared import CloudflaredLog
+from instar_proto.tunnel.memory import Stored, TunnelMemory, recall, remember
 from instar_proto.tunnel.settings import TunnelSettings
+from instar_proto.tunnel.tasks import PendingConsent
+from instar_proto.tunnel.transitions import TRANSITIONS, State, diagram
+from instar_proto.tunnel.tunnel import Tunnel
+from instar_proto.tunnel.wording import callback_data, parse_callback
 
-__all__ = ["TunnelSettings", "install"]
+__all__ = [
+    "TRANSITIONS",
+    "CloudflaredLog",
+    "PendingConsent",
+    "State",
+    "Stored",
+    "Tunnel",
+    "TunnelMemory",
+    "TunnelSettings",
+    "callback_data",
+    "diagram",
+    "events",
+    "install",
+    "parse_callback",
+    "recall",
+    "remember",
+    "tasks",
+    "views",
+]
 
 
 def install(assembly: Assembly, settings: TunnelSettings) -> None:
-    pass
+    """Also when the tunnel is off: a rotation may be owed from a run in which it was on."""
+    assembly.host(Tunnel, lambda name, _: Tunnel(settings, assembly.new_id, name))
+    assembly.host(TunnelMemory, TunnelMemory)
+    assembly.handle(tasks.Load, lambda task: recall(task.name))
+    assembly.handle(tasks.Save, lambda task: remember(task.name, task.stored))

@@ -51,3 +51,9 @@ class TunnelSettings(Settings, frozen=True):
     @property
     def owner_id(self) -> str | None:
         return None if self.owner is None else str(self.owner).strip()
+
+    @property
+    def allowed_relays(self) -> tuple[str, ...]:
+        """The relays that the owner may be asked about, in order."""
+        may_ask = self.relays_enabled and self.relay_consent == "ask" and self.owner is not None
+        return self.relay_providers if may_ask else ()

@@ -1,0 +1,36 @@
+"""Reads what `cloudflared` logs, a line at a time and in constant memory."""
+
+import re
+
+_QUICK_URL = re.compile(r"\|\s*+(https://[a-z0-9-]++\.trycloudflare\.com)\s*+\|")
+_READY = "Registered tunnel connection"
+_RATE_LIMITED = ("429 Too Many Requests", "error code: 1015")
+_NETWORK = (
+    "failed to request quick Tunnel",
+    "Failed to dial",
+    "Unable to establish connection",
+    "edge discovery: error",
+)
+
+
+class CloudflaredLog:
+    def __init__(self, url: str | None = None) -> None:
+        """A named tunnel's URL is known beforehand. A quick one's is in the log."""
+        self.url = url
+        self.exit_reason = "process-exit"
+        """Why it ended, should it end now."""
+        self._is_registered = False
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_registered and self.url is not None
+
+    def feed(self, line: str) -> None:
+        if self.url is None and (match := _QUICK_URL.search(line)):
+            self.url = match[1]
+        if _READY in line:
+            self._is_registered = True
+        if any(phrase in line for phrase in _RATE_LIMITED):
+            self.exit_reason = "rate-limited"
+        elif self.exit_reason != "rate-limited" and any(phrase in line for phrase in _NETWORK):
+            self.exit_reason = "network"
