@@ -47,7 +47,6 @@ class ApiDoor(Door):
     variables: ClassVar[str]
     """The prefix of `…_BASE_URL` and `…_API_KEY`."""
     hosted_url: ClassVar[str]
-    path: ClassVar[str]
 
     def __init__(self, settings: DoorSettings, clock: Clock) -> None:
         super().__init__(settings, clock)
@@ -59,8 +58,11 @@ class ApiDoor(Door):
         is_vendors = settings.base_url is None or self._is_hosted
         self._key_name = settings.api_key_env or (f"{self.variables}_API_KEY" if is_vendors else "")
 
+    def headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
     @abstractmethod
-    def headers(self, key: str) -> dict[str, str]: ...
+    def url(self) -> str: ...
 
     @abstractmethod
     def request(self, prompt: Prompt, model: str) -> dict[str, Any]: ...
@@ -98,7 +100,7 @@ class ApiDoor(Door):
         if self._client is None:
             self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS)
         headers = {"content-type": "application/json", **self.headers(key)}
-        url, content = self.base_url + self.path, msgspec.json.encode(request)
+        url, content = self.url(), msgspec.json.encode(request)
         body = bytearray()
         async with self._client.stream("POST", url, content=content, headers=headers) as response:
             async for chunk in response.aiter_bytes():

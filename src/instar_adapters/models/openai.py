@@ -42,10 +42,9 @@ class _Completion(Struct):
 class OpenAIDoor(ApiDoor):
     variables = "OPENAI"
     hosted_url = "https://api.openai.com/v1"
-    path = "/chat/completions"
 
-    def headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+    def url(self) -> str:
+        return f"{self.base_url}/chat/completions"
 
     def request(self, prompt: Prompt, model: str) -> dict[str, Any]:
         settings = self.settings

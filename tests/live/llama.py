@@ -1,0 +1,129 @@
+"""llama.cpp's server on loopback with SmolLM2-135M-Instruct, built once under `.cache/`."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+CACHE = Path(__file__).parents[2] / ".cache" / "llama"
+KEY = "test"
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@contextmanager
+def llama_server(log):
+    """Gives the server's root URL. Its output goes to the file `log`."""
+    program, model = _program("llama-server"), _model()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    options = f"--host 127.0.0.1 --port {port} -c 4096 -t 1 -np 1 --api-key {KEY}".split()
+    with log.open("w") as output:
+        server = subprocess.Popen([program, "-m", model, *options], stdout=output, stderr=output)
+    try:
+        give_up_at = time.monotonic() + 90
+        while not _is_healthy(url):
+            assert server.poll() is None and time.monotonic() < give_up_at, log.read_text()
+            time.sleep(0.1)
+        yield url
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _is_healthy(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    return False
+
+
+def _program(name):
+    own = CACHE / "env" / "bin" / name
+    if found := shutil.which(name) or shutil.which(own):
+        return found
+    assert shutil.which("micromamba"), f"put llama.cpp's {name}, or micromamba, on PATH"
+    create = ["micromamba", "create", "-q", "-y", "-p", CACHE / "env", "--override-channels"]
+    subprocess.run([*create, "-c", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    return own
+
+
+def _model():
+    model = CACHE / "smollm2-135m-q8.gguf"
+    if not model.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        wide, partial = CACHE / "f32.gguf", CACHE / "partial.gguf"
+        _convert(wide)
+        quantize = [_program("llama-quantize"), wide, partial, "Q8_0"]
+        subprocess.run(quantize, check=True, capture_output=True)
+        partial.rename(model)
+        wide.unlink()
+    return model
+
+
+def _download(name):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(_MODEL, name, cache_dir=CACHE / "hub"))
+
+
+def _convert(path):
+    """conda-forge's build has no converter for this model, and the usual one needs torch."""
+    import gguf
+
+    config, tokenizer, chat = (
+        json.loads(_download(f"{name}.json").read_bytes())
+        for name in ("config", "tokenizer", "tokenizer_config")
+    )
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
+
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | added
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([3 if token in added else 1 for token in tokens])
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(chat["chat_template"])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, weights in _tensors(_download("model.safetensors").read_bytes()):
+        if count := heads.get(name.split(".")[-2]):
+            # llama.cpp rotates neighbouring pairs, where the checkpoint rotates halves.
+            halves = weights.reshape(count, 2, -1, weights.shape[1])
+            weights = halves.swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _tensors(data):
+    """The bfloat16 tensors of a safetensors file, as float32."""
+    import numpy
+
+    start = 8 + int.from_bytes(data[:8], "little")
+    for name, entry in json.loads(data[8:start]).items():
+        if name != "__metadata__":
+            first, last = entry["data_offsets"]
+            bits = numpy.frombuffer(data, "<u2", (last - first) // 2, start + first)
+            yield name, (bits.astype("<u4") << 16).view("<f4").reshape(entry["shape"])
