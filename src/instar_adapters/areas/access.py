@@ -1,7 +1,75 @@
-"""`instar.access`. Not built yet."""
+"""`instar.access`: the HTTP service's bearer token, and the PIN for its page."""
 
-from instar_adapters.areas.base import Area
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from instar_adapters.areas.base import Area, Check
+from instar_proto import access, flow
+from instar_proto.access import Access, Credentials, Login
+from instar_proto.machine import Event
+
+T = TypeVar("T")
+
+_NAME = "service"
+_STRONG_TOKEN_CHARACTERS = 16
 
 
 class AccessArea(Area):
-    pass
+    """Nothing is stored until the credentials are first needed."""
+
+    @property
+    def is_required(self) -> bool:
+        return self._config.server.auth
+
+    async def credentials(self) -> Credentials:
+        """The current token and PIN, whichever process set them."""
+        current = await self._read(lambda machine, _: machine.credentials)
+        assert current is not None
+        return current
+
+    async def rotate(self) -> Credentials:
+        """Replace both, in every process, and end every login. The old token never works again."""
+        return await self._send(access.Rotate())
+
+    async def accepts_token(self, token: str) -> bool:
+        return await self._read(lambda machine, _: machine.accepts_token(token))
+
+    async def _accepts_login(self, key: str) -> bool:
+        return await self._read(lambda machine, now: machine.accepts_login(key, now))
+
+    async def _log_in(self, pin: str) -> Login:
+        return await self._send(access.LogIn(pin))
+
+    async def _log_out(self, key: str) -> None:
+        await self._send(access.LogOut(key))
+
+    async def _seed_is_retired(self) -> bool:
+        return self._seed is not None and not await self.accepts_token(self._seed)
+
+    def _install(self) -> None:
+        access.install(self._driver.assembly)
+        self._seed = os.environ.get("INSTAR_TOKEN", "").strip() or None
+        self._is_seeded = False
+
+    async def _checks(self) -> list[Check]:
+        if not self.is_required:
+            fix = "remove `auth = false` from [server], unless your own app guards the routes"
+            return [Check("server auth", "warning", "off: any caller can read and write", fix)]
+        if self._seed and len(self._seed) < _STRONG_TOKEN_CHARACTERS:
+            fix = "run `instar-proto token --rotate`, or set a longer one"
+            return [Check("server auth", "warning", "INSTAR_TOKEN is short enough to guess", fix)]
+        return [Check("server auth", "ok", "on")]
+
+    async def _read(self, view: Callable[[Access, float], T]) -> T:
+        await self._sow()
+        return await self._driver.run(flow.read(Access, _NAME, view))
+
+    async def _send(self, event: Event[T]) -> T:
+        await self._sow()
+        return await self._driver.run(flow.send(Access, _NAME, event))
+
+    async def _sow(self) -> None:
+        if not self._is_seeded:
+            await self._driver.run(flow.send(Access, _NAME, access.Seed(self._seed)))
+            self._is_seeded = True

@@ -1,7 +1,22 @@
 """The `[server]` section."""
 
+from typing import Literal
+
+from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 
 
 class ServerSettings(Settings, frozen=True):
-    pass
+    host: str = "127.0.0.1"
+    port: int = 4040
+    backend: Literal["asyncio", "trio"] = "asyncio"
+    auth: bool = True
+    max_body_bytes: int = 4 * 1024 * 1024
+
+    def __post_init__(self) -> None:
+        if not self.host.strip():
+            raise ConfigError("host must not be blank")
+        if not 0 <= self.port <= 65535:
+            raise ConfigError("port must be 0 to 65535")
+        if self.max_body_bytes < 1024:
+            raise ConfigError("max_body_bytes must be at least 1024")

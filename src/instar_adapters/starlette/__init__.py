@@ -1,0 +1,5 @@
+"""The HTTP service and its page, to run alone or to mount in a Starlette or FastAPI app."""
+
+from instar_adapters.starlette.service import Service
+
+__all__ = ["Service"]

@@ -1,0 +1,1 @@
+"""One module for each area's panels, beside their templates. Every `Panel` here is shown."""

@@ -1,0 +1,45 @@
+"""The service's own routes: health, the OpenAPI document and rotation."""
+
+from functools import cache
+from typing import Any, Literal
+
+from msgspec import Struct
+from starlette.requests import Request
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette import openapi, routes
+from instar_adapters.starlette.api import Api
+from instar_adapters.starlette.discovery import found_in
+from instar_proto.access import Credentials
+from instar_proto.errors import FeatureOff
+
+api = Api("service")
+
+
+class Health(Struct, frozen=True):
+    status: Literal["ok"]
+
+
+@api.get("/health", public=True)
+async def health() -> Health:
+    """Whether the service is up."""
+    return Health("ok")
+
+
+@api.get("/openapi.json", public=True)
+async def describe(request: Request) -> dict[str, Any]:
+    """This document."""
+    return {**_document(), "servers": [{"url": request.scope.get("root_path") or "/"}]}
+
+
+@api.post("/auth/rotate")
+async def rotate(instar: Instar) -> Credentials:
+    """Replace the token and the PIN, and end every login."""
+    if not instar.access.is_required:
+        raise FeatureOff("auth disabled")
+    return await instar.access.rotate()
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return openapi.document([each for area in found_in(routes, Api) for each in area.operations])

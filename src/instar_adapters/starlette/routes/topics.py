@@ -1,0 +1,188 @@
+"""What a topic holds, in the TypeScript instar's shapes, and the host's own say in it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.responses import PlainTextResponse
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_proto.message import TOPIC_ID, public_topic_id
+from instar_proto.questions.confirmation import Verdict
+from instar_proto.topics import AnswerResult, ArcVerdict, AskResult, RefKind, Tier, views
+
+api = Api("topics", require=lambda instar: instar.topics._require_on())
+
+_TOPIC = "/topic-intent/{topicId}"
+
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class TopicList(Struct, frozen=True):
+    topics: list[str | int]
+
+
+class TierFilter(Struct, frozen=True):
+    tier: Tier = "observation"
+
+
+class Telemetry(Struct, frozen=True, rename="camel"):
+    topic_id: str | int
+    telemetry: dict[str, Any]
+
+
+class DraftToCheck(Struct, frozen=True, rename="camel"):
+    """`forUserTurn` is accepted for the TypeScript instar's clients, and has no effect."""
+
+    draft_text: Text
+    for_user_turn: float | None = None
+
+
+class Statement(Struct, frozen=True):
+    text: Text
+    kind: RefKind = "decision"
+    settled: bool = False
+    replaces: Id | None = None
+
+
+class Item(Struct, frozen=True, rename="camel"):
+    ref_id: Id
+
+
+class UserVerdict(Struct, frozen=True, rename="camel"):
+    """With a `pendingId`, the verdict is dropped unless that question is the outstanding one."""
+
+    verdict: Verdict
+    pending_id: Id | None = None
+
+
+class AskOutcome(Struct, frozen=True):
+    result: AskResult
+
+
+class AnswerOutcome(Struct, frozen=True):
+    result: AnswerResult
+
+
+class Summary(Struct, frozen=True):
+    summary: str | None
+
+
+class Ok(Struct, frozen=True):
+    ok: bool = True
+
+
+@api.get("/topic-intent")
+async def names(instar: Instar) -> TopicList:
+    """List the topics."""
+    return TopicList([public_topic_id(name) for name in await instar.topics.names()])
+
+
+@api.get(f"{_TOPIC}/refs", wording={"tier": "invalid tier filter"})
+async def refs(instar: Instar, topic_id: TopicId, query: TierFilter) -> views.RefList:
+    """List the items of a tier or above, in creation order."""
+    return await instar.topics.refs(topic_id, tier=query.tier)
+
+
+@api.get(f"{_TOPIC}/diagnostics")
+async def diagnostics(instar: Instar, topic_id: TopicId) -> views.Diagnostics:
+    """Show the evidence behind each confidence."""
+    return await instar.topics.diagnostics(topic_id)
+
+
+@api.get(f"{_TOPIC}/pending")
+async def pending(instar: Instar, topic_id: TopicId) -> views.PendingView:
+    """Show the outstanding question and the queue behind it."""
+    return await instar.topics.pending(topic_id)
+
+
+@api.get(f"{_TOPIC}/telemetry")
+async def telemetry(instar: Instar, topic_id: TopicId) -> Telemetry:
+    """Show the topic's counters."""
+    return Telemetry(public_topic_id(topic_id), await instar.topics.telemetry(topic_id))
+
+
+@api.get(f"{_TOPIC}/capture-metrics")
+async def capture_metrics(instar: Instar, topic_id: TopicId) -> views.CaptureMetrics:
+    """Show what became of the topic's messages."""
+    return await instar.topics.capture_metrics(topic_id)
+
+
+@api.get(f"{_TOPIC}/briefing", media_type="text/plain")
+async def briefing(instar: Instar, topic_id: str) -> PlainTextResponse:
+    """Give the text to put before the agent's recent history.
+
+    It may be empty. So is the 400 for a bad id, lest a client brief its agent with an error.
+    """
+    if not TOPIC_ID.fullmatch(topic_id):
+        return PlainTextResponse("", 400)
+    return PlainTextResponse(await instar.briefing(topic_id))
+
+
+@api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"})
+async def arccheck(instar: Instar, topic_id: TopicId, body: DraftToCheck) -> ArcVerdict:
+    """Check a draft against the topic. It is a signal, and never blocks."""
+    return await instar.topics.check(topic_id, body.draft_text)
+
+
+@api.post(f"{_TOPIC}/refs", status=201)
+async def record(instar: Instar, topic_id: TopicId, body: Statement) -> Item:
+    """Vouch that the user stated something, or with `settled` confirmed it."""
+    ref_id = await instar.topics.record(
+        topic_id, body.text, kind=body.kind, settled=body.settled, replaces=body.replaces
+    )
+    return Item(ref_id)
+
+
+@api.post(_TOPIC + "/refs/{refId}/confirm")
+async def confirm(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+    """Vouch that the user confirmed an item, which settles it."""
+    await instar.topics.confirm(topic_id, ref_id)
+    return Ok()
+
+
+@api.post(_TOPIC + "/refs/{refId}/retract")
+async def retract(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+    """Vouch that the user took an item back."""
+    await instar.topics.retract(topic_id, ref_id)
+    return Ok()
+
+
+@api.delete(_TOPIC + "/refs/{refId}")
+async def forget_item(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+    """Remove an item for good."""
+    await instar.forget(topic_id, ref_id)
+    return Ok()
+
+
+@api.delete(_TOPIC)
+async def forget(instar: Instar, topic_id: TopicId) -> Ok:
+    """Remove all that any area holds about a topic, for good."""
+    await instar.forget(topic_id)
+    return Ok()
+
+
+@api.post(f"{_TOPIC}/pending")
+async def ask(instar: Instar, topic_id: TopicId, body: Item) -> AskOutcome:
+    """Note that the user has been asked about an item, so that their next message can answer."""
+    return AskOutcome(await instar.topics.ask(topic_id, body.ref_id))
+
+
+@api.post(f"{_TOPIC}/pending/answer")
+async def answer(instar: Instar, topic_id: TopicId, body: UserVerdict) -> AnswerOutcome:
+    """Answer the outstanding question for the user, as a button would."""
+    result = await instar.topics.answer(topic_id, body.verdict, question_id=body.pending_id)
+    return AnswerOutcome(result)
+
+
+@api.delete(f"{_TOPIC}/pending")
+async def cancel_question(instar: Instar, topic_id: TopicId) -> AnswerOutcome:
+    """Give up on the outstanding question."""
+    return AnswerOutcome(await instar.topics.cancel_question(topic_id))
+
+
+@api.put(f"{_TOPIC}/summary")
+async def summarise(instar: Instar, topic_id: TopicId, body: Summary) -> Ok:
+    """Give extraction the host's own summary of the topic as context, or with null remove it."""
+    await instar.topics.summarise(topic_id, body.summary)
+    return Ok()
