@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from instar_proto import flow, topics
+from instar_proto import flow, org, topics
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Draft(Struct, frozen=True):
     """What the agent would send, and where. With no channel it counts as external.
 
-    `session` groups a draft with its revisions, and defaults to the topic.
+    `session` groups a draft with its revisions, and defaults to the topic. A `final` draft will
+    have no revision, so the gate treats its retries as spent.
     """
 
     topic: str
@@ -29,6 +30,7 @@ class Draft(Struct, frozen=True):
     session: str | None = None
     revision: bool = False
     recipient_type: str | None = None
+    final: bool = False
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -45,24 +47,45 @@ class Review(Struct, frozen=True, kw_only=True):
     redraft: bool = False
     """Whether another draft, written with the feedback, is called for."""
     holding_line: str | None = None
-    """What to tell the user while the draft is queued or held."""
+    """What to tell the user when the draft stays in and no redraft is called for."""
     generation: int | None = None
     """Lets `sent` see that the topic was forgotten after this review."""
+    gate: org.Decision | None = None
 
 
 def review(config: "Config", draft: Draft) -> Flow[Review]:
-    generation, arc = yield from _arccheck(config, draft)
+    (generation, arc), gate = yield from flow.both(_arccheck(config, draft), _gate(config, draft))
     advice = _advice(arc)
+    decision = gate or org.Decision(send=True, outcome="pass")
+    findings = decision.warnings if decision.send else (decision.feedback,)
     return Review(
         id=(yield from flow.new_id()),
         draft=draft,
-        send=True,
-        outcome="no-gate",
+        send=decision.send,
+        outcome=gate.outcome if gate else "no-gate",
         arc=arc,
-        feedback="\n".join(advice),
-        redraft=bool(advice),
+        # An observing gate must not change what the agent writes.
+        feedback="\n".join([*(() if decision.outcome == "pass-observe" else findings), *advice]),
+        redraft=decision.outcome == "block" or (decision.send and bool(advice)),
+        holding_line=decision.holding_line,
         generation=generation,
+        gate=gate,
     )
+
+
+def _gate(config: "Config", draft: Draft) -> Flow[org.Decision | None]:
+    if not config.org.is_on:
+        return None
+    candidate = org.Candidate(
+        draft.text,
+        draft.session or draft.topic,
+        org.Audience.of(draft.channel, draft.external),
+        draft.topic,
+        draft.recipient_type,
+        draft.revision,
+        draft.final,
+    )
+    return (yield from org.evaluate(config.org, candidate))
 
 
 def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:

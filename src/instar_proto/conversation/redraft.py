@@ -10,9 +10,10 @@ from instar_proto.conversation.outbound import Draft, Review, review, sent
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
+from instar_proto.message import Message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
-from instar_proto.topics import Topic
+from instar_proto.topics import Topic, events
 
 if TYPE_CHECKING:
     from instar_proto.conversation.config import Config
@@ -58,18 +59,28 @@ def reply(
     while True:
         text = yield from flow.perform(Write(context))
         draft = Draft(
-            topic, text, incoming.channel, session=f"{topic} {reply_id}", revision=drafts > 0
+            topic,
+            text,
+            incoming.channel,
+            session=f"{topic} {reply_id}",
+            revision=drafts > 0,
+            final=drafts == max_redrafts,
         )
         reviewed = yield from review(config, draft)
         drafts += 1
-        if not reviewed.redraft or drafts > max_redrafts:
+        if not reviewed.redraft or draft.final:
             break
         if reviewed.arc.proposes_asking:
             proposed = reviewed.arc.ref_id
         context = "\n\n".join(filter(None, [inbound.briefing, feedback_block(reviewed)]))
 
     if not reviewed.send:
-        return (yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts)))
+        turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts))
+        if config.topics.enabled and reviewed.gate and reviewed.gate.draft_id:
+            # The stored draft is the answer, so a redelivery must not bring a second.
+            held = Message(reply_id, "system", turn.text or "")
+            yield from flow.send(Topic, topic, events.Heard(held, None, reviewed.generation))
+        return turn
     turn = yield from _say(Turn(text, inbound, reviewed, drafts))
     # With no reading of the last draft, a question in it is taken for the one that we proposed.
     is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)

@@ -1,12 +1,48 @@
-"""The `[org]` area. Not built yet: it takes no settings and installs nothing."""
+"""Organisational intent: an organisation's rules, and the gate that holds drafts to them."""
 
-from instar_proto.machine import Settings
-from instar_proto.runtime import Assembly
+from instar_proto.org import views
+from instar_proto.org.conflicts import Validation
+from instar_proto.org.drift import Drift, analyse_drift
+from instar_proto.org.gate import Decision, drop, evaluate, release
+from instar_proto.org.intent import Audience, Constraint, Intent, session_text
+from instar_proto.org.matrix import Opinion, Outcome, Reviewed
+from instar_proto.org.migration import migrate
+from instar_proto.org.parser import Parsed, parse
+from instar_proto.org.reviewers import Candidate, Consult
+from instar_proto.org.settings import OrgSettings, ReviewerSettings
+from instar_proto.org.sources import CheckFile, ReadFile
+from instar_proto.org.tradeoffs import Tradeoff, resolve_tradeoff
+from instar_proto.org.wiring import install
+from instar_proto.questions.alignment import Submission, Verdict
 
-
-class OrgSettings(Settings, frozen=True):
-    pass
-
-
-def install(assembly: Assembly, settings: OrgSettings) -> None:
-    pass
+__all__ = [
+    "Audience",
+    "Candidate",
+    "CheckFile",
+    "Constraint",
+    "Consult",
+    "Decision",
+    "Drift",
+    "Intent",
+    "Opinion",
+    "OrgSettings",
+    "Outcome",
+    "Parsed",
+    "ReadFile",
+    "Reviewed",
+    "ReviewerSettings",
+    "Submission",
+    "Tradeoff",
+    "Validation",
+    "Verdict",
+    "analyse_drift",
+    "drop",
+    "evaluate",
+    "install",
+    "migrate",
+    "parse",
+    "release",
+    "resolve_tradeoff",
+    "session_text",
+    "views",
+]

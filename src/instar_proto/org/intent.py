@@ -1,0 +1,71 @@
+"""An organisation's rules, and whom they apply to."""
+
+from msgspec import Struct, field
+
+from instar_proto.text import block
+
+_INTERNAL_CHANNELS = ("direct", "cli", "internal")
+_CONTRACT = (
+    "Constraints are mandatory; goals are defaults that you may specialise but not contradict; "
+    "values shape your tone; the hierarchy breaks ties, earlier first; "
+    "your own identity fills the rest."
+)
+
+
+class Audience(Struct, frozen=True):
+    """Where a draft goes. `channel` is in lower case."""
+
+    channel: str | None = None
+    external: bool = True
+
+    @classmethod
+    def of(cls, channel: str | None, external: bool | None = None) -> "Audience":
+        """Unless `external` says otherwise, an unknown or unnamed channel is external."""
+        name = None if channel is None else channel.strip().lower()
+        return cls(name, name not in _INTERNAL_CHANNELS if external is None else external)
+
+    def is_among(self, names: tuple[str, ...]) -> bool:
+        return self.channel in names or ("external" if self.external else "internal") in names
+
+
+class Constraint(Struct, frozen=True):
+    text: str
+    only: tuple[str, ...] = ()
+    except_: tuple[str, ...] = field(default=(), name="except")
+
+    def applies_to(self, audience: Audience) -> bool:
+        is_included = not self.only or audience.is_among(self.only)
+        return is_included and not audience.is_among(self.except_)
+
+    def __str__(self) -> str:
+        scopes = (("only", self.only), ("except", self.except_))
+        tags = [f"[{word}: {', '.join(names)}]" for word, names in scopes if names]
+        return " ".join([*tags, self.text])
+
+
+class Intent(Struct, frozen=True):
+    name: str = "Unknown"
+    constraints: tuple[Constraint, ...] = ()
+    goals: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+    tradeoff_hierarchy: tuple[str, ...] = ()
+
+    def lines(self) -> list[str]:
+        """The rules under their headings, for an agent or a person."""
+        ranked = enumerate(self.tradeoff_hierarchy, 1)
+        parts = {
+            "CONSTRAINTS (mandatory):": [f"- {rule}" for rule in self.constraints],
+            "GOALS (defaults):": [f"- {goal}" for goal in self.goals],
+            "VALUES:": [f"- {value}" for value in self.values],
+            "TRADEOFF HIERARCHY (earlier wins):": [f"{n}. {entry}" for n, entry in ranked],
+        }
+        return [line for title, items in parts.items() if items for line in (title, *items)]
+
+
+def session_text(intent: Intent | None) -> str:
+    """What an agent is told at the start of a session. With no intent, nothing."""
+    if intent is None:
+        return ""
+    return block(
+        "ORGANIZATIONAL INTENT", [f"Organization: {intent.name}", _CONTRACT, *intent.lines()]
+    )

@@ -1,0 +1,78 @@
+"""The `[org]` section."""
+
+from typing import Literal
+
+from msgspec import field
+
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+
+VALUE_ALIGNMENT = "value-alignment"
+
+Mode = Literal["block", "warn", "observe"]
+Policy = Literal["queue", "block", "open"]
+
+
+class ReviewerSettings(Settings, frozen=True):
+    """A None takes the reviewer's own default, which is stricter for `value-alignment`."""
+
+    enabled: bool = True
+    mode: Mode = "block"
+    criticality: Literal["standard", "high", "critical"] | None = None
+    high_stakes: bool | None = None
+    timeout: float = 10.0
+    category: str | None = None
+    """What feedback calls this reviewer's findings."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= 300:
+            raise ConfigError("timeout must be over 0 and at most 300 seconds")
+
+
+class OrgSettings(Settings, frozen=True):
+    intent_file: str | None = None
+    """ORG-INTENT.md. Naming it turns the gate on."""
+    agent_file: str | None = None
+    """The agent's identity file, whose Intent section reviewers see."""
+    user_file: str | None = None
+    """What the user values, for reviewers to see."""
+    settle_seconds: float = 0.5
+    """How long an edited file must stay the same before it counts."""
+    observe_only: bool = False
+    max_retries: int = 2
+    warn_threshold: int = 3
+    on_failure: Policy = "queue"
+    on_failure_by_channel: dict[str, Policy] = field(default_factory=dict)
+    holding_line: str = "Review system unavailable"
+    keep_draft_hours: float = 24.0
+    drift_every_days: float = 7.0
+    """0 turns the scheduled analysis off."""
+    reviewers: dict[str, ReviewerSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("intent_file", "agent_file", "user_file", "holding_line"):
+            if (value := getattr(self, name)) is not None and not value.strip():
+                raise ConfigError(f"{name} must not be blank")
+        for name, least, most in (
+            ("settle_seconds", 0, 10),
+            ("max_retries", 0, 10),
+            ("warn_threshold", 1, 100),
+            ("keep_draft_hours", 0.01, 720),
+        ):
+            if not least <= getattr(self, name) <= most:
+                raise ConfigError(f"{name} must be {least} to {most}")
+        if self.drift_every_days != 0 and not 0.01 <= self.drift_every_days <= 30:
+            raise ConfigError("drift_every_days must be 0.01 to 30, or 0 for never")
+
+    @property
+    def is_on(self) -> bool:
+        return self.intent_file is not None
+
+    def reviewer(self, name: str) -> ReviewerSettings:
+        return self.reviewers.get(name) or ReviewerSettings()
+
+    def policy(self, channel: str | None) -> Policy:
+        for name, policy in self.on_failure_by_channel.items():
+            if name.lower() == channel:
+                return policy
+        return self.on_failure

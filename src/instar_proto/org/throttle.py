@@ -1,0 +1,44 @@
+"""The limit on reviews that a remote caller may ask for."""
+
+from collections import Counter, deque
+from typing import Any
+
+from instar_proto.machine import Effect, Event, Machine, Reply
+
+REVIEWS_A_MINUTE = 10
+
+_WINDOW_SECONDS = 60
+_MAX_REMEMBERED = 100_000
+
+
+class Admit(Event[bool], frozen=True):
+    """May this session have another review now? A refusal is not counted."""
+
+    session: str
+
+
+class Throttle(Machine):
+    kind = "org-throttle"
+    stored = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._admitted: deque[tuple[float, str]] = deque()
+        self._counts: Counter[str] = Counter()
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if not isinstance(event, Admit):
+            raise self.unexpected(event)
+        admitted, counts = self._admitted, self._counts
+        while admitted and (
+            abs(now - admitted[0][0]) >= _WINDOW_SECONDS or len(admitted) >= _MAX_REMEMBERED
+        ):
+            _, session = admitted.popleft()
+            counts[session] -= 1
+            if not counts[session]:
+                del counts[session]
+        if counts[event.session] >= REVIEWS_A_MINUTE:
+            return [Reply(False)]
+        admitted.append((now, event.session))
+        counts[event.session] += 1
+        return [Reply(True)]
