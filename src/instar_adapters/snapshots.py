@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import anyio
 
-from instar_proto.beacon import Snapshot
-from instar_proto.errors import TaskFailed, UsageError
+from instar_proto.beacon import Snapshot, SourceSettings
+from instar_proto.errors import TaskFailed
 
 __all__ = ["FileTail", "Shown", "Snapshot", "Source", "TmuxPane"]
 
@@ -28,9 +28,7 @@ class TmuxPane:
     """
 
     def __init__(self, target: str, *, socket: str | PathLike[str] | None = None) -> None:
-        # tmux takes an argument's last semicolon for the start of another command.
-        if not target or not target.isprintable() or target.endswith(";"):
-            raise UsageError("tmux_pane must name a pane, like work:0.1 or %3")
+        SourceSettings(tmux_pane=target)  # It checks the target.
         self._command = [
             *("tmux", "-u", *(("-S", fspath(socket)) if socket else ())),
             # -J joins wrapped lines, so that no secret is split where redaction would miss it.

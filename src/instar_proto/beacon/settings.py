@@ -22,6 +22,9 @@ class SourceSettings(Settings, frozen=True):
             raise ConfigError("a source needs either tmux_pane or log_file")
         if self.tmux_socket_file and not self.tmux_pane:
             raise ConfigError("tmux_socket_file needs tmux_pane")
+        # tmux takes an argument's last semicolon for the start of another command.
+        if self.tmux_pane and (not self.tmux_pane.isprintable() or self.tmux_pane.endswith(";")):
+            raise ConfigError("tmux_pane must name a pane, like work:0.1 or %3")
 
 
 class BeaconSettings(Settings, frozen=True):
