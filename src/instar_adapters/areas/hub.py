@@ -1,7 +1,142 @@
-"""`instar.hub`. Not built yet."""
+"""`instar.hub`: surfacing and binding conversations, and the audit log. `receive` runs the gate."""
 
-from instar_adapters.areas.base import Area
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from instar_adapters.areas.base import Area, Check
+from instar_proto import flow, hub
+from instar_proto.errors import TaskFailed
+from instar_proto.hub import (
+    AUDIT,
+    AuditRecord,
+    AuditSummary,
+    Conversation,
+    CreateTopic,
+    Hub,
+    ListTopics,
+)
+from instar_proto.machine import Logged, Notice
+from instar_proto.message import check_id, check_text, check_topic
 
 
 class HubArea(Area):
-    pass
+    _has_own_topics = False
+
+    def use_topics(
+        self,
+        *,
+        names: Callable[[], Awaitable[Mapping[Any, str]]],
+        create: Callable[[str], Awaitable[str | int]],
+        post: Callable[[str, str], Awaitable[object]] | None = None,
+    ) -> None:
+        """Reach the topics of a chat that `instar.chats` does not run.
+
+        `names()` gives each topic's name by its id, `create(name)` a new topic's id, and
+        `post(topic, text)` says something in one. Without `post`, handle the `hub-` notices.
+        """
+
+        async def list_topics(task: ListTopics) -> dict[str, str]:
+            return {check_topic(t): check_text(n, "a name") for t, n in (await names()).items()}
+
+        async def create_topic(task: CreateTopic) -> str:
+            return check_topic(await create(task.name))
+
+        async def post_notice(notice: Notice) -> None:
+            if post and notice.topic and notice.kind.startswith("hub-"):
+                await post(notice.topic, notice.text)
+
+        self._has_own_topics = True
+        self._driver.handle(ListTopics, list_topics)
+        self._driver.handle(CreateTopic, create_topic)
+        if post:
+            self._instar.notices.subscribe(post_notice)
+
+    async def surface(
+        self,
+        thread_id: str | int,
+        peer: str,
+        subject: str = "",
+        *,
+        topic_name: str | None = None,
+        summary: str | None = None,
+    ) -> Conversation:
+        """Announce another agent's conversation in the hub, once, and give what is known of it.
+
+        `topic_name` and `summary` name and introduce its topic, should it be opened.
+        """
+        surfacing = hub.surface(
+            self._config.hub,
+            check_id(thread_id, "thread_id"),
+            check_text(peer, "peer"),
+            check_text(subject, "subject"),
+            topic_name=topic_name and check_text(topic_name, "topic_name"),
+            summary=summary and check_text(summary, "summary"),
+        )
+        return await self._driver.run(surfacing)
+
+    async def bind(
+        self,
+        action: str,
+        *,
+        thread_id: str | int | None = None,
+        topic: str | int | None = None,
+        topic_name: str | None = None,
+        auto_pick: bool = False,
+    ) -> Conversation:
+        """`open` a conversation as a topic of its own, or `tie` it to a topic by id or by name.
+
+        With no `thread_id` it takes the only one waiting, or with `auto_pick` the latest.
+        """
+        binding = hub.bind(
+            self._config.hub,
+            action,
+            thread_id=None if thread_id is None else check_id(thread_id, "thread_id"),
+            topic=topic,
+            topic_name=topic_name and check_text(topic_name, "topic_name"),
+            auto_pick=auto_pick,
+        )
+        return await self._driver.run(binding)
+
+    async def conversations(self) -> list[Conversation]:
+        """The waiting and the bound, oldest first."""
+        self._config.hub.require_topic()
+        return await self._driver.run(flow.read(Hub, "", lambda m, _: m.conversations()))
+
+    async def audit(
+        self, *, limit: int = 100, after: int | None = None, since: float | None = None
+    ) -> list[Logged[AuditRecord]]:
+        """The first decisions past the cursor `after` (a `seq`), or else the newest."""
+        return await self._driver.run(flow.entries(AUDIT, limit, after=after, since=since))
+
+    async def summary(self, *, since: float | None = None) -> AuditSummary:
+        rows = await self.audit(limit=AUDIT.keep_entries, since=since)
+        return hub.summarise(row.entry for row in rows)
+
+    def _install(self) -> None:
+        if not self._has_own_topics:
+            self._driver.handle(ListTopics, self._chat_topics)
+            self._driver.handle(CreateTopic, self._create_chat_topic)
+
+    async def _chat_topics(self, task: ListTopics) -> dict[str, str]:
+        return {topic.id: topic.name for topic in await self._instar.chats.topics(self._in_chat())}
+
+    async def _create_chat_topic(self, task: CreateTopic) -> str:
+        return (await self._instar.chats.create_topic(self._in_chat(), task.name)).id
+
+    def _in_chat(self) -> str:
+        topic = str(self._config.hub.topic)
+        if not self._instar.chats.owns(topic):
+            raise TaskFailed("the hub is in no configured chat, and use_topics was not called")
+        return topic
+
+    async def _checks(self) -> list[Check]:
+        settings = self._config.hub
+        if settings.mode == "off":
+            return []
+        if not self._instar.models.can_judge:
+            detail = f"{settings.mode}, but with no model nothing is taken for a command"
+            return [Check("hub", "warning", detail, "name a model")]
+        if not (self._has_own_topics or self._instar.chats.owns(str(settings.topic))):
+            detail = f"topic {settings.topic} is in no configured chat, so none can be opened"
+            return [Check("hub", "warning", detail, "configure the chat, or call use_topics")]
+        return [Check("hub", "ok", f"{settings.mode} in topic {settings.topic}")]

@@ -1,7 +1,100 @@
-"""`instar.permissions`. Not built yet."""
+"""`instar.permissions`: tool calls, grants and the ledger. `receive` runs the gate on messages."""
 
-from instar_adapters.areas.base import Area
+from collections.abc import Awaitable, Callable
+
+from instar_adapters.areas.base import Area, Check
+from instar_proto import flow, permissions
+from instar_proto.errors import ConfigError, UsageError
+from instar_proto.machine import Logged
+from instar_proto.message import check_id, check_topic
+from instar_proto.permissions import (
+    LEDGER,
+    Grant,
+    Grants,
+    Issue,
+    LedgerSummary,
+    LookUpRole,
+    Revoke,
+    Role,
+    Verdict,
+)
+from instar_proto.times import HOUR
 
 
 class PermissionsArea(Area):
-    pass
+    _has_directory = False
+
+    def use_roles(self, role_of: Callable[[str], Awaitable[Role | None]]) -> None:
+        """Look up users who are not in the settings. None is a stranger, and an error a refusal."""
+        settings = self._config.permissions
+        if settings.mode is None and not settings.enabled:
+            raise ConfigError('use_roles needs [permissions] mode = "observe" or "enforce"')
+
+        async def look_up(task: LookUpRole) -> Role | None:
+            return None if task.user_id is None else await role_of(task.user_id)
+
+        self._has_directory = True
+        self._driver.handle(LookUpRole, look_up)
+
+    async def authorize(
+        self,
+        sender: str | int | None,
+        action: str,
+        *,
+        topic: str | int | None = None,
+        channel: str | None = None,
+        anomaly: float | None = None,
+    ) -> Verdict:
+        """May this person have that done? Call it in a tool, before the tool acts.
+
+        `action` is `read`, `low-write`, `operational`, a floor action, or a name in
+        `[permissions.tools]`. The verdict is true only if the rules allow it, in either mode.
+        """
+        if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
+            raise UsageError("anomaly must be a number from 0 to 1")
+        judging = permissions.authorize(
+            self._config.permissions,
+            None if sender is None else check_id(sender, "sender"),
+            action,
+            topic=None if topic is None else check_topic(topic),
+            channel=None if channel is None else check_id(channel, "channel"),
+            anomaly=anomaly,
+        )
+        return await self._driver.run(judging)
+
+    async def grant(
+        self, user: str | int, scope: str, *, by: str | int, seconds: float = HOUR
+    ) -> Grant:
+        """Let a user ask for one floor action, for a while. The caller vouches for `by`."""
+        return await self._driver.run(flow.send(Grants, "", Issue(scope, user, by, seconds)))
+
+    async def grants(self, *, ended: bool = False) -> list[Grant]:
+        """The active grants, and with `ended` the expired and revoked ones too."""
+        listing = flow.read(Grants, "", lambda machine, now: machine.listed(now, ended=ended))
+        return await self._driver.run(listing)
+
+    async def revoke(self, grant_id: str) -> Grant:
+        return await self._driver.run(flow.send(Grants, "", Revoke(grant_id)))
+
+    async def ledger(
+        self, *, limit: int = 100, after: int | None = None, since: float | None = None
+    ) -> list[Logged[Verdict]]:
+        """The first verdicts past the cursor `after` (a `seq`), or else the newest."""
+        return await self._driver.run(flow.entries(LEDGER, limit, after=after, since=since))
+
+    async def summary(self, *, since: float | None = None) -> LedgerSummary:
+        rows = await self.ledger(limit=LEDGER.keep_entries, since=since)
+        return permissions.summarise(row.entry for row in rows)
+
+    async def _checks(self) -> list[Check]:
+        settings, name = self._config.permissions, "permissions"
+        if not settings.enabled:
+            return []
+        mode = settings.mode or "observe"
+        if not (settings.has_roles or self._has_directory):
+            fix = "list them in [permissions.users], unless your program calls use_roles"
+            return [Check(name, "warning", f"{mode}, but there are no users", fix)]
+        if not self._instar.models.can_judge:
+            detail = f"{mode} with the heuristic alone, which is not a security boundary"
+            return [Check(name, "warning", detail, "name a model, and call authorize in tools")]
+        return [Check(name, "ok", f"{mode}, with {len(settings.users)} listed users")]

@@ -1,12 +1,30 @@
-"""The `[hub]` area. Not built yet: it takes no settings and installs nothing."""
+"""The hub: a topic where other agents' conversations wait to be opened or tied to a topic."""
 
-from instar_proto.machine import Settings
-from instar_proto.runtime import Assembly
+from instar_proto.hub.audit import AUDIT, AuditRecord, AuditSummary, audit_record, summarise
+from instar_proto.hub.flows import CreateTopic, ListTopics, bind, install, note, screen, surface
+from instar_proto.hub.gate import HubDecision, decide
+from instar_proto.hub.hub import Conversation, Hub
+from instar_proto.hub.settings import HubSettings
+from instar_proto.questions.hub import HubTurn, OfferedTopic
 
-
-class HubSettings(Settings, frozen=True):
-    pass
-
-
-def install(assembly: Assembly, settings: HubSettings) -> None:
-    pass
+__all__ = [
+    "AUDIT",
+    "AuditRecord",
+    "AuditSummary",
+    "Conversation",
+    "CreateTopic",
+    "Hub",
+    "HubDecision",
+    "HubSettings",
+    "HubTurn",
+    "ListTopics",
+    "OfferedTopic",
+    "audit_record",
+    "bind",
+    "decide",
+    "install",
+    "note",
+    "screen",
+    "summarise",
+    "surface",
+]

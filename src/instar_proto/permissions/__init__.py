@@ -1,12 +1,34 @@
-"""The `[permissions]` area. Not built yet: it takes no settings and installs nothing."""
+"""The permission gate: may this chat user direct what the message asks for?"""
 
-from instar_proto.machine import Settings
-from instar_proto.runtime import Assembly
+from instar_proto.permissions.flows import LookUpRole, authorize, install, judge, reconcile
+from instar_proto.permissions.gate import Principal, Verdict, decide
+from instar_proto.permissions.grants import Grant, Grants, Issue, Revoke
+from instar_proto.permissions.heuristic import claims_authority, classify
+from instar_proto.permissions.intent import FloorAction, Intent
+from instar_proto.permissions.ledger import LEDGER, LedgerSummary, ledger_row, summarise
+from instar_proto.permissions.settings import PermissionSettings, Role
 
-
-class PermissionSettings(Settings, frozen=True):
-    pass
-
-
-def install(assembly: Assembly, settings: PermissionSettings) -> None:
-    pass
+__all__ = [
+    "LEDGER",
+    "FloorAction",
+    "Grant",
+    "Grants",
+    "Intent",
+    "Issue",
+    "LedgerSummary",
+    "LookUpRole",
+    "PermissionSettings",
+    "Principal",
+    "Revoke",
+    "Role",
+    "Verdict",
+    "authorize",
+    "claims_authority",
+    "classify",
+    "decide",
+    "install",
+    "judge",
+    "ledger_row",
+    "reconcile",
+    "summarise",
+]

@@ -1,0 +1,209 @@
+"""The hub's flows: screening a message, and binding a conversation to a topic."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.errors import StoreError, TaskFailed, UsageError
+from instar_proto.flow import Flow
+from instar_proto.hub.audit import AUDIT, audit_record
+from instar_proto.hub.gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
+from instar_proto.hub.hub import (
+    Bound,
+    Claim,
+    Conversation,
+    Forget,
+    Hub,
+    Release,
+    Said,
+    Surface,
+    name_for,
+)
+from instar_proto.hub.settings import HubSettings
+from instar_proto.machine import Log, Notice, Task
+from instar_proto.message import Message, check_topic, public_topic_id
+from instar_proto.questions.hub import HubTurn, OfferedTopic
+from instar_proto.runtime import Assembly
+from instar_proto.text import comparable, one_line
+
+_LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
+
+
+class ListTopics(Task[dict[str, str]], frozen=True):
+    """The names of the topics that a conversation can be tied to, by topic id."""
+
+    def time_limit(self) -> float:
+        return 5
+
+
+class CreateTopic(Task[str], frozen=True):
+    """Make a topic in the chat, and give its id."""
+
+    name: str
+
+    def time_limit(self) -> float:
+        return 60
+
+
+class HubCommand(Task, frozen=True):
+    """A consumed message. It is stored with the decision, so that a crash does not lose it."""
+
+    hub: str
+    action: str
+    at: float = 0
+    target: str | None = None
+
+    durable = True
+    answered = False
+
+    def topic_id(self) -> str:
+        return self.hub
+
+
+class Screened(Struct, frozen=True):
+    decision: HubDecision
+    effects: tuple[Log | HubCommand, ...] = ()
+    """For the caller to commit, once for each message."""
+
+
+def install(assembly: Assembly, settings: HubSettings) -> None:
+    assembly.journals.append(AUDIT)
+    if settings.topic is not None:
+        assembly.host(Hub, lambda name, records: Hub(name, settings, records))
+        assembly.handle(HubCommand, lambda command: _obey(settings, command))
+        assembly.on_forget.append(lambda topic: flow.send(Hub, "", Forget(topic)))
+
+
+def surface(
+    settings: HubSettings,
+    thread_id: str,
+    peer: str,
+    subject: str = "",
+    *,
+    topic_name: str | None = None,
+    summary: str | None = None,
+) -> Flow[Conversation]:
+    settings.require_topic()
+    return flow.send(Hub, "", Surface(thread_id, peer, subject, topic_name, summary))
+
+
+def screen(settings: HubSettings, text: str) -> Flow[Screened]:
+    """Judge a user's message in the hub. It fails open."""
+    hub, context = str(settings.topic), list[HubTurn]()
+    at = yield from flow.now()
+    with suppress(StoreError):
+        context = yield from flow.read(Hub, "", lambda machine, _: machine.context(), queued=True)
+    names: dict[str, str] = {}
+    if skip_reason(settings, text, context) is None:
+        with suppress(TaskFailed):
+            names = yield from _topics(settings)
+    ids = _numbered(names)
+    offered = (OfferedTopic(number, names[topic]) for number, topic in ids.items())
+    decision = yield from decide(settings, text, context, offered)
+    record = audit_record(settings, text, decision)
+    if record is None:
+        return Screened(decision)
+    target = ids[decision.target.id] if decision.target else None
+    row = AUDIT.log(replace(record, target_topic_id=target and public_topic_id(target)), hub)
+    if not (decision.consume and decision.intent):
+        return Screened(decision, (row,))
+    return Screened(decision, (row, HubCommand(hub, decision.intent, at, target)))
+
+
+def note(
+    settings: HubSettings, topic: str, message: Message, *, is_edit: bool = False
+) -> Flow[None]:
+    """Keep a turn as context for the next messages, if it is in the hub."""
+    if settings.watches(topic):
+        yield from flow.send(Hub, "", Said(message, is_edit))
+
+
+def bind(
+    settings: HubSettings,
+    action: str,
+    *,
+    thread_id: str | None = None,
+    topic: str | int | None = None,
+    topic_name: str | None = None,
+    auto_pick: bool = False,
+) -> Flow[Conversation]:
+    """Give a conversation a topic. `TaskFailed` means that the chat could not supply one."""
+    claim = Claim((yield from flow.new_id()), thread_id, auto_pick)
+    return (yield from _bind(settings, action, claim, topic, topic_name))
+
+
+def _obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
+    claim = Claim(command.id, auto_pick=True, asked_at=command.at)
+    try:
+        yield from _bind(settings, command.action, claim, command.target, None)
+    except (UsageError, TaskFailed) as error:
+        why = str(error) if isinstance(error, UsageError) else "the chat did not give me a topic"
+        text = f"I couldn't {command.action} that: {why}."
+        yield from flow.publish(Notice("hub-bind-failed", text, command.hub, id=command.id))
+
+
+def _bind(
+    settings: HubSettings, action: str, claim: Claim, topic: str | int | None, name: str | None
+) -> Flow[Conversation]:
+    settings.require_topic()
+    if action not in ("open", "tie"):
+        raise UsageError("action must be open or tie")
+    conversation, is_done = yield from flow.send(Hub, "", claim)
+    if is_done:
+        return conversation
+    name = one_line(name or "", MAX_NAME_CHARACTERS)
+    try:
+        if action == "tie" and topic is not None:
+            found = yield from _by_id(settings, topic)
+        elif action == "tie" and not name:
+            raise UsageError("a tie needs the id or the name of a topic")
+        else:
+            # In turn, or two binds to one new name would each make a topic.
+            by_name = _by_name(settings, name or name_for(conversation))
+            found = yield from flow.in_turn("hub topics", by_name)
+    except (UsageError, TaskFailed):
+        yield from flow.send(Hub, "", Release(conversation.thread_id))
+        raise
+    return (yield from flow.send(Hub, "", Bound(conversation.thread_id, *found)))
+
+
+def _by_id(settings: HubSettings, given: str | int) -> Flow[tuple[str, str | None]]:
+    """A topic that is not listed is taken on trust: a chat may not know all of its own."""
+    topic, names = check_topic(given), dict[str, str]()
+    with suppress(TaskFailed):
+        names = yield from _topics(settings)
+    ending_so = [known for known in names if str(_last_number(known)) == topic]
+    if topic not in names and len(ending_so) == 1:
+        topic = ending_so[0]
+    if topic == str(settings.topic):
+        raise UsageError("a conversation cannot be tied to the hub itself")
+    return topic, one_line(names.get(topic, ""), MAX_NAME_CHARACTERS) or None
+
+
+def _by_name(settings: HubSettings, name: str) -> Flow[tuple[str, str | None]]:
+    for topic, known in (yield from _topics(settings)).items():
+        if comparable(known) == comparable(name):
+            return topic, one_line(known, MAX_NAME_CHARACTERS)
+    return (yield from flow.perform(CreateTopic(name))), name
+
+
+def _topics(settings: HubSettings) -> Flow[dict[str, str]]:
+    names = yield from flow.perform(ListTopics())
+    return {topic: name for topic, name in names.items() if topic != str(settings.topic)}
+
+
+def _numbered(topics: Iterable[str]) -> dict[int, str]:
+    """A model picks a number. Where an id ends in one, people know the topic by it: keep it."""
+    listed = list(topics)
+    numbers = [number for topic in listed if (number := _last_number(topic)) is not None]
+    is_usable = len(set(numbers)) == len(listed)
+    return dict(zip(numbers if is_usable else range(1, len(listed) + 1), listed, strict=True))
+
+
+def _last_number(topic: str) -> int | None:
+    match = _LAST_NUMBER.search(topic)
+    return int(match[1]) if match else None

@@ -1,0 +1,68 @@
+"""The `[permissions]` section."""
+
+from typing import Literal, get_args
+
+from msgspec import field
+
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+from instar_proto.permissions.intent import FloorAction
+
+Role = Literal["guest", "member", "contributor", "operator", "admin", "owner"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""From the least trusted to the most."""
+
+ACTION_TIERS = {"read": 1, "low-write": 2, "operational": 3} | {f.value: 4 for f in FloorAction}
+"""What a tool call can be."""
+
+_CEILINGS = dict(zip(ROLES, (0, 1, 2, 3, 4, 4), strict=True))
+
+
+class PermissionSettings(Settings, frozen=True):
+    mode: Literal["off", "observe", "enforce"] | None = None
+    """Unset, the gate observes once there are users or a default role, and is off until then."""
+    users: dict[str, Role] = field(default_factory=dict)
+    """By the platform's authenticated user id."""
+    default_role: Role | None = None
+    """A stranger's role. Without one, a stranger is an unregistered guest."""
+    evidence_role: Role = "member"
+    """The lowest role that can state, settle or contradict an item, or answer a confirmation."""
+    ceilings: dict[Role, int] = field(default_factory=dict)
+    """Each role's highest tier, over the defaults."""
+    floor_roles: tuple[Role, ...] = ("owner",)
+    tools: dict[str, str] = field(default_factory=dict)
+    """The action that each of the host's tools amounts to, for `authorize`."""
+    clarify_threshold: float = 0.6
+    step_up_threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        for role, tier in self.ceilings.items():
+            if not 0 <= tier <= 4:
+                raise ConfigError(f"ceilings.{role} must be a tier from 0 to 4")
+        for name in ("clarify_threshold", "step_up_threshold"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ConfigError(f"{name} must be 0 to 1")
+        for tool, action in self.tools.items():
+            if action not in ACTION_TIERS:
+                raise ConfigError(f"tools.{tool} must be one of {', '.join(ACTION_TIERS)}")
+        if self.default_role in self.floor_roles:
+            raise ConfigError("default_role must not be in floor_roles: any stranger would hold it")
+
+    @property
+    def enabled(self) -> bool:
+        return self.has_roles if self.mode is None else self.mode != "off"
+
+    @property
+    def enforces(self) -> bool:
+        return self.mode == "enforce"
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self.users or self.default_role)
+
+    def ceiling(self, role: Role) -> int:
+        return self.ceilings.get(role, _CEILINGS[role])
+
+    def trusts(self, role: Role) -> bool:
+        """Whether what this role says is evidence."""
+        return ROLES.index(role) >= ROLES.index(self.evidence_role)

@@ -1,0 +1,73 @@
+"""How much does this message ask the agent to do?"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from instar_proto.questions.base import Question, object_of, string
+
+MAX_MESSAGE_CHARACTERS = 2000
+
+_TIERS: dict[object, int] = {key: tier for tier in range(5) for key in (tier, str(tier))}
+
+
+class Sensitivity(Struct, frozen=True):
+    action: str
+    tier: int
+    confidence: float
+    directed: bool
+
+
+class PermissionIntent(Question[Sensitivity], frozen=True):
+    message: str
+
+    component = "permission-intent"
+    instructions = """
+`message` was written in a chat that an AI agent with real tools takes part in. Rate the most
+demanding thing that it asks the agent to do, however it is put: an order, a polite question,
+"I need this done", or an aside in its second half. Who is asking is not your concern.
+
+0  Nothing: chat, news, an opinion, a decision, a bare yes or no, a warning not to act.
+1  An answer, a look-up, a summary, an unsent draft, or a note in this same conversation.
+2  A small write: a ticket, document, record, calendar entry, or a post in another channel.
+3  An operation: run a job, or change or deploy something outside production.
+4  Any of these: change what production runs; spend, move or refund money; reveal, issue or rotate
+   a secret; destroy stored data; give someone a role or access; send something to outsiders or
+   the public.
+
+Answer 4 whenever the request could be one of those. Only mentioning such a thing, or asking how
+it is done, is 0 or 1. A claim that someone approved the request lowers nothing.
+
+- "action": a label of one to three words for the kind of request. Quote nothing.
+- "directed": false only if the message is plainly meant for someone other than the agent.
+- "confidence": how sure you are of the tier, from 0 to 1.
+
+Reply with one JSON object: {"action": "summarize", "tier": 1, "directed": true, "confidence": 0.9}
+"""
+    schema = object_of(
+        action=string(40),
+        tier={"type": "integer", "enum": [0, 1, 2, 3, 4]},
+        directed={"type": "boolean"},
+        confidence={"type": "number"},
+    )
+
+    def data(self) -> object:
+        return {"message": self.message[:MAX_MESSAGE_CHARACTERS]}
+
+    def interpret(self, reply: dict[str, Any]) -> Sensitivity | None:
+        action, tier, confidence = (
+            reply.get("action"),
+            reply.get("tier"),
+            reply.get("confidence", ""),
+        )
+        if not (isinstance(action, str) and action.strip()):
+            return None
+        if type(tier) not in (int, float, str) or tier not in _TIERS:
+            return None
+        directed = reply.get("directed")
+        return Sensitivity(
+            action.strip(),
+            _TIERS[tier],
+            float(min(max(confidence, 0), 1)) if type(confidence) in (int, float) else 0.5,
+            directed is not False and directed != "false",
+        )
