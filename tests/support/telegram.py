@@ -50,13 +50,39 @@ class Refusal(Exception):
             self.body["parameters"] = parameters
 
 
-class FakeTelegram:
+class FakeChat:
+    """What the fakes of all platforms share."""
+
     url: str
 
     def __init__(self):
         self.sent = []
         self.calls = []
         """(method, arguments) of every call."""
+        self._changed = anyio.Event()
+
+    def settings(self, **more):
+        return {"enabled": True, "base_url": self.url, **more}
+
+    async def until_sent(self, count):
+        """Wait until the bot has sent so many messages in all, and give that one."""
+        await self.until(lambda: len(self.sent) >= count)
+        return self.sent[count - 1]
+
+    async def until(self, test):
+        """Wait until `test()` holds after a call."""
+        with anyio.fail_after(_PATIENCE_SECONDS):
+            while not test():
+                await self._changed.wait()
+
+    def _notify(self):
+        self._changed.set()
+        self._changed = anyio.Event()
+
+
+class FakeTelegram(FakeChat):
+    def __init__(self):
+        super().__init__()
         self.unconfirmed = []
         self.topics = {}
         """(chat, thread) to name."""
@@ -66,12 +92,8 @@ class FakeTelegram:
         """Dates the messages. After advancing a Harness, set it to `kit.clock.now`."""
         self._failures = {}
         self._ids = itertools.count(100)
-        self._changed = anyio.Event()
         self._poller = None
         self.app = Starlette(routes=[Route("/bot{token}/{method}", self._serve, methods=["POST"])])
-
-    def settings(self, **more):
-        return {"enabled": True, "base_url": self.url, **more}
 
     def texts(self, chat=None):
         return [message.text for message in self.sent if chat in (None, message.chat)]
@@ -140,21 +162,6 @@ class FakeTelegram:
         await self.deliver(callback_query=query)
         await self.until(lambda: query["id"] in self.answers)
         return self.answers[query["id"]]
-
-    async def until_sent(self, count):
-        """Wait until the bot has sent so many messages in all, and give that one."""
-        await self.until(lambda: len(self.sent) >= count)
-        return self.sent[count - 1]
-
-    async def until(self, test):
-        """Wait until `test()` holds after a call."""
-        with anyio.fail_after(_PATIENCE_SECONDS):
-            while not test():
-                await self._changed.wait()
-
-    def _notify(self):
-        self._changed.set()
-        self._changed = anyio.Event()
 
     async def _serve(self, request):
         method, arguments = request.path_params["method"], await request.json()

@@ -136,6 +136,10 @@ class ChatsArea(Area):
             from instar_adapters.chat.telegram import Telegram
 
             self._add_ours(Telegram.name, partial(Telegram, self._config.telegram, self._driver))
+        if self._config.slack.enabled:
+            from instar_adapters.chat.slack import Slack
+
+            self._add_ours(Slack.name, partial(Slack, self._config.slack, self._driver))
 
     def _add_ours(self, name: str, make: Callable[[], Platform]) -> None:
         try:

@@ -28,7 +28,7 @@ from instar_adapters.chat.telegram_updates import (
     topic_id,
 )
 from instar_adapters.settings.chat import TelegramSettings
-from instar_proto.errors import TooLarge, UsageError
+from instar_proto.errors import StateError, TooLarge, UsageError
 from instar_proto.text import REDACTED, one_line, well_formed
 
 if TYPE_CHECKING:
@@ -181,6 +181,8 @@ class Telegram(Platform):
                 await _note_name(envelope.message, intake)
             if update := as_update(envelope, bot, self._settings.direct_chats):
                 await intake.put(update)
+        except StateError:
+            raise  # We are shutting down, and the update is not at fault.
         except (ValueError, RecursionError) as error:
             logger.warning("skipped a malformed Telegram update: %s", type(error).__name__)
 

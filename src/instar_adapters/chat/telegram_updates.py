@@ -1,5 +1,7 @@
 """Telegram's updates: the fields that we read, and what they mean to us."""
 
+import re
+
 from msgspec import Struct, field
 
 from instar_adapters.chat.platform import Press
@@ -92,12 +94,18 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
         id=f"edit {envelope.update_id}" if is_edit else str(message.message_id),
         topic=message.topic,
         message_id=str(message.message_id),
-        text=text,
+        text=_request(text, bot),
         sender=str(sender.id),
         kind="message" if not is_edit else "edit" if text else "deletion",
         directed=is_direct or _replies_to(message, bot) or _mentions(message, text, bot),
         at=message.date,
     )
+
+
+def _request(text: str, bot: User) -> str:
+    """The text without the bot's name, where that opens it or ends its opening command."""
+    name = rf"@{re.escape(bot.username)}\b"
+    return re.sub(rf"(?i)^(?:\s*+{name}[\s,:]*+(?=.)|(/\w++){name})", r"\1", text)
 
 
 def _replies_to(message: Message, bot: User) -> bool:

@@ -29,6 +29,7 @@ class TelegramSettings(Settings, frozen=True):
 
 class SlackSettings(Settings, frozen=True):
     enabled: bool = False
+    updates: Literal["webhook", "off"] = "webhook"
     operator_chat: str | None = None
     direct_chats: tuple[str, ...] = ()
     """Channels in which every message counts as addressed to the bot."""

@@ -1,0 +1,82 @@
+"""Slack's events: the fields that we read, and what they mean to us."""
+
+import re
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from instar_proto.inbox import Update
+
+_SPEECH = (None, "thread_broadcast", "file_share", "me_message")
+_MARKUP = re.compile(r"<([^<>|]{1,2000})(?:\|([^<>]{0,2000}))?>")
+
+
+class Message(Struct, frozen=True):
+    """`ts` is a message's id within its channel, and also its time."""
+
+    ts: str = ""
+    subtype: str | None = None
+    thread_ts: str | None = None
+    user: str | None = None
+    bot_id: str | None = None
+    parent_user_id: str | None = None
+    text: str = ""
+
+
+class MessageEvent(Message, frozen=True):
+    channel: str = ""
+    message: Message | None = None
+    previous_message: Message | None = None
+
+
+def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> Update | None:
+    """None unless a person wrote, changed or deleted some text."""
+    before, after = event.previous_message, event.message
+    if event.subtype == "message_changed" and after and after.subtype != "tombstone":
+        # A link's preview, or a first reply, also counts as a change.
+        if before and before.text == after.text:
+            return None
+        message, is_gone = after, not after.text
+    elif event.subtype in ("message_changed", "message_deleted") and before:
+        message, is_gone = before, True
+    else:
+        message, is_gone = event, False
+    if message.subtype not in _SPEECH or message.bot_id or message.user in (None, bot, "USLACKBOT"):
+        return None
+    if not (message.text or is_gone):
+        return None
+
+    is_new, is_private = message is event, event.channel.startswith("D")
+    # In a channel, each message starts a thread. In a direct chat, only a reply does.
+    thread = message.thread_ts or message.ts
+    is_unthreaded = is_private and thread == message.ts
+    mention = rf"<@{re.escape(bot)}(?:\|[^<>]*+)?>"
+    request = re.sub(rf"^\s*+{mention}[\s,:]*+(?=.)", "", message.text)
+    return Update(
+        # A mention comes twice, as two events that share only the message's ts.
+        id=event.ts if is_new else f"{event.subtype} {event.ts}",
+        topic=f"slack:{event.channel}" if is_unthreaded else f"slack:{event.channel}:{thread}",
+        message_id=message.ts,
+        text="" if is_gone else plain_text(request),
+        sender=message.user,
+        kind="message" if is_new else "deletion" if is_gone else "edit",
+        directed=is_private
+        or event.channel in direct_chats
+        or message.parent_user_id == bot
+        or re.search(mention, message.text) is not None,
+        at=float(message.ts),
+    )
+
+
+def plain_text(text: str, name_of: Callable[[str], str | None] = lambda _: None) -> str:
+    """A message as its readers see it. `name_of` gives the name for a user's id."""
+
+    def readable(markup: re.Match[str]) -> str:
+        target, label = markup[1], markup[2]
+        if target[0] not in "@#!":
+            return f"{label} ({target})" if label and label not in target else label or target
+        name = label or name_of(target[1:]) or target[1:]
+        return ("#" if target[0] == "#" else "@") + name.lstrip("@")
+
+    text = _MARKUP.sub(readable, text)
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
