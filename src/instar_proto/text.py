@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_BREAKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+_BREAKS = re.compile(r"(?:\x1b\[[0-9;]{0,20}m|[\s\x00-\x1f\x7f-\x9f])++")
 _BLOCK_START = "=== INSTAR "
 _BLOCK_END = "=== END INSTAR "
 
@@ -39,7 +39,7 @@ _PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?)]*")
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """Turn runs of whitespace and control characters into one space, then cut to `limit`."""
+    """Turn runs of whitespace, controls and colour codes into one space, then cut to `limit`."""
     return _BREAKS.sub(" ", text).strip()[:limit]
 
 

@@ -15,6 +15,7 @@ from instar_proto.errors import TooLarge, UsageError
 MAX_FILE_BYTES = 256 * 1024 * 1024
 
 _JSON_START = re.compile(r"\s*(?:\{|\[\s*(?:[{\[\]\"]|$))")
+_FENCED = re.compile(r"\s*```\w*+(\s+[\[{].*)```", re.DOTALL)
 _NEXT_VALUE = re.compile(r"\S")
 
 
@@ -70,6 +71,8 @@ def _export(names: Collection[str], load: slack.Loader, speakers: Speakers) -> l
 
 
 def _single(text: str, topic: str, speakers: Speakers) -> list[Transcript]:
+    if fenced := _FENCED.fullmatch(text.rstrip()):  # As copied from a chat or a web page.
+        text = fenced[1]
     if not _JSON_START.match(text):
         return [Transcript(topic, plain.read(text, speakers))]
     values = _values(text)

@@ -9,6 +9,7 @@ from instar_proto.message import Message
 
 _STAMP = r"[\[(][^\[\]()]{0,40}\d[^\[\]()]{0,40}[\])]"
 _BARE_STAMP = r"\d{4}-\d\d-\d\d(?:[ T][\d:.]{4,15}(?:Z|[+-][\d:]{4,5})?)?"
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _TIME_OF_DAY = re.compile(r"[\d:]{1,8}(?:\s?[ap]m)?", re.IGNORECASE)
 
 
@@ -19,7 +20,7 @@ def read(text: str, speakers: Speakers) -> list[Message]:
         rf"(?P<name>{names})[\s*_]{{0,4}}(?P<after>{_STAMP})?[*_]{{0,2}}[:：](?:\*\*|__)?",
         re.IGNORECASE,
     )
-    lines = re.split(r"\r\n?|\n", text)
+    lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
     starts = [(n, found) for n in _outside_code(lines) if (found := label.match(lines[n]))]
     if not starts and text.strip():
         raise UsageError(

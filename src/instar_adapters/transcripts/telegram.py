@@ -81,7 +81,7 @@ def _read_chat(chat: _Chat, speakers: Speakers) -> list[Transcript]:
         transcript = home[entry.id] = home.get(entry.reply_to_message_id, general)
         spans = entry.text if isinstance(entry.text, list) else [entry.text or ""]
         text = "".join(span if isinstance(span, str) else span.text for span in spans)
-        if entry.type != "message" or not text.strip():
+        if entry.type == "service" or not text.strip():
             continue
         sender = str(entry.from_id or "").removeprefix("user") or None
         author = speakers.author([entry.name, entry.from_id, sender], _guess(chat, entry, sender))
