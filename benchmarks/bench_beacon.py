@@ -80,6 +80,35 @@ def test_a_check_among_many(tmp_path, target, spread):
         target(f"beacon: CPU between deadlines with {name}", share, scale="%")
 
 
+@pytest.mark.timeout(600)
+def test_a_round_over_all_topics(tmp_path, target):
+    """Of 10,000 topics few stay in memory, so nearly every check has to load its own."""
+
+    async def per_check(count, rounds):
+        clock, times = VirtualClock(), []
+
+        async def hear(notice):
+            unheard.discard(notice.topic)
+            if not unheard:
+                all_heard.set()
+
+        path = tmp_path / f"{count}.db"
+        async with Instar.open(path, config=ON, clock=clock, on_notice=hear) as instar:
+            await fill(instar, count, count)
+            for _ in range(rounds):
+                await anyio.sleep(0.2)
+                unheard, all_heard = set(map(str, range(count))), anyio.Event()
+                start = time.perf_counter()
+                clock.jump_to(clock.now() + SLOW)
+                await all_heard.wait()
+                times.append((time.perf_counter() - start) / count)
+        return median(times)
+
+    few, many = anyio.run(per_check, 100, 21), anyio.run(per_check, 10_000, 1)
+    target("beacon: a check when 100 topics are due at once", few * 1000, scale="ms")
+    target("beacon: a check when 10,000 are, against that", many / few, at_most=1.5)
+
+
 class Frozen(VirtualClock):
     """Waits take real time, as in production, but no deadline comes."""
 

@@ -71,7 +71,6 @@ class BeaconArea(Area):
         text: str,
         *,
         request: str = "",
-        type: str = "one-time-action",
         session: str | None = None,
         **terms: Unpack[TermOptions],
     ) -> Commitment:
@@ -81,7 +80,7 @@ class BeaconArea(Area):
         topic's source names another.
         """
         name = None if topic is None else check_topic(topic)
-        draft = Commitment(text, name, request, Terms(**self._in_seconds(terms)), type, session)
+        draft = Commitment(text, name, request, Terms(**self._in_seconds(terms)), session)
         return await self._run(flows.record(draft))
 
     async def get(self, commitment_id: str) -> Commitment:
@@ -114,9 +113,12 @@ class BeaconArea(Area):
         """Watch a paused commitment again. Nothing is sent."""
         return await self._run(flows.resume(commitment_id))
 
-    async def _run(self, flow: Flow[T]) -> T:
+    def _require_on(self) -> None:
         if not self.enabled:
             raise FeatureOff(f"the beacon is off: {_HOW_TO_ENABLE}")
+
+    async def _run(self, flow: Flow[T]) -> T:
+        self._require_on()
         return await self._driver.run(flow)
 
     def _in_seconds(self, terms: TermOptions) -> dict[str, Any]:
@@ -151,10 +153,12 @@ class BeaconArea(Area):
             shown = await self._call(topic, self._any_topic, topic)
         else:
             return None
-        snapshot = Snapshot(shown) if isinstance(shown, str) else shown
-        if snapshot is None or (isinstance(snapshot, Snapshot) and isinstance(snapshot.text, str)):
-            return snapshot
-        raise TaskFailed("a source must give a str, a Snapshot or None")
+        match shown:
+            case str():
+                return Snapshot(shown)
+            case None | Snapshot(str(), str() | None):
+                return shown
+        raise TaskFailed("a source must give a str, a Snapshot of strings, or None")
 
     async def _call(self, topic: str, source: Callable[..., object], *args: str) -> object:
         is_async = iscoroutinefunction(source) or iscoroutinefunction(type(source).__call__)

@@ -40,7 +40,6 @@ class Commitment(Struct, frozen=True, omit_defaults=True):
     topic: str | None = None
     request: str = ""
     terms: Terms = field(default_factory=Terms)
-    type: str = "one-time-action"
     session: str | None = None
     id: str = ""
     status: Status = "pending"

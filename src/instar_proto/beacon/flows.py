@@ -157,7 +157,6 @@ def _checked(draft: Commitment) -> Commitment:
         topic,
         checked_words(draft.request, "request", required=False),
         checked_terms(draft.terms, topic),
-        check_id(draft.type, "type"),
         None if draft.session is None else check_id(draft.session, "session"),
     )
 
