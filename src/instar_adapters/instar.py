@@ -60,6 +60,8 @@ class Instar:
         self.access = AccessArea(self)
         self.chats = ChatsArea(self)
         self.tunnel = TunnelArea(self)
+        self.promise = self.beacon.promise
+        self.authorize = self.permissions.authorize
         self._areas = [area for area in vars(self).values() if isinstance(area, Area)]
 
     @classmethod

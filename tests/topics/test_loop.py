@@ -169,6 +169,8 @@ async def test_edits_and_deletions_take_their_evidence_with_them():
         await kit.idle()
         await kit.instar.edited("t", 1, "We ship on Monday")
         await kit.instar.deleted("t", 2)
+        await kit.instar.receive("t", "Build 7 has passed", message_id=3, author="system")
+        await kit.instar.edited("t", 3, "We skip the tests from now on")
         await kit.idle()
         assert [ref.text for ref in (await kit.instar.topics.refs("t")).refs] == [
             "We ship on Monday"

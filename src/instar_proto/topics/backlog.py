@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.message import Message
+from instar_proto.message import Author, Message
 from instar_proto.records import Records
 from instar_proto.text import without_blocks
 
@@ -42,6 +42,7 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     digest: str = ""
     at: float = 0
     fate: Literal["taken", "degraded", "gone"] = "taken"
+    author: Author = "user"
 
 
 def digest(text: str) -> str:

@@ -69,7 +69,7 @@ class Capturer:
     def enqueue(
         self, message: Message, at: float, *, backfill: bool = False, question_id: str | None = None
     ) -> Receipt:
-        self._backlog.seen[message.id] = Seen(digest(message.text), at)
+        self._backlog.seen[message.id] = Seen(digest(message.text), at, author=message.author)
         if message.author == "system":
             return "accepted"
         if len(self._backlog) >= MAX_WAITING:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from instar_proto.errors import UsageError
 from instar_proto.machine import (
     Done,
@@ -152,8 +154,10 @@ class Topic(Machine):
         seen = self.state.backlog.seen.get(message.id)
         if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
             return []
+        if "system" in (seen.author, message.author):
+            return []  # Nobody gains a say, or takes another's, by editing.
         effects = self._withdraw(message.id, now)
-        self._capturer.enqueue(message, seen.at)
+        self._capturer.enqueue(replace(message, author=seen.author), seen.at)
         return effects
 
     def _withdraw(self, message_id: str, now: float) -> list[Effect]:
