@@ -62,8 +62,9 @@ class Source(Machine):
     kind = "org-source"
     stored = False
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, holds_rules: bool) -> None:
         super().__init__(name)
+        self._holds_rules = holds_rules
         self.copy: Copy | None = None
         self.trouble: str | None = None
         self._loaded_at: float | None = None
@@ -75,19 +76,38 @@ class Source(Machine):
         match event:
             case Changed():
                 self._loaded_at = None
+                return []
             case Loaded(text):
-                self._loaded_at, self.trouble = now, None
-                if self.copy is None or self.copy.text != text:
-                    self.copy = Copy(text)
+                return self._loaded(text, now)
             case Unreadable(reason):
-                is_news = self.trouble is None and self.copy is not None
-                self._loaded_at, self.trouble = None, reason
-                if is_news:
-                    text = f"{self.name} {reason}. Its last good copy stays in force."
-                    return [Notice("org-file-trouble", text, data={"path": self.name})]
+                return self._unreadable(reason)
             case _:
                 raise self.unexpected(event)
+
+    def _loaded(self, text: str, now: float) -> list[Effect]:
+        earlier = self.copy
+        if self._holds_rules and earlier and earlier.text.strip() and not text.strip():
+            return self._unreadable("is empty")  # Likelier a failed save than a repeal.
+        self._loaded_at, self.trouble = now, None
+        if earlier and earlier.text == text:
+            return []
+        self.copy = Copy(text)
+        if not (self._holds_rules and earlier):
+            return []
+        before, after = earlier.parsed, self.copy.parsed
+        if before.intent and not after.intent:
+            return [self._notice("was edited, and now holds no rules")]
+        if len(after.warnings) > len(before.warnings):
+            return [self._notice("was edited, and has new warnings: see `instar-proto org show`")]
         return []
+
+    def _unreadable(self, reason: str) -> list[Effect]:
+        is_news = self.trouble is None and self.copy is not None
+        self._loaded_at, self.trouble = None, reason
+        return [self._notice(f"{reason}. Its last good copy stays in force")] if is_news else []
+
+    def _notice(self, what: str) -> Notice:
+        return Notice("org-file-trouble", f"{self.name} {what}.", data={"path": self.name})
 
 
 def current(path: str | None) -> Flow[Copy]:

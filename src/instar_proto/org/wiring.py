@@ -26,7 +26,7 @@ def install(assembly: Assembly, settings: OrgSettings) -> None:
     if not settings.is_on:
         return
     days = settings.drift_every_days
-    assembly.host(Source, lambda path, _: Source(path))
+    assembly.host(Source, lambda path, _: Source(path, holds_rules=path == settings.intent_file))
     assembly.host(Roster, Roster)
     assembly.host(Throttle, lambda *_: Throttle())
     assembly.host(DriftJob, lambda _, records: DriftJob(days, assembly.new_id, records))

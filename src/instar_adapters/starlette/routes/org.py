@@ -1,0 +1,167 @@
+"""The organisation's rules and the review gate, in the TypeScript instar's shapes."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
+from instar_proto import flow, org
+from instar_proto.errors import FeatureOff
+from instar_proto.org import Drift, Outcome, Parsed, Tradeoff, Validation, views
+from instar_proto.org.conflicts import validate
+from instar_proto.org.throttle import REVIEWS_A_MINUTE, Admit, Throttle
+from instar_proto.times import from_iso
+
+api = Api("org")
+gate = Api("org", require=lambda instar: instar.org._require_on())
+
+_OFF = {FeatureOff: 501}
+
+Text = Annotated[str, Meta(min_length=1)]
+Limit = Annotated[int, Meta(ge=1)]
+
+
+class Values(Struct, frozen=True, rename="camel"):
+    value_a: Text
+    value_b: Text
+
+
+class Window(Struct, frozen=True, rename="camel"):
+    lookback_days: Annotated[float, Meta(gt=0, le=36_500)] = 7
+    limit: Limit = 500
+
+
+class ReviewContext(Struct, frozen=True, rename="camel"):
+    """`recipientId` is accepted for the TypeScript instar's clients, and has no effect."""
+
+    channel: Id | None = None
+    is_external_facing: bool | None = None
+    recipient_type: Id | None = None
+    recipient_id: str | int | None = None
+    topic_id: TopicId | int | None = None
+
+
+class ReviewRequest(Struct, frozen=True, rename="camel"):
+    """`stopHookActive` marks a revision of the session's last draft."""
+
+    message: Text
+    session_id: Id
+    stop_hook_active: bool = False
+    context: ReviewContext | None = None
+
+
+class Evaluation(Struct, frozen=True, rename="camel"):
+    send: bool = field(name="pass")
+    outcome: Outcome
+    feedback: str
+    issue_categories: tuple[str, ...]
+    warnings: tuple[str, ...]
+    retry_count: int
+    holding_line: str | None
+    draft_id: str | None
+
+
+class HistoryFilter(Struct, frozen=True, rename="camel"):
+    session_id: str | None = None
+    reviewer: str | None = None
+    verdict: Outcome | None = None
+    since: str | None = None
+    limit: Limit = 50
+
+
+class StoredDrafts(Struct, frozen=True):
+    drafts: list[views.StoredDraft]
+
+
+class Handled(Struct, frozen=True, rename="camel"):
+    draft_id: str
+
+
+@api.get("/intent/org")
+async def org_intent(instar: Instar) -> views.IntentView | None:
+    """The rules as they are enforced, or null if there are none."""
+    return views.intent_view(await _rules(instar))
+
+
+@api.get("/intent/org/session-context")
+async def session_context(instar: Instar) -> views.SessionContext:
+    """The text that tells an agent the rules at the start of a session."""
+    return views.session_context((await _rules(instar)).intent)
+
+
+@api.post("/intent/tradeoff-resolve")
+async def resolve_tradeoff(instar: Instar, body: Values) -> Tradeoff:
+    """Which of two values the hierarchy puts first."""
+    intent = (await _rules(instar)).intent or org.Intent()
+    return org.resolve_tradeoff(body.value_a, body.value_b, intent.tradeoff_hierarchy)
+
+
+@api.get("/intent/org/drift")
+async def drift(instar: Instar, query: Window) -> Drift:
+    """How often recent drafts went against the rules."""
+    if not instar.config.org.is_on:
+        return org.analyse_drift((), 0, has_intent=False, lookback_days=query.lookback_days)
+    return await instar.org.drift(lookback_days=query.lookback_days, limit=query.limit)
+
+
+@api.get("/intent/validate")
+async def validate_intent(instar: Instar) -> Validation:
+    """Lines of the agent's Intent that seem to go against a constraint."""
+    return await instar.org.validate() if instar.config.org.is_on else validate(Parsed(), "")
+
+
+@gate.post("/review/evaluate", errors=_OFF)
+async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
+    """Review a draft. Send it only if `pass` is true."""
+    if not await instar.driver.run(flow.send(Throttle, "", Admit(body.session_id))):
+        refusal = f"a session may have {REVIEWS_A_MINUTE} reviews a minute"
+        raise HttpError(429, refusal, {"Retry-After": "60"})
+    context = body.context or ReviewContext()
+    decision = await instar.org.evaluate(
+        body.message,
+        session=body.session_id,
+        channel=context.channel or "direct",
+        external=context.is_external_facing,
+        revision=body.stop_hook_active,
+        topic=context.topic_id,
+        recipient_type=context.recipient_type,
+    )
+    return Evaluation(*(getattr(decision, name) for name in Evaluation.__struct_fields__))
+
+
+@gate.get("/review/history", errors=_OFF)
+async def history(instar: Instar, query: HistoryFilter) -> views.History:
+    """Past reviews, newest first."""
+    return await instar.org.history(
+        session=query.session_id,
+        reviewer=query.reviewer,
+        verdict=query.verdict,
+        since=None if query.since is None else from_iso(query.since, "since"),
+        limit=query.limit,
+    )
+
+
+@gate.get("/review/drafts", errors=_OFF)
+async def drafts(instar: Instar) -> StoredDrafts:
+    """The queued and held drafts, oldest first."""
+    return StoredDrafts(await instar.org.drafts())
+
+
+@gate.post("/review/drafts/{draftId}/release", errors=_OFF)
+async def release_draft(instar: Instar, draft_id: Id) -> Handled:
+    """Let a stored draft out, as a `draft-released` notice."""
+    await instar.org.release(draft_id)
+    return Handled(draft_id)
+
+
+@gate.delete("/review/drafts/{draftId}", errors=_OFF)
+async def drop_draft(instar: Instar, draft_id: Id) -> Handled:
+    """Discard a stored draft."""
+    await instar.org.drop(draft_id)
+    return Handled(draft_id)
+
+
+async def _rules(instar: Instar) -> Parsed:
+    """With no file named there are no rules, which is an answer and not an error."""
+    return await instar.org.rules() if instar.config.org.is_on else Parsed()
