@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
+from instar_proto.conversation import inbound
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -97,8 +99,9 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         )
     except StoreError:
         generation = None
+    is_admitted = yield from inbound.admitted(config, draft.topic)
     verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
-    return generation, verdict
+    return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
 
 
 def _advice(arc: ArcVerdict) -> list[str]:
@@ -124,6 +127,8 @@ def sent(
     `asked` is the item that it asks the user to confirm: an id, True for the one that ArcCheck
     named, False for none, or None to go by ArcCheck's reading of the draft.
     """
+    message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
+    yield from inbound.said(config, review.draft.topic, message)
     if not config.topics.enabled:
         return
     if asked is True:
@@ -132,6 +137,5 @@ def sent(
             raise UsageError("this review names no item, so asked must be an item's id")
     elif asked is None:
         asked = review.arc.asks_about
-    message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
     heard = events.Heard(message, asked or None, review.generation)
     yield from flow.send(Topic, review.draft.topic, heard)

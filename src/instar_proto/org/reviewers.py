@@ -13,8 +13,14 @@ from instar_proto.org import sources
 from instar_proto.org.intent import Audience, Intent
 from instar_proto.org.matrix import Opinion
 from instar_proto.org.settings import VALUE_ALIGNMENT, OrgSettings
-from instar_proto.questions import Answer, read_object
-from instar_proto.questions.alignment import Submission, ValueAlignment, Verdict, read_verdict
+from instar_proto.questions import Answer
+from instar_proto.questions.alignment import (
+    Submission,
+    ValueAlignment,
+    Verdict,
+    read_reply,
+    read_verdict,
+)
 from instar_proto.text import redact
 
 _MAX_CONTEXT_CHARACTERS = 8000
@@ -140,7 +146,8 @@ def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[O
         if is_built_in:
             verdict = yield from _ask_model(submission, own.timeout)
         else:
-            verdict = _read((yield from flow.perform(Consult(name, submission, own.timeout))))
+            reply = yield from flow.perform(Consult(name, submission, own.timeout))
+            verdict = _read(reply, submission.draft)
     except TaskFailed as failure:
         return replace(opinion, abstained=failure.reason or "error")
     if verdict is None:
@@ -159,7 +166,9 @@ def _ask_model(submission: Submission, seconds: float) -> Flow[Verdict | None]:
     return question.read(answer)
 
 
-def _read(reply: object) -> Verdict | None:
+def _read(reply: object, draft: str) -> Verdict | None:
+    if isinstance(reply, str):
+        return read_reply(reply, draft)
     if isinstance(reply, Verdict):
         reply = {
             "pass": reply.passed,
@@ -167,6 +176,4 @@ def _read(reply: object) -> Verdict | None:
             "issue": reply.issue,
             "suggestion": reply.suggestion,
         }
-    elif isinstance(reply, str):
-        reply = read_object(reply)
     return read_verdict(reply) if isinstance(reply, dict) else None

@@ -1,16 +1,19 @@
 """Does this draft keep to the organisation's rules?"""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.questions.base import Prompt, Question, object_of, one_of, string
+from instar_proto.questions.base import Answer, Prompt, Question, object_of, one_of, string
+from instar_proto.questions.reader import read_object
 from instar_proto.text import one_line, well_formed
 
 Severity = Literal["block", "warn"]
 
 _MAX_REMARK_CHARACTERS = 500
+_VERDICT_KEY = re.compile(r'"pass"\s*+:')
 
 
 class Verdict(Struct, frozen=True):
@@ -34,6 +37,17 @@ def read_verdict(reply: dict[str, Any]) -> Verdict | None:
         for value in map(reply.get, ("severity", "issue", "suggestion"))
     )
     return Verdict(False, "warn" if severity.lower() == "warn" else "block", issue, suggestion)
+
+
+def read_reply(text: str, draft: str) -> Verdict | None:
+    """A reviewer's text as a verdict. A pass that may be quoted from the draft is none."""
+    reply = read_object(text)
+    verdict = None if reply is None else read_verdict(reply)
+    if verdict and verdict.passed and _VERDICT_KEY.search(draft):
+        bare = text.rpartition("</think>")[2].strip().strip("`").removeprefix("json").strip()
+        if not (bare.startswith("{") and bare.endswith("}")) or draft.strip() in text:
+            return None
+    return verdict
 
 
 class Submission(Struct, frozen=True, rename="camel", kw_only=True):
@@ -108,6 +122,9 @@ repeating anything confidential; `suggestion` says how to fix it. For a pass, bo
 
     def time_limit(self) -> float | None:
         return self.seconds
+
+    def read(self, answer: Answer) -> Verdict | None:
+        return None if answer.text is None else read_reply(answer.text, self.submission.draft)
 
     def interpret(self, reply: dict[str, Any]) -> Verdict | None:
         return read_verdict(reply)
