@@ -4,16 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.paging import page_of
 from instar_proto import flow, hub
 from instar_proto.errors import TaskFailed
 from instar_proto.hub import (
     AUDIT,
     AuditRecord,
-    AuditSummary,
     Conversation,
     CreateTopic,
     Hub,
     ListTopics,
+    views,
 )
 from instar_proto.machine import Logged, Notice
 from instar_proto.message import check_id, check_text, check_topic
@@ -108,9 +109,19 @@ class HubArea(Area):
         """The first decisions past the cursor `after` (a `seq`), or else the newest."""
         return await self._driver.run(flow.entries(AUDIT, limit, after=after, since=since))
 
-    async def summary(self, *, since: float | None = None) -> AuditSummary:
+    async def report(
+        self,
+        *,
+        limit: int = 100,
+        after: int | None = None,
+        since: float | None = None,
+        commands: bool = False,
+    ) -> views.AuditPage:
+        """A summary of the audit log and a page of it; with `commands`, of those alone."""
         rows = await self.audit(limit=AUDIT.keep_entries, since=since)
-        return hub.summarise(row.entry for row in rows)
+        chosen = [row for row in rows if row.entry.intent or not commands]
+        summary = hub.summarise(row.entry for row in rows)
+        return views.audit_page(summary, page_of(chosen, limit, after))
 
     def _install(self) -> None:
         if not self._has_own_topics:
@@ -126,7 +137,7 @@ class HubArea(Area):
     def _in_chat(self) -> str:
         topic = str(self._config.hub.topic)
         if not self._instar.chats.owns(topic):
-            raise TaskFailed("the hub is in no configured chat, and use_topics was not called")
+            raise TaskFailed("no_chat")
         return topic
 
     async def _checks(self) -> list[Check]:

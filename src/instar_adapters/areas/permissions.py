@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.paging import page_of
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
@@ -12,11 +13,11 @@ from instar_proto.permissions import (
     Grant,
     Grants,
     Issue,
-    LedgerSummary,
     LookUpRole,
     Revoke,
     Role,
     Verdict,
+    views,
 )
 from instar_proto.times import HOUR
 
@@ -82,9 +83,19 @@ class PermissionsArea(Area):
         """The first verdicts past the cursor `after` (a `seq`), or else the newest."""
         return await self._driver.run(flow.entries(LEDGER, limit, after=after, since=since))
 
-    async def summary(self, *, since: float | None = None) -> LedgerSummary:
+    async def report(
+        self,
+        *,
+        limit: int = 100,
+        after: int | None = None,
+        since: float | None = None,
+        stopped: bool = False,
+    ) -> views.LedgerPage:
+        """A summary of the ledger and a page of it; with `stopped`, of what was not allowed."""
         rows = await self.ledger(limit=LEDGER.keep_entries, since=since)
-        return permissions.summarise(row.entry for row in rows)
+        chosen = [row for row in rows if not (stopped and row.entry.allowed)]
+        summary = permissions.summarise(row.entry for row in rows)
+        return views.ledger_page(summary, page_of(chosen, limit, after))
 
     async def _checks(self) -> list[Check]:
         settings, name = self._config.permissions, "permissions"

@@ -11,12 +11,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto.errors import StateError
 from instar_proto.machine import Effect, Event, Machine, Reply, Task, Tick
 from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
 MAX_DECISIONS = 1000
+MAX_PLACES = 10_000
 KEPT_SECONDS = 7 * DAY
 PLACE_SECONDS = 45.0
 """Longer than both gates can take. After it, the judging process has died or was cancelled."""
@@ -168,6 +170,8 @@ class Arrivals(Machine):
 
     def _place(self, message_id: str, now: float) -> Place:
         if message_id not in self._places:
+            if len(self._places) >= MAX_PLACES:
+                raise StateError(f"{MAX_PLACES:,} of this topic's messages wait at the gates")
             self._head.arrivals += 1
             self._places[message_id] = Place(self._head.arrivals, now)
         return self._places[message_id]

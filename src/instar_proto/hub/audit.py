@@ -17,7 +17,7 @@ _PREVIEW_CHARACTERS = 80
 _KEY_PREFIX = re.compile(r"(?<![A-Za-z0-9])(?:sk-|xox[a-z]-|gh[pousr]_|AKIA)")
 
 
-class AuditRecord(Struct, frozen=True):
+class AuditRecord(Struct, frozen=True, rename="camel"):
     decision: Literal["pass", "would-swallow", "swallow"]
     hub_topic_id: str = ""
     dry_run: bool = False

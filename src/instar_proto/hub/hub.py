@@ -27,10 +27,14 @@ _WAITING_SECONDS = 30 * DAY
 _BOUND_SECONDS = 365 * DAY
 _TURN_SECONDS = DAY
 _CLAIM_SECONDS = 120.0
+_UNKNOWN_PEER = "another agent"
 
 
 class Conversation(Struct, frozen=True, omit_defaults=True):
-    """Another agent's thread. It is bound once it has a `topic`."""
+    """Another agent's thread. It is bound once it has a `topic`.
+
+    One that the host bound by its id, without surfacing it, has no `peer`.
+    """
 
     thread_id: str
     peer: str = ""
@@ -46,6 +50,11 @@ class _Row(Struct, omit_defaults=True):
     seq: int = 0
     request_id: str | None = None
     claimed_until: float = 0
+
+    @property
+    def is_known(self) -> bool:
+        """False for an id that has been claimed, but neither surfaced nor bound."""
+        return bool(self.conversation.peer or self.conversation.topic)
 
     @property
     def expires_at(self) -> float:
@@ -123,7 +132,7 @@ class Hub(Machine):
 
     def conversations(self) -> list[Conversation]:
         """Oldest first."""
-        return [row.conversation for row in sorted(self._rows.values(), key=_age)]
+        return [row.conversation for row in sorted(self._rows.values(), key=_age) if row.is_known]
 
     def context(self) -> list[HubTurn]:
         return [row.turn for row in sorted(self._turns.values(), key=lambda row: row.seq)]
@@ -174,7 +183,7 @@ class Hub(Machine):
             del self._turns[min(self._turns, key=lambda name: self._turns[name].seq)]
 
     def _surface(self, event: Surface, now: float) -> list[Effect]:
-        if known := self._rows.get(event.thread_id):
+        if (known := self._rows.get(event.thread_id)) and known.is_known:
             row = replace(known, conversation=replace(known.conversation, surfaced_at=now))
             if row.conversation.topic is None:
                 return [Reply(known.conversation)]
@@ -183,8 +192,6 @@ class Hub(Machine):
         peer = _tidy(event.peer, MAX_NAME_CHARACTERS)
         if peer is None:
             raise UsageError("peer must not be blank")
-        if len(self._rows) >= _MAX_CONVERSATIONS:
-            del self._rows[min(self._rows.values(), key=_age).conversation.thread_id]
         conversation = Conversation(
             event.thread_id,
             peer,
@@ -193,14 +200,20 @@ class Hub(Machine):
             topic_name=_tidy(event.topic_name, 100),
             summary=_tidy(event.summary, _MAX_SUMMARY_CHARACTERS),
         )
-        self._head.seq += 1
-        self._rows[event.thread_id] = _Row(conversation, self._head.seq)
+        self._add(conversation)
         text = f"New conversation from {_titled(conversation)}"
         self._note(f"surfaced {event.thread_id}", False, text, now)
         if self._settings.mode == "live":
             text += '\nSay "open this" to give it a topic, or "tie this to" and a topic\'s name.'
         notice = Notice("hub-surfaced", text, self._topic, {"threadId": event.thread_id})
         return [notice, Reply(conversation)]
+
+    def _add(self, conversation: Conversation) -> _Row:
+        if len(self._rows) >= _MAX_CONVERSATIONS:
+            del self._rows[min(self._rows.values(), key=_age).conversation.thread_id]
+        self._head.seq += 1
+        row = self._rows[conversation.thread_id] = _Row(conversation, self._head.seq)
+        return row
 
     def _claim(self, event: Claim, now: float) -> tuple[Conversation, bool]:
         row = next((r for r in self._rows.values() if r.request_id == event.request_id), None)
@@ -214,14 +227,15 @@ class Hub(Machine):
     def _pick(self, event: Claim, now: float) -> _Row:
         if event.thread_id is not None:
             if event.thread_id not in self._rows:
-                raise NotFound("no conversation with that thread id has been surfaced")
+                return self._add(Conversation(event.thread_id, surfaced_at=now))
             if now < self._rows[event.thread_id].claimed_until:
                 raise StateError("that conversation is being bound right now")
             return self._rows[event.thread_id]
         waiting = [
             row
             for row in self._rows.values()
-            if row.conversation.topic is None
+            if row.is_known
+            and row.conversation.topic is None
             and now >= row.claimed_until
             and (event.asked_at is None or row.conversation.surfaced_at <= event.asked_at)
         ]
@@ -242,7 +256,7 @@ class Hub(Machine):
             return [Reply(after)]
         where = f'"{after.topic_name}"' if after.topic_name else f"topic {after.topic}"
         first = "\n".join(filter(None, [f"Conversation with {_titled(after)}", after.summary]))
-        done = f"The conversation with {after.peer} continues in {where}."
+        done = f"The conversation with {after.peer or _UNKNOWN_PEER} continues in {where}."
         self._note(f"bound {event.thread_id}", False, done, now)
         data = {"threadId": after.thread_id, "topicId": after.topic}
         return [
@@ -258,7 +272,7 @@ def name_for(conversation: Conversation) -> str:
         return conversation.topic_name
     name = " ".join(conversation.subject.split()[:6])[:40].rstrip()
     if len(name) < 4 or REDACTED in conversation.subject:
-        return f"{conversation.peer[:31]} {conversation.thread_id[:8]}"
+        return f"{conversation.peer[:31] or _UNKNOWN_PEER} {conversation.thread_id[:8]}"
     return name
 
 
@@ -271,4 +285,4 @@ def _tidy(text: str | None, limit: int) -> str | None:
 
 
 def _titled(conversation: Conversation) -> str:
-    return ": ".join(filter(None, [conversation.peer, conversation.subject]))
+    return ": ".join(filter(None, [conversation.peer or _UNKNOWN_PEER, conversation.subject]))

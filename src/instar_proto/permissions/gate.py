@@ -57,7 +57,7 @@ class Principal(Struct, frozen=True):
     registered: bool = False
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
+class Verdict(Struct, frozen=True, kw_only=True, rename="camel"):
     """The gate's answer, which is also the ledger's record. It is true if it allows."""
 
     decision: Decision

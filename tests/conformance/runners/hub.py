@@ -20,11 +20,12 @@ def decide(given):
     topics = [OfferedTopic(t["id"], t.get("name") or "") for t in given.get("topics") or []]
     host, asked = scripted_host(given.get("model"))
     decision = host.run(hub.decide(settings, text, context, topics))
+    record = hub.audit_record(settings, text, decision)
     return msgspec.to_builtins(decision) | {
         "target_topic_id": decision.target and decision.target.id,
         "target_topic_name": decision.target and decision.target.name,
         "model_called": bool(asked),
-        "audit": msgspec.to_builtins(hub.audit_record(settings, text, decision)),
+        "audit": record and msgspec.structs.asdict(record),
         "request": msgspec.to_builtins(asked[0]) if asked else None,
     }
 

@@ -21,7 +21,7 @@ def gate(given):
         "basis": verdict.basis,
         "deliver": not verdict.blocks,
         "notify": verdict.blocks and verdict.reply is not None,
-        "ledger": msgspec.to_builtins(permissions.ledger_row(verdict).entry),
+        "ledger": msgspec.structs.asdict(permissions.ledger_row(verdict).entry),
     }
 
 
