@@ -128,7 +128,9 @@ class ChatsArea(Area):
         """An app that takes a platform's requests at any path, to serve or to mount."""
         from instar_adapters.chat.webhook import Webhook
 
-        return Webhook(self._platform(f"{platform}:"), self._intake)
+        if platform not in self._platforms:
+            raise FeatureOff(f"{platform} is not in use: enable it, or add it, first")
+        return Webhook(self._platforms[platform], self._intake)
 
     def _install(self) -> None:
         inbox.install(self._driver.assembly)

@@ -1,0 +1,79 @@
+"""The example bots and the manual's first example, each run as a process against a fake."""
+
+import re
+import socket
+import sys
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"  # The bot's process chooses its own.
+
+
+def pointed_at(fake, name, folder):
+    fake.now = time.time
+    settings = (ROOT / "examples" / f"{name}.toml").read_text()
+    copy = folder / f"{name}.toml"
+    copy.write_text(settings.replace("enabled = true", f'enabled = true\nbase_url = "{fake.url}"'))
+    return ROOT / "examples" / f"{name}.py", copy
+
+
+@asynccontextmanager
+async def running(*arguments, **options):
+    process = await anyio.open_process([sys.executable, *arguments], stderr=None, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        await process.aclose()
+
+
+async def converse(fake, start, member, stranger):
+    async def answer(text, sender):
+        count = len(fake.sent)
+        await fake.say(text, **sender)
+        return (await fake.until_sent(count + 1)).text
+
+    async with start() as first:
+        assert await answer("We will use Postgres for the ledger.", member) == "Noted."
+        assert "owner" in await answer("Please refund order 4411.", member)
+    async with start() as second:
+        assert "Postgres for the ledger" in await answer("What have we decided?", member)
+        assert await answer("Deploy the ledger to production.", stranger) != "Noted."
+    assert (first.returncode, second.returncode, len(fake.sent)) == (0, 0, 4)
+
+
+async def test_the_telegram_bot_holds_a_conversation_across_a_restart(telegram, tmp_path):
+    command = pointed_at(telegram, "telegram_bot", tmp_path)
+    await converse(telegram, lambda: running(*command), {"user": 1002}, {"user": 5})
+
+
+async def test_the_slack_bot_holds_a_conversation_across_a_restart(slack, tmp_path):
+    command = pointed_at(slack, "slack_bot", tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        slack.connect(f"http://127.0.0.1:{listener.getsockname()[1]}/slack/events")
+
+        def start():
+            return running(*command, f"fd://{listener.fileno()}", pass_fds=[listener.fileno()])
+
+        await converse(slack, start, {"user": "U0MEMBER"}, {"user": "U0OTHER", "channel": "D0X"})
+
+
+async def test_the_first_example_in_the_manual_runs(telegram, tmp_path):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/chat.md").read_text(), re.DOTALL)[1]
+    assert '{"enabled": True}' in code
+    async with running(
+        "-c", code.replace('{"enabled": True}', repr(telegram.settings())), cwd=tmp_path
+    ):
+        await telegram.say("hello")
+        assert (await telegram.until_sent(1)).text == "You said: hello"
