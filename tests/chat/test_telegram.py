@@ -188,6 +188,13 @@ async def test_what_is_no_persons_text_is_skipped_and_holds_nothing_up(telegram)
     ]
 
 
+async def test_half_an_emoji_does_not_stop_the_poller(telegram):
+    async with bot(telegram) as kit:
+        await telegram.deliver(message=telegram.message() | {"text": "cut \ud83d, whole 😀"})
+        await kit.idle()
+    assert telegram.texts() == ["You said: cut ?, whole 😀"]
+
+
 async def test_an_edit_replaces_what_the_message_said(telegram):
     async with bot(telegram) as kit:
         message = await telegram.say("We will use Postgres for the ledger.")

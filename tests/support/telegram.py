@@ -11,13 +11,14 @@
 """
 
 import itertools
+import json
 import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from instar_proto.sim import START
@@ -172,7 +173,8 @@ class FakeTelegram(FakeChat):
             if self._failures.get(method):
                 raise self._failures[method].pop(0)
             result = await getattr(self, f"_{method}")(**arguments)
-            return JSONResponse({"ok": True, "result": result})
+            # As Telegram does, escape all that is not ASCII.
+            return Response(json.dumps({"ok": True, "result": result}))
         except Refusal as refusal:
             return JSONResponse(refusal.body, refusal.status)
         finally:

@@ -1,5 +1,6 @@
 """Calls to a platform's HTTP API, with its rate limits obeyed and its token kept out of sight."""
 
+import json
 import logging
 import os
 import re
@@ -27,6 +28,12 @@ def secret(variable: str, shape: str, wanted: str) -> str:
         problem = "is malformed" if value else "is not set"
         raise ConfigError(f"{variable} {problem}; it must hold {wanted}")
     return value
+
+
+def mended(body: bytes) -> bytes:
+    """JSON with its broken characters replaced: msgspec refuses a whole batch for half an emoji."""
+    document = json.loads(body.decode(errors="replace"))
+    return json.dumps(document, ensure_ascii=False).encode(errors="replace")
 
 
 class Api:

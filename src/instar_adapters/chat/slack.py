@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from instar_adapters.anyio import Driver
-from instar_adapters.chat.http import Api, secret
+from instar_adapters.chat.http import Api, mended, secret
 from instar_adapters.chat.platform import Button, ChatError, Forged, Intake, Platform, logger
 from instar_adapters.chat.slack_events import MessageEvent, as_update
 from instar_adapters.settings.chat import SlackSettings
@@ -100,7 +100,7 @@ class Slack(Platform):
             return await super().webhook(headers, body, intake)
         self._verify(headers, body)
         try:
-            request = msgspec.json.decode(body, type=_Request)
+            request = msgspec.json.decode(mended(body), type=_Request)
         except (ValueError, RecursionError):
             raise UsageError("the body is not a Slack event") from None
         if request.type == "url_verification":

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from instar_adapters.anyio import Driver
-from instar_adapters.chat.http import Api, secret
+from instar_adapters.chat.http import Api, mended, secret
 from instar_adapters.chat.platform import (
     Button,
     ChatError,
@@ -145,6 +145,7 @@ class Telegram(Platform):
         if not hmac.compare_digest(given.encode(), self._webhook_secret.encode()):
             raise Forged("the secret token is wrong")
         try:
+            body = mended(body)
             msgspec.json.decode(body, type=_Numbered)
         except (ValueError, RecursionError):
             raise UsageError("the body is not a Telegram update") from None
@@ -206,7 +207,7 @@ class Telegram(Platform):
         for _ in range(2):
             response = await self._api.post(method, arguments, seconds)
             try:
-                answer = msgspec.json.decode(response.content, type=_Response)
+                answer = msgspec.json.decode(mended(response.content), type=_Response)
                 if answer.ok:
                     return msgspec.json.decode(answer.result, type=result)
             except ValueError:
