@@ -1,10 +1,19 @@
-"""The HTTP service around a test's own `Instar`, with no socket."""
+"""The HTTP service: around a test's own `Instar` with no socket, or as a real process."""
 
-from contextlib import asynccontextmanager
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 
 import httpx
 
 from instar_adapters.starlette import Service
+
+COMMAND = [sys.executable, "-m", "instar_adapters.cli"]
+TOKEN = "a-token-for-tests-only"
+AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @asynccontextmanager
@@ -18,3 +27,26 @@ async def client_for(instar, *, authenticated=True):
         transport=transport, base_url="http://127.0.0.1", headers=headers
     ) as client:
         yield client
+
+
+@contextmanager
+def running_service(folder, *options, token=TOKEN):
+    """`instar-proto serve` in a process of its own, on a free port. Gives it and its URL."""
+    process = subprocess.Popen(
+        [*COMMAND, "serve", "--port", "0", "--json", *map(str, options)],
+        cwd=folder,
+        env={**os.environ, "INSTAR_TOKEN": token},
+        stdout=subprocess.PIPE,
+        stderr=(log := (Path(folder) / "serve.log").open("a")),
+    )
+    with log, process:
+        try:
+            line = process.stdout.readline()
+            assert line, Path(log.name).read_text()
+            yield process, json.loads(line)["url"]
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            finally:
+                process.kill()

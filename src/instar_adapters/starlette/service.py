@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 from os import PathLike
 from typing import Any, Self
+from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route, Router
+from starlette.routing import Match, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from instar_adapters.instar import Instar
@@ -33,8 +34,8 @@ class Service:
             for operation in api.operations:
                 by_path.setdefault(operation.path, {})[operation.method] = partial(_call, operation)
         by_path |= page.responders()
-        self.routes = [
-            Route(path, _Endpoint(self, by_path[path]))
+        self.routes: list[Route] = [
+            _Route(path, _Endpoint(self, by_path[path]))
             # `/things/active` must be tried before `/things/{id}`.
             for path in sorted(by_path, key=lambda path: path.count("{"))
         ]
@@ -71,6 +72,19 @@ class Service:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._router(scope, receive, send)
+
+
+class _Route(Route):
+    """Keeps an escaped slash inside its parameter, as a message's id may hold one."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        raw = (scope.get("raw_path") or b"").replace(b"%2f", b"%2F")
+        if b"%2F" not in raw:
+            return super().matches(scope)
+        match, child = super().matches({**scope, "path": unquote(raw.replace(b"%2F", b"%00"))})
+        for name in self.param_convertors if child else ():
+            child["path_params"][name] = child["path_params"][name].replace("\0", "/")
+        return match, child
 
 
 class _Endpoint:

@@ -1,0 +1,75 @@
+"""A coding agent's hook events: which topic one is about, what it says, and what we answer."""
+
+import json
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from instar_proto.message import Message, checked_message
+
+MAX_OUTPUT_CHARACTERS = 9_900
+BRIEFED_EVENTS = ("SessionStart", "UserPromptSubmit")
+
+_NOT_TYPED = re.compile(r"\s*(?:<[\w-]+[\s>]|/[\w:-]+(?:\s|$))")
+_ITEM = re.compile(r"\s|[-*] |\d+\. ")
+_CUT = "  (more not shown)"
+
+
+def project_topic(folder: Path) -> str:
+    """One topic for a whole repository, named after its top folder and a digest of its path."""
+    folder = folder.resolve()
+    top = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), folder)
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", top.name).strip("-")[:60] or "project"
+    return f"{name}-{sha256(bytes(top)).hexdigest()[:8]}"
+
+
+def message_in(event: Mapping[str, Any]) -> Message | None:
+    """What the user or the agent said, if anything.
+
+    A prompt has no author. One that shows signs of a program (a subagent's, a tagged
+    notification, a slash command) is left out, and the same words count once in a session, so a
+    scheduled prompt gains nothing by repetition.
+    """
+    is_prompt = event["hook_event_name"] == "UserPromptSubmit"
+    text = event.get("prompt" if is_prompt else "last_assistant_message")
+    if not text or event.get("agent_id") or (is_prompt and _NOT_TYPED.match(text)):
+        return None
+    identity = json.dumps([event.get("session_id"), is_prompt, text]).encode()
+    message_id = f"hook-{sha256(identity).hexdigest()[:24]}"
+    return checked_message(message_id, "user" if is_prompt else "agent", text)
+
+
+def output(event_name: str, briefing: str) -> str:
+    """The hook's JSON, with the briefing cut so that all of it is under the agent's limit."""
+    answer = {"hookEventName": event_name, "additionalContext": ""}
+    room = MAX_OUTPUT_CHARACTERS - len(json.dumps({"hookSpecificOutput": answer}))
+    answer["additionalContext"] = _fit(briefing, room)
+    return json.dumps({"hookSpecificOutput": answer}, ensure_ascii=False)
+
+
+def _fit(text: str, room: int) -> str:
+    """Take items off the end of the longest list, so that each section keeps its first ones."""
+    runs = [list(run) for _, run in groupby(text.split("\n"), key=_is_cuttable)]
+    sizes = {n: sum(map(_size, run)) for n, run in enumerate(runs) if _is_cuttable(run[0])}
+    excess = sum(_size(line) for run in runs for line in run) - room
+    cut: set[int] = set()
+    while excess > 0 and any(sizes.values()):
+        longest = max(sizes, key=sizes.__getitem__)
+        freed = _size(runs[longest].pop())
+        sizes[longest] -= freed
+        excess -= freed - (0 if longest in cut else _size(_CUT))
+        cut.add(longest)
+    lines = [line for n, run in enumerate(runs) for line in (*run, *[_CUT] * (n in cut))]
+    return "\n".join(lines) if excess <= 0 else text[: room // 6]
+
+
+def _is_cuttable(line: str) -> bool:
+    return bool(_ITEM.match(line)) or len(line) > 200
+
+
+def _size(line: str) -> int:
+    """In UTF-16 units, as JavaScript counts, once escaped. The quotes stand for its line break."""
+    return len(json.dumps(line, ensure_ascii=False).encode("utf-16-le")) // 2

@@ -1,0 +1,173 @@
+"""The loop for a host in another language: messages in, drafts reviewed, and word of sending."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_adapters.starlette.routes.topics import Ok
+from instar_proto.conversation import Review
+from instar_proto.errors import UsageError
+from instar_proto.message import Author, check_id, check_text
+from instar_proto.times import from_iso
+from instar_proto.topics import ArcVerdict
+
+api = Api("conversation", require=lambda instar: instar.topics._require_on())
+
+_TOPIC = "/topic-intent/{topicId}"
+
+
+class NewMessage(Struct, frozen=True, rename="camel"):
+    """Only a human is a `user`. Give the platform's `messageId`, so that a retry counts once."""
+
+    author: Author
+    text: str
+    message_id: Id | int | None = None
+    sender: Id | int | None = None
+    channel: Id | None = None
+    directed: bool = True
+    anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
+    at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
+
+
+class Waiting(Struct, frozen=True):
+    wait: bool = False
+
+
+class Received(Struct, frozen=True, rename="camel"):
+    """If `deliver` is false, keep the message from the agent and tell its sender `reply`.
+
+    `captured` is null unless the request waited, and false if it waited in vain.
+    """
+
+    message_id: str
+    deliver: bool
+    duplicate: bool
+    briefing: str
+    reply: str | None
+    reason: str | None
+    captured: bool | None
+
+
+class Edit(Struct, frozen=True):
+    author: Author
+    text: str
+    sender: Id | int | None = None
+
+
+class DraftToReview(Struct, frozen=True, rename="camel"):
+    """With no `channel`, a draft counts as external."""
+
+    draft_text: str
+    channel: Id | None = None
+    external: bool | None = None
+    session: Id | None = None
+    revision: bool = False
+    recipient_type: Id | None = None
+
+
+class Reviewed(Struct, frozen=True, rename="camel"):
+    """`receipt` is opaque, holds the draft, and is what `sent` takes."""
+
+    send: bool
+    outcome: str
+    redraft: bool
+    feedback: str
+    holding_line: str | None
+    arc: ArcVerdict
+    receipt: bytes
+
+
+class Sent(Struct, frozen=True, rename="camel"):
+    """`asked` is the item that the draft asks the user to confirm.
+
+    True means the one that the review named, false none, and null goes by the review's reading.
+    """
+
+    receipt: bytes
+    asked: Id | bool | None = None
+    message_id: Id | int | None = None
+
+
+@api.post(f"{_TOPIC}/messages", status=202)
+async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMessage) -> Received:
+    """Pass a message through the gates and store it.
+
+    Capture goes on in the background, unless `wait` holds the answer until it is done.
+    """
+    inbound = await instar.receive(
+        topic_id,
+        body.text,
+        sender=body.sender,
+        message_id=_message_id(body.message_id),
+        author=body.author,
+        channel=body.channel,
+        directed=body.directed,
+        anomaly=body.anomaly,
+        at=None if body.at is None else from_iso(body.at, "at"),
+    )
+    captured = None
+    if query.wait and inbound.deliver:
+        captured = await instar.topics.caught_up(topic_id, instar.config.topics.capture_wait)
+    return Received(
+        inbound.message_id,
+        inbound.deliver,
+        inbound.duplicate,
+        inbound.briefing,
+        inbound.reply,
+        inbound.reason,
+        captured,
+    )
+
+
+@api.put(_TOPIC + "/messages/{messageId}", status=202)
+async def edited(instar: Instar, topic_id: TopicId, message_id: Id, body: Edit) -> Ok:
+    """A message has new text: its evidence goes, and the new text is captured."""
+    known_as = check_id(message_id, "messageId")
+    await instar.edited(topic_id, known_as, body.text, sender=body.sender, author=body.author)
+    return Ok()
+
+
+@api.delete(_TOPIC + "/messages/{messageId}")
+async def deleted(instar: Instar, topic_id: TopicId, message_id: Id) -> Ok:
+    """A message is gone, and its evidence goes with it."""
+    await instar.deleted(topic_id, check_id(message_id, "messageId"))
+    return Ok()
+
+
+@api.post(f"{_TOPIC}/review")
+async def review(instar: Instar, topic_id: TopicId, body: DraftToReview) -> Reviewed:
+    """Check a draft against the topic and the organisation's rules, before it is sent."""
+    made = await instar.review(
+        topic_id,
+        check_text(body.draft_text, "draftText"),
+        channel=body.channel,
+        external=body.external,
+        session=body.session,
+        revision=body.revision,
+        recipient_type=body.recipient_type and check_id(body.recipient_type, "recipientType"),
+    )
+    # The client keeps the review for us, so an unsent draft is never stored.
+    receipt = msgspec.json.encode(made)
+    return Reviewed(
+        made.send, made.outcome, made.redraft, made.feedback, made.holding_line, made.arc, receipt
+    )
+
+
+@api.post(f"{_TOPIC}/sent", status=202)
+async def sent(instar: Instar, topic_id: TopicId, body: Sent) -> Ok:
+    """Note that a reviewed draft went out. A repeat counts once."""
+    try:
+        made = msgspec.json.decode(body.receipt, type=Review)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise UsageError("invalid receipt: send the one that `review` gave") from None
+    if made.draft.topic != topic_id:
+        raise UsageError("invalid receipt: it is for another topic")
+    await instar.sent(made, asked=body.asked, message_id=_message_id(body.message_id))
+    return Ok()
+
+
+def _message_id(given: str | int | None) -> str | None:
+    return None if given is None else check_id(given, "messageId")

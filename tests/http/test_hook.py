@@ -1,0 +1,124 @@
+import io
+import json
+import os
+import subprocess
+import sys
+
+import anyio
+import pytest
+
+from instar_adapters import Instar, coding_agent
+from instar_adapters.cli import hook as command
+from tests.support.http import COMMAND, TOKEN, running_service
+
+START = {"session_id": "s-1", "cwd": "/", "hook_event_name": "SessionStart", "source": "compact"}
+PROMPT = START | {"hook_event_name": "UserPromptSubmit", "prompt": "Always use tabs here."}
+
+
+@pytest.fixture
+def hook(cli, monkeypatch):
+    """Runs the hook here, with no time limit to trip on a busy machine. Gives the context."""
+    monkeypatch.setattr(command, "_BRIEFING_SECONDS", 600)
+    monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
+    children, start = [], subprocess.Popen
+
+    def remembered(*arguments, **options):
+        children.append(start(*arguments, **options))
+        return children[-1]
+
+    def run(event, *options):
+        raw = event if isinstance(event, bytes) else json.dumps(event).encode()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(raw)))
+        with monkeypatch.context() as patch:
+            patch.setattr(subprocess, "Popen", remembered)
+            status, output, errors = cli("hook", *options)
+        assert (status, errors) == (0, "") and len(output) < 10_000
+        assert all(child.wait(60) == 0 for child in children)
+        if not output:
+            return None
+        answer = json.loads(output)["hookSpecificOutput"]
+        assert answer["hookEventName"] == event["hook_event_name"]
+        return answer["additionalContext"]
+
+    return run
+
+
+def record(topic, texts, **options):
+    async def work():
+        async with Instar.open("instar.db") as instar:
+            for text in texts:
+                await instar.topics.record(topic, text, **options)
+
+    anyio.run(work)
+
+
+def test_it_briefs_the_sessions_topic_and_by_default_captures_nothing(hook, cli):
+    record("s-1", ["Login is by magic link."])
+    briefing = cli("briefing", "s-1")[1].rstrip()
+    assert hook(PROMPT) == hook(START) == briefing and "magic link" in briefing
+    assert hook(START | {"session_id": "other"}) is None
+    assert hook(START | {"session_id": "other"}, "--topic", "s-1") == briefing
+    assert hook(START | {"hook_event_name": "Stop"}) is None
+
+
+def test_a_projects_next_session_hears_what_was_captured(hook, tmp_path):
+    (tmp_path / ".git").mkdir()
+    hook(PROMPT | {"cwd": str(tmp_path / "src")}, "--project", "--capture")
+    assert "tabs" in hook(START | {"session_id": "s-2", "cwd": str(tmp_path)}, "--project")
+    assert hook(START | {"cwd": str(tmp_path.parent)}, "--project") is None
+
+
+def test_through_a_running_service(hook, tmp_path, monkeypatch):
+    with running_service(tmp_path) as (_, url):
+        monkeypatch.setenv("INSTAR_TOKEN", TOKEN)
+        hook(PROMPT, "--url", url, "--capture")
+
+        async def caught_up():
+            async with Instar.open("instar.db", worker=False) as instar:
+                await instar.topics.caught_up("s-1")
+
+        anyio.run(caught_up)
+        assert "tabs" in hook(START, "--url", url)
+        monkeypatch.setenv("INSTAR_TOKEN", "wrong")
+        assert hook(START, "--url", url) is None
+
+
+def test_what_a_program_wrote_is_not_the_users():
+    for change in ({"prompt": "<task-notification>x"}, {"prompt": "/loop 5m"}, {"agent_id": "a"}):
+        assert coding_agent.message_in(PROMPT | change) is None
+    assert coding_agent.message_in(PROMPT | {"prompt": "/etc/hosts is ours"}).author == "user"
+    assert coding_agent.message_in(PROMPT).id == coding_agent.message_in(dict(PROMPT)).id
+    stop = START | {"hook_event_name": "Stop", "last_assistant_message": "Shall I use tabs?"}
+    assert coding_agent.message_in(stop).author == "agent"
+
+
+def test_a_long_briefing_keeps_the_top_of_every_section(hook):
+    for options in ({"kind": "goal"}, {"settled": True}, {}):
+        record("s-1", [f"{options} {n} " + '"😀' * 200 for n in range(8)], **options)
+    context = hook(START)
+    assert 5000 < len(context.encode("utf-16-le")) // 2 < 10_000
+    assert context.count(" 7 ") == context.count("(more not shown)") == 3
+    assert context.splitlines()[-1].startswith("=== END")
+
+
+@pytest.mark.parametrize("event", [b"", b"{", b"[]", b"\xff", {}, START | {"session_id": "a b"}])
+def test_bad_input_prints_nothing(hook, event):
+    assert hook(event) is None
+
+
+def test_bad_options_and_a_missing_or_damaged_store_print_nothing(hook, tmp_path):
+    assert hook(START) is None and not list(tmp_path.iterdir())
+    (tmp_path / "bad.db").write_text("not a database" * 100)
+    for options in (["--db", "bad.db"], ["--config", "missing.toml"], ["--nonsense"], ["--db"]):
+        assert hook(START, *options) is None
+
+
+@pytest.mark.parametrize("stalls", ["stdin", "config"])
+def test_it_gives_up_whatever_hangs(tmp_path, stalls):
+    os.mkfifo(tmp_path / "instar.toml")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "hook"], cwd=tmp_path, **pipes) as process:
+        process.stdin.write(json.dumps(START).encode())
+        process.stdin.close() if stalls == "config" else process.stdin.flush()
+        assert process.wait(60) == 0
+        assert process.stdout.read() == process.stderr.read() == b""

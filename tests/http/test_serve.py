@@ -1,0 +1,65 @@
+"""`instar-proto serve`, as a process."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.http import AUTHORIZED, COMMAND, TOKEN, running_service
+
+SCRIPT = Path(__file__).parents[2] / "examples" / "curl.sh"
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_it_refuses_a_huge_body_follows_a_rotation_and_stops_cleanly(tmp_path, backend):
+    with (
+        running_service(tmp_path, "--backend", backend) as (process, url),
+        httpx.Client(base_url=url, headers=AUTHORIZED, timeout=60) as client,
+    ):
+        assert url.startswith("http://127.0.0.1:")
+        for body in (b" " * 20_000_000, iter([b" " * 1_000_000] * 20)):
+            assert client.post("/topic-intent/t/messages", content=body).status_code == 413
+        new = subprocess.check_output([*COMMAND, "token", "--rotate"], cwd=tmp_path, text=True)
+        assert client.get("/topic-intent").status_code == 403
+        client.headers["Authorization"] = f"Bearer {new.strip()}"
+        with client.stream("GET", "/notices/stream") as stream:
+            assert stream.status_code == 200
+            process.terminate()
+            assert process.wait(30) == 0
+    assert (tmp_path / "serve.log").read_text() == ""
+    with running_service(tmp_path) as (_, url):
+        assert httpx.get(f"{url}/topic-intent", headers=AUTHORIZED, timeout=60).status_code == 403
+    log = (tmp_path / "serve.log").read_text()
+    assert "retired" in log and TOKEN not in log
+
+
+def test_curl_alone_settles_an_item_and_reads_it_after_a_restart(tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    output = subprocess.check_output(
+        ["sh", SCRIPT], cwd=tmp_path, env={**os.environ, "PATH": path}, text=True, timeout=100
+    )
+    steps = ['"tier":"tentative"', '"tier":"authoritative"', "restart", "SETTLED"]
+    places = [output.rindex(step) for step in steps]
+    assert places == sorted(places) and "Oslo" in output[places[-1] :]
+
+
+def test_with_auth_off_it_answers_only_to_loopback_names(tmp_path):
+    (tmp_path / "instar.toml").write_text("[server]\nauth = false\n")
+    with running_service(tmp_path) as (_, url), httpx.Client(base_url=url, timeout=60) as client:
+        assert client.get("/topic-intent").status_code == 200
+        assert client.get("/topic-intent", headers={"Host": "example.test"}).status_code == 403
+
+
+def test_what_cannot_work_is_named(cli, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "in use" in cli("serve", "--port", taken.getsockname()[1])[2]
+    assert "port" in cli("serve", "--port", 70000)[2]
+    assert "--backend" in cli("serve", "--backend", "curio")[2]
+    (tmp_path / "instar.toml").write_text("[server]\nauth = false\n")
+    assert "needs auth" in cli("serve", "--tunnel")[2]
+    assert "must be loopback" in cli("serve", "--host", "0.0.0.0")[2]
+    assert not (tmp_path / "instar.db").exists()
