@@ -82,7 +82,10 @@ def test_a_check_among_many(tmp_path, target, spread):
 
 @pytest.mark.timeout(600)
 def test_a_round_over_all_topics(tmp_path, target):
-    """Of 10,000 topics few stay in memory, so nearly every check has to load its own."""
+    """Of 10,000 topics few stay in memory, so nearly every check has to load its own.
+
+    The two sides cannot take turns, so it compares CPU time, which a busy machine disturbs less.
+    """
 
     async def per_check(count, rounds):
         clock, times = VirtualClock(), []
@@ -98,15 +101,15 @@ def test_a_round_over_all_topics(tmp_path, target):
             for _ in range(rounds):
                 await anyio.sleep(0.2)
                 unheard, all_heard = set(map(str, range(count))), anyio.Event()
-                start = time.perf_counter()
+                start = time.process_time()
                 clock.jump_to(clock.now() + SLOW)
                 await all_heard.wait()
-                times.append((time.perf_counter() - start) / count)
+                times.append((time.process_time() - start) / count)
         return median(times)
 
     few, many = anyio.run(per_check, 100, 21), anyio.run(per_check, 10_000, 1)
-    target("beacon: a check when 100 topics are due at once", few * 1000, scale="ms")
-    target("beacon: a check when 10,000 are, against that", many / few, at_most=1.5)
+    target("beacon: CPU for a check when 100 topics are due at once", few * 1000, scale="ms")
+    target("beacon: CPU for a check when 10,000 are, against that", many / few, at_most=1.5)
 
 
 class Frozen(VirtualClock):

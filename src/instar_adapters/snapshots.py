@@ -62,4 +62,5 @@ class FileTail:
             raise TaskFailed(f"{self._path}: {error.strerror or 'not a regular file'}") from None
         if start:
             tail = tail.partition(b"\n")[2] or tail  # A line cut in two would look new.
-        return tail.decode("utf-8-sig", errors="replace")
+        # A progress bar may end each redraw with CR, which erases nothing until the next one.
+        return tail.decode("utf-8-sig", errors="replace").rstrip("\r")

@@ -65,3 +65,11 @@ def test_a_bom_crlf_or_stray_byte_does_no_harm(tmp_path):
     path = tmp_path / "job.log"
     path.write_bytes(b"\xef\xbb\xbfone\r\ntwo \xff\r\n")
     assert not snapshot_changed("one\ntwo \ufffd", FileTail(path)())
+
+
+def test_a_progress_bar_that_ends_in_cr_is_seen(tmp_path):
+    path = tmp_path / "job.log"
+    path.write_bytes(b"10%\r20%\r")
+    before = FileTail(path)()
+    path.write_bytes(b"10%\r20%\r30%\r")
+    assert snapshot_changed(before, FileTail(path)())

@@ -27,7 +27,7 @@ def kinds(kit):
 async def test_telegram_hears_three_heartbeats_a_pause_silence_and_a_resume(monkeypatch, tmp_path):
     async def agent(context, text):
         if text == "Deploy it":
-            await kit.instar.beacon.promise(f"telegram:{USER}", "I'll report back", request=text)
+            await kit.instar.promise(f"telegram:{USER}", "I'll report back", request=text)
         return "OK"
 
     def setup(instar):
