@@ -1,13 +1,18 @@
 """`instar.models`: the doors through which questions reach a model."""
 
 import logging
+from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import anyio
 from msgspec.structs import replace
 
-from instar_adapters.areas.base import Area
+from instar_adapters.areas.base import Area, Check
 from instar_adapters.config import Config
+from instar_adapters.evaluation import load_cases
 from instar_adapters.models import Door, ModelFunction, open_door
+from instar_adapters.models.checks import check_models
 from instar_proto import flow
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
@@ -18,11 +23,14 @@ from instar_proto.routing import (
     Attempt,
     AttemptRecord,
     DoorResult,
+    LoadCases,
     Router,
     RouterStatistics,
+    Score,
     Usage,
     UsageReport,
 )
+from instar_proto.routing.measuring import Cases, Measured, measure
 
 if TYPE_CHECKING:
     from instar_adapters.instar import Instar
@@ -42,6 +50,10 @@ def with_model(config: Config, model: Model) -> Config:
         raise ConfigError("model must be a SPEC, such as openai:MODEL, or an async callable")
     door = model.strip() if isinstance(model, str) else _CALLABLE
     return replace(config, models=replace(config.models, order=(door,), chains={}, unavailable=()))
+
+
+async def _load_cases(task: LoadCases) -> Cases:
+    return await anyio.to_thread.run_sync(load_cases)
 
 
 class ModelsArea(Area):
@@ -92,6 +104,31 @@ class ModelsArea(Area):
         """This process's attempts in flight and open breakers."""
         return await self._driver.run(flow.read(Router, "", lambda router, _: router.statistics()))
 
+    async def evaluate(
+        self,
+        questions: Sequence[str] = (),
+        *,
+        cases: str | PathLike[str] | None = None,
+        limit: int | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[Score]:
+        """Put labelled cases to each door in use: ours, or those in the file or folder `cases`.
+
+        `questions` picks components, and `limit` the cases of each. `on_progress` gets the number
+        done and the most that there can be. The calls are counted, but the cap sheds none.
+        """
+        chosen = await anyio.to_thread.run_sync(load_cases, cases, questions, limit)
+        done, most = 0, len(self._names) * sum(map(len, chosen.values()))
+
+        async def measured(task: Measured) -> None:
+            nonlocal done
+            done += 1
+            if on_progress:
+                on_progress(done, most)
+
+        measuring = measure(self._settings, self._names, chosen)
+        return await self._driver.run(measuring, {Measured: measured})
+
     def _use(self, model: Model) -> None:
         if callable(model):
             self.register(_CALLABLE, model)
@@ -105,7 +142,11 @@ class ModelsArea(Area):
             if lacks_function and self._driver.is_worker:
                 raise ConfigError(f"the door {name!r} needs instar.models.register() in `setup`")
         self._driver.handle(Attempt, self._attempt)
+        self._driver.handle(LoadCases, _load_cases)
         self._driver.closers.push_async_callback(self._close)
+
+    async def _checks(self) -> list[Check]:
+        return await check_models(self._driver, self._settings, (await self.usage(1)).today)
 
     async def _attempt(self, attempt: Attempt) -> DoorResult:
         name = attempt.door

@@ -71,6 +71,8 @@ def _with_bounds_in_words(schema: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in schema.items() if key not in _BOUNDS}
     if bounds := ", ".join(f"{key}: {schema[key]}" for key in _BOUNDS if key in schema):
         kept["description"] = f"{schema.get('description', '')} ({bounds})".strip()
+    if "enum" in kept:
+        kept.pop("type", None)  # As the official SDK sends it.
     if "items" in kept:
         kept["items"] = _with_bounds_in_words(kept["items"])
     if "anyOf" in kept:

@@ -4,7 +4,9 @@ from instar_proto.routing.doors import DoorSettings
 from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
 from instar_proto.routing.flows import install
 from instar_proto.routing.lints import lint, lint_registry, lint_routes
+from instar_proto.routing.measuring import Case, Score
 from instar_proto.routing.policy import Policy
+from instar_proto.routing.refresh import LoadCases
 from instar_proto.routing.router import Router, RouterStatistics
 from instar_proto.routing.settings import RouteSettings, RoutingSettings
 from instar_proto.routing.table import OFFLINE, ROUTES, Chain, Route, Tier
@@ -17,9 +19,11 @@ __all__ = [
     "Attempt",
     "AttemptRecord",
     "Call",
+    "Case",
     "Chain",
     "DoorResult",
     "DoorSettings",
+    "LoadCases",
     "Policy",
     "Report",
     "Route",
@@ -27,6 +31,7 @@ __all__ = [
     "Router",
     "RouterStatistics",
     "RoutingSettings",
+    "Score",
     "Tier",
     "Usage",
     "UsageReport",

@@ -104,10 +104,13 @@ def resolve(name: str, defined: Mapping[str, DoorSettings]) -> DoorSettings:
     return replace(door, kind=kind, models=defaults | door.models, min_timeout=least)
 
 
+def missing_tiers(door: DoorSettings) -> list[Tier]:
+    needs_models = door.kind == "openai" or any("{model}" in word for word in door.command)
+    return [tier for tier in _TIERS if needs_models and tier not in door.models]
+
+
 def check_models(name: str, door: DoorSettings) -> None:
-    """A door in use must have a model for each tier, if it needs any."""
-    needs_one = door.kind == "openai" or any("{model}" in word for word in door.command)
-    if needs_one and (missing := [tier for tier in _TIERS if tier not in door.models]):
+    if missing := missing_tiers(door):
         raise ConfigError(
             f"the door {name!r} has no model for {', '.join(missing)}: write {name}:MODEL or set"
             f" its `model`; the valid specs are {', '.join(_SPECS)}"

@@ -20,30 +20,6 @@ class Call(Event[Answer], frozen=True):
     route: Route
 
 
-class DoorResult(Struct, frozen=True):
-    """How an attempt ended. An `unavailable` door lacks its key or program, and was not tried."""
-
-    outcome: Literal["ok", "rate_limited", "timeout", "error", "bad_output", "unavailable"]
-    text: str | None = None
-    retry_after: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    detail: str | None = None
-    """The cause of a failure, in our own words: a service's may quote the prompt or a key."""
-
-
-class Attempt(Task[DoorResult], frozen=True):
-    """Put a question to one door, once."""
-
-    door: str
-    tier: Tier
-    limit: float
-    question: Question[Any]
-
-    def time_limit(self) -> float:
-        return self.limit
-
-
 class AttemptRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
     """An attempt's outcome, `cancelled`, or the reason why there was none. It holds no text."""
 
@@ -58,6 +34,45 @@ class AttemptRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
     input_tokens: int | None = None
     output_tokens: int | None = None
     detail: str | None = None
+
+
+class DoorResult(Struct, frozen=True):
+    """How an attempt ended. An `unavailable` door lacks its key or program, and was not tried."""
+
+    outcome: Literal["ok", "rate_limited", "timeout", "error", "bad_output", "unavailable"]
+    text: str | None = None
+    retry_after: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    detail: str | None = None
+    """The cause of a failure, in our own words: a service's may quote the prompt or a key."""
+
+    def record(
+        self,
+        call: str,
+        component: str,
+        door: str,
+        tier: Tier,
+        seconds: float,
+        swap: bool = False,
+        clamped: bool = False,
+    ) -> AttemptRecord:
+        tokens = self.input_tokens, self.output_tokens
+        return AttemptRecord(
+            call, component, door, self.outcome, tier, swap, clamped, seconds, *tokens, self.detail
+        )
+
+
+class Attempt(Task[DoorResult], frozen=True):
+    """Put a question to one door, once."""
+
+    door: str
+    tier: Tier
+    limit: float
+    question: Question[Any]
+
+    def time_limit(self) -> float:
+        return self.limit
 
 
 class Report(Task, frozen=True):

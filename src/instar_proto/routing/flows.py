@@ -6,8 +6,10 @@ from typing import get_args
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.machine import Tick
 from instar_proto.questions import Answer, Ask
 from instar_proto.routing.events import Call, Report
+from instar_proto.routing.refresh import BenchRefresh, RunBench, run_bench
 from instar_proto.routing.router import Router, offline_answer
 from instar_proto.routing.settings import RoutingSettings
 from instar_proto.routing.table import OFFLINE, Chain
@@ -18,7 +20,7 @@ _UNSPENT = ("no_door", "circuit_open", "capacity")
 
 
 def install(assembly: Assembly, settings: RoutingSettings) -> None:
-    """The host supplies the handler of `Attempt`."""
+    """The host supplies the handler of `Attempt`, and for the bench refresh of `LoadCases`."""
     policy = settings.policy()
     chains = {chain: policy.doors(chain) for chain in get_args(Chain)}
 
@@ -42,6 +44,10 @@ def install(assembly: Assembly, settings: RoutingSettings) -> None:
     assembly.handle(Ask, ask)
     assembly.handle(Report, _report)
     assembly.journals.append(ATTEMPTS)
+    if settings.bench_refresh:
+        assembly.host(BenchRefresh, BenchRefresh)
+        assembly.handle(RunBench, lambda task: run_bench(settings))
+        assembly.on_start.append(lambda: flow.send(BenchRefresh, "", Tick()))
 
 
 def _capped(call: Call) -> Flow[Answer]:

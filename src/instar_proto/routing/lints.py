@@ -15,6 +15,13 @@ COHERENT: dict[Nature, tuple[Chain, ...]] = {
     "D": ("SORT", "WRITE"),
     "E": ("JUDGE",),
 }
+_ADVICE = {
+    "missing_row": "{} has no row in the routing table, so it takes the default route; add one",
+    "stale_allow": "{} needs no allowance: it has a row, or is no component",
+    "incoherent": "the chain of {} does not suit its nature; remove `chain` from its section",
+    "opus_on_cli": "Opus gives poor verdicts through Claude Code; name another model for {}",
+    "clamp_missing": "a gating call reached Claude Code at the {} tier; report this as a bug",
+}
 _VERDICT_TIERS: tuple[Tier, ...] = ("fast", "balanced")
 
 
@@ -52,6 +59,11 @@ def lint(settings: RoutingSettings, components: Collection[str] = ()) -> list[st
     routes = {name: settings.route(name) for name in (*ROUTES, *components)}
     models = {door: settings.door(door).models for door in policy.framed}
     return sorted(lint_registry(routes, ROUTES) + lint_routes(policy, models))
+
+
+def advice(finding: str) -> str:
+    code, _, name = finding.partition(":")
+    return _ADVICE[code].format(name)
 
 
 def _is_clamped(door: str, policy: Policy) -> bool:

@@ -44,3 +44,8 @@ class Policy(Struct, frozen=True):
             return max(route.timeout, least)
         usual = max(self.swap_timeout if route.gating else _PLAIN_SWAP, least)
         return min(self.door_timeouts.get(door, usual), LONGEST_SWAP)
+
+    def first_limit(self, door: str, route: Route) -> float:
+        """The seconds that a door has as a call's first, its budget applied."""
+        limit = self.limit(door, route, is_swap=False)
+        return min(limit, route.budget or limit)

@@ -9,6 +9,7 @@ import math
 from typing import Any, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto.machine import (
     Abandoned,
@@ -169,7 +170,7 @@ class Router(Machine):
             self._next_door(trip, now)
             return
         breaker.ended(attempt_id, outcome == "rate_limited", result.retry_after, now)
-        self._report_attempt(trip, outcome, result, now)
+        self._effects.append(Report(self._record(trip, result, now)))
         if outcome == "ok":
             self._effects.append(Resolve(trip.id, Answer(result.text, None, trip.door)))
         else:
@@ -209,25 +210,14 @@ class Router(Machine):
             if trip.id == call_id:
                 del self._running[attempt_id]
                 self._breakers[trip.door].withdrawn(attempt_id)
-                self._effects.append(Cancel(attempt_id))
-                self._report_attempt(trip, "cancelled", _TIMED_OUT, now)
+                record = replace(self._record(trip, _TIMED_OUT, now), outcome="cancelled")
+                self._effects += [Cancel(attempt_id), Report(record)]
 
-    def _report_attempt(self, trip: _Trip, outcome: str, result: DoorResult, now: float) -> None:
-        tier = self._policy.tier(trip.door, trip.route)
-        record = AttemptRecord(
-            trip.id,
-            trip.question.component,
-            trip.door,
-            outcome,
-            tier,
-            swap=trip.failure is not None,
-            clamped=tier != trip.route.tier,
-            seconds=max(0.0, now - trip.since),
-            input_tokens=result.input_tokens,
-            output_tokens=result.output_tokens,
-            detail=result.detail,
-        )
-        self._effects.append(Report(record))
+    def _record(self, trip: _Trip, result: DoorResult, now: float) -> AttemptRecord:
+        tier, seconds = self._policy.tier(trip.door, trip.route), max(0.0, now - trip.since)
+        is_swap, is_clamped = trip.failure is not None, tier != trip.route.tier
+        component = trip.question.component
+        return result.record(trip.id, component, trip.door, tier, seconds, is_swap, is_clamped)
 
     def _report(self, trip: _Trip, outcome: str, detail: str | None = None) -> None:
         component, is_swap = trip.question.component, trip.failure is not None

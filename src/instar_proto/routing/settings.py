@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.questions import Question
-from instar_proto.routing.doors import DoorSettings, check_models, resolve
+from instar_proto.routing.doors import DoorSettings, check_models, missing_tiers, resolve
 from instar_proto.routing.policy import Policy
 from instar_proto.routing.table import CLAUDE_CODE, OFFLINE, ROUTES, Chain, Route, Tier
 
@@ -106,11 +106,19 @@ class RoutingSettings(Settings, frozen=True):
         return [door for door in self._listed() if door in used]
 
     @property
+    def candidates(self) -> list[str]:
+        """The doors in use, and those that are only defined but lack nothing."""
+        spare = [name for name in self.doors if not missing_tiers(self.door(name))]
+        usable = [name for name in spare if name not in self.unavailable]
+        return list(dict.fromkeys([*self.doors_in_use, *usable]))
+
+    @property
     def has_cap(self) -> bool:
         return self.daily_calls is not None or self.daily_tokens is not None
 
-    def policy(self) -> Policy:
-        doors = {name: self.door(name) for name in self._listed()}
+    def policy(self, *unlisted: str) -> Policy:
+        """It also knows the `unlisted` doors, though no call is routed to them."""
+        doors = {name: self.door(name) for name in (*self._listed(), *unlisted)}
         # What is said of `openai` holds for `openai:MODEL` too.
         bases = {name: name.partition(":")[0] for name in doors}
         inherited = {n: self.door_timeouts[b] for n, b in bases.items() if b in self.door_timeouts}
