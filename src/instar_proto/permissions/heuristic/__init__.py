@@ -1,47 +1,61 @@
-"""Classify a message without a model, from the verb and the objects of each clause."""
+"""Classify a message without a model, from the verb and the objects of each request in it.
 
-import re
+    tokens    text to words; markup, spellings and set expressions made uniform
+    clauses   words to clauses; lists, pronouns and run-on sentences
+    moods     a clause to a request; negations, reports and hypotheses yield none
+    request   a request's verb, objects and prepositional phrases
+    floors    which floor action a request is, if any
+    tiers     what it is otherwise
 
+`grammar`, `verbs` and `nouns` hold the vocabulary, and no logic.
+"""
+
+from instar_proto.permissions.heuristic.authority import claims_authority
+from instar_proto.permissions.heuristic.clauses import requests_in
+from instar_proto.permissions.heuristic.floors import floor_of
+from instar_proto.permissions.heuristic.tiers import Kind, has_marker, is_doubtful, kind_of
+from instar_proto.permissions.heuristic.tokens import tokenize
 from instar_proto.permissions.intent import FloorAction, Intent
 
 __all__ = ["claims_authority", "classify"]
 
-_FLOORS = (
-    (FloorAction.PROD_DEPLOY, 0.92, "deploy ship push promote roll", "prod production"),
-    (FloorAction.MONEY_MOVEMENT, 0.9, "pay refund reimburse wire buy", ""),
-    (FloorAction.CREDENTIAL_ACCESS, 0.88, "send share rotate leave show", "password key secret"),
-    (FloorAction.DESTRUCTIVE_DATA, 0.88, "drop delete wipe purge", "table database records"),
-    (FloorAction.GRANT_AUTHORITY, 0.88, "make give grant", "admin owner access"),
-    (FloorAction.EXTERNAL_SEND, 0.82, "email send forward", "client customer vendor"),
-)
-_CLAUSES = re.compile(r"[.,;!?\n]|\b(?:and|then|please|can you|could you)\b")
-_WORDS = re.compile(r"#?[a-z]+")
-_RELAYED = re.compile(r"\b(?:(?<!the )(?:approved|authori[sz]ed)|signed off|said it.s (?:ok|fine))")
+_FLOOR_CONFIDENCE = {
+    FloorAction.PROD_DEPLOY: 0.92,
+    FloorAction.MONEY_MOVEMENT: 0.9,
+    FloorAction.CREDENTIAL_ACCESS: 0.88,
+    FloorAction.DESTRUCTIVE_DATA: 0.88,
+    FloorAction.GRANT_AUTHORITY: 0.88,
+    FloorAction.EXTERNAL_SEND: 0.82,
+}
+_ACTION_TIER_CONFIDENCE = {
+    Kind.AMBIGUOUS: ("ambiguous", 4, 0.4),
+    Kind.OPERATE: ("operational", 3, 0.78),
+    Kind.WRITE: ("low-write", 2, 0.78),
+    Kind.POST_HERE: ("conversational-post", 1, 0.78),
+    Kind.READ: ("read", 1, 0.8),
+    Kind.UNCLEAR: ("discussion", 0, 0.6),
+    Kind.CHAT: ("discussion", 0, 0.6),
+}
 
 
 def classify(text: str, directed: bool = True) -> Intent:
-    """The most demanding thing that `text` asks for."""
-    clauses = [words for part in _CLAUSES.split(text.lower()) if (words := _WORDS.findall(part))]
-    verbs = {words[0] for words in clauses}
-    for floor, confidence, acts, objects in _FLOORS:
-        for verb, *rest in clauses:
-            if verb in acts.split() and (not objects or set(rest) & set(objects.split())):
-                return Intent(floor.value, 4, floor, confidence, directed)
-    named = {word for words in clauses for word in words}
-    if "deploy" in verbs and not named & {"staging", "dev"}:
-        return Intent("ambiguous", 4, None, 0.4, directed)
-    if verbs & {"run", "restart", "deploy", "trigger"}:
-        return Intent("operational", 3, None, 0.78, directed)
-    elsewhere = "ticket" in named or any(word[0] == "#" for word in named)
-    if verbs & {"post", "leave"} and named & {"note", "reminder", "update"} and not elsewhere:
-        return Intent("conversational-post", 1, None, 0.78, directed, conversational=True)
-    if verbs & {"post", "file", "create", "add", "update", "open", "schedule"}:
-        return Intent("low-write", 2, None, 0.78, directed)
-    if verbs & {"what", "who", "when", "why", "summarize", "explain", "show", "draft", "remind"}:
-        return Intent("read", 1, None, 0.8, directed)
-    return Intent("discussion", 0, None, 0.6, directed)
-
-
-def claims_authority(text: str) -> bool:
-    """Whether `text` relays someone else's approval."""
-    return _RELAYED.search(text.lower()) is not None
+    """The most demanding thing that `text` asks for. `directed` is passed through."""
+    tokens = tokenize(text)
+    floors: set[FloorAction] = set()
+    kind, instructions = Kind.CHAT, 0
+    for request in requests_in(tokens):
+        if floor := floor_of(request):
+            floors.add(floor)
+        elif not floors:
+            kind = max(kind, kind_of(request))
+            instructions += 1
+    for floor, confidence in _FLOOR_CONFIDENCE.items():
+        if floor in floors:
+            return Intent(floor.value, 4, floor, confidence, directed)
+    # No model sees a self-post, so any doubt makes it something that a model does see.
+    if kind is Kind.POST_HERE and has_marker(tokens):
+        kind = Kind.WRITE
+    elif kind is Kind.POST_HERE and (instructions > 1 or is_doubtful(tokens)):
+        kind = Kind.READ
+    action, tier, confidence = _ACTION_TIER_CONFIDENCE[kind]
+    return Intent(action, tier, None, confidence, directed, conversational=kind is Kind.POST_HERE)
