@@ -68,10 +68,10 @@ def _look(path: Path) -> _Sight:
             data = file.read(MAX_FILE_SIZE + 1)
         if len(data) > MAX_FILE_SIZE:
             return _Sight(trouble="is over the limit of 1 MB")
-        if b"\0" not in data:
-            return _Sight(data.decode())
+        if b"\0" in data:
+            return _Sight(trouble="holds NUL bytes; save it as plain UTF-8 text")
+        return _Sight(data.decode())
     except OSError as error:
         return _Sight(trouble=f"cannot be read: {error.strerror}")
     except UnicodeDecodeError:
-        pass
-    return _Sight(trouble="is not UTF-8 text; save it as UTF-8")
+        return _Sight(trouble="is not UTF-8 text; save it as UTF-8")

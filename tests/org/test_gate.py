@@ -110,6 +110,7 @@ async def test_a_draft_that_is_past_its_moment_never_goes_out(gated, model, how)
             await kit.instar.review("t", "Done.", revision=how == "revision")
         await kit.advance(minutes=5)
         assert await kit.instar.org.drafts() == [] == notices(kit, "draft-released")
+    assert len(notices(kit, "draft-expired")) == (how != "drop")
 
 
 @pytest.mark.parametrize("forgets", [False, True])

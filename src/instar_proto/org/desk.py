@@ -198,9 +198,10 @@ class Desk(Machine):
             if older.topic != newer.topic or older.audience != newer.audience:
                 continue
             is_same_session = older.session == newer.session
-            if is_same_session and (newer.revision or older.text == newer.text):
+            is_passed_by = goes_out(outcome) and (older.topic is not None or is_same_session)
+            if is_same_session and older.text == newer.text:
                 del self._drafts[draft.id]
-            elif goes_out(outcome) and (older.topic or is_same_session) and draft.at <= begun:
+            elif (is_same_session and newer.revision) or (is_passed_by and draft.at <= begun):
                 effects.append(self._expire(draft, "moved-on"))
         return effects
 
