@@ -117,9 +117,8 @@ class Desk(Machine):
 
     @property
     def deadline(self) -> float | None:
-        drafts = self._drafts.rows.values()
-        rechecks = (draft.recheck_at for draft in drafts if draft.state == "queue")
-        return min((*map(self.expiry, drafts), *rechecks), default=None)
+        rechecks = (draft.recheck_at for draft in self._next_in_queue())
+        return min((*map(self.expiry, self._drafts.rows.values()), *rechecks), default=None)
 
     def expiry(self, draft: Waiting) -> float:
         return draft.at + self._settings.keep_draft_hours * HOUR
@@ -228,13 +227,21 @@ class Desk(Machine):
     def _tick(self, now: float) -> list[Effect]:
         aged = [draft for draft in self._drafts.values() if now >= self.expiry(draft)]
         effects: list[Effect] = [self._expire(draft, "too-old") for draft in aged]
-        due = [d for d in self.waiting(now) if d.state == "queue" and d.recheck_at <= now]
+        due = [draft for draft in self._next_in_queue() if draft.recheck_at <= now]
         for draft in due[:_RECHECKS_AT_ONCE]:
             self._drafts[draft.id] = _rescheduled(replace(draft, rechecks=draft.rechecks + 1), now)
             effects.append(Recheck(id=draft.id))
         for draft in due[_RECHECKS_AT_ONCE:]:
             self._drafts[draft.id] = replace(draft, recheck_at=now + _RECHECK_SECONDS[0] / 2)
         return effects
+
+    def _next_in_queue(self) -> list[Waiting]:
+        """Each conversation's oldest queued draft, so that they are released in their order."""
+        first: dict[str, Waiting] = {}
+        for draft in sorted(self._drafts.rows.values(), key=lambda draft: draft.seq):
+            if draft.state == "queue":
+                first.setdefault(draft.candidate.topic or draft.candidate.session, draft)
+        return list(first.values())
 
     def _hold(self, draft: Waiting) -> Notice:
         self._drafts[draft.id] = replace(draft, state="hold")

@@ -67,15 +67,10 @@ def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[Decision]:
 
 
 def recheck(settings: OrgSettings, task: Recheck) -> Flow[None]:
-    def in_its_turn(candidate: Candidate) -> Flow[None]:
-        opinions = yield from consult_all(settings, candidate)
-        yield from flow.send(Desk, "", Rechecked(task.id, opinions))
-
     draft = yield from flow.read(Desk, "", lambda desk, now: desk.find(task.id, now), queued=True)
     if draft is not None:
-        # A turn of their own keeps a conversation's drafts in order, and delays no new review.
-        of = draft.candidate
-        yield from flow.in_turn(f"org recheck {of.topic or of.session}", in_its_turn(of))
+        opinions = yield from consult_all(settings, draft.candidate)
+        yield from flow.send(Desk, "", Rechecked(task.id, opinions))
 
 
 def release(draft_id: str) -> Flow[None]:

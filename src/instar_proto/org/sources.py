@@ -86,8 +86,6 @@ class Source(Machine):
 
     def _loaded(self, text: str, now: float) -> list[Effect]:
         earlier = self.copy
-        if self._holds_rules and earlier and earlier.text.strip() and not text.strip():
-            return self._unreadable("is empty")  # Likelier a failed save than a repeal.
         self._loaded_at, self.trouble = now, None
         if earlier and earlier.text == text:
             return []
