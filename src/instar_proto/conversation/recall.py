@@ -52,7 +52,7 @@ def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -
     if is_gated(config, topic):
         yield from message_turn(topic, message.id, _edit_through_gates(config, topic, message))
     elif config.topics.enabled:
-        yield from flow.send(Topic, topic, events.Edited(message))
+        yield from line_turn(topic, flow.send(Topic, topic, events.Edited(message)))
 
 
 def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[None]:
