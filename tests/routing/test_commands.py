@@ -70,7 +70,7 @@ def test_a_bad_spec_lists_the_valid_ones(cli):
 
 def test_every_question_ships_cases_that_an_empty_reply_does_not_pass():
     cases = load_cases()
-    assert {question.component for question in question_classes()} >= cases.keys()
+    assert {question.component for question in question_classes()} == cases.keys()
     for its_cases in cases.values():
         assert len({case.id for case in its_cases}) == len(its_cases) >= 20
         assert not any(fits(case.expect, {}) for case in its_cases)
@@ -78,10 +78,10 @@ def test_every_question_ships_cases_that_an_empty_reply_does_not_pass():
 
 def test_eval_scores_each_door_apart(cli, fake):
     cases = load_cases(components=["confirmation-answer"])["confirmation-answer"]
-    labels = {(case.question.statement, case.question.user_reply): case.expect for case in cases}
+    labels = {case.question.prompt().user: case.expect for case in cases}
 
     def model(data):
-        verdict = labels[data["statement"], data["userReply"]]
+        verdict = labels[json.dumps(data, ensure_ascii=False, separators=(",", ":"))]
         return {"negative": "I'd say no.", "ambiguous": YES}.get(verdict, {"verdict": verdict})
 
     fake.always(model)

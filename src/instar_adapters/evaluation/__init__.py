@@ -82,6 +82,8 @@ def _read(file: Path, classes: dict[str, type[Question[Any]]]) -> Iterator[Case]
         if not text.strip():
             continue
         try:
+            if not text.lstrip().startswith("{"):
+                raise ValueError("each line must be one JSON object, with no array around them")
             line = msgspec.json.decode(text, type=_Line)
             component = (line.component or file.stem).lower()
             if component not in classes:

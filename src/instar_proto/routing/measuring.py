@@ -17,6 +17,7 @@ from instar_proto.routing.router import offline_answer
 from instar_proto.routing.settings import RoutingSettings
 from instar_proto.routing.table import OFFLINE, Route, Tier
 from instar_proto.routing.usage import Admit, Attempted, Usage
+from instar_proto.text import comparable
 
 PATIENCE = 60.0
 """The least time that a case gets, so that a slow model's accuracy is still measured."""
@@ -76,12 +77,14 @@ class Measured(Task, frozen=True):
 def fits(expected: Any, actual: Any) -> bool:
     """Objects may have more keys; lists match in length, in any order.
 
-    For text, `{"contains": WORDS}` matches whatever holds those words, in any case.
+    Text matches in any case or spacing, and `{"contains": WORDS}` matches text that holds them.
     """
     if isinstance(expected, dict):
         if isinstance(actual, str) and isinstance(words := expected.get("contains"), str):
-            return words.casefold() in actual.casefold()
-        return isinstance(actual, dict) and all(fits(v, actual.get(k)) for k, v in expected.items())
+            return comparable(words) in comparable(actual)
+        return isinstance(actual, dict) and all(
+            k in actual and fits(v, actual[k]) for k, v in expected.items()
+        )
     if isinstance(expected, list):
         if not isinstance(actual, list | tuple) or len(actual) != len(expected):
             return False
@@ -92,6 +95,8 @@ def fits(expected: Any, actual: Any) -> bool:
                 return False
             del rest[index]
         return True
+    if isinstance(expected, str) and isinstance(actual, str):
+        return comparable(expected) == comparable(actual)
     return bool(expected == actual) and isinstance(expected, bool) == isinstance(actual, bool)
 
 
