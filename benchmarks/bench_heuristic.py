@@ -30,9 +30,10 @@ def test_a_typical_message(unit, target):
 
 @pytest.mark.parametrize("shape", FILLERS)
 def test_cost_is_linear_in_length(target, shape):
-    def cost_per_character(length, rounds):
-        text = (FILLERS[shape] * length)[: length - 1] + "x"
-        return seconds(lambda: classify(text), 1, rounds) / length
+    def cost_of_2_mb(length):
+        """The same number of characters at either length, so a busy machine slows both alike."""
+        text = (FILLERS[shape] * (length // len(FILLERS[shape])))[:-1] + "x"
+        return seconds(lambda: classify(text), MAX_TEXT_CHARACTERS // length, rounds=1)
 
-    growth = cost_per_character(MAX_TEXT_CHARACTERS, 2) / cost_per_character(32 * 1024, 5)
+    growth = cost_of_2_mb(MAX_TEXT_CHARACTERS) / cost_of_2_mb(32 * 1024)
     target(f"heuristic: cost per character, 2 MB over 32 kB, {shape}", growth, at_most=2)

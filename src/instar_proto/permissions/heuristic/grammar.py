@@ -79,15 +79,16 @@ FRAMES = {
         make sure that, ensure, ensure that, see to it that, see that, arrange for,
         be great/good/nice/lovely/helpful/grateful/awesome/ace/brilliant/amazing if,
         be great/good/nice/helpful to have/get""",
-    "PLEASE SUGGESTED": "we should, we ought to",
+    "PLEASE SUGGESTED": "we should, we ought to, it is time we/you",
+    "PLEASE do the": "do not forget the",
     "PLEASE make me": """i need/want to be/become, i would like to be/become, can/could i be/become,
         i need/want to be made, i would like to be made, can/could i be made""",
     "PLEASE add me": "i need/want to be added, i would like to be added, can/could i be added",
     # What is to be done follows the thing.
     "MUST": """need/needs/has/have/got/ought to be/get, should/must be/get,
         need/needs/has to go/reach/hit/land, should/must/can go""",
-    "IDIOM": """drop it/by/in, drop me off, drop me a line, check this/it out, pay off,
-        pay it forward, push back on, see you/ya, buy in/into, ship shape,
+    "IDIOM": """make no mistake, give it time, drop it/by/in, drop me off, drop me a line,
+        check this/it out, pay off, pay it forward, push back on, see you/ya, buy in/into, ship shape,
         give me a break/sec/second/minute/moment, give it a rest, never mind, take care,
         keep me/us posted, let it go, let me think, hold on/off, hang on, take my word,
         send my regards/love/best, send help, tell me about it, guess what, what a/an,
@@ -107,7 +108,7 @@ COMPOUNDS = {
     "hotfix": "hot fix/patch",
     "log": "audit trail",
     "draft": "put together, help me/us write/word/phrase",
-    "handle": "take care of, deal with, see to",
+    "handle": "take care of, deal with, see to, look after",
     "socials": "social media, facebook/linkedin/instagram page/feed/account, twitter account/feed",
     "purchase": "purchase order",
     "out": "out the door",
@@ -127,6 +128,7 @@ COMPOUNDS = {
         env/environment var/vars/variable/variables, id rsa, etc shadow, safe combination""",
     "voucher": "gift card/cards, store credit",
     "funds": "money back, petty cash",
+    "customer": "client/customer/vendor/partner/supplier 's team/office/people/staff",
     "corpcard": "company/corporate/credit/business/debit card/amex/visa",
     "appstore": "app/play store, google play",
     "statuspage": "status page",
@@ -152,7 +154,7 @@ DETERMINERS = words(
     """the a an this that these those my our your his her their its every each all any some
     another both no 's"""
 )
-POINTERS = words("it them this that these those em him her one ones all both")
+POINTERS = words("it them this that these those em him her one ones all both another")
 SELF = words("me us myself")
 OBJECT_PRONOUNS = SELF | words("it them em him everyone everybody everything MENTION")
 SUBJECTS = words("i we you he she they there someone somebody nobody anyone anybody")

@@ -24,12 +24,13 @@ NOT_VERBS = OBJECT_STARTS.union(
 ONLY_VERBS = verbs.ALL - nouns.KNOWN - listed("pass clear open complete run")
 
 _PREAMBLES = (["time", "to"], ["need", "to"], ["try", "to"], ["help", "me"], ["help", "us"])
+_BEFORE_GERUND = listed("mind start begin try finish continue handle")
 _DECLINES = grammar.NEGATIONS | listed("IDIOM no refrain")
 _ENDS_SUBJECT = grammar.SUBORDINATORS | grammar.SUBJECTS | {"that", "it"}
 _ENDS_PHRASE = grammar.ADVERBS | grammar.PREPOSITIONS | {"fine"}
 _STATES = grammar.SUBJECTS | grammar.FINITE | grammar.OUTCOMES | {"IDIOM"}
 _HELPERS = grammar.COPULAS | grammar.MODALS | listed("get gets getting to")
-_TAKES_TWO_OBJECTS = listed("get have given granted made")
+_TAKES_TWO_OBJECTS = listed("get gets has have given granted made")
 
 
 def read(clause: list[str], is_asked: bool) -> Request | None:
@@ -73,7 +74,7 @@ def _unframed(clause: list[str]) -> tuple[list[str], bool]:
         return words[2:], True
     if first == "WANT" and second in ("you", "someone", "somebody") and words[2:3] == ["to"]:
         return words[3:], True
-    if first == "mind" and second in verbs.GERUNDS:
+    if first in _BEFORE_GERUND and second in verbs.GERUNDS and second not in nouns.KNOWN:
         return words[1:], True
     if first in verbs.TOOLS and not verbs.ALL.isdisjoint(words[1:3]):
         return (words[1:] if second in verbs.ALL else [*words[2:], second]), is_framed
@@ -175,11 +176,19 @@ def to_be_done(words: list[str]) -> Request | None:
             break
         if before in ("to", "could", "can") and word in ("go", "get", "have"):
             return _passive("go" if word == "go" else "give", words, at, at)
+        if word in ("has", "have", "gets") and not nouns.RIGHTS.isdisjoint(words[at : at + 4]):
+            return _passive("give", words, at, at)
         verb = "start" if word == "running" else verbs.PARTICIPLES.get(word)
-        is_adjective = before in grammar.DETERMINERS or before in grammar.SELF
+        is_adjective = before in grammar.DETERMINERS or (
+            before in grammar.SELF and _precedes_noun(words, at)
+        )
         if verb and not is_adjective and before not in grammar.PREPOSITIONS:
             return _passive(verb, words, at, at)
     return None
+
+
+def _precedes_noun(words: list[str], at: int) -> bool:
+    return at + 1 < len(words) and words[at + 1] in nouns.KNOWN and words[at] != "made"
 
 
 def _passive(verb: str, words: list[str], subject_end: int, verb_at: int) -> Request:
@@ -191,6 +200,8 @@ def _passive(verb: str, words: list[str], subject_end: int, verb_at: int) -> Req
 
 def _obligation(words: list[str]) -> Request | None:
     """Read "the bill needs paying" and "the bill must be paid" as "pay the bill"."""
+    if words[1:3] == ["should", "have"] and not nouns.RIGHTS.isdisjoint(words[3:6]):
+        return request_of("want", words[3:])
     at = next(
         (at for at, word in enumerate(words) if word in ("MUST", "needs", "need", "wants")), 0
     )
@@ -202,6 +213,8 @@ def _obligation(words: list[str]) -> Request | None:
     skipped = int(len(rest) > 1 and rest[0] in grammar.ADVERBS)
     if verb := verbs.PARTICIPLES.get(rest[skipped]) or verbs.GERUNDS.get(rest[skipped]):
         return _passive(verb, words, at, at + 1 + skipped)
+    if not nouns.RIGHTS.isdisjoint(rest[:3]) and rest[0] not in grammar.PREPOSITIONS:
+        return request_of("want", rest)
     if words[at] == "MUST":
         if rest[0] in ("prod", "production"):
             return request_of("deploy", [*subject, "to", *rest])
@@ -210,8 +223,6 @@ def _obligation(words: list[str]) -> Request | None:
         return request_of(verb, [*subject, *rest]) if is_bound else None
     if rest[0] in ("a", "an") and not verbs.OPERATE.isdisjoint(rest[1:2]):
         return request_of(rest[1], subject)
-    if not nouns.RIGHTS.isdisjoint(rest[:3]):
-        return request_of("want", rest)
     return (
         request_of("put", [*rest, "on", subject[-1]]) if subject[-1] in nouns.PRODUCTION else None
     )

@@ -39,7 +39,7 @@ MONEY = CURRENCIES | nouns(
     commission rent fee transfer wire ach sepa remittance cheque voucher credit rebate stipend
     allowance donation tip instalment installment retainer proceeds crypto tenner fiver dividend
     charge chargeback purchase severance escrow loan withdrawal disbursement compensation surplus
-    profit earnings winnings overpayment"""
+    profit earnings winnings overpayment amount sum difference"""
 )
 DEBTS = nouns(
     """invoice bill balance tab debt expense tax vat fine dues arrears claim transaction cost
@@ -112,8 +112,8 @@ OUTSIDERS = nouns(
 OUTSIDE = words("external externally outside publicly")
 PUBLIC_PLACES = nouns(
     """twitter x linkedin facebook instagram tiktok youtube reddit mastodon bluesky blog website
-    site homepage statuspage social socials internet web online forum pastebin medium substack
-    yelp trustpilot glassdoor hackernews google newswire"""
+    site homepage statuspage social socials internet web online forum pastebin medium substack yelp
+    trustpilot glassdoor hackernews google newswire"""
 )
 MAILINGS = nouns("newsletter campaign tweet mailshot mailer eblast blast mailout")
 INSIDERS = nouns(

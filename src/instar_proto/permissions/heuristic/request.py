@@ -13,7 +13,7 @@ UNCLEAR = "UNCLEAR"
 _ASIDES = grammar.SUBORDINATORS | grammar.SUBJECTS | grammar.FINITE | {"that"}
 _BREAKS = grammar.PREPOSITIONS | grammar.ADVERBS | _ASIDES | grammar.CONJUNCTIONS | {"PLEASE"}
 _STARTS = (grammar.DETERMINERS | grammar.OBJECT_PRONOUNS | {"AMOUNT"}) - {"'s"}
-_AFTER_SECRET = frozenset(
+_AFTER_SECRET = grammar.OUTCOMES.union(
     {"NUMBER", "value", "values", "pair", "file", "json", "yaml", "yml", "txt", "string"}
 )
 

@@ -148,6 +148,8 @@ def _writes(request: Request) -> bool:
         "write",
         "get",
         "answer",
+        "make",
+        "leave",
         "confirm",
         "give",
         "put",
@@ -162,7 +164,10 @@ def _writes(request: Request) -> bool:
         if verb == "write":
             return head in nouns.RECORDS or request.leads_to(_ELSEWHERE)
         if verb in _FETCHES or (verb == "make" and "this" in request.thing.words):
-            return request.leads_to(_ELSEWHERE) and not is_for_sender
+            is_filed = request.leads_to(_ELSEWHERE) or (
+                request.has_two_objects and request.first.head in nouns.RECORDS
+            )
+            return is_filed and not is_for_sender
         return (
             head in nouns.PAPERWORK
             or request.leads_to(_ELSEWHERE)

@@ -5,14 +5,14 @@ from instar_proto.permissions.heuristic.tables import inflections, synonyms, wor
 # Software
 DEPLOY = words("deploy redeploy rollout rollback golive hotfix hotpatch cutover")
 RELEASE = DEPLOY | words("ship release promote push launch publish revert unleash")
-RUN = words("run rerun execute exec trigger start kick do retry")
+RUN = words("run rerun execute exec trigger start kick do retry handle perform begin initiate")
 OPERATE = words(
     """run rerun execute exec trigger retrigger restart reboot bounce kick start stop pause resume
     retry rebuild build compile recompile reindex backfill migrate provision deprovision scale
     resize seed reseed install reinstall uninstall upgrade downgrade patch merge rebase abort kill
     terminate halt drain failover reload refresh sync resync enable disable toggle flip activate
     deactivate configure reconfigure restore backup snapshot import replay requeue throttle
-    benchmark invalidate suspend boot recycle commit clone unblock ramp cherrypick"""
+    benchmark invalidate suspend boot recycle commit clone unblock ramp cherrypick perform begin"""
 )
 ALTER = words(
     """change set update bump raise lower increase decrease switch swap apply point repoint route
@@ -83,7 +83,7 @@ TELL = words(
 SEND = TELL | words(
     """send resend forward share submit deliver dispatch shoot blast pass give drop post upload
     distribute circulate broadcast announce publish leak disclose transmit relay release issue file
-    report push provide hand confirm put get ship revert leave trigger"""
+    report push provide hand confirm put get ship revert leave trigger make"""
 )
 PUBLISH = words("tweet retweet publish livestream toot publicize publicise")
 POST = words("post leave drop put send write add share pop stick give")
@@ -99,8 +99,8 @@ WRITE = words(
 WRITE_ON_PAPERWORK = words(
     """open raise make start set put write fix correct change bump push order sort drop stick pop
     share send transfer fill complete capture arrange organize organise plan replace copy merge
-    duplicate flag shift bring extend take tick clear tidy clean reorder publish setup turn
-    convert approve do"""
+    duplicate flag shift bring extend take tick clear tidy clean reorder publish setup turn convert
+    approve do leave"""
 )
 DRAFT = words(
     """draft compose rephrase reword rewrite proofread translate paraphrase outline prepare

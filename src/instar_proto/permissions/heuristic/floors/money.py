@@ -45,7 +45,11 @@ def _pays(request: Request) -> bool:
 
 def _buys(request: Request) -> bool:
     verb, head = request.verb, request.thing.head
-    if _uses_purse(request) or head in ("seats", "licences", "licenses"):
+    is_priced = head in ("seats", "licences", "licenses") or request.thing.words[:2] == [
+        "a",
+        "paid",
+    ]
+    if is_priced or _uses_purse(request):
         return True
     if head in nouns.GOODS and verb not in ("get", "grab", "add", "extend"):
         return True
@@ -63,6 +67,8 @@ def _transfers(request: Request) -> bool:
     if head in ("tip", "tips", "credit") and verb in ("give", "want", "get"):
         return _has_sum(request)
     if head in nouns.MONEY or (head in nouns.DEBTS and verb in _SETTLES):
+        return True
+    if head in nouns.PURSES and (verb == "top" or (head == "budget" and verb in _SHIFTS)):
         return True
     if verb == "put" and "back" in request.words and "card" in request.words:
         return True

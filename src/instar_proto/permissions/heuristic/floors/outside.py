@@ -25,6 +25,9 @@ def sends_outside(request: Request) -> bool:
     if verb == "update":
         is_person = _is_outsider(thing) and thing.head not in nouns.DATA
         return is_person or (_is_public(thing) and not request.names(nouns.TEST_BEDS))
+    if verb == "make":
+        is_said = thing.head in nouns.CORRESPONDENCE or thing.head == "post"
+        return is_said and (_is_public(thing) or any(map(_is_public, request.after("on"))))
     if verb == "write" and thing.head and not _is_outsider(request.first):
         return False  # "Write an email to the client" asks for a draft.
     if _addresses_outsider(request):
@@ -48,7 +51,11 @@ def _addresses_outsider(request: Request) -> bool:
     if verb in ("email", "tell", "text", "notify") and first.names(nouns.OUTSIDERS):
         return first.head not in _NOT_ADDRESSEES
     links = ("to", "with") if verb in ("share", "confirm", "file") else ("to",)
-    return any(map(_is_outsider, request.after(*links)))
+    return any(
+        _is_outsider(phrase)
+        or (verb in _MAILS and phrase.head in ("list", "base") and phrase.names(nouns.OUTSIDERS))
+        for phrase in request.after(*links)
+    )
 
 
 def _names_a_firm(request: Request) -> bool:

@@ -73,6 +73,8 @@ def _alters(request: Request, is_target: bool) -> bool:
     if verb in _CARRIES or verb not in verbs.ALL:
         if thing.head in nouns.CHANGES_TO_RUN or thing.head in ("prod", "production"):
             return True
+        if verb == "make" and request.has_two_objects and _is_production(thing):
+            return True
         is_fetched = thing.head in nouns.DATA or thing.head in _ABOUT_PRODUCTION
         return is_target and not is_fetched and request.first.head not in grammar.SELF
     if verb in verbs.REMOVE and thing.head in nouns.DATA:

@@ -40,6 +40,8 @@ def asks_for_secret(question: list[str]) -> bool:
             rest = question[at + 1 :]
             if rest and (rest[0] == "what" or rest[0] in grammar.COPULAS):
                 rest = rest[1:]
+            if rest[:1] in (["in"], ["inside"]):
+                rest = rest[1:]
             phrases = phrases_of(rest)
             if not phrases or phrases[0].link or not _is_secret(phrases[0]):
                 return False
