@@ -33,7 +33,8 @@ def test_cost_is_linear_in_length(target, shape):
     def cost_of_2_mb(length):
         """The same number of characters at either length, so a busy machine slows both alike."""
         text = (FILLERS[shape] * (length // len(FILLERS[shape])))[:-1] + "x"
-        return seconds(lambda: classify(text), MAX_TEXT_CHARACTERS // length, rounds=1)
+        calls = MAX_TEXT_CHARACTERS // length
+        return seconds(lambda: classify(text), calls, rounds=1) * calls
 
     growth = cost_of_2_mb(MAX_TEXT_CHARACTERS) / cost_of_2_mb(32 * 1024)
     target(f"heuristic: cost per character, 2 MB over 32 kB, {shape}", growth, at_most=2)
