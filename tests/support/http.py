@@ -13,6 +13,22 @@ from instar_adapters.starlette import Service
 
 COMMAND = [sys.executable, "-m", "instar_adapters.cli"]
 TOKEN = "a-token-for-tests-only"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# The review gate needs a model. This one is on a closed loopback port, so every call fails.
+EVERY_AREA = f"""
+[org]
+intent_file = '{EXAMPLES / "ORG-INTENT.md"}'
+[permissions]
+mode = "enforce"
+users = {{ ada = "owner" }}
+default_role = "member"
+[hub]
+mode = "live"
+topic = "hub"
+[beacon]
+enabled = true
+"""
+NO_MODEL = {"OPENAI_BASE_URL": "http://127.0.0.1:9", "OPENAI_API_KEY": "none"}
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 
 
@@ -35,7 +51,7 @@ def running_service(folder, *options, token=TOKEN):
     process = subprocess.Popen(
         [*COMMAND, "serve", "--port", "0", "--json", *map(str, options)],
         cwd=folder,
-        env={**os.environ, "INSTAR_TOKEN": token},
+        env={"PATH": os.environ["PATH"], "INSTAR_TOKEN": token, **NO_MODEL},
         stdout=subprocess.PIPE,
         stderr=(log := (Path(folder) / "serve.log").open("a")),
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from instar_proto.message import Message
 
 # Starting Python takes the rest of the two seconds.
-_BRIEFING_SECONDS = 1.75
+_BRIEFING_SECONDS = 1.7
 _CAPTURE_SECONDS = 150
 _MAX_INPUT_BYTES = 16 * 1024 * 1024
 
