@@ -84,7 +84,14 @@ def topic_files(path: Path) -> list[Path]:
     return files
 
 
-def read_topic(path: Path) -> tuple[str, Import] | None:
+class TopicFile(Struct, frozen=True):
+    topic: str
+    state: Import
+    blank_refs: list[str]
+    """Left out. The original makes one when an unknown id is confirmed."""
+
+
+def read_topic(path: Path) -> TopicFile | None:
     """A file's topic and state, or None for a side file such as `7.notes.json`."""
     file = _convert(_document(path), _File, "")
     if file.topic_id is None and "." in path.stem:
@@ -98,8 +105,7 @@ def read_topic(path: Path) -> tuple[str, Import] | None:
     first, queue = file.pending.outstanding, file.pending.queue
     capture = file.telemetry.get("capture")
     last_capture = capture.get("last_capture_at") if isinstance(capture, dict) else None
-    return topic, Import(
-        # The original makes a blank ref when an unknown id is confirmed.
+    state = Import(
         refs=tuple(ref for ref in refs if one_line(ref.text)),
         turn=file.turn,
         outstanding=_question(first, "pending.outstanding", asked=True) if first else None,
@@ -107,6 +113,7 @@ def read_topic(path: Path) -> tuple[str, Import] | None:
         counts=_counts(file.telemetry),
         last_capture_at=from_iso(str(last_capture), "last_capture_at") if last_capture else None,
     )
+    return TopicFile(topic, state, [ref.id for ref in refs if not one_line(ref.text)])
 
 
 def _document(path: Path) -> Any:

@@ -62,6 +62,13 @@ def test_a_resaved_file_with_parts_missing_and_unknown_keys(cli, tmp_path, encod
     assert len(json.loads(cli("show", 5, "--json")[1])["refs"]) == 8
 
 
+def test_a_blank_item_is_named_and_left_out(cli, tmp_path):
+    first_ref(document := sample()).update(text=" ")
+    (tmp_path / "4101.json").write_text(json.dumps(document))
+    status, output, errors = cli("import", tmp_path, "--json")
+    assert (status, json.loads(output)["refs"]) == (0, 7) and first_ref(document)["refId"] in errors
+
+
 def test_a_folder_with_nothing_to_import_is_an_error(cli, tmp_path):
     assert "No such file" in cli("import", "missing")[2]
     assert "holds no" in cli("import", tmp_path)[2]
@@ -70,8 +77,9 @@ def test_a_folder_with_nothing_to_import_is_an_error(cli, tmp_path):
 @pytest.mark.anyio
 async def test_questions_and_counters_come_along_once(kit, client):
     kit.clock.jump_to(from_iso("2026-03-05T01:00:00Z", "now"))
+    found = read_topic(SAMPLES / "4101.json")
     for _ in range(2):
-        await kit.instar.topics._send(*read_topic(SAMPLES / "4101.json"))
+        await kit.instar.topics._send(found.topic, found.state)
     pending = (await client.get("/topic-intent/4101/pending")).json()
     for key in ("pendingId", "refId", "sentAtTurn", "sentAtTime", "retries", "dequeuedAtTime"):
         assert pending["outstanding"][key] == sample()["pending"]["outstanding"][key]

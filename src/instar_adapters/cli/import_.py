@@ -43,10 +43,11 @@ def import_(
                     common.warn(f"ignored {name}: it is not a topic file")
                     counts.ignored.append(name)
                     continue
-                topic, state = found
-                counts.new_refs += await instar.topics._send(topic, state)
+                for ref_id in found.blank_refs:
+                    common.warn(f"{name}: left out {ref_id}, which has no text")
+                counts.new_refs += await instar.topics._send(found.topic, found.state)
                 counts.topics += 1
-                counts.refs += len(state.refs)
+                counts.refs += len(found.state.refs)
             except UsageError as error:
                 common.warn(f"skipped {name}: {error!s:.400}")
                 counts.skipped.append({"file": name, "error": f"{error!s:.400}"})

@@ -61,7 +61,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
         }
         if "body" in takes:
             content = {"application/json": {"schema": schema(takes["body"])}}
-            entry["requestBody"] = {"required": True, "content": content}
+            entry["requestBody"] = {"required": _is_required(takes["body"]), "content": content}
         if operation.public:
             entry["security"] = []
         paths.setdefault(operation.path, {})[operation.method.lower()] = entry
@@ -81,3 +81,12 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _is_required(body: Any) -> bool:
+    """A missing body is read as an empty object."""
+    try:
+        msgspec.convert({}, body)
+    except msgspec.ValidationError:
+        return True
+    return False
