@@ -276,6 +276,14 @@ async def test_the_routes_and_the_panel():
         assert "&lt;i&gt;bot" in shown and "would-swallow" in shown
 
 
+async def test_with_no_chat_a_tie_by_id_works_and_an_open_says_what_is_missing():
+    async with Harness.open(config=config()) as kit, client_for(kit.instar) as client:
+        await kit.instar.hub.surface("t", "ledger-bot")
+        refused = await client.post("/threadline/hub/bind", json={"action": "open"})
+        assert refused.status_code == 503 and "no configured chat" in refused.text
+        assert (await kit.instar.hub.bind("tie", topic=7)).topic == "7"
+
+
 async def test_the_whole_way_through_telegram(monkeypatch):
     heard = []
 

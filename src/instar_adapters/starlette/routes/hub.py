@@ -7,7 +7,7 @@ from msgspec import Struct
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
 from instar_adapters.starlette.paging import Paging
-from instar_proto.errors import TaskFailed
+from instar_proto.errors import FeatureOff, TaskFailed
 from instar_proto.hub import views
 
 api = Api("hub")
@@ -78,6 +78,8 @@ async def bind(instar: Instar, body: BindRequest) -> Binding:
             auto_pick=body.auto_pick,
         )
     except TaskFailed as failure:
+        if failure.reason == "no_chat":
+            raise FeatureOff("the hub's topic is in no configured chat") from None
         raise HttpError(500, f"the chat could not supply a topic ({failure.reason})") from None
     view = views.conversation_view(bound)
     return Binding(True, body.action, view.thread_id, view.topic_id, view.topic_name)
