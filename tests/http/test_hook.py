@@ -9,7 +9,7 @@ import pytest
 
 from instar_adapters import Instar, coding_agent
 from instar_adapters.cli import hook as command
-from tests.support.http import COMMAND, TOKEN, running_service
+from tests.support.http import COMMAND, EVERY_AREA, TOKEN, running_service
 
 START = {"session_id": "s-1", "cwd": "/", "hook_event_name": "SessionStart", "source": "compact"}
 PROMPT = START | {"hook_event_name": "UserPromptSubmit", "prompt": "Always use tabs here."}
@@ -59,6 +59,11 @@ def test_it_briefs_the_sessions_topic_and_by_default_captures_nothing(hook, cli)
     assert hook(START | {"session_id": "other"}) is None
     assert hook(START | {"session_id": "other"}, "--topic", "s-1") == briefing
     assert hook(START | {"hook_event_name": "Stop"}) is None
+
+
+def test_it_gives_the_organisations_rules_with_no_model_and_no_store(hook, tmp_path):
+    (tmp_path / "instar.toml").write_text(EVERY_AREA)
+    assert "Larch Cycles" in hook(START)
 
 
 def test_a_projects_next_session_hears_what_was_captured(hook, tmp_path):

@@ -1,6 +1,8 @@
 """`instar-proto serve`, as a process."""
 
+import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from instar_adapters.areas.tunnel import TunnelArea
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, running_service
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "curl.sh"
@@ -52,6 +55,19 @@ def test_with_auth_off_it_answers_only_to_loopback_names(tmp_path):
     with running_service(tmp_path) as (_, url), httpx.Client(base_url=url, timeout=60) as client:
         assert client.get("/topic-intent").status_code == 200
         assert client.get("/topic-intent", headers={"Host": "example.test"}).status_code == 403
+
+
+def test_with_tunnel_it_exposes_the_port_that_it_listens_on(cli, monkeypatch):
+    exposed = []
+
+    async def expose(area, port):
+        socket.create_connection(("127.0.0.1", port)).close()
+        exposed.append((area._config.tunnel.enabled, f"http://127.0.0.1:{port}"))
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(TunnelArea, "expose", expose)
+    status, output, _ = cli("serve", "--tunnel", "--port", 0, "--json")
+    assert (status, exposed) == (0, [(True, json.loads(output)["url"])])
 
 
 def test_what_cannot_work_is_named(cli, tmp_path):
