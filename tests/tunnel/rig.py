@@ -4,7 +4,7 @@ from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.runtime import Assembly, Commit, MemoryStore
 from instar_proto.sim import Host
-from instar_proto.sim.tunnel import World
+from instar_proto.sim.tunnel import Invariants, World
 from instar_proto.tunnel import TunnelMemory, install, remember
 
 
@@ -33,6 +33,7 @@ def booted(settings, providers, stored=None):
         damage(host.store, stored)
     elif stored is not None:
         host.run(remember("", stored))
+    Invariants.under(settings).watch(host)
     world = World(host, providers)
     world.boot()
     return host, world

@@ -1,14 +1,286 @@
-"""`instar.tunnel`: a public URL for a local port."""
+"""`instar.tunnel`: a public URL for a local port, and the owner's say over relays."""
 
-from instar_adapters.areas.base import Area
-from instar_proto.errors import FeatureOff
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from instar_adapters.areas.base import Area, Check
+from instar_adapters.chat.platform import Press
+from instar_adapters.tunnels.keeper import Keeper
+from instar_adapters.tunnels.links import Links
+from instar_adapters.tunnels.messenger import Messenger, TelegramMessenger
+from instar_adapters.tunnels.provider import Provider
+from instar_proto import flow
+from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
+from instar_proto.tunnel import (
+    PendingConsent,
+    Tunnel,
+    events,
+    grant_and_wait,
+    parse_callback,
+    tasks,
+    views,
+    wording,
+)
+from instar_proto.tunnel.views import TunnelStatus
+
+if TYPE_CHECKING:
+    import httpx
+
+    from instar_adapters.instar import Instar
+
+RotateApp: TypeAlias = Callable[[], Awaitable[object]]
+
+logger = logging.getLogger("instar.tunnel")
+
+_BUILT_IN = (views.NAMED, views.QUICK, "localtunnel")
+_LOOK_SECONDS = 1.0
 
 
 class TunnelArea(Area):
+    def __init__(self, instar: "Instar") -> None:
+        super().__init__(instar)
+        self._settings = self._config.tunnel
+        self._keeper = Keeper(self._driver)
+        self._links = Links(self._driver, self._keeper.send)
+        self._own_providers: dict[str, Provider] = {}
+        self._messenger = Messenger()
+        self._has_own_messenger = False
+        self._rotate_app: RotateApp | None = None
+        self._is_installed = False
+        self._clean_at: float | None = None
+
+    def add(self, provider: Provider) -> None:
+        """In `setup`: a tunnel of your own. A relay must also be listed in `relay_providers`."""
+        self._require_setup("add")
+        if provider.name in (*_BUILT_IN, *self._own_providers) or provider.tier not in (1, 2):
+            raise UsageError("a provider needs a name of its own, and a tier of 1 or 2")
+        self._own_providers[provider.name] = provider
+
+    def use_app(self, *, probe_path: str = "/health", rotate: RotateApp | None = None) -> None:
+        """In `setup`: expose your own app, not our service. Without `rotate`, never by a relay.
+
+        `rotate` replaces and stores every credential that a relay could have seen, or raises.
+        After a crash it is called before `Instar.open` returns.
+        """
+        self._require_setup("use_app")
+        if not probe_path.startswith("/"):
+            raise UsageError("probe_path must start with /")
+        # Under a name of its own, only a process that can rotate the app clears its marker.
+        self._keeper.name, self._links.probe_path, self._rotate_app = "app", probe_path, rotate
+
+    def use_messenger(self, messenger: Messenger) -> None:
+        """In `setup`: reach the owner and the group your own way, in place of Telegram."""
+        self._require_setup("use_messenger")
+        self._messenger, self._has_own_messenger = messenger, True
+
+    def use_transport(self, transport: "httpx.AsyncBaseTransport") -> None:
+        """In `setup`: send the reachability probe through this, as a test or a proxy may need."""
+        self._require_setup("use_transport")
+        self._links.transport = transport
+
     async def expose(self, port: int | None = None) -> None:
-        """Start keeping a tunnel to our service, which listens on this port. It returns at once."""
-        raise FeatureOff("the tunnel has no providers yet")
+        """Start keeping a tunnel to a local port, which must be listening. It returns at once."""
+        self._require()
+        if not self._instar.access.is_required:
+            raise ConfigError("a tunnel would make the service public; turn [server] auth on")
+        port = self._settings.port if port is None else port
+        if not isinstance(port, int) or not 1 <= port <= 65535:
+            raise UsageError("name a port from 1 to 65535, here or as `port` in [tunnel]")
+        if self._keeper.wanted:
+            if port != self._links.port:
+                raise StateError(f"port {self._links.port} is exposed; stop that first")
+            return
+        providers = self._providers()
+        self._links.port, self._links.providers = port, {p.name: p for p in providers}
+        tier_1 = tuple(p.name for p in providers if p.tier == 1)
+        relays = tuple(p.name for p in providers if p.tier == 2 and self._can_rotate)
+        if relays and self._settings.allowed_relays and not self._has_own_messenger:
+            self._instar.chats.on_press("tc:", self._pressed)
+        await self._keeper.start(events.Start(tier_1, relays))
+
+    async def stop(self) -> None:
+        """Close every tunnel and rotate if that is owed. It waits for both, up to 15 seconds."""
+        had_tunnel = self._keeper.wanted is not None
+        await self._keeper.stop()
+        if not had_tunnel:
+            await self._keeper.clean_up()
+
+    async def url(self, timeout: float | None = None) -> str | None:
+        """Wait until a tunnel serves, and give its URL. None if none does in time."""
+        self._require()
+        keeper = self._keeper
+        serves = flow.wait_until(Tunnel, keeper.name, lambda t, _: t.url is not None, timeout)
+        await self._driver.run(serves)
+        return keeper.machine.url
+
+    async def status(self) -> TunnelStatus:
+        """This process's tunnel. Show anyone but the owner only its `summary`."""
+        from instar_adapters.tunnels.cloudflared import is_named
+
+        is_marked = await self._is_marked()
+        return views.status(
+            self._keeper.machine,
+            enabled=self._settings.enabled,
+            is_named=is_named(self._settings),
+            is_marked=is_marked,
+        )
+
+    @property
+    def pending_consent(self) -> PendingConsent | None:
+        return self._keeper.machine.pending_consent
+
+    async def grant_consent(self, nonce: str, *, user: str | int | None = None) -> bool:
+        """Say yes to the open question, and give whether the relay came up.
+
+        Without a `user`, the caller vouches that it is the owner who answers.
+        """
+        return await self._grant(nonce, user) == "relay-up"
+
+    async def decline_consent(self, nonce: str, *, user: str | int | None = None) -> bool:
+        """Say no, and give whether that answer was accepted."""
+        answer = events.Consent("decline", str(nonce), self._user(user))
+        return await self._keeper.send(answer) == "accepted"
+
+    async def opt_in(self, *, user: str | int | None = None) -> bool:
+        """End the cooldown after a refusal, so that the owner is asked again if need be."""
+        is_accepted = await self._keeper.send(events.OptIn(self._user(user)))
+        if is_accepted:
+            self._keeper.take_over()
+        return is_accepted
+
+    async def press(self, data: str, user: str | int, message_id: str | int | None = None) -> str:
+        """For a host that reads Telegram itself: take a button's press, and give its answer."""
+        action, nonce = parse_callback(data) or ("decline", "")
+        message = None if message_id is None else str(message_id)
+        verdict = await self._keeper.send(events.Consent(action, nonce, str(user), message))
+        return wording.acknowledgement(action, verdict)
 
     async def refuses_credentials(self) -> bool:
         """Whether the token and PIN may have been seen by a relay, and are not yet replaced."""
-        return False
+        keeper, now = self._keeper, self._driver.clock.now()
+        if keeper.is_informed:
+            return keeper.machine.is_rotation_owed
+        if self._clean_at is not None and 0 <= now - self._clean_at < _LOOK_SECONDS:
+            return False
+        # From here, another process's relay looks the same whether it is up or has died.
+        is_marked = (await keeper.stored()).rotation_pending
+        self._clean_at = None if is_marked or self._settings.enabled else now
+        if is_marked and self._driver.is_worker:
+            keeper.recover()
+        return is_marked
+
+    def _install(self) -> None:
+        self._is_installed = True
+        if self._unknown_relay and self._settings.enabled and self._driver.is_worker:
+            known = ", ".join(self._relays)
+            raise ConfigError(
+                f"tunnel.relay_providers: {self._unknown_relay!r} is not one of: {known}"
+            )
+        if not self._has_own_messenger and self._instar.chats.owns("telegram:"):
+            self._messenger = TelegramMessenger(self._instar.chats, self._settings)
+        handle = self._driver.handle
+        handle(tasks.OpenTunnel, self._links.open)
+        handle(tasks.CloseTunnel, self._links.close)
+        handle(tasks.Probe, self._links.probe)
+        handle(tasks.Rotate, self._rotate)
+        handle(tasks.SendPrompt, self._ask)
+        handle(tasks.ClosePrompt, lambda t: self._messenger.withdraw(t.message_id, t.text))
+        handle(tasks.TellOwner, self._tell_owner)
+        handle(tasks.TellGroup, lambda task: self._messenger.tell_group(task.text))
+
+    async def _start(self) -> None:
+        if self._driver.is_worker:
+            await self._keeper.clean_up()
+
+    async def _checks(self) -> list[Check]:
+        from instar_adapters.tunnels.checks import setup_checks
+
+        checks: list[Check] = []
+        if self._settings.enabled:
+            checks += setup_checks(
+                self._config,
+                unknown_relay=self._unknown_relay,
+                can_rotate=self._can_rotate,
+                has_messenger=self._has_own_messenger,
+            )
+        if await self._is_marked():
+            detail = "a relay is up, or was and the credentials have not been replaced since"
+            checks.append(Check("tunnel rotation", "warning", detail, "start or stop the service"))
+        return checks
+
+    async def _stop(self) -> None:
+        await self._keeper.stop()
+
+    def _require(self) -> None:
+        if not self._settings.enabled:
+            raise FeatureOff("the tunnel is off; set `enabled = true` in [tunnel]")
+
+    def _require_setup(self, method: str) -> None:
+        if self._is_installed:
+            raise StateError(f"call tunnel.{method} inside `Instar.open(setup=...)`")
+
+    @property
+    def _can_rotate(self) -> bool:
+        return not self._keeper.name or self._rotate_app is not None
+
+    @property
+    def _relays(self) -> list[str]:
+        return ["localtunnel", *(p.name for p in self._own_providers.values() if p.tier == 2)]
+
+    @property
+    def _unknown_relay(self) -> str | None:
+        return next((r for r in self._settings.relay_providers if r not in self._relays), None)
+
+    def _providers(self) -> list[Provider]:
+        from instar_adapters.tunnels.cloudflared import NamedTunnel, QuickTunnel, is_named
+        from instar_adapters.tunnels.localtunnel import Localtunnel
+
+        settings = self._settings
+        return [
+            *([NamedTunnel(settings)] if is_named(settings) else []),
+            QuickTunnel(settings),
+            Localtunnel(settings.localtunnel_url, self._driver.clock),
+            *self._own_providers.values(),
+        ]
+
+    def _user(self, user: str | int | None) -> str | None:
+        return self._settings.owner_id if user is None else str(user)
+
+    async def _is_marked(self) -> bool:
+        if self._keeper.is_informed:
+            return self._keeper.machine.rotation_pending
+        return (await self._keeper.stored()).rotation_pending
+
+    async def _grant(self, nonce: str, user: str | int | None = None) -> events.GrantOutcome:
+        grant = events.Consent("grant", str(nonce), self._user(user))
+        return await self._driver.run(grant_and_wait(self._keeper.name, grant))
+
+    async def _pressed(self, press: Press) -> str:
+        if self._keeper.wanted and not self._keeper.is_informed:
+            return wording.ELSEWHERE
+        return await self.press(press.data, press.sender, press.message_id)
+
+    async def _rotate(self, task: tasks.Rotate) -> None:
+        if not self._can_rotate:
+            raise ConfigError("your app's credentials must be replaced: pass `rotate` to `use_app`")
+        if self._rotate_app:
+            await self._rotate_app()
+        await self._instar.access.rotate()  # An app of the host's may have our routes in it.
+        logger.warning("replaced the credentials after a relay; see `instar-proto token`")
+
+    async def _ask(self, task: tasks.SendPrompt) -> str | None:
+        logger.warning(
+            "the tunnel is down (%s); to allow %s, run `instar-proto tunnel approve`",
+            self._keeper.machine.reason,
+            task.consent.provider,
+        )
+        return await self._messenger.ask(task.consent)
+
+    async def _tell_owner(self, task: tasks.TellOwner) -> None:
+        if task.url:
+            logger.warning("now public at %s", task.url)
+        # In turn, so that the last PIN that the owner reads is the current one.
+        async with self._driver.turns.take("tunnel owner"):
+            pin = None if self._keeper.name else (await self._instar.access.credentials()).pin
+            await self._messenger.tell_owner(task.text(pin))

@@ -7,7 +7,7 @@ from instar_proto.tunnel.memory import Stored, TunnelMemory, recall, remember
 from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import PendingConsent
 from instar_proto.tunnel.transitions import TRANSITIONS, State, diagram
-from instar_proto.tunnel.tunnel import Tunnel
+from instar_proto.tunnel.tunnel import Tunnel, grant_and_wait
 from instar_proto.tunnel.wording import callback_data, parse_callback
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "callback_data",
     "diagram",
     "events",
+    "grant_and_wait",
     "install",
     "parse_callback",
     "recall",

@@ -52,9 +52,9 @@ class Announcer(Struct):
             self.group_heard[kind] = agenda.now
             self.under_way[agenda.run(TellGroup, kind)] = None
 
-    def delivered(self, agenda: Agenda, task_id: str, message_id: object) -> None:
+    def delivered(self, agenda: Agenda, task_id: str, message_id: str) -> None:
         if ending := self.under_way.pop(task_id):
-            self.close_message(agenda, str(message_id), ending)
+            self.close_message(agenda, message_id, ending)
 
     def lost(self, task_id: str) -> None:
         del self.under_way[task_id]

@@ -8,7 +8,7 @@ from instar_proto.machine import Settings
 from instar_proto.times import DAY
 
 _HOSTNAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})+", re.I | re.A)
-_HTTP_URL = re.compile(r"https?://[^\s/?#@]+/?")
+_HTTP_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::\d{1,5})?/?", re.A)
 
 
 class TunnelSettings(Settings, frozen=True):

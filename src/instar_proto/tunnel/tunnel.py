@@ -10,8 +10,12 @@ It is live, so closing a tunnel never waits for a commit. It keeps these promise
 """
 
 from hmac import compare_digest
-from typing import Any
+from typing import Any, cast
 
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.flow import Flow
 from instar_proto.machine import (
     Abandoned,
     Done,
@@ -27,7 +31,17 @@ from instar_proto.machine import (
 from instar_proto.tunnel.agenda import Timer, is_id_of
 from instar_proto.tunnel.attempts import as_reason
 from instar_proto.tunnel.custody import Custody
-from instar_proto.tunnel.events import Boot, Consent, Dropped, OptIn, Release, Start, Stop, Verdict
+from instar_proto.tunnel.events import (
+    Boot,
+    Consent,
+    Dropped,
+    GrantOutcome,
+    OptIn,
+    Release,
+    Start,
+    Stop,
+    Verdict,
+)
 from instar_proto.tunnel.lifecycle import Lifecycle
 from instar_proto.tunnel.memory import UNREADABLE
 from instar_proto.tunnel.settings import TunnelSettings
@@ -169,10 +183,11 @@ class Tunnel(Lifecycle, Machine):
         if task_id in attempts.closing:
             del attempts.closing[task_id]
         elif task_id in self._announcer.under_way:
-            self._announcer.delivered(agenda, task_id, value)
+            message_id = "" if value is None else str(value)
+            self._announcer.delivered(agenda, task_id, message_id)
             if self._prompt and task_id == self._prompt.sending:
-                self._prompt.message_id = str(value)
-                custody.note_prompt(self._prompt.message_id)
+                self._prompt.message_id = message_id
+                custody.note_prompt(message_id)
                 self._announcer.tell_group(agenda, "asking")
         elif task_id == custody.saving:
             custody.confirm()
@@ -232,7 +247,7 @@ class Tunnel(Lifecycle, Machine):
         prompt = self._prompt
         if prompt is None or self._agenda.now >= prompt.consent.expires_at:
             return "not-open"
-        if answer.message_id is not None and prompt.message_id not in (None, answer.message_id):
+        if answer.message_id and prompt.message_id and answer.message_id != prompt.message_id:
             return "not-open"
         is_ours = answer.nonce.isascii() and compare_digest(answer.nonce, prompt.consent.nonce)
         return "accepted" if is_ours else "not-open"
@@ -258,3 +273,10 @@ class Tunnel(Lifecycle, Machine):
             self._agenda.disarm("ladder")
             self._is_round_due = True
         return True
+
+
+def grant_and_wait(name: str, grant: Consent) -> Flow[GrantOutcome]:
+    """Send a grant, and wait until its relay is up or has failed."""
+    request = yield from flow.new_id()
+    outcome = yield from flow.request(Tunnel, name, replace(grant, id=request), request)
+    return cast("GrantOutcome", outcome)

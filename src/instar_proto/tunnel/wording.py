@@ -28,6 +28,7 @@ GROUP_NEWS: dict[GroupNews, str] = {
     "relay-up": "I am reachable again through a temporary relay. The owner has the link.",
     "recovered": "My usual tunnel is back. The owner has the link.",
 }
+ELSEWHERE = "Another process runs the tunnel. Nothing changed; answer with `instar-proto tunnel`."
 BUTTONS: dict[Action, str] = {"grant": "Approve the relay", "decline": "Decline"}
 
 _WHY = {
