@@ -96,3 +96,14 @@ async def test_the_service_shows_usage_and_a_shut_door():
         assert row["entry"]["outcome"] == "rate_limited"
         assert (await client.get("/models/usage?days=0")).status_code == 400
         assert "callable is rate limited until" in (await client.get("/dashboard")).text
+
+
+@pytest.mark.parametrize("reply", [None, object(), DoorResult("ok", "{}", input_tokens=1.5)])
+async def test_a_function_that_gives_nonsense_fails_and_spoils_no_count(reply):
+    async def model(prompt):
+        return reply
+
+    async with Harness.open(model=model) as harness:
+        assert (await harness.instar.models.ask(PLAIN)).failure == "error"
+        await harness.restart()
+        assert (await harness.instar.models.usage()).today.calls == 1

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import TypeAlias
 
+import msgspec
+
 from instar_adapters.anyio import Clock
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, DoorSettings, Tier
@@ -67,9 +69,11 @@ class CallableDoor(Door):
         reply: object = await self._function(prompt)
         if isinstance(reply, str):
             return DoorResult("ok", well_formed(reply))
-        if isinstance(reply, DoorResult):
-            return reply
-        return DoorResult("error", detail=f"the function gave {type(reply).__name__}, not str")
+        try:
+            # A Struct checks no types as it is built, and these counts are about to be stored.
+            return msgspec.json.decode(msgspec.json.encode(reply), type=DoorResult)
+        except (msgspec.MsgspecError, TypeError, UnicodeError):
+            return DoorResult("error", detail="the function gave no str or valid DoorResult")
 
 
 def open_door(settings: DoorSettings, clock: Clock, function: ModelFunction | None = None) -> Door:
