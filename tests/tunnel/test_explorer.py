@@ -7,7 +7,7 @@ from tests.tunnel.rig import booted
 
 
 def test_every_interleaving_keeps_the_invariants(cli):
-    status, out, _ = cli("tunnel", "explore", "--stragglers", "0")
+    status, out, _ = cli("tunnel", "explore", "--lag", "0")
     assert status == 0
     assert "All nine invariants hold, and every transition was taken." in out
 
@@ -95,7 +95,7 @@ class TellsTheGroup(Tunnel):
     ],
 )
 def test_a_planted_bug_gets_a_shortest_trace(bug, invariant, length, last):
-    report = explore(bug, stragglers=0)
+    report = explore(bug, lag=0)
     print(report)
     assert f"invariant {invariant} " in report.violation
     assert len(report.trace) == length

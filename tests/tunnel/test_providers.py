@@ -68,11 +68,12 @@ async def test_why_cloudflared_failed(tmp_path, mode, expected):
         assert (await stage.state(), await reason(stage)) == ("exhausted", expected)
 
 
-async def test_a_missing_program_is_looked_for_again(tmp_path):
+async def test_a_missing_program_is_looked_for_again(tmp_path, caplog):
     async with staged(tmp_path, "ok", tunnel=NO_RELAY) as stage:
         away = stage.cloudflared.path.rename(tmp_path / "away")
         await stage.expose()
         assert await reason(stage) == "binary-missing"
+        assert caplog.text.count("binary-missing") == 1
         away.rename(stage.cloudflared.path)
         await stage.kit.advance(5)
         assert await stage.state() == "active"

@@ -4,16 +4,19 @@ import os
 import signal
 import time
 from functools import partial
+from pathlib import Path
 
 import anyio
 import httpx
 import pytest
 
 from instar_adapters import Instar
+from instar_adapters.starlette import Service
 from instar_adapters.testing import VirtualClock
 from instar_proto.runtime import LEASE_SECONDS
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, client_for, running_service
+from tests.support.loopback import serving
 from tests.support.relay import fake_relay, until
 from tests.support.telegram import FORUM, USER, fake_telegram
 from tests.tunnel.stage import bearer, port_of, settings, staged
@@ -95,6 +98,29 @@ async def test_a_prompt_that_telegram_refuses_is_no_refusal(tmp_path, monkeypatc
         assert await stage.state() == "exhausted"
         await stage.kit.advance(5)
         assert await stage.state() == "awaiting-consent"
+
+
+async def test_a_press_reaches_the_tunnel_from_another_process(tmp_path, monkeypatch):
+    cloudflared, db = FakeCloudflared(tmp_path, "network"), tmp_path / "instar.db"
+    async with fake_telegram(monkeypatch) as telegram, fake_relay() as relay:
+        tunnel = settings(cloudflared, relay)
+        polls = {"tunnel": tunnel, "telegram": telegram.settings()}
+        only_sends = {"tunnel": tunnel, "telegram": telegram.settings(updates="off")}
+        async with (
+            Instar.open(db, config=polls),
+            Instar.open(db, config=only_sends) as instar,
+            serving(Service.around(instar)) as local,
+        ):
+            await instar.tunnel.expose(port_of(local))
+            prompt = await telegram.until_sent(1)
+            nonce = instar.tunnel.pending_consent.nonce
+            await until(lambda: not instar.tunnel._keeper.machine.is_busy)
+            assert "Only the owner" in await telegram.press(prompt, 0, user=USER + 1)
+            assert "Nothing changed" in await telegram.press(prompt, "tc:g:" + "0" * 32)
+            assert not relay.leases
+            assert "Approved" in await telegram.press(prompt, 0)
+            assert await instar.tunnel.url() == relay.leases[0].url
+            assert nonce.encode() not in b"".join(map(Path.read_bytes, tmp_path.glob("instar.db*")))
 
 
 def write_config(folder, cloudflared, relay):

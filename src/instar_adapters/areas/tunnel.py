@@ -16,6 +16,7 @@ from instar_proto.tunnel import (
     PendingConsent,
     Tunnel,
     events,
+    forwarding,
     grant_and_wait,
     parse_callback,
     tasks,
@@ -95,8 +96,6 @@ class TunnelArea(Area):
         self._links.port, self._links.providers = port, {p.name: p for p in providers}
         tier_1 = tuple(p.name for p in providers if p.tier == 1)
         relays = tuple(p.name for p in providers if p.tier == 2 and self._can_rotate)
-        if relays and self._settings.allowed_relays and not self._has_own_messenger:
-            self._instar.chats.on_press("tc:", self._pressed)
         await self._keeper.start(events.Start(tier_1, relays))
 
     async def stop(self) -> None:
@@ -153,7 +152,10 @@ class TunnelArea(Area):
         """For a host that reads Telegram itself: take a button's press, and give its answer."""
         action, nonce = parse_callback(data) or ("decline", "")
         message = None if message_id is None else str(message_id)
-        verdict = await self._keeper.send(events.Consent(action, nonce, str(user), message))
+        answer = events.Consent(action, nonce, str(user), message)
+        verdict: events.Verdict | None = await self._keeper.send(answer)
+        if verdict == "not-open" and not self._keeper.is_informed:
+            verdict = await self._driver.run(forwarding.forward(answer))
         return wording.acknowledgement(action, verdict)
 
     async def refuses_credentials(self) -> bool:
@@ -192,6 +194,9 @@ class TunnelArea(Area):
     async def _start(self) -> None:
         if self._driver.is_worker:
             await self._keeper.clean_up()
+            # Also with no tunnel here: ours may be the process that polls.
+            if self._settings.allowed_relays and isinstance(self._messenger, TelegramMessenger):
+                self._instar.chats.on_press("tc:", self._pressed)
 
     async def _checks(self) -> list[Check]:
         from instar_adapters.tunnels.checks import setup_checks
@@ -257,8 +262,6 @@ class TunnelArea(Area):
         return await self._driver.run(grant_and_wait(self._keeper.name, grant))
 
     async def _pressed(self, press: Press) -> str:
-        if self._keeper.wanted and not self._keeper.is_informed:
-            return wording.ELSEWHERE
         return await self.press(press.data, press.sender, press.message_id)
 
     async def _rotate(self, task: tasks.Rotate) -> None:
@@ -275,6 +278,7 @@ class TunnelArea(Area):
             self._keeper.machine.reason,
             task.consent.provider,
         )
+        self._driver.spawn(self._keeper.collect_presses, task.consent)
         return await self._messenger.ask(task.consent)
 
     async def _tell_owner(self, task: tasks.TellOwner) -> None:

@@ -131,15 +131,15 @@ def opt_in(port: Port = None, db: Db = None, config: ConfigFile = None, json: Js
 
 @app.command()
 def explore(
-    stragglers: Annotated[
-        int, typer.Option(min=0, help="How many slow prompts and writes may be out at once.")
-    ] = 0,
+    lag: Annotated[
+        int, typer.Option(min=0, help="How many moves may overtake a slow write or prompt.")
+    ] = 1,
     json: Json = False,
 ) -> None:
     """Check the tunnel's invariants over every interleaving. It needs no service."""
     from instar_proto.sim.tunnel import explore as walk
 
-    report = walk(stragglers=stragglers)
+    report = walk(lag=lag)
     if json:
         common.show_json(report)
     else:

@@ -8,11 +8,12 @@ from typing import TypeVar, cast
 import anyio
 
 from instar_adapters.anyio import Driver
+from instar_adapters.anyio.concurrency import task_group
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.machine import Event
 from instar_proto.runtime import LEASE_SECONDS
-from instar_proto.tunnel import Stored, Tunnel, events, recall
+from instar_proto.tunnel import PendingConsent, Stored, Tunnel, events, forwarding, recall
 from instar_proto.tunnel.custody import RETRY_SECONDS
 
 T = TypeVar("T")
@@ -83,6 +84,20 @@ class Keeper:
             await self.send(events.Stop())
             await self._until(lambda tunnel: not tunnel.is_busy, _SETTLE_SECONDS)
 
+    async def collect_presses(self, consent: PendingConsent) -> None:
+        """While a question is open, take the answers that other processes forward."""
+
+        async def collect() -> None:
+            while self.machine.pending_consent == consent:
+                await self._driver.run(forwarding.collect(self.name))
+
+        async with task_group() as group:
+            group.start_soon(collect)
+            await self._until(lambda tunnel: tunnel.pending_consent != consent)
+            # The press that closed it may have yet to get its verdict.
+            await self._driver.clock.sleep(_SETTLE_SECONDS)
+            group.cancel_scope.cancel()
+
     async def _until(self, test: Callable[[Tunnel], bool], seconds: float | None = None) -> None:
         waiting = flow.wait_until(Tunnel, self.name, lambda tunnel, _: test(tunnel), seconds)
         await self._driver.run(waiting)
@@ -106,13 +121,29 @@ class Keeper:
             return await driver.calls.call(driver.store.lock, *lease)
         return False
 
+    async def _log_failures_until_idle(self) -> None:
+        """Retries are silent in chat, so the log must say why there is no URL."""
+        logged: str | None = None
+
+        def has_news(tunnel: Tunnel) -> bool:
+            return tunnel.reason != logged or is_over(tunnel)
+
+        def is_over(tunnel: Tunnel) -> bool:
+            return tunnel.state == "idle" and not tunnel.is_busy
+
+        while not is_over(self.machine):
+            logged = self.machine.reason
+            if logged and self.machine.state != "idle":
+                logger.warning("a tunnel failed (%s); trying on. See `instar-proto doctor`", logged)
+            await self._until(has_news)
+
     async def _own(self) -> None:
         self._is_owner, self._wake = True, anyio.Event()
         try:
             await self.send(self.wanted or events.Boot())
             await self._until(lambda t: t.is_booted and not (t.is_rotation_owed and t.is_busy))
             self._recovered.set()
-            await self._until(lambda tunnel: tunnel.state == "idle" and not tunnel.is_busy)
+            await self._log_failures_until_idle()
         finally:
             self._recovered.set()
             self._is_owner, self._recovered = False, anyio.Event()

@@ -1,7 +1,7 @@
 """Stays reachable through a tunnel, and never uses a relay without the owner's consent."""
 
 from instar_proto.runtime import Assembly
-from instar_proto.tunnel import events, tasks, views
+from instar_proto.tunnel import events, forwarding, tasks, views
 from instar_proto.tunnel.cloudflared import CloudflaredLog
 from instar_proto.tunnel.memory import Stored, TunnelMemory, recall, remember
 from instar_proto.tunnel.settings import TunnelSettings
@@ -22,6 +22,7 @@ __all__ = [
     "callback_data",
     "diagram",
     "events",
+    "forwarding",
     "grant_and_wait",
     "install",
     "parse_callback",
@@ -36,5 +37,6 @@ def install(assembly: Assembly, settings: TunnelSettings) -> None:
     """Also when the tunnel is off: a rotation may be owed from a run in which it was on."""
     assembly.host(Tunnel, lambda name, _: Tunnel(settings, assembly.new_id, name))
     assembly.host(TunnelMemory, TunnelMemory)
+    assembly.host(forwarding.Mailbox, forwarding.Mailbox)
     assembly.handle(tasks.Load, lambda task: recall(task.name))
     assembly.handle(tasks.Save, lambda task: remember(task.name, task.stored))

@@ -28,7 +28,6 @@ GROUP_NEWS: dict[GroupNews, str] = {
     "relay-up": "I am reachable again through a temporary relay. The owner has the link.",
     "recovered": "My usual tunnel is back. The owner has the link.",
 }
-ELSEWHERE = "Another process runs the tunnel. Nothing changed; answer with `instar-proto tunnel`."
 BUTTONS: dict[Action, str] = {"grant": "Approve the relay", "decline": "Decline"}
 
 _WHY = {
@@ -54,10 +53,12 @@ def prompt(provider: str, reason: str | None, deadline: float) -> str:
     )
 
 
-def acknowledgement(action: Action, verdict: Verdict) -> str:
+def acknowledgement(action: Action, verdict: Verdict | None) -> str:
     """The truthful answer to a press of a button."""
     if verdict == "accepted":
         return "Approved. Starting the relay." if action == "grant" else "Declined."
+    if verdict is None:
+        return "The tunnel did not answer. See `instar-proto tunnel status`."
     if verdict == "not-owner":
         return "Only the owner can answer this. Nothing changed."
     return "This question has expired or was already answered. Nothing changed."

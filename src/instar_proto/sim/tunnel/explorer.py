@@ -8,7 +8,7 @@ and ends when no new state turns up. Two things make the states finite:
   or in what only sets a duration or a wording, count as one.
   Likewise any failed probe may be the last.
 - A straggler is a withdrawn prompt that is still being sent, or a store that is behind in anything
-  but the marker. While there are more than `stragglers` of them, only they go on.
+  but the marker. After `lag` other moves, a failed write among them, only stragglers go on.
 
 News for people, and the teardown of a Tier 1 tunnel, end at once: no decision waits for them.
 The walk reaches into the machine only to copy it and to take those lengths of time out.
@@ -44,14 +44,14 @@ _FIXED = ("name", "records", "_settings", "_new_id")
 _ID_OR_NUMBER = re.compile(rb"([#:]\d[\d.]*)")
 _TEXT = re.compile(rb'"text":"[^"]*"')
 _LAST_PROBE = 3
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(order="deterministic").encode
 
 
 class Report(Struct, frozen=True):
     states: int
     steps: int
     depth: int
-    stragglers: int
+    lag: int
     unused_transitions: tuple[str, ...] = ()
     violation: str | None = None
     trace: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Report(Struct, frozen=True):
     def __str__(self) -> str:
         walked = (
             f"Visited {self.states:,} states by {self.steps:,} steps, to depth {self.depth}, "
-            f"with up to {self.stragglers} stragglers."
+            f"with a lag of {self.lag}."
         )
         if self.violation is None:
             unused = "; ".join(self.unused_transitions)
@@ -98,12 +98,12 @@ _Trace: TypeAlias = "tuple[_Trace, str] | None"
 
 
 class _Walk:
-    def __init__(self, make: Make, stragglers: int) -> None:
+    def __init__(self, make: Make, lag: int) -> None:
         self.states = self.steps = self.depth = 0
         self.used: set[tuple[str, str]] = set()
         self.trace: _Trace = None
         self._make = make
-        self._stragglers = stragglers
+        self._lag = lag
 
     def run(self, settings: TunnelSettings, tier_1: tuple[str, ...]) -> None:
         self._start = events.Start(tier_1, ("relay",))
@@ -111,22 +111,30 @@ class _Walk:
         self._outside = _Outside(Invariants.under(settings))
         self._at_boot = pickle.dumps(self._inside())
         self._send(events.Boot())
-        seen = {self._identity(self._image())}
-        queue: deque[tuple[bytes, _Trace, int]] = deque([(self._freeze(), None, 0)])
+        least_lag = {self._identity(self._image()): 0}
+        queue: deque[tuple[bytes, _Trace, int, int]] = deque([(self._freeze(), None, 0, 0)])
+        self.states += 1
         while queue:
-            frozen, trace, depth = queue.popleft()
-            self.states, self.depth = self.states + 1, max(self.depth, depth)
+            frozen, trace, depth, lag = queue.popleft()
+            self.depth = max(self.depth, depth)
             self._thaw(frozen)
             before, is_changed = self._image(), False
-            for move in list(self._moves()):
+            catching_up = list(self._catching_up())
+            for move in catching_up if catching_up and lag == self._lag else list(self._moves()):
                 if is_changed:
                     self._thaw(frozen)
                 self.steps, self.trace = self.steps + 1, (trace, move.label)
                 self._take(move)
                 is_changed = (after := self._image()) != before
-                if is_changed and (identity := self._identity(after)) not in seen:
-                    seen.add(identity)
-                    queue.append((self._freeze(), self.trace, depth + 1))
+                if not is_changed:
+                    continue
+                is_behind = catching_up and any(self._catching_up())
+                new_lag = lag + (move not in catching_up) if is_behind else 0
+                identity = self._identity(after)
+                if new_lag < least_lag.get(identity, self._lag + 1):
+                    self.states += identity not in least_lag
+                    least_lag[identity] = new_lag
+                    queue.append((self._freeze(), self.trace, depth + 1, new_lag))
 
     def _new_id(self) -> str:
         self._outside.ids += 1
@@ -174,12 +182,6 @@ class _Walk:
     def _moves(self) -> Iterator[_Move]:
         outside, tunnel = self._outside, self._tunnel
         checks = outside.checks
-        stragglers = list(self._stragglers_now())
-        if len(stragglers) > self._stragglers:
-            for task in filter(None, stragglers):
-                success, failure = self._results(task)
-                yield from (success,) if isinstance(task, tasks.Save) else (success, failure)
-            return
         yield from self._answers()
         yield _Move("start", self._start)
         for task in checks.running.values():
@@ -201,14 +203,20 @@ class _Walk:
         yield _Move("stop", events.Stop())
         yield _Move("crash", crashes=True)
 
-    def _stragglers_now(self) -> Iterator[Task[Any] | None]:
+    def _catching_up(self) -> Iterator[_Move]:
+        """The moves that bring stragglers nearer to their end."""
         checks, custody = self._outside.checks, self._tunnel._custody
         for task in checks.running.values():
             if isinstance(task, tasks.SendPrompt) and task.consent != checks.prompt:
-                yield task
+                yield from self._results(task)
         is_behind = custody.saved is not None and custody.wanted != custody.saved
         if is_behind and custody.wanted.rotation_pending == custody.is_marked:
-            yield checks.running.get(custody.saving or "")
+            if custody.saving:
+                yield next(self._results(checks.running[custody.saving]))
+            elif "chores" in self._tunnel._agenda.timers:
+                yield _Move("the chores timer fires", Tick(), "chores")
+            else:
+                yield _Move("stop", events.Stop())
 
     def _answers(self) -> Iterator[_Move]:
         checks = self._outside.checks
@@ -285,9 +293,9 @@ class _Walk:
         return isinstance(task, tasks.SendPrompt) or not isinstance(task, tasks.Tell)
 
 
-def explore(make: Make = Tunnel, *, stragglers: int = 1) -> Report:
+def explore(make: Make = Tunnel, *, lag: int = 1) -> Report:
     """Walk a machine that has a relay: with two Tier 1 providers, none, `never`, and no owner."""
-    walk, violation, trace = _Walk(make, stragglers), None, list[str]()
+    walk, violation, trace = _Walk(make, lag), None, list[str]()
     try:
         for setup in _SETUPS:
             walk.run(*setup)
@@ -297,7 +305,7 @@ def explore(make: Make = Tunnel, *, stragglers: int = 1) -> Report:
             walk.trace, label = walk.trace
             trace.insert(0, label)
     unused = tuple(": ".join(row) for row in TRANSITIONS if row not in walk.used)
-    return Report(walk.states, walk.steps, walk.depth, stragglers, unused, violation, tuple(trace))
+    return Report(walk.states, walk.steps, walk.depth, lag, unused, violation, tuple(trace))
 
 
 def _url(task_id: str) -> str:
