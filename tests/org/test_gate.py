@@ -258,3 +258,11 @@ async def test_drift_brings_one_notice_and_a_quiet_week_none(gated):
         await kit.advance(days=14)
     [notice] = notices(kit, "org-drift")
     assert notice.topic is None and "concerning" in notice.text and "20%" in notice.text
+
+
+async def test_a_notice_gives_a_numeric_topic_as_the_other_views_do(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit:
+        await kit.instar.review(42, "We pay 180.")
+        await kit.idle()
+        [held] = await kit.instar.org.drafts()
+    assert notices(kit, "draft-held")[0].data["topicId"] == held.topic_id == 42

@@ -10,6 +10,8 @@ from instar_proto.conversation import inbound
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
+from instar_proto.org.desk import Desk, RecordRelease
+from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics.arccheck import unchecked
@@ -55,6 +57,10 @@ class Review(Struct, frozen=True, kw_only=True):
     gate: org.Decision | None = None
 
 
+def install(assembly: Assembly, config: "Config") -> None:
+    assembly.handle(RecordRelease, lambda task: _record_release(config, task))
+
+
 def review(config: "Config", draft: Draft) -> Flow[Review]:
     (generation, arc), gate = yield from flow.both(_arccheck(config, draft), _gate(config, draft))
     advice = _advice(arc)
@@ -94,14 +100,16 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
     if not config.topics.enabled:
         return None, unchecked("topics are off")
     try:
-        generation = yield from flow.read(
-            Topic, draft.topic, lambda topic, _: topic.state.head.generation, queued=True
-        )
+        generation = yield from _generation(draft.topic)
     except StoreError:
         generation = None
     is_admitted = yield from inbound.admitted(config, draft.topic)
     verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
     return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
+
+
+def _generation(topic: str) -> Flow[int]:
+    return flow.read(Topic, topic, lambda machine, _: machine.state.head.generation, queued=True)
 
 
 def _advice(arc: ArcVerdict) -> list[str]:
@@ -139,3 +147,14 @@ def sent(
         asked = review.arc.asks_about
     heard = events.Heard(message, asked or None, review.generation)
     yield from flow.send(Topic, review.draft.topic, heard)
+
+
+def _record_release(config: "Config", task: RecordRelease) -> Flow[None]:
+    # Forgetting takes the ticket before it starts a new generation, so one of the two shows it.
+    generation = (yield from _generation(task.topic)) if config.topics.enabled else None
+    if not (yield from flow.read(Desk, "", lambda desk, _: desk.has_ticket(task.id), queued=True)):
+        return
+    message = Message(f"released-{task.id}", "agent", task.text)
+    yield from inbound.said(config, task.topic, message)
+    if config.topics.enabled:
+        yield from flow.send(Topic, task.topic, events.Heard(message, None, generation))

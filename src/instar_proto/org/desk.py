@@ -1,7 +1,8 @@
 """The gate's memory: reviews under way, retry counts, and the drafts that wait.
 
 A review takes a ticket before its reviewers answer. That is how its draft can still be overtaken
-or forgotten meanwhile, and not be stored afterwards as if nothing had happened.
+or forgotten meanwhile, and not be stored afterwards as if nothing had happened. A released draft
+holds one too, until its topic has heard of it.
 
 One desk serves all topics, so that an operator's list is one read. Each table has a bound.
 """
@@ -12,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound
-from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Task, Tick
+from instar_proto.machine import Done, Effect, Event, Failed, Machine, Notice, Reply, Task, Tick
+from instar_proto.message import public_topic_id
 from instar_proto.org.matrix import (
     HISTORY,
     UNREVIEWED,
@@ -105,6 +107,18 @@ class Recheck(Task, frozen=True):
     answered = False
 
 
+class RecordRelease(Task, frozen=True):
+    """Note in a topic that a stored draft went out. Its id is the draft's."""
+
+    topic: str
+    text: str
+
+    durable = True
+
+    def topic_id(self) -> str:
+        return self.topic
+
+
 class Desk(Machine):
     kind = "org-desk"
 
@@ -132,6 +146,9 @@ class Desk(Machine):
         draft = self._drafts.get(draft_id)
         return draft if draft and now < self.expiry(draft) else None
 
+    def has_ticket(self, draft_id: str) -> bool:
+        return draft_id in self._tickets
+
     def has_work_on(self, topic: str) -> bool:
         return bool(self._drafts_of(topic) or self._tickets_of(topic))
 
@@ -146,7 +163,10 @@ class Desk(Machine):
             case Rechecked(draft_id, opinions):
                 return self._rechecked(draft_id, opinions, now)
             case Release(draft_id):
-                return [self._release(self._get(draft_id, now), "operator")]
+                return self._release(self._get(draft_id, now), "operator", now)
+            case Done(draft_id) | Failed(draft_id):
+                self._tickets.pop(draft_id, None)
+                return []
             case Drop(draft_id):
                 del self._drafts[self._get(draft_id, now).id]
                 return []
@@ -220,7 +240,7 @@ class Desk(Machine):
         if outcome in UNREVIEWED:
             return []
         if goes_out(outcome):
-            return [self._release(draft, "review"), _logged(draft, outcome)]
+            return [*self._release(draft, "review", now), _logged(draft, outcome)]
         # No agent is there to revise it any more.
         return [self._hold(draft), _logged(draft, "hold")]
 
@@ -248,10 +268,14 @@ class Desk(Machine):
         text = f"Draft {draft.id} is held for you to release or drop: see `instar-proto org list`."
         return Notice("draft-held", text, data=_about(draft))
 
-    def _release(self, draft: Waiting, by: str) -> Notice:
+    def _release(self, draft: Waiting, by: str, now: float) -> list[Effect]:
         del self._drafts[draft.id]
-        candidate = draft.candidate
-        return Notice("draft-released", candidate.text, candidate.topic, _about(draft, by=by))
+        text, topic = draft.candidate.text, draft.candidate.topic
+        notice = Notice("draft-released", text, topic, _about(draft, by=by))
+        if topic is None:
+            return [notice]
+        self._tickets[draft.id] = Ticket(now, topic)
+        return [notice, RecordRelease(topic, text, id=draft.id)]
 
     def _expire(self, draft: Waiting, reason: Literal["moved-on", "too-old"]) -> Notice:
         del self._drafts[draft.id]
@@ -306,5 +330,6 @@ def _logged(draft: Waiting, outcome: Outcome) -> Effect:
 def _about(draft: Waiting, **more: str) -> dict[str, Any]:
     """No text: a notice for the operator has no topic, so forgetting would not remove it."""
     of = draft.candidate
-    place = {"topicId": of.topic, "sessionId": of.session, "channel": of.audience.channel}
+    topic = None if of.topic is None else public_topic_id(of.topic)
+    place = {"topicId": topic, "sessionId": of.session, "channel": of.audience.channel}
     return {"draftId": draft.id, **place, **more}
