@@ -90,6 +90,13 @@ def chat_of(topic: str) -> str:
     return ":".join(topic.split(":")[:2])
 
 
+def may_carry(platform: str, notice: Notice) -> bool:
+    """A released draft goes only where it was reviewed for: its topic, on its own channel."""
+    if notice.kind != "draft-released":
+        return True
+    return notice.topic is not None and notice.data.get("channel") in (None, platform)
+
+
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
     update: Update
 

@@ -162,3 +162,26 @@ def test_split_parts_fit_and_lose_only_blank_space(text, limit):
 
 def test_split_prefers_a_paragraph_to_a_word():
     assert split("one two\n\nsix ten more", 14) == ["one two\n\n", "six ten more"]
+
+
+@pytest.mark.parametrize(
+    ("topic", "channel", "is_posted"),
+    [(TOPIC, "Pager", True), (TOPIC, None, True), (TOPIC, "email", False), (None, "pager", False)],
+)
+async def test_a_released_draft_is_posted_only_where_it_was_reviewed_for(
+    tmp_path, topic, channel, is_posted
+):
+    async def no_verdict(prompt):
+        return "Hm."
+
+    (tmp_path / "rules.md").write_text("## Constraints\n- Never name a price")
+    config = {"org": {"intent_file": str(tmp_path / "rules.md")}}
+    pager = Pager()
+    pager.operator_topic = "pager:operator"
+    async with bot(pager, replying, config=config, model=no_verdict) as kit:
+        org = kit.instar.org
+        queued = await org.evaluate("Dear supplier", session="s", topic=topic, channel=channel)
+        await org.release(queued.draft_id)
+        await kit.idle()
+    assert [notice.text for notice in kit.notices] == ["Dear supplier"]
+    assert pager.sent == (["Dear supplier"] if is_posted else [])

@@ -220,7 +220,8 @@ class ChatsArea(Area):
         else:
             topics = [notice.topic] if self.owns(notice.topic) else []
         for topic in filter(None, topics):
-            await self._send_or_drop(topic, notice.text)
+            if inbox.may_carry(inbox.platform_of(topic), notice):
+                await self._send_or_drop(topic, notice.text)
 
     async def _send_or_drop(self, topic: str, text: str) -> None:
         """To retry what can never be sent would only hold up the topic."""
