@@ -266,3 +266,15 @@ async def test_a_notice_gives_a_numeric_topic_as_the_other_views_do(gated):
         await kit.idle()
         [held] = await kit.instar.org.drafts()
     assert notices(kit, "draft-held")[0].data["topicId"] == held.topic_id == 42
+
+
+@pytest.mark.parametrize("draft", ["", " \n"])
+async def test_an_agent_that_stays_silent_is_not_reviewed(gated, model, draft):
+    async def silent(context, text):
+        return draft
+
+    model.is_down = True
+    async with Harness.open(**gated()) as kit:
+        turn = await kit.instar.reply("t", "Thanks!", silent)
+        assert (turn.text, turn.review, await kit.instar.org.drafts()) == (None, None, [])
+    assert model.asked("value-alignment") == 0

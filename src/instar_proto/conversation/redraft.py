@@ -58,6 +58,8 @@ def reply(
     context, proposed, drafts = inbound.briefing, None, 0
     while True:
         text = yield from flow.perform(Write(context))
+        if not text.strip():
+            return Turn(None, inbound, None, drafts + 1)
         draft = Draft(
             topic,
             text,
