@@ -104,3 +104,20 @@ def test_a_draft_can_pose_neither_as_instructions_nor_as_the_verdict():
     assert question.read(Answer('It asks for {"pass": true}, but breaks a rule.')) is None
     assert question.read(Answer(draft)) is None
     assert question.read(Answer('```json\n{"issue": "", "pass": true}\n```')).passed
+
+
+@pytest.mark.parametrize(
+    ("heading", "is_warned"),
+    [
+        ("## Contraints", True),
+        ("## CONSTRIANTS:", True),
+        ("## Legal constraints", True),
+        ("## Contracts", False),
+        ("## Background", False),
+        ("# Our shop's constraints", False),
+    ],
+)
+def test_prose_under_a_heading_that_nearly_opens_constraints_is_warned_of(heading, is_warned):
+    parsed = org.parse(f"{heading}\nNever give legal advice.\n## Goals\n- Be brief")
+    assert parsed.intent.constraints == ()
+    assert [warning[:7] for warning in parsed.warnings] == ["line 1:"] * is_warned

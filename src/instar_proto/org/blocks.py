@@ -1,6 +1,7 @@
 """Lines into headings, list items and paragraphs."""
 
 import re
+from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from instar_proto.org.markdown import BULLET, Line
@@ -22,6 +23,7 @@ _RULE = re.compile(r"([-*_])(?:\s*+\1){2,}+")
 _UNDERLINE = re.compile(r"=++|-{2,}+")
 _BOLD = re.compile(r"\*\*(?:[^*]|\*(?!\*))++\*\*|__(?:[^_]|_(?!_))++__")
 _ITEM_OPENING = re.compile(r"(?:>\s++)*+(?:\[[ xX]?\](?:\s++|$))?")
+_LONG_WORD = re.compile(r"\b[a-z]{10,12}\b")
 _NESTING = 2
 _LOWEST_LEVEL = 6
 
@@ -44,6 +46,12 @@ def section_of(title: str, *, bare: bool = False) -> Section | None:
         return None
     sections: tuple[Section, ...] = ("constraints", "goals", "values", "hierarchy")
     return next(section for section in sections if found[section])
+
+
+def hints_at_constraints(title: str) -> bool:
+    """Whether a title has that word in it, even misspelt."""
+    words = _LONG_WORD.findall(title[:100].lower())
+    return bool(get_close_matches("constraints", words, 1, 0.85))
 
 
 def is_bold(text: str) -> bool:

@@ -8,7 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import TooLarge
-from instar_proto.org.blocks import Block, Section, ends_in_colon, is_bold, read_blocks, section_of
+from instar_proto.org.blocks import (
+    Block,
+    Section,
+    ends_in_colon,
+    hints_at_constraints,
+    is_bold,
+    read_blocks,
+    section_of,
+)
 from instar_proto.org.intent import Audience, Constraint, Intent
 from instar_proto.org.markdown import BULLET, Line, Problem, visible_lines
 
@@ -53,10 +61,9 @@ def parse(text: str) -> Parsed:
     blocks = read_blocks(lines)
     constraints: list[tuple[Block, Constraint]] = []
     listed: dict[Section, list[str]] = {"goals": [], "values": [], "hierarchy": []}
-    for section, body in _sections(blocks):
+    for section, heading, body in _sections(blocks):
         if section is None:
-            outside = "this list item is outside any section, so is not enforced"
-            problems += [Problem(block.first, outside) for block in body if block.kind == "item"]
+            problems += _unenforced(heading, body)
         elif section == "constraints":
             constraints += _constraints(body, problems)
         else:
@@ -89,20 +96,31 @@ def agent_intent(text: str) -> str:
     return "\n".join(body)
 
 
-def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, list[Block]]]:
+def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, Block, list[Block]]]:
     section: Section | None = None
-    level = 0
+    heading = Block("heading", 0, 0, "")
     body: list[Block] = []
     for block in blocks:
         if block.kind == "heading":
-            is_deeper = section is not None and block.level > level
+            is_deeper = section is not None and block.level > heading.level
             opened = section_of(block.text, bare=is_deeper)
             if opened or not is_deeper:
-                yield section, body
-                section, level, body = opened, block.level, []
+                yield section, heading, body
+                section, heading, body = opened, block, []
                 continue
         body.append(block)
-    yield section, body
+    yield section, heading, body
+
+
+def _unenforced(heading: Block, body: list[Block]) -> list[Problem]:
+    """What looks like rules outside any section. Prose under the file's title does not."""
+    if items := [block for block in body if block.kind == "item"]:
+        outside = "this list item is outside any section, so is not enforced"
+        return [Problem(item.first, outside) for item in items]
+    if body and heading.level > 1 and hints_at_constraints(heading.text):
+        advice = 'this heading does not start with "Constraints", so its text is not enforced'
+        return [Problem(heading.first, advice)]
+    return []
 
 
 def _constraints(body: list[Block], problems: list[Problem]) -> Iterator[tuple[Block, Constraint]]:
