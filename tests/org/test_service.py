@@ -134,6 +134,8 @@ def test_a_draft_released_by_command_reaches_the_next_host(cli, gated, rules, tm
     now = time.time()
     anyio.run(host, "We pay 180.", "It is 180.")
     first, second = json.loads(cli("org", "list", "--json")[1])["drafts"]
+    listed = cli("org", "list")[1].splitlines()
+    assert listed[0] == f"{first['id']}  hold" and "  text     We pay 180." in listed
     assert cli("org", "release", first["id"])[0] == cli("org", "drop", second["id"])[0] == 0
     assert cli("org", "drop", second["id"])[0] == 1
     assert "No draft" in cli("org", "list")[1]
@@ -148,3 +150,10 @@ def test_migrate_keeps_the_bytes_and_the_mode_and_runs_once(cli, tmp_path):
     after = path.read_bytes()
     assert runs == [True, False] and after.startswith(before + b"\r\n\r\n### Organizational")
     assert after.count(b"\n") == after.count(b"\r\n") and path.stat().st_mode & 0o777 == 0o640
+
+
+def test_resolve_says_which_value_its_letter_stands_for(cli, tmp_path):
+    (tmp_path / "rules.md").write_text("## Tradeoffs\nSafety > Speed")
+    (tmp_path / "a.toml").write_text('[org]\nintent_file = "rules.md"')
+    said = cli("org", "resolve", "speed", "safety", "--config", tmp_path / "a.toml")[1]
+    assert said == "safety (B) wins. B comes earlier in the hierarchy.\n"

@@ -53,7 +53,7 @@ def resolve(
     if json:
         common.show_json(tradeoff)
     else:
-        winner = {"A": value_a, "B": value_b, None: "Neither"}[tradeoff.winner]
+        winner = {"A": f"{value_a} (A)", "B": f"{value_b} (B)", None: "Neither"}[tradeoff.winner]
         common.show(f"{winner} wins. {tradeoff.explanation}")
 
 
@@ -66,13 +66,7 @@ def list_drafts(db: Db = None, config: ConfigFile = None, json: Json = False) ->
     elif not drafts:
         common.show("No draft is queued or held.")
     else:
-        common.show_table(
-            ("id", "state", "topic", "channel", "expires", "reason", "text"),
-            (
-                (d.id, d.state, d.topic_id, d.channel, d.expires_at, d.reason, one_line(d.text))
-                for d in drafts
-            ),
-        )
+        common.show("\n\n".join(map(_described, drafts)))
 
 
 @app.command()
@@ -120,6 +114,21 @@ def _parse(file: Path | None, config: Path | None) -> org.Parsed:
     if path is None:
         raise FeatureOff("there is no intent file; set intent_file in [org]")
     return org.parse(read_markdown(Path(path)))
+
+
+def _described(draft: views.StoredDraft) -> str:
+    """Not a table's row, in which a narrow terminal would break the id that is to be copied."""
+    facts = {
+        "topic": draft.topic_id,
+        "channel": draft.channel,
+        "expires": draft.expires_at,
+        "reason": draft.reason,
+        "text": draft.text,
+    }
+    lines = [
+        f"  {name:8} {one_line(str(fact))}" for name, fact in facts.items() if fact is not None
+    ]
+    return "\n".join([f"{draft.id}  {draft.state}", *lines])
 
 
 def _replace(path: Path, text: str) -> None:
