@@ -278,3 +278,9 @@ async def test_an_agent_that_stays_silent_is_not_reviewed(gated, model, draft):
         turn = await kit.instar.reply("t", "Thanks!", silent)
         assert (turn.text, turn.review, await kit.instar.org.drafts()) == (None, None, [])
     assert model.asked("value-alignment") == 0
+
+
+@pytest.mark.parametrize(("settings", "warnings"), [({}, 0), ({"on_failure": "block"}, 1)])
+async def test_doctor_says_that_settings_alone_turn_no_gate_on(settings, warnings):
+    async with Harness.open(config={"org": settings}) as kit:
+        assert sum("gate is off" in c.detail for c in await kit.instar.checks()) == warnings

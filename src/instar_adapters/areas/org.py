@@ -152,8 +152,11 @@ class OrgArea(Area):
                 await self._driver.run(sources.current(path))
 
     async def _checks(self) -> list[Check]:
-        if not self._settings.is_on:
+        if self._settings == org.OrgSettings():
             return []
+        if not self._settings.is_on:
+            detail = "[org] has settings, but the gate is off, so no draft is reviewed"
+            return [Check("org", "warning", detail, "set intent_file in [org]")]
         checks = self._faults()
         for path in self._watchers:
             checks += await self._file_checks(path)
