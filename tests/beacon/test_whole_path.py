@@ -228,3 +228,10 @@ def test_the_example_runs():
         "120 min  Watching again",
         "130 min  Making progress",
     ]
+
+
+async def test_seconds_from_now_are_not_taken_for_a_time_in_1970():
+    async with Harness.open(config=ON) as kit:
+        with pytest.raises(UsageError, match=r"hard_deadline .* timedelta"):
+            await kit.instar.promise("t", "Soon", cadence=600, hard_deadline=3600)
+        assert await kit.instar.beacon.commitments() == []

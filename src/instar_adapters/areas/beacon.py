@@ -12,9 +12,11 @@ import anyio
 from instar_adapters.areas.base import Area, Check
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
 from instar_proto.beacon import ActiveContext, Commitment, Snapshot, Terms, events, flows
+from instar_proto.beacon.commitment import TIMES
 from instar_proto.errors import FeatureOff, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_topic
+from instar_proto.times import DAY
 
 if TYPE_CHECKING:
     from instar_adapters.instar import Instar
@@ -24,6 +26,7 @@ T = TypeVar("T")
 When: TypeAlias = float | datetime | timedelta
 """Unix seconds, a datetime with a zone, or a time from now."""
 
+_YEAR = 365 * DAY
 _HOW_TO_ENABLE = (
     "put `enabled = true` under [beacon] in instar.toml,"
     ' or pass config={"beacon": {"enabled": True}}'
@@ -133,6 +136,8 @@ class BeaconArea(Area):
                 if value.utcoffset() is None:
                     raise UsageError(f"{name} needs a time zone")
                 plain[name] = value.timestamp()
+            elif name in TIMES and isinstance(value, int | float) and 0 < value < _YEAR:
+                raise UsageError(f"{name} is in 1970: for a time from now, give a timedelta")
         return plain
 
     def _install(self) -> None:
