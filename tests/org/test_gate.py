@@ -275,7 +275,8 @@ async def test_an_agent_that_stays_silent_is_not_reviewed(gated, model, draft):
 
     model.is_down = True
     async with Harness.open(**gated()) as kit:
-        turn = await kit.instar.reply("t", "Thanks!", silent)
+        turn = await kit.instar.reply("t", "Thanks!", silent, message_id=1)
+        assert (await kit.instar.reply("t", "Thanks!", stubborn, message_id=1)).drafts == 0
         assert (turn.text, turn.review, await kit.instar.org.drafts()) == (None, None, [])
     assert model.asked("value-alignment") == 0
 

@@ -59,6 +59,7 @@ def reply(
     while True:
         text = yield from flow.perform(Write(context))
         if not text.strip():
+            yield from _mark_answered(config, topic, Message(reply_id, "system", ""))
             return Turn(None, inbound, None, drafts + 1)
         draft = Draft(
             topic,
@@ -78,10 +79,10 @@ def reply(
 
     if not reviewed.send:
         turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts))
-        if config.topics.enabled and reviewed.gate and reviewed.gate.draft_id:
+        if reviewed.gate and reviewed.gate.draft_id:
             # The stored draft is the answer, so a redelivery must not bring a second.
             held = Message(reply_id, "system", turn.text or "")
-            yield from flow.send(Topic, topic, events.Heard(held, None, reviewed.generation))
+            yield from _mark_answered(config, topic, held, reviewed.generation)
         return turn
     turn = yield from _say(Turn(text, inbound, reviewed, drafts))
     # With no reading of the last draft, a question in it is taken for the one that we proposed.
@@ -105,6 +106,13 @@ def _say(turn: Turn) -> Flow[Turn]:
     if turn.text:
         yield from flow.perform(Deliver(turn.text))
     return turn
+
+
+def _mark_answered(
+    config: "Config", topic: str, stand_in: Message, generation: int | None = None
+) -> Flow[None]:
+    if config.topics.enabled:
+        yield from flow.send(Topic, topic, events.Heard(stand_in, None, generation))
 
 
 def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:
