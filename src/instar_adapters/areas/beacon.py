@@ -56,10 +56,6 @@ class BeaconArea(Area):
             elif named.log_file:
                 self.watch(topic, FileTail(named.log_file))
 
-    @property
-    def enabled(self) -> bool:
-        return self._config.beacon.enabled
-
     def watch(self, topic: str | int, source: Source) -> None:
         """Take a topic's snapshots from a source. It is not stored: register it at each start."""
         self._sources[check_topic(topic)] = _callable(source)
@@ -117,7 +113,7 @@ class BeaconArea(Area):
         return await self._run(flows.resume(commitment_id))
 
     def _require_on(self) -> None:
-        if not self.enabled:
+        if not self._config.beacon.enabled:
             raise FeatureOff(f"the beacon is off: {_HOW_TO_ENABLE}")
 
     async def _run(self, flow: Flow[T]) -> T:
@@ -193,7 +189,7 @@ class BeaconArea(Area):
                 self._stuck[topic] = running
 
     async def _checks(self) -> list[Check]:
-        if self.enabled:
+        if self._config.beacon.enabled:
             sources = [await self._check_source(topic) for topic in self._sources]
             return [Check("beacon", "ok", "on"), *sources]
         if self._sources:

@@ -21,13 +21,13 @@ class Webhook:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            response = await self.respond(Request(scope, receive))
+            response = await self._respond(Request(scope, receive))
             await response(scope, receive, send)
         elif scope["type"] == "lifespan":
             for _ in ("startup", "shutdown"):
                 await send({"type": f"{(await receive())['type']}.complete"})
 
-    async def respond(self, request: Request) -> Response:
+    async def _respond(self, request: Request) -> Response:
         if request.method != "POST":
             return PlainTextResponse("use POST", 405, {"allow": "POST"})
         try:

@@ -122,7 +122,7 @@ class CommitmentResumed(Struct, frozen=True):
 @reading.get("/commitments")
 async def commitments(instar: Instar, query: CommitmentFilter) -> CommitmentList:
     """List commitments, in recording order."""
-    if not instar.beacon.enabled:
+    if not instar.config.beacon.enabled:
         return CommitmentList(False, [])
     status = "pending" if query.status == "active" else query.status
     found = await instar.beacon.commitments(only_pending=status == "pending")
@@ -132,7 +132,7 @@ async def commitments(instar: Instar, query: CommitmentFilter) -> CommitmentList
 @reading.get("/commitments/active-context")
 async def active_context(instar: Instar) -> CommitmentContext:
     """Give the oldest 20 pending commitments as text for the agent."""
-    if not instar.beacon.enabled:
+    if not instar.config.beacon.enabled:
         return CommitmentContext(False)
     return CommitmentContext(True, **asdict(await instar.beacon.active_context()))
 
