@@ -23,6 +23,17 @@ _ACKNOWLEDGEMENT = re.compile(
 )
 
 
+class Reread(Struct, frozen=True, omit_defaults=True):
+    """A message that is read after later ones: it was edited, or its first reading failed."""
+
+    arrival: int
+    """Its place in the conversation."""
+    stated: tuple[str, ...] = ()
+    """The refs that it had stated, and that other evidence kept alive."""
+    confirmed: str | None = None
+    """The ref that it had said yes or no to, until the new text has been judged."""
+
+
 class Waiting(Struct, omit_defaults=True):
     """A queued message. `question_id` is the question it may answer, until it has been judged."""
 
@@ -34,6 +45,11 @@ class Waiting(Struct, omit_defaults=True):
     question_id: str | None = None
     answered: bool = False
     failures: int = 0
+    reread: Reread | None = None
+
+    @property
+    def arrival(self) -> int:
+        return self.reread.arrival if self.reread else self.seq
 
 
 class Seen(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +59,7 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     at: float = 0
     fate: Literal["taken", "degraded", "gone"] = "taken"
     author: Author = "user"
+    arrival: int = 0
 
 
 def digest(text: str) -> str:

@@ -283,12 +283,13 @@ class Beliefs:
             _apply(ref, kept)
             yield kept, replace(ref, places_taken=dict(ref.places_taken))
 
-    def withdraw(self, message_id: str) -> list[str]:
-        """Remove a message's evidence and fold the rest again. Gives the ids left with none."""
+    def withdraw(self, message_id: str) -> list[Kept]:
+        """Remove a message's evidence and fold the rest again. Gives what was removed."""
         self._affirmed.pop(message_id, None)
-        emptied = []
+        removed = []
         for ref_id in [i for i, by_message in self._evidence.items() if message_id in by_message]:
-            del self._evidence[ref_id][message_id], self._kept[f"{ref_id}\t{message_id}"]
+            removed.append(self._evidence[ref_id].pop(message_id))
+            del self._kept[f"{ref_id}\t{message_id}"]
             del self._by_score[self.refs[ref_id].score][ref_id]
             ref = _unfolded(self.refs[ref_id])
             for name, kept in self._evidence[ref_id].items():
@@ -297,9 +298,7 @@ class Beliefs:
                 self._kept[f"{ref_id}\t{name}"] = kept
             self.refs[ref_id] = self._refs[ref_id] = self._by_text[comparable(ref.text)] = ref
             self._by_score.setdefault(ref.score, {})[ref_id] = ref
-            if not self._evidence[ref_id]:
-                emptied.append(ref_id)
-        return emptied
+        return removed
 
     def remove(self, ref_id: str) -> None:
         ref = self.get(ref_id)

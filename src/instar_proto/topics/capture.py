@@ -7,6 +7,8 @@ counts it as degraded.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from instar_proto.machine import Cancel, Effect
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
@@ -15,7 +17,16 @@ from instar_proto.questions.extraction import Extraction, Turn
 from instar_proto.text import redact
 from instar_proto.times import DAY
 from instar_proto.topics.arccheck import known
-from instar_proto.topics.backlog import MAX_WAITING, Seen, Waiting, digest, excerpt, is_trivial
+from instar_proto.topics.backlog import (
+    MAX_WAITING,
+    Reread,
+    Seen,
+    Waiting,
+    digest,
+    excerpt,
+    is_trivial,
+)
+from instar_proto.topics.beliefs import Kept
 from instar_proto.topics.events import Capture, Receipt
 from instar_proto.topics.settings import consult
 from instar_proto.topics.signals import Reception
@@ -54,31 +65,60 @@ class Capturer:
 
     def accept(self, message: Message, now: float, *, backfill: bool = False) -> Receipt:
         seen = self._backlog.seen.rows.get(message.id)
-        if seen and not (backfill and seen.fate == "degraded"):
-            return "duplicate"
-        if seen is None and message.author != "system":
+        if seen:
+            if not (backfill and seen.fate == "degraded"):
+                return "duplicate"
+            return self._enqueue(message, seen.at, backfill=True, reread=Reread(seen.arrival))
+        if message.author != "system":
             self._counts["capture.turns_seen"] += 1
             self._head.turn += message.author == "user"
         # A time in the future would hold off decay and outrank every later correction.
         at = now if message.at is None else min(message.at, now)
         question = self._state.confirmations.state.outstanding
-        may_answer = message.author == "user" and seen is None and not backfill
+        may_answer = message.author == "user" and not backfill
         question_id = question.id if may_answer and question and question.asked else None
-        return self.enqueue(message, at, backfill=backfill, question_id=question_id)
+        return self._enqueue(message, at, backfill=backfill, question_id=question_id)
 
-    def enqueue(
-        self, message: Message, at: float, *, backfill: bool = False, question_id: str | None = None
+    def revise(self, message: Message, seen: Seen, withdrawn: list[Kept]) -> list[Effect]:
+        """Read an edited message, in the role that the `withdrawn` evidence shows it had."""
+        events = [kept.evidence for kept in withdrawn]
+        stated = tuple(event.ref_id for event in events if event.kind == "extract-user")
+        confirmed = next((event.ref_id for event in events if event.verdict), None)
+        waiting = self._backlog.find(message.id)
+        if waiting is None:
+            self.discard(message.id)
+            self._enqueue(message, seen.at, reread=Reread(seen.arrival, stated, confirmed))
+            return []
+        # It has not been read yet, so it keeps its place and the question that it may answer.
+        self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
+        waiting.message = excerpt(message)
+        if confirmed:
+            waiting.reread = replace(waiting.reread or Reread(waiting.seq), confirmed=confirmed)
+        self._backlog.save(waiting)
+        return self.interrupt() if waiting is self._backlog.first else []
+
+    def _enqueue(
+        self,
+        message: Message,
+        at: float,
+        *,
+        backfill: bool = False,
+        question_id: str | None = None,
+        reread: Reread | None = None,
     ) -> Receipt:
-        self._backlog.seen[message.id] = Seen(digest(message.text), at, author=message.author)
+        head = self._head
+        arrival = reread.arrival if reread else head.arrivals + 1
+        seen = Seen(digest(message.text), at, author=message.author, arrival=arrival)
+        self._backlog.seen[message.id] = seen
         if message.author == "system":
             return "accepted"
         if len(self._backlog) >= MAX_WAITING:
             self._counts["capture.overflow"] += 1
             self._backlog.mark(message.id, "degraded")
             return "overflow"
-        head = self._head
         head.arrivals += 1
         waiting = Waiting(head.arrivals, excerpt(message), at, head.turn, backfill, question_id)
+        waiting.reread = reread
         self._backlog.append(waiting)
         return "accepted"
 
@@ -118,11 +158,10 @@ class Capturer:
     def _needs_model(self, waiting: Waiting, now: float) -> bool:
         """False if the message was finished or deferred instead."""
         message, hooks, head = waiting.message, self._state.hooks, self._head
-        if waiting.question_id is not None:
-            if self._answers_open_question(waiting):
+        if _awaits_verdict(waiting):
+            if self._asked_about(waiting):
                 return True
-            waiting.question_id = None
-            self._backlog.save(waiting)
+            self._end_verdict(waiting)
         is_agent = message.author == "agent"
         if is_trivial(message.text) or (
             is_agent and consult(hooks.is_status_line, message.text, default=False)
@@ -147,9 +186,17 @@ class Capturer:
         self._counts["capture.extractions_attempted"] += 1
         return True
 
-    def _answers_open_question(self, waiting: Waiting) -> bool:
+    def _asked_about(self, waiting: Waiting) -> str | None:
+        """The ref that a message may say yes or no to, if that still matters."""
+        if waiting.reread and waiting.reread.confirmed in self._state.beliefs.refs:
+            return waiting.reread.confirmed
         question = self._state.confirmations.state.outstanding
-        return question is not None and question.id == waiting.question_id
+        return question.ref_id if question and question.id == waiting.question_id else None
+
+    def _end_verdict(self, waiting: Waiting) -> None:
+        waiting.question_id, waiting.failures = None, 0
+        waiting.reread = waiting.reread and replace(waiting.reread, confirmed=None)
+        self._backlog.save(waiting)
 
     def question(self, task_id: str, now: float) -> Question[Any] | None:
         waiting = self._backlog.first
@@ -157,12 +204,13 @@ class Capturer:
             return None
         beliefs, context, message = self._state.beliefs, self._state.context, waiting.message
         before, summary = context.get("before"), context.get("summary")
-        if waiting.question_id is not None:
-            question = self._state.confirmations.state.outstanding
-            if question is None or question.id != waiting.question_id:
+        if waiting.reread and before and before.arrival != waiting.arrival - 1:
+            before = None  # An old "do that" must not adopt the agent's latest proposal.
+        if _awaits_verdict(waiting):
+            if (ref_id := self._asked_about(waiting)) is None:
                 return None
             agent_said = before.text if before and before.author == "agent" else None
-            return Confirmation(beliefs.refs[question.ref_id].text, message.text, agent_said)
+            return Confirmation(beliefs.refs[ref_id].text, message.text, agent_said)
         at = min(waiting.at, now)
         offered = beliefs.prominent(at, _OFFERED_REFS)
         return Extraction(
@@ -178,24 +226,27 @@ class Capturer:
         if waiting is None or task_id != self._head.task_id:
             return
         self._head.task_id = None
-        if waiting.question_id is None:
+        if not _awaits_verdict(waiting):
             self._extracted(waiting, answer, now)
-        elif self._answers_open_question(waiting):
-            self._judged(waiting, answer, now)
+        elif ref_id := self._asked_about(waiting):
+            self._judged(waiting, ref_id, answer, now)
 
-    def _judged(self, waiting: Waiting, answer: Answer, now: float) -> None:
+    def _judged(self, waiting: Waiting, ref_id: str, answer: Answer, now: float) -> None:
+        message, confirmations = waiting.message, self._state.confirmations
         verdict = Confirmation("", "").read(answer)
         if verdict is None:
             if self._defer(waiting, answer.failure or "unparseable", now):
                 return
+        elif waiting.question_id is None:
+            waiting.answered = verdict in ("positive", "negative")
+            if waiting.answered:
+                confirmations.fold(ref_id, verdict, message.id, waiting.at, message.sender)
         else:
-            message = waiting.message
-            result = self._state.confirmations.answer(
+            result = confirmations.answer(
                 verdict, message.id, waiting.turn, waiting.at, message.sender
             )
             waiting.answered = result in ("positive", "negative")
-        waiting.question_id, waiting.failures = None, 0
-        self._backlog.save(waiting)
+        self._end_verdict(waiting)
 
     def _extracted(self, waiting: Waiting, answer: Answer, now: float) -> None:
         state, message = self._state, waiting.message
@@ -208,12 +259,15 @@ class Capturer:
             return
         if answer.verbatim and not waiting.backfill:
             del self._head.attempt_times[-1:]  # The rate limit guards a quota; this used none.
+        reread, arrival = waiting.reread, waiting.arrival
         reception = Reception(
             state.beliefs,
             self._counts,
             message,
             waiting.at,
-            lambda kind, text: state.create_ref(kind, text, waiting.seq, answer.verbatim),
+            lambda kind, text: state.create_ref(kind, text, arrival, answer.verbatim),
+            reread.stated if reread else (),
+            lambda ref_id: bool(reread) and state.is_backed_after(ref_id, waiting.at, arrival),
         )
         reception.apply(signals)
         for ref_id in reception.retired:
@@ -248,8 +302,15 @@ class Capturer:
     def _finish(self, waiting: Waiting, now: float) -> None:
         message = waiting.message
         self._backlog.remove(waiting)
-        self._state.context["before"] = Context(
-            redact(message.text), message.author, message.id, now + _TURN_BEFORE_SECONDS
-        )
+        before = self._state.context.get("before")
+        if before is None or waiting.backfill or before.arrival <= waiting.arrival:
+            expiry = now + _TURN_BEFORE_SECONDS
+            self._state.context["before"] = Context(
+                redact(message.text), message.author, message.id, expiry, waiting.arrival
+            )
         if message.author == "user":
             self._state.confirmations.sweep(waiting.turn, waiting.at)
+
+
+def _awaits_verdict(waiting: Waiting) -> bool:
+    return bool(waiting.question_id or (waiting.reread and waiting.reread.confirmed))

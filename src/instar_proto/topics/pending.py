@@ -104,9 +104,17 @@ class Confirmations:
             return verdict
         if verdict == "ambiguous":
             return self._sharpen(question, message_id, turn, at)
+        self.fold(question.ref_id, verdict, message_id, at, sender)
+        self._close(None, turn, at)
+        return verdict
+
+    def fold(
+        self, ref_id: str, verdict: Verdict, message_id: str, at: float, sender: str | None
+    ) -> None:
+        """Count a positive or negative verdict as evidence."""
         self._beliefs.fold(
             Evidence(
-                question.ref_id,
+                ref_id,
                 "pending-confirm-positive" if verdict == "positive" else "pending-confirm-negative",
                 message_id,
                 at,
@@ -114,8 +122,6 @@ class Confirmations:
                 verdict=verdict,
             )
         )
-        self._close(None, turn, at)
-        return verdict
 
     def _sharpen(
         self, question: OpenQuestion, message_id: str, turn: int, at: float

@@ -1,7 +1,7 @@
 """From a model's signals to evidence. The model proposes; only what it can show is taken."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind, Signal, Signals
@@ -24,7 +24,11 @@ def ref_text(text: str) -> str:
 
 
 class Reception:
-    """Applies what one message signalled. `create` makes a ref, or refuses a forgotten one."""
+    """Applies what one message signalled. `create` makes a ref, or refuses a forgotten one.
+
+    For a message that is read again, `stated` holds the refs that it had stated, and `is_newer`
+    tells those that the user has backed since.
+    """
 
     def __init__(
         self,
@@ -33,12 +37,16 @@ class Reception:
         message: Message,
         at: float,
         create: Callable[[RefKind, str], Ref | None],
+        stated: Collection[str] = (),
+        is_newer: Callable[[str], bool] = lambda ref_id: False,
     ) -> None:
         self._beliefs = beliefs
         self._counts = counts
         self._message = message
         self._at = at
         self._create = create
+        self._stated = stated
+        self._is_newer = is_newer
         self._by_user = message.author == "user"
         self.events = 0
         self.retired: list[str] = []
@@ -73,6 +81,8 @@ class Reception:
                 self.fold(ref.id, "conflict-mark")
             return True
         kind = (_FROM_USER if self._by_user else _FROM_AGENT).get(signal.signal)
+        if kind == "contradiction" and self._is_newer(signal.ref_id):
+            return False
         if kind is not None:
             self.fold(signal.ref_id, kind)
         return kind is not None
@@ -94,11 +104,17 @@ class Reception:
             return None
         self.fold(ref.id, evidence)
         if self._by_user and replaces in self._beliefs.refs and replaces != ref.id:
-            self.fold(replaces, "contradiction", retires=True)
+            if not self._is_newer(replaces):
+                self.fold(replaces, "contradiction", retires=True)
+            elif not self._is_newer(ref.id):
+                # The model saw the two in the wrong order: this is the one that was corrected.
+                self.fold(ref.id, evidence, retires=True)
         return ref
 
     def fold(self, ref_id: str, kind: EvidenceKind, *, retires: bool = False) -> None:
         message = self._message
+        if ref_id in self._stated and kind in ("user-reref", "user-affirm"):
+            kind = "extract-user"
         event = Evidence(ref_id, kind, message.id, self._at, None, message.sender, retires)
         if self._beliefs.fold(event):
             self.events += 1

@@ -39,6 +39,7 @@ class Context(Struct, frozen=True):
     author: str = ""
     message_id: str = ""
     expires_at: float | None = None
+    arrival: int = 0
 
 
 class TopicState:
@@ -68,6 +69,15 @@ class TopicState:
             return None
         ref_id = f"ref-{self.new_id()[-12:]}"
         return self.beliefs.add(ref_id, kind, text, verbatim=verbatim, turn=self.head.turn)
+
+    def is_backed_after(self, ref_id: str, at: float, arrival: int) -> bool:
+        """Whether the user has backed a ref since the message with that time and place."""
+        for kept in self.beliefs.evidence(ref_id):
+            seen = self.backlog.seen.get(kept.evidence.message_id)
+            is_later = (kept.evidence.at, seen.arrival if seen else arrival) > (at, arrival)
+            if is_later and kept.by_user and kept.weight > 0:
+                return True
+        return False
 
     def remove_ref(self, ref_id: str, now: float) -> None:
         self.confirmations.drop(ref_id, self.head.turn, now)

@@ -24,7 +24,7 @@ from instar_proto.text import redact
 from instar_proto.times import DAY
 from instar_proto.topics import events
 from instar_proto.topics.backlog import digest
-from instar_proto.topics.beliefs import AUTHORITATIVE
+from instar_proto.topics.beliefs import AUTHORITATIVE, Kept
 from instar_proto.topics.briefing import Briefing, brief
 from instar_proto.topics.capture import Capturer
 from instar_proto.topics.importing import import_state
@@ -107,9 +107,9 @@ class Topic(Machine):
             case events.Edited(message):
                 return self._edited(message, now)
             case events.Deleted(message_id):
-                effects = self._withdraw(message_id, now)
+                self._withdraw(message_id, now)
                 state.backlog.mark(message_id, "gone")
-                return [*effects, Purge()]
+                return [*capturer.discard(message_id), Purge()]
             case events.Record():
                 return [Reply(self._record(event, now))]
             case events.Confirm(ref_id):
@@ -156,14 +156,15 @@ class Topic(Machine):
             return []
         if "system" in (seen.author, message.author):
             return []  # Nobody gains a say, or takes another's, by editing.
-        effects = self._withdraw(message.id, now)
-        self._capturer.enqueue(replace(message, author=seen.author), seen.at)
-        return effects
+        withdrawn = self._withdraw(message.id, now)
+        return self._capturer.revise(replace(message, author=seen.author), seen, withdrawn)
 
-    def _withdraw(self, message_id: str, now: float) -> list[Effect]:
-        for ref_id in self.beliefs.withdraw(message_id):
-            self.state.remove_ref(ref_id, now)
-        return self._capturer.discard(message_id)
+    def _withdraw(self, message_id: str, now: float) -> list[Kept]:
+        withdrawn = self.beliefs.withdraw(message_id)
+        for kept in withdrawn:
+            if not self.beliefs.evidence(kept.evidence.ref_id):
+                self.state.remove_ref(kept.evidence.ref_id, now)
+        return withdrawn
 
     def _vouched(self, now: float) -> Reception:
         """The host's word counts as a user's message of its own."""
