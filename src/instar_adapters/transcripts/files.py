@@ -4,7 +4,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def _read(path: Path, speakers: Speakers) -> list[Transcript]:
     if path.is_dir():
         files = {f.relative_to(path).as_posix(): f for f in sorted(path.rglob("*.json"))}
         _check_size(sum(file.stat().st_size for file in files.values()))
-        return _export(files, lambda name: _document(name, files[name].read_bytes()), speakers)
+        return _export(files, lambda name: files[name].read_bytes(), path.resolve().name, speakers)
     _check_size(path.stat().st_size)
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)  # A pipe has no size to ask for.
@@ -58,11 +58,16 @@ def _read(path: Path, speakers: Speakers) -> list[Transcript]:
     with zipfile.ZipFile(path) as archive:
         members = {m.filename: m for m in archive.infolist() if m.filename.endswith(".json")}
         _check_size(sum(member.file_size for member in members.values()))
-        return _export(members, lambda name: _document(name, archive.read(name)), speakers)
+        return _export(members, archive.read, path.stem, speakers)
 
 
-def _export(names: Collection[str], load: slack.Loader, speakers: Speakers) -> list[Transcript]:
-    if found := slack.read_export(names, load, speakers):
+def _export(
+    names: Collection[str], read: Callable[[str], bytes], folder: str, speakers: Speakers
+) -> list[Transcript]:
+    def load(name: str) -> Any:
+        return _document(name, read(name))
+
+    if found := slack.read_export(names, load, folder, speakers):
         return found
     for name in names:
         if name.rpartition("/")[2] == "result.json" and telegram.is_export(document := load(name)):

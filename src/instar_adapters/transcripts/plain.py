@@ -40,6 +40,9 @@ def read(text: str, speakers: Speakers) -> list[Message]:
             at = None if _TIME_OF_DAY.fullmatch(stamp) else read_time(stamp)
             if author in ("user", "agent") and said.strip():
                 chat.add(author, said, None, at)
+    if chat.messages and all(message.author == "agent" for message in chat.messages):
+        # Lines with a person's name would pass for more of the agent's message.
+        raise UsageError("only the agent speaks in it; start each of the user's turns with User:")
     return chat.messages
 
 

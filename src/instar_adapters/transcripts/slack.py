@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from instar_adapters.chat.slack_events import plain_text
 from instar_adapters.transcripts.transcript import (
     Speakers,
     Transcript,
@@ -24,7 +25,6 @@ Loader: TypeAlias = Callable[[str], Any]
 
 _DAY_FILE = re.compile(r"(?:.*/)?\d{4}-\d\d-\d\d\.json")
 _SPEECH = (None, "bot_message", "thread_broadcast", "file_share", "me_message")
-_MARKUP = re.compile(r"<([^<>|]{1,2000})(?:\|([^<>]{0,2000}))?>")
 
 
 class _Profile(Struct):
@@ -57,7 +57,10 @@ def is_day(document: Any) -> bool:
     return isinstance(first, dict) and "ts" in first and "role" not in first
 
 
-def read_export(names: Collection[str], load: Loader, speakers: Speakers) -> list[Transcript]:
+def read_export(
+    names: Collection[str], load: Loader, folder: str, speakers: Speakers
+) -> list[Transcript]:
+    """`folder` names the channel of the day files that are in no folder of their own."""
     users: dict[str, _User] = {}
     for name in names:
         if name.rpartition("/")[2] in ("users.json", "org_users.json"):
@@ -66,7 +69,7 @@ def read_export(names: Collection[str], load: Loader, speakers: Speakers) -> lis
                 users |= {user.id: user for user in _convert(document, list[_User])}
     channels: dict[str, Transcript] = {}
     for name in sorted(filter(_DAY_FILE.fullmatch, names)):
-        channel = name.rpartition("/")[0].rpartition("/")[2] or "slack"
+        channel = name.rpartition("/")[0].rpartition("/")[2] or folder
         transcript = channels.setdefault(
             channel, Transcript(topic_from(channel), [], f"#{channel}")
         )
@@ -96,22 +99,10 @@ def read_day(
         with place(f"message {number}"):
             if entry.ts is None:
                 raise UsageError('it has no "ts"')
-            text, at = _plain(entry.text, users), read_time(entry.ts)
-            sender = entry.user or entry.bot_id
+            text = plain_text(entry.text, lambda user_id: users.get(user_id, _User()).name)
+            sender, at = entry.user or entry.bot_id, read_time(entry.ts)
             messages.append(checked_message(f"{channel}:{entry.ts}", author, text, sender, at))
     return messages
-
-
-def _plain(text: str, users: dict[str, _User]) -> str:
-    def readable(markup: re.Match[str]) -> str:
-        target, label = markup[1], markup[2]
-        if target[0] not in "@#!":
-            return f"{label} ({target})" if label and label not in target else label or target
-        user = users.get(target[1:], _User())
-        return ("#" if target[0] == "#" else "@") + (label or user.name or target[1:]).lstrip("@")
-
-    text = _MARKUP.sub(readable, text)
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _convert(document: Any, shape: type[T]) -> T:
