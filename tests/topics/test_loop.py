@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto import UsageError
 
 pytestmark = pytest.mark.anyio
 
@@ -191,3 +192,14 @@ async def test_forgetting_leaves_no_bytes_and_a_late_reply_revives_nothing(tmp_p
         await kit.advance(hours=1)
         assert (await kit.instar.topics.refs("t")).refs == []
         assert not any(b"Zanzibar" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_a_wrong_kind_or_time_is_a_usage_error():
+    async with Harness.open() as kit:
+        topics = kit.instar.topics
+        await topics.record("t", "We ship on Friday")
+        with pytest.raises(UsageError, match="kind must be"):
+            await topics.record("t", "We ship on Friday", kind="rule")
+        for at in ("2027-01-01", float("nan")):
+            with pytest.raises(UsageError, match="at must be"):
+                await topics.refs("t", at=at)

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+import threading
 import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -137,6 +139,51 @@ def test_a_slack_export(cli, tmp_path, packed):
         archive.extractall(tmp_path)
     topics = tracked(cli, "export.zip" if packed else "export")
     assert texts(topics) == {"dev": [SAID[0], "Ask @ann about R&D"]}
+    assert list(tracked(cli, "export/dev", "--db", "one-channel.db")) == ["dev"]
+
+
+def test_track_says_why_a_forgotten_chat_gives_nothing(cli, tmp_path):
+    (tmp_path / "chat.json").write_text(json.dumps(CHAT))
+    assert cli("track", "chat.json")[2] == ""
+    assert "had no items" in cli("forget", "caht")[2]
+    assert cli("forget", "chat")[2] == ""
+    assert "3 messages forgotten or deleted" in cli("track", "chat.json")[2]
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    """It refuses every call, and gives the list of them."""
+    calls = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_error(400)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        yield calls
+        server.shutdown()
+
+
+def test_track_says_when_the_named_model_read_nothing(cli, tmp_path, model_server):
+    (tmp_path / "chat.json").write_text(json.dumps(CHAT))
+    cli("track", "chat.json")
+    assert "the model was not asked" in cli("track", "chat.json", "--model", "openai:x")[2]
+    assert not model_server
+
+
+def test_giving_up_on_a_model_holds_for_the_other_chats(cli, tmp_path, model_server):
+    messages = [telegram(number, "Ann", f"Rule {number} applies") for number in range(1, 5)]
+    chats = [{"id": number, "messages": messages} for number in (1, 2)]
+    (tmp_path / "result.json").write_text(json.dumps({"chats": {"list": chats}}))
+    out = cli("track", "result.json", "--model", "openai:x", "--json")[1]
+    assert [(t["new"], t["degraded"]) for t in json.loads(out)["topics"]] == [(4, 4), (0, 4)]
+    assert [len(refs) for refs in tracked(cli, "result.json").values()] == [4, 4]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +207,7 @@ def test_times_in_any_unambiguous_spelling(tmp_path, stamp):
     [
         (b"", "no messages"),
         (b"just some notes", "no chat in it"),
+        (b"Ann: We use Postgres\nBot: Noted\nAnn: And Redis", "only the agent speaks"),
         (b'[{"role": "user", "content": "fine by me"},\n {"role": ', "line 2, column 11"),
         (
             b'{"role": "user", "content": "a b c"}\n{"role": "wizard", "content": "x"}',

@@ -9,6 +9,7 @@ from instar_proto.errors import FeatureOff, UsageError
 from instar_proto.machine import Event
 from instar_proto.message import Message, check_text, check_topic, checked_message
 from instar_proto.questions.confirmation import Verdict
+from instar_proto.times import check_time
 from instar_proto.topics import (
     AnswerResult,
     ArcVerdict,
@@ -35,6 +36,8 @@ class TopicsArea(Area):
         self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
     ) -> views.RefList:
         """The items of that tier or above, with their confidence now or at a Unix time."""
+        if at is not None:
+            check_time(at, "at")
         return await self.read(
             topic, lambda m, now: views.ref_list(m, now if at is None else at, tier)
         )

@@ -30,5 +30,9 @@ def forget(
     count = common.run(remove, db, config, model)
     if json:
         common.show_json({"topicId": public_topic_id(topic), "forgotten": count})
+    elif item:
+        common.show(f"Forgot {item}.")
     else:
-        common.show(f"Forgot {item}." if item else f"Forgot topic {topic}; it had {count} items.")
+        common.show(f"Forgot topic {topic}. Items removed: {count:,}.")
+    if not count:
+        common.warn(f"topic {topic} had no items; if that is a surprise, check its name in `show`")

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -59,11 +60,8 @@ def track(
                 topics.append(await _as_json(instar, chat, result))
             else:
                 await _print(instar, chat, result, max_items)
-            if result.degraded:
-                common.warn(
-                    f"topic {chat.topic}: {result.degraded} messages were not read, because the"
-                    f" model failed ({result.failure}); run this again to retry them"
-                )
+            if reason := await _why_unread(instar, chat, result):
+                common.warn(f"topic {chat.topic}: {reason}")
         if json:
             common.show_json({"topics": topics, "model": instar.models.description})
         else:
@@ -96,14 +94,43 @@ async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
                 print(f"{done:,} of {total:,} messages", file=sys.stderr)
                 shown = done
 
-        results = []
+        results: list[Backfilled] = []
+        has_given_up = False
         for chat in chats:
+            if has_given_up:
+                unread = await _count(instar, chat, Topic.lacks)
+                results.append(Backfilled(0, unread, results[-1].failure))
+                continue
             report = partial(progress, before)
-            results.append(
-                await instar.topics.backfill(chat.topic, chat.messages, on_progress=report)
-            )
+            result = await instar.topics.backfill(chat.topic, chat.messages, on_progress=report)
+            results.append(result)
             before += len(chat.messages)
+            has_given_up = await instar.topics.read(chat.topic, lambda t, _: t.has_given_up)
     return results
+
+
+async def _count(instar: Instar, chat: Transcript, test: Callable[[Topic, str], bool]) -> int:
+    return await instar.topics.read(
+        chat.topic, lambda topic, _: sum(test(topic, message.id) for message in chat.messages)
+    )
+
+
+async def _why_unread(instar: Instar, chat: Transcript, result: Backfilled) -> str | None:
+    if result.degraded:
+        return (
+            f"{_messages(result.degraded)} not read, because the model failed ({result.failure});"
+            " run this again to retry"
+        )
+    afresh = "to read the chat afresh, give a new --topic"
+    if dropped := await _count(instar, chat, Topic.has_dropped):
+        return f"{_messages(dropped)} forgotten or deleted, and not read again; {afresh}"
+    if not result.new and instar.models.can_judge:
+        return f"every message was read before, so the model was not asked; {afresh}"
+    return None
+
+
+def _messages(count: int) -> str:
+    return f"{count:,} message{'s' * (count != 1)}"
 
 
 async def _as_json(instar: Instar, chat: Transcript, result: Backfilled) -> dict[str, Any]:
@@ -127,5 +154,5 @@ async def _print(instar: Instar, chat: Transcript, result: Backfilled, most: int
         return text or "Nothing stands yet."
 
     title = f" ({' '.join(chat.title.split())})" if chat.title else ""
-    common.show(f"Topic {chat.topic}{title}: {len(chat.messages):,} messages, {result.new:,} new")
+    common.show(f"Topic {chat.topic}{title}: {_messages(len(chat.messages))}, {result.new:,} new")
     common.show(await instar.topics.read(chat.topic, briefing) + "\n")

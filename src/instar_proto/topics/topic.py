@@ -1,6 +1,6 @@
 """The machine for one topic."""
 
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from instar_proto.machine import (
 )
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
+from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import redact
 from instar_proto.times import DAY
@@ -77,6 +78,11 @@ class Topic(Machine):
         """Whether a message is unknown, or known but never read."""
         seen = self.state.backlog.seen.get(message_id)
         return seen is None or seen.fate == "degraded"
+
+    def has_dropped(self, message_id: str) -> bool:
+        """Whether a message was deleted or forgotten, and so is never read again."""
+        seen = self.state.backlog.seen.get(message_id)
+        return seen is not None and seen.fate == "gone"
 
     def has_captured(self, arrivals: int) -> bool:
         """Whether the first so many messages have all left the backlog."""
@@ -181,6 +187,8 @@ class Topic(Machine):
         text = ref_text(event.text)
         if not text:
             raise UsageError("text must not be blank")
+        if event.kind not in get_args(RefKind):
+            raise UsageError(f"kind must be one of {', '.join(get_args(RefKind))}")
         if event.replaces is not None:
             self.beliefs.get(event.replaces)
         reception = self._vouched(now)
