@@ -42,8 +42,8 @@ def test_folding(unit, target):
 
 
 def test_track_grows_linearly(tmp_path, target):
-    def track(count):
-        path = tmp_path / f"{count}.json"
+    def track(count, attempt=0):
+        path = tmp_path / f"{count}-{attempt}.json"
         roles = ("user", "assistant")
         chat = [{"role": roles[n % 2], "content": f"Rule {n} applies here"} for n in range(count)]
         path.write_text(json.dumps(chat))
@@ -52,9 +52,11 @@ def test_track_grows_linearly(tmp_path, target):
         return time.perf_counter() - start
 
     track(100)
-    target(
-        "topics: track on 10,000 messages, against 1,000", track(10_000) / track(1000), at_most=12
-    )
+    # A short run can fall in a quiet moment and a long one cannot, so both get equal time.
+    short = sum(track(1000, attempt) for attempt in range(5))
+    long = track(10_000)
+    short += sum(track(1000, attempt) for attempt in range(5, 10))
+    target("topics: track on 10,000 messages, against 1,000", long / (short / 10), at_most=12)
 
 
 MANY_TOPICS = """

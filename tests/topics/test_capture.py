@@ -123,3 +123,12 @@ def test_only_a_user_can_settle_and_confidence_stays_in_range(history, now):
         beliefs.fold(Evidence("r", *event))
     is_backed = any(kind in BY_USER and WEIGHTS[kind] > 0 for kind, _, _ in history)
     assert 0 <= beliefs.confidence(ref, now) <= (1 if is_backed else 0.70 - 1e-6)
+
+
+def test_the_newest_and_the_strongest_are_offered_and_a_faded_item_gives_way():
+    beliefs = Beliefs()
+    for name, kind in zip("abcde", ["fact", "fact", "method", "fact", "fact"], strict=True):
+        beliefs.add(name, kind, name)
+        beliefs.fold(Evidence(name, "extract-user", name, 0))
+    offered = ["".join(ref.id for ref in beliefs.prominent(day * 86400, 4)) for day in (0, 20)]
+    assert offered == ["bcde", "abde"]

@@ -268,8 +268,13 @@ class Beliefs:
         newest = (ref for ref in reversed(self.refs.values()) if not ref.retired)
         chosen = {ref.id: ref for ref in islice(newest, most // 2)}
         others = (ref for ref in self._highest_scored() if not ref.retired and ref.id not in chosen)
-        ranked = sorted(islice(others, 2 * most), key=lambda ref: -self.confidence(ref, now))
-        return sorted([*chosen.values(), *ranked[: most - len(chosen)]], key=lambda ref: ref.seq)
+        room = most - len(chosen)
+        ranked = list(islice(others, room))
+        # A ref further down can overtake only one that has fallen below the last one's score.
+        if any(self.confidence(ref, now) < ranked[-1].score / 100 for ref in ranked):
+            ranked += islice(others, 2 * most - room)
+            ranked.sort(key=lambda ref: -self.confidence(ref, now))
+        return sorted([*chosen.values(), *ranked[:room]], key=lambda ref: ref.seq)
 
     def _highest_scored(self) -> Iterator[Ref]:
         for score in sorted(self._by_score, reverse=True):
