@@ -148,6 +148,8 @@ def test_track_says_why_a_forgotten_chat_gives_nothing(cli, tmp_path):
     assert "had no items" in cli("forget", "caht")[2]
     assert cli("forget", "chat")[2] == ""
     assert "3 messages forgotten or deleted" in cli("track", "chat.json")[2]
+    cli("track", "chat.json", "--topic", "afresh")
+    assert cli("show")[1].split() == ["afresh"]
 
 
 @pytest.fixture

@@ -71,6 +71,12 @@ class Topic(Machine):
         """Whether the model was down for the last `Backfill`, whose rest was left degraded."""
         return self._capturer.has_given_up
 
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether only its tombstones are left: no user has spoken since, and it has no refs."""
+        head = self.state.head
+        return head.generation > 0 and not (head.turn or self.beliefs.refs)
+
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
 
