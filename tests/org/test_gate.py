@@ -7,6 +7,7 @@ from instar_adapters import Instar
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, NotFound, StoreError, TooLarge
 from instar_proto.org import Verdict
+from instar_proto.org.desk import RecordRelease
 
 pytestmark = pytest.mark.anyio
 
@@ -285,3 +286,33 @@ async def test_an_agent_that_stays_silent_is_not_reviewed(gated, model, draft):
 async def test_doctor_says_that_settings_alone_turn_no_gate_on(settings, warnings):
     async with Harness.open(config={"org": settings}) as kit:
         assert sum("gate is off" in c.detail for c in await kit.instar.checks()) == warnings
+
+
+@pytest.mark.parametrize("by", ["operator", "review"])
+async def test_a_released_draft_is_the_turn_before_the_users_answer(gated, model, by):
+    turns = []
+    model.on("topic-extraction", lambda data: turns.append(data["turnBefore"]) or {"signals": []})
+    model.is_down = True
+    async with Harness.open(**gated()) as kit:
+        review = await kit.instar.review("t", "Shall we host in Oslo?")
+        model.is_down = False
+        if by == "operator":
+            await kit.instar.org.release(review.gate.draft_id)
+        await kit.advance(minutes=1)
+        await kit.instar.receive("t", "Yes, we will do that from May.")
+        await kit.idle()
+    assert turns[-1] == {"author": "agent", "text": "Shall we host in Oslo?"}
+
+
+async def test_a_release_that_forgetting_overtakes_is_not_recorded(gated, tmp_path):
+    async def late(task):
+        await kit.instar.forget("t")
+        await kit.instar.driver.run(record(task))
+
+    async with Harness.open(tmp_path / "a.db", **gated(max_retries=0)) as kit:
+        record = kit.instar.driver.assembly.flows.pop(RecordRelease)
+        review = await kit.instar.review("t", "Zanzibar costs 180.")
+        kit.instar.driver.handle(RecordRelease, late)
+        await kit.instar.org.release(review.gate.draft_id)
+        await kit.advance(minutes=1)
+        assert not any(b"Zanzibar" in file.read_bytes() for file in tmp_path.glob("a.db*"))

@@ -4,7 +4,7 @@ from msgspec import field
 
 from instar_proto import beacon, hub, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
-from instar_proto.conversation import inbound
+from instar_proto.conversation import inbound, outbound
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
@@ -37,4 +37,5 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
     beacon.install(assembly, config.beacon)
     tunnel.install(assembly, config.tunnel)
     inbound.install(assembly, config)
+    outbound.install(assembly, config)
     return assembly
