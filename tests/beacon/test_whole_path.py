@@ -235,3 +235,18 @@ async def test_seconds_from_now_are_not_taken_for_a_time_in_1970():
         with pytest.raises(UsageError, match=r"hard_deadline .* timedelta"):
             await kit.instar.promise("t", "Soon", cadence=600, hard_deadline=3600)
         assert await kit.instar.beacon.commitments() == []
+
+
+async def test_while_it_is_off_commitments_wait_in_silence_and_can_be_forgotten(tmp_path):
+    async with Harness.open(tmp_path / "a.db", config=ON) as kit:
+        gone = await kit.instar.promise("a", "Zanzibar")
+        await kit.instar.promise("b", "Soon")
+        await kit.restart(config={})
+        await kit.instar.forget("a")
+        await kit.advance(hours=2)
+        assert not any(b"Zanzibar" in path.read_bytes() for path in tmp_path.glob("a.db*"))
+        assert kit.notices == []
+        await kit.restart(config=ON)
+        with pytest.raises(NotFound):
+            await kit.instar.beacon.get(gone.id)
+    assert ([notice.topic for notice in kit.notices], kinds(kit)) == (["b"], ["heartbeat"])

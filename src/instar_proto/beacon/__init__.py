@@ -27,14 +27,19 @@ __all__ = [
 
 def install(assembly: Assembly, settings: BeaconSettings) -> None:
     """The host supplies the handler of `events.TakeSnapshot`."""
+    # Commitments from when the beacon was on must still go when their topic is forgotten.
+    assembly.host(
+        Beacon,
+        lambda name, records: Beacon(name, assembly.new_id, settings, records),
+        ticks=settings.enabled,
+    )
+    assembly.host(DirectoryPage, DirectoryPage)
+    assembly.handle(events.UnlistCommitments, flows.unlist)
+    assembly.on_forget.append(flows.forget)
     if not settings.enabled:
         return
-    assembly.host(Beacon, lambda name, records: Beacon(name, assembly.new_id, settings, records))
     assembly.host(IdCounter, IdCounter)
-    assembly.host(DirectoryPage, DirectoryPage)
     assembly.handle(events.LookAtTopic, flows.look)
     assembly.handle(events.Describe, flows.describe)
-    assembly.handle(events.UnlistCommitments, flows.unlist)
     assembly.on_user_message.append(flows.hear)
-    assembly.on_forget.append(flows.forget)
     assembly.briefs.append(flows.brief)

@@ -16,6 +16,7 @@ class Assembly:
     def __init__(self, new_id: IdSource) -> None:
         self.new_id = new_id
         self.machines: dict[str, tuple[type[Machine], Callable[[str, Records], Machine]]] = {}
+        self.timed_kinds: list[str] = []
         self.flows: dict[type[Task[Any]], Callable[[Any], Flow[Any]]] = {}
         self.journals: list[Journal[Any]] = [NOTICES]
         self.on_start: list[Callable[[], Flow[None]]] = []
@@ -27,8 +28,15 @@ class Assembly:
         self.on_forget: list[Callable[[str], Flow[None]]] = []
         """Run when a topic is forgotten, to remove what other areas hold about it."""
 
-    def host(self, machine: type[M], make: Callable[[str, Records], M]) -> None:
-        """Host a class of machines; `make` gets an instance's name and its restored records."""
+    def host(
+        self, machine: type[M], make: Callable[[str, Records], M], *, ticks: bool = True
+    ) -> None:
+        """Host a class of machines; `make` gets an instance's name and its restored records.
+
+        Without `ticks`, their stored deadlines wait for a process in which the area is on.
+        """
+        if machine.stored and ticks:
+            self.timed_kinds.append(machine.kind)
         self.machines[machine.kind] = (machine, make)
 
     def handle(self, task: type[K], flow: Callable[[K], Flow[Any]]) -> None:

@@ -191,7 +191,7 @@ class Stepper:
         return Sequel(event, Commit(key=job.key, rescheduled=[row]))
 
     def claim(self, now: float) -> Claim:
-        kinds = tuple(kind for kind, (cls, _) in self.assembly.machines.items() if cls.stored)
+        kinds = tuple(self.assembly.timed_kinds)
         return Claim(self.owner, now, now + LEASE_SECONDS, kinds, tuple(self._runnable))
 
     def recover(self, row: StoredTask, now: float) -> Job | Sequel:
