@@ -34,17 +34,22 @@ def load_config(source: ConfigSource) -> Config:
         return _convert(source, "config")
     path = Path(source)
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is over the limit of 1 MB")
-        settings = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        settings = msgspec.toml.decode(read_small_file(path))
     except msgspec.DecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     _anchor_paths(settings, path.absolute().parent)
     return _convert(settings, str(path))
+
+
+def read_small_file(path: Path) -> str:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over the limit of 1 MB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _convert(settings: Mapping[str, Any], origin: str) -> Config:

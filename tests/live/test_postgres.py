@@ -9,6 +9,7 @@ from instar_adapters.stores.postgres import PostgresStore
 from instar_adapters.stores.suite import StoreSuite
 from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
+from tests.support.load import CONFIG, TOPICS, Load
 from tests.support.postgres import running_server
 
 
@@ -103,3 +104,25 @@ def test_moving_from_sqlite_to_postgresql_and_back(cli, tmp_path, url):
         json.loads(cli("show", "chat", "--json", "--db", db)[1]) for db in ("a.db", url, "b.db")
     ]
     assert shown[0]["refs"] and shown[0] == shown[1] == shown[2]
+
+
+@pytest.mark.timeout(300)
+def test_a_worker_takes_over_from_one_that_is_killed(url, tmp_path):
+    """In real time: nothing but the survivor's own clock lets the dead worker's leases lapse."""
+    load = Load(url, tmp_path)
+
+    async def outlast_the_leases():
+        async with Instar.open(url, config=CONFIG, worker=False) as observer:
+            with anyio.fail_after(200):
+                for topic in TOPICS:
+                    await observer.topics.caught_up(topic)
+                while await observer.tasks.all():
+                    await observer.driver.clock.wait(observer.driver.logged, 0.5)
+            await load.assert_all_there(observer)
+
+    with load.server():
+        with load.server():
+            load.wait_for(150)
+        load.wait_for(50)
+        load.pause()
+        anyio.run(outlast_the_leases)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 from instar_proto import InstarError, __version__
 
@@ -57,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not any(name in group for group in _COMMANDS.values()):
         print(f"instar-proto: there is no command {name!r}\n\n{_help()}", file=sys.stderr)
         return 2
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the locale.
     module = import_module(f"{__name__}.{'import_' if name == 'import' else name}")
     try:
         module.app(arguments, prog_name=f"instar-proto {name}")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from instar_proto import flow as steps
 from instar_proto.errors import InstarError, StateError, TaskFailed
 from instar_proto.flow import Flow, Step
-from instar_proto.machine import Abandoned, Event, IdSource, Tallied, Task, Tick
+from instar_proto.machine import Abandoned, Event, IdSource, Machine, Tallied, Task, Tick
 from instar_proto.runtime import (
     LEASE_SECONDS,
     Assembly,
@@ -28,6 +28,7 @@ from instar_proto.runtime import (
 from instar_proto.sim.scheduler import Process, Run, Scheduler
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Machine)
 K = TypeVar("K", bound=Task[Any])
 
 START = 1_767_268_800.0
@@ -109,6 +110,18 @@ class Host:
         """Lose all but the store, and start again later. Leases are left to lapse."""
         self._hosted, self._requests = {}, {}
         self._boot(self.now + down)
+
+    def step_clock(self, seconds: float) -> None:
+        """Make the wall clock jump. Deadlines follow it; waits and time limits do not."""
+        self._time.shift(seconds)
+
+    def repeat(self, key: str, event: Event[Any], after: float) -> None:
+        """Have a machine hear an event again, unless the process crashes first."""
+        self._time.after(after, lambda: self._conclude(key, Sequel(event, None)))
+
+    def machine(self, machine: type[M], name: str) -> M:
+        """A machine as it stands, to look at."""
+        return cast("M", self._machine(steps.key_of(machine, name)).machine)
 
     def step(self, until: float) -> bool:
         """Do the next thing, unless it is later than `until`."""
@@ -205,8 +218,10 @@ class Host:
                 self._apply(key, Plan(sequel.commit))
         except InstarError:
             pass  # As in the driver, the lease lapses into a retry.
+        except AssertionError:
+            raise
         except Exception as error:
-            raise AssertionError(f"{key} raised {error!r}") from error
+            raise AssertionError(f"no-crash: {key} raised {error!r}") from error
 
     def _perform(self, task: Task[Any]) -> Process[Any]:
         as_flow = self.assembly.flows.get(type(task))
@@ -217,7 +232,9 @@ class Host:
         finally:
             run.cancel()
         if run.error and not isinstance(run.error, InstarError):
-            raise AssertionError(f"{type(task).__name__} raised {run.error!r}") from run.error
+            raise AssertionError(
+                f"no-crash: {type(task).__name__} raised {run.error!r}"
+            ) from run.error
         if run.error and not isinstance(run.error, TaskFailed):
             raise TaskFailed("error")
         return run.result()

@@ -59,6 +59,10 @@ class Scheduler:
         self._entries += 1
         heapq.heappush(self._agenda, (self.now + seconds, self._entries, action))
 
+    def shift(self, seconds: float) -> None:
+        self.now += seconds
+        self._agenda = sorted((at + seconds, order, action) for at, order, action in self._agenda)
+
     def run_next(self) -> None:
         at, _, action = heapq.heappop(self._agenda)
         self.now = max(self.now, at)

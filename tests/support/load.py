@@ -1,0 +1,127 @@
+"""A real server process under load from several clients, and the audit of what it acknowledged."""
+
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import httpx
+
+from instar_adapters.testing import Harness
+
+CONFIG = {"hub": {"topic": "hub"}, "server": {"auth": False, "port": 0}}
+TOPICS = ("a", "b", "c")
+SERVER = f"""
+import sys, anyio
+from instar_adapters import Instar
+from instar_adapters.starlette import server
+from instar_adapters.stores import SQLiteStore
+
+async def deliver(notice):
+    await anyio.lowlevel.checkpoint()
+    print(notice.data["threadId"], file=outbox, flush=True)
+
+async def main(db):
+    store = db if "://" in db else SQLiteStore(db, lock_timeout=0.2)
+    async with Instar.open(store, config={CONFIG}, on_notice=deliver) as instar:
+        with server.listen(instar.config.server) as listener:
+            port = listener.getsockname()[1]
+            await server.serve(instar, listener, lambda: print(port, flush=True))
+
+outbox = open(sys.argv[2], "a")
+anyio.run(main, sys.argv[1])
+"""
+
+
+class Load:
+    """Clients that post messages and cause notices. Like a platform, they resend what failed."""
+
+    def __init__(self, db, folder):
+        self.db, self.outbox = str(db), folder / "outbox"
+        self.acknowledged, self.statuses = set(), []
+        self._unsure, self._numbers, self._crowds = [], count(), []
+        self._progress = threading.Condition()
+
+    @contextmanager
+    def server(self):
+        """Gives the process, which is loaded until the block ends and is then killed."""
+        command = [sys.executable, "-c", SERVER, self.db, self.outbox]
+        done = threading.Event()
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            clients = []
+            try:
+                url = f"http://127.0.0.1:{int(process.stdout.readline())}"
+                clients = [threading.Thread(target=self._post, args=(url, done)) for _ in range(4)]
+                self._crowds.append((done, clients))
+                for client in clients:
+                    client.start()
+                yield process
+            finally:
+                process.kill()
+                done.set()
+                for client in clients:
+                    client.join()
+
+    def pause(self):
+        """Stop all clients, and leave the servers running."""
+        for done, clients in self._crowds:
+            done.set()
+            for client in clients:
+                client.join()
+
+    def wait_for(self, answers, *, ok=True):
+        """Wait for so many more answers that are successes, or else failures."""
+        start = len(self.statuses)
+
+        def are_in():
+            return sum((status < 300) == ok for status in self.statuses[start:]) >= answers
+
+        with self._progress:
+            assert self._progress.wait_for(are_in, 60)
+
+    def _post(self, url, done):
+        with httpx.Client(base_url=url, timeout=60) as client:
+            while not done.is_set():
+                with self._progress:
+                    number = self._unsure.pop() if self._unsure else next(self._numbers)
+                try:
+                    status = client.post(**request(number)).status_code
+                except httpx.TransportError:
+                    self._unsure.append(number)
+                    return
+                with self._progress:
+                    (self.acknowledged.add if status < 300 else self._unsure.append)(number)
+                    self.statuses.append(status)
+                    self._progress.notify_all()
+
+    async def audit(self):
+        """Start again once the leases have lapsed, and compare with what was acknowledged."""
+        async with Harness.open(self.db, config=CONFIG, now=time.time() + 60) as kit:
+            await kit.advance(hours=1)
+            assert kit.store.tasks() == []
+            await self.assert_all_there(kit.instar, [n.data["threadId"] for n in kit.notices])
+
+    async def assert_all_there(self, instar, also_delivered=()):
+        refs = [ref for topic in TOPICS for ref in (await instar.topics.refs(topic)).refs]
+        messages = [int(ref.text.split()[1]) for ref in refs]
+        notices = map(int, [*self.outbox.read_text().split(), *also_delivered])
+        assert self.acknowledged <= {*messages, *notices}
+        assert {ref.confidence for ref in refs} == {0.4}
+        turns = [
+            (await instar.topics.telemetry(topic))["capture"]["turns_seen"] for topic in TOPICS
+        ]
+        assert len(set(messages)) == len(messages) == sum(turns)
+
+
+def request(number):
+    if number % 4 == 0:
+        return {
+            "url": "/threadline/hub/conversations",
+            "json": {"threadId": str(number), "peer": "x"},
+        }
+    body = {"author": "user", "text": f"Rule {number} applies", "messageId": str(number)}
+    return {"url": f"/topic-intent/{TOPICS[number % 3]}/messages", "json": body}
