@@ -3,8 +3,9 @@
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from inspect import isawaitable
 from os import PathLike
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypeVar
 
 import anyio
 
@@ -38,6 +39,8 @@ from instar_proto.message import (
     checked_message,
 )
 from instar_proto.topics import TopicHooks, events
+
+T = TypeVar("T")
 
 Agent: TypeAlias = Callable[[str, str], Awaitable[str] | AsyncIterable[str]]
 """Drafts a reply, whole or as a stream, from our context for it and the user's text."""
@@ -175,6 +178,8 @@ class Instar:
         `asked` is the item that it asks the user to confirm: an id, True for the one that the
         review named, False for none, or None to go by the review's reading of the draft.
         """
+        if not isinstance(review, Review):
+            raise UsageError("sent takes the Review that `review` gave, not the draft")
         flow = conversation.sent(self.config, review, asked, _optional_id(message_id, "message_id"))
         await self.driver.run(flow)
 
@@ -205,12 +210,14 @@ class Instar:
 
         async def write(task: Write) -> str:
             draft = agent(task.context, text)
-            whole = await (_buffered(draft) if isinstance(draft, AsyncIterable) else draft)
+            whole = await (
+                _buffered(draft) if isinstance(draft, AsyncIterable) else _awaited(draft, "agent")
+            )
             return check_text(whole, "the agent's draft")
 
         async def deliver(task: Deliver) -> None:
             if send:
-                await send(task.text)
+                await _awaited(send(task.text), "send")
 
         flow = conversation.reply(self.driver.assembly, self.config, incoming, max_redrafts)
         with observed("reply", incoming.topic) as noted:
@@ -294,6 +301,12 @@ def _optional_id(value: str | int | None, field: str) -> str | None:
 async def _stop(area: Area) -> None:
     with anyio.CancelScope(shield=True):
         await area._stop()
+
+
+def _awaited(result: Awaitable[T], name: str) -> Awaitable[T]:
+    if not isawaitable(result):
+        raise UsageError(f"{name} must be an async function; for plain ones use BlockingInstar")
+    return result
 
 
 async def _buffered(stream: AsyncIterable[str]) -> str:

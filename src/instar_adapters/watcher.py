@@ -35,7 +35,6 @@ class FileWatcher:
         self._clock = clock
         self._settle_seconds = settle_seconds
         self._stable: _Sight | None = None
-        self._had_text = False
 
     async def has_changed(self) -> bool:
         sight = await self._look()
@@ -49,10 +48,6 @@ class FileWatcher:
         sight = self._stable or await self._look()
         if sight.trouble:
             raise TaskFailed(sight.trouble)
-        if sight.text.strip():
-            self._had_text = True
-        elif self._had_text:
-            raise TaskFailed("is empty")  # A save that got no further than truncating it.
         return sight.text
 
     async def _settled(self, sight: _Sight) -> _Sight:

@@ -1,5 +1,6 @@
 """Unix seconds to and from the ISO 8601 that people and HTTP clients see."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 from instar_proto.errors import UsageError
@@ -7,6 +8,8 @@ from instar_proto.errors import UsageError
 HOUR = 3600.0
 DAY = 86400.0
 
+_LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (?=\d\d:?\d\d$)")
+"""In a query string, an offset's plus arrives as a space."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
 
@@ -19,7 +22,7 @@ def iso(seconds: float) -> str:
 def from_iso(text: str, field: str) -> float:
     """Read a time; one with no zone is UTC. An error names `field`."""
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
+        moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+", text.strip().upper()))
     except ValueError:
         raise UsageError(f"{field} must be an ISO 8601 time, like 2026-03-01T09:00:00Z") from None
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -120,7 +120,8 @@ def show_counts(done: str, counts: dict[str, int], as_json: bool) -> None:
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        # Ids are there to be copied, so they are never broken across lines.
+        table.add_column(heading, overflow="fold", no_wrap=heading in ("id", "item"))
     for row in rows:
         table.add_row(*(Text("" if c is None else _CONTROL.sub(" ", str(c))) for c in row))
     console = Console(width=None if sys.stdout.isatty() else 2000)

@@ -86,6 +86,8 @@ class Source(Machine):
 
     def _loaded(self, text: str, now: float) -> list[Effect]:
         earlier = self.copy
+        if earlier and earlier.text.strip() and not text.strip():
+            return self._unreadable("is empty")  # A save that got no further than truncating it.
         self._loaded_at, self.trouble = now, None
         if earlier and earlier.text == text:
             return []

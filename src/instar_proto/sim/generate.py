@@ -32,6 +32,7 @@ _DRAFTS = (
 )
 _AUTHORS: tuple[Author, ...] = ("user",) * 8 + ("agent", "system")
 _GAPS = (0, 0, 0.2, 1, 1, 5, 20, 20, 60, 300, 900, HOUR)
+_SPARE = {"spare": {"kind": "callable"}}
 _ROLES = {"owner": "owner", "operator": "operator", "member": "member", "guest": "guest"}
 
 
@@ -58,7 +59,11 @@ class _Writer:
         quiet = pick([{}, {}, {"quiet_hours": ["22:00", "08:00"], "time_zone": "UTC"}])
         cap = pick([{}, {}, {}, {"daily_calls": 150}])
         return {
-            "models": {"order": pick([["callable"], ["callable", "anthropic"]]), **cap},
+            "models": {
+                "order": pick([["callable"], ["callable", "spare"]]),
+                "doors": _SPARE,
+                **cap,
+            },
             "org": {"on_failure": pick(["queue", "queue", "block", "open"])},
             "permissions": {
                 "mode": pick(["enforce", "enforce", "observe", "off"]),

@@ -185,13 +185,14 @@ class Progress(Invariant):
 
     def ended(self) -> None:
         world, host = self.world, self.world.host
+        forgotten = {step.topic for step in world.scenario.steps if isinstance(step, steps.Forget)}
         self.require(not world.chat.unfinished, f"turns hang: {list(world.chat.unfinished)}")
         for topic, message_id in world.chat.delivered if world.config.topics.enabled else ():
             machine = host.machine(Topic, topic)
-            self.require(machine.has_seen(message_id), f"{topic} lost message {message_id}")
+            is_there = machine.has_seen(message_id) or topic in forgotten
+            self.require(is_there, f"{topic} lost message {message_id}")
             self.require(not machine.state.backlog, f"capture is stuck in {topic}")
         parked = {task.id for task in host.store.tasks() if task.due is None}
-        forgotten = {step.topic for step in world.scenario.steps if isinstance(step, steps.Forget)}
         for notice in self._owed.values():
             is_excused = notice.id in parked or notice.topic in forgotten
             self.require(is_excused, f"a {notice.kind} notice was lost")

@@ -32,7 +32,9 @@ class _World:
         self.text, self.is_reported, self.replies, self.shown = case["text"], False, {}, []
         self.host = Host(self._assemble)
         self.host.handle(org.CheckFile, self._check)
-        self.host.handle(org.ReadFile, lambda _: Outcome(self.text or ""))
+        # In these cases no file means no rules. In service a vanished or emptied file keeps its
+        # last good copy, so "no rules" is given as a file that holds only a template.
+        self.host.handle(org.ReadFile, lambda _: Outcome(self.text or "# Constraints"))
         self.host.handle(org.Consult, lambda task: self._reply(task.reviewer, str))
         self.host.handle(Ask, self._ask)
 

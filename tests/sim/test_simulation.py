@@ -1,0 +1,159 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from instar_proto import hub, sim
+from instar_proto.beacon import Beacon
+from instar_proto.org import desk
+from instar_proto.permissions import Intent
+from instar_proto.permissions import flows as permission_flows
+from instar_proto.runtime import Stepper
+from instar_proto.sim import steps
+from instar_proto.topics import signals
+from instar_proto.tunnel import Tunnel
+
+TOUR = Path(__file__).parents[2] / "examples" / "tour.toml"
+
+
+def test_a_fixed_set_of_seeds_holds_every_invariant():
+    report = sim.simulate(0, 25)
+    assert not report.violations, "\n\n".join(map(str, report.failures))
+    assert report.events > 50_000
+
+
+def test_the_digest_depends_on_the_seed_and_on_nothing_else():
+    def simulate(seed, hash_seed):
+        command = [sys.executable, "-m", "instar_adapters.cli", "simulate", "--json"]
+        command += ["--seed", str(seed), "--runs", "2"]
+        env = os.environ | {"PYTHONHASHSEED": str(hash_seed)}
+        return json.loads(subprocess.check_output(command, env=env))
+
+    here = sim.simulate(7, 2)
+    expected = {"runs": 2, "events": here.events, "violations": 0, "digest": here.digest}
+    assert simulate(7, 1) == simulate(7, 2) == expected
+    assert sim.simulate(8, 2).digest != here.digest
+
+
+def test_the_tour_visits_all_seven_areas_and_survives_faults(cli):
+    status, out, _ = cli("replay", TOUR)
+    areas = {line[16:28].strip() for line in out.splitlines()}
+    assert status == 0
+    assert areas >= {"topics", "routing", "org", "permissions", "hub", "beacon", "tunnel"}
+    tour = msgspec.toml.decode(TOUR.read_bytes(), type=sim.Scenario)
+    unlucky = replace(tour, faults=sim.Faults(0.2, 0.2, 0.2, 0.2, store=0.02, crash=0.01))
+    assert not sim.simulate(0, 30, scenario=unlucky).violations
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('steps = [{ do = "dance" }]', "dance"),
+        ('steps = [{ do = "crash", after = "soon" }]', "no duration"),
+        ('steps = [{ do = "say", topic = "a b", text = "" }]', "invalid topic"),
+        ('steps = [{ do = "provider", name = "x", outcome = "ok" }]', "no provider"),
+        ("steps = []\n[config.hub]\nmood = 1", "mood"),
+    ],
+)
+def test_a_bad_scenario_is_refused_with_its_cause(cli, tmp_path, text, named):
+    (tmp_path / "bad.toml").write_text(text)
+    status, _, err = cli("replay", "bad.toml")
+    assert status == 1 and named in err
+
+
+def test_a_users_own_invariant_fails_shrinks_and_names_its_seed():
+    class NeverApologise(sim.Invariant):
+        def sent(self, sent):
+            self.require("Sorry" not in sent.text, "the agent apologised")
+
+    chatter = [steps.Say("t", "hello", drafts=("Hello.",), after="1h")] * 9
+    scenario = sim.Scenario((*chatter, steps.Say("t", "oops", drafts=("Sorry.",)), *chatter))
+    [failure] = sim.simulate(5, scenario=scenario, invariants=[NeverApologise]).failures
+    assert [step.text for step in failure.scenario.steps] == ["oops"]
+    assert str(failure).startswith("Seed 5") and "the agent apologised" in str(failure)
+
+
+def agents_can_affirm(patch):
+    patch.setitem(signals._FROM_AGENT, "affirm", "user-affirm")
+
+
+def a_keyword_is_a_command(patch):
+    decide = hub.flows.decide
+
+    def eager(settings, text, *rest):
+        decision = yield from decide(settings, text, *rest)
+        is_open = "open" in text
+        return replace(decision, consume=True, reason="command-open") if is_open else decision
+
+    patch.setattr(hub.flows, "decide", eager)
+
+
+def the_models_tier_wins(patch):
+    reconcile = permission_flows.reconcile
+
+    def trusting(heuristic, text):
+        return reconcile(Intent("chat", 0, None, 0.6, heuristic.directed), text)
+
+    patch.setattr(permission_flows, "reconcile", trusting)
+
+
+def an_outage_is_a_pass(patch):
+    decide = desk.decide
+
+    def lenient(*arguments, **options):
+        outcome = decide(*arguments, **options)
+        return "pass" if outcome in desk.UNREVIEWED else outcome
+
+    patch.setattr(desk, "decide", lenient)
+
+
+def a_pause_leaves_the_timer_on(patch):
+    arm = Beacon._arm
+
+    def tireless(self, entry, now):
+        entry.commitment = replace(entry.commitment, paused_at=None)
+        return arm(self, entry, now)
+
+    patch.setattr(Beacon, "_arm", tireless)
+
+
+def anyone_may_consent(patch):
+    patch.setattr(Tunnel, "_is_owner", lambda self, user: True)
+
+
+def a_failed_task_is_dropped(patch):
+    def careless(self, job, reason, now):
+        sequel = failed(self, job, reason, now)
+        return self.succeeded(job, None) if job.row and job.row.kind == "Notice" else sequel
+
+    failed = Stepper.failed
+    patch.setattr(Stepper, "failed", careless)
+
+
+@pytest.mark.parametrize(
+    ("plant", "invariant"),
+    [
+        (agents_can_affirm, "SettledOnlyByUsers"),
+        (a_keyword_is_a_command, "ConsumedOnlyOnCommand"),
+        (the_models_tier_wins, "ModelsNeverWidenAccess"),
+        (an_outage_is_a_pass, "NoUnreviewedDraftLeaves"),
+        (a_pause_leaves_the_timer_on, "PausedBeaconsAreSilent"),
+        (anyone_may_consent, "tunnel invariant"),
+        (a_failed_task_is_dropped, "Progress"),
+    ],
+)
+def test_each_invariant_finds_its_planted_bug(monkeypatch, cli, plant, invariant):
+    plant(monkeypatch)
+    stories = (sim.generate(seed, length=60) for seed in range(60))
+    story = next(s for s in stories if sim.play(s, narrate=False).violation)
+    [failure] = sim.simulate(story.seed, scenario=story).failures
+    assert failure.violation.startswith(invariant)
+    assert len(failure.scenario.steps) <= 10
+    Path("failure.json").write_bytes(msgspec.json.encode(failure.scenario))
+    status, out, _ = cli("replay", "failure.json")
+    assert status == 1 and failure.violation in out
