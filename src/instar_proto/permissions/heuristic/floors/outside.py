@@ -59,7 +59,7 @@ def _addresses_outsider(request: Request) -> bool:
 
 
 def _names_a_firm(request: Request) -> bool:
-    """Find the outsider in "email Dana at Acme" and "answer the donor's letter"."""
+    """Find the outsider in "email the buyer at Acme" and "answer the donor's letter"."""
     if request.verb in ("answer", "reply", "respond"):
         return request.names(nouns.OUTSIDERS)
     return request.verb in ("email", "contact", "fax") and any(
