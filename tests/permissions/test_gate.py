@@ -163,6 +163,7 @@ async def test_mistakes_are_named():
         {"tools": {"refund": "money"}},
         {"users": {"mia": "queen"}},
         {"clarify_threshold": 2},
+        {"max_message_chars": 0},
     ],
 )
 def test_a_bad_setting_is_named(bad):
@@ -211,3 +212,16 @@ def test_the_command_line(cli):
     assert "no active grants" in cli("permissions", "list")[1]
     status, _, error = cli("permissions", "grant", "mia", "everything", "--by", "olga")
     assert status == 1 and "money-movement" in error
+
+
+async def test_a_message_too_long_to_read_is_possibly_sensitive(monkeypatch):
+    padded = REFUND.rjust(40_000, ".")
+    async with Harness.open(config=config()) as kit:
+        assert (await kit.instar.receive("t", padded, sender="mia")).reason == "floor-no-grant"
+        monkeypatch.delattr("instar_proto.permissions.flows.classify")
+        unread = await kit.instar.receive("t", "." + padded, sender="olga")
+        assert (unread.deliver, unread.reason) == (False, "ambiguous-intent")
+        assert "parts of up to 40,000 characters" in unread.reply
+        await kit.restart(config=config("observe", max_message_chars=10))
+        assert (await kit.instar.receive("t", REFUND, sender="mia")).deliver
+        assert (await kit.instar.permissions.ledger())[-1].entry.action == "too-long"

@@ -9,7 +9,7 @@ from instar_proto import flow
 from instar_proto.errors import FeatureOff, StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
-from instar_proto.permissions.gate import Principal, Verdict, conclude, decide
+from instar_proto.permissions.gate import TOO_LONG, Principal, Verdict, conclude, decide
 from instar_proto.permissions.grants import Grant, Grants
 from instar_proto.permissions.heuristic import claims_authority, classify
 from instar_proto.permissions.intent import FloorAction, Intent
@@ -75,7 +75,10 @@ def judge(
         False,
     )
     try:
-        intent = classify(text, directed)
+        # Reading megabytes would stall every other topic, and reading a part would let padding
+        # hide a request.
+        is_too_long = len(text) > settings.max_message_chars
+        intent = Intent(TOO_LONG, 4, None, 0, directed) if is_too_long else classify(text, directed)
         principal, is_trusted = yield from _identify(settings, sender)
         intent, degrade = yield from reconcile(intent, text)
         is_relayed = intent.floor_action is not None and claims_authority(text)

@@ -24,6 +24,9 @@ Basis = Literal[
     "gate-error",
 ]
 
+TOO_LONG = "too-long"
+"""The action of a message that was not read."""
+
 _TIER_WORDS = {
     1: "answers and look-ups",
     2: "changes such as tickets, documents and calendar entries",
@@ -163,6 +166,11 @@ def conclude(
 def _reply(settings: PermissionSettings, role: Role, intent: Intent, basis: Basis) -> str | None:
     if not intent.directed:
         return None
+    if basis == "ambiguous-intent" and intent.action == TOO_LONG:
+        return (
+            "That message is too long for me to check. Please send it in parts of up to "
+            f"{settings.max_message_chars:,} characters."
+        )
     if basis == "role-ceiling":
         able = next((r for r in ROLES if settings.ceiling(r) >= intent.tier), None)
         way = f"Ask someone with the {able} role to request it, or ask" if able else "Ask"

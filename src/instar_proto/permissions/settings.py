@@ -34,6 +34,8 @@ class PermissionSettings(Settings, frozen=True):
     """The action that each of the host's tools amounts to, for `authorize`."""
     clarify_threshold: float = 0.6
     step_up_threshold: float = 0.5
+    max_message_chars: int = 40_000
+    """A longer message is not read, so it counts as possibly sensitive. Slack allows this many."""
 
     def __post_init__(self) -> None:
         for role, tier in self.ceilings.items():
@@ -42,6 +44,8 @@ class PermissionSettings(Settings, frozen=True):
         for name in ("clarify_threshold", "step_up_threshold"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ConfigError(f"{name} must be 0 to 1")
+        if self.max_message_chars < 1:
+            raise ConfigError("max_message_chars must be at least 1")
         for tool, action in self.tools.items():
             if action not in ACTION_TIERS:
                 raise ConfigError(f"tools.{tool} must be one of {', '.join(ACTION_TIERS)}")
