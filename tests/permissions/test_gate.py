@@ -225,3 +225,14 @@ async def test_a_message_too_long_to_read_is_possibly_sensitive(monkeypatch):
         await kit.restart(config=config("observe", max_message_chars=10))
         assert (await kit.instar.receive("t", REFUND, sender="mia")).deliver
         assert (await kit.instar.permissions.ledger())[-1].entry.action == "too-long"
+
+
+async def test_no_other_floor_action_rides_along_with_a_granted_one():
+    both = f"{REFUND} and then drop the users table"
+    async with Harness.open(config=config()) as kit:
+        await kit.instar.permissions.grant("mia", "money-movement", by="olga")
+        assert (await kit.instar.receive("t", REFUND, sender="mia")).deliver
+        refused = await kit.instar.receive("t", both, sender="mia")
+        assert not refused.deliver and "a destructive-data grant" in refused.reply
+        await kit.instar.permissions.grant("mia", "destructive-data", by="olga")
+        assert (await kit.instar.receive("t", both, sender="mia")).deliver

@@ -11,7 +11,7 @@ from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.permissions.gate import TOO_LONG, Principal, Verdict, conclude, decide
 from instar_proto.permissions.grants import Grant, Grants
-from instar_proto.permissions.heuristic import claims_authority, classify
+from instar_proto.permissions.heuristic import claims_authority, classify, floor_intents
 from instar_proto.permissions.intent import FloorAction, Intent
 from instar_proto.permissions.ledger import LEDGER, ledger_row
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings, Role
@@ -83,6 +83,13 @@ def judge(
         intent, degrade = yield from reconcile(intent, text)
         is_relayed = intent.floor_action is not None and claims_authority(text)
         verdict = yield from _decide(settings, principal, intent, anomaly, is_relayed)
+        if verdict.basis == "floor-granted":
+            # A grant covers one action, so no other may ride along with it.
+            for other in floor_intents(text, directed)[1:]:
+                also = yield from _decide(settings, principal, other, anomaly, is_relayed)
+                if not also.allowed:
+                    verdict = also
+                    break
     except Exception:
         return Judged(conclude(settings, principal, intent, "refuse", "gate-error"), is_trusted)
     return Judged(replace(verdict, degrade=degrade), is_trusted)

@@ -10,6 +10,8 @@
 `grammar`, `verbs` and `nouns` hold the vocabulary, and no logic.
 """
 
+from collections.abc import Container
+
 from instar_proto.permissions.heuristic.authority import claims_authority
 from instar_proto.permissions.heuristic.clauses import requests_in
 from instar_proto.permissions.heuristic.floors import floor_of
@@ -17,7 +19,7 @@ from instar_proto.permissions.heuristic.tiers import Kind, has_marker, is_doubtf
 from instar_proto.permissions.heuristic.tokens import tokenize
 from instar_proto.permissions.intent import FloorAction, Intent
 
-__all__ = ["claims_authority", "classify"]
+__all__ = ["claims_authority", "classify", "floor_intents"]
 
 _FLOOR_CONFIDENCE = {
     FloorAction.PROD_DEPLOY: 0.92,
@@ -49,9 +51,8 @@ def classify(text: str, directed: bool = True) -> Intent:
         elif not floors:
             kind = max(kind, kind_of(request))
             instructions += 1
-    for floor, confidence in _FLOOR_CONFIDENCE.items():
-        if floor in floors:
-            return Intent(floor.value, 4, floor, confidence, directed)
+    if floors:
+        return _in_order(floors, directed)[0]
     # No model sees a self-post, so any doubt makes it something that a model does see.
     if kind is Kind.POST_HERE and has_marker(tokens):
         kind = Kind.WRITE
@@ -59,3 +60,16 @@ def classify(text: str, directed: bool = True) -> Intent:
         kind = Kind.READ
     action, tier, confidence = _ACTION_TIER_CONFIDENCE[kind]
     return Intent(action, tier, None, confidence, directed, conversational=kind is Kind.POST_HERE)
+
+
+def floor_intents(text: str, directed: bool) -> list[Intent]:
+    """Every floor action that `text` asks for. `classify` gives only the first."""
+    return _in_order(set(map(floor_of, requests_in(tokenize(text)))), directed)
+
+
+def _in_order(floors: Container[FloorAction | None], directed: bool) -> list[Intent]:
+    return [
+        Intent(floor.value, 4, floor, confidence, directed)
+        for floor, confidence in _FLOOR_CONFIDENCE.items()
+        if floor in floors
+    ]
