@@ -213,3 +213,10 @@ async def test_a_read_does_not_wait_for_a_disk_sync(tmp_path):
             assert list(await tiers(client)) == ["Before."]
             release.set()
     assert "Before." in briefing and "During." not in briefing
+
+
+async def test_the_gates_routes_are_503_while_they_are_off(client):
+    for path in ("/permissions/ledger", "/permissions/grants", "/threadline/hub/audit"):
+        assert (await client.get(path)).status_code == 503
+    for path in ("/permissions/grants", "/permissions/authorize", "/threadline/hub/bind"):
+        assert (await client.post(path, json={})).status_code == 503

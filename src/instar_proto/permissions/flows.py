@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.errors import FeatureOff, StoreError, TaskFailed, UsageError
+from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.permissions.gate import TOO_LONG, Principal, Verdict, conclude, decide
@@ -105,8 +105,7 @@ def authorize(
     anomaly: float | None = None,
 ) -> Flow[Verdict]:
     """Judge a tool call, whatever words led to it. `action` is a kind of action or a tool."""
-    if not settings.enabled:
-        raise FeatureOff("the permission gate is off; set mode or users in [permissions]")
+    settings.require_on()
     kind = settings.tools.get(action, action)
     if kind not in ACTION_TIERS:
         raise UsageError(

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import field
 
-from instar_proto.errors import ConfigError
+from instar_proto.errors import ConfigError, FeatureOff
 from instar_proto.machine import Settings
 from instar_proto.permissions.intent import FloorAction
 
@@ -63,6 +63,10 @@ class PermissionSettings(Settings, frozen=True):
     @property
     def has_roles(self) -> bool:
         return bool(self.users or self.default_role)
+
+    def require_on(self) -> None:
+        if not self.enabled:
+            raise FeatureOff("the permission gate is off; set mode or users in [permissions]")
 
     def ceiling(self, role: Role) -> int:
         return self.ceilings.get(role, _CEILINGS[role])

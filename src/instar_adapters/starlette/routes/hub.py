@@ -10,7 +10,7 @@ from instar_adapters.starlette.paging import Paging
 from instar_proto.errors import FeatureOff, TaskFailed
 from instar_proto.hub import views
 
-api = Api("hub")
+api = Api("hub", require=lambda instar: instar.config.hub.require_topic())
 
 _HUB = "/threadline/hub"
 

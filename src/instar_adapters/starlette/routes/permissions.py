@@ -10,7 +10,7 @@ from instar_adapters.starlette.paging import Paging
 from instar_proto.permissions import FloorAction, Verdict, views
 from instar_proto.times import HOUR
 
-api = Api("permissions")
+api = Api("permissions", require=lambda instar: instar.config.permissions.require_on())
 
 
 class LedgerQuery(Paging, frozen=True):
