@@ -220,3 +220,15 @@ async def test_the_gates_routes_are_503_while_they_are_off(client):
         assert (await client.get(path)).status_code == 503
     for path in ("/permissions/grants", "/permissions/authorize", "/threadline/hub/bind"):
         assert (await client.post(path, json={})).status_code == 503
+
+
+async def test_an_error_gives_the_choices_or_the_right_spelling(client):
+    async def post(**more):
+        return await client.post(f"{T}/messages", json={"author": "user", "text": "Hi"} | more)
+
+    assert "one of agent, system, user" in (await post(author="assistant")).json()["error"]
+    for key in ("message_id", "messageID"):
+        assert (await post(**{key: "1"})).json() == {
+            "error": f"invalid {key}: it is spelt messageId"
+        }
+    assert (await post(messageId="1", message_id="1", locale="en")).status_code == 202

@@ -2,11 +2,12 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, inspect
 from starlette.requests import ClientDisconnect, Request
 
 from instar_adapters.instar import Instar
@@ -47,10 +48,14 @@ async def read_bytes(instar: Instar, request: Request, limit: int | None = None)
 
 def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
     """An empty body is an empty object."""
+    body = body.removeprefix(BOM_UTF8) or b"{}"
     try:
-        return msgspec.json.decode(body.removeprefix(BOM_UTF8) or b"{}", type=kind)
+        value = msgspec.json.decode(body, type=kind)
+        if isinstance(value, msgspec.Struct):
+            _refuse_misspelt(msgspec.json.decode(body, type=dict[str, msgspec.Raw]), kind)
+        return value
     except msgspec.ValidationError as error:
-        raise _invalid(error, "body", wording) from None
+        raise _invalid(error, "body", kind, wording) from None
     except msgspec.DecodeError as error:
         raise UsageError(f"the body is not valid JSON: {error}") from None
     except UnicodeDecodeError:
@@ -65,7 +70,7 @@ def from_query(request: Request, kind: Any, wording: Wording) -> Any:
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _invalid(error, "query", wording) from None
+        raise _invalid(error, "query", kind, wording) from None
 
 
 def from_path(text: str, kind: Any, name: str) -> Any:
@@ -75,7 +80,33 @@ def from_path(text: str, kind: Any, name: str) -> Any:
         raise UsageError(f"invalid {name}") from None
 
 
-def _invalid(error: msgspec.ValidationError, part: str, wording: Wording) -> UsageError:
+def _refuse_misspelt(given: Collection[str], kind: Any) -> None:
+    """Unknown keys are ignored, but ignoring `message_id` would quietly count a retry twice."""
+    fields = _fields(kind)
+    missing = {name.lower(): name for name in fields if name not in given}
+    for key in given:
+        if key not in fields and (meant := missing.get(key.replace("_", "").lower())):
+            raise UsageError(f"invalid {key}: it is spelt {meant}")
+
+
+@cache
+def _fields(kind: Any) -> dict[str, inspect.Type]:
+    """A Struct's fields by their names on the wire."""
+    return {f.encode_name: f.type for f in getattr(inspect.type_info(kind), "fields", ())}
+
+
+def _choices(kind: inspect.Type | None) -> list[str]:
+    match kind:
+        case inspect.LiteralType(values=values):
+            return [str(value) for value in values]
+        case inspect.EnumType(cls=cls):
+            return [str(member.value) for member in cls]
+        case inspect.UnionType(types=types):
+            return [choice for each in types for choice in _choices(each)]
+    return []
+
+
+def _invalid(error: msgspec.ValidationError, part: str, kind: Any, wording: Wording) -> UsageError:
     message = str(error)
     field = _FIELD.search(message[-300:])
     if field and field[1] in wording:
@@ -83,4 +114,6 @@ def _invalid(error: msgspec.ValidationError, part: str, wording: Wording) -> Usa
     # The place comes first, so that cutting a long message keeps it.
     fault, found, place = message.rpartition(" - at `$")
     where = place.strip(".`") if found else part
+    if choices := _choices(_fields(kind).get(where)):
+        return UsageError(f"invalid {where}: it must be one of {', '.join(choices)}")
     return UsageError(f"invalid {where}: {fault if found else message}")
