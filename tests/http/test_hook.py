@@ -1,8 +1,10 @@
 import io
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import anyio
 import pytest
@@ -19,6 +21,7 @@ PROMPT = START | {"hook_event_name": "UserPromptSubmit", "prompt": "Always use t
 def hook(cli, monkeypatch):
     """Runs the hook here, with no time limit to trip on a busy machine. Gives the context."""
     monkeypatch.setattr(command, "_BRIEFING_SECONDS", 600)
+    monkeypatch.setattr(command, "_CLOSING_SECONDS", 600)
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     children, start = [], subprocess.Popen
 
@@ -127,3 +130,34 @@ def test_it_gives_up_whatever_hangs(tmp_path, stalls):
         process.stdin.close() if stalls == "config" else process.stdin.flush()
         assert process.wait(60) == 0
         assert process.stdout.read() == process.stderr.read() == b""
+
+
+def run_alone(seconds, *options, **how):
+    """In a process of its own, which it may end, with that time limit."""
+    program = (
+        f"import sys; from instar_adapters.cli import hook; hook._BRIEFING_SECONDS = {seconds};"
+        "hook.app(sys.argv[1:], prog_name='hook'); print(*sys.modules, file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", program, *options]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, **how)
+
+
+def test_it_briefs_from_a_locked_store_and_leaves_without_closing_it(cli, tmp_path):
+    record("s-1", ["Login is by magic link."])
+    with closing(sqlite3.connect(tmp_path / "instar.db")) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        done = run_alone(600, input=json.dumps(START))
+    assert "magic link" in done.stdout and done.stderr == ""
+
+
+def test_asking_a_service_loads_neither_httpx_nor_the_areas(cli):
+    done = run_alone(600, "--url", "http://127.0.0.1:9", input=json.dumps(START))
+    loaded = set(done.stderr.split())
+    assert "urllib.request" in loaded and not loaded & {"httpx", "instar_adapters.instar"}
+
+
+def test_debug_explains_a_silence(cli):
+    assert "no database at" in run_alone(600, "--debug", input=json.dumps(START)).stderr
+    reader, writer = os.pipe()
+    with os.fdopen(reader) as stalled, os.fdopen(writer, "w"):
+        assert "gave up" in run_alone(0.1, "--debug", stdin=stalled).stderr

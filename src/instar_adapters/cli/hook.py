@@ -11,7 +11,8 @@ import subprocess
 import sys
 import threading
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 # Starting Python takes the rest of the two seconds.
 _BRIEFING_SECONDS = 1.7
 _CAPTURE_SECONDS = 150
+# Closing only saves counters, which is not worth a wait for another writer's lock.
+_CLOSING_SECONDS = 0.2
 _MAX_INPUT_BYTES = 16 * 1024 * 1024
 
 
@@ -53,20 +56,34 @@ def _parser(prog_name: str) -> _Parser:
 def app(arguments: Sequence[str], *, prog_name: str) -> None:
     is_debugging = "--debug" in arguments
     seconds = _CAPTURE_SECONDS if "--detached" in arguments else _BRIEFING_SECONDS
-    # A thread, because nothing inside the work can interrupt a stalled pipe, lock or disk.
-    watchdog = threading.Timer(seconds, os._exit, [0])
-    watchdog.daemon = True
-    watchdog.start()
+    late = f"{prog_name}: gave up after {seconds} s" if is_debugging else None
     quiet = logging.NullHandler()
     if not is_debugging:
         logging.getLogger().addHandler(quiet)
     try:
-        _run(_parser(prog_name).parse_args(arguments), arguments)
+        with _exit_after(seconds, late):
+            _run(_parser(prog_name).parse_args(arguments), arguments)
     except Exception as error:
         if is_debugging:
             print(f"{prog_name}: {type(error).__name__}: {error}", file=sys.stderr)
     finally:
         logging.getLogger().removeHandler(quiet)
+
+
+@contextmanager
+def _exit_after(seconds: float, complaint: str | None = None) -> Iterator[None]:
+    def leave() -> None:
+        if complaint:
+            print(complaint, file=sys.stderr, flush=True)
+        os._exit(0)
+
+    # A thread, because nothing inside the work can interrupt a stalled pipe, lock or disk.
+    watchdog = threading.Timer(seconds, leave)
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        yield
+    finally:
         watchdog.cancel()
 
 
@@ -124,9 +141,11 @@ class _Local:
 
     def brief(self, topic: str, show: Callable[[str], None]) -> None:
         async def work(instar: "Instar") -> None:
-            show(await instar.briefing(topic))  # Before closing, which may wait for a lock.
+            show(await instar.briefing(topic))
+            closing.enter_context(_exit_after(_CLOSING_SECONDS))
 
-        self._run(work, create=False)
+        with ExitStack() as closing:
+            self._run(work, create=False)
 
     def capture(self, topic: str, message: "Message") -> None:
         self._run(lambda instar: instar.topics.backfill(topic, [message]), create=True)
@@ -142,6 +161,8 @@ class _Local:
         config = load_config(options.config or (default if default.exists() else None))
         store = store_for(options.db or config.db)
         if isinstance(store, SQLiteStore) and not create and not store.path.exists():
+            if options.debug:
+                print(f"there is no database at {store.path}", file=sys.stderr)
             store = MemoryStore()
 
         async def open_and_work() -> None:
@@ -163,9 +184,13 @@ class _Remote:
         self._request("POST", f"{topic}/messages", body)
 
     def _request(self, method: str, path: str, body: object = None) -> str:
-        import httpx
+        # Importing httpx alone can take most of the hook's time.
+        from urllib.request import Request, urlopen
 
-        token = os.environ.get("INSTAR_TOKEN", "").strip()
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        data = None if body is None else json.dumps(body).encode()
         url = f"{self._url}/topic-intent/{path}"
-        return httpx.request(method, url, json=body, headers=headers).raise_for_status().text
+        request = Request(url, data, {"Content-Type": "application/json"}, method=method)
+        if token := os.environ.get("INSTAR_TOKEN", "").strip():
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        with urlopen(request) as response:
+            return str(response.read(), "utf-8")
