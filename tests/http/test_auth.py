@@ -116,3 +116,10 @@ def test_the_token_command(cli, tmp_path):
     assert cli("token", "--pin")[1].strip() == first["pin"] and len(first["pin"]) == 6
     assert first["token"] != cli("token", "--rotate")[1].strip() == cli("token")[1].strip()
     assert (tmp_path / "instar.db").stat().st_mode & 0o077 == 0
+
+
+def test_a_mistyped_database_is_not_taken_for_the_services(cli, tmp_path):
+    status, output, error = cli("token", "--rotate", "--db", "typo.db")
+    assert (status, output) == (1, "") and "no database at" in error
+    assert not (tmp_path / "typo.db").exists()
+    assert "making a new database" in cli("token", "--db", "typo.db")[2]

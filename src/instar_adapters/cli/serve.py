@@ -67,7 +67,7 @@ def serve(
         anyio.run(open_and_serve, backend=where.backend)
 
 
-_HOW_TO_GET_IN = "`instar-proto token` prints the bearer token, and with --pin the page's PIN."
+_HOW_TO_GET_IN = "`instar-proto token`, with the same --db, prints the token; --pin gives the PIN."
 
 
 def _overridden(settings: ServerSettings, **options: Any) -> ServerSettings:

@@ -5,7 +5,9 @@ import typer
 from instar_adapters.cli import common
 from instar_adapters.cli.common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.instar import Instar
+from instar_adapters.stores import SQLiteStore
 from instar_proto.access import Credentials
+from instar_proto.errors import NotFound
 
 app = common.new_app()
 
@@ -26,6 +28,11 @@ def token(
     async def work(instar: Instar) -> Credentials:
         return await (instar.access.rotate() if rotate else instar.access.credentials())
 
+    store = common.named_store(db, config)
+    if isinstance(store, SQLiteStore) and not store.path.exists():
+        if rotate:
+            raise NotFound(f"there is no database at {store.path}; give the service's --db")
+        common.warn(f"making a new database at {store.path}; the token is for that one alone")
     credentials = common.run(work, db, config, model, create=True)
     if json:
         common.show_json(credentials)
