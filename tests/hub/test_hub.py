@@ -162,15 +162,15 @@ async def test_all_else_reaches_the_agent(mode, topic, text, author, audited):
 
 
 async def test_under_enforcement_a_contributor_commands_the_hub_and_a_stranger_does_not():
-    roles = {"mode": "enforce", "users": {"mia": "contributor"}}
+    roles = {"mode": "enforce", "users": {"U2": "contributor"}}
     async with running(Forum(), permissions=roles) as kit:
         await kit.instar.hub.surface("t", "ledger-bot", SUBJECT)
-        await kit.instar.receive(1, "open this", sender="eve")
+        await kit.instar.receive(1, "open this", sender="U9")
         assert await bindings(kit) == {"t": None}
-        await kit.instar.receive(1, "open this", sender="mia")
+        await kit.instar.receive(1, "open this", sender="U2")
         assert await bindings(kit) == {"t": "102"}
         await kit.instar.hub.surface("u", "planner-bot")
-        await kit.instar.receive(1, "tie this to Roadmap", sender="mia")
+        await kit.instar.receive(1, "tie this to Roadmap", sender="U2")
         assert (await bindings(kit))["u"] == "7"
 
 

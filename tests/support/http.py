@@ -20,7 +20,7 @@ EVERY_AREA = f"""
 intent_file = '{EXAMPLES / "ORG-INTENT.md"}'
 [permissions]
 mode = "enforce"
-users = {{ ada = "owner" }}
+users = {{ U1 = "owner" }}
 default_role = "member"
 [hub]
 mode = "live"
