@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-live lint bench
+.PHONY: run test test-core test-live lint bench
 
 run: $(VENV)/.run
 	$(BIN)/instar-proto track examples/conversation.txt --db :memory: --model offline
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
+
+test-core: $(VENV)/.run
+	$(INSTALL) pytest pytest-timeout hypothesis
+	$(BIN)/pytest -q tests/core tests/conformance tests/sim tests/topics
 
 # Against real programs, on loopback. docs/testing.md lists them.
 test-live: $(VENV)/.live

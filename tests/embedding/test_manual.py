@@ -1,0 +1,90 @@
+"""The README's code, each whole program in the manual, and the links between the pages."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from instar_adapters.cli.init import STARTER
+from instar_adapters.config import load_config
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The chat tests run their page's bot against a fake, and no test may start a real tunnel.
+RUN_ELSEWHERE = ("chat.md", "tunnel.md")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def programs():
+    for page in PAGES:
+        for number, code in enumerate(blocks(page, "python"), 1):
+            is_whole = re.search(r"anyio\.run|trio\.run|with Blocking|sim\.simulate", code)
+            if is_whole and page.name not in RUN_ELSEWHERE:
+                yield pytest.param(code, id=f"{page.name}-{number}")
+
+
+def run(folder, *arguments):
+    shutil.copytree(ROOT / "examples", folder / "examples", dirs_exist_ok=True)
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.parametrize("code", list(programs()))
+def test_a_program_runs_as_written(tmp_path, code):
+    run(tmp_path, "-c", code)
+
+
+def test_the_readme_briefs_the_agent_in_under_twenty_lines(tmp_path):
+    [code] = blocks(ROOT / "README.md", "python")
+    assert len(code.splitlines()) < 20
+    assert "We host everything in Dublin." in run(tmp_path, "-c", code)
+
+
+def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path):
+    code = (
+        "import runpy, sys; runpy.run_path('examples/core_by_hand.py'); import instar_proto.sim;"
+        "print({'anyio', 'asyncio', 'trio', 'httpx', 'instar_adapters'} & sys.modules.keys())"
+    )
+    out = run(tmp_path, "-c", code)
+    assert "confidence 0.36" in out and out.endswith("set()\n")
+
+
+def test_help_loads_no_library(tmp_path):
+    code = (
+        "import sys; from instar_adapters.cli import main; main(['--help']);"
+        "print({'anyio', 'msgspec', 'typer', 'rich'} & sys.modules.keys())"
+    )
+    assert run(tmp_path, "-c", code).endswith("set()\n")
+
+
+def test_every_listed_command_has_help(cli):
+    for name in re.findall(r"^  (\w+)", cli("--help")[1], re.MULTILINE):
+        status, out, _ = cli(name, "--help")
+        assert status == 0 and f"instar-proto {name}" in out
+
+
+def test_init_writes_settings_that_work_with_every_comment_taken_out(cli, tmp_path):
+    assert cli("init")[0] == 0 and cli("doctor")[0] == 0
+    assert "exists" in cli("init")[2]
+    everything = re.sub(
+        r"^# (\w+ = )", r"\1", STARTER.replace('order = ["offline"]', ""), flags=re.M
+    )
+    (tmp_path / "all.toml").write_text(everything)
+    config = load_config(tmp_path / "all.toml")
+    assert config.beacon.enabled and config.org.is_on and config.tunnel.allowed_relays
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        text = (page.parent / path if path else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in slugs, f"{path}#{anchor}"
