@@ -78,7 +78,7 @@ def test_init_writes_settings_that_work_with_every_comment_taken_out(cli, tmp_pa
     )
     (tmp_path / "all.toml").write_text(everything)
     config = load_config(tmp_path / "all.toml")
-    assert config.beacon.enabled and config.org.is_on and config.tunnel.allowed_relays
+    assert config.beacon.enabled and config.org.enabled and config.tunnel.allowed_relays
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -50,7 +50,7 @@ class OrgArea(Area):
         self._watchers = {
             path: FileWatcher(Path(path), self._driver.clock, settings.settle_seconds)
             for path in (settings.intent_file, settings.agent_file, settings.user_file)
-            if path is not None and settings.is_on
+            if path is not None and settings.enabled
         }
 
     def add_reviewer(self, name: str, reviewer: Reviewer) -> None:
@@ -130,7 +130,7 @@ class OrgArea(Area):
 
     def _install(self) -> None:
         self._has_started = True
-        if not self._settings.is_on:
+        if not self._settings.enabled:
             return
         driver = self._driver
         # A one-off command may review nothing. If it does, what is missing abstains.
@@ -143,7 +143,7 @@ class OrgArea(Area):
             driver.handle(Triage, lambda task: triage(task.submission))
 
     async def _start(self) -> None:
-        if not self._settings.is_on:
+        if not self._settings.enabled:
             return
         enrol = Enrol(tuple(self._reviewers), self._triage is not None)
         await self._driver.run(flow.send(Roster, "", enrol))
@@ -154,7 +154,7 @@ class OrgArea(Area):
     async def _checks(self) -> list[Check]:
         if self._settings == org.OrgSettings():
             return []
-        if not self._settings.is_on:
+        if not self._settings.enabled:
             detail = "[org] has settings, but the gate is off, so no draft is reviewed"
             return [Check("org", "warning", detail, "set intent_file in [org]")]
         checks = self._faults()
@@ -200,7 +200,7 @@ class OrgArea(Area):
         return await self._driver.run(work)
 
     def _require_on(self) -> None:
-        if not self._settings.is_on:
+        if not self._settings.enabled:
             raise FeatureOff("the review gate is off; set intent_file in [org]")
 
     def _require_setup(self) -> None:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 class TopicsArea(Area):
     async def names(self) -> list[str]:
-        """Every topic that has state, sorted."""
+        """Every topic, sorted. A forgotten one stays, empty, as its message ids do."""
         self._require_on()
         return await self._driver.run(flow.names(Topic))
 

@@ -82,7 +82,7 @@ def review(config: "Config", draft: Draft) -> Flow[Review]:
 
 
 def _gate(config: "Config", draft: Draft) -> Flow[org.Decision | None]:
-    if not config.org.is_on:
+    if not config.org.enabled:
         return None
     candidate = org.Candidate(
         draft.text,

@@ -65,7 +65,7 @@ class OrgSettings(Settings, frozen=True):
             raise ConfigError("drift_every_days must be 0.01 to 30, or 0 for never")
 
     @property
-    def is_on(self) -> bool:
+    def enabled(self) -> bool:
         return self.intent_file is not None
 
     def reviewer(self, name: str) -> ReviewerSettings:

@@ -23,7 +23,7 @@ def install(assembly: Assembly, settings: OrgSettings) -> None:
     assembly.host(Desk, lambda _, records: Desk(settings, records))
     assembly.on_forget.append(lambda topic: flow.send(Desk, "", Forget(topic)))
     assembly.journals.append(HISTORY)
-    if not settings.is_on:
+    if not settings.enabled:
         return
     days = settings.drift_every_days
     assembly.host(Source, lambda path, _: Source(path, holds_rules=path == settings.intent_file))

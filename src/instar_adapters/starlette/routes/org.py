@@ -100,7 +100,7 @@ async def resolve_tradeoff(instar: Instar, body: Values) -> Tradeoff:
 @api.get("/intent/org/drift")
 async def drift(instar: Instar, query: Window) -> Drift:
     """How often recent drafts went against the rules."""
-    if not instar.config.org.is_on:
+    if not instar.config.org.enabled:
         return org.analyse_drift((), 0, has_intent=False, lookback_days=query.lookback_days)
     return await instar.org.drift(lookback_days=query.lookback_days, limit=query.limit)
 
@@ -108,7 +108,7 @@ async def drift(instar: Instar, query: Window) -> Drift:
 @api.get("/intent/validate")
 async def validate_intent(instar: Instar) -> Validation:
     """Lines of the agent's Intent that seem to go against a constraint."""
-    return await instar.org.validate() if instar.config.org.is_on else validate(Parsed(), "")
+    return await instar.org.validate() if instar.config.org.enabled else validate(Parsed(), "")
 
 
 @gate.post("/review/evaluate", errors=_OFF)
@@ -164,4 +164,4 @@ async def drop_draft(instar: Instar, draft_id: Id) -> Handled:
 
 async def _rules(instar: Instar) -> Parsed:
     """With no file named there are no rules, which is an answer and not an error."""
-    return await instar.org.rules() if instar.config.org.is_on else Parsed()
+    return await instar.org.rules() if instar.config.org.enabled else Parsed()

@@ -1,0 +1,103 @@
+"""Data of store format 1 opens whole. Never write the files in format-1/ again."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from instar_adapters.chat import Platform
+from instar_adapters.stores import SQLiteStore, backup
+from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto import tunnel
+from instar_proto.runtime import LogQuery, decode_rows
+from instar_proto.sim import START
+
+pytestmark = pytest.mark.anyio
+
+FIXTURE = Path(__file__).parent / "format-1"
+RULES = "# Constraints\n- Never name a price."
+CONFIG = {
+    "models": {"bench_refresh": True},
+    "org": {"intent_file": "rules.md", "settle_seconds": 0},
+    "permissions": {"mode": "enforce", "users": {"1": "owner", "2": "member"}},
+    "hub": {"mode": "live", "topic": "hub"},
+    "beacon": {"enabled": True},
+}
+
+
+class Pager(Platform):
+    name = "pager"
+
+    async def send(self, topic, text, buttons=()):
+        return "1"
+
+
+@pytest.fixture(params=["store.sqlite", "export.jsonl"])
+async def kit(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rules.md").write_text(RULES)
+    if request.param == "store.sqlite":
+        shutil.copy(FIXTURE / request.param, "a.db")
+    else:
+        with closing(SQLiteStore("a.db")) as store:
+            store.open()
+            backup.restore(store, FIXTURE / request.param)
+    async with Harness.open("a.db", config=CONFIG, model=ScriptedModel(), now=START + 60) as kit:
+        yield kit
+
+
+async def test_every_area_has_what_it_stored(kit):
+    instar = kit.instar
+    refs = (await instar.topics.refs("launch")).refs
+    assert [(ref.text, ref.confidence) for ref in refs] == [
+        ("We host everything in Dublin", 0.9),
+        ("We ship in May", 0.4),
+    ]
+    assert (await instar.topics.pending("launch")).outstanding.ref_id == refs[1].ref_id
+    assert (
+        await instar.receive("old", "The codename is Heron", sender="1", message_id="m1")
+    ).duplicate
+    assert not (await instar.receive("support", "again", sender="2", message_id="m2")).deliver
+    assert await instar.authorize("2", "money-movement")
+    assert [c.subject for c in await instar.hub.conversations()] == ["Joint release notes"]
+    assert "It costs 9 euros." in repr(await instar.org.drafts())
+    assert (await instar.promise("build", "Another")).id == "CMT-002"
+    assert (await instar.access.credentials()).token == "a-token-for-tests-only"
+    assert [topic.name for topic in await instar.chats.topics("pager:1")] == ["Outages"]
+    assert (await instar.driver.run(tunnel.recall(""))).refusals == 1
+    assert "value-alignment" in [row.component for row in (await instar.models.usage()).rows]
+    for journal in instar.driver.assembly.journals:
+        assert decode_rows(journal, kit.store.log(LogQuery(journal.name, 100))), journal.name
+
+
+async def test_its_unfinished_work_and_timers_go_on(kit):
+    pages = []
+
+    async def handle(update):
+        pages.append(update.text)
+
+    kit.instar.chats.add(Pager())
+    kit.instar.chats.on_message(handle)
+    await kit.advance(minutes=10)
+    assert pages == ["Page one", "Page two"]
+    assert "Invoices are never deleted" in await kit.instar.briefing("later")
+    assert [notice.kind for notice in kit.notices] == ["hello", "beacon"]
+    assert kit.store.tasks() == []
+
+
+async def test_no_stored_field_is_dropped_in_reading(kit):
+    with (FIXTURE / "export.jsonl").open() as file:
+        keys = [line["key"] for line in map(msgspec.json.decode, file) if line["type"] == "machine"]
+    for key in keys:
+        snapshot = kit.store.load(key)
+        records = kit.instar.driver.stepper.restore(key, snapshot).machine.records
+        read = {"head": records._head} | {
+            f"{prefix}/{name}": row
+            for prefix, table in records._tables.items()
+            for name, row in table.items()
+        }
+        for name, body in snapshot.records.items():
+            stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
+            assert not isinstance(stored, dict) or stored.keys() <= kept.keys(), (key, name)
