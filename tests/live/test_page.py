@@ -50,7 +50,7 @@ async def fill(db):
 
 def busy_the_other_areas(url, token):
     promise = {"userRequest": MARKUP, "agentResponse": "I will report back.", "topicId": "launch"}
-    order = {"author": "user", "text": "Deploy to production now.", "sender": "bob"}
+    order = {"author": "user", "text": "Deploy to production now.", "sender": "U2"}
     with httpx.Client(headers={"Authorization": f"Bearer {token}"}, timeout=60) as client:
         for path, body in (
             ("commitments", promise),
@@ -97,6 +97,8 @@ def test_log_in_read_a_topic_and_log_out(site, width, scheme):
     page.get_by_role("button").click()
     expect(page.get_by_role("region", name="Topics")).to_contain_text("2 in conflict")
     look("home")
+    refusal = page.get_by_role("row").filter(has_text="floor-no-grant")
+    assert refusal.bounding_box()["height"] < 90
 
     page.get_by_role("link", name="launch").first.click()
     expect(page.get_by_role("region", name="Conflicts")).to_contain_text("Dublin")
