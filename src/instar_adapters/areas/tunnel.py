@@ -82,7 +82,7 @@ class TunnelArea(Area):
 
     async def expose(self, port: int | None = None) -> None:
         """Start keeping a tunnel to a local port, which must be listening. It returns at once."""
-        self._require()
+        self._require_on()
         if not self._instar.access.is_required:
             raise ConfigError("a tunnel would make the service public; turn [server] auth on")
         port = self._settings.port if port is None else port
@@ -107,7 +107,7 @@ class TunnelArea(Area):
 
     async def url(self, timeout: float | None = None) -> str | None:
         """Wait until a tunnel serves, and give its URL. None if none does in time."""
-        self._require()
+        self._require_on()
         keeper = self._keeper
         serves = flow.wait_until(Tunnel, keeper.name, lambda t, _: t.url is not None, timeout)
         await self._driver.run(serves)
@@ -217,7 +217,7 @@ class TunnelArea(Area):
     async def _stop(self) -> None:
         await self._keeper.stop()
 
-    def _require(self) -> None:
+    def _require_on(self) -> None:
         if not self._settings.enabled:
             raise FeatureOff("the tunnel is off; set `enabled = true` in [tunnel]")
 
