@@ -85,6 +85,21 @@ async def test_the_review_gate_holds_an_external_draft():
     assert (review.send, seconds) == (False, 10 + 5)
 
 
+async def test_the_beacon_reports_progress_in_fixed_words():
+    doors, output = Doors(), ["starting"]
+    doors.are_down = True
+    async with doors.open(beacon={"enabled": True}) as harness:
+        harness.instar.beacon.watch("t", lambda: output[-1])
+        await harness.instar.promise("t", "I'll report back")
+        await harness.idle()
+        output.append("half of the rows are imported")
+        await harness.advance(600 + 29)
+        assert not harness.notices
+        await harness.advance(1)
+        [notice] = harness.notices
+    assert [item["kind"] for item in notice.data["notices"]] == ["progress"]
+
+
 async def test_the_service_shows_usage_and_a_shut_door():
     async def limited(prompt):
         return DoorResult("rate_limited", input_tokens=7)
