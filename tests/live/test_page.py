@@ -99,6 +99,8 @@ def test_log_in_read_a_topic_and_log_out(site, width, scheme):
     look("home")
     refusal = page.get_by_role("row").filter(has_text="floor-no-grant")
     assert refusal.bounding_box()["height"] < 90
+    models = page.get_by_role("region", name="Models").locator(".body")
+    assert models.evaluate("body => body.scrollWidth <= body.clientWidth")
 
     page.get_by_role("link", name="launch").first.click()
     expect(page.get_by_role("region", name="Conflicts")).to_contain_text("Dublin")
