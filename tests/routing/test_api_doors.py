@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from email.utils import formatdate
 
@@ -10,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from instar_adapters import Instar
 from instar_adapters.evaluation import load_cases
+from instar_proto.errors import ConfigError
 from tests.conftest import DEAD_END
 from tests.routing.questions import GATE, PLAIN, SECRET_TEXT, YES
 from tests.support.models import HANG, completion, fake_models, message
@@ -202,3 +204,42 @@ async def test_no_key_or_message_reaches_a_log(fake, monkeypatch, caplog, kind, 
     record = await attempt(fake.door(kind, api_key_env="INSTAR_KEY"))
     assert record.detail in caplog.text
     assert KEY not in f"{caplog.text}{record}" and SECRET_TEXT not in f"{caplog.text}{record}"
+
+
+@pytest.fixture
+def set_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return lambda url: monkeypatch.setenv("ALL_PROXY", url)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_door_on_this_machine_takes_no_proxy(fake, set_proxy, host):
+    set_proxy(DEAD_END)
+    assert (await attempt(fake.door(base_url=fake.url.replace("127.0.0.1", host)))).outcome == "ok"
+
+
+async def test_a_proxy_that_cannot_be_used_is_named(fake, set_proxy, caplog):
+    door = fake.door(base_url="http://models.invalid")
+    set_proxy("socks4://user:hunter2@127.0.0.1:9")
+    assert "proxy cannot be used" in (await attempt(door)).detail
+    assert "hunter2" not in caplog.text and "raised" not in caplog.text
+
+
+async def test_a_failure_names_the_setting_to_mend(fake, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
+    fake.always(401)
+    assert "no key was sent; set the door's `api_key_env`" in (await attempt(fake.door())).detail
+    assert "no key was sent; set OPENAI_API_KEY" in (await attempt(fake.door(base_url=None))).detail
+    fake.always(308)
+    assert "it redirects" in (await attempt(fake.door())).detail
+    plain = fake.door(base_url=fake.url.replace("http:", "https:"))
+    assert "TLS failed" in (await attempt(plain)).detail
+    assert "TLS" not in (await attempt(fake.door(base_url=DEAD_END))).detail
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:114340/v1", "http://[::1]:99999", "http://:80"])
+async def test_an_impossible_address_is_an_error_at_start(url):
+    with pytest.raises(ConfigError, match="base_url"):
+        async with opened({"kind": "openai", "model": "m", "base_url": url}):
+            pass

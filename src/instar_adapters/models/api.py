@@ -5,9 +5,11 @@ A service's error text may quote the prompt or the key, so none of it is passed 
 
 import math
 import os
+import ssl
 from abc import abstractmethod
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from ipaddress import ip_address
 from typing import Any, ClassVar
 
 import httpx
@@ -22,9 +24,11 @@ from instar_proto.routing.doors import is_base_url
 
 _USUAL_HINT = 30.0
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60)
+_BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
 _EMPTY_ACCOUNT = {"insufficient_quota", "billing_error"}
 _TOO_MUCH = {"exceed_context_size_error", "context_length_exceeded"}
 _CAUSES = {
+    **dict.fromkeys((301, 302, 303, 307, 308), "it redirects; check the base URL"),
     400: "the request was refused; check the model id, `max_tokens` and `structured`",
     401: "the key was refused",
     402: "the account has no credit",
@@ -80,8 +84,9 @@ class ApiDoor(Door):
             request["temperature"] = self.settings.temperature
         try:
             return await self._post(_merged(request, self.settings.extra_body), key)
-        except httpx.ConnectError:
-            return DoorResult("error", detail=f"cannot connect to {self.base_url}")
+        except httpx.ConnectError as error:
+            hint = "; TLS failed, so check the scheme and the certificate" if _is_tls(error) else ""
+            return DoorResult("error", detail=f"cannot connect to {self.base_url}{hint}")
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             return DoorResult("error", detail=f"the connection failed ({type(error).__name__})")
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -89,7 +94,7 @@ class ApiDoor(Door):
 
     def _lack(self, key: str) -> str | None:
         if not is_base_url(self.base_url):
-            return f"{self.variables}_BASE_URL must be an http(s) URL with no password or query"
+            return f"{self.variables}_BASE_URL must be a valid http(s) URL, with no password or query"
         if not key and (self._is_hosted or self.settings.api_key_env):
             return f"{self._key_name} is not set"
         if not (key.isascii() and key.isprintable()):
@@ -98,7 +103,12 @@ class ApiDoor(Door):
 
     async def _post(self, request: dict[str, Any], key: str) -> DoorResult:
         if self._client is None:
-            self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS)
+            # Text for a model on this machine must not leave it by the environment's proxy.
+            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if _is_local(self.base_url) else None
+            try:
+                self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
+            except (ImportError, ValueError):
+                return DoorResult("error", detail=_BAD_PROXY)
         headers = {"content-type": "application/json", **self.headers(key)}
         url, content = self.url(), msgspec.json.encode(request)
         body = bytearray()
@@ -120,6 +130,9 @@ class ApiDoor(Door):
         cause = _CAUSES.get(402 if is_empty else status, "the service failed")
         if codes & _TOO_MUCH:
             cause = "the prompt does not fit the model's context"
+        elif status in (401, 403) and "authorization" not in response.request.headers:
+            how = f"set {self._key_name}" if self._key_name else "set the door's `api_key_env`"
+            cause = f"no key was sent; {how}"
         detail = f"HTTP {status}: {cause}"
         if status not in (402, 429):
             return DoorResult("error", detail=detail)
@@ -141,6 +154,21 @@ class ApiDoor(Door):
     async def aclose(self) -> None:
         if self._client:
             await self._client.aclose()
+
+
+def _is_local(url: str) -> bool:
+    host = httpx.URL(url).host
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def _is_tls(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:

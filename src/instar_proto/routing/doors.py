@@ -27,7 +27,9 @@ _DEFAULT_MODELS = {
 _SPECS = ("offline", "openai:MODEL", "anthropic:MODEL", "claude-code", "codex-cli")
 _MODEL_ID = re.compile(r"[^\s-]\S{0,199}")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
-_BASE_URL = re.compile(r"https?://[^\s/@?#]+(?:/[^\s?#]*)?", re.IGNORECASE)
+_BASE_URL = re.compile(
+    r"https?://(?:\[[0-9a-f:.]+\]|[^\s/@?#:\[\]]+)(?::([0-9]{1,5}))?(?:/[^\s?#]*)?", re.IGNORECASE
+)
 
 _API_ONLY = ("base_url", "api_key_env", "max_tokens", "temperature", "extra_body")
 _APPLIES_TO = {
@@ -40,7 +42,8 @@ _APPLIES_TO = {
 
 def is_base_url(url: str) -> bool:
     """HTTP libraries log URLs, so one must not hold a password or a query."""
-    return bool(_BASE_URL.fullmatch(url))
+    match = _BASE_URL.fullmatch(url)
+    return match is not None and int(match[1] or 0) <= 65535
 
 
 class DoorSettings(Settings, frozen=True):
@@ -71,7 +74,7 @@ class DoorSettings(Settings, frozen=True):
         if self.min_timeout is not None and not 0 <= self.min_timeout <= 600:
             raise ConfigError("min_timeout must be 0 to 600 seconds")
         if self.base_url is not None and not is_base_url(self.base_url):
-            raise ConfigError("base_url must be an http(s) URL with no password or query")
+            raise ConfigError("base_url must be a valid http(s) URL, with no password or query")
         if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
             raise ConfigError("api_key_env must be a variable's name, like MY_KEY, not the key")
         if self.max_tokens < 1:

@@ -8,7 +8,7 @@ from instar_proto.machine import Settings
 from instar_proto.times import DAY
 
 _HOSTNAME = re.compile(r"(?=.{1,253}\Z)[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})+", re.I | re.A)
-_HTTP_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::\d{1,5})?/?", re.A)
+_HTTP_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?", re.A)
 
 
 class TunnelSettings(Settings, frozen=True):
@@ -40,7 +40,8 @@ class TunnelSettings(Settings, frozen=True):
         for name in ("owner", "group", "config_file", "cloudflared"):
             if isinstance(value := getattr(self, name), str) and not value.strip():
                 raise ConfigError(f"{name} must not be empty")
-        if not _HTTP_URL.fullmatch(self.localtunnel_url):
+        relay = _HTTP_URL.fullmatch(self.localtunnel_url)
+        if relay is None or int(relay[1] or 0) > 65535:
             raise ConfigError("localtunnel_url must be like https://localtunnel.me, with no path")
         for name in ("consent_timeout", "self_heal_interval"):
             if not 0 < getattr(self, name) <= DAY:
