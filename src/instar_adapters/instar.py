@@ -149,9 +149,13 @@ class Instar:
         external: bool | None = None,
         session: str | None = None,
         revision: bool = False,
+        final: bool = False,
         recipient_type: str | None = None,
     ) -> Review:
-        """Check a draft against the topic and the organisation's rules, before it is sent."""
+        """Check a draft against the topic and the organisation's rules, before it is sent.
+
+        A `final` draft will have no revision, so the gate treats its retries as spent.
+        """
         checked = Draft(
             check_topic(topic),
             check_text(draft, "draft"),
@@ -160,6 +164,7 @@ class Instar:
             _optional_id(session, "session"),
             revision,
             _optional_id(recipient_type, "recipient_type"),
+            final,
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))

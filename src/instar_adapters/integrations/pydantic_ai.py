@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec import Struct
-from pydantic_ai import Agent, ModelRetry, RunContext
+from pydantic_ai import Agent, ModelRetry, RunContext, TextContent
 from pydantic_core import to_json
 
 from instar_adapters.instar import Instar
@@ -57,9 +57,10 @@ def guard(
             return await instar.briefing(where.topic)
         # Only the run's own prompt is the user's. Retry feedback reaches the model in that role.
         parts = [run.prompt] if isinstance(run.prompt, str) else run.prompt
+        texts = [part.content if isinstance(part, TextContent) else part for part in parts]
         inbound = await instar.receive(
             where.topic,
-            "\n".join(part for part in parts if isinstance(part, str)),
+            "\n".join(text for text in texts if isinstance(text, str)),
             sender=where.sender,
             message_id=run.run_id if where.message_id is None else where.message_id,
             author=where.author,
@@ -76,9 +77,14 @@ def guard(
         where = origin_of(run)
         draft = output if isinstance(output, str) else to_json(output).decode()
         review = await instar.review(
-            where.topic, draft, channel=where.channel, session=run.run_id, revision=run.retry > 0
+            where.topic,
+            draft,
+            channel=where.channel,
+            session=run.run_id,
+            revision=run.retry > 0,
+            final=run.retry >= run.max_retries,
         )
-        if review.redraft and run.retry < run.max_retries:
+        if review.redraft and not review.draft.final:
             raise ModelRetry(feedback_block(review))
         if not review.send:
             raise Stopped(review)
