@@ -1,11 +1,11 @@
 """Instar for code with no event loop: scripts, Flask and Django."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
-from inspect import iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -19,6 +19,7 @@ from instar_adapters.stores import Store
 from instar_proto.conversation import Turn
 from instar_proto.errors import StateError
 from instar_proto.machine import Notice
+from instar_proto.message import check_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,8 +38,8 @@ def _blocking(
 class BlockingInstar:
     """`Instar` on a thread of its own, with blocking methods that any thread may call.
 
-    It takes the arguments of `Instar.open`, but `on_notice` is a plain function. Areas block too:
-    `instar.topics.refs("launch")`. Create it after a server has forked, not before.
+    It takes the arguments of `Instar.open`, but `on_notice` and `model` may be functions that
+    block. Areas block too: `instar.topics.refs("launch")`. Create it after a server has forked.
     """
 
     def __init__(
@@ -49,12 +50,17 @@ class BlockingInstar:
         **options: Any,
     ) -> None:
         if on_notice:
-            options["on_notice"] = lambda notice: anyio.to_thread.run_sync(on_notice, notice)
+            options["on_notice"] = partial(_on_a_thread, on_notice)
+        if callable(model := options.get("model")):
+            options["model"] = partial(_on_a_thread, model, abandon=True)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
+            # Or closing would wait for every agent that is still writing.
+            stack.callback(self._portal.call, self._portal.stop, True)
             opening = self._portal.wrap_async_context_manager(Instar.open(db, **options))
             self.instar = stack.enter_context(opening)
             self._stack = stack.pop_all()
+        self.config = self.instar.config
         self._pid: int | None = os.getpid()
 
     receive = _blocking(Instar.receive)
@@ -75,37 +81,42 @@ class BlockingInstar:
         **options: Any,
     ) -> Turn:
         """`Instar.reply`, with `agent` and `send` run on the calling thread."""
-        self._require_running()
         calls: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]] | None] = SimpleQueue()
 
         async def on_this_thread(function: Callable[..., Any], *args: str) -> Any:
             outcome = Outcome[Any]()
             calls.put((partial(function, *args), outcome))
-            return await outcome.get()
+            return await _settled(await outcome.get())
 
-        def write(context: str, text: str) -> str:
+        def write(context: str, text: str) -> object:
             draft = agent(context, text)
-            return "".join(draft) if isinstance(draft, Iterable) else draft
+            if isinstance(draft, str | Mapping) or not isinstance(draft, Iterable):
+                return draft
+            return "".join(check_text(part, "each part of the agent's draft") for part in draft)
 
         options["send"] = send and partial(on_this_thread, send)
         run = partial(self.instar.reply, topic, text, partial(on_this_thread, write), **options)
-        turn: Future[Turn] = self._portal.start_task_soon(run)
+        with self._running():
+            turn: Future[Turn] = self._portal.start_task_soon(run)
         turn.add_done_callback(lambda _: calls.put(None))
         try:
             while call := calls.get():
                 function, outcome = call
                 try:
-                    self._portal.call(outcome.set, function())
+                    report = partial(outcome.set, function())
                 except Exception as error:
-                    self._portal.call(outcome.fail, error)
-            return turn.result()
+                    report = partial(outcome.fail, error)
+                with self._running():
+                    self._portal.call(report)
+            with self._running():
+                return turn.result()
         finally:
             turn.cancel()
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run any async function on Instar's thread."""
-        self._require_running()
-        return self._portal.call(function)
+        with self._running():
+            return self._portal.call(function)
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(vars(self).get("instar"), name, None)
@@ -127,11 +138,19 @@ class BlockingInstar:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _require_running(self) -> None:
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         if self._pid is None:
             raise StateError("Instar is closed")
         if self._pid != os.getpid():
             raise StateError("a BlockingInstar does not survive a fork; create it in each worker")
+        try:
+            yield
+        except (CancelledError, RuntimeError):
+            # What the portal raises if another thread closes it meanwhile.
+            if self._pid is None:
+                raise StateError("Instar is closed") from None
+            raise
 
 
 class _BlockingArea:
@@ -142,6 +161,18 @@ class _BlockingArea:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._area, name)
         return partial(_call_with, self._owner, member) if callable(member) else member
+
+
+async def _on_a_thread(function: Callable[[T], Any], value: T, *, abandon: bool = False) -> Any:
+    """`abandon` lets a time limit end the wait, as nothing can stop the thread."""
+    return await _settled(
+        await anyio.to_thread.run_sync(function, value, abandon_on_cancel=abandon)
+    )
+
+
+async def _settled(result: Any) -> Any:
+    """An async function given in place of a plain one has done nothing until it is awaited."""
+    return await result if isawaitable(result) else result
 
 
 def _call_with(owner: BlockingInstar, method: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from os import PathLike
 from typing import Self, TypeAlias, TypeVar
 
@@ -29,6 +29,7 @@ from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.flow import in_turn
 from instar_proto.machine import IdSource
 from instar_proto.message import (
     MAX_TEXT_CHARACTERS,
@@ -97,8 +98,9 @@ class Instar:
         instar.models._use(model)
         if on_notice:
             instar.notices.subscribe(on_notice)
-        if setup:
-            setup(instar)
+        if setup and iscoroutine(unrun := setup(instar)):
+            unrun.close()
+            raise UsageError("setup must be a plain function: it is called before anything runs")
         for area in instar._areas:
             area._install()
         async with instar.driver.running(), AsyncExitStack() as started:
@@ -225,6 +227,8 @@ class Instar:
                 await _awaited(send(task.text), "send")
 
         flow = conversation.reply(self.driver.assembly, self.config, incoming, max_redrafts)
+        # A platform redelivers when the agent is slow, so the first turn may still be under way.
+        flow = in_turn(f"reply {incoming.topic} {incoming.message.id}", flow)
         with observed("reply", incoming.topic) as noted:
             turn = await self.driver.run(flow, {Write: write, Deliver: deliver})
             noted |= _inbound_attributes(turn.inbound)
@@ -317,7 +321,7 @@ def _awaited(result: Awaitable[T], name: str) -> Awaitable[T]:
 async def _buffered(stream: AsyncIterable[str]) -> str:
     parts, size = [], 0
     async for part in stream:
-        parts.append(part)
+        parts.append(check_text(part, "each part of the agent's draft"))
         if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
             raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
     return "".join(parts)

@@ -99,7 +99,7 @@ class Jobs:
         except TaskFailed:
             raise
         except Exception as error:
-            driver.report(f"a {type(task).__name__} task", error)
+            driver.report(f"the task {type(task).__name__}", error)
             raise TaskFailed("error") from None
         raise TaskFailed("timeout")
 

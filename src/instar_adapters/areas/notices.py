@@ -1,6 +1,7 @@
 """`instar.notices`: what the areas have to tell users and the operator."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from inspect import isawaitable
 from typing import TYPE_CHECKING, TypeAlias
 
 from instar_adapters.areas.base import Area
@@ -11,7 +12,8 @@ from instar_proto.machine import NOTICES, Logged, Notice
 if TYPE_CHECKING:
     from instar_adapters.instar import Instar
 
-NoticeHandler: TypeAlias = Callable[[Notice], Awaitable[object]]
+NoticeHandler: TypeAlias = Callable[[Notice], object]
+"""An async function, or a plain one that does not block."""
 
 _PAGE = 100
 
@@ -40,7 +42,8 @@ class NoticesArea(Area):
             if not self._handlers:
                 raise TaskFailed("no_handler")
             for handler in self._handlers:
-                await handler(notice)
+                if isawaitable(handling := handler(notice)):
+                    await handling
 
     async def recent(self, *, after: int | None = None, limit: int = 100) -> list[Logged[Notice]]:
         """The first notices past the cursor `after` (a `seq`), or else the newest."""

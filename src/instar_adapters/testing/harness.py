@@ -1,5 +1,6 @@
 """A real `Instar` in virtual time."""
 
+import math
 import random
 import time
 from collections.abc import AsyncIterator
@@ -14,6 +15,7 @@ from instar_adapters.anyio.concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store, store_for
 from instar_adapters.testing.clock import VirtualClock
+from instar_proto.errors import UsageError
 from instar_proto.machine import Notice
 from instar_proto.sim import START
 from instar_proto.times import DAY, HOUR
@@ -86,7 +88,10 @@ class Harness:
         self, seconds: float = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
         """Let time pass, stopping at each timer until its work is done."""
-        end = self.clock.now() + seconds + minutes * 60 + hours * HOUR + days * DAY
+        span = seconds + minutes * 60 + hours * HOUR + days * DAY
+        if not 0 <= span < math.inf:
+            raise UsageError("advance takes a finite time, forwards; clock.jump_to can step back")
+        end = self.clock.now() + span
         await self.idle()
         while (deadline := self.clock.next_deadline) is not None and deadline <= end:
             self.clock.jump_to(max(deadline, self.clock.now()))
