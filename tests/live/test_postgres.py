@@ -94,6 +94,32 @@ async def test_an_outage_is_an_error_and_the_same_instar_goes_on_after_it(server
         assert [ref.text for ref in (await instar.topics.refs("t")).refs] == ["Before", "After"]
 
 
+@pytest.mark.anyio
+async def test_a_restart_between_two_calls_fails_neither(server, url):
+    async with Instar.open(url, worker=False) as instar:
+        await instar.topics.record("t", "Before")
+        server.stop()
+        server.start()
+        await instar.topics.record("t", "After")
+
+
+@pytest.mark.anyio
+async def test_a_database_that_is_not_in_utf8_works_or_is_refused_at_once(server):
+    url = server.new_database("SQL_ASCII")
+    for is_repeat in (False, True):
+        async with Instar.open(url) as instar:
+            assert (await instar.receive("t", "Hello", message_id="日本")).duplicate == is_repeat
+    with pytest.raises(StoreError, match="LATIN1"):
+        PostgresStore(server.new_database("LATIN1")).open()
+
+
+def test_a_role_that_may_not_use_the_schema_is_told_so(cli, url):
+    cli("show", "--db", url)
+    with psycopg.connect(url) as db:
+        db.execute("CREATE ROLE stranger LOGIN")
+    assert "permission denied" in cli("show", "--db", url.replace("instar@", "stranger@"))[2]
+
+
 def test_moving_from_sqlite_to_postgresql_and_back(cli, tmp_path, url):
     (tmp_path / "chat.txt").write_text("User: We ship on Friday\nAssistant: Noted.")
     cli("track", "chat.txt", "--db", "a.db")

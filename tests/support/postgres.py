@@ -42,10 +42,10 @@ class Server:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name, base = f"test{next(self._names)}", f"postgresql://instar@127.0.0.1:{self._port}"
         with psycopg.connect(f"{base}/postgres", autocommit=True) as db:
-            db.execute(f"CREATE DATABASE {name}")
+            db.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE 'C' ENCODING {encoding}")
         return f"{base}/{name}"
 
 

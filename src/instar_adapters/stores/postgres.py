@@ -69,6 +69,15 @@ class _Session:
     def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> None:
         self.connection.cursor().executemany(sql.replace("?", "%s"), parameters)
 
+    def was_cut(self) -> bool:
+        """Whether the server has hung up. It takes no round trip."""
+        try:
+            for _ in ("its last words", "the end of the stream"):
+                self.connection.pgconn.consume_input()
+        except psycopg.OperationalError:
+            return True
+        return False
+
 
 class PostgresStore(SqlStore):
     """Its tables live in the schema `instar` of the database that the URL names."""
@@ -82,7 +91,11 @@ class PostgresStore(SqlStore):
             self._options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
         except psycopg.ProgrammingError:
             # psycopg's message quotes the URL, password and all.
-            raise ConfigError("db is not a valid postgresql:// URL") from None
+            raise ConfigError(
+                "db is not a valid postgresql:// URL; percent-encode any % or @ in it"
+            ) from None
+        # Otherwise it follows the database's, and under SQL_ASCII text comes back as bytes.
+        self._options["client_encoding"] = "UTF8"
         self._idle: list[_Session] = []
         self._listener: _Session | None = None
         self._is_open = False
@@ -98,6 +111,9 @@ class PostgresStore(SqlStore):
             raise
 
     def _prepare(self, db: Connection) -> None:
+        [(encoding,)] = db.execute("SHOW server_encoding").fetchall()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(f"the PostgreSQL database is in {encoding}; create one in UTF8")
         tables = db.execute(
             "SELECT tablename FROM pg_tables WHERE schemaname = 'instar'"
         ).fetchall()
@@ -108,7 +124,8 @@ class PostgresStore(SqlStore):
             db.execute(_TABLES)
         elif ("format",) not in tables:
             raise StoreError("the PostgreSQL schema instar holds another program's tables")
-        [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM format").fetchall()
+        # Qualified, because the search path silently skips a schema that the role may not use.
+        [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM instar.format").fetchall()
         self._check_format("the PostgreSQL database", version)
 
     def close(self) -> None:
@@ -178,6 +195,17 @@ class PostgresStore(SqlStore):
         session.execute(_SESSION)
         return session
 
+    def _take(self) -> _Session:
+        """A restart, a failover or an idle timeout may have cut those that were waiting."""
+        while True:
+            try:
+                session = self._idle.pop()
+            except IndexError:
+                return self._connect()
+            if not session.was_cut():
+                return session
+            session.connection.close()
+
     def _drop_idle(self) -> None:
         idle, self._idle = self._idle, []
         for session in idle:
@@ -188,10 +216,7 @@ class PostgresStore(SqlStore):
         if not self._is_open:
             raise StoreError("the PostgreSQL store is closed")
         with self._errors():
-            try:
-                session = self._idle.pop()
-            except IndexError:
-                session = self._connect()
+            session = self._take()
             try:
                 yield session
             finally:
