@@ -1,4 +1,5 @@
 import json
+import os
 import stat
 
 import pytest
@@ -42,6 +43,20 @@ def test_a_bad_export_changes_nothing(cli, tmp_path, exported, spoil, complaint)
 def test_neither_command_overwrites_a_store(cli, exported):
     assert "not empty" in cli("restore", "backup")[2]
     assert "database itself" in cli("export", "instar.db")[2]
+    cli("restore", "backup", "--db", "other.db")
+    assert "not an earlier export" in cli("export", "other.db")[2]
+    assert "Friday" in cli("show", "chat", "--db", "other.db")[1]
+    assert cli("export", "backup")[0] == 0
+
+
+def test_a_restore_reads_a_pipe_and_an_export_does_not_replace_one(cli, tmp_path, exported):
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "wb") as filling:
+        filling.write(exported.read_bytes())
+        filling.close()
+        assert cli("restore", f"/dev/fd/{reader}", "--db", "new.db")[0] == 0
+    os.mkfifo(tmp_path / "pipe")
+    assert cli("export", "pipe")[0] == 1 and (tmp_path / "pipe").is_fifo()
 
 
 @pytest.mark.anyio

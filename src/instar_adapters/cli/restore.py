@@ -19,7 +19,8 @@ def restore(
     json: Json = False,
 ) -> None:
     """Fill a new or empty store from an export, wholly or not at all."""
-    backup.verify(file)  # Before opening, which would leave an empty database behind.
+    if not file.is_fifo():  # A pipe can be read only once.
+        backup.verify(file)  # Before opening, which would leave an empty database behind.
     with closing(common.named_store(db, config)) as store:
         store.open()
         counts = backup.restore(store, file)

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from os import PathLike, fsync
+from os.path import lexists
 from pathlib import Path
 
 import msgspec
@@ -17,8 +18,10 @@ from msgspec.structs import asdict, replace
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.runtime import FORMAT_VERSION, Dumped, LogRow, Snapshot, Store, StoredTask
 
+_HEADER_TAG = "instar-proto-export"
 
-class _Header(Struct, tag="instar-proto-export"):
+
+class _Header(Struct, tag=_HEADER_TAG):
     format: int
 
 
@@ -62,6 +65,8 @@ def export(store: Store, path: str | PathLike[str]) -> dict[str, int]:
     counts = Counter(dict.fromkeys(_COUNTED.values(), 0))
     target = Path(path)
     try:
+        if not _may_replace(target):
+            raise UsageError(f"{path} exists and is not an earlier export; name a new file")
         # An earlier export under this name is replaced only by a whole one.
         with tempfile.TemporaryDirectory(dir=target.absolute().parent) as folder:
             partial = Path(folder, "export")
@@ -95,6 +100,15 @@ def verify(path: str | PathLike[str]) -> None:
     """Raise a `UsageError` unless the file is a whole export that this release can read."""
     for _ in _read(path, Counter()):
         pass
+
+
+def _may_replace(path: Path) -> bool:
+    """`export old.db` is an easy slip for `export --db old.db`, and would destroy that store."""
+    if path.is_symlink() or not path.is_file():
+        return not lexists(path)
+    with path.open("rb") as file:
+        start = file.read(100)
+    return not start or _HEADER_TAG.encode() in start
 
 
 def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[_Machine | _Task | _Row]:
