@@ -1,7 +1,10 @@
 """`instar.toml`: the core's sections, and those that only adapters read."""
 
+import re
+import tomllib
+import unicodedata
 from collections.abc import Mapping
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -31,14 +34,31 @@ def load_config(source: ConfigSource) -> Config:
     if source is None or isinstance(source, Config):
         return source or Config()
     if isinstance(source, Mapping):
-        return _convert(source, "config")
+        return _convert(_as_in_a_file(source), "config")
     path = Path(source)
     try:
-        settings = msgspec.toml.decode(read_small_file(path))
+        settings = parse_toml(read_small_file(path))
     except msgspec.DecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     _anchor_paths(settings, path.absolute().parent)
     return _convert(settings, str(path))
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Its error names a stray character: a no-break space or a curly quote looks right."""
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise msgspec.DecodeError("it is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        problem = str(error)
+    if place := re.search(r"line (\d+), column (\d+)", problem):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            problem += f": there is a {unicodedata.name(found, ascii(found))} there"
+        elif "\\" in problem or "hex value" in problem:
+            problem += "; write a path with backslashes in single quotes"
+    raise msgspec.DecodeError(problem)
 
 
 def read_small_file(path: Path) -> str:
@@ -57,6 +77,13 @@ def _convert(settings: Mapping[str, Any], origin: str) -> Config:
         return msgspec.convert(settings, Config)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}") from None
+
+
+def _as_in_a_file(value: Any) -> Any:
+    """A program has paths as `Path`s, and may have user ids as numbers."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_in_a_file(each) for key, each in value.items()}
+    return fspath(value) if isinstance(value, PathLike) else value
 
 
 def _anchor_paths(section: dict[str, Any], folder: Path) -> None:

@@ -11,6 +11,11 @@ def test_a_file_as_windows_saves_it_and_paths_relative_to_it(tmp_path):
     assert (config.db, config.topics.max_per_section) == (str(tmp_path / "a.db"), 3)
 
 
+def test_a_dict_may_hold_paths_and_numeric_user_ids(tmp_path):
+    config = load_config({"db": tmp_path / "a.db", "permissions": {"users": {12: "owner"}}})
+    assert (config.db, config.permissions.users) == (str(tmp_path / "a.db"), {"12": "owner"})
+
+
 @pytest.mark.parametrize(
     ("text", "named"),
     [
@@ -19,9 +24,12 @@ def test_a_file_as_windows_saves_it_and_paths_relative_to_it(tmp_path):
         ('[topics]\nenabled = "yes"', "topics.enabled"),
         ("[topics]\nmax_per_section = 0", "max_per_section"),
         ("[topics\n", "line 1"),
+        ("[topics]\nenabled =\u00a0true", "line 2.*NO-BREAK SPACE"),
+        (r'db = "C:\Users\agent.db"', "single quotes"),
+        (r'db = "C:\data\agent.db"', "single quotes"),
     ],
 )
 def test_an_error_names_the_file_and_the_key(tmp_path, text, named):
-    (tmp_path / "instar.toml").write_text(text)
+    (tmp_path / "instar.toml").write_text(text, encoding="utf-8")
     with pytest.raises(ConfigError, match=f"instar.toml.*{named}"):
         load_config(tmp_path / "instar.toml")

@@ -6,7 +6,7 @@ import typer
 
 from instar_adapters.cli import common
 from instar_adapters.cli.common import Json
-from instar_adapters.config import read_small_file
+from instar_adapters.config import parse_toml, read_small_file
 from instar_proto import sim
 from instar_proto.errors import UsageError
 
@@ -31,8 +31,8 @@ def replay(
 def read_scenario(path: Path) -> sim.Scenario:
     text = read_small_file(path)
     try:
-        if text.lstrip().startswith("{"):
+        if path.suffix == ".json" or text.lstrip().startswith("{"):
             return msgspec.json.decode(text, type=sim.Scenario)
-        return msgspec.toml.decode(text, type=sim.Scenario)
-    except msgspec.DecodeError as error:
+        return msgspec.convert(parse_toml(text), sim.Scenario)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a scenario: {error}") from None

@@ -24,9 +24,15 @@ def act(world: World, step: Step) -> None:
         case steps.Door(outcome, name):
             if name is None:
                 world.model.doors.clear()
+            elif name not in (doors := world.config.models.candidates):
+                raise UsageError(f"the scenario has no door {name!r:.40}, only {', '.join(doors)}")
             world.model.doors[name] = outcome
         case steps.Rules(text):
+            if not world.config.org.enabled:
+                raise UsageError('a rules step needs the gate on: give the scenario rules = ""')
             world.rules.append(text)
+        case steps.Promise() if not world.config.beacon.enabled:
+            raise UsageError("a promise step needs enabled = true under [config.beacon]")
         case steps.Output(topic, text):
             world.outputs[topic] = text
         case steps.Tunnel():

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, check_id, check_topic
 from instar_proto.permissions import FloorAction
+from instar_proto.routing.table import ROUTES
 from instar_proto.sim.tunnel import ScriptedProvider
 from instar_proto.times import DAY, HOUR
 
@@ -65,7 +66,9 @@ class _Step(_Data, frozen=True, kw_only=True, tag_field="do", tag=str.lower):
     """How long after the step before it."""
 
     def __post_init__(self) -> None:
-        seconds(self.after)
+        for name in ("after", "lasts", "cadence", "deadline", "down"):
+            if (duration := getattr(self, name, None)) is not None:
+                seconds(duration)
         if hasattr(self, "topic"):
             check_topic(self.topic)
 
@@ -111,6 +114,11 @@ class Model(_Step, frozen=True):
 
     component: str
     reply: str | dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.component not in ROUTES:
+            raise UsageError(f"component must be one of {', '.join(ROUTES)}")
 
 
 class Door(_Step, frozen=True):
@@ -208,3 +216,7 @@ class Scenario(_Data, frozen=True):
     providers: tuple[ScriptedProvider, ...] = ()
     faults: Faults = Faults()
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rules and re.fullmatch(r"\S+\.md", self.rules):
+            raise UsageError("rules takes the text of ORG-INTENT.md, not a file's name")
