@@ -51,7 +51,7 @@ def test_neither_command_overwrites_a_store(cli, exported):
 
 def test_a_restore_reads_a_pipe_and_an_export_does_not_replace_one(cli, tmp_path, exported):
     reader, writer = os.pipe()
-    with open(reader), open(writer, "wb") as filling:
+    with os.fdopen(reader), os.fdopen(writer, "wb") as filling:
         filling.write(exported.read_bytes())
         filling.close()
         assert cli("restore", f"/dev/fd/{reader}", "--db", "new.db")[0] == 0

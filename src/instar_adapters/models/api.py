@@ -94,7 +94,9 @@ class ApiDoor(Door):
 
     def _lack(self, key: str) -> str | None:
         if not is_base_url(self.base_url):
-            return f"{self.variables}_BASE_URL must be a valid http(s) URL, with no password or query"
+            return (
+                f"{self.variables}_BASE_URL must be a valid http(s) URL, with no password or query"
+            )
         if not key and (self._is_hosted or self.settings.api_key_env):
             return f"{self._key_name} is not set"
         if not (key.isascii() and key.isprintable()):
