@@ -42,7 +42,7 @@ class StoreCalls:
     async def commit(self, commit: Commit) -> bool:
         """False on a version conflict. The caller must not be cancellable: it may lead others."""
         if self._is_writing:
-            outcome = Outcome[bool | None]()
+            outcome: Outcome[bool | None] = Outcome()
             self._waiting.append((commit, outcome))
             if (applied := await outcome.get()) is not None:
                 return applied

@@ -114,7 +114,7 @@ class StoredMachines:
             raise StateError("Instar is closed")
         if len(slot.queue) >= _MAX_QUEUED:
             raise StoreError(f"over {_MAX_QUEUED:,} calls wait on one key; the store is too slow")
-        outcome = Outcome[T]()
+        outcome: Outcome[T] = Outcome()
         slot.queue.append((work, outcome))
         if len(slot.queue) == 1:
             self.busy += 1
