@@ -4,12 +4,13 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from functools import cache
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
-from msgspec import field
+from msgspec import field, inspect
 
 from instar_adapters.settings.chat import SlackSettings, TelegramSettings
 from instar_adapters.settings.server import ServerSettings
@@ -17,6 +18,7 @@ from instar_proto import conversation
 from instar_proto.errors import ConfigError
 
 _MAX_FILE_BYTES = 1024 * 1024
+_type_info = cache(inspect.type_info)
 
 
 class Config(conversation.Config, frozen=True):
@@ -74,9 +76,27 @@ def read_small_file(path: Path) -> str:
 
 def _convert(settings: Mapping[str, Any], origin: str) -> Config:
     try:
-        return msgspec.convert(settings, Config)
+        return msgspec.convert(_respelled(settings, _type_info(Config)), Config)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}") from None
+
+
+def _respelled(value: Any, expected: inspect.Type | None) -> Any:
+    """A choice from a fixed list, like a mode or a role, may be typed in any letter case."""
+    match expected, value:
+        case inspect.LiteralType(values=choices), str():
+            return next((c for c in choices if str(c).lower() == value.lower()), value)
+        case inspect.StructType(fields=fields), dict():
+            types = {each.encode_name: each.type for each in fields}
+            return {key: _respelled(each, types.get(key)) for key, each in value.items()}
+        case inspect.DictType(key_type=keys, value_type=values), dict():
+            return {_respelled(key, keys): _respelled(each, values) for key, each in value.items()}
+        case inspect.CollectionType(item_type=items), list() | tuple():
+            return [_respelled(each, items) for each in value]
+        case inspect.UnionType(types=options), _:
+            for option in options:
+                value = _respelled(value, option)
+    return value
 
 
 def _as_in_a_file(value: Any) -> Any:

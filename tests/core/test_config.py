@@ -11,6 +11,12 @@ def test_a_file_as_windows_saves_it_and_paths_relative_to_it(tmp_path):
     assert (config.db, config.topics.max_per_section) == (str(tmp_path / "a.db"), 3)
 
 
+def test_a_choice_may_be_in_any_letter_case_while_ids_keep_theirs(tmp_path):
+    (tmp_path / "instar.toml").write_text('[permissions]\nmode="ENFORCE"\nusers={U0aB="Owner"}')
+    permissions = load_config(tmp_path / "instar.toml").permissions
+    assert (permissions.mode, permissions.users) == ("enforce", {"U0aB": "owner"})
+
+
 def test_a_dict_may_hold_paths_and_numeric_user_ids(tmp_path):
     config = load_config({"db": tmp_path / "a.db", "permissions": {"users": {12: "owner"}}})
     assert (config.db, config.permissions.users) == (str(tmp_path / "a.db"), {"12": "owner"})
