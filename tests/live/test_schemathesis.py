@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import EVERY_AREA, TOKEN, running_service
 
 CHECKS = [
@@ -28,7 +29,9 @@ checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
 
 @pytest.mark.timeout(900)
 def test_no_request_breaks_the_service_or_its_document(tmp_path):
-    (tmp_path / "instar.toml").write_text(EVERY_AREA)
+    cloudflared = FakeCloudflared(tmp_path, mode="rate-limited")
+    tunnel = f"[tunnel]\nenabled = true\nowner = 'U1'\ncloudflared = '{cloudflared.path}'\n"
+    (tmp_path / "instar.toml").write_text(EVERY_AREA + tunnel)
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
     with running_service(tmp_path, "--model", "openai:none") as (_, url):
         run = subprocess.run(

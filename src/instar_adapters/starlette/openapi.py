@@ -29,7 +29,8 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
         return wanted[-1][1]
 
     def parameter(place: str, name: str, kind: Any, required: bool) -> dict[str, Any]:
-        return {"in": place, "name": name, "required": required, "schema": schema(kind)}
+        presence = {"required": True} if required else {"required": False, "allowEmptyValue": True}
+        return {"in": place, "name": name, **presence, "schema": schema(kind)}
 
     failure = {"application/json": {"schema": schema(Error)}}
     paths: dict[str, dict[str, Any]] = {}
