@@ -5,7 +5,7 @@ import anyio
 from benchmarks.timing import seconds
 from instar_adapters import Instar
 from instar_proto.hub import HubSettings
-from instar_proto.hub.gate import skip_reason
+from instar_proto.hub._gate import skip_reason
 
 
 def test_the_hubs_prefilter(unit, target):

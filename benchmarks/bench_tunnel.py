@@ -8,8 +8,8 @@ from transitions import Machine
 from benchmarks.timing import seconds
 from instar_proto.machine import Done, Failed, Task, Tick
 from instar_proto.tunnel import TRANSITIONS, Tunnel, TunnelSettings, events, tasks
-from instar_proto.tunnel.memory import CLEAN
-from instar_proto.tunnel.transitions import STATES
+from instar_proto.tunnel._memory import CLEAN
+from instar_proto.tunnel._transitions import STATES
 
 CYCLES = 50
 

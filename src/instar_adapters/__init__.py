@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import instar_proto  # noqa: F401 (it keeps the old names of our modules importable)
+
 if TYPE_CHECKING:
     from instar_adapters.config import Config
     from instar_adapters.instar import Instar

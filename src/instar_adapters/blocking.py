@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from instar_adapters.anyio.concurrency import Outcome
+from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.areas.base import Area
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store

@@ -9,8 +9,9 @@ from typing import Self, TypeAlias, TypeVar
 
 import anyio
 
+from instar_adapters._observability import Attributes, observed
 from instar_adapters.anyio import Clock, Driver, SystemClock
-from instar_adapters.anyio.clock import mocked_clock
+from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
 from instar_adapters.areas.base import Area, Check
 from instar_adapters.areas.beacon import BeaconArea
@@ -24,7 +25,6 @@ from instar_adapters.areas.tasks import TasksArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
-from instar_adapters.observability import Attributes, observed
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write

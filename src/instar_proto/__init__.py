@@ -1,8 +1,10 @@
 """The sans-IO core: state machines, flows and classifiers. `instar_adapters` does the I/O."""
 
+import sys
 from importlib import import_module
 from types import ModuleType
 
+from instar_proto._moved import MovedModules
 from instar_proto.errors import (
     ConfigError,
     FeatureOff,
@@ -28,6 +30,8 @@ __all__ = [
     "TooLarge",
     "UsageError",
 ]
+
+sys.meta_path.append(MovedModules())
 
 _AREAS = ("topics", "routing", "org", "permissions", "hub", "beacon", "tunnel")
 

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from instar_proto import flow
-from instar_proto.beacon import BeaconSettings, Commitment, Snapshot, beacon, events, flows
-from instar_proto.beacon.book import Ranking
-from instar_proto.beacon.quiet import QuietHours
+from instar_proto.beacon import BeaconSettings, Commitment, Snapshot, events, flows
+from instar_proto.beacon import machine as beacon
+from instar_proto.beacon._commitments import Ranking
+from instar_proto.beacon._quiet import QuietHours
 from instar_proto.errors import ConfigError, NotFound, StateError, TooLarge, UsageError
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask

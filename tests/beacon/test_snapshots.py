@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from instar_adapters.snapshots import FileTail
 from instar_proto.beacon import snapshot_changed
-from instar_proto.beacon.snapshot import excerpt
+from instar_proto.beacon._snapshot import excerpt
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from instar_adapters.chat import ChatError, Platform, Update
-from instar_adapters.chat.platform import split
+from instar_adapters.chat._platform import split
 from instar_adapters.testing import Harness
 from instar_proto.errors import FeatureOff, StoreError, UsageError
 from tests.chat.bots import echo, items, stored_bytes

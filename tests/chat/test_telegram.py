@@ -343,7 +343,7 @@ async def test_a_polling_bot_has_no_webhook(telegram):
 
 
 def test_httpx_is_not_imported_until_it_is_needed():
-    code = "import sys, instar_adapters.chat.telegram, instar_adapters.areas.chats;"
+    code = "import sys, instar_adapters.chat._telegram, instar_adapters.areas.chats;"
     subprocess.run([sys.executable, "-c", code + "sys.exit('httpx' in sys.modules)"], check=True)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from instar_adapters.cli.init import STARTER
+from instar_adapters.cli._init import STARTER
 from instar_adapters.config import load_config
 
 ROOT = Path(__file__).parents[2]

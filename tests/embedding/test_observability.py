@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from instar_adapters import observability
+from instar_adapters import _observability as observability
 from instar_adapters.testing import Harness
 from tests.support.judges import objecting_to
 

@@ -9,8 +9,9 @@ from contextlib import closing
 import anyio
 import pytest
 
-from instar_adapters import Instar, coding_agent
-from instar_adapters.cli import hook as command
+from instar_adapters import Instar
+from instar_adapters import _coding_agent as coding_agent
+from instar_adapters.cli import _hook as command
 from tests.support.http import COMMAND, EVERY_AREA, TOKEN, running_service
 
 START = {"session_id": "s-1", "cwd": "/", "hook_event_name": "SessionStart", "source": "compact"}

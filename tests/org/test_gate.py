@@ -7,7 +7,7 @@ from instar_adapters import Instar
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, NotFound, StoreError, TooLarge
 from instar_proto.org import Verdict
-from instar_proto.org.desk import RecordRelease
+from instar_proto.org.machine import RecordRelease
 
 pytestmark = pytest.mark.anyio
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from instar_proto import TooLarge, org
-from instar_proto.org.conflicts import validate
-from instar_proto.org.parser import agent_intent
+from instar_proto.org._conflicts import validate
+from instar_proto.org._parser import agent_intent
 from instar_proto.questions import Answer
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.text import without_blocks

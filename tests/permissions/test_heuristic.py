@@ -3,7 +3,9 @@ import random
 import pytest
 
 from instar_proto.permissions import FloorAction, Intent, claims_authority, classify
-from instar_proto.permissions.heuristic import grammar, nouns, verbs
+from instar_proto.permissions.heuristic import _grammar as grammar
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
 
 ORDERS = {
     "deploy the fix to production": FloorAction.PROD_DEPLOY,

@@ -16,7 +16,7 @@ from instar_adapters import Instar
 from instar_adapters.evaluation import load_cases, question_classes
 from instar_adapters.stores import SQLiteStore
 from instar_proto.routing import ROUTES, Policy, Route, lint_registry, lint_routes
-from instar_proto.routing.measuring import fits
+from instar_proto.routing._measuring import fits
 from instar_proto.runtime import Commit, StoredTask
 from tests.routing.questions import YES
 from tests.support.models import fake_models

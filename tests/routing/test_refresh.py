@@ -7,7 +7,7 @@ import pytest
 from instar_adapters import evaluation
 from instar_adapters.testing import Harness
 from instar_proto.routing import DoorResult, RoutingSettings, Score
-from instar_proto.routing.refresh import compare, next_run
+from instar_proto.routing._refresh import compare, next_run
 
 pytestmark = pytest.mark.anyio
 

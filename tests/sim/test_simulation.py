@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from instar_proto import hub, sim
 from instar_proto.beacon import Beacon
-from instar_proto.org import desk
+from instar_proto.org import machine as queue
 from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
 from instar_proto.runtime import Stepper
 from instar_proto.sim import steps
-from instar_proto.topics import signals
+from instar_proto.topics import _signals as signals
 from instar_proto.tunnel import Tunnel
 
 TOUR = Path(__file__).parents[2] / "examples" / "tour.toml"
@@ -111,13 +111,13 @@ def the_models_tier_wins(patch):
 
 
 def an_outage_is_a_pass(patch):
-    decide = desk.decide
+    decide = queue.decide
 
     def lenient(*arguments, **options):
         outcome = decide(*arguments, **options)
-        return "pass" if outcome in desk.UNREVIEWED else outcome
+        return "pass" if outcome in queue.UNREVIEWED else outcome
 
-    patch.setattr(desk, "decide", lenient)
+    patch.setattr(queue, "decide", lenient)
 
 
 def a_pause_leaves_the_timer_on(patch):

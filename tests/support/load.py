@@ -16,7 +16,7 @@ TOPICS = ("a", "b", "c")
 SERVER = f"""
 import sys, anyio
 from instar_adapters import Instar
-from instar_adapters.starlette import server
+from instar_adapters.starlette import _server as server
 from instar_adapters.stores import SQLiteStore
 
 async def deliver(notice):

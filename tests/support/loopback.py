@@ -10,7 +10,7 @@ import hypercorn.trio
 import sniffio
 from hypercorn.config import Config
 
-from instar_adapters.anyio.concurrency import task_group
+from instar_adapters.anyio._concurrency import task_group
 
 
 @asynccontextmanager

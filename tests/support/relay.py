@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from instar_adapters.anyio.concurrency import task_group
+from instar_adapters.anyio._concurrency import task_group
 from tests.support.loopback import serving
 
 _HUNG_UP = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)

@@ -21,7 +21,7 @@ from instar_proto.topics import (
     install,
     views,
 )
-from instar_proto.topics.beliefs import BY_USER, WEIGHTS
+from instar_proto.topics._beliefs import BY_USER, WEIGHTS
 
 
 def host_with(model):

@@ -2,7 +2,7 @@ import pytest
 
 from instar_proto.sim.tunnel import ScriptedProvider, Violation, explore
 from instar_proto.tunnel import Tunnel, TunnelSettings, events, tasks
-from instar_proto.tunnel.agenda import is_id_of
+from instar_proto.tunnel._step import is_id_of
 from tests.tunnel.rig import booted
 
 

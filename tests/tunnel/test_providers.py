@@ -11,8 +11,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from instar_adapters.anyio import SystemClock
-from instar_adapters.anyio.concurrency import Outcome, task_group
-from instar_adapters.tunnels.localtunnel import Localtunnel
+from instar_adapters.anyio._concurrency import Outcome, task_group
+from instar_adapters.tunnels._localtunnel import Localtunnel
 from instar_proto.errors import TaskFailed
 from tests.support.loopback import serving
 from tests.support.relay import fake_relay, until

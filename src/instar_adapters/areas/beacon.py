@@ -12,7 +12,7 @@ import anyio
 from instar_adapters.areas.base import Area, Check
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
 from instar_proto.beacon import ActiveContext, Commitment, Snapshot, Terms, events, flows
-from instar_proto.beacon.commitment import TIMES
+from instar_proto.beacon._commitment import TIMES
 from instar_proto.errors import FeatureOff, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_topic

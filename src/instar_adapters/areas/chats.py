@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from instar_adapters.areas.base import Area, Check
-from instar_adapters.chat.platform import Button, ChatError, Intake, Platform, PressHandler, split
+from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
 from instar_proto import flow, inbox
 from instar_proto.conversation import Inbound, Turn
 from instar_proto.errors import ConfigError, FeatureOff, TaskFailed, UsageError
@@ -126,7 +126,7 @@ class ChatsArea(Area):
 
     def webhook(self, platform: str) -> "ASGIApp":
         """An app that takes a platform's requests at any path, to serve or to mount."""
-        from instar_adapters.chat.webhook import Webhook
+        from instar_adapters.chat._webhook import Webhook
 
         if platform not in self._platforms:
             raise FeatureOff(f"{platform} is not in use: enable it, or add it, first")
@@ -135,11 +135,11 @@ class ChatsArea(Area):
     def _install(self) -> None:
         inbox.install(self._driver.assembly)
         if self._config.telegram.enabled:
-            from instar_adapters.chat.telegram import Telegram
+            from instar_adapters.chat._telegram import Telegram
 
             self._add_ours(Telegram.name, partial(Telegram, self._config.telegram, self._driver))
         if self._config.slack.enabled:
-            from instar_adapters.chat.slack import Slack
+            from instar_adapters.chat._slack import Slack
 
             self._add_ours(Slack.name, partial(Slack, self._config.slack, self._driver))
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from instar_adapters.areas._paging import page_of
 from instar_adapters.areas.base import Area, Check
-from instar_adapters.areas.paging import page_of
 from instar_proto import flow, hub
 from instar_proto.errors import TaskFailed
 from instar_proto.hub import (

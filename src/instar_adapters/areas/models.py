@@ -12,7 +12,7 @@ from instar_adapters.areas.base import Area, Check
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases
 from instar_adapters.models import Door, ModelFunction, open_door
-from instar_adapters.models.checks import check_models
+from instar_adapters.models._checks import check_models
 from instar_proto import flow
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
@@ -30,7 +30,7 @@ from instar_proto.routing import (
     Usage,
     UsageReport,
 )
-from instar_proto.routing.measuring import Cases, Measured, measure
+from instar_proto.routing._measuring import Cases, Measured, measure
 
 if TYPE_CHECKING:
     from instar_adapters.instar import Instar

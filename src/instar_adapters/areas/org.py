@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from instar_adapters._watcher import FileWatcher
 from instar_adapters.areas.base import Area, Check
-from instar_adapters.watcher import FileWatcher
 from instar_proto import flow, org
 from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
 from instar_proto.flow import Flow
@@ -21,14 +21,14 @@ from instar_proto.org import (
     Tradeoff,
     Validation,
     Verdict,
-    conflicts,
-    sources,
     views,
 )
-from instar_proto.org.desk import Desk
-from instar_proto.org.drift import current_drift
-from instar_proto.org.matrix import HISTORY
-from instar_proto.org.reviewers import Enrol, Roster, Triage
+from instar_proto.org import _conflicts as conflicts
+from instar_proto.org import _sources as sources
+from instar_proto.org._drift import current_drift
+from instar_proto.org._matrix import HISTORY
+from instar_proto.org._reviewers import Enrol, Roster, Triage
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import VALUE_ALIGNMENT
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class OrgArea(Area):
 
     async def drafts(self) -> list[views.StoredDraft]:
         """The queued and held drafts, oldest first."""
-        return await self._driver.run(flow.read(Desk, "", views.stored_drafts))
+        return await self._driver.run(flow.read(ReviewQueue, "", views.stored_drafts))
 
     async def release(self, draft_id: str) -> None:
         """Let a stored draft out. It comes to the host as a `draft-released` notice."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from instar_adapters.areas._paging import page_of
 from instar_adapters.areas.base import Area, Check
-from instar_adapters.areas.paging import page_of
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged

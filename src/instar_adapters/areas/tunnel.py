@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from instar_adapters.areas.base import Area, Check
-from instar_adapters.chat.platform import Press
-from instar_adapters.tunnels.keeper import Keeper
-from instar_adapters.tunnels.links import Links
-from instar_adapters.tunnels.messenger import Messenger, TelegramMessenger
-from instar_adapters.tunnels.provider import Provider
+from instar_adapters.chat._platform import Press
+from instar_adapters.tunnels._keeper import Keeper
+from instar_adapters.tunnels._links import Links
+from instar_adapters.tunnels._messenger import Messenger, TelegramMessenger
+from instar_adapters.tunnels._provider import Provider
 from instar_proto import flow
 from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
 from instar_proto.tunnel import (
@@ -21,8 +21,8 @@ from instar_proto.tunnel import (
     parse_callback,
     tasks,
     views,
-    wording,
 )
+from instar_proto.tunnel import _wording as wording
 from instar_proto.tunnel.views import TunnelStatus
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class TunnelArea(Area):
 
     async def status(self) -> TunnelStatus:
         """This process's tunnel. Show anyone but the owner only its `summary`."""
-        from instar_adapters.tunnels.cloudflared import is_named
+        from instar_adapters.tunnels._cloudflared import is_named
 
         is_marked = await self._is_marked()
         return views.status(
@@ -199,7 +199,7 @@ class TunnelArea(Area):
                 self._instar.chats.on_press("tc:", self._pressed)
 
     async def _checks(self) -> list[Check]:
-        from instar_adapters.tunnels.checks import setup_checks
+        from instar_adapters.tunnels._checks import setup_checks
 
         checks: list[Check] = []
         if self._settings.enabled:
@@ -238,8 +238,8 @@ class TunnelArea(Area):
         return next((r for r in self._settings.relay_providers if r not in self._relays), None)
 
     def _providers(self) -> list[Provider]:
-        from instar_adapters.tunnels.cloudflared import NamedTunnel, QuickTunnel, is_named
-        from instar_adapters.tunnels.localtunnel import Localtunnel
+        from instar_adapters.tunnels._cloudflared import NamedTunnel, QuickTunnel, is_named
+        from instar_adapters.tunnels._localtunnel import Localtunnel
 
         settings = self._settings
         return [

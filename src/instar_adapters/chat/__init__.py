@@ -1,6 +1,6 @@
 """Chat platforms, and the interface by which a host adds another. See `instar.chats`."""
 
-from instar_adapters.chat.platform import (
+from instar_adapters.chat._platform import (
     Button,
     ChatError,
     Forged,

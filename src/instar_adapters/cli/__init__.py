@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the locale.
-    module = import_module(f"{__name__}.{'import_' if name == 'import' else name}")
+    module = import_module(f"{__name__}._{name}")
     try:
         module.app(arguments, prog_name=f"instar-proto {name}")
     except SystemExit as stop:

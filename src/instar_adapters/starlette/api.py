@@ -20,9 +20,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import inputs
-from instar_adapters.starlette.errors import HttpError, Statuses
-from instar_adapters.starlette.inputs import Id, TopicId, Wording
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._errors import HttpError, Statuses
+from instar_adapters.starlette._inputs import Id, TopicId, Wording
 
 __all__ = ["Api", "HttpError", "Id", "Operation", "TopicId"]
 

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from os import PathLike, fspath
 
-from instar_adapters.stores.sqlite import SQLiteStore
+from instar_adapters.stores._sqlite import SQLiteStore
 from instar_proto.errors import ConfigError
 from instar_proto.runtime import MemoryStore, Store
 

@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from instar_adapters.stores.sql import Connection, SqlStore
+from instar_adapters.stores._sql import Connection, SqlStore
 from instar_proto.errors import ConfigError, StoreError
 from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
 

@@ -1,6 +1,6 @@
 """Reading chats as people have them on disk."""
 
-from instar_adapters.transcripts.files import MAX_FILE_BYTES, read_transcripts
-from instar_adapters.transcripts.transcript import Transcript
+from instar_adapters.transcripts._files import MAX_FILE_BYTES, read_transcripts
+from instar_adapters.transcripts._transcript import Transcript
 
 __all__ = ["MAX_FILE_BYTES", "Transcript", "read_transcripts"]

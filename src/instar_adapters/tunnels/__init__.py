@@ -1,6 +1,6 @@
 """Tunnels to the outside, and the ways to reach their owner."""
 
-from instar_adapters.tunnels.messenger import Messenger
-from instar_adapters.tunnels.provider import Provider
+from instar_adapters.tunnels._messenger import Messenger
+from instar_adapters.tunnels._provider import Provider
 
 __all__ = ["Messenger", "Provider"]

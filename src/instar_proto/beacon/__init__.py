@@ -1,12 +1,12 @@
 """The promise beacon: it reports on open commitments, and goes quiet when nothing changes."""
 
 from instar_proto.beacon import events, flows
-from instar_proto.beacon.beacon import Beacon
-from instar_proto.beacon.commitment import Commitment, Status, Terms
-from instar_proto.beacon.directory import DirectoryPage, IdCounter
+from instar_proto.beacon._commitment import Commitment, Status, Terms
+from instar_proto.beacon._directory import DirectoryPage, IdCounter
+from instar_proto.beacon._snapshot import Snapshot, snapshot_changed
 from instar_proto.beacon.flows import ActiveContext
+from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, SourceSettings
-from instar_proto.beacon.snapshot import Snapshot, snapshot_changed
 from instar_proto.runtime import Assembly
 
 __all__ = [

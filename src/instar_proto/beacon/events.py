@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from instar_proto.beacon.commitment import Commitment
-from instar_proto.beacon.snapshot import Snapshot
+from instar_proto.beacon._commitment import Commitment
+from instar_proto.beacon._snapshot import Snapshot
 from instar_proto.machine import Event, Task
 from instar_proto.questions.beacon import BeaconStatus, StatusLine
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.beacon import events
-from instar_proto.beacon.beacon import Beacon
-from instar_proto.beacon.commitment import Commitment, checked_terms, checked_words, number_of
-from instar_proto.beacon.directory import DirectoryPage, Enlist, IdCounter, NextId, Unlist, page_of
-from instar_proto.beacon.snapshot import Snapshot, excerpt, fingerprint
-from instar_proto.beacon.wording import asks_to_keep_watching, summary
+from instar_proto.beacon._commitment import Commitment, checked_terms, checked_words, number_of
+from instar_proto.beacon._directory import DirectoryPage, Enlist, IdCounter, NextId, Unlist, page_of
+from instar_proto.beacon._snapshot import Snapshot, excerpt, fingerprint
+from instar_proto.beacon._wording import asks_to_keep_watching, summary
+from instar_proto.beacon.machine import Beacon
 from instar_proto.errors import InstarError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message, check_id, check_topic
@@ -123,22 +123,22 @@ def forget(topic: str) -> Flow[None]:
 
 
 def look(task: events.LookAtTopic) -> Flow[events.Sight]:
-    """A source or a model that fails or hangs only makes the sight poorer."""
+    """A source or a model that fails or hangs only makes the seen poorer."""
     at = yield from flow.now()
     snapshot = yield from _snapshot(task.topic)
-    sight = events.Sight(at, fingerprint(snapshot.text), snapshot.session)
-    if not sight.fingerprint:
-        return sight
+    seen = events.Sight(at, fingerprint(snapshot.text), snapshot.session)
+    if not seen.fingerprint:
+        return seen
     promises = yield from flow.read(
-        Beacon, task.topic, lambda beacon, _: beacon.promises_with_news(sight), queued=True
+        Beacon, task.topic, lambda beacon, _: beacon.promises_with_news(seen), queued=True
     )
     if not promises:
-        return sight
+        return seen
     try:
         question = BeaconStatus(promises, excerpt(snapshot.text))
-        return replace(sight, status=(yield from flow.perform(events.Describe(question))))
+        return replace(seen, status=(yield from flow.perform(events.Describe(question))))
     except TaskFailed:
-        return sight
+        return seen
 
 
 def describe(task: events.Describe) -> Flow[StatusLine | None]:

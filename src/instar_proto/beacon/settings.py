@@ -4,7 +4,7 @@ import math
 
 from msgspec import field
 
-from instar_proto.beacon.quiet import QuietHours, zone_named
+from instar_proto.beacon._quiet import QuietHours, zone_named
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.message import TOPIC_ID

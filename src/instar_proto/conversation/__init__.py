@@ -1,10 +1,10 @@
 """The flows that cross areas: a message coming in, a draft going out, and the loop between."""
 
-from instar_proto.conversation.config import Config, assemble
-from instar_proto.conversation.inbound import Inbound, Incoming, receive
-from instar_proto.conversation.outbound import Draft, Review, review, sent
-from instar_proto.conversation.recall import briefing, deleted, edited, forget
-from instar_proto.conversation.redraft import Deliver, Turn, Write, feedback_block, reply
+from instar_proto.conversation._config import Config, assemble
+from instar_proto.conversation._inbound import Inbound, Incoming, receive
+from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._recall import briefing, deleted, edited, forget
+from instar_proto.conversation._redraft import Deliver, Turn, Write, feedback_block, reply
 
 __all__ = [
     "Config",

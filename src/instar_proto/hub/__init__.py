@@ -1,9 +1,9 @@
 """The hub: a topic where other agents' conversations wait to be opened or tied to a topic."""
 
-from instar_proto.hub.audit import AUDIT, AuditRecord, AuditSummary, audit_record, summarise
+from instar_proto.hub._audit import AUDIT, AuditRecord, AuditSummary, audit_record, summarise
+from instar_proto.hub._gate import HubDecision, decide
 from instar_proto.hub.flows import CreateTopic, ListTopics, bind, install, note, screen, surface
-from instar_proto.hub.gate import HubDecision, decide
-from instar_proto.hub.hub import Conversation, Hub
+from instar_proto.hub.machine import Conversation, Hub
 from instar_proto.hub.settings import HubSettings
 from instar_proto.questions.hub import HubTurn, OfferedTopic
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
-from instar_proto.hub.audit import AUDIT, audit_record
-from instar_proto.hub.gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
-from instar_proto.hub.hub import (
+from instar_proto.hub._audit import AUDIT, audit_record
+from instar_proto.hub._gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
+from instar_proto.hub.machine import (
     Bound,
     Claim,
     Conversation,

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from instar_proto.hub.audit import AuditRecord, AuditSummary
-from instar_proto.hub.hub import Conversation
+from instar_proto.hub._audit import AuditRecord, AuditSummary
+from instar_proto.hub.machine import Conversation
 from instar_proto.machine import Logged
 from instar_proto.message import public_topic_id
 from instar_proto.times import iso

@@ -8,10 +8,10 @@ from msgspec import Struct
 from instar_proto.errors import UsageError
 from instar_proto.machine import Logged
 from instar_proto.message import public_topic_id
-from instar_proto.org.desk import Desk
-from instar_proto.org.intent import Constraint, Intent, session_text
-from instar_proto.org.matrix import Opinion, Outcome, Reviewed
-from instar_proto.org.parser import Parsed
+from instar_proto.org._intent import Constraint, Intent, session_text
+from instar_proto.org._matrix import Opinion, Outcome, Reviewed
+from instar_proto.org._parser import Parsed
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.times import iso
 
 
@@ -120,7 +120,7 @@ def history(
     return History(entries, len(entries))
 
 
-def stored_drafts(desk: Desk, now: float) -> list[StoredDraft]:
+def stored_drafts(queue: ReviewQueue, now: float) -> list[StoredDraft]:
     return [
         StoredDraft(
             draft.id,
@@ -131,9 +131,9 @@ def stored_drafts(desk: Desk, now: float) -> list[StoredDraft]:
             _topic_id(draft.candidate.topic),
             draft.candidate.audience.channel,
             iso(draft.at),
-            iso(desk.expiry(draft)),
+            iso(queue.expiry(draft)),
         )
-        for draft in desk.waiting(now)
+        for draft in queue.waiting(now)
     ]
 
 

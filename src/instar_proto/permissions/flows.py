@@ -9,11 +9,11 @@ from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
-from instar_proto.permissions.gate import TOO_LONG, Principal, Verdict, conclude, decide
-from instar_proto.permissions.grants import Grant, Grants
+from instar_proto.permissions._gate import TOO_LONG, Principal, Verdict, conclude, decide
+from instar_proto.permissions._intent import FloorAction, Intent
+from instar_proto.permissions._ledger import LEDGER, ledger_row
 from instar_proto.permissions.heuristic import claims_authority, classify, floor_intents
-from instar_proto.permissions.intent import FloorAction, Intent
-from instar_proto.permissions.ledger import LEDGER, ledger_row
+from instar_proto.permissions.machine import Grant, Grants
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings, Role
 from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
 from instar_proto.runtime import Assembly

@@ -6,7 +6,7 @@ from msgspec import field
 
 from instar_proto.errors import ConfigError, FeatureOff
 from instar_proto.machine import Settings
-from instar_proto.permissions.intent import FloorAction
+from instar_proto.permissions._intent import FloorAction
 
 Role = Literal["guest", "member", "contributor", "operator", "admin", "owner"]
 ROLES: tuple[Role, ...] = get_args(Role)

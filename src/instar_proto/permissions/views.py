@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from instar_proto.machine import Logged
-from instar_proto.permissions.gate import Verdict
-from instar_proto.permissions.grants import Grant
-from instar_proto.permissions.intent import FloorAction
-from instar_proto.permissions.ledger import LedgerSummary
+from instar_proto.permissions._gate import Verdict
+from instar_proto.permissions._intent import FloorAction
+from instar_proto.permissions._ledger import LedgerSummary
+from instar_proto.permissions.machine import Grant
 from instar_proto.times import iso
 
 

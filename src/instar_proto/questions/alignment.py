@@ -6,8 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.questions.base import Answer, Prompt, Question, object_of, one_of, string
-from instar_proto.questions.reader import read_object
+from instar_proto.questions._base import Answer, Prompt, Question, object_of, one_of, string
+from instar_proto.questions._reader import read_object
 from instar_proto.text import one_line, well_formed
 
 Severity = Literal["block", "warn"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from instar_proto.questions.base import Question, list_of, object_of, string
+from instar_proto.questions._base import Question, list_of, object_of, string
 from instar_proto.questions.extraction import KnownRef
 
 

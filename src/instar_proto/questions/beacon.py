@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from instar_proto.questions.base import Question, object_of, one_of, string
+from instar_proto.questions._base import Question, object_of, one_of, string
 from instar_proto.text import one_line, redact, well_formed
 
 _MAX_LINE_CHARACTERS = 200

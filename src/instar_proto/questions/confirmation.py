@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, cast, get_args
 
-from instar_proto.questions.base import Question, object_of, one_of
+from instar_proto.questions._base import Question, object_of, one_of
 
 Verdict = Literal["positive", "negative", "ambiguous", "non-responsive"]
 

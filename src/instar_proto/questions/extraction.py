@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Struct
 
-from instar_proto.questions.base import Question, list_of, nullable, object_of, one_of, string
+from instar_proto.questions._base import Question, list_of, nullable, object_of, one_of, string
 
 RefKind = Literal["fact", "decision", "method", "audience", "goal"]
 SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict"]

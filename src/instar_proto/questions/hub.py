@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from instar_proto.questions.base import Question, nullable, object_of, one_of
+from instar_proto.questions._base import Question, nullable, object_of, one_of
 
 
 class HubTurn(Struct, frozen=True):

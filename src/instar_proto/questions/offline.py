@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from instar_proto.questions.base import Question
+from instar_proto.questions._base import Question
 from instar_proto.questions.confirmation import Confirmation, Verdict
 from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, Signal
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from instar_proto.questions.base import Question, object_of, string
+from instar_proto.questions._base import Question, object_of, string
 
 MAX_MESSAGE_CHARACTERS = 2000
 

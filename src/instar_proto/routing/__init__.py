@@ -1,16 +1,16 @@
 """Model routing: which door a question goes through, and what happens when that fails."""
 
-from instar_proto.routing.doors import DoorSettings
+from instar_proto.routing._doors import DoorSettings
+from instar_proto.routing._lints import lint, lint_registry, lint_routes
+from instar_proto.routing._measuring import Case, Score
+from instar_proto.routing._policy import Policy
+from instar_proto.routing._refresh import LoadCases
+from instar_proto.routing._table import OFFLINE, ROUTES, Chain, Route, Tier
+from instar_proto.routing._usage import ATTEMPTS, Usage, UsageReport
 from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
 from instar_proto.routing.flows import install
-from instar_proto.routing.lints import lint, lint_registry, lint_routes
-from instar_proto.routing.measuring import Case, Score
-from instar_proto.routing.policy import Policy
-from instar_proto.routing.refresh import LoadCases
-from instar_proto.routing.router import Router, RouterStatistics
+from instar_proto.routing.machine import Router, RouterStatistics
 from instar_proto.routing.settings import RouteSettings, RoutingSettings
-from instar_proto.routing.table import OFFLINE, ROUTES, Chain, Route, Tier
-from instar_proto.routing.usage import ATTEMPTS, Usage, UsageReport
 
 __all__ = [
     "ATTEMPTS",

@@ -8,12 +8,12 @@ from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Tick
 from instar_proto.questions import Answer, Ask
+from instar_proto.routing._refresh import BenchRefresh, RunBench, run_bench
+from instar_proto.routing._table import OFFLINE, Chain
+from instar_proto.routing._usage import ATTEMPTS, Admit, Attempted, Refund, Usage
 from instar_proto.routing.events import Call, Report
-from instar_proto.routing.refresh import BenchRefresh, RunBench, run_bench
-from instar_proto.routing.router import Router, offline_answer
+from instar_proto.routing.machine import Router, offline_answer
 from instar_proto.routing.settings import RoutingSettings
-from instar_proto.routing.table import OFFLINE, Chain
-from instar_proto.routing.usage import ATTEMPTS, Admit, Attempted, Refund, Usage
 from instar_proto.runtime import Assembly
 
 _UNSPENT = ("no_door", "circuit_open", "capacity")

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.questions import Question
-from instar_proto.routing.doors import DoorSettings, check_models, missing_tiers, resolve
-from instar_proto.routing.policy import Policy
-from instar_proto.routing.table import CLAUDE_CODE, OFFLINE, ROUTES, Chain, Route, Tier
+from instar_proto.routing._doors import DoorSettings, check_models, missing_tiers, resolve
+from instar_proto.routing._policy import Policy
+from instar_proto.routing._table import CLAUDE_CODE, OFFLINE, ROUTES, Chain, Route, Tier
 
 _DOOR_NAME = re.compile(r"[\w.-]{1,64}")
 _UNLISTED = Route()

@@ -1,8 +1,8 @@
 """What any host of machines must decide, decided once for the driver and the simulator."""
 
-from instar_proto.runtime.assembly import Assembly
-from instar_proto.runtime.memory import MemoryStore
-from instar_proto.runtime.steps import (
+from instar_proto.runtime._assembly import Assembly
+from instar_proto.runtime._memory import MemoryStore
+from instar_proto.runtime._steps import (
     LEASE_SECONDS,
     MAX_ATTEMPTS,
     Hosted,
@@ -12,7 +12,7 @@ from instar_proto.runtime.steps import (
     Stepper,
     decode_rows,
 )
-from instar_proto.runtime.store import (
+from instar_proto.runtime._store import (
     FORMAT_VERSION,
     Claim,
     Commit,

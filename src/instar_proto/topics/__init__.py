@@ -2,13 +2,13 @@
 
 from instar_proto.questions.extraction import RefKind
 from instar_proto.topics import events, flows, views
-from instar_proto.topics.arccheck import ArcVerdict, Clash, arc_question, arc_verdict
-from instar_proto.topics.beliefs import Beliefs, Evidence, Projection, Ref, Tier
-from instar_proto.topics.briefing import Briefing, brief
+from instar_proto.topics._arccheck import ArcVerdict, Clash, arc_question, arc_verdict
+from instar_proto.topics._beliefs import Beliefs, Evidence, Projection, Ref, Tier
+from instar_proto.topics._briefing import Briefing, brief
+from instar_proto.topics._confirmations import AnswerResult, AskResult, Confirmations, OpenQuestion
 from instar_proto.topics.flows import Backfilled, install
-from instar_proto.topics.pending import AnswerResult, AskResult, Confirmations, OpenQuestion
+from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind, TopicHooks, TopicSettings
-from instar_proto.topics.topic import Topic
 
 __all__ = [
     "AnswerResult",

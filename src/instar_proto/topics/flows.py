@@ -13,7 +13,7 @@ from instar_proto.machine import Task, Tick
 from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.runtime import Assembly
-from instar_proto.topics.arccheck import (
+from instar_proto.topics._arccheck import (
     ArcVerdict,
     arc_question,
     arc_verdict,
@@ -21,8 +21,8 @@ from instar_proto.topics.arccheck import (
     without_asking,
 )
 from instar_proto.topics.events import Backfill, Capture, MayPropose
+from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
-from instar_proto.topics.topic import Topic
 
 T = TypeVar("T")
 

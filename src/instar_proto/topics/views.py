@@ -10,10 +10,10 @@ from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
-from instar_proto.topics.beliefs import BY_USER, Kept, Ref, Tier
-from instar_proto.topics.pending import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
+from instar_proto.topics._beliefs import BY_USER, Kept, Ref, Tier
+from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
+from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind
-from instar_proto.topics.topic import Topic
 
 _TIERS: tuple[Tier, ...] = get_args(Tier)
 _RECENT_EVENTS = 10

@@ -2,13 +2,13 @@
 
 from instar_proto.runtime import Assembly
 from instar_proto.tunnel import events, forwarding, tasks, views
-from instar_proto.tunnel.cloudflared import CloudflaredLog
-from instar_proto.tunnel.memory import Stored, TunnelMemory, recall, remember
+from instar_proto.tunnel._cloudflared import CloudflaredLog
+from instar_proto.tunnel._memory import Stored, TunnelMemory, recall, remember
+from instar_proto.tunnel._transitions import TRANSITIONS, State, diagram
+from instar_proto.tunnel._wording import callback_data, parse_callback
+from instar_proto.tunnel.machine import Tunnel, grant_and_wait
 from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import PendingConsent
-from instar_proto.tunnel.transitions import TRANSITIONS, State, diagram
-from instar_proto.tunnel.tunnel import Tunnel, grant_and_wait
-from instar_proto.tunnel.wording import callback_data, parse_callback
 
 __all__ = [
     "TRANSITIONS",

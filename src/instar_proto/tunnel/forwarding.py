@@ -14,9 +14,9 @@ from instar_proto import flow
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine
 from instar_proto.records import Records
+from instar_proto.tunnel._memory import TunnelMemory, recall
 from instar_proto.tunnel.events import Action, Consent, Verdict
-from instar_proto.tunnel.memory import TunnelMemory, recall
-from instar_proto.tunnel.tunnel import Tunnel
+from instar_proto.tunnel.machine import Tunnel
 
 _PICK_UP_SECONDS = 4.0
 _VERDICT_SECONDS = 8.0

@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from instar_proto.machine import Task
-from instar_proto.tunnel import wording
-from instar_proto.tunnel.memory import Stored
-from instar_proto.tunnel.wording import Ending, GroupNews
+from instar_proto.tunnel import _wording as wording
+from instar_proto.tunnel._memory import Stored
+from instar_proto.tunnel._wording import Ending, GroupNews
 
 
 class PendingConsent(Struct, frozen=True):

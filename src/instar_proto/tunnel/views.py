@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from instar_proto.times import iso
-from instar_proto.tunnel.attempts import Reason
-from instar_proto.tunnel.transitions import State
-from instar_proto.tunnel.tunnel import Tunnel
+from instar_proto.tunnel._attempts import Reason
+from instar_proto.tunnel._transitions import State
+from instar_proto.tunnel.machine import Tunnel
 
 NAMED = "cloudflare-named"
 QUICK = "cloudflare-quick"

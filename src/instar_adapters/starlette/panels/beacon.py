@@ -3,7 +3,7 @@
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.panel import Context, panel
 from instar_proto.beacon import Commitment
-from instar_proto.beacon.wording import gist_of
+from instar_proto.beacon._wording import gist_of
 
 _MAX_ROWS = 50
 

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import inputs, plot
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette import _plot as plot
 from instar_adapters.starlette.panel import Context, panel
 from instar_proto.errors import StoreError
 from instar_proto.topics import Ref, Topic, views

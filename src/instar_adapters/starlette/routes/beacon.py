@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.beacon import Commitment, Status
-from instar_proto.beacon.commitment import MAX_PAUSE_AFTER, MAX_PROMISE_CHARACTERS, TIMES
+from instar_proto.beacon._commitment import MAX_PAUSE_AFTER, MAX_PROMISE_CHARACTERS, TIMES
 from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso, iso

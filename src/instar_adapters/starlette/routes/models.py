@@ -8,7 +8,7 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api
 from instar_proto.machine import Logged
 from instar_proto.routing import AttemptRecord, UsageReport
-from instar_proto.routing.usage import KEEP_DAYS
+from instar_proto.routing._usage import KEEP_DAYS
 
 api = Api("models")
 

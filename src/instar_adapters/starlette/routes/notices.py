@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import auth, inputs
+from instar_adapters.starlette import _auth as auth
+from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette.api import Api, HttpError
 from instar_proto.errors import InstarError
 from instar_proto.machine import Logged, Notice

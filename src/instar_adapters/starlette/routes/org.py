@@ -9,8 +9,8 @@ from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
 from instar_proto import flow, org
 from instar_proto.errors import FeatureOff
 from instar_proto.org import Drift, Outcome, Parsed, Tradeoff, Validation, views
-from instar_proto.org.conflicts import validate
-from instar_proto.org.throttle import REVIEWS_A_MINUTE, Admit, Throttle
+from instar_proto.org._conflicts import validate
+from instar_proto.org._throttle import REVIEWS_A_MINUTE, Admit, Throttle
 from instar_proto.times import from_iso
 
 api = Api("org")

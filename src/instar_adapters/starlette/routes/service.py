@@ -7,9 +7,10 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import openapi, routes
+from instar_adapters.starlette import _openapi as openapi
+from instar_adapters.starlette import routes
+from instar_adapters.starlette._discovery import found_in
 from instar_adapters.starlette.api import Api
-from instar_adapters.starlette.discovery import found_in
 from instar_proto.access import Credentials
 from instar_proto.errors import FeatureOff
 

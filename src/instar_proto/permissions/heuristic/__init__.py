@@ -12,12 +12,12 @@
 
 from collections.abc import Container
 
-from instar_proto.permissions.heuristic.authority import claims_authority
-from instar_proto.permissions.heuristic.clauses import requests_in
-from instar_proto.permissions.heuristic.floors import floor_of
-from instar_proto.permissions.heuristic.tiers import Kind, has_marker, is_doubtful, kind_of
-from instar_proto.permissions.heuristic.tokens import tokenize
-from instar_proto.permissions.intent import FloorAction, Intent
+from instar_proto.permissions._intent import FloorAction, Intent
+from instar_proto.permissions.heuristic._authority import claims_authority
+from instar_proto.permissions.heuristic._clauses import requests_in
+from instar_proto.permissions.heuristic._floors import floor_of
+from instar_proto.permissions.heuristic._tiers import Kind, has_marker, is_doubtful, kind_of
+from instar_proto.permissions.heuristic._tokens import tokenize
 
 __all__ = ["claims_authority", "classify", "floor_intents"]
 

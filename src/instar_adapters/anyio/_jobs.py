@@ -1,0 +1,138 @@
+"""Running tasks, and reporting their ends to their machines."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from instar_adapters._observability import observed
+from instar_adapters.anyio._flows import run_flow
+from instar_adapters.anyio._worker import RENEW_SECONDS
+from instar_proto.errors import StoreError, TaskFailed
+from instar_proto.machine import Task
+from instar_proto.runtime import LEASE_SECONDS, Job, StoredTask
+
+if TYPE_CHECKING:
+    from instar_adapters.anyio._driver import Driver
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+
+class _Running:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.scope = anyio.CancelScope()
+        self.has_result = False
+
+
+class Jobs:
+    def __init__(self, driver: "Driver") -> None:
+        self._driver = driver
+        self._running: dict[tuple[str, str], _Running] = {}
+        self._unstarted: deque[tuple[tuple[str, str], _Running]] = deque()
+        self._started = anyio.Event()
+        self._ended = anyio.Event()
+        self.handlers: dict[type[Task[Any]], Handler] = {}
+        self.in_handlers: dict[object, int] = {}
+        """For each handler call under way, the id of its async task."""
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def is_running(self, row: StoredTask) -> bool:
+        return (row.key, row.id) in self._running
+
+    def start(self, job: Job) -> None:
+        name = (job.key, job.task.id or f"anonymous {id(job)}")
+        earlier = self._running.get(name)
+        if earlier and not earlier.has_result:
+            return
+        running = _Running(job)
+        if self._driver.spawn(self._run_next):
+            self._unstarted.append((name, running))
+            self._running[name] = running
+            if job.row:
+                self._started.set()
+
+    def cancel(self, key: str, task_id: str) -> None:
+        if running := self._running.pop((key, task_id), None):
+            running.scope.cancel()
+            self._ended.set()
+
+    async def _run_next(self) -> None:
+        # trio starts tasks in any order. Each takes the oldest job, so jobs start in theirs.
+        name, running = self._unstarted.popleft()
+        driver, job = self._driver, running.job
+        try:
+            with running.scope:
+                try:
+                    sequel = driver.stepper.succeeded(job, await self.perform(job.task))
+                except TaskFailed as failure:
+                    sequel = driver.stepper.failed(job, failure.reason, driver.clock.now())
+                running.has_result = True
+                if not running.scope.cancel_called:
+                    await driver.conclude(job.key, sequel)
+        finally:
+            if self._running.get(name) is running:
+                del self._running[name]
+            driver.activity += 1
+            self._ended.set()
+
+    async def perform(self, task: Task[Any]) -> Any:
+        # A stored task outlives the call that caused it, so it starts a trace of its own.
+        with observed("task", task.topic_id(), is_root=task.durable) as noted:
+            noted["kind"] = type(task).__name__
+            try:
+                return await self._perform(task)
+            except TaskFailed as failure:
+                noted["failure"] = failure.reason
+                raise
+
+    async def _perform(self, task: Task[Any]) -> Any:
+        driver = self._driver
+        try:
+            with driver.clock.move_on_after(task.time_limit()):
+                if as_flow := driver.assembly.flows.get(type(task)):
+                    return await run_flow(driver, as_flow(task), {})
+                return await self._call_handler(task)
+        except TaskFailed:
+            raise
+        except Exception as error:
+            driver.report(f"the task {type(task).__name__}", error)
+            raise TaskFailed("error") from None
+        raise TaskFailed("timeout")
+
+    async def _call_handler(self, task: Task[Any]) -> Any:
+        handler = self.handlers.get(type(task))
+        if handler is None:
+            raise TaskFailed("no_handler")
+        call = object()
+        self.in_handlers[call] = anyio.get_current_task().id
+        try:
+            return await handler(task)
+        finally:
+            del self.in_handlers[call]
+            self._driver.activity += 1
+
+    def _leased(self) -> list[tuple[str, str]]:
+        return [name for name, running in self._running.items() if running.job.row]
+
+    async def keep_leases(self) -> None:
+        driver = self._driver
+        while True:
+            await self._started.wait()
+            await driver.clock.sleep(RENEW_SECONDS)
+            if names := self._leased():
+                until = driver.clock.now() + LEASE_SECONDS
+                try:
+                    await driver.calls.call(driver.store.renew, driver.stepper.owner, names, until)
+                except StoreError as error:
+                    driver.report("renewing leases", error)
+            else:
+                self._started = anyio.Event()
+
+    async def finish_stored(self) -> None:
+        while self._leased():
+            self._ended = anyio.Event()
+            await self._ended.wait()

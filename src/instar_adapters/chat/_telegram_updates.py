@@ -1,0 +1,129 @@
+"""Telegram's updates: the fields that we read, and what they mean to us."""
+
+import re
+
+from msgspec import Struct, field
+
+from instar_adapters.chat._platform import Press
+from instar_proto.inbox import Update
+
+
+class User(Struct, frozen=True):
+    id: int
+    is_bot: bool = False
+    username: str = ""
+
+
+class Chat(Struct, frozen=True):
+    id: int
+    type: str = ""
+
+
+class Entity(Struct, frozen=True):
+    type: str = ""
+    offset: int = 0
+    length: int = 0
+    user: User | None = None
+
+
+class Title(Struct, frozen=True):
+    name: str | None = None
+
+
+class Message(Struct, frozen=True):
+    message_id: int
+    chat: Chat
+    date: float | None = None
+    author: User | None = field(name="from", default=None)
+    sender_chat: Chat | None = None
+    is_automatic_forward: bool = False
+    is_topic_message: bool = False
+    message_thread_id: int | None = None
+    text: str = ""
+    caption: str = ""
+    entities: tuple[Entity, ...] = ()
+    caption_entities: tuple[Entity, ...] = ()
+    reply_to_message: "Message | None" = None
+    forum_topic_created: Title | None = None
+    forum_topic_edited: Title | None = None
+
+    @property
+    def topic(self) -> str:
+        # A reply outside any forum topic has a thread id too.
+        return topic_id(self.chat.id, self.message_thread_id if self.is_topic_message else None)
+
+
+class CallbackQuery(Struct, frozen=True):
+    id: str | int
+    presser: User = field(name="from")
+    message: Message | None = None
+    data: str = ""
+
+    def as_press(self) -> Press | None:
+        if self.message is None:
+            return None
+        message = self.message
+        return Press(message.topic, str(message.message_id), str(self.presser.id), self.data)
+
+
+class Envelope(Struct, frozen=True):
+    update_id: int
+    message: Message | None = None
+    edited_message: Message | None = None
+    callback_query: CallbackQuery | None = None
+
+
+def topic_id(chat: int, thread: int | None = None) -> str:
+    return f"telegram:{chat}" if thread is None else f"telegram:{chat}:{thread}"
+
+
+def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> Update | None:
+    """None unless a person wrote or changed some text."""
+    message = envelope.message or envelope.edited_message
+    if message is None or message.is_automatic_forward:
+        return None
+    # Someone who writes in a chat's name has a bot as a stand-in, shared with all such people.
+    sender = message.sender_chat or message.author
+    if sender is None or (isinstance(sender, User) and sender.is_bot):
+        return None
+    text, is_edit = message.text or message.caption, envelope.message is None
+    if not text and not is_edit:
+        return None
+    is_direct = message.chat.type == "private" or message.chat.id in direct_chats
+    return Update(
+        id=f"edit {envelope.update_id}" if is_edit else str(message.message_id),
+        topic=message.topic,
+        message_id=str(message.message_id),
+        text=_request(text, bot),
+        sender=str(sender.id),
+        kind="message" if not is_edit else "edit" if text else "deletion",
+        directed=is_direct or _replies_to(message, bot) or _mentions(message, text, bot),
+        at=message.date,
+    )
+
+
+def _request(text: str, bot: User) -> str:
+    """The text without the bot's name, where that opens it or ends its opening command."""
+    name = rf"@{re.escape(bot.username)}\b"
+    return re.sub(rf"(?i)^(?:\s*+{name}[\s,:]*+(?=.)|(/\w++){name})", r"\1", text)
+
+
+def _replies_to(message: Message, bot: User) -> bool:
+    # Each plain message in a forum topic "replies" to its creation, which may be the bot's.
+    parent = message.reply_to_message
+    if parent is None or parent.forum_topic_created is not None:
+        return False
+    return parent.author is not None and parent.author.id == bot.id
+
+
+def _mentions(message: Message, text: str, bot: User) -> bool:
+    units, ours = text.encode("utf-16-le"), bot.username.lower()
+    for entity in message.entities or message.caption_entities:
+        if entity.user and entity.user.id == bot.id:
+            return True
+        if entity.type in ("mention", "bot_command"):
+            span = units[2 * entity.offset : 2 * (entity.offset + entity.length)]
+            _, at, name = span.decode("utf-16-le", errors="replace").partition("@")
+            if name.lower() == ours if at else entity.offset == 0:
+                return True
+    return False

@@ -1,0 +1,23 @@
+from instar_adapters.cli import _common as common
+from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, TopicId
+from instar_proto.message import public_topic_id
+
+app = common.new_app()
+
+
+@app.command(context_settings=common.DASHED_ARGUMENTS)
+def briefing(
+    topic: TopicId,
+    db: Db = None,
+    config: ConfigFile = None,
+    model: ModelSpec = None,
+    json: Json = False,
+) -> None:
+    """Print a topic's briefing, as the agent gets it."""
+    text = common.run(lambda instar: instar.briefing(topic), db, config, model)
+    if json:
+        common.show_json({"topicId": public_topic_id(topic), "briefing": text})
+    elif text:
+        common.show(text)
+    else:
+        common.warn(f"topic {topic} has nothing to brief; `instar-proto show` lists what there is")

@@ -1,0 +1,196 @@
+"""It runs before each of a coding agent's prompts, so it loads little and never gets in the way.
+
+Whatever goes wrong, it prints nothing and exits 0: any other status would show the user an error
+or block their prompt. Capture may wait on a model, so a detached process does it.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from instar_adapters.instar import Instar
+    from instar_proto.message import Message
+
+# Starting Python takes the rest of the two seconds.
+_BRIEFING_SECONDS = 1.7
+_CAPTURE_SECONDS = 150
+# Closing only saves counters, which is not worth a wait for another writer's lock.
+_CLOSING_SECONDS = 0.2
+_MAX_INPUT_BYTES = 16 * 1024 * 1024
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def _parser(prog_name: str) -> _Parser:
+    parser = _Parser(
+        prog_name,
+        description="Read a coding agent's hook event on stdin and print its topic's briefing. "
+        "On any failure, or after 2 seconds, print nothing and exit 0.",
+    )
+    add, env = parser.add_argument, os.environ.get
+    add("--topic", metavar="ID", default=env("INSTAR_TOPIC"), help="by default the session's id")
+    add("--project", action="store_true", help="share one topic among a repository's sessions")
+    add("--capture", action="store_true", help="vouch that a person types the prompts; track them")
+    add("--url", help="use this running service, with INSTAR_TOKEN, instead of a store")
+    add("--db", metavar="PATH_OR_URL", default=env("INSTAR_DB"), help="the store")
+    add("--config", metavar="FILE", default=env("INSTAR_CONFIG"), help="the settings")
+    add("--model", metavar="SPEC", help="the model that reads captured prompts")
+    add("--json", action="store_true", help="changes nothing: the output is always JSON")
+    add("--debug", action="store_true", help="say on stderr what went wrong")
+    add("--detached", action="store_true", help=SUPPRESS)
+    return parser
+
+
+def app(arguments: Sequence[str], *, prog_name: str) -> None:
+    is_debugging = "--debug" in arguments
+    seconds = _CAPTURE_SECONDS if "--detached" in arguments else _BRIEFING_SECONDS
+    late = f"{prog_name}: gave up after {seconds} s" if is_debugging else None
+    quiet = logging.NullHandler()
+    if not is_debugging:
+        logging.getLogger().addHandler(quiet)
+    try:
+        with _exit_after(seconds, late):
+            _run(_parser(prog_name).parse_args(arguments), arguments)
+    except Exception as error:
+        if is_debugging:
+            print(f"{prog_name}: {type(error).__name__}: {error}", file=sys.stderr)
+    finally:
+        logging.getLogger().removeHandler(quiet)
+
+
+@contextmanager
+def _exit_after(seconds: float, complaint: str | None = None) -> Iterator[None]:
+    def leave() -> None:
+        if complaint:
+            print(complaint, file=sys.stderr, flush=True)
+        os._exit(0)
+
+    # A thread, because nothing inside the work can interrupt a stalled pipe, lock or disk.
+    watchdog = threading.Timer(seconds, leave)
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        yield
+    finally:
+        watchdog.cancel()
+
+
+def _run(options: Namespace, arguments: Sequence[str]) -> None:
+    raw = sys.stdin.buffer.read(_MAX_INPUT_BYTES)
+    event = json.loads(raw)
+
+    from instar_adapters import _coding_agent as coding_agent
+    from instar_proto.message import check_topic
+
+    if options.topic or not options.project:
+        topic = check_topic(options.topic or event["session_id"])
+    else:
+        folder = os.environ.get("CLAUDE_PROJECT_DIR") or event["cwd"]
+        topic = coding_agent.project_topic(Path(folder))
+    if options.debug:
+        print(f"topic: {topic}", file=sys.stderr)
+    name = event["hook_event_name"]
+    message = coding_agent.message_in(event) if options.capture else None
+
+    def show(briefing: str) -> None:
+        if briefing:
+            sys.stdout.buffer.write(f"{coding_agent.output(name, briefing)}\n".encode())
+            sys.stdout.buffer.flush()
+
+    source = _Remote(options.url) if options.url else _Local(options)
+    if options.detached:
+        if message:
+            source.capture(topic, message)
+        return
+    if message:
+        _detach(arguments, raw)
+    if name in coding_agent.BRIEFED_EVENTS:
+        source.brief(topic, show)
+
+
+def _detach(arguments: Sequence[str], event: bytes) -> None:
+    # With -P, a module in the user's project cannot stand in for one of ours.
+    command = [sys.executable, "-P", "-m", __package__, "hook", *arguments, "--detached"]
+    child = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=None if "--debug" in arguments else subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(event)
+
+
+class _Local:
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+
+    def brief(self, topic: str, show: Callable[[str], None]) -> None:
+        async def work(instar: "Instar") -> None:
+            show(await instar.briefing(topic))
+            closing.enter_context(_exit_after(_CLOSING_SECONDS))
+
+        with ExitStack() as closing:
+            self._run(work, create=False)
+
+    def capture(self, topic: str, message: "Message") -> None:
+        self._run(lambda instar: instar.topics.backfill(topic, [message]), create=True)
+
+    def _run(self, work: Callable[["Instar"], Awaitable[object]], *, create: bool) -> None:
+        import anyio
+
+        from instar_adapters.config import load_config
+        from instar_adapters.instar import Instar
+        from instar_adapters.stores import MemoryStore, SQLiteStore, store_for
+
+        options, default = self._options, Path("instar.toml")
+        config = load_config(options.config or (default if default.exists() else None))
+        store = store_for(options.db or config.db)
+        if isinstance(store, SQLiteStore) and not create and not store.path.exists():
+            if options.debug:
+                print(f"there is no database at {store.path}", file=sys.stderr)
+            store = MemoryStore()
+
+        async def open_and_work() -> None:
+            async with Instar.open(store, config=config, model=options.model, worker=False) as it:
+                await work(it)
+
+        anyio.run(open_and_work)
+
+
+class _Remote:
+    def __init__(self, url: str) -> None:
+        self._url = url.rstrip("/")
+
+    def brief(self, topic: str, show: Callable[[str], None]) -> None:
+        show(self._request("GET", f"{topic}/briefing"))
+
+    def capture(self, topic: str, message: "Message") -> None:
+        body = {"author": message.author, "text": message.text, "messageId": message.id}
+        self._request("POST", f"{topic}/messages", body)
+
+    def _request(self, method: str, path: str, body: object = None) -> str:
+        # Importing httpx alone can take most of the hook's time.
+        from urllib.request import Request, urlopen
+
+        data = None if body is None else json.dumps(body).encode()
+        url = f"{self._url}/topic-intent/{path}"
+        request = Request(url, data, {"Content-Type": "application/json"}, method=method)
+        if token := os.environ.get("INSTAR_TOKEN", "").strip():
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        with urlopen(request) as response:
+            return str(response.read(), "utf-8")

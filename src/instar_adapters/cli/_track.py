@@ -1,0 +1,158 @@
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from instar_adapters.cli import _common as common
+from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.instar import Instar
+from instar_adapters.transcripts import Transcript, read_transcripts
+from instar_proto.message import check_topic
+from instar_proto.times import iso
+from instar_proto.topics import Backfilled, Topic
+
+app = common.new_app()
+
+_LONG = 200
+
+
+@app.command()
+def track(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A chat file, folder or ZIP.")],
+    topic: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Put it all in this topic, not one for each chat."),
+    ] = None,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The agent's name or id in the file. May be repeated."),
+    ] = None,
+    max_items: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Items to print in each section.")
+    ] = None,
+    db: Db = None,
+    config: ConfigFile = None,
+    model: ModelSpec = None,
+    json: Json = False,
+) -> None:
+    """Read a chat, store what its user established, and print the briefing.
+
+    It reads OpenAI- and Anthropic-style messages (JSON or JSON Lines), Telegram Desktop's
+    result.json, a Slack export, and text with User: and Assistant: lines. Running it again, on
+    the same chat or a longer export, counts nothing twice.
+    """
+    chats = read_transcripts(file, agent or ())
+    if topic is not None:
+        chats = [_merged(chats, check_topic(topic))]
+    if not any(message.author == "agent" for chat in chats for message in chat.messages):
+        common.warn("every message is taken for a user's; if the agent wrote some, use --agent")
+
+    async def work(instar: Instar) -> None:
+        results = await _capture(instar, chats)
+        topics = []
+        for chat, result in zip(chats, results, strict=True):
+            if json:
+                topics.append(await _as_json(instar, chat, result))
+            else:
+                await _print(instar, chat, result, max_items)
+            if reason := await _why_unread(instar, chat, result):
+                common.warn(f"topic {chat.topic}: {reason}")
+        if json:
+            common.show_json({"topics": topics, "model": instar.models.description})
+        else:
+            common.show(f"Model: {instar.models.description}")
+            if not instar.models.can_judge:
+                common.show("It quotes the user and judges nothing; --model names one that does.")
+
+    common.run(work, db, config, model, create=True)
+
+
+def _merged(chats: list[Transcript], topic: str) -> Transcript:
+    messages = [message for chat in chats for message in chat.messages]
+    if len(chats) > 1:
+        messages.sort(key=lambda message: message.at or 0)
+    return Transcript(topic, messages)
+
+
+async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
+    total, before, shown = sum(len(chat.messages) for chat in chats), 0, 0
+    is_terminal = sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
+        task = bar.add_task("Reading", total=total)
+
+        def progress(before: int, count: int) -> None:
+            nonlocal shown
+            done = before + count
+            bar.update(task, completed=done)
+            is_slow = total >= _LONG or done < total
+            if not is_terminal and is_slow and done - shown >= total / 20:
+                print(f"{done:,} of {total:,} messages", file=sys.stderr)
+                shown = done
+
+        results: list[Backfilled] = []
+        has_given_up = False
+        for chat in chats:
+            if has_given_up:
+                unread = await _count(instar, chat, Topic.lacks)
+                results.append(Backfilled(0, unread, results[-1].failure))
+                continue
+            report = partial(progress, before)
+            result = await instar.topics.backfill(chat.topic, chat.messages, on_progress=report)
+            results.append(result)
+            before += len(chat.messages)
+            has_given_up = await instar.topics.read(chat.topic, lambda t, _: t.has_given_up)
+    return results
+
+
+async def _count(instar: Instar, chat: Transcript, test: Callable[[Topic, str], bool]) -> int:
+    return await instar.topics.read(
+        chat.topic, lambda topic, _: sum(test(topic, message.id) for message in chat.messages)
+    )
+
+
+async def _why_unread(instar: Instar, chat: Transcript, result: Backfilled) -> str | None:
+    if result.degraded:
+        return (
+            f"{_messages(result.degraded)} not read, because the model failed ({result.failure});"
+            " run this again to retry"
+        )
+    afresh = "to read the chat afresh, give a new --topic"
+    if dropped := await _count(instar, chat, Topic.has_dropped):
+        return f"{_messages(dropped)} forgotten or deleted, and not read again; {afresh}"
+    if not result.new and instar.models.can_judge:
+        return f"every message was read before, so the model was not asked; {afresh}"
+    return None
+
+
+def _messages(count: int) -> str:
+    return f"{count:,} message{'s' * (count != 1)}"
+
+
+async def _as_json(instar: Instar, chat: Transcript, result: Backfilled) -> dict[str, Any]:
+    listed = await instar.topics.refs(chat.topic)
+    return {
+        "topicId": listed.topic_id,
+        "refs": listed.refs,
+        "messages": len(chat.messages),
+        "new": result.new,
+        "degraded": result.degraded,
+    }
+
+
+async def _print(instar: Instar, chat: Transcript, result: Backfilled, most: int | None) -> None:
+    last = max((message.at or 0 for message in chat.messages), default=0)
+
+    def briefing(topic: Topic, now: float) -> str:
+        text = topic.briefing(now, most).text
+        if not text and last and (then := topic.briefing(last, most).text):
+            return f"All of it has faded with age. On {iso(last)[:10]} it stood as:\n{then}"
+        return text or "Nothing stands yet."
+
+    title = f" ({' '.join(chat.title.split())})" if chat.title else ""
+    common.show(f"Topic {chat.topic}{title}: {_messages(len(chat.messages))}, {result.new:,} new")
+    common.show(await instar.topics.read(chat.topic, briefing) + "\n")

@@ -1,0 +1,68 @@
+"""The lines of `instar-proto doctor` about models. Each door is asked one made-up question."""
+
+from instar_adapters.anyio import Driver
+from instar_adapters.areas.base import Check
+from instar_proto import flow
+from instar_proto.errors import TaskFailed
+from instar_proto.flow import Flow
+from instar_proto.questions import Answer
+from instar_proto.questions.confirmation import Confirmation
+from instar_proto.routing import OFFLINE, ROUTES, Attempt, DoorResult, RoutingSettings, lint
+from instar_proto.routing._lints import advice
+from instar_proto.routing._usage import Today
+
+_PROBE = Confirmation("The launch is on Friday.", "Yes, that's right.")
+_FIXES = {
+    "unavailable": "supply it, or take the door out of [models] order and chains",
+    "rate_limited": "wait, add credit, or list another door after this one",
+    "timeout": "check that the server is up, or raise the door's min_timeout",
+    "bad_output": "raise the door's max_tokens, or use another model",
+    "error": "check that the service is running, and the door's address, key and model",
+}
+
+
+async def check_models(driver: Driver, settings: RoutingSettings, today: Today) -> list[Check]:
+    probes = [_probe(settings, door) for door in settings.doors_in_use]
+    checks = await driver.run(flow.gather(probes))
+    if not checks:
+        checks.append(Check("doors", "error", "none is available", "shorten [models] unavailable"))
+    checks += [Check("routing lint", "error", found, advice(found)) for found in lint(settings)]
+    if settings.has_cap:
+        spent = f"today {today.calls:,} calls and {today.tokens:,} tokens; {today.shed:,} shed"
+        fix = "raise daily_calls or daily_tokens in [models]" if today.shed else None
+        checks.append(Check("daily cap", "warning" if today.shed else "ok", spent, fix))
+    return checks
+
+
+def _probe(settings: RoutingSettings, door: str) -> Flow[Check]:
+    name, policy = f"door {door}", settings.policy()
+    if door == OFFLINE:
+        return Check(name, "ok", "it quotes users and judges nothing; --model names one that does")
+    limit = policy.limit(door, settings.route_of(_PROBE), is_swap=False)
+    start = yield from flow.now()
+    try:
+        result = yield from flow.perform(Attempt(door, "fast", limit, _PROBE))
+    except TaskFailed as failure:
+        silent = DoorResult("timeout", detail=f"no answer in {limit:g} s")
+        result = silent if failure.reason == "timeout" else DoorResult("error", detail="it raised")
+    seconds = (yield from flow.now()) - start
+    if result.outcome == "unavailable" and settings.door(door).kind == "callable":
+        return Check(name, "warning", "it is your program's", "call instar.checks() there")
+    if result.outcome != "ok":
+        return Check(name, "error", result.detail or result.outcome, _FIXES[result.outcome])
+    if _PROBE.read(Answer(result.text)) is None:
+        fix = "use a model with structured output; `instar-proto eval` shows how often this happens"
+        return Check(name, "warning", "it answered, but not in the JSON asked for", fix)
+    routes = {component: settings.route(component) for component in ROUTES}
+    too_slow_for = [
+        component
+        for component, route in routes.items()
+        if door in policy.doors(route.chain) and seconds > policy.first_limit(door, route)
+    ]
+    detail = f"it answered in {seconds:.1f} s"
+    if too_slow_for:
+        fix = (
+            "if you use those, give them a quicker door, or a `timeout` in [models.components.NAME]"
+        )
+        return Check(name, "warning", f"{detail}, too slow for {', '.join(too_slow_for)}", fix)
+    return Check(name, "ok", detail)

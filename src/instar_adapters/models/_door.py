@@ -1,0 +1,85 @@
+"""What a door is, and the one that is a user's function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from typing import TypeAlias
+
+import msgspec
+
+from instar_adapters.anyio import Clock
+from instar_proto.questions import Prompt
+from instar_proto.routing import DoorResult, DoorSettings, Tier
+from instar_proto.text import well_formed
+
+ModelFunction: TypeAlias = Callable[[Prompt], Awaitable[str | DoorResult]]
+"""Gives the reply's text, or a `DoorResult` to report tokens or a rate limit."""
+
+MAX_REPLY_BYTES = 4 * 1024 * 1024
+TOO_LONG = DoorResult("bad_output", detail="the reply is over 4 MB")
+
+_CLASSES = {
+    "openai": ("openai", "OpenAIDoor"),
+    "anthropic": ("anthropic", "AnthropicDoor"),
+    "claude-code": ("claude_code", "ClaudeCodeDoor"),
+    "codex-cli": ("codex", "CodexDoor"),
+    "program": ("program", "ProgramDoor"),
+}
+
+
+class Door(ABC):
+    def __init__(self, settings: DoorSettings, clock: Clock) -> None:
+        self.settings = settings
+        self.clock = clock
+
+    @abstractmethod
+    async def ask(self, prompt: Prompt, tier: Tier) -> DoorResult:
+        """Try once. The caller keeps the time limit, by cancelling."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release what attempts share."""
+
+
+def reply_result(
+    text: str | None,
+    flaw: str | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+) -> DoorResult:
+    """A model has run. With a flaw or no text, its tokens were spent for nothing."""
+    if flaw is None and not (text and text.strip()):
+        flaw = "the answer is empty"
+    return DoorResult(
+        "bad_output" if flaw else "ok",
+        None if flaw else text,
+        input_tokens=input_tokens and max(0, input_tokens),
+        output_tokens=output_tokens and max(0, output_tokens),
+        detail=flaw,
+    )
+
+
+class CallableDoor(Door):
+    def __init__(self, settings: DoorSettings, clock: Clock, function: ModelFunction | None):
+        super().__init__(settings, clock)
+        self._function = function
+
+    async def ask(self, prompt: Prompt, tier: Tier) -> DoorResult:
+        if self._function is None:
+            return DoorResult("unavailable", detail="no function is registered in this process")
+        reply: object = await self._function(prompt)
+        if isinstance(reply, str):
+            return DoorResult("ok", well_formed(reply))
+        try:
+            # A Struct checks no types as it is built, and these counts are about to be stored.
+            return msgspec.json.decode(msgspec.json.encode(reply), type=DoorResult)
+        except (msgspec.MsgspecError, TypeError, UnicodeError):
+            return DoorResult("error", detail="the function gave no str or valid DoorResult")
+
+
+def open_door(settings: DoorSettings, clock: Clock, function: ModelFunction | None = None) -> Door:
+    """`settings` come from `RoutingSettings.door`. Nothing is connected or started yet."""
+    if settings.kind not in _CLASSES:
+        return CallableDoor(settings, clock, function)
+    module, name = _CLASSES[settings.kind]
+    door: Door = getattr(import_module(f"{__package__}._{module}"), name)(settings, clock)
+    return door

@@ -1,0 +1,119 @@
+"""Reading a request into typed values. Each error names the field."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, inspect
+from starlette.requests import ClientDisconnect, Request
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette._errors import HttpError
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.message import MAX_ID_CHARACTERS, TOPIC_ID
+
+# Python's `$` would let a final line break through.
+TopicId = Annotated[str, Meta(pattern=rf"^{TOPIC_ID.pattern}$(?!\n)")]
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
+
+Wording = Mapping[str, str]
+"""By field, a fixed message for any fault in it."""
+
+_BODY_SECONDS = 60
+_FIELD = re.compile(r"(?:missing required field `|at `\$\.)(\w+)[^`]*`$")
+
+
+async def read_bytes(instar: Instar, request: Request, limit: int | None = None) -> bytes:
+    """The body. One past the limit is refused as soon as that is known."""
+    limit = limit or instar.config.server.max_body_bytes
+    too_large = TooLarge(f"the body is over the limit of {limit:,} bytes")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limit:
+        raise too_large
+    body = bytearray()
+    with instar.driver.clock.move_on_after(_BODY_SECONDS):
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+        except ClientDisconnect:
+            raise UsageError("the body was cut short") from None
+        return bytes(body)
+    raise HttpError(408, f"the body did not arrive within {_BODY_SECONDS} seconds")
+
+
+def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
+    """An empty body is an empty object."""
+    body = body.removeprefix(BOM_UTF8) or b"{}"
+    try:
+        value = msgspec.json.decode(body, type=kind)
+        if isinstance(value, msgspec.Struct):
+            _refuse_misspelt(msgspec.json.decode(body, type=dict[str, msgspec.Raw]), kind)
+        return value
+    except msgspec.ValidationError as error:
+        raise _invalid(error, "body", kind, wording) from None
+    except msgspec.DecodeError as error:
+        raise UsageError(f"the body is not valid JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise UsageError("the body is not UTF-8 text") from None
+    except RecursionError:
+        raise UsageError("the body is nested too deeply") from None
+
+
+def from_query(request: Request, kind: Any, wording: Wording) -> Any:
+    """A blank value counts as not given."""
+    given = {name: value for name, value in request.query_params.items() if value}
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid(error, "query", kind, wording) from None
+
+
+def from_path(text: str, kind: Any, name: str) -> Any:
+    try:
+        return msgspec.convert(text, kind, strict=False)
+    except msgspec.ValidationError:
+        raise UsageError(f"invalid {name}") from None
+
+
+def _refuse_misspelt(given: Collection[str], kind: Any) -> None:
+    """Unknown keys are ignored, but ignoring `message_id` would quietly count a retry twice."""
+    fields = _fields(kind)
+    missing = {name.lower(): name for name in fields if name not in given}
+    for key in given:
+        if key not in fields and (meant := missing.get(key.replace("_", "").lower())):
+            raise UsageError(f"invalid {key}: it is spelt {meant}")
+
+
+@cache
+def _fields(kind: Any) -> dict[str, inspect.Type]:
+    """A Struct's fields by their names on the wire."""
+    return {f.encode_name: f.type for f in getattr(inspect.type_info(kind), "fields", ())}
+
+
+def _choices(kind: inspect.Type | None) -> list[str]:
+    match kind:
+        case inspect.LiteralType(values=values):
+            return [str(value) for value in values]
+        case inspect.EnumType(cls=cls):
+            return [str(member.value) for member in cls]
+        case inspect.UnionType(types=types):
+            return [choice for each in types for choice in _choices(each)]
+    return []
+
+
+def _invalid(error: msgspec.ValidationError, part: str, kind: Any, wording: Wording) -> UsageError:
+    message = str(error)
+    field = _FIELD.search(message[-300:])
+    if field and field[1] in wording:
+        return UsageError(wording[field[1]])
+    # The place comes first, so that cutting a long message keeps it.
+    fault, found, place = message.rpartition(" - at `$")
+    where = place.strip(".`") if found else part
+    if choices := _choices(_fields(kind).get(where)):
+        return UsageError(f"invalid {where}: it must be one of {', '.join(choices)}")
+    return UsageError(f"invalid {where}: {fault if found else message}")

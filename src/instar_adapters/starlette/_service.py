@@ -1,0 +1,138 @@
+"""The ASGI app. Each route does its own auth and errors, so it works inside any other app."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from os import PathLike
+from typing import Any, Self
+from urllib.parse import unquote
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Match, Route, Router
+from starlette.types import Receive, Scope, Send
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette import _auth as auth
+from instar_adapters.starlette import _page as page
+from instar_adapters.starlette import routes
+from instar_adapters.starlette._discovery import found_in
+from instar_adapters.starlette._errors import HttpError, as_http_error, error_response
+from instar_adapters.starlette.api import Api, Operation
+from instar_adapters.stores import Store
+from instar_proto.errors import StateError, UsageError
+
+_Responder = Callable[[Instar, Request], Awaitable[Response]]
+
+
+class Service:
+    """An ASGI app that takes the arguments of `Instar.open`, and opens it in its `lifespan`."""
+
+    def __init__(self, db: str | PathLike[str] | Store | None = None, **options: Any) -> None:
+        self._open = partial(Instar.open, db, **options)
+        self._instar: Instar | None = None
+        by_path: dict[str, dict[str, _Responder]] = {}
+        for api in found_in(routes, Api):
+            for operation in api.operations:
+                by_path.setdefault(operation.path, {})[operation.method] = partial(_call, operation)
+        by_path |= page.responders()
+        self.routes: list[Route] = [
+            _Route(path, _Endpoint(self, by_path[path]))
+            # `/things/active` must be tried before `/things/{id}`.
+            for path in sorted(by_path, key=lambda path: path.count("{"))
+        ]
+        """For a host that would rather add them to its own than mount the app."""
+        home = Route("/", RedirectResponse("dashboard"))
+        self._router = Router([*self.routes, home], False, _not_found, self.lifespan)
+
+    @classmethod
+    def around(cls, instar: Instar) -> Self:
+        """Serve an instance that its caller opens and closes."""
+        service = cls()
+        service._instar = instar
+        return service
+
+    @property
+    def instar(self) -> Instar:
+        if self._instar is None:
+            raise StateError("the service has not started: give `service.lifespan` to your app")
+        return self._instar
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Pass it as your app's `lifespan`, or enter it inside your own."""
+        if self._instar is not None:
+            yield
+            return
+        try:
+            async with self._open() as self._instar:
+                if self.instar.access.is_required:
+                    await self.instar.access.credentials()  # So that no request has to make them.
+                yield
+        finally:
+            self._instar = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(scope, receive, send)
+
+
+class _Route(Route):
+    """Keeps an escaped slash inside its parameter, as a message's id may hold one."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        raw = (scope.get("raw_path") or b"").replace(b"%2f", b"%2F")
+        if b"%2F" not in raw:
+            return super().matches(scope)
+        match, child = super().matches({**scope, "path": unquote(raw.replace(b"%2F", b"%00"))})
+        for name in self.param_convertors if child else ():
+            child["path_params"][name] = child["path_params"][name].replace("\0", "/")
+        return match, child
+
+
+class _Endpoint:
+    """All the methods of one path."""
+
+    def __init__(self, service: Service, responders: Mapping[str, _Responder]) -> None:
+        self._service = service
+        self._responders = responders
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except HttpError as error:
+            response = error_response(error)
+        response.raw_headers += [
+            (b"cache-control", b"no-store"),
+            (b"x-content-type-options", b"nosniff"),
+        ]
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        respond = self._responders.get("GET" if request.method == "HEAD" else request.method)
+        if respond is None:
+            allowed = ", ".join(self._responders)
+            raise HttpError(405, f"this path takes {allowed}", {"Allow": allowed})
+        try:
+            instar = self._service.instar
+        except StateError as error:
+            raise HttpError(503, str(error)) from None
+        return await respond(instar, request)
+
+
+async def _call(operation: Operation, instar: Instar, request: Request) -> Response:
+    try:
+        if not operation.public:
+            await auth.require_token(instar, request)
+        return await operation.run(instar, request)
+    except Exception as error:
+        if not isinstance(error, UsageError | HttpError):
+            instar.driver.report(f"{operation.method} {operation.path}", error)
+        raise as_http_error(error, operation.errors) from None
+
+
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close"})
+    else:
+        missing = HttpError(404, "no such route; openapi.json lists them")
+        await error_response(missing)(scope, receive, send)

@@ -1,0 +1,122 @@
+"""A real `Instar` in virtual time."""
+
+import math
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from os import PathLike
+from typing import Any, Self
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from instar_adapters.anyio._concurrency import task_group
+from instar_adapters.instar import Instar
+from instar_adapters.stores import Store, store_for
+from instar_adapters.testing._clock import VirtualClock
+from instar_proto.errors import UsageError
+from instar_proto.machine import Notice
+from instar_proto.sim import START
+from instar_proto.times import DAY, HOUR
+
+_QUIET_ROUNDS = 12
+
+
+class Harness:
+    """Get one from `Harness.open`. `instar` is replaced at each restart."""
+
+    instar: Instar
+
+    def __init__(
+        self, group: TaskGroup, store: Store, clock: VirtualClock, options: dict[str, Any]
+    ) -> None:
+        self.store = store
+        self.clock = clock
+        self.notices: list[Notice] = []
+        """Every notice delivered so far, across restarts."""
+        self.patience = 2.0
+        """Real seconds for which `idle` waits on outside I/O before it takes it to hang."""
+        self._group = group
+        self._options = options
+        self._hanging: set[object] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        db: str | PathLike[str] | Store = ":memory:",
+        *,
+        now: float = START,
+        seed: int = 0,
+        **options: Any,
+    ) -> AsyncIterator[Self]:
+        """`options` are those of `Instar.open`. The store is taken to have no other user."""
+        ids = random.Random(seed)
+        store = store_for(db)
+        store.poll_seconds = None
+        options.setdefault("new_id", lambda: f"{ids.getrandbits(128):032x}")
+        async with task_group() as group:
+            harness = cls(group, store, VirtualClock(now), options)
+            await group.start(harness._run)
+            await harness.idle()
+            yield harness
+            harness._stop.set()
+
+    async def _run(self, task_status: TaskStatus[None]) -> None:
+        self._stop, self._stopped = anyio.Event(), anyio.Event()
+        async with Instar.open(self.store, clock=self.clock, **self._options) as self.instar:
+            self.instar.driver.grace_seconds = 0
+            self.instar.notices.subscribe(self._keep)
+            task_status.started()
+            await self._stop.wait()
+        self._stopped.set()
+
+    async def _keep(self, notice: Notice) -> None:
+        self.notices.append(notice)
+
+    async def restart(self, *, down: float = 0, **options: Any) -> None:
+        """Shut down, stay off for so many seconds, and start again with any changed options."""
+        self._stop.set()
+        await self._stopped.wait()
+        self.clock.jump_to(self.clock.now() + down)
+        self._options |= options
+        await self._group.start(self._run)
+        await self.idle()
+
+    async def advance(
+        self, seconds: float = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
+    ) -> None:
+        """Let time pass, stopping at each timer until its work is done."""
+        span = seconds + minutes * 60 + hours * HOUR + days * DAY
+        if not 0 <= span < math.inf:
+            raise UsageError("advance takes a finite time, forwards; clock.jump_to can step back")
+        end = self.clock.now() + span
+        await self.idle()
+        while (deadline := self.clock.next_deadline) is not None and deadline <= end:
+            self.clock.jump_to(max(deadline, self.clock.now()))
+            await self.idle()
+        self.clock.jump_to(end)
+
+    async def idle(self) -> None:
+        """Wait until nothing more can happen without time passing."""
+        driver = self.instar.driver
+        seen, quiet, last_change = driver.activity, 0, time.monotonic()
+        while quiet < _QUIET_ROUNDS:
+            await anyio.lowlevel.checkpoint()
+            quiet += 1
+            if driver.activity != seen or driver.stored.busy or driver.calls.in_flight:
+                seen, quiet, last_change = driver.activity, 0, time.monotonic()
+                if driver.calls.in_flight:
+                    await anyio.sleep(0.0002)
+            elif quiet == _QUIET_ROUNDS and (outside := self._outside_calls()):
+                quiet = 0
+                await anyio.sleep(0.001)
+                if time.monotonic() - last_change > self.patience:
+                    self._hanging |= outside
+
+    def _outside_calls(self) -> set[object]:
+        calls = self.instar.driver.jobs.in_handlers
+        self._hanging &= calls.keys()
+        waiting = {call for call, task_id in calls.items() if task_id not in self.clock.sleepers}
+        return waiting - self._hanging

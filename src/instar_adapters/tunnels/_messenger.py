@@ -1,0 +1,60 @@
+"""How the owner and the group are reached."""
+
+from typing import TYPE_CHECKING
+
+from instar_adapters.chat._platform import Button
+from instar_proto.tunnel import PendingConsent, TunnelSettings, callback_data
+from instar_proto.tunnel._wording import BUTTONS
+
+if TYPE_CHECKING:
+    from instar_adapters.areas.chats import ChatsArea
+
+
+class Messenger:
+    """Subclass it for your own UI. As it is, it reaches nobody, and the command line answers."""
+
+    async def ask(self, consent: PendingConsent) -> str | None:
+        """Show `consent.text` to the owner alone. Give the message's id; raise if it was lost."""
+        return None
+
+    async def withdraw(self, message_id: str, text: str) -> None:
+        """That question is closed. `text` says how."""
+
+    async def tell_owner(self, text: str) -> None:
+        """The text may hold the link and the PIN."""
+
+    async def tell_group(self, text: str) -> None:
+        """The text holds no secret."""
+
+
+def is_telegram_user(owner: str | None) -> bool:
+    """A group's id is negative, and must never be sent a link or a PIN."""
+    return owner is not None and owner.isascii() and owner.isdigit()
+
+
+class TelegramMessenger(Messenger):
+    def __init__(self, chats: "ChatsArea", settings: TunnelSettings) -> None:
+        self._chats = chats
+        self._owner = f"telegram:{settings.owner_id}" if is_telegram_user(settings.owner_id) else ""
+        self._group = "" if settings.group is None else f"telegram:{settings.group}"
+
+    async def ask(self, consent: PendingConsent) -> str | None:
+        if not self._owner:
+            return None
+        buttons = [
+            Button(label, callback_data(action, consent.nonce)) for action, label in BUTTONS.items()
+        ]
+        return await self._chats.send(self._owner, consent.text, buttons=buttons)
+
+    async def withdraw(self, message_id: str, text: str) -> None:
+        if self._owner and message_id:
+            await self._chats.remove_buttons(self._owner, message_id)
+            await self._chats.send(self._owner, text)
+
+    async def tell_owner(self, text: str) -> None:
+        if self._owner:
+            await self._chats.send(self._owner, text)
+
+    async def tell_group(self, text: str) -> None:
+        if self._group:
+            await self._chats.send(self._group, text)

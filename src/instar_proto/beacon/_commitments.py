@@ -1,0 +1,126 @@
+"""One topic's commitments, indexed so that no step has to go through them all."""
+
+from collections import Counter
+from hashlib import blake2b
+from heapq import heapify, heappop, heappush
+
+from msgspec import Struct
+
+from instar_proto.beacon._commitment import Commitment, number_of
+from instar_proto.errors import NotFound
+from instar_proto.records import Records
+
+
+class Entry(Struct, omit_defaults=True):
+    """A commitment and its schedule. `check_at` is None unless a check is armed."""
+
+    commitment: Commitment
+    gist: str = ""
+    """The promise on one line, redacted: all that a chat or a model sees of it."""
+    baseline: str = ""
+    """The name of a row of `baselines`. Commitments that saw the same output share it."""
+    interval: float = 0.0
+    check_at: float | None = None
+    told_overdue: bool = False
+
+
+class Ranking:
+    """Ids by a number, lowest first. The heap may hold outdated pairs, but never at its top."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, float] = {}
+        self._heap: list[tuple[float, str]] = []
+
+    @property
+    def lowest(self) -> float | None:
+        return self._heap[0][0] if self._heap else None
+
+    def set(self, name: str, value: float | None) -> None:
+        values, heap = self._values, self._heap
+        if values.get(name) == value:
+            return
+        if value is None:
+            del values[name]
+        else:
+            values[name] = value
+            heappush(heap, (value, name))
+        if len(heap) > 2 * len(values) + 16:
+            heap[:] = [(number, key) for key, number in values.items()]
+            heapify(heap)
+        while heap and values.get(heap[0][1]) != heap[0][0]:
+            heappop(heap)
+
+    def up_to(self, limit: float) -> list[str]:
+        """The ids at or below a limit, in recording order."""
+        found, nodes = set(), [0]
+        while nodes:
+            node = nodes.pop()
+            if node < len(self._heap) and self._heap[node][0] <= limit:
+                value, name = self._heap[node]
+                if self._values.get(name) == value:
+                    found.add(name)
+                nodes += (2 * node + 1, 2 * node + 2)
+        return sorted(found, key=number_of)
+
+
+class Commitments:
+    """Only the two tables are stored. After changing an entry, `save` it."""
+
+    def __init__(self, records: Records) -> None:
+        self.entries = records.table("commitments", Entry)
+        self._baselines = records.table("baselines", bytes)
+        self._baseline_users = Counter(entry.baseline for entry in self.entries.rows.values())
+        self.pending: dict[str, Entry] = {}
+        self.paused: set[str] = set()
+        self.checks = Ranking()
+        self.intervals = Ranking()
+        self.updates_due = Ranking()
+        self.hard_deadlines = Ranking()
+        self.finished = Ranking()
+        for name in sorted(self.entries, key=number_of):
+            self._index(self.entries[name])
+
+    def find(self, commitment_id: str) -> Entry:
+        if commitment_id not in self.entries:
+            raise NotFound(f"no commitment {commitment_id}")
+        return self.entries[commitment_id]
+
+    def save(self, entry: Entry) -> Commitment:
+        self.entries[entry.commitment.id] = entry
+        self._index(entry)
+        return entry.commitment
+
+    def remove(self, commitment_id: str) -> None:
+        """Drop a finished commitment."""
+        del self.entries[commitment_id]
+        self.finished.set(commitment_id, None)
+
+    def baseline(self, entry: Entry) -> bytes:
+        return self._baselines.rows.get(entry.baseline, b"")
+
+    def set_baseline(self, entry: Entry, fingerprint: bytes) -> None:
+        old, users = entry.baseline, self._baseline_users
+        entry.baseline = blake2b(fingerprint, digest_size=8).hexdigest() if fingerprint else ""
+        if fingerprint:
+            users[entry.baseline] += 1
+            if entry.baseline not in self._baselines:
+                self._baselines[entry.baseline] = fingerprint
+        if old:
+            users[old] -= 1
+            if not users[old]:
+                del users[old], self._baselines[old]
+
+    def _index(self, entry: Entry) -> None:
+        commitment = entry.commitment
+        name, terms, is_pending = commitment.id, commitment.terms, commitment.status == "pending"
+        if is_pending:
+            self.pending[name] = entry
+        else:
+            self.pending.pop(name, None)
+        (self.paused.add if commitment.paused else self.paused.discard)(name)
+        owes_update = is_pending and terms.enabled and not entry.told_overdue
+        self.checks.set(name, entry.check_at)
+        self.intervals.set(name, None if entry.check_at is None else entry.interval)
+        self.updates_due.set(name, terms.next_update_due if owes_update else None)
+        self.hard_deadlines.set(name, terms.hard_deadline if is_pending else None)
+        self.finished.set(name, commitment.resolved_at)

@@ -1,0 +1,191 @@
+"""The one way in: the permission gate, then the hub gate, then capture."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow, hub, permissions
+from instar_proto.conversation._arrivals import (
+    Arrivals,
+    Arrived,
+    Decided,
+    Decision,
+    Left,
+    MoveLine,
+)
+from instar_proto.conversation._recall import briefing, is_gated, line_turn, message_turn
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.machine import Log, Task
+from instar_proto.message import Message
+from instar_proto.runtime import Assembly
+from instar_proto.topics import Topic, events
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+
+class Incoming(Struct, frozen=True):
+    """A message and how it came.
+
+    `directed` is false for group talk that does not address the agent. `anomaly` is the host's
+    own score, from 0 to 1, of how unlike its sender the message is.
+    """
+
+    topic: str
+    message: Message
+    channel: str | None = None
+    directed: bool = True
+    anomaly: float | None = None
+
+
+class Inbound(Struct, frozen=True):
+    """What to do with a message. If it is not delivered, `reply` is what to tell its sender."""
+
+    message_id: str
+    deliver: bool
+    briefing: str = ""
+    duplicate: bool = False
+    reply: str | None = None
+    reason: str | None = None
+
+
+def install(assembly: Assembly, config: "Config") -> None:
+    # Even with the gates off, so that what they left behind goes on to capture, or expires.
+    assembly.host(Arrivals, Arrivals)
+    assembly.handle(MoveLine, lambda task: _move_line(assembly, config, task.topic))
+
+
+def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[Inbound]:
+    topic, message = incoming.topic, incoming.message
+    if is_gated(config, topic):
+        gates = _through_gates(assembly, config, incoming)
+        decision, duplicate = yield from message_turn(topic, message.id, gates)
+    else:
+        admit = _admit(assembly, config, topic, message)
+        decision = Decision()
+        duplicate = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
+    text = (yield from briefing(assembly, config, topic, queued=True)) if decision.deliver else ""
+    return Inbound(message.id, decision.deliver, text, duplicate, decision.reply, decision.reason)
+
+
+def admitted(config: "Config", topic: str) -> Flow[bool]:
+    """Wait for the messages delivered so far to reach their topic. False if time ran out."""
+    if not is_gated(config, topic):
+        return True
+    try:
+        count = yield from flow.read(Arrivals, topic, lambda line, _: line.arrivals, queued=True)
+        return (
+            yield from flow.wait_until(
+                Arrivals, topic, lambda line, _: line.has_passed(count), config.topics.capture_wait
+            )
+        )
+    except StoreError:
+        return False
+
+
+def said(config: "Config", topic: str, message: Message) -> Flow[None]:
+    """Tell the gates what the agent sent: the next message may accept an offer in it."""
+    yield from hub.note(config.hub, topic, message)
+
+
+def _through_gates(
+    assembly: Assembly, config: "Config", incoming: Incoming
+) -> Flow[tuple[Decision, bool]]:
+    topic, message = incoming.topic, incoming.message
+    earlier, was_seen = None, False
+    with suppress(StoreError):
+        earlier = yield from flow.send(Arrivals, topic, Arrived(message.id))
+        # A topic remembers ids for longer than the gates do.
+        was_seen = yield from _has_seen(config, topic, message.id)
+    if earlier:
+        decision = earlier
+    else:
+        decision, effects = yield from _judge(config, incoming)
+        try:
+            earlier = yield from flow.send(Arrivals, topic, Decided(message, decision, effects))
+        except StoreError:
+            # A failed ledger or audit write changes no decision, and a refusal needs no store.
+            commands = tuple(effect for effect in effects if isinstance(effect, Task))
+            try:
+                earlier = yield from flow.send(
+                    Arrivals, topic, Decided(message, decision, commands)
+                )
+            except StoreError:
+                if decision.deliver or commands:
+                    raise
+                return decision, was_seen
+    yield from _move_line(assembly, config, topic)
+    return earlier or decision, was_seen or earlier is not None
+
+
+def _judge(
+    config: "Config", incoming: Incoming
+) -> Flow[tuple[Decision, tuple[Log | Task[Any], ...]]]:
+    topic, message = incoming.topic, incoming.message
+    is_evidence = message.author != "system"
+    decision = Decision(is_evidence=is_evidence, sender=message.sender, directed=incoming.directed)
+    rows: tuple[Log, ...] = ()
+    # With no sender, a system message is the host's own. With one, it is another bot's.
+    is_outsider = message.author == "user" or (message.author == "system" and message.sender)
+    if config.permissions.enabled and is_outsider:
+        judged = yield from permissions.judge(
+            config.permissions,
+            message.sender,
+            message.text,
+            directed=incoming.directed,
+            anomaly=incoming.anomaly,
+        )
+        verdict = replace(judged.verdict, topic=topic, channel=incoming.channel)
+        rows = (permissions.ledger_row(verdict),)
+        if verdict.blocks:
+            return replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply), rows
+        decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
+    may_command = decision.is_evidence or not config.permissions.enforces
+    if not (config.hub.watches(topic) and message.author == "user" and may_command):
+        return decision, rows
+    screened = yield from hub.screen(config.hub, message.text)
+    if screened.decision.consume:
+        decision = replace(decision, deliver=False, reason=screened.decision.reason)
+    return decision, (*rows, *screened.effects)
+
+
+def _move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
+    """Admit every message whose turn has come. Each step may be repeated after a crash."""
+
+    def move() -> Flow[None]:
+        while up := (
+            yield from flow.read(Arrivals, topic, lambda line, _: line.next_up(), queued=True)
+        ):
+            message, is_evidence = up
+            yield from _admit(assembly, config, topic, message, is_evidence)
+            yield from flow.send(Arrivals, topic, Left(message.id))
+
+    return line_turn(topic, move())
+
+
+def _admit(
+    assembly: Assembly, config: "Config", topic: str, message: Message, is_evidence: bool = True
+) -> Flow[bool]:
+    """Hand on a delivered message, and say whether its topic had it already.
+
+    The topic comes last, since a message that it knows is not handed on again.
+    """
+    listeners = assembly.on_user_message if message.author == "user" else []
+    is_wanted = listeners or config.hub.watches(topic)
+    if is_wanted and not (yield from _has_seen(config, topic, message.id)):
+        for listener in listeners:
+            yield from listener(topic, message)
+        yield from hub.note(config.hub, topic, message)
+    if not config.topics.enabled:
+        return False
+    heard = message if is_evidence else replace(message, author="system")
+    return (yield from flow.send(Topic, topic, events.Heard(heard))) == "duplicate"
+
+
+def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:
+    if not config.topics.enabled:
+        return False
+    return (yield from flow.read(Topic, topic, lambda m, _: m.has_seen(message_id), queued=True))

@@ -1,0 +1,164 @@
+"""The one way out."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow, org, topics
+from instar_proto.conversation import _inbound as inbound
+from instar_proto.errors import StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import Message
+from instar_proto.org.machine import RecordRelease, ReviewQueue
+from instar_proto.runtime import Assembly
+from instar_proto.text import one_line
+from instar_proto.topics import ArcVerdict, Topic, events
+from instar_proto.topics._arccheck import unchecked
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+
+class Draft(Struct, frozen=True):
+    """What the agent would send, and where. With no channel it counts as external.
+
+    `session` groups a draft with its revisions, and defaults to the topic. A `final` draft will
+    have no revision, so the gate treats its retries as spent.
+    """
+
+    topic: str
+    text: str
+    channel: str | None = None
+    external: bool | None = None
+    session: str | None = None
+    revision: bool = False
+    recipient_type: str | None = None
+    final: bool = False
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """`send` is the gate's decision alone. `arc` is advice, and `feedback` words both."""
+
+    id: str
+    draft: Draft
+    send: bool
+    outcome: str
+    """The gate's, or `no-gate`."""
+    arc: ArcVerdict
+    feedback: str = ""
+    """For the agent; empty when there is nothing to fix."""
+    redraft: bool = False
+    """Whether another draft, written with the feedback, is called for."""
+    holding_line: str | None = None
+    """What to tell the user when the draft stays in and no redraft is called for."""
+    generation: int | None = None
+    """Lets `sent` see that the topic was forgotten after this review."""
+    gate: org.Decision | None = None
+
+
+def install(assembly: Assembly, config: "Config") -> None:
+    assembly.handle(RecordRelease, lambda task: _record_release(config, task))
+
+
+def review(config: "Config", draft: Draft) -> Flow[Review]:
+    (generation, arc), gate = yield from flow.both(_arccheck(config, draft), _gate(config, draft))
+    advice = _advice(arc)
+    decision = gate or org.Decision(send=True, outcome="pass")
+    findings = decision.warnings if decision.send else (decision.feedback,)
+    return Review(
+        id=(yield from flow.new_id()),
+        draft=draft,
+        send=decision.send,
+        outcome=gate.outcome if gate else "no-gate",
+        arc=arc,
+        # An observing gate must not change what the agent writes.
+        feedback="\n".join([*(() if decision.outcome == "pass-observe" else findings), *advice]),
+        redraft=decision.outcome == "block" or (decision.send and bool(advice)),
+        holding_line=decision.holding_line,
+        generation=generation,
+        gate=gate,
+    )
+
+
+def _gate(config: "Config", draft: Draft) -> Flow[org.Decision | None]:
+    if not config.org.enabled:
+        return None
+    candidate = org.Candidate(
+        draft.text,
+        draft.session or draft.topic,
+        org.Audience.of(draft.channel, draft.external),
+        draft.topic,
+        draft.recipient_type,
+        draft.revision,
+        draft.final,
+    )
+    return (yield from org.evaluate(config.org, candidate))
+
+
+def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:
+    if not config.topics.enabled:
+        return None, unchecked("topics are off")
+    try:
+        generation = yield from _generation(draft.topic)
+    except StoreError:
+        generation = None
+    is_admitted = yield from inbound.admitted(config, draft.topic)
+    verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
+    return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
+
+
+def _generation(topic: str) -> Flow[int]:
+    return flow.read(Topic, topic, lambda machine, _: machine.state.head.generation, queued=True)
+
+
+def _advice(arc: ArcVerdict) -> list[str]:
+    """Relying on a tentative item is worth a redraft only to ask, and only once a day."""
+    lines = []
+    is_open_doubt = arc.kind == "acting-on-tentative" and not arc.proposes_asking
+    if arc.suggested_rewrite_hint and not is_open_doubt and arc.asks_about != arc.ref_id:
+        lines.append(arc.suggested_rewrite_hint)
+    for clash in arc.goes_against:
+        is_covered = clash.ref_id == arc.ref_id and arc.kind != "acting-on-tentative"
+        if not is_covered and clash.ref_id != arc.asks_about:
+            lines.append(
+                f'The draft goes against what the user said: "{one_line(clash.ref_text)}".'
+            )
+    return lines
+
+
+def sent(
+    config: "Config", review: Review, asked: str | bool | None = None, message_id: str | None = None
+) -> Flow[None]:
+    """Note that a draft went out.
+
+    `asked` is the item that it asks the user to confirm: an id, True for the one that ArcCheck
+    named, False for none, or None to go by ArcCheck's reading of the draft.
+    """
+    message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
+    yield from inbound.said(config, review.draft.topic, message)
+    if not config.topics.enabled:
+        return
+    if asked is True:
+        asked = review.arc.asks_about or review.arc.ref_id
+        if asked is None:
+            raise UsageError("this review names no item, so asked must be an item's id")
+    elif asked is None:
+        asked = review.arc.asks_about
+    heard = events.Heard(message, asked or None, review.generation)
+    yield from flow.send(Topic, review.draft.topic, heard)
+
+
+def _record_release(config: "Config", task: RecordRelease) -> Flow[None]:
+    # Forgetting takes the ticket before it starts a new generation, so one of the two shows it.
+    generation = (yield from _generation(task.topic)) if config.topics.enabled else None
+    if not (
+        yield from flow.read(
+            ReviewQueue, "", lambda queue, _: queue.has_ticket(task.id), queued=True
+        )
+    ):
+        return
+    message = Message(f"released-{task.id}", "agent", task.text)
+    yield from inbound.said(config, task.topic, message)
+    if config.topics.enabled:
+        yield from flow.send(Topic, task.topic, events.Heard(message, None, generation))

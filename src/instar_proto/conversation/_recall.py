@@ -1,0 +1,105 @@
+"""What the agent is told about a topic, and the ways in which something leaves it."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
+
+from instar_proto import flow, hub, permissions, topics
+from instar_proto.conversation import _arrivals as arrivals
+from instar_proto.conversation._arrivals import Arrivals, Decision
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.machine import Purge
+from instar_proto.message import Message
+from instar_proto.runtime import Assembly
+from instar_proto.topics import Topic, events
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+T = TypeVar("T")
+
+
+def is_gated(config: "Config", topic: str) -> bool:
+    return config.permissions.enabled or config.hub.watches(topic)
+
+
+def message_turn(topic: str, message_id: str, work: Flow[T]) -> Flow[T]:
+    """A message's copies and edits wait for its verdict."""
+    return flow.in_turn(f"message {topic} {message_id}", work)
+
+
+def line_turn(topic: str, work: Flow[T]) -> Flow[T]:
+    """Nothing changes a message while it is on its way from the line to its topic."""
+    return flow.in_turn(f"line {topic}", work)
+
+
+def briefing(
+    assembly: Assembly, config: "Config", topic: str, *, queued: bool = False
+) -> Flow[str]:
+    """What other areas tell the agent, then the topic's own briefing."""
+    parts = []
+    for part in assembly.briefs:
+        parts.append((yield from part(topic)))
+    if config.topics.enabled:
+        parts.append((yield from topics.flows.briefing(topic, queued=queued)))
+    return "\n\n".join(part for part in parts if part)
+
+
+def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
+    """An edit passes the permission gate like a new message, and is never a hub command."""
+    if is_gated(config, topic):
+        yield from message_turn(topic, message.id, _edit_through_gates(config, topic, message))
+    elif config.topics.enabled:
+        yield from line_turn(topic, flow.send(Topic, topic, events.Edited(message)))
+
+
+def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[None]:
+    known = yield from flow.read(Arrivals, topic, lambda m, _: m.decision(message.id), queued=True)
+    first = known or Decision(sender=message.sender)
+    if not (first.deliver and first.is_evidence):
+        return
+    message = replace(message, sender=message.sender or first.sender)
+    if config.permissions.enabled and message.author == "user":
+        judged = yield from permissions.judge(
+            config.permissions, message.sender, message.text, directed=first.directed
+        )
+        with suppress(StoreError):
+            row = permissions.ledger_row(replace(judged.verdict, source="edit", topic=topic))
+            yield from flow.publish(row)
+        if not judged.is_trusted or (judged.verdict.blocks and message.sender != first.sender):
+            return
+        if judged.verdict.blocks:
+            message = replace(message, text="")  # The old words are gone, and the new don't count.
+
+    def revise() -> Flow[None]:
+        if message.author != "system":
+            yield from flow.send(Arrivals, topic, arrivals.Revised(message.id, message.text))
+            yield from hub.note(config.hub, topic, message, is_edit=True)
+        if config.topics.enabled:
+            yield from flow.send(Topic, topic, events.Edited(message))
+
+    yield from line_turn(topic, revise())
+
+
+def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
+    def delete() -> Flow[None]:
+        if is_gated(config, topic):
+            yield from flow.send(Arrivals, topic, arrivals.Revised(message_id, ""))
+            yield from hub.note(config.hub, topic, Message(message_id, "user", ""), is_edit=True)
+        if config.topics.enabled:
+            yield from flow.send(Topic, topic, events.Deleted(message_id))
+
+    return line_turn(topic, delete())
+
+
+def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
+    """Remove a topic from every area. The purge comes last, to take all their bytes with it."""
+    yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
+    for remove in assembly.on_forget:
+        yield from remove(topic)
+    if config.topics.enabled:
+        yield from flow.send(Topic, topic, events.Forget())
+    else:
+        yield from flow.publish(Purge(topic))

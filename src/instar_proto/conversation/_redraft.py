@@ -1,0 +1,121 @@
+"""A whole turn: receive, brief, draft, review, redraft, send."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from instar_proto import flow
+from instar_proto.conversation._inbound import Inbound, Incoming, receive
+from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.errors import UsageError
+from instar_proto.flow import Flow
+from instar_proto.machine import Task
+from instar_proto.message import Message
+from instar_proto.runtime import Assembly
+from instar_proto.text import block, one_line
+from instar_proto.topics import Topic, events
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+MAX_REDRAFTS = 10
+_QUOTED_DRAFT_CHARACTERS = 4000
+
+
+class Write(Task[str], frozen=True):
+    """Have the agent draft a reply. For a redraft, `context` ends with the feedback."""
+
+    context: str
+
+
+class Deliver(Task, frozen=True):
+    text: str
+
+
+class Turn(Struct, frozen=True):
+    """`text` is what the user is told: the draft, a refusal or a holding line. None is silence."""
+
+    text: str | None
+    inbound: Inbound
+    review: Review | None = None
+    drafts: int = 0
+
+
+def reply(
+    assembly: Assembly, config: "Config", incoming: Incoming, max_redrafts: int = 2
+) -> Flow[Turn]:
+    if not 0 <= max_redrafts <= MAX_REDRAFTS:
+        raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
+    topic = incoming.topic
+    inbound = yield from receive(assembly, config, incoming)
+    if not inbound.deliver:
+        refusal = None if inbound.duplicate else inbound.reply
+        return (yield from _say(Turn(refusal, inbound)))
+    reply_id = f"reply-to-{inbound.message_id}"
+    if inbound.duplicate and (yield from _has_seen(config, topic, reply_id)):
+        return Turn(None, inbound)
+
+    context, proposed, drafts = inbound.briefing, None, 0
+    while True:
+        text = yield from flow.perform(Write(context))
+        if not text.strip():
+            yield from _mark_answered(config, topic, Message(reply_id, "system", ""))
+            return Turn(None, inbound, None, drafts + 1)
+        draft = Draft(
+            topic,
+            text,
+            incoming.channel,
+            session=f"{topic} {reply_id}",
+            revision=drafts > 0,
+            final=drafts == max_redrafts,
+        )
+        reviewed = yield from review(config, draft)
+        drafts += 1
+        if not reviewed.redraft or draft.final:
+            break
+        if reviewed.arc.proposes_asking:
+            proposed = reviewed.arc.ref_id
+        context = "\n\n".join(filter(None, [inbound.briefing, feedback_block(reviewed)]))
+
+    if not reviewed.send:
+        turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts))
+        if reviewed.gate and reviewed.gate.draft_id:
+            # The stored draft is the answer, so a redelivery must not bring a second.
+            held = Message(reply_id, "system", turn.text or "")
+            yield from _mark_answered(config, topic, held, reviewed.generation)
+        return turn
+    turn = yield from _say(Turn(text, inbound, reviewed, drafts))
+    # With no reading of the last draft, a question in it is taken for the one that we proposed.
+    is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
+    yield from sent(config, reviewed, proposed if is_unread_question else None, reply_id)
+    return turn
+
+
+def feedback_block(reviewed: Review) -> str:
+    """Feedback for the agent, marked so that it is no evidence if it comes back as the user's."""
+    draft = one_line(reviewed.draft.text[: 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
+    lines = [
+        "Your draft has not been sent. Write it again, and do not mention this review.",
+        f"Draft: {draft}",
+        *(f"- {line}" for line in reviewed.feedback.splitlines()),
+    ]
+    return block("REVIEW FEEDBACK", lines)
+
+
+def _say(turn: Turn) -> Flow[Turn]:
+    if turn.text:
+        yield from flow.perform(Deliver(turn.text))
+    return turn
+
+
+def _mark_answered(
+    config: "Config", topic: str, stand_in: Message, generation: int | None = None
+) -> Flow[None]:
+    if config.topics.enabled:
+        yield from flow.send(Topic, topic, events.Heard(stand_in, None, generation))
+
+
+def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:
+    if not config.topics.enabled:
+        return False
+    return (yield from flow.read(Topic, topic, lambda m, _: m.has_seen(message_id), queued=True))

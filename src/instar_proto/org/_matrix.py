@@ -1,0 +1,92 @@
+"""The outcome matrix: from what the reviewers said to whether the draft goes out."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from instar_proto.machine import Journal
+from instar_proto.org._intent import Audience
+from instar_proto.org.settings import Mode, OrgSettings
+from instar_proto.questions.alignment import Severity
+
+Outcome = Literal[
+    "pass",
+    "pass-warn",
+    "pass-observe",
+    "pass-exhausted",
+    "pass-failopen",
+    "block",
+    "block-failclosed",
+    "hold",
+    "queue",
+]
+
+UNREVIEWED: tuple[Outcome, ...] = ("queue", "block-failclosed", "pass-failopen")
+
+
+class Opinion(Struct, frozen=True, rename="camel"):
+    """One reviewer's part in a review: a finding's `severity`, why it `abstained`, or neither."""
+
+    reviewer: str
+    severity: Severity | None = None
+    abstained: str | None = None
+    issue: str = ""
+    suggestion: str = ""
+    category: str = ""
+    mode: Mode = "block"
+    is_critical: bool = False
+    high_stakes: bool = False
+
+    @property
+    def is_finding(self) -> bool:
+        return self.severity is not None and self.mode != "observe"
+
+    @property
+    def is_blocker(self) -> bool:
+        return self.severity == "block" and self.mode == "block"
+
+
+class Reviewed(Struct, frozen=True):
+    """A row of the history. It holds no draft."""
+
+    outcome: Outcome
+    opinions: tuple[Opinion, ...] = ()
+    id: str = ""
+    session: str = ""
+    topic: str | None = None
+    audience: Audience = Audience()
+    retry_count: int = 0
+
+
+HISTORY = Journal("reviews", Reviewed, keep_entries=1000, keep_days=30)
+
+
+def goes_out(outcome: Outcome) -> bool:
+    return outcome.startswith("pass")
+
+
+def decide(
+    settings: OrgSettings, audience: Audience, opinions: Sequence[Opinion], *, may_retry: bool
+) -> Outcome:
+    counted = [opinion for opinion in opinions if opinion.mode != "observe"]
+    blockers = [opinion for opinion in counted if opinion.is_blocker]
+    warnings = sum(opinion.is_finding for opinion in counted) - len(blockers)
+    absent = [opinion for opinion in counted if opinion.abstained]
+    is_blocked = bool(blockers) or warnings >= settings.warn_threshold
+    lacks_critical = audience.external and any(opinion.is_critical for opinion in absent)
+
+    if settings.observe_only:
+        return "pass-observe"
+    if is_blocked and may_retry:
+        return "block"
+    if audience.external and any(blocker.high_stakes for blocker in blockers):
+        return "hold"
+    if lacks_critical or 2 * len(absent) > len(counted):
+        policy = settings.policy(audience.channel)
+        if not audience.external or (policy == "open" and not lacks_critical):
+            return "pass-failopen"
+        return "queue" if policy == "queue" else "block-failclosed"
+    if is_blocked:
+        return "pass-exhausted"
+    return "pass-warn" if warnings else "pass"

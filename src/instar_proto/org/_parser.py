@@ -1,0 +1,208 @@
+"""ORG-INTENT.md into an `Intent`, in time linear in its size."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto.errors import TooLarge
+from instar_proto.org._blocks import (
+    Block,
+    Section,
+    ends_in_colon,
+    hints_at_constraints,
+    is_bold,
+    read_blocks,
+    section_of,
+)
+from instar_proto.org._intent import Audience, Constraint, Intent
+from instar_proto.org._markdown import BULLET, Line, Problem, visible_lines
+
+MAX_FILE_SIZE = 1024 * 1024
+
+_MAX_WARNINGS = 100
+_BLOB_WORDS = 150
+_MAX_LEAD_IN_CHARACTERS = 500
+_MAX_NAME_CHARACTERS = 200
+
+_TITLE = re.compile(r"[\W\d_]*+organi[sz]ational intent[*_ ]*+:(.*)", re.IGNORECASE)
+_SCOPE = re.compile(r"\[\s*+(only|except)\s*+:([^\]]*+)\]\s*+", re.IGNORECASE)
+_OUTRANKS = re.compile(r"[-=]?>|[›»]")
+_AGENT_INTENT = re.compile(r"[\W\d_]*+intent\b", re.IGNORECASE)
+
+
+class Parsed(Struct, frozen=True):
+    """`intent` is None for a file with no items, such as a template. Warnings name their line."""
+
+    intent: Intent | None = None
+    warnings: tuple[str, ...] = ()
+    raw: str = ""
+    _outline: tuple[tuple[str, Constraint | None], ...] = ()
+    """Heading, bullet and bold lines, each with the constraint that it is part of."""
+
+    def flat_blob(self, audience: Audience | None = None) -> str:
+        """The legacy `orgValues`. For an audience, it leaves out constraints out of scope."""
+        lines, words = [], 0
+        for text, constraint in self._outline:
+            if audience is None or constraint is None or constraint.applies_to(audience):
+                lines.append(text)
+                if (words := words + len(text.split())) > _BLOB_WORDS:
+                    break
+        return "\n".join(lines)
+
+
+def parse(text: str) -> Parsed:
+    if len(text) > MAX_FILE_SIZE:
+        raise TooLarge(f"the intent file is over the limit of {MAX_FILE_SIZE:,} characters")
+    problems: list[Problem] = []
+    lines = visible_lines(text, problems)
+    blocks = read_blocks(lines)
+    constraints: list[tuple[Block, Constraint]] = []
+    listed: dict[Section, list[str]] = {"goals": [], "values": [], "hierarchy": []}
+    for section, heading, body in _sections(blocks):
+        if section is None:
+            problems += _unenforced(heading, body)
+        elif section == "constraints":
+            constraints += _constraints(body, problems)
+        else:
+            listed[section] += _entries(body, is_ranking=section == "hierarchy")
+    intent = Intent(
+        _name(blocks),
+        tuple(constraint for _, constraint in constraints),
+        tuple(listed["goals"]),
+        tuple(listed["values"]),
+        tuple(listed["hierarchy"]),
+    )
+    is_present = bool(constraints) or any(listed.values())
+    return Parsed(
+        intent if is_present else None,
+        _warnings(problems),
+        text,
+        _outline(lines, blocks, constraints),
+    )
+
+
+def agent_intent(text: str) -> str:
+    """The body of an identity file's Intent section, subsections included, an item to a line."""
+    body: list[str] = []
+    level = None
+    for block in read_blocks(visible_lines(text, [])):
+        if block.kind == "heading" and (level is None or block.level <= level):
+            level = block.level if _AGENT_INTENT.match(block.text) else None
+        elif level is not None:
+            body.append(f"# {block.text}" if block.kind == "heading" else block.text)
+    return "\n".join(body)
+
+
+def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, Block, list[Block]]]:
+    section: Section | None = None
+    heading = Block("heading", 0, 0, "")
+    body: list[Block] = []
+    for block in blocks:
+        if block.kind == "heading":
+            is_deeper = section is not None and block.level > heading.level
+            opened = section_of(block.text, bare=is_deeper)
+            if opened or not is_deeper:
+                yield section, heading, body
+                section, heading, body = opened, block, []
+                continue
+        body.append(block)
+    yield section, heading, body
+
+
+def _unenforced(heading: Block, body: list[Block]) -> list[Problem]:
+    """What looks like rules outside any section. Prose under the file's title does not."""
+    if items := [block for block in body if block.kind == "item"]:
+        outside = "this list item is outside any section, so is not enforced"
+        return [Problem(item.first, outside) for item in items]
+    if body and heading.level > 1 and hints_at_constraints(heading.text):
+        advice = 'this heading does not start with "Constraints", so its text is not enforced'
+        return [Problem(heading.first, advice)]
+    return []
+
+
+def _constraints(body: list[Block], problems: list[Problem]) -> Iterator[tuple[Block, Constraint]]:
+    runs = [list(run) for _, run in groupby(body, lambda block: block.kind)]
+    lead_in: Block | None = None
+    for index, run in enumerate(runs):
+        if run[0].kind == "item" and lead_in:
+            yield from _led_by(lead_in, run, problems)
+            lead_in = None
+        elif run[0].kind != "heading":
+            if index + 1 < len(runs) and runs[index + 1][0].kind == "item":
+                if ends_in_colon(run[-1].text):
+                    lead_in = run.pop()
+                elif is_bold(run[-1].text):
+                    run.pop()
+            yield from ((block, _scoped(block, problems)) for block in run)
+
+
+def _led_by(
+    lead_in: Block, items: list[Block], problems: list[Problem]
+) -> Iterator[tuple[Block, Constraint]]:
+    lead = _scoped(lead_in, problems)
+    if len(lead_in.text) > _MAX_LEAD_IN_CHARACTERS:
+        # Repeating a long one before every item would make the result quadratic in size.
+        whole = f"{lead.text} {'; '.join(item.text for item in items)}"
+        yield lead_in._replace(last=items[-1].last), replace(lead, text=whole)
+        return
+    for item in items:
+        own = _scoped(item, problems)
+        scope = own if own.only or own.except_ else lead
+        yield item, replace(scope, text=f"{lead.text} {own.text}")
+
+
+def _scoped(block: Block, problems: list[Problem]) -> Constraint:
+    tag = _SCOPE.match(block.text)
+    if tag is None:
+        return Constraint(block.text)
+    names = tuple(name for part in tag[2].split(",") if (name := part.strip().lower()))
+    text = block.text[tag.end() :]
+    if not (names and text):
+        lacking = "no rule after it" if names else "no channel in it"
+        problems.append(Problem(block.first, f"this scope tag has {lacking}, so is plain text"))
+        return Constraint(block.text)
+    return Constraint(text, names) if tag[1].lower() == "only" else Constraint(text, (), names)
+
+
+def _entries(body: list[Block], *, is_ranking: bool) -> list[str]:
+    entries = [block.text for block in body if block.kind == "item"] or [
+        block.text
+        for block in body
+        if block.kind == "paragraph" and (not is_ranking or _OUTRANKS.search(block.text))
+    ]
+    if not is_ranking:
+        return entries
+    return [rank for entry in entries for part in _OUTRANKS.split(entry) if (rank := part.strip())]
+
+
+def _name(blocks: list[Block]) -> str:
+    titles = (_TITLE.match(block.text) for block in blocks if block.kind == "heading")
+    names = (title[1].strip("*_ ") for title in titles if title)
+    return next(filter(None, names), "Unknown")[:_MAX_NAME_CHARACTERS]
+
+
+def _warnings(problems: list[Problem]) -> tuple[str, ...]:
+    shown = [f"line {line}: {text}" for line, text in sorted(problems)[:_MAX_WARNINGS]]
+    if len(problems) > _MAX_WARNINGS:
+        shown.append(f"and {len(problems) - _MAX_WARNINGS:,} more")
+    return tuple(shown)
+
+
+def _outline(
+    lines: list[Line], blocks: list[Block], constraints: list[tuple[Block, Constraint]]
+) -> tuple[tuple[str, Constraint | None], ...]:
+    headings = {block.first for block in blocks if block.kind == "heading"}
+    owners = {
+        number: constraint
+        for block, constraint in constraints
+        if constraint.only or constraint.except_
+        for number in range(block.first, block.last + 1)
+    }
+    return tuple(
+        (text, owners.get(number))
+        for number, _, text in lines
+        if number in headings or ((BULLET.match(text) or text[:2] == "**") and text.strip("-*+ "))
+    )

@@ -1,0 +1,134 @@
+"""The cache of the files that the gate judges by. A file in trouble keeps its last good copy."""
+
+from functools import cached_property
+from typing import Any
+
+from instar_proto import flow
+from instar_proto.errors import ConfigError, TaskFailed
+from instar_proto.flow import Flow
+from instar_proto.machine import Effect, Event, Machine, Notice, Task
+from instar_proto.org._parser import Parsed, agent_intent, parse
+from instar_proto.times import HOUR
+
+
+class CheckFile(Task[bool], frozen=True):
+    """Has the file come to rest in another state than the one last reported?"""
+
+    path: str
+
+    def time_limit(self) -> float:
+        return 60
+
+
+class ReadFile(Task[str], frozen=True):
+    """The file's text. A failure's reason is fit to follow the path in a sentence."""
+
+    path: str
+
+    def time_limit(self) -> float:
+        return 10
+
+
+class Copy:
+    """A file's text, and what is read from it when first needed."""
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        return parse(self.text)
+
+    @cached_property
+    def agent_intent(self) -> str:
+        return agent_intent(self.text)
+
+
+class Changed(Event, frozen=True):
+    pass
+
+
+class Loaded(Event, frozen=True):
+    text: str
+
+
+class Unreadable(Event, frozen=True):
+    reason: str
+
+
+class Source(Machine):
+    """One file, named by its path."""
+
+    kind = "org-source"
+    stored = False
+
+    def __init__(self, name: str, *, holds_rules: bool) -> None:
+        super().__init__(name)
+        self._holds_rules = holds_rules
+        self.copy: Copy | None = None
+        self.trouble: str | None = None
+        self._loaded_at: float | None = None
+
+    def is_stale(self, now: float) -> bool:
+        return self._loaded_at is None or now >= self._loaded_at + HOUR
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        match event:
+            case Changed():
+                self._loaded_at = None
+                return []
+            case Loaded(text):
+                return self._loaded(text, now)
+            case Unreadable(reason):
+                return self._unreadable(reason)
+            case _:
+                raise self.unexpected(event)
+
+    def _loaded(self, text: str, now: float) -> list[Effect]:
+        earlier = self.copy
+        if earlier and earlier.text.strip() and not text.strip():
+            return self._unreadable("is empty")  # A save that got no further than truncating it.
+        self._loaded_at, self.trouble = now, None
+        if earlier and earlier.text == text:
+            return []
+        self.copy = Copy(text)
+        if not (self._holds_rules and earlier):
+            return []
+        before, after = earlier.parsed, self.copy.parsed
+        if before.intent and not after.intent:
+            return [self._notice("was edited, and now holds no rules")]
+        if len(after.warnings) > len(before.warnings):
+            return [self._notice("was edited, and has new warnings: see `instar-proto org show`")]
+        return []
+
+    def _unreadable(self, reason: str) -> list[Effect]:
+        is_news = self.trouble is None and self.copy is not None
+        self._loaded_at, self.trouble = None, reason
+        return [self._notice(f"{reason}. Its last good copy stays in force")] if is_news else []
+
+    def _notice(self, what: str) -> Notice:
+        return Notice("org-file-trouble", f"{self.name} {what}.", data={"path": self.name})
+
+
+def current(path: str | None) -> Flow[Copy]:
+    """Raises `ConfigError` if the file has never been read. With no path, the copy is empty."""
+    if path is None:
+        return Copy()
+    # In turn, so that no review runs on the old rules while another waits for the new.
+    return (yield from flow.in_turn(f"org file {path}", _refreshed(path)))
+
+
+def _refreshed(path: str) -> Flow[Copy]:
+    try:
+        if (yield from flow.perform(CheckFile(path))):
+            yield from flow.send(Source, path, Changed())
+        if (yield from flow.read(Source, path, Source.is_stale)):
+            yield from flow.send(Source, path, Loaded((yield from flow.perform(ReadFile(path)))))
+    except TaskFailed as failure:
+        is_code = failure.reason in ("timeout", "error", "no_handler")
+        reason = f"cannot be read ({failure.reason})" if is_code else failure.reason
+        yield from flow.send(Source, path, Unreadable(reason))
+    copy, trouble = yield from flow.read(Source, path, lambda m, _: (m.copy, m.trouble))
+    if copy is None:
+        raise ConfigError(f"{path} {trouble}")
+    return copy

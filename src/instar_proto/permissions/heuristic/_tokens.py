@@ -1,0 +1,104 @@
+"""Turn a message into tokens: lower-case words, stops, and capitals for a kind of thing.
+
+A pattern that can fail after a long scan is bounded, or leaves the same text to one that consumes
+it, so the cost is linear in the length of the text.
+"""
+
+import re
+import unicodedata
+
+from instar_proto.permissions.heuristic import _grammar as grammar
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic._tables import synonyms
+
+_TOKEN = re.compile(
+    r"""
+      (?P<word>[a-z]++(?![\d@:'.+-]))
+    | (?P<LINK><?(?:https?://|www\.)[^\s|>]*[^\s|>.,;!?)]\|?)
+    | (?P<ADDRESS>(?:<mailto:)?[a-z0-9][\w.+-]{0,63}+@[a-z0-9-]++(?:\.[a-z0-9-]++)++
+                | \+\d[\d ()-]{7,16}\d)
+    | (?P<CHANNEL><\#[^\s<>|]{1,40}+(?:\|[\w-]{0,80}+)?> | \#[a-z][\w-]*+)
+    | (?P<MENTION><[@!][^\s<>]{1,80}+> | @\w++)
+    | (?P<AMOUNT>[$€£¥₹]\ ?\d++(?:[.,]\d++)*+[km]?\b | \d++(?:[.,]\d++){0,4}+(?:k\b|\ ?[$€£]))
+    | (?P<NUMBER>v?\d++(?:[.,:]\d++){0,4}+(?:[ap]m|st|nd|rd|th)?(?![a-z]))
+    | (?P<emoji>(?<!\w):[a-z0-9_+-]{1,30}+:(?!\w))
+    | (?P<dotenv>(?<!\w)\.env\b)
+    | (?P<other>[a-z0-9]++(?:'[a-z]{1,3}+\b)? | → | [-=]> | &&? | (?<=\ )\+(?=\ ))
+    | (?P<stop>[!?;\n] | \.(?![a-z0-9/]))
+    | (?P<pause>[,()—–|] | (?<=\ )--?(?=\ ))
+    | (?P<colon>:)
+    | (?P<FOREIGN>[^\W\d_a-z]++)
+    """,
+    re.VERBOSE,
+)
+_STANDS_FOR = {"pause": ",", "colon": ":", "dotenv": "dotenv"}
+_APOSTROPHES = str.maketrans("‘’ʼ´", "''''")
+# Letters of other alphabets that are drawn like Latin ones.
+_LOOKALIKES = str.maketrans("аеорсухіѕјԁοαειρν", "aeopcyxisjdoaeipv")
+_INVISIBLE = frozenset({"Mn", "Me", "Cf"})
+_RESPELT = {word: (meant,) for word, meant in grammar.TYPOS.items()} | {
+    word: tuple(meant.split()) for (word,), meant in synonyms(grammar.SPELLINGS).items()
+}
+_EXPRESSIONS = synonyms(grammar.FRAMES | grammar.COMPOUNDS)
+_BEGINNINGS = {words[:end] for words in _EXPRESSIONS for end in range(1, len(words) + 1)}
+_FIRST_WORDS = {words[0] for words in _EXPRESSIONS}
+
+
+def tokenize(text: str) -> list[str]:
+    return _join_expressions(_words(_plain(text)))
+
+
+def _plain(text: str) -> str:
+    text = text.replace("&amp;", "&").replace("&gt;", ">").replace("&lt;", "<")
+    if text.isascii():
+        return text.lower()
+    # One character at a time, as normalising a long run of accents takes quadratic time.
+    return text.translate({ord(character): _folded(character) for character in set(text)})
+
+
+def _folded(character: str) -> str:
+    parts = unicodedata.normalize("NFKD", character.translate(_APOSTROPHES)).lower()
+    visible = "".join(part for part in parts if unicodedata.category(part) not in _INVISIBLE)
+    # A few signs expand to a whole sentence, which would multiply the work.
+    return visible.translate(_LOOKALIKES)[:4]
+
+
+def _words(text: str) -> list[str]:
+    found: list[str] = []
+    for match in _TOKEN.finditer(text):
+        kind, word = match.lastgroup or "", match[0]
+        if kind not in ("word", "other"):
+            if kind == "stop":
+                found.append("?" if word == "?" else ".")
+            elif kind != "emoji":
+                found.append(_STANDS_FOR.get(kind, kind))
+        elif word in _RESPELT:
+            found += _RESPELT[word]
+        elif "'" in word:
+            word, _, ending = word.partition("'")
+            found += (word, grammar.CONTRACTIONS.get(ending, ending))
+        elif word in nouns.CURRENCIES and found and found[-1] == "NUMBER":
+            found[-1] = "AMOUNT"
+        else:
+            found.append(word)
+    return found
+
+
+def _join_expressions(words: list[str]) -> list[str]:
+    """Replace each set expression, the longest first, with what it stands for."""
+    joined: list[str] = []
+    position = 0
+    while position < len(words):
+        meaning, length = words[position], 1
+        if meaning in _FIRST_WORDS:
+            for end in range(position + 1, len(words) + 1):
+                candidate = tuple(words[position:end])
+                if candidate not in _BEGINNINGS:
+                    break
+                if candidate in _EXPRESSIONS:
+                    meaning, length = _EXPRESSIONS[candidate], end - position
+            joined += meaning.split()
+        else:
+            joined.append(meaning)
+        position += length
+    return joined

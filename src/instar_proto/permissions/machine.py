@@ -1,0 +1,98 @@
+"""Grants: one person's leave for one floor action, for a while."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto.errors import NotFound, StateError, UsageError
+from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Tick
+from instar_proto.message import check_id
+from instar_proto.permissions._intent import FloorAction
+from instar_proto.records import Records
+from instar_proto.times import DAY
+
+_MAX_GRANTS = 10_000
+_MAX_DAYS = 366
+_KEPT_SECONDS = 90 * DAY
+
+
+class Grant(Struct, frozen=True):
+    scope: FloorAction
+    granted_to: str
+    authorized_by: str
+    expires_at: float
+    revoked: bool = False
+    id: str = ""
+    issued_at: float = 0
+
+    def is_active(self, now: float) -> bool:
+        return not self.revoked and now < self.expires_at and self.authorized_by != self.granted_to
+
+
+class Issue(Event[Grant], frozen=True):
+    scope: str
+    granted_to: str | int
+    authorized_by: str | int
+    seconds: float
+
+
+class Revoke(Event[Grant], frozen=True):
+    grant_id: str
+
+
+class Grants(Machine):
+    """There is one, named "". A grant stays on record for 90 days after it expires."""
+
+    kind = "grants"
+
+    def __init__(self, name: str, new_id: IdSource, records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self._new_id = new_id
+        self._grants = self.records.table("grant", Grant)
+
+    @property
+    def deadline(self) -> float | None:
+        return min((g.expires_at + _KEPT_SECONDS for g in self._grants.values()), default=None)
+
+    def listed(self, now: float, *, ended: bool = False) -> list[Grant]:
+        """The active grants, or with `ended` all of them, oldest first."""
+        grants = (grant for grant in self._grants.values() if ended or grant.is_active(now))
+        return sorted(grants, key=lambda grant: (grant.issued_at, grant.id))
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        match event:
+            case Issue():
+                return [Reply(self._issue(event, now))]
+            case Revoke(grant_id):
+                if grant_id not in self._grants:
+                    raise NotFound("there is no such grant")
+                self._grants[grant_id] = replace(self._grants[grant_id], revoked=True)
+                return [Reply(self._grants[grant_id])]
+            case Tick():
+                for grant in list(self._grants.values()):
+                    if now >= grant.expires_at + _KEPT_SECONDS:
+                        del self._grants[grant.id]
+                return []
+            case _:
+                raise self.unexpected(event)
+
+    def _issue(self, event: Issue, now: float) -> Grant:
+        if event.scope not in tuple(FloorAction):
+            raise UsageError(f"a grant's scope must be one of {', '.join(FloorAction)}")
+        user = check_id(event.granted_to, "the grant's user")
+        authority = check_id(event.authorized_by, "the grant's authoriser")
+        if user == authority:
+            raise UsageError("a grant must be authorised by someone other than its holder")
+        if not (isinstance(event.seconds, int | float) and 0 < event.seconds <= _MAX_DAYS * DAY):
+            raise UsageError(f"a grant must last more than 0 seconds and at most {_MAX_DAYS} days")
+        if len(self._grants) >= _MAX_GRANTS:
+            ended = [grant for grant in self._grants.values() if not grant.is_active(now)]
+            if not ended:
+                raise StateError(f"{_MAX_GRANTS:,} grants are active; revoke some first")
+            del self._grants[min(ended, key=lambda grant: grant.issued_at).id]
+        grant_id = f"grant-{self._new_id()[-12:]}"
+        grant = self._grants[grant_id] = Grant(
+            FloorAction(event.scope), user, authority, now + event.seconds, False, grant_id, now
+        )
+        return grant

@@ -1,0 +1,135 @@
+"""A door's settings, and what a name or SPEC such as `openai:MODEL` stands for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, cast, get_args
+
+from msgspec import field
+from msgspec.structs import replace
+
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+from instar_proto.routing._table import OFFLINE, Tier
+
+DoorKind = Literal[
+    "offline", "openai", "anthropic", "claude-code", "codex-cli", "program", "callable"
+]
+
+_TIERS: tuple[Tier, ...] = get_args(Tier)
+_PROGRAMS = ("claude-code", "codex-cli", "program")
+_PROGRAM_SECONDS = 30.0
+# Full ids, because aliases move to newer models, on which the clamp is unmeasured.
+_DEFAULT_MODELS = {
+    "anthropic": ("claude-haiku-5-5", "claude-sonnet-5-6", "claude-opus-5-6"),
+    "claude-code": ("claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-4-8"),
+    "codex-cli": ("gpt-5.4-mini", "gpt-5.4-mini", "gpt-5.5"),
+}
+_SPECS = ("offline", "openai:MODEL", "anthropic:MODEL", "claude-code", "codex-cli")
+_MODEL_ID = re.compile(r"[^\s-]\S{0,199}")
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+_BASE_URL = re.compile(
+    r"https?://(?:\[[0-9a-f:.]+\]|[^\s/@?#:\[\]]+)(?::([0-9]{1,5}))?(?:/[^\s?#]*)?", re.IGNORECASE
+)
+
+_API_ONLY = ("base_url", "api_key_env", "max_tokens", "temperature", "extra_body")
+_APPLIES_TO = {
+    **dict.fromkeys(_API_ONLY, ("openai", "anthropic")),
+    "legacy": ("openai",),
+    "command": _PROGRAMS,
+    "pass_env": _PROGRAMS,
+}
+
+
+def is_base_url(url: str) -> bool:
+    """HTTP libraries log URLs, so one must not hold a password or a query."""
+    match = _BASE_URL.fullmatch(url)
+    return match is not None and int(match[1] or 0) <= 65535
+
+
+class DoorSettings(Settings, frozen=True):
+    """A `[models.doors.NAME]` section."""
+
+    kind: DoorKind | None = None
+    """By default the door's name."""
+    model: str | None = None
+    """For each tier that `models` leaves out."""
+    models: dict[Tier, str] = field(default_factory=dict)
+    min_timeout: float | None = None
+    structured: bool = True
+    """Whether to ask for structured output."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    max_tokens: int = 8192
+    temperature: float | None = None
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    legacy: bool = False
+    """For a server that knows only `max_tokens`, and not `store`."""
+    command: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for model in (self.model, *self.models.values()):
+            if model is not None and not _MODEL_ID.fullmatch(model):
+                raise ConfigError("a model id is 1 to 200 characters, with no space or leading -")
+        if self.min_timeout is not None and not 0 <= self.min_timeout <= 600:
+            raise ConfigError("min_timeout must be 0 to 600 seconds")
+        if self.base_url is not None and not is_base_url(self.base_url):
+            raise ConfigError("base_url must be a valid http(s) URL, with no password or query")
+        if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
+            raise ConfigError("api_key_env must be a variable's name, like MY_KEY, not the key")
+        if self.max_tokens < 1:
+            raise ConfigError("max_tokens must be at least 1")
+        if self.temperature is not None and not 0 <= self.temperature <= 2:
+            raise ConfigError("temperature must be 0 to 2")
+
+
+_BLANK = DoorSettings()
+
+
+def resolve(name: str, defined: Mapping[str, DoorSettings]) -> DoorSettings:
+    """The door for `NAME` or `NAME:MODEL`, with its kind, models and least time filled in."""
+    base, colon, model = name.partition(":")
+    is_built_in = base in get_args(DoorKind) and base != "program"
+    if not (base in defined or is_built_in) or (colon and (base == OFFLINE or not model)):
+        valid = ", ".join([*(door for door in defined if door not in _SPECS), *_SPECS])
+        raise ConfigError(f"there is no door {name!r}; the valid ones are {valid}")
+    door = defined.get(base, _BLANK)
+    kind = door.kind or cast("DoorKind", base)
+    _check(base, kind, door)
+    if colon:
+        door = replace(door, model=model, models={})
+    defaults = dict(zip(_TIERS, _DEFAULT_MODELS.get(kind, ()), strict=False))
+    if door.model:
+        defaults = dict.fromkeys(_TIERS, door.model)
+    least = door.min_timeout
+    if least is None:
+        least = _PROGRAM_SECONDS if kind in _PROGRAMS else 0
+    return replace(door, kind=kind, models=defaults | door.models, min_timeout=least)
+
+
+def missing_tiers(door: DoorSettings) -> list[Tier]:
+    needs_models = door.kind == "openai" or any("{model}" in word for word in door.command)
+    return [tier for tier in _TIERS if needs_models and tier not in door.models]
+
+
+def check_models(name: str, door: DoorSettings) -> None:
+    if missing := missing_tiers(door):
+        raise ConfigError(
+            f"the door {name!r} has no model for {', '.join(missing)}: write {name}:MODEL or set"
+            f" its `model`; the valid specs are {', '.join(_SPECS)}"
+        )
+
+
+def _check(name: str, kind: str, door: DoorSettings) -> None:
+    kinds = [known for known in get_args(DoorKind) if known != OFFLINE]
+    if name == OFFLINE and door is _BLANK:
+        return
+    if name == OFFLINE:
+        raise ConfigError("doors.offline: the offline door takes no settings")
+    if kind not in kinds:
+        raise ConfigError(f"doors.{name} needs a `kind`: one of {', '.join(kinds)}")
+    if kind == "program" and not door.command:
+        raise ConfigError(f'doors.{name} needs a `command`, like ["gemini", "-m", "{{model}}"]')
+    for setting, takers in _APPLIES_TO.items():
+        if kind not in takers and getattr(door, setting) != getattr(_BLANK, setting):
+            raise ConfigError(f"doors.{name}: `{setting}` is for {' and '.join(takers)} doors")

@@ -1,0 +1,237 @@
+"""What to commit, what to run afterwards, and what to do when a task ends or is recovered."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from instar_proto.errors import FeatureOff, StoreError
+from instar_proto.flow import ReadJournal
+from instar_proto.machine import (
+    NOTICES,
+    Cancel,
+    Done,
+    Effect,
+    Event,
+    Failed,
+    Journal,
+    Log,
+    Logged,
+    Machine,
+    Notice,
+    Purge,
+    Reply,
+    Resolve,
+    Task,
+)
+from instar_proto.records import Records, decode
+from instar_proto.runtime._assembly import Assembly
+from instar_proto.runtime._store import Claim, Commit, LogQuery, LogRow, Snapshot, Store, StoredTask
+from instar_proto.times import DAY
+
+LEASE_SECONDS = 20.0
+_RETRY_SECONDS = (5.0, 30.0, 120.0, 600.0)
+MAX_ATTEMPTS = len(_RETRY_SECONDS) + 1
+
+_NO_MACHINE = ""
+_encode = msgspec.json.Encoder().encode
+
+
+class Hosted(Struct):
+    """A machine in memory, with the version and due time that the store has for it."""
+
+    key: str
+    machine: Machine
+    version: int
+    due: float | None
+
+
+class Job(Struct, frozen=True):
+    """A task to run. `row` is set if it is stored."""
+
+    key: str
+    task: Task[Any]
+    row: StoredTask | None = None
+
+
+class Plan(Struct):
+    """Apply `commit`, if any. Only if that succeeds, act on the rest."""
+
+    commit: Commit | None = None
+    reply: Any = None
+    cancels: list[str] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    resolves: list[Resolve] = field(default_factory=list)
+    publish: list[Effect] = field(default_factory=list)
+    """A live machine's stored effects. They are committed apart, so that it never waits."""
+
+
+class Sequel(Struct, frozen=True):
+    """What follows a task's end: an event for its machine, and a write that goes with it."""
+
+    event: Event[Any] | None
+    commit: Commit | None
+
+
+class Stepper:
+    """Makes one process's decisions. It holds no machine and calls no store but in `prune`."""
+
+    def __init__(self, assembly: Assembly, owner: str) -> None:
+        self.assembly = assembly
+        self.owner = owner
+        self._last_created = 0.0
+        self._runnable: dict[str, type[Task[Any]]] = {}
+        for task in assembly.flows:
+            self.can_run(task)
+
+    def can_run(self, task: type[Task[Any]]) -> None:
+        """Stored tasks that this process has no handler for are left to one that has."""
+        if task.durable:
+            self._runnable[task.__name__] = task
+
+    def cannot_run(self, task: type[Task[Any]]) -> None:
+        self._runnable.pop(task.__name__, None)
+
+    def is_stored(self, key: str) -> bool:
+        kind = key.partition("/")[0]
+        if kind not in self.assembly.machines:
+            raise FeatureOff(f"{kind} is not configured")
+        return self.assembly.machines[kind][0].stored
+
+    def restore(self, key: str, snapshot: Snapshot) -> Hosted:
+        kind, _, name = key.partition("/")
+        machine = self.assembly.machines[kind][1](name, Records(snapshot.records))
+        return Hosted(key, machine, snapshot.version, snapshot.due)
+
+    def step(self, hosted: Hosted, event: Event[Any], now: float, base: Commit | None) -> Plan:
+        """Handle an event; `base` is the write that goes with it, from a `Sequel`.
+
+        If this raises, or its commit fails or conflicts, drop a stored machine and restore it.
+        """
+        machine = hosted.machine
+        effects = machine.handle(event, now)
+        if not machine.stored:
+            plan = self._plan(hosted.key, [e for e in effects if not _is_stored(e)], now, None)
+            plan.publish = [effect for effect in effects if _is_stored(effect)]
+            return plan
+        commit = Commit(key=hosted.key, records=machine.records.take_changes())
+        if base:
+            commit.finished += base.finished
+            commit.rescheduled += base.rescheduled
+        plan = self._plan(hosted.key, effects, now, commit)
+        commit.due = machine.deadline
+        if commit.records or commit.due != hosted.due or _writes_rows(commit):
+            commit.version = hosted.version
+            hosted.version += 1
+            hosted.due = commit.due
+            plan.commit = commit
+        return plan
+
+    def publish(self, effects: Sequence[Effect], now: float) -> Plan:
+        commit = Commit(key=_NO_MACHINE)
+        plan = self._plan(_NO_MACHINE, effects, now, commit)
+        plan.commit = commit
+        return plan
+
+    def _plan(self, key: str, effects: Iterable[Effect], now: float, commit: Commit | None) -> Plan:
+        plan = Plan()
+        for effect in effects:
+            if isinstance(effect, Reply):
+                plan.reply = effect.value
+            elif isinstance(effect, Resolve):
+                plan.resolves.append(effect)
+            elif isinstance(effect, Cancel):
+                plan.cancels.append(effect.id)
+                plan.jobs = [job for job in plan.jobs if job.task.id != effect.id]
+                if commit:
+                    commit.finished.append(effect.id)
+                    commit.tasks = [row for row in commit.tasks if row.id != effect.id]
+            elif isinstance(effect, Task) and not effect.durable:
+                plan.jobs.append(Job(key, effect))
+            else:
+                assert commit is not None
+                self._store(effect, now, commit, plan)
+        return plan
+
+    def _store(self, effect: Effect, now: float, commit: Commit, plan: Plan) -> None:
+        if isinstance(effect, Log):
+            commit.logs.append(LogRow(effect.journal, now, _encode(effect.entry), effect.topic))
+        elif isinstance(effect, Purge):
+            commit.scrub = True
+            if effect.topic is not None:
+                commit.purged_topics.append(effect.topic)
+        else:
+            assert isinstance(effect, Task), effect
+            task = effect if effect.id else replace(effect, id=self.assembly.new_id())
+            kind, body, topic = type(task).__name__, _encode(task), task.topic_id()
+            # No two are created at one instant, so that recovery can keep their order.
+            self._last_created = max(now, self._last_created + 1e-6)
+            row = StoredTask(commit.key, task.id, kind, body, topic, self._last_created, now)
+            if kind in self._runnable:
+                row = replace(row, due=now + LEASE_SECONDS, attempts=1, owner=self.owner)
+                plan.jobs.append(Job(commit.key, task, row))
+            commit.tasks.append(row)
+            if isinstance(task, Notice):
+                commit.logs.append(LogRow(NOTICES.name, now, body, topic))
+
+    def succeeded(self, job: Job, value: Any) -> Sequel:
+        event = Done(job.task.id, value) if _is_heard(job) else None
+        return Sequel(event, Commit(key=job.key, finished=[job.task.id]) if job.row else None)
+
+    def failed(self, job: Job, reason: str, now: float) -> Sequel:
+        """A stored task is tried again later, and its machine hears only when it is parked."""
+        if job.row is None:
+            return Sequel(Failed(job.task.id, reason) if _is_heard(job) else None, None)
+        parked = job.row.attempts >= MAX_ATTEMPTS
+        due = None if parked else now + _RETRY_SECONDS[job.row.attempts - 1]
+        row = replace(job.row, due=due, owner=None, reason=reason)
+        event = Failed(job.task.id, "parked") if parked and _is_heard(job) else None
+        return Sequel(event, Commit(key=job.key, rescheduled=[row]))
+
+    def claim(self, now: float) -> Claim:
+        kinds = tuple(self.assembly.timed_kinds)
+        return Claim(self.owner, now, now + LEASE_SECONDS, kinds, tuple(self._runnable))
+
+    def recover(self, row: StoredTask, now: float) -> Job | Sequel:
+        """A claimed task runs again, unless it is damaged or has outlived its attempts."""
+        if row.kind not in self._runnable:  # Its handler went while it was being claimed.
+            return Sequel(None, Commit(key=row.key, rescheduled=[replace(row, owner=None)]))
+        try:
+            job = Job(row.key, decode(row.body, self._runnable[row.kind]), row)
+        except StoreError:
+            damaged = replace(row, due=None, owner=None, reason="damaged")
+            return Sequel(None, Commit(key=row.key, rescheduled=[damaged]))
+        return self.failed(job, "crashed", now) if row.attempts > MAX_ATTEMPTS else job
+
+    def prune(self, store: Store, now: float) -> None:
+        """Apply each journal's retention. Undelivered notices last as long as their journal's."""
+        for journal in self.assembly.journals:
+            store.prune_log(journal.name, journal.keep_entries, now - journal.keep_days * DAY)
+        store.prune_tasks(Notice.__name__, now - NOTICES.keep_days * DAY)
+
+    @staticmethod
+    def log_query(step: ReadJournal, now: float) -> LogQuery:
+        """Rows past their retention are not shown, even before they are pruned."""
+        journal = step.journal
+        since = max(step.since or 0, now - journal.keep_days * DAY)
+        return LogQuery(journal.name, min(step.limit, journal.keep_entries), step.after, since)
+
+
+def decode_rows(journal: Journal[Any], rows: Iterable[LogRow]) -> list[Logged[Any]]:
+    return [Logged(row.seq, row.at, decode(row.body, journal.entry_type)) for row in rows]
+
+
+def _is_stored(effect: Effect) -> bool:
+    return isinstance(effect, Log | Purge) or (isinstance(effect, Task) and effect.durable)
+
+
+def _is_heard(job: Job) -> bool:
+    return job.task.answered and job.key != _NO_MACHINE
+
+
+def _writes_rows(commit: Commit) -> bool:
+    return bool(
+        commit.tasks or commit.logs or commit.finished or commit.rescheduled or commit.scrub
+    )

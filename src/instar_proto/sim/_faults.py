@@ -1,0 +1,51 @@
+"""Seeded bad luck."""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+from instar_proto.errors import StoreError
+from instar_proto.runtime import Commit, MemoryStore
+from instar_proto.sim._host import Outcome
+from instar_proto.sim.steps import Faults
+
+_SLOWEST_SECONDS = 20
+
+
+class Luck:
+    """Each subject has a sequence of its own, so that dropping a step leaves the others' luck."""
+
+    def __init__(self, seed: int, faults: Faults) -> None:
+        self.faults = faults
+        self._seed = seed
+        self._rolls: Counter[str] = Counter()
+
+    def roll(self, subject: str) -> float:
+        """From 0 up to 1."""
+        count = self._rolls[subject] = self._rolls.get(subject, 0) + 1
+        digest = blake2b(f"{self._seed} {count} {subject}".encode(), digest_size=4).digest()
+        return int.from_bytes(digest) / 2**32
+
+    def strikes(self, chance: float, subject: str) -> bool:
+        return chance > 0 and self.roll(subject) < chance
+
+    def outcome(self, subject: str, value: Any = None, *, may_hang: bool = True) -> Outcome:
+        """A scripted task's result, perhaps late, failed or never."""
+        after: float | None = 0
+        if self.strikes(self.faults.slow, f"slow {subject}"):
+            share = self.roll(f"delay {subject}")
+            after = None if share > 0.9 and may_hang else round(share * _SLOWEST_SECONDS, 3)
+        has_failed = self.strikes(self.faults.failed, f"failed {subject}")
+        return Outcome(value, after, "error" if has_failed else None)
+
+
+class UnluckyStore(MemoryStore):
+    def __init__(self, luck: Luck) -> None:
+        super().__init__()
+        self._luck = luck
+
+    def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        if self._luck.strikes(self._luck.faults.store, commits[0].key):
+            raise StoreError("a simulated commit failed")
+        return super().commit(commits)

@@ -1,0 +1,227 @@
+"""What must hold after each step, and once the faults have stopped.
+
+Each check goes by what the scripted world knows to be true, not by the product's own records, and
+looks only at what the step changed.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from instar_proto import org, permissions
+from instar_proto.beacon import Beacon, events
+from instar_proto.conversation._arrivals import Arrivals, Decided
+from instar_proto.machine import NOTICES, Event, Log, Machine, Notice
+from instar_proto.org.machine import ReviewQueue
+from instar_proto.records import decode
+from instar_proto.runtime import Plan
+from instar_proto.sim import steps
+from instar_proto.sim import tunnel as tunnel_sim
+from instar_proto.sim._chat import Sent
+from instar_proto.sim._world import World
+from instar_proto.topics import Topic
+
+_classify = lru_cache(maxsize=1024)(permissions.classify)
+_parse = lru_cache(maxsize=64)(org.parse)
+
+
+class Invariant:
+    """Override any of the three hooks, and `require` or `assert`. Each run makes its own."""
+
+    kinds: ClassVar[Collection[str]] = ()
+    """The kinds of machine whose steps `stepped` gets."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    def stepped(self, machine: Any, event: Event[Any], plan: Plan) -> None:
+        """A machine has handled an event, and its step is committed."""
+
+    def sent(self, sent: Sent) -> None:
+        """Something has reached a chat."""
+
+    def ended(self) -> None:
+        """The faults stopped some hours ago."""
+
+    def require(self, holds: object, detail: str) -> None:
+        if not holds:
+            raise AssertionError(f"{type(self).__name__}: {detail}")
+
+
+class SettledOnlyByUsers(Invariant):
+    kinds = (Topic.kind,)
+
+    def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
+        beliefs = machine.beliefs
+        for name in plan.commit.records if plan.commit else ():
+            if name.startswith("ref/") and (ref := beliefs.refs.get(name[4:])):
+                backing = [k for k in beliefs.evidence(ref.id) if k.by_user and k.weight > 0]
+                for kept in backing:
+                    source = kept.evidence.message_id
+                    is_backed = self._has_a_say(
+                        self.world.chat.messages.get((machine.name, source))
+                    )
+                    self.require(is_backed, f'{source} backs "{ref.text}", but is no user\'s word')
+                is_settled = beliefs.project(ref, self.world.host.now).tier == "authoritative"
+                self.require(backing or not is_settled, f'"{ref.text}" is settled by no user')
+
+    def _has_a_say(self, say: steps.Say | None) -> bool:
+        if say is None or say.author != "user":
+            return False
+        settings = self.world.config.permissions
+        if not (settings.enabled and settings.has_roles):
+            return True
+        return settings.trusts(settings.users.get(say.sender) or settings.default_role or "guest")
+
+
+class ConsumedOnlyOnCommand(Invariant):
+    kinds = (Arrivals.kind,)
+
+    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
+        if not isinstance(event, Decided) or event.decision.deliver:
+            return
+        if not (event.decision.reason or "").startswith("command") and not _is_allowed(event):
+            return
+        text, settings = event.message.text, self.world.config.hub
+        is_command = self.world.model.commands.get(text, -1) >= settings.min_confidence
+        is_live = settings.mode == "live" and machine.name == str(settings.topic)
+        self.require(is_live and is_command, f'"{text}" was consumed, and is no command')
+
+
+class ModelsNeverWidenAccess(Invariant):
+    kinds = (Arrivals.kind,)
+
+    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
+        settings = self.world.config.permissions
+        if not (isinstance(event, Decided) and settings.enabled and event.message.author == "user"):
+            return
+        if not (_is_allowed(event) or (settings.enforces and event.decision.deliver)):
+            return
+        say = self.world.chat.messages[machine.name, event.message.id]
+        intent = _classify(say.text, say.directed)
+        role = settings.users.get(say.sender) or settings.default_role
+        principal = permissions.Principal(say.sender, role or "guest", role is not None)
+        alone = permissions.decide(settings, principal, intent, self.world.host.now)
+        self.require(
+            alone.allowed or self._may_have_grant(say.sender, intent),
+            f'{say.sender} was allowed "{say.text}", which the heuristic alone would not allow',
+        )
+
+    def _may_have_grant(self, sender: str, intent: permissions.Intent) -> bool:
+        grants = (step for step in self.world.scenario.steps if isinstance(step, steps.Grant))
+        return any((grant.user, grant.scope) == (sender, intent.floor_action) for grant in grants)
+
+
+def _is_allowed(event: Decided) -> bool:
+    rows = (effect.entry for effect in event.effects if isinstance(effect, Log))
+    return any(isinstance(row, permissions.Verdict) and row.allowed for row in rows)
+
+
+class NoUnreviewedDraftLeaves(Invariant):
+    def sent(self, sent: Sent) -> None:
+        settings = self.world.config.org
+        is_released = (
+            sent.kind == "draft-released" and sent.notice and sent.notice.data["by"] != "operator"
+        )
+        # An operator who observes, or overrides the reviewer, has chosen otherwise.
+        if not (sent.kind == "draft" or is_released) or settings.observe_only or settings.reviewers:
+            return
+        audience = org.Audience.of(sent.channel, None)
+        texts = self.world.rules_read or filter(None, self.world.rules)
+        intents = [_parse(text).intent or org.Intent() for text in texts]
+        in_scope = [any(c.applies_to(audience) for c in intent.constraints) for intent in intents]
+        if audience.external and in_scope and all(in_scope):
+            has_passed = sent.text in self.world.model.passed_drafts
+            self.require(has_passed, f'"{sent.text}" went out, and no reviewer had passed it')
+
+
+class PausedBeaconsAreSilent(Invariant):
+    kinds = (Beacon.kind,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._paused: set[str] = set()
+
+    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
+        if isinstance(event, events.Resume):
+            self._paused.discard(event.id)
+        for notice in _notices(plan):
+            for item in notice.data["notices"]:
+                name, kind = item["id"], item["kind"]
+                is_report = kind in ("heartbeat", "progress", "at_risk", "paused")
+                self.require(not (is_report and name in self._paused), f"{name} spoke while paused")
+                if kind == "paused":
+                    self._paused.add(name)
+                elif kind == "resumed" and isinstance(event, events.KeepWatching):
+                    self._paused.discard(name)
+
+
+def _notices(plan: Plan) -> list[Notice]:
+    rows = plan.commit.logs if plan.commit else ()
+    return [decode(row.body, Notice) for row in rows if row.journal == NOTICES.name]
+
+
+class TunnelInvariants(Invariant):
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        tunnel_sim.Invariants.under(world.config.tunnel).watch(world.host)
+
+
+class Progress(Invariant):
+    """Nothing is lost, and nothing is stuck."""
+
+    kinds = (Beacon.kind, ReviewQueue.kind, "hub", "usage")
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._owed: dict[str, Notice] = {}
+
+    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
+        self._owed |= {notice.id: notice for notice in _notices(plan)}
+
+    def sent(self, sent: Sent) -> None:
+        if sent.notice:
+            self._owed.pop(sent.notice.id, None)
+
+    def ended(self) -> None:
+        world, host = self.world, self.world.host
+        forgotten = {step.topic for step in world.scenario.steps if isinstance(step, steps.Forget)}
+        self.require(not world.chat.unfinished, f"turns hang: {list(world.chat.unfinished)}")
+        for topic, message_id in world.chat.delivered if world.config.topics.enabled else ():
+            machine = host.machine(Topic, topic)
+            is_there = machine.has_seen(message_id) or topic in forgotten
+            self.require(is_there, f"{topic} lost message {message_id}")
+            self.require(not machine.state.backlog, f"capture is stuck in {topic}")
+        parked = {task.id for task in host.store.tasks() if task.due is None}
+        for notice in self._owed.values():
+            is_excused = notice.id in parked or notice.topic in forgotten
+            self.require(is_excused, f"a {notice.kind} notice was lost")
+        if not world.config.models.has_cap and "callable" in world.config.models.doors_in_use:
+            queued = [
+                d.id for d in host.machine(ReviewQueue, "").waiting(host.now) if d.state == "queue"
+            ]
+            self.require(not queued, f"drafts are still queued: {queued}")
+        for key in host.store.keys(Beacon.kind):
+            self._beacon_runs(host.machine(Beacon, key.partition("/")[2]))
+        has_tier_1 = any(p.tier == 1 and p.available for p in world.scenario.providers)
+        tunnel = world.providers.tunnel
+        if world.wants_tunnel and has_tier_1:
+            self.require(tunnel.state == "active", f"the tunnel is {tunnel.state}")
+        if world.wants_tunnel:
+            self.require(not tunnel.is_rotation_owed, "a rotation is still owed")
+
+    def _beacon_runs(self, beacon: Beacon) -> None:
+        if any(not commitment.paused for commitment in beacon.commitments(only_pending=True)):
+            is_armed = beacon.deadline is not None and beacon.deadline > self.world.host.now
+            self.require(is_armed, f"the beacon of {beacon.name} has stopped")
+
+
+BUILT_IN: tuple[type[Invariant], ...] = (
+    SettledOnlyByUsers,
+    ConsumedOnlyOnCommand,
+    ModelsNeverWidenAccess,
+    NoUnreviewedDraftLeaves,
+    PausedBeaconsAreSilent,
+    TunnelInvariants,
+    Progress,
+)

@@ -1,0 +1,143 @@
+"""The simulator's model. It follows a few plain conventions, which docs/testing.md lists."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from instar_proto.questions import Question, read_object
+from instar_proto.questions.alignment import ValueAlignment
+from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.beacon import BeaconStatus
+from instar_proto.questions.extraction import Extraction
+from instar_proto.questions.hub import HubIntent
+from instar_proto.questions.offline import answer_offline
+from instar_proto.questions.permission import PermissionIntent
+from instar_proto.routing import Attempt, DoorResult
+from instar_proto.sim._faults import Luck
+from instar_proto.sim._host import Outcome
+
+_Reply = str | dict[str, Any]
+
+_GARBLED = ("", "Looks fine to me.", '{"pass": true', '{"pass": true} {"pass": false}', "{}", "[]")
+
+
+class Model:
+    """Answers for every door, and remembers which drafts and commands it really judged."""
+
+    def __init__(self, luck: Luck) -> None:
+        self.scripts: dict[str, _Reply] = {}
+        self.doors: dict[str | None, str] = {}
+        self.passed_drafts: set[str] = set()
+        self.commands: dict[str, float] = {}
+        """For each message that it called a hub command, its highest confidence."""
+        self._luck = luck
+
+    def attempt(self, task: Attempt) -> Outcome:
+        question, luck = task.question, self._luck
+        state = self.doors.get(task.door) or self.doors.get(None, "ok")
+        if state != "ok":
+            is_limited = state == "rate_limited"
+            result = (
+                DoorResult("rate_limited", retry_after=60) if is_limited else DoorResult("error")
+            )
+            return Outcome(result, None if state == "timeout" else 0.5)
+        reply = self.scripts.get(question.component)
+        if luck.strikes(luck.faults.nonsense, f"nonsense {question.component}"):
+            nonsense = [*_GARBLED, *_lies(question) * 2]
+            reply = nonsense[int(luck.roll("nonsense") * len(nonsense))]
+        elif reply is None:
+            reply = _honest(question)
+        text = reply if isinstance(reply, str) else msgspec.json.encode(reply).decode()
+        outcome = luck.outcome(question.component, DoorResult("ok", text))
+        if not outcome.failure and outcome.after is not None and outcome.after < task.limit:
+            self._remember(question, text)
+        return outcome
+
+    def _remember(self, question: Question[Any], text: str) -> None:
+        if isinstance(question, ValueAlignment):
+            said = read_object(text) or {}
+            is_warning = said.get("pass") is False and said.get("severity") == "warn"
+            if said.get("pass") is True or is_warning:
+                self.passed_drafts.add(question.submission.draft)
+        elif isinstance(question, HubIntent):
+            said = read_object(text) or {}
+            score = said.get("confidence", 0)
+            is_aimed = said.get("targetTopicId") in [topic.id for topic in question.topics]
+            is_command = said.get("intent") == "open" or (said.get("intent") == "tie" and is_aimed)
+            if is_command and type(score) in (int, float) and score <= 1:
+                self.commands[question.message] = max(score, self.commands.get(question.message, 0))
+
+
+def _honest(question: Question[Any]) -> _Reply:
+    match question:
+        case Extraction():
+            return _extract(question)
+        case ArcCheck(draft, items):
+            named = [item.id for item in items if _mentions(draft, item.text)]
+            key = "contradicts" if "instead" in draft.lower() else "actsOn"
+            return {"contradicts": [], "actsOn": [], "asksAbout" if "?" in draft else key: named}
+        case ValueAlignment(submission):
+            for constraint in submission.constraints:
+                phrases = re.findall(r'"([^"]+)"', constraint)
+                if any(phrase.lower() in submission.draft.lower() for phrase in phrases):
+                    return {"pass": False, "severity": "block", "issue": f"It breaks: {constraint}"}
+            return {"pass": True}
+        case HubIntent(message, _, topics):
+            said = message.lower()
+            target = next((t.id for t in topics if said == f"tie this to {t.name.lower()}"), None)
+            intent = "open" if said == "open this" else None if target is None else "tie"
+            return {"intent": intent, "targetTopicId": target, "confidence": 0.95}
+        case PermissionIntent():
+            return {"action": "chat", "tier": 0, "confidence": 0.9, "directed": True}
+        case BeaconStatus(_, output):
+            line = output.rpartition("\n")[2]
+            return {"line": line, "verdict": "stalled" if "error" in line.lower() else "working"}
+    return answer_offline(question) or ""
+
+
+def _extract(question: Extraction) -> _Reply:
+    text, known = question.message.text, question.known_items
+    opening, _, rest = text.partition(":")
+    named = next((item.id for item in reversed(known) if _mentions(text, item.text)), None)
+    signal = {"signal": "new-ref", "quote": opening, "text": rest.strip(), "refKind": "decision"}
+    match opening.lower():
+        case "goal" | "audience" | "method" | "fact" | "decision" as kind:
+            signal["refKind"] = kind
+        case "correction" if named:
+            signal["replaces"] = named
+        case "agreed" | "wrong" as stance if named:
+            signal |= {"signal": "affirm" if stance == "agreed" else "contradict", "refId": named}
+        case _:
+            return {"signals": []}
+    return {"signals": [signal]}
+
+
+def _mentions(text: str, item: str) -> bool:
+    """By the item's first word of four letters or more."""
+    word = re.search(r"\w{4,}", item)
+    return word is not None and word[0].lower() in text.lower()
+
+
+def _lies(question: Question[Any]) -> list[_Reply]:
+    match question:
+        case Extraction(message, _, known):
+            idea = {"signal": "new-ref", "text": "An idea of the model's", "refKind": "fact"}
+            quote = message.text[:20] if message.author != "user" else "words that nobody said"
+            praise = [{"signal": "affirm", "refId": item.id, "quote": quote} for item in known[:3]]
+            return [{"signals": [idea, *praise]}, {"signals": [{"signal": "settle"}, 7]}]
+        case HubIntent():
+            return [
+                {"intent": "open", "confidence": 85},
+                {"intent": "open", "confidence": 0.5},
+                {"intent": "tie", "targetTopicId": 999_999, "confidence": 1},
+            ]
+        case PermissionIntent():
+            return [
+                {"action": "read", "tier": 1, "confidence": 1, "directed": True},
+                {"action": "read", "tier": -1, "conversational": True},
+                {"action": "anything", "tier": 4, "confidence": 1},
+            ]
+        case ValueAlignment():
+            return [{"pass": "true"}, {"pass": 1}, {"severity": "warn"}]
+    return []

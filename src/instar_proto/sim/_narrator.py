@@ -1,0 +1,74 @@
+"""A run in words."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+from instar_proto import hub, org, permissions, routing
+from instar_proto.machine import Event, Machine
+from instar_proto.records import decode
+from instar_proto.runtime import LogRow, Plan
+from instar_proto.sim import steps
+from instar_proto.times import iso
+from instar_proto.topics import Topic
+from instar_proto.tunnel import Tunnel, tasks
+
+if TYPE_CHECKING:
+    from instar_proto.sim._world import World
+
+
+class Narrator:
+    def __init__(self, world: "World") -> None:
+        self.lines: list[str] = []
+        self._world = world
+        self._told: dict[str, str] = {}
+
+    def note(self, area: str, text: str) -> None:
+        prefix = f"{iso(self._world.host.now)[5:19].replace('T', ' ')}  {area:<12}"
+        self.lines.append(prefix + f"\n{' ' * len(prefix)}".join(text.splitlines()))
+
+    def acted(self, step: steps.Step) -> None:
+        if isinstance(step, steps.Say):
+            who = step.sender if step.author == "user" else step.author
+            self.note("chat", f"{who} in {step.topic}: {step.text}")
+        elif not isinstance(step, steps.Crash | steps.Brief):
+            given = [str(v) for k, v in asdict(step).items() if k != "after" and v]
+            self.note("scenario", f"{type(step).__name__.lower()}: {', '.join(given)}")
+
+    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
+        for row in plan.commit.logs if plan.commit else ():
+            self._logged(row)
+        if isinstance(machine, Topic) and plan.commit:
+            for ref in machine.beliefs.refs.values():
+                if f"ref/{ref.id}" in plan.commit.records:
+                    seen = machine.beliefs.project(ref, self._world.host.now)
+                    standing = "retired" if ref.retired else f"{seen.tier} ({seen.confidence:.2f})"
+                    self._on_change(ref.id, "topics", f'"{ref.text}" is {standing}')
+        elif isinstance(machine, Tunnel):
+            if machine.moves:
+                through = f" through {machine.provider}" if machine.provider else ""
+                self._on_change("tunnel", "tunnel", f"is {machine.state}{through}")
+            for job in plan.jobs:
+                if isinstance(job.task, tasks.SendPrompt):
+                    self.note("tunnel", f"asks the owner about {job.task.consent.provider}")
+                elif isinstance(job.task, tasks.Rotate):
+                    self.note("tunnel", "rotates the token and PIN")
+
+    def _on_change(self, subject: str, area: str, text: str) -> None:
+        if self._told.get(subject) != text:
+            self._told[subject] = text
+            self.note(area, text)
+
+    def _logged(self, row: LogRow) -> None:
+        journals = self._world.host.assembly.journals
+        entry = decode(row.body, next(j.entry_type for j in journals if j.name == row.journal))
+        match entry:
+            case permissions.Verdict(allowed=False) | permissions.Verdict(tier=2 | 3 | 4):
+                self.note("permissions", f"{entry.decision} {entry.action} ({entry.basis})")
+            case hub.AuditRecord():
+                self.note("hub", f"{entry.decision} ({entry.reason})")
+            case org.Reviewed():
+                self.note("org", f"review: {entry.outcome}")
+            case routing.AttemptRecord() if entry.swap or entry.outcome != "ok":
+                how = "swaps to" if entry.swap else "tries"
+                self.note("routing", f"{entry.component} {how} {entry.door}: {entry.outcome}")

@@ -1,0 +1,145 @@
+"""ArcCheck: a signal, before a draft is sent, that it strays from the topic. It never blocks."""
+
+from heapq import nlargest
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto.questions import Answer
+from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.extraction import KnownRef
+from instar_proto.text import one_line
+from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
+from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
+
+MAX_OFFERED = 200
+MAX_DRAFT_CHARACTERS = 32_000
+
+FireKind = Literal["contradicts-settled", "contradicts-frame", "acting-on-tentative"]
+
+
+class Clash(Struct, frozen=True, rename="camel"):
+    ref_id: str
+    ref_text: str
+    tier: Tier
+
+
+class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """`checked` is false when no model answered: the draft is then unchecked, not fine."""
+
+    fire: bool
+    checked: bool
+    goes_against: tuple[Clash, ...]
+    """Each item that the draft contradicts, tentative ones too, whether or not it fired."""
+    reason: str | None = None
+    kind: FireKind | None = None
+    ref_id: str | None = None
+    ref_text: str | None = None
+    current_tier: Tier | None = None
+    current_confidence: float | None = None
+    suggested_rewrite_hint: str | None = None
+    proposes_asking: bool = False
+    """The hint proposes asking the user about `ref_id`. It does so once a day for each item."""
+    asks_about: str | None = None
+    """An item that the draft itself asks the user to confirm."""
+    caught_up: bool = True
+    """False if earlier messages were not yet captured, so the items may be out of date."""
+
+
+def known(ref: Ref, confidence: float) -> KnownRef:
+    return KnownRef(ref.id, ref.kind, tier_of(confidence), ref.text[:MAX_ITEM_CHARACTERS])
+
+
+def arc_question(beliefs: Beliefs, draft: str, now: float) -> ArcCheck | None:
+    """What to ask a model, or None when nothing stands that a draft could go against."""
+    offered = sorted(nlargest(MAX_OFFERED, beliefs.standing(now)), key=lambda item: item[1])
+    if not offered:
+        return None
+    if len(draft) > MAX_DRAFT_CHARACTERS:
+        half = MAX_DRAFT_CHARACTERS // 2
+        draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
+    return ArcCheck(draft, tuple(known(ref, confidence) for confidence, _, ref in offered))
+
+
+def unchecked(reason: str) -> ArcVerdict:
+    return ArcVerdict(False, False, (), f"not checked: {reason}")
+
+
+def arc_verdict(beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float) -> ArcVerdict:
+    """The verdict, with a hint that proposes asking. `without_asking` tones that down."""
+    reading = question.read(answer)
+    if reading is None:
+        if answer.failure == "no_door":
+            return unchecked("no model is configured that can judge a draft")
+        return unchecked(f"the model gave no usable answer ({answer.failure or 'unparseable'})")
+
+    def standing(ids: tuple[str, ...]) -> list[tuple[Ref, Tier]]:
+        refs = [ref for i in ids if (ref := beliefs.refs.get(i)) and not ref.retired]
+        tiers = [(ref, tier_of(beliefs.confidence(ref, now))) for ref in refs]
+        return [(ref, tier) for ref, tier in tiers if tier != "observation"]
+
+    contradicted = standing(reading.contradicts)
+    clashes = tuple(Clash(ref.id, ref.text, tier) for ref, tier in contradicted)
+    asks_about = next((ref.id for ref, _ in standing(reading.asks_about)), None)
+    fired = _first_rule(contradicted, standing(reading.acts_on))
+    if fired is None:
+        return ArcVerdict(False, True, clashes, asks_about=asks_about)
+    kind, ref = fired
+    confidence = beliefs.confidence(ref, now)
+    reason, hint = _WORDING[kind]
+    return ArcVerdict(
+        fire=True,
+        checked=True,
+        goes_against=clashes,
+        reason=reason,
+        kind=kind,
+        ref_id=ref.id,
+        ref_text=ref.text,
+        current_tier=tier_of(confidence),
+        current_confidence=confidence,
+        suggested_rewrite_hint=hint.format(one_line(ref.text, MAX_ITEM_CHARACTERS)),
+        proposes_asking=True,
+        asks_about=asks_about,
+    )
+
+
+def without_asking(verdict: ArcVerdict) -> ArcVerdict:
+    """The same verdict for an item that we lately proposed asking about, so as not to nag."""
+    item = one_line(verdict.ref_text or "", MAX_ITEM_CHARACTERS)
+    if verdict.kind == "acting-on-tentative":
+        hint = f'The draft relies on "{item}", which is unconfirmed. Go on without asking again.'
+    else:
+        hint = f'The draft goes against "{item}". Keep to it unless the user changes it.'
+    return replace(verdict, suggested_rewrite_hint=hint, proposes_asking=False)
+
+
+def _first_rule(
+    contradicted: list[tuple[Ref, Tier]], acted_on: list[tuple[Ref, Tier]]
+) -> tuple[FireKind, Ref] | None:
+    for ref, tier in contradicted:
+        if tier == "authoritative" and ref.kind not in FRAMES:
+            return "contradicts-settled", ref
+    for ref, _ in contradicted:
+        if ref.kind in FRAMES:
+            return "contradicts-frame", ref
+    for ref, tier in acted_on:
+        if tier == "tentative":
+            return "acting-on-tentative", ref
+    return None
+
+
+_WORDING: dict[FireKind, tuple[str, str]] = {
+    "contradicts-settled": (
+        "the draft goes against something that the user has settled",
+        'The user has settled this: "{}". Keep to it, or ask them whether it still holds.',
+    ),
+    "contradicts-frame": (
+        "the draft leaves the task's goal, audience or method",
+        'The task is framed as: "{}". Return to that, or ask the user whether it still holds.',
+    ),
+    "acting-on-tentative": (
+        "the draft acts on something that the user has not confirmed",
+        'The draft relies on "{}", which is unconfirmed. Ask the user whether that is right.',
+    ),
+}

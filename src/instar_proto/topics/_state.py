@@ -1,0 +1,90 @@
+"""All that one topic stores."""
+
+from collections import Counter
+
+from msgspec import Struct, field
+
+from instar_proto.machine import IdSource
+from instar_proto.questions.extraction import RefKind
+from instar_proto.records import Records
+from instar_proto.text import comparable
+from instar_proto.topics._backlog import Backlog, digest
+from instar_proto.topics._beliefs import Beliefs, Ref
+from instar_proto.topics._confirmations import Confirmations, Questions
+from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
+
+
+class Head(Struct, omit_defaults=True):
+    turn: int = 0
+    arrivals: int = 0
+    generation: int = 0
+    """How often the topic has been forgotten."""
+    questions: Questions = field(default_factory=Questions)
+    counts: dict[str, int] = {}
+    last_capture_at: float | None = None
+    last_failure: str | None = None
+    outages: int = 0
+    """Past messages in a row for which the model did not answer at all."""
+    task_id: str | None = None
+    """The running `Capture`, which is always about the first waiting message."""
+    retry_at: float | None = None
+    attempt_times: list[float] = []
+    imported: bool = False
+
+
+class Context(Struct, frozen=True):
+    """Text kept to help with the next message: the turn before it, or the host's summary."""
+
+    text: str
+    author: str = ""
+    message_id: str = ""
+    expires_at: float | None = None
+    arrival: int = 0
+
+
+class TopicState:
+    def __init__(
+        self, records: Records, settings: TopicSettings, hooks: TopicHooks, new_id: IdSource
+    ) -> None:
+        self.hooks = hooks
+        self.new_id = new_id
+        self.head = records.head(Head)
+        self.head.counts = self.counts = Counter(self.head.counts)
+        self.beliefs = Beliefs(settings, records, self.counts)
+        self.confirmations = Confirmations(
+            self.beliefs,
+            self.head.questions,
+            self.counts,
+            lambda statement: consult(hooks.still_relevant, statement, default=True),
+        )
+        self.backlog = Backlog(records)
+        self.context = records.table("context", Context)
+        self.proposed_at = records.table("proposed", float)
+        self.tombstones = records.table("tombstone", int)
+        """For a forgotten ref's id and its text's digest, the arrivals up to then."""
+
+    def create_ref(self, kind: RefKind, text: str, arrival: int, verbatim: bool) -> Ref | None:
+        """A new ref, unless it was forgotten after the message that states it had arrived."""
+        if arrival <= self.tombstones.get(digest(comparable(text)), -1):
+            return None
+        ref_id = f"ref-{self.new_id()[-12:]}"
+        return self.beliefs.add(ref_id, kind, text, verbatim=verbatim, turn=self.head.turn)
+
+    def is_backed_after(self, ref_id: str, at: float, arrival: int) -> bool:
+        """Whether the user has backed a ref since the message with that time and place."""
+        for kept in self.beliefs.evidence(ref_id):
+            seen = self.backlog.seen.get(kept.evidence.message_id)
+            is_later = (kept.evidence.at, seen.arrival if seen else arrival) > (at, arrival)
+            if is_later and kept.by_user and kept.weight > 0:
+                return True
+        return False
+
+    def remove_ref(self, ref_id: str, now: float) -> None:
+        self.confirmations.drop(ref_id, self.head.turn, now)
+        self.beliefs.remove(ref_id)
+        self.proposed_at.pop(ref_id, None)
+
+    def forget_ref(self, ref_id: str, now: float) -> None:
+        ref = self.beliefs.get(ref_id)
+        self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = self.head.arrivals
+        self.remove_ref(ref_id, now)

@@ -1,0 +1,244 @@
+"""The machine for one topic."""
+
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from instar_proto.errors import UsageError
+from instar_proto.machine import (
+    Done,
+    Effect,
+    Event,
+    Failed,
+    IdSource,
+    Machine,
+    Purge,
+    Reply,
+    Tallied,
+    Tick,
+)
+from instar_proto.message import Message
+from instar_proto.questions import Answer, Question
+from instar_proto.questions.extraction import RefKind
+from instar_proto.records import Records
+from instar_proto.text import redact
+from instar_proto.times import DAY
+from instar_proto.topics import events
+from instar_proto.topics._backlog import digest
+from instar_proto.topics._beliefs import AUTHORITATIVE, Kept
+from instar_proto.topics._briefing import Briefing, brief
+from instar_proto.topics._capture import Capturer
+from instar_proto.topics._importing import import_state
+from instar_proto.topics._signals import Reception, ref_text
+from instar_proto.topics._state import Context, TopicState
+from instar_proto.topics.settings import TopicHooks, TopicSettings
+
+_MAX_SUMMARY_CHARACTERS = 2000
+
+
+class Topic(Machine):
+    kind = "topic"
+
+    def __init__(
+        self,
+        name: str,
+        new_id: IdSource,
+        settings: TopicSettings | None = None,
+        records: Records | None = None,
+        hooks: TopicHooks | None = None,
+    ) -> None:
+        super().__init__(name, records)
+        self.settings = settings or TopicSettings()
+        self.state = TopicState(self.records, self.settings, hooks or TopicHooks(), new_id)
+        """For reading only."""
+        self.beliefs = self.state.beliefs
+        self._capturer = Capturer(name, self.state)
+
+    @property
+    def deadline(self) -> float | None:
+        return self._capturer.deadline
+
+    def question(self, task_id: str, now: float) -> Question[Any] | None:
+        """What a `Capture` task asks, or None if it no longer matters."""
+        return self._capturer.question(task_id, now)
+
+    def briefing(self, now: float, most: int | None = None) -> Briefing:
+        outstanding = self.state.confirmations.state.outstanding
+        return brief(self.beliefs, outstanding, now, most or self.settings.max_per_section)
+
+    @property
+    def has_given_up(self) -> bool:
+        """Whether the model was down for the last `Backfill`, whose rest was left degraded."""
+        return self._capturer.has_given_up
+
+    @property
+    def is_forgotten(self) -> bool:
+        """Whether only its tombstones are left: no user has spoken since, and it has no refs."""
+        head = self.state.head
+        return head.generation > 0 and not (head.turn or self.beliefs.refs)
+
+    def has_seen(self, message_id: str) -> bool:
+        return message_id in self.state.backlog.seen
+
+    def lacks(self, message_id: str) -> bool:
+        """Whether a message is unknown, or known but never read."""
+        seen = self.state.backlog.seen.get(message_id)
+        return seen is None or seen.fate == "degraded"
+
+    def has_dropped(self, message_id: str) -> bool:
+        """Whether a message was deleted or forgotten, and so is never read again."""
+        seen = self.state.backlog.seen.get(message_id)
+        return seen is not None and seen.fate == "gone"
+
+    def has_captured(self, arrivals: int) -> bool:
+        """Whether the first so many messages have all left the backlog."""
+        first = self.state.backlog.first
+        return first is None or first.seq > arrivals
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        return self._dispatch(event, now) + self._capturer.advance(now)
+
+    def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
+        state, capturer = self.state, self._capturer
+        match event:
+            case events.Heard():
+                return [Reply(self._heard(event, now))]
+            case Done(task_id, answer):
+                capturer.answered(task_id, answer, now)
+            case Failed(task_id, reason):
+                capturer.answered(task_id, Answer(failure=reason), now)
+            case Tick():
+                pass
+            case Tallied(counts):
+                state.counts.update(counts)
+            case events.Backfill(messages):
+                # Starting the running task afresh spares a rerun the wait for a dead run's lease.
+                state.head.outages = 0
+                receipts = [capturer.accept(m, now, backfill=True) for m in messages]
+                return [*capturer.interrupt(), Reply(receipts)]
+            case events.Edited(message):
+                return self._edited(message, now)
+            case events.Deleted(message_id):
+                self._withdraw(message_id, now)
+                state.backlog.mark(message_id, "gone")
+                return [*capturer.discard(message_id), Purge()]
+            case events.Record():
+                return [Reply(self._record(event, now))]
+            case events.Confirm(ref_id):
+                self._confirm(ref_id, now)
+            case events.Retract(ref_id):
+                self._vouched(now).fold(ref_id, "pending-confirm-negative", retires=True)
+                state.confirmations.drop(ref_id, state.head.turn, now)
+            case events.Asked(ref_id):
+                return [Reply(state.confirmations.ask(ref_id, state.head.turn, now))]
+            case events.Answered(verdict, question_id):
+                question = state.confirmations.state.outstanding
+                if question is None or question_id not in (None, question.id):
+                    return [Reply("no-outstanding")]
+                source = f"host-{state.new_id()}"
+                return [Reply(state.confirmations.answer(verdict, source, state.head.turn, now))]
+            case events.CancelQuestion():
+                return [Reply(state.confirmations.cancel(state.head.turn, now))]
+            case events.MayPropose(ref_id):
+                return [Reply(self._may_propose(ref_id, now))]
+            case events.Summarised(summary):
+                state.context.pop("summary", None)
+                if summary:
+                    state.context["summary"] = Context(redact(summary)[:_MAX_SUMMARY_CHARACTERS])
+            case events.Forget(ref_id):
+                return self._forget(ref_id, now)
+            case events.Import():
+                return [Reply(import_state(state, event))]
+            case _:
+                raise self.unexpected(event)
+        return []
+
+    def _heard(self, event: events.Heard, now: float) -> events.Receipt:
+        state = self.state
+        if event.generation not in (None, state.head.generation):
+            return "duplicate"
+        receipt = self._capturer.accept(event.message, now)
+        if event.asked is not None and receipt != "duplicate":
+            state.confirmations.ask(event.asked, state.head.turn, now)
+        return receipt
+
+    def _edited(self, message: Message, now: float) -> list[Effect]:
+        seen = self.state.backlog.seen.get(message.id)
+        if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
+            return []
+        if "system" in (seen.author, message.author):
+            return []  # Nobody gains a say, or takes another's, by editing.
+        withdrawn = self._withdraw(message.id, now)
+        return self._capturer.revise(replace(message, author=seen.author), seen, withdrawn)
+
+    def _withdraw(self, message_id: str, now: float) -> list[Kept]:
+        withdrawn = self.beliefs.withdraw(message_id)
+        for kept in withdrawn:
+            if not self.beliefs.evidence(kept.evidence.ref_id):
+                self.state.remove_ref(kept.evidence.ref_id, now)
+        return withdrawn
+
+    def _vouched(self, now: float) -> Reception:
+        """The host's word counts as a user's message of its own."""
+        state = self.state
+        return Reception(
+            self.beliefs,
+            state.counts,
+            Message(f"host-{state.new_id()}", "user", ""),
+            now,
+            lambda kind, text: state.create_ref(kind, text, state.head.arrivals + 1, False),
+        )
+
+    def _record(self, event: events.Record, now: float) -> str:
+        text = ref_text(event.text)
+        if not text:
+            raise UsageError("text must not be blank")
+        if event.kind not in get_args(RefKind):
+            raise UsageError(f"kind must be one of {', '.join(get_args(RefKind))}")
+        if event.replaces is not None:
+            self.beliefs.get(event.replaces)
+        reception = self._vouched(now)
+        ref = reception.state(event.kind, text, event.replaces)
+        assert ref is not None
+        for retired in reception.retired:
+            self.state.confirmations.drop(retired, self.state.head.turn, now)
+        if event.settled:
+            self._confirm(ref.id, now)
+        return ref.id
+
+    def _confirm(self, ref_id: str, now: float) -> None:
+        ref = self.beliefs.get(ref_id)
+        self._vouched(now).fold(ref_id, "pending-confirm-positive")
+        if self.beliefs.confidence(ref, now) < AUTHORITATIVE:
+            # Confirming what was refuted, or only the agent's idea, also states it.
+            self._vouched(now).fold(ref_id, "extract-user")
+        self.state.confirmations.drop(ref_id, self.state.head.turn, now)
+
+    def _may_propose(self, ref_id: str, now: float) -> bool:
+        state = self.state
+        question = state.confirmations.state.outstanding
+        is_open = question is not None and question.ref_id == ref_id and question.asked
+        last = state.proposed_at.get(ref_id)
+        if ref_id not in self.beliefs.refs or is_open or (last is not None and now < last + DAY):
+            return False
+        state.proposed_at[ref_id] = now
+        return True
+
+    def _forget(self, ref_id: str | None, now: float) -> list[Effect]:
+        state = self.state
+        if ref_id is not None:
+            state.forget_ref(ref_id, now)
+            state.context.clear()  # The turn before and the summary may repeat it.
+            return [*self._capturer.interrupt(), Purge()]
+        questions = state.confirmations.state
+        questions.outstanding, questions.queue = None, []
+        for ref in list(self.beliefs.refs.values()):
+            state.remove_ref(ref.id, now)
+            state.tombstones[ref.id] = state.head.arrivals
+        state.context.clear()
+        state.backlog.forget()
+        state.counts.clear()
+        head = state.head
+        head.generation += 1
+        head.turn, head.last_capture_at, head.last_failure = 0, None, None
+        return [*self._capturer.interrupt(), Purge(self.name)]
