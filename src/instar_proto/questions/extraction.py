@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from instar_proto.questions._base import Question, list_of, nullable, object_of, one_of, string
 
-RefKind = Literal["fact", "decision", "method", "audience", "goal"]
+RefKind = Literal["fact", "decision", "method", "audience", "goal", "rule", "task"]
 SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict"]
 
 MAX_SIGNALS = 50

@@ -8,6 +8,7 @@ Only a user can lift a ref to `authoritative`, and only a user can hold off its 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -37,6 +38,8 @@ WEIGHTS: dict[EvidenceKind, int] = {
     "contradiction": -60,
     "conflict-mark": 0,
     "sharpen-retry-issued": 0,
+    "extract-user-firm": 80,
+    "task-done": 0,
 }
 _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "fact": (30, 180),
@@ -44,11 +47,14 @@ _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "audience": (3, 30),
     "goal": (2, 14),
     "method": (1, 7),
+    "rule": (inf, inf),  # A rule that is obeyed gives nobody cause to repeat it.
+    "task": (2, 3),
 }
 _RESOLVES_CONFLICT = frozenset(
     {"user-affirm", "pending-confirm-positive", "pending-confirm-negative", "contradiction"}
 )
-BY_USER = _RESOLVES_CONFLICT | {"extract-user", "user-reref"}
+STATES = frozenset({"extract-user", "extract-user-firm"})
+BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref"}
 _COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
 _AFFIRMED_PER_MESSAGE = 3
 
@@ -67,6 +73,10 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     retry: int | None = None
     final: bool | None = None
     verdict: str | None = None
+    quote: str | None = None
+    """The words of the message that show it, short and redacted."""
+    replaced_by: str | None = None
+    """With `retires`, the ref that took this one's place."""
 
 
 class Kept(Struct, omit_defaults=True):
@@ -79,10 +89,11 @@ class Kept(Struct, omit_defaults=True):
     change: int = 0
     counted: bool = False
     marks_conflict: bool = False
+    marks_done: bool = False
 
 
 class Ref(Struct, omit_defaults=True):
-    """A tracked statement. Everything after `source_turn` is the fold of its evidence."""
+    """A tracked statement. All after `source_turn` but `pinned` is the fold of its evidence."""
 
     id: str
     seq: int
@@ -95,10 +106,25 @@ class Ref(Struct, omit_defaults=True):
     clock: float | None = None
     conflicted: bool = False
     retired: bool = False
+    """It no longer stands: it was replaced, taken back or, if a task, `done`."""
     user_positives: int = 0
     last_negative_at: float | None = None
     last_affirmed_at: float | None = None
     places_taken: dict[str, int] = {}
+    pinned: bool = False
+    """The host keeps it from fading."""
+    stated_at: float | None = None
+    """When a user said it, or said it anew after it was retired; failing that, its first event."""
+    stated_by: str | None = None
+    done: bool = False
+    retired_at: float | None = None
+    replaced_by: str | None = None
+    """The ref that took its place, which may have been removed since."""
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether a user replaced it or took it back. A finished task is no reversal."""
+        return self.retired and not self.done
 
 
 class Projection(Struct, frozen=True):
@@ -148,6 +174,11 @@ class Beliefs:
             self._seq = max(self._seq, kept.seq)
         for ref in self.refs.values():
             self._by_score.setdefault(ref.score, {})[ref.id] = ref
+            if ref.stated_at is None:
+                # Format 1 kept no dates on a ref. Its score stays as it was stored.
+                for _, past in self.replay(ref.id):
+                    ref.stated_at, ref.stated_by = past.stated_at, past.stated_by
+                    ref.retired_at = past.retired_at if ref.retired else None
 
     def add(
         self,
@@ -175,6 +206,12 @@ class Beliefs:
             raise NotFound(f"this topic has no item {ref_id!r:.80}")
         return self.refs[ref_id]
 
+    def pin(self, ref_id: str, pinned: bool = True) -> None:
+        """Keep a ref from fading, or let it fade again."""
+        ref = self.get(ref_id)
+        ref.pinned = pinned
+        self._refs[ref_id] = ref
+
     def with_text(self, text: str) -> Ref | None:
         return self._by_text.get(comparable(text))
 
@@ -194,21 +231,23 @@ class Beliefs:
         by_user = kind in BY_USER if event.user_authored is None else event.user_authored
         by_message = self._evidence[ref.id]
         old = by_message.get(message_id)
-        marks_conflict = kind == "conflict-mark"
+        marks_conflict, marks_done = kind == "conflict-mark", kind == "task-done"
         row_name = f"{ref.id}\t{message_id}"
         if old is not None and abs(weight) <= abs(old.weight):
-            if marks_conflict or event.retires:
+            if marks_conflict or marks_done or event.retires:
                 old.marks_conflict |= marks_conflict
-                old.evidence = replace(old.evidence, retires=old.evidence.retires or event.retires)
-                ref.conflicted |= marks_conflict
-                ref.retired |= event.retires
+                old.marks_done |= marks_done
+                if event.retires:
+                    successor = event.replaced_by or old.evidence.replaced_by
+                    old.evidence = replace(old.evidence, retires=True, replaced_by=successor)
+                _mark(ref, old)
                 self._kept[row_name], self._refs[ref.id] = old, ref
             return False
         del self._by_score[ref.score][ref.id]
         if old is not None:
             _undo(ref, by_message.pop(message_id))
         self._seq += 1
-        kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict)
+        kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict, marks_done)
         _apply(ref, kept)
         by_message[message_id] = self._kept[row_name] = kept
         self._refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
@@ -228,7 +267,7 @@ class Beliefs:
 
     def confidence(self, ref: Ref, now: float) -> float:
         confidence = ref.score / 100
-        if ref.clock is not None:
+        if ref.clock is not None and not ref.pinned:
             grace, rate = self._decay[ref.kind]
             if (overdue := now - ref.clock - grace) > 0:
                 confidence *= 2.0 ** (overdue * rate)
@@ -238,7 +277,7 @@ class Beliefs:
 
     def project(self, ref: Ref, now: float) -> Projection:
         level = faded = ref.score / 100
-        if ref.clock is not None:
+        if ref.clock is not None and not ref.pinned:
             grace, rate = self._decay[ref.kind]
             if (overdue := now - ref.clock - grace) > 0:
                 faded *= 2.0 ** (overdue * rate)
@@ -315,7 +354,8 @@ class Beliefs:
 
 
 def _unfolded(ref: Ref) -> Ref:
-    return Ref(ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
+    given = (ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
+    return Ref(*given, pinned=ref.pinned)
 
 
 def _undo(ref: Ref, old: Kept) -> None:
@@ -331,7 +371,8 @@ def _apply(ref: Ref, kept: Kept) -> None:
     event, weight = kept.evidence, kept.weight
     kind, at = event.kind, event.at
     if ref.clock is None:
-        ref.clock = at
+        ref.clock = ref.stated_at = at
+        ref.stated_by = event.sender
     predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
     if weight < 0:
         kept.counted = True
@@ -341,21 +382,35 @@ def _apply(ref: Ref, kept: Kept) -> None:
         kept.counted = _take_place(ref, kind, at)
     if kept.counted:
         score = ref.score + weight
+        if ref.verbatim and kind == "user-reref":
+            # Nobody has judged a verbatim ref, and small talk is what gets repeated most.
+            score = min(score, max(ref.score, 69))
         score = 100 if score > 100 else 0 if score < 0 else score
         kept.change, ref.score = score - ref.score, score
     if kept.by_user:
         if weight > 0:
+            # To mention a finished task is not to ask for it again.
+            if not predates_denial and (kind != "user-reref" or not ref.done):
+                if ref.retired or not ref.user_positives:
+                    ref.stated_at, ref.stated_by = at, event.sender
+                ref.retired = ref.done = False
+                ref.retired_at = ref.replaced_by = None
             ref.user_positives += 1
             if at > ref.clock:
                 ref.clock = at
-            if not predates_denial:
-                ref.retired = False
         if kind in _RESOLVES_CONFLICT:
             ref.conflicted = False
+    _mark(ref, kept)
+
+
+def _mark(ref: Ref, kept: Kept) -> None:
+    """What an event does to a ref whatever its weight."""
+    event = kept.evidence
     if kept.marks_conflict:
         ref.conflicted = True
-    if event.retires:
-        ref.retired = True
+    if event.retires or (kept.marks_done and not ref.retired):
+        ref.retired, ref.done = True, not event.retires
+        ref.retired_at, ref.replaced_by = event.at, event.replaced_by or ref.replaced_by
 
 
 def _take_place(ref: Ref, kind: str, at: float) -> bool:

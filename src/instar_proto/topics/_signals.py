@@ -105,17 +105,21 @@ class Reception:
         self.fold(ref.id, evidence)
         if self._by_user and replaces in self._beliefs.refs and replaces != ref.id:
             if not self._is_newer(replaces):
-                self.fold(replaces, "contradiction", retires=True)
+                self.fold(replaces, "contradiction", retires=True, by=ref.id)
             elif not self._is_newer(ref.id):
                 # The model saw the two in the wrong order: this is the one that was corrected.
-                self.fold(ref.id, evidence, retires=True)
+                self.fold(ref.id, evidence, retires=True, by=replaces)
         return ref
 
-    def fold(self, ref_id: str, kind: EvidenceKind, *, retires: bool = False) -> None:
+    def fold(
+        self, ref_id: str, kind: EvidenceKind, *, retires: bool = False, by: str | None = None
+    ) -> None:
         message = self._message
         if ref_id in self._stated and kind in ("user-reref", "user-affirm"):
             kind = "extract-user"
-        event = Evidence(ref_id, kind, message.id, self._at, None, message.sender, retires)
+        event = Evidence(
+            ref_id, kind, message.id, self._at, None, message.sender, retires, replaced_by=by
+        )
         if self._beliefs.fold(event):
             self.events += 1
             if kind.startswith("extract-"):

@@ -20,6 +20,8 @@ EvidenceKind = Literal[
     "contradiction",
     "conflict-mark",
     "sharpen-retry-issued",
+    "extract-user-firm",
+    "task-done",
 ]
 
 
