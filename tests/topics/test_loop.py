@@ -199,7 +199,7 @@ async def test_a_wrong_kind_or_time_is_a_usage_error():
         topics = kit.instar.topics
         await topics.record("t", "We ship on Friday")
         with pytest.raises(UsageError, match="kind must be"):
-            await topics.record("t", "We ship on Friday", kind="rule")
+            await topics.record("t", "We ship on Friday", kind="whim")
         for at in ("2027-01-01", float("nan")):
             with pytest.raises(UsageError, match="at must be"):
                 await topics.refs("t", at=at)
