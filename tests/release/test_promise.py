@@ -14,7 +14,10 @@ POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 each_pin = pytest.mark.parametrize("pin", PINS.values(), ids=list(PINS))
 
 # Defaults that gave wrong results. The manual's upgrade notes give the reason for each.
-CORRECTED_DEFAULTS = set()
+CORRECTED_DEFAULTS = {
+    *(f"Policy.max_{name}" for name in ("running", "background", "waiting", "wait")),
+    *(f"RoutingSettings.max_{name}" for name in ("running", "waiting", "wait")),
+}
 
 
 def call_breaks(where, old, new):

@@ -28,6 +28,7 @@ from tests.routing.questions import BACKGROUND, GATE, PLAIN
 
 OK = DoorResult("ok", "{}", input_tokens=90, output_tokens=10)
 LIMITED = DoorResult("rate_limited")
+NARROW = {"max_running": 8, "max_waiting": 64, "max_wait": 5}
 
 
 def host_with(door=lambda attempt: Outcome(OK, 1), **settings):
@@ -57,7 +58,7 @@ def failures(host, *questions):
 
 
 def test_the_cap_queues_then_refuses_and_tells_the_breaker_nothing():
-    host = host_with(lambda attempt: Outcome(OK, 20))
+    host = host_with(lambda attempt: Outcome(OK, 20), **NARROW)
     runs = [host.start(flow.ask(PLAIN)) for _ in range(80)]
     host.advance(4.9)
     assert (router(host).running, router(host).waiting, sum(r.done for r in runs)) == (8, 64, 8)
@@ -67,7 +68,7 @@ def test_the_cap_queues_then_refuses_and_tells_the_breaker_nothing():
 
 
 def test_background_work_leaves_two_slots_even_with_a_full_queue():
-    host = host_with(lambda attempt: Outcome(OK, 3))
+    host = host_with(lambda attempt: Outcome(OK, 3), **NARROW)
     background = [host.start(flow.ask(BACKGROUND)) for _ in range(70)]
     gates = [host.start(flow.ask(GATE)) for _ in range(2)]
     host.advance(3)
@@ -76,9 +77,64 @@ def test_background_work_leaves_two_slots_even_with_a_full_queue():
     assert sum(run.result().failure is None for run in background) == 12
 
 
+def test_gates_go_first_then_other_waiting_people_then_background_work():
+    order = []
+
+    def door(attempt):
+        order.append(attempt.question)
+        return Outcome(OK, 1)
+
+    host = host_with(door, max_running=1, max_waiting=3)
+    asked = [PLAIN, BACKGROUND, BACKGROUND, PLAIN, GATE]
+    runs = [host.start(flow.ask(question)) for question in asked]
+    host.advance(10)
+    assert order == [PLAIN, GATE, PLAIN, BACKGROUND]
+    assert [run.result().failure for run in runs] == [None, None, "capacity", None, None]
+
+
+def test_the_defaults_hold_a_hundred_turns_behind_a_thousand_captures():
+    host = host_with(lambda attempt: Outcome(OK, 5))
+    background = [host.start(flow.ask(BACKGROUND)) for _ in range(1000)]
+    turns = [host.start(flow.ask(question)) for question in [GATE, PLAIN] * 100]
+    host.advance(10)
+    assert {run.result().failure for run in turns} == {None}
+    host.advance(50)
+    assert {run.result().failure for run in background} == {None}
+
+
+def test_a_program_runs_eight_at_once_and_holds_up_no_other_door():
+    host = host_with(lambda attempt: Outcome(OK, 5), chains={"SORT": ["codex-cli"]})
+    for question in [BACKGROUND, PLAIN] * 20:
+        host.start(flow.ask(question))
+    host.advance(1)
+    assert (router(host).running, router(host).waiting) == (6 + 20, 14)
+
+
+def test_a_failure_says_when_to_try_again_only_if_every_door_is_shut():
+    results = {"openai:a": DoorResult("rate_limited", retry_after=300)}
+    host = host_with(
+        lambda attempt: Outcome(results.get(attempt.door, DoorResult("error"))),
+        order=["openai:a", "openai:b"],
+    )
+    start = host.now
+    assert host.run(flow.ask(BACKGROUND)).retry_at is None
+    results["openai:b"] = LIMITED
+    answers = [host.run(flow.ask(BACKGROUND)) for _ in range(2)]
+    assert {(answer.retry_at, answer.is_outage) for answer in answers} == {(start + 300, True)}
+
+
+def test_a_prompt_that_a_door_rejects_is_no_outage_and_may_suit_the_next():
+    def door(attempt):
+        return Outcome(OK if attempt.door == "openai:b" else DoorResult("error", rejected=True))
+
+    answer = host_with(door).run(flow.ask(BACKGROUND))
+    assert (answer.failure, answer.is_outage) == ("bad_output", False)
+    assert host_with(door, order=["openai:a", "openai:b"]).run(flow.ask(BACKGROUND)).text
+
+
 def test_a_budget_bounds_the_wait_for_a_slot():
     host = host_with(
-        lambda attempt: Outcome(after=None), components={GATE.component: {"budget": 2}}
+        lambda attempt: Outcome(after=None), components={GATE.component: {"budget": 2}}, **NARROW
     )
     for _ in range(8):
         host.start(flow.ask(PLAIN))

@@ -137,7 +137,7 @@ class ApiDoor(Door):
             cause = f"no key was sent; {how}"
         detail = f"HTTP {status}: {cause}"
         if status not in (402, 429):
-            return DoorResult("error", detail=detail)
+            return DoorResult("error", detail=detail, rejected=bool(codes & _TOO_MUCH))
         hint = self._hint(response.headers)
         if hint is None and not is_empty:
             hint = _USUAL_HINT

@@ -38,6 +38,17 @@ class Answer(Struct, frozen=True):
     failure: str | None = None
     door: str | None = None
     verbatim: bool = False
+    retry_at: float | None = None
+    """When the breakers or the daily cap will next let such a call through, if they stop it."""
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether no model judged the question, so that any other would have failed as well.
+
+        Otherwise a reply that cannot be read is this question's own fault: it was refused,
+        filtered or too long (`bad_output`), or the model answered in the wrong shape.
+        """
+        return self.failure not in (None, "bad_output")
 
 
 class Question(Struct, Generic[T], frozen=True):

@@ -18,6 +18,7 @@ DoorKind = Literal[
 _TIERS: tuple[Tier, ...] = get_args(Tier)
 _PROGRAMS = ("claude-code", "codex-cli", "program")
 _PROGRAM_SECONDS = 30.0
+_PROGRAMS_AT_ONCE = 8
 # Full ids, because aliases move to newer models, on which the clamp is unmeasured.
 _DEFAULT_MODELS = {
     "anthropic": ("claude-haiku-5-5", "claude-sonnet-5-6", "claude-opus-5-6"),
@@ -66,6 +67,8 @@ class DoorSettings(Settings, frozen=True):
     """For a server that knows only `max_tokens`, and not `store`."""
     command: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
+    max_running: int | None = None
+    """Attempts at once through this door. By default 8 for a program, which is a process each."""
 
     def __post_init__(self) -> None:
         for model in (self.model, *self.models.values()):
@@ -77,6 +80,8 @@ class DoorSettings(Settings, frozen=True):
             raise ConfigError("base_url must be a valid http(s) URL, with no password or query")
         if self.api_key_env is not None and not _VARIABLE.fullmatch(self.api_key_env):
             raise ConfigError("api_key_env must be a variable's name, like MY_KEY, not the key")
+        if self.max_running is not None and self.max_running < 1:
+            raise ConfigError("max_running must be at least 1")
         if self.max_tokens < 1:
             raise ConfigError("max_tokens must be at least 1")
         if self.temperature is not None and not 0 <= self.temperature <= 2:
@@ -104,7 +109,9 @@ def resolve(name: str, defined: Mapping[str, DoorSettings]) -> DoorSettings:
     least = door.min_timeout
     if least is None:
         least = _PROGRAM_SECONDS if kind in _PROGRAMS else 0
-    return replace(door, kind=kind, models=defaults | door.models, min_timeout=least)
+    slots = door.max_running or (_PROGRAMS_AT_ONCE if kind in _PROGRAMS else None)
+    models = defaults | door.models
+    return replace(door, kind=kind, models=models, min_timeout=least, max_running=slots)
 
 
 def missing_tiers(door: DoorSettings) -> list[Tier]:

@@ -6,6 +6,12 @@ from instar_proto.routing._table import CLAUDE_CODE, Chain, Route, Tier
 
 LONGEST_SWAP = 120.0
 _PLAIN_SWAP = 15.0
+_MOST_BACKGROUND = 100
+
+
+def background_slots(slots: int) -> int:
+    """How many of some slots background work may hold. The rest are kept for waiting people."""
+    return max(1, min(slots * 3 // 4, _MOST_BACKGROUND))
 
 
 class Policy(Struct, frozen=True):
@@ -17,14 +23,16 @@ class Policy(Struct, frozen=True):
     door_timeouts: dict[str, float] = field(default_factory=dict)
     swap_timeout: float = 5
     open_for: float = 900
-    max_running: int = 8
-    max_background: int = 6
-    max_waiting: int = 64
-    max_wait: float = 5
+    max_running: int = 256
+    max_background: int = 100
+    max_waiting: int = 10_000
+    max_wait: float = 60
     min_timeouts: dict[str, float] = field(default_factory=dict)
     """The least that a slow door is given, unless `door_timeouts` or a budget says less."""
     framed: tuple[str, ...] = (CLAUDE_CODE,)
     """The doors that are Claude Code, which wraps a question in a coding assistant's prompt."""
+    door_slots: dict[str, int] = field(default_factory=dict)
+    """The most attempts at once, for the doors that have a limit of their own."""
 
     def doors(self, chain: Chain) -> tuple[str, ...]:
         named = dict.fromkeys(self.chains.get(chain, self.order))

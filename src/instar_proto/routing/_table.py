@@ -33,6 +33,8 @@ class Route(Struct, frozen=True):
 
 ROUTES = {
     "topic-extraction": Route("A", "SORT", timeout=60),
+    "topic-extraction-batch": Route("A", "SORT", timeout=120),
+    "promise-detection": Route("A", "SORT", timeout=60),
     "confirmation-answer": Route("A", "FAST"),
     "arccheck": Route("A", "FAST"),
     "permission-intent": Route("B", "JUDGE", gating=True, timeout=8),

@@ -18,6 +18,8 @@ class Call(Event[Answer], frozen=True):
     id: str
     question: Question[Any]
     route: Route
+    must_parse: bool = False
+    """Whether a reply that the question cannot read is the door's failure, as `bad_output`."""
 
 
 class AttemptRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -46,6 +48,8 @@ class DoorResult(Struct, frozen=True):
     output_tokens: int | None = None
     detail: str | None = None
     """The cause of a failure, in our own words: a service's may quote the prompt or a key."""
+    rejected: bool = False
+    """The `error` is this prompt's own: it is too long, or a filter stopped it."""
 
     def record(
         self,

@@ -1,14 +1,16 @@
 """The router: it takes a call from door to door until one answers or none is left.
 
-A call is always in one place: running an attempt, or waiting for a slot. A swap inherits the slot
-that its failed attempt frees. The router keeps each attempt's deadline as well as telling the host
-of it, so a door that is slow to cancel delays no caller.
+A call is always in one place: running an attempt, or waiting for a slot. Gates are served first,
+then other calls that someone waits for, then background work. A swap inherits the slot that its
+failed attempt frees. The router keeps each attempt's deadline as well as telling the host of it, so
+a door that is slow to cancel delays no caller.
 """
 
+import heapq
 import math
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.machine import (
@@ -26,11 +28,13 @@ from instar_proto.questions import Answer, Question
 from instar_proto.questions.offline import answer_offline
 from instar_proto.routing._breaker import Breaker
 from instar_proto.routing._policy import Policy
+from instar_proto.routing._slots import Rank, Slots, rank_of
 from instar_proto.routing._table import OFFLINE, Chain, Route
 from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
 
 _LEAST_FOR_A_SWAP = 0.25
 _TIMED_OUT = DoorResult("timeout")
+_UNREADABLE = "the answer is not the JSON that was asked for"
 
 
 def offline_answer(question: Question[Any]) -> Answer:
@@ -51,12 +55,14 @@ class _Trip(Struct, eq=False):
     id: str
     question: Question[Any]
     route: Route
+    must_parse: bool
+    rank: Rank
     untried: list[str]
     budget_end: float
     door: str = ""
     since: float = 0
-    until: float = 0
-    """The end of its attempt, or of its wait."""
+    failed: list[str] = field(default_factory=list)
+    """The doors that it has been through."""
     failure: Answer | None = None
     """The first door's. Once there is one, a further attempt is a swap."""
 
@@ -73,8 +79,13 @@ class Router(Machine):
             door: Breaker(policy.open_for) for doors in self._doors.values() for door in doors
         }
         self._running: dict[str, _Trip] = {}
-        self._waiting: list[_Trip] = []
-        self._attempts = 0
+        self._waiting: dict[str, _Trip] = {}
+        """Both are by stay: one attempt, or one wait for a slot."""
+        self._stay_of: dict[str, str] = {}
+        self._ends: list[tuple[float, int]] = []
+        """A heap of the stays' deadlines. One that ended early is dropped when it comes up."""
+        self._stays = 0
+        self._slots = Slots(policy)
         self._effects: list[Effect] = []
 
     def statistics(self) -> RouterStatistics:
@@ -84,8 +95,7 @@ class Router(Machine):
 
     @property
     def deadline(self) -> float | None:
-        trips = (*self._running.values(), *self._waiting)
-        return min([trip.until for trip in trips]) if trips else None
+        return self._ends[0][0] if self._ends else None
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         effects = self._effects = []
@@ -93,7 +103,9 @@ class Router(Machine):
             route = event.route
             end = math.inf if route.budget is None else now + route.budget
             doors = list(self._doors[route.chain])
-            self._next_door(_Trip(event.id, event.question, route, doors, end), now)
+            rank = rank_of(route)
+            trip = _Trip(event.id, event.question, route, event.must_parse, rank, doors, end)
+            self._next_door(trip, now)
         elif isinstance(event, Done):
             self._ended(event.id, event.value, now)
         elif isinstance(event, Failed):
@@ -105,8 +117,9 @@ class Router(Machine):
             self._time_out(now)
         else:
             raise self.unexpected(event)
-        if self._waiting:
-            self._serve_waiting(now)
+        self._serve_waiting(now)
+        while self._ends and not self._is_current(str(self._ends[0][1])):
+            heapq.heappop(self._ends)
         self._effects = []  # They hold message text.
         return effects
 
@@ -125,93 +138,134 @@ class Router(Machine):
                 self._effects.append(Resolve(trip.id, answer))
             elif self._breakers[door].refuses(now):
                 self._refuse(trip, "circuit_open", now)
-            elif self._has_slot(trip):
+            elif self._slots.is_free(trip.rank, door):
                 self._start(trip, now)
-            elif len(self._waiting) < policy.max_waiting:
-                trip.until = min(now + policy.max_wait, trip.budget_end)
-                self._waiting.append(trip)
             else:
-                self._refuse(trip, "capacity", now)
+                self._wait(trip, now)
             return
-        self._effects.append(Resolve(trip.id, trip.failure or Answer(failure="no_door")))
+        failure = trip.failure or Answer(failure="no_door")
+        self._effects.append(Resolve(trip.id, replace(failure, retry_at=self._retry_at(trip, now))))
+
+    def _retry_at(self, trip: _Trip, now: float) -> float | None:
+        """When the first of its doors opens again, if all of them are shut."""
+        soonest = min((self._breakers[door].open_until or now for door in trip.failed), default=now)
+        return soonest if soonest > now else None
 
     def _is_out_of_time(self, trip: _Trip, now: float) -> bool:
         return trip.failure is not None and trip.budget_end - now <= _LEAST_FOR_A_SWAP
 
-    def _has_slot(self, trip: _Trip) -> bool:
-        policy, running = self._policy, self._running
-        if len(running) >= policy.max_running:
-            return False
-        if len(running) < policy.max_background or not trip.route.is_background:
-            return True
-        return sum(other.route.is_background for other in running.values()) < policy.max_background
+    def _new_stay(self, trip: _Trip, until: float) -> str:
+        self._stays += 1
+        heapq.heappush(self._ends, (until, self._stays))
+        stay = self._stay_of[trip.id] = str(self._stays)
+        return stay
+
+    def _is_current(self, stay: str) -> bool:
+        return stay in self._running or stay in self._waiting
+
+    def _wait(self, trip: _Trip, now: float) -> None:
+        if len(self._waiting) >= self._policy.max_waiting:
+            outranked = self._slots.outranked_by(trip.rank)
+            if outranked is None:
+                self._refuse(trip, "capacity", now)
+                return
+            displaced = self._stop_waiting(outranked)
+            displaced.untried.clear()  # A swap would take back the place that it has just lost.
+            self._refuse(displaced, "capacity", now)
+        stay = self._new_stay(trip, min(now + self._policy.max_wait, trip.budget_end))
+        self._waiting[stay] = trip
+        self._slots.join(trip.rank, trip.door, stay)
+
+    def _stop_waiting(self, stay: str) -> _Trip:
+        trip = self._waiting.pop(stay)
+        self._stay_of.pop(trip.id, None)
+        self._slots.leave(trip.rank, trip.door, stay)
+        return trip
 
     def _start(self, trip: _Trip, now: float) -> None:
         policy, door = self._policy, trip.door
         limit = policy.limit(door, trip.route, is_swap=trip.failure is not None)
         limit = min(limit, trip.budget_end - now)
-        trip.since, trip.until = now, now + limit
-        self._attempts += 1
-        attempt_id = str(self._attempts)
+        trip.since = now
+        attempt_id = self._new_stay(trip, now + limit)
         self._running[attempt_id] = trip
+        self._slots.take(trip.rank, door)
         self._breakers[door].started(attempt_id)
         tier = policy.tier(door, trip.route)
         self._effects.append(Attempt(door, tier, limit, trip.question, id=attempt_id))
 
+    def _stop_running(self, attempt_id: str) -> _Trip:
+        trip = self._running.pop(attempt_id)
+        self._stay_of.pop(trip.id, None)
+        self._slots.release(trip.rank, trip.door)
+        return trip
+
     def _ended(self, attempt_id: str, result: DoorResult, now: float) -> None:
-        trip = self._running.pop(attempt_id, None)
-        if trip is None:
+        if attempt_id not in self._running:
             return
-        breaker, outcome = self._breakers[trip.door], result.outcome
-        if outcome == "unavailable":
+        trip = self._stop_running(attempt_id)
+        door, breaker = trip.door, self._breakers[trip.door]
+        if result.outcome == "unavailable":
             # As if it had never been listed: the next door takes its place, not a swap's.
             breaker.withdrawn(attempt_id)
-            self._report(trip, outcome, detail=result.detail)
+            self._report(trip, result.outcome, detail=result.detail)
             self._next_door(trip, now)
             return
-        breaker.ended(attempt_id, outcome == "rate_limited", result.retry_after, now)
+        answer = Answer(result.text, None, door)
+        if trip.must_parse and result.outcome == "ok" and trip.question.read(answer) is None:
+            result = replace(result, outcome="bad_output", detail=_UNREADABLE)
+        breaker.ended(attempt_id, result.outcome == "rate_limited", result.retry_after, now)
         self._effects.append(Report(self._record(trip, result, now)))
-        if outcome == "ok":
-            self._effects.append(Resolve(trip.id, Answer(result.text, None, trip.door)))
+        if result.outcome == "ok":
+            self._effects.append(Resolve(trip.id, answer))
         else:
-            self._swap(trip, outcome, now)
+            if result.outcome == "bad_output" and not trip.route.gating:
+                trip.untried.clear()
+            self._swap(trip, "bad_output" if result.rejected else result.outcome, now)
+        if breaker.refuses(now):
+            for stay in self._slots.waiting_at(door):
+                if stay in self._waiting:
+                    self._refuse(self._stop_waiting(stay), "circuit_open", now)
 
     def _refuse(self, trip: _Trip, failure: str, now: float) -> None:
         self._report(trip, failure)
         self._swap(trip, failure, now)
 
     def _swap(self, trip: _Trip, failure: str, now: float) -> None:
-        if not trip.route.gating and (trip.failure or failure == "bad_output"):
+        if trip.failure and not trip.route.gating:
             trip.untried.clear()
+        trip.failed.append(trip.door)
         trip.failure = trip.failure or Answer(failure=failure, door=trip.door)
         self._next_door(trip, now)
 
     def _serve_waiting(self, now: float) -> None:
-        for trip in list(self._waiting):
-            if now >= trip.until or self._is_out_of_time(trip, now):
-                self._waiting.remove(trip)
+        while self._waiting and (stay := self._slots.next_to_run()):
+            trip = self._stop_waiting(stay)
+            if now >= trip.budget_end or self._is_out_of_time(trip, now):
                 self._refuse(trip, "capacity", now)
             elif self._breakers[trip.door].refuses(now):
-                self._waiting.remove(trip)
                 self._refuse(trip, "circuit_open", now)
-            elif self._has_slot(trip):
-                self._waiting.remove(trip)
+            else:
                 self._start(trip, now)
 
     def _time_out(self, now: float) -> None:
-        for attempt_id, trip in list(self._running.items()):
-            if trip.until <= now:
-                self._effects.append(Cancel(attempt_id))
-                self._ended(attempt_id, _TIMED_OUT, now)
+        while self._ends and self._ends[0][0] <= now:
+            stay = str(heapq.heappop(self._ends)[1])
+            if stay in self._running:
+                self._effects.append(Cancel(stay))
+                self._ended(stay, _TIMED_OUT, now)
+            elif stay in self._waiting:
+                self._refuse(self._stop_waiting(stay), "capacity", now)
 
     def _abandon(self, call_id: str, now: float) -> None:
-        self._waiting = [trip for trip in self._waiting if trip.id != call_id]
-        for attempt_id, trip in list(self._running.items()):
-            if trip.id == call_id:
-                del self._running[attempt_id]
-                self._breakers[trip.door].withdrawn(attempt_id)
-                record = replace(self._record(trip, _TIMED_OUT, now), outcome="cancelled")
-                self._effects += [Cancel(attempt_id), Report(record)]
+        stay = self._stay_of.get(call_id, "")
+        if stay in self._waiting:
+            self._stop_waiting(stay)
+        elif stay in self._running:
+            trip = self._stop_running(stay)
+            self._breakers[trip.door].withdrawn(stay)
+            record = replace(self._record(trip, _TIMED_OUT, now), outcome="cancelled")
+            self._effects += [Cancel(stay), Report(record)]
 
     def _record(self, trip: _Trip, result: DoorResult, now: float) -> AttemptRecord:
         tier, seconds = self._policy.tier(trip.door, trip.route), max(0.0, now - trip.since)

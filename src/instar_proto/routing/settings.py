@@ -10,7 +10,7 @@ from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.questions import Question
 from instar_proto.routing._doors import DoorSettings, check_models, missing_tiers, resolve
-from instar_proto.routing._policy import Policy
+from instar_proto.routing._policy import Policy, background_slots
 from instar_proto.routing._table import CLAUDE_CODE, OFFLINE, ROUTES, Chain, Route, Tier
 
 _DOOR_NAME = re.compile(r"[\w.-]{1,64}")
@@ -45,11 +45,11 @@ class RoutingSettings(Settings, frozen=True):
     door_timeouts: dict[str, float] = field(default_factory=dict)
     swap_timeout: float = 5
     open_for: float = 900
-    max_running: int = 8
+    max_running: int = 256
     max_background: int | None = None
-    """By default three quarters of `max_running`."""
-    max_waiting: int = 64
-    max_wait: float = 5
+    """By default three quarters of `max_running`, up to 100."""
+    max_waiting: int = 10_000
+    max_wait: float = 60
     daily_calls: int | None = None
     daily_tokens: int | None = None
     background_share: float = 0.8
@@ -57,6 +57,8 @@ class RoutingSettings(Settings, frozen=True):
     shed_gates: bool = True
     """Whether gating calls, too, stop at a daily cap."""
     bench_refresh: bool = False
+    daily_probe: bool = False
+    """Whether to check each day that the model still catches two known mistakes."""
 
     def __post_init__(self) -> None:
         self._check_names()
@@ -65,12 +67,12 @@ class RoutingSettings(Settings, frozen=True):
         _check_seconds("swap_timeout", self.swap_timeout)
         _check_seconds("max_wait", self.max_wait)
         _check_seconds("open_for", self.open_for, most=7 * 86400)
-        if not 1 <= self.max_running <= 100:
-            raise ConfigError("max_running must be 1 to 100")
+        if not 1 <= self.max_running <= 1000:
+            raise ConfigError("max_running must be 1 to 1000")
         if self.max_background is not None and not 1 <= self.max_background <= self.max_running:
             raise ConfigError("max_background must be from 1 to max_running")
-        if not 0 <= self.max_waiting <= 1000:
-            raise ConfigError("max_waiting must be 0 to 1000")
+        if not 0 <= self.max_waiting <= 100_000:
+            raise ConfigError("max_waiting must be 0 to 100,000")
         if min(self.daily_calls or 0, self.daily_tokens or 0) < 0:
             raise ConfigError("daily_calls and daily_tokens must be 0 or more")
         if not 0 <= self.background_share <= 1:
@@ -130,11 +132,12 @@ class RoutingSettings(Settings, frozen=True):
             self.swap_timeout,
             self.open_for,
             self.max_running,
-            self.max_background or max(1, self.max_running * 3 // 4),
+            self.max_background or background_slots(self.max_running),
             self.max_waiting,
             self.max_wait,
             {name: door.min_timeout for name, door in doors.items() if door.min_timeout},
             tuple(name for name, door in doors.items() if door.kind == CLAUDE_CODE),
+            {name: door.max_running for name, door in doors.items() if door.max_running},
         )
 
     def route(self, component: str, timeout: float | None = None) -> Route:
