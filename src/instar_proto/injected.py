@@ -1,0 +1,97 @@
+"""Telling what a person typed from what their client put in the same user-role message."""
+
+import re
+
+from instar_proto.text import without_blocks
+
+__all__ = ["typed_text"]
+
+# A client puts these elements beside the typed words.
+_CONTEXT_TAGS = (
+    "system[-_]reminder|ide_[a-z_]{1,30}|user-prompt-submit-hook|session-start-hook"
+    "|environment_context|environment_details|user_instructions|session_context|hook_context"
+    "|state_snapshot|turn_aborted|skill|subagent_notification|user_shell_command|user_action"
+    "|in-app-browser-context|additional_data|attached_files|user_info|relevant-memories"
+    "|task-notification|local-command-[a-z]{1,20}"
+)
+_CONTEXT = re.compile(rf"(?<!`)<({_CONTEXT_TAGS})(?:\s[^<>]{{0,500}})?>")
+
+# Text that opens with one of these is the program's to its end.
+_PROGRAMS_OPENING = re.compile(
+    r"""\s*+(?:
+      <(?:command-(?:name|message|args)|local-command-[a-z]{1,20}|bash-(?:input|stdout|stderr)
+        |task-notification|teammate-message|user-memory-input)[\s>]
+    | \[Request\ interrupted\ by\ user
+    | Caveat:\ The\ messages\ below\ were\ generated\ by\ the\ user
+    | This\ session\ is\ being\ continued\ from
+    | Your\ task\ is\ to\ create\ a\ detailed\ summary\ of\ the\ conversation
+    | Base\ directory\ for\ this\ skill:
+    | Stop\ hook\ feedback:
+    | \#\ AGENTS\.md\ instructions
+    | Another\ language\ model\ started\ to\ solve\ this\ problem
+    | You\ are\ performing\ a\ CONTEXT\ CHECKPOINT\ COMPACTION
+    | This\ is\ the\ Gemini\ CLI\.\ We\ are\ setting\ up
+    | System:\ Please\ continue\.
+    | The\ conversation\ history\ before\ this\ point\ was\ compacted
+    | Here\ is\ a\ summary\ of\ the\ conversation\ to\ date:
+    | \[CONTEXT\ (?:COMPACTION|SUMMARY)
+    | A\ new\ session\ was\ started\ via\ /new
+    | Read\ HEARTBEAT\.md\ if\ it\ exists
+    | Pre-compaction\ memory\ flush
+    | \[cron:
+    )""",
+    re.VERBOSE,
+)
+_EDITOR_STATE = re.compile(
+    r"\s*+# (?:Context from my IDE setup|Files mentioned by the user|Selected text):"
+)
+_REQUEST = re.compile(r"^## My request(?: for Codex)?:", re.MULTILINE)
+_ATTACHED_FILES = "--- Content from referenced files ---"
+
+
+def typed_text(text: str) -> str:
+    """What a person typed, out of the text of a user-role message.
+
+    Agent clients send their own words in the user's role: reminders, the editor's state, command
+    output, rules files and summaries of earlier turns. They are known by the marks that Claude
+    Code, Codex, Gemini CLI, Cursor and OpenClaw give them. Our own briefings go too. The time
+    taken is linear in the text's length.
+
+    Args:
+        text: One text part. Give each part of a message separately, as a client may fill one
+            and the person the next.
+
+    Returns:
+        The person's words without surrounding space, or "" if there are none.
+    """
+    if _PROGRAMS_OPENING.match(text):
+        return ""
+    text = _without_context(without_blocks(text)).partition(_ATTACHED_FILES)[0]
+    if _EDITOR_STATE.match(text) or _REQUEST.match(text.lstrip()):
+        # The last heading counts, as a selection above it may quote one.
+        _, *requests = _REQUEST.split(text.lstrip())
+        text = requests[-1] if requests else ""
+    text = text.strip()
+    if text.startswith("<user_query>"):
+        text = text.removeprefix("<user_query>").partition("</user_query>")[0].strip()
+    return "" if _PROGRAMS_OPENING.match(text) else text
+
+
+def _without_context(text: str) -> str:
+    kept: list[str] = []
+    position = 0
+    unclosed: set[str] = set()
+    for opening in _CONTEXT.finditer(text):
+        start, tag = opening.start(), opening[1]
+        if start < position:
+            continue
+        closing = f"</{tag}>"
+        end = -1 if tag in unclosed else text.find(closing, opening.end())
+        if end >= 0:
+            kept.append(text[position:start])
+            position = end + len(closing)
+        elif start == 0 or text[start - 1] == "\n" or len(unclosed) > 50:
+            return "".join([*kept, text[position:start]])  # The element was cut short.
+        else:
+            unclosed.add(tag)  # A person mentions the tag in a sentence.
+    return "".join([*kept, text[position:]])
