@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from inspect import isawaitable, iscoroutine
 from os import PathLike
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeVar
 
 import anyio
 
@@ -13,7 +13,7 @@ from instar_adapters._observability import Attributes, observed
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Agent, Check, Stages, Wiring
 from instar_adapters.areas.beacon import BeaconArea
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.hub import HubArea
@@ -30,6 +30,7 @@ from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.flow import in_turn
+from instar_proto.flow import send as send_event
 from instar_proto.machine import IdSource
 from instar_proto.message import (
     MAX_TEXT_CHARACTERS,
@@ -39,34 +40,34 @@ from instar_proto.message import (
     check_topic,
     checked_message,
 )
-from instar_proto.topics import TopicHooks, events
+from instar_proto.topics import Topic, TopicHooks, events
 
 T = TypeVar("T")
 
-Agent: TypeAlias = Callable[[str, str], Awaitable[str] | AsyncIterable[str]]
-"""Drafts a reply, whole or as a stream, from our context for it and the user's text."""
+__all__ = ["Agent", "Instar"]
 
 
 class Instar:
     """A running instance. Get one from `Instar.open`."""
 
-    def __init__(self, config: Config, driver: Driver) -> None:
+    def __init__(self, config: Config, driver: Driver, model: Model = None) -> None:
         self.config = config
         self.driver = driver
-        self.models = ModelsArea(self)
-        self.notices = NoticesArea(self)
-        self.tasks = TasksArea(self)
-        self.topics = TopicsArea(self)
-        self.org = OrgArea(self)
-        self.permissions = PermissionsArea(self)
-        self.hub = HubArea(self)
-        self.beacon = BeaconArea(self)
-        self.access = AccessArea(self)
-        self.chats = ChatsArea(self)
-        self.tunnel = TunnelArea(self)
+        wiring = Wiring(config, driver)
+        self.models = ModelsArea(wiring, model)
+        self.notices = NoticesArea(wiring)
+        self.tasks = TasksArea(wiring)
+        self.topics = TopicsArea(wiring)
+        self.org = OrgArea(wiring, self.models)
+        self.permissions = PermissionsArea(wiring, self.models)
+        self.beacon = BeaconArea(wiring)
+        self.access = AccessArea(wiring)
+        self.chats = ChatsArea(wiring, self.notices, self)
+        self.hub = HubArea(wiring, self.models, self.notices, self.chats)
+        self.tunnel = TunnelArea(wiring, self.access, self.chats)
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
-        self._areas = [area for area in vars(self).values() if isinstance(area, Area)]
+        self._stages = wiring.stages
 
     @classmethod
     @asynccontextmanager
@@ -94,18 +95,18 @@ class Instar:
         if clock is None and (clock := mocked_clock()):
             # Waiting for a thread would let the mock clock leap, and polling would slow it.
             store.blocking, store.poll_seconds = False, None
-        instar = cls(settings, Driver(assembly, store, clock or SystemClock(), worker=worker))
-        instar.models._use(model)
+        driver = Driver(assembly, store, clock or SystemClock(), worker=worker)
+        instar = cls(settings, driver, model)
         if on_notice:
             instar.notices.subscribe(on_notice)
         if setup and iscoroutine(unrun := setup(instar)):
             unrun.close()
             raise UsageError("setup must be a plain function: it is called before anything runs")
-        for area in instar._areas:
-            area._install()
+        for area in instar._stages:
+            area.install()
         async with instar.driver.running(), AsyncExitStack() as started:
-            for area in instar._areas:
-                await area._start()
+            for area in instar._stages:
+                await area.start()
                 started.push_async_callback(_stop, area)
             await instar.driver.start_worker()
             yield instar
@@ -260,7 +261,7 @@ class Instar:
     async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
         """Remove an item, or all that any area holds about a topic, for good."""
         if ref_id is not None:
-            await self.topics._send(topic, events.Forget(ref_id))
+            await self.driver.run(send_event(Topic, check_topic(topic), events.Forget(ref_id)))
         else:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))
@@ -268,7 +269,7 @@ class Instar:
 
     async def checks(self) -> list[Check]:
         """What `instar-proto doctor` reports. It may call each model door once."""
-        return [check for area in self._areas for check in await area._checks()]
+        return [check for area in self._stages for check in await area.checks()]
 
     def _incoming(
         self,
@@ -307,9 +308,9 @@ def _optional_id(value: str | int | None, field: str) -> str | None:
     return None if value is None else check_id(value, field)
 
 
-async def _stop(area: Area) -> None:
+async def _stop(area: Stages) -> None:
     with anyio.CancelScope(shield=True):
-        await area._stop()
+        await area.stop()
 
 
 def _awaited(result: Awaitable[T], name: str) -> Awaitable[T]:

@@ -7,6 +7,7 @@ from types import ModuleType
 from instar_proto._moved import MovedModules
 from instar_proto.errors import (
     ConfigError,
+    DamagedData,
     FeatureOff,
     InstarError,
     NotFound,
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConfigError",
+    "DamagedData",
     "FeatureOff",
     "InstarError",
     "NotFound",

@@ -8,14 +8,14 @@ behind a tunnel or a proxy all clients share one address.
 import re
 from hashlib import sha256
 from hmac import compare_digest
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
 from instar_proto.errors import ConfigError
-from instar_proto.machine import Effect, Event, IdSource, Machine, Reply
+from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup
 from instar_proto.records import Records
-from instar_proto.runtime import Assembly
+from instar_proto.runtime import AreaSpec
 from instar_proto.times import DAY
 
 LOGIN_SECONDS = 7 * DAY
@@ -81,6 +81,10 @@ class Access(Machine):
         self._logins = self.records.table("login", float)
         self._retired = self.records.table("retired", _Retired)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.new_id, records)
+
     @property
     def credentials(self) -> Credentials | None:
         head = self._head
@@ -113,7 +117,7 @@ class Access(Machine):
                 self._logins.pop(_digest(key), None)
                 return []
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
 
     def _adopts(self, token: str | None) -> bool:
         return not (token is None or self.accepts_token(token) or _digest(token) in self._retired)
@@ -153,10 +157,6 @@ class Access(Machine):
         return Login(key)
 
 
-def install(assembly: Assembly) -> None:
-    assembly.host(Access, lambda name, records: Access(name, assembly.new_id, records))
-
-
 def _digest(secret: str) -> str:
     return sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
@@ -164,3 +164,6 @@ def _digest(secret: str) -> str:
 def _matches(given: str, secret: str) -> bool:
     """In constant time. Comparing digests hides the secret's length too."""
     return bool(secret) and compare_digest(_digest(given), _digest(secret))
+
+
+SPEC = AreaSpec[None](name="access", machines=(Access,))

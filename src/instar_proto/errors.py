@@ -33,6 +33,10 @@ class StoreError(InstarError):
     """The store cannot be opened, read or written. A failed write changed nothing."""
 
 
+class DamagedData(StoreError):
+    """What is stored is not what was written. Other keys are not affected."""
+
+
 class TaskFailed(InstarError):
     """A task's I/O failed. `reason` is a short code, such as `timeout` or `error`."""
 

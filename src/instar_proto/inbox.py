@@ -8,7 +8,7 @@ An answer is stored too, and sent a part at a time by `Say` tasks. A failed send
 neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -26,12 +26,13 @@ from instar_proto.machine import (
     Machine,
     Notice,
     Reply,
+    Setup,
     Task,
     Tick,
 )
 from instar_proto.message import check_id, check_topic, checked_message
 from instar_proto.records import Records
-from instar_proto.runtime import Assembly
+from instar_proto.runtime import AreaSpec
 from instar_proto.text import one_line, well_formed
 from instar_proto.times import DAY
 
@@ -185,6 +186,10 @@ class Inbox(Machine):
         self._waiting = self.records.table("waiting", _Waiting)
         self._seen = self.records.table("seen", _Seen)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.new_id, records)
+
     @property
     def deadline(self) -> float | None:
         return self._head.sweep_at
@@ -211,7 +216,7 @@ class Inbox(Machine):
                 if head.sweep_at is not None and now >= head.sweep_at:
                     effects += self._sweep(now)
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         effects += self._start_next(now)
         if head.sweep_at is None and (self._seen or head.handling or head.saying):
             head.sweep_at = now + DAY
@@ -335,17 +340,19 @@ class TopicNames(Machine):
             case Tick():
                 pass
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []
-
-
-def install(assembly: Assembly) -> None:
-    assembly.host(Inbox, lambda name, records: Inbox(name, assembly.new_id, records))
-    assembly.host(TopicNames, TopicNames)
-    assembly.on_forget.append(_forget)
 
 
 def _forget(topic: str) -> Flow[None]:
     if platform_of(topic):
         yield from flow.send(Inbox, topic, Forget(topic))
         yield from flow.send(TopicNames, chat_of(topic), Forget(topic))
+
+
+SPEC = AreaSpec[None](
+    name="chats",
+    machines=(Inbox, TopicNames),
+    host_tasks=(Handle, Say),
+    on_forget=lambda _, topic: _forget(topic),
+)

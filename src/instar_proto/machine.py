@@ -13,7 +13,7 @@ it between any two events. A live one (`stored = False`) stays in one process un
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Self
 
 import msgspec
 from msgspec import Struct
@@ -21,6 +21,30 @@ from typing_extensions import TypeVar
 
 from instar_proto.errors import UsageError
 from instar_proto.records import Records
+
+__all__ = [
+    "NOTICES",
+    "Abandoned",
+    "Cancel",
+    "Done",
+    "Effect",
+    "Event",
+    "Failed",
+    "IdSource",
+    "Journal",
+    "Log",
+    "Logged",
+    "Machine",
+    "Notice",
+    "Purge",
+    "Reply",
+    "Resolve",
+    "Settings",
+    "Setup",
+    "Tallied",
+    "Task",
+    "Tick",
+]
 
 T = TypeVar("T", default=None)
 
@@ -104,6 +128,14 @@ class Task(Effect, Generic[T], frozen=True, kw_only=True):
         """The topic whose forgetting removes this task from the store."""
         return None
 
+    def person_id(self) -> str | None:
+        """The person whose forgetting removes this task from the store."""
+        return None
+
+    def address(self) -> str | None:
+        """Where only some processes can run a stored task, the word by which they ask for it."""
+        return None
+
 
 class Cancel(Effect, frozen=True):
     """Stop the task with this id and remove it from the store. It gives no further answer."""
@@ -112,17 +144,19 @@ class Cancel(Effect, frozen=True):
 
 
 class Purge(Effect, frozen=True):
-    """Make deleted bytes unrecoverable. With a topic, drop its stored tasks and log rows first."""
+    """Make deleted bytes unrecoverable. First drop the tasks and log rows of a topic or person."""
 
     topic: str | None = None
+    person: str | None = None
 
 
 class Log(Effect, frozen=True):
-    """Append a row to a `Journal`."""
+    """Append a row to a `Journal`. Forgetting its topic or its person removes it."""
 
     journal: str
     entry: Struct
     topic: str | None = None
+    person: str | None = None
 
 
 class Notice(Task, frozen=True):
@@ -157,8 +191,8 @@ class Journal(Struct, Generic[Entry], frozen=True):
     keep_entries: int
     keep_days: float
 
-    def log(self, entry: Entry, topic: str | None = None) -> Log:
-        return Log(self.name, entry, topic)
+    def log(self, entry: Entry, topic: str | None = None, person: str | None = None) -> Log:
+        return Log(self.name, entry, topic, person)
 
 
 class Logged(Struct, Generic[Entry], frozen=True):
@@ -172,6 +206,14 @@ class Logged(Struct, Generic[Entry], frozen=True):
 NOTICES = Journal("notices", Notice, keep_entries=10_000, keep_days=7)
 
 
+class Setup(Struct, frozen=True):
+    """What a process gives each machine of an area."""
+
+    settings: Any
+    new_id: IdSource
+    hooks: Any = None
+
+
 class Machine(ABC):
     """One instance is addressed by its class's `kind` and its own `name`."""
 
@@ -182,15 +224,32 @@ class Machine(ABC):
         self.name = name
         self.records = Records() if records is None else records
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        """How a host makes any machine. Override it if the constructor takes more."""
+        return cls(name, records)
+
     @abstractmethod
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        """Take one event. A caller's mistake raises `UsageError` before anything changes."""
+        """Take one event. A caller's mistake raises `UsageError` before anything changes.
+
+        Every machine takes a `Tick`, `Done` or `Failed` at any time.
+        """
 
     @property
     def deadline(self) -> float | None:
         """When to send a `Tick`. After a tick at `now`, it is later than `now` or None."""
         return None
 
+    def other(self, event: Event[Any]) -> list[Effect]:
+        """For the last arm of `handle`'s match: nothing for an idle tick or a stray answer.
+
+        Raises `UsageError` for any other event.
+        """
+        if isinstance(event, Tick | Done | Failed | Abandoned):
+            return []
+        raise self.unexpected(event)
+
     def unexpected(self, event: Event[Any]) -> UsageError:
-        """The error for the last arm of `handle`'s match."""
+        """The error for an event that this machine does not take."""
         return UsageError(f"{type(self).__name__} takes no {type(event).__name__} event")

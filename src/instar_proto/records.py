@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from instar_proto.errors import StoreError
+from instar_proto.errors import DamagedData
 
 V = TypeVar("V")
 
@@ -20,7 +20,7 @@ def decode(body: bytes, row_type: type[V]) -> V:
     try:
         value: V = _decoder(row_type).decode(body)  # type: ignore[arg-type]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"a stored {row_type.__name__} is damaged: {error}") from None
+        raise DamagedData(f"a stored {row_type.__name__} is damaged: {error}") from None
     return value
 
 

@@ -35,20 +35,19 @@ class AccessArea(Area):
     async def accepts_token(self, token: str) -> bool:
         return await self._read(lambda machine, _: machine.accepts_token(token))
 
-    async def _accepts_login(self, key: str) -> bool:
+    async def accepts_login(self, key: str) -> bool:
+        """Whether a key from `log_in` is still good."""
         return await self._read(lambda machine, now: machine.accepts_login(key, now))
 
-    async def _log_in(self, pin: str) -> Login:
+    async def log_in(self, pin: str) -> Login:
+        """Try a PIN. The result has a key for the page, or says how long a lockout lasts."""
         return await self._send(access.LogIn(pin))
 
-    async def _log_out(self, key: str) -> None:
+    async def log_out(self, key: str) -> None:
+        """End the login that has this key."""
         await self._send(access.LogOut(key))
 
-    async def _seed_is_retired(self) -> bool:
-        return self._seed is not None and not await self.accepts_token(self._seed)
-
     def _install(self) -> None:
-        access.install(self._driver.assembly)
         self._seed = os.environ.get("INSTAR_TOKEN", "").strip() or None
         self._is_seeded = False
 
@@ -62,14 +61,14 @@ class AccessArea(Area):
         return [Check("server auth", "ok", "on")]
 
     async def _read(self, view: Callable[[Access, float], T]) -> T:
-        await self._sow()
+        await self._seed_once()
         return await self._driver.run(flow.read(Access, _NAME, view))
 
     async def _send(self, event: Event[T]) -> T:
-        await self._sow()
+        await self._seed_once()
         return await self._driver.run(flow.send(Access, _NAME, event))
 
-    async def _sow(self) -> None:
+    async def _seed_once(self) -> None:
         if not self._is_seeded:
             await self._driver.run(flow.send(Access, _NAME, access.Seed(self._seed)))
             self._is_seeded = True

@@ -1,29 +1,51 @@
-"""What the async faces of all areas share."""
+"""What the async faces of all areas share. A face is given what it needs, never the `Instar`."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import AsyncIterable, Awaitable, Callable
+from typing import ClassVar, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-if TYPE_CHECKING:
-    from instar_adapters.instar import Instar
+from instar_adapters._check import Check
+from instar_adapters.anyio import Driver
+from instar_adapters.config import Config
+
+__all__ = ["Area", "Check"]
+
+Agent: TypeAlias = Callable[[str, str], Awaitable[str] | AsyncIterable[str]]
+"""Drafts a reply, whole or as a stream, from our context for it and the user's text."""
 
 
-class Check(Struct, frozen=True):
-    """A line of `instar-proto doctor`."""
+class Stages(Struct, frozen=True):
+    """A face's life, which its owner takes it through in this order."""
 
-    name: str
-    status: Literal["ok", "warning", "error"]
-    detail: str
-    fix: str | None = None
+    install: Callable[[], None]
+    start: Callable[[], Awaitable[None]]
+    checks: Callable[[], Awaitable[list[Check]]]
+    stop: Callable[[], Awaitable[None]]
+
+
+class Wiring(Struct, frozen=True):
+    """What every face gets. Each adds its stages, which are no part of its public methods."""
+
+    config: Config
+    driver: Driver
+    stages: list[Stages] = field(default_factory=list)
 
 
 class Area:
-    """`Instar` calls the underscored methods, in the order in which they stand here."""
+    """The base of `instar.topics`, `instar.org` and the like."""
 
-    def __init__(self, instar: "Instar") -> None:
-        self._instar = instar
-        self._driver = instar.driver
-        self._config = instar.config
+    _section: ClassVar[str] = ""
+    """The name of its `AreaSpec`, if it can be off."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self._driver = wiring.driver
+        self._config = wiring.config
+        wiring.stages.append(Stages(self._install, self._start, self._checks, self._stop))
+
+    def require_on(self) -> None:
+        """Raise `FeatureOff`, saying how to turn this area on, if it is off."""
+        self._driver.assembly.require_on(self._section)
 
     def _install(self) -> None:
         """Register task handlers, and raise `ConfigError` for what cannot work. No store yet."""

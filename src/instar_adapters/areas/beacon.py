@@ -5,21 +5,18 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import anyio
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
-from instar_proto.beacon import ActiveContext, Commitment, Snapshot, Terms, events, flows
+from instar_proto.beacon import SPEC, ActiveContext, Commitment, Snapshot, Terms, events, flows
 from instar_proto.beacon._commitment import TIMES
-from instar_proto.errors import FeatureOff, TaskFailed, UsageError
+from instar_proto.errors import TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_topic
 from instar_proto.times import DAY
-
-if TYPE_CHECKING:
-    from instar_adapters.instar import Instar
 
 T = TypeVar("T")
 
@@ -27,10 +24,6 @@ When: TypeAlias = float | datetime | timedelta
 """Unix seconds, a datetime with a zone, or a time from now."""
 
 _YEAR = 365 * DAY
-_HOW_TO_ENABLE = (
-    "put `enabled = true` under [beacon] in instar.toml,"
-    ' or pass config={"beacon": {"enabled": True}}'
-)
 
 
 class TermOptions(TypedDict, total=False):
@@ -45,8 +38,10 @@ class TermOptions(TypedDict, total=False):
 
 
 class BeaconArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
+    _section = "beacon"
+
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
         self._sources: dict[str, Source] = {}
         self._any_topic: Callable[[str], Shown | Awaitable[Shown]] | None = None
         self._stuck: dict[str, threading.Event] = {}
@@ -112,12 +107,8 @@ class BeaconArea(Area):
         """Watch a paused commitment again. Nothing is sent."""
         return await self._run(flows.resume(commitment_id))
 
-    def _require_on(self) -> None:
-        if not self._config.beacon.enabled:
-            raise FeatureOff(f"the beacon is off: {_HOW_TO_ENABLE}")
-
     async def _run(self, flow: Flow[T]) -> T:
-        self._require_on()
+        self.require_on()
         return await self._driver.run(flow)
 
     def _in_seconds(self, terms: TermOptions) -> dict[str, Any]:
@@ -193,7 +184,7 @@ class BeaconArea(Area):
             sources = [await self._check_source(topic) for topic in self._sources]
             return [Check("beacon", "ok", "on"), *sources]
         if self._sources:
-            return [Check("beacon", "warning", "it has sources, but is off", _HOW_TO_ENABLE)]
+            return [Check("beacon", "warning", "it has sources, but is off", SPEC.when_off)]
         return []
 
     async def _check_source(self, topic: str) -> Check:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Agent, Area, Check, Wiring
+from instar_adapters.areas.notices import NoticesArea
 from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
 from instar_proto import flow, inbox
 from instar_proto.conversation import Inbound, Turn
@@ -18,17 +19,26 @@ from instar_proto.text import one_line
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from instar_adapters.instar import Agent, Instar
-
 MessageHandler: TypeAlias = Callable[[Update], Awaitable[object]]
 
 _TURN_SECONDS = 600.0
 _LONGEST_PAUSE_SECONDS = 60.0
 
 
+class Turns(Protocol):
+    """The methods of `Instar` that a chat's messages go to."""
+
+    async def receive(self, *args: Any, **kwargs: Any) -> Inbound: ...
+    async def reply(self, *args: Any, **kwargs: Any) -> Turn: ...
+    async def edited(self, *args: Any, **kwargs: Any) -> None: ...
+    async def deleted(self, *args: Any, **kwargs: Any) -> None: ...
+
+
 class ChatsArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
+    def __init__(self, wiring: Wiring, notices: NoticesArea, turns: Turns) -> None:
+        super().__init__(wiring)
+        self._notices = notices
+        self._turns = turns
         self._platforms: dict[str, Platform] = {}
         self._unusable: list[Check] = []
         self._press_handlers: dict[str, PressHandler] = {}
@@ -43,11 +53,11 @@ class ChatsArea(Area):
             raise UsageError("a platform needs a name of its own, made of a-z 0-9 _ -")
         if not self._platforms:
             self._driver.handle(Say, self._say)
-            self._instar.notices.subscribe(self._announce)
+            self._notices.subscribe(self._announce)
         self._platforms[platform.name] = platform
         self._listen()
 
-    def answer_with(self, agent: "Agent", *, timeout: float | None = _TURN_SECONDS) -> None:
+    def answer_with(self, agent: Agent, *, timeout: float | None = _TURN_SECONDS) -> None:
         """Have `agent(context, text)` answer what is addressed to the bot. The rest is heard."""
 
         async def answer(update: Update) -> None:
@@ -74,17 +84,17 @@ class ChatsArea(Area):
 
     async def receive(self, update: Update) -> Inbound:
         """`Instar.receive` for an update. A refusal is sent back, once."""
-        inbound = await self._instar.receive(update.topic, update.text, **_origin(update))
+        inbound = await self._turns.receive(update.topic, update.text, **_origin(update))
         await self._tell_if_refused(update, inbound)
         return inbound
 
-    async def reply(self, update: Update, agent: "Agent") -> Turn:
+    async def reply(self, update: Update, agent: Agent) -> Turn:
         """`Instar.reply` for an update. The answer is stored, and then sent in the background."""
         answered = flow.read(Inbox, update.topic, lambda box, _: box.has_answered(update.id))
         if await self._driver.run(answered):
             return Turn(None, await self.receive(update))
         send = partial(self._answer, update)
-        turn = await self._instar.reply(
+        turn = await self._turns.reply(
             update.topic, update.text, agent, send=send, **_origin(update)
         )
         await self._tell_if_refused(update, turn.inbound)
@@ -133,7 +143,6 @@ class ChatsArea(Area):
         return Webhook(self._platforms[platform], self._intake)
 
     def _install(self) -> None:
-        inbox.install(self._driver.assembly)
         if self._config.telegram.enabled:
             from instar_adapters.chat._telegram import Telegram
 
@@ -194,11 +203,11 @@ class ChatsArea(Area):
             if update.kind == "message":
                 await handler(update)
             elif update.kind == "edit":
-                await self._instar.edited(
+                await self._turns.edited(
                     update.topic, update.message_id, update.text, sender=update.sender
                 )
             else:
-                await self._instar.deleted(update.topic, update.message_id)
+                await self._turns.deleted(update.topic, update.message_id)
             return
         raise TaskFailed("timeout")
 

@@ -4,7 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from instar_adapters.areas._paging import page_of
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.chats import ChatsArea
+from instar_adapters.areas.models import ModelsArea
+from instar_adapters.areas.notices import NoticesArea
 from instar_proto import flow, hub
 from instar_proto.errors import TaskFailed
 from instar_proto.hub import (
@@ -21,7 +24,17 @@ from instar_proto.message import check_id, check_text, check_topic
 
 
 class HubArea(Area):
+    _section = "hub"
+
     _has_own_topics = False
+
+    def __init__(
+        self, wiring: Wiring, models: ModelsArea, notices: NoticesArea, chats: ChatsArea
+    ) -> None:
+        super().__init__(wiring)
+        self._models = models
+        self._notices = notices
+        self._chats = chats
 
     def use_topics(
         self,
@@ -50,7 +63,7 @@ class HubArea(Area):
         self._driver.handle(ListTopics, list_topics)
         self._driver.handle(CreateTopic, create_topic)
         if post:
-            self._instar.notices.subscribe(post_notice)
+            self._notices.subscribe(post_notice)
 
     async def surface(
         self,
@@ -100,7 +113,7 @@ class HubArea(Area):
 
     async def conversations(self) -> list[Conversation]:
         """The waiting and the bound, oldest first."""
-        self._config.hub.require_topic()
+        self.require_on()
         return await self._driver.run(flow.read(Hub, "", lambda m, _: m.conversations()))
 
     async def audit(
@@ -129,14 +142,14 @@ class HubArea(Area):
             self._driver.handle(CreateTopic, self._create_chat_topic)
 
     async def _chat_topics(self, task: ListTopics) -> dict[str, str]:
-        return {topic.id: topic.name for topic in await self._instar.chats.topics(self._in_chat())}
+        return {topic.id: topic.name for topic in await self._chats.topics(self._in_chat())}
 
     async def _create_chat_topic(self, task: CreateTopic) -> str:
-        return (await self._instar.chats.create_topic(self._in_chat(), task.name)).id
+        return (await self._chats.create_topic(self._in_chat(), task.name)).id
 
     def _in_chat(self) -> str:
         topic = str(self._config.hub.topic)
-        if not self._instar.chats.owns(topic):
+        if not self._chats.owns(topic):
             raise TaskFailed("no_chat")
         return topic
 
@@ -144,10 +157,10 @@ class HubArea(Area):
         settings = self._config.hub
         if settings.mode == "off":
             return []
-        if not self._instar.models.can_judge:
+        if not self._models.can_judge:
             detail = f"{settings.mode}, but with no model nothing is taken for a command"
             return [Check("hub", "warning", detail, "name a model")]
-        if not (self._has_own_topics or self._instar.chats.owns(str(settings.topic))):
+        if not (self._has_own_topics or self._chats.owns(str(settings.topic))):
             detail = f"topic {settings.topic} is in no configured chat, so none can be opened"
             return [Check("hub", "warning", detail, "configure the chat, or call use_topics")]
         return [Check("hub", "ok", f"{settings.mode} in topic {settings.topic}")]

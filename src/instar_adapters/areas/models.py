@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import anyio
 from msgspec.structs import replace
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases
 from instar_adapters.models import Door, ModelFunction, open_door
@@ -32,9 +32,6 @@ from instar_proto.routing import (
 )
 from instar_proto.routing._measuring import Cases, Measured, measure
 
-if TYPE_CHECKING:
-    from instar_adapters.instar import Instar
-
 Model: TypeAlias = str | ModelFunction | None
 
 logger = logging.getLogger("instar.models")
@@ -57,13 +54,15 @@ async def _load_cases(task: LoadCases) -> Cases:
 
 
 class ModelsArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
-        self._settings = instar.config.models
+    def __init__(self, wiring: Wiring, model: Model = None) -> None:
+        super().__init__(wiring)
+        self._settings = self._config.models
         self._names = self._settings.doors_in_use
         self._functions: dict[str, ModelFunction] = {}
         self._doors: dict[str, Door] = {}
         self._troubles: dict[str, str | None] = {}
+        if callable(model):
+            self.register(_CALLABLE, model)
 
     @property
     def can_judge(self) -> bool:
@@ -128,10 +127,6 @@ class ModelsArea(Area):
 
         measuring = measure(self._settings, self._names, chosen)
         return await self._driver.run(measuring, {Measured: measured})
-
-    def _use(self, model: Model) -> None:
-        if callable(model):
-            self.register(_CALLABLE, model)
 
     def _install(self) -> None:
         for name in self._names:

@@ -2,15 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable
 from inspect import isawaitable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-from instar_adapters.areas.base import Area
+from instar_adapters.anyio import Driver
+from instar_adapters.areas.base import Area, Wiring
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.machine import NOTICES, Logged, Notice
-
-if TYPE_CHECKING:
-    from instar_adapters.instar import Instar
 
 NoticeHandler: TypeAlias = Callable[[Notice], object]
 """An async function, or a plain one that does not block."""
@@ -19,8 +17,8 @@ _PAGE = 100
 
 
 class NoticesArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
         self._handlers: list[NoticeHandler] = []
 
     def subscribe(self, handler: NoticeHandler) -> None:
@@ -51,14 +49,14 @@ class NoticesArea(Area):
 
     def follow(self, *, after: int | None = None) -> AsyncIterator[Logged[Notice]]:
         """Every process's notices as they come: those past a cursor, or else from now on."""
-        return _Follower(self, after)
+        return _Follower(self._driver, after)
 
 
 class _Follower:
     """Not a generator, so that leaving its loop early needs no clean-up."""
 
-    def __init__(self, area: NoticesArea, after: int | None) -> None:
-        self._driver = area._driver
+    def __init__(self, driver: Driver, after: int | None) -> None:
+        self._driver = driver
         self._since = self._driver.clock.now() if after is None else None
         self._after = after or 0
         self._ready: list[Logged[Notice]] = []

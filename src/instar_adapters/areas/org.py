@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from instar_adapters._watcher import FileWatcher
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, org
-from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
+from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text, check_topic
 from instar_proto.org import (
@@ -31,9 +32,6 @@ from instar_proto.org._reviewers import Enrol, Roster, Triage
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import VALUE_ALIGNMENT
 
-if TYPE_CHECKING:
-    from instar_adapters.instar import Instar
-
 T = TypeVar("T")
 
 Reviewer: TypeAlias = Callable[[Submission], Awaitable[Verdict | dict[str, Any] | str]]
@@ -41,8 +39,11 @@ Reviewer: TypeAlias = Callable[[Submission], Awaitable[Verdict | dict[str, Any] 
 
 
 class OrgArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
+    _section = "org"
+
+    def __init__(self, wiring: Wiring, models: ModelsArea) -> None:
+        super().__init__(wiring)
+        self._models = models
         self._settings = settings = self._config.org
         self._reviewers: dict[str, Reviewer] = {}
         self._triage: Callable[[Submission], Awaitable[bool]] | None = None
@@ -185,7 +186,7 @@ class OrgArea(Area):
 
     def _faults(self) -> list[Check]:
         faults = []
-        if not self._instar.models.can_judge:
+        if not self._models.can_judge:
             detail = "org.intent_file turns the review gate on, which the offline door cannot serve"
             faults.append(Check("org", "error", detail, "name a model with --model or in [models]"))
         for name, own in self._settings.reviewers.items():
@@ -196,14 +197,10 @@ class OrgArea(Area):
         return faults
 
     async def _run(self, work: Flow[T]) -> T:
-        self._require_on()
+        self.require_on()
         return await self._driver.run(work)
 
-    def _require_on(self) -> None:
-        if not self._settings.enabled:
-            raise FeatureOff("the review gate is off; set intent_file in [org]")
-
     def _require_setup(self) -> None:
-        self._require_on()
+        self.require_on()
         if self._has_started:
             raise StateError("reviewers and triage are registered inside `Instar.open(setup=...)`")

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from instar_adapters.areas._paging import page_of
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
@@ -23,7 +24,13 @@ from instar_proto.times import HOUR
 
 
 class PermissionsArea(Area):
+    _section = "permissions"
+
     _has_directory = False
+
+    def __init__(self, wiring: Wiring, models: ModelsArea) -> None:
+        super().__init__(wiring)
+        self._models = models
 
     def use_roles(self, role_of: Callable[[str], Awaitable[Role | None]]) -> None:
         """Look up users who are not in the settings. None is a stranger, and an error a refusal."""
@@ -105,7 +112,7 @@ class PermissionsArea(Area):
         if not (settings.has_roles or self._has_directory):
             fix = "list them in [permissions.users], unless your program calls use_roles"
             return [Check(name, "warning", f"{mode}, but there are no users", fix)]
-        if not self._instar.models.can_judge:
+        if not self._models.can_judge:
             detail = f"{mode} with the heuristic alone, which is not a security boundary"
             return [Check(name, "warning", detail, "name a model, and call authorize in tools")]
         return [Check(name, "ok", f"{mode}, with {len(settings.users)} listed users")]

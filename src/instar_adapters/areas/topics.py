@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from instar_adapters.areas.base import Area
 from instar_proto import flow
-from instar_proto.errors import FeatureOff, UsageError
+from instar_proto.errors import UsageError
 from instar_proto.machine import Event
 from instar_proto.message import Message, check_text, check_topic, checked_message
 from instar_proto.questions.confirmation import Verdict
@@ -27,9 +27,11 @@ T = TypeVar("T")
 
 
 class TopicsArea(Area):
+    _section = "topics"
+
     async def names(self) -> list[str]:
         """Every topic, sorted. A forgotten one stays, empty, as its message ids do."""
-        self._require_on()
+        self.require_on()
         return await self._driver.run(flow.names(Topic))
 
     async def refs(
@@ -135,9 +137,5 @@ class TopicsArea(Area):
         return await self._driver.run(flow.tally(Topic, self._name(topic), {}))
 
     def _name(self, topic: str | int) -> str:
-        self._require_on()
+        self.require_on()
         return check_topic(topic)
-
-    def _require_on(self) -> None:
-        if not self._config.topics.enabled:
-            raise FeatureOff("topic-intent disabled")

@@ -4,14 +4,16 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.access import AccessArea
+from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.chat._platform import Press
 from instar_adapters.tunnels._keeper import Keeper
 from instar_adapters.tunnels._links import Links
 from instar_adapters.tunnels._messenger import Messenger, TelegramMessenger
 from instar_adapters.tunnels._provider import Provider
 from instar_proto import flow
-from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
+from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.tunnel import (
     PendingConsent,
     Tunnel,
@@ -28,8 +30,6 @@ from instar_proto.tunnel.views import TunnelStatus
 if TYPE_CHECKING:
     import httpx
 
-    from instar_adapters.instar import Instar
-
 RotateApp: TypeAlias = Callable[[], Awaitable[object]]
 
 logger = logging.getLogger("instar.tunnel")
@@ -39,8 +39,12 @@ _LOOK_SECONDS = 1.0
 
 
 class TunnelArea(Area):
-    def __init__(self, instar: "Instar") -> None:
-        super().__init__(instar)
+    _section = "tunnel"
+
+    def __init__(self, wiring: Wiring, access: AccessArea, chats: ChatsArea) -> None:
+        super().__init__(wiring)
+        self._access = access
+        self._chats = chats
         self._settings = self._config.tunnel
         self._keeper = Keeper(self._driver)
         self._links = Links(self._driver, self._keeper.send)
@@ -82,8 +86,8 @@ class TunnelArea(Area):
 
     async def expose(self, port: int | None = None) -> None:
         """Start keeping a tunnel to a local port, which must be listening. It returns at once."""
-        self._require_on()
-        if not self._instar.access.is_required:
+        self.require_on()
+        if not self._access.is_required:
             raise ConfigError("a tunnel would make the service public; turn [server] auth on")
         port = self._settings.port if port is None else port
         if not isinstance(port, int) or not 1 <= port <= 65535:
@@ -107,7 +111,7 @@ class TunnelArea(Area):
 
     async def url(self, timeout: float | None = None) -> str | None:
         """Wait until a tunnel serves, and give its URL. None if none does in time."""
-        self._require_on()
+        self.require_on()
         keeper = self._keeper
         serves = flow.wait_until(Tunnel, keeper.name, lambda t, _: t.url is not None, timeout)
         await self._driver.run(serves)
@@ -179,8 +183,8 @@ class TunnelArea(Area):
             raise ConfigError(
                 f"tunnel.relay_providers: {self._unknown_relay!r} is not one of: {known}"
             )
-        if not self._has_own_messenger and self._instar.chats.owns("telegram:"):
-            self._messenger = TelegramMessenger(self._instar.chats, self._settings)
+        if not self._has_own_messenger and self._chats.owns("telegram:"):
+            self._messenger = TelegramMessenger(self._chats, self._settings)
         handle = self._driver.handle
         handle(tasks.OpenTunnel, self._links.open)
         handle(tasks.CloseTunnel, self._links.close)
@@ -196,7 +200,7 @@ class TunnelArea(Area):
             await self._keeper.clean_up()
             # Also with no tunnel here: ours may be the process that polls.
             if self._settings.allowed_relays and isinstance(self._messenger, TelegramMessenger):
-                self._instar.chats.on_press("tc:", self._pressed)
+                self._chats.on_press("tc:", self._pressed)
 
     async def _checks(self) -> list[Check]:
         from instar_adapters.tunnels._checks import setup_checks
@@ -216,10 +220,6 @@ class TunnelArea(Area):
 
     async def _stop(self) -> None:
         await self._keeper.stop()
-
-    def _require_on(self) -> None:
-        if not self._settings.enabled:
-            raise FeatureOff("the tunnel is off; set `enabled = true` in [tunnel]")
 
     def _require_setup(self, method: str) -> None:
         if self._is_installed:
@@ -269,7 +269,7 @@ class TunnelArea(Area):
             raise ConfigError("your app's credentials must be replaced: pass `rotate` to `use_app`")
         if self._rotate_app:
             await self._rotate_app()
-        await self._instar.access.rotate()  # An app of the host's may have our routes in it.
+        await self._access.rotate()  # An app of the host's may have our routes in it.
         logger.warning("replaced the credentials after a relay; see `instar-proto token`")
 
     async def _ask(self, task: tasks.SendPrompt) -> str | None:
@@ -286,5 +286,5 @@ class TunnelArea(Area):
             logger.warning("now public at %s", task.url)
         # In turn, so that the last PIN that the owner reads is the current one.
         async with self._driver.turns.take("tunnel owner"):
-            pin = None if self._keeper.name else (await self._instar.access.credentials()).pin
+            pin = None if self._keeper.name else (await self._access.credentials()).pin
             await self._messenger.tell_owner(task.text(pin))

@@ -8,7 +8,9 @@ from instar_adapters import _original as original
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.instar import Instar
+from instar_proto import flow
 from instar_proto.errors import UsageError
+from instar_proto.topics import Topic
 
 app = common.new_app()
 
@@ -33,7 +35,7 @@ def import_(
     files = original.topic_files(folder)
 
     async def work(instar: Instar) -> _Counts:
-        instar.topics._require_on()
+        instar.topics.require_on()
         counts = _Counts()
         for path in files:
             name = path.name.encode(errors="replace").decode()
@@ -45,7 +47,9 @@ def import_(
                     continue
                 for ref_id in found.blank_refs:
                     common.warn(f"{name}: left out {ref_id}, which has no text")
-                counts.new_refs += await instar.topics._send(found.topic, found.state)
+                counts.new_refs += await instar.driver.run(
+                    flow.send(Topic, found.topic, found.state)
+                )
                 counts.topics += 1
                 counts.refs += len(found.state.refs)
             except UsageError as error:

@@ -1,4 +1,5 @@
 import logging
+import os
 import sys
 from typing import Annotated, Any
 
@@ -60,7 +61,8 @@ def serve(
 
         async def open_and_serve() -> None:
             async with Instar.open(db, config=settings, model=model) as instar:
-                if where.auth and await instar.access._seed_is_retired():
+                seed = os.environ.get("INSTAR_TOKEN", "").strip()
+                if where.auth and seed and not await instar.access.accepts_token(seed):
                     common.warn("INSTAR_TOKEN holds a retired token, which stays refused")
                 await server.serve(instar, listener, announce)
 

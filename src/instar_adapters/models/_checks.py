@@ -1,7 +1,7 @@
 """The lines of `instar-proto doctor` about models. Each door is asked one made-up question."""
 
+from instar_adapters._check import Check
 from instar_adapters.anyio import Driver
-from instar_adapters.areas.base import Check
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow

@@ -29,7 +29,7 @@ async def may_see_page(instar: Instar, request: Request) -> bool:
         return True
     if key := request.cookies.get(COOKIE):
         await require_unexposed(instar)
-        if await instar.access._accepts_login(key):
+        if await instar.access.accepts_login(key):
             return True
     if request.headers.get("authorization", "").lower().startswith("bearer "):
         await require_token(instar, request)

@@ -4,7 +4,7 @@ All of its addresses are siblings and all links are relative, so it works under 
 behind any proxy. It has no script, and its policy lets a browser load nothing else.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
 from functools import cache, partial
 from math import ceil
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -20,8 +20,6 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _inputs as inputs
-from instar_adapters.starlette import panels
-from instar_adapters.starlette._discovery import found_in
 from instar_adapters.starlette._errors import HttpError, as_http_error
 from instar_adapters.starlette.panel import Panel
 from instar_proto.access import LOGIN_SECONDS
@@ -39,9 +37,10 @@ _HEADERS = {
 }
 
 
-def responders() -> dict[str, dict[str, Responder]]:
+def responders(panels: Iterable[Panel]) -> dict[str, dict[str, Responder]]:
+    dashboard = partial(_dashboard, sorted(panels, key=lambda panel: panel.order))
     return {
-        "/dashboard": {"GET": partial(_guarded, _dashboard)},
+        "/dashboard": {"GET": partial(_guarded, dashboard)},
         "/login": {"GET": _login_form, "POST": partial(_guarded, _log_in)},
         "/logout": {"POST": partial(_guarded, _log_out)},
     }
@@ -55,13 +54,13 @@ async def _guarded(respond: Responder, instar: Instar, request: Request) -> Resp
         return _html("problem.html", failure.status, problem=str(failure))
 
 
-async def _dashboard(instar: Instar, request: Request) -> Response:
+async def _dashboard(panels: list[Panel], instar: Instar, request: Request) -> Response:
     if not await auth.may_see_page(instar, request):
         return _html("login.html", 401, problem=None, topic=request.query_params.get("topic"))
     topic = request.query_params.get("topic")
     given = {"instar": instar, "request": request, "topic": topic and check_topic(topic)}
     shown = []
-    for panel in _panels():
+    for panel in panels:
         if ("topic" in panel.takes) == bool(topic):
             body = await _render(instar, panel, {name: given[name] for name in panel.takes})
             shown += [(panel.title, body)] if body else []
@@ -75,7 +74,7 @@ async def _render(instar: Instar, panel: Panel, arguments: dict[str, Any]) -> Ma
         context = await panel.load(**arguments)
         if context is None:
             return None
-        template = _templates().get_template(panel.template)
+        template = _template(panel.template)
         return Markup(template.render({"now": instar.driver.clock.now(), **context}))
     except FeatureOff:
         return None
@@ -100,7 +99,7 @@ async def _log_in(instar: Instar, request: Request) -> Response:
     if "pin" not in form:
         return _html("login.html", 400, problem="Enter the PIN.", topic=topic)
     await auth.require_unexposed(instar)
-    login = await instar.access._log_in(form["pin"])
+    login = await instar.access.log_in(form["pin"])
     if login.retry_after is not None:
         problem = f"Too many wrong PINs. Try again in {ceil(login.retry_after / 60)} min."
         locked = _html("login.html", 429, problem=problem, topic=topic)
@@ -120,7 +119,7 @@ async def _log_in(instar: Instar, request: Request) -> Response:
 async def _log_out(instar: Instar, request: Request) -> Response:
     response = RedirectResponse("login", 303)
     if key := request.cookies.get(auth.COOKIE):
-        await instar.access._log_out(key)
+        await instar.access.log_out(key)
         response.set_cookie(auth.COOKIE, "", 0, path=None)
     return response
 
@@ -145,8 +144,10 @@ def _time(moment: float | str | None) -> str:
 
 
 @cache
-def _panels() -> list[Panel]:
-    return sorted(found_in(panels, Panel), key=lambda panel: panel.order)
+def _template(name: str | Path) -> Template:
+    if isinstance(name, Path):
+        return _templates().from_string(name.read_text(encoding="utf-8-sig"))
+    return _templates().get_template(name)
 
 
 @cache

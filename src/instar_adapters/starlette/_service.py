@@ -1,6 +1,6 @@
 """The ASGI app. Each route does its own auth and errors, so it works inside any other app."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from os import PathLike
@@ -15,10 +15,11 @@ from starlette.types import Receive, Scope, Send
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _page as page
-from instar_adapters.starlette import routes
-from instar_adapters.starlette._discovery import found_in
 from instar_adapters.starlette._errors import HttpError, as_http_error, error_response
 from instar_adapters.starlette.api import Api, Operation
+from instar_adapters.starlette.panel import Panel
+from instar_adapters.starlette.panels import PANELS
+from instar_adapters.starlette.routes import APIS
 from instar_adapters.stores import Store
 from instar_proto.errors import StateError, UsageError
 
@@ -26,16 +27,29 @@ _Responder = Callable[[Instar, Request], Awaitable[Response]]
 
 
 class Service:
-    """An ASGI app that takes the arguments of `Instar.open`, and opens it in its `lifespan`."""
+    """An ASGI app that takes the arguments of `Instar.open`, and opens it in its `lifespan`.
 
-    def __init__(self, db: str | PathLike[str] | Store | None = None, **options: Any) -> None:
+    `apis` and `panels` add routes and panels of your own to ours.
+    """
+
+    def __init__(
+        self,
+        db: str | PathLike[str] | Store | None = None,
+        *,
+        apis: Iterable[Api] = (),
+        panels: Iterable[Panel] = (),
+        **options: Any,
+    ) -> None:
         self._open = partial(Instar.open, db, **options)
         self._instar: Instar | None = None
         by_path: dict[str, dict[str, _Responder]] = {}
-        for api in found_in(routes, Api):
-            for operation in api.operations:
-                by_path.setdefault(operation.path, {})[operation.method] = partial(_call, operation)
-        by_path |= page.responders()
+        operations = tuple(operation for api in (*APIS, *apis) for operation in api.operations)
+        for operation in operations:
+            methods = by_path.setdefault(operation.path, {})
+            if operation.method in methods:
+                raise UsageError(f"there is already a route {operation.method} {operation.path}")
+            methods[operation.method] = partial(_call, operation, operations)
+        by_path |= page.responders([*PANELS, *panels])
         self.routes: list[Route] = [
             _Route(path, _Endpoint(self, by_path[path]))
             # `/things/active` must be tried before `/things/{id}`.
@@ -46,9 +60,11 @@ class Service:
         self._router = Router([*self.routes, home], False, _not_found, self.lifespan)
 
     @classmethod
-    def around(cls, instar: Instar) -> Self:
+    def around(
+        cls, instar: Instar, *, apis: Iterable[Api] = (), panels: Iterable[Panel] = ()
+    ) -> Self:
         """Serve an instance that its caller opens and closes."""
-        service = cls()
+        service = cls(apis=apis, panels=panels)
         service._instar = instar
         return service
 
@@ -119,7 +135,10 @@ class _Endpoint:
         return await respond(instar, request)
 
 
-async def _call(operation: Operation, instar: Instar, request: Request) -> Response:
+async def _call(
+    operation: Operation, served: tuple[Operation, ...], instar: Instar, request: Request
+) -> Response:
+    request.scope["instar.operations"] = served
     try:
         if not operation.public:
             await auth.require_token(instar, request)

@@ -10,6 +10,7 @@ of sight, a panel returns None or raises `FeatureOff`.
 
 from collections.abc import Awaitable, Callable, Mapping
 from inspect import signature
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -20,8 +21,8 @@ Load: TypeAlias = Callable[..., Awaitable[Context]]
 
 class Panel(Struct, frozen=True):
     title: str
-    template: str
-    """A file beside the panel's module."""
+    template: str | Path
+    """The path of a Jinja template, or the name of one of ours."""
     order: int
     load: Load
 
@@ -30,5 +31,5 @@ class Panel(Struct, frozen=True):
         return set(signature(self.load).parameters)
 
 
-def panel(title: str, template: str, *, order: int = 50) -> Callable[[Load], Panel]:
+def panel(title: str, template: str | Path, *, order: int = 50) -> Callable[[Load], Panel]:
     return lambda load: Panel(title, template, order, load)

@@ -197,9 +197,9 @@ class SqlStore(Store):
                 raise StoreError("the store is not empty")
         for row in rows:
             if isinstance(row, StoredTask):
-                db.execute(_INSERT_TASK, astuple(row))
+                db.execute(_INSERT_TASK, astuple(row)[:10])
             elif isinstance(row, LogRow):
-                db.execute(f"INSERT INTO logs ({_ROW}) VALUES (?, ?, ?, ?, ?)", astuple(row))
+                db.execute(f"INSERT INTO logs ({_ROW}) VALUES (?, ?, ?, ?, ?)", astuple(row)[:5])
             else:
                 key, snapshot = row
                 db.execute(
@@ -264,7 +264,7 @@ def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
         db.execute("DELETE FROM tasks WHERE key = ? AND id = ?", (key, task_id))
     _reschedule(db, commit.rescheduled)
     for task in commit.tasks:
-        db.execute(_INSERT_TASK, astuple(task))
+        db.execute(_INSERT_TASK, astuple(task)[:10])
     for row in commit.logs:
         db.execute(
             "INSERT INTO logs (journal, at, body, topic) VALUES (?, ?, ?, ?)",

@@ -1,13 +1,16 @@
 """How the owner and the group are reached."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
 from instar_adapters.chat._platform import Button
 from instar_proto.tunnel import PendingConsent, TunnelSettings, callback_data
 from instar_proto.tunnel._wording import BUTTONS
 
-if TYPE_CHECKING:
-    from instar_adapters.areas.chats import ChatsArea
+
+class _Chats(Protocol):
+    async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str: ...
+    async def remove_buttons(self, topic: str, message_id: str) -> None: ...
 
 
 class Messenger:
@@ -33,7 +36,7 @@ def is_telegram_user(owner: str | None) -> bool:
 
 
 class TelegramMessenger(Messenger):
-    def __init__(self, chats: "ChatsArea", settings: TunnelSettings) -> None:
+    def __init__(self, chats: _Chats, settings: TunnelSettings) -> None:
         self._chats = chats
         self._owner = f"telegram:{settings.owner_id}" if is_telegram_user(settings.owner_id) else ""
         self._group = "" if settings.group is None else f"telegram:{settings.group}"

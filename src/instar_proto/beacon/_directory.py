@@ -40,7 +40,7 @@ class IdCounter(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, NextId):
-            raise self.unexpected(event)
+            return self.other(event)
         self._issued.count += 1
         return [Reply(commitment_id(self._issued.count))]
 
@@ -67,7 +67,7 @@ class DirectoryPage(Machine):
                 for name in ids:
                     self._topics.pop(name, None)
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []
 
 

@@ -8,7 +8,7 @@ Only a `Tick` starts a look, which leaves looking to the worker, the process tha
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -28,7 +28,18 @@ from instar_proto.beacon._wording import Item, Kind, gist_of, message
 from instar_proto.beacon.events import Sight
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
-from instar_proto.machine import Cancel, Done, Effect, Event, Failed, IdSource, Machine, Reply, Tick
+from instar_proto.machine import (
+    Cancel,
+    Done,
+    Effect,
+    Event,
+    Failed,
+    IdSource,
+    Machine,
+    Reply,
+    Setup,
+    Tick,
+)
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
@@ -66,6 +77,10 @@ class Beacon(Machine):
         self._head = self.records.head(_Head)
         self._commitments = Commitments(self.records)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.new_id, setup.settings, records)
+
     def commitment(self, commitment_id: str) -> Commitment:
         return self._commitments.find(commitment_id).commitment
 
@@ -81,14 +96,15 @@ class Beacon(Machine):
     def has_paused(self) -> bool:
         return bool(self._commitments.paused)
 
-    def promises_with_news(self, seen: Sight) -> tuple[str, ...]:
-        """A few of the due promises for which a seen is a change. With none, no model is asked."""
+    def promises_with_news(self, sight: Sight) -> tuple[str, ...]:
+        """A few of the due promises for which a sight is a change. With none, no model is asked."""
         commitments = self._commitments
-        due = (commitments.entries[name] for name in self._due_checks(seen.at))
+        due = (commitments.entries[name] for name in self._due_checks(sight.at))
         changed = (
             entry.gist
             for entry in due
-            if differs(commitments.baseline(entry), seen.fingerprint) and not _is_lost(entry, seen)
+            if differs(commitments.baseline(entry), sight.fingerprint)
+            and not _is_lost(entry, sight)
         )
         return tuple(islice(changed, _MAX_PROMISES_SHOWN))
 
@@ -137,7 +153,7 @@ class Beacon(Machine):
                 return self._tell([_item(entry, "resumed") for entry in paused])
             case events.Forget():
                 return self._forget(now)
-        raise self.unexpected(event)
+        return self.other(event)
 
     def _pending(self, commitment_id: str) -> Entry:
         entry = self._commitments.find(commitment_id)

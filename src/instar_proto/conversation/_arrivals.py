@@ -165,7 +165,7 @@ class Arrivals(Machine):
             case Tick():
                 pass
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []
 
     def _place(self, message_id: str, now: float) -> Place:

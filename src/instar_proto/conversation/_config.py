@@ -1,17 +1,21 @@
 """The settings of all seven areas, and the assembly that they describe."""
 
+from typing import Any
+
 from msgspec import field
 
-from instar_proto import beacon, hub, org, permissions, routing, topics, tunnel
+from instar_proto import access, beacon, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
+from instar_proto.conversation._arrivals import Arrivals, MoveLine
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
+from instar_proto.org.machine import RecordRelease
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
-from instar_proto.runtime import Assembly
+from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.topics import TopicHooks, TopicSettings
 from instar_proto.tunnel import TunnelSettings
 
@@ -28,15 +32,31 @@ class Config(Settings, frozen=True):
     tunnel: TunnelSettings = field(default_factory=TunnelSettings)
 
 
+AREAS: tuple[AreaSpec[Any], ...] = (
+    topics.SPEC,
+    routing.SPEC,
+    org.SPEC,
+    permissions.SPEC,
+    hub.SPEC,
+    beacon.SPEC,
+    tunnel.SPEC,
+    access.SPEC,
+    inbox.SPEC,
+)
+
+
 def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) -> Assembly:
+    """Every area, on or off as `config` says, and the flows that join them, for a host to run."""
     assembly = Assembly(new_id)
-    topics.install(assembly, config.topics, hooks)
-    routing.install(assembly, config.models)
-    org.install(assembly, config.org)
-    permissions.install(assembly, config.permissions)
-    hub.install(assembly, config.hub)
-    beacon.install(assembly, config.beacon)
-    tunnel.install(assembly, config.tunnel)
-    inbound.install(assembly, config)
-    outbound.install(assembly, config)
+    for area in AREAS:
+        assembly.add(area, getattr(config, area.name, None), hooks)
+    joints = AreaSpec[Config](
+        name="conversation",
+        machines=(Arrivals,),
+        tasks={
+            MoveLine: lambda _, task: inbound.move_line(assembly, config, task.topic),
+            RecordRelease: outbound.record_release,
+        },
+    )
+    assembly.add(joints, config)
     return assembly

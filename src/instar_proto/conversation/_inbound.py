@@ -13,7 +13,6 @@ from instar_proto.conversation._arrivals import (
     Decided,
     Decision,
     Left,
-    MoveLine,
 )
 from instar_proto.conversation._recall import briefing, is_gated, line_turn, message_turn
 from instar_proto.errors import StoreError
@@ -50,12 +49,6 @@ class Inbound(Struct, frozen=True):
     duplicate: bool = False
     reply: str | None = None
     reason: str | None = None
-
-
-def install(assembly: Assembly, config: "Config") -> None:
-    # Even with the gates off, so that what they left behind goes on to capture, or expires.
-    assembly.host(Arrivals, Arrivals)
-    assembly.handle(MoveLine, lambda task: _move_line(assembly, config, task.topic))
 
 
 def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[Inbound]:
@@ -117,7 +110,7 @@ def _through_gates(
                 if decision.deliver or commands:
                     raise
                 return decision, was_seen
-    yield from _move_line(assembly, config, topic)
+    yield from move_line(assembly, config, topic)
     return earlier or decision, was_seen or earlier is not None
 
 
@@ -152,7 +145,7 @@ def _judge(
     return decision, (*rows, *screened.effects)
 
 
-def _move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
+def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
     """Admit every message whose turn has come. Each step may be repeated after a crash."""
 
     def move() -> Flow[None]:

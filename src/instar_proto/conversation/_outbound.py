@@ -11,7 +11,6 @@ from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.org.machine import RecordRelease, ReviewQueue
-from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics._arccheck import unchecked
@@ -55,10 +54,6 @@ class Review(Struct, frozen=True, kw_only=True):
     generation: int | None = None
     """Lets `sent` see that the topic was forgotten after this review."""
     gate: org.Decision | None = None
-
-
-def install(assembly: Assembly, config: "Config") -> None:
-    assembly.handle(RecordRelease, lambda task: _record_release(config, task))
 
 
 def review(config: "Config", draft: Draft) -> Flow[Review]:
@@ -149,7 +144,7 @@ def sent(
     yield from flow.send(Topic, review.draft.topic, heard)
 
 
-def _record_release(config: "Config", task: RecordRelease) -> Flow[None]:
+def record_release(config: "Config", task: RecordRelease) -> Flow[None]:
     # Forgetting takes the ticket before it starts a new generation, so one of the two shows it.
     generation = (yield from _generation(task.topic)) if config.topics.enabled else None
     if not (

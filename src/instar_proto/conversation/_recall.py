@@ -10,7 +10,6 @@ from instar_proto.conversation import _arrivals as arrivals
 from instar_proto.conversation._arrivals import Arrivals, Decision
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.machine import Purge
 from instar_proto.message import Message
 from instar_proto.runtime import Assembly
 from instar_proto.topics import Topic, events
@@ -99,7 +98,4 @@ def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
     yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
     for remove in assembly.on_forget:
         yield from remove(topic)
-    if config.topics.enabled:
-        yield from flow.send(Topic, topic, events.Forget())
-    else:
-        yield from flow.publish(Purge(topic))
+    yield from flow.send(Topic, topic, events.Forget())

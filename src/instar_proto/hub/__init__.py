@@ -2,13 +2,15 @@
 
 from instar_proto.hub._audit import AUDIT, AuditRecord, AuditSummary, audit_record, summarise
 from instar_proto.hub._gate import HubDecision, decide
-from instar_proto.hub.flows import CreateTopic, ListTopics, bind, install, note, screen, surface
+from instar_proto.hub._spec import SPEC, install
+from instar_proto.hub.flows import CreateTopic, ListTopics, bind, note, screen, surface
 from instar_proto.hub.machine import Conversation, Hub
 from instar_proto.hub.settings import HubSettings
 from instar_proto.questions.hub import HubTurn, OfferedTopic
 
 __all__ = [
     "AUDIT",
+    "SPEC",
     "AuditRecord",
     "AuditSummary",
     "Conversation",

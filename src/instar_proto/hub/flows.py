@@ -16,7 +16,6 @@ from instar_proto.hub.machine import (
     Bound,
     Claim,
     Conversation,
-    Forget,
     Hub,
     Release,
     Said,
@@ -27,7 +26,6 @@ from instar_proto.hub.settings import HubSettings
 from instar_proto.machine import Log, Notice, Task
 from instar_proto.message import Message, check_topic, public_topic_id
 from instar_proto.questions.hub import HubTurn, OfferedTopic
-from instar_proto.runtime import Assembly
 from instar_proto.text import comparable, one_line
 
 _LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
@@ -68,14 +66,6 @@ class Screened(Struct, frozen=True):
     decision: HubDecision
     effects: tuple[Log | HubCommand, ...] = ()
     """For the caller to commit, once for each message."""
-
-
-def install(assembly: Assembly, settings: HubSettings) -> None:
-    assembly.journals.append(AUDIT)
-    if settings.topic is not None:
-        assembly.host(Hub, lambda name, records: Hub(name, settings, records))
-        assembly.handle(HubCommand, lambda command: _obey(settings, command))
-        assembly.on_forget.append(lambda topic: flow.send(Hub, "", Forget(topic)))
 
 
 def surface(
@@ -136,7 +126,7 @@ def bind(
     return (yield from _bind(settings, action, claim, topic, topic_name))
 
 
-def _obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
+def obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
     claim = Claim(command.id, auto_pick=True, asked_at=command.at)
     try:
         yield from _bind(settings, command.action, claim, command.target, None)

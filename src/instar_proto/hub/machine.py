@@ -5,7 +5,7 @@ conversation under the request's id, so a request that runs again finds the same
 requests never take one conversation.
 """
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.hub._audit import scrubbed
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
 from instar_proto.hub.settings import HubSettings
-from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Tick
+from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Setup, Tick
 from instar_proto.message import Message
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records
@@ -70,6 +70,8 @@ class _Turn(Struct, frozen=True):
 
 class _Head(Struct, omit_defaults=True):
     seq: int = 0
+    topic: str | None = None
+    """The hub's own, for a process that has no hub and is asked to forget it."""
 
 
 class Surface(Event[Conversation], frozen=True):
@@ -125,6 +127,10 @@ class Hub(Machine):
         self._rows = self.records.table("conversation", _Row)
         self._turns = self.records.table("turn", _Turn)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.settings, records)
+
     @property
     def deadline(self) -> float | None:
         times = [turn.at + _TURN_SECONDS for turn in self._turns.rows.values()]
@@ -152,10 +158,12 @@ class Hub(Machine):
             case Bound():
                 return self._bound(event, now)
             case Forget(topic):
-                if topic == self._topic:
+                is_the_hub = topic in (self._topic, self._head.topic)
+                # Turns are only context, so they go whenever it is not known whose they are.
+                if is_the_hub or (self._settings.topic is None and self._head.topic is None):
                     self._turns.clear()
                 for thread_id, row in list(self._rows.items()):
-                    if topic in (self._topic, row.conversation.topic):
+                    if is_the_hub or topic == row.conversation.topic:
                         del self._rows[thread_id]
                         self._turns.pop(f"surfaced {thread_id}", None)
                         self._turns.pop(f"bound {thread_id}", None)
@@ -165,11 +173,12 @@ class Hub(Machine):
                 for name in [n for n, t in self._turns.items() if now >= t.at + _TURN_SECONDS]:
                     del self._turns[name]
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []
 
     def _note(self, name: str, from_user: bool, text: str, now: float) -> None:
         self._head.seq += 1
+        self._head.topic = self._topic
         limit = self._settings.max_turn_chars
         turn = HubTurn(from_user, scrubbed(text[: 2 * limit + 1000])[:limit])
         earlier = self._turns.get(name)

@@ -9,13 +9,14 @@ from instar_proto.org._migration import migrate
 from instar_proto.org._parser import Parsed, parse
 from instar_proto.org._reviewers import Candidate, Consult
 from instar_proto.org._sources import CheckFile, ReadFile
-from instar_proto.org._spec import install
+from instar_proto.org._spec import SPEC, install
 from instar_proto.org._tradeoffs import Tradeoff, resolve_tradeoff
 from instar_proto.org.flows import Decision, drop, evaluate, release
 from instar_proto.org.settings import OrgSettings, ReviewerSettings
 from instar_proto.questions.alignment import Submission, Verdict
 
 __all__ = [
+    "SPEC",
     "Audience",
     "Candidate",
     "CheckFile",

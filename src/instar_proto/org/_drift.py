@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ from instar_proto.machine import (
     Logged,
     Machine,
     Notice,
+    Setup,
     Task,
     Tick,
 )
@@ -153,6 +154,10 @@ class DriftJob(Machine):
         self._new_id = new_id
         self._schedule = self.records.head(Schedule)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(setup.settings.drift_every_days, setup.new_id, records)
+
     @property
     def deadline(self) -> float | None:
         last_run = self._schedule.last_run
@@ -174,5 +179,5 @@ class DriftJob(Machine):
             case Tick() | Done() | Failed():
                 pass
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []

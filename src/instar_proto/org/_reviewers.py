@@ -85,7 +85,7 @@ class Roster(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Enrol):
-            raise self.unexpected(event)
+            return self.other(event)
         self.enrolled = event
         return []
 

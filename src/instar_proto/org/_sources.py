@@ -1,13 +1,14 @@
 """The cache of the files that the gate judges by. A file in trouble keeps its last good copy."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from instar_proto import flow
 from instar_proto.errors import ConfigError, TaskFailed
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Notice, Task
+from instar_proto.machine import Effect, Event, Machine, Notice, Setup, Task
 from instar_proto.org._parser import Parsed, agent_intent, parse
+from instar_proto.records import Records
 from instar_proto.times import HOUR
 
 
@@ -69,6 +70,10 @@ class Source(Machine):
         self.trouble: str | None = None
         self._loaded_at: float | None = None
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, holds_rules=name == setup.settings.intent_file)
+
     def is_stale(self, now: float) -> bool:
         return self._loaded_at is None or now >= self._loaded_at + HOUR
 
@@ -82,7 +87,7 @@ class Source(Machine):
             case Unreadable(reason):
                 return self._unreadable(reason)
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
 
     def _loaded(self, text: str, now: float) -> list[Effect]:
         earlier = self.copy

@@ -1,13 +1,11 @@
-"""What the area adds to an assembly."""
-
-from functools import partial
+"""What the area adds to a process."""
 
 from instar_proto import flow
 from instar_proto.errors import InstarError
 from instar_proto.flow import Flow
 from instar_proto.machine import Tick
 from instar_proto.org import _sources as sources
-from instar_proto.org import flows as gate
+from instar_proto.org import flows
 from instar_proto.org._drift import AnalyseDrift, DriftJob, current_drift
 from instar_proto.org._intent import session_text
 from instar_proto.org._matrix import HISTORY
@@ -16,31 +14,35 @@ from instar_proto.org._sources import Source
 from instar_proto.org._throttle import Throttle
 from instar_proto.org.machine import Forget, Recheck, ReviewQueue
 from instar_proto.org.settings import OrgSettings
-from instar_proto.runtime import Assembly
+from instar_proto.runtime import AreaSpec, Assembly
 
 
-def install(assembly: Assembly, settings: OrgSettings) -> None:
-    # Drafts from when the gate was on must still go when their topic is forgotten.
-    assembly.host(ReviewQueue, lambda _, records: ReviewQueue(settings, records))
-    assembly.on_forget.append(lambda topic: flow.send(ReviewQueue, "", Forget(topic)))
-    assembly.journals.append(HISTORY)
-    if not settings.enabled:
-        return
-    days = settings.drift_every_days
-    assembly.host(Source, lambda path, _: Source(path, holds_rules=path == settings.intent_file))
-    assembly.host(Roster, Roster)
-    assembly.host(Throttle, lambda *_: Throttle())
-    assembly.host(DriftJob, lambda _, records: DriftJob(days, assembly.new_id, records))
-    assembly.handle(Align, lambda task: flow.ask(task.question))
-    assembly.handle(Recheck, partial(gate.recheck, settings))
-    assembly.handle(AnalyseDrift, lambda _: current_drift(settings, days or 7))
-    assembly.on_start.append(lambda: flow.send(DriftJob, "", Tick()))
-    assembly.briefs.append(lambda _: _brief(settings))
-    assembly.on_user_message.append(lambda topic, _: gate.moved_on(topic))
-
-
-def _brief(settings: OrgSettings) -> Flow[str]:
+def _brief(settings: OrgSettings, topic: str) -> Flow[str]:
     try:
         return session_text((yield from sources.current(settings.intent_file)).parsed.intent)
     except InstarError:
         return ""
+
+
+SPEC = AreaSpec[OrgSettings](
+    name="org",
+    is_on=lambda settings: settings.enabled,
+    when_off="the review gate is off; set intent_file in [org]",
+    machines=(ReviewQueue, Source, Roster, Throttle, DriftJob),
+    journals=(HISTORY,),
+    tasks={
+        Align: lambda _, task: flow.ask(task.question),
+        Recheck: flows.recheck,
+        AnalyseDrift: lambda settings, _: current_drift(settings, settings.drift_every_days or 7),
+    },
+    while_off=(ReviewQueue,),
+    on_start=lambda _: flow.send(DriftJob, "", Tick()),
+    on_briefing=_brief,
+    on_user_message=lambda _, topic, message: flows.moved_on(topic),
+    on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
+)
+
+
+def install(assembly: Assembly, settings: OrgSettings) -> None:
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, settings)

@@ -1,9 +1,10 @@
 """The limit on reviews that a remote caller may ask for."""
 
 from collections import Counter, deque
-from typing import Any
+from typing import Any, Self
 
-from instar_proto.machine import Effect, Event, Machine, Reply
+from instar_proto.machine import Effect, Event, Machine, Reply, Setup
+from instar_proto.records import Records
 
 REVIEWS_A_MINUTE = 10
 
@@ -26,9 +27,13 @@ class Throttle(Machine):
         self._admitted: deque[tuple[float, str]] = deque()
         self._counts: Counter[str] = Counter()
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls()
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Admit):
-            raise self.unexpected(event)
+            return self.other(event)
         admitted, counts = self._admitted, self._counts
         while admitted and (
             abs(now - admitted[0][0]) >= _WINDOW_SECONDS or len(admitted) >= _MAX_REMEMBERED

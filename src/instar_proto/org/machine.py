@@ -7,13 +7,24 @@ holds one too, until its topic has heard of it.
 One queue serves all topics, so that an operator's list is one read. Each table has a bound.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound
-from instar_proto.machine import Done, Effect, Event, Failed, Machine, Notice, Reply, Task, Tick
+from instar_proto.machine import (
+    Done,
+    Effect,
+    Event,
+    Failed,
+    Machine,
+    Notice,
+    Reply,
+    Setup,
+    Task,
+    Tick,
+)
 from instar_proto.message import public_topic_id
 from instar_proto.org._matrix import (
     HISTORY,
@@ -129,6 +140,10 @@ class ReviewQueue(Machine):
         self._retries = self.records.table("retries", Retries)
         self._drafts = self.records.table("drafts", Waiting)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(setup.settings, records)
+
     @property
     def deadline(self) -> float | None:
         rechecks = (draft.recheck_at for draft in self._next_in_queue())
@@ -180,7 +195,7 @@ class ReviewQueue(Machine):
             case Tick():
                 return self._tick(now)
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
 
     def _conclude(self, event: Conclude, now: float) -> list[Effect]:
         candidate, opinions = event.candidate, event.opinions

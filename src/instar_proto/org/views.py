@@ -120,7 +120,7 @@ def history(
     return History(entries, len(entries))
 
 
-def stored_drafts(queue: ReviewQueue, now: float) -> list[StoredDraft]:
+def stored_drafts(desk: ReviewQueue, now: float) -> list[StoredDraft]:
     return [
         StoredDraft(
             draft.id,
@@ -131,9 +131,9 @@ def stored_drafts(queue: ReviewQueue, now: float) -> list[StoredDraft]:
             _topic_id(draft.candidate.topic),
             draft.candidate.audience.channel,
             iso(draft.at),
-            iso(queue.expiry(draft)),
+            iso(desk.expiry(draft)),
         )
-        for draft in queue.waiting(now)
+        for draft in desk.waiting(now)
     ]
 
 

@@ -11,12 +11,11 @@ from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.permissions._gate import TOO_LONG, Principal, Verdict, conclude, decide
 from instar_proto.permissions._intent import FloorAction, Intent
-from instar_proto.permissions._ledger import LEDGER, ledger_row
+from instar_proto.permissions._ledger import ledger_row
 from instar_proto.permissions.heuristic import claims_authority, classify, floor_intents
 from instar_proto.permissions.machine import Grant, Grants
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings, Role
 from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
-from instar_proto.runtime import Assembly
 
 
 class LookUpRole(Task[Role | None], frozen=True):
@@ -32,12 +31,6 @@ class Judged(Struct, frozen=True):
     verdict: Verdict
     is_trusted: bool
     """Whether the sender's words are evidence."""
-
-
-def install(assembly: Assembly, settings: PermissionSettings) -> None:
-    # Even with the gate off: old records still expire, and grants can be made ready.
-    assembly.journals.append(LEDGER)
-    assembly.host(Grants, lambda name, records: Grants(name, assembly.new_id, records))
 
 
 def reconcile(heuristic: Intent, text: str) -> Flow[tuple[Intent, str | None]]:

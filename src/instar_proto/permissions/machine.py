@@ -1,12 +1,12 @@
 """Grants: one person's leave for one floor action, for a while."""
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
-from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Tick
+from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup, Tick
 from instar_proto.message import check_id
 from instar_proto.permissions._intent import FloorAction
 from instar_proto.records import Records
@@ -51,6 +51,10 @@ class Grants(Machine):
         self._new_id = new_id
         self._grants = self.records.table("grant", Grant)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.new_id, records)
+
     @property
     def deadline(self) -> float | None:
         return min((g.expires_at + _KEPT_SECONDS for g in self._grants.values()), default=None)
@@ -75,7 +79,7 @@ class Grants(Machine):
                         del self._grants[grant.id]
                 return []
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
 
     def _issue(self, event: Issue, now: float) -> Grant:
         if event.scope not in tuple(FloorAction):

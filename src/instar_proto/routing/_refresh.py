@@ -66,7 +66,7 @@ class BenchRefresh(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Tick):
-            raise self.unexpected(event)
+            return self.other(event)
         due = self._head.next_at
         if due is not None and now < due:
             return []

@@ -4,12 +4,12 @@ Under a cap, each call is admitted by a commit before it starts. So calls in fli
 in every process, and a crash cannot lose them. Tokens are known only afterwards.
 """
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from instar_proto.machine import Effect, Event, Journal, Machine, Notice, Reply, Tick
+from instar_proto.machine import Effect, Event, Journal, Machine, Notice, Reply, Setup, Tick
 from instar_proto.records import Records
 from instar_proto.routing._table import OFFLINE, Route
 from instar_proto.routing.events import NO_ATTEMPT, AttemptRecord
@@ -91,6 +91,10 @@ class Usage(Machine):
         self._head = self.records.head(_Head)
         self._rows = self.records.table("row", UsageRow)
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(setup.settings, records)
+
     def report(self, now: float, days: int = KEEP_DAYS) -> UsageReport:
         head = self._head if self._is_current(now) else _Head(_day(now))
         caps = self._settings.daily_calls, self._settings.daily_tokens
@@ -101,7 +105,7 @@ class Usage(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Admit | Refund | Attempted | Tick):
-            raise self.unexpected(event)
+            return self.other(event)
         self._turn_day(now)
         match event:
             case Admit():

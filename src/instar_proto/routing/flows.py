@@ -1,53 +1,34 @@
 """`Ask`, from any area: past the daily cap, to the router, and into the usage counts."""
 
 from contextlib import suppress
-from typing import get_args
 
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.machine import Tick
 from instar_proto.questions import Answer, Ask
-from instar_proto.routing._refresh import BenchRefresh, RunBench, run_bench
-from instar_proto.routing._table import OFFLINE, Chain
-from instar_proto.routing._usage import ATTEMPTS, Admit, Attempted, Refund, Usage
+from instar_proto.routing._table import OFFLINE
+from instar_proto.routing._usage import Admit, Attempted, Refund, Usage
 from instar_proto.routing.events import Call, Report
 from instar_proto.routing.machine import Router, offline_answer
 from instar_proto.routing.settings import RoutingSettings
-from instar_proto.runtime import Assembly
 
 _UNSPENT = ("no_door", "circuit_open", "capacity")
 
 
-def install(assembly: Assembly, settings: RoutingSettings) -> None:
-    """The host supplies the handler of `Attempt`, and for the bench refresh of `LoadCases`."""
-    policy = settings.policy()
-    chains = {chain: policy.doors(chain) for chain in get_args(Chain)}
-
-    def ask(task: Ask) -> Flow[Answer]:
-        route = settings.route_of(task.question)
-        doors = chains[route.chain]
-        if not doors:
-            return Answer(failure="no_door")
-        if doors[0] == OFFLINE:
-            # It is free and cannot fail, so it needs no router, cap or commit.
-            answer = offline_answer(task.question)
-            if answer.text or len(doors) == 1:
-                return answer
-        call = Call(assembly.new_id(), task.question, route)
-        if settings.has_cap:
-            return (yield from _capped(call))
-        return (yield from flow.request(Router, "", call, call.id))
-
-    assembly.host(Router, lambda name, records: Router(policy))
-    assembly.host(Usage, lambda name, records: Usage(settings, records))
-    assembly.handle(Ask, ask)
-    assembly.handle(Report, _report)
-    assembly.journals.append(ATTEMPTS)
-    if settings.bench_refresh:
-        assembly.host(BenchRefresh, BenchRefresh)
-        assembly.handle(RunBench, lambda task: run_bench(settings))
-        assembly.on_start.append(lambda: flow.send(BenchRefresh, "", Tick()))
+def ask(settings: RoutingSettings, task: Ask) -> Flow[Answer]:
+    route = settings.route_of(task.question)
+    doors = settings.chain_doors[route.chain]
+    if not doors:
+        return Answer(failure="no_door")
+    if doors[0] == OFFLINE:
+        # It is free and cannot fail, so it needs no router, cap or commit.
+        answer = offline_answer(task.question)
+        if answer.text or len(doors) == 1:
+            return answer
+    call = Call((yield from flow.new_id()), task.question, route)
+    if settings.has_cap:
+        return (yield from _capped(call))
+    return (yield from flow.request(Router, "", call, call.id))
 
 
 def _capped(call: Call) -> Flow[Answer]:
@@ -66,5 +47,5 @@ def _capped(call: Call) -> Flow[Answer]:
     return answer
 
 
-def _report(task: Report) -> Flow[None]:
+def report(task: Report) -> Flow[None]:
     return flow.send(Usage, "", Attempted(task.record))

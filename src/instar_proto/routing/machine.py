@@ -8,7 +8,7 @@ a door that is slow to cancel delays no caller.
 
 import heapq
 import math
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -22,10 +22,12 @@ from instar_proto.machine import (
     Failed,
     Machine,
     Resolve,
+    Setup,
     Tick,
 )
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.offline import answer_offline
+from instar_proto.records import Records
 from instar_proto.routing._breaker import Breaker
 from instar_proto.routing._policy import Policy
 from instar_proto.routing._slots import Rank, Slots, rank_of
@@ -88,6 +90,10 @@ class Router(Machine):
         self._slots = Slots(policy)
         self._effects: list[Effect] = []
 
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(setup.settings.policy())
+
     def statistics(self) -> RouterStatistics:
         windows = {door: breaker.open_until for door, breaker in self._breakers.items()}
         opened = {door: until for door, until in windows.items() if until is not None}
@@ -116,7 +122,7 @@ class Router(Machine):
         elif isinstance(event, Tick):
             self._time_out(now)
         else:
-            raise self.unexpected(event)
+            return self.other(event)
         self._serve_waiting(now)
         while self._ends and not self._is_current(str(self._ends[0][1])):
             heapq.heappop(self._ends)

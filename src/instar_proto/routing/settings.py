@@ -1,6 +1,7 @@
 """The `[models]` section."""
 
 import re
+from functools import cached_property
 from typing import Any, get_args
 
 from msgspec import field
@@ -35,7 +36,7 @@ class RouteSettings(Settings, frozen=True):
         _check_seconds("budget", self.budget)
 
 
-class RoutingSettings(Settings, frozen=True):
+class RoutingSettings(Settings, frozen=True, dict=True):
     order: tuple[str, ...] = (OFFLINE,)
     """Names of doors, or SPECs."""
     chains: dict[Chain, tuple[str, ...]] = field(default_factory=dict)
@@ -101,10 +102,15 @@ class RoutingSettings(Settings, frozen=True):
         """The settings that a name or SPEC stands for, with their defaults filled in."""
         return resolve(name, self.doors)
 
+    @cached_property
+    def chain_doors(self) -> dict[Chain, tuple[str, ...]]:
+        """The doors that each chain tries, in order."""
+        policy = self.policy()
+        return {chain: policy.doors(chain) for chain in get_args(Chain)}
+
     @property
     def doors_in_use(self) -> list[str]:
-        policy = self.policy()
-        used = {door for chain in get_args(Chain) for door in policy.doors(chain)}
+        used = {door for doors in self.chain_doors.values() for door in doors}
         return [door for door in self._listed() if door in used]
 
     @property

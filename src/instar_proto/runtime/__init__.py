@@ -1,6 +1,6 @@
 """What any host of machines must decide, decided once for the driver and the simulator."""
 
-from instar_proto.runtime._assembly import Assembly
+from instar_proto.runtime._assembly import AreaSpec, Assembly
 from instar_proto.runtime._memory import MemoryStore
 from instar_proto.runtime._steps import (
     LEASE_SECONDS,
@@ -14,6 +14,7 @@ from instar_proto.runtime._steps import (
 )
 from instar_proto.runtime._store import (
     FORMAT_VERSION,
+    Changes,
     Claim,
     Commit,
     Dumped,
@@ -22,6 +23,7 @@ from instar_proto.runtime._store import (
     Snapshot,
     Store,
     StoredTask,
+    TagQuery,
     Work,
 )
 
@@ -29,7 +31,9 @@ __all__ = [
     "FORMAT_VERSION",
     "LEASE_SECONDS",
     "MAX_ATTEMPTS",
+    "AreaSpec",
     "Assembly",
+    "Changes",
     "Claim",
     "Commit",
     "Dumped",
@@ -44,6 +48,7 @@ __all__ = [
     "Stepper",
     "Store",
     "StoredTask",
+    "TagQuery",
     "Work",
     "decode_rows",
 ]

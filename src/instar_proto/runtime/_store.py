@@ -30,6 +30,7 @@ class StoredTask(Struct, frozen=True):
     attempts: int = 0
     owner: str | None = None
     reason: str | None = None
+    person: str | None = None
 
 
 class LogRow(Struct, frozen=True):
@@ -40,6 +41,7 @@ class LogRow(Struct, frozen=True):
     body: bytes
     topic: str | None = None
     seq: int = 0
+    person: str | None = None
 
 
 Dumped: TypeAlias = tuple[str, Snapshot] | StoredTask | LogRow
@@ -58,6 +60,8 @@ class Commit(Struct, kw_only=True):
     due: float | None = None
     records: dict[str, bytes | None] = field(default_factory=dict)
     purged_topics: list[str] = field(default_factory=list)
+    purged_people: list[str] = field(default_factory=list)
+    """As with topics, their tasks and log rows go, under any key."""
     finished: list[str] = field(default_factory=list)
     """Ids of this key's tasks to delete."""
     rescheduled: list[StoredTask] = field(default_factory=list)
@@ -89,17 +93,46 @@ class Work(Struct, frozen=True):
 
 
 class LogQuery(Struct, frozen=True):
-    """Rows at or after `since`: the first `limit` past `after`, else the last `limit`."""
+    """Rows at or after `since`: the first `limit` past `after`, else the last `limit`.
+
+    `before` is a `seq`. With a `topic` or a `person`, an index finds the rows.
+    """
 
     journal: str
     limit: int
     after: int | None = None
     since: float = 0
+    before: int | None = None
+    topic: str | None = None
+    person: str | None = None
+
+
+class Changes(Struct, frozen=True):
+    """One key at one moment, for a reader that has an earlier version of it."""
+
+    version: int
+    due: float | None
+    records: dict[str, bytes | None]
+    """Each record that it has now. None stands for a body that the reader has already."""
+
+
+class TagQuery(Struct, frozen=True):
+    """Keys of a kind that have the record `tag/TAG`, by its body and then by key, highest first.
+
+    `before` is the last (body, key) of the page before.
+    """
+
+    kind: str
+    tag: str
+    limit: int
+    before: tuple[bytes, str] | None = None
 
 
 class Store(ABC):
     """Every method raises `StoreError` on failure. A key's kind is the part before its first `/`.
 
+    A record's table is the part of its name before the first `/`. The methods that are not
+    abstract work on any store; override them to keep costs flat as the store grows.
     `instar_adapters.stores.suite.StoreSuite` tests an implementation against this contract.
     """
 
@@ -126,6 +159,49 @@ class Store(ABC):
     def version_now(self, key: str) -> int | None:
         """`version`, if it can be had without waiting. It spares a read its trip to a thread."""
         return None if self.blocking else self.version(key)
+
+    def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
+        """What a reader of version `since` lacks. The tables in `without` are not even walked."""
+        snapshot = self.load(key)
+        records = snapshot.records.items()
+        wanted = {name: body for name, body in records if name.partition("/")[0] not in without}
+        return Changes(snapshot.version, snapshot.due, {**wanted})
+
+    def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
+        """Those of these records that the key has."""
+        records = self.load(key).records
+        return {name: records[name] for name in names if name in records}
+
+    def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
+        """`look_up`, if it can be had without waiting."""
+        return None if self.blocking else self.look_up(key, names)
+
+    def tagged(self, query: TagQuery) -> list[tuple[bytes, str]]:
+        """The body and the key of each match. No other key is read."""
+        name = f"tag/{query.tag}"
+        keys = self.keys(query.kind)
+        found = [(body, key) for key in keys for body in self.look_up(key, [name]).values()]
+        later = (match for match in found if query.before is None or match < query.before)
+        return sorted(later, reverse=True)[: query.limit]
+
+    def erase(self, key: str) -> None:
+        """Delete a key, damaged or not, with its records and tasks. No byte of them may remain.
+
+        It then has version 0. If it is written again, its versions go on above all that it had,
+        so that no process takes its copy of the old key for the new.
+        """
+        # In these terms only the records can go.
+        while (snapshot := self.load(key)).records:
+            gone = dict.fromkeys(snapshot.records)
+            self.commit([Commit(key=key, version=snapshot.version, records=gone, scrub=True)])
+
+    def damaged(self) -> list[str]:
+        """The keys that have a record whose checksum is wrong. It reads the whole store."""
+        return []
+
+    def check_health(self) -> None:
+        """Raise `StoreError` unless a write would succeed now."""
+        self.commit([Commit(key="")])
 
     @abstractmethod
     def keys(self, kind: str) -> list[str]:

@@ -6,11 +6,13 @@ from instar_proto.topics._arccheck import ArcVerdict, Clash, arc_question, arc_v
 from instar_proto.topics._beliefs import Beliefs, Evidence, Projection, Ref, Tier
 from instar_proto.topics._briefing import Briefing, brief
 from instar_proto.topics._confirmations import AnswerResult, AskResult, Confirmations, OpenQuestion
+from instar_proto.topics._spec import SPEC
 from instar_proto.topics.flows import Backfilled, install
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind, TopicHooks, TopicSettings
 
 __all__ = [
+    "SPEC",
     "AnswerResult",
     "ArcVerdict",
     "AskResult",

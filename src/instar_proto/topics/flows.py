@@ -11,7 +11,6 @@ from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task, Tick
 from instar_proto.message import Message
-from instar_proto.questions import Answer
 from instar_proto.runtime import Assembly
 from instar_proto.topics._arccheck import (
     ArcVerdict,
@@ -20,7 +19,8 @@ from instar_proto.topics._arccheck import (
     unchecked,
     without_asking,
 )
-from instar_proto.topics.events import Backfill, Capture, MayPropose
+from instar_proto.topics._spec import SPEC
+from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
@@ -31,20 +31,8 @@ _STALLED_SECONDS = 5
 
 
 def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | None = None) -> None:
-    if settings.enabled:
-        assembly.host(
-            Topic, lambda name, records: Topic(name, assembly.new_id, settings, records, hooks)
-        )
-        assembly.handle(Capture, _capture)
-
-
-def _capture(task: Capture) -> Flow[Answer]:
-    question = yield from flow.read(
-        Topic, task.topic, lambda topic, now: topic.question(task.id, now), queued=True
-    )
-    if question is None:
-        return Answer(failure="outdated")
-    return (yield from flow.ask(question))
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, settings, hooks)
 
 
 def briefing(topic: str, *, queued: bool = False) -> Flow[str]:

@@ -1,6 +1,6 @@
 """The machine for one topic."""
 
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from instar_proto.machine import (
     Machine,
     Purge,
     Reply,
+    Setup,
     Tallied,
     Tick,
 )
@@ -53,6 +54,10 @@ class Topic(Machine):
         """For reading only."""
         self.beliefs = self.state.beliefs
         self._capturer = Capturer(name, self.state)
+
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, setup.new_id, setup.settings, records, setup.hooks)
 
     @property
     def deadline(self) -> float | None:
@@ -150,7 +155,7 @@ class Topic(Machine):
             case events.Import():
                 return [Reply(import_state(state, event))]
             case _:
-                raise self.unexpected(event)
+                return self.other(event)
         return []
 
     def _heard(self, event: events.Heard, now: float) -> events.Receipt:

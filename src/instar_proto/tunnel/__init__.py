@@ -1,9 +1,9 @@
 """Stays reachable through a tunnel, and never uses a relay without the owner's consent."""
 
-from instar_proto.runtime import Assembly
 from instar_proto.tunnel import events, forwarding, tasks, views
 from instar_proto.tunnel._cloudflared import CloudflaredLog
 from instar_proto.tunnel._memory import Stored, TunnelMemory, recall, remember
+from instar_proto.tunnel._spec import SPEC, install
 from instar_proto.tunnel._transitions import TRANSITIONS, State, diagram
 from instar_proto.tunnel._wording import callback_data, parse_callback
 from instar_proto.tunnel.machine import Tunnel, grant_and_wait
@@ -11,6 +11,7 @@ from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import PendingConsent
 
 __all__ = [
+    "SPEC",
     "TRANSITIONS",
     "CloudflaredLog",
     "PendingConsent",
@@ -31,12 +32,3 @@ __all__ = [
     "tasks",
     "views",
 ]
-
-
-def install(assembly: Assembly, settings: TunnelSettings) -> None:
-    """Also when the tunnel is off: a rotation may be owed from a run in which it was on."""
-    assembly.host(Tunnel, lambda name, _: Tunnel(settings, assembly.new_id, name))
-    assembly.host(TunnelMemory, TunnelMemory)
-    assembly.host(forwarding.Mailbox, forwarding.Mailbox)
-    assembly.handle(tasks.Load, lambda task: recall(task.name))
-    assembly.handle(tasks.Save, lambda task: remember(task.name, task.stored))

@@ -43,7 +43,7 @@ class TunnelMemory(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Remember):
-            raise self.unexpected(event)
+            return self.other(event)
         self.kept = self._rows[""] = event.stored
         return []
 

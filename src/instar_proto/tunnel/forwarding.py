@@ -47,7 +47,7 @@ class Mailbox(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Forwarded):
-            raise self.unexpected(event)
+            return self.other(event)
         if event.verdict is None or event.id == self.head.press.id:
             self.head.press = event
         return []

@@ -10,7 +10,7 @@ It is live, so closing a tunnel never waits for a commit. It keeps these promise
 """
 
 from hmac import compare_digest
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
@@ -26,8 +26,10 @@ from instar_proto.machine import (
     Machine,
     Reply,
     Resolve,
+    Setup,
     Tick,
 )
+from instar_proto.records import Records
 from instar_proto.tunnel._attempts import as_reason
 from instar_proto.tunnel._lifecycle import Lifecycle
 from instar_proto.tunnel._memory import UNREADABLE
@@ -58,6 +60,10 @@ class Tunnel(Lifecycle, Machine):
     def __init__(self, settings: TunnelSettings, new_id: IdSource, name: str = "") -> None:
         Machine.__init__(self, name)
         Lifecycle.__init__(self, settings, new_id)
+
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(setup.settings, setup.new_id, name)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         step = self._step
@@ -144,7 +150,7 @@ class Tunnel(Lifecycle, Machine):
             case Abandoned():
                 pass  # A grant stands, even if nobody waits for its outcome.
             case _:
-                raise self.unexpected(event)
+                self.other(event)
 
     def _boot(self) -> None:
         saver = self._saver

@@ -1,1 +1,30 @@
-"""One module for each area's routes. Every `Api` in a module here is served."""
+"""One module for each area's routes."""
+
+from instar_adapters.starlette.api import Api
+from instar_adapters.starlette.routes import (
+    beacon,
+    conversation,
+    hub,
+    models,
+    notices,
+    org,
+    permissions,
+    service,
+    topics,
+    tunnel,
+)
+
+APIS: tuple[Api, ...] = (
+    beacon.reading,
+    beacon.api,
+    conversation.api,
+    hub.api,
+    models.api,
+    notices.api,
+    org.api,
+    org.gate,
+    permissions.api,
+    service.api,
+    topics.api,
+    tunnel.api,
+)

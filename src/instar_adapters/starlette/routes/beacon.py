@@ -15,7 +15,7 @@ from instar_proto.times import from_iso, iso
 
 reading = Api("beacon")
 """These answer `enabled: false` while the beacon is off."""
-api = Api("beacon", require=lambda instar: instar.beacon._require_on())
+api = Api("beacon", require=lambda instar: instar.beacon.require_on())
 
 Words = Annotated[str, Meta(pattern=r"\S", max_length=MAX_PROMISE_CHARACTERS)]
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]

@@ -14,7 +14,7 @@ from instar_proto.message import Author, check_id, check_text
 from instar_proto.times import from_iso
 from instar_proto.topics import ArcVerdict
 
-api = Api("conversation", require=lambda instar: instar.topics._require_on())
+api = Api("conversation", require=lambda instar: instar.topics.require_on())
 
 _TOPIC = "/topic-intent/{topicId}"
 

@@ -10,7 +10,7 @@ from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
 from instar_proto.errors import FeatureOff, TaskFailed
 from instar_proto.hub import views
 
-api = Api("hub", require=lambda instar: instar.config.hub.require_topic())
+api = Api("hub", require=lambda instar: instar.hub.require_on())
 
 _HUB = "/threadline/hub"
 

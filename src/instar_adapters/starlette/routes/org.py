@@ -14,7 +14,7 @@ from instar_proto.org._throttle import REVIEWS_A_MINUTE, Admit, Throttle
 from instar_proto.times import from_iso
 
 api = Api("org")
-gate = Api("org", require=lambda instar: instar.org._require_on())
+gate = Api("org", require=lambda instar: instar.org.require_on())
 
 _OFF = {FeatureOff: 501}
 

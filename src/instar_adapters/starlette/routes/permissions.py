@@ -10,7 +10,7 @@ from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.permissions import FloorAction, Verdict, views
 from instar_proto.times import HOUR
 
-api = Api("permissions", require=lambda instar: instar.config.permissions.require_on())
+api = Api("permissions", require=lambda instar: instar.permissions.require_on())
 
 
 class LedgerQuery(Paging, frozen=True):

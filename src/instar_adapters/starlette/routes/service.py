@@ -1,6 +1,6 @@
 """The service's own routes: health, the OpenAPI document and rotation."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -8,9 +8,7 @@ from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _openapi as openapi
-from instar_adapters.starlette import routes
-from instar_adapters.starlette._discovery import found_in
-from instar_adapters.starlette.api import Api
+from instar_adapters.starlette.api import Api, Operation
 from instar_proto.access import Credentials
 from instar_proto.errors import FeatureOff
 
@@ -30,7 +28,8 @@ async def health() -> Health:
 @api.get("/openapi.json", public=True)
 async def describe(request: Request) -> dict[str, Any]:
     """This document."""
-    return {**_document(), "servers": [{"url": request.scope.get("root_path") or "/"}]}
+    document = _document(request.scope["instar.operations"])
+    return {**document, "servers": [{"url": request.scope.get("root_path") or "/"}]}
 
 
 @api.post("/auth/rotate")
@@ -41,6 +40,6 @@ async def rotate(instar: Instar) -> Credentials:
     return await instar.access.rotate()
 
 
-@cache
-def _document() -> dict[str, Any]:
-    return openapi.document([each for area in found_in(routes, Api) for each in area.operations])
+@lru_cache(maxsize=8)
+def _document(operations: tuple[Operation, ...]) -> dict[str, Any]:
+    return openapi.document(list(operations))

@@ -11,7 +11,7 @@ from instar_proto.message import TOPIC_ID, public_topic_id
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.topics import AnswerResult, ArcVerdict, AskResult, RefKind, Tier, views
 
-api = Api("topics", require=lambda instar: instar.topics._require_on())
+api = Api("topics", require=lambda instar: instar.topics.require_on())
 
 _TOPIC = "/topic-intent/{topicId}"
 

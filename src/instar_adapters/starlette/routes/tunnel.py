@@ -69,7 +69,7 @@ async def tunnel_status(instar: Instar) -> TunnelReport:
 @api.get("/tunnel/consent")
 async def relay_question(instar: Instar) -> OpenRelayQuestion:
     """The open question about a relay, if there is one."""
-    instar.tunnel._require_on()
+    instar.tunnel.require_on()
     consent = instar.tunnel.pending_consent
     if consent is None:
         return OpenRelayQuestion(None)
@@ -83,7 +83,7 @@ async def relay_question(instar: Instar) -> OpenRelayQuestion:
 async def answer_relay_question(instar: Instar, body: RelayAnswer) -> RelayAnswered:
     """Answer the open question. A grant returns when the relay is up or has failed."""
     tunnel = instar.tunnel
-    tunnel._require_on()
+    tunnel.require_on()
     consent = tunnel.pending_consent
     if consent is not None and body.id == _id_of(consent):
         if body.action == "decline":
@@ -98,7 +98,7 @@ async def answer_relay_question(instar: Instar, body: RelayAnswer) -> RelayAnswe
 @api.post("/tunnel/opt-in")
 async def opt_in_to_relays(instar: Instar) -> OptedIn:
     """End the cooldown after a refusal, so that the question may be asked again."""
-    instar.tunnel._require_on()
+    instar.tunnel.require_on()
     return OptedIn(await instar.tunnel.opt_in())
 
 

@@ -1,0 +1,24 @@
+"""What the area adds to a process."""
+
+from instar_proto import flow
+from instar_proto.hub._audit import AUDIT
+from instar_proto.hub.flows import HubCommand, obey
+from instar_proto.hub.machine import Forget, Hub
+from instar_proto.hub.settings import HubSettings
+from instar_proto.runtime import AreaSpec, Assembly
+
+SPEC = AreaSpec[HubSettings](
+    name="hub",
+    is_on=lambda settings: settings.topic is not None,
+    when_off="there is no hub; set topic in [hub]",
+    machines=(Hub,),
+    journals=(AUDIT,),
+    tasks={HubCommand: obey},
+    while_off=(Hub,),
+    on_forget=lambda _, topic: flow.send(Hub, "", Forget(topic)),
+)
+
+
+def install(assembly: Assembly, settings: HubSettings) -> None:
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, settings)

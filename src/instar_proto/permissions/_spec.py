@@ -1,0 +1,20 @@
+"""What the area adds to a process."""
+
+from instar_proto.permissions._ledger import LEDGER
+from instar_proto.permissions.machine import Grants
+from instar_proto.permissions.settings import PermissionSettings
+from instar_proto.runtime import AreaSpec, Assembly
+
+SPEC = AreaSpec[PermissionSettings](
+    name="permissions",
+    is_on=lambda settings: settings.enabled,
+    when_off="the permission gate is off; set mode or users in [permissions]",
+    machines=(Grants,),
+    journals=(LEDGER,),
+    while_off=(Grants,),
+)
+
+
+def install(assembly: Assembly, settings: PermissionSettings) -> None:
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, settings)

@@ -1,0 +1,33 @@
+"""What the area adds to a process."""
+
+from instar_proto import flow
+from instar_proto.machine import Tick
+from instar_proto.questions import Ask
+from instar_proto.routing import flows
+from instar_proto.routing._refresh import BenchRefresh, RunBench, run_bench
+from instar_proto.routing._usage import ATTEMPTS, Usage
+from instar_proto.routing.events import Report
+from instar_proto.routing.machine import Router
+from instar_proto.routing.settings import RoutingSettings
+from instar_proto.runtime import AreaSpec, Assembly
+
+_BENCH_REFRESH = AreaSpec[RoutingSettings](
+    name="bench refresh",
+    is_on=lambda settings: settings.bench_refresh,
+    machines=(BenchRefresh,),
+    tasks={RunBench: lambda settings, _: run_bench(settings)},
+    on_start=lambda _: flow.send(BenchRefresh, "", Tick()),
+)
+
+SPEC = AreaSpec[RoutingSettings](
+    name="models",
+    machines=(Router, Usage),
+    journals=(ATTEMPTS,),
+    tasks={Ask: flows.ask, Report: lambda _, task: flows.report(task)},
+    parts=(_BENCH_REFRESH,),
+)
+
+
+def install(assembly: Assembly, settings: RoutingSettings) -> None:
+    """Add this area to an assembly of your own. The host handles `Attempt` and `LoadCases`."""
+    assembly.add(SPEC, settings)

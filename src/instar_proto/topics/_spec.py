@@ -1,0 +1,15 @@
+"""What the area adds to a process."""
+
+from instar_proto.runtime import AreaSpec
+from instar_proto.topics import _reading as reading
+from instar_proto.topics.events import Capture
+from instar_proto.topics.machine import Topic
+from instar_proto.topics.settings import TopicSettings
+
+SPEC = AreaSpec[TopicSettings](
+    name="topics",
+    is_on=lambda settings: settings.enabled,
+    when_off="topic-intent disabled",
+    machines=(Topic,),
+    tasks={Capture: lambda _, task: reading.capture(task)},
+)

@@ -1,0 +1,26 @@
+"""What the area adds to a process."""
+
+from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.tunnel import tasks
+from instar_proto.tunnel._memory import TunnelMemory, recall, remember
+from instar_proto.tunnel.forwarding import Mailbox
+from instar_proto.tunnel.machine import Tunnel
+from instar_proto.tunnel.settings import TunnelSettings
+
+SPEC = AreaSpec[TunnelSettings](
+    name="tunnel",
+    is_on=lambda settings: settings.enabled,
+    when_off="the tunnel is off; set `enabled = true` in [tunnel]",
+    machines=(Tunnel, TunnelMemory, Mailbox),
+    tasks={
+        tasks.Load: lambda _, task: recall(task.name),
+        tasks.Save: lambda _, task: remember(task.name, task.stored),
+    },
+    # A rotation may be owed from a run in which it was on.
+    while_off=(Mailbox, tasks.Load, tasks.Save),
+)
+
+
+def install(assembly: Assembly, settings: TunnelSettings) -> None:
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, settings)
