@@ -188,7 +188,8 @@ class Instar:
         """
         if not isinstance(review, Review):
             raise UsageError("sent takes the Review that `review` gave, not the draft")
-        flow = conversation.sent(self.config, review, asked, _optional_id(message_id, "message_id"))
+        sent_id = _optional_id(message_id, "message_id")
+        flow = conversation.sent(self.config, review, asked, sent_id, assembly=self.driver.assembly)
         await self.driver.run(flow)
 
     async def reply(

@@ -55,7 +55,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         machines=(Arrivals,),
         tasks={
             MoveLine: lambda _, task: inbound.move_line(assembly, config, task.topic),
-            RecordRelease: outbound.record_release,
+            RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
         },
     )
     assembly.add(joints, config)

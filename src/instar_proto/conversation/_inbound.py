@@ -79,8 +79,10 @@ def admitted(config: "Config", topic: str) -> Flow[bool]:
         return False
 
 
-def said(config: "Config", topic: str, message: Message) -> Flow[None]:
-    """Tell the gates what the agent sent: the next message may accept an offer in it."""
+def said(assembly: Assembly | None, config: "Config", topic: str, message: Message) -> Flow[None]:
+    """Tell the areas what the agent sent: it may hold a promise, or an offer to be accepted."""
+    for listener in assembly.on_sent if assembly else ():
+        yield from listener(topic, message)
     yield from hub.note(config.hub, topic, message)
 
 
@@ -166,7 +168,9 @@ def _admit(
 
     The topic comes last, since a message that it knows is not handed on again.
     """
-    listeners = assembly.on_user_message if message.author == "user" else []
+    listeners = {"user": assembly.on_user_message, "agent": assembly.on_sent}.get(
+        message.author, []
+    )
     is_wanted = listeners or config.hub.watches(topic)
     if is_wanted and not (yield from _has_seen(config, topic, message.id)):
         for listener in listeners:

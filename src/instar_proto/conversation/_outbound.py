@@ -11,6 +11,7 @@ from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.org.machine import RecordRelease, ReviewQueue
+from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics._arccheck import unchecked
@@ -123,15 +124,21 @@ def _advice(arc: ArcVerdict) -> list[str]:
 
 
 def sent(
-    config: "Config", review: Review, asked: str | bool | None = None, message_id: str | None = None
+    config: "Config",
+    review: Review,
+    asked: str | bool | None = None,
+    message_id: str | None = None,
+    *,
+    assembly: Assembly | None = None,
 ) -> Flow[None]:
     """Note that a draft went out.
 
     `asked` is the item that it asks the user to confirm: an id, True for the one that ArcCheck
-    named, False for none, or None to go by ArcCheck's reading of the draft.
+    named, False for none, or None to go by ArcCheck's reading of the draft. With the host's
+    `assembly`, its areas hear of the message too, which promise detection needs.
     """
     message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
-    yield from inbound.said(config, review.draft.topic, message)
+    yield from inbound.said(assembly, config, review.draft.topic, message)
     if not config.topics.enabled:
         return
     if asked is True:
@@ -144,7 +151,7 @@ def sent(
     yield from flow.send(Topic, review.draft.topic, heard)
 
 
-def record_release(config: "Config", task: RecordRelease) -> Flow[None]:
+def record_release(assembly: Assembly, config: "Config", task: RecordRelease) -> Flow[None]:
     # Forgetting takes the ticket before it starts a new generation, so one of the two shows it.
     generation = (yield from _generation(task.topic)) if config.topics.enabled else None
     if not (
@@ -154,6 +161,6 @@ def record_release(config: "Config", task: RecordRelease) -> Flow[None]:
     ):
         return
     message = Message(f"released-{task.id}", "agent", task.text)
-    yield from inbound.said(config, task.topic, message)
+    yield from inbound.said(assembly, config, task.topic, message)
     if config.topics.enabled:
         yield from flow.send(Topic, task.topic, events.Heard(message, None, generation))

@@ -87,7 +87,8 @@ def reply(
     turn = yield from _say(Turn(text, inbound, reviewed, drafts))
     # With no reading of the last draft, a question in it is taken for the one that we proposed.
     is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
-    yield from sent(config, reviewed, proposed if is_unread_question else None, reply_id)
+    asked = proposed if is_unread_question else None
+    yield from sent(config, reviewed, asked, reply_id, assembly=assembly)
     return turn
 
 

@@ -47,6 +47,8 @@ class AreaSpec(Struct, Generic[S], frozen=True, kw_only=True):
     """Removes what it holds about a topic."""
     parts: tuple["AreaSpec[S]", ...] = ()
     """Features that share its settings and have a switch of their own."""
+    on_sent: Callable[[S, str, Message], Flow[None]] | None = None
+    """For each message that the agent has sent, with its topic. One may come again."""
 
 
 class Assembly:
@@ -61,6 +63,7 @@ class Assembly:
         self.on_start: list[Callable[[], Flow[None]]] = []
         self.briefs: list[Callable[[str], Flow[str]]] = []
         self.on_user_message: list[Callable[[str, Message], Flow[None]]] = []
+        self.on_sent: list[Callable[[str, Message], Flow[None]]] = []
         self.on_forget: list[Callable[[str], Flow[None]]] = []
         self._task_names: dict[str, type[Task[Any]]] = {Notice.__name__: Notice}
         self._off: dict[str, str] = {}
@@ -88,6 +91,7 @@ class Assembly:
                 (self.on_start, area.on_start),
                 (self.briefs, area.on_briefing),
                 (self.on_user_message, area.on_user_message),
+                (self.on_sent, area.on_sent),
             ]
         else:
             self._off[area.name] = area.when_off or f"{area.name} is off"
