@@ -11,14 +11,16 @@ from rich.progress import Progress
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.instar import Instar
-from instar_adapters.transcripts import Transcript, read_transcripts
-from instar_proto.message import check_topic
+from instar_adapters.transcripts import Export, Transcript, read_export
+from instar_proto.message import public_topic_id
+from instar_proto.text import one_line, redact
 from instar_proto.times import iso
 from instar_proto.topics import Backfilled, Topic
 
 app = common.new_app()
 
 _LONG = 200
+_MANY_CHATS = 10
 
 
 @app.command()
@@ -32,6 +34,21 @@ def track(
         list[str] | None,
         typer.Option(metavar="NAME", help="The agent's name or id in the file. May be repeated."),
     ] = None,
+    list_only: Annotated[
+        bool, typer.Option("--list", help="List the conversations, and store nothing.")
+    ] = False,
+    pick: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHICH",
+            help="Read only these conversations: numbers from --list (3 or 2-5,9), a topic id,"
+            " or part of a title. May be repeated.",
+        ),
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="The order of a WhatsApp chat's dates."),
+    ] = None,
     max_items: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Items to print in each section.")
     ] = None,
@@ -42,17 +59,30 @@ def track(
 ) -> None:
     """Read a chat, store what its user established, and print the briefing.
 
-    It reads OpenAI- and Anthropic-style messages (JSON or JSON Lines), Telegram Desktop's
-    result.json, a Slack export, and text with User: and Assistant: lines. Running it again, on
-    the same chat or a longer export, counts nothing twice.
+    It reads exports of ChatGPT, Claude, Open WebUI, AI Studio, Telegram, Slack, WhatsApp and
+    Discord; sessions of Claude Code, Codex, Gemini CLI, OpenClaw, Aider and SpecStory; OpenAI,
+    Anthropic, Gemini, LangChain and ShareGPT messages; and text with User: and Assistant: lines.
+    Running it again, on the same chat or a longer export, counts nothing twice.
     """
-    chats = read_transcripts(file, agent or ())
-    if topic is not None:
-        chats = [_merged(chats, check_topic(topic))]
+    whole = read_export(file, agent or (), day_first=day_first)
+    export = whole.pick(pick) if pick else whole
+    for warning in export.warnings:
+        common.warn(warning)
+    if not json:
+        _print_account(whole)
+    if list_only:
+        _list(whole, export, json)
+        return
+    chats = export.transcripts if topic is None else [export.merged(topic)]
     if not any(message.author == "agent" for chat in chats for message in chat.messages):
         common.warn("every message is taken for a user's; if the agent wrote some, use --agent")
 
     async def work(instar: Instar) -> None:
+        if instar.models.can_judge and not pick and len(export.transcripts) > _MANY_CHATS:
+            common.warn(
+                f"sending all {len(export.transcripts):,} conversations to the model;"
+                " --list shows them and --pick takes some"
+            )
         results = await _capture(instar, chats)
         topics = []
         for chat, result in zip(chats, results, strict=True):
@@ -63,7 +93,9 @@ def track(
             if reason := await _why_unread(instar, chat, result):
                 common.warn(f"topic {chat.topic}: {reason}")
         if json:
-            common.show_json({"topics": topics, "model": instar.models.description})
+            common.show_json(
+                {"topics": topics, "model": instar.models.description, **_account(whole)}
+            )
         else:
             common.show(f"Model: {instar.models.description}")
             if not instar.models.can_judge:
@@ -72,11 +104,47 @@ def track(
     common.run(work, db, config, model, create=True)
 
 
-def _merged(chats: list[Transcript], topic: str) -> Transcript:
-    messages = [message for chat in chats for message in chat.messages]
-    if len(chats) > 1:
-        messages.sort(key=lambda message: message.at or 0)
-    return Transcript(topic, messages)
+def _account(export: Export) -> dict[str, Any]:
+    return {"format": ", ".join(export.formats), "skipped": export.skipped}
+
+
+def _print_account(export: Export) -> None:
+    common.show(f"Format: {', '.join(export.formats)}")
+    counts = ", ".join(f"{kind} ({count:,})" for kind, count in export.skipped.items())
+    common.show(f"Skipped: {counts or 'nothing'}\n")
+
+
+def _list(whole: Export, picked: Export, as_json: bool) -> None:
+    wanted = {chat.topic for chat in picked.transcripts}
+    chats = [(n, chat) for n, chat in enumerate(whole.transcripts, 1) if chat.topic in wanted]
+    if as_json:
+        topics = [
+            {
+                "number": number,
+                "topicId": public_topic_id(chat.topic),
+                "title": chat.title,
+                "messages": len(chat.messages),
+                "startedAt": _started(chat),
+            }
+            for number, chat in chats
+        ]
+        common.show_json({"topics": topics, **_account(whole)})
+        return
+    rows = [
+        (number, chat.topic, (_started(chat) or "")[:10], len(chat.messages), _caption(chat))
+        for number, chat in chats
+    ]
+    common.show_table(["#", "topic", "started", "messages", "title"], rows)
+
+
+def _started(chat: Transcript) -> str | None:
+    return next((iso(message.at) for message in chat.messages if message.at), None)
+
+
+def _caption(chat: Transcript) -> str:
+    """A session has no title, and is known by how it began."""
+    opening = next((message.text for message in chat.messages if message.author == "user"), "")
+    return chat.title or f'"{one_line(redact(opening[:500]), 60)}"'
 
 
 async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
@@ -137,6 +205,7 @@ async def _as_json(instar: Instar, chat: Transcript, result: Backfilled) -> dict
     listed = await instar.topics.refs(chat.topic)
     return {
         "topicId": listed.topic_id,
+        "title": chat.title,
         "refs": listed.refs,
         "messages": len(chat.messages),
         "new": result.new,
@@ -153,6 +222,6 @@ async def _print(instar: Instar, chat: Transcript, result: Backfilled, most: int
             return f"All of it has faded with age. On {iso(last)[:10]} it stood as:\n{then}"
         return text or "Nothing stands yet."
 
-    title = f" ({' '.join(chat.title.split())})" if chat.title else ""
+    title = f" ({chat.title})" if chat.title else ""
     common.show(f"Topic {chat.topic}{title}: {_messages(len(chat.messages))}, {result.new:,} new")
     common.show(await instar.topics.read(chat.topic, briefing) + "\n")

@@ -4,119 +4,171 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
 
-from instar_adapters.transcripts import _plain as plain
-from instar_adapters.transcripts import _roles as roles
+from msgspec.structs import replace
+
 from instar_adapters.transcripts import _slack as slack
-from instar_adapters.transcripts import _telegram as telegram
-from instar_adapters.transcripts._transcript import Speakers, Transcript, place, topic_from
+from instar_adapters.transcripts._export import Export
+from instar_adapters.transcripts._formats import read_text
+from instar_adapters.transcripts._json import Document
+from instar_adapters.transcripts._reading import Reading
+from instar_adapters.transcripts._transcript import Speakers, Transcript, place
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.text import one_line, well_formed
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 
-_JSON_START = re.compile(r"\s*(?:\{|\[\s*(?:[{\[\]\"]|$))")
-_FENCED = re.compile(r"\s*```\w*+(\s+[\[{].*)```", re.DOTALL)
-_NEXT_VALUE = re.compile(r"\S")
+_CHAT_ENDINGS = (".json", ".jsonl", ".ndjson", ".md", ".txt")
+# An export with one of these files keeps its chats there, and attachments in the others.
+_MAIN_FILE = re.compile(r"(?:.*/)?(?:conversations(?:-\d+)?\.json|result\.json|_chat\.txt)")
+_NO_CHAT = re.compile(r"(?:^|/)(?:\._|(?:__MACOSX|\.git|node_modules|tool-results)/)")
+_MOST_WARNINGS = 10
 
 
 def read_transcripts(path: str | Path, agent: Collection[str] = ()) -> list[Transcript]:
-    """The conversations in a file, a folder or a ZIP. `agent` holds the agent's names or ids.
+    """The conversations alone, of what `read_export` gives."""
+    return read_export(path, agent).transcripts
 
-    Raises a `UsageError` that names the file, the place and the cause.
+
+def read_export(
+    path: str | Path, agent: Collection[str] = (), *, day_first: bool | None = None
+) -> Export:
+    """Read the chats in a file, a folder or a ZIP.
+
+    Args:
+        path: What to read. In a folder or ZIP, a file that is no chat gives a warning.
+        agent: The agent's names or ids, for formats in which speakers have names.
+        day_first: Whether a WhatsApp chat's 01/02 is in February. None leaves it to the file.
+
+    Returns:
+        The conversations, the formats seen and what was skipped.
+
+    Raises:
+        UsageError: Nothing could be read. It names the file, the place and the cause.
     """
-    speakers = Speakers(agent)
+    loader = _Loader(Speakers(agent), day_first)
     with place(str(path)):
         try:
-            found = [t for t in _read(Path(path), speakers) if t.messages]
+            loader.read_path(Path(path))
         except OSError as error:
             raise UsageError(error.strerror or "it cannot be read") from None
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            NotImplementedError,
-            RuntimeError,
-        ) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise UsageError(f"the archive cannot be read ({error})") from None
-        if not found:
-            raise UsageError("it holds no messages")
-        speakers.require_agent()
-    return found
+        return loader.export()
 
 
-def _read(path: Path, speakers: Speakers) -> list[Transcript]:
-    if path.is_dir():
-        files = {f.relative_to(path).as_posix(): f for f in sorted(path.rglob("*.json"))}
-        _check_size(sum(file.stat().st_size for file in files.values()))
-        return _export(files, lambda name: files[name].read_bytes(), path.resolve().name, speakers)
-    _check_size(path.stat().st_size)
+class _Loader:
+    def __init__(self, speakers: Speakers, day_first: bool | None) -> None:
+        self._speakers = speakers
+        self._start = partial(Reading, speakers=speakers, day_first=day_first)
+        self._transcripts: list[Transcript] = []
+        self._topics: Counter[str] = Counter()
+        self._formats: dict[str, None] = {}
+        self._skipped: Counter[str] = Counter()
+        self._warnings: list[str] = []
+
+    def read_path(self, path: Path) -> None:
+        if path.is_dir():
+            files = (file for file in path.rglob("*") if file.is_file())
+            sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
+            self._read_many(sizes, lambda name: (path / name).read_bytes(), path.resolve().name)
+            return
+        if path.is_file() and _is_zip(path):
+            with zipfile.ZipFile(path) as archive:
+                sizes = {member.filename: member.file_size for member in archive.infolist()}
+                self._read_many(sizes, archive.read, path.stem)
+            return
+        _check_size(path.stat().st_size)
+        name = path.resolve().parent.name if path.name == "_chat.txt" else path.stem
+        self._read_one(_text(_bytes(path)), name)
+
+    def export(self) -> Export:
+        if not self._transcripts:
+            seen = f" (read as {', '.join(self._formats)})" if self._formats else ""
+            skipped = f"; skipped: {', '.join(self._skipped)}" if self._skipped else ""
+            causes = "".join(f"; {warning}" for warning in self._warnings[:3])
+            raise UsageError(f"it holds no messages{seen}{skipped}{causes}")
+        self._speakers.require_agent()
+        warnings = self._warnings[:_MOST_WARNINGS]
+        if more := len(self._warnings) - len(warnings):
+            warnings.append(f"and {more:,} more warnings")
+        skipped_most_first = dict(self._skipped.most_common())
+        return Export(self._transcripts, list(self._formats), skipped_most_first, warnings)
+
+    def _read_many(self, sizes: Mapping[str, int], read: Callable[[str], bytes], name: str) -> None:
+        names = sorted(
+            member
+            for member in sizes
+            if member.lower().endswith(_CHAT_ENDINGS) and not _NO_CHAT.search(member)
+        )
+
+        def load(member: str) -> Document:
+            _check_size(sizes[member])
+            return Document(_text(read(member)))
+
+        if slack.is_export(names, load):
+            _check_size(sum(sizes[member] for member in names if member.endswith(".json")))
+            reading = self._start(name)
+            self._keep(slack.SLACK.name, slack.read_export(names, load, reading), reading)
+            return
+        if main := list(filter(_MAIN_FILE.fullmatch, names)):
+            self._skipped.update("file beside the export" for _ in range(len(names) - len(main)))
+            names = main
+        _check_size(sum(sizes[member] for member in names))
+        for member in names:
+            path = PurePosixPath(member)
+            stem = path.parent.name or name if path.name == "_chat.txt" else path.stem
+            try:
+                with place(member):
+                    self._read_one(_text(read(member)), stem)
+            except UsageError as error:
+                if len(names) == 1:
+                    raise
+                self._skipped["unreadable file"] += 1
+                self._warnings.append(f"skipped {error}")
+        if not main:
+            self._transcripts.sort(key=lambda chat: chat.messages[0].at or 0)
+
+    def _read_one(self, text: str, name: str) -> None:
+        if not text or text.isspace():
+            self._skipped["empty file"] += 1
+            return
+        reading = self._start(name)
+        self._keep(*read_text(text, reading), reading)
+
+    def _keep(self, format_name: str, found: Iterable[Transcript], reading: Reading) -> None:
+        for chat in found:
+            if not chat.messages:
+                reading.skip("empty conversation")
+                continue
+            topic = chat.topic
+            while topic in self._topics:
+                self._topics[chat.topic] += 1
+                topic = f"{chat.topic}-{self._topics[chat.topic]}"
+            self._topics[topic] = 1
+            title = well_formed(one_line(chat.title or "", 200)) or None
+            self._transcripts.append(replace(chat, topic=topic, title=title))
+        self._formats[format_name] = None
+        self._skipped.update(reading.skipped)
+        self._warnings += reading.warnings
+
+
+def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)  # A pipe has no size to ask for.
-    _check_size(len(data))
-    if not data.startswith(b"PK\x03\x04"):
-        return _single(_text(data), topic_from(path.stem), speakers)
-    with zipfile.ZipFile(path) as archive:
-        members = {m.filename: m for m in archive.infolist() if m.filename.endswith(".json")}
-        _check_size(sum(member.file_size for member in members.values()))
-        return _export(members, archive.read, path.stem, speakers)
+        return file.read(4) == b"PK\x03\x04"
 
 
-def _export(
-    names: Collection[str], read: Callable[[str], bytes], folder: str, speakers: Speakers
-) -> list[Transcript]:
-    def load(name: str) -> Any:
-        return _document(name, read(name))
-
-    if found := slack.read_export(names, load, folder, speakers):
-        return found
-    for name in names:
-        if name.rpartition("/")[2] == "result.json" and telegram.is_export(document := load(name)):
-            return telegram.read(document, speakers)
-    raise UsageError("it is neither a Slack export nor a Telegram one; name the chat's own file")
-
-
-def _single(text: str, topic: str, speakers: Speakers) -> list[Transcript]:
-    if fenced := _FENCED.fullmatch(text.rstrip()):  # As copied from a chat or a web page.
-        text = fenced[1]
-    if not _JSON_START.match(text):
-        return [Transcript(topic, plain.read(text, speakers))]
-    values = _values(text)
-    if len(values) > 1:
-        return roles.read([(f"line {line}", value) for line, value in values], topic, speakers)
-    [(_, document)] = values
-    if telegram.is_export(document):
-        return telegram.read(document, speakers)
-    if slack.is_day(document):
-        return [Transcript(topic, slack.read_day(document, topic, {}, speakers))]
-    return roles.read([("the document", document)], topic, speakers)
-
-
-def _document(name: str, data: bytes) -> Any:
-    with place(name):
-        values = _values(_text(data))
-        if len(values) > 1:
-            raise UsageError(f"line {values[1][0]}: there is more after the JSON")
-        return values[0][1] if values else []
-
-
-def _values(text: str) -> list[tuple[int, Any]]:
-    """Each top-level JSON value with its line: one for a document, many for JSON Lines."""
-    decoder, values = json.JSONDecoder(strict=False), []
-    line, counted, end = 1, 0, 0
-    while start := _NEXT_VALUE.search(text, end):
-        line, counted = line + text.count("\n", counted, start.start()), start.start()
-        try:
-            value, end = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            where = f"line {error.lineno}, column {error.colno}"
-            raise UsageError(f"{where}: not valid JSON: {error.msg.removesuffix(' at')}") from None
-        except (RecursionError, ValueError):
-            raise UsageError(f"line {line}: the JSON is nested too deeply or too long") from None
-        values.append((line, value))
-    return values
+def _bytes(path: Path) -> bytes:
+    data = bytearray()
+    with path.open("rb") as file:
+        while chunk := file.read(2**16):  # A pipe has no size to ask for.
+            data += chunk
+            _check_size(len(data))
+    return bytes(data)
 
 
 def _text(data: bytes) -> str:

@@ -1,56 +1,195 @@
-"""Plain text, in which a line that starts `User:` or `Assistant:` opens a message."""
+"""Plain text, in which a label opens each turn: `User:`, `You said:` or a heading.
+
+A file keeps to one style of label and one name for the user. What only resembles a label, such
+as `Customer:` in a script that the agent drafted, stays part of its message.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
-from instar_adapters.transcripts._transcript import ROLES, Speakers, Unnumbered, place, read_time
+from instar_adapters.transcripts._lines import fenced_lines
+from instar_adapters.transcripts._parts import spoken_text
+from instar_adapters.transcripts._reading import Chat, Format, Reading
+from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time
 from instar_proto.errors import UsageError
-from instar_proto.message import Message
+from instar_proto.message import Author
 
 _STAMP = r"[\[(][^\[\]()]{0,40}\d[^\[\]()]{0,40}[\])]"
 _BARE_STAMP = r"\d{4}-\d\d-\d\d(?:[ T][\d:.]{4,15}(?:Z|[+-][\d:]{4,5})?)?"
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _TIME_OF_DAY = re.compile(r"[\d:]{1,8}(?:\s?[ap]m)?", re.IGNORECASE)
+_NAME = r"[^\W\d_][^\W_]{0,24}+(?:[ .-][^\W_]{1,15}+){0,2}?"
+_MODEL = re.compile(r"(?:chatgpt|gpt|claude|gemini|grok|llama)[ -](?:\d|opus|sonnet|haiku|pro\b)")
+_EXPORTER_ROLES: dict[str, Author] = {"prompt": "user", "response": "agent"}
+_USER = ("user", "human")
+# People start lines of their own with these.
+_NO_SPEAKER = re.compile(
+    r"(?:note|nb|ps|p\.s|edit|update|todo|example|e\.g|error|warning|question|context|goal|task"
+    r"|deadline|budget|reason|important|also|decision|rule|subject|date|title|name|step \d+)s?"
+)
+_PAGE_FURNITURE = re.compile(
+    r"Thought for [\w ]{1,30}|\w+ (?:is AI and )?can make mistakes[.,].*|Copy(?: code)?"
+    r"|Show thinking|Uploaded (?:an )?image"
+)
 
 
-def read(text: str, speakers: Speakers) -> list[Message]:
-    names = "|".join(re.escape(name) for name in (*ROLES, *speakers.agent_names))
-    label = re.compile(
-        rf"[\s#*_\ufeff]{{0,12}}(?:(?P<before>{_STAMP}|{_BARE_STAMP})[\s*_-]{{0,5}})?"
-        rf"(?P<name>{names})[\s*_]{{0,4}}(?P<after>{_STAMP})?[*_]{{0,2}}[:：](?:\*\*|__)?",
-        re.IGNORECASE,
-    )
-    lines = re.split(r"\r\n?|\n", _COLOUR.sub("", text))
-    starts = [(n, found) for n in _outside_code(lines) if (found := label.match(lines[n]))]
-    if not starts and text.strip():
-        raise UsageError(
-            "no chat in it: expected JSON messages, a Telegram or Slack export,"
-            " or lines that start with User: and Assistant:"
+class _Label(NamedTuple):
+    style: str
+    name: str
+    role: Author | None
+    stamp: str
+    rest: str
+
+
+class _Labels:
+    def __init__(self, agent_names: Collection[str]) -> None:
+        self.agent_names = {name.lower() for name in agent_names}
+        names = "|".join([*map(re.escape, agent_names), _NAME])
+        self._pattern = re.compile(
+            rf"(?P<marks>[\s#*_]{{0,12}}+)(?:[\U0001f300-\U0001faff]\ufe0f? )?"
+            rf"(?:(?P<before>{_STAMP}|{_BARE_STAMP})[\s*_-]{{0,5}})?(?P<name>{names})"
+            r"(?P<said> (?:said|responded|replied))?"
+            rf"[\s*_]{{0,4}}(?:(?P<after>{_STAMP})|\([^()]{{1,40}}\))?[*_]{{0,2}}"
+            r"(?:(?P<colon>[:：])(?!//)(?:\*\*|__)?|\s*+$)",
+            re.IGNORECASE,
         )
-    chat = Unnumbered()
-    ends = [number for number, _ in starts[1:]] + [len(lines)]
-    for (number, found), end in zip(starts, ends, strict=False):
-        with place(f"line {number + 1}"):
-            name = found["name"]
-            author = ROLES.get(name.lower())
-            if name.lower() in map(str.lower, speakers.agent_names) or author == "user":
-                author = speakers.author([name], author or "agent")
-            said = "\n".join([lines[number][found.end() :], *lines[number + 1 : end]])
-            stamp = (found["before"] or found["after"] or "").strip("[]() ")
-            at = None if _TIME_OF_DAY.fullmatch(stamp) else read_time(stamp)
-            if author in ("user", "agent") and said.strip():
-                chat.add(author, said, None, at)
-    if chat.messages and all(message.author == "agent" for message in chat.messages):
+
+    def read(self, text: str) -> Iterator[tuple[str, _Label | None]]:
+        for line, is_fenced in fenced_lines(text):
+            yield line, None if is_fenced or not line else self._label(line)
+
+    def _label(self, line: str) -> _Label | None:
+        if not (found := self._pattern.match(line)):
+            return None
+        name, rest, is_marked = found["name"], line[found.end() :], found["marks"].strip()
+        if found["said"]:
+            style = "said"
+        elif found["colon"] or is_marked:
+            style = "colon" if found["colon"] else "heading"
+        else:
+            return None
+        key = name.lower()
+        role = ROLES.get(key) or (_EXPORTER_ROLES.get(key) if is_marked and not rest else None)
+        if key in self.agent_names or _MODEL.match(key):
+            role = "agent"
+        stamp = (found["before"] or found["after"] or "").strip("[]() ")
+        return _Label(style, name, role, stamp, rest)
+
+    def found_in(self, text: str) -> Iterator[_Label]:
+        return (label for _, label in self.read(text) if label)
+
+
+def _is_chat(head: str) -> bool:
+    labels = _Labels(()).found_in(head)
+    return any(
+        label.role == "user" or (label.role and label.style != "heading") for label in labels
+    )
+
+
+def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+    labels, chat = _Labels(reading.speakers.agent_names), Chat(reading)
+    user = _users_label(labels.found_in(text))
+    if user is None:
         # Lines with a person's name would pass for more of the agent's message.
         raise UsageError("only the agent speaks in it; start each of the user's turns with User:")
-    return chat.messages
+    strangers = _strangers(labels.found_in(text), user)
+    for name in list(strangers.values())[:5]:
+        reading.warnings.append(
+            f"what follows the label {name!r} was skipped; if that is the agent, use --agent"
+        )
+    turns = 0
+    for number, label, body in _turns(labels, text, user, strangers):
+        turns += 1
+        author = label.role
+        if author == "user" or label.name.lower() in labels.agent_names:
+            author = reading.speakers.author([label.name], author or "agent")
+        if author is None or author == "system":
+            reading.skip("system or tool message" if author else "unknown speaker")
+            continue
+        if user.style == "said":
+            body = [line for line in body if not _PAGE_FURNITURE.fullmatch(line.strip())]
+        said = "\n".join(body).strip()
+        with place(f"line {number}"):
+            at = None if _TIME_OF_DAY.fullmatch(label.stamp) else read_time(label.stamp)
+            if user.style == "heading":
+                said = said.removesuffix("\n---")
+            if said := spoken_text(author, said, reading.skip):
+                chat.add(author, said, at)
+    if turns == 1 and (number > 6 or len(body) > 30):
+        raise UsageError(
+            f"no chat in it: only line {number} looks like the start of a turn;"
+            " start each turn with User: or Assistant:"
+        )
+    yield chat.transcript()
 
 
-def _outside_code(lines: list[str]) -> Iterator[int]:
-    """The numbers of the lines that no closed fence holds: a pasted log's `User:` is no turn."""
-    fences = [number for number, line in enumerate(lines) if line.count("```") % 2]
-    position = 0
-    for opening, closing in zip(fences[::2], fences[1::2], strict=False):
-        yield from range(position, opening + 1)
-        position = closing + 1
-    yield from range(position, len(lines))
+def _users_label(labels: Iterable[_Label]) -> _Label | None:
+    """The first, unless `User` comes before any answer: a header may say `Customer: Acme`."""
+    first = None
+    for label in labels:
+        if label.role == "user":
+            if label.name.lower() in _USER and (first is None or first.style == label.style):
+                return label
+            first = first or label
+        elif first and label.role == "agent":
+            break
+    return first
+
+
+def _is_users(label: _Label, user: _Label) -> bool:
+    names = {label.name.lower(), user.name.lower()}
+    return label.role == "user" and (len(names) == 1 or names <= set(_USER))
+
+
+def _strangers(labels: Iterable[_Label], user: _Label) -> dict[str, str]:
+    """Unknown names that stand where an answer should be, by their lower-case forms."""
+    strangers: dict[str, str] = {}
+    candidate, is_users_turn, has_agent = None, False, False
+    for label in labels:
+        if label.style != user.style:
+            continue
+        if _is_users(label, user):
+            if candidate:
+                strangers[candidate.lower()] = candidate
+            candidate, is_users_turn = None, True
+        elif label.role == "agent":
+            candidate, is_users_turn, has_agent = None, False, True
+        elif is_users_turn and not label.role and not candidate and _may_be_name(label.name):
+            candidate = label.name
+    if candidate and not has_agent:
+        strangers[candidate.lower()] = candidate
+    return strangers
+
+
+def _may_be_name(name: str) -> bool:
+    words = name.split()
+    is_phrase = len(words) > 1 and any(word.islower() for word in words)
+    return not is_phrase and not _NO_SPEAKER.fullmatch(name.lower())
+
+
+def _turns(
+    labels: _Labels, text: str, user: _Label, strangers: Collection[str]
+) -> Iterator[tuple[int, _Label, list[str]]]:
+    def opens_turn(label: _Label, current: _Label | None) -> bool:
+        name = label.name.lower()
+        if label.style != user.style:
+            # An answer under another style of label must not pass for more of the user's turn.
+            is_bare = label.style == "said" or not label.rest.strip()
+            return label.role == "agent" and is_bare and bool(current and current.role == "user")
+        if current and current.role == "agent" and label.role in ("agent", "system"):
+            return name in (current.name.lower(), "tool", "function", *labels.agent_names)
+        return label.role in ("agent", "system") or _is_users(label, user) or name in strangers
+
+    turn: tuple[int, _Label, list[str]] | None = None
+    for number, (line, label) in enumerate(labels.read(text), 1):
+        if label and opens_turn(label, turn[1] if turn else None):
+            if turn:
+                yield turn
+            turn = number, label, [label.rest]
+        elif turn:
+            turn[2].append(line)
+    if turn:
+        yield turn
+
+
+PLAIN = Format("Plain text", _is_chat, _read)

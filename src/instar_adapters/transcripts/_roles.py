@@ -1,87 +1,164 @@
-"""Messages with a role and content, as the OpenAI and Anthropic APIs have them."""
+"""Lists of messages that each name a role, as model APIs, frameworks and data sets have them.
 
-from collections.abc import Iterator
+One reader serves them all, as programs mix their spellings. Each is recognised for its name.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
-from instar_adapters.transcripts._transcript import (
-    ROLES,
-    Speakers,
-    Transcript,
-    Unnumbered,
-    place,
-    read_time,
-)
+from instar_adapters.transcripts._json import Document, fields, is_list, is_set, items, string, word
+from instar_adapters.transcripts._parts import spoken_text
+from instar_adapters.transcripts._reading import Chat, Format, Reading
+from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time
 from instar_proto.errors import UsageError
-from instar_proto.text import one_line
 
+_LIST_KEYS = ("messages", "conversations", "conversation", "contents", "history", "items", "data")
+_CONTENT_KEYS = ("content", "parts", "value")
 _TIME_KEYS = (
-    "timestamp",
-    "created_at",
-    "createdat",
-    "create_time",
-    "created",
-    "time",
-    "date",
-    "ts",
+    *("timestamp", "created_at", "createdat", "create_time"),
+    *("created", "time", "date", "ts"),
 )
-_TEXT_PARTS = (None, "text", "input_text", "output_text")
+_NO_SPEECH = (
+    *("toolresult", "tool_result", "tool_call", "tool_response", "function_call"),
+    *("function_response", "observation", "ipython", "session_meta"),
+)
+_LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function")
+_RESPONSES_TYPES = ("message", "reasoning", "function_call", "item_reference", "web_search_call")
 
 
-def read(values: list[tuple[str, Any]], topic: str, speakers: Speakers) -> list[Transcript]:
-    chat = Unnumbered()
-    for where, entry in _entries(values):
+def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
+    loose = _Turns(reading)
+    held: list[tuple[Chat, str, object]] = []
+    for where, record in document.records("message"):
+        members = fields(record)
+        if (entries := _listed(members)) is None:
+            loose.add(where, record)
+            continue
+        turns, number = _Turns(reading), len(held) + 1
+        prefix = f"conversation {number}, " if held else ""
+        for count, entry in enumerate(_oldest_first(members, entries), 1):
+            turns.add(f"{prefix}message {count}", entry)
+        name = f"{reading.name[:100]}-{string(members.get('id'))[:40] or number}"
+        held.append((turns.finish(), name, members.get("title")))
+    if loose.finish().messages or not held:
+        yield loose.chat.transcript()
+    for chat, name, title in held:
+        yield chat.transcript(name if len(held) > 1 else None, title)
+
+
+class _Turns:
+    def __init__(self, reading: Reading) -> None:
+        self.chat = Chat(reading)
+        self._reading = reading
+        self._unknown_role: str | None = None
+
+    def add(self, where: str, entry: object) -> None:
         with place(where):
-            _add(chat, entry, speakers)
-    return [Transcript(topic, chat.messages)]
+            if not isinstance(entry, dict):
+                raise UsageError('expected an object with "role" and "content"')
+            self._add(where, _flattened(fields(entry)))
+
+    def finish(self) -> Chat:
+        """An unknown role is skipped, unless it may be the agent that is otherwise missing."""
+        if self._unknown_role and all(m.author == "user" for m in self.chat.messages):
+            raise UsageError(f"{self._unknown_role}; if that is the agent, say so with --agent")
+        return self.chat
+
+    def _add(self, where: str, message: dict[str, Any]) -> None:
+        role, name, skip = _role(message), message.get("name"), self._reading.skip
+        content_key = next((key for key in _CONTENT_KEYS if key in message), None)
+        if not role:
+            if content_key and "type" not in message:
+                raise UsageError('expected a "role" and "content", or a list of such "messages"')
+            skip(word(message.get("type")))
+            return
+        known = "system" if word(role) in _NO_SPEECH else ROLES.get(word(role))
+        author = self._reading.speakers.author([name, role], known or "system")
+        if known is None and author != "agent":
+            self._unknown_role = self._unknown_role or f"{where}: unknown role {role!r:.40}"
+            skip(f"role {role}")
+        elif author == "system" or word(role) in _NO_SPEECH:
+            skip("system or tool message")
+        elif author == "user" and content_key is None:
+            raise UsageError('it has no "content"')
+        elif author == "user" and is_set(fields(message.get("additional_kwargs")).get("lc_source")):
+            skip("injected text")
+        elif text := spoken_text(author, message.get(content_key or "content"), skip):
+            at = read_time(next((message[key] for key in _TIME_KEYS if key in message), None))
+            self.chat.add(author, text, at, name)
 
 
-def _entries(values: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    for where, value in values:
-        listed = _lower_keys(value).get("messages", value) if isinstance(value, dict) else value
-        if isinstance(listed, list):
-            prefix = f"{where}, " if len(values) > 1 else ""
-            yield from ((f"{prefix}message {n}", entry) for n, entry in enumerate(listed, 1))
-        else:
-            yield where, value
+def _listed(record: dict[str, Any]) -> Iterable[Any] | None:
+    """The messages that a record holds, or None if it is no conversation."""
+    if "role" in record and "content" in record:
+        return None
+    for key in _LIST_KEYS:
+        if is_list(record.get(key)):
+            return items(record[key])
+    asked, answered = record.get("input"), record.get("output")
+    if "type" in record or not (is_list(asked) or is_list(answered)):
+        return None
+    first = [{"role": "user", "content": asked}] if isinstance(asked, str) else items(asked)
+    return chain(first, items(answered))
 
 
-def _add(chat: Unnumbered, entry: Any, speakers: Speakers) -> None:
-    if not isinstance(entry, dict):
-        raise UsageError('expected an object with "role" and "content"')
-    fields = _lower_keys(entry)
-    if "role" not in fields and isinstance(fields.get("message"), dict):
-        fields |= _lower_keys(fields["message"])
-    role, name = fields.get("role"), fields.get("name")
-    if not fields or (role is None and "type" in fields and "content" not in fields):
-        return  # A tool call or some other item of a log that is not speech.
-    if not isinstance(role, str):
-        raise UsageError('expected a "role" and "content", or a list of such "messages"')
-    known = ROLES.get(role.strip().lower())
-    author = speakers.author([name, role], known or "system")
-    if known is None and author != "agent":
-        raise UsageError(f"unknown role {role!r:.40}; if that is the agent, say so with --agent")
-    if author == "system":
-        return
-    if author == "user" and "content" not in fields:
-        raise UsageError('it has no "content"')
-    if (text := _text(fields.get("content"))).strip():
-        at = read_time(next((fields[key] for key in _TIME_KEYS if key in fields), None))
-        sender = one_line(name, 100) if isinstance(name, str) and name.isprintable() else None
-        chat.add(author, text, sender or None, at)
+def _oldest_first(record: dict[str, Any], entries: Iterable[Any]) -> Iterable[Any]:
+    """OpenAI lists a `data` page newest first, unless it was asked not to."""
+    if not is_list(record.get("data")):
+        return entries
+    listed = list(entries)
+    spoken = [m for m in listed if word(fields(m).get("role")) in ("user", "assistant")]
+    if not spoken:
+        return listed
+    first, last = fields(spoken[0]), fields(spoken[-1])
+    start, end = read_time(first.get("created_at")), read_time(last.get("created_at"))
+    if start and end and start != end:
+        return listed if start < end else reversed(listed)
+    is_page = "object" in record or "has_more" in record or "type" in first
+    runs_forward = (word(first["role"]), word(last["role"])) == ("user", "assistant")
+    return reversed(listed) if is_page and not runs_forward else listed
 
 
-def _text(content: Any) -> str:
-    """Images, tool results and thinking are not what anybody said."""
-    texts = []
-    for part in content if isinstance(content, list) else [content]:
-        if isinstance(part, dict):
-            fields = _lower_keys(part)
-            part = fields.get("text") if fields.get("type") in _TEXT_PARTS else None
-        if not isinstance(part, str | None):
-            raise UsageError('"content" must be a string or a list of parts')
-        texts.append(part)
-    return "\n".join(filter(None, texts))
+def _flattened(entry: dict[str, Any]) -> dict[str, Any]:
+    """A message without the envelope that a log or LangChain gave it."""
+    if "role" in entry:
+        return entry
+    if "lc" in entry and isinstance(path := entry.get("id"), list) and path:
+        entry = entry | {"type": word(path[-1]).removesuffix("chunk").removesuffix("message")}
+    for envelope in ("message", "data", "kwargs"):
+        if inner := fields(entry.get(envelope)):
+            return entry | inner
+    return entry
 
 
-def _lower_keys(entry: dict[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in entry.items()}
+def _role(message: dict[str, Any]) -> str:
+    if role := string(message.get("role")):
+        return role
+    if "value" in message:
+        return string(message.get("from"))
+    kind = word(message.get("type")).removesuffix("messagechunk")
+    if kind in (*_LANGCHAIN_TYPES, "user", "assistant") and "content" in message:
+        return kind
+    return "user" if "parts" in message and not kind else ""  # Gemini's default
+
+
+def _dialect(name: str, test: Callable[[dict[str, Any]], bool]) -> Format[Document]:
+    def recognises(record: dict[str, Any]) -> bool:
+        entries = _listed(record)
+        head = [record] if entries is None else map(fields, islice(entries, 50))
+        return any(test(_flattened(entry)) for entry in head)
+
+    return Format(name, recognises, _read)
+
+
+SHAREGPT = _dialect("ShareGPT", lambda message: message.keys() >= {"from", "value"})
+GEMINI = _dialect("Gemini API", lambda m: "parts" in m and word(m.get("role")) in ("user", "model"))
+LANGCHAIN = _dialect(
+    "LangChain", lambda m: "role" not in m and "content" in m and _role(m) in ("human", "ai")
+)
+RESPONSES = _dialect(
+    "OpenAI Responses",
+    lambda m: word(m.get("type")) in _RESPONSES_TYPES and not m.keys() & {"ts", "stop_reason"},
+)
+MESSAGES = _dialect("Chat messages", lambda m: "role" in m or ("content" in m and bool(_role(m))))

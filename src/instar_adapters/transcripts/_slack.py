@@ -1,15 +1,16 @@
 """A Slack export: a folder for each conversation, with a file for each day."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from instar_adapters.chat._slack_events import plain_text
+from instar_adapters.transcripts._json import Document, fields
+from instar_adapters.transcripts._reading import Format, Reading
 from instar_adapters.transcripts._transcript import (
-    Speakers,
     Transcript,
     place,
     read_time,
@@ -20,7 +21,7 @@ from instar_proto.message import Message, checked_message
 
 T = TypeVar("T")
 
-Loader: TypeAlias = Callable[[str], Any]
+Loader: TypeAlias = Callable[[str], Document]
 """Gives the JSON document at a path within the export."""
 
 _DAY_FILE = re.compile(r"(?:.*/)?\d{4}-\d\d-\d\d\.json")
@@ -52,51 +53,68 @@ class _Entry(Struct):
     bot_profile: _Profile | None = None
 
 
-def is_day(document: Any) -> bool:
-    first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and "ts" in first and "role" not in first
+def _is_entry(record: dict[str, Any]) -> bool:
+    return "ts" in record and "role" not in record
 
 
-def read_export(
-    names: Collection[str], load: Loader, folder: str, speakers: Speakers
-) -> list[Transcript]:
-    """`folder` names the channel of the day files that are in no folder of their own."""
+def _read_one_day(document: Document, reading: Reading) -> Iterator[Transcript]:
+    topic = topic_from(reading.name)
+    yield Transcript(topic, _read_day(document, topic, {}, reading), reading.title)
+
+
+SLACK = Format("Slack", _is_entry, _read_one_day)
+
+
+def is_export(names: Iterable[str], load: Loader) -> bool:
+    """Other chats may be filed by date too, so the first entry decides."""
+    for name in filter(_DAY_FILE.fullmatch, names):
+        with place(name):
+            for _, record in load(name).records():
+                return _is_entry(fields(record))
+    return False
+
+
+def read_export(names: Collection[str], load: Loader, reading: Reading) -> list[Transcript]:
+    """Day files that are in no folder of their own take the export's name as their channel."""
     users: dict[str, _User] = {}
     for name in names:
         if name.rpartition("/")[2] in ("users.json", "org_users.json"):
-            document = load(name)
             with place(name):
-                users |= {user.id: user for user in _convert(document, list[_User])}
+                listed = (_convert(record, _User, where) for where, record in load(name).records())
+                users |= {user.id: user for user in listed}
     channels: dict[str, Transcript] = {}
     for name in sorted(filter(_DAY_FILE.fullmatch, names)):
-        channel = name.rpartition("/")[0].rpartition("/")[2] or folder
+        channel = name.rpartition("/")[0].rpartition("/")[2] or reading.name
         transcript = channels.setdefault(
             channel, Transcript(topic_from(channel), [], f"#{channel}")
         )
-        document = load(name)
         with place(name):
-            transcript.messages.extend(read_day(document, transcript.topic, users, speakers))
+            transcript.messages.extend(_read_day(load(name), transcript.topic, users, reading))
     for transcript in channels.values():
         transcript.messages.sort(key=lambda message: message.at or 0)
     return list(channels.values())
 
 
-def read_day(
-    document: Any, channel: str, users: dict[str, _User], speakers: Speakers
+def _read_day(
+    document: Document, channel: str, users: dict[str, _User], reading: Reading
 ) -> list[Message]:
     messages = []
-    for number, entry in enumerate(_convert(document, list[_Entry]), 1):
+    for where, record in document.records("message"):
+        entry = _convert(record, _Entry, where)
         if entry.subtype not in _SPEECH or not entry.text:
+            reading.skip(entry.subtype or "no text")
             continue
         user = users.get(entry.user or "", _User())
         names = [user.real_name, user.name, entry.username]
         for profile in filter(None, (user.profile, entry.user_profile, entry.bot_profile)):
             names += [profile.real_name, profile.display_name, profile.name]
         is_bot = user.is_bot or entry.bot_id or entry.subtype == "bot_message"
-        author = speakers.author([*names, entry.user, entry.bot_id], "agent" if is_bot else "user")
+        names += [entry.user, entry.bot_id]
+        author = reading.speakers.author(names, "agent" if is_bot else "user")
         if author == "system" or entry.user == "USLACKBOT":
+            reading.skip("other bot")
             continue
-        with place(f"message {number}"):
+        with place(where):
             if entry.ts is None:
                 raise UsageError('it has no "ts"')
             text = plain_text(entry.text, lambda user_id: users.get(user_id, _User()).name)
@@ -105,8 +123,8 @@ def read_day(
     return messages
 
 
-def _convert(document: Any, shape: type[T]) -> T:
+def _convert(record: Any, shape: type[T], where: str) -> T:
     try:
-        return msgspec.convert(document, shape)
+        return msgspec.convert(record, shape)
     except msgspec.ValidationError as error:
-        raise UsageError(f"not as Slack exports it: {error}") from None
+        raise UsageError(f"{where}: not as Slack exports it: {error}") from None

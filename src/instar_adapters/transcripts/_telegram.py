@@ -1,12 +1,15 @@
 """Telegram Desktop's `result.json`, of one chat or a whole account."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
+from instar_adapters.transcripts._json import Document, fields, items
+from instar_adapters.transcripts._reading import Format, Reading
 from instar_adapters.transcripts._transcript import (
-    Speakers,
     Transcript,
     place,
     read_time,
@@ -14,6 +17,8 @@ from instar_adapters.transcripts._transcript import (
 )
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, checked_message
+
+T = TypeVar("T")
 
 
 class _Span(Struct):
@@ -29,6 +34,7 @@ class _Entry(Struct):
     from_id: str | int | None = None
     reply_to_message_id: int | None = None
     forwarded_from: str | msgspec.UnsetType | None = msgspec.UNSET
+    via_bot: str | None = None
     action: str | None = None
     title: str | None = None
     text: str | list[str | _Span] | None = None
@@ -38,40 +44,40 @@ class _Chat(Struct):
     id: int | None = None
     name: str | None = None
     type: str = ""
-    messages: list[_Entry] = []
+    messages: Any = None
 
 
-def is_export(document: Any) -> bool:
-    if not isinstance(document, dict):
-        return False
-    if isinstance(document.get("chats"), dict):
-        return "list" in document["chats"]
-    entries = document.get("messages")
-    return isinstance(entries, list) and any(
-        isinstance(entry, dict)
-        and "role" not in entry
-        and entry.keys() & {"from_id", "actor_id", "from"}
-        for entry in entries[:100]
+def _is_export(record: dict[str, Any]) -> bool:
+    return "list" in fields(record.get("chats")) or any(
+        "role" not in entry and entry.keys() & {"from_id", "actor_id", "from"}
+        for entry in map(fields, islice(items(record.get("messages")), 100))
     )
 
 
-def read(document: dict[str, Any], speakers: Speakers) -> list[Transcript]:
+def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
+    for record in document.objects(reading.skip):
+        for chat in items(fields(record["chats"]).get("list")) if "chats" in record else [record]:
+            yield from _read_chat(_convert(chat, _Chat), reading)
+
+
+TELEGRAM = Format("Telegram", _is_export, _read)
+
+
+def _convert(record: Any, shape: type[T]) -> T:
     try:
-        if "chats" in document:
-            chats = msgspec.convert(document["chats"]["list"], list[_Chat], strict=False)
-        else:
-            chats = [msgspec.convert(document, _Chat, strict=False)]
+        return msgspec.convert(fields(record), shape, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"not as Telegram exports it: {error}") from None
-    return [transcript for chat in chats for transcript in _read_chat(chat, speakers)]
 
 
-def _read_chat(chat: _Chat, speakers: Speakers) -> list[Transcript]:
+def _read_chat(chat: _Chat, reading: Reading) -> list[Transcript]:
     general = Transcript(topic_from(str(chat.id or chat.name or "telegram")), [], chat.name)
     transcripts = [general]
     # An export marks no topic: a message is in the one that its chain of replies leads up to.
     home: dict[int | None, Transcript] = {}
-    for entry in chat.messages:
+    for number, record in enumerate(items(chat.messages), 1):
+        with place(f"entry {number}"):
+            entry = _convert(record, _Entry)
         if entry.id is None:
             continue
         if entry.action == "topic_created":
@@ -82,10 +88,16 @@ def _read_chat(chat: _Chat, speakers: Speakers) -> list[Transcript]:
         spans = entry.text if isinstance(entry.text, list) else [entry.text or ""]
         text = "".join(span if isinstance(span, str) else span.text for span in spans)
         if entry.type == "service" or not text.strip():
+            reading.skip("notice" if entry.type == "service" else "no text")
             continue
         sender = str(entry.from_id or "").removeprefix("user") or None
-        author = speakers.author([entry.name, entry.from_id, sender], _guess(chat, entry, sender))
-        if author != "system" and entry.forwarded_from is msgspec.UNSET:
+        names = [entry.name, entry.from_id, sender]
+        author = reading.speakers.author(names, _guess(chat, entry, sender))
+        if entry.forwarded_from is not msgspec.UNSET:
+            reading.skip("forwarded")
+        elif author == "system" or entry.via_bot:
+            reading.skip("other bot")
+        else:
             with place(f"message {entry.id}"):
                 at = read_time(entry.date_unixtime or entry.date)
                 message_id = f"{general.topic}:{entry.id}"

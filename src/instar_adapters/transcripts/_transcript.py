@@ -1,7 +1,6 @@
 """What every format is read into, and the pieces that the formats share."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -11,13 +10,16 @@ from dateutil import parser as dates
 from msgspec import Struct
 
 from instar_proto.errors import UsageError
-from instar_proto.message import Author, Message, checked_message
+from instar_proto.message import Author, Message
 from instar_proto.text import comparable, one_line, well_formed
 from instar_proto.times import check_time
 
 ROLES: dict[str, Author] = {
     **dict.fromkeys(("user", "human", "you", "me", "customer"), "user"),
-    **dict.fromkeys(("assistant", "agent", "ai", "bot", "model", "chatgpt", "claude"), "agent"),
+    **dict.fromkeys(("assistant", "agent", "ai", "bot", "model", "chatbot", "gpt"), "agent"),
+    **dict.fromkeys(("chatgpt", "claude", "gemini", "bard", "bing", "copilot", "grok"), "agent"),
+    **dict.fromkeys(("deepseek", "perplexity", "mistral", "llama", "qwen", "kimi"), "agent"),
+    **dict.fromkeys(("codex", "cursor", "claude code", "github copilot", "meta ai"), "agent"),
     **dict.fromkeys(("system", "developer", "tool", "function"), "system"),
 }
 
@@ -25,7 +27,7 @@ _LATEST_IN_SECONDS = 1e11
 
 
 class Transcript(Struct, frozen=True):
-    """One conversation, oldest message first."""
+    """One conversation, oldest message first. `title` is its name for people, in any script."""
 
     topic: str
     messages: list[Message]
@@ -44,35 +46,18 @@ class Speakers:
     def author(self, names: Collection[object], default: Author) -> Author:
         """`default` is the format's own idea. Once the agent is named, other bots are `system`."""
         known = [name for name in names if isinstance(name, str) and name]
-        self._met.update(dict.fromkeys(known[:1]))
         if not self._wanted:
             return default
+        self._met.update(dict.fromkeys(known[:1]))
         if any(comparable(name) in self._wanted for name in known):
             self._has_met_agent = True
             return "agent"
         return "system" if default == "agent" else default
 
     def require_agent(self) -> None:
-        if self._wanted and not self._has_met_agent:
+        if self._wanted and self._met and not self._has_met_agent:
             met = ", ".join(one_line(name, 40) for name in list(self._met)[:20])
             raise UsageError(f"nobody is called {' or '.join(self.agent_names)}; there are: {met}")
-
-
-class Unnumbered:
-    """Gives ids to messages that have none, such that a longer export gives the same ones."""
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-        self._repeats: Counter[str] = Counter()
-
-    def add(self, author: Author, text: str, sender: str | None, at: float | None) -> None:
-        words = well_formed(" ".join([author, *text.split()]))
-        digest = blake2b(words.encode(), digest_size=10).hexdigest()
-        self._repeats[digest] += 1
-        if at is None and self.messages:
-            at = self.messages[-1].at
-        message_id = f"{digest}-{self._repeats[digest]}"
-        self.messages.append(checked_message(message_id, author, text.strip(), sender, at))
 
 
 @contextmanager

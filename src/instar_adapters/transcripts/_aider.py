@@ -1,0 +1,64 @@
+"""Aider's `.aider.chat.history.md`: `####` marks the user's lines, and `>` the program's."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from instar_adapters.transcripts._lines import fenced_lines, lines
+from instar_adapters.transcripts._reading import Chat, Format, Reading
+from instar_adapters.transcripts._transcript import Transcript
+
+_START = re.compile(r"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
+_MARKED = re.compile(r"(?:####|>)(?: |$)")
+_COMMAND = re.compile(r"/([a-z-]+)(?:\s+|$)|!")
+_ANSWER_ENDS = ("> Tokens: ", "> ^C")
+_PROMPT_COMMANDS = ("code", "ask", "architect", "context")
+
+
+def _is_history(head: str) -> bool:
+    filled = [line for line in lines(head[:2000]) if line.strip()]
+    return any(map(_START.match, filled[:4]))
+
+
+def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+    # Two spaces end a user's line and not the agent's heading, unless an editor trimmed them.
+    is_untrimmed = any(line.startswith("#### ") and line.endswith("  ") for line in lines(text))
+    starts = list(_START.finditer(text))
+    ends = [start.start() for start in starts[1:]] + [len(text)]
+    for start, end in zip(starts, ends, strict=False):
+        chat, time = Chat(reading), start[1].strip()
+        _read_session(text[start.end() : end], is_untrimmed, time, chat, reading)
+        yield chat.transcript(f"aider-{time}", f"Aider session of {time}")
+
+
+def _read_session(text: str, is_untrimmed: bool, time: str, chat: Chat, reading: Reading) -> None:
+    def writer(marked: tuple[str, bool]) -> str:
+        line, is_fenced = marked
+        if is_fenced or not _MARKED.match(line):
+            return "agent"
+        if line.startswith(">"):
+            return "program"
+        return "user" if line.endswith("  ") or not is_untrimmed else "agent"
+
+    commanded = None  # `/code text` is logged again as `text`.
+    for who, run in groupby(fenced_lines(text, ("#### ", "> "), _ANSWER_ENDS), writer):
+        if who == "program":
+            reading.skip("program output")
+        elif who == "agent":
+            if answer := "\n".join(line for line, _ in run).strip():
+                chat.say("agent", answer, time)
+                commanded = None
+        else:
+            said = "\n".join(line[5:].rstrip() for line, _ in run).strip()
+            if command := _COMMAND.match(said):
+                said = said[command.end() :] if command[1] in _PROMPT_COMMANDS else ""
+                # The second logging may follow with no empty line between.
+                said = said.removesuffix(f"\n{said[: len(said) // 2]}")
+            if said in ("", "<blank>") or (said == commanded and not command):
+                reading.skip("command")
+            else:
+                chat.say("user", said, time)
+            commanded = said if command else None
+
+
+AIDER = Format("Aider", _is_history, _read)

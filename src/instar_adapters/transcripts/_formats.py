@@ -1,0 +1,96 @@
+"""The formats, and finding which one a text is in. The first that recognises it reads it."""
+
+import re
+from itertools import islice
+
+from instar_adapters.transcripts._aider import AIDER
+from instar_adapters.transcripts._chat_apps import CHATGPT, CLAUDE, OPEN_WEBUI
+from instar_adapters.transcripts._claude_code import CLAUDE_CODE
+from instar_adapters.transcripts._codex import CODEX
+from instar_adapters.transcripts._discord import DISCORD
+from instar_adapters.transcripts._gemini import AI_STUDIO, GEMINI_CLI
+from instar_adapters.transcripts._json import Document, fields, is_list, items
+from instar_adapters.transcripts._openclaw import OPENCLAW
+from instar_adapters.transcripts._plain import PLAIN
+from instar_adapters.transcripts._reading import Format, Reading
+from instar_adapters.transcripts._roles import GEMINI, LANGCHAIN, MESSAGES, RESPONSES, SHAREGPT
+from instar_adapters.transcripts._slack import SLACK
+from instar_adapters.transcripts._specstory import SPECSTORY
+from instar_adapters.transcripts._telegram import TELEGRAM
+from instar_adapters.transcripts._transcript import Transcript
+from instar_adapters.transcripts._whatsapp import WHATSAPP
+from instar_proto.errors import TooLarge, UsageError
+
+# One record proves these, and is a whole conversation: too much to hold many of.
+_EXPORTS = (CHATGPT, CLAUDE, OPEN_WEBUI, AI_STUDIO, DISCORD)
+_JSON_FORMATS = (
+    *_EXPORTS,
+    *(CODEX, GEMINI_CLI, CLAUDE_CODE, OPENCLAW),
+    *(SHAREGPT, TELEGRAM, GEMINI, LANGCHAIN, RESPONSES, MESSAGES, SLACK),
+)
+_TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)
+
+_MAX_LINES = 5_000_000
+_HEAD_RECORDS = 50
+_HEAD_CHARACTERS = 100_000
+
+_JSON_START = r"(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))"
+_JSON = re.compile(rf"[\s\ufeff]*+{_JSON_START}")
+_LATE_JSON = re.compile(r'^[ \t]*+(?:\[\s*+)?\{\s*+"', re.MULTILINE)
+_FENCED = re.compile(r"\s*+```\w*+(\s++[\[{].*)```\s*+", re.DOTALL)
+
+
+def read_text(text: str, reading: Reading) -> tuple[str, list[Transcript]]:
+    """The format's name and the conversations. A text in no known format is refused."""
+    if fenced := _FENCED.fullmatch(text):  # As copied from a chat or a web page.
+        text = fenced[1]
+    if _JSON.match(text):
+        document = Document(text)
+        json_format = _json_format(document)
+        return json_format.name, list(json_format.read(document, reading))
+    if max(text.count("\n"), text.count("\r")) > _MAX_LINES:
+        raise TooLarge(f"it is over the limit of {_MAX_LINES:,} lines of text")
+    head = text[:_HEAD_CHARACTERS]
+    for text_format in _TEXT_FORMATS:
+        if text_format.recognises(head):
+            return text_format.name, list(text_format.read(text, reading))
+    raise UsageError(_why_no_chat(head))
+
+
+def _json_format(document: Document) -> Format[Document]:
+    head, fault = [], None
+    try:
+        for _, record in islice(document.records(), _HEAD_RECORDS):
+            head.append(fields(record))
+            if any(export.recognises(head[-1]) for export in _EXPORTS):
+                break
+    except UsageError as error:
+        fault = error  # The reader will meet it too, and may go on without a last line.
+    for candidate in _JSON_FORMATS:
+        if any(map(candidate.recognises, head)):
+            return candidate
+    if fault or not head or _is_empty(head[0].get("messages")):
+        raise fault or UsageError("it holds no messages")
+    names = ", ".join(f"{name!r:.30}" for name in islice(head[0], 8)) or "no fields"
+    raise UsageError(
+        'no chat in it: expected a "role" and "content", a list of such "messages", or a known'
+        f" export, but its first record has {names}"
+    )
+
+
+def _is_empty(value: object) -> bool:
+    return is_list(value) and not any(items(value))
+
+
+def _why_no_chat(head: str) -> str:
+    if head.lstrip()[:20].lower().startswith(("<!doctype html", "<html")):
+        return "it is a web page; give the export's JSON file, or copy the chat's text to a file"
+    if (late := _LATE_JSON.search(head)) and (lines := head.count("\n", 0, late.start())) < 20:
+        return (
+            f"line {lines + 1}: JSON starts here, after a comment or title;"
+            " JSON allows neither, so remove what is above it"
+        )
+    return (
+        "no chat in it: expected JSON messages, a known export,"
+        " or lines that start with User: and Assistant:"
+    )

@@ -1,0 +1,176 @@
+"""JSON, read a record at a time: parsed whole, a chat takes many times its size in memory."""
+
+import json
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from instar_proto.errors import TooLarge, UsageError
+
+_DECODER = json.JSONDecoder(strict=False)
+_SPACE = re.compile(r"[\s\ufeff]*+")
+
+# The members of a document that hold its bulk, and the objects on the way to them.
+_LONG_LISTS = frozenset(
+    ("messages", "chat_messages", "conversations", "contents", "input", "data", "list", "chunks")
+)
+_HOLDERS = frozenset(("chats", "chunkedPrompt"))
+
+
+class UnfinishedLine(UsageError):
+    """The last of several lines is no JSON, as when a program is still writing it."""
+
+
+class Document:
+    """A JSON text as a series of records: an array's elements, JSON Lines, or one object."""
+
+    def __init__(self, text: str) -> None:
+        parsed_bytes = 64 * (text.count("{") + text.count("[")) + 24 * text.count(",")
+        if parsed_bytes > max(8 * len(text), 2**24):
+            raise TooLarge("no chat in it: it is nearly all empty or tiny JSON values")
+        self._text = text
+        self._first: tuple[Any, int] | None = None
+
+    def records(self, noun: str = "entry") -> Iterator[tuple[str, Any]]:
+        """Each record with its place, such as "line 3". `noun` names an array's element."""
+        text = self._text
+        position = start = _skip(text, 0)
+        line, counted = 1, 0
+        while position < len(text):
+            line, counted = line + text.count("\n", counted, position), position
+            with _explained(line, may_be_last=position > start):
+                if text[position] == "[":
+                    prefix = f"line {line}, " if position > start else ""
+                    end = yield from _elements(text, position, f"{prefix}{noun}")
+                elif position == start:
+                    value, end = self._first = self._first or _outline(text, position)
+                    yield f"line {line}", value
+                else:
+                    value, end = _DECODER.raw_decode(text, position)
+                    yield f"line {line}", value
+            position = _skip(text, end)
+
+    def objects(self, skip: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+        """The `fields` of each record. `skip` is told of what is no record."""
+        try:
+            for _, record in self.records():
+                if isinstance(record, dict):
+                    yield fields(record)
+                else:
+                    skip("unknown record")
+        except UnfinishedLine:
+            skip("unfinished last line")
+
+
+class _LongList:
+    """An array that has been checked, and is parsed again each time it is walked."""
+
+    def __init__(self, text: str, start: int) -> None:
+        self._text, self._start = text, start
+
+    def __iter__(self) -> Iterator[Any]:
+        with _explained(1, may_be_last=False):
+            yield from (value for _, value in _elements(self._text, self._start, ""))
+
+
+def fields(value: object) -> dict[str, Any]:
+    """An object's members under lower-case names. Anything else has none."""
+    if not isinstance(value, dict):
+        return {}
+    return {key.strip().lower(): member for key, member in value.items()}
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, list | _LongList)
+
+
+def items(value: object) -> Iterable[Any]:
+    """An array's elements. Anything else has none."""
+    return value if isinstance(value, list | _LongList) else ()
+
+
+def string(value: object) -> str:
+    """An id or a name as text, or "" if it is neither."""
+    return str(value) if type(value) in (str, int) else ""
+
+
+def word(value: object) -> str:
+    """A role or a type, for comparing."""
+    return value.strip().lower() if isinstance(value, str) else ""
+
+
+def is_set(flag: object) -> bool:
+    return bool(flag) and word(flag) not in ("false", "no", "0")
+
+
+def _outline(text: str, position: int, depth: int = 0) -> tuple[Any, int]:
+    """The value at `position` and its end, with an object's long lists left unparsed."""
+    if not text.startswith("{", position):
+        return _DECODER.raw_decode(text, position)
+    members: dict[str, Any] = {}
+    position = _skip(text, position + 1)
+    while not text.startswith("}", position):
+        if not text.startswith('"', position):
+            raise json.JSONDecodeError("Expecting a name in double quotes", text, position)
+        key, end = _DECODER.raw_decode(text, position)
+        position = _past(":", text, _skip(text, end))
+        if key in _LONG_LISTS and text.startswith("[", position):
+            members[key], end = _LongList(text, position), _end_of_array(text, position)
+        elif key in _HOLDERS and not depth:
+            members[key], end = _outline(text, position, depth + 1)
+        else:
+            members[key], end = _DECODER.raw_decode(text, position)
+        position = _next_member(text, end, "}")
+    return members, position + 1
+
+
+def _elements(text: str, start: int, noun: str) -> Generator[tuple[str, Any], None, int]:
+    position, number = _skip(text, start + 1), 0
+    while not text.startswith("]", position):
+        value, end = _DECODER.raw_decode(text, position)
+        number += 1
+        yield f"{noun} {number}", value
+        position = _next_member(text, end, "]")
+    return position + 1
+
+
+def _end_of_array(text: str, start: int) -> int:
+    position = _skip(text, start + 1)
+    while not text.startswith("]", position):
+        position = _next_member(text, _DECODER.raw_decode(text, position)[1], "]")
+    return position + 1
+
+
+def _next_member(text: str, end: int, closer: str) -> int:
+    position = _skip(text, end)
+    return position if text.startswith(closer, position) else _past(",", text, position)
+
+
+def _past(mark: str, text: str, position: int) -> int:
+    if not text.startswith(mark, position):
+        raise json.JSONDecodeError(f"Expecting '{mark}' delimiter", text, position)
+    return _skip(text, position + 1)
+
+
+def _skip(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+@contextmanager
+def _explained(line: int, *, may_be_last: bool) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        is_comment = error.doc.startswith(("//", "/*", "#"), error.pos)
+        if is_comment:
+            cause = "JSON has no comments; remove this one"
+        is_last = may_be_last and error.lineno == line and error.doc.find("\n", error.pos) < 0
+        kind = UnfinishedLine if is_last and not is_comment else UsageError
+        raise kind(f"line {error.lineno}, column {error.colno}: not valid JSON: {cause}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"line {line}: the JSON is nested too deeply or too long") from None

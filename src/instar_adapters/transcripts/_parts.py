@@ -1,0 +1,76 @@
+"""A message's content, and a conversation's branches, as most JSON formats have them."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from instar_adapters.transcripts._json import fields, is_set, string, word
+from instar_proto.errors import UsageError
+from instar_proto.injected import typed_text
+from instar_proto.message import Author
+
+_TEXT_PARTS = ("", "text", "input_text", "output_text", "audio_transcription", "refusal")
+_THINKING = re.compile(r"\A\s*+<(think|thinking)>")
+
+
+def spoken_text(author: Author, content: object, skip: Callable[[str], None]) -> str:
+    """Images, tool calls, thinking and a client's own additions are not what anybody said."""
+    texts = []
+    for text in _texts(content, skip):
+        said = typed_text(text) if author == "user" else without_elements(text, _THINKING)
+        if author == "user" and said != text.strip():
+            skip("injected text")
+        if said.strip():
+            texts.append(said)
+    return "\n".join(texts).strip()
+
+
+def _texts(content: object, skip: Callable[[str], None]) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            members = fields(part)
+            kind = word(members.get("type") or members.get("content_type"))
+            part = members.get("refusal" if kind == "refusal" else "text")
+            if isinstance(part, dict):  # OpenAI's Assistants API
+                part = part.get("value")
+            if is_set(members.get("thought")):
+                kind = "thinking"
+            if kind not in _TEXT_PARTS or part is None:
+                skip(kind or "tool call or attachment")
+                continue
+        if isinstance(part, str):
+            yield part
+        elif part is not None:
+            raise UsageError('"content" must be a string or a list of parts')
+
+
+def without_elements(text: str, opening: re.Pattern[str]) -> str:
+    """Drop each element that `opening` finds; its group is the tag. Unclosed, it takes the rest."""
+    kept, position = [], 0
+    while found := opening.search(text, position):
+        kept.append(text[position : found.start()])
+        closing = f"</{found[1]}>"
+        end = text.find(closing, found.end())
+        position = len(text) if end < 0 else end + len(closing)
+    return "".join([*kept, text[position:]])
+
+
+def current_branch(
+    nodes: Mapping[str, Any], leaf: object, parent_key: str, skip: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """The `fields` of each node from the root to `leaf`, or to the last leaf if that is unknown."""
+
+    def parent(key: str) -> str:
+        return string(fields(nodes[key]).get(parent_key))
+
+    key = string(leaf)
+    if key not in nodes:
+        parents = set(map(parent, nodes))
+        key = next((key for key in reversed(list(nodes)) if key not in parents), "")
+    path: dict[str, None] = {}
+    while key in nodes and key not in path:
+        path[key] = None
+        key = parent(key)
+    for _ in range(len(nodes) - len(path)):
+        skip("abandoned branch")
+    return (fields(nodes[key]) for key in reversed(path))
