@@ -3,6 +3,7 @@
 import json
 import time
 import tracemalloc
+from statistics import median
 
 import pytest
 
@@ -11,7 +12,7 @@ from instar_proto import UsageError
 
 
 def turns(count, user="user", agent="assistant"):
-    """Short messages cost most for their size. One emoji makes Python's text four bytes a letter."""
+    """Short messages cost most for their size, and one emoji widens a whole Python string."""
     for n in range(count):
         text = f"We keep {n} packets of each seed, and lend them on Saturdays only."
         yield str(n), agent if n % 2 else user, text + " 🌱" * (n == 0)
@@ -73,13 +74,10 @@ SHAPES = {
 }
 
 
-def cpu_seconds(work, rounds):
-    def once():
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    return min(once() for _ in range(rounds))
+def cpu_seconds(work):
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -87,8 +85,12 @@ def test_memory_and_time_follow_the_size(tmp_path, target, shape):
     small, large = tmp_path / "small", tmp_path / "large"
     small.write_text(SHAPES[shape](500), "utf-8")
     large.write_text(SHAPES[shape](5000), "utf-8")
-    tenth = cpu_seconds(lambda: [read_transcripts(small) for _ in range(10)], 3) / 10
-    ratio = cpu_seconds(lambda: read_transcripts(large), 3) / tenth
+    # The two are timed in turns, as a machine's speed wanders.
+    ratio = median(
+        cpu_seconds(lambda: read_transcripts(large))
+        / (cpu_seconds(lambda: [read_transcripts(small) for _ in range(10)]) / 10)
+        for _ in range(5)
+    )
     target(f"track: ten times the input, {shape}", ratio, at_most=12)
     tracemalloc.start()
     try:
@@ -104,7 +106,12 @@ def test_memory_and_time_follow_the_size(tmp_path, target, shape):
 def test_a_huge_file_of_nothing_is_refused_quickly(tmp_path, target, start, unit, megabytes):
     file = tmp_path / "nothing"
     file.write_text(start + unit * (megabytes * 10**6 // len(unit)))
-    refusal = cpu_seconds(lambda: pytest.raises(UsageError, read_transcripts, file), 1)
-    loading = cpu_seconds(lambda: file.read_text("utf-8"), 1)
+
+    def refuse():
+        with pytest.raises(UsageError):
+            read_transcripts(file)
+
+    refusal = cpu_seconds(refuse)
+    loading = cpu_seconds(lambda: file.read_text("utf-8"))
     target(f"track: refusing {megabytes} MB of {unit!r}, to just loading it", refusal / loading)
     file.unlink()

@@ -8,30 +8,30 @@ from instar_adapters.transcripts._lines import fenced_lines, lines
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import Transcript
 
-_START = re.compile(r"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
+_START = re.compile(rb"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
 _MARKED = re.compile(r"(?:####|>)(?: |$)")
 _COMMAND = re.compile(r"/([a-z-]+)(?:\s+|$)|!")
 _ANSWER_ENDS = ("> Tokens: ", "> ^C")
 _PROMPT_COMMANDS = ("code", "ask", "architect", "context")
 
 
-def _is_history(head: str) -> bool:
+def _is_history(head: bytes) -> bool:
     filled = [line for line in lines(head[:2000]) if line.strip()]
-    return any(map(_START.match, filled[:4]))
+    return any(_START.match(line.encode()) for line in filled[:4])
 
 
-def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
     # Two spaces end a user's line and not the agent's heading, unless an editor trimmed them.
     is_untrimmed = any(line.startswith("#### ") and line.endswith("  ") for line in lines(text))
     starts = list(_START.finditer(text))
     ends = [start.start() for start in starts[1:]] + [len(text)]
     for start, end in zip(starts, ends, strict=False):
-        chat, time = Chat(reading), start[1].strip()
+        chat, time = Chat(reading), start[1].decode(errors="ignore").strip()
         _read_session(text[start.end() : end], is_untrimmed, time, chat, reading)
         yield chat.transcript(f"aider-{time}", f"Aider session of {time}")
 
 
-def _read_session(text: str, is_untrimmed: bool, time: str, chat: Chat, reading: Reading) -> None:
+def _read_session(text: bytes, is_untrimmed: bool, time: str, chat: Chat, reading: Reading) -> None:
     def writer(marked: tuple[str, bool]) -> str:
         line, is_fenced = marked
         if is_fenced or not _MARKED.match(line):

@@ -1,5 +1,6 @@
 """From a path to transcripts. The content decides the format, not the file's name."""
 
+import codecs
 import json
 import re
 import zipfile
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from instar_adapters.transcripts import _slack as slack
 from instar_adapters.transcripts._export import Export
-from instar_adapters.transcripts._formats import read_text
+from instar_adapters.transcripts._formats import read_source, source_of
 from instar_adapters.transcripts._json import Document
 from instar_adapters.transcripts._reading import Reading
 from instar_adapters.transcripts._transcript import Speakers, Transcript, place
@@ -84,7 +85,7 @@ class _Loader:
             return
         _check_size(path.stat().st_size)
         name = path.resolve().parent.name if path.name == "_chat.txt" else path.stem
-        self._read_one(_text(_bytes(path)), name)
+        self._read_one(source_of(_utf8(_bytes(path))), name)
 
     def export(self) -> Export:
         if not self._transcripts:
@@ -108,7 +109,7 @@ class _Loader:
 
         def load(member: str) -> Document:
             _check_size(sizes[member])
-            return Document(_text(read(member)))
+            return Document(_utf8(read(member)))
 
         if slack.is_export(names, load):
             _check_size(sum(sizes[member] for member in names if member.endswith(".json")))
@@ -124,7 +125,7 @@ class _Loader:
             stem = path.parent.name or name if path.name == "_chat.txt" else path.stem
             try:
                 with place(member):
-                    self._read_one(_text(read(member)), stem)
+                    self._read_one(source_of(_utf8(read(member))), stem)
             except UsageError as error:
                 if len(names) == 1:
                     raise
@@ -133,12 +134,12 @@ class _Loader:
         if not main:
             self._transcripts.sort(key=lambda chat: chat.messages[0].at or 0)
 
-    def _read_one(self, text: str, name: str) -> None:
-        if not text or text.isspace():
+    def _read_one(self, source: Document | bytes, name: str) -> None:
+        if isinstance(source, bytes) and (not source or source.isspace()):
             self._skipped["empty file"] += 1
             return
         reading = self._start(name)
-        self._keep(*read_text(text, reading), reading)
+        self._keep(*read_source(source, reading), reading)
 
     def _keep(self, format_name: str, found: Iterable[Transcript], reading: Reading) -> None:
         for chat in found:
@@ -171,12 +172,14 @@ def _bytes(path: Path) -> bytes:
     return bytes(data)
 
 
-def _text(data: bytes) -> str:
+def _utf8(data: bytes) -> bytes:
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode(json.detect_encoding(data))
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"line {line}: not UTF-8 text; save the chat as UTF-8") from None
+    return data.removeprefix(codecs.BOM_UTF8) if encoding.startswith("utf-8") else text.encode()
 
 
 def _check_size(size: int) -> None:

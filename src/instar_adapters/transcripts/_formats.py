@@ -32,29 +32,32 @@ _TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)
 
 _MAX_LINES = 5_000_000
 _HEAD_RECORDS = 50
-_HEAD_CHARACTERS = 100_000
+_HEAD_BYTES = 100_000
 
-_JSON_START = r"(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))"
-_JSON = re.compile(rf"[\s\ufeff]*+{_JSON_START}")
+_JSON = re.compile(rb"\s*+(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))")
 _LATE_JSON = re.compile(r'^[ \t]*+(?:\[\s*+)?\{\s*+"', re.MULTILINE)
-_FENCED = re.compile(r"\s*+```\w*+(\s++[\[{].*)```\s*+", re.DOTALL)
+_FENCED = re.compile(rb"\s*+```\w*+(\s++[\[{].*)```\s*+", re.DOTALL)
 
 
-def read_text(text: str, reading: Reading) -> tuple[str, list[Transcript]]:
-    """The format's name and the conversations. A text in no known format is refused."""
+def source_of(text: bytes) -> Document | bytes:
+    """What the readers take: a document if this UTF-8 text is JSON, or else the text."""
     if fenced := _FENCED.fullmatch(text):  # As copied from a chat or a web page.
         text = fenced[1]
-    if _JSON.match(text):
-        document = Document(text)
-        json_format = _json_format(document)
-        return json_format.name, list(json_format.read(document, reading))
-    if max(text.count("\n"), text.count("\r")) > _MAX_LINES:
+    return Document(text) if _JSON.match(text) else text
+
+
+def read_source(source: Document | bytes, reading: Reading) -> tuple[str, list[Transcript]]:
+    """The format's name and the conversations. A source in no known format is refused."""
+    if isinstance(source, Document):
+        json_format = _json_format(source)
+        return json_format.name, list(json_format.read(source, reading))
+    if max(source.count(b"\n"), source.count(b"\r")) > _MAX_LINES:
         raise TooLarge(f"it is over the limit of {_MAX_LINES:,} lines of text")
-    head = text[:_HEAD_CHARACTERS]
+    head = source[:_HEAD_BYTES]
     for text_format in _TEXT_FORMATS:
         if text_format.recognises(head):
-            return text_format.name, list(text_format.read(text, reading))
-    raise UsageError(_why_no_chat(head))
+            return text_format.name, list(text_format.read(source, reading))
+    raise UsageError(_why_no_chat(head.decode(errors="ignore")))
 
 
 def _json_format(document: Document) -> Format[Document]:

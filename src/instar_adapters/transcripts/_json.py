@@ -10,6 +10,8 @@ from instar_proto.errors import TooLarge, UsageError
 
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s\ufeff]*+")
+# One emoji would make Python hold the whole text in four bytes a letter, so they are escaped.
+_WIDE = re.compile(rb"(?:[\xf0-\xf4]...)++")
 
 # The members of a document that hold its bulk, and the objects on the way to them.
 _LONG_LISTS = frozenset(
@@ -25,7 +27,8 @@ class UnfinishedLine(UsageError):
 class Document:
     """A JSON text as a series of records: an array's elements, JSON Lines, or one object."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, utf8: bytes) -> None:
+        text = _WIDE.sub(lambda wide: json.dumps(wide[0].decode())[1:-1].encode(), utf8).decode()
         parsed_bytes = 64 * (text.count("{") + text.count("[")) + 24 * text.count(",")
         if parsed_bytes > max(8 * len(text), 2**24):
             raise TooLarge("no chat in it: it is nearly all empty or tiny JSON values")

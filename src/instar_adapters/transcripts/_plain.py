@@ -54,7 +54,7 @@ class _Labels:
             re.IGNORECASE,
         )
 
-    def read(self, text: str) -> Iterator[tuple[str, _Label | None]]:
+    def read(self, text: bytes) -> Iterator[tuple[str, _Label | None]]:
         for line, is_fenced in fenced_lines(text):
             yield line, None if is_fenced or not line else self._label(line)
 
@@ -75,18 +75,18 @@ class _Labels:
         stamp = (found["before"] or found["after"] or "").strip("[]() ")
         return _Label(style, name, role, stamp, rest)
 
-    def found_in(self, text: str) -> Iterator[_Label]:
+    def found_in(self, text: bytes) -> Iterator[_Label]:
         return (label for _, label in self.read(text) if label)
 
 
-def _is_chat(head: str) -> bool:
+def _is_chat(head: bytes) -> bool:
     labels = _Labels(()).found_in(head)
     return any(
         label.role == "user" or (label.role and label.style != "heading") for label in labels
     )
 
 
-def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
     labels, chat = _Labels(reading.speakers.agent_names), Chat(reading)
     user = _users_label(labels.found_in(text))
     if user is None:
@@ -168,7 +168,7 @@ def _may_be_name(name: str) -> bool:
 
 
 def _turns(
-    labels: _Labels, text: str, user: _Label, strangers: Collection[str]
+    labels: _Labels, text: bytes, user: _Label, strangers: Collection[str]
 ) -> Iterator[tuple[int, _Label, list[str]]]:
     def opens_turn(label: _Label, current: _Label | None) -> bool:
         name = label.name.lower()

@@ -17,12 +17,12 @@ _TITLE = re.compile(r"# (.{1,300}?)(?: \(\d{4}-[^()]{0,30}\))?\s*")
 _NOT_SPEECH = re.compile(r"(?<!`)<(think|tool-use)[\s>]")
 
 
-def _is_history(head: str) -> bool:
+def _is_history(head: bytes) -> bool:
     filled = [line for line in lines(head[:2000]) if line.strip()]
     return any(_MARK.match(line) or _LABEL.fullmatch(line) for line in filled[:4])
 
 
-def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
     chat, turns = Chat(reading), _turns(text)
     _, preamble = next(turns)
     title = next((found[1] for line in preamble if (found := _TITLE.fullmatch(line))), None)
@@ -43,7 +43,7 @@ def _read(text: str, reading: Reading) -> Iterator[Transcript]:
     yield chat.transcript(title=title)
 
 
-def _turns(text: str) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
+def _turns(text: bytes) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
     """Each label with the lines under it, after those that come before any label."""
     label: re.Match[str] | None = None
     body: list[str] = []
@@ -57,7 +57,9 @@ def _turns(text: str) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
 
 
 def _blocks(turn: str, reading: Reading) -> Iterator[str]:
-    runs = groupby(fenced_lines(turn), lambda marked: marked[0].strip() == "---" and not marked[1])
+    runs = groupby(
+        fenced_lines(turn.encode()), lambda marked: marked[0].strip() == "---" and not marked[1]
+    )
     for is_rule, run in runs:
         block = "" if is_rule else "\n".join(line for line, _ in run).strip()
         if block.startswith("Tool use:"):

@@ -48,7 +48,7 @@ _SUFFIX = re.compile(
 _FORWARDED = re.compile(r"\[Forwarded[^\]]{0,30}\]|Forwarded(?: many times)?\n", re.IGNORECASE)
 
 
-def _is_export(head: str) -> bool:
+def _is_export(head: bytes) -> bool:
     filled = list(islice(filter(str.strip, lines(head)), 50))
     headers = [_HEADER.match(line) for line in filled]
     first = next((number for number, header in enumerate(headers[:4]) if header), None)
@@ -66,7 +66,7 @@ def _role(line: str) -> str | None:
     return ROLES.get(line.partition(":")[0].strip("*_ ").lower())
 
 
-def _read(text: str, reading: Reading) -> Iterator[Transcript]:
+def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
     chat = Chat(reading)
     days = _days(dict.fromkeys(header["date"] for _, header, _ in _entries(text)), text, reading)
     for number, header, more in _entries(text):
@@ -90,7 +90,7 @@ def _read(text: str, reading: Reading) -> Iterator[Transcript]:
     yield chat.transcript()
 
 
-def _entries(text: str) -> Iterator[tuple[int, re.Match[str], list[str]]]:
+def _entries(text: bytes) -> Iterator[tuple[int, re.Match[str], list[str]]]:
     """Each dated line with its number, and the lines that continue it."""
     entry: tuple[int, re.Match[str], list[str]] | None = None
     for number, line in enumerate(lines(text), 1):
@@ -113,7 +113,7 @@ def _said(first: str, more: list[str], *, is_ios: bool) -> str:
     return _SUFFIX.sub("", "\n".join([first, *more]).strip()).strip("\u200e \n")
 
 
-def _days(written: dict[str, None], text: str, reading: Reading) -> dict[str, date]:
+def _days(written: dict[str, None], text: bytes, reading: Reading) -> dict[str, date]:
     """Read every date in one order: the one that makes them all dates, and runs forward."""
     orders = (True, False) if reading.day_first is None else (reading.day_first,)
     possible: dict[bool, list[date]] = {}
