@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from instar_proto.message import Message, checked_message
+from instar_proto.text import well_formed
 
 MAX_OUTPUT_CHARACTERS = 9_900
 BRIEFED_EVENTS = ("SessionStart", "UserPromptSubmit")
@@ -40,6 +41,11 @@ def message_in(event: Mapping[str, Any]) -> Message | None:
     identity = json.dumps([event.get("session_id"), is_prompt, text]).encode()
     message_id = f"hook-{sha256(identity).hexdigest()[:24]}"
     return checked_message(message_id, "user" if is_prompt else "agent", text)
+
+
+def subject(prompt: str) -> str:
+    """What a briefing should be about: a prompt, without the middle of a long paste."""
+    return well_formed(prompt if len(prompt) <= 8000 else f"{prompt[:4000]}\n{prompt[-4000:]}")
 
 
 def output(event_name: str, briefing: str) -> str:

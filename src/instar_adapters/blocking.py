@@ -38,7 +38,7 @@ def _blocking(
 class BlockingInstar:
     """`Instar` on a thread of its own, with blocking methods that any thread may call.
 
-    It takes the arguments of `Instar.open`, but `on_notice` and `model` may be functions that
+    It takes the arguments of `Instar.open`, but `on_notice`, `model` and `embed` may
     block. Areas block too: `instar.topics.refs("launch")`. Create it after a server has forked.
     """
 
@@ -53,6 +53,8 @@ class BlockingInstar:
             options["on_notice"] = partial(_on_a_thread, on_notice)
         if callable(model := options.get("model")):
             options["model"] = partial(_on_a_thread, model, abandon=True)
+        if callable(embed := options.get("embed")):
+            options["embed"] = wraps(embed)(partial(_on_a_thread, embed, abandon=True))
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             # Or closing would wait for every agent that is still writing.

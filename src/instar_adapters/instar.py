@@ -25,6 +25,8 @@ from instar_adapters.areas.tasks import TasksArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
+from instar_adapters.embedders import EmbedFunction
+from instar_adapters.embedders._service import Embedding, with_embedder
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
@@ -50,7 +52,13 @@ __all__ = ["Agent", "Instar"]
 class Instar:
     """A running instance. Get one from `Instar.open`."""
 
-    def __init__(self, config: Config, driver: Driver, model: Model = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        driver: Driver,
+        model: Model = None,
+        embed: str | EmbedFunction | None = None,
+    ) -> None:
         self.config = config
         self.driver = driver
         wiring = Wiring(config, driver)
@@ -65,6 +73,7 @@ class Instar:
         self.chats = ChatsArea(wiring, self.notices, self)
         self.hub = HubArea(wiring, self.models, self.notices, self.chats)
         self.tunnel = TunnelArea(wiring, self.access, self.chats)
+        Embedding(wiring, embed)
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
         self._stages = wiring.stages
@@ -76,6 +85,7 @@ class Instar:
         db: str | PathLike[str] | Store | None = None,
         *,
         model: Model = None,
+        embed: str | EmbedFunction | None = None,
         config: ConfigSource = None,
         on_notice: NoticeHandler | None = None,
         setup: Callable[[Self], object] | None = None,
@@ -86,17 +96,18 @@ class Instar:
     ) -> AsyncIterator[Self]:
         """Run on a database: a path, a URL, `:memory:` or a `Store`; by default the config's.
 
+        `embed` finds items by meaning: "openai:MODEL", "local" or an async function.
         `setup` is called before anything starts, to register sources, reviewers and the like.
         With `worker=False`, timers and stored work are left to another process.
         """
-        settings = with_model(load_config(config), model)
+        settings = with_embedder(with_model(load_config(config), model), embed)
         assembly = conversation.assemble(settings, new_id or _random_id, hooks)
         store = store_for(settings.db if db is None else db)
         if clock is None and (clock := mocked_clock()):
             # Waiting for a thread would let the mock clock leap, and polling would slow it.
             store.blocking, store.poll_seconds = False, None
         driver = Driver(assembly, store, clock or SystemClock(), worker=worker)
-        instar = cls(settings, driver, model)
+        instar = cls(settings, driver, model, embed)
         if on_notice:
             instar.notices.subscribe(on_notice)
         if setup and iscoroutine(unrun := setup(instar)):
@@ -137,10 +148,28 @@ class Instar:
             noted |= _inbound_attributes(inbound)
         return inbound
 
-    async def briefing(self, topic: str | int) -> str:
-        """Text to put before the agent's recent history. Empty if there is nothing to say."""
+    async def briefing(
+        self, topic: str | int, about: str | None = None, budget: int | None = None
+    ) -> str:
+        """Text to put before the agent's recent history.
+
+        Args:
+            topic: The conversation.
+            about: The message in hand. If not every item fits, those that bear on it come first.
+            budget: The most characters for the topic's part, in place of `briefing_chars`.
+
+        Returns:
+            The briefing, which is empty if there is nothing to say or the store is down.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        if budget is not None and (type(budget) is not int or budget < 1):
+            raise UsageError("budget must be a whole number of characters, at least 1")
+        about = None if about is None else check_text(about, "about")
+        assembly, name = self.driver.assembly, check_topic(topic)
         return await self.driver.run(
-            conversation.briefing(self.driver.assembly, self.config, check_topic(topic))
+            conversation.briefing(assembly, self.config, name, about=about, budget=budget)
         )
 
     async def review(

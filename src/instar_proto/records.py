@@ -34,6 +34,12 @@ class Table(MutableMapping[str, V]):
         self.rows = rows
         """For reading only, where a method call is too slow."""
         self.changed: dict[str, None] = {}
+        self._watchers: tuple[set[str], ...] = ()
+
+    def watch(self) -> set[str]:
+        """The rows' names, and from now on that of each row that changes, for an index to drain."""
+        self._watchers += (set(self.rows),)
+        return self._watchers[-1]
 
     def __getitem__(self, name: str) -> V:
         return self.rows[name]
@@ -41,10 +47,14 @@ class Table(MutableMapping[str, V]):
     def __setitem__(self, name: str, row: V) -> None:
         self.rows[name] = row
         self.changed[name] = None
+        for names in self._watchers:
+            names.add(name)
 
     def __delitem__(self, name: str) -> None:
         del self.rows[name]
         self.changed[name] = None
+        for names in self._watchers:
+            names.add(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self.rows
@@ -57,6 +67,8 @@ class Table(MutableMapping[str, V]):
 
     def clear(self) -> None:
         self.changed.update(dict.fromkeys(self.rows))
+        for names in self._watchers:
+            names.update(self.rows)
         self.rows.clear()
 
 

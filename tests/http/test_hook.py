@@ -101,7 +101,8 @@ def test_what_a_program_wrote_is_not_the_users():
     assert coding_agent.message_in(stop).author == "agent"
 
 
-def test_a_long_briefing_keeps_the_top_of_every_section(hook):
+def test_a_long_briefing_keeps_the_top_of_every_section(hook, tmp_path):
+    (tmp_path / "instar.toml").write_text("[topics]\nbriefing_chars = 20000")
     for options in ({"kind": "goal"}, {"settled": True}, {}):
         record("s-1", [f"{options} {n} " + '"😀' * 200 for n in range(8)], **options)
     context = hook(START)

@@ -15,6 +15,8 @@ each_pin = pytest.mark.parametrize("pin", PINS.values(), ids=list(PINS))
 
 # Defaults that gave wrong results. The manual's upgrade notes give the reason for each.
 CORRECTED_DEFAULTS = {
+    "TopicSettings.max_per_section",
+    "brief.most",
     *(f"Policy.max_{name}" for name in ("running", "background", "waiting", "wait")),
     *(f"RoutingSettings.max_{name}" for name in ("running", "waiting", "wait")),
 }

@@ -105,7 +105,8 @@ async def test_a_correction_replaces_and_review_waits_for_it():
         await kit.instar.receive("t", "we moved to Oslo")
         await kit.instar.review("t", "Deploying to Oslo.")
         assert offered == ["We host in Oslo."]
-        assert "Dublin" not in await kit.instar.briefing("t")
+        standing, withdrawn = (await kit.instar.briefing("t")).split("WITHDRAWN")
+        assert "Dublin" not in standing and "Dublin" in withdrawn
 
 
 async def test_a_hanging_model_delays_no_receive_and_review_says_that_it_is_behind():

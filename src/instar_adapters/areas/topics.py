@@ -44,6 +44,25 @@ class TopicsArea(Area):
             topic, lambda m, now: views.ref_list(m, now if at is None else at, tier)
         )
 
+    async def search(self, topic: str | int, query: str, *, limit: int = 10) -> views.RefList:
+        """Find the items that bear on some text: by its words, and by meaning with an embedder.
+
+        Args:
+            topic: The conversation.
+            query: A few words, or a whole message.
+            limit: The most items to give.
+
+        Returns:
+            The matches, best first. Faded items are among them, and retired ones are not.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        if type(limit) is not int or limit < 1:
+            raise UsageError("limit must be a whole number, at least 1")
+        finding = flows.search(self._name(topic), check_text(query, "query"), limit)
+        return await self._driver.run(finding)
+
     async def pending(self, topic: str | int) -> views.PendingView:
         return await self.read(topic, lambda machine, _: views.pending_view(machine))
 
@@ -93,6 +112,17 @@ class TopicsArea(Area):
 
     async def retract(self, topic: str | int, ref_id: str) -> None:
         await self._send(topic, events.Retract(ref_id))
+
+    async def pin(self, topic: str | int, ref_id: str) -> None:
+        """Put an item first in line for every briefing, and keep it from fading.
+
+        The user can still reverse it. Raises `NotFound` if the topic has no such item.
+        """
+        await self._send(topic, events.Pin(ref_id))
+
+    async def unpin(self, topic: str | int, ref_id: str) -> None:
+        """Undo `pin`. Raises `NotFound` if the topic has no such item."""
+        await self._send(topic, events.Pin(ref_id, pinned=False))
 
     async def ask(self, topic: str | int, ref_id: str) -> AskResult:
         """Note that the user has been asked about an item, so that their next reply can answer."""

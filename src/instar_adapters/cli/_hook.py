@@ -117,7 +117,8 @@ def _run(options: Namespace, arguments: Sequence[str]) -> None:
     if message:
         _detach(arguments, raw)
     if name in coding_agent.BRIEFED_EVENTS:
-        source.brief(topic, show)
+        prompt = event.get("prompt")
+        source.brief(topic, coding_agent.subject(prompt) if isinstance(prompt, str) else None, show)
 
 
 def _detach(arguments: Sequence[str], event: bytes) -> None:
@@ -139,9 +140,9 @@ class _Local:
     def __init__(self, options: Namespace) -> None:
         self._options = options
 
-    def brief(self, topic: str, show: Callable[[str], None]) -> None:
+    def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
         async def work(instar: "Instar") -> None:
-            show(await instar.briefing(topic))
+            show(await instar.briefing(topic, about))
             closing.enter_context(_exit_after(_CLOSING_SECONDS))
 
         with ExitStack() as closing:
@@ -152,6 +153,7 @@ class _Local:
 
     def _run(self, work: Callable[["Instar"], Awaitable[object]], *, create: bool) -> None:
         import anyio
+        from msgspec.structs import replace
 
         from instar_adapters.config import load_config
         from instar_adapters.instar import Instar
@@ -159,6 +161,8 @@ class _Local:
 
         options, default = self._options, Path("instar.toml")
         config = load_config(options.config or (default if default.exists() else None))
+        # Loading an embedder takes longer than a hook may.
+        config = replace(config, models=replace(config.models, embed=None))
         store = store_for(options.db or config.db)
         if isinstance(store, SQLiteStore) and not create and not store.path.exists():
             if options.debug:
@@ -176,8 +180,8 @@ class _Remote:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
 
-    def brief(self, topic: str, show: Callable[[str], None]) -> None:
-        show(self._request("GET", f"{topic}/briefing"))
+    def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
+        show(self._request("POST", f"{topic}/briefing", {"about": about}))
 
     def capture(self, topic: str, message: "Message") -> None:
         body = {"author": message.author, "text": message.text, "messageId": message.id}

@@ -22,7 +22,7 @@ order = ["offline"]
 # order = ["openai:gpt-5.4-mini", "anthropic:claude-haiku-5-5"]
 
 [topics]
-# max_per_section = 8
+# briefing_chars = 8000
 
 [org]
 # The review gate. It needs a door other than "offline".

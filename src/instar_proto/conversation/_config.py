@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import replace
 
 from instar_proto import access, beacon, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
@@ -48,6 +49,8 @@ AREAS: tuple[AreaSpec[Any], ...] = (
 def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) -> Assembly:
     """Every area, on or off as `config` says, and the flows that join them, for a host to run."""
     assembly = Assembly(new_id)
+    if config.models.embed:
+        hooks = replace(hooks or TopicHooks(), has_embedder=True)
     for area in AREAS:
         assembly.add(area, getattr(config, area.name, None), hooks)
     joints = AreaSpec[Config](

@@ -60,7 +60,9 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
         admit = _admit(assembly, config, topic, message)
         decision = Decision()
         duplicate = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
-    text = (yield from briefing(assembly, config, topic, queued=True)) if decision.deliver else ""
+    text = ""
+    if decision.deliver:
+        text = yield from briefing(assembly, config, topic, queued=True, about=message.text)
     return Inbound(message.id, decision.deliver, text, duplicate, decision.reply, decision.reason)
 
 

@@ -35,14 +35,22 @@ def line_turn(topic: str, work: Flow[T]) -> Flow[T]:
 
 
 def briefing(
-    assembly: Assembly, config: "Config", topic: str, *, queued: bool = False
+    assembly: Assembly,
+    config: "Config",
+    topic: str,
+    *,
+    queued: bool = False,
+    about: str | None = None,
+    budget: int | None = None,
 ) -> Flow[str]:
     """What other areas tell the agent, then the topic's own briefing."""
     parts = []
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
     if config.topics.enabled:
-        parts.append((yield from topics.flows.briefing(topic, queued=queued)))
+        parts.append(
+            (yield from topics.flows.briefing(topic, queued=queued, about=about, budget=budget))
+        )
     return "\n\n".join(part for part in parts if part)
 
 

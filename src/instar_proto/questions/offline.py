@@ -12,7 +12,8 @@ import msgspec
 
 from instar_proto.questions._base import Question
 from instar_proto.questions.confirmation import Confirmation, Verdict
-from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, Signal
+from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, RefKind, Signal
+from instar_proto.questions.instructions import instruction_cues, reads_like_a_rule
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -87,15 +88,25 @@ _PROPOSAL = _words(
 )
 _OPEN_QUESTION = _words(r"(?:and |so )?(?:what|whats|which|who|where|when|how(?! about)|why)\b")
 _CLOSING_QUESTION = _words(r"\banything else\b|\bhow can i help\b|\bhow are you\b")
+_SEQUEL = _words(r"(?:(?:and|then|also|please) )*\w+ (?:it|them|into)\b")
+_MAX_JOINED_CHARACTERS = 200
 
 
 def answer_offline(question: Question[Any]) -> str | None:
     """The reply's text, or None for a question to which this door is no provider."""
     if isinstance(question, Extraction):
-        return msgspec.json.encode({"signals": list(_signals(question))[:MAX_SIGNALS]}).decode()
+        return msgspec.json.encode({"signals": _likeliest(list(_signals(question)))}).decode()
     if isinstance(question, Confirmation):
         return msgspec.json.encode({"verdict": _verdict(question.user_reply)}).decode()
     return None
+
+
+def _likeliest(signals: list[Signal]) -> list[Signal]:
+    """As many as one message may hold, in their order."""
+    if len(signals) <= MAX_SIGNALS:
+        return signals
+    ranked = sorted(range(len(signals)), key=lambda n: -instruction_cues(signals[n].text or ""))
+    return [signals[n] for n in sorted(ranked[:MAX_SIGNALS])]
 
 
 def _verdict(reply: str) -> Verdict:
@@ -117,6 +128,7 @@ def _signals(question: Extraction) -> Iterator[Signal]:
     if asked and _CLOSING_QUESTION.search(_plain(asked)):
         asked = None
     sentences = _sentences(question.message.text)
+    sentences = _with_sequels(sentences, question.message.text)
     for index, sentence in enumerate(sentences):
         text = None
         if _is_acceptance(sentence):
@@ -130,7 +142,26 @@ def _signals(question: Extraction) -> Iterator[Signal]:
         if text:
             # Said again with another full stop, it is still the known item.
             text = next((i.text for i in question.known_items if _same(i.text, text)), text)
-            yield Signal("new-ref", quote=sentence, text=text, ref_kind="decision")
+            kind: RefKind = "rule" if reads_like_a_rule(sentence) else "decision"
+            yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind)
+
+
+def _with_sequels(sentences: list[str], message: str) -> list[str]:
+    """Join "Pass it on." to the statement before it, without which it means nothing."""
+    joined: list[str] = []
+    for sentence in sentences:
+        both = f"{joined[-1]} {sentence}" if joined else ""
+        if (
+            _SEQUEL.match(_plain(sentence))
+            and 0 < len(both) <= _MAX_JOINED_CHARACTERS
+            and both in message
+            and all(_states_something(s, is_answer=False) for s in (joined[-1], sentence))
+            and not _is_acceptance(joined[-1])
+        ):
+            joined[-1] = both
+        else:
+            joined.append(sentence)
+    return joined
 
 
 def _same(one: str, other: str) -> bool:

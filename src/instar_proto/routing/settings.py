@@ -58,11 +58,14 @@ class RoutingSettings(Settings, frozen=True, dict=True):
     shed_gates: bool = True
     """Whether gating calls, too, stop at a daily cap."""
     bench_refresh: bool = False
+    embed: str | None = None
+    """What finds items by meaning: `openai:MODEL`, `DOOR:MODEL`, `local` or `local:FOLDER`."""
     daily_probe: bool = False
     """Whether to check each day that the model still catches two known mistakes."""
 
     def __post_init__(self) -> None:
         self._check_names()
+        self._check_embed()
         for door, seconds in self.door_timeouts.items():
             _check_seconds(f"door_timeouts.{door}", seconds)
         _check_seconds("swap_timeout", self.swap_timeout)
@@ -93,6 +96,16 @@ class RoutingSettings(Settings, frozen=True, dict=True):
             if name not in ROUTES:
                 valid = ", ".join(ROUTES)
                 raise ConfigError(f"there is no component {name!r}; the valid ones are {valid}")
+
+    def _check_embed(self) -> None:
+        if self.embed in (None, "callable"):
+            return
+        name, _, model = (self.embed or "").partition(":")
+        is_server = model and name in ("openai", *self.doors) and self.door(name).kind == "openai"
+        if not (is_server or name == "local"):
+            raise ConfigError('embed must be "openai:MODEL", "local" or "local:FOLDER"')
+        if name != "local":
+            self.door(f"{name}:{model}")
 
     def _listed(self) -> list[str]:
         chained = (door for doors in self.chains.values() for door in doors)

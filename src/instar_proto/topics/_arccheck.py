@@ -1,6 +1,5 @@
 """ArcCheck: a signal, before a draft is sent, that it strays from the topic. It never blocks."""
 
-from heapq import nlargest
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from instar_proto.questions.extraction import KnownRef
 from instar_proto.text import one_line
 from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
+from instar_proto.topics._shortlist import About, offered
 
 MAX_OFFERED = 200
 MAX_DRAFT_CHARACTERS = 32_000
@@ -51,15 +51,17 @@ def known(ref: Ref, confidence: float) -> KnownRef:
     return KnownRef(ref.id, ref.kind, tier_of(confidence), ref.text[:MAX_ITEM_CHARACTERS])
 
 
-def arc_question(beliefs: Beliefs, draft: str, now: float) -> ArcCheck | None:
+def arc_question(
+    beliefs: Beliefs, draft: str, now: float, *, similarity: dict[str, float] | None = None
+) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
-    offered = sorted(nlargest(MAX_OFFERED, beliefs.standing(now)), key=lambda item: item[1])
-    if not offered:
+    refs = offered(beliefs, now, About(draft, similarity or {}), MAX_OFFERED)
+    if not refs:
         return None
     if len(draft) > MAX_DRAFT_CHARACTERS:
         half = MAX_DRAFT_CHARACTERS // 2
         draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
-    return ArcCheck(draft, tuple(known(ref, confidence) for confidence, _, ref in offered))
+    return ArcCheck(draft, tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs))
 
 
 def unchecked(reason: str) -> ArcVerdict:

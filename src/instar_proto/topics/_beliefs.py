@@ -19,6 +19,7 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.times import DAY
+from instar_proto.topics._index import RefIndex
 from instar_proto.topics.settings import EvidenceKind, TopicSettings
 
 Tier = Literal["observation", "tentative", "authoritative"]
@@ -162,6 +163,7 @@ class Beliefs:
         self._refs = records.table("ref", Ref)
         self._kept = records.table("evidence", Kept)
         self._affirmed = records.table("affirmed", list[str])
+        self.index = RefIndex(self._refs)
 
         self.refs = {ref.id: ref for ref in sorted(self._refs.rows.values(), key=lambda r: r.seq)}
         """By id, in creation order. For reading only."""

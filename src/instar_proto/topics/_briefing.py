@@ -1,21 +1,38 @@
-"""The text that tells an agent where a topic stands."""
+"""The text that tells an agent where a topic stands, within a budget of characters.
 
-from heapq import nlargest
+`contents` reads one topic into plain values, and `write` makes the text from any number of those.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto.text import block, one_line
-from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, Beliefs, Ref
+from instar_proto.times import DAY, iso
+from instar_proto.topics._beliefs import AUTHORITATIVE, Beliefs
 from instar_proto.topics._confirmations import OpenQuestion
+from instar_proto.topics._selection import Item, Place, choose
+from instar_proto.topics._shortlist import About, Shortlist
+from instar_proto.topics.settings import BRIEFING_CHARS
 
 MAX_ITEM_CHARACTERS = 400
 
-_HEADINGS = (
-    "ACTIVE TASK FRAME (how, for whom and to what end; stay within it):",
-    "SETTLED (the user has established these; do not reopen them):",
-    "TENTATIVE (said but not confirmed; check before a step that is hard to undo):",
+_TITLE = "TOPIC BRIEFING"
+_HEADINGS: dict[Place, str] = {
+    "frame": "ACTIVE TASK FRAME (how, for whom and to what end; stay within it):",
+    "settled": "SETTLED (the user has established these; do not reopen them):",
+    "tentative": "TENTATIVE (said but not confirmed; check before a step that is hard to undo):",
+}
+_WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever the history says):"
+_QUOTES_NOTE = (
+    "Items in quotes are verbatim and unjudged, newest first: a later one may override an earlier."
 )
-_QUOTES_NOTE = "Items in quotes are verbatim and unjudged: a later one may override an earlier one."
+_WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
+_BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
 
 class Section(Struct, frozen=True):
@@ -31,49 +48,191 @@ class Briefing(Struct, frozen=True):
     settled: Section
     tentative: Section
     pending: str | None
+    withdrawn: tuple[str, ...] = ()
+
+    @property
+    def omitted(self) -> int:
+        """How many standing items there was no room for."""
+        return self.frame.omitted + self.settled.omitted + self.tentative.omitted
 
 
-def brief(beliefs: Beliefs, question: OpenQuestion | None, now: float, most: int = 8) -> Briefing:
-    groups: tuple[list[tuple[float, int, Ref]], ...] = ([], [], [])
-    for item in beliefs.standing(now):
-        groups[0 if item[2].kind in FRAMES else 1 if item[0] >= AUTHORITATIVE else 2].append(item)
-    lines: list[str] = []
-    sections: list[Section] = []
-    has_quotes = False
-    for heading, group in zip(_HEADINGS, groups, strict=True):
-        shown = sorted(group, reverse=True)[:most] if len(group) < 200 else nlargest(most, group)
-        sections.append(Section(tuple(ref.id for _, _, ref in shown), len(group) - len(shown)))
-        if shown:
-            lines.append(heading)
-        for confidence, _, ref in shown:
-            hedge = f" (confidence {confidence:.2f})" if confidence < AUTHORITATIVE else ""
-            flag = " (CONFLICT: it clashes with another item; ask)" if ref.conflicted else ""
-            lines.append(f"  - {_item(ref)}{hedge}{flag}")
-            has_quotes |= ref.verbatim
-        if sections[-1].omitted:
-            lines.append(f"  ({sections[-1].omitted} more not shown)")
+class Extra(Struct, frozen=True):
+    """A section after the items. It is served first, but a long one loses its last lines."""
+
+    heading: str
+    lines: tuple[str, ...]
+    """Each is one line already, with its indent."""
+
+
+class Contents(Struct, frozen=True):
+    """What one topic offers to a briefing."""
+
+    items: list[Item]
+    totals: Counter[Place]
+    withdrawn: list[Item]
+    extras: tuple[Extra, ...] = ()
+    pending: str | None = None
+
+
+def brief(
+    beliefs: Beliefs,
+    question: OpenQuestion | None,
+    now: float,
+    most: int | None = None,
+    *,
+    about: str | None = None,
+    budget: int = BRIEFING_CHARS,
+) -> Briefing:
+    """The briefing for these beliefs, in at most `budget` characters and `most` items a section.
+
+    If not everything fits, what bears on the text `about` is preferred.
+    """
+    offer = contents(beliefs, question, now, About(about or ""), budget, most)
+    return write([offer], budget, most)
+
+
+def contents(
+    beliefs: Beliefs,
+    question: OpenQuestion | None,
+    now: float,
+    about: About,
+    budget: int,
+    most: int | None,
+    *,
+    recall_faded: bool = True,
+    extras: Sequence[Extra] = (),
+) -> Contents:
+    shortlist = Shortlist(beliefs, now, about)
+    totals, withdrawn = shortlist.totals, shortlist.withdrawn()
     if question:
-        lines += _pending(beliefs.refs[question.ref_id], question)
-    if has_quotes:
-        lines.insert(0, _QUOTES_NOTE)
+        extras = (_pending(shortlist.item(question.ref_id), question), *extras)
+    faded = shortlist.faded() if recall_faded else []
+    if most:
+        groups = (shortlist.candidates([place], most, lambda _: 1, most) for place in _HEADINGS)
+        items = [item for group in groups for item in group]
+    else:
+        others = [*(line for e in extras for line in (e.heading, *e.lines)), _WITHDRAWN]
+        beside = (
+            _overhead(totals + Counter(_HEADINGS.keys()), True)
+            + _size(others)
+            + sum(map(_cost, withdrawn + faded))
+        )
+        items = shortlist.candidates(_HEADINGS, budget, _cost, budget - beside)
+    totals["tentative"] += len(faded)
+    pending = question.ref_id if question else None
+    return Contents(list(dict.fromkeys(items + faded)), totals, withdrawn, tuple(extras), pending)
+
+
+def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
+    items = [item for offer in offers for item in offer.items]
+    totals = sum((offer.totals for offer in offers), Counter[Place]())
+    withdrawn = [item for offer in offers for item in offer.withdrawn]
+    extras = [extra for offer in offers for extra in offer.extras]
+    pending = next((offer.pending for offer in offers if offer.pending), None)
+    reversals = Extra(_WITHDRAWN, tuple(_line(item) for item in withdrawn))
+    if len(items) == sum(totals[place] for place in _HEADINGS) and not most:
+        whole = _laid_out(items, totals, _lines([reversals, *extras]), pending, withdrawn)
+        if len(whole.text) <= budget:
+            return whole
+    room = budget - _overhead(totals, any(item.verbatim for item in items))
+    tail = _lines(extras, min(room, budget * _EXTRAS_SHARE))
+    listed = _lines([reversals], min(room - _size(tail), budget * _WITHDRAWN_SHARE))
+    room -= _size(listed + tail)
+    chosen = choose(items, room, _cost, newest_share=_NEWEST_SHARE, most=most)
+    shown = withdrawn[: max(0, len(listed) - 1)]
+    briefing = _laid_out(chosen, totals, listed + tail, pending if tail else None, shown)
+    return briefing if len(briefing.text) <= budget else replace(briefing, text="")
+
+
+def _laid_out(
+    items: list[Item],
+    totals: Counter[Place],
+    tail: list[str],
+    pending: str | None,
+    withdrawn: list[Item],
+) -> Briefing:
+    lines = [_QUOTES_NOTE] if any(item.verbatim for item in items) else []
+    sections = []
+    for place, heading in _HEADINGS.items():
+        shown = sorted((item for item in items if item.place == place), key=_order, reverse=True)
+        omitted = totals[place] - len(shown)
+        sections.append(Section(tuple(item.id for item in shown), omitted))
+        if totals[place]:
+            lines += [heading, *map(_line, shown), *([_more(omitted)] if omitted else [])]
     frame, settled, tentative = sections
-    text = block("TOPIC BRIEFING", lines) if lines else ""
-    return Briefing(text, frame, settled, tentative, question.ref_id if question else None)
+    text = block(_TITLE, lines + tail) if lines or tail else ""
+    return Briefing(text, frame, settled, tentative, pending, tuple(i.id for i in withdrawn))
 
 
-def _item(ref: Ref) -> str:
-    text = one_line(ref.text, MAX_ITEM_CHARACTERS)
-    return f'[{ref.kind}] "{text}"' if ref.verbatim else f"[{ref.kind}] {text}"
+def _order(item: Item) -> tuple[float, float, int]:
+    """It ignores the message, so that the text changes little from one turn to the next."""
+    if item.verbatim and item.place == "tentative" and not item.faded:
+        return 0.30, item.at or 0, item.seq
+    return item.confidence, 0, item.seq
 
 
-def _pending(ref: Ref, question: OpenQuestion) -> list[str]:
+def _overhead(totals: Counter[Place], has_quotes: bool) -> int:
+    """The most that the first and last lines, the headings and the counts can take."""
+    places = [place for place in _HEADINGS if totals[place]]
+    lines = [line for place in places for line in (_HEADINGS[place], _more(totals[place]))]
+    return _BLOCK_CHARACTERS + _size(lines + [_QUOTES_NOTE] * has_quotes)
+
+
+def _lines(extras: Iterable[Extra], room: float = inf) -> list[str]:
+    lines: list[str] = []
+    for extra in extras:
+        kept = [extra.heading]
+        for line in extra.lines:
+            if _size([*lines, *kept, line]) > room:
+                break
+            kept.append(line)
+        lines += kept if len(kept) > 1 else []
+    return lines
+
+
+def _size(lines: Iterable[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
+
+
+def _more(count: int) -> str:
+    return f"  ({count} more not shown)"
+
+
+def _cost(item: Item) -> int:
+    return len(item.line or _line(item)) + 1
+
+
+def _line(item: Item) -> str:
+    if not item.line:
+        notes = [] if item.at is None else [_date(item.at // DAY)]
+        if item.place != "withdrawn" and item.confidence < AUTHORITATIVE:
+            notes.append(f"{item.confidence:.2f}")
+        if item.faded:
+            notes.append("faded: it may no longer hold")
+        line = (
+            f"  - {_statement(item)} ({', '.join(notes)})" if notes else f"  - {_statement(item)}"
+        )
+        clashes = item.conflicted and item.place != "withdrawn"
+        item.line = f"{line} (CONFLICT: it clashes with another item; ask)" if clashes else line
+    return item.line
+
+
+@lru_cache(maxsize=1024)
+def _date(day: float) -> str:
+    return iso(day * DAY)[:10]
+
+
+def _statement(item: Item) -> str:
+    text = one_line(item.text, MAX_ITEM_CHARACTERS)
+    return f'[{item.kind}] "{text}"' if item.verbatim else f"[{item.kind}] {text}"
+
+
+def _pending(item: Item, question: OpenQuestion) -> Extra:
     if not question.asked:
         advice = "ask the user about this when it fits"
     elif question.retries:
         advice = "the user's answer was unclear; ask more precisely"
     else:
         advice = "the user has been asked; do not ask again"
-    return [
-        f"PENDING CONFIRMATION ({advice}):",
-        f"  - {_item(ref)} (turn {question.turn}, retries {question.retries})",
-    ]
+    line = f"  - {_statement(item)} (turn {question.turn}, retries {question.retries})"
+    return Extra(f"PENDING CONFIRMATION ({advice}):", (line,))

@@ -27,12 +27,13 @@ from instar_proto.topics._backlog import (
     is_trivial,
 )
 from instar_proto.topics._beliefs import Kept
+from instar_proto.topics._shortlist import About, offered
 from instar_proto.topics._signals import Reception
 from instar_proto.topics._state import Context, TopicState
 from instar_proto.topics.events import Capture, Receipt
 from instar_proto.topics.settings import consult
 
-_OFFERED_REFS = 60
+OFFERED_REFS = 60
 _RATE_LIMIT = 30
 _RATE_WINDOW_SECONDS = 60.0
 _RETRY_SECONDS = (5.0, 30.0, 120.0)
@@ -198,7 +199,9 @@ class Capturer:
         waiting.reread = waiting.reread and replace(waiting.reread, confirmed=None)
         self._backlog.save(waiting)
 
-    def question(self, task_id: str, now: float) -> Question[Any] | None:
+    def question(
+        self, task_id: str, now: float, similarity: dict[str, float]
+    ) -> Question[Any] | None:
         waiting = self._backlog.first
         if waiting is None or task_id != self._head.task_id:
             return None
@@ -212,11 +215,13 @@ class Capturer:
             agent_said = before.text if before and before.author == "agent" else None
             return Confirmation(beliefs.refs[ref_id].text, message.text, agent_said)
         at = min(waiting.at, now)
-        offered = beliefs.prominent(at, _OFFERED_REFS)
+        # "No, scrap that" names nothing, but the turn before it does.
+        about = About(f"{message.text}\n{before.text[-300:] if before else ''}", similarity)
+        refs = offered(beliefs, at, about, OFFERED_REFS, observations=True)
         return Extraction(
             Turn(message.author, message.text),
             Turn(before.author, before.text) if before else None,
-            tuple(known(ref, beliefs.confidence(ref, at)) for ref in offered),
+            tuple(known(ref, beliefs.confidence(ref, at)) for ref in refs),
             summary.text if summary else None,
             waiting.answered,
         )

@@ -2,7 +2,8 @@
 
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
-from instar_proto.topics.events import Capture
+from instar_proto.topics._embedding import embed_items
+from instar_proto.topics.events import Capture, EmbedItems
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings
 
@@ -11,5 +12,8 @@ SPEC = AreaSpec[TopicSettings](
     is_on=lambda settings: settings.enabled,
     when_off="topic-intent disabled",
     machines=(Topic,),
-    tasks={Capture: lambda _, task: reading.capture(task)},
+    tasks={
+        Capture: lambda _, task: reading.capture(task),
+        EmbedItems: lambda _, task: embed_items(task.topic),
+    },
 )

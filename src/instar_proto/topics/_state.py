@@ -11,6 +11,7 @@ from instar_proto.text import comparable
 from instar_proto.topics._backlog import Backlog, digest
 from instar_proto.topics._beliefs import Beliefs, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
+from instar_proto.topics._vectors import Vectors
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
 
@@ -57,6 +58,7 @@ class TopicState:
             self.counts,
             lambda statement: consult(hooks.still_relevant, statement, default=True),
         )
+        self.vectors = Vectors(records)
         self.backlog = Backlog(records)
         self.context = records.table("context", Context)
         self.proposed_at = records.table("proposed", float)
@@ -82,6 +84,7 @@ class TopicState:
     def remove_ref(self, ref_id: str, now: float) -> None:
         self.confirmations.drop(ref_id, self.head.turn, now)
         self.beliefs.remove(ref_id)
+        self.vectors.remove(ref_id)
         self.proposed_at.pop(ref_id, None)
 
     def forget_ref(self, ref_id: str, now: float) -> None:

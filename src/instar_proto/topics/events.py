@@ -1,4 +1,4 @@
-"""What a `Topic` takes, and the one task that it gives."""
+"""What a `Topic` takes, and the tasks that it gives."""
 
 from typing import Literal
 
@@ -11,6 +11,7 @@ from instar_proto.questions.confirmation import Verdict
 from instar_proto.questions.extraction import RefKind
 from instar_proto.topics._beliefs import Evidence
 from instar_proto.topics._confirmations import AnswerResult, AskResult, OpenQuestion
+from instar_proto.topics._vectors import Space, Vector
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
 
@@ -62,6 +63,20 @@ class Retract(Event, frozen=True):
     """The user took a ref back. It is not briefed or checked against until they state it again."""
 
     ref_id: str
+
+
+class Pin(Event, frozen=True):
+    """A pinned ref never fades, and is first in line for a briefing."""
+
+    ref_id: str
+    pinned: bool = True
+
+
+class Embedded(Event, frozen=True):
+    """Vectors for refs, by id. Those of any other embedder go, and what lacks one is embedded."""
+
+    space: Space
+    vectors: tuple[tuple[str, Vector], ...] = ()
 
 
 class Asked(Event[AskResult], frozen=True):
@@ -133,3 +148,21 @@ class Capture(Task[Answer], frozen=True):
 
     def topic_id(self) -> str:
         return self.topic
+
+
+class EmbedItems(Task, frozen=True):
+    """Embed the refs that lack a vector. It is not stored, as what is lacking can be seen."""
+
+    topic: str
+
+    answered = False
+
+
+class Embed(Task[tuple[str, list[list[float]]]], frozen=True):
+    """Give the embedder's name, and a vector for each text."""
+
+    texts: tuple[str, ...]
+    seconds: float
+
+    def time_limit(self) -> float:
+        return self.seconds

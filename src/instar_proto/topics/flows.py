@@ -11,18 +11,28 @@ from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task, Tick
 from instar_proto.message import Message
+from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.runtime import Assembly
+from instar_proto.text import without_blocks
 from instar_proto.topics._arccheck import (
+    MAX_OFFERED,
     ArcVerdict,
     arc_question,
     arc_verdict,
     unchecked,
     without_asking,
 )
+from instar_proto.topics._briefing import Briefing
+from instar_proto.topics._embedding import embed_stored as embed_stored
+from instar_proto.topics._embedding import meaning_of
+from instar_proto.topics._embedding import try_embedder as try_embedder
+from instar_proto.topics._shortlist import Shortlist
 from instar_proto.topics._spec import SPEC
+from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
+from instar_proto.topics.views import RefList, listed
 
 T = TypeVar("T")
 
@@ -35,9 +45,23 @@ def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | Non
     assembly.add(SPEC, settings, hooks)
 
 
-def briefing(topic: str, *, queued: bool = False) -> Flow[str]:
+def briefing(
+    topic: str, *, queued: bool = False, about: str | None = None, budget: int | None = None
+) -> Flow[str]:
+    """The topic's briefing. `about` is embedded only if words alone would leave something out."""
+
+    def read(meaning: Meaning | None) -> Flow[tuple[Briefing, float | None]]:
+        def view(machine: Topic, now: float) -> tuple[Briefing, float | None]:
+            made = machine.briefing(now, about=about, budget=budget, meaning=meaning)
+            return made, machine.embed_wait
+
+        return flow.read(Topic, topic, view, queued=queued)
+
+    about = about and without_blocks(about)
     try:
-        brief = yield from flow.read(Topic, topic, Topic.briefing, queued=queued)
+        brief, wait = yield from read(None)
+        if about and brief.omitted and (meaning := (yield from meaning_of(topic, about, wait))):
+            brief, _ = yield from read(meaning)
     except StoreError:
         return ""
     if brief.text:
@@ -48,6 +72,18 @@ def briefing(topic: str, *, queued: bool = False) -> Flow[str]:
         }
         yield from flow.tally(Topic, topic, served)
     return brief.text
+
+
+def search(topic: str, query: str, limit: int) -> Flow[RefList]:
+    """The items that bear on `query` and are not retired, best first."""
+    wait = yield from flow.read(Topic, topic, lambda m, _: m.embed_wait if m.beliefs.refs else None)
+    meaning = yield from meaning_of(topic, query, wait)
+
+    def view(machine: Topic, now: float) -> RefList:
+        found = Shortlist(machine.beliefs, now, machine.about(query, meaning)).found(limit)
+        return listed(machine, found, now)
+
+    return (yield from flow.read(Topic, topic, view))
 
 
 def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
@@ -109,9 +145,17 @@ def check(topic: str, draft: str, wait: float) -> Flow[ArcVerdict]:
 
 
 def _check(topic: str, draft: str) -> Flow[ArcVerdict]:
-    question = yield from flow.read(
-        Topic, topic, lambda machine, now: arc_question(machine.beliefs, draft, now), queued=True
-    )
+    def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
+        def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
+            near = machine.about(draft, meaning).similarity
+            return arc_question(machine.beliefs, draft, now, similarity=near), machine.embed_wait
+
+        return flow.read(Topic, topic, view, queued=True)
+
+    question, wait = yield from read(None)
+    is_full = question is not None and len(question.items) >= MAX_OFFERED
+    if is_full and (meaning := (yield from meaning_of(topic, draft, wait))):
+        question, _ = yield from read(meaning)
     if question is None:
         return unchecked("the topic has no items to check against")
     answer = yield from flow.ask(question)

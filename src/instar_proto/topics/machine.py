@@ -27,11 +27,13 @@ from instar_proto.times import DAY
 from instar_proto.topics import events
 from instar_proto.topics._backlog import digest
 from instar_proto.topics._beliefs import AUTHORITATIVE, Kept
-from instar_proto.topics._briefing import Briefing, brief
+from instar_proto.topics._briefing import Briefing, Contents, contents, write
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._importing import import_state
+from instar_proto.topics._shortlist import About
 from instar_proto.topics._signals import Reception, ref_text
 from instar_proto.topics._state import Context, TopicState
+from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 _MAX_SUMMARY_CHARACTERS = 2000
@@ -63,13 +65,45 @@ class Topic(Machine):
     def deadline(self) -> float | None:
         return self._capturer.deadline
 
-    def question(self, task_id: str, now: float) -> Question[Any] | None:
+    def question(
+        self, task_id: str, now: float, meaning: Meaning | None = None
+    ) -> Question[Any] | None:
         """What a `Capture` task asks, or None if it no longer matters."""
-        return self._capturer.question(task_id, now)
+        return self._capturer.question(task_id, now, self.about("", meaning).similarity)
 
-    def briefing(self, now: float, most: int | None = None) -> Briefing:
-        outstanding = self.state.confirmations.state.outstanding
-        return brief(self.beliefs, outstanding, now, most or self.settings.max_per_section)
+    def briefing(
+        self,
+        now: float,
+        most: int | None = None,
+        *,
+        about: str | None = None,
+        budget: int | None = None,
+        meaning: Meaning | None = None,
+    ) -> Briefing:
+        """In at most `budget` characters and `most` items a section; by default the settings'.
+
+        If not all fits, it prefers what bears on the text `about`, whose vector is `meaning`.
+        """
+        most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
+        offer = self._contents(now, self.about(about or "", meaning), budget, most)
+        return write([offer], budget, most)
+
+    def _contents(self, now: float, about: About, budget: int, most: int | None) -> Contents:
+        question, recall = self.state.confirmations.state.outstanding, self.settings.recall_faded
+        return contents(self.beliefs, question, now, about, budget, most, recall_faded=recall)
+
+    def about(self, text: str, meaning: Meaning | None) -> About:
+        """A text, with how near each ref is to it if `meaning` gives its vector."""
+        return About(text, self.state.vectors.similarity(meaning) if meaning else {})
+
+    @property
+    def embed_wait(self) -> float | None:
+        """Seconds that a turn may wait for the embedder, or None if there is none."""
+        return self.settings.embed_wait if self.state.hooks.has_embedder else None
+
+    @property
+    def lacks_vectors(self) -> bool:
+        return self.state.hooks.has_embedder and len(self.state.vectors) < len(self.beliefs.refs)
 
     @property
     def has_given_up(self) -> bool:
@@ -101,7 +135,12 @@ class Topic(Machine):
         return first is None or first.seq > arrivals
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        return self._dispatch(event, now) + self._capturer.advance(now)
+        count = len(self.beliefs.refs)
+        effects = self._dispatch(event, now) + self._capturer.advance(now)
+        is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
+        if is_due and self.lacks_vectors:
+            effects.append(events.EmbedItems(self.name, id="embed"))
+        return effects
 
     def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
         state, capturer = self.state, self._capturer
@@ -134,6 +173,10 @@ class Topic(Machine):
             case events.Retract(ref_id):
                 self._vouched(now).fold(ref_id, "pending-confirm-negative", retires=True)
                 state.confirmations.drop(ref_id, state.head.turn, now)
+            case events.Pin(ref_id, pinned):
+                self.beliefs.pin(ref_id, pinned)
+            case events.Embedded(space, vectors):
+                state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked(ref_id):
                 return [Reply(state.confirmations.ask(ref_id, state.head.turn, now))]
             case events.Answered(verdict, question_id):

@@ -24,19 +24,31 @@ EvidenceKind = Literal[
     "task-done",
 ]
 
+BRIEFING_CHARS = 8000
+
 
 class TopicSettings(Settings, frozen=True):
     enabled: bool = True
-    max_per_section: int = 8
+    max_per_section: int | None = None
     capture_wait: float = 10.0
     """Seconds that a review waits for the topic's earlier messages to be captured."""
     weights: dict[EvidenceKind, int] = field(default_factory=dict)
     """Hundredths of confidence, over the defaults."""
     decay: dict[RefKind, tuple[float, float]] = field(default_factory=dict)
     """Days of grace and of half-life, over the defaults."""
+    briefing_chars: int = BRIEFING_CHARS
+    """The most characters in a topic's briefing."""
+    recall_faded: bool = True
+    """Whether a faded item of the user's is briefed when a message is plainly about it."""
+    embed_wait: float = 1.0
+    """Seconds that a turn waits for an embedder before it goes by words."""
 
     def __post_init__(self) -> None:
-        if self.max_per_section < 1:
+        if self.briefing_chars < 1:
+            raise ConfigError("briefing_chars must be at least 1")
+        if not 0 < self.embed_wait <= 600:
+            raise ConfigError("embed_wait must be over 0 and at most 600 seconds")
+        if self.max_per_section is not None and self.max_per_section < 1:
             raise ConfigError("max_per_section must be at least 1")
         if not 0 <= self.capture_wait <= 600:
             raise ConfigError("capture_wait must be 0 to 600 seconds")
@@ -57,6 +69,8 @@ class TopicHooks(Struct):
     """Whether model quota is short, so that capture should wait."""
     still_relevant: Callable[[str], bool] | None = None
     """Whether a queued question, given its statement, is still worth asking."""
+    has_embedder: bool = False
+    """Whether the host performs `Embed` tasks. It is set for you if `[models] embed` is."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:

@@ -1,7 +1,7 @@
 """Read-only views of a topic, in the shapes that the HTTP routes and `--json` give."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
@@ -143,6 +143,10 @@ def ref_list(topic: Topic, now: float, tier: Tier = "observation") -> RefList:
     wanted = _TIERS[_TIERS.index(tier) :]
     views = (_ref_view(topic, ref, now) for ref in topic.beliefs.refs.values())
     return RefList(public_topic_id(topic.name), [view for view in views if view.tier in wanted])
+
+
+def listed(topic: Topic, refs: Iterable[Ref], now: float) -> RefList:
+    return RefList(public_topic_id(topic.name), [_ref_view(topic, ref, now) for ref in refs])
 
 
 def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:

@@ -7,6 +7,7 @@ from starlette.responses import PlainTextResponse
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_proto.errors import UsageError
 from instar_proto.message import TOPIC_ID, public_topic_id
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.topics import AnswerResult, ArcVerdict, AskResult, RefKind, Tier, views
@@ -24,6 +25,21 @@ class TopicList(Struct, frozen=True):
 
 class TierFilter(Struct, frozen=True):
     tier: Tier = "observation"
+
+
+class Focus(Struct, frozen=True):
+    """`about` is the message in hand, and `budget` the most characters."""
+
+    about: str | None = None
+    budget: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Search(Struct, frozen=True):
+    """`q` is short for `query`, and one of them is required."""
+
+    query: str | None = None
+    q: str | None = None
+    limit: Annotated[int, Meta(ge=1)] = 10
 
 
 class Telemetry(Struct, frozen=True, rename="camel"):
@@ -109,14 +125,28 @@ async def capture_metrics(instar: Instar, topic_id: TopicId) -> views.CaptureMet
 
 
 @api.get(f"{_TOPIC}/briefing", media_type="text/plain")
-async def briefing(instar: Instar, topic_id: str) -> PlainTextResponse:
+async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResponse:
     """Give the text to put before the agent's recent history.
 
     It may be empty. So is the 400 for a bad id, lest a client brief its agent with an error.
     """
     if not TOPIC_ID.fullmatch(topic_id):
         return PlainTextResponse("", 400)
-    return PlainTextResponse(await instar.briefing(topic_id))
+    return PlainTextResponse(await instar.briefing(topic_id, query.about, query.budget))
+
+
+@api.post(f"{_TOPIC}/briefing", media_type="text/plain")
+async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> PlainTextResponse:
+    """Give the briefing about a message that is too long or too private for a URL."""
+    return PlainTextResponse(await instar.briefing(topic_id, body.about, body.budget))
+
+
+@api.get(f"{_TOPIC}/search")
+async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefList:
+    """List the items that bear on some text, best first."""
+    if not (text := query.query or query.q):
+        raise UsageError("query required")
+    return await instar.topics.search(topic_id, text, limit=query.limit)
 
 
 @api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"})
@@ -145,6 +175,20 @@ async def confirm(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
 async def retract(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
     """Vouch that the user took an item back."""
     await instar.topics.retract(topic_id, ref_id)
+    return Ok()
+
+
+@api.post(_TOPIC + "/refs/{refId}/pin")
+async def pin(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+    """Put an item first in line for every briefing, and keep it from fading."""
+    await instar.topics.pin(topic_id, ref_id)
+    return Ok()
+
+
+@api.post(_TOPIC + "/refs/{refId}/unpin")
+async def unpin(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+    """Let a pinned item fade, and compete for room, like any other."""
+    await instar.topics.unpin(topic_id, ref_id)
     return Ok()
 
 

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+from instar_adapters.cli import _common as common
+from instar_adapters.cli._common import ConfigFile, Db, Json, TopicId
+
+app = common.new_app()
+
+
+@app.command(context_settings=common.DASHED_ARGUMENTS)
+def pin(
+    topic: TopicId,
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="An id from `show` or `search`.")],
+    db: Db = None,
+    config: ConfigFile = None,
+    json: Json = False,
+) -> None:
+    """Put an item first in line for every briefing, and keep it from fading."""
+    common.run(lambda instar: instar.topics.pin(topic, item), db, config)
+    if json:
+        common.show_json({"refId": item, "pinned": True})
+    else:
+        common.show(f"Pinned {item}.")

@@ -1,0 +1,53 @@
+"""Any server with OpenAI's `/v1/embeddings`. It is reached as a chat model's server is."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_adapters.anyio import Clock
+from instar_adapters.embedders._embedder import Embedder, EmbedderFailed
+from instar_adapters.models._openai import OpenAIDoor
+from instar_proto.questions import Prompt
+from instar_proto.routing import DoorResult, DoorSettings
+
+
+class _Embedding(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Embeddings(Struct):
+    data: list[_Embedding]
+
+
+class _EmbeddingsDoor(OpenAIDoor):
+    """Its prompt is a JSON list of texts, and its answer a JSON list of vectors."""
+
+    def url(self) -> str:
+        return f"{self.base_url}/embeddings"
+
+    def request(self, prompt: Prompt, model: str, *without: object) -> dict[str, Any]:
+        texts = msgspec.json.decode(prompt.user)
+        return {"model": model, "input": texts, "encoding_format": "float"}
+
+    def read(self, body: bytes) -> DoorResult:
+        rows = sorted(msgspec.json.decode(body, type=_Embeddings).data, key=lambda row: row.index)
+        return DoorResult("ok", msgspec.json.encode([row.embedding for row in rows]).decode())
+
+
+class OpenAIEmbedder(Embedder):
+    def __init__(self, name: str, settings: DoorSettings, clock: Clock) -> None:
+        super().__init__(name)
+        self._door = _EmbeddingsDoor(replace(settings, temperature=None, extra_body={}), clock)
+
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        listed = msgspec.json.encode(texts).decode()
+        result = await self._door.ask(Prompt("embeddings", "", listed, {}), "fast")
+        if result.text is None:
+            raise EmbedderFailed(result.detail or result.outcome)
+        return msgspec.json.decode(result.text, type=list[list[float]])
+
+    async def aclose(self) -> None:
+        await self._door.aclose()

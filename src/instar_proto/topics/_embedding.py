@@ -1,0 +1,122 @@
+"""The flows that embed items and messages. Whatever goes wrong in them, words stand in."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import Struct
+
+from instar_proto import flow
+from instar_proto.errors import StoreError, TaskFailed
+from instar_proto.flow import Flow
+from instar_proto.text import redact
+from instar_proto.topics._shortlist import ends_of
+from instar_proto.topics._vectors import PROBE, Meaning, Space, Vector, compact
+from instar_proto.topics.events import Embed, Embedded
+from instar_proto.topics.machine import Topic
+
+_BATCH = 32
+_BATCH_SECONDS = 120
+# Small models take 256 or 512 tokens, and some servers refuse a longer text.
+_ITEM_CHARACTERS, _MESSAGE_CHARACTERS = 400, 1000
+
+
+def embed(texts: Sequence[str], seconds: float) -> Flow[tuple[Space, list[Vector]]]:
+    """Raises `TaskFailed`."""
+    name, rows = yield from flow.perform(Embed((*texts, PROBE), seconds))
+    vectors = compact(rows, len(texts) + 1)
+    if vectors is None:
+        raise TaskFailed("bad_output")
+    return Space(name, vectors.pop()), vectors
+
+
+def meaning_of(topic: str, text: str, seconds: float | None) -> Flow[Meaning | None]:
+    """A text's vector, once the topic's items have theirs, or what there is when time is up."""
+    if seconds is None or not text.strip():
+        return None
+    start = yield from flow.now()
+    excerpt = ends_of(redact(ends_of(text, 8 * _MESSAGE_CHARACTERS)), _MESSAGE_CHARACTERS)
+    try:
+        space, [vector] = yield from embed([excerpt], seconds)
+        if not (yield from _is_embedded(topic, space)):
+            yield from flow.send(Topic, topic, Embedded(space))
+            left = max(0, min(seconds, start + seconds - (yield from flow.now())))
+            yield from flow.wait_until(Topic, topic, lambda m, _: not m.lacks_vectors, left)
+    except (TaskFailed, StoreError):
+        return None
+    return Meaning(space, vector)
+
+
+def embed_items(topic: str) -> Flow[None]:
+    """Embed the items that lack a vector, newest first. After a failure, the next item retries."""
+    return flow.in_turn(f"embed {topic}", _embed_items(topic))
+
+
+def _embed_items(topic: str) -> Flow[None]:
+    def batch(machine: Topic, now: float) -> dict[str, str]:
+        refs = reversed(machine.beliefs.refs.values()) if machine.lacks_vectors else ()
+        lacking = (ref for ref in refs if ref.id not in machine.state.vectors)
+        return {ref.id: ref.text[:_ITEM_CHARACTERS] for ref in islice(lacking, _BATCH)}
+
+    done: set[str] = set()
+    restarts = 0
+    with suppress(TaskFailed, StoreError):
+        while texts := (yield from flow.read(Topic, topic, batch, queued=True)):
+            if not done.isdisjoint(texts):
+                # The embedder changed. One that keeps changing must not keep us here.
+                if (restarts := restarts + 1) > 1:
+                    return
+                done.clear()
+            space, vectors = yield from embed(list(texts.values()), _BATCH_SECONDS)
+            yield from flow.send(
+                Topic, topic, Embedded(space, tuple(zip(texts, vectors, strict=True)))
+            )
+            done.update(texts)
+
+
+def embed_stored() -> Flow[None]:
+    """Embed what was stored before there was this embedder. It also gets a local model loaded."""
+    with suppress(TaskFailed, StoreError):
+        space, _ = yield from embed([], _BATCH_SECONDS)
+        for topic in (yield from flow.names(Topic)):
+            with suppress(StoreError):
+                if not (yield from _is_embedded(topic, space)):
+                    yield from flow.send(Topic, topic, Embedded(space))
+                    yield from embed_items(topic)
+                    if not (yield from _is_embedded(topic, space)):
+                        space, _ = yield from embed([], _BATCH_SECONDS)  # Stop if it is down.
+
+
+class Trial(Struct, frozen=True):
+    """How an embedder did when it was tried."""
+
+    dimension: int
+    seconds: float
+    is_steady: bool
+    outdated_topics: int
+    """Those among the first hundred whose vectors another embedder made."""
+
+
+def try_embedder(seconds: float) -> Flow[Trial]:
+    """Call it twice, since the first call may load a model. Raises `TaskFailed`."""
+    first, _ = yield from embed([], seconds)
+    start = yield from flow.now()
+    space, _ = yield from embed(["Is the embedder working?"], seconds)
+    took = (yield from flow.now()) - start
+
+    def is_outdated(machine: Topic, now: float) -> bool:
+        return len(machine.state.vectors) > 0 and not machine.state.vectors.are_in(space)
+
+    outdated = 0
+    with suppress(StoreError):
+        for topic in (yield from flow.names(Topic))[:100]:
+            outdated += yield from flow.read(Topic, topic, is_outdated)
+    return Trial(len(space.probe.values), took, first.matches(space), outdated)
+
+
+def _is_embedded(topic: str, space: Space) -> Flow[bool]:
+    def test(machine: Topic, now: float) -> bool:
+        is_current = not machine.beliefs.refs or machine.state.vectors.are_in(space)
+        return is_current and not machine.lacks_vectors
+
+    return flow.read(Topic, topic, test, queued=True)

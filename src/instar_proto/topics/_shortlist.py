@@ -1,0 +1,219 @@
+"""One topic's candidates for a limited room: its strongest, newest and most relevant refs."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from heapq import merge
+from itertools import islice
+
+from msgspec import Struct, field
+
+from instar_proto.times import DAY
+from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs, Ref
+from instar_proto.topics._index import Entry
+from instar_proto.topics._selection import Cost, Item, Place, Rank, choose
+from instar_proto.topics._words import MAX_QUERY_CHARACTERS, terms_of
+
+_NEWEST = 20
+_MAX_FADED = 3
+_RECENT_REVERSALS, _RELEVANT_REVERSALS, _RECENT_SECONDS = 3, 3, 30 * DAY
+_BEST_MATCHES = 12
+_PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR = 0.4, 0.2
+_WORDS_BESIDE_MEANING = 0.25
+
+
+class About(Struct, frozen=True):
+    """The text that a choice should suit."""
+
+    text: str
+    similarity: dict[str, float] = field(default_factory=dict)
+    """From an embedder, for the refs nearest in meaning: 0 if unrelated, 1 if the same."""
+
+
+class Shortlist:
+    """Reads one topic at one moment. Words are indexed only if something depends on them."""
+
+    def __init__(self, beliefs: Beliefs, now: float, about: About | None = None) -> None:
+        self._beliefs = beliefs
+        self._refs = beliefs.refs
+        self._now = now
+        self._about = about or About("")
+        self._made: dict[str, Item] = {}
+        self._runs: list[tuple[Place, list[Entry], range]] = []
+        self._has_faded = False
+        self.totals: Counter[Place] = Counter()
+        """How many refs there are in each place, shortlisted or not."""
+        for likeness, entries in beliefs.index.groups().items():
+            first = 0 if likeness.pinned else self._first_at(TENTATIVE, entries)
+            settled = self._first_at(AUTHORITATIVE, entries)
+            self._has_faded |= first > 0 and likeness.is_users and likeness.score >= 30
+            is_frame = likeness.kind in FRAMES
+            self._add_run("observation", entries, range(first))
+            self._add_run("frame" if is_frame else "tentative", entries, range(first, settled))
+            self._add_run("frame" if is_frame else "settled", entries, range(settled, len(entries)))
+
+    def _first_at(self, level: float, entries: list[Entry]) -> int:
+        def confidence(entry: Entry) -> float:
+            return self._beliefs.confidence(self._refs[entry[2]], self._now)
+
+        if confidence(entries[0]) >= level:
+            return 0
+        if confidence(entries[-1]) < level:
+            return len(entries)
+        return bisect_left(entries, level, key=confidence)
+
+    def _add_run(self, place: Place, entries: list[Entry], span: range) -> None:
+        if span:
+            self._runs.append((place, entries, span))
+            self.totals[place] += len(span)
+
+    def item(self, ref_id: str) -> Item:
+        if item := self._made.get(ref_id):
+            return item
+        ref = self._refs[ref_id]
+        strength = confidence = self._beliefs.confidence(ref, self._now)
+        at = ref.stated_at
+        rank = Rank.FRAME if ref.kind in FRAMES else Rank.RULE if ref.kind == "rule" else Rank.OTHER
+        place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
+        if ref.retired:
+            place, at = "withdrawn", ref.retired_at
+        elif confidence < TENTATIVE and not ref.pinned:
+            place, rank = "observation", Rank.OTHER
+        elif rank is Rank.FRAME:
+            place = "frame"
+        elif ref.verbatim and place == "tentative":
+            # Nobody has judged a quote, and repeating small talk does not make it matter.
+            cues = self._beliefs.index.cues(ref_id) or 0
+            rank, strength, at = Rank.OTHER, 0.69 * (cues + 1) / (cues + 4), ref.clock
+        if ref.pinned:
+            rank = Rank.PINNED
+        given = (ref_id, ref.seq, ref.kind, ref.text, at, confidence, place, rank, strength)
+        item = self._made[ref_id] = Item(*given, ref.verbatim, ref.conflicted)
+        return item
+
+    def candidates(self, places: Iterable[Place], room: int, cost: Cost, sure: int) -> list[Item]:
+        """All that `choose` could want from these places, if its room is from `sure` to `room`."""
+        places = set(places)
+        runs = [self._down(*run[1:]) for run in self._runs if run[0] in places]
+        strongest = merge(*runs, key=lambda item: (item.rank, item.strength), reverse=True)
+        items = _enough(strongest, room, cost)
+        if len(items) == sum(self.totals[p] for p in places) and sum(map(cost, items)) <= sure:
+            return items
+        newest = [self.item(ref_id) for ref_id in islice(reversed(self._refs), _NEWEST)]
+        for item in newest:
+            item.is_newest = True
+        relevance = self._relevance
+        matches = map(self.item, sorted(relevance, key=relevance.__getitem__, reverse=True))
+        items += _enough((item for item in matches if item.place in places), room, cost)
+        items += (item for item in newest if item.place in places)
+        for item in items:
+            item.relevance = relevance.get(item.id, 0)
+        return list(dict.fromkeys(items))
+
+    def _down(self, entries: list[Entry], span: range) -> Iterator[Item]:
+        return (self.item(entries[index][2]) for index in reversed(span))
+
+    def faded(self) -> list[Item]:
+        """The user's items that have only faded, and that the text is plainly about."""
+        if not self._has_faded:
+            return []
+
+        def has_only_faded(ref: Ref) -> bool:
+            is_backed = ref.score >= 30 and ref.user_positives > 0
+            return is_backed and self.item(ref.id).place == "observation"
+
+        items = self._plainly_about(has_only_faded, _MAX_FADED)
+        for item in items:
+            item.place, item.faded, item.relevance = "tentative", True, self._matches[item.id]
+        return items
+
+    def withdrawn(self) -> list[Item]:
+        """The reversals that the text is plainly about, then the latest."""
+        entries = self._beliefs.index.withdrawn()
+        latest = reversed(entries[-_RECENT_REVERSALS:])
+        items = [self.item(i) for at, _, i in latest if self._now - at <= _RECENT_SECONDS]
+        if len(items) < len(entries):
+            items = self._plainly_about(lambda ref: ref.withdrawn, _RELEVANT_REVERSALS) + items
+        return list(dict.fromkeys(items))
+
+    def found(self, most: int) -> list[Ref]:
+        """The refs that match the text and are not retired, best first."""
+        similarity = self._about.similarity
+        refs = (
+            self._refs[ref_id]
+            for ref_id in sorted(self._matches, key=self._matches.__getitem__, reverse=True)
+            if ref_id in self._by_words or similarity[ref_id] >= _SOMEWHAT_SIMILAR
+        )
+        return list(islice((ref for ref in refs if not ref.retired), most))
+
+    def _plainly_about(self, is_wanted: Callable[[Ref], bool], most: int) -> list[Item]:
+        best = sorted(self._matches, key=self._matches.__getitem__, reverse=True)[:_BEST_MATCHES]
+        return [
+            self.item(ref_id)
+            for ref_id in best
+            if is_wanted(self._refs[ref_id])
+            and (
+                self._about.similarity.get(ref_id, 0) >= _PLAINLY_SIMILAR
+                or self._beliefs.index.words().is_plainly_about(ref_id, self._terms)
+            )
+        ][:most]
+
+    @cached_property
+    def _terms(self) -> tuple[str, ...]:
+        return terms_of(ends_of(self._about.text, MAX_QUERY_CHARACTERS))
+
+    @cached_property
+    def _by_words(self) -> dict[str, float]:
+        return self._beliefs.index.words().scores(self._terms) if self._terms else {}
+
+    @cached_property
+    def _matches(self) -> dict[str, float]:
+        similarity = self._about.similarity
+        if not similarity:
+            return self._by_words
+        scale = (1 - _WORDS_BESIDE_MEANING) / max(_PLAINLY_SIMILAR, *similarity.values())
+        matches = {ref_id: value * scale for ref_id, value in similarity.items()}
+        for ref_id, score in self._by_words.items():
+            # An exact name counts for a lot, whatever an embedder makes of it or if it is late.
+            blend = matches.get(ref_id, 0) + score * _WORDS_BESIDE_MEANING
+            matches[ref_id] = max(blend, score**3 * (1 - _WORDS_BESIDE_MEANING))
+        return matches
+
+    @cached_property
+    def _relevance(self) -> dict[str, float]:
+        if self._about.similarity or not self._by_words:
+            return self._matches
+        return self._beliefs.index.words().widened(self._by_words, self._terms)
+
+
+def offered(
+    beliefs: Beliefs, now: float, about: About, most: int, *, observations: bool = False
+) -> list[Ref]:
+    """The refs to show a model beside a text, in creation order: a prompt's start stays put."""
+    places: list[Place] = ["frame", "settled", "tentative"]
+    if observations:
+        places.append("observation")
+    items = Shortlist(beliefs, now, about).candidates(places, most, _one, most)
+    chosen = choose(items, most, _one, newest_share=0.25)
+    return [beliefs.refs[item.id] for item in sorted(chosen, key=lambda item: item.seq)]
+
+
+def ends_of(text: str, most: int) -> str:
+    """People put their request before or after what they paste."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n{text[-most // 2 :]}"
+
+
+def _one(item: Item) -> int:
+    return 1
+
+
+def _enough(items: Iterable[Item], room: int, cost: Cost) -> list[Item]:
+    """The first items, up to one that overflows the room."""
+    taken, used = [], 0
+    for item in items:
+        taken.append(item)
+        # A long item may be passed over, so it must not crowd the short ones off the list.
+        if (used := used + min(cost(item), 1 + room // 8)) > room:
+            break
+    return taken
