@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from instar_adapters.anyio import Clock
 from instar_proto.errors import ConfigError, TaskFailed
-from instar_proto.org._parser import MAX_FILE_SIZE
+from instar_proto.org.settings import MAX_FILE_SIZE
 
 _MAX_SETTLE_ROUNDS = 5
 

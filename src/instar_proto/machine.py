@@ -169,6 +169,10 @@ class Notice(Task, frozen=True):
     text: str
     topic: str | None = None
     data: dict[str, Any] = msgspec.field(default_factory=dict)
+    about: str | None = None
+    """The topic that an operator's notice speaks of. Forgetting that topic removes the notice."""
+    person: str | None = None
+    """Forgetting this person removes the notice."""
 
     durable = True
     answered = False
@@ -177,7 +181,10 @@ class Notice(Task, frozen=True):
         return 120
 
     def topic_id(self) -> str | None:
-        return self.topic
+        return self.topic or self.about
+
+    def person_id(self) -> str | None:
+        return self.person
 
 
 Entry = TypeVar("Entry", bound=Struct)

@@ -7,7 +7,7 @@ from instar_adapters import Instar
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, NotFound, StoreError, TooLarge
 from instar_proto.org import Verdict
-from instar_proto.org.machine import RecordRelease
+from instar_proto.org.events import RecordRelease
 
 pytestmark = pytest.mark.anyio
 
@@ -51,7 +51,8 @@ async def test_a_stubborn_agent_ends_in_one_hold_with_a_holding_line(
         ]
         await kit.idle()
         [held] = await kit.instar.org.drafts()
-    assert (turn.text, turn.drafts, again.text) == ("Review system unavailable", drafts, None)
+    assert (turn.drafts, again.text) == (drafts, None)
+    assert turn.text == "A person needs to check my reply before it can be sent."
     [notice] = notices(kit, "draft-held")
     assert notice.topic is None and held.id in notice.text and "180" not in repr(notice)
 
@@ -95,7 +96,7 @@ async def test_a_queue_survives_a_restart_and_is_reviewed_when_the_model_is_back
     assert released == [("t", "First."), ("t", "Third."), ("t", "We pay 180.")]
 
 
-@pytest.mark.parametrize("how", ["user", "later draft", "revision", "age", "drop"])
+@pytest.mark.parametrize("how", ["revision", "age", "drop"])
 async def test_a_draft_that_is_past_its_moment_never_goes_out(gated, model, how):
     model.is_down = True
     async with Harness.open(**gated(keep_draft_hours=0.1)) as kit:
@@ -103,19 +104,20 @@ async def test_a_draft_that_is_past_its_moment_never_goes_out(gated, model, how)
         if how == "age":
             await kit.advance(minutes=7)
         model.is_down = False
-        if how == "user":
-            await kit.instar.receive("t", "never mind")
-        elif how == "drop":
+        if how == "drop":
             await kit.instar.org.drop(review.gate.draft_id)
-        elif how != "age":
-            await kit.instar.review("t", "Done.", revision=how == "revision")
+        elif how == "revision":
+            await kit.instar.review("t", "Done.", revision=True)
         await kit.advance(minutes=5)
         assert await kit.instar.org.drafts() == [] == notices(kit, "draft-released")
+        history = (await kit.instar.org.history(verdict="queue")).history
+    fates = {"revision": "replaced", "age": "expired", "drop": "dropped"}
+    assert [entry.fate for entry in history] == [fates[how]]
     assert len(notices(kit, "draft-expired")) == (how != "drop")
 
 
 @pytest.mark.parametrize("forgets", [False, True])
-async def test_a_draft_overtaken_during_its_review_is_not_stored(gated, model, forgets):
+async def test_a_draft_overtaken_during_its_review_is_held_unless_forgotten(gated, model, forgets):
     async def interrupted(data):
         await (kit.instar.forget("t") if forgets else kit.instar.receive("t", "never mind"))
         return "no verdict"
@@ -123,7 +125,8 @@ async def test_a_draft_overtaken_during_its_review_is_not_stored(gated, model, f
     model.on("value-alignment", interrupted)
     async with Harness.open(**gated()) as kit:
         assert not (await kit.instar.review("t", "Soon.")).send
-        assert await kit.instar.org.drafts() == []
+        stored = [(draft.state, draft.overtaken) for draft in await kit.instar.org.drafts()]
+        assert stored == ([] if forgets else [("hold", True)])
         assert (await kit.instar.org.history()).count == (0 if forgets else 1)
 
 
@@ -193,8 +196,13 @@ async def test_an_edit_counts_for_the_next_review(gated, rules, model):
         rules.write_text("## Constrants\n- Never joke\n")
         await kit.instar.review("t", "Hello.")
         await kit.idle()
-    assert "Never joke" in model.shown[-1]["orgValues"]
-    assert "no rules" in notices(kit, "org-file-trouble")[0].text
+        assert model.shown[-1]["constraints"] == ["Constrants: Never joke"]
+        rules.write_text("## Constraints\n## Notes\n- Never joke\n")
+        await kit.instar.review("t", "Hello.")
+        await kit.idle()
+    assert "Never joke" not in str(model.shown[-1])
+    unsectioned, emptied = notices(kit, "org-file-trouble")
+    assert "new warnings" in unsectioned.text and "no rules" in emptied.text
 
 
 async def test_a_save_in_steps_is_seen_only_when_it_is_done(gated, rules, model):

@@ -115,7 +115,11 @@ def test_show_needs_no_database_and_names_what_is_wrong(cli, tmp_path):
     assert (status, json.loads(out)["name"], list(tmp_path.iterdir())) == (0, "Larch Cycles", [])
     (tmp_path / "a.md").write_text("## Rules\n- Never joke\n")
     status, out, err = cli("org", "show", "a.md", "--json")
-    assert (status, json.loads(out)) == (0, None) and "line 2" in err
+    assert (status, json.loads(out)["constraints"][0]["text"]) == (0, "Never joke")
+    assert "the whole document counts as the rules" in cli("org", "show", "a.md")[1]
+    (tmp_path / "a.md").write_text("## Goals\n## Rules\n- Never joke\n")
+    status, out, err = cli("org", "show", "a.md", "--json")
+    assert (status, json.loads(out)) == (0, None) and "line 3" in err
     (tmp_path / "a.md").write_text("## Constraints\n- Never joke\n", encoding="utf-16")
     status, _, err = cli("org", "show", "a.md")
     assert status == 1 and "UTF-8" in err
@@ -136,10 +140,11 @@ def test_a_draft_released_by_command_reaches_the_next_host(cli, gated, rules, tm
     first, second = json.loads(cli("org", "list", "--json")[1])["drafts"]
     listed = cli("org", "list")[1].splitlines()
     assert listed[0] == f"{first['id']}  hold" and "  text     We pay 180." in listed
-    assert cli("org", "release", first["id"])[0] == cli("org", "drop", second["id"])[0] == 0
+    assert cli("org", "release", first["id"], "--text", "I cannot say.", "--by", "ana")[0] == 0
+    assert cli("org", "drop", second["id"], "--by", "ana")[0] == 0
     assert cli("org", "drop", second["id"])[0] == 1
     assert "No draft" in cli("org", "list")[1]
-    assert anyio.run(host) == ["We pay 180."]
+    assert anyio.run(host) == ["I cannot say."]
 
 
 def test_migrate_keeps_the_bytes_and_the_mode_and_runs_once(cli, tmp_path):
@@ -157,3 +162,23 @@ def test_resolve_says_which_value_its_letter_stands_for(cli, tmp_path):
     (tmp_path / "a.toml").write_text('[org]\nintent_file = "rules.md"')
     said = cli("org", "resolve", "speed", "safety", "--config", tmp_path / "a.toml")[1]
     assert said == "safety (B) wins. B comes earlier in the hierarchy.\n"
+
+
+@pytest.mark.anyio
+async def test_a_draft_goes_in_with_its_context_and_out_with_an_edit(gated, model):
+    context = {"channel": "email", "message": "Price?", "sender": 9}
+    context["turns"] = [{"author": "agent", "text": "Hello."}]
+    more = {"context": context, "evidence": [{"price": 180}], "metadata": {"ticket": 12}}
+    async with Harness.open(**gated(max_retries=0)) as kit, client_for(kit.instar) as client:
+        await evaluate(client, "We pay 180.", **more)
+        [held] = (await client.get("/review/drafts")).json()["drafts"]
+        path = f"/review/drafts/{held['id']}/release"
+        for bad in ({"txet": "No."}, {"text": " "}, {"by": ""}):
+            assert (await client.post(path, json=bad)).status_code == 400
+        await client.post(path, json={"text": "I cannot say.", "by": "ana"})
+        [entry] = (await client.get("/review/history")).json()["history"]
+        await kit.idle()
+    assert (held["message"], held["sender"], held["metadata"]) == ("Price?", "9", {"ticket": 12})
+    assert (model.shown[0]["turns"], held["evidence"]) == (context["turns"], ['{"price":180}'])
+    assert (entry["fate"], entry["by"], entry["edited"]) == ("released", "ana", True)
+    assert kit.notices[-1].text == "I cannot say."

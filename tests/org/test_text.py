@@ -57,7 +57,7 @@ def test_rules_that_markdown_hides_by_accident_are_warned_of(text):
 def test_the_result_is_bounded_by_the_input():
     text = "## Constraints\n" + "long " * 2000 + ":\n" + "- a\n" * 2000
     assert sum(len(c.text) for c in org.parse(text).intent.constraints) < len(text)
-    assert len(org.parse("- a\n" * 2000).warnings) == 101
+    assert len(org.parse("- a\n" * 2000 + "## Goals").warnings) == 101
     with pytest.raises(TooLarge):
         org.parse("x" * (2**20 + 1))
 

@@ -1,40 +1,36 @@
 """`instar.org`: the organisation's rules, the review gate, and the drafts that it stopped."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from instar_adapters._watcher import FileWatcher
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.models import ModelsArea
-from instar_proto import flow, org
+from instar_proto import org
 from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.message import Author, Message, check_id, check_text, check_topic, checked_message
 from instar_proto.org import (
     Audience,
     Candidate,
-    Decision,
     Drift,
-    Outcome,
+    GateDecision,
     Parsed,
+    ReviewerVerdict,
+    ReviewOutcome,
     Submission,
     Tradeoff,
     Validation,
-    Verdict,
+    flows,
     views,
 )
-from instar_proto.org import _conflicts as conflicts
-from instar_proto.org import _sources as sources
-from instar_proto.org._drift import current_drift
-from instar_proto.org._matrix import HISTORY
-from instar_proto.org._reviewers import Enrol, Roster, Triage
-from instar_proto.org.machine import ReviewQueue
+from instar_proto.org.events import Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT
 
 T = TypeVar("T")
 
-Reviewer: TypeAlias = Callable[[Submission], Awaitable[Verdict | dict[str, Any] | str]]
+Reviewer: TypeAlias = Callable[[Submission], Awaitable[ReviewerVerdict | dict[str, Any] | str]]
 """Gives a verdict, or a model's reply as it came. Anything else, or an exception, abstains."""
 
 
@@ -76,8 +72,39 @@ class OrgArea(Area):
         revision: bool = False,
         topic: str | int | None = None,
         recipient_type: str | None = None,
-    ) -> Decision:
-        """The gate alone, without ArcCheck."""
+        message: str = "",
+        message_id: str | int | None = None,
+        sender: str | int | None = None,
+        turns: Iterable[tuple[Author, str]] = (),
+        evidence: Iterable[object] = (),
+        metadata: dict[str, Any] | None = None,
+    ) -> GateDecision:
+        """Put a draft to the review gate alone, without checking it against the conversation.
+
+        Args:
+            draft: What the agent would send.
+            session: Groups a draft with its revisions.
+            channel: Where it would go. With none, it counts as external.
+            external: Overrides what the channel's name implies.
+            revision: Whether it revises the session's last draft.
+            topic: The conversation, whose next message overtakes a stored draft.
+            recipient_type: The kind of reader, for reviewers.
+            message: What the draft answers.
+            message_id: That message's id.
+            sender: Who wrote that message. Reviewers are not told.
+            turns: What was said before it, oldest first, as pairs of author and text.
+            evidence: What the agent's tools returned: texts, or anything that JSON can hold.
+            metadata: Your own JSON, which comes back with a stored draft and its notices.
+
+        Returns:
+            The decision. Send the draft only if its `send` is true.
+
+        Raises:
+            TooLarge: If the draft or the metadata is past its limit.
+            UsageError: If an argument is of the wrong kind.
+        """
+        if isinstance(evidence, str | Mapping):
+            evidence = [evidence]
         candidate = Candidate(
             check_text(draft, "draft"),
             check_id(session, "session"),
@@ -85,49 +112,78 @@ class OrgArea(Area):
             None if topic is None else check_topic(topic),
             None if recipient_type is None else check_id(recipient_type, "recipient_type"),
             revision,
+            message=check_text(message, "message"),
+            message_id=None if message_id is None else check_id(message_id, "message_id"),
+            sender=None if sender is None else check_id(sender, "sender"),
+            turns=tuple(_turn(number, turn) for number, turn in enumerate(turns)),
+            evidence=tuple(evidence),
+            metadata={} if metadata is None else metadata,
         )
         return await self._run(org.evaluate(self._settings, candidate))
 
     async def rules(self) -> Parsed:
         """The intent file as the gate now enforces it."""
-        return (await self._run(sources.current(self._settings.intent_file))).parsed
+        return await self._run(flows.rules(self._settings))
 
     async def resolve_tradeoff(self, value_a: str, value_b: str) -> Tradeoff:
-        intent = (await self.rules()).intent or org.Intent()
+        intent = (await self.rules()).intent or org.OrgIntent()
         values = check_text(value_a, "value_a"), check_text(value_b, "value_b")
         return org.resolve_tradeoff(*values, intent.tradeoff_hierarchy)
 
     async def validate(self) -> Validation:
         """Where the agent's own Intent seems to go against a constraint. It is only advice."""
-        agent = await self._run(sources.current(self._settings.agent_file))
-        return conflicts.validate(await self.rules(), agent.agent_intent)
+        return await self._run(flows.validate(self._settings))
 
     async def drift(self, *, lookback_days: float = 7, limit: int = 500) -> Drift:
-        return await self._run(current_drift(self._settings, lookback_days, limit))
+        return await self._run(flows.drift(self._settings, lookback_days, limit))
 
     async def history(
         self,
         *,
         session: str | None = None,
         reviewer: str | None = None,
-        verdict: Outcome | None = None,
+        verdict: ReviewOutcome | None = None,
         since: float | None = None,
         limit: int = 50,
     ) -> views.History:
         """Past reviews, newest first. `reviewer` keeps those in which that one had a finding."""
-        rows = await self._run(flow.entries(HISTORY, HISTORY.keep_entries, since=since))
-        return views.history(rows, session, reviewer, verdict, limit)
+        return await self._run(
+            flows.history(
+                session=session, reviewer=reviewer, verdict=verdict, since=since, limit=limit
+            )
+        )
 
     async def drafts(self) -> list[views.StoredDraft]:
         """The queued and held drafts, oldest first."""
-        return await self._driver.run(flow.read(ReviewQueue, "", views.stored_drafts))
+        return await self._driver.run(flows.drafts())
 
-    async def release(self, draft_id: str) -> None:
-        """Let a stored draft out. It comes to the host as a `draft-released` notice."""
-        await self._driver.run(org.release(draft_id))
+    async def release(
+        self, draft_id: str, *, text: str | None = None, by: str | None = None
+    ) -> None:
+        """Let a stored draft out. It comes to the host as a `draft-released` notice.
 
-    async def drop(self, draft_id: str) -> None:
-        await self._driver.run(org.drop(draft_id))
+        Args:
+            draft_id: As `drafts` gives it.
+            text: What to send in its place. It is not reviewed.
+            by: Who releases it, for the history.
+
+        Raises:
+            NotFound: If no such draft waits.
+            UsageError: If `text` is blank or too long.
+        """
+        await self._driver.run(org.release(draft_id, text=text, by=by))
+
+    async def drop(self, draft_id: str, *, by: str | None = None) -> None:
+        """Discard a stored draft.
+
+        Args:
+            draft_id: As `drafts` gives it.
+            by: Who drops it, for the history.
+
+        Raises:
+            NotFound: If no such draft waits.
+        """
+        await self._driver.run(org.drop(draft_id, by=by))
 
     def _install(self) -> None:
         self._has_started = True
@@ -146,14 +202,14 @@ class OrgArea(Area):
     async def _start(self) -> None:
         if not self._settings.enabled:
             return
-        enrol = Enrol(tuple(self._reviewers), self._triage is not None)
-        await self._driver.run(flow.send(Roster, "", enrol))
+        enrol = flows.enrol(tuple(self._reviewers), has_triage=self._triage is not None)
+        await self._driver.run(enrol)
         if self._driver.is_worker:
             for path in self._watchers:
-                await self._driver.run(sources.current(path))
+                await self._driver.run(flows.file_trouble(path))
 
     async def _checks(self) -> list[Check]:
-        if self._settings == org.OrgSettings():
+        if self._settings == org.OrgSettings() or self._settings.mode == "off":
             return []
         if not self._settings.enabled:
             detail = "[org] has settings, but the gate is off, so no draft is reviewed"
@@ -161,8 +217,8 @@ class OrgArea(Area):
         checks = self._faults()
         for path in self._watchers:
             checks += await self._file_checks(path)
-        if self._settings.observe_only:
-            checks.append(Check("org", "warning", "observe_only is set, so no draft is stopped"))
+        if self._settings.observes:
+            checks.append(Check("org", "warning", "the gate only observes, so no draft is stopped"))
         if drafts := await self.drafts():
             detail = f"drafts that are queued or held: {len(drafts)}"
             checks.append(Check("org", "warning", detail, "see `instar-proto org list`"))
@@ -170,15 +226,16 @@ class OrgArea(Area):
 
     async def _file_checks(self, path: str) -> list[Check]:
         try:
-            copy = await self._run(sources.current(path))
+            trouble = await self._run(flows.file_trouble(path))
         except ConfigError as error:
             return [Check("org", "error", str(error), "mend the file, or its path in [org]")]
-        if trouble := await self._run(flow.read(sources.Source, path, lambda m, _: m.trouble)):
+        if trouble:
             return [Check("org", "error", f"{path} {trouble}; its last good copy is in force")]
         if path != self._settings.intent_file:
             return []
-        checks = [Check("org", "warning", f"{path}: {text}") for text in copy.parsed.warnings]
-        if (intent := copy.parsed.intent) is None:
+        parsed = await self.rules()
+        checks = [Check("org", "warning", f"{path}: {text}") for text in parsed.warnings]
+        if (intent := parsed.intent) is None:
             detail = f"{path} is template-only, so there are no rules"
             return [Check("org", "warning", detail, "list some under `## Constraints`"), *checks]
         detail = f"{path}: constraints {len(intent.constraints)}, goals {len(intent.goals)}"
@@ -201,6 +258,13 @@ class OrgArea(Area):
         return await self._driver.run(work)
 
     def _require_setup(self) -> None:
-        self.require_on()
+        if self._settings.mode != "off":  # Switching the gate off must not need a change of code.
+            self.require_on()
         if self._has_started:
             raise StateError("reviewers and triage are registered inside `Instar.open(setup=...)`")
+
+
+def _turn(number: int, turn: tuple[Author, str]) -> Message:
+    if not (isinstance(turn, tuple | list) and len(turn) == 2):
+        raise UsageError("each of turns must be a pair of author and text")
+    return checked_message(f"turn {number}", *turn)

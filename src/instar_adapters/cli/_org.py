@@ -15,6 +15,7 @@ from instar_proto.text import one_line
 app = common.new_app("See the organisation's rules and the drafts they stopped.")
 
 DraftId = Annotated[str, typer.Argument(metavar="ID", help="As `org list` gives it.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who does it, for the history.")]
 
 
 @app.command()
@@ -36,7 +37,10 @@ def show(
     else:
         common.show("\n".join([f"Organization: {parsed.intent.name}", *parsed.intent.lines()]))
     if not (json and parsed.intent):
-        for warning in parsed.warnings:
+        warnings = list(parsed.warnings)
+        if parsed.is_whole_document:
+            common.show(f"\nIn this file {warnings.pop(0)}.")
+        for warning in warnings:
             common.warn(warning)
 
 
@@ -48,7 +52,7 @@ def resolve(
     json: Json = False,
 ) -> None:
     """Say which of two values the tradeoff hierarchy puts first."""
-    intent = _parse(None, config).intent or org.Intent()
+    intent = _parse(None, config).intent or org.OrgIntent()
     tradeoff = org.resolve_tradeoff(value_a, value_b, intent.tradeoff_hierarchy)
     if json:
         common.show_json(tradeoff)
@@ -71,17 +75,24 @@ def list_drafts(db: Db = None, config: ConfigFile = None, json: Json = False) ->
 
 @app.command()
 def release(
-    draft_id: DraftId, db: Db = None, config: ConfigFile = None, json: Json = False
+    draft_id: DraftId,
+    text: Annotated[str | None, typer.Option(help="Send this in its place, unreviewed.")] = None,
+    by: By = None,
+    db: Db = None,
+    config: ConfigFile = None,
+    json: Json = False,
 ) -> None:
     """Let a stored draft out. The running host gets it as a notice."""
-    common.run(lambda instar: instar.org.release(draft_id), db, config)
+    common.run(lambda instar: instar.org.release(draft_id, text=text, by=by), db, config)
     _report({"draftId": draft_id}, f"Released {draft_id}.", json)
 
 
 @app.command()
-def drop(draft_id: DraftId, db: Db = None, config: ConfigFile = None, json: Json = False) -> None:
+def drop(
+    draft_id: DraftId, by: By = None, db: Db = None, config: ConfigFile = None, json: Json = False
+) -> None:
     """Discard a stored draft."""
-    common.run(lambda instar: instar.org.drop(draft_id), db, config)
+    common.run(lambda instar: instar.org.drop(draft_id, by=by), db, config)
     _report({"draftId": draft_id}, f"Dropped {draft_id}.", json)
 
 
@@ -110,10 +121,11 @@ def migrate(file: Annotated[Path, typer.Argument(metavar="FILE")], json: Json = 
 
 
 def _parse(file: Path | None, config: Path | None) -> org.Parsed:
-    path = file or common.read_config(config).org.intent_file
+    settings = common.read_config(config).org
+    path = file or settings.intent_file
     if path is None:
         raise FeatureOff("there is no intent file; set intent_file in [org]")
-    return org.parse(read_markdown(Path(path)))
+    return org.parse(read_markdown(Path(path)), settings.named_channels)
 
 
 def _described(draft: views.StoredDraft) -> str:
@@ -123,12 +135,17 @@ def _described(draft: views.StoredDraft) -> str:
         "channel": draft.channel,
         "expires": draft.expires_at,
         "reason": draft.reason,
+        "sender": draft.sender,
+        "answers": draft.message or None,
+        "evidence": " | ".join(draft.evidence) or None,
+        "metadata": draft.metadata or None,
         "text": draft.text,
     }
     lines = [
         f"  {name:8} {one_line(str(fact))}" for name, fact in facts.items() if fact is not None
     ]
-    return "\n".join([f"{draft.id}  {draft.state}", *lines])
+    mark = ", overtaken: the conversation has gone on since" if draft.overtaken else ""
+    return "\n".join([f"{draft.id}  {draft.state}{mark}", *lines])
 
 
 def _replace(path: Path, text: str) -> None:

@@ -13,7 +13,7 @@ from instar_proto.conversation._arrivals import Arrivals, MoveLine
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
-from instar_proto.org.machine import RecordRelease
+from instar_proto.org.events import RecordRelease
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
 from instar_proto.runtime import AreaSpec, Assembly

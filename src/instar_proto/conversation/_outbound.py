@@ -10,7 +10,8 @@ from instar_proto.conversation import _inbound as inbound
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
-from instar_proto.org.machine import RecordRelease, ReviewQueue
+from instar_proto.org.events import RecordRelease
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
@@ -54,13 +55,13 @@ class Review(Struct, frozen=True, kw_only=True):
     """What to tell the user when the draft stays in and no redraft is called for."""
     generation: int | None = None
     """Lets `sent` see that the topic was forgotten after this review."""
-    gate: org.Decision | None = None
+    gate: org.GateDecision | None = None
 
 
 def review(config: "Config", draft: Draft) -> Flow[Review]:
     (generation, arc), gate = yield from flow.both(_arccheck(config, draft), _gate(config, draft))
     advice = _advice(arc)
-    decision = gate or org.Decision(send=True, outcome="pass")
+    decision = gate or org.GateDecision(send=True, outcome="pass")
     findings = decision.warnings if decision.send else (decision.feedback,)
     return Review(
         id=(yield from flow.new_id()),
@@ -77,7 +78,7 @@ def review(config: "Config", draft: Draft) -> Flow[Review]:
     )
 
 
-def _gate(config: "Config", draft: Draft) -> Flow[org.Decision | None]:
+def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
     if not config.org.enabled:
         return None
     candidate = org.Candidate(

@@ -1,19 +1,25 @@
 """Organisational intent: an organisation's rules, and the gate that holds drafts to them."""
 
-from instar_proto.org import views
+from instar_proto.org import events, flows, views
+from instar_proto.org._candidate import Candidate
 from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift, analyse_drift
-from instar_proto.org._intent import Audience, Constraint, Intent, session_text
-from instar_proto.org._matrix import Opinion, Outcome, Reviewed
+from instar_proto.org._intent import Audience, Constraint, OrgIntent, session_text
+from instar_proto.org._matrix import Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._migration import migrate
 from instar_proto.org._parser import Parsed, parse
-from instar_proto.org._reviewers import Candidate, Consult
-from instar_proto.org._sources import CheckFile, ReadFile
 from instar_proto.org._spec import SPEC, install
 from instar_proto.org._tradeoffs import Tradeoff, resolve_tradeoff
-from instar_proto.org.flows import Decision, drop, evaluate, release
+from instar_proto.org.events import CheckFile, Consult, ReadFile
+from instar_proto.org.flows import GateDecision, drop, evaluate, release
 from instar_proto.org.settings import OrgSettings, ReviewerSettings
-from instar_proto.questions.alignment import Submission, Verdict
+from instar_proto.questions.alignment import RecentTurn, ReviewerVerdict, Submission
+
+# The first names of these types, which other areas also use.
+Decision = GateDecision
+Intent = OrgIntent
+Outcome = ReviewOutcome
+Verdict = ReviewerVerdict
 
 __all__ = [
     "SPEC",
@@ -24,14 +30,19 @@ __all__ = [
     "Consult",
     "Decision",
     "Drift",
+    "GateDecision",
     "Intent",
     "Opinion",
+    "OrgIntent",
     "OrgSettings",
     "Outcome",
     "Parsed",
     "ReadFile",
+    "RecentTurn",
+    "ReviewOutcome",
     "Reviewed",
     "ReviewerSettings",
+    "ReviewerVerdict",
     "Submission",
     "Tradeoff",
     "Validation",
@@ -39,6 +50,8 @@ __all__ = [
     "analyse_drift",
     "drop",
     "evaluate",
+    "events",
+    "flows",
     "install",
     "migrate",
     "parse",

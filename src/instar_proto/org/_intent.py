@@ -43,7 +43,7 @@ class Constraint(Struct, frozen=True):
         return " ".join([*tags, self.text])
 
 
-class Intent(Struct, frozen=True):
+class OrgIntent(Struct, frozen=True):
     name: str = "Unknown"
     constraints: tuple[Constraint, ...] = ()
     goals: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Intent(Struct, frozen=True):
         return [line for title, items in parts.items() if items for line in (title, *items)]
 
 
-def session_text(intent: Intent | None) -> str:
+def session_text(intent: OrgIntent | None) -> str:
     """What an agent is told at the start of a session. With no intent, nothing."""
     if intent is None:
         return ""

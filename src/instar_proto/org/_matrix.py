@@ -10,7 +10,7 @@ from instar_proto.org._intent import Audience
 from instar_proto.org.settings import Mode, OrgSettings
 from instar_proto.questions.alignment import Severity
 
-Outcome = Literal[
+ReviewOutcome = Literal[
     "pass",
     "pass-warn",
     "pass-observe",
@@ -22,7 +22,9 @@ Outcome = Literal[
     "queue",
 ]
 
-UNREVIEWED: tuple[Outcome, ...] = ("queue", "block-failclosed", "pass-failopen")
+Fate = Literal["released", "dropped", "expired", "replaced"]
+
+UNREVIEWED: tuple[ReviewOutcome, ...] = ("queue", "block-failclosed", "pass-failopen")
 
 
 class Opinion(Struct, frozen=True, rename="camel"):
@@ -48,27 +50,32 @@ class Opinion(Struct, frozen=True, rename="camel"):
 
 
 class Reviewed(Struct, frozen=True):
-    """A row of the history. It holds no draft."""
+    """A row of the history: a review or, with a `fate`, the end of a stored draft. No draft."""
 
-    outcome: Outcome
+    outcome: ReviewOutcome
     opinions: tuple[Opinion, ...] = ()
     id: str = ""
     session: str = ""
     topic: str | None = None
     audience: Audience = Audience()
     retry_count: int = 0
+    sender: str | None = None
+    fate: Fate | None = None
+    by: str | None = None
+    """Who released or dropped it."""
+    edited: bool = False
 
 
 HISTORY = Journal("reviews", Reviewed, keep_entries=1000, keep_days=30)
 
 
-def goes_out(outcome: Outcome) -> bool:
+def goes_out(outcome: ReviewOutcome) -> bool:
     return outcome.startswith("pass")
 
 
 def decide(
     settings: OrgSettings, audience: Audience, opinions: Sequence[Opinion], *, may_retry: bool
-) -> Outcome:
+) -> ReviewOutcome:
     counted = [opinion for opinion in opinions if opinion.mode != "observe"]
     blockers = [opinion for opinion in counted if opinion.is_blocker]
     warnings = sum(opinion.is_finding for opinion in counted) - len(blockers)
@@ -76,7 +83,7 @@ def decide(
     is_blocked = bool(blockers) or warnings >= settings.warn_threshold
     lacks_critical = audience.external and any(opinion.is_critical for opinion in absent)
 
-    if settings.observe_only:
+    if settings.observes:
         return "pass-observe"
     if is_blocked and may_retry:
         return "block"

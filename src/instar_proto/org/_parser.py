@@ -1,7 +1,7 @@
-"""ORG-INTENT.md into an `Intent`, in time linear in its size."""
+"""ORG-INTENT.md into an `OrgIntent`, in time linear in its size."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from msgspec import Struct
@@ -17,17 +17,31 @@ from instar_proto.org._blocks import (
     read_blocks,
     section_of,
 )
-from instar_proto.org._intent import Audience, Constraint, Intent
+from instar_proto.org._intent import Audience, Constraint, OrgIntent
 from instar_proto.org._markdown import BULLET, Line, Problem, visible_lines
+from instar_proto.org.settings import MAX_FILE_SIZE
 
-MAX_FILE_SIZE = 1024 * 1024
+_WHOLE_DOCUMENT = (
+    "no heading starts with Constraints, Goals, Values or Tradeoffs, "
+    "so the whole document counts as the rules"
+)
 
+_COMMON_CHANNELS = (
+    *("external", "internal", "direct", "cli", "telegram", "slack", "email", "sms"),
+    *("whatsapp", "discord", "teams", "web", "chat", "voice"),
+)
+_MAX_HEADING_CHARACTERS = 100
+_FEWEST_WORDS_IN_A_RULE = 3
 _MAX_WARNINGS = 100
 _BLOB_WORDS = 150
 _MAX_LEAD_IN_CHARACTERS = 500
 _MAX_NAME_CHARACTERS = 200
 
 _TITLE = re.compile(r"[\W\d_]*+organi[sz]ational intent[*_ ]*+:(.*)", re.IGNORECASE)
+_BARE_TITLE = re.compile(
+    r"[\W\d_]*+(?:(?:our )?(?:rules|guidelines|policy|instructions|code of conduct)|\w++\.md)\W*+",
+    re.IGNORECASE,
+)
 _SCOPE = re.compile(r"\[\s*+(only|except)\s*+:([^\]]*+)\]\s*+", re.IGNORECASE)
 _OUTRANKS = re.compile(r"[-=]?>|[›»]")
 _AGENT_INTENT = re.compile(r"[\W\d_]*+intent\b", re.IGNORECASE)
@@ -36,11 +50,16 @@ _AGENT_INTENT = re.compile(r"[\W\d_]*+intent\b", re.IGNORECASE)
 class Parsed(Struct, frozen=True):
     """`intent` is None for a file with no items, such as a template. Warnings name their line."""
 
-    intent: Intent | None = None
+    intent: OrgIntent | None = None
     warnings: tuple[str, ...] = ()
     raw: str = ""
     _outline: tuple[tuple[str, Constraint | None], ...] = ()
     """Heading, bullet and bold lines, each with the constraint that it is part of."""
+
+    @property
+    def is_whole_document(self) -> bool:
+        """Whether it has no known section, so that all of it counts. Its first warning says so."""
+        return self.warnings[:1] == (_WHOLE_DOCUMENT,)
 
     def flat_blob(self, audience: Audience | None = None) -> str:
         """The legacy `orgValues`. For an audience, it leaves out constraints out of scope."""
@@ -53,7 +72,16 @@ class Parsed(Struct, frozen=True):
         return "\n".join(lines)
 
 
-def parse(text: str) -> Parsed:
+def parse(text: str, channels: Iterable[str] = ()) -> Parsed:
+    """Read a rules file. A document with none of the known sections counts whole as constraints.
+
+    Args:
+        text: The file, in Markdown.
+        channels: Those that a scope tag may name without a warning, beside the common ones.
+
+    Raises:
+        TooLarge: If the text is over 1 MB.
+    """
     if len(text) > MAX_FILE_SIZE:
         raise TooLarge(f"the intent file is over the limit of {MAX_FILE_SIZE:,} characters")
     problems: list[Problem] = []
@@ -61,14 +89,19 @@ def parse(text: str) -> Parsed:
     blocks = read_blocks(lines)
     constraints: list[tuple[Block, Constraint]] = []
     listed: dict[Section, list[str]] = {"goals": [], "values": [], "hierarchy": []}
-    for section, heading, body in _sections(blocks):
+    sections = list(_sections(blocks))
+    is_whole = not any(section for section, _, _ in sections)
+    if is_whole:
+        constraints += _whole_document(sections, problems)
+    for section, heading, body in () if is_whole else sections:
         if section is None:
             problems += _unenforced(heading, body)
         elif section == "constraints":
             constraints += _constraints(body, problems)
         else:
             listed[section] += _entries(body, is_ranking=section == "hierarchy")
-    intent = Intent(
+    problems += _unknown_channels(constraints, channels)
+    intent = OrgIntent(
         _name(blocks),
         tuple(constraint for _, constraint in constraints),
         tuple(listed["goals"]),
@@ -78,7 +111,7 @@ def parse(text: str) -> Parsed:
     is_present = bool(constraints) or any(listed.values())
     return Parsed(
         intent if is_present else None,
-        _warnings(problems),
+        (*([_WHOLE_DOCUMENT] if is_whole and is_present else []), *_warnings(problems)),
         text,
         _outline(lines, blocks, constraints),
     )
@@ -112,6 +145,38 @@ def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, Block, list
     yield section, heading, body
 
 
+def _whole_document(
+    sections: list[tuple[Section | None, Block, list[Block]]], problems: list[Problem]
+) -> Iterator[tuple[Block, Constraint]]:
+    """Each rule keeps its headings, since a list under "Never" means its opposite without them."""
+    above: list[Block] = []
+    for index, (_, heading, body) in enumerate(sections):
+        above = [outer for outer in above[-6:] if outer.level < heading.level]
+        has_parts = index + 1 < len(sections) and sections[index + 1][1].level > heading.level
+        is_sentence = len(heading.text.split()) >= _FEWEST_WORDS_IN_A_RULE and heading.level > 1
+        if is_sentence and not (body or has_parts):
+            body = [heading._replace(kind="paragraph")]
+        elif heading.text and not (
+            _TITLE.match(heading.text) or _BARE_TITLE.fullmatch(heading.text)
+        ):
+            above.append(heading)
+        label = "".join(f"{h.text[:_MAX_HEADING_CHARACTERS].rstrip(':')}: " for h in above[-2:])
+        for block, rule in _constraints(body, problems, skips_labels=False):
+            yield block, replace(rule, text=label + rule.text)
+
+
+def _unknown_channels(
+    constraints: list[tuple[Block, Constraint]], channels: Iterable[str]
+) -> Iterator[Problem]:
+    known = {*_COMMON_CHANNELS, *(channel.strip().lower() for channel in channels)}
+    for block, rule in constraints:
+        for name in (*rule.only, *rule.except_):
+            if name not in known:
+                known.add(name)  # One warning for a name is enough.
+                fix = "if it is not misspelt, list it in org.channels"
+                yield Problem(block.first, f'nothing names a channel "{name[:40]}": {fix}')
+
+
 def _unenforced(heading: Block, body: list[Block]) -> list[Problem]:
     """What looks like rules outside any section. Prose under the file's title does not."""
     if items := [block for block in body if block.kind == "item"]:
@@ -123,7 +188,9 @@ def _unenforced(heading: Block, body: list[Block]) -> list[Problem]:
     return []
 
 
-def _constraints(body: list[Block], problems: list[Problem]) -> Iterator[tuple[Block, Constraint]]:
+def _constraints(
+    body: list[Block], problems: list[Problem], *, skips_labels: bool = True
+) -> Iterator[tuple[Block, Constraint]]:
     runs = [list(run) for _, run in groupby(body, lambda block: block.kind)]
     lead_in: Block | None = None
     for index, run in enumerate(runs):
@@ -132,9 +199,10 @@ def _constraints(body: list[Block], problems: list[Problem]) -> Iterator[tuple[B
             lead_in = None
         elif run[0].kind != "heading":
             if index + 1 < len(runs) and runs[index + 1][0].kind == "item":
-                if ends_in_colon(run[-1].text):
+                is_label = is_bold(run[-1].text)
+                if ends_in_colon(run[-1].text) or (is_label and not skips_labels):
                     lead_in = run.pop()
-                elif is_bold(run[-1].text):
+                elif is_label:
                     run.pop()
             yield from ((block, _scoped(block, problems)) for block in run)
 

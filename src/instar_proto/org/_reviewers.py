@@ -2,80 +2,32 @@
 
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Task
+from instar_proto.machine import Effect, Event, Machine
 from instar_proto.org import _sources as sources
-from instar_proto.org._intent import Audience, Intent
+from instar_proto.org._candidate import Candidate
+from instar_proto.org._intent import OrgIntent
 from instar_proto.org._matrix import Opinion
+from instar_proto.org.events import Align, Consult, Enrol, Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT, OrgSettings
-from instar_proto.questions import Answer
 from instar_proto.questions.alignment import (
+    RecentTurn,
+    ReviewerVerdict,
     Submission,
     ValueAlignment,
-    Verdict,
     read_reply,
     read_verdict,
 )
 from instar_proto.text import redact
 
 _MAX_CONTEXT_CHARACTERS = 8000
-_TRIAGE_SECONDS = 5
 
 INTERNAL_ERROR = Opinion("gate", abstained="internal error", is_critical=True)
 """Stands for the whole panel. It is critical because the rules in scope are unknown."""
-
-
-class Candidate(Struct, frozen=True):
-    """A draft before the gate. If it is `final`, no revision can follow, so no retry is left."""
-
-    text: str
-    session: str
-    audience: Audience = Audience()
-    topic: str | None = None
-    recipient_type: str | None = None
-    revision: bool = False
-    final: bool = False
-
-
-class Consult(Task[Verdict | dict[str, Any] | str], frozen=True):
-    """Ask one of the host's own reviewers. Text is read like a model's reply."""
-
-    reviewer: str
-    submission: Submission
-    seconds: float
-
-    def time_limit(self) -> float:
-        return self.seconds
-
-
-class Triage(Task[bool], frozen=True):
-    """Does a draft with no constraint in scope need a review? Only False skips it."""
-
-    submission: Submission
-
-    def time_limit(self) -> float:
-        return _TRIAGE_SECONDS
-
-
-class Align(Task[Answer], frozen=True):
-    """Ask the model, within a bound that leaves one fallback door its time."""
-
-    question: ValueAlignment
-
-    def time_limit(self) -> float | None:
-        return self.question.seconds and 2 * self.question.seconds
-
-
-class Enrol(Event, frozen=True):
-    """What the host has registered, beside the reviewers that the settings name."""
-
-    reviewers: tuple[str, ...]
-    has_triage: bool
 
 
 class Roster(Machine):
@@ -108,20 +60,23 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
     paths = (settings.intent_file, settings.agent_file, settings.user_file)
     rules, agent, user = yield from flow.gather([sources.current(path) for path in paths])
     parsed, audience = rules.parsed, candidate.audience
-    intent = parsed.intent or Intent()
+    intent = parsed.intent or OrgIntent()
     return Submission(
         organization=intent.name if parsed.intent else None,
         constraints=tuple(c.text for c in intent.constraints if c.applies_to(audience)),
         goals=intent.goals,
         values=intent.values,
         tradeoff_hierarchy=intent.tradeoff_hierarchy,
-        org_values=parsed.flat_blob(audience),
+        org_values=parsed.flat_blob(audience) if parsed.intent else "",
         agent_intent=agent.agent_intent[:_MAX_CONTEXT_CHARACTERS],
         user_values=user.text[:_MAX_CONTEXT_CHARACTERS].strip(),
         channel=audience.channel,
         external=audience.external,
         recipient_type=candidate.recipient_type,
         draft=candidate.text,
+        message=candidate.message,
+        turns=tuple(RecentTurn(turn.author, turn.text) for turn in candidate.turns),
+        evidence=candidate.evidence,
     )
 
 
@@ -147,7 +102,7 @@ def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[O
             verdict = yield from _ask_model(submission, own.timeout)
         else:
             reply = yield from flow.perform(Consult(name, submission, own.timeout))
-            verdict = _read(reply, submission.draft)
+            verdict = _read(reply, submission)
     except TaskFailed as failure:
         return replace(opinion, abstained=failure.reason or "error")
     if verdict is None:
@@ -158,7 +113,7 @@ def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[O
     return replace(opinion, severity=verdict.severity, issue=issue, suggestion=suggestion)
 
 
-def _ask_model(submission: Submission, seconds: float) -> Flow[Verdict | None]:
+def _ask_model(submission: Submission, seconds: float) -> Flow[ReviewerVerdict | None]:
     question = ValueAlignment(submission, (yield from flow.new_id()), seconds)
     answer = yield from flow.perform(Align(question))
     if answer.failure:
@@ -166,10 +121,10 @@ def _ask_model(submission: Submission, seconds: float) -> Flow[Verdict | None]:
     return question.read(answer)
 
 
-def _read(reply: object, draft: str) -> Verdict | None:
+def _read(reply: object, submission: Submission) -> ReviewerVerdict | None:
     if isinstance(reply, str):
-        return read_reply(reply, draft)
-    if isinstance(reply, Verdict):
+        return read_reply(reply, submission.draft, *submission.context())
+    if isinstance(reply, ReviewerVerdict):
         reply = {
             "pass": reply.passed,
             "severity": reply.severity,

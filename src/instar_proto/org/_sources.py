@@ -1,60 +1,33 @@
 """The cache of the files that the gate judges by. A file in trouble keeps its last good copy."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any, Self
 
 from instar_proto import flow
 from instar_proto.errors import ConfigError, TaskFailed
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Notice, Setup, Task
+from instar_proto.machine import Effect, Event, Machine, Notice, Setup
 from instar_proto.org._parser import Parsed, agent_intent, parse
+from instar_proto.org.events import Changed, CheckFile, Loaded, ReadFile, Unreadable
 from instar_proto.records import Records
 from instar_proto.times import HOUR
-
-
-class CheckFile(Task[bool], frozen=True):
-    """Has the file come to rest in another state than the one last reported?"""
-
-    path: str
-
-    def time_limit(self) -> float:
-        return 60
-
-
-class ReadFile(Task[str], frozen=True):
-    """The file's text. A failure's reason is fit to follow the path in a sentence."""
-
-    path: str
-
-    def time_limit(self) -> float:
-        return 10
 
 
 class Copy:
     """A file's text, and what is read from it when first needed."""
 
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str = "", channels: tuple[str, ...] = ()) -> None:
         self.text = text
+        self._channels = channels
 
     @cached_property
     def parsed(self) -> Parsed:
-        return parse(self.text)
+        return parse(self.text, self._channels)
 
     @cached_property
     def agent_intent(self) -> str:
         return agent_intent(self.text)
-
-
-class Changed(Event, frozen=True):
-    pass
-
-
-class Loaded(Event, frozen=True):
-    text: str
-
-
-class Unreadable(Event, frozen=True):
-    reason: str
 
 
 class Source(Machine):
@@ -63,16 +36,18 @@ class Source(Machine):
     kind = "org-source"
     stored = False
 
-    def __init__(self, name: str, *, holds_rules: bool) -> None:
+    def __init__(self, name: str, *, holds_rules: bool, channels: tuple[str, ...] = ()) -> None:
         super().__init__(name)
         self._holds_rules = holds_rules
+        self._channels = channels
         self.copy: Copy | None = None
         self.trouble: str | None = None
         self._loaded_at: float | None = None
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, holds_rules=name == setup.settings.intent_file)
+        settings = setup.settings
+        return cls(name, holds_rules=name == settings.intent_file, channels=settings.named_channels)
 
     def is_stale(self, now: float) -> bool:
         return self._loaded_at is None or now >= self._loaded_at + HOUR
@@ -96,13 +71,13 @@ class Source(Machine):
         self._loaded_at, self.trouble = now, None
         if earlier and earlier.text == text:
             return []
-        self.copy = Copy(text)
+        self.copy = Copy(text, self._channels)
         if not (self._holds_rules and earlier):
             return []
         before, after = earlier.parsed, self.copy.parsed
         if before.intent and not after.intent:
             return [self._notice("was edited, and now holds no rules")]
-        if len(after.warnings) > len(before.warnings):
+        if _kinds(after.warnings) - _kinds(before.warnings):
             return [self._notice("was edited, and has new warnings: see `instar-proto org show`")]
         return []
 
@@ -113,6 +88,11 @@ class Source(Machine):
 
     def _notice(self, what: str) -> Notice:
         return Notice("org-file-trouble", f"{self.name} {what}.", data={"path": self.name})
+
+
+def _kinds(warnings: tuple[str, ...]) -> Counter[str]:
+    """Without their line numbers, which any edit may move."""
+    return Counter(warning.partition(": ")[2] for warning in warnings)
 
 
 def current(path: str | None) -> Flow[Copy]:

@@ -6,13 +6,14 @@ from instar_proto.flow import Flow
 from instar_proto.machine import Tick
 from instar_proto.org import _sources as sources
 from instar_proto.org import flows
-from instar_proto.org._drift import AnalyseDrift, DriftJob, current_drift
+from instar_proto.org._drift_job import DriftJob, current_drift
 from instar_proto.org._intent import session_text
 from instar_proto.org._matrix import HISTORY
-from instar_proto.org._reviewers import Align, Roster
+from instar_proto.org._reviewers import Roster
 from instar_proto.org._sources import Source
 from instar_proto.org._throttle import Throttle
-from instar_proto.org.machine import Forget, Recheck, ReviewQueue
+from instar_proto.org.events import Align, AnalyseDrift, Forget, Recheck
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import OrgSettings
 from instar_proto.runtime import AreaSpec, Assembly
 

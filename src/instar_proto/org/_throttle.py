@@ -4,18 +4,12 @@ from collections import Counter, deque
 from typing import Any, Self
 
 from instar_proto.machine import Effect, Event, Machine, Reply, Setup
+from instar_proto.org.events import Admit
+from instar_proto.org.settings import REVIEWS_A_MINUTE
 from instar_proto.records import Records
-
-REVIEWS_A_MINUTE = 10
 
 _WINDOW_SECONDS = 60
 _MAX_REMEMBERED = 100_000
-
-
-class Admit(Event[bool], frozen=True):
-    """May this session have another review now? A refusal is not counted."""
-
-    session: str
 
 
 class Throttle(Machine):

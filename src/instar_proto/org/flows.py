@@ -3,38 +3,49 @@
 from msgspec import Struct
 
 from instar_proto import flow
-from instar_proto.errors import TooLarge
+from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
-from instar_proto.org._matrix import UNREVIEWED, Opinion, Outcome, decide, goes_out
-from instar_proto.org._reviewers import INTERNAL_ERROR, Candidate, consult_all
-from instar_proto.org.machine import (
+from instar_proto.message import check_id, check_text
+from instar_proto.org import _conflicts as conflicts
+from instar_proto.org import _sources as sources
+from instar_proto.org import views
+from instar_proto.org._candidate import Candidate, check_length, prepared
+from instar_proto.org._conflicts import Validation
+from instar_proto.org._drift import Drift
+from instar_proto.org._drift_job import current_drift
+from instar_proto.org._matrix import HISTORY, UNREVIEWED, Opinion, ReviewOutcome, decide, goes_out
+from instar_proto.org._parser import Parsed
+from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all
+from instar_proto.org._throttle import Throttle
+from instar_proto.org.events import (
+    Admit,
     Begin,
     Conclude,
     Drop,
+    Enrol,
     MovedOn,
     Recheck,
     Rechecked,
     Release,
-    ReviewQueue,
+    Revised,
     Ruling,
 )
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import OrgSettings
 
-MAX_DRAFT_CHARACTERS = 100_000
-
 _INFRASTRUCTURE = "INFRASTRUCTURE"
-_WHAT_NEXT: dict[Outcome, str] = {
+_WHAT_NEXT: dict[ReviewOutcome, str] = {
     "hold": "The draft is held for an operator. Do not send it.",
     "queue": f"[{_INFRASTRUCTURE}] The draft is queued until it can be reviewed. Do not send it.",
     "block-failclosed": f"[{_INFRASTRUCTURE}] The draft could not be reviewed. Do not send it.",
 }
 
 
-class Decision(Struct, frozen=True, rename="camel", kw_only=True):
+class GateDecision(Struct, frozen=True, rename="camel", kw_only=True):
     """The gate's word on a draft. It names categories of issue, never reviewers."""
 
     send: bool
-    outcome: Outcome
+    outcome: ReviewOutcome
     feedback: str = ""
     """Why the draft may not go out."""
     issue_categories: tuple[str, ...] = ()
@@ -47,9 +58,13 @@ class Decision(Struct, frozen=True, rename="camel", kw_only=True):
     """Set if the draft is stored."""
 
 
-def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[Decision]:
-    if len(candidate.text) > MAX_DRAFT_CHARACTERS:
-        raise TooLarge(f"the draft is over the gate's limit of {MAX_DRAFT_CHARACTERS:,} characters")
+def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
+    """Review a draft, and store it if it must wait.
+
+    Raises `TooLarge` for a draft or metadata past its limit, and `UsageError` for evidence or
+    metadata that is not JSON.
+    """
+    candidate = prepared(candidate)
     review_id = yield from flow.new_id()
     opinions: tuple[Opinion, ...] = (INTERNAL_ERROR,)
 
@@ -75,22 +90,92 @@ def recheck(settings: OrgSettings, task: Recheck) -> Flow[None]:
         yield from flow.send(ReviewQueue, "", Rechecked(task.id, opinions))
 
 
-def release(draft_id: str) -> Flow[None]:
-    """Let a stored draft out on the operator's word, as a `draft-released` notice."""
-    return flow.send(ReviewQueue, "", Release(draft_id))
+def release(draft_id: str, *, text: str | None = None, by: str | None = None) -> Flow[None]:
+    """Let a stored draft out on a person's word, as a `draft-released` notice.
+
+    `text` goes in its place, unreviewed, and `by` names the person for the history.
+    """
+    if text is not None:
+        check_length(text := check_text(text, "text"))
+        if not text.strip():
+            raise UsageError("text must not be blank; to send nothing, drop the draft")
+    return flow.send(ReviewQueue, "", Release(draft_id, text, _name(by)))
 
 
-def drop(draft_id: str) -> Flow[None]:
-    return flow.send(ReviewQueue, "", Drop(draft_id))
+def drop(draft_id: str, *, by: str | None = None) -> Flow[None]:
+    """Discard a stored draft. `by` names the person for the history."""
+    return flow.send(ReviewQueue, "", Drop(draft_id, _name(by)))
+
+
+def _name(by: str | None) -> str | None:
+    return None if by is None else check_id(by, "by")
+
+
+def revised(topic: str, message_id: str, text: str) -> Flow[None]:
+    """A message was edited or, with blank text, deleted: stored drafts keep no older copy."""
+    return flow.send(ReviewQueue, "", Revised(topic, message_id, text))
 
 
 def moved_on(topic: str) -> Flow[None]:
+    """A user has written, so the topic's drafts are overtaken."""
     if (
         yield from flow.read(
             ReviewQueue, "", lambda queue, _: queue.has_work_on(topic), queued=True
         )
     ):
         yield from flow.send(ReviewQueue, "", MovedOn(topic))
+
+
+def enrol(reviewers: tuple[str, ...], *, has_triage: bool) -> Flow[None]:
+    """Name the reviewers that this process answers `Consult` for, and say if it does `Triage`."""
+    return flow.send(Roster, "", Enrol(reviewers, has_triage))
+
+
+def admit(session: str) -> Flow[bool]:
+    """Whether a remote caller's session may have another review now."""
+    return flow.send(Throttle, "", Admit(session))
+
+
+def rules(settings: OrgSettings) -> Flow[Parsed]:
+    """The rules in force. Raises `ConfigError` if their file has never been read."""
+    if not settings.enabled:
+        return Parsed()
+    return (yield from sources.current(settings.intent_file)).parsed
+
+
+def file_trouble(path: str) -> Flow[str | None]:
+    """Why a file's last good copy is in force, if it is. Raises `ConfigError` if it has none."""
+    yield from sources.current(path)
+    return (yield from flow.read(sources.Source, path, lambda source, _: source.trouble))
+
+
+def validate(settings: OrgSettings) -> Flow[Validation]:
+    """Where the agent's own Intent seems to go against a constraint."""
+    agent = yield from sources.current(settings.agent_file if settings.enabled else None)
+    return conflicts.validate((yield from rules(settings)), agent.agent_intent)
+
+
+def drift(settings: OrgSettings, lookback_days: float = 7, limit: int = 500) -> Flow[Drift]:
+    """How often recent drafts went against the rules."""
+    return current_drift(settings, lookback_days, limit)
+
+
+def history(
+    *,
+    session: str | None = None,
+    reviewer: str | None = None,
+    verdict: ReviewOutcome | None = None,
+    since: float | None = None,
+    limit: int = 50,
+) -> Flow[views.History]:
+    """Past reviews, newest first."""
+    rows = yield from flow.entries(HISTORY, HISTORY.keep_entries, since=since)
+    return views.history(rows, session, reviewer, verdict, limit)
+
+
+def drafts() -> Flow[list[views.StoredDraft]]:
+    """The queued and held drafts, oldest first."""
+    return flow.read(ReviewQueue, "", views.stored_drafts)
 
 
 def _unrecorded(
@@ -105,21 +190,22 @@ def _unrecorded(
 
 def _worded(
     settings: OrgSettings, ruling: Ruling, opinions: tuple[Opinion, ...], review_id: str
-) -> Decision:
+) -> GateDecision:
     outcome, send = ruling.outcome, goes_out(ruling.outcome)
     findings = [opinion for opinion in opinions if opinion.is_finding]
     categories = [finding.category for finding in findings]
     if outcome in UNREVIEWED:
         categories.append(_INFRASTRUCTURE)
     feedback = [] if send else [*map(_remark, findings), _WHAT_NEXT.get(outcome, "")]
-    return Decision(
+    line = settings.line_when_held if outcome == "hold" else settings.holding_line
+    return GateDecision(
         send=send,
         outcome=outcome,
         feedback="\n".join(filter(None, feedback)),
         issue_categories=tuple(dict.fromkeys(categories)),
         warnings=tuple(_remark(f) for f in findings if send or not f.is_blocker),
         retry_count=ruling.retry_count,
-        holding_line=settings.holding_line if outcome in _WHAT_NEXT else None,
+        holding_line=line if outcome in _WHAT_NEXT else None,
         draft_id=review_id if ruling.is_stored else None,
     )
 

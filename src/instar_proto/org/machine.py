@@ -4,6 +4,9 @@ A review takes a ticket before its reviewers answer. That is how its draft can s
 or forgotten meanwhile, and not be stored afterwards as if nothing had happened. A released draft
 holds one too, until its topic has heard of it.
 
+Nothing that a user says removes a draft. One that the conversation has overtaken is marked and
+held, since only a person can tell whether it still fits.
+
 One queue serves all topics, so that an operator's list is one read. Each table has a bound.
 """
 
@@ -18,39 +21,58 @@ from instar_proto.machine import (
     Effect,
     Event,
     Failed,
+    Log,
     Machine,
     Notice,
     Reply,
     Setup,
-    Task,
     Tick,
 )
 from instar_proto.message import public_topic_id
+from instar_proto.org._candidate import Candidate, with_revised
 from instar_proto.org._matrix import (
     HISTORY,
     UNREVIEWED,
+    Fate,
     Opinion,
-    Outcome,
     Reviewed,
+    ReviewOutcome,
     decide,
     goes_out,
 )
-from instar_proto.org._reviewers import Candidate
+from instar_proto.org.events import (
+    Begin,
+    Conclude,
+    Drop,
+    Forget,
+    MovedOn,
+    Recheck,
+    Rechecked,
+    RecordRelease,
+    Release,
+    Revised,
+    Ruling,
+)
 from instar_proto.org.settings import OrgSettings
 from instar_proto.records import Records
 from instar_proto.times import DAY, HOUR
 
 MAX_DRAFTS = 500
 
+_OPERATOR = "operator"
 _MAX_SESSIONS = 2000
+_MAX_REVISED = 100
 _RECHECK_SECONDS = (10.0, 30.0, 60.0, 120.0, 300.0)
 _RECHECKS_AT_ONCE = 8
+_STORED = ("queue", "hold")
 
 
 class Ticket(Struct, frozen=True):
     at: float
     topic: str | None = None
     is_overtaken: bool = False
+    revised: tuple[str, ...] = ()
+    """The messages that were edited or deleted meanwhile, whose old words must not be stored."""
 
 
 class Retries(Struct, frozen=True):
@@ -72,62 +94,9 @@ class Waiting(Struct, frozen=True):
     rechecks: int = 0
     checked_at: float = 0.0
     recheck_at: float = 0.0
-
-
-class Ruling(Struct, frozen=True):
-    outcome: Outcome
-    retry_count: int
-    is_stored: bool = False
-
-
-class Begin(Event, frozen=True):
-    id: str
-    topic: str | None
-
-
-class Conclude(Event[Ruling], frozen=True):
-    id: str
-    candidate: Candidate
-    opinions: tuple[Opinion, ...]
-
-
-class Rechecked(Event, frozen=True):
-    id: str
-    opinions: tuple[Opinion, ...]
-
-
-class Release(Event, frozen=True):
-    id: str
-
-
-class Drop(Event, frozen=True):
-    id: str
-
-
-class MovedOn(Event, frozen=True):
-    topic: str
-
-
-class Forget(Event, frozen=True):
-    topic: str
-
-
-class Recheck(Task, frozen=True):
-    """Review a queued draft again. If this is lost, the draft's next deadline repeats it."""
-
-    answered = False
-
-
-class RecordRelease(Task, frozen=True):
-    """Note in a topic that a stored draft went out. Its id is the draft's."""
-
-    topic: str
-    text: str
-
-    durable = True
-
-    def topic_id(self) -> str:
-        return self.topic
+    is_overtaken: bool = False
+    is_latest: bool = True
+    """Whether it is its session's last draft, and so the one that a revision revises."""
 
 
 class ReviewQueue(Machine):
@@ -165,7 +134,11 @@ class ReviewQueue(Machine):
         return draft_id in self._tickets
 
     def has_work_on(self, topic: str) -> bool:
-        return bool(self._drafts_of(topic) or self._tickets_of(topic))
+        """Whether a new message there would overtake anything."""
+        tickets = (ticket for _, ticket in self._tickets_of(topic))
+        return any(not draft.is_overtaken for draft in self._drafts_of(topic)) or any(
+            not ticket.is_overtaken for ticket in tickets
+        )
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
@@ -177,18 +150,19 @@ class ReviewQueue(Machine):
                 return self._conclude(event, now)
             case Rechecked(draft_id, opinions):
                 return self._rechecked(draft_id, opinions, now)
-            case Release(draft_id):
-                return self._release(self._get(draft_id, now), "operator", now)
+            case Release(draft_id, text, by):
+                return self._release(self._get(draft_id, now), by or _OPERATOR, now, text)
             case Done(draft_id) | Failed(draft_id):
                 self._tickets.pop(draft_id, None)
                 return []
-            case Drop(draft_id):
-                del self._drafts[self._get(draft_id, now).id]
-                return []
+            case Drop(draft_id, by):
+                return [self._remove(self._get(draft_id, now), "dropped", by or _OPERATOR)]
             case MovedOn(topic):
                 for review_id, ticket in self._tickets_of(topic):
                     self._tickets[review_id] = replace(ticket, is_overtaken=True)
-                return [self._expire(draft, "moved-on") for draft in self._drafts_of(topic)]
+                return [told for draft in self._drafts_of(topic) for told in self._overtake(draft)]
+            case Revised():
+                return self._revised(event)
             case Forget(topic):
                 self._forget(topic)
                 return []
@@ -204,28 +178,33 @@ class ReviewQueue(Machine):
         outcome = self._decide(candidate, opinions, count)
         ticket = self._tickets.pop(event.id, None)
         if ticket is None:  # The topic was forgotten, so nothing of this review may stay.
-            return [Reply(Ruling(outcome, count))]
+            return [Reply(Ruling("block-failclosed" if outcome in _STORED else outcome, count))]
         if count and outcome != "pass-exhausted":
             self._retries[candidate.session] = Retries(count, now, candidate.topic)
         effects = self._displace(candidate, outcome, ticket.at)
+        for message_id in ticket.revised:
+            candidate = with_revised(candidate, message_id, "")
+        is_overtaken = ticket.is_overtaken or candidate != event.candidate
         draft = Waiting(event.id, candidate, "queue", opinions, count, self._next_seq(), now)
-        is_stored = outcome in ("queue", "hold") and not ticket.is_overtaken
+        is_stored = outcome in _STORED
         if is_stored and len(self._drafts) >= MAX_DRAFTS:
             outcome, is_stored = "block-failclosed", False
-        elif is_stored and outcome == "hold":
-            effects.append(self._hold(draft))
+        elif is_stored and (outcome == "hold" or is_overtaken):
+            effects.append(self._hold(replace(draft, is_overtaken=is_overtaken)))
         elif is_stored:
             self._drafts[draft.id] = _rescheduled(draft, now)
         if opinions and not any(opinion.abstained for opinion in opinions):
             self._hasten()
         return [*effects, _logged(draft, outcome), Reply(Ruling(outcome, count, is_stored))]
 
-    def _decide(self, candidate: Candidate, opinions: tuple[Opinion, ...], count: int) -> Outcome:
+    def _decide(
+        self, candidate: Candidate, opinions: tuple[Opinion, ...], count: int
+    ) -> ReviewOutcome:
         may_retry = count < self._settings.max_retries and not candidate.final
         return decide(self._settings, candidate.audience, opinions, may_retry=may_retry)
 
-    def _displace(self, newer: Candidate, outcome: Outcome, begun: float) -> list[Effect]:
-        """A draft gives way to its revision or its repeat, and to a later one that goes out."""
+    def _displace(self, newer: Candidate, outcome: ReviewOutcome, begun: float) -> list[Effect]:
+        """A draft gives way to its repeat or revision. A later one that goes out overtakes it."""
         effects: list[Effect] = []
         for draft in list(self._drafts.values()):
             older = draft.candidate
@@ -233,10 +212,36 @@ class ReviewQueue(Machine):
                 continue
             is_same_session = older.session == newer.session
             is_passed_by = goes_out(outcome) and (older.topic is not None or is_same_session)
-            if is_same_session and older.text == newer.text:
-                del self._drafts[draft.id]
-            elif (is_same_session and newer.revision) or (is_passed_by and draft.at <= begun):
-                effects.append(self._expire(draft, "moved-on"))
+            is_revised = newer.revision and draft.is_latest and not draft.is_overtaken
+            # A repeat that is neither sent nor stored would leave nothing in its place.
+            is_repeated = older.text == newer.text and (goes_out(outcome) or outcome in _STORED)
+            if is_same_session and is_repeated:
+                effects.append(self._remove(draft, "replaced"))
+            elif is_same_session and is_revised:
+                effects += self._expire(draft, "moved-on")
+            else:
+                if is_same_session and draft.is_latest:
+                    self._drafts[draft.id] = replace(draft, is_latest=False)
+                if is_passed_by and draft.at <= begun:
+                    effects += self._overtake(self._drafts[draft.id])
+        return effects
+
+    def _overtake(self, draft: Waiting) -> list[Effect]:
+        if draft.is_overtaken:
+            return []
+        marked = self._drafts[draft.id] = replace(draft, is_overtaken=True)
+        return [self._hold(marked)] if draft.state == "queue" else []
+
+    def _revised(self, event: Revised) -> list[Effect]:
+        effects: list[Effect] = []
+        for review_id, ticket in self._tickets_of(event.topic):
+            revised = (*ticket.revised[-_MAX_REVISED:], event.message_id)
+            self._tickets[review_id] = replace(ticket, revised=revised)
+        for draft in self._drafts_of(event.topic):
+            new = with_revised(draft.candidate, event.message_id, event.text)
+            if new != draft.candidate:
+                self._drafts[draft.id] = replace(draft, candidate=new)
+                effects += self._overtake(self._drafts[draft.id])
         return effects
 
     def _hasten(self) -> None:
@@ -255,13 +260,13 @@ class ReviewQueue(Machine):
         if outcome in UNREVIEWED:
             return []
         if goes_out(outcome):
-            return [*self._release(draft, "review", now), _logged(draft, outcome)]
+            return [_logged(draft, outcome), *self._release(draft, "review", now)]
         # No agent is there to revise it any more.
         return [self._hold(draft), _logged(draft, "hold")]
 
     def _tick(self, now: float) -> list[Effect]:
         aged = [draft for draft in self._drafts.values() if now >= self.expiry(draft)]
-        effects: list[Effect] = [self._expire(draft, "too-old") for draft in aged]
+        effects = [effect for draft in aged for effect in self._expire(draft, "too-old")]
         due = [draft for draft in self._next_in_queue() if draft.recheck_at <= now]
         for draft in due[:_RECHECKS_AT_ONCE]:
             self._drafts[draft.id] = _rescheduled(replace(draft, rechecks=draft.rechecks + 1), now)
@@ -279,24 +284,38 @@ class ReviewQueue(Machine):
         return list(first.values())
 
     def _hold(self, draft: Waiting) -> Notice:
-        self._drafts[draft.id] = replace(draft, state="hold")
+        # Only a reviewer needs the turns, and none will see this draft again.
+        candidate = replace(draft.candidate, turns=())
+        self._drafts[draft.id] = replace(draft, state="hold", candidate=candidate)
         text = f"Draft {draft.id} is held for you to release or drop: see `instar-proto org list`."
-        return Notice("draft-held", text, data=_about(draft))
+        return _for_operator("draft-held", text, draft)
 
-    def _release(self, draft: Waiting, by: str, now: float) -> list[Effect]:
-        del self._drafts[draft.id]
-        text, topic = draft.candidate.text, draft.candidate.topic
-        notice = Notice("draft-released", text, topic, _about(draft, by=by))
-        if topic is None:
-            return [notice]
-        self._tickets[draft.id] = Ticket(now, topic)
-        return [notice, RecordRelease(topic, text, id=draft.id)]
+    def _release(
+        self, draft: Waiting, by: str, now: float, edit: str | None = None
+    ) -> list[Effect]:
+        of = draft.candidate
+        text = of.text if edit is None else edit
+        row = self._remove(draft, "released", by, edited=text != of.text)
+        data = _about(draft, by=by, edited=text != of.text)
+        data |= {"messageId": of.message_id, "sender": of.sender}
+        notice = Notice("draft-released", text, of.topic, data, person=of.sender)
+        if of.topic is None:
+            return [row, notice]
+        self._tickets[draft.id] = Ticket(now, of.topic)
+        return [row, notice, RecordRelease(of.topic, text, of.sender, id=draft.id)]
 
-    def _expire(self, draft: Waiting, reason: Literal["moved-on", "too-old"]) -> Notice:
-        del self._drafts[draft.id]
-        why = "its conversation moved on" if reason == "moved-on" else "it waited too long"
+    def _expire(self, draft: Waiting, reason: Literal["moved-on", "too-old"]) -> list[Effect]:
+        is_revised = reason == "moved-on"
+        row = self._remove(draft, "replaced" if is_revised else "expired")
+        why = "a revision has replaced it" if is_revised else "it waited too long"
         text = f"Draft {draft.id} will not be sent: {why}."
-        return Notice("draft-expired", text, data=_about(draft, reason=reason))
+        return [row, _for_operator("draft-expired", text, draft, reason=reason)]
+
+    def _remove(
+        self, draft: Waiting, fate: Fate, by: str | None = None, *, edited: bool = False
+    ) -> Log:
+        del self._drafts[draft.id]
+        return _logged(draft, draft.state, fate=fate, by=by, edited=edited)
 
     def _forget(self, topic: str) -> None:
         for draft in self._drafts_of(topic):
@@ -334,17 +353,29 @@ def _rescheduled(draft: Waiting, now: float) -> Waiting:
     return replace(draft, checked_at=now, recheck_at=now + wait)
 
 
-def _logged(draft: Waiting, outcome: Outcome) -> Effect:
+def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:
     of = draft.candidate
+    place = (of.session, of.topic, of.audience)
     entry = Reviewed(
-        outcome, draft.opinions, draft.id, of.session, of.topic, of.audience, draft.retry_count
+        outcome, draft.opinions, draft.id, *place, draft.retry_count, of.sender, **fate
     )
-    return HISTORY.log(entry, of.topic)
+    return HISTORY.log(entry, of.topic, of.sender)
 
 
-def _about(draft: Waiting, **more: str) -> dict[str, Any]:
-    """No text: a notice for the operator has no topic, so forgetting would not remove it."""
+def _for_operator(kind: str, text: str, draft: Waiting, **more: object) -> Notice:
+    """It quotes neither the draft nor the user, as an operator's chat keeps what it is sent."""
     of = draft.candidate
-    topic = None if of.topic is None else public_topic_id(of.topic)
-    place = {"topicId": topic, "sessionId": of.session, "channel": of.audience.channel}
-    return {"draftId": draft.id, **place, **more}
+    return Notice(kind, text, data=_about(draft, **more), about=of.topic, person=of.sender)
+
+
+def _about(draft: Waiting, **more: object) -> dict[str, Any]:
+    of = draft.candidate
+    return {
+        "draftId": draft.id,
+        "topicId": None if of.topic is None else public_topic_id(of.topic),
+        "sessionId": of.session,
+        "channel": of.audience.channel,
+        "overtaken": draft.is_overtaken,
+        "metadata": of.metadata,
+        **more,
+    }

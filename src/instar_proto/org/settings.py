@@ -8,6 +8,12 @@ from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 
 VALUE_ALIGNMENT = "value-alignment"
+MAX_FILE_SIZE = 1024 * 1024
+REVIEWS_A_MINUTE = 10
+"""For each session of a remote caller."""
+
+_UNAVAILABLE_LINE = "Review system unavailable"
+_HELD_LINE = "A person needs to check my reply before it can be sent."
 
 Mode = Literal["block", "warn", "observe"]
 Policy = Literal["queue", "block", "open"]
@@ -39,18 +45,26 @@ class OrgSettings(Settings, frozen=True):
     settle_seconds: float = 0.5
     """How long an edited file must stay the same before it counts."""
     observe_only: bool = False
+    """The same as `mode = "observe"`."""
     max_retries: int = 2
     warn_threshold: int = 3
     on_failure: Policy = "queue"
     on_failure_by_channel: dict[str, Policy] = field(default_factory=dict)
-    holding_line: str = "Review system unavailable"
+    holding_line: str = _UNAVAILABLE_LINE
+    """What the user is told when a draft could not be reviewed."""
     keep_draft_hours: float = 24.0
     drift_every_days: float = 7.0
     """0 turns the scheduled analysis off."""
     reviewers: dict[str, ReviewerSettings] = field(default_factory=dict)
+    mode: Literal["off", "observe", "enforce"] | None = None
+    """Unset, the gate enforces once there is an `intent_file`, and is off until then."""
+    held_line: str | None = None
+    """What the user is told when a draft is held. Unset, a `holding_line` of your own serves."""
+    channels: tuple[str, ...] = ()
+    """Your own channels, so that a rule's scope can name them without a warning."""
 
     def __post_init__(self) -> None:
-        for name in ("intent_file", "agent_file", "user_file", "holding_line"):
+        for name in ("intent_file", "agent_file", "user_file", "holding_line", "held_line"):
             if (value := getattr(self, name)) is not None and not value.strip():
                 raise ConfigError(f"{name} must not be blank")
         for name, least, most in (
@@ -63,10 +77,30 @@ class OrgSettings(Settings, frozen=True):
                 raise ConfigError(f"{name} must be {least} to {most}")
         if self.drift_every_days != 0 and not 0.01 <= self.drift_every_days <= 30:
             raise ConfigError("drift_every_days must be 0.01 to 30, or 0 for never")
+        if self.mode in ("observe", "enforce") and self.intent_file is None:
+            raise ConfigError(f"mode {self.mode} needs intent_file, the file with the rules")
+        if self.mode == "enforce" and self.observe_only:
+            raise ConfigError("mode enforce and observe_only disagree; leave out observe_only")
 
     @property
     def enabled(self) -> bool:
-        return self.intent_file is not None
+        return self.intent_file is not None and self.mode != "off"
+
+    @property
+    def observes(self) -> bool:
+        """Whether findings are only recorded."""
+        return self.mode == "observe" or self.observe_only
+
+    @property
+    def named_channels(self) -> tuple[str, ...]:
+        """The channels that these settings name."""
+        return (*self.channels, *self.on_failure_by_channel)
+
+    @property
+    def line_when_held(self) -> str:
+        """What the user is told while a draft waits for a person."""
+        is_own = self.holding_line != _UNAVAILABLE_LINE
+        return self.held_line or (self.holding_line if is_own else _HELD_LINE)
 
     def reviewer(self, name: str) -> ReviewerSettings:
         return self.reviewers.get(name) or ReviewerSettings()

@@ -1,15 +1,17 @@
 """What the routes, the commands and `instar.org` show. Their JSON is in camel case."""
 
 from collections.abc import Sequence
-from typing import Literal
+from copy import deepcopy
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from instar_proto.errors import UsageError
 from instar_proto.machine import Logged
 from instar_proto.message import public_topic_id
-from instar_proto.org._intent import Constraint, Intent, session_text
-from instar_proto.org._matrix import Opinion, Outcome, Reviewed
+from instar_proto.org._intent import Constraint, OrgIntent, session_text
+from instar_proto.org._matrix import Fate, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._parser import Parsed
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.times import iso
@@ -54,9 +56,16 @@ class HistoryEntry(View, frozen=True):
     topic_id: str | int | None
     channel: str | None
     external: bool
-    verdict: Outcome
+    verdict: ReviewOutcome
     retry_count: int
     reviewers: tuple[Opinion, ...]
+    sender: str | None = None
+    fate: Fate | None = None
+    """What became of a stored draft. None while it waits, and for one that was never stored."""
+    fate_at: str | None = None
+    by: str | None = None
+    """Who released or dropped it: a name, `operator` if none was given, or `review`."""
+    edited: bool = False
 
 
 class History(View, frozen=True):
@@ -76,6 +85,14 @@ class StoredDraft(View, frozen=True):
     channel: str | None
     stored_at: str
     expires_at: str
+    overtaken: bool = False
+    """The conversation has gone on since, so only a person can release it."""
+    message: str = ""
+    """What it answers."""
+    message_id: str | None = None
+    sender: str | None = None
+    evidence: tuple[str, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def intent_view(parsed: Parsed) -> IntentView | None:
@@ -92,7 +109,7 @@ def intent_view(parsed: Parsed) -> IntentView | None:
     )
 
 
-def session_context(intent: Intent | None) -> SessionContext:
+def session_context(intent: OrgIntent | None) -> SessionContext:
     if intent is None:
         return SessionContext(False)
     parts = (intent.constraints, intent.goals, intent.values, intent.tradeoff_hierarchy)
@@ -103,20 +120,26 @@ def history(
     rows: Sequence[Logged[Reviewed]],
     session: str | None,
     reviewer: str | None,
-    verdict: Outcome | None,
+    verdict: ReviewOutcome | None,
     limit: int,
 ) -> History:
     """`reviewer` keeps the reviews in which that one had a finding."""
     if limit < 1:
         raise UsageError("limit must be at least 1")
+    fates = {row.entry.id: row for row in rows if row.entry.fate}
+    reviewed = {row.entry.id for row in rows if not row.entry.fate}
+    # A fate is shown on its reviews, and has a line of its own only if they are too old to show.
     matching = [
         row
         for row in reversed(rows)
-        if session in (None, row.entry.session)
+        if not (row.entry.fate and row.entry.id in reviewed)
+        and session in (None, row.entry.session)
         and verdict in (None, row.entry.outcome)
         and reviewer in (None, *(o.reviewer for o in row.entry.opinions if o.severity))
     ]
-    entries = tuple(_history_entry(row.entry, row.at) for row in matching[:limit])
+    entries = tuple(
+        _history_entry(row.entry, row.at, fates.get(row.entry.id)) for row in matching[:limit]
+    )
     return History(entries, len(entries))
 
 
@@ -132,13 +155,19 @@ def stored_drafts(desk: ReviewQueue, now: float) -> list[StoredDraft]:
             draft.candidate.audience.channel,
             iso(draft.at),
             iso(desk.expiry(draft)),
+            draft.is_overtaken,
+            draft.candidate.message,
+            draft.candidate.message_id,
+            draft.candidate.sender,
+            draft.candidate.evidence,
+            deepcopy(draft.candidate.metadata),
         )
         for draft in desk.waiting(now)
     ]
 
 
-def _history_entry(review: Reviewed, at: float) -> HistoryEntry:
-    return HistoryEntry(
+def _history_entry(review: Reviewed, at: float, end: Logged[Reviewed] | None) -> HistoryEntry:
+    entry = HistoryEntry(
         review.id,
         iso(at),
         review.session,
@@ -148,7 +177,12 @@ def _history_entry(review: Reviewed, at: float) -> HistoryEntry:
         review.outcome,
         review.retry_count,
         review.opinions,
+        review.sender,
     )
+    if end is None:
+        return entry
+    last = end.entry
+    return replace(entry, fate=last.fate, fate_at=iso(end.at), by=last.by, edited=last.edited)
 
 
 def _reason(opinion: Opinion) -> str:

@@ -124,7 +124,7 @@ class NoUnreviewedDraftLeaves(Invariant):
             sent.kind == "draft-released" and sent.notice and sent.notice.data["by"] != "operator"
         )
         # An operator who observes, or overrides the reviewer, has chosen otherwise.
-        if not (sent.kind == "draft" or is_released) or settings.observe_only or settings.reviewers:
+        if not (sent.kind == "draft" or is_released) or settings.observes or settings.reviewers:
             return
         audience = org.Audience.of(sent.channel, None)
         texts = self.world.rules_read or filter(None, self.world.rules)

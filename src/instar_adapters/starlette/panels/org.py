@@ -11,5 +11,5 @@ async def review_gate(instar: Instar) -> Context:
         "drafts": await instar.org.drafts(),
         "drift": await instar.org.drift(),
         "reviews": (await instar.org.history(limit=10)).history,
-        "observe_only": instar.config.org.observe_only,
+        "observe_only": instar.config.org.observes,
     }

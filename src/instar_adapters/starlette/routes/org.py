@@ -1,16 +1,24 @@
 """The organisation's rules and the review gate, in the TypeScript instar's shapes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
-from instar_proto import flow, org
+from instar_proto import org
 from instar_proto.errors import FeatureOff
-from instar_proto.org import Drift, Outcome, Parsed, Tradeoff, Validation, views
-from instar_proto.org._conflicts import validate
-from instar_proto.org._throttle import REVIEWS_A_MINUTE, Admit, Throttle
+from instar_proto.org import (
+    Drift,
+    Parsed,
+    RecentTurn,
+    ReviewOutcome,
+    Tradeoff,
+    Validation,
+    flows,
+    views,
+)
+from instar_proto.org.settings import REVIEWS_A_MINUTE
 from instar_proto.times import from_iso
 
 api = Api("org")
@@ -33,13 +41,20 @@ class Window(Struct, frozen=True, rename="camel"):
 
 
 class ReviewContext(Struct, frozen=True, rename="camel"):
-    """`recipientId` is accepted for the TypeScript instar's clients, and has no effect."""
+    """`recipientId` is accepted for the TypeScript instar's clients, and has no effect.
+
+    `message` is what the draft answers, and `turns` were said before that.
+    """
 
     channel: Id | None = None
     is_external_facing: bool | None = None
     recipient_type: Id | None = None
     recipient_id: str | int | None = None
     topic_id: TopicId | int | None = None
+    message: str = ""
+    message_id: Id | int | None = None
+    sender: Id | int | None = None
+    turns: tuple[RecentTurn, ...] = ()
 
 
 class ReviewRequest(Struct, frozen=True, rename="camel"):
@@ -49,11 +64,24 @@ class ReviewRequest(Struct, frozen=True, rename="camel"):
     session_id: Id
     stop_hook_active: bool = False
     context: ReviewContext | None = None
+    evidence: tuple[Any, ...] = ()
+    metadata: dict[str, Any] | None = None
+
+
+class ReleaseRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """`text` is sent in the draft's place. A misspelt key is refused, or the original would go."""
+
+    text: str | None = None
+    by: Id | None = None
+
+
+class DropRequest(Struct, frozen=True):
+    by: Id | None = None
 
 
 class Evaluation(Struct, frozen=True, rename="camel"):
     send: bool = field(name="pass")
-    outcome: Outcome
+    outcome: ReviewOutcome
     feedback: str
     issue_categories: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -65,7 +93,7 @@ class Evaluation(Struct, frozen=True, rename="camel"):
 class HistoryFilter(Struct, frozen=True, rename="camel"):
     session_id: str | None = None
     reviewer: str | None = None
-    verdict: Outcome | None = None
+    verdict: ReviewOutcome | None = None
     since: str | None = None
     limit: Limit = 50
 
@@ -93,7 +121,7 @@ async def session_context(instar: Instar) -> views.SessionContext:
 @api.post("/intent/tradeoff-resolve")
 async def resolve_tradeoff(instar: Instar, body: Values) -> Tradeoff:
     """Which of two values the hierarchy puts first."""
-    intent = (await _rules(instar)).intent or org.Intent()
+    intent = (await _rules(instar)).intent or org.OrgIntent()
     return org.resolve_tradeoff(body.value_a, body.value_b, intent.tradeoff_hierarchy)
 
 
@@ -108,13 +136,13 @@ async def drift(instar: Instar, query: Window) -> Drift:
 @api.get("/intent/validate")
 async def validate_intent(instar: Instar) -> Validation:
     """Lines of the agent's Intent that seem to go against a constraint."""
-    return await instar.org.validate() if instar.config.org.enabled else validate(Parsed(), "")
+    return await instar.driver.run(flows.validate(instar.config.org))
 
 
 @gate.post("/review/evaluate", errors=_OFF)
 async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
     """Review a draft. Send it only if `pass` is true."""
-    if not await instar.driver.run(flow.send(Throttle, "", Admit(body.session_id))):
+    if not await instar.driver.run(flows.admit(body.session_id)):
         refusal = f"a session may have {REVIEWS_A_MINUTE} reviews a minute"
         raise HttpError(429, refusal, {"Retry-After": "60"})
     context = body.context or ReviewContext()
@@ -126,6 +154,12 @@ async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
         revision=body.stop_hook_active,
         topic=context.topic_id,
         recipient_type=context.recipient_type,
+        message=context.message,
+        message_id=context.message_id,
+        sender=context.sender,
+        turns=[(turn.author, turn.text) for turn in context.turns],
+        evidence=body.evidence,
+        metadata=body.metadata,
     )
     return Evaluation(*(getattr(decision, name) for name in Evaluation.__struct_fields__))
 
@@ -149,16 +183,16 @@ async def drafts(instar: Instar) -> StoredDrafts:
 
 
 @gate.post("/review/drafts/{draftId}/release", errors=_OFF)
-async def release_draft(instar: Instar, draft_id: Id) -> Handled:
+async def release_draft(instar: Instar, draft_id: Id, body: ReleaseRequest) -> Handled:
     """Let a stored draft out, as a `draft-released` notice."""
-    await instar.org.release(draft_id)
+    await instar.org.release(draft_id, text=body.text, by=body.by)
     return Handled(draft_id)
 
 
 @gate.delete("/review/drafts/{draftId}", errors=_OFF)
-async def drop_draft(instar: Instar, draft_id: Id) -> Handled:
+async def drop_draft(instar: Instar, draft_id: Id, query: DropRequest) -> Handled:
     """Discard a stored draft."""
-    await instar.org.drop(draft_id)
+    await instar.org.drop(draft_id, by=query.by)
     return Handled(draft_id)
 
 
