@@ -14,6 +14,11 @@ logger = logging.getLogger("instar")
 Attributes: TypeAlias = dict[str, str | bool | None]
 
 
+def is_traced() -> bool:
+    """Whoever set up a provider has imported the API, so nobody else pays for importing it."""
+    return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
+
+
 @contextmanager
 def observed(name: str, topic: str | None = None, *, is_root: bool = False) -> Iterator[Attributes]:
     """A span `instar.<name>`, and a count of `instar.<name>.count`, with what the block notes.
@@ -21,9 +26,7 @@ def observed(name: str, topic: str | None = None, *, is_root: bool = False) -> I
     The topic goes on the span alone: on a counter, each would become a series.
     """
     noted: Attributes = {}
-    # Whoever set up a provider has imported the API, so nobody else pays for importing it.
-    is_traced = "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
-    with _span(name, topic, is_root, noted) if is_traced else nullcontext():
+    with _span(name, topic, is_root, noted) if is_traced() else nullcontext():
         try:
             yield noted
         except Exception as error:
@@ -51,6 +54,7 @@ def _span(name: str, topic: str | None, is_root: bool, noted: Attributes) -> Ite
         finally:
             if "error" in noted:
                 span.set_status(StatusCode.ERROR)
+                span.set_attribute("error.type", str(noted["error"]))
             attributes = {
                 f"instar.{key}": value for key, value in noted.items() if value is not None
             }

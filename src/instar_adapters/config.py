@@ -3,7 +3,7 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from os import PathLike, fspath
 from pathlib import Path
@@ -81,22 +81,35 @@ def _convert(settings: Mapping[str, Any], origin: str) -> Config:
         raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}") from None
 
 
-def _respelled(value: Any, expected: inspect.Type | None) -> Any:
+def _respelled(value: Any, expected: inspect.Type | None, key: str = "") -> Any:
     """A choice from a fixed list, like a mode or a role, may be typed in any letter case."""
     match expected, value:
         case inspect.LiteralType(values=choices), str():
-            return next((c for c in choices if str(c).lower() == value.lower()), value)
+            return _choice(value, choices, key)
+        case inspect.EnumType(cls=members), str():
+            return _choice(value, [member.value for member in members], key)
         case inspect.StructType(fields=fields), dict():
             types = {each.encode_name: each.type for each in fields}
-            return {key: _respelled(each, types.get(key)) for key, each in value.items()}
+            return {k: _respelled(v, types.get(k), f"{key}.{k}") for k, v in value.items()}
         case inspect.DictType(key_type=keys, value_type=values), dict():
-            return {_respelled(key, keys): _respelled(each, values) for key, each in value.items()}
+            return {
+                _respelled(k, keys, key): _respelled(v, values, f"{key}.{k}")
+                for k, v in value.items()
+            }
         case inspect.CollectionType(item_type=items), list() | tuple():
-            return [_respelled(each, items) for each in value]
+            return [_respelled(each, items, key) for each in value]
         case inspect.UnionType(types=options), _:
             for option in options:
-                value = _respelled(value, option)
+                value = _respelled(value, option, key)
     return value
+
+
+def _choice(typed: str, choices: Sequence[Any], key: str) -> Any:
+    for choice in choices:
+        if str(choice).lower() == typed.lower():
+            return choice
+    valid = ", ".join(map(str, choices))
+    raise msgspec.ValidationError(f"`{key[1:]}` takes one of {valid}; not {typed!r}")
 
 
 def _as_in_a_file(value: Any) -> Any:

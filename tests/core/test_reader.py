@@ -34,3 +34,19 @@ def test_a_fence_inside_a_value_stays():
 )
 def test_none_several_or_a_broken_one_is_unparseable(reply):
     assert read_object(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ('Maybe {"pass": true}? No.</think>{"pass": false}', {"pass": False}),
+        ('Maybe {"pass": true}? No.</think>It fails.', None),
+        ('Maybe {"pass": "tr</think>{"pass": false}', {"pass": False}),
+        ('{"a": 1}</think>{"a": 2}</think>{"a": 3}', {"a": 3}),
+        ('Hm.</think>{"issue": "it prints </think>"}', {"issue": "it prints </think>"}),
+        ('{"a":</think>' * 15_000, None),
+    ],
+    ids=range(6),
+)
+def test_only_what_follows_the_end_of_thinking_counts(reply, value):
+    assert read_object(reply) == value

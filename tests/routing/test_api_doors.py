@@ -96,7 +96,7 @@ async def test_openai_requests_fit_the_sdk(fake):
     ChatCompletion.model_validate(completion("{}"))
     for body in await every_request(fake, "openai"):
         assert_typed(body, CompletionCreateParamsNonStreaming)
-        assert body["store"] is False and "max_tokens" not in body
+        assert "store" not in body and body["max_tokens"] == 8192
         for node in nodes(body["response_format"]["json_schema"]["schema"]):
             if node.get("type") == "object":
                 assert node["additionalProperties"] is False
@@ -119,11 +119,12 @@ async def test_anthropic_requests_fit_the_sdk(fake):
 
 async def test_settings_shape_the_request(fake):
     await attempt(fake.door(legacy=True, structured=False, max_tokens=99, temperature=0))
-    await attempt(fake.door("anthropic", extra_body={"output_config": {"effort": "low"}}))
+    await attempt(fake.door("anthropic", extra_body={"output_config": {"effort": "max"}}))
     old, effort = fake.requests
     assert old.keys() == {"model", "messages", "max_tokens", "temperature"}
     assert (old["max_tokens"], old["temperature"]) == (99, 0)
     assert effort["output_config"].keys() == {"format", "effort"}
+    assert effort["output_config"]["effort"] == "max"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ async def test_settings_shape_the_request(fake):
         ("openai", completion(None)),
         ("anthropic", message('{"verdict": "positive"}', "max_tokens")),
         ("anthropic", message("{}", "refusal")),
-        ("anthropic", message("{}", "a_new_reason")),
+        ("anthropic", message("{}", "schema_enforcement_failed")),
     ],
 )
 async def test_a_refused_or_cut_off_answer_is_bad_output_and_still_costs(fake, kind, body):
@@ -146,7 +147,7 @@ async def test_a_refused_or_cut_off_answer_is_bad_output_and_still_costs(fake, k
 
 @both_apis
 async def test_what_is_no_reply_is_an_error(fake, kind):
-    for script in (500, 529, 400, 307, Response("<html>"), Response(b"\xff"), JSONResponse({})):
+    for script in (529, 400, 307, Response("<html>"), Response(b"\xff"), JSONResponse({})):
         fake.always(script)
         assert (await attempt(fake.door(kind))).outcome == "error"
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 from anyio.from_thread import start_blocking_portal
+from starlette.responses import JSONResponse
 
 from instar_adapters import Instar
 from instar_adapters.evaluation import load_cases, question_classes
@@ -138,6 +139,14 @@ def test_doctor_tries_each_door_and_creates_nothing(cli, fake):
     assert (status, statuses, files()) == (1, ["warning", "ok", "error"], before)
     fake.always("Yes, I think so.")
     assert "not in the JSON" in doctor(cli)[1]["door openai:m"]["detail"]
+
+
+def test_doctor_shows_the_servers_own_words_for_a_real_schema_but_no_key(cli, fake, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
+    fake.always(JSONResponse({"error": {"message": "Deployment eu-7 is paused (hunter2)"}}, 400))
+    detail = doctor(cli, "--model", "openai:m")[1]["door openai:m"]["detail"]
+    assert "Deployment eu-7 is paused" in detail and "hunter2" not in detail
+    assert all(word in json.dumps(fake.requests[0]) for word in ("maxLength", "maxItems"))
 
 
 def test_doctor_finds_parked_tasks_and_changes_nothing(cli):

@@ -79,6 +79,7 @@ async def test_claude_gets_the_data_on_stdin_with_no_tools_and_no_secrets(progra
     assert SECRET_TEXT in programs.seen("stdin") and SECRET_TEXT not in programs.seen("arguments")
     assert (programs.after("--tools"), programs.after("--model")) == ("", "claude-haiku-4-5")
     assert json.loads(programs.after("--json-schema")) == PLAIN.schema
+    assert "CLAUDE_CODE_EFFORT_LEVEL=low" in programs.seen("variables")
     assert "=private" not in programs.seen("variables")
     assert not await anyio.Path(programs.seen("cwd").strip()).exists()
 
@@ -103,6 +104,10 @@ async def test_the_clamp_follows_the_kind_of_door_not_its_name(programs):
         (claude(result="The rate limit is fine."), 0, "ok"),
         (claude(result=ANSWER, stop_reason="refusal"), 0, "bad_output"),
         (claude(subtype="error_max_structured_output_retries", is_error=True), 1, "bad_output"),
+        (json.dumps([{"type": "system"}, claude(result=ANSWER)]), 0, "ok"),
+        (json.dumps([{"type": "system"}]), 0, "error"),
+        (claude(structured_output=YES, stop_reason="tool_use"), 0, "ok"),
+        (claude(subtype="error_during_execution", errors=["Weekly limit hit"]), 1, "rate_limited"),
         ("Please log in", 1, "error"),
     ],
 )
@@ -118,6 +123,10 @@ async def test_codex_answers_with_its_last_message(programs):
     verdict, record = await attempt("codex-cli")
     assert (verdict, record.input_tokens) == ("positive", 9)
     assert (programs.after("--sandbox"), programs.after("--disable")) == ("read-only", "shell_tool")
+    assert programs.after("-c") == 'web_search="disabled"'
+    assert "--model" not in programs.seen("arguments")
+    await attempt("codex-cli:mine")
+    assert programs.after("--model") == "mine"
     assert SECRET_TEXT in programs.seen("stdin") and SECRET_TEXT not in programs.seen("arguments")
 
 

@@ -1,60 +1,57 @@
-"""What the HTTP doors share: one pooled client, keys, status codes and retry hints.
-
-A service's error text may quote the prompt or the key, so none of it is passed on.
-"""
+"""What the HTTP doors share: one pooled client, keys, retry hints, and trying again."""
 
 import math
 import os
+import random
+import re
 import ssl
 from abc import abstractmethod
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from ipaddress import ip_address
 from typing import Any, ClassVar
 
+import anyio
 import httpx
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
 from instar_adapters.models._door import MAX_REPLY_BYTES, TOO_LONG, Door
+from instar_adapters.models._refusals import Refusal
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, DoorSettings, Tier
 from instar_proto.routing._doors import is_base_url
+from instar_proto.text import one_line, redact
 
-_USUAL_HINT = 30.0
+_PAUSE_SECONDS = (0.2, 0.4)
+_LONGEST_PAUSE = 2.0
+_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60)
 _BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
-_EMPTY_ACCOUNT = {"insufficient_quota", "billing_error"}
-_TOO_MUCH = {"exceed_context_size_error", "context_length_exceeded"}
-_CAUSES = {
-    **dict.fromkeys((301, 302, 303, 307, 308), "it redirects; check the base URL"),
-    400: "the request was refused; check the model id, `max_tokens` and `structured`",
-    401: "the key was refused",
-    402: "the account has no credit",
-    403: "the key may not use this model",
-    404: "no such model or path; check the model id and the base URL",
-    429: "rate limited",
-}
 
 
-class _Error(Struct):
-    type: str | None = None
-    code: str | int | None = None
-
-
-class _ErrorBody(Struct):
-    error: _Error
+class _Exchange(Struct):
+    result: DoorResult
+    refusal: Refusal | None = None
+    pause: float | None = None
+    """For a failure that may pass, the least seconds before another try."""
 
 
 class ApiDoor(Door):
     variables: ClassVar[str]
     """The prefix of `…_BASE_URL` and `…_API_KEY`."""
     hosted_url: ClassVar[str]
+    optional: ClassVar[dict[str, re.Pattern[str]]]
+    """The parts of a request that we can do without, and the words in which each is refused."""
 
     def __init__(self, settings: DoorSettings, clock: Clock) -> None:
         super().__init__(settings, clock)
         self._client: httpx.AsyncClient | None = None
+        self._refused: dict[str, set[str]] = {}
+        """By model, the optional parts that it has refused."""
         from_environment = os.environ.get(f"{self.variables}_BASE_URL", "").strip()
         self.base_url = (settings.base_url or from_environment or self.hosted_url).rstrip("/")
         self._is_hosted = self.base_url == self.hosted_url
@@ -69,7 +66,7 @@ class ApiDoor(Door):
     def url(self) -> str: ...
 
     @abstractmethod
-    def request(self, prompt: Prompt, model: str) -> dict[str, Any]: ...
+    def request(self, prompt: Prompt, model: str, without: set[str]) -> dict[str, Any]: ...
 
     @abstractmethod
     def read(self, body: bytes) -> DoorResult:
@@ -79,18 +76,43 @@ class ApiDoor(Door):
         key = os.environ.get(self._key_name, "").strip()
         if lack := self._lack(key):
             return DoorResult("unavailable", detail=lack)
-        request = self.request(prompt, self.settings.models[tier])
+        model, has_retried = self.settings.models[tier], False
+        refused = self._refused.setdefault(model, set())
+        while True:
+            without = set(refused)
+            exchange = await self._exchange(prompt, model, without, key)
+            if parts := self._parts_refused(exchange.refusal, prompt) - without:
+                refused |= parts
+            elif exchange.pause is None or exchange.pause > _LONGEST_PAUSE or has_retried:
+                return exchange.result
+            else:
+                has_retried = True
+                # The server's recovery takes real time, even under a virtual clock.
+                await anyio.sleep(max(exchange.pause, random.uniform(*_PAUSE_SECONDS)))
+
+    def _parts_refused(self, refusal: Refusal | None, prompt: Prompt) -> set[str]:
+        if refusal is None or not refusal.is_about_the_request:
+            return set()
+        return {part for part, words in self.optional.items() if refusal.says(words, prompt)}
+
+    async def _exchange(self, prompt: Prompt, model: str, without: set[str], key: str) -> _Exchange:
+        request = self.request(prompt, model, without)
         if self.settings.temperature is not None:
             request["temperature"] = self.settings.temperature
+        pause: float | None = None
         try:
-            return await self._post(_merged(request, self.settings.extra_body), key)
+            return await self._post(prompt, _merged(request, self.settings.extra_body), key)
         except httpx.ConnectError as error:
-            hint = "; TLS failed, so check the scheme and the certificate" if _is_tls(error) else ""
-            return DoorResult("error", detail=f"cannot connect to {self.base_url}{hint}")
+            detail = f"cannot connect to {self.base_url}"
+            if _is_tls(error):
+                detail += "; TLS failed, so check the scheme and the certificate"
+            else:
+                pause = 0
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            return DoorResult("error", detail=f"the connection failed ({type(error).__name__})")
+            detail, pause = f"the connection failed ({type(error).__name__})", 0
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            return DoorResult("error", detail="the reply is not this API's; check the base URL")
+            detail = "the reply is not this API's; check the base URL"
+        return _Exchange(DoorResult("error", detail=detail), pause=pause)
 
     def _lack(self, key: str) -> str | None:
         if not is_base_url(self.base_url):
@@ -103,14 +125,14 @@ class ApiDoor(Door):
             return f"{self._key_name} holds characters that no key has"
         return None
 
-    async def _post(self, request: dict[str, Any], key: str) -> DoorResult:
+    async def _post(self, prompt: Prompt, request: dict[str, Any], key: str) -> _Exchange:
         if self._client is None:
             # Text for a model on this machine must not leave it by the environment's proxy.
             direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if _is_local(self.base_url) else None
             try:
                 self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
             except (ImportError, ValueError):
-                return DoorResult("error", detail=_BAD_PROXY)
+                return _Exchange(DoorResult("error", detail=_BAD_PROXY))
         headers = {"content-type": "application/json", **self.headers(key)}
         url, content = self.url(), msgspec.json.encode(request)
         body = bytearray()
@@ -118,30 +140,28 @@ class ApiDoor(Door):
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
-                    return TOO_LONG
-        if response.is_success:
-            return self.read(bytes(body))
-        return self._failure(response, bytes(body))
+                    return _Exchange(TOO_LONG)
+        if refusal := Refusal.read(response.status_code, bytes(body)):
+            return self._failure(refusal, response.headers, prompt, key)
+        return _Exchange(self.read(bytes(body)))
 
-    def _failure(self, response: httpx.Response, body: bytes) -> DoorResult:
-        status, error = response.status_code, _Error()
-        with suppress(msgspec.DecodeError, UnicodeError):
-            error = msgspec.json.decode(body, type=_ErrorBody).error
-        codes = {error.type, error.code}
-        is_empty = status == 402 or (status == 429 and bool(codes & _EMPTY_ACCOUNT))
-        cause = _CAUSES.get(402 if is_empty else status, "the service failed")
-        if codes & _TOO_MUCH:
-            cause = "the prompt does not fit the model's context"
-        elif status in (401, 403) and "authorization" not in response.request.headers:
+    def _failure(
+        self, refusal: Refusal, headers: httpx.Headers, prompt: Prompt, key: str
+    ) -> _Exchange:
+        status, hint = refusal.status, self._hint(headers)
+        said = refusal.message.replace(key, "[the key]") if key else refusal.message
+        result = replace(refusal.result(prompt, hint), server_text=one_line(redact(said), 400))
+        if status in (401, 403) and not key and not result.rejected:
             how = f"set {self._key_name}" if self._key_name else "set the door's `api_key_env`"
-            cause = f"no key was sent; {how}"
-        detail = f"HTTP {status}: {cause}"
-        if status not in (402, 429):
-            return DoorResult("error", detail=detail, rejected=bool(codes & _TOO_MUCH))
-        hint = self._hint(response.headers)
-        if hint is None and not is_empty:
-            hint = _USUAL_HINT
-        return DoorResult("rate_limited", retry_after=hint, detail=detail)
+            result = replace(result, detail=f"HTTP {status}: no key was sent; {how}")
+        pause = None
+        if result.outcome == "rate_limited":
+            pause = result.retry_after
+        elif (status in (408, 409) or status >= 500) and not result.rejected:
+            pause = hint or 0
+        return _Exchange(
+            result, refusal, None if headers.get("x-should-retry") == "false" else pause
+        )
 
     def _hint(self, headers: httpx.Headers) -> float | None:
         for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
@@ -156,6 +176,23 @@ class ApiDoor(Door):
     async def aclose(self) -> None:
         if self._client:
             await self._client.aclose()
+
+
+def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[str, Any]:
+    """For an API that takes no bounds. Each question's `interpret` copes with a reply past them."""
+    convert = partial(with_bounds_in_words, typed_enums=typed_enums)
+    kept = {key: value for key, value in schema.items() if key not in _BOUNDS}
+    if bounds := ", ".join(f"{key}: {schema[key]}" for key in _BOUNDS if key in schema):
+        kept["description"] = f"{schema.get('description', '')} ({bounds})".strip()
+    if "enum" in kept and not typed_enums:
+        kept.pop("type", None)
+    if "items" in kept:
+        kept["items"] = convert(kept["items"])
+    if "anyOf" in kept:
+        kept["anyOf"] = [convert(choice) for choice in kept["anyOf"]]
+    if "properties" in kept:
+        kept["properties"] = {k: convert(v) for k, v in kept["properties"].items()}
+    return kept
 
 
 def _is_local(url: str) -> bool:

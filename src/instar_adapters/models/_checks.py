@@ -6,12 +6,15 @@ from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.questions import Answer
-from instar_proto.questions.confirmation import Confirmation
+from instar_proto.questions.extraction import Extraction, Turn
 from instar_proto.routing import OFFLINE, ROUTES, Attempt, DoorResult, RoutingSettings, lint
+from instar_proto.routing._health import outages
 from instar_proto.routing._lints import advice
 from instar_proto.routing._usage import Today
+from instar_proto.times import iso
 
-_PROBE = Confirmation("The launch is on Friday.", "Yes, that's right.")
+# Its schema has every keyword that we use, and some servers refuse a few of them.
+_PROBE = Extraction(Turn("user", "The launch is on Friday."))
 _FIXES = {
     "unavailable": "supply it, or take the door out of [models] order and chains",
     "rate_limited": "wait, add credit, or list another door after this one",
@@ -26,6 +29,11 @@ async def check_models(driver: Driver, settings: RoutingSettings, today: Today) 
     checks = await driver.run(flow.gather(probes))
     if not checks:
         checks.append(Check("doors", "error", "none is available", "shorten [models] unavailable"))
+    for door, outage in (await driver.run(outages())).items():
+        if door in settings.doors_in_use:
+            detail = f"down since {iso(outage.since)}: {outage.cause}"
+            hint = f"see the line for door {door}; this clears when it next answers your agent"
+            checks.append(Check(f"outage of {door}", "warning", detail, hint))
     checks += [Check("routing lint", "error", found, advice(found)) for found in lint(settings)]
     if settings.has_cap:
         spent = f"today {today.calls:,} calls and {today.tokens:,} tokens; {today.shed:,} shed"
@@ -49,7 +57,9 @@ def _probe(settings: RoutingSettings, door: str) -> Flow[Check]:
     if result.outcome == "unavailable" and settings.door(door).kind == "callable":
         return Check(name, "warning", "it is your program's", "call instar.checks() there")
     if result.outcome != "ok":
-        return Check(name, "error", result.detail or result.outcome, _FIXES[result.outcome])
+        said = f". It said: {result.server_text}" if result.server_text else ""
+        detail = f"{result.detail or result.outcome}{said}"
+        return Check(name, "error", detail, _FIXES[result.outcome])
     if _PROBE.read(Answer(result.text)) is None:
         fix = "use a model with structured output; `instar-proto eval` shows how often this happens"
         return Check(name, "warning", "it answered, but not in the JSON asked for", fix)

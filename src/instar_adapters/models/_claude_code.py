@@ -1,12 +1,12 @@
 """The `claude` program, with its tools, hooks, plugins and memory turned off."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
-from instar_adapters.models._door import reply_result
+from instar_adapters.models._door import flaw_of, reply_result
 from instar_adapters.models._program import ProgramDoor, exit_failure, reported_failure, schema_text
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
@@ -16,7 +16,6 @@ _FLAGS = (
     *("-p", "--output-format", "json", "--tools", ""),
     *("--strict-mcp-config", "--safe-mode", "--disable-slash-commands", "--no-session-persistence"),
 )
-_UNFINISHED = {"max_tokens": "the answer was cut off", "refusal": "the model refused"}
 
 
 class _Usage(Struct):
@@ -30,6 +29,7 @@ class _Result(Struct):
     subtype: str = "success"
     is_error: bool = False
     result: str | None = None
+    errors: list[Any] | None = None
     structured_output: Any = None
     api_error_status: int | None = None
     stop_reason: str | None = None
@@ -39,6 +39,8 @@ class _Result(Struct):
 class ClaudeCodeDoor(ProgramDoor):
     program = "claude"
     own_variables = ("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN")
+    # A variable, because a version or a model that has no such setting ignores it.
+    default_variables: ClassVar = {"CLAUDE_CODE_EFFORT_LEVEL": "low"}
 
     def arguments(self, prompt: Prompt, model: str, folder: Path) -> list[str]:
         schema = ["--json-schema", schema_text(prompt)] if self.settings.structured else []
@@ -49,18 +51,16 @@ class ClaudeCodeDoor(ProgramDoor):
 
     def read(self, status: int, stdout: str, prompt: Prompt) -> DoorResult:
         try:
-            reply = msgspec.json.decode(stdout, type=_Result)
+            reply = msgspec.convert(_result_in(msgspec.json.decode(stdout)), _Result)
         except (msgspec.DecodeError, RecursionError):
             return exit_failure(status)
-        flaw = _UNFINISHED.get(reply.stop_reason or "")
+        # Structured output comes by way of a tool, so here that is a good ending.
+        flaw = None if reply.stop_reason == "tool_use" else flaw_of(reply.stop_reason)
         if reply.subtype.startswith("error_max_"):
             flaw = "the answer is unfinished"
         if not flaw and (status or reply.is_error or reply.subtype != "success"):
-            if reply.api_error_status is None:
-                return reported_failure(reply.result or "", prompt)
-            is_limited = reply.api_error_status in (402, 429)
-            detail = f"HTTP {reply.api_error_status} behind the program"
-            return DoorResult("rate_limited" if is_limited else "error", detail=detail)
+            said = " ".join(str(part) for part in (reply.result, *(reply.errors or ())) if part)
+            return reported_failure(said, prompt, reply.api_error_status)
         text = reply.result
         if reply.structured_output is not None:
             text = msgspec.json.encode(reply.structured_output).decode()
@@ -68,3 +68,11 @@ class ClaudeCodeDoor(ProgramDoor):
             return reply_result(text, flaw)
         cached = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
         return reply_result(text, flaw, usage.input_tokens + cached, usage.output_tokens)
+
+
+def _result_in(output: Any) -> Any:
+    """With the user's `verbose` setting on, the program prints every message of the run."""
+    if not isinstance(output, list):
+        return output
+    results = [each for each in output if isinstance(each, dict) and each.get("type") == "result"]
+    return results[-1] if results else None

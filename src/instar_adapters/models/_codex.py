@@ -14,7 +14,7 @@ from instar_proto.routing import DoorResult
 
 _FLAGS = (
     *("exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"),
-    *("--ignore-user-config", "--ignore-rules"),
+    *("--ignore-user-config", "--ignore-rules", "-c", 'web_search="disabled"'),
 )
 _TOOLS = (
     *("shell_tool", "unified_exec", "apps", "plugins", "hooks", "multi_agent"),
@@ -44,7 +44,7 @@ class CodexDoor(ProgramDoor):
     own_variables = ("CODEX_HOME",)
 
     def arguments(self, prompt: Prompt, model: str, folder: Path) -> list[str]:
-        arguments = [*_FLAGS, "--model", model, "--cd", str(folder)]
+        arguments = [*_FLAGS, *(("--model", model) if model else ()), "--cd", str(folder)]
         for tool in _TOOLS:
             arguments += ["--disable", tool]
         if self.settings.structured:

@@ -18,6 +18,28 @@ ModelFunction: TypeAlias = Callable[[Prompt], Awaitable[str | DoorResult]]
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 TOO_LONG = DoorResult("bad_output", detail="the reply is over 4 MB")
 
+_BAD_ENDINGS = {
+    "the answer was cut off": (
+        "length",
+        "max_tokens",
+        "model_length",
+        "model_context_window_exceeded",
+    ),
+    "the model refused": (
+        "refusal",
+        "content_filter",
+        "safety",
+        "recitation",
+        "prohibited_content",
+    ),
+    "the answer is unfinished": (
+        "tool_calls",
+        "function_call",
+        "tool_use",
+        "pause_turn",
+        "schema_enforcement_failed",
+    ),
+}
 _CLASSES = {
     "openai": ("openai", "OpenAIDoor"),
     "anthropic": ("anthropic", "AnthropicDoor"),
@@ -38,6 +60,12 @@ class Door(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what attempts share."""
+
+
+def flaw_of(ending: str | None) -> str | None:
+    """Servers have many words for a good ending, such as `eos`, so only known bad ones count."""
+    word = (ending or "").lower()
+    return next((flaw for flaw, words in _BAD_ENDINGS.items() if word in words), None)
 
 
 def reply_result(

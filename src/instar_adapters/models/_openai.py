@@ -1,22 +1,24 @@
-"""OpenAI's chat completions, which Ollama, llama.cpp and vLLM also speak."""
+"""OpenAI's chat completions, which Azure, Gemini, OpenRouter, Ollama and others also speak."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from instar_adapters.models._api import ApiDoor
-from instar_adapters.models._door import reply_result
+from instar_adapters.models._api import ApiDoor, with_bounds_in_words
+from instar_adapters.models._door import flaw_of, reply_result
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 
-_UNFINISHED = {"length": "the answer was cut off", "content_filter": "the model refused"}
+_OWN_HOSTS = ("api.openai.com", ".azure.com")
+_SERVER_FAULTS = ("error", "abort", "insufficient_system_resource")
 
 
 class _Part(Struct):
     type: str = ""
-    text: str = ""
+    text: str | None = None
 
 
 class _Message(Struct):
@@ -25,7 +27,8 @@ class _Message(Struct):
 
 
 class _Choice(Struct):
-    message: _Message
+    message: _Message = field(default_factory=_Message)
+    """A filtered answer may have none."""
     finish_reason: str | None = None
 
 
@@ -42,11 +45,16 @@ class _Completion(Struct):
 class OpenAIDoor(ApiDoor):
     variables = "OPENAI"
     hosted_url = "https://api.openai.com/v1"
+    optional: ClassVar = {
+        "max_tokens": re.compile(r"use .?max_completion_tokens|max_tokens.? is not supported"),
+        "store": re.compile(r"\bstore\b"),
+        "bounds": re.compile(r"(?:max|min)_?(?:length|items)"),
+    }
 
     def url(self) -> str:
         return f"{self.base_url}/chat/completions"
 
-    def request(self, prompt: Prompt, model: str) -> dict[str, Any]:
+    def request(self, prompt: Prompt, model: str, without: set[str]) -> dict[str, Any]:
         settings = self.settings
         request: dict[str, Any] = {
             "model": model,
@@ -55,24 +63,29 @@ class OpenAIDoor(ApiDoor):
                 {"role": "user", "content": prompt.user},
             ],
         }
-        if settings.legacy:
-            request["max_tokens"] = settings.max_tokens
-        else:
-            request |= {"max_completion_tokens": settings.max_tokens, "store": False}
+        # Other servers ignore or refuse OpenAI's newer fields, and its newer models the old one.
+        is_new = (urlsplit(self.base_url).hostname or "").endswith(
+            _OWN_HOSTS
+        ) and not settings.legacy
+        length = "max_completion_tokens" if is_new or "max_tokens" in without else "max_tokens"
+        request[length] = settings.max_tokens
+        if is_new and "store" not in without:
+            request["store"] = False
         if settings.structured:
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", prompt.name)[:64]
-            schema = {"name": name, "strict": True, "schema": prompt.schema}
-            request["response_format"] = {"type": "json_schema", "json_schema": schema}
+            name, schema = re.sub(r"[^A-Za-z0-9_-]", "_", prompt.name)[:64], prompt.schema
+            if "bounds" in without:
+                schema = with_bounds_in_words(schema, typed_enums=True)
+            shape = {"name": name, "strict": True, "schema": schema}
+            request["response_format"] = {"type": "json_schema", "json_schema": shape}
         return request
 
     def read(self, body: bytes) -> DoorResult:
-        completion = msgspec.json.decode(body, type=_Completion)
+        completion = msgspec.json.decode(body, type=_Completion, strict=False)
         choice, usage = completion.choices[0], completion.usage or _Usage()
-        text, flaw = choice.message.content, None
+        if choice.finish_reason in _SERVER_FAULTS:
+            return DoorResult("error", detail="the service failed while it answered")
+        text = choice.message.content
         if isinstance(text, list):
-            text = "".join(part.text for part in text if part.type == "text")
-        if choice.message.refusal:
-            flaw = "the model refused"
-        elif choice.finish_reason not in ("stop", None):  # Some servers give no reason.
-            flaw = _UNFINISHED.get(choice.finish_reason, "the answer is unfinished")
+            text = "".join(part.text or "" for part in text if part.type == "text")
+        flaw = flaw_of("refusal" if choice.message.refusal else choice.finish_reason)
         return reply_result(text, flaw, usage.prompt_tokens, usage.completion_tokens)

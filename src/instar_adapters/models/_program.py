@@ -18,11 +18,14 @@ from typing import ClassVar
 import anyio
 import msgspec
 from anyio.abc import Process
+from msgspec.structs import replace
 
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.models._door import MAX_REPLY_BYTES, TOO_LONG, Door, reply_result
+from instar_adapters.models._refusals import Refusal
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, Tier
+from instar_proto.text import one_line, redact
 
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|XDG_\w+|SSL_CERT_\w+|NODE_EXTRA_CA_CERTS"
@@ -31,14 +34,19 @@ _INHERITED = re.compile(
 )
 _LIMIT = re.compile(
     r"(?:usage|rate|weekly|session|\d-hour) limit|hit your (?:\w+ )?limit|quota exceeded"
-    r"|credit balance is too low|too many requests|status:? (?:429|402)",
-    re.IGNORECASE,
+    r"|credit balance is too low|too many requests|status:? (?:429|402)"
 )
+_TOO_LONG = re.compile(r"prompt is too long|context window")
+_CAUSES = {
+    re.compile(r"log ?in|logged|unauthorized|authenticat|api key"): "it is not logged in",
+    re.compile(r"model.{0,80}?(?:not supported|not exist|not found)"): "it refuses this model id",
+}
 
 
 class ProgramDoor(Door):
     program: ClassVar[str] = ""
     own_variables: ClassVar[tuple[str, ...]] = ()
+    default_variables: ClassVar[dict[str, str]] = {}
 
     def arguments(self, prompt: Prompt, model: str, folder: Path) -> list[str]:
         """What follows `command`. `folder` is the working directory."""
@@ -78,7 +86,7 @@ class ProgramDoor(Door):
                 command,
                 stderr=subprocess.DEVNULL,
                 cwd=folder,
-                env=environment,
+                env=self.default_variables | environment,
                 start_new_session=True,
             )
         stdout = bytearray()
@@ -104,12 +112,20 @@ def exit_failure(status: int) -> DoorResult:
     return DoorResult("error", detail=f"no answer, and exit status {status}; is it logged in?")
 
 
-def reported_failure(message: str, prompt: Prompt) -> DoorResult:
-    """Read a program's error field. Words that it may be quoting from the prompt do not count."""
-    sent = f"{prompt.system}\n{prompt.user}".lower()
-    if any(words.lower() not in sent for words in set(_LIMIT.findall(message[:2000]))):
-        return DoorResult("rate_limited", detail="its usage limit is reached")
-    return DoorResult("error", detail="it reported an error; is it logged in, and the model known?")
+def reported_failure(message: str, prompt: Prompt, status: int | None = None) -> DoorResult:
+    """Read a program's error field, and the HTTP status behind it if it gives one."""
+    refusal = Refusal(status or 0, "", message[:2000])
+    if status in (402, 429) or (not status and refusal.says(_LIMIT, prompt)):
+        result = DoorResult("rate_limited", detail="its usage limit is reached")
+    elif refusal.says(_TOO_LONG, prompt):
+        result = DoorResult("error", detail="the prompt is too long for it", rejected=True)
+    elif causes := [cause for words, cause in _CAUSES.items() if refusal.says(words, prompt)]:
+        result = DoorResult("error", detail=causes[0])
+    elif status:
+        result = refusal.result(prompt, None)
+    else:
+        result = DoorResult("error", detail="it reported an error; `instar-proto doctor` shows it")
+    return replace(result, server_text=one_line(redact(refusal.message), 400))
 
 
 async def _feed(child: Process, stdin: bytes) -> None:

@@ -7,36 +7,41 @@ import msgspec
 
 MAX_REPLY_CHARACTERS = 200_000
 
-_OBJECT_START = re.compile(r'\{\s*+(?:\}|"(?:[^"\\]|\\.)*+"\s*+:)')
+_END_OF_THOUGHT = "</think>"
+_MARK = re.compile(_END_OF_THOUGHT + r'|\{\s*+(?:\}|"(?:[^"\\]|\\.)*+"\s*+:)')
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]', re.DOTALL)
 
 
 def read_object(reply: str) -> dict[str, Any] | None:
     """The reply's only top-level JSON object, or None if it has none or several.
 
-    A leading `<think>` block is dropped. Prose, fences and stray braces are ignored. An object
-    inside a broken or cut-off one is not top-level, so it is never taken for the answer.
+    Only what follows a `</think>` counts, even with no `<think>`, which a chat template may have
+    put in the prompt. Prose, fences and stray braces are ignored. An object inside a broken or
+    cut-off one is not top-level, so it is never taken for the answer.
     """
     if len(reply) > MAX_REPLY_CHARACTERS:
         return None
     text = reply.lstrip("\ufeff \t\r\n")
     if text.startswith("<think>"):
-        text = text.partition("</think>")[2]
-    found = None
+        text = text.partition(_END_OF_THOUGHT)[2]
+    found: list[dict[str, Any]] = []
     position = 0
-    while opening := _OBJECT_START.search(text, position):
-        end = _closing_brace(text, opening.start())
-        if end is None:
-            return None
-        position = end
-        try:
-            value: dict[str, Any] = msgspec.json.decode(text[opening.start() : end])
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
+    while mark := _MARK.search(text, position):
+        start, position = mark.span()
+        if mark[0] == _END_OF_THOUGHT:
+            found.clear()
             continue
-        if found is not None:
-            return None
-        found = value
-    return found
+        end = _closing_brace(text, start)
+        position = end or len(text)
+        try:
+            found.append(msgspec.json.decode(text[start:position]))
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            # In a whole object the tag is quoted text. In a broken one it ends a draft.
+            if (tag := text.rfind(_END_OF_THOUGHT, start, position)) >= 0:
+                position = tag
+            elif end is None:
+                return None
+    return found[0] if len(found) == 1 else None
 
 
 def _closing_brace(text: str, start: int) -> int | None:

@@ -20,10 +20,10 @@ _PROGRAMS = ("claude-code", "codex-cli", "program")
 _PROGRAM_SECONDS = 30.0
 _PROGRAMS_AT_ONCE = 8
 # Full ids, because aliases move to newer models, on which the clamp is unmeasured.
+# `codex` picks its own, because a ChatGPT login loses a model as soon as it is retired.
 _DEFAULT_MODELS = {
     "anthropic": ("claude-haiku-5-5", "claude-sonnet-5-6", "claude-opus-5-6"),
     "claude-code": ("claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-4-8"),
-    "codex-cli": ("gpt-5.4-mini", "gpt-5.4-mini", "gpt-5.5"),
 }
 _SPECS = ("offline", "openai:MODEL", "anthropic:MODEL", "claude-code", "codex-cli")
 _MODEL_ID = re.compile(r"[^\s-]\S{0,199}")
@@ -64,7 +64,7 @@ class DoorSettings(Settings, frozen=True):
     temperature: float | None = None
     extra_body: dict[str, Any] = field(default_factory=dict)
     legacy: bool = False
-    """For a server that knows only `max_tokens`, and not `store`."""
+    """Send `max_tokens` and no `store` to OpenAI and Azure too, as to any other server."""
     command: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     max_running: int | None = None

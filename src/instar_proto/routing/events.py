@@ -50,6 +50,8 @@ class DoorResult(Struct, frozen=True):
     """The cause of a failure, in our own words: a service's may quote the prompt or a key."""
     rejected: bool = False
     """The `error` is this prompt's own: it is too long, or a filter stopped it."""
+    server_text: str | None = None
+    """The service's own words. Only `doctor`, whose question is made up, shows them."""
 
     def record(
         self,

@@ -29,6 +29,7 @@ from instar_proto.questions import Answer, Question
 from instar_proto.questions.offline import answer_offline
 from instar_proto.records import Records
 from instar_proto.routing._breaker import Breaker
+from instar_proto.routing._health import Watch
 from instar_proto.routing._policy import Policy
 from instar_proto.routing._slots import Rank, Slots, rank_of
 from instar_proto.routing._table import OFFLINE, Chain, Route
@@ -80,6 +81,7 @@ class Router(Machine):
         self._breakers = {
             door: Breaker(policy.open_for) for doors in self._doors.values() for door in doors
         }
+        self._watches = {door: Watch(door) for door in self._breakers}
         self._running: dict[str, _Trip] = {}
         self._waiting: dict[str, _Trip] = {}
         """Both are by stay: one attempt, or one wait for a slot."""
@@ -215,6 +217,8 @@ class Router(Machine):
             # As if it had never been listed: the next door takes its place, not a swap's.
             breaker.withdrawn(attempt_id)
             self._report(trip, result.outcome, detail=result.detail)
+            if not trip.untried and not trip.failure:
+                self._watch(trip, result, now)
             self._next_door(trip, now)
             return
         answer = Answer(result.text, None, door)
@@ -222,6 +226,7 @@ class Router(Machine):
             result = replace(result, outcome="bad_output", detail=_UNREADABLE)
         breaker.ended(attempt_id, result.outcome == "rate_limited", result.retry_after, now)
         self._effects.append(Report(self._record(trip, result, now)))
+        self._watch(trip, result, now)
         if result.outcome == "ok":
             self._effects.append(Resolve(trip.id, answer))
         else:
@@ -232,6 +237,14 @@ class Router(Machine):
             for stay in self._slots.waiting_at(door):
                 if stay in self._waiting:
                     self._refuse(self._stop_waiting(stay), "circuit_open", now)
+
+    def _watch(self, trip: _Trip, result: DoorResult, now: float) -> None:
+        watch, shut_until = self._watches[trip.door], self._breakers[trip.door].open_until
+        # An answer that was under way when the door shut does not show that it is back.
+        if result.outcome == "ok" and shut_until is None:
+            self._effects += watch.answered(now)
+        elif result.outcome not in ("ok", "bad_output") and not result.rejected:
+            self._effects += watch.failed(result, trip.since, shut_until, now)
 
     def _refuse(self, trip: _Trip, failure: str, now: float) -> None:
         self._report(trip, failure)

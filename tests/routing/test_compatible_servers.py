@@ -1,0 +1,146 @@
+"""Servers differ in what they take and in how they refuse. Each is a loopback fake."""
+
+import json
+
+import pytest
+from starlette.responses import JSONResponse, Response
+
+from instar_adapters import Instar
+from instar_adapters.anyio import Clock
+from instar_adapters.models import open_door
+from instar_proto.questions.confirmation import Confirmation
+from instar_proto.questions.extraction import Extraction, Turn
+from instar_proto.routing import DoorSettings
+from tests.routing.questions import PLAIN, YES
+from tests.support.models import completion, fake_models, message
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def fake():
+    async with fake_models() as fake:
+        fake.always(YES)
+        yield fake
+
+
+async def ask(fake, kind="openai", question=PLAIN, times=1, **door):
+    models = {"order": ["d"], "doors": {"d": fake.door(kind, **door)}}
+    async with Instar.open(":memory:", config={"models": models}) as instar:
+        answers = [await instar.models.ask(question) for _ in range(times)]
+        return answers[-1], (await instar.models.attempts())[-1].entry
+
+
+def error(status, text="", headers=None, **fields):
+    return JSONResponse({"error": {"message": text, **fields}}, status, headers)
+
+
+@pytest.mark.parametrize(
+    ("first", "is_retried"),
+    [
+        (error(529), True),
+        (error(408), True),
+        (error(200, code=502), True),
+        (error(429, headers={"retry-after-ms": "20"}), True),
+        (error(429, headers={"retry-after": "300"}), False),
+        (error(503, headers={"retry-after": "30"}), False),
+        (error(500, headers={"x-should-retry": "false"}), False),
+        (error(401), False),
+    ],
+)
+async def test_only_a_passing_failure_is_tried_again(fake, first, is_retried):
+    fake.always(lambda data: first if len(fake.requests) == 1 else YES)
+    answer, _ = await ask(fake)
+    assert (answer.failure is None, len(fake.requests)) == (is_retried, 1 + is_retried)
+
+
+async def test_it_is_tried_again_only_once(fake):
+    fake.always(529)
+    assert ((await ask(fake, "anthropic"))[0].failure, len(fake.requests)) == ("error", 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("openai", completion("{}", "eos")),
+        ("openai", completion("{}", "STOP") | {"error": None}),
+        ("openai", completion("{}") | {"usage": {"prompt_tokens": 5.0}}),
+        ("anthropic", message("{}", None)),
+        ("anthropic", message("{}", "a_new_reason")),
+    ],
+)
+async def test_an_unusual_good_answer_is_taken(fake, kind, body):
+    fake.always(JSONResponse(body))
+    assert (await ask(fake, kind))[0].text == "{}"
+
+
+SPENT = "You have reached your specified workspace API usage limits."
+CAPPED = {"error_code": "enforced_spend_limit_reached"}
+BAD_KEY = [{"error": {"code": 400, "message": "API key not valid."}}]
+
+
+@pytest.mark.parametrize(
+    ("response", "failure", "cause"),
+    [
+        (error(400, SPENT), "rate_limited", "spend limit"),
+        (error(400, "Your credit balance is too low"), "rate_limited", "no credit"),
+        (error(429, details=CAPPED), "rate_limited", "spend limit"),
+        (error(200, code=402), "rate_limited", "no credit"),
+        (error(200, code=429), "rate_limited", "rate limited"),
+        (JSONResponse({"choices": [{"error": {"code": 429}}]}), "rate_limited", "rate limited"),
+        (JSONResponse(completion("{}", "error")), "error", "while it answered"),
+        (JSONResponse(BAD_KEY, 400), "error", "key was refused"),
+        (JSONResponse({"error": "no such model"}, 404), "error", "model id"),
+        (error(400, "'max_tokens' is over the maximum context length"), "error", "lower it"),
+        (error(400, "This response_format is unavailable"), "error", "`structured`"),
+        (error(400, code="content_filter"), "bad_output", "content filter"),
+        (error(403, "Your input was flagged"), "bad_output", "content filter"),
+        (error(400, "prompt is too long: 210000 tokens"), "bad_output", "does not fit"),
+        (Response("<html>", 413), "bad_output", "does not fit"),
+    ],
+)
+async def test_a_refusal_is_given_its_real_cause(fake, response, failure, cause):
+    fake.always(response)
+    answer, record = await ask(fake)
+    assert (answer.failure, answer.retry_at is not None) == (failure, failure == "rate_limited")
+    assert cause in record.detail
+
+
+async def test_an_error_that_quotes_the_prompt_shuts_no_door(fake):
+    fake.always(400)
+    assert (await ask(fake, question=Confirmation(SPENT, "yes")))[0].failure == "error"
+
+
+@pytest.mark.parametrize(
+    ("kind", "part", "words"),
+    [
+        ("openai", '"max_tokens"', "'max_tokens' is not supported. Use 'max_completion_tokens'."),
+        (
+            "openai",
+            '"maxLength"',
+            "Invalid schema for response_format: 'maxLength' is not permitted",
+        ),
+        ("anthropic", '"effort"', "This model does not support the effort parameter."),
+    ],
+)
+async def test_an_optional_part_that_is_refused_is_not_sent_again(fake, kind, part, words):
+    fake.always(lambda data: error(400, words) if part in json.dumps(fake.requests[-1]) else YES)
+    answer, _ = await ask(fake, kind, Extraction(Turn("user", "Hello")), times=2)
+    assert (answer.failure, len(fake.requests)) == (None, 3)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort"),
+    [("claude-haiku-5-5", "low"), ("claude-opus-4-8", "low"), ("claude-haiku-4-5-20251001", None)],
+)
+async def test_claude_is_asked_for_low_effort_where_it_has_the_setting(fake, model, effort):
+    await ask(fake, "anthropic", model=model)
+    assert fake.requests[0]["output_config"].get("effort") == effort
+
+
+def test_openai_itself_gets_its_newer_fields():
+    """The request is only built, and never sent."""
+    door = open_door(DoorSettings("openai", base_url="https://api.openai.com/v1"), Clock())
+    request = door.request(PLAIN.prompt(), "m", set())
+    assert (request["store"], request["max_completion_tokens"]) == (False, 8192)
+    assert "max_tokens" not in request
