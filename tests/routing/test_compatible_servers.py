@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from instar_adapters import Instar
-from instar_adapters.anyio import Clock
+from instar_adapters.anyio import SystemClock
 from instar_adapters.models import open_door
 from instar_proto.questions.confirmation import Confirmation
 from instar_proto.questions.extraction import Extraction, Turn
@@ -140,7 +140,7 @@ async def test_claude_is_asked_for_low_effort_where_it_has_the_setting(fake, mod
 
 def test_openai_itself_gets_its_newer_fields():
     """The request is only built, and never sent."""
-    door = open_door(DoorSettings("openai", base_url="https://api.openai.com/v1"), Clock())
+    door = open_door(DoorSettings("openai", base_url="https://api.openai.com/v1"), SystemClock())
     request = door.request(PLAIN.prompt(), "m", set())
     assert (request["store"], request["max_completion_tokens"]) == (False, 8192)
     assert "max_tokens" not in request
