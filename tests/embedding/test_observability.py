@@ -1,4 +1,5 @@
 import logging
+from functools import cache
 
 import pytest
 from opentelemetry import metrics, trace
@@ -9,8 +10,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from instar_adapters import _observability as observability
+from instar_adapters.models import _tracing
 from instar_adapters.testing import Harness
+from tests.routing.questions import PLAIN, YES
 from tests.support.judges import objecting_to
+from tests.support.models import fake_models
 
 pytestmark = pytest.mark.anyio
 
@@ -24,9 +28,9 @@ def recorders(monkeypatch):
     tracers.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(trace, "get_tracer", tracers.get_tracer)
     monkeypatch.setattr(metrics, "get_meter", MeterProvider([counts]).get_meter)
-    observability._instruments.cache_clear()
-    yield spans, counts
-    observability._instruments.cache_clear()
+    for module in (observability, _tracing):
+        monkeypatch.setattr(module, "_instruments", cache(module._instruments.__wrapped__))
+    return spans, counts
 
 
 async def test_spans_counters_and_logs_say_what_happened_and_hold_no_text(recorders, caplog):
@@ -48,3 +52,19 @@ async def test_spans_counters_and_logs_say_what_happened_and_hold_no_text(record
     assert "instar.review.count" in counters and "contradicts-settled" in caplog.text
     traces = "".join(span.to_json() for span in recorders[0].get_finished_spans())
     assert PRIVATE not in traces + counters + caplog.text
+
+
+async def test_a_model_call_follows_the_gen_ai_conventions_and_a_500_marks_it(recorders):
+    async with fake_models() as fake, Harness.open(config={"models": fake.settings()}) as kit:
+        for script in (YES, 500):
+            fake.always(script)
+            await kit.instar.models.ask(PLAIN)
+    spans = recorders[0].get_finished_spans()
+    good, bad = [span for span in spans if span.name == "chat fake"]
+    assert good.status.is_ok and good.kind == trace.SpanKind.CLIENT
+    assert good.attributes["gen_ai.provider.name"] == "openai"
+    assert good.attributes["gen_ai.usage.input_tokens"] == 100
+    assert (bad.status.is_ok, bad.attributes["error.type"]) == (False, "500")
+    [task] = [span for span in spans if span.context.span_id == bad.parent.span_id]
+    assert not task.status.is_ok
+    assert "gen_ai.client.token.usage" in recorders[1].get_metrics_data().to_json()

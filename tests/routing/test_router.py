@@ -26,7 +26,8 @@ from instar_proto.sim import Host, Outcome
 from instar_proto.times import DAY
 from tests.routing.questions import BACKGROUND, GATE, PLAIN
 
-OK = DoorResult("ok", "{}", input_tokens=90, output_tokens=10)
+YES = '{"verdict": "positive"}'
+OK = DoorResult("ok", YES, input_tokens=90, output_tokens=10)
 LIMITED = DoorResult("rate_limited")
 NARROW = {"max_running": 8, "max_waiting": 64, "max_wait": 5}
 
@@ -130,6 +131,23 @@ def test_a_prompt_that_a_door_rejects_is_no_outage_and_may_suit_the_next():
     answer = host_with(door).run(flow.ask(BACKGROUND))
     assert (answer.failure, answer.is_outage) == ("bad_output", False)
     assert host_with(door, order=["openai:a", "openai:b"]).run(flow.ask(BACKGROUND)).text
+
+
+def test_a_gate_swaps_on_an_unreadable_answer_and_it_counts_against_the_door():
+    def door(attempt):
+        return Outcome(OK if attempt.door == "openai:b" else DoorResult("ok", "Looks fine."))
+
+    host = host_with(door, order=["openai:a", "openai:b"])
+    assert [host.run(flow.ask(q)).door for q in (GATE, PLAIN)] == ["openai:b", "openai:a"]
+    failed = [(row.door, row.component) for row in usage(host).rows if row.failures]
+    assert failed == [("openai:a", GATE.component)]
+
+
+def test_a_shed_call_may_be_tried_again_at_midnight():
+    host = host_with(daily_calls=0)
+    host.advance(100)
+    retry_at = host.run(flow.ask(BACKGROUND)).retry_at
+    assert retry_at % DAY == 0 and 0 < retry_at - host.now < DAY
 
 
 def test_a_budget_bounds_the_wait_for_a_slot():

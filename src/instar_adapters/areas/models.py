@@ -13,6 +13,7 @@ from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases
 from instar_adapters.models import Door, ModelFunction, open_door
 from instar_adapters.models._checks import check_models
+from instar_adapters.models._tracing import ask_traced
 from instar_proto import flow
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
@@ -148,7 +149,7 @@ class ModelsArea(Area):
         if name not in self._doors:
             settings = self._settings.door(name)
             self._doors[name] = open_door(settings, self._driver.clock, self._functions.get(name))
-        result = await self._doors[name].ask(attempt.question.prompt(), attempt.tier)
+        result = await ask_traced(self._doors[name], attempt.question.prompt(), attempt.tier)
         if result.detail and result.detail != self._troubles.get(name):
             logger.warning("the door %s failed: %s", name, result.detail)
         self._troubles[name] = result.detail

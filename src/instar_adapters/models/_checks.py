@@ -10,8 +10,9 @@ from instar_proto.questions.extraction import Extraction, Turn
 from instar_proto.routing import OFFLINE, ROUTES, Attempt, DoorResult, RoutingSettings, lint
 from instar_proto.routing._health import outages
 from instar_proto.routing._lints import advice
+from instar_proto.routing._probe import Probe
 from instar_proto.routing._usage import Today
-from instar_proto.times import iso
+from instar_proto.times import DAY, iso
 
 # Its schema has every keyword that we use, and some servers refuse a few of them.
 _PROBE = Extraction(Turn("user", "The launch is on Friday."))
@@ -39,7 +40,20 @@ async def check_models(driver: Driver, settings: RoutingSettings, today: Today) 
         spent = f"today {today.calls:,} calls and {today.tokens:,} tokens; {today.shed:,} shed"
         fix = "raise daily_calls or daily_tokens in [models]" if today.shed else None
         checks.append(Check("daily cap", "warning" if today.shed else "ok", spent, fix))
+    if settings.daily_probe:
+        checks.append(await driver.run(flow.read(Probe, "", _daily_probe_check)))
     return checks
+
+
+def _daily_probe_check(probe: Probe, now: float) -> Check:
+    name, found = "daily probe", probe.findings
+    if found.measured_at is None or now - found.measured_at > 2 * DAY:
+        fix = "it needs a running server or agent, and a model that answers"
+        return Check(name, "warning", "it has no recent result", fix)
+    if found.missed:
+        fix = "`instar-proto eval` measures the model; try another"
+        return Check(name, "error", f"the model did not catch {' or '.join(found.missed)}", fix)
+    return Check(name, "ok", f"it passed at {iso(found.measured_at)}")
 
 
 def _probe(settings: RoutingSettings, door: str) -> Flow[Check]:

@@ -15,6 +15,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store, store_for
 from instar_adapters.testing._clock import VirtualClock
+from instar_adapters.testing._model import ScriptedModel
 from instar_proto.errors import UsageError
 from instar_proto.machine import Notice
 from instar_proto.sim import START
@@ -62,6 +63,8 @@ class Harness:
             await harness.idle()
             yield harness
             harness._stop.set()
+        if isinstance(model := options.get("model"), ScriptedModel):
+            model.verify()
 
     async def _run(self, task_status: TaskStatus[None]) -> None:
         self._stop, self._stopped = anyio.Event(), anyio.Event()

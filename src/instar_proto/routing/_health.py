@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Notice, Task, Tick
+from instar_proto.machine import Effect, Event, Machine, Notice, Task
 from instar_proto.records import Records
 from instar_proto.routing.events import DoorResult
 from instar_proto.times import iso
@@ -88,10 +88,8 @@ class Health(Machine):
         return dict(self._outages.items())
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        if isinstance(event, Tick):
-            return []
         if not isinstance(event, Concluded):
-            raise self.unexpected(event)
+            return self.other(event)
         door, known = event.door, self._outages.get(event.door)
         if event.outage and not known:
             self._outages[door] = event.outage

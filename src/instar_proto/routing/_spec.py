@@ -4,6 +4,8 @@ from instar_proto import flow
 from instar_proto.machine import Tick
 from instar_proto.questions import Ask
 from instar_proto.routing import flows
+from instar_proto.routing._health import Conclude, Health, conclude
+from instar_proto.routing._probe import Probe, RunProbe, run_probe
 from instar_proto.routing._refresh import BenchRefresh, RunBench, run_bench
 from instar_proto.routing._usage import ATTEMPTS, Usage
 from instar_proto.routing.events import Report
@@ -19,12 +21,24 @@ _BENCH_REFRESH = AreaSpec[RoutingSettings](
     on_start=lambda _: flow.send(BenchRefresh, "", Tick()),
 )
 
+_DAILY_PROBE = AreaSpec[RoutingSettings](
+    name="daily probe",
+    is_on=lambda settings: settings.daily_probe,
+    machines=(Probe,),
+    tasks={RunProbe: lambda _, __: run_probe()},
+    on_start=lambda _: flow.send(Probe, "", Tick()),
+)
+
 SPEC = AreaSpec[RoutingSettings](
     name="models",
-    machines=(Router, Usage),
+    machines=(Router, Usage, Health),
     journals=(ATTEMPTS,),
-    tasks={Ask: flows.ask, Report: lambda _, task: flows.report(task)},
-    parts=(_BENCH_REFRESH,),
+    tasks={
+        Ask: flows.ask,
+        Report: lambda _, task: flows.report(task),
+        Conclude: lambda _, task: conclude(task),
+    },
+    parts=(_BENCH_REFRESH, _DAILY_PROBE),
 )
 
 

@@ -11,6 +11,7 @@ from instar_proto.routing._usage import Admit, Attempted, Refund, Usage
 from instar_proto.routing.events import Call, Report
 from instar_proto.routing.machine import Router, offline_answer
 from instar_proto.routing.settings import RoutingSettings
+from instar_proto.times import DAY
 
 _UNSPENT = ("no_door", "circuit_open", "capacity")
 
@@ -25,21 +26,23 @@ def ask(settings: RoutingSettings, task: Ask) -> Flow[Answer]:
         answer = offline_answer(task.question)
         if answer.text or len(doors) == 1:
             return answer
-    call = Call((yield from flow.new_id()), task.question, route)
+    call = Call((yield from flow.new_id()), task.question, route, must_parse=route.gating)
     if settings.has_cap:
         return (yield from _capped(call))
     return (yield from flow.request(Router, "", call, call.id))
 
 
 def _capped(call: Call) -> Flow[Answer]:
+    retry_at = None
     try:
         admit = Admit(call.id, call.question.component, call.route)
         is_admitted = yield from flow.send(Usage, "", admit)
+        retry_at = ((yield from flow.now()) // DAY + 1) * DAY
     except StoreError:
         # Spending cannot be counted, so only what someone waits for goes on.
         is_admitted = call.route.gating or not call.route.is_background
     if not is_admitted:
-        return Answer(failure="shed")
+        return Answer(failure="shed", retry_at=retry_at)
     answer = yield from flow.request(Router, "", call, call.id)
     if answer.failure in _UNSPENT:
         with suppress(StoreError):
