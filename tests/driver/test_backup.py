@@ -29,7 +29,7 @@ def test_an_export_is_private_and_restores_even_after_windows_saved_it(cli, expo
     [
         (lambda lines: lines[:-1], "cut off"),
         (lambda lines: [lines[0], *lines[2:]], "missing"),
-        (lambda lines: [lines[0].replace("1", "99"), *lines[1:]], "upgrade"),
+        (lambda lines: [lines[0].replace("2", "99"), *lines[1:]], "upgrade"),
         (lambda lines: lines[1:], "line 1"),
         (lambda lines: [lines[0], lines[1][:40]], "line 2"),
     ],

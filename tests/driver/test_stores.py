@@ -6,8 +6,10 @@ import pytest
 
 from instar_adapters.stores import MemoryStore, SQLiteStore
 from instar_adapters.stores.suite import StoreSuite
+from instar_adapters.testing import Harness
 from instar_proto import StoreError
 from instar_proto.runtime import Commit
+from tests.support.stores import ThirdPartyStore
 
 
 class TestMemory(StoreSuite):
@@ -15,6 +17,24 @@ class TestMemory(StoreSuite):
     def make_store(self):
         store = MemoryStore()
         return lambda: store
+
+
+class TestThirdParty(StoreSuite):
+    @pytest.fixture
+    def make_store(self):
+        store = ThirdPartyStore()
+        return lambda: store
+
+    @pytest.mark.anyio
+    async def test_a_conversation_runs_on_it(self, store):
+        async with Harness.open(store) as kit:
+            await kit.instar.receive("t", "Always answer in Dutch", message_id="1")
+            await kit.idle()
+            await kit.restart()
+            assert (await kit.instar.receive("t", "Again", message_id="1")).duplicate
+            assert "Dutch" in await kit.instar.briefing("t")
+            await kit.instar.forget("t")
+            assert "Dutch" not in await kit.instar.briefing("t")
 
 
 class TestSQLite(StoreSuite):
@@ -25,6 +45,22 @@ class TestSQLite(StoreSuite):
     def test_its_files_are_private(self, store, tmp_path):
         store.commit([Commit(key="a/1", version=0)])
         assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 3
+
+    def test_a_commit_is_synced_before_it_returns(self, store):
+        """No kill shows this: only a power cut loses what the kernel has yet to write."""
+        with store._writing() as db:
+            assert db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
+            assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+    def test_a_commit_and_a_version_read_take_few_statements(self, store):
+        store.commit([Commit(key="a/1", version=0)])
+        statements = []
+        for db in (store._writer, store._peeker):
+            db.set_trace_callback(statements.append)
+        store.commit([Commit(key="a/1", version=1, records={f"x/{n}": b"1" for n in range(9)})])
+        store.version_now("a/1")
+        verbs = [statement.split()[0] for statement in statements]
+        assert verbs == ["BEGIN", "UPDATE", "INSERT", "COMMIT", "SELECT"]
 
 
 def run_sql(path, statement):

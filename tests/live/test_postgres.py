@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import psycopg
@@ -11,6 +12,7 @@ from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
 from tests.support.load import CONFIG, TOPICS, Load
 from tests.support.postgres import running_server
+from tests.support.stores import FORMAT_1, contents, format_1_contents
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,22 @@ class TestPostgres(StoreSuite):
             db.execute("UPDATE instar.format SET version = 99")
         with pytest.raises(StoreError, match="newer"):
             PostgresStore(url).open()
+
+
+def test_format_1_is_read_untouched_and_then_migrated_once(url):
+    def stored_format():
+        with psycopg.connect(url) as db:
+            return db.execute("SELECT version FROM instar.format").fetchall()
+
+    with psycopg.connect(url) as db:
+        db.execute((FORMAT_1 / "postgres.sql").read_text())
+    assert contents(PostgresStore(url, read_only=True)) == format_1_contents()
+    assert stored_format() == [(1,)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(contents, [PostgresStore(url) for _ in range(3)]))
+    assert (found, stored_format()) == ([format_1_contents()] * 3, [(2,)])
+    with psycopg.connect(url) as db, pytest.raises(psycopg.errors.NotNullViolation):
+        db.execute("INSERT INTO instar.records VALUES ('topic/launch', 'by format 1', '1')")
 
 
 def test_no_error_shows_the_password(url):

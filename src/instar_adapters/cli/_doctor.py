@@ -16,7 +16,6 @@ from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.config import Config
 from instar_adapters.instar import Instar
 from instar_adapters.stores import MemoryStore, SQLiteStore, Store, store_for
-from instar_adapters.stores._sql import Connection
 from instar_proto.errors import InstarError, StoreError
 from instar_proto.runtime import Dumped
 
@@ -138,22 +137,13 @@ def _copy_of_sqlite(path: Path, to: Path) -> Store:
 def _copy_of_postgres(url: str) -> tuple[Store, Check]:
     from instar_adapters.stores.postgres import PostgresStore
 
-    class Uncreated(PostgresStore):
-        has_tables = False
-
-        def _prepare(self, db: Connection) -> None:
-            tables = db.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'instar'").fetchall()
-            if tables:
-                self.has_tables = True
-                super()._prepare(db)
-
     copy = MemoryStore()
     rows: list[Dumped] = []
-    with closing(Uncreated(url)) as store:
+    with closing(PostgresStore(url, read_only=True)) as store:
         store.open()
-        if not store.has_tables:
-            fix = "`track` or `serve` creates them"
-            return copy, Check("store", "warning", "the PostgreSQL database has no tables yet", fix)
         store.dump(rows.append)
+    if not rows:
+        fix = "`track` or `serve` fills it"
+        return copy, Check("store", "warning", "the PostgreSQL database holds nothing yet", fix)
     copy.fill(rows)
     return copy, Check("store", "ok", "the PostgreSQL database is sound")

@@ -10,8 +10,11 @@ from instar_proto.runtime import MemoryStore, Store
 __all__ = ["MemoryStore", "SQLiteStore", "Store", "store_for"]
 
 
-def store_for(db: str | PathLike[str] | Store) -> Store:
-    """The unopened store that a path, a URL or `:memory:` names."""
+def store_for(db: str | PathLike[str] | Store, *, read_only: bool = False) -> Store:
+    """The unopened store that a path, a URL or `:memory:` names.
+
+    With `read_only`, opening it creates and migrates nothing.
+    """
     if isinstance(db, Store):
         return db
     name = fspath(db)
@@ -22,7 +25,7 @@ def store_for(db: str | PathLike[str] | Store) -> Store:
             raise ConfigError("PostgreSQL needs the postgres extra: pip install '.[postgres]'")
         from instar_adapters.stores.postgres import PostgresStore
 
-        return PostgresStore(name)
+        return PostgresStore(name, read_only=read_only)
     if not name or "://" in name:
         raise ConfigError("db must be a file's path, a postgresql:// URL or :memory:")
-    return SQLiteStore(name)
+    return SQLiteStore(name, read_only=read_only)

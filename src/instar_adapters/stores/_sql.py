@@ -1,16 +1,20 @@
 """The store contract in portable SQL. A subclass brings connections, a schema and its locking."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
-from itertools import chain, compress
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from instar_proto.errors import StoreError
+from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
+from instar_adapters.stores._records import Connection, batches, marks
+from instar_proto.errors import DamagedData, StoreError
 from instar_proto.runtime import (
     FORMAT_VERSION,
+    Changes,
     Claim,
     Commit,
     Dumped,
@@ -19,32 +23,23 @@ from instar_proto.runtime import (
     Snapshot,
     Store,
     StoredTask,
+    TagQuery,
     Work,
+    upgraded,
 )
 
-_TASK = "key, id, kind, body, topic, created, due, attempts, owner, reason"
-_ROW = "journal, at, body, topic, seq"
-_INSERT_KEY = "INSERT INTO machines VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_INSERT_TASK = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_ROWS_AT_ONCE = 64
-
-
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-    def fetchall(self) -> list[Any]: ...
-
-
-class Connection(Protocol):
-    """Placeholders are `?`."""
-
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
-    def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> object: ...
+_PROBE_BYTES = 16 * 1024
+"""About what a commit writes, so that a health check does not fit where a commit would not."""
 
 
 class SqlStore(Store):
     _claim_lock = ""
     """What a claim's query ends with, where writers do not already exclude each other."""
+    _tag_body: str
+    _tag_test: str
+    """The column and the condition, on a name and a kind, that match the index of tags."""
+    _format = FORMAT_VERSION
+    """Lower only if the store was opened for reading, and so was not migrated."""
 
     @abstractmethod
     def _reading(self) -> AbstractContextManager[Connection]:
@@ -53,6 +48,14 @@ class SqlStore(Store):
     @abstractmethod
     def _writing(self) -> AbstractContextManager[Connection]:
         """A transaction, durable once it has ended."""
+
+    @abstractmethod
+    def _at_one_moment(self) -> AbstractContextManager[Connection]:
+        """A long read, which sees no later commit and holds up none."""
+
+    def _require_current_format(self) -> None:
+        if self._format < FORMAT_VERSION:
+            raise StoreError("a read-only store of format 1 can only be exported")
 
     @staticmethod
     def _check_format(name: object, version: int) -> None:
@@ -64,11 +67,45 @@ class SqlStore(Store):
 
     def load(self, key: str) -> Snapshot:
         with self._reading() as db:
-            return _snapshot(db, key)
+            return _records.snapshot(db, key)
 
     def version(self, key: str) -> int:
         with self._reading() as db:
-            return version_in(db, key)
+            return _records.version(db, key)
+
+    def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
+        with self._reading() as db:
+            return _records.changes(db, key, since, without)
+
+    def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
+        with self._reading() as db:
+            return _records.look_up(db, key, names)
+
+    def tagged(self, query: TagQuery) -> list[tuple[bytes, str]]:
+        body = self._tag_body
+        earlier = f" AND ({body}, key) < (?, ?)" if query.before else ""
+        with self._reading() as db:
+            return db.execute(
+                f"SELECT {body}, key FROM records WHERE {self._tag_test}{earlier}"
+                f" ORDER BY {body} DESC, key DESC LIMIT ?",
+                (f"tag/{query.tag}", query.kind, *(query.before or ()), query.limit),
+            ).fetchall()
+
+    def erase(self, key: str) -> None:
+        with self._writing() as db:
+            _records.erase(db, key)
+
+    def damaged(self) -> list[str]:
+        keys: list[str] = []
+        if self._format > 1:
+            with self._at_one_moment() as db:
+                for _ in _dumps.sound_keys(db, keys.append):
+                    pass
+        return keys
+
+    def check_health(self) -> None:
+        with self._writing() as db:
+            db.execute("UPDATE format SET probe = ?", (os.urandom(_PROBE_BYTES),))
 
     def keys(self, kind: str) -> list[str]:
         with self._reading() as db:
@@ -80,11 +117,15 @@ class SqlStore(Store):
             return self._apply(db, commits)
 
     def _apply(self, db: Connection, commits: Sequence[Commit]) -> list[bool]:
-        results = [commit.version is None or _advance_version(db, commit) for commit in commits]
-        applied = list(compress(commits, results))
-        _write_records(db, applied)
-        for commit in applied:
-            _write_tasks_and_logs(db, commit)
+        results, written = [], []
+        for commit in commits:
+            version = None if commit.version is None else _records.advance(db, commit)
+            results.append(version != 0)
+            if version and commit.records:
+                written.append((commit.key, version, commit.records))
+            if version != 0:
+                _write_tasks_and_logs(db, commit)
+        _records.write(db, written)
         return results
 
     def claim(self, claim: Claim) -> Work:
@@ -95,10 +136,10 @@ class SqlStore(Store):
             return Work([], [], next_due)
         with self._writing() as db:
             keys = [key for (key,) in self._due(db, "key", "machines", claim.machine_kinds, claim)]
-            db.executemany(
-                "UPDATE machines SET due = ? WHERE key = ?", [(claim.until, key) for key in keys]
-            )
-            rows = self._due(db, _TASK, "tasks", claim.task_kinds, claim)
+            for some in batches(keys):
+                sql = f"UPDATE machines SET due = ? WHERE key IN {marks(len(some))}"
+                db.execute(sql, (claim.until, *some))
+            rows = self._due(db, TASK, "tasks", claim.task_kinds, claim)
             tasks = [
                 replace(task, due=claim.until, owner=claim.owner, attempts=task.attempts + 1)
                 for task in (StoredTask(*row) for row in rows)
@@ -124,10 +165,9 @@ class SqlStore(Store):
 
     def renew(self, owner: str, tasks: Collection[tuple[str, str]], until: float) -> None:
         with self._writing() as db:
-            db.executemany(
-                "UPDATE tasks SET due = ? WHERE key = ? AND id = ? AND owner = ?",
-                [(until, key, task_id, owner) for key, task_id in tasks],
-            )
+            for key, task_id in sorted(tasks):
+                sql = "UPDATE tasks SET due = ? WHERE key = ? AND id = ? AND owner = ?"
+                db.execute(sql, (until, key, task_id, owner))
 
     def release(self, owner: str, now: float) -> None:
         with self._reading() as db:
@@ -152,16 +192,22 @@ class SqlStore(Store):
 
     def tasks(self) -> list[StoredTask]:
         with self._reading() as db:
-            return _tasks(db)
+            return _dumps.tasks(db)
 
     def log(self, query: LogQuery) -> list[LogRow]:
         order = "DESC" if query.after is None else "ASC"
+        tests = {
+            "journal = ?": query.journal,
+            "topic = ?": query.topic,
+            "person = ?": query.person,
+            "seq > ?": query.after,
+            "seq < ?": query.before,
+            "at >= ?": query.since,
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        sql = f"SELECT {ROW} FROM logs WHERE {' AND '.join(given)} ORDER BY seq {order} LIMIT ?"
         with self._reading() as db:
-            rows = db.execute(
-                f"SELECT {_ROW} FROM logs"
-                f" WHERE journal = ? AND seq > ? AND at >= ? ORDER BY seq {order} LIMIT ?",
-                (query.journal, query.after or 0, query.since, query.limit),
-            ).fetchall()
+            rows = db.execute(sql, (*given.values(), query.limit)).fetchall()
         return sorted((LogRow(*row) for row in rows), key=lambda row: row.seq)
 
     def prune_log(self, journal: str, keep: int, before: float) -> None:
@@ -176,59 +222,18 @@ class SqlStore(Store):
         with self._writing() as db:
             db.execute("DELETE FROM tasks WHERE kind = ? AND created < ?", (kind, before))
 
-    def _dump(self, db: Connection, write: Callable[[Dumped], None]) -> None:
-        for (key,) in db.execute("SELECT key FROM machines ORDER BY key").fetchall():
-            write((key, _snapshot(db, key)))
-        for task in _tasks(db):
-            write(task)
-        query, after = f"SELECT {_ROW} FROM logs WHERE seq > ? ORDER BY seq LIMIT 1000", 0
-        while rows := db.execute(query, (after,)).fetchall():
-            for row in rows:
-                write(LogRow(*row))
-            after = rows[-1][-1]
+    def dump(self, write: Callable[[Dumped], None]) -> None:
+        damaged: list[str] = []
+        with self._at_one_moment() as db:
+            old = map(upgraded, _dumps.parts_of_format_1(db))
+            for part in old if self._format == 1 else _dumps.parts(db, damaged.append):
+                write(part)
+        if damaged:
+            raise DamagedData(f"the records of {', '.join(damaged)} are damaged")
 
     def fill(self, rows: Iterable[Dumped]) -> None:
         with self._writing() as db:
-            self._fill(db, rows)
-
-    def _fill(self, db: Connection, rows: Iterable[Dumped]) -> None:
-        for table in ("machines", "tasks", "logs"):
-            if db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall():
-                raise StoreError("the store is not empty")
-        for row in rows:
-            if isinstance(row, StoredTask):
-                db.execute(_INSERT_TASK, astuple(row)[:10])
-            elif isinstance(row, LogRow):
-                db.execute(f"INSERT INTO logs ({_ROW}) VALUES (?, ?, ?, ?, ?)", astuple(row)[:5])
-            else:
-                key, snapshot = row
-                db.execute(
-                    _INSERT_KEY, (key, key.partition("/")[0], snapshot.version, snapshot.due)
-                )
-                _write_records(db, [Commit(key=key, version=0, records={**snapshot.records})])
-
-
-def _snapshot(db: Connection, key: str) -> Snapshot:
-    # One statement, so that the version and the records are of one moment.
-    rows = db.execute(
-        "SELECT version, due, name, body FROM machines"
-        " LEFT JOIN records ON records.key = machines.key WHERE machines.key = ?",
-        (key,),
-    ).fetchall()
-    if not rows:
-        return Snapshot()
-    records = {name: body for _, _, name, body in rows if name is not None}
-    return Snapshot(rows[0][0], rows[0][1], records)
-
-
-def _tasks(db: Connection) -> list[StoredTask]:
-    rows = db.execute(f"SELECT {_TASK} FROM tasks ORDER BY created, key, id").fetchall()
-    return [StoredTask(*row) for row in rows]
-
-
-def version_in(db: Connection, key: str) -> int:
-    rows = db.execute("SELECT version FROM machines WHERE key = ?", (key,)).fetchall()
-    return int(rows[0][0]) if rows else 0
+            _dumps.fill(db, rows)
 
 
 def _next_due(db: Connection, claim: Claim) -> float | None:
@@ -240,47 +245,24 @@ def _next_due(db: Connection, claim: Claim) -> float | None:
     return min((time for time in times if time is not None), default=None)
 
 
-def _write_records(db: Connection, commits: Sequence[Commit]) -> None:
-    # Many rows to a statement: each one is a round trip, or a wait for the interpreter's lock.
-    latest = {(c.key, name): body for c in commits for name, body in c.records.items()}
-    kept = [(*place, body) for place, body in latest.items() if body is not None]
-    for start in range(0, len(kept), _ROWS_AT_ONCE):
-        rows = kept[start : start + _ROWS_AT_ONCE]
-        db.execute(
-            f"INSERT INTO records (key, name, body) VALUES {', '.join(['(?, ?, ?)'] * len(rows))}"
-            " ON CONFLICT (key, name) DO UPDATE SET body = excluded.body",
-            list(chain.from_iterable(rows)),
-        )
-    if gone := [place for place, body in latest.items() if body is None]:
-        db.executemany("DELETE FROM records WHERE key = ? AND name = ?", gone)
-
-
 def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
     key = commit.key
     for topic in commit.purged_topics:
         db.execute("DELETE FROM tasks WHERE topic = ?", (topic,))
         db.execute("DELETE FROM logs WHERE topic = ?", (topic,))
+    for person in commit.purged_people:
+        db.execute("DELETE FROM tasks WHERE person = ?", (person,))
+        db.execute("DELETE FROM logs WHERE person = ?", (person,))
     for task_id in commit.finished:
         db.execute("DELETE FROM tasks WHERE key = ? AND id = ?", (key, task_id))
     _reschedule(db, commit.rescheduled)
     for task in commit.tasks:
-        db.execute(_INSERT_TASK, astuple(task)[:10])
+        db.execute(INSERT_TASK, astuple(task))
     for row in commit.logs:
         db.execute(
-            "INSERT INTO logs (journal, at, body, topic) VALUES (?, ?, ?, ?)",
-            (row.journal, row.at, row.body, row.topic),
+            "INSERT INTO logs (journal, at, body, topic, person) VALUES (?, ?, ?, ?, ?)",
+            (row.journal, row.at, row.body, row.topic, row.person),
         )
-
-
-def _advance_version(db: Connection, commit: Commit) -> bool:
-    if commit.version == 0:
-        cursor = db.execute(_INSERT_KEY, (commit.key, commit.key.partition("/")[0], 1, commit.due))
-    else:
-        cursor = db.execute(
-            "UPDATE machines SET version = version + 1, due = ? WHERE key = ? AND version = ?",
-            (commit.due, commit.key, commit.version),
-        )
-    return cursor.rowcount == 1
 
 
 def _reschedule(db: Connection, tasks: Iterable[StoredTask]) -> None:

@@ -4,17 +4,24 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from instar_adapters.stores._sql import SqlStore, version_in
-from instar_proto.errors import StoreError
-from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
+from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores._sql import SqlStore
+from instar_proto.errors import DamagedData, StoreError
+from instar_proto.runtime import FORMAT_VERSION, Commit
 
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024
-_SCHEMA = f"""
+_MIGRATION_WAIT_SECONDS = 600
+_SCRUB_SECONDS = 0.1
+"""How long a commit waits for readers to let it empty the log, and the pause between tries."""
+_LAST_SCRUB_SECONDS = 3.0
+_IS_TAG = "substr(name, 1, 4) = 'tag/'"
+_KIND = "substr(key, 1, instr(key, '/') - 1)"
+_FORMAT_1 = f"""
 CREATE TABLE machines (
     key TEXT PRIMARY KEY, kind TEXT NOT NULL, version INTEGER NOT NULL, due REAL) WITHOUT ROWID;
 CREATE INDEX machines_due ON machines (kind, due);
@@ -30,62 +37,123 @@ CREATE TABLE logs (
     body BLOB NOT NULL, topic TEXT);
 CREATE INDEX logs_journal ON logs (journal, seq);
 CREATE TABLE locks (name TEXT PRIMARY KEY, owner TEXT NOT NULL, until REAL NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION}
+PRAGMA application_id = {_APPLICATION_ID}
+"""
+# The new columns have no defaults, so a process of format 1 that still runs can write no record.
+_TO_FORMAT_2 = f"""
+ALTER TABLE records RENAME TO old_records;
+CREATE TABLE records (
+    key TEXT, name TEXT, version INTEGER NOT NULL, checksum INTEGER NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (key, name)) WITHOUT ROWID;
+INSERT INTO records SELECT key, name, 0, 0, CAST(body AS BLOB) FROM old_records;
+DROP TABLE old_records;
+CREATE INDEX records_tags ON records (name, {_KIND}, body, key) WHERE {_IS_TAG};
+ALTER TABLE tasks ADD COLUMN person TEXT;
+ALTER TABLE logs ADD COLUMN person TEXT;
+CREATE TABLE format (version_floor INTEGER NOT NULL, probe BLOB);
+INSERT INTO format VALUES (0, NULL);
+PRAGMA user_version = 2;
+{_dumps.INDEXES_OF_FORMAT_2}
 """
 
 
-class SQLiteStore(SqlStore):
-    """`lock_timeout` is how long a write waits for another process's before it fails."""
+class _Malformed(StoreError):
+    pass
 
-    def __init__(self, path: str | os.PathLike[str], *, lock_timeout: float = 10.0) -> None:
+
+class SQLiteStore(SqlStore):
+    """A store in one file.
+
+    Args:
+        path: The file. Opening creates it, or migrates one of an older format.
+        lock_timeout: How many seconds a write waits for another process's before it fails.
+        read_only: Create, migrate and write nothing. This works on a read-only file system.
+    """
+
+    _tag_body = "body"
+    _tag_test = f"{_IS_TAG} AND name = ? AND {_KIND} = ?"
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, lock_timeout: float = 10.0, read_only: bool = False
+    ) -> None:
         self.path = Path(path).expanduser()
         self._lock_timeout = lock_timeout
+        self._read_only = read_only
+        self._access = "mode=rw"
         self._write_lock = threading.Lock()
         self._writer: sqlite3.Connection | None = None
         self._peeker: sqlite3.Connection | None = None
         self._readers: list[sqlite3.Connection] = []
         self._owes_scrub = False
+        self._is_scrubbing_later = False
 
     def open(self) -> None:
         try:
             with self._errors():
-                self._create_file()
-                is_new = self._inspect()
-                self._writer = self._connect()
-                self._use_wal(self._writer)
-                self._writer.execute("PRAGMA synchronous = FULL")
-                self._writer.execute("PRAGMA secure_delete = ON")
-                if is_new:
-                    self._create_tables()
+                if self._read_only:
+                    self._open_for_reading()
+                else:
+                    self._open_for_writing()
                 self._peeker = self._connect(timeout=0)
-        except StoreError:
+        except BaseException:
             self.close()
             raise
+
+    def _open_for_writing(self) -> None:
+        self._create_file()
+        stored_format = self._inspect(self._harmless_access())
+        self._writer = self._connect()
+        self._use_wal(self._writer)
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute("PRAGMA secure_delete = ON")
+        if stored_format < FORMAT_VERSION:
+            self._migrate(self._writer, is_new=not stored_format)
+        self._empty_log()  # A process may have ended before it could.
+
+    def _open_for_reading(self) -> None:
+        self._access = self._harmless_access()
+        try:
+            self._format = self._inspect(self._access)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in (
+                sqlite3.SQLITE_CANTOPEN,
+                sqlite3.SQLITE_READONLY,
+            ):
+                raise
+            if Path(f"{self.path}-shm").exists():
+                raise
+            # The log's index cannot be made here. As there is none, no writer is running.
+            has_log = self._access == "mode=ro"
+            self._access = "mode=ro&vfs=unix-none" if has_log else "immutable=1&mode=ro"
+            self._format = self._inspect(self._access)
+        if not self._format:
+            raise StoreError(f"{self.path} holds no store yet")
+
+    def _harmless_access(self) -> str:
+        # A writer would fold a leftover log into the file; a reader would leave a new log behind.
+        return "mode=ro" if Path(f"{self.path}-wal").exists() else "mode=rw"
 
     def _create_file(self) -> None:
         # Closing a descriptor of an existing file would drop this process's SQLite locks on it.
         with suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)
 
-    def _inspect(self) -> bool:
-        """Refuse what is not ours to open, without writing to it. True if the file is empty."""
-        # Closing a writable connection would fold a leftover log into the file.
-        mode = "ro" if Path(f"{self.path}-wal").exists() else "rw"
-        with closing(self._connect(mode=mode)) as db:
+    def _inspect(self, access: str) -> int:
+        """Refuse what is not ours to open, without writing to it. Gives its format: 0 if empty."""
+        with closing(self._connect(access)) as db:
             application, version, tables = db.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master)"
                 " FROM pragma_application_id, pragma_user_version"
             ).fetchone()
             if not (application or tables):
-                return True
+                return 0
             if application != _APPLICATION_ID:
                 raise StoreError(f"{self.path} is another program's database")
             self._check_format(self.path, version)
             is_small = self.path.stat().st_size <= _CHECK_WHOLE_UP_TO_BYTES
             if is_small and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StoreError(f"{self.path} is damaged; restore it from a backup")
-        return False
+        return int(version)
 
     def _use_wal(self, db: sqlite3.Connection) -> None:
         # Changing the journal mode ignores the busy timeout, and two first starts may race.
@@ -99,22 +167,35 @@ class SQLiteStore(SqlStore):
                     raise
                 time.sleep(0.01)
 
-    def _create_tables(self) -> None:
-        with self._writing() as db:
-            if db.execute("PRAGMA user_version").fetchone() == (0,):
-                for statement in _SCHEMA.split(";"):
-                    db.execute(statement)
+    def _migrate(self, db: sqlite3.Connection, *, is_new: bool) -> None:
+        """Whoever gets the lock first does it all in one transaction, and the others wait."""
+        if not is_new:
+            db.execute(f"PRAGMA busy_timeout = {_MIGRATION_WAIT_SECONDS * 1000}")
+        with self._writing():
+            [stored_format] = db.execute("PRAGMA user_version").fetchone()
+            self._check_format(self.path, stored_format)
+            if stored_format < FORMAT_VERSION:
+                for script in (_FORMAT_1, _TO_FORMAT_2)[stored_format:]:
+                    for statement in script.split(";"):
+                        db.execute(statement)
+                _dumps.upgrade_contents(db)
+        db.execute(f"PRAGMA busy_timeout = {int(self._lock_timeout * 1000)}")
 
-    def _connect(self, *, mode: str = "rw", timeout: float | None = None) -> sqlite3.Connection:
-        return sqlite3.connect(
-            f"{self.path.absolute().as_uri()}?mode={mode}",
+    def _connect(self, access: str = "", *, timeout: float | None = None) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            f"{self.path.absolute().as_uri()}?{access or self._access}",
             uri=True,
             timeout=self._lock_timeout if timeout is None else timeout,
             isolation_level=None,
             check_same_thread=False,
         )
+        if "vfs" in self._access:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")  # It keeps the log's index in memory.
+        return db
 
     def close(self) -> None:
+        if self._owes_scrub:
+            self._try_to_scrub(_LAST_SCRUB_SECONDS)
         with self._write_lock:
             for db in (*self._readers, self._peeker, self._writer):
                 if db:
@@ -123,38 +204,79 @@ class SQLiteStore(SqlStore):
 
     def version_now(self, key: str) -> int | None:
         try:
-            return version_in(self._peeker, key) if self._peeker else None
+            return _records.version(self._peeker, key) if self._peeker else None
+        except sqlite3.Error:
+            return None
+
+    def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
+        try:
+            return _records.look_up(self._peeker, key, names) if self._peeker else None
         except sqlite3.Error:
             return None
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         results = super().commit(commits)
         if any(commit.scrub for commit in commits):
-            self._scrub(self._lock_timeout)
-        elif self._owes_scrub:
-            self._scrub(0)
+            self._scrub()
         return results
 
-    def dump(self, write: Callable[[Dumped], None]) -> None:
-        with self._errors(), closing(self._connect()) as db:
-            db.execute("BEGIN")
-            self._dump(db, write)
+    def erase(self, key: str) -> None:
+        try:
+            super().erase(key)
+        except _Malformed:  # A damaged tag no longer matches its entry in the index.
+            with self._writing() as db:
+                db.execute("REINDEX records_tags")
+                _records.erase(db, key)
+        self._scrub()
 
-    def _scrub(self, seconds: float) -> None:
+    def _scrub(self) -> None:
         """Deleted bytes stay in the log until it is emptied, which a long reader can put off."""
         self._owes_scrub = True
-        with (
-            self._write_lock,
-            suppress(sqlite3.Error),
-            closing(self._connect(timeout=seconds)) as db,
-        ):
-            self._owes_scrub = bool(db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        if not self._try_to_scrub(0 if self._is_scrubbing_later else _SCRUB_SECONDS):
+            with self._write_lock:
+                if not self._is_scrubbing_later:
+                    self._is_scrubbing_later = True
+                    threading.Thread(target=self._scrub_later, daemon=True).start()
+
+    def _scrub_later(self) -> None:
+        while self._is_scrubbing_later:
+            time.sleep(_SCRUB_SECONDS)
+            self._empty_log()
+            with self._write_lock:
+                if not self._owes_scrub or self._writer is None:
+                    self._is_scrubbing_later = False
+                    return
+
+    def _try_to_scrub(self, seconds: float) -> bool:
+        give_up_at = time.monotonic() + seconds
+        self._empty_log()
+        while self._owes_scrub and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+            self._empty_log()
+        return not self._owes_scrub
+
+    def _empty_log(self) -> None:
+        # It never waits: SQLite would keep every writer out for as long as it did.
+        with self._write_lock, suppress(sqlite3.Error):
+            if self._writer:
+                with closing(self._connect(timeout=0)) as db:
+                    if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        self._owes_scrub = False
+
+    @contextmanager
+    def _at_one_moment(self) -> Iterator[sqlite3.Connection]:
+        with self._errors(), closing(self._connect()) as db:
+            # A damaged name then fails its checksum, like any other damage.
+            db.text_factory = lambda text: text.decode(errors="replace")
+            db.execute("BEGIN")
+            yield db
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        with self._errors():
-            if self._writer is None:
-                raise StoreError(f"{self.path} is closed")
+        if self._peeker is None:
+            raise StoreError(f"{self.path} is closed")
+        self._require_current_format()
+        try:
             try:
                 db = self._readers.pop()
             except IndexError:
@@ -163,25 +285,36 @@ class SQLiteStore(SqlStore):
                 yield db
             finally:
                 self._readers.append(db)
+        except sqlite3.Error as error:
+            raise self._translated(error) from None
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self._write_lock, self._errors():
+        with self._write_lock:
             if (db := self._writer) is None:
-                raise StoreError(f"{self.path} is closed")
-            db.execute("BEGIN IMMEDIATE")
+                raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
             try:
-                yield db
-                db.execute("COMMIT")
-            finally:
-                if db.in_transaction:
-                    db.execute("ROLLBACK")
+                db.execute("BEGIN IMMEDIATE")
+                try:
+                    yield db
+                    db.execute("COMMIT")
+                finally:
+                    if db.in_transaction:
+                        db.execute("ROLLBACK")
+            except sqlite3.Error as error:
+                raise self._translated(error) from None
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            raise StoreError(f"{self.path}: {error}") from None
+            raise self._translated(error) from None
         except OSError as error:
             raise StoreError(f"{self.path}: {error.strerror}") from None
+
+    def _translated(self, error: sqlite3.Error) -> StoreError:
+        if str(error).startswith("Could not decode"):  # It goes on to quote the text.
+            return DamagedData(f"{self.path}: a stored name is damaged")
+        is_malformed = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+        return (_Malformed if is_malformed else StoreError)(f"{self.path}: {error}")

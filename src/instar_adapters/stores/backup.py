@@ -1,38 +1,57 @@
 """A whole store as one file, for backups and for moving between stores.
 
 The file is JSON Lines: a header, a line for each machine, task and journal row, and an end line
-whose count shows that nothing was cut off.
+whose count shows that nothing was cut off. From format 2, each line but the header ends with a
+checksum of the text before it.
 """
 
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from os import PathLike, fsync
 from os.path import lexists
 from pathlib import Path
+from typing import Annotated
+from zlib import crc32
 
 import msgspec
-from msgspec import Raw, Struct
-from msgspec.structs import asdict, replace
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import asdict
 
-from instar_proto.errors import StoreError, UsageError
-from instar_proto.runtime import FORMAT_VERSION, Dumped, LogRow, Snapshot, Store, StoredTask
+from instar_adapters.stores._damage import dump_sound
+from instar_proto.errors import DamagedData, StoreError, UsageError
+from instar_proto.runtime import (
+    FORMAT_VERSION,
+    Dumped,
+    LogRow,
+    Snapshot,
+    Store,
+    StoredTask,
+    upgraded,
+)
 
 _HEADER_TAG = "instar-proto-export"
+_CHECKSUM = b',"checksum":'
+_Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class _Header(Struct, tag=_HEADER_TAG):
-    format: int
+    format: Annotated[int, Meta(ge=1)]
 
 
-class _Machine(Struct, tag="machine"):
+class _Sealed(Struct, kw_only=True, omit_defaults=True):
+    checksum: int | None = None
+
+
+class _Machine(_Sealed, tag="machine"):
     key: str
-    version: int
+    version: Annotated[int, Meta(ge=1, le=2**62)]
     due: float | None
     records: dict[str, Raw]
 
 
-class _Task(Struct, tag="task"):
+class _Task(_Sealed, tag="task"):
     key: str
     id: str
     kind: str
@@ -40,19 +59,21 @@ class _Task(Struct, tag="task"):
     topic: str | None
     created: float
     due: float | None
-    attempts: int
+    attempts: _Count
     reason: str | None
+    person: str | None = None
 
 
-class _Row(Struct, tag="row"):
+class _Row(_Sealed, tag="row"):
     journal: str
     at: float
     body: Raw
     topic: str | None
-    seq: int
+    seq: _Count
+    person: str | None = None
 
 
-class _End(Struct, tag="end"):
+class _End(_Sealed, tag="end"):
     lines: int
 
 
@@ -60,8 +81,24 @@ _Line = _Header | _Machine | _Task | _Row | _End
 _COUNTED = {_Machine: "machines", _Task: "tasks", _Row: "journalRows"}
 
 
-def export(store: Store, path: str | PathLike[str]) -> dict[str, int]:
-    """Write an open store, as of one moment, to a private file. Gives what was written."""
+def export(
+    store: Store, path: str | PathLike[str], *, skip_damaged: bool = False
+) -> dict[str, int]:
+    """Write an open store, as of one moment, to a private file.
+
+    Args:
+        store: What to export. Other processes may go on writing to it.
+        path: A new file, or an earlier export, which is replaced only by a whole one.
+        skip_damaged: Leave out what is damaged, and do not fail.
+
+    Returns:
+        How many machines, tasks and journal rows were written.
+
+    Raises:
+        DamagedData: Something in the store is damaged. The message names it.
+        StoreError: The store cannot be read, or the file written.
+        UsageError: `path` is some other file.
+    """
     counts = Counter(dict.fromkeys(_COUNTED.values(), 0))
     target = Path(path)
     try:
@@ -74,12 +111,14 @@ def export(store: Store, path: str | PathLike[str]) -> dict[str, int]:
             with partial.open("wb") as file:
 
                 def write(line: _Line) -> None:
-                    file.write(msgspec.json.encode(line) + b"\n")
+                    text = msgspec.json.encode(line)
+                    file.write((text if isinstance(line, _Header) else _sealed(text[:-1])) + b"\n")
                     if name := _COUNTED.get(type(line)):
                         counts[name] += 1
 
                 write(_Header(FORMAT_VERSION))
-                store.dump(lambda dumped: write(_as_line(dumped)))
+                with suppress(DamagedData) if skip_damaged else nullcontext():
+                    dump_sound(store, lambda dumped: write(_as_line(dumped)))
                 write(_End(counts.total()))
                 file.flush()
                 fsync(file.fileno())
@@ -92,7 +131,7 @@ def export(store: Store, path: str | PathLike[str]) -> dict[str, int]:
 def restore(store: Store, path: str | PathLike[str]) -> dict[str, int]:
     """Fill an open, empty store from an export, wholly or not at all. Gives what was read."""
     counts = Counter(dict.fromkeys(_COUNTED.values(), 0))
-    store.fill(_as_dumped(line) for line in _read(path, counts))
+    store.fill(_read(path, counts))
     return dict(counts)
 
 
@@ -111,7 +150,7 @@ def _may_replace(path: Path) -> bool:
     return not start or _HEADER_TAG.encode() in start
 
 
-def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[_Machine | _Task | _Row]:
+def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[Dumped]:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             yield from _checked(file, counts)
@@ -123,8 +162,8 @@ def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[_Machine 
         raise UsageError(f"{path}: {error}") from None
 
 
-def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[_Machine | _Task | _Row]:
-    decoder, last = msgspec.json.Decoder(_Line), None
+def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[Dumped]:
+    decoder, last, its_format = msgspec.json.Decoder(_Line), None, 0
     for number, text in enumerate(file, 1):
         if not text.strip():
             continue
@@ -132,25 +171,51 @@ def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[_Machine | _
             line = decoder.decode(text)
         except msgspec.DecodeError as error:
             raise UsageError(f"line {number} is not part of an export: {error}") from None
+        except RecursionError:
+            raise UsageError(
+                f"line {number} is nested too deeply to be part of an export"
+            ) from None
         if isinstance(last, _End) or isinstance(line, _Header) != (last is None):
             raise UsageError(f"line {number} is out of place in an export")
-        if isinstance(line, _Header) and line.format > FORMAT_VERSION:
-            raise UsageError(f"it has store format {line.format}; upgrade instar-proto")
+        if isinstance(line, _Header):
+            if (its_format := line.format) > FORMAT_VERSION:
+                raise UsageError(f"it has store format {line.format}; upgrade instar-proto")
+        elif not (line.checksum is None if its_format == 1 else _is_intact(text)):
+            raise UsageError(f"line {number} is damaged: its checksum is wrong")
         last = line
         if isinstance(line, _Machine | _Task | _Row):
             counts[_COUNTED[type(line)]] += 1
-            yield line
+            yield upgraded(_as_dumped(line)) if its_format == 1 else _as_dumped(line)
     if not isinstance(last, _End) or last.lines != counts.total():
         raise UsageError("the export is cut off, or lines are missing")
 
 
+def _sealed(unclosed: bytes) -> bytes:
+    return b"%b%b%d}" % (unclosed, _CHECKSUM, crc32(unclosed))
+
+
+def _is_intact(text: str) -> bool:
+    line = text.encode().strip()
+    return line == _sealed(line.rpartition(_CHECKSUM)[0])
+
+
 def _as_line(dumped: Dumped) -> _Line:
     if isinstance(dumped, LogRow):
-        return _Row(dumped.journal, dumped.at, Raw(dumped.body), dumped.topic, dumped.seq)
+        r = dumped
+        return _Row(r.journal, r.at, Raw(r.body), r.topic, r.seq, r.person)
     if isinstance(dumped, StoredTask):
         t = dumped
         return _Task(
-            t.key, t.id, t.kind, Raw(t.body), t.topic, t.created, t.due, t.attempts, t.reason
+            t.key,
+            t.id,
+            t.kind,
+            Raw(t.body),
+            t.topic,
+            t.created,
+            t.due,
+            t.attempts,
+            t.reason,
+            t.person,
         )
     key, snapshot = dumped
     records = {name: Raw(body) for name, body in sorted(snapshot.records.items())}
@@ -159,8 +224,11 @@ def _as_line(dumped: Dumped) -> _Line:
 
 def _as_dumped(line: _Machine | _Task | _Row) -> Dumped:
     if isinstance(line, _Row):
-        return LogRow(line.journal, line.at, bytes(line.body), line.topic, line.seq)
+        return LogRow(line.journal, line.at, bytes(line.body), line.topic, line.seq, line.person)
     if isinstance(line, _Task):
-        return replace(StoredTask(**asdict(line)), body=bytes(line.body))
+        fields = asdict(line)
+        fields["body"] = bytes(line.body)
+        del fields["checksum"]
+        return StoredTask(**fields)
     records = {name: bytes(body) for name, body in line.records.items()}
     return line.key, Snapshot(line.version, line.due, records)

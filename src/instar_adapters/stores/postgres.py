@@ -5,36 +5,35 @@ It uses psycopg's blocking API, from the driver's threads: the async one does no
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
-
-from instar_adapters.stores._sql import Connection, SqlStore
-from instar_proto.errors import ConfigError, StoreError
+from instar_adapters.stores import _dumps
+from instar_adapters.stores._sessions import Deadlock, Session, Sessions, errors
+from instar_adapters.stores._sql import SqlStore
+from instar_proto.errors import StoreError
 from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
 
 _SCHEMA_LOCK = 0x494E5354_01
 _LOG_LOCK = 0x494E5354_02
 _DEADLOCK_TRIES = 5
-_CONNECTION_DEFAULTS = {
-    "connect_timeout": 10,
-    "application_name": "instar-proto",
-    "keepalives_idle": 10,
-    "tcp_user_timeout": 20_000,
-}
+_POOLED_POLL_SECONDS = 0.5
+_LONG_STATEMENT_SECONDS = 600.0
+# Every setting is local to its transaction: behind a pooler, the connection is then another's.
 # A machine that dies in mid-transaction must not hold its row locks for longer than a lease.
-_SESSION = """
-SET search_path = instar;
-SET synchronous_commit = on;
-SET lock_timeout = '10s';
-SET idle_in_transaction_session_timeout = '20s';
-SET default_transaction_isolation = 'read committed'
+_BEGIN = """
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL synchronous_commit = on;
+SET LOCAL lock_timeout = '5s';
+SET LOCAL idle_in_transaction_session_timeout = '20s'
 """
-_TABLES = f"""
+_BEGIN_LONG_READ = """
+BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+SET LOCAL idle_in_transaction_session_timeout = 0
+"""
+_KIND = "split_part(key, '/', 1)"
+_FORMAT_1 = """
 CREATE TABLE format (version integer NOT NULL);
-INSERT INTO format VALUES ({FORMAT_VERSION});
+INSERT INTO format VALUES (1);
 CREATE TABLE machines (
     key text COLLATE "C" PRIMARY KEY, kind text NOT NULL, version bigint NOT NULL, due float8);
 CREATE INDEX machines_due ON machines (kind, due);
@@ -51,93 +50,96 @@ CREATE TABLE logs (
 CREATE INDEX logs_journal ON logs (journal, seq);
 CREATE TABLE locks (name text PRIMARY KEY, owner text NOT NULL, until float8 NOT NULL)
 """
-
-
-class _Deadlock(StoreError):
-    pass
-
-
-class _Session:
-    """A connection that takes `?` placeholders."""
-
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self.connection = connection
-
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
-        return self.connection.execute(sql.replace("?", "%s"), parameters or None)
-
-    def executemany(self, sql: str, parameters: Iterable[Sequence[Any]], /) -> None:
-        self.connection.cursor().executemany(sql.replace("?", "%s"), parameters)
-
-    def was_cut(self) -> bool:
-        """Whether the server has hung up. It takes no round trip."""
-        try:
-            for _ in ("its last words", "the end of the stream"):
-                self.connection.pgconn.consume_input()
-        except psycopg.OperationalError:
-            return True
-        return False
+# The new columns have no defaults, so a process of format 1 that still runs can write no record.
+# An index on `body` itself would make every update of any record write to every index.
+_TO_FORMAT_2 = f"""
+LOCK TABLE instar.machines, instar.tasks, instar.logs, instar.records;
+ALTER TABLE records
+    ADD version bigint NOT NULL DEFAULT 0, ADD checksum bigint NOT NULL DEFAULT 0,
+    ADD tag_body bytea GENERATED ALWAYS AS (CASE WHEN left(name, 4) = 'tag/' THEN body END) STORED;
+ALTER TABLE records ALTER version DROP DEFAULT, ALTER checksum DROP DEFAULT;
+CREATE INDEX records_tags ON records (name, {_KIND}, tag_body, key) WHERE tag_body IS NOT NULL;
+ALTER TABLE tasks ADD person text;
+ALTER TABLE logs ADD person text;
+ALTER TABLE format ADD version_floor bigint NOT NULL DEFAULT 0, ADD probe bytea;
+UPDATE format SET version = 2;
+{_dumps.INDEXES_OF_FORMAT_2}
+"""
 
 
 class PostgresStore(SqlStore):
-    """Its tables live in the schema `instar` of the database that the URL names."""
+    """Its tables live in the schema `instar` of a database, reached directly or through a pooler.
+
+    Args:
+        url: The database. Opening creates the tables, or migrates those of an older format.
+        timeout: How many seconds the server may take over a statement before the call fails.
+        read_only: Create, migrate and write nothing.
+    """
 
     poll_seconds = 2.0
     notifies = True
     _claim_lock = " FOR UPDATE SKIP LOCKED"
+    _tag_body = "tag_body"
+    _tag_test = f"tag_body IS NOT NULL AND name = ? AND {_KIND} = ?"
 
-    def __init__(self, url: str) -> None:
-        try:
-            self._options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(url)
-        except psycopg.ProgrammingError:
-            # psycopg's message quotes the URL, password and all.
-            raise ConfigError(
-                "db is not a valid postgresql:// URL; percent-encode any % or @ in it"
-            ) from None
-        # Otherwise it follows the database's, and under SQL_ASCII text comes back as bytes.
-        self._options["client_encoding"] = "UTF8"
-        self._idle: list[_Session] = []
-        self._listener: _Session | None = None
-        self._is_open = False
+    def __init__(self, url: str, *, timeout: float = 6.0, read_only: bool = False) -> None:
+        self._sessions = Sessions(url, timeout)
+        self._read_only = read_only
+        self._listener: Session | None = None
 
     def open(self) -> None:
-        self._is_open = True
+        self._sessions.is_open = True
         try:
-            with self._writing() as db:
-                db.execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))
-                self._prepare(db)
-        except StoreError:
+            with self._sessions.lend() as db:
+                stored_format = self._inspect(db)
+                if db.is_pooled:  # LISTEN would stay behind on a connection that others get.
+                    self.notifies, self.poll_seconds = False, _POOLED_POLL_SECONDS
+            if self._read_only:
+                self._format = stored_format
+            elif stored_format < FORMAT_VERSION:
+                self._migrate()
+        except BaseException:
             self.close()
             raise
 
-    def _prepare(self, db: Connection) -> None:
+    def _inspect(self, db: Session) -> int:
+        """Refuse what is not ours to open. Gives its format: 0 if there are no tables."""
         [(encoding,)] = db.execute("SHOW server_encoding").fetchall()
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"the PostgreSQL database is in {encoding}; create one in UTF8")
-        tables = db.execute(
-            "SELECT tablename FROM pg_tables WHERE schemaname = 'instar'"
-        ).fetchall()
-        if not tables:
+        sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'instar'"
+        if not (tables := db.execute(sql).fetchall()):
+            return 0
+        if ("format",) not in tables:
+            raise StoreError("the PostgreSQL schema instar holds another program's tables")
+        with db.allowing(_LONG_STATEMENT_SECONDS):  # Another process may be migrating.
+            [(version,)] = db.execute("SELECT coalesce(max(version), 1) FROM format").fetchall()
+        self._check_format("the PostgreSQL database", version)
+        return int(version)
+
+    def _migrate(self) -> None:
+        """Whoever gets the lock first does it all in one transaction, and the others wait."""
+        with self._writing() as db, db.allowing(_LONG_STATEMENT_SECONDS):
+            db.execute("SET LOCAL lock_timeout = 0")
+            db.execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))
+            stored_format = self._inspect(db)
             # A role may own the schema without being allowed to create one.
             if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'instar'").fetchall():
                 db.execute("CREATE SCHEMA instar")
-            db.execute(_TABLES)
-        elif ("format",) not in tables:
-            raise StoreError("the PostgreSQL schema instar holds another program's tables")
-        # Qualified, because the search path silently skips a schema that the role may not use.
-        [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM instar.format").fetchall()
-        self._check_format("the PostgreSQL database", version)
+            if stored_format < FORMAT_VERSION:
+                for script in (_FORMAT_1, _TO_FORMAT_2)[stored_format:]:
+                    db.execute(script)
+                _dumps.upgrade_contents(db)
 
     def close(self) -> None:
-        self._is_open = False
-        self._drop_idle()
+        self._sessions.close()
         self._stop_listening()
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         for _ in range(_DEADLOCK_TRIES - 1):
             try:
                 return self._commit(commits)
-            except _Deadlock:
+            except Deadlock:
                 continue
         return self._commit(commits)
 
@@ -163,10 +165,13 @@ class PostgresStore(SqlStore):
         return is_soon or bool(commit.logs) or any(task.owner is None for task in commit.tasks)
 
     def wait_for_others(self, seconds: float) -> bool:
+        if not self.notifies:
+            time.sleep(seconds)
+            return False
         try:
-            with self._errors():
+            with errors():
                 if self._listener is None:
-                    self._listener = self._connect()
+                    self._listener = self._sessions.connect()
                     self._listener.execute("LISTEN instar")
                     return True
                 return bool(list(self._listener.connection.notifies(timeout=seconds, stop_after=1)))
@@ -180,63 +185,30 @@ class PostgresStore(SqlStore):
             listener.connection.close()
 
     def dump(self, write: Callable[[Dumped], None]) -> None:
+        if self._format:  # Opened for reading, it may have no tables.
+            super().dump(write)
+
+    def fill(self, rows: Iterable[Dumped]) -> None:
         with self._writing() as db:
-            db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            db.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-            self._dump(db, write)
+            db.execute("LOCK TABLE instar.machines, instar.tasks, instar.logs")
+            _dumps.fill(db, rows)
+            db.execute("SELECT setval('instar.logs_seq_seq', max(seq)) FROM logs")
 
-    def _fill(self, db: Connection, rows: Iterable[Dumped]) -> None:
-        db.execute("LOCK TABLE machines, tasks, logs")
-        super()._fill(db, rows)
-        db.execute("SELECT setval('logs_seq_seq', max(seq)) FROM logs")
+    def _reading(self) -> AbstractContextManager[Session]:
+        self._require_current_format()
+        return self._sessions.lend()
 
-    def _connect(self) -> _Session:
-        session = _Session(psycopg.connect(**self._options, autocommit=True))
-        session.execute(_SESSION)
-        return session
+    def _writing(self) -> AbstractContextManager[Session]:
+        if self._read_only:
+            raise StoreError("the PostgreSQL store is read-only")
+        return self._transaction(_BEGIN)
 
-    def _take(self) -> _Session:
-        """A restart, a failover or an idle timeout may have cut those that were waiting."""
-        while True:
-            try:
-                session = self._idle.pop()
-            except IndexError:
-                return self._connect()
-            if not session.was_cut():
-                return session
-            session.connection.close()
-
-    def _drop_idle(self) -> None:
-        idle, self._idle = self._idle, []
-        for session in idle:
-            session.connection.close()
+    def _at_one_moment(self) -> AbstractContextManager[Session]:
+        return self._transaction(_BEGIN_LONG_READ)
 
     @contextmanager
-    def _reading(self) -> Iterator[_Session]:
-        if not self._is_open:
-            raise StoreError("the PostgreSQL store is closed")
-        with self._errors():
-            session = self._take()
-            try:
-                yield session
-            finally:
-                if session.connection.closed:
-                    self._drop_idle()  # A server that restarted has cut the others too.
-                else:
-                    self._idle.append(session)
-
-    @contextmanager
-    def _writing(self) -> Iterator[_Session]:
-        with self._reading() as session, session.connection.transaction():
+    def _transaction(self, begin: str) -> Iterator[Session]:
+        with self._sessions.lend() as session:
+            session.execute(begin)
             yield session
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.errors.DeadlockDetected:
-            raise _Deadlock("PostgreSQL: deadlock detected") from None
-        except psycopg.Error as error:
-            # Later lines may quote a row.
-            first_line = str(error).partition("\n")[0]
-            raise StoreError(f"PostgreSQL: {first_line}") from None
+            session.execute("COMMIT")

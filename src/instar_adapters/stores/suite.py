@@ -5,7 +5,8 @@
         def make_store(self, tmp_path):
             return lambda: MyStore(tmp_path)
 
-Each call of `make_store` gives another unopened handle on the same, at first empty, data.
+Each call of `make_store` gives another unopened handle on the same, at first empty, data. A store
+that overrides none of the optional methods skips the tests of what format 2 added to the others.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ import pytest
 
 from instar_proto.errors import StoreError
 from instar_proto.runtime import (
+    Changes,
     Claim,
     Commit,
     Dumped,
@@ -25,6 +27,7 @@ from instar_proto.runtime import (
     Snapshot,
     Store,
     StoredTask,
+    TagQuery,
 )
 
 MakeStore = Callable[[], Store]
@@ -41,6 +44,17 @@ def _claim(owner: str, now: float, limit: int = 64) -> Claim:
 
 def _bodies(store: Store, query: LogQuery) -> list[bytes]:
     return [row.body for row in store.log(query)]
+
+
+def _needs_format_2(store: Store) -> None:
+    optional = ("changes", "look_up", "tagged", "erase")
+    if all(getattr(type(store), name) is getattr(Store, name) for name in optional):
+        pytest.skip("this store has only the methods of format 1")
+
+
+def _write(store: Store, key: str, records: dict[str, bytes | None]) -> int:
+    assert store.commit([Commit(key=key, version=store.version(key), records=records)]) == [True]
+    return store.version(key)
 
 
 class StoreSuite:
@@ -60,6 +74,109 @@ class StoreSuite:
         store.commit([Commit(key="a/1", version=1, due=1e9 + 0.25, records={"x": b"4", "z": None})])
         assert store.load("a/1") == Snapshot(2, 1e9 + 0.25, {"x": b"4", "y\t é'": b"2"})
         assert store.version_now("a/1") in (2, None)
+
+    def test_changes_bring_a_reader_up_to_date(self, store: Store) -> None:
+        assert store.changes("a/1", 0) == Changes(0, None, {})
+        _write(store, "a/1", {"head": b"1", "x/1": b"2", "x/2": b"3"})
+        known = store.load("a/1").records
+        store.commit([Commit(key="a/1", version=1, due=5, records={"x/2": None, "x/3": b"4"})])
+        for since in (0, 1, 99):
+            found = store.changes("a/1", since)
+            have = known if since == 1 else {}
+            records = {name: body or have[name] for name, body in found.records.items()}
+            assert Snapshot(found.version, found.due, records) == store.load("a/1")
+
+    def test_changes_leave_out_the_bodies_that_the_reader_has(self, store: Store) -> None:
+        _needs_format_2(store)
+        _write(store, "a/1", {"head": b"1", "x/1": b"2"})
+        _write(store, "a/1", {"head": b"3"})
+        assert store.changes("a/1", 1).records == {"head": b"3", "x/1": None}
+        assert store.changes("a/1", 2).records == {"head": None, "x/1": None}
+
+    def test_changes_leave_out_whole_tables_and_not_their_neighbours(self, store: Store) -> None:
+        kept = ["head", "m-/1", "m.", "m0", "m0/1", "mm/1", "z/\U0001f600", "é/1"]
+        left_out = ["m", "m/", "m/1", "m/\U0001f600", "m-x/1", "a/1"]
+        _write(store, "a/1", dict.fromkeys(kept + left_out, b"1"))
+        _write(store, "a/2", {"other": b"1"})
+        found = store.changes("a/1", 0, ["m", "m-x", "a", "unused"])
+        assert found.records == dict.fromkeys(kept, b"1")
+
+    def test_records_are_looked_up_by_name(self, store: Store) -> None:
+        many = {f"x/{n}": b"%d" % n for n in range(200)}
+        _write(store, "a/1", {**many, "head": b"1"})
+        assert store.look_up("a/1", [*many, "x/none"]) == many
+        assert store.look_up("a/1", []) == store.look_up("a/2", ["head"]) == {}
+        assert store.look_up_now("a/1", ["head", "y/1"]) in ({"head": b"1"}, None)
+
+    def test_tagged_keys_come_in_pages_highest_first(self, store: Store) -> None:
+        for key, body in {"a/1": b"2", "a/2": b"1", "a/3": b"2", "a/4": b"0", "ab/1": b"9"}.items():
+            _write(store, key, {"tag/t": body, "tag/other": b"5"})
+        _write(store, "a/2", {"tag/t": b"3"})
+        _write(store, "a/4", {"tag/t": None})
+        first = store.tagged(TagQuery("a", "t", 2))
+        assert first == [(b"3", "a/2"), (b"2", "a/3")]
+        assert store.tagged(TagQuery("a", "t", 2, before=first[-1])) == [(b"2", "a/1")]
+        assert store.tagged(TagQuery("a", "none", 2)) == []
+
+    def test_an_erased_key_has_no_records_and_repeats_no_version(self, store: Store) -> None:
+        _write(store, "a/2", {"x": b"kept"})
+        _write(store, "a/1", {"x": b"1", "tag/t": b"1"})
+        last = _write(store, "a/1", {"y": b"2"})
+        store.erase("a/1")
+        store.erase("a/unknown")
+        assert (store.load("a/1").records, store.tagged(TagQuery("a", "t", 9))) == ({}, [])
+        assert store.commit([Commit(key="a/1", version=last)]) == [False]
+        assert _write(store, "a/1", {"x": b"3"}) > last
+        assert store.changes("a/1", last).records == {"x": b"3"}
+        assert store.load("a/2") == Snapshot(1, None, {"x": b"kept"})
+
+    def test_an_erased_key_leaves_no_name_timer_or_task(self, store: Store) -> None:
+        _needs_format_2(store)
+        store.commit([Commit(key="a/1", version=0, due=0, tasks=[_task("t", topic="x")])])
+        store.erase("a/1")
+        assert (store.load("a/1"), store.keys("a"), store.tasks()) == (Snapshot(), [], [])
+        assert store.claim(_claim("me", 9)).keys == []
+
+    def test_a_health_check_leaves_a_sound_store_as_it_was(self, store: Store) -> None:
+        _write(store, "a/1", {"x": b"1"})
+        store.check_health()
+        dumped: list[Dumped] = []
+        store.dump(dumped.append)
+        assert (dumped, store.damaged()) == ([("a/1", Snapshot(1, None, {"x": b"1"}))], [])
+
+    def test_a_journal_is_read_by_topic_or_person_and_backwards(self, store: Store) -> None:
+        _needs_format_2(store)
+        rows = [LogRow("j", 0, b"%d" % n, f"t{n % 2}", person=f"p{n % 3}") for n in range(7)]
+        store.commit([Commit(key="", logs=[*rows, LogRow("other", 0, b"9", "t0", person="p0")])])
+        assert _bodies(store, LogQuery("j", 9, topic="t1")) == [b"1", b"3", b"5"]
+        assert _bodies(store, LogQuery("j", 9, topic="t0", person="p0")) == [b"0", b"6"]
+        page = store.log(LogQuery("j", 2, person="p0"))
+        assert [(row.body, row.person) for row in page] == [(b"3", "p0"), (b"6", "p0")]
+        start, end = page[0].seq, page[1].seq
+        assert _bodies(store, LogQuery("j", 2, before=start)) == [b"1", b"2"]
+        assert _bodies(store, LogQuery("j", 9, after=start, before=end)) == [b"4", b"5"]
+        store.prune_log("j", 2, 0)
+        assert _bodies(store, LogQuery("j", 9, person="p0")) == [b"6"]
+
+    def test_a_purge_drops_a_persons_tasks_and_rows_under_every_key(self, store: Store) -> None:
+        _needs_format_2(store)
+        kept = _task("kept", topic="t", person="stays")
+        tasks = [_task("t", topic="t", person="gone"), kept]
+        logs = [LogRow("j", 0, b"1", "t", person="gone"), LogRow("j", 0, b"2", "t")]
+        store.commit([Commit(key="a/1", logs=logs, tasks=tasks)])
+        store.commit([Commit(key="b/1", purged_people=["gone"], scrub=True)])
+        assert (store.tasks(), _bodies(store, LogQuery("j", 9, topic="t"))) == ([kept], [b"2"])
+
+    def test_a_filled_store_knows_its_people_and_tags(self, store: Store) -> None:
+        _needs_format_2(store)
+        row = LogRow("j", 3, b"1", seq=4, person="p")
+        rows: list[Dumped] = [("a/1", Snapshot(7, None, {"tag/t": b"1"})), _task("t", person="p")]
+        store.fill([*rows, row])
+        dumped: list[Dumped] = []
+        store.dump(dumped.append)
+        assert (dumped, store.log(LogQuery("j", 9, person="p"))) == ([*rows, row], [row])
+        assert store.tagged(TagQuery("a", "t", 9)) == [(b"1", "a/1")]
+        assert store.changes("a/1", 6).records == {"tag/t": b"1"}
 
     def test_keys_are_listed_by_kind(self, store: Store) -> None:
         store.commit([Commit(key=key, version=0) for key in ("a/b", "ab/1", "a/B/2", "b/1")])

@@ -26,6 +26,7 @@ from instar_proto.runtime._store import (
     TagQuery,
     Work,
 )
+from instar_proto.runtime._upgrade import upgraded
 
 __all__ = [
     "FORMAT_VERSION",
@@ -51,4 +52,5 @@ __all__ = [
     "TagQuery",
     "Work",
     "decode_rows",
+    "upgraded",
 ]

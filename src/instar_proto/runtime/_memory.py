@@ -1,13 +1,15 @@
 """A store in dictionaries, for tests and the simulator. It outlives `close`, not its process."""
 
 import heapq
-from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from instar_proto.errors import StoreError
 from instar_proto.runtime._store import (
+    Changes,
     Claim,
     Commit,
     Dumped,
@@ -16,8 +18,18 @@ from instar_proto.runtime._store import (
     Snapshot,
     Store,
     StoredTask,
+    TagQuery,
     Work,
 )
+
+_seq = attrgetter("seq")
+_Subject = tuple[str, str]
+"""("topic", its id) or ("person", theirs)."""
+
+
+def _subjects(about: StoredTask | LogRow | LogQuery) -> list[_Subject]:
+    subjects = [] if about.topic is None else [("topic", about.topic)]
+    return subjects if about.person is None else [*subjects, ("person", about.person)]
 
 
 class _Schedule:
@@ -47,18 +59,62 @@ class _Schedule:
         return first
 
 
+class _Journals:
+    """Rows in order of `seq`, by journal, and again by subject and journal."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, list[LogRow]] = {}
+        self.last_seq = 0
+        self._about: dict[_Subject, dict[str, list[LogRow]]] = {}
+
+    def add(self, row: LogRow) -> None:
+        self.last_seq = max(self.last_seq, row.seq)
+        self.rows.setdefault(row.journal, []).append(row)
+        for subject in _subjects(row):
+            self._about.setdefault(subject, {}).setdefault(row.journal, []).append(row)
+
+    def remove(self, gone: list[LogRow]) -> None:
+        for row in reversed(gone):
+            rows = self.rows[row.journal]
+            del rows[bisect_left(rows, row.seq, key=_seq)]
+            for subject in _subjects(row):
+                rows = self._about[subject][row.journal]
+                del rows[bisect_left(rows, row.seq, key=_seq)]
+                if not any(self._about[subject].values()):
+                    del self._about[subject]
+
+    def purge(self, subject: _Subject) -> None:
+        self.remove([row for rows in self._about.get(subject, {}).values() for row in rows])
+
+    def find(self, query: LogQuery) -> list[LogRow]:
+        subjects = _subjects(query)
+        rows = (self._about.get(subjects[0], {}) if subjects else self.rows).get(query.journal, [])
+        end = len(rows) if query.before is None else bisect_left(rows, query.before, key=_seq)
+        order = range(bisect_right(rows, query.after or 0, key=_seq), end)
+        found: list[LogRow] = []
+        for index in reversed(order) if query.after is None else order:
+            if len(found) >= query.limit:
+                break
+            if rows[index].at >= query.since and query.person in (None, rows[index].person):
+                found.append(rows[index])
+        return found[::-1] if query.after is None else found
+
+
 class MemoryStore(Store):
     blocking = False
     poll_seconds = None
 
     def __init__(self) -> None:
         self._versions: dict[str, int] = {}
-        self._records: dict[str, dict[str, bytes]] = {}
+        self._version_floor = 0
+        self._records: dict[str, dict[str, dict[str, tuple[int, bytes]]]] = {}
+        """By key, table and name: the version that wrote it, and the body."""
+        self._tags: dict[tuple[str, str], list[tuple[bytes, str]]] = {}
+        self._tasks_about: dict[_Subject, dict[tuple[str, str], None]] = {}
         self._tasks: dict[tuple[str, str], StoredTask] = {}
         self._key_times = _Schedule()
         self._task_times = _Schedule()
-        self._logs: dict[str, list[LogRow]] = {}
-        self._last_seq = 0
+        self._journals = _Journals()
         self._locks: dict[str, tuple[str, float]] = {}
 
     def open(self) -> None:
@@ -69,10 +125,42 @@ class MemoryStore(Store):
 
     def load(self, key: str) -> Snapshot:
         due = self._key_times.due.get((key, ""))
-        return Snapshot(self.version(key), due, dict(self._records.get(key, {})))
+        tables = self._records.get(key, {}).values()
+        records = {name: body for table in tables for name, (_, body) in table.items()}
+        return Snapshot(self.version(key), due, records)
 
     def version(self, key: str) -> int:
         return self._versions.get(key, 0)
+
+    def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
+        version = self.version(key)
+        records = {
+            name: None if written <= since <= version else body
+            for prefix, table in self._records.get(key, {}).items()
+            if prefix not in without
+            for name, (written, body) in table.items()
+        }
+        return Changes(version, self._key_times.due.get((key, "")), records)
+
+    def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
+        tables = self._records.get(key, {})
+        return {
+            name: record[1]
+            for name in names
+            if (record := tables.get(name.partition("/")[0], {}).get(name))
+        }
+
+    def tagged(self, query: TagQuery) -> list[tuple[bytes, str]]:
+        matches = self._tags.get((query.kind, f"tag/{query.tag}"), [])
+        end = len(matches) if query.before is None else bisect_left(matches, query.before)
+        return matches[max(0, end - query.limit) : end][::-1]
+
+    def erase(self, key: str) -> None:
+        self._version_floor = max(self._version_floor, self._versions.pop(key, 0))
+        self._write(key, 0, dict.fromkeys(self._records.get(key, {}).get("tag", ())))
+        del self._records[key]
+        self._set_due(key, None)
+        self._drop([name for name in self._tasks if name[0] == key])
 
     def keys(self, kind: str) -> list[str]:
         return sorted(key for key in self._versions if key.startswith(f"{kind}/"))
@@ -85,32 +173,53 @@ class MemoryStore(Store):
         if commit.version is not None:
             if commit.version != self.version(key):
                 return False
-            self._versions[key] = commit.version + 1
+            version = self._versions[key] = (commit.version or self._version_floor) + 1
             self._set_due(key, commit.due)
-            records = self._records.setdefault(key, {})
-            for name, body in commit.records.items():
-                if body is None:
-                    records.pop(name, None)
-                else:
-                    records[name] = body
+            self._write(key, version, commit.records)
         for topic in commit.purged_topics:
-            self._drop([name for name, task in self._tasks.items() if task.topic == topic])
-            for rows in self._logs.values():
-                rows[:] = [row for row in rows if row.topic != topic]
+            self._purge(("topic", topic))
+        for person in commit.purged_people:
+            self._purge(("person", person))
         self._drop([(key, task_id) for task_id in commit.finished])
         for task in commit.rescheduled:
-            if (task.key, task.id) in self._tasks:
-                self._put(task)
+            if old := self._tasks.get((task.key, task.id)):
+                self._put(replace(task, topic=old.topic, person=old.person))
         for task in commit.tasks:
             if (task.key, task.id) not in self._tasks:
-                self._put(task)
+                self._add(task)
         for row in commit.logs:
-            self._last_seq += 1
-            self._logs.setdefault(row.journal, []).append(replace(row, seq=self._last_seq))
+            self._journals.add(replace(row, seq=self._journals.last_seq + 1))
         return True
+
+    def _write(self, key: str, version: int, records: Mapping[str, bytes | None]) -> None:
+        tables = self._records.setdefault(key, {})
+        for name, body in records.items():
+            table = tables.setdefault(name.partition("/")[0], {})
+            if name.startswith("tag/"):
+                tag = (key.partition("/")[0], name)
+                matches = self._tags.setdefault(tag, [])
+                if name in table:
+                    del matches[bisect_left(matches, (table[name][1], key))]
+                if body is not None:
+                    insort(matches, (body, key))
+                elif not matches:
+                    del self._tags[tag]
+            if body is None:
+                table.pop(name, None)
+            else:
+                table[name] = (version, body)
+
+    def _purge(self, subject: _Subject) -> None:
+        self._drop(list(self._tasks_about.get(subject, ())))
+        self._journals.purge(subject)
 
     def _set_due(self, key: str, due: float | None) -> None:
         self._key_times.set(key.partition("/")[0], (key, ""), due)
+
+    def _add(self, task: StoredTask) -> None:
+        self._put(task)
+        for subject in _subjects(task):
+            self._tasks_about.setdefault(subject, {})[task.key, task.id] = None
 
     def _put(self, task: StoredTask) -> StoredTask:
         self._tasks[task.key, task.id] = task
@@ -121,6 +230,10 @@ class MemoryStore(Store):
         for name in names:
             if task := self._tasks.pop(name, None):
                 self._task_times.set(task.kind, name, None)
+                for subject in _subjects(task):
+                    del self._tasks_about[subject][name]
+                    if not self._tasks_about[subject]:
+                        del self._tasks_about[subject]
 
     def claim(self, claim: Claim) -> Work:
         keys: list[str] = []
@@ -159,43 +272,33 @@ class MemoryStore(Store):
         return sorted(self._tasks.values(), key=lambda task: (task.created, task.key, task.id))
 
     def log(self, query: LogQuery) -> list[LogRow]:
-        rows = self._logs.get(query.journal, [])
-        if query.after is None:
-            order = range(len(rows) - 1, -1, -1)
-        else:
-            order = range(bisect_right(rows, query.after, key=lambda row: row.seq), len(rows))
-        found: list[LogRow] = []
-        for index in order:
-            if len(found) >= query.limit:
-                break
-            if rows[index].at >= query.since:
-                found.append(rows[index])
-        return found[::-1] if query.after is None else found
+        return self._journals.find(query)
 
     def prune_log(self, journal: str, keep: int, before: float) -> None:
-        rows = self._logs.get(journal, [])
-        rows[:] = [row for row in rows[max(0, len(rows) - keep) :] if row.at >= before]
+        rows = self._journals.rows.get(journal, [])
+        surplus = len(rows) - keep
+        self._journals.remove([row for n, row in enumerate(rows) if n < surplus or row.at < before])
 
     def prune_tasks(self, kind: str, before: float) -> None:
         self._drop([n for n, t in self._tasks.items() if t.kind == kind and t.created < before])
 
     def dump(self, write: Callable[[Dumped], None]) -> None:
         keys = [(key, self.load(key)) for key in sorted(self._versions)]
-        rows = sorted((row for rows in self._logs.values() for row in rows), key=lambda r: r.seq)
+        rows = sorted((row for rows in self._journals.rows.values() for row in rows), key=_seq)
         for part in (keys, self.tasks(), rows):
             for dumped in part:
                 write(dumped)
 
     def fill(self, rows: Iterable[Dumped]) -> None:
-        if self._versions or self._tasks or any(self._logs.values()):
+        if self._versions or self._tasks or any(self._journals.rows.values()):
             raise StoreError("the store is not empty")
         for row in list(rows):
             if isinstance(row, StoredTask):
-                self._put(row)
+                self._add(row)
             elif isinstance(row, LogRow):
-                self._logs.setdefault(row.journal, []).append(row)
-                self._last_seq = max(self._last_seq, row.seq)
+                self._journals.add(row)
             else:
                 key, snapshot = row
-                self._versions[key], self._records[key] = snapshot.version, dict(snapshot.records)
+                self._versions[key] = snapshot.version
+                self._write(key, snapshot.version, snapshot.records)
                 self._set_due(key, snapshot.due)

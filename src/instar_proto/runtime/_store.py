@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Snapshot(Struct, frozen=True):
@@ -51,8 +51,9 @@ Dumped: TypeAlias = tuple[str, Snapshot] | StoredTask | LogRow
 class Commit(Struct, kw_only=True):
     """One step's writes, applied whole or not at all, in the order of these fields.
 
-    `version` is the one that the step read, and the key then has the next. None means that the
-    commit touches only tasks and logs, and cannot conflict.
+    `version` is the one that the step read, and the key then has the next; but once a store has
+    erased a key, a new one may start higher than 1. None means that the commit touches only tasks
+    and logs, and cannot conflict.
     """
 
     key: str
@@ -245,7 +246,10 @@ class Store(ABC):
 
     @abstractmethod
     def dump(self, write: Callable[[Dumped], None]) -> None:
-        """Pass on every key, task and row, as of one moment. Rows come in order of `seq`."""
+        """Pass on every key, task and row, as of one moment. Rows come in order of `seq`.
+
+        Damaged keys are left out, and named by a `DamagedData` once all the rest has been passed.
+        """
 
     @abstractmethod
     def fill(self, rows: Iterable[Dumped]) -> None:

@@ -1,0 +1,155 @@
+"""The SQL for keys and their records. Each has its checksum and the version that wrote it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any, Protocol, TypeVar
+from zlib import crc32
+
+from instar_proto.errors import DamagedData
+from instar_proto.runtime import Changes, Commit, Snapshot
+
+T = TypeVar("T")
+
+_ROWS_AT_ONCE = 64
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchall(self) -> list[Any]: ...
+
+
+class Connection(Protocol):
+    """Placeholders are `?`."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
+
+
+def version(db: Connection, key: str) -> int:
+    rows = db.execute("SELECT version FROM machines WHERE key = ?", (key,)).fetchall()
+    return int(rows[0][0]) if rows else 0
+
+
+def snapshot(db: Connection, key: str) -> Snapshot:
+    found = changes(db, key, 0, ())
+    records = {name: body for name, body in found.records.items() if body is not None}
+    return Snapshot(found.version, found.due, records)
+
+
+def changes(db: Connection, key: str, since: int, without: Collection[str]) -> Changes:
+    sql, ranges = _changes_query(frozenset(without))
+    parameters: list[object] = [key]
+    for bounds in ranges:
+        parameters += (since, key, *bounds)
+    current, due = 0, None
+    records: dict[str, bytes | None] = {}
+    for name, body, number, its_due in db.execute(sql, parameters).fetchall():
+        if name is None:
+            current, due = number, its_due
+        elif name not in without:  # A record with a table's bare name lies outside its range.
+            is_known = since and body is None
+            records[name] = None if is_known else _checked(key, name, body, number)
+    if since > current and records:  # The store has been put back to an earlier state.
+        return changes(db, key, 0, without)
+    return Changes(current, due, records)
+
+
+@lru_cache(64)
+def _changes_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]:
+    """One statement, so that all is of one moment, over the ranges between the tables left out."""
+    part = (
+        " UNION ALL SELECT name, CASE WHEN version > ? THEN body END, checksum, NULL"
+        " FROM records WHERE key = ? AND name >= ?"
+    )
+    ranges: list[tuple[str, ...]] = []
+    start = ""
+    for prefix in sorted(f"{table}/" for table in without):
+        ranges.append((start, prefix))
+        start = f"{prefix[:-1]}0"  # The character after the slash.
+    head = "SELECT NULL, NULL, version, due FROM machines WHERE key = ?"
+    return head + f"{part} AND name < ?" * len(ranges) + part, [*ranges, (start,)]
+
+
+def look_up(db: Connection, key: str, names: Collection[str]) -> dict[str, bytes]:
+    found = {}
+    for some in batches(list(names)):
+        sql = (
+            f"SELECT name, body, checksum FROM records WHERE key = ? AND name IN {marks(len(some))}"
+        )
+        for name, body, checksum in db.execute(sql, (key, *some)).fetchall():
+            found[name] = _checked(key, name, body, checksum)
+    return found
+
+
+def advance(db: Connection, commit: Commit) -> int:
+    """Give the key its next version. 0 if it no longer has the one that the commit read."""
+    key = commit.key
+    if commit.version:
+        sql = "UPDATE machines SET version = version + 1, due = ? WHERE key = ? AND version = ?"
+        is_done = db.execute(sql, (commit.due, key, commit.version)).rowcount
+        return commit.version + 1 if is_done else 0
+    # NOT EXISTS is of the same moment as the floor, which a rival may be raising to erase the key.
+    is_done = db.execute(
+        "INSERT INTO machines SELECT ?, ?, version_floor + 1, ? FROM format"
+        " WHERE NOT EXISTS (SELECT 1 FROM machines WHERE key = ?) ON CONFLICT DO NOTHING",
+        (key, key.partition("/")[0], commit.due, key),
+    ).rowcount
+    return version(db, key) if is_done else 0
+
+
+def write(db: Connection, written: Iterable[tuple[str, int, Mapping[str, bytes | None]]]) -> None:
+    """Apply each (key, version, records) in turn."""
+    kept: dict[tuple[str, str], tuple[object, ...]] = {}
+    for key, at_version, records in written:
+        gone = []
+        for name, body in records.items():
+            if body is None:
+                gone.append(name)
+                kept.pop((key, name), None)
+            else:
+                kept[key, name] = (key, name, at_version, _checksum(key, name, body), body)
+        for names in batches(gone):
+            sql = f"DELETE FROM records WHERE key = ? AND name IN {marks(len(names))}"
+            db.execute(sql, (key, *names))
+    for rows in batches(list(kept.values())):
+        db.execute(_upsert(len(rows)), list(chain.from_iterable(rows)))
+
+
+@lru_cache(_ROWS_AT_ONCE)
+def _upsert(rows: int) -> str:
+    return (
+        "INSERT INTO records (key, name, version, checksum, body)"
+        f" VALUES {', '.join([marks(5)] * rows)} ON CONFLICT (key, name) DO UPDATE"
+        " SET version = excluded.version, checksum = excluded.checksum, body = excluded.body"
+    )
+
+
+def erase(db: Connection, key: str) -> None:
+    # This locks the key, so that the version read next is its last.
+    db.execute("UPDATE machines SET due = NULL WHERE key = ?", (key,))
+    if last := version(db, key):
+        db.execute("UPDATE format SET version_floor = ? WHERE version_floor < ?", (last, last))
+    for table in ("records", "tasks", "machines"):
+        db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+
+
+def batches(values: list[T]) -> Iterator[list[T]]:
+    """Many to a statement: each one is a round trip, or a wait for the interpreter's lock."""
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        yield values[start : start + _ROWS_AT_ONCE]
+
+
+@lru_cache(_ROWS_AT_ONCE)
+def marks(count: int) -> str:
+    return f"({', '.join('?' * count)})"
+
+
+def _checksum(key: str, name: str, body: bytes) -> int:
+    return crc32(body, crc32(f"{key} {name}".encode()))
+
+
+def _checked(key: str, name: str, body: object, checksum: int) -> bytes:
+    if not isinstance(body, bytes) or _checksum(key, name, body) != checksum:
+        raise DamagedData(f"a stored record of {key} is damaged: its checksum is wrong")
+    return body
