@@ -163,3 +163,10 @@ def test_debug_explains_a_silence(cli):
     reader, writer = os.pipe()
     with os.fdopen(reader) as stalled, os.fdopen(writer, "w"):
         assert "gave up" in run_alone(0.1, "--debug", stdin=stalled).stderr
+
+
+def test_the_briefing_follows_the_prompt(hook):
+    record("s-1", ["Indent with tabs."])
+    record("s-1", [f"Invoice {n} is filed." for n in range(250)], settled=True)
+    assert "Indent with tabs." not in hook(START)
+    assert "Indent with tabs." in hook(PROMPT)

@@ -1,4 +1,4 @@
-"""llama.cpp's server on loopback with SmolLM2-135M-Instruct, built once under `.cache/`."""
+"""llama.cpp's server on loopback with a small real model, built once under `.cache/`."""
 
 import json
 import shutil
@@ -13,16 +13,18 @@ import httpx
 CACHE = Path(__file__).parents[2] / ".cache" / "llama"
 KEY = "test"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @contextmanager
-def llama_server(log):
+def llama_server(log, *, embeddings=False):
     """Gives the server's root URL. Its output goes to the file `log`."""
-    program, model = _program("llama-server"), _model()
+    program, model = _program("llama-server"), _embedder() if embeddings else _model()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     options = f"--host 127.0.0.1 --port {port} -c 4096 -t 1 -np 1 --api-key {KEY}".split()
+    options += ["--embeddings"] * embeddings
     with log.open("w") as output:
         server = subprocess.Popen([program, "-m", model, *options], stdout=output, stderr=output)
     try:
@@ -65,10 +67,10 @@ def _model():
     return model
 
 
-def _download(name):
+def _download(name, repository=_MODEL):
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(_MODEL, name, cache_dir=CACHE / "hub"))
+    return Path(hf_hub_download(repository, name, cache_dir=CACHE / "hub"))
 
 
 def _convert(path):
@@ -111,6 +113,49 @@ def _convert(path):
             halves = weights.reshape(count, 2, -1, weights.shape[1])
             weights = halves.swapaxes(1, 2).reshape(weights.shape)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights)
+    _write(writer)
+
+
+def _embedder():
+    import gguf
+
+    model, partial = CACHE / "minilm.gguf", CACHE / "partial-minilm.gguf"
+    if model.exists():
+        return model
+    config, tokenizer = (
+        json.loads(_download(f"{name}.json", _EMBEDDER).read_bytes())
+        for name in ("config", "tokenizer")
+    )
+    writer = gguf.GGUFWriter(partial, "bert")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_layer_norm_eps(config["layer_norm_eps"])
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType.MEAN)
+
+    # llama.cpp marks the pieces that start a word, where WordPiece marks those that do not.
+    ids = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_type_count(config["type_vocab_size"])
+    writer.add_token_list(
+        [t if t in special else t[2:] if t.startswith("##") else f"▁{t}" for t in tokens]
+    )
+    writer.add_token_types([3 if token in special else 1 for token in tokens])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    for name, weights in _tensors(_download("model.safetensors", _EMBEDDER).read_bytes()):
+        if not name.startswith("pooler"):
+            writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), weights)
+    _write(writer)
+    return partial.rename(model)
+
+
+def _write(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -118,12 +163,13 @@ def _convert(path):
 
 
 def _tensors(data):
-    """The bfloat16 tensors of a safetensors file, as float32."""
+    """The bfloat16 and float32 tensors of a safetensors file, as float32."""
     import numpy
 
     start = 8 + int.from_bytes(data[:8], "little")
     for name, entry in json.loads(data[8:start]).items():
-        if name != "__metadata__":
+        if entry.get("dtype") in ("BF16", "F32"):
             first, last = entry["data_offsets"]
-            bits = numpy.frombuffer(data, "<u2", (last - first) // 2, start + first)
-            yield name, (bits.astype("<u4") << 16).view("<f4").reshape(entry["shape"])
+            size = 2 if entry["dtype"] == "BF16" else 4
+            bits = numpy.frombuffer(data, f"<u{size}", (last - first) // size, start + first)
+            yield name, (bits.astype("<u4") << 32 - 8 * size).view("<f4").reshape(entry["shape"])

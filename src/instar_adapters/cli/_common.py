@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 import anyio
 import msgspec
 import typer
+from msgspec.structs import replace
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -52,6 +53,8 @@ TopicId = Annotated[str, typer.Argument(metavar="TOPIC")]
 # Telegram's chat ids start with a minus, and would otherwise be read as options.
 DASHED_ARGUMENTS = {"ignore_unknown_options": True}
 
+# A command starts cold: within a turn's deadline it would never get to use the local embedder.
+_MODEL_LOAD_SECONDS = 60
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -85,6 +88,9 @@ def run(
 ) -> T:
     """Do one job beside any server. Without `create`, a missing database reads as empty."""
     settings = read_config(config)
+    if (settings.models.embed or "").partition(":")[0] == "local":
+        wait = max(settings.topics.embed_wait, _MODEL_LOAD_SECONDS)
+        settings = replace(settings, topics=replace(settings.topics, embed_wait=wait))
     store = store_for(settings.db if db is None else db)
     if isinstance(store, SQLiteStore) and not create and not store.path.exists():
         warn(f"there is no database at {store.path}; name one with --db")

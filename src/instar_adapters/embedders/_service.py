@@ -2,6 +2,7 @@
 
 import logging
 
+import anyio
 from msgspec.structs import replace
 
 from instar_adapters._check import Check
@@ -14,6 +15,7 @@ from instar_proto.topics import events, flows
 logger = logging.getLogger("instar.models")
 
 _CHECK_SECONDS = 10
+_REST_SECONDS = 30
 _WORDS = "until then, items are found by their words"
 
 
@@ -34,6 +36,7 @@ class Embedding(Area):
         self._embedder = open_embedder(self._config.models, self._driver.clock, function)
         self._trouble: str | None = None
         self._lengths: set[int] = set()
+        self._gave_up_at = self._waited = 0.0
 
     def _install(self) -> None:
         if self._embedder:
@@ -46,14 +49,21 @@ class Embedding(Area):
 
     async def _embed(self, task: events.Embed) -> tuple[str, list[list[float]]]:
         assert self._embedder
+        start = self._driver.clock.now()
+        if task.seconds <= self._waited and 0 <= start - self._gave_up_at < _REST_SECONDS:
+            raise TaskFailed("timeout")  # Or one turn would wait at each of its steps.
         try:
             vectors = await self._embedder.embed(list(task.texts))
+        except anyio.get_cancelled_exc_class():
+            if (now := self._driver.clock.now()) - start >= 0.9 * task.seconds:
+                self._gave_up_at, self._waited = now, task.seconds
+            raise
         except EmbedderFailed as failure:
             if str(failure) != self._trouble:
                 logger.warning("the embedder %s failed: %s", self._embedder.name, failure)
             self._trouble = str(failure)
             raise TaskFailed("error") from None
-        self._trouble = None
+        self._trouble, self._waited = None, 0
         self._lengths.update(map(len, vectors[:1]))
         return self._embedder.name, vectors
 

@@ -205,7 +205,8 @@ def _cost(item: Item) -> int:
 def _line(item: Item) -> str:
     if not item.line:
         notes = [] if item.at is None else [_date(item.at // DAY)]
-        if item.place != "withdrawn" and item.confidence < AUTHORITATIVE:
+        # Nobody has judged a quote, so a figure beside it would mean nothing.
+        if item.place != "withdrawn" and item.confidence < AUTHORITATIVE and not item.verbatim:
             notes.append(f"{item.confidence:.2f}")
         if item.faded:
             notes.append("faded: it may no longer hold")

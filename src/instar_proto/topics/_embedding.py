@@ -1,5 +1,6 @@
 """The flows that embed items and messages. Whatever goes wrong in them, words stand in."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -17,17 +18,25 @@ from instar_proto.topics.machine import Topic
 
 _BATCH = 32
 _BATCH_SECONDS = 120
-# Small models take 256 or 512 tokens, and some servers refuse a longer text.
 _ITEM_CHARACTERS, _MESSAGE_CHARACTERS = 400, 1000
+# Small models take 256 or 512 tokens, and some servers refuse a longer text. `_TOKEN` overcounts.
+_MAX_TOKENS = 480
+_TOKEN = re.compile(rb"[A-Za-z]{1,3}|\S")
 
 
 def embed(texts: Sequence[str], seconds: float) -> Flow[tuple[Space, list[Vector]]]:
     """Raises `TaskFailed`."""
-    name, rows = yield from flow.perform(Embed((*texts, PROBE), seconds))
+    name, rows = yield from flow.perform(Embed((*map(_short, texts), PROBE), seconds))
     vectors = compact(rows, len(texts) + 1)
     if vectors is None:
         raise TaskFailed("bad_output")
     return Space(name, vectors.pop()), vectors
+
+
+def _short(text: str) -> str:
+    while len(_TOKEN.findall(text.encode())) > _MAX_TOKENS:
+        text = ends_of(text, len(text) * 3 // 4)
+    return text
 
 
 def meaning_of(topic: str, text: str, seconds: float | None) -> Flow[Meaning | None]:

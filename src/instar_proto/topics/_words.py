@@ -132,7 +132,8 @@ class WordIndex:
     def widened(self, scores: dict[str, float], query: tuple[str, ...]) -> dict[str, float]:
         """Add texts that share terms with the best matches: they tend to be on the same subject."""
         terms: dict[str, float] = {}
-        for text_id in nlargest(_LEADS, scores, key=scores.__getitem__):
+        leads = nlargest(_LEADS, scores, key=scores.__getitem__)
+        for text_id in leads:
             for term in self._terms[text_id]:
                 if len(self._postings[term]) > 1:
                     terms[term] = terms.get(term, 0) + scores[text_id] * self._rarity(term)
@@ -140,8 +141,11 @@ class WordIndex:
             terms.pop(term, None)
         best = {term: terms[term] for term in nlargest(_LEAD_TERMS, terms, key=terms.__getitem__)}
         widened = _scaled(self._scores(best), _LEAD_WEIGHT)
+        # What was captured from this very message matches best, and must not dwarf the rest.
+        said = set(query)
+        top = next((scores[i] for i in leads if not said.issuperset(self._terms[i])), 1)
         for text_id, score in scores.items():
-            widened[text_id] = widened.get(text_id, 0) + score * (1 - _LEAD_WEIGHT)
+            widened[text_id] = widened.get(text_id, 0) + min(1, score / top) * (1 - _LEAD_WEIGHT)
         return widened
 
     def is_plainly_about(self, text_id: str, query: tuple[str, ...]) -> bool:
