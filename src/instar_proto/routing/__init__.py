@@ -12,6 +12,10 @@ from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult
 from instar_proto.routing.machine import Router, RouterStatistics
 from instar_proto.routing.settings import RouteSettings, RoutingSettings
 
+# Distinct names for the types whose own are also those of another package.
+AttemptReport = Report
+ModelTier = Tier
+
 __all__ = [
     "ATTEMPTS",
     "OFFLINE",
@@ -19,12 +23,14 @@ __all__ = [
     "SPEC",
     "Attempt",
     "AttemptRecord",
+    "AttemptReport",
     "Call",
     "Case",
     "Chain",
     "DoorResult",
     "DoorSettings",
     "LoadCases",
+    "ModelTier",
     "Policy",
     "Report",
     "Route",
