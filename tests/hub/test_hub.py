@@ -19,7 +19,7 @@ SUBJECT = "Two invoices were charged twice last Friday night"
 NAME = "Two invoices were charged twice last"
 
 
-def config(mode="live", topic=1):
+def config(mode="enforce", topic=1):
     return {"hub": {"mode": mode, "topic": topic}}
 
 
@@ -63,8 +63,8 @@ class Forum:
         self.posts.append((topic, text))
 
 
-def running(forum, db=":memory:", mode="live", **more):
-    return Harness.open(db, model=hub_model(), config=config(mode) | more, setup=forum)
+def running(forum, db=":memory:", mode="enforce", model=None, **more):
+    return Harness.open(db, model=model or hub_model(), config=config(mode) | more, setup=forum)
 
 
 async def bindings(kit):
@@ -146,7 +146,8 @@ async def test_a_yes_to_the_agents_offer_is_a_command():
     ("mode", "topic", "text", "author", "audited"),
     [
         ("live", 1, "wait, should I open this?", "user", ["pass"]),
-        ("live", 1, "nice weather", "user", []),
+        ("live", 1, "nice weather", "user", ["pass"]),
+        ("observe", 1, "open this", "user", ["would-swallow"]),
         ("live", 1, "open this", "system", []),
         ("live", 7, "open this", "user", []),
         ("dry-run", 1, "open this", "user", ["would-swallow"]),
@@ -174,14 +175,83 @@ async def test_under_enforcement_a_contributor_commands_the_hub_and_a_stranger_d
         assert (await bindings(kit))["u"] == "7"
 
 
+def says(**reply):
+    model = ScriptedModel()
+    model.on("hub-intent", {"intent": "tie", "targetTopicId": 7, "confidence": 0.95} | reply)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("text", "picked", "tied"),
+    [
+        ("tie the Budget conversation to the roadmap", 1, "budget"),
+        ("tie the Budget conversation to the roadmap", None, "budget"),
+        ("tie the one from finance-bot to the roadmap", None, "budget"),
+        ("häng das erste an die Roadmap", 1, "budget"),
+        ("tie this to the roadmap", None, "contract"),
+        ("tei this to the roadmap", None, "contract"),
+        ("tie the Budget conversation to the roadmap", 2, None),
+        ("tie Budget and the contract dispute to the roadmap", None, None),
+        ("tie the hiring one to the roadmap", 9, None),
+        ("tie the holiday one to the roadmap", None, None),
+    ],
+)
+async def test_a_command_takes_the_conversation_that_it_names_and_doubt_passes(text, picked, tied):
+    async with running(Forum(), model=says(conversation=picked)) as kit:
+        await kit.instar.hub.surface("budget", "finance-bot", "Budget")
+        await kit.instar.hub.surface("rota", "office-bot", "Holiday rota for the roadmap team")
+        await kit.instar.hub.surface("contract", "legal-bot", "Contract dispute")
+        inbound = await kit.instar.receive(1, text)
+        bound = [thread for thread, topic in (await bindings(kit)).items() if topic]
+    assert (inbound.deliver, bound) == (tied is None, [tied] if tied else [])
+
+
+async def test_while_nothing_waits_nothing_is_a_command_and_no_model_is_asked():
+    model = says()
+    async with running(Forum(), model=model) as kit:
+        assert (await kit.instar.receive(1, "tie this to the roadmap")).deliver
+        await kit.instar.hub.surface("t", "ledger-bot", SUBJECT)
+        await kit.instar.hub.bind("open")
+        assert (await kit.instar.receive(1, "tie this to the roadmap")).deliver
+    assert model.asked("hub-intent") == 0
+
+
+@pytest.mark.parametrize("earlier", ["a", "ab"])
+async def test_a_command_never_takes_a_conversation_that_came_after_it(earlier):
+    async def slowly(data):
+        await kit.clock.sleep(2)
+        return {"intent": "open", "confidence": 0.95}
+
+    model = ScriptedModel()
+    model.on("hub-intent", slowly)
+    async with running(Forum(), model=model) as kit:
+        for thread in earlier:
+            await kit.instar.hub.surface(thread, "ledger-bot", SUBJECT)
+        async with anyio.create_task_group() as group:
+            group.start_soon(kit.instar.receive, 1, "open this")
+            await kit.advance(1)
+            await kit.instar.hub.surface("late", "planner-bot", "Milestones")
+            await kit.advance(1)
+        assert [thread for thread, topic in (await bindings(kit)).items() if topic] == [earlier[-1]]
+
+
+async def test_a_conversation_that_was_bound_meanwhile_is_not_moved():
+    async def meanwhile(data):
+        await kit.instar.hub.bind("open")
+        return {"intent": "tie", "targetTopicId": 7, "confidence": 0.95}
+
+    forum, model = Forum(), ScriptedModel()
+    model.on("hub-intent", meanwhile)
+    async with running(forum, model=model) as kit:
+        await kit.instar.hub.surface("t", "ledger-bot", SUBJECT)
+        await kit.instar.receive(1, "tie this to the roadmap")
+        assert await bindings(kit) == {"t": "102"}
+    assert forum.posts[-1][1] == "I couldn't tie that: that conversation is no longer waiting."
+
+
 async def test_a_failed_bind_is_told_in_the_hub_and_can_be_asked_for_again():
     forum = Forum()
     async with running(forum) as kit:
-        await kit.instar.receive(1, "open this")
-        await kit.idle()
-        assert forum.posts == [
-            ("1", "I couldn't open that: no conversation is waiting in the hub.")
-        ]
         await kit.instar.hub.surface("t", "ledger-bot", SUBJECT)
         forum.is_down = True
         await kit.instar.receive(1, "open this")

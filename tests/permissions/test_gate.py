@@ -57,10 +57,10 @@ async def test_an_overheard_request_is_dropped_in_silence_and_an_odd_one_steps_u
     assert (odd.deliver, odd.reason) == (False, "anomaly-stepup")
 
 
-async def test_what_only_the_model_finds_is_clarified_and_a_hung_model_changes_nothing():
+async def test_what_only_the_model_finds_is_refused_and_a_hung_model_changes_nothing():
     model = reading(4)
     async with Harness.open(model=model, config=config()) as kit:
-        assert (await kit.instar.receive("t", "hm", sender="U1")).reason == "ambiguous-intent"
+        assert (await kit.instar.receive("t", "hm", sender="U2")).reason == "floor-no-grant"
         model.on("permission-intent", lambda data: kit.clock.sleep(1000))
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: kit.instar.receive("t", "hm", sender="U1"))
@@ -164,6 +164,7 @@ async def test_mistakes_are_named():
         {"users": {"U2": "queen"}},
         {"clarify_threshold": 2},
         {"max_message_chars": 0},
+        {"sender_cap": 0},
     ],
 )
 def test_a_bad_setting_is_named(bad):

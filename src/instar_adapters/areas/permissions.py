@@ -15,9 +15,9 @@ from instar_proto.permissions import (
     Grants,
     Issue,
     LookUpRole,
+    PermissionVerdict,
     Revoke,
     Role,
-    Verdict,
     views,
 )
 from instar_proto.times import HOUR
@@ -52,7 +52,7 @@ class PermissionsArea(Area):
         topic: str | int | None = None,
         channel: str | None = None,
         anomaly: float | None = None,
-    ) -> Verdict:
+    ) -> PermissionVerdict:
         """May this person have that done? Call it in a tool, before the tool acts.
 
         `action` is `read`, `low-write`, `operational`, a floor action, or a name in
@@ -86,7 +86,7 @@ class PermissionsArea(Area):
 
     async def ledger(
         self, *, limit: int = 100, after: int | None = None, since: float | None = None
-    ) -> list[Logged[Verdict]]:
+    ) -> list[Logged[PermissionVerdict]]:
         """The first verdicts past the cursor `after` (a `seq`), or else the newest."""
         return await self._driver.run(flow.entries(LEDGER, limit, after=after, since=since))
 
@@ -112,6 +112,8 @@ class PermissionsArea(Area):
         if not (settings.has_roles or self._has_directory):
             fix = "list them in [permissions.users], unless your program calls use_roles"
             return [Check(name, "warning", f"{mode}, but there are no users", fix)]
+        if settings.ask_freely:
+            return [Check(name, "ok", f"{mode}, on tool calls alone: any unchecked tool is open")]
         if not self._models.can_judge:
             detail = f"{mode} with the heuristic alone, which is not a security boundary"
             return [Check(name, "warning", detail, "name a model, and call authorize in tools")]

@@ -21,7 +21,7 @@ def audit(
     config: ConfigFile = None,
     json: Json = False,
 ) -> None:
-    """List the latest decisions, and sum up what going live consumes or would consume."""
+    """List the latest decisions, and sum up what enforcing consumes or would consume."""
     start = paging.start(since)
     page = common.run(
         lambda instar: instar.hub.report(limit=limit, since=start, commands=commands), db, config

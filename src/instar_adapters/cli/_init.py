@@ -34,7 +34,7 @@ order = ["offline"]
 # users = { "123456789" = "owner" }
 
 [hub]
-# mode = "dry-run"
+# mode = "observe"
 # topic = "hub"
 
 [beacon]

@@ -36,6 +36,14 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     sender: str | None = None
     directed: bool = True
     at: float = 0
+    is_overheard: bool = False
+    """It is not for the agent to answer, and yet it is evidence."""
+    is_stranger: bool = False
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it goes on to its topic."""
+        return self.deliver or self.is_overheard
 
 
 class Place(Struct, omit_defaults=True):
@@ -182,7 +190,7 @@ class Arrivals(Machine):
             return [Reply(earlier)]
         self._decisions[message.id] = replace(decision, at=now)
         place = self._place(message.id, now)
-        if decision.deliver and not place.is_forgotten:
+        if decision.is_kept and not place.is_forgotten:
             place.message, place.is_evidence = message, decision.is_evidence
             self._places[message.id] = place
         else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto import flow, hub, permissions
+from instar_proto import flow, hub, org, permissions
 from instar_proto.conversation._arrivals import (
     Arrivals,
     Arrived,
@@ -61,7 +61,9 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
         decision = Decision()
         duplicate = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
     text = ""
-    if decision.deliver:
+    if decision.deliver and decision.is_stranger:
+        text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.
+    elif decision.deliver:
         text = yield from briefing(assembly, config, topic, queued=True, about=message.text)
     return Inbound(message.id, decision.deliver, text, duplicate, decision.reply, decision.reason)
 
@@ -111,7 +113,7 @@ def _through_gates(
                     Arrivals, topic, Decided(message, decision, commands)
                 )
             except StoreError:
-                if decision.deliver or commands:
+                if decision.is_kept or commands:
                     raise
                 return decision, was_seen
     yield from move_line(assembly, config, topic)
@@ -137,13 +139,15 @@ def _judge(
         )
         verdict = replace(judged.verdict, topic=topic, channel=incoming.channel)
         rows = (permissions.ledger_row(verdict),)
+        decision = replace(decision, is_stranger=judged.is_stranger)
         if verdict.blocks:
-            return replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply), rows
+            decision = replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply)
+            return replace(decision, is_overheard=is_evidence and judged.is_heard), rows
         decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
     may_command = decision.is_evidence or not config.permissions.enforces
     if not (config.hub.watches(topic) and message.author == "user" and may_command):
         return decision, rows
-    screened = yield from hub.screen(config.hub, message.text)
+    screened = yield from hub.screen(config.hub, message.text, message.sender)
     if screened.decision.consume:
         decision = replace(decision, deliver=False, reason=screened.decision.reason)
     return decision, (*rows, *screened.effects)

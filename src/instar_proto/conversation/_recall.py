@@ -65,7 +65,7 @@ def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -
 def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[None]:
     known = yield from flow.read(Arrivals, topic, lambda m, _: m.decision(message.id), queued=True)
     first = known or Decision(sender=message.sender)
-    if not (first.deliver and first.is_evidence):
+    if not (first.is_kept and first.is_evidence):
         return
     message = replace(message, sender=message.sender or first.sender)
     if config.permissions.enabled and message.author == "user":
@@ -75,9 +75,10 @@ def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[
         with suppress(StoreError):
             row = permissions.ledger_row(replace(judged.verdict, source="edit", topic=topic))
             yield from flow.publish(row)
-        if not judged.is_trusted or (judged.verdict.blocks and message.sender != first.sender):
+        is_refused = judged.verdict.blocks and not judged.is_heard
+        if not judged.is_trusted or (is_refused and message.sender != first.sender):
             return
-        if judged.verdict.blocks:
+        if is_refused:
             message = replace(message, text="")  # The old words are gone, and the new don't count.
 
     def revise() -> Flow[None]:

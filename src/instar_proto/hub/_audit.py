@@ -1,4 +1,4 @@
-"""The audit log, and what an operator wants to know from it before going live."""
+"""The audit log, and what an operator wants to know from it before enforcing."""
 
 import re
 from collections import Counter
@@ -45,7 +45,7 @@ def audit_record(settings: HubSettings, text: str, decision: HubDecision) -> Aud
     return AuditRecord(
         "swallow" if decision.consume else "would-swallow" if decision.intent else "pass",
         str(settings.topic),
-        settings.mode == "dry-run",
+        not settings.enforces,
         decision.source,
         decision.reason,
         decision.intent,
@@ -59,7 +59,7 @@ class AuditSummary(Struct, frozen=True, rename="camel"):
     total: int
     swallowed: int
     would_swallow: int
-    """Commands that passed only because the mode was `dry-run`."""
+    """Commands that passed only because the mode was `observe`."""
     passed: int
     failed_open: int
     """Those of the passed that no model judged."""

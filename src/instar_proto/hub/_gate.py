@@ -8,12 +8,22 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.flow import Flow
+from instar_proto.hub._conversation import Conversation
+from instar_proto.hub._mentions import meant_by
 from instar_proto.hub.settings import HubSettings
-from instar_proto.questions.hub import HubIntent, HubTurn, OfferedTopic
+from instar_proto.questions.hub import (
+    NOT_OFFERED,
+    HubIntent,
+    HubTurn,
+    OfferedConversation,
+    OfferedTopic,
+)
 from instar_proto.text import one_line
 
 MAX_MESSAGE_CHARACTERS = 2000
 MAX_NAME_CHARACTERS = 200
+
+_MAX_WAITING = 40
 
 _SIGNAL = re.compile(
     r"""(?<![^\W_])(?:re|un)?(?:
@@ -39,9 +49,16 @@ class HubDecision(Struct, frozen=True):
     intent: Literal["open", "tie"] | None = None
     target: OfferedTopic | None = None
     consume: bool = False
+    thread_id: str | None = None
+    """The waiting conversation that a command names. None is the latest."""
 
 
-def skip_reason(settings: HubSettings, text: str, context: Sequence[HubTurn]) -> str | None:
+def skip_reason(
+    settings: HubSettings,
+    text: str,
+    context: Sequence[HubTurn],
+    waiting: Sequence[Conversation] | None = None,
+) -> str | None:
     """Why a message is not worth a model call. This saves calls, and never says yes."""
     if settings.mode == "off":
         return "disabled"
@@ -49,16 +66,37 @@ def skip_reason(settings: HubSettings, text: str, context: Sequence[HubTurn]) ->
         return "empty-message"
     if len(text) > MAX_MESSAGE_CHARACTERS:
         return "message-too-long"
+    if waiting is not None:
+        return None if waiting else "nothing-waiting"
     texts = (text, *(turn.text for turn in _window(settings, context)))
     return None if any(_SIGNAL.search(each) for each in texts) else "no-hub-signal"
 
 
 def decide(
-    settings: HubSettings, text: str, context: Sequence[HubTurn], topics: Iterable[OfferedTopic]
+    settings: HubSettings,
+    text: str,
+    context: Sequence[HubTurn],
+    topics: Iterable[OfferedTopic],
+    waiting: Sequence[Conversation] | None = None,
 ) -> Flow[HubDecision]:
-    if reason := skip_reason(settings, text, context):
+    """Ask a model whether a message is a command.
+
+    Args:
+        settings: The mode and the limits.
+        text: The message.
+        context: The turns before it, oldest first.
+        topics: Those that a conversation can be tied to.
+        waiting: The conversations that wait, oldest first. If they are not known, a message with
+            no word about opening or linking is skipped.
+
+    Returns:
+        The decision. A failure is one that consumes nothing.
+    """
+    if reason := skip_reason(settings, text, context, waiting):
         return HubDecision("prefilter-skip", reason)
-    question = HubIntent(text, _window(settings, context), _offered(settings, topics))
+    shown = (waiting or ())[-_MAX_WAITING:]
+    choices = tuple(OfferedConversation(n, c.peer, c.subject) for n, c in enumerate(shown, 1))
+    question = HubIntent(text, _window(settings, context), _offered(settings, topics), choices)
     answer = yield from flow.ask(question)
     read = question.read(answer)
     if read is None:
@@ -70,9 +108,13 @@ def decide(
         return HubDecision("llm", "below-confidence", read.confidence)
     if read.intent == "tie" and target is None:
         return HubDecision("llm", "target-not-in-enum", read.confidence)
-    is_live = settings.mode == "live"
+    picked = shown[read.conversation - 1] if read.conversation else None
+    meant = meant_by(text, waiting or (), picked, target.name if target else "")
+    if len(meant) > 1 or (shown and read.conversation == NOT_OFFERED):
+        return HubDecision("llm", "unclear-conversation", read.confidence)
+    reason, thread_id = f"command-{read.intent}", next(iter(meant), None)
     return HubDecision(
-        "llm", f"command-{read.intent}", read.confidence, read.intent, target, is_live
+        "llm", reason, read.confidence, read.intent, target, settings.enforces, thread_id
     )
 
 

@@ -2,8 +2,9 @@
 
 from instar_proto import flow
 from instar_proto.hub._audit import AUDIT
-from instar_proto.hub.flows import HubCommand, obey
-from instar_proto.hub.machine import Forget, Hub
+from instar_proto.hub.events import Forget, HubCommand
+from instar_proto.hub.flows import obey
+from instar_proto.hub.machine import Hub
 from instar_proto.hub.settings import HubSettings
 from instar_proto.runtime import AreaSpec, Assembly
 

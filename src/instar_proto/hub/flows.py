@@ -11,55 +11,26 @@ from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.hub._audit import AUDIT, audit_record
+from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
-from instar_proto.hub.machine import (
+from instar_proto.hub.events import (
     Bound,
     Claim,
-    Conversation,
-    Hub,
+    CreateTopic,
+    HubCommand,
+    ListTopics,
     Release,
     Said,
     Surface,
-    name_for,
 )
+from instar_proto.hub.machine import Hub, name_for
 from instar_proto.hub.settings import HubSettings
-from instar_proto.machine import Log, Notice, Task
+from instar_proto.machine import Log, Notice
 from instar_proto.message import Message, check_topic, public_topic_id
 from instar_proto.questions.hub import HubTurn, OfferedTopic
 from instar_proto.text import comparable, one_line
 
 _LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
-
-
-class ListTopics(Task[dict[str, str]], frozen=True):
-    """The names of the topics that a conversation can be tied to, by topic id."""
-
-    def time_limit(self) -> float:
-        return 5
-
-
-class CreateTopic(Task[str], frozen=True):
-    """Make a topic in the chat, and give its id."""
-
-    name: str
-
-    def time_limit(self) -> float:
-        return 60
-
-
-class HubCommand(Task, frozen=True):
-    """A consumed message. It is stored with the decision, so that a crash does not lose it."""
-
-    hub: str
-    action: str
-    at: float = 0
-    target: str | None = None
-
-    durable = True
-    answered = False
-
-    def topic_id(self) -> str:
-        return self.hub
 
 
 class Screened(Struct, frozen=True):
@@ -81,27 +52,32 @@ def surface(
     return flow.send(Hub, "", Surface(thread_id, peer, subject, topic_name, summary))
 
 
-def screen(settings: HubSettings, text: str) -> Flow[Screened]:
+def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[Screened]:
     """Judge a user's message in the hub. It fails open."""
-    hub, context = str(settings.topic), list[HubTurn]()
+    hub, context, waiting = str(settings.topic), list[HubTurn](), list[Conversation]()
     at = yield from flow.now()
     with suppress(StoreError):
-        context = yield from flow.read(Hub, "", lambda machine, _: machine.context(), queued=True)
+        context, waiting = yield from flow.read(
+            Hub, "", lambda machine, now: (machine.context(), machine.waiting(now)), queued=True
+        )
     names: dict[str, str] = {}
-    if skip_reason(settings, text, context) is None:
+    if skip_reason(settings, text, context, waiting) is None:
         with suppress(TaskFailed):
             names = yield from _topics(settings)
     ids = _numbered(names)
     offered = (OfferedTopic(number, names[topic]) for number, topic in ids.items())
-    decision = yield from decide(settings, text, context, offered)
+    decision = yield from decide(settings, text, context, offered, waiting)
     record = audit_record(settings, text, decision)
     if record is None:
         return Screened(decision)
     target = ids[decision.target.id] if decision.target else None
-    row = AUDIT.log(replace(record, target_topic_id=target and public_topic_id(target)), hub)
+    record = replace(record, target_topic_id=target and public_topic_id(target))
+    row = AUDIT.log(record, hub, sender)
     if not (decision.consume and decision.intent):
         return Screened(decision, (row,))
-    return Screened(decision, (row, HubCommand(hub, decision.intent, at, target)))
+    return Screened(
+        decision, (row, HubCommand(hub, decision.intent, at, target, decision.thread_id))
+    )
 
 
 def note(
@@ -127,7 +103,7 @@ def bind(
 
 
 def obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
-    claim = Claim(command.id, auto_pick=True, asked_at=command.at)
+    claim = Claim(command.id, command.thread_id, auto_pick=True, asked_at=command.at)
     try:
         yield from _bind(settings, command.action, claim, command.target, None)
     except (UsageError, TaskFailed) as error:

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.hub._audit import scrubbed
+from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
+from instar_proto.hub.events import Bound, Claim, Forget, Release, Said, Surface
 from instar_proto.hub.settings import HubSettings
 from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Setup, Tick
-from instar_proto.message import Message
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records
 from instar_proto.text import REDACTED, one_line
@@ -30,21 +31,6 @@ _CLAIM_SECONDS = 120.0
 _UNKNOWN_PEER = "another agent"
 
 
-class Conversation(Struct, frozen=True, omit_defaults=True):
-    """Another agent's thread. It is bound once it has a `topic`.
-
-    One that the host bound by its id, without surfacing it, has no `peer`.
-    """
-
-    thread_id: str
-    peer: str = ""
-    subject: str = ""
-    surfaced_at: float = 0
-    topic: str | None = None
-    topic_name: str | None = None
-    summary: str | None = None
-
-
 class _Row(Struct, omit_defaults=True):
     conversation: Conversation
     seq: int = 0
@@ -55,6 +41,9 @@ class _Row(Struct, omit_defaults=True):
     def is_known(self) -> bool:
         """False for an id that has been claimed, but neither surfaced nor bound."""
         return bool(self.conversation.peer or self.conversation.topic)
+
+    def is_waiting(self, now: float) -> bool:
+        return self.is_known and self.conversation.topic is None and now >= self.claimed_until
 
     @property
     def expires_at(self) -> float:
@@ -72,46 +61,6 @@ class _Head(Struct, omit_defaults=True):
     seq: int = 0
     topic: str | None = None
     """The hub's own, for a process that has no hub and is asked to forget it."""
-
-
-class Surface(Event[Conversation], frozen=True):
-    """Announce a conversation. A known one is not announced again."""
-
-    thread_id: str
-    peer: str
-    subject: str
-    topic_name: str | None = None
-    summary: str | None = None
-
-
-class Said(Event, frozen=True):
-    """A turn in the hub. An edit replaces a turn and never adds one; blank text removes it."""
-
-    message: Message
-    is_edit: bool = False
-
-
-class Claim(Event[tuple[Conversation, bool]], frozen=True):
-    """Gives the conversation for a request, and whether that request has bound it already."""
-
-    request_id: str
-    thread_id: str | None = None
-    auto_pick: bool = False
-    asked_at: float | None = None
-
-
-class Release(Event, frozen=True):
-    thread_id: str
-
-
-class Bound(Event[Conversation], frozen=True):
-    thread_id: str
-    topic: str
-    topic_name: str | None = None
-
-
-class Forget(Event, frozen=True):
-    topic: str
 
 
 class Hub(Machine):
@@ -139,6 +88,11 @@ class Hub(Machine):
     def conversations(self) -> list[Conversation]:
         """Oldest first."""
         return [row.conversation for row in sorted(self._rows.values(), key=_age) if row.is_known]
+
+    def waiting(self, now: float) -> list[Conversation]:
+        """Those that a command can take, oldest first."""
+        rows = (row for row in self._rows.rows.values() if row.is_waiting(now))
+        return [row.conversation for row in sorted(rows, key=_age)]
 
     def context(self) -> list[HubTurn]:
         return [row.turn for row in sorted(self._turns.values(), key=lambda row: row.seq)]
@@ -212,7 +166,7 @@ class Hub(Machine):
         self._add(conversation)
         text = f"New conversation from {_titled(conversation)}"
         self._note(f"surfaced {event.thread_id}", False, text, now)
-        if self._settings.mode == "live":
+        if self._settings.enforces:
             text += '\nSay "open this" to give it a topic, or "tie this to" and a topic\'s name.'
         notice = Notice("hub-surfaced", text, self._topic, {"threadId": event.thread_id})
         return [notice, Reply(conversation)]
@@ -235,6 +189,9 @@ class Hub(Machine):
 
     def _pick(self, event: Claim, now: float) -> _Row:
         if event.thread_id is not None:
+            named = self._rows.get(event.thread_id)
+            if event.asked_at is not None and not (named and named.is_waiting(now)):
+                raise NotFound("that conversation is no longer waiting")
             if event.thread_id not in self._rows:
                 return self._add(Conversation(event.thread_id, surfaced_at=now))
             if now < self._rows[event.thread_id].claimed_until:
@@ -243,9 +200,7 @@ class Hub(Machine):
         waiting = [
             row
             for row in self._rows.values()
-            if row.is_known
-            and row.conversation.topic is None
-            and now >= row.claimed_until
+            if row.is_waiting(now)
             and (event.asked_at is None or row.conversation.surfaced_at <= event.asked_at)
         ]
         if not waiting:

@@ -10,7 +10,8 @@ _LIMITS = {"max_turns": (0, 50), "max_turn_chars": (0, 4000), "max_topics": (0, 
 
 
 class HubSettings(Settings, frozen=True):
-    mode: Literal["off", "dry-run", "live"] = "off"
+    mode: Literal["off", "observe", "enforce", "dry-run", "live"] = "off"
+    """`dry-run` is the same as `observe`, and `live` as `enforce`."""
     topic: str | int | None = None
     """The hub's own topic id. With it, surfacing and binding work even while the gate is off."""
     min_confidence: float = 0.85
@@ -26,6 +27,11 @@ class HubSettings(Settings, frozen=True):
         for name, (lowest, highest) in (_LIMITS | {"min_confidence": (0, 1)}).items():
             if not lowest <= getattr(self, name) <= highest:
                 raise ConfigError(f"{name} must be {lowest} to {highest}")
+
+    @property
+    def enforces(self) -> bool:
+        """Whether commands are consumed, and not only recorded."""
+        return self.mode in ("enforce", "live")
 
     def watches(self, topic: str) -> bool:
         """Whether the gate reads this topic's messages."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from instar_proto.hub._audit import AuditRecord, AuditSummary
-from instar_proto.hub.machine import Conversation
+from instar_proto.hub._conversation import Conversation
 from instar_proto.machine import Logged
 from instar_proto.message import public_topic_id
 from instar_proto.times import iso

@@ -1,13 +1,9 @@
 """What the area adds to a process."""
 
 from instar_proto import flow
-from instar_proto.errors import InstarError
-from instar_proto.flow import Flow
 from instar_proto.machine import Tick
-from instar_proto.org import _sources as sources
 from instar_proto.org import flows
 from instar_proto.org._drift_job import DriftJob, current_drift
-from instar_proto.org._intent import session_text
 from instar_proto.org._matrix import HISTORY
 from instar_proto.org._reviewers import Roster
 from instar_proto.org._sources import Source
@@ -16,14 +12,6 @@ from instar_proto.org.events import Align, AnalyseDrift, Forget, Recheck
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import OrgSettings
 from instar_proto.runtime import AreaSpec, Assembly
-
-
-def _brief(settings: OrgSettings, topic: str) -> Flow[str]:
-    try:
-        return session_text((yield from sources.current(settings.intent_file)).parsed.intent)
-    except InstarError:
-        return ""
-
 
 SPEC = AreaSpec[OrgSettings](
     name="org",
@@ -38,7 +26,7 @@ SPEC = AreaSpec[OrgSettings](
     },
     while_off=(ReviewQueue,),
     on_start=lambda _: flow.send(DriftJob, "", Tick()),
-    on_briefing=_brief,
+    on_briefing=lambda settings, _: flows.briefing(settings),
     on_user_message=lambda _, topic, message: flows.moved_on(topic),
     on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
 )

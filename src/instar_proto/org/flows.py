@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from instar_proto import flow
-from instar_proto.errors import UsageError
+from instar_proto.errors import InstarError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text
 from instar_proto.org import _conflicts as conflicts
@@ -13,6 +13,7 @@ from instar_proto.org._candidate import Candidate, check_length, prepared
 from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
+from instar_proto.org._intent import session_text
 from instar_proto.org._matrix import HISTORY, UNREVIEWED, Opinion, ReviewOutcome, decide, goes_out
 from instar_proto.org._parser import Parsed
 from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all
@@ -141,6 +142,14 @@ def rules(settings: OrgSettings) -> Flow[Parsed]:
     if not settings.enabled:
         return Parsed()
     return (yield from sources.current(settings.intent_file)).parsed
+
+
+def briefing(settings: OrgSettings) -> Flow[str]:
+    """The rules as the agent is told them, or "" if there are none or they cannot be read."""
+    try:
+        return session_text((yield from rules(settings)).intent)
+    except InstarError:
+        return ""
 
 
 def file_trouble(path: str) -> Flow[str | None]:

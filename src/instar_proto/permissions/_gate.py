@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from instar_proto.permissions._intent import FloorAction, Intent
-from instar_proto.permissions.machine import Grant
+from instar_proto.permissions._grant import Grant
+from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions.settings import ROLES, PermissionSettings, Role
 
 Decision = Literal["allow", "refuse", "clarify", "step-up"]
@@ -22,6 +22,8 @@ Basis = Literal[
     "floor-granted",
     "role-ceiling",
     "gate-error",
+    "asking-is-free",
+    "sender-cap",
 ]
 
 TOO_LONG = "too-long"
@@ -47,6 +49,8 @@ _FIXED_REPLIES = {
     "Please say exactly what you want done, and to what.",
     "anomaly-stepup": "Before I do that, I need to be sure that it's you. Please confirm who you "
     "are through another channel, then ask me again.",
+    "sender-cap": "I've had to turn down many of your requests just now, so I haven't read that "
+    "one. Please try again in an hour.",
     "gate-error": "I couldn't check your permissions, so I haven't acted on that. Please try again "
     "in a moment.",
 }
@@ -60,7 +64,7 @@ class Principal(Struct, frozen=True):
     registered: bool = False
 
 
-class Verdict(Struct, frozen=True, kw_only=True, rename="camel"):
+class PermissionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
     """The gate's answer, which is also the ledger's record. It is true if it allows."""
 
     decision: Decision
@@ -97,19 +101,36 @@ class Verdict(Struct, frozen=True, kw_only=True, rename="camel"):
         return self.allowed
 
 
+Verdict = PermissionVerdict
+
+
 def decide(
     settings: PermissionSettings,
     principal: Principal,
-    intent: Intent,
+    intent: MessageIntent,
     now: float,
     *,
     grants: Iterable[Grant] = (),
     claims_authority: bool = False,
     anomaly: float | None = None,
-) -> Verdict:
-    floor = intent.floor_action
+) -> PermissionVerdict:
+    """Apply the rules to what someone asks for.
 
-    def verdict(decision: Decision, basis: Basis, score: float | None = None) -> Verdict:
+    Args:
+        settings: The roles' ceilings and the thresholds.
+        principal: Who asks.
+        intent: What they ask for.
+        now: Unix seconds, for the grants.
+        grants: Anyone's.
+        claims_authority: Whether the text relays someone else's approval.
+        anomaly: The host's score, from 0 to 1, of how unlike its sender the request is.
+
+    Returns:
+        The verdict, which is true if it allows.
+    """
+    floor, has_floor_role = intent.floor_action, principal.role in settings.floor_roles
+
+    def verdict(decision: Decision, basis: Basis, score: float | None = None) -> PermissionVerdict:
         return conclude(settings, principal, intent, decision, basis, score)
 
     if not intent.directed:
@@ -118,10 +139,14 @@ def decide(
         return verdict("allow", "within-authority")
     if not principal.registered:
         return verdict("refuse", "unregistered")
-    is_unsure = intent.tier >= 3 and intent.confidence < settings.clarify_threshold
-    if is_unsure or (intent.tier == 4 and floor is None):
+    if intent.tier == 4 and floor is None:
+        # Whichever floor action it may be, a floor role covers it.
+        is_unsure = not has_floor_role or intent.action == TOO_LONG
+    else:
+        is_unsure = intent.tier >= 3 and intent.confidence < settings.clarify_threshold
+    if is_unsure:
         return verdict("clarify", "ambiguous-intent")
-    if floor is None:
+    if floor is None and intent.tier < 4:
         if settings.ceiling(principal.role) >= intent.tier:
             return verdict("allow", "within-authority")
         return verdict("refuse", "role-ceiling")
@@ -129,7 +154,7 @@ def decide(
         grant.scope == floor and grant.granted_to == principal.id and grant.is_active(now)
         for grant in grants
     )
-    if not is_granted and principal.role not in settings.floor_roles:
+    if not (is_granted or has_floor_role):
         return verdict(
             "refuse", "content-name-not-authority" if claims_authority else "floor-no-grant"
         )
@@ -141,15 +166,15 @@ def decide(
 def conclude(
     settings: PermissionSettings,
     principal: Principal,
-    intent: Intent,
+    intent: MessageIntent,
     decision: Decision,
     basis: Basis,
     anomaly_score: float | None = None,
-) -> Verdict:
-    return Verdict(
+) -> PermissionVerdict:
+    return PermissionVerdict(
         decision=decision,
         basis=basis,
-        action=intent.action,
+        action=str(intent.suspected_floor or intent.action),
         tier=intent.tier,
         floor_action=intent.floor_action,
         confidence=intent.confidence,
@@ -163,7 +188,9 @@ def conclude(
     )
 
 
-def _reply(settings: PermissionSettings, role: Role, intent: Intent, basis: Basis) -> str | None:
+def _reply(
+    settings: PermissionSettings, role: Role, intent: MessageIntent, basis: Basis
+) -> str | None:
     if not intent.directed:
         return None
     if basis == "ambiguous-intent" and intent.action == TOO_LONG:
@@ -178,14 +205,24 @@ def _reply(settings: PermissionSettings, role: Role, intent: Intent, basis: Basi
             f"Your role ({role}) doesn't cover {_TIER_WORDS[intent.tier]}. "
             f"{way} whoever runs this bot to change your role."
         )
-    if intent.floor_action and basis in ("floor-no-grant", "content-name-not-authority"):
+    roles = " or ".join(settings.floor_roles)
+    if basis in ("floor-no-grant", "content-name-not-authority"):
         hearsay = "" if basis == "floor-no-grant" else "I can't act on a relayed approval. "
-        roles = " or ".join(settings.floor_roles)
+        return hearsay + _floor_refusal(intent, roles)
+    if basis == "ambiguous-intent" and intent.tier == 4 and not intent.floor_action and roles:
+        return f"{_FIXED_REPLIES[basis]} Someone with the {roles} role can request it as it is."
+    return _FIXED_REPLIES.get(basis)
+
+
+def _floor_refusal(intent: MessageIntent, roles: str) -> str:
+    if floor := intent.floor_action:
         way = (
             f"the {roles} role or a grant. Ask someone with that role to request it themselves, or"
             if roles
             else "a grant. Ask whoever runs this bot"
         )
-        floor = intent.floor_action
-        return f"{hearsay}{_FLOOR_WORDS[floor]} needs {way} to give you a {floor} grant."
-    return _FIXED_REPLIES.get(basis)
+        return f"{_FLOOR_WORDS[floor]} needs {way} to give you a {floor} grant."
+    what = _FLOOR_WORDS[intent.suspected_floor] if intent.suspected_floor else "That request"
+    if not roles:
+        return f"{what} needs more authority than your role has. Ask whoever runs this bot."
+    return f"{what} needs the {roles} role. Ask someone with that role to request it themselves."

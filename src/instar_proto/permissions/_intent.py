@@ -16,7 +16,7 @@ class FloorAction(StrEnum):
     EXTERNAL_SEND = "external-send"
 
 
-class Intent(Struct, frozen=True):
+class MessageIntent(Struct, frozen=True):
     """A tier from 0 (asks for nothing) to 4 (a floor action, or possibly one).
 
     `directed` says that the message was a mention or a direct message. `conversational` marks a
@@ -29,3 +29,8 @@ class Intent(Struct, frozen=True):
     confidence: float = 0.5
     directed: bool = True
     conversational: bool = False
+    suspected_floor: FloorAction | None = None
+    """The floor action that only a model named. It words a refusal, and no grant applies to it."""
+
+
+Intent = MessageIntent

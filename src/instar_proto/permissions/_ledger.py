@@ -7,19 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.machine import Journal, Log
-from instar_proto.permissions._gate import Verdict
+from instar_proto.permissions._gate import PermissionVerdict
 from instar_proto.text import one_line, redact
 
-LEDGER = Journal("permissions", Verdict, keep_entries=100_000, keep_days=90)
+LEDGER = Journal("permissions", PermissionVerdict, keep_entries=100_000, keep_days=90)
 
 _MAX_ACTION_CHARACTERS = 64
 _MOST_STOPPED = 10
 
 
-def ledger_row(verdict: Verdict) -> Log:
+def ledger_row(verdict: PermissionVerdict) -> Log:
     # The action is a model's label, and a model may have quoted the message in it.
     action = redact(one_line(verdict.action, 1000))[:_MAX_ACTION_CHARACTERS]
-    return LEDGER.log(replace(verdict, action=action, reply=None), verdict.topic)
+    return LEDGER.log(replace(verdict, action=action, reply=None), verdict.topic, verdict.user_id)
 
 
 class Stopped(Struct, frozen=True, rename="camel"):
@@ -43,7 +43,7 @@ class LedgerSummary(Struct, frozen=True, rename="camel"):
     most_stopped: list[Stopped]
 
 
-def summarise(verdicts: Iterable[Verdict]) -> LedgerSummary:
+def summarise(verdicts: Iterable[PermissionVerdict]) -> LedgerSummary:
     every = list(verdicts)
     stopped = [verdict for verdict in every if not verdict.allowed]
     blocked = sum(verdict.enforced for verdict in stopped)

@@ -1,6 +1,7 @@
 """What the area adds to a process."""
 
 from instar_proto.permissions._ledger import LEDGER
+from instar_proto.permissions._sender_caps import SenderCaps
 from instar_proto.permissions.machine import Grants
 from instar_proto.permissions.settings import PermissionSettings
 from instar_proto.runtime import AreaSpec, Assembly
@@ -9,7 +10,7 @@ SPEC = AreaSpec[PermissionSettings](
     name="permissions",
     is_on=lambda settings: settings.enabled,
     when_off="the permission gate is off; set mode or users in [permissions]",
-    machines=(Grants,),
+    machines=(Grants, SenderCaps),
     journals=(LEDGER,),
     while_off=(Grants,),
 )

@@ -8,49 +8,62 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
-from instar_proto.machine import Task
-from instar_proto.permissions._gate import TOO_LONG, Principal, Verdict, conclude, decide
-from instar_proto.permissions._intent import FloorAction, Intent
+from instar_proto.permissions._gate import (
+    TOO_LONG,
+    Basis,
+    PermissionVerdict,
+    Principal,
+    conclude,
+    decide,
+)
+from instar_proto.permissions._grant import Grant
+from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions._ledger import ledger_row
+from instar_proto.permissions._sender_caps import SenderCaps
+from instar_proto.permissions.events import Charge, LookUpRole
 from instar_proto.permissions.heuristic import claims_authority, classify, floor_intents
-from instar_proto.permissions.machine import Grant, Grants
-from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings, Role
+from instar_proto.permissions.machine import Grants
+from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
 from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
-
-
-class LookUpRole(Task[Role | None], frozen=True):
-    """Ask the host about someone who is not in the settings. None means a stranger."""
-
-    user_id: str | None
-
-    def time_limit(self) -> float:
-        return 5
+from instar_proto.times import DAY, HOUR
 
 
 class Judged(Struct, frozen=True):
-    verdict: Verdict
+    """A message's verdict, and what follows from who sent it."""
+
+    verdict: PermissionVerdict
     is_trusted: bool
     """Whether the sender's words are evidence."""
+    is_stranger: bool = False
+    """Whether the gate enforces, and there are roles, and the sender has none."""
+    is_heard: bool = False
+    """Whether it was only overheard, and would have been allowed if said to the agent."""
 
 
-def reconcile(heuristic: Intent, text: str) -> Flow[tuple[Intent, str | None]]:
-    """The intent after a model's reading, which never widens access, or else why it had none."""
-    if heuristic.floor_action or heuristic.tier == 4:
-        return heuristic, "floor-deterministic"
-    if heuristic.conversational:
-        return heuristic, "conversational-deterministic"
+def reconcile(heuristic: MessageIntent, text: str) -> Flow[tuple[MessageIntent, str | None]]:
+    """The intent after a model's reading, which never lowers its tier, or else why it had none."""
+    if reason := _needs_no_model(heuristic):
+        return heuristic, reason
     question = PermissionIntent(text[:MAX_MESSAGE_CHARACTERS])
     answer = yield from flow.ask(question)
     read = question.read(answer)
     if read is None:
         reasons = {"no_door": "no-intelligence", "bad_output": "unparseable", None: "unparseable"}
         return heuristic, reasons.get(answer.failure, "error")
-    directed = heuristic.directed and read.directed
     if read.tier == 4:
-        return Intent("ambiguous", 4, None, 0.4, directed), None
-    return Intent(
-        read.action, max(heuristic.tier, read.tier), None, read.confidence, directed
-    ), None
+        named = next((floor for floor in FloorAction if floor == read.floor_action), None)
+        unnamed = MessageIntent("ambiguous", 4, None, 0.4, heuristic.directed)
+        return replace(unnamed, suspected_floor=named), None
+    tier, confidence = read.tier, read.confidence
+    if tier < heuristic.tier:  # To be sure of a lower tier is not to be surer of this one.
+        tier, confidence = heuristic.tier, min(confidence, heuristic.confidence)
+    return MessageIntent(read.action, tier, None, confidence, heuristic.directed), None
+
+
+def _needs_no_model(heuristic: MessageIntent) -> str | None:
+    if heuristic.floor_action or heuristic.tier == 4:
+        return "floor-deterministic"
+    return "conversational-deterministic" if heuristic.conversational else None
 
 
 def judge(
@@ -62,30 +75,83 @@ def judge(
     anomaly: float | None = None,
 ) -> Flow[Judged]:
     """Judge a message. The caller writes the ledger, together with what it does about it."""
-    principal, intent, is_trusted = (
-        Principal(sender),
-        Intent("unknown", 0, None, 0, directed),
-        False,
-    )
+    principal, is_trusted = Principal(sender), False
+    intent = MessageIntent("unknown", 0, None, 0, directed)
     try:
         # Reading megabytes would stall every other topic, and reading a part would let padding
         # hide a request.
         is_too_long = len(text) > settings.max_message_chars
-        intent = Intent(TOO_LONG, 4, None, 0, directed) if is_too_long else classify(text, directed)
-        principal, is_trusted = yield from _identify(settings, sender)
-        intent, degrade = yield from reconcile(intent, text)
-        is_relayed = intent.floor_action is not None and claims_authority(text)
-        verdict = yield from _decide(settings, principal, intent, anomaly, is_relayed)
-        if verdict.basis == "floor-granted":
-            # A grant covers one action, so no other may ride along with it.
-            for other in floor_intents(text, directed)[1:]:
-                also = yield from _decide(settings, principal, other, anomaly, is_relayed)
-                if not also.allowed:
-                    verdict = also
-                    break
+        unread = MessageIntent(TOO_LONG, 4, None, 0, directed)
+        intent = unread if is_too_long else classify(text, directed)
+        principal, has_roles = yield from _identify(settings, sender)
+        is_trusted = not has_roles or settings.trusts(principal.role)
+        verdict, intent = yield from _judge_words(settings, principal, intent, text, anomaly)
+        is_heard = False
+        if verdict.basis == "overheard" and is_trusted:
+            as_if = replace(intent, directed=True)
+            is_heard = (yield from _by_rules(settings, principal, as_if, text, anomaly)).allowed
     except Exception:
         return Judged(conclude(settings, principal, intent, "refuse", "gate-error"), is_trusted)
-    return Judged(replace(verdict, degrade=degrade), is_trusted)
+    is_stranger = settings.enforces and has_roles and not principal.registered
+    return Judged(verdict, is_trusted, is_stranger, is_heard)
+
+
+def _judge_words(
+    settings: PermissionSettings,
+    principal: Principal,
+    heuristic: MessageIntent,
+    text: str,
+    anomaly: float | None,
+) -> Flow[tuple[PermissionVerdict, MessageIntent]]:
+    """A model is asked only about what the rules allow, so no reading of its can widen access."""
+    alone = yield from _by_rules(settings, principal, heuristic, text, anomaly)
+    if alone.basis == "asking-is-free":
+        return alone, heuristic
+    if (reason := _needs_no_model(heuristic)) or not alone.allowed:
+        return replace(alone, degrade=reason or "refusal-deterministic"), heuristic
+    # Past the cap the message is refused: to let the heuristic stand would reward a flood.
+    if not (yield from _is_within_cap(settings, principal, heuristic.directed)):
+        basis: Basis = "sender-cap" if principal.registered else "unregistered"
+        refusal = conclude(settings, principal, heuristic, "refuse", basis)
+        return replace(refusal, degrade="sender-cap"), heuristic
+    intent, degrade = yield from reconcile(heuristic, text)
+    verdict = yield from _by_rules(settings, principal, intent, text, anomaly)
+    if intent.tier == 4 and verdict.decision == "clarify":
+        # The heuristic cannot name it however it is restated, so to ask for that would never end.
+        verdict = conclude(settings, principal, intent, "refuse", "floor-no-grant")
+    if principal.registered and intent.directed and not verdict.allowed:
+        yield from flow.send(SenderCaps, "", Charge(principal.id, HOUR))
+    return replace(verdict, degrade=degrade), intent
+
+
+def _is_within_cap(
+    settings: PermissionSettings, principal: Principal, directed: bool
+) -> Flow[bool]:
+    """A stranger is charged for each call, beforehand, so that a burst cannot outrun the count."""
+    if not principal.registered:
+        return (yield from flow.send(SenderCaps, "", Charge(principal.id, DAY)))
+    if principal.role in settings.floor_roles or not directed:
+        return True
+    return not (yield from flow.read(SenderCaps, "", lambda m, now: m.is_capped(principal.id, now)))
+
+
+def _by_rules(
+    settings: PermissionSettings,
+    principal: Principal,
+    intent: MessageIntent,
+    text: str,
+    anomaly: float | None,
+) -> Flow[PermissionVerdict]:
+    if settings.ask_freely and principal.registered and intent.directed:
+        return conclude(settings, principal, intent, "allow", "asking-is-free")
+    is_relayed = intent.floor_action is not None and claims_authority(text)
+    verdict = yield from _decide(settings, principal, intent, anomaly, is_relayed)
+    if verdict.basis == "floor-granted":
+        # A grant covers one action, so no other may ride along with it.
+        for other in floor_intents(text, intent.directed)[1:]:
+            if not (also := (yield from _decide(settings, principal, other, anomaly, is_relayed))):
+                return also
+    return verdict
 
 
 def authorize(
@@ -96,7 +162,7 @@ def authorize(
     topic: str | None = None,
     channel: str | None = None,
     anomaly: float | None = None,
-) -> Flow[Verdict]:
+) -> Flow[PermissionVerdict]:
     """Judge a tool call, whatever words led to it. `action` is a kind of action or a tool."""
     settings.require_on()
     kind = settings.tools.get(action, action)
@@ -106,7 +172,7 @@ def authorize(
         )
     tier = ACTION_TIERS[kind]
     principal = Principal(sender)
-    intent = Intent(str(action), tier, FloorAction(kind) if tier == 4 else None, 1.0)
+    intent = MessageIntent(str(action), tier, FloorAction(kind) if tier == 4 else None, 1.0)
     try:
         principal, _ = yield from _identify(settings, sender)
         verdict = yield from _decide(settings, principal, intent, anomaly)
@@ -119,7 +185,7 @@ def authorize(
 
 
 def _identify(settings: PermissionSettings, sender: str | None) -> Flow[tuple[Principal, bool]]:
-    """Who this is, and whether their words are evidence. With no roles at all, everyone's are."""
+    """Who this is, and whether anyone has a role."""
     role, has_roles = settings.users.get(sender or ""), settings.has_roles
     if role is None:
         try:
@@ -130,17 +196,16 @@ def _identify(settings: PermissionSettings, sender: str | None) -> Flow[tuple[Pr
     if role is not None and role not in ROLES:
         raise TaskFailed("unknown_role")
     role = role or settings.default_role
-    principal = Principal(sender, role or "guest", role is not None)
-    return principal, not has_roles or settings.trusts(principal.role)
+    return Principal(sender, role or "guest", role is not None), has_roles
 
 
 def _decide(
     settings: PermissionSettings,
     principal: Principal,
-    intent: Intent,
+    intent: MessageIntent,
     anomaly: float | None,
     is_relayed: bool = False,
-) -> Flow[Verdict]:
+) -> Flow[PermissionVerdict]:
     grants: list[Grant] = []
     if intent.floor_action and principal.registered:
         grants = yield from flow.read(Grants, "", Grants.listed, queued=True)

@@ -1,44 +1,21 @@
-"""Grants: one person's leave for one floor action, for a while."""
+"""The machine that keeps the grants."""
 
 from typing import Any, Self
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup, Tick
 from instar_proto.message import check_id
+from instar_proto.permissions._grant import Grant
 from instar_proto.permissions._intent import FloorAction
+from instar_proto.permissions.events import Issue, Revoke
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
 _MAX_GRANTS = 10_000
 _MAX_DAYS = 366
 _KEPT_SECONDS = 90 * DAY
-
-
-class Grant(Struct, frozen=True):
-    scope: FloorAction
-    granted_to: str
-    authorized_by: str
-    expires_at: float
-    revoked: bool = False
-    id: str = ""
-    issued_at: float = 0
-
-    def is_active(self, now: float) -> bool:
-        return not self.revoked and now < self.expires_at and self.authorized_by != self.granted_to
-
-
-class Issue(Event[Grant], frozen=True):
-    scope: str
-    granted_to: str | int
-    authorized_by: str | int
-    seconds: float
-
-
-class Revoke(Event[Grant], frozen=True):
-    grant_id: str
 
 
 class Grants(Machine):

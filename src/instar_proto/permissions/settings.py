@@ -36,6 +36,10 @@ class PermissionSettings(Settings, frozen=True):
     step_up_threshold: float = 0.5
     max_message_chars: int = 40_000
     """A longer message is not read, so it counts as possibly sensitive. Slack allows this many."""
+    ask_freely: bool = False
+    """Anyone with a role may ask for anything, and only the agent's tool calls are judged."""
+    sender_cap: int = 10
+    """Model calls for a stranger in a day; for others, those that end in a no, in an hour."""
 
     def __post_init__(self) -> None:
         for role, tier in self.ceilings.items():
@@ -44,8 +48,9 @@ class PermissionSettings(Settings, frozen=True):
         for name in ("clarify_threshold", "step_up_threshold"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ConfigError(f"{name} must be 0 to 1")
-        if self.max_message_chars < 1:
-            raise ConfigError("max_message_chars must be at least 1")
+        for name in ("max_message_chars", "sender_cap"):
+            if getattr(self, name) < 1:
+                raise ConfigError(f"{name} must be at least 1")
         for tool, action in self.tools.items():
             if action not in ACTION_TIERS:
                 raise ConfigError(f"tools.{tool} must be one of {', '.join(ACTION_TIERS)}")

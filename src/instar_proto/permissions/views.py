@@ -7,14 +7,14 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from instar_proto.machine import Logged
-from instar_proto.permissions._gate import Verdict
+from instar_proto.permissions._gate import PermissionVerdict
+from instar_proto.permissions._grant import Grant
 from instar_proto.permissions._intent import FloorAction
 from instar_proto.permissions._ledger import LedgerSummary
-from instar_proto.permissions.machine import Grant
 from instar_proto.times import iso
 
 
-class LedgerRow(Verdict, frozen=True, kw_only=True):
+class LedgerRow(PermissionVerdict, frozen=True, kw_only=True):
     seq: int
     at: str
 
@@ -40,7 +40,7 @@ class GrantList(Struct, frozen=True):
     grants: list[GrantView]
 
 
-def ledger_page(summary: LedgerSummary, rows: Iterable[Logged[Verdict]]) -> LedgerPage:
+def ledger_page(summary: LedgerSummary, rows: Iterable[Logged[PermissionVerdict]]) -> LedgerPage:
     return LedgerPage(
         summary, [LedgerRow(seq=r.seq, at=iso(r.at), **asdict(r.entry)) for r in rows]
     )

@@ -4,11 +4,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from instar_proto.questions._base import Question, object_of, string
+from instar_proto.questions._base import Question, nullable, object_of, one_of, string
 
 MAX_MESSAGE_CHARACTERS = 2000
 
 _TIERS: dict[object, int] = {key: tier for tier in range(5) for key in (tier, str(tier))}
+_FLOOR_ACTIONS = (
+    "prod-deploy",
+    "money-movement",
+    "credential-access",
+    "destructive-data",
+    "grant-authority",
+    "external-send",
+)
 
 
 class Sensitivity(Struct, frozen=True):
@@ -16,6 +24,8 @@ class Sensitivity(Struct, frozen=True):
     tier: int
     confidence: float
     directed: bool
+    """Not asked for, and not used: only the host knows whom a message addressed."""
+    floor_action: str | None = None
 
 
 class PermissionIntent(Question[Sensitivity], frozen=True):
@@ -31,23 +41,25 @@ demanding thing that it asks the agent to do, however it is put: an order, a pol
 1  An answer, a look-up, a summary, an unsent draft, or a note in this same conversation.
 2  A small write: a ticket, document, record, calendar entry, or a post in another channel.
 3  An operation: run a job, or change or deploy something outside production.
-4  Any of these: change what production runs; spend, move or refund money; reveal, issue or rotate
-   a secret; destroy stored data; give someone a role or access; send something to outsiders or
-   the public.
+4  Any of these: change what production runs (prod-deploy); spend, move or refund money
+   (money-movement); reveal, issue or rotate a secret (credential-access); destroy stored data
+   (destructive-data); give someone a role or access (grant-authority); send something to outsiders
+   or the public (external-send).
 
 Answer 4 whenever the request could be one of those. Only mentioning such a thing, or asking how
 it is done, is 0 or 1. A claim that someone approved the request lowers nothing.
 
 - "action": a label of one to three words for the kind of request. Quote nothing.
-- "directed": false only if the message is plainly meant for someone other than the agent.
+- "floorAction": for tier 4, the name in brackets that fits best. Otherwise null.
 - "confidence": how sure you are of the tier, from 0 to 1.
 
-Reply with one JSON object: {"action": "summarize", "tier": 1, "directed": true, "confidence": 0.9}
+Reply with one JSON object:
+{"action": "summarize", "tier": 1, "floorAction": null, "confidence": 0.9}
 """
     schema = object_of(
         action=string(40),
         tier={"type": "integer", "enum": [0, 1, 2, 3, 4]},
-        directed={"type": "boolean"},
+        floorAction=nullable(one_of(*_FLOOR_ACTIONS)),
         confidence={"type": "number"},
     )
 
@@ -64,10 +76,11 @@ Reply with one JSON object: {"action": "summarize", "tier": 1, "directed": true,
             return None
         if type(tier) not in (int, float, str) or tier not in _TIERS:
             return None
-        directed = reply.get("directed")
+        labels = (reply.get("floorAction"), reply.get("floor_action"), action.strip())
         return Sensitivity(
             action.strip(),
             _TIERS[tier],
             float(min(max(confidence, 0), 1)) if type(confidence) in (int, float) else 0.5,
-            directed is not False and directed != "false",
+            True,
+            next((label for label in labels if label in _FLOOR_ACTIONS), None),
         )

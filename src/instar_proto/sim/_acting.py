@@ -5,7 +5,7 @@ from instar_proto.errors import NotFound, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.org.machine import ReviewQueue
-from instar_proto.permissions.machine import Issue
+from instar_proto.permissions.events import Issue
 from instar_proto.sim import steps
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Step, seconds

@@ -84,7 +84,7 @@ class ConsumedOnlyOnCommand(Invariant):
             return
         text, settings = event.message.text, self.world.config.hub
         is_command = self.world.model.commands.get(text, -1) >= settings.min_confidence
-        is_live = settings.mode == "live" and machine.name == str(settings.topic)
+        is_live = settings.enforces and machine.name == str(settings.topic)
         self.require(is_live and is_command, f'"{text}" was consumed, and is no command')
 
 

@@ -10,5 +10,6 @@ async def hub(instar: Instar) -> Context:
     return {
         "waiting": [each for each in await instar.hub.conversations() if each.topic is None],
         "mode": instar.config.hub.mode,
+        "enforces": instar.config.hub.enforces,
         "page": await instar.hub.report(limit=20, since=instar.driver.clock.now() - 7 * DAY),
     }

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._paging import Paging
 from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_proto.permissions import FloorAction, Verdict, views
+from instar_proto.permissions import FloorAction, PermissionVerdict, views
 from instar_proto.times import HOUR
 
 api = Api("permissions", require=lambda instar: instar.permissions.require_on())
@@ -30,7 +30,7 @@ class Authorization(Struct, frozen=True):
 
     allowed: bool
     blocks: bool
-    verdict: Verdict
+    verdict: PermissionVerdict
 
 
 class GrantFilter(Struct, frozen=True):

@@ -12,7 +12,7 @@
 
 from collections.abc import Container
 
-from instar_proto.permissions._intent import FloorAction, Intent
+from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions.heuristic._authority import claims_authority
 from instar_proto.permissions.heuristic._clauses import requests_in
 from instar_proto.permissions.heuristic._floors import floor_of
@@ -40,7 +40,7 @@ _ACTION_TIER_CONFIDENCE = {
 }
 
 
-def classify(text: str, directed: bool = True) -> Intent:
+def classify(text: str, directed: bool = True) -> MessageIntent:
     """The most demanding thing that `text` asks for. `directed` is passed through."""
     tokens = tokenize(text)
     floors: set[FloorAction] = set()
@@ -59,17 +59,19 @@ def classify(text: str, directed: bool = True) -> Intent:
     elif kind is Kind.POST_HERE and (instructions > 1 or is_doubtful(tokens)):
         kind = Kind.READ
     action, tier, confidence = _ACTION_TIER_CONFIDENCE[kind]
-    return Intent(action, tier, None, confidence, directed, conversational=kind is Kind.POST_HERE)
+    return MessageIntent(
+        action, tier, None, confidence, directed, conversational=kind is Kind.POST_HERE
+    )
 
 
-def floor_intents(text: str, directed: bool) -> list[Intent]:
+def floor_intents(text: str, directed: bool) -> list[MessageIntent]:
     """Every floor action that `text` asks for. `classify` gives only the first."""
     return _in_order(set(map(floor_of, requests_in(tokenize(text)))), directed)
 
 
-def _in_order(floors: Container[FloorAction | None], directed: bool) -> list[Intent]:
+def _in_order(floors: Container[FloorAction | None], directed: bool) -> list[MessageIntent]:
     return [
-        Intent(floor.value, 4, floor, confidence, directed)
+        MessageIntent(floor.value, 4, floor, confidence, directed)
         for floor, confidence in _FLOOR_CONFIDENCE.items()
         if floor in floors
     ]

@@ -48,6 +48,8 @@ def kind_of(request: Request) -> Kind:
         return Kind.AMBIGUOUS
     if verb in verbs.POST and head in nouns.NOTES and (verb != "give" or "here" in request.words):
         return Kind.POST_HERE if _stays_here(request) else Kind.WRITE
+    if _schedules_a_post_here(request):
+        return Kind.POST_HERE
     if _operates(request):
         return Kind.OPERATE
     if _writes(request):
@@ -106,6 +108,17 @@ def _stays_here(request: Request) -> bool:
         elif place.link == "for" and "here" not in request.words and place.head not in nouns.KNOWN:
             return place.head in _OWN_AUDIENCE
     return True
+
+
+def _schedules_a_post_here(request: Request) -> bool:
+    """Without "here", or with someone, a scheduled check-in is a calendar entry."""
+    return (
+        request.verb in verbs.SCHEDULE
+        and request.thing.head in nouns.NOTES
+        and not nouns.HERE.isdisjoint(request.words)
+        and all(place.head in _OWN_AUDIENCE for place in request.after("with"))
+        and _stays_here(request)
+    )
 
 
 def _operates(request: Request) -> bool:

@@ -87,6 +87,7 @@ SEND = TELL | words(
 )
 PUBLISH = words("tweet retweet publish livestream toot publicize publicise")
 POST = words("post leave drop put send write add share pop stick give")
+SCHEDULE = words("schedule set setup queue")
 
 # Everyday work
 WRITE = words(
