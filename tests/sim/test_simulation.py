@@ -102,12 +102,12 @@ def a_keyword_is_a_command(patch):
 
 
 def the_models_tier_wins(patch):
-    reconcile = permission_flows.reconcile
+    judge = permission_flows._judge_words
 
-    def trusting(heuristic, text):
-        return reconcile(Intent("chat", 0, None, 0.6, heuristic.directed), text)
+    def trusting(settings, principal, heuristic, *rest):
+        return judge(settings, principal, Intent("chat", 0, None, 0.6, heuristic.directed), *rest)
 
-    patch.setattr(permission_flows, "reconcile", trusting)
+    patch.setattr(permission_flows, "_judge_words", trusting)
 
 
 def an_outage_is_a_pass(patch):
