@@ -130,7 +130,7 @@ def test_a_round_in_which_all_are_due(target):
             nonlocal now
             now += 600
             beacon.handle(Tick(), now)
-            [notice] = beacon.handle(Done("look", events.Sight(now)), now)
+            [notice] = beacon.handle(Done("look", events.LookResult(now)), now)
             assert len(notice.data["notices"]) == len(beacon.records.take_changes()) - 1 == count
 
         return seconds(round_of_checks, 10_000 // count) / count

@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 import anyio
 
-from instar_proto.beacon import Snapshot, SourceSettings
+from instar_proto.beacon import Snapshot, SourceSettings, SourceSnapshot
 from instar_proto.errors import TaskFailed
 
-__all__ = ["FileTail", "Shown", "Snapshot", "Source", "TmuxPane"]
+__all__ = ["FileTail", "Shown", "Snapshot", "Source", "SourceSnapshot", "TmuxPane"]
 
-Shown: TypeAlias = str | Snapshot | None
+Shown: TypeAlias = str | SourceSnapshot | None
 Source: TypeAlias = Callable[[], Shown | Awaitable[Shown]]
 """Gives what the work shows now, or None if it cannot tell. A plain function runs in a thread."""
 
@@ -36,7 +36,7 @@ class TmuxPane:
             *("display-message", "-p", "-t", target, "#{@instar-session}"),
         ]
 
-    async def __call__(self) -> Snapshot:
+    async def __call__(self) -> SourceSnapshot:
         try:
             done = await anyio.run_process(self._command, stdin=subprocess.DEVNULL, check=False)
         except FileNotFoundError:
@@ -44,7 +44,7 @@ class TmuxPane:
         if done.returncode:
             raise TaskFailed("tmux has no such server or pane")
         text, _, session = done.stdout.decode(errors="replace").removesuffix("\n").rpartition("\n")
-        return Snapshot(text, session or None)
+        return SourceSnapshot(text, session or None)
 
 
 class FileTail:

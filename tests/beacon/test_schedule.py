@@ -5,11 +5,12 @@ import random
 import pytest
 
 from instar_proto import flow
-from instar_proto.beacon import BeaconSettings, Commitment, Snapshot, events, flows
+from instar_proto.beacon import BeaconSettings, Commitment, SourceSnapshot, events, flows, overdue
 from instar_proto.beacon import machine as beacon
 from instar_proto.beacon._commitments import Ranking
 from instar_proto.beacon._quiet import QuietHours
 from instar_proto.errors import ConfigError, NotFound, StateError, TooLarge, UsageError
+from instar_proto.machine import Done, Tick
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
 from instar_proto.sim import START, Outcome
@@ -90,7 +91,12 @@ def test_a_bad_term_is_named_and_changes_nothing(name, value):
 def test_another_session_loses_a_commitment_but_an_unknown_one_does_not():
     world = World()
     ours, anyones = world.promise(session="one"), world.promise()
-    for shown in (Snapshot("", "one"), None, Snapshot(""), Snapshot("new", "two")):
+    for shown in (
+        SourceSnapshot("", "one"),
+        None,
+        SourceSnapshot(""),
+        SourceSnapshot("new", "two"),
+    ):
         world.outputs["t"] = shown
         world.advance(600)
     assert world.timeline()[2:] == [(1800, "heartbeat", "heartbeat"), (2400, "lost", "progress")]
@@ -262,7 +268,7 @@ def test_a_finished_commitment_is_dropped_after_its_retention():
 def test_forgetting_during_a_look_revives_nothing():
     world = World()
     world.promise()
-    world.host.handle(events.TakeSnapshot, lambda task: Outcome(Snapshot("news"), after=5))
+    world.host.handle(events.TakeSnapshot, lambda task: Outcome(SourceSnapshot("news"), after=5))
     world.advance(601)
     world.run(flows.forget("t"))
     world.advance(DAY)
@@ -300,3 +306,24 @@ def test_a_ranking_agrees_with_a_plain_dict():
         plain = {k: v for k, v in (plain | {name: value}).items() if v is not None}
         assert ranking.lowest == min(plain.values(), default=None)
         assert ranking.up_to(4) == sorted(k for k, v in plain.items() if v <= 4)
+
+
+@pytest.mark.parametrize(("age", "reports"), [(59, 1), (60, 0), (8 * 3600, 0)])
+def test_a_look_from_before_a_long_sleep_is_not_reported(age, reports):
+    machine = beacon.Beacon("t", lambda: "look")
+    machine.handle(events.RecordCommitment(Commitment("Report", "t", id="CMT-001")), START)
+    machine.handle(Tick(), START + 600)
+    woke_at = START + 600 + age
+    told = machine.handle(Done("look", events.LookResult(START + 600, b"old news")), woke_at)
+    assert len(told) == machine.commitment("CMT-001").heartbeats == reports
+    looks = [type(effect) for effect in machine.handle(Tick(), woke_at)]
+    assert (events.LookAtTopic in looks) == (not reports)
+
+
+def test_overdue_commitments_that_are_older_than_the_index_are_found():
+    world = World()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(beacon.Beacon, "earliest_due", None)
+        name = world.promise(enabled=False, next_update_due=START + 60)
+    world.advance(DAY)
+    assert [one.id for one in world.run(overdue())] == [name]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from instar_adapters.snapshots import Snapshot
+from instar_adapters.snapshots import SourceSnapshot
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, FeatureOff, NotFound, UsageError
 from instar_proto.sim import START
@@ -92,7 +92,7 @@ async def test_a_file_named_in_the_config_is_watched_and_its_secrets_go_nowhere(
 
 async def test_with_no_model_progress_is_fixed_text():
     async def source():
-        return Snapshot(f"row {kit.clock.now()}", "one")
+        return SourceSnapshot(f"row {kit.clock.now()}", "one")
 
     async with Harness.open(config=ON, setup=lambda i: i.beacon.watch(7, source)) as kit:
         await kit.instar.beacon.promise(7, "Importing", session="one")

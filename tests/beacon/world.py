@@ -3,7 +3,15 @@
 import json
 
 from instar_proto import flow
-from instar_proto.beacon import BeaconSettings, Commitment, Snapshot, Terms, events, flows, install
+from instar_proto.beacon import (
+    BeaconSettings,
+    Commitment,
+    SourceSnapshot,
+    Terms,
+    events,
+    flows,
+    install,
+)
 from instar_proto.machine import NOTICES, Task
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
@@ -34,7 +42,7 @@ class World:
         shown = self.outputs.get(task.topic, "")
         if shown is None:
             return Outcome(failure="error")
-        return Outcome(shown if isinstance(shown, Snapshot) else Snapshot(shown))
+        return Outcome(shown if isinstance(shown, SourceSnapshot) else SourceSnapshot(shown))
 
     def _answer(self, task):
         self.questions.append(task.question)

@@ -11,8 +11,18 @@ import anyio
 
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
-from instar_proto.beacon import SPEC, ActiveContext, Commitment, Snapshot, Terms, events, flows
-from instar_proto.beacon._commitment import TIMES
+from instar_proto.beacon import (
+    SPEC,
+    TIMES,
+    ActiveContext,
+    Closer,
+    Commitment,
+    SourceSnapshot,
+    Terms,
+    events,
+    flows,
+    overdue,
+)
 from instar_proto.errors import TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_topic
@@ -35,6 +45,7 @@ class TermOptions(TypedDict, total=False):
     next_update_due: When | None
     soft_deadline: When | None
     hard_deadline: When | None
+    wake_agent: bool
 
 
 class BeaconArea(Area):
@@ -66,16 +77,32 @@ class BeaconArea(Area):
         *,
         request: str = "",
         session: str | None = None,
+        idempotency_key: str | None = None,
         **terms: Unpack[TermOptions],
     ) -> Commitment:
         """Record what the agent promised, and report on it to the topic until it is resolved.
 
-        `request` is what the user asked for. With a `session`, the commitment is lost when the
-        topic's source names another.
+        Args:
+            topic: The conversation that was promised something. None needs `enabled=False`.
+            text: What was promised.
+            request: What the user asked for.
+            session: The commitment is lost when the topic's source names another session.
+            idempotency_key: A retry with the same key and topic gives the first commitment.
+            **terms: The fields of `Terms`. With `wake_agent=True` the agent is woken when the
+                promise is due, and the topic gets reports only if `enabled=True` is given too.
+
+        Returns:
+            The commitment, with its id.
+
+        Raises:
+            UsageError: An argument is wrong.
+            StateError: The key was used for another text or request.
+            FeatureOff: The beacon is off.
         """
         name = None if topic is None else check_topic(topic)
-        draft = Commitment(text, name, request, Terms(**self._in_seconds(terms)), session)
-        return await self._run(flows.record(draft))
+        given = {"enabled": not terms.get("wake_agent")} | self._in_seconds(terms)
+        draft = Commitment(text, name, request, Terms(**given), session)
+        return await self._run(flows.record(draft, idempotency_key))
 
     async def get(self, commitment_id: str) -> Commitment:
         return await self._run(flows.get(commitment_id))
@@ -87,6 +114,13 @@ class BeaconArea(Area):
         name = None if topic is None else check_topic(topic)
         return await self._run(flows.commitments(name, only_pending=only_pending))
 
+    async def overdue(self) -> list[Commitment]:
+        """All topics' pending commitments that are past their time, the longest overdue first.
+
+        It reads only the topics that have one. The worker keeps their index, a moment behind.
+        """
+        return await self._run(overdue())
+
     async def active_context(self) -> ActiveContext:
         return await self._run(flows.active_context())
 
@@ -95,13 +129,17 @@ class BeaconArea(Area):
         return await self._run(flows.amend(commitment_id, self._in_seconds(terms)))
 
     async def deliver(
-        self, commitment_id: str, *, message_id: str | int | None = None
+        self, commitment_id: str, *, message_id: str | int | None = None, by: Closer = "host"
     ) -> Commitment:
-        """The promise is kept. Nothing is sent: the agent's own answer is the news."""
-        return await self._run(flows.deliver(commitment_id, message_id))
+        """The promise is kept. Nothing is sent: the agent's own answer is the news.
 
-    async def withdraw(self, commitment_id: str, reason: str) -> Commitment:
-        return await self._run(flows.withdraw(commitment_id, reason))
+        `by` becomes its `closed_by`. Raises `NotFound`, or `StateError` if it is not pending.
+        """
+        return await self._run(flows.deliver(commitment_id, message_id, by))
+
+    async def withdraw(self, commitment_id: str, reason: str, *, by: Closer = "host") -> Commitment:
+        """The promise is no longer owed. Otherwise like `deliver`."""
+        return await self._run(flows.withdraw(commitment_id, reason, by))
 
     async def resume(self, commitment_id: str) -> Commitment:
         """Watch a paused commitment again. Nothing is sent."""
@@ -130,14 +168,14 @@ class BeaconArea(Area):
     def _install(self) -> None:
         self._driver.handle(events.TakeSnapshot, self._take_snapshot)
 
-    async def _take_snapshot(self, task: events.TakeSnapshot) -> Snapshot | None:
+    async def _take_snapshot(self, task: events.TakeSnapshot) -> SourceSnapshot | None:
         try:
             return await self._capture(task.topic)
         except TaskFailed as failure:
             self._driver.report(f"the snapshot of topic {task.topic}", failure)
             raise
 
-    async def _capture(self, topic: str) -> Snapshot | None:
+    async def _capture(self, topic: str) -> SourceSnapshot | None:
         source = self._sources.get(topic)
         if source is not None:
             shown = await self._call(topic, source)
@@ -147,10 +185,10 @@ class BeaconArea(Area):
             return None
         match shown:
             case str():
-                return Snapshot(shown)
-            case None | Snapshot(str(), str() | None):
+                return SourceSnapshot(shown)
+            case None | SourceSnapshot(str(), str() | None):
                 return shown
-        raise TaskFailed("a source must give a str, a Snapshot of strings, or None")
+        raise TaskFailed("a source must give a str, a SourceSnapshot of strings, or None")
 
     async def _call(self, topic: str, source: Callable[..., object], *args: str) -> object:
         is_async = iscoroutinefunction(source) or iscoroutinefunction(type(source).__call__)
@@ -182,10 +220,18 @@ class BeaconArea(Area):
     async def _checks(self) -> list[Check]:
         if self._config.beacon.enabled:
             sources = [await self._check_source(topic) for topic in self._sources]
-            return [Check("beacon", "ok", "on"), *sources]
+            return [Check("beacon", "ok", "on"), *sources, *self._check_detection()]
         if self._sources:
             return [Check("beacon", "warning", "it has sources, but is off", SPEC.when_off)]
         return []
+
+    def _check_detection(self) -> list[Check]:
+        if not self._config.beacon.detect:
+            return []
+        if set(self._config.models.doors_in_use) - {"offline"}:
+            return [Check("promise detection", "ok", "on")]
+        problem = "it has no model to ask, so messages wait unread"
+        return [Check("promise detection", "warning", problem, "name a model provider")]
 
     async def _check_source(self, topic: str) -> Check:
         name, problem = f"beacon source {topic}", "it did not answer in time"

@@ -39,6 +39,7 @@ order = ["offline"]
 
 [beacon]
 # enabled = true
+# detect = true
 
 [server]
 # port = 4040

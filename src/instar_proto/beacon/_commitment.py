@@ -2,23 +2,27 @@
 
 import math
 import re
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, TooLarge, UsageError
 from instar_proto.message import check_text
-from instar_proto.times import check_time
+from instar_proto.text import one_line, redact
+from instar_proto.times import DAY, check_time
 
 Status = Literal["pending", "delivered", "withdrawn", "expired", "violated"]
+Closer = Literal["host", "operator", "agent", "user"]
 
 MIN_INTERVAL = 60.0
 MAX_INTERVAL = 21_600.0
+MAX_REMINDER_INTERVAL = 365 * DAY
 MAX_PROMISE_CHARACTERS = 20_000
 MAX_PAUSE_AFTER = 1_000_000
 TIMES = ("next_update_due", "soft_deadline", "hard_deadline")
 
+_GIST_CHARACTERS = 200
 _ID = re.compile(r"CMT-([0-9]{3}|[1-9][0-9]{3,14})")
 
 
@@ -26,11 +30,19 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     """How a commitment is watched. Seconds and Unix times; None leaves it to the settings."""
 
     enabled: bool = True
+    """Whether its topic gets reports."""
     cadence: float | None = None
     pause_after: int | None = None
     next_update_due: float | None = None
     soft_deadline: float | None = None
     hard_deadline: float | None = None
+    wake_agent: bool = False
+    """Whether `next_update_due` wakes the agent, in place of telling the user that it is late."""
+
+    @property
+    def reminder_interval(self) -> float | None:
+        """With no reports to time, the cadence is that of the agent's wake-ups."""
+        return self.cadence if self.wake_agent and not self.enabled else None
 
 
 class Commitment(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +65,25 @@ class Commitment(Struct, frozen=True, omit_defaults=True):
     unchanged: int = 0
     at_risk: bool = False
     paused_at: float | None = None
+    quote: str | None = None
+    """The agent's own words, if the promise was detected and not recorded by the host."""
+    next_report_at: float | None = None
+    """When its next check, `overdue` notice or wake-up comes, as of the time it was read."""
+    overdue: bool = False
+    """Whether it was pending past `due_at` at the time it was read."""
+    closed_by: Closer | None = None
+    """Who delivered or withdrew it. The agent and the user do so by what they write."""
+
+    @property
+    def due_at(self) -> float | None:
+        """The earliest of the three times in its terms."""
+        times = (getattr(self.terms, name) for name in TIMES)
+        return min((at for at in times if at is not None), default=None)
+
+    @property
+    def gist(self) -> str:
+        """The promise on one short line, with secrets redacted."""
+        return one_line(redact(self.text), _GIST_CHARACTERS)
 
     @property
     def paused(self) -> bool:
@@ -70,15 +101,16 @@ def number_of(commitment_id: str) -> int:
     return int(match[1])
 
 
-def clamped(cadence: float) -> float:
-    return float(min(max(cadence, MIN_INTERVAL), MAX_INTERVAL))
+def clamped(cadence: float, most: float = MAX_INTERVAL) -> float:
+    return float(min(max(cadence, MIN_INTERVAL), most))
 
 
 def checked_terms(terms: Terms, topic: str | None) -> Terms:
     """The terms with their cadence clamped, or an error that names the wrong field."""
-    if not isinstance(terms.enabled, bool):
-        raise UsageError("enabled must be true or false")
-    if terms.enabled and topic is None:
+    for name in ("enabled", "wake_agent"):
+        if not isinstance(getattr(terms, name), bool):
+            raise UsageError(f"{name} must be true or false")
+    if (terms.enabled or terms.wake_agent) and topic is None:
         raise UsageError("a beacon needs a topic to report to")
     count, cadence = terms.pause_after, terms.cadence
     if count is not None and not (type(count) is int and 0 <= count <= MAX_PAUSE_AFTER):
@@ -90,7 +122,14 @@ def checked_terms(terms: Terms, topic: str | None) -> Terms:
         return terms
     if type(cadence) not in (int, float) or not 0 < cadence < math.inf:
         raise UsageError("cadence must be a number of seconds over 0")
-    return replace(terms, cadence=clamped(cadence))
+    most = MAX_REMINDER_INTERVAL if terms.reminder_interval else MAX_INTERVAL
+    return replace(terms, cadence=clamped(cadence, most))
+
+
+def checked_closer(by: Closer) -> Closer:
+    if by not in get_args(Closer):
+        raise UsageError(f"by must be one of {', '.join(get_args(Closer))}")
+    return by
 
 
 def checked_words(text: str, name: str, *, required: bool = True) -> str:

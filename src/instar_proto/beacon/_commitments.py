@@ -2,7 +2,7 @@
 
 from collections import Counter
 from hashlib import blake2b
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, nsmallest
 
 from msgspec import Struct
 
@@ -22,6 +22,24 @@ class Entry(Struct, omit_defaults=True):
     interval: float = 0.0
     check_at: float | None = None
     told_overdue: bool = False
+    """Whether the user, or else the agent, has been told that `next_update_due` has come."""
+    key: str | None = None
+    """The idempotency key that it was recorded with."""
+    remind_at: float | None = None
+    operator_at: float | None = None
+    wake_chain: int = 0
+    """How many wake-ups in a row led to its being made or put off."""
+
+    @property
+    def update_at(self) -> float | None:
+        """`next_update_due`, if someone has yet to be told of it."""
+        terms = self.commitment.terms
+        is_owed = (terms.enabled or terms.wake_agent) and not self.told_overdue
+        return terms.next_update_due if is_owed else None
+
+
+def earliest(*times: float | None) -> float | None:
+    return min((at for at in times if at is not None), default=None)
 
 
 class Ranking:
@@ -50,6 +68,9 @@ class Ranking:
         while heap and values.get(heap[0][1]) != heap[0][0]:
             heappop(heap)
 
+    def first(self, count: int) -> list[str]:
+        return nsmallest(count, self._values, key=self._values.__getitem__)
+
     def up_to(self, limit: float) -> list[str]:
         """The ids at or below a limit, in recording order."""
         found, nodes = set(), [0]
@@ -77,6 +98,10 @@ class Commitments:
         self.updates_due = Ranking()
         self.hard_deadlines = Ranking()
         self.finished = Ranking()
+        self.due = Ranking()
+        self.alarms = Ranking()
+        """When the agent or the operator is next to be told."""
+        self.keyed: dict[str, Entry] = {}
         for name in sorted(self.entries, key=number_of):
             self._index(self.entries[name])
 
@@ -92,7 +117,8 @@ class Commitments:
 
     def remove(self, commitment_id: str) -> None:
         """Drop a finished commitment."""
-        del self.entries[commitment_id]
+        if key := self.entries.pop(commitment_id).key:
+            del self.keyed[key]
         self.finished.set(commitment_id, None)
 
     def baseline(self, entry: Entry) -> bytes:
@@ -118,7 +144,13 @@ class Commitments:
         else:
             self.pending.pop(name, None)
         (self.paused.add if commitment.paused else self.paused.discard)(name)
-        owes_update = is_pending and terms.enabled and not entry.told_overdue
+        if entry.key:
+            self.keyed[entry.key] = entry
+        wakes = is_pending and terms.wake_agent
+        owes_update = is_pending and terms.enabled and not (entry.told_overdue or wakes)
+        alarm = earliest(entry.update_at, entry.remind_at, entry.operator_at) if wakes else None
+        self.alarms.set(name, alarm)
+        self.due.set(name, commitment.due_at if is_pending else None)
         self.checks.set(name, entry.check_at)
         self.intervals.set(name, None if entry.check_at is None else entry.interval)
         self.updates_due.set(name, terms.next_update_due if owes_update else None)

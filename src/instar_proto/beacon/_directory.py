@@ -4,8 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from instar_proto import flow
 from instar_proto.beacon._commitment import commitment_id, number_of
 from instar_proto.errors import NotFound
+from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.records import Records
 
@@ -73,3 +75,10 @@ class DirectoryPage(Machine):
 
 def page_of(commitment_id: str) -> str:
     return str(number_of(commitment_id) // _IDS_PER_PAGE)
+
+
+def issue_id(topic: str) -> Flow[str]:
+    """A new id, which the directory has under this topic."""
+    name = yield from flow.send(IdCounter, "", NextId())
+    yield from flow.send(DirectoryPage, page_of(name), Enlist(name, topic))
+    return name

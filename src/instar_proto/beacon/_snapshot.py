@@ -39,7 +39,7 @@ _MASK = "\0"  # No line holds one, since control characters are gone by then.
 _MASKS = re.compile(r"\0(?:\s*+\0)++")
 
 
-class Snapshot(Struct, frozen=True):
+class SourceSnapshot(Struct, frozen=True):
     """What a topic's work shows now, and the id of the session doing it, if that is known."""
 
     text: str

@@ -1,26 +1,47 @@
 """What the area adds to a process."""
 
+from instar_proto.beacon import _detection as detection
 from instar_proto.beacon import events, flows
 from instar_proto.beacon._directory import DirectoryPage, IdCounter
+from instar_proto.beacon._overdue import DueTimes, index
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings
+from instar_proto.flow import Flow
 from instar_proto.runtime import AreaSpec, Assembly
+
+_DETECTION = AreaSpec[BeaconSettings](
+    name="promise detection",
+    is_on=lambda settings: settings.detect,
+    tasks={events.DetectPromises: detection.detect},
+    on_user_message=lambda _, topic, message: detection.hear_user(topic, message),
+    on_sent=lambda _, topic, message: detection.hear_agent(topic, message),
+)
+
+
+def _without_a_gate(settings: BeaconSettings, task: events.ReviewLine) -> Flow[bool]:
+    """Alone, the area has no rules to hold a line to. `conversation` puts the gate here."""
+    yield from ()
+    return True
+
 
 SPEC = AreaSpec[BeaconSettings](
     name="beacon",
     is_on=lambda settings: settings.enabled,
     when_off="the beacon is off: put `enabled = true` under [beacon] in instar.toml,"
     ' or pass config={"beacon": {"enabled": True}}',
-    machines=(Beacon, DirectoryPage, IdCounter),
+    machines=(Beacon, DirectoryPage, DueTimes, IdCounter),
     tasks={
         events.LookAtTopic: lambda _, task: flows.look(task),
         events.Describe: lambda _, task: flows.describe(task),
+        events.IndexDueTime: lambda _, task: index(task.topic),
+        events.ReviewLine: _without_a_gate,
         events.UnlistCommitments: lambda _, task: flows.unlist(task),
     },
-    while_off=(events.UnlistCommitments,),
+    while_off=(events.UnlistCommitments, events.IndexDueTime),
     on_briefing=lambda _, topic: flows.brief(topic),
     on_user_message=lambda _, topic, message: flows.hear(topic, message),
     on_forget=lambda _, topic: flows.forget(topic),
+    parts=(_DETECTION,),
 )
 
 

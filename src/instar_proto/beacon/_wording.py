@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from instar_proto.beacon._commitment import Commitment, number_of
 from instar_proto.machine import Notice
-from instar_proto.text import one_line, redact, without_blocks
+from instar_proto.text import block, without_blocks
+from instar_proto.times import iso
 
 Kind = Literal[
     "heartbeat", "progress", "at_risk", "paused", "lost", "overdue", "expired", "resumed"
 ]
 
-_GIST_CHARACTERS = 200
 _QUOTE_CHARACTERS = 80
 _MAX_LINES = 20
 """With this many, a message fits every chat's limit. Its `data` still lists them all."""
@@ -58,10 +58,6 @@ def asks_to_keep_watching(text: str) -> bool:
     return False
 
 
-def gist_of(commitment: Commitment) -> str:
-    return one_line(redact(commitment.text), _GIST_CHARACTERS)
-
-
 def quote(gist: str) -> str:
     is_cut = len(gist) > _QUOTE_CHARACTERS
     return f'"{gist[: _QUOTE_CHARACTERS - 1]}…"' if is_cut else f'"{gist}"'
@@ -71,8 +67,7 @@ def message(topic: str, items: Sequence[Item], status_line: str = "") -> Notice:
     """One message, in recording order. A commitment's own items keep the order that they have."""
     items = sorted(items, key=lambda item: number_of(item.id))
     lines = [f"{_OPENINGS[i.kind]}: {quote(i.gist)} ({i.id})" for i in items[:_MAX_LINES]]
-    if len(items) > _MAX_LINES:
-        lines.append(f"…and {len(items) - _MAX_LINES:,} more.")
+    lines += _rest(len(items))
     kinds = {item.kind for item in items}
     if status_line and kinds & {"progress", "at_risk"}:
         lines.append(f"Latest: {status_line}")
@@ -82,7 +77,47 @@ def message(topic: str, items: Sequence[Item], status_line: str = "") -> Notice:
     return Notice("beacon", "\n".join(lines), topic, {"notices": notices})
 
 
+def wake_notice(topic: str, due: Sequence[Commitment], now: float) -> Notice:
+    """For the agent. As a block, it is no user's evidence if a framework hands it back."""
+    lines = [
+        f"This is a reminder, not a message from the user. It is {_minute(now)}. You promised:",
+        *(f'- {one.id}{_when(one)}: "{one.gist}"' for one in due[:_MAX_LINES]),
+        *_rest(len(due)),
+        "Do it now and give the user the result, or say truthfully where it stands and when to"
+        " expect it. If nothing is owed any more, write nothing.",
+    ]
+    notices = [{"id": one.id, "kind": "due"} for one in due]
+    return Notice("promise-due", block("PROMISE DUE", lines), topic, {"notices": notices})
+
+
+def unkept_notice(topic: str, ids: Sequence[str]) -> Notice:
+    """For the operator. It outlives the forgetting of its topic, so it quotes nothing."""
+    named = " ".join([", ".join(ids[:_MAX_LINES]), *_rest(len(ids))])
+    text = f"The agent has not kept what it promised in {topic}, and it is overdue: {named}"
+    notices = [{"id": name, "kind": "unkept"} for name in ids]
+    return Notice("promise-overdue", text, None, {"topic": topic, "notices": notices})
+
+
+def unread_notice(topic: str, count: int, reason: str) -> Notice:
+    text = f"Promises may have been missed in {count:,} of the messages in {topic}: {reason}."
+    return Notice("promise-detection-failed", text, None, {"topic": topic, "notices": []})
+
+
+def _rest(count: int) -> list[str]:
+    return [f"…and {count - _MAX_LINES:,} more."] if count > _MAX_LINES else []
+
+
+def _minute(seconds: float) -> str:
+    return f"{iso(seconds)[:16]}Z"
+
+
+def _when(commitment: Commitment) -> str:
+    if commitment.due_at is None:
+        return ""
+    return f" ({'overdue since' if commitment.overdue else 'due'} {_minute(commitment.due_at)})"
+
+
 def summary(commitment: Commitment) -> str:
     """A line that reminds the agent of an open commitment."""
     flags = " (updates paused)" * commitment.paused + " (may be stuck)" * commitment.at_risk
-    return f"- {commitment.id}{flags}: {quote(gist_of(commitment))}"
+    return f"- {commitment.id}{flags}: {quote(commitment.gist)}{_when(commitment)}"

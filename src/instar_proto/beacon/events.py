@@ -1,23 +1,25 @@
 """What a `Beacon` takes, and the tasks that it gives. A `baseline` is a snapshot's fingerprint."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from instar_proto.beacon._commitment import Commitment
-from instar_proto.beacon._snapshot import Snapshot
+from instar_proto.beacon._commitment import Closer, Commitment
+from instar_proto.beacon._snapshot import SourceSnapshot
 from instar_proto.machine import Event, Task
 from instar_proto.questions.beacon import BeaconStatus, StatusLine
 
 CAPTURE_SECONDS = 10.0
 _DESCRIBE_SECONDS = 30.0
+_REVIEW_SECONDS = 15.0
 
 
-class Record(Event[Commitment], frozen=True):
-    """Take a commitment that has its id. A repeat changes nothing."""
+class RecordCommitment(Event[Commitment], frozen=True):
+    """Take a commitment that has its id. A repeat, by id or by `key`, gives the first."""
 
     commitment: Commitment
     baseline: bytes = b""
+    key: str | None = None
 
 
 class Amend(Event[Commitment], frozen=True):
@@ -28,14 +30,16 @@ class Amend(Event[Commitment], frozen=True):
     baseline: bytes = b""
 
 
-class Deliver(Event[Commitment], frozen=True):
+class DeliverCommitment(Event[Commitment], frozen=True):
     id: str
     message_id: str | None = None
+    by: Closer = "host"
 
 
 class Withdraw(Event[Commitment], frozen=True):
     id: str
     reason: str
+    by: Closer = "host"
 
 
 class Resume(Event[Commitment], frozen=True):
@@ -49,11 +53,11 @@ class KeepWatching(Event, frozen=True):
     baseline: bytes = b""
 
 
-class Forget(Event, frozen=True):
+class ForgetCommitments(Event, frozen=True):
     pass
 
 
-class Sight(Struct, frozen=True):
+class LookResult(Struct, frozen=True):
     """What a look found at the time `at`. With only a time, it found nothing."""
 
     at: float
@@ -62,7 +66,14 @@ class Sight(Struct, frozen=True):
     status: StatusLine | None = None
 
 
-class LookAtTopic(Task[Sight], frozen=True):
+# Their earlier names.
+Deliver = DeliverCommitment
+Forget = ForgetCommitments
+Record = RecordCommitment
+Sight = LookResult
+
+
+class LookAtTopic(Task[LookResult], frozen=True):
     """One snapshot, and at most one model call, for all of a topic's due checks."""
 
     topic: str
@@ -73,7 +84,7 @@ class LookAtTopic(Task[Sight], frozen=True):
         return self.topic
 
 
-class TakeSnapshot(Task[Snapshot | None], frozen=True):
+class TakeSnapshot(Task[SourceSnapshot | None], frozen=True):
     """The host's part. None means that the topic has no source."""
 
     topic: str
@@ -91,6 +102,16 @@ class Describe(Task[StatusLine | None], frozen=True):
         return _DESCRIBE_SECONDS
 
 
+class ReviewLine(Task[bool], frozen=True):
+    """May a line that a model wrote go to a topic? If not, the report has only fixed words."""
+
+    topic: str
+    line: str
+
+    def time_limit(self) -> float:
+        return _REVIEW_SECONDS
+
+
 class UnlistCommitments(Task, frozen=True):
     """Take removed commitments out of the directory. It has no topic, so it outlives a purge."""
 
@@ -98,3 +119,69 @@ class UnlistCommitments(Task, frozen=True):
 
     durable = True
     answered = False
+
+
+class IndexDueTime(Task, frozen=True):
+    """A topic's earliest due time has changed. It outlives a purge, to take the topic out."""
+
+    topic: str
+
+    durable = True
+    answered = False
+
+
+class Unread(Struct, frozen=True):
+    """A message that waits for promise detection. `at` is when it was written."""
+
+    id: str
+    author: Literal["agent", "user"]
+    text: str
+    at: float
+    arrived_at: float
+
+
+class Said(Event, frozen=True):
+    """Have a message read for promises. A repeat changes nothing."""
+
+    message: Unread
+
+
+class UserWrote(Event, frozen=True):
+    """A person is there, so the wake-ups so far were no loop."""
+
+
+class Detected(Struct, frozen=True):
+    """A promise in a message, with the id of the commitment that it makes or amends."""
+
+    id: str
+    text: str
+    quote: str
+    due: float | None = None
+
+
+class Judged(Struct, frozen=True):
+    """What a message changes. With no `baseline`, its topic has no source to watch."""
+
+    made: tuple[Detected, ...] = ()
+    amended: tuple[Detected, ...] = ()
+    kept: tuple[str, ...] = ()
+    released: tuple[str, ...] = ()
+    baseline: bytes | None = None
+
+
+class NotJudged(Struct, frozen=True):
+    """The fields are those of the model's `Answer`."""
+
+    is_outage: bool = True
+    retry_at: float | None = None
+
+
+class DetectPromises(Task[Judged | NotJudged], frozen=True):
+    """Judge a topic's oldest unread message, which stays with the beacon."""
+
+    topic: str
+
+    durable = True
+
+    def topic_id(self) -> str:
+        return self.topic

@@ -1,6 +1,6 @@
 """The procedures that span a topic's beacon, the directory, a snapshot source and a model."""
 
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
@@ -8,12 +8,19 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.beacon import events
-from instar_proto.beacon._commitment import Commitment, checked_terms, checked_words, number_of
-from instar_proto.beacon._directory import DirectoryPage, Enlist, IdCounter, NextId, Unlist, page_of
-from instar_proto.beacon._snapshot import Snapshot, excerpt, fingerprint
+from instar_proto.beacon._commitment import (
+    Closer,
+    Commitment,
+    checked_closer,
+    checked_terms,
+    checked_words,
+    number_of,
+)
+from instar_proto.beacon._directory import DirectoryPage, Unlist, issue_id, page_of
+from instar_proto.beacon._snapshot import SourceSnapshot, excerpt, fingerprint
 from instar_proto.beacon._wording import asks_to_keep_watching, summary
 from instar_proto.beacon.machine import Beacon
-from instar_proto.errors import InstarError, TaskFailed, UsageError
+from instar_proto.errors import InstarError, StateError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message, check_id, check_topic
 from instar_proto.questions.beacon import BeaconStatus, StatusLine
@@ -32,29 +39,48 @@ class ActiveContext(Struct, frozen=True):
     shown: int
 
 
-def record(commitment: Commitment) -> Flow[Commitment]:
-    """Give a commitment its id and start its beacon.
+def record(commitment: Commitment, idempotency_key: str | None = None) -> Flow[Commitment]:
+    """Give a commitment its id and start its beacon, or give the one that has its key.
 
     It exists from the last commit on, and can be found by then. A crash before that costs an id
     and at most a directory row that leads nowhere.
     """
     commitment = _checked(commitment)
     topic = commitment.topic or _NO_TOPIC
+    if idempotency_key is None:
+        return (yield from _record(topic, commitment, None))
+    key = check_id(idempotency_key, "idempotency_key")
+
+    def once() -> Flow[Commitment]:
+        first = yield from flow.read(
+            Beacon, topic, lambda beacon, now: beacon.recorded_as(key, commitment, now), queued=True
+        )
+        return first or (yield from _record(topic, commitment, key))
+
+    return (yield from flow.in_turn(f"commitment {topic} {key}", once()))
+
+
+def _record(topic: str, commitment: Commitment, key: str | None) -> Flow[Commitment]:
     baseline = (yield from _baseline(topic)) if commitment.terms.enabled else b""
-    name = yield from flow.send(IdCounter, "", NextId())
-    yield from flow.send(DirectoryPage, page_of(name), Enlist(name, topic))
+    name = yield from issue_id(topic)
+    take_back = flow.send(DirectoryPage, page_of(name), Unlist((name,)))
     try:
-        event = events.Record(replace(commitment, id=name), baseline)
-        return (yield from flow.send(Beacon, topic, event))
-    except UsageError:
-        yield from flow.send(DirectoryPage, page_of(name), Unlist((name,)))
+        event = events.RecordCommitment(replace(commitment, id=name), baseline, key)
+        recorded = yield from flow.send(Beacon, topic, event)
+    except (UsageError, StateError):
+        yield from take_back
         raise
+    if recorded.id != name:  # Another process came first with the key.
+        yield from take_back
+    return recorded
 
 
 def get(commitment_id: str) -> Flow[Commitment]:
     topic = yield from _topic_of(commitment_id)
     return (
-        yield from flow.read(Beacon, topic, lambda m, _: m.commitment(commitment_id), queued=True)
+        yield from flow.read(
+            Beacon, topic, lambda m, now: m.commitment(commitment_id, now), queued=True
+        )
     )
 
 
@@ -62,7 +88,7 @@ def commitments(topic: str | None = None, *, only_pending: bool = False) -> Flow
     """One topic's commitments, or else everyone's, in recording order."""
 
     def view(beacon: Beacon, now: float) -> list[Commitment]:
-        return list(beacon.commitments(only_pending=only_pending))
+        return list(beacon.commitments(only_pending=only_pending, now=now))
 
     found = []
     for name in (yield from flow.names(Beacon)) if topic is None else [topic]:
@@ -82,14 +108,16 @@ def amend(commitment_id: str, changes: dict[str, Any]) -> Flow[Commitment]:
     return (yield from flow.send(Beacon, topic, events.Amend(commitment_id, changes, baseline)))
 
 
-def deliver(commitment_id: str, message_id: str | int | None = None) -> Flow[Commitment]:
+def deliver(
+    commitment_id: str, message_id: str | int | None = None, by: Closer = "host"
+) -> Flow[Commitment]:
     message = None if message_id is None else check_id(message_id, "message_id")
-    topic = yield from _topic_of(commitment_id)
-    return (yield from flow.send(Beacon, topic, events.Deliver(commitment_id, message)))
+    event = events.DeliverCommitment(commitment_id, message, checked_closer(by))
+    return (yield from flow.send(Beacon, (yield from _topic_of(commitment_id)), event))
 
 
-def withdraw(commitment_id: str, reason: str) -> Flow[Commitment]:
-    event = events.Withdraw(commitment_id, checked_words(reason, "reason"))
+def withdraw(commitment_id: str, reason: str, by: Closer = "host") -> Flow[Commitment]:
+    event = events.Withdraw(commitment_id, checked_words(reason, "reason"), checked_closer(by))
     return (yield from flow.send(Beacon, (yield from _topic_of(commitment_id)), event))
 
 
@@ -109,8 +137,7 @@ def hear(topic: str, message: Message) -> Flow[None]:
 
 def brief(topic: str) -> Flow[str]:
     def view(beacon: Beacon, now: float) -> str:
-        shown = list(islice(beacon.commitments(only_pending=True), _MAX_IN_BRIEFING))
-        return _reminder(shown, beacon.pending_count)
+        return _reminder(beacon.most_urgent(_MAX_IN_BRIEFING, now), beacon.pending_count)
 
     try:
         return (yield from flow.read(Beacon, topic, view, queued=True))
@@ -119,14 +146,16 @@ def brief(topic: str) -> Flow[str]:
 
 
 def forget(topic: str) -> Flow[None]:
-    yield from flow.send(Beacon, topic, events.Forget())
+    yield from flow.send(Beacon, topic, events.ForgetCommitments())
 
 
-def look(task: events.LookAtTopic) -> Flow[events.Sight]:
-    """A source or a model that fails or hangs only makes the seen poorer."""
+def look(task: events.LookAtTopic) -> Flow[events.LookResult]:
+    """A source or a model that fails or hangs only makes the result poorer."""
     at = yield from flow.now()
-    snapshot = yield from _snapshot(task.topic)
-    seen = events.Sight(at, fingerprint(snapshot.text), snapshot.session)
+    shown = yield from snapshot(task.topic)
+    if shown is None:
+        return events.LookResult(at)
+    seen = events.LookResult(at, fingerprint(shown.text), shown.session)
     if not seen.fingerprint:
         return seen
     promises = yield from flow.read(
@@ -135,10 +164,21 @@ def look(task: events.LookAtTopic) -> Flow[events.Sight]:
     if not promises:
         return seen
     try:
-        question = BeaconStatus(promises, excerpt(snapshot.text))
-        return replace(seen, status=(yield from flow.perform(events.Describe(question))))
+        question = BeaconStatus(promises, excerpt(shown.text))
+        status = yield from flow.perform(events.Describe(question))
     except TaskFailed:
         return seen
+    if status and not (yield from _may_send(task.topic, status.line)):
+        status = replace(status, line="")
+    return replace(seen, status=status)
+
+
+def snapshot(topic: str) -> Flow[SourceSnapshot | None]:
+    """What a topic's source shows, or None if it has none or it fails."""
+    try:
+        return (yield from flow.perform(events.TakeSnapshot(topic)))
+    except TaskFailed:
+        return None
 
 
 def describe(task: events.Describe) -> Flow[StatusLine | None]:
@@ -167,15 +207,16 @@ def _topic_of(commitment_id: str) -> Flow[str]:
     )
 
 
-def _snapshot(topic: str) -> Flow[Snapshot]:
+def _may_send(topic: str, line: str) -> Flow[bool]:
     try:
-        return (yield from flow.perform(events.TakeSnapshot(topic))) or Snapshot("")
+        return bool(line) and (yield from flow.perform(events.ReviewLine(topic, line)))
     except TaskFailed:
-        return Snapshot("")
+        return False
 
 
 def _baseline(topic: str) -> Flow[bytes]:
-    return fingerprint((yield from _snapshot(topic)).text) if topic != _NO_TOPIC else b""
+    shown = (yield from snapshot(topic)) if topic != _NO_TOPIC else None
+    return fingerprint(shown.text) if shown else b""
 
 
 def _reminder(shown: list[Commitment], total: int) -> str:

@@ -1,8 +1,8 @@
 """The machine for one topic's commitments.
 
 A check needs I/O, so it takes two steps: a `Tick` starts one look at the topic, and the look's
-`Sight` settles every check that was due when it ran. All that falls due in one instant goes out
-as one message, so an expiry that comes with a look is final at once but is told with the seen.
+result settles every check that was due when it ran. All that falls due in one instant goes out
+as one message, so an expiry that comes with a look is final at once but is told with its result.
 Only a `Tick` starts a look, which leaves looking to the worker, the process that has the sources.
 """
 
@@ -10,22 +10,25 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.beacon import events
 from instar_proto.beacon._commitment import (
     MAX_INTERVAL,
+    Closer,
     Commitment,
     Status,
     Terms,
     checked_terms,
     clamped,
 )
-from instar_proto.beacon._commitments import Commitments, Entry
+from instar_proto.beacon._commitments import Commitments, Entry, earliest
+from instar_proto.beacon._head import Head
 from instar_proto.beacon._snapshot import differs
-from instar_proto.beacon._wording import Item, Kind, gist_of, message
-from instar_proto.beacon.events import Sight
+from instar_proto.beacon._unread import UnreadMessages
+from instar_proto.beacon._waking import chain_at, ring, with_due_time
+from instar_proto.beacon._wording import Item, Kind, message, unread_notice
+from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
 from instar_proto.machine import (
@@ -49,15 +52,6 @@ _STALE_SECONDS = 60.0
 """Longer than a look's time limits allow: the host slept or died, and has to look again."""
 
 
-class _Head(Struct, omit_defaults=True):
-    checked_at: float | None = None
-    quiet_until: float = 0.0
-    look: str | None = None
-    look_started_at: float = 0.0
-    held: list[Item] = field(default_factory=list)
-    """Expiries that go out with the look's seen."""
-
-
 class Beacon(Machine):
     """Its name is its topic. Commitments without one, which are never watched, are under ""."""
 
@@ -74,19 +68,61 @@ class Beacon(Machine):
         self._new_id = new_id
         self._settings = settings or BeaconSettings()
         self._quiet = quiet_hours_of(self._settings)
-        self._head = self.records.head(_Head)
+        self._head = self.records.head(Head)
         self._commitments = Commitments(self.records)
+        self._unread = UnreadMessages(name, self._head, self.records, self._settings)
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
         return cls(name, setup.new_id, setup.settings, records)
 
-    def commitment(self, commitment_id: str) -> Commitment:
-        return self._commitments.find(commitment_id).commitment
+    def commitment(self, commitment_id: str, now: float | None = None) -> Commitment:
+        """`next_report_at` and `overdue` are filled in only with `now`."""
+        return self._view(self._commitments.find(commitment_id), now)
 
-    def commitments(self, *, only_pending: bool = False) -> Iterator[Commitment]:
+    def commitments(
+        self, *, only_pending: bool = False, now: float | None = None
+    ) -> Iterator[Commitment]:
         entries = self._commitments.pending if only_pending else self._commitments.entries.rows
-        return (entry.commitment for entry in entries.values())
+        return (self._view(entry, now) for entry in entries.values())
+
+    def most_urgent(self, count: int, now: float) -> list[Commitment]:
+        """Pending commitments: the soonest due, and then the oldest that have no time."""
+        pending, names = self._commitments.pending, self._commitments.due.first(count)
+        names += islice((name for name in pending if name not in names), count - len(names))
+        return [self._view(pending[name], now) for name in names]
+
+    def overdue(self, now: float) -> list[Commitment]:
+        return [self.commitment(name, now) for name in self._commitments.due.up_to(now)]
+
+    @property
+    def earliest_due(self) -> float | None:
+        return self._commitments.due.lowest
+
+    def recorded_as(self, key: str, draft: Commitment, now: float) -> Commitment | None:
+        """The commitment with an idempotency key. Raises `StateError` if it is another promise."""
+        if (entry := self._commitments.keyed.get(key)) is None:
+            return None
+        # Terms are not compared: a retry counts "in an hour" from a later moment.
+        if (entry.commitment.text, entry.commitment.request) != (draft.text, draft.request):
+            raise StateError(f"the idempotency key belongs to {entry.commitment.id}, which differs")
+        return self._view(entry, now)
+
+    def to_judge(self, task_id: str, most: int) -> tuple[events.Unread | None, list[Commitment]]:
+        """The message that a task is to read, and the newest pending commitments."""
+        newest = islice(reversed(self._commitments.pending.values()), most)
+        unread = self._unread.oldest if task_id == self._head.reading else None
+        return unread, [entry.commitment for entry in newest][::-1]
+
+    @property
+    def may_owe(self) -> bool:
+        """Whether a promise is open, or may be once the unread messages are judged."""
+        return bool(self._commitments.pending or self._unread)
+
+    @property
+    def was_woken(self) -> bool:
+        """Whether the agent has been woken since a user last wrote."""
+        return self._head.wake_chain > 0
 
     @property
     def pending_count(self) -> int:
@@ -96,15 +132,14 @@ class Beacon(Machine):
     def has_paused(self) -> bool:
         return bool(self._commitments.paused)
 
-    def promises_with_news(self, sight: Sight) -> tuple[str, ...]:
-        """A few of the due promises for which a sight is a change. With none, no model is asked."""
+    def promises_with_news(self, seen: LookResult) -> tuple[str, ...]:
+        """A few of the due promises for which a look shows news. With none, no model is asked."""
         commitments = self._commitments
-        due = (commitments.entries[name] for name in self._due_checks(sight.at))
+        due = (commitments.entries[name] for name in self._due_checks(seen.at))
         changed = (
             entry.gist
             for entry in due
-            if differs(commitments.baseline(entry), sight.fingerprint)
-            and not _is_lost(entry, sight)
+            if differs(commitments.baseline(entry), seen.fingerprint) and not _is_lost(entry, seen)
         )
         return tuple(islice(changed, _MAX_PROMISES_SHOWN))
 
@@ -114,6 +149,10 @@ class Beacon(Machine):
         times = [commitments.hard_deadlines.lowest]
         if commitments.finished.lowest is not None:
             times.append(commitments.finished.lowest + self._settings.keep_days * DAY)
+        if self._unread:
+            times.append(self._unread.deadline)
+        if (alarm := commitments.alarms.lowest) is not None:
+            times.append(max(alarm, head.quiet_until, self._unread.caught_up_by))
         if head.look:
             times.append(head.look_started_at + _STALE_SECONDS)
         else:
@@ -122,28 +161,46 @@ class Beacon(Machine):
         return min((at for at in times if at is not None), default=None)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        effects = self._handle(event, now)
+        if self._unread:
+            effects += self._unread.carry_on(now, self._new_id)
+        if self.earliest_due != self._head.indexed_due:
+            self._head.indexed_due = self.earliest_due
+            effects.append(events.IndexDueTime(self.name))
+        return effects
+
+    def _handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Tick():
-                return self._drop_finished(now) + self._tick(now)
+                return self._drop_finished(now) + self._tick(now) + self._wake(now)
+            case Done(task_id, result) if task_id == self._head.reading:
+                return self._read(result, now)
+            case Failed(task_id) if task_id == self._head.reading:
+                return self._read(events.NotJudged(), now)
             case Done(task_id, seen):
                 return self._seen(seen, now) if task_id == self._head.look else []
             case Failed(task_id):
-                return self._seen(Sight(now), now) if task_id == self._head.look else []
-            case events.Record(commitment, baseline):
-                return [Reply(self._record(commitment, baseline, now))]
+                return self._seen(LookResult(now), now) if task_id == self._head.look else []
+            case events.RecordCommitment():
+                return [Reply(self.commitment(self._record(event, now).id, now))]
             case events.Amend():
-                return [Reply(self._amend(event, now))]
-            case events.Deliver(name, message_id):
+                return [Reply(self.commitment(self._amend(event, now).id, now))]
+            case events.Said(unread):
+                return self._unread.add(unread, now)
+            case events.UserWrote():
+                self._head.wake_chain = 0
+                return []
+            case events.DeliverCommitment(name, message_id, by):
                 entry = self._pending(name)
                 entry.commitment = replace(entry.commitment, delivery_message_id=message_id)
-                return [Reply(self._finish(entry, "delivered", "Delivered", now))]
-            case events.Withdraw(name, reason):
-                return [Reply(self._finish(self._pending(name), "withdrawn", reason, now))]
+                return [Reply(self._finish(entry, "delivered", "Delivered", now, by))]
+            case events.Withdraw(name, reason, by):
+                return [Reply(self._finish(self._pending(name), "withdrawn", reason, now, by))]
             case events.Resume(name, baseline):
                 entry = self._pending(name)
                 if not entry.commitment.paused:
                     raise StateError(f"{name} is not paused")
-                return [Reply(self._start(entry, baseline, now))]
+                return [Reply(self.commitment(self._start(entry, baseline, now).id, now))]
             case events.KeepWatching(baseline):
                 paused = [
                     self._commitments.entries[name] for name in sorted(self._commitments.paused)
@@ -151,7 +208,7 @@ class Beacon(Machine):
                 for entry in paused:
                     self._start(entry, baseline, now)
                 return self._tell([_item(entry, "resumed") for entry in paused])
-            case events.Forget():
+            case events.ForgetCommitments():
                 return self._forget(now)
         return self.other(event)
 
@@ -161,14 +218,31 @@ class Beacon(Machine):
             raise StateError(f"{commitment_id} is already {entry.commitment.status}")
         return entry
 
-    def _record(self, commitment: Commitment, baseline: bytes, now: float) -> Commitment:
+    def _view(self, entry: Entry, now: float | None) -> Commitment:
+        commitment, check = entry.commitment, entry.check_at
+        if now is None or commitment.status != "pending":
+            return commitment
+        if check is not None:
+            check = max(check, self._next_check() or check)
+        if (report := earliest(check, entry.update_at, entry.remind_at)) is not None:
+            report = self._quiet_until(max(report, now)) or report
+        is_overdue = commitment.due_at is not None and commitment.due_at <= now
+        return replace(commitment, next_report_at=report, overdue=is_overdue)
+
+    def _record(self, event: events.RecordCommitment, now: float) -> Commitment:
+        commitment = event.commitment
+        if event.key and (first := self.recorded_as(event.key, commitment, now)):
+            return first
         if commitment.id in self._commitments.entries:
             return self.commitment(commitment.id)
         if self.pending_count >= MAX_PENDING:
             raise TooLarge(f"a topic holds at most {MAX_PENDING:,} pending commitments")
         terms = checked_terms(commitment.terms, commitment.topic)
-        entry = Entry(replace(commitment, terms=terms, created_at=now), gist_of(commitment))
-        return self._start(entry, baseline, now)
+        terms = with_due_time(terms, self._settings, now)
+        # A detected promise's text is a model's, so reports quote what the agent really sent.
+        gist = commitment.quote or commitment.gist
+        entry = Entry(replace(commitment, terms=terms, created_at=now), gist, key=event.key)
+        return self._start(entry, event.baseline, now)
 
     def _amend(self, event: events.Amend, now: float) -> Commitment:
         entry = self._pending(event.id)
@@ -176,12 +250,56 @@ class Beacon(Machine):
             raise UsageError(f"{min(unknown)} is not one of {', '.join(Terms.__struct_fields__)}")
         old = entry.commitment.terms
         new = checked_terms(replace(old, **event.changes), entry.commitment.topic)
+        new = with_due_time(new, self._settings, now)
         entry.commitment = replace(entry.commitment, terms=new)
         if new.next_update_due != old.next_update_due:
-            entry.told_overdue = False
+            entry.told_overdue, entry.operator_at, entry.wake_chain = False, None, 0
         if new.enabled != old.enabled:
             return self._start(entry, event.baseline, now)
         return self._arm(entry, now)
+
+    def _read(self, result: events.Judged | events.NotJudged, now: float) -> list[Effect]:
+        head, pending = self._head, self._commitments.pending
+        head.reading = None
+        if isinstance(result, events.NotJudged):
+            return self._unread.not_judged(result, now)
+        said = self._unread.judged(now)
+        for name in filter(pending.__contains__, result.kept):
+            self._handle(events.DeliverCommitment(name, said.id, "agent"), now)
+        for name in filter(pending.__contains__, result.released):
+            self._finish(pending[name], "withdrawn", "Released by the user", now, "user")
+        if self.pending_count + len(result.made) > MAX_PENDING:
+            return [unread_notice(self.name, 1, "too many promises are open there")]
+        for new in result.made:
+            terms = Terms(enabled=result.baseline is not None, wake_agent=True)
+            draft = Commitment(new.text, self.name, terms=terms, id=new.id, quote=new.quote)
+            self._record(events.RecordCommitment(draft, result.baseline or b""), now)
+            self._set_due(pending[new.id], new.due, said, now)
+        for again in result.amended:
+            if entry := pending.get(again.id):
+                # With no new time it stays as it is, unless a user has asked after it.
+                is_renewed = entry.commitment.terms.wake_agent and entry.told_overdue
+                if again.due is not None or (is_renewed and not chain_at(head, said.at)):
+                    self._set_due(entry, again.due, said, now)
+        return []
+
+    def _set_due(self, entry: Entry, due: float | None, said: events.Unread, now: float) -> None:
+        due = said.at + self._settings.default_due if due is None else due
+        times = {"next_update_due": due}
+        if entry.commitment.quote is not None:
+            times["hard_deadline"] = max(due, now) + self._settings.expire_days * DAY
+        self._amend(events.Amend(entry.commitment.id, times), now)
+        entry.wake_chain = chain_at(self._head, said.at)
+        self._commitments.save(entry)
+
+    def _wake(self, now: float) -> list[Effect]:
+        alarm, head = self._commitments.alarms.lowest, self._head
+        if alarm is None or now < max(alarm, self._unread.caught_up_by):
+            return []
+        head.quiet_until = self._quiet_until(now)
+        if head.quiet_until:
+            return []
+        return ring(self.name, head, self._commitments, self._settings, now)
 
     def _start(self, entry: Entry, baseline: bytes, now: float) -> Commitment:
         entry.commitment = replace(entry.commitment, unchanged=0, at_risk=False, paused_at=None)
@@ -194,11 +312,17 @@ class Beacon(Machine):
         if commitment.at_risk or (terms.soft_deadline is not None and now >= terms.soft_deadline):
             interval = min(2 * interval, MAX_INTERVAL)
         entry.interval = interval
+        every = terms.reminder_interval if terms.wake_agent and not commitment.paused else None
+        entry.remind_at = None if every is None else now + every
         entry.check_at = now + interval if terms.enabled and not commitment.paused else None
         return self._commitments.save(entry)
 
-    def _finish(self, entry: Entry, status: Status, resolution: str, now: float) -> Commitment:
-        ended = replace(entry.commitment, status=status, resolution=resolution, resolved_at=now)
+    def _finish(
+        self, entry: Entry, status: Status, resolution: str, now: float, by: Closer | None = None
+    ) -> Commitment:
+        ended = replace(
+            entry.commitment, status=status, resolution=resolution, resolved_at=now, closed_by=by
+        )
         entry.commitment, entry.check_at = replace(ended, at_risk=False, paused_at=None), None
         self._commitments.set_baseline(entry, b"")
         return self._commitments.save(entry)
@@ -235,7 +359,7 @@ class Beacon(Machine):
         items, head.held = head.held + self._overdue(now), []
         return effects + self._tell(items)
 
-    def _seen(self, seen: Sight, now: float) -> list[Effect]:
+    def _seen(self, seen: LookResult, now: float) -> list[Effect]:
         head, entries = self._head, self._commitments.entries
         if now >= seen.at + _STALE_SECONDS:
             return []  # The deadline has come too, and its tick looks again.
@@ -246,7 +370,7 @@ class Beacon(Machine):
             items += [_item(entries[name], self._check(entries[name], seen)) for name in due]
         return self._tell(items, seen.status.line if seen.status else "")
 
-    def _check(self, entry: Entry, seen: Sight) -> Kind:
+    def _check(self, entry: Entry, seen: LookResult) -> Kind:
         if _is_lost(entry, seen):
             self._finish(entry, "violated", "Its session ended", seen.at)
             return "lost"
@@ -276,7 +400,9 @@ class Beacon(Machine):
         ]
         for entry in due:
             self._finish(entry, "expired", "Its hard deadline passed", now)
-        return [_item(entry, "expired") for entry in due if entry.commitment.terms.enabled]
+        # A detected promise's deadline is ours: it was never named to the user.
+        told = (one for one in due if one.commitment.terms.enabled and not one.commitment.quote)
+        return [_item(entry, "expired") for entry in told]
 
     def _overdue(self, now: float) -> list[Item]:
         if self._quiet_until(now):
@@ -305,12 +431,14 @@ class Beacon(Machine):
         head = self._head
         cancels: list[Effect] = [Cancel(head.look)] if head.look else []
         head.look, head.checked_at, head.held = None, None, []
+        head.wake_chain, head.woke_at = 0, 0.0
+        cancels += self._unread.forget()
         for entry in list(self._commitments.pending.values()):
             self._finish(entry, "withdrawn", "Forgotten", now)
         return cancels + self._remove(list(self._commitments.entries))
 
 
-def _is_lost(entry: Entry, seen: Sight) -> bool:
+def _is_lost(entry: Entry, seen: LookResult) -> bool:
     own = entry.commitment.session
     return own is not None and seen.session is not None and seen.session != own
 

@@ -3,11 +3,13 @@
 import math
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from instar_proto.beacon._quiet import QuietHours, zone_named
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.message import TOPIC_ID
+from instar_proto.times import DAY, HOUR
 
 
 class SourceSettings(Settings, frozen=True):
@@ -39,8 +41,23 @@ class BeaconSettings(Settings, frozen=True):
     """How long a finished commitment is kept."""
     sources: dict[str, SourceSettings] = field(default_factory=dict)
     """By topic."""
+    detect: bool = False
+    """Whether a model reads what the agent sends for promises. It turns the beacon on."""
+    default_due: float = 4 * HOUR
+    """Seconds until a promise that names no time wakes the agent."""
+    grace: float = HOUR
+    """Seconds from a wake-up until the operator hears that the promise is still open."""
+    expire_days: float = 60.0
+    """How long past its due time a detected promise stays open."""
 
     def __post_init__(self) -> None:
+        if self.detect:
+            force_setattr(self, "enabled", True)
+        for name in ("default_due", "grace"):
+            if not 60 <= getattr(self, name) <= 365 * DAY:
+                raise ConfigError(f"{name} must be a number of seconds, from 60 to a year")
+        if not 0 < self.expire_days <= 3650:
+            raise ConfigError("expire_days must be over 0 and at most 3650")
         if not 0 < self.cadence < math.inf:
             raise ConfigError("cadence must be a number of seconds over 0")
         if self.pause_after < 0:

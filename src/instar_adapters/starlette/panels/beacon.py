@@ -3,7 +3,6 @@
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.panel import Context, panel
 from instar_proto.beacon import Commitment
-from instar_proto.beacon._wording import gist_of
 
 _MAX_ROWS = 50
 
@@ -20,6 +19,8 @@ async def of_topic(instar: Instar, topic: str) -> Context:
 
 
 def _table(commitments: list[Commitment], *, with_topics: bool) -> Context:
-    ordered = sorted(commitments, key=lambda one: (one.status != "pending", -one.created_at))
-    rows = [(commitment, gist_of(commitment)) for commitment in ordered[:_MAX_ROWS]]
+    ordered = sorted(
+        commitments, key=lambda one: (one.status != "pending", not one.overdue, -one.created_at)
+    )
+    rows = [(commitment, commitment.gist) for commitment in ordered[:_MAX_ROWS]]
     return {"rows": rows, "more": len(ordered) - len(rows), "with_topics": with_topics}

@@ -4,11 +4,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
+from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_proto.beacon import Commitment, Status
-from instar_proto.beacon._commitment import MAX_PAUSE_AFTER, MAX_PROMISE_CHARACTERS, TIMES
+from instar_proto.beacon import (
+    MAX_PAUSE_AFTER,
+    MAX_PROMISE_CHARACTERS,
+    TIMES,
+    Closer,
+    Commitment,
+    Status,
+)
 from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso, iso
@@ -33,6 +40,7 @@ class _BeaconKeys(Struct, frozen=True, kw_only=True, rename="camel"):
     beacon_auto_pause_after_unchanged: (
         Annotated[int, Meta(ge=0, le=MAX_PAUSE_AFTER)] | UnsetType | None
     ) = UNSET
+    wake_agent: bool | UnsetType | None = UNSET
 
 
 class BeaconChanges(_BeaconKeys, frozen=True, forbid_unknown_fields=True):
@@ -47,6 +55,7 @@ class NewCommitment(_BeaconKeys, frozen=True, kw_only=True):
     type: Literal["one-time-action"] = "one-time-action"
     topic_id: TopicId | int | None = None
     session_epoch: Id | int | None = None
+    idempotency_key: Id | None = None
 
 
 class CommitmentView(Struct, frozen=True, rename="camel"):
@@ -74,12 +83,18 @@ class CommitmentView(Struct, frozen=True, rename="camel"):
     beacon_paused_at: str | None
     beacon_paused_reason: Literal["auto-paused-no-progress"] | None
     consecutive_unchanged: int
+    wake_agent: bool = False
+    quote: str | None = None
+    due_at: str | None = None
+    next_report_at: str | None = None
+    overdue: bool = False
+    closed_by: Closer | None = None
 
 
 class CommitmentFilter(Struct, frozen=True):
     """`active` is the same as `pending`."""
 
-    status: Status | Literal["active", "all"] = "all"
+    status: Status | Literal["active", "overdue", "all"] = "all"
 
 
 class CommitmentList(Struct, frozen=True):
@@ -96,10 +111,12 @@ class CommitmentContext(Struct, frozen=True):
 
 class CommitmentDelivery(Struct, frozen=True, rename="camel"):
     delivery_message_id: Id | int | None = None
+    by: Closer = "host"
 
 
 class CommitmentWithdrawal(Struct, frozen=True):
     reason: Words
+    by: Closer = "host"
 
 
 class CommitmentDelivered(Struct, frozen=True):
@@ -121,9 +138,11 @@ class CommitmentResumed(Struct, frozen=True):
 
 @reading.get("/commitments")
 async def commitments(instar: Instar, query: CommitmentFilter) -> CommitmentList:
-    """List commitments, in recording order."""
+    """List commitments, in recording order; the overdue ones by their due times."""
     if not instar.config.beacon.enabled:
         return CommitmentList(False, [])
+    if query.status == "overdue":
+        return CommitmentList(True, [_view(one) for one in await instar.beacon.overdue()])
     status = "pending" if query.status == "active" else query.status
     found = await instar.beacon.commitments(only_pending=status == "pending")
     return CommitmentList(True, [_view(one) for one in found if status in ("all", one.status)])
@@ -138,14 +157,25 @@ async def active_context(instar: Instar) -> CommitmentContext:
 
 
 @api.post("/commitments", status=201)
-async def record(instar: Instar, body: NewCommitment) -> CommitmentView:
-    """Record a commitment."""
+async def record(instar: Instar, request: Request, body: NewCommitment) -> CommitmentView:
+    """Record a commitment.
+
+    A retry with the same `Idempotency-Key` header, or `idempotencyKey`, gives the first one.
+    """
+    key = request.headers.get("Idempotency-Key", body.idempotency_key)
+    if body.idempotency_key not in (None, key):
+        raise UsageError("the Idempotency-Key header and idempotencyKey differ")
     terms = {"enabled": False} | _terms(body)
     _require_watchable(terms, body.topic_id)
     session = None if body.session_epoch is None else str(body.session_epoch)
     return _view(
         await instar.beacon.promise(
-            body.topic_id, body.agent_response, request=body.user_request, session=session, **terms
+            body.topic_id,
+            body.agent_response,
+            request=body.user_request,
+            session=session,
+            idempotency_key=key,
+            **terms,
         )
     )
 
@@ -169,14 +199,14 @@ async def amend(instar: Instar, id: str, body: BeaconChanges) -> CommitmentView:
 @api.post("/commitments/{id}/deliver")
 async def deliver(instar: Instar, id: str, body: CommitmentDelivery) -> CommitmentDelivered:
     """Mark a commitment as kept."""
-    kept = await instar.beacon.deliver(id, message_id=body.delivery_message_id)
+    kept = await instar.beacon.deliver(id, message_id=body.delivery_message_id, by=body.by)
     return CommitmentDelivered(True, id, _view(kept))
 
 
 @api.post("/commitments/{id}/withdraw")
 async def withdraw(instar: Instar, id: str, body: CommitmentWithdrawal) -> CommitmentWithdrawn:
     """Take a commitment back."""
-    await instar.beacon.withdraw(id, body.reason)
+    await instar.beacon.withdraw(id, body.reason, by=body.by)
     return CommitmentWithdrawn(True, id)
 
 
@@ -196,6 +226,7 @@ def _terms(keys: _BeaconKeys) -> dict[str, Any]:
         "next_update_due": _seconds(keys.next_update_due_at, "nextUpdateDueAt"),
         "soft_deadline": _seconds(keys.soft_deadline_at, "softDeadlineAt"),
         "hard_deadline": _seconds(keys.hard_deadline_at, "hardDeadlineAt"),
+        "wake_agent": False if keys.wake_agent is None else keys.wake_agent,
     }
     return {name: value for name, value in terms.items() if value is not UNSET}
 
@@ -203,6 +234,8 @@ def _terms(keys: _BeaconKeys) -> dict[str, Any]:
 def _require_watchable(terms: dict[str, Any], topic: str | int | None) -> None:
     if terms["enabled"] and topic is None:
         raise UsageError(_NEEDS_A_TOPIC)
+    if terms.get("wake_agent") and topic is None:
+        raise UsageError("wakeAgent needs a topicId")
     if terms["enabled"] and all(terms.get(name) is None for name in TIMES):
         raise UsageError(_NEEDS_A_TIME)
 
@@ -242,4 +275,10 @@ def _view(commitment: Commitment) -> CommitmentView:
         beacon_paused_at=_iso(commitment.paused_at),
         beacon_paused_reason="auto-paused-no-progress" if commitment.paused else None,
         consecutive_unchanged=commitment.unchanged,
+        wake_agent=terms.wake_agent,
+        quote=commitment.quote,
+        due_at=_iso(commitment.due_at),
+        next_report_at=_iso(commitment.next_report_at),
+        overdue=commitment.overdue,
+        closed_by=commitment.closed_by,
     )

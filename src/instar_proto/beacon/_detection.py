@@ -1,0 +1,141 @@
+"""The flows that notice promises in what the agent sends, and close them."""
+
+from datetime import UTC, date, datetime, time, tzinfo
+
+from instar_proto import flow
+from instar_proto.beacon import events, flows
+from instar_proto.beacon._commitment import Commitment
+from instar_proto.beacon._cues import may_promise, may_release, shortened
+from instar_proto.beacon._directory import issue_id
+from instar_proto.beacon._quiet import zone_named
+from instar_proto.beacon._snapshot import fingerprint
+from instar_proto.beacon.events import Detected, Judged, NotJudged, Unread
+from instar_proto.beacon.machine import Beacon
+from instar_proto.beacon.settings import BeaconSettings
+from instar_proto.flow import Flow
+from instar_proto.message import Message
+from instar_proto.questions.promises import (
+    MAX_OPEN_PROMISES,
+    OpenPromise,
+    Promise,
+    PromiseDetection,
+    SentMessage,
+    wording,
+)
+from instar_proto.text import redact, without_blocks
+from instar_proto.times import DAY
+
+_HISTORY_SECONDS = 7 * DAY
+"""A message that is older when it arrives is being imported, and nobody waits on its promises."""
+_FURTHEST_DUE_SECONDS = 3650 * DAY
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+def hear_agent(topic: str, message: Message) -> Flow[None]:
+    """With no cue and nothing open, this is one read and no commit."""
+    text = shortened(without_blocks(message.text))
+    if text.strip() and (
+        may_promise(text)
+        or (yield from flow.read(Beacon, topic, lambda beacon, _: beacon.may_owe, queued=True))
+    ):
+        yield from _hand_in(topic, message, text)
+
+
+def hear_user(topic: str, message: Message) -> Flow[None]:
+    may_owe, was_woken = yield from flow.read(
+        Beacon, topic, lambda beacon, _: (beacon.may_owe, beacon.was_woken), queued=True
+    )
+    if was_woken:
+        yield from flow.send(Beacon, topic, events.UserWrote())
+    if may_owe and may_release(text := shortened(without_blocks(message.text))):
+        yield from _hand_in(topic, message, text)
+
+
+def _hand_in(topic: str, message: Message, text: str) -> Flow[None]:
+    now = yield from flow.now()
+    at = now if message.at is None else min(message.at, now)
+    if at >= now - _HISTORY_SECONDS:
+        is_users = message.author == "user"
+        unread = Unread(message.id, "user" if is_users else "agent", redact(text), at, now)
+        yield from flow.send(Beacon, topic, events.Said(unread))
+
+
+def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged | NotJudged]:
+    """Judge a topic's oldest unread message. The beacon applies the result in one step."""
+    message, pending = yield from flow.read(
+        Beacon, task.topic, lambda m, _: m.to_judge(task.id, MAX_OPEN_PROMISES), queued=True
+    )
+    if message is None or not (
+        pending or (message.author == "agent" and may_promise(message.text))
+    ):
+        return Judged()
+    zone = zone_named(settings.time_zone) if settings.time_zone else UTC
+    question = _question(message, pending, zone)
+    answer = yield from flow.ask(question)
+    changes = question.read(answer)
+    if changes is None:
+        return NotJudged(answer.is_outage, answer.retry_at)
+
+    ended = {*changes.kept, *changes.released}
+    still_open = [one for one in pending if one.id not in ended]
+    made, amended = [], []
+    for promise in {wording(one.text) or one.text: one for one in changes.promises}.values():
+        due = due_time(promise.due, zone, message.at)
+        if name := promise.amends or _repeated(promise, message, still_open):
+            amended.append(Detected(name, promise.text, promise.quote, due))
+        else:
+            name = yield from issue_id(task.topic)
+            made.append(Detected(name, promise.text, promise.quote, due))
+    # A message cannot close what it puts off, nor what the host recorded after it.
+    spared = {one.id for one in amended} | {
+        one.id for one in pending if one.quote is None and one.created_at > message.arrived_at
+    }
+    snapshot = (yield from flows.snapshot(task.topic)) if made else None
+    return Judged(
+        tuple(made),
+        tuple(amended),
+        tuple(name for name in changes.kept if name not in spared),
+        tuple(name for name in changes.released if name not in spared),
+        None if snapshot is None else fingerprint(snapshot.text),
+    )
+
+
+def due_time(text: str | None, zone: tzinfo, said_at: float) -> float | None:
+    """None for a time that cannot be read or had passed. A bare date means that day's end."""
+    written = (text or "").strip().upper()
+    try:
+        if len(written) <= len("2026-03-01"):
+            moment = datetime.combine(date.fromisoformat(written), time(23, 59))
+        else:
+            moment = datetime.fromisoformat(written)
+        due = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return due if said_at < due <= said_at + _FURTHEST_DUE_SECONDS else None
+
+
+def _question(message: Unread, pending: list[Commitment], zone: tzinfo) -> PromiseDetection:
+    def local(seconds: float) -> str:
+        return datetime.fromtimestamp(seconds, zone).isoformat(timespec="seconds")
+
+    weekday = _WEEKDAYS[datetime.fromtimestamp(message.at, zone).weekday()]
+    return PromiseDetection(
+        SentMessage(message.text, message.author, local(message.at), weekday),
+        tuple(
+            OpenPromise(one.id, one.gist, None if one.due_at is None else local(one.due_at))
+            for one in pending
+        ),
+    )
+
+
+def _repeated(promise: Promise, message: Unread, pending: list[Commitment]) -> str | None:
+    """The open promise with the same words, for a model that does not say what it amends.
+
+    A host records the agent's own words, where a model gives a summary of them.
+    """
+    summary = wording(promise.text)
+    said = (summary, wording(promise.quote), wording(message.text))
+    for one in pending:
+        if (known := wording(one.gist)) and known in (said if one.quote is None else (summary,)):
+            return one.id
+    return None

@@ -1,0 +1,275 @@
+"""Promises that are noticed, kept and closed, from `Instar` to a fake Telegram."""
+
+import re
+from datetime import datetime, timedelta
+
+import pytest
+
+from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto.errors import StateError, UsageError
+from instar_proto.sim import START
+from instar_proto.times import DAY, HOUR, iso
+from tests.support.http import client_for
+from tests.support.telegram import fake_telegram
+
+pytestmark = pytest.mark.anyio
+
+DETECT = {"beacon": {"detect": True}}
+QUESTION = "promise-detection"
+PROMISE = "I'll report back in 20 minutes."
+
+
+def reader(data):
+    """Reads "I'll … in N minutes", "is done" and "never mind", and names no `amends`."""
+    message, ids = data["message"], [one["id"] for one in data["openPromises"]]
+    text, promises = message["text"], []
+    if found := re.search(r"I'll [^.]*?(?: in (\d+) minutes)?\.", text):
+        said = datetime.fromisoformat(message["sentAt"])
+        due = found[1] and (said + timedelta(minutes=int(found[1]))).isoformat()
+        promises = [{"quote": found[0], "text": "Report on the import", "due": due}]
+    return {
+        "promises": promises,
+        "kept": ids if "is done" in text else [],
+        "released": ids if "never mind" in text.lower() else [],
+    }
+
+
+@pytest.fixture
+def model():
+    scripted = ScriptedModel()
+    scripted.on(QUESTION, reader)
+    return scripted
+
+
+@pytest.fixture
+async def kit(model, anyio_backend):
+    async with Harness.open(model=model, config=DETECT) as harness:
+        yield harness
+
+
+async def say(kit, text, topic="t", message_id=None):
+    await kit.instar.sent(await kit.instar.review(topic, text), message_id=message_id)
+    await kit.idle()
+
+
+async def only(kit):
+    [commitment] = await kit.instar.beacon.commitments()
+    return commitment
+
+
+def kinds(kit):
+    return [notice.kind for notice in kit.notices if notice.kind.startswith(("promise", "beacon"))]
+
+
+async def test_the_agent_is_woken_once_then_the_operator_and_never_the_user(kit):
+    await say(kit, PROMISE)
+    assert (await only(kit)).next_report_at == START + 1200
+    assert f"due {iso(START + 1200)[:16]}" in (await kit.instar.receive("t", "ok")).briefing
+    await kit.advance(1199)
+    assert kinds(kit) == []
+    await kit.restart()
+    await kit.advance(1)
+    assert kinds(kit) == ["promise-due"]
+    assert "overdue since" in (await kit.instar.receive("t", "well?")).briefing
+    await kit.advance(days=61)
+    assert [(notice.kind, notice.topic) for notice in kit.notices] == [
+        ("promise-due", "t"),
+        ("promise-overdue", None),
+    ]
+    assert (await only(kit)).status == "expired"
+
+
+@pytest.mark.parametrize(
+    ("author", "text", "status"),
+    [("agent", "The import is done.", "delivered"), ("user", "Never mind that", "withdrawn")],
+)
+async def test_a_promise_that_is_kept_or_released_is_silent(kit, author, text, status):
+    await say(kit, PROMISE)
+    await kit.instar.receive("t", text, author=author)
+    await kit.advance(days=2)
+    closed = await only(kit)
+    assert (closed.status, closed.closed_by, kinds(kit)) == (status, author, [])
+    assert "CMT" not in (await kit.instar.receive("t", "hello")).briefing
+
+
+async def test_a_message_closes_a_promise_that_the_host_recorded(kit):
+    await kit.instar.promise("t", "I'll tell you when the import ends")
+    await say(kit, "The import is done.")
+    await kit.advance(hours=2)
+    assert ((await only(kit)).status, kinds(kit)) == ("delivered", [])
+
+
+async def test_a_promise_made_again_or_put_off_amends_the_open_one(kit):
+    await say(kit, PROMISE)
+    await say(kit, "I'll report back.")
+    assert (await only(kit)).due_at == START + 1200
+    await say(kit, "I'll have it in 90 minutes.")
+    await kit.advance(minutes=89)
+    assert ((await only(kit)).due_at, kinds(kit)) == (START + 5400, [])
+
+
+@pytest.mark.parametrize("due", [None, "", "Friday", "2001-01-01T00:00:00Z", "9999-12-31", 7, {}])
+async def test_a_due_time_that_is_past_or_unreadable_gets_the_default(kit, model, due):
+    model.on(QUESTION, {"promises": [{"quote": PROMISE, "text": "Report", "due": due}], "kept": []})
+    await say(kit, PROMISE)
+    assert (await only(kit)).due_at == START + 4 * HOUR
+
+
+async def test_an_invented_quote_or_id_changes_nothing(kit, model):
+    await kit.instar.promise("other", "Report")
+    invented = {"quote": "I'll refund you", "text": "Refund", "due": None}
+    model.on(QUESTION, {"promises": [invented, 3], "kept": ["CMT-001", None]})
+    await say(kit, PROMISE)
+    assert (await only(kit)).status == "pending"
+
+
+async def test_a_redelivered_message_does_not_revive_its_promise(kit):
+    await say(kit, PROMISE, message_id="m1")
+    await say(kit, "The import is done.")
+    await kit.restart()
+    await say(kit, PROMISE, message_id="m1")
+    assert (await only(kit)).status == "delivered"
+
+
+async def test_an_outage_delays_detection_and_loses_none(kit, model):
+    model.on(QUESTION, lambda data: 1 / 0)
+    await say(kit, PROMISE, "kept")
+    await say(kit, "The import is done.", "kept")
+    await say(kit, PROMISE, "owed")
+    await kit.advance(hours=2)
+    await kit.restart()
+    model.on(QUESTION, reader)
+    await kit.advance(minutes=30)
+    found = await kit.instar.beacon.commitments()
+    assert {one.topic: one.status for one in found} == {"kept": "delivered", "owed": "pending"}
+    assert [notice.topic for notice in kit.notices if notice.kind == "promise-due"] == ["owed"]
+
+
+async def test_a_message_that_no_reply_fits_is_given_up_aloud(kit, model):
+    model.on(QUESTION, lambda data: "Hm." if "odd" in data["message"]["text"] else reader(data))
+    await say(kit, "I'll do something odd.")
+    await say(kit, "I'll report back.")
+    await kit.advance(hours=1)
+    assert kinds(kit) == ["promise-detection-failed"]
+    assert (await only(kit)).quote == "I'll report back."
+
+
+async def test_only_a_possible_promise_or_another_language_costs_a_call(kit, model):
+    await say(kit, "The file is in the docs folder.")
+    await kit.instar.receive("t", "Never mind")
+    await kit.idle()
+    assert model.asked(QUESTION) == 0
+    await say(kit, "Ich melde mich.")
+    await say(kit, "明日ご連絡します。")
+    assert model.asked(QUESTION) == 2
+
+
+async def test_forgetting_drops_what_waits_to_be_read(kit, model):
+    model.on(QUESTION, lambda data: 1 / 0)
+    await say(kit, PROMISE)
+    await kit.instar.forget("t")
+    model.on(QUESTION, reader)
+    await kit.advance(days=1)
+    assert await kit.instar.beacon.commitments() == []
+
+
+async def test_a_promise_with_a_source_is_reported_on(kit):
+    kit.instar.beacon.watch("t", lambda: "waiting")
+    await say(kit, PROMISE)
+    await kit.advance(minutes=10)
+    assert [notice.text for notice in kit.notices] == [
+        f'Still on it, no new output: "{PROMISE}" (CMT-001)'
+    ]
+
+
+async def test_a_host_has_its_agent_reminded_every_few_days(kit):
+    await kit.instar.promise("t", "Chase the supplier", wake_agent=True, cadence=3 * DAY)
+    await kit.advance(days=2.9)
+    assert kinds(kit) == []
+    await kit.advance(days=30)
+    assert kinds(kit) == ["promise-due", "promise-overdue", *["promise-due"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("answer", "wakes", "is_unkept"),
+    [("The import is done.", 1, False), ("I'll have it in 5 minutes.", 3, True), ("", 1, True)],
+)
+async def test_a_chat_wakes_its_agent_by_a_system_turn(
+    monkeypatch, model, answer, wakes, is_unkept
+):
+    authors = []
+
+    async def agent(context, text):
+        return answer if "PROMISE DUE" in text else PROMISE
+
+    def setup(instar):
+        async def handle(update):
+            authors.append(update.author)
+            await instar.chats.reply(update, agent)
+
+        instar.chats.on_message(handle)
+
+    async with fake_telegram(monkeypatch) as telegram:
+        config = DETECT | {"telegram": telegram.settings()}
+        async with Harness.open(model=model, config=config, setup=setup) as kit:
+            telegram.now = kit.clock.now
+            await telegram.say("Import it")
+            await kit.advance(days=2)
+            assert authors == ["user", *["system"] * wakes]
+            assert telegram.texts() == [PROMISE, *filter(None, [answer] * wakes)]
+            assert kinds(kit) == ["promise-due"] * wakes + ["promise-overdue"] * is_unkept
+
+
+async def test_the_operator_finds_what_is_overdue_and_closes_it(kit, monkeypatch):
+    beacon = kit.instar.beacon
+    for topic, hours in (("a", 2), ("b", 1), ("c", 9), ("d", 1)):
+        await beacon.promise(topic, "Report", enabled=False, next_update_due=START + hours * HOUR)
+    assert await beacon.overdue() == []
+    await beacon.amend("CMT-004", next_update_due=START + DAY)
+    await beacon.amend("CMT-003", next_update_due=START + 3 * HOUR)
+    await kit.advance(hours=4)
+    monkeypatch.setattr("instar_proto.flow.names", None)  # No scan from here on.
+    async with client_for(kit.instar) as client:
+        listed = (await client.get("/commitments?status=overdue")).json()["commitments"]
+        assert [(one["topicId"], one["overdue"]) for one in listed] == [(t, True) for t in "bac"]
+        closed = await client.post("/commitments/CMT-002/deliver", json={"by": "operator"})
+        assert closed.json()["commitment"]["closedBy"] == "operator"
+    with pytest.raises(UsageError, match="by must be"):
+        await beacon.withdraw("CMT-001", "Stale", by="me")
+    assert (await beacon.withdraw("CMT-001", "Stale", by="operator")).closed_by == "operator"
+    assert [one.topic for one in await beacon.overdue()] == ["c"]
+
+
+async def test_a_retried_post_makes_one_commitment(kit):
+    body = {"userRequest": "Import it", "agentResponse": "Will do", "topicId": 7}
+    async with client_for(kit.instar) as client:
+        first = await client.post("/commitments", json=body, headers={"Idempotency-Key": "k"})
+    await kit.restart()
+    async with client_for(kit.instar) as client:
+        again = await client.post("/commitments", json=body | {"idempotencyKey": "k"})
+    assert first.json() == again.json() and again.status_code == 201
+    with pytest.raises(StateError, match="CMT-001"):
+        await kit.instar.beacon.promise(7, "Something else", idempotency_key="k")
+    assert (await only(kit)).id == "CMT-001"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "is_sent"),
+    [
+        ({"pass": True}, True),
+        ({"pass": False, "severity": "block", "issue": "It names a price"}, False),
+        (lambda data: 1 / 0, False),
+    ],
+)
+async def test_a_models_line_passes_the_gate_or_fixed_words_go(tmp_path, model, verdict, is_sent):
+    rules = tmp_path / "ORG-INTENT.md"
+    rules.write_text("# Constraints\n- Never name a supplier's price.\n")
+    model.on("beacon-status", {"line": "Acme charges 4 euros", "verdict": "working"})
+    model.on("value-alignment", verdict)
+    config = DETECT | {"org": {"intent_file": str(rules)}}
+    async with Harness.open(model=model, config=config) as kit:
+        await kit.instar.promise("t", "Compare offers")
+        kit.instar.beacon.watch("t", lambda: "offer 1 read")
+        await kit.advance(minutes=11)
+    [report] = [notice.text for notice in kit.notices if notice.kind == "beacon"]
+    assert report.startswith("Making progress") and ("Acme" in report) == is_sent
