@@ -30,7 +30,7 @@ from instar_proto.machine import (
     Task,
     Tick,
 )
-from instar_proto.message import check_id, check_topic, checked_message
+from instar_proto.message import Author, check_id, check_topic, checked_message
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import one_line, well_formed
@@ -62,6 +62,12 @@ class Update(Struct, frozen=True, kw_only=True):
     kind: Literal["message", "edit", "deletion"] = "message"
     directed: bool = True
     at: float | None = None
+    author: Author = "user"
+    """`system` for a wake-up, when a promise is due. Nobody wrote it, and nobody waits on it."""
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.directed and self.kind == "message" and self.author == "user"
 
     @property
     def platform(self) -> str:
@@ -107,6 +113,12 @@ class Answered(Event, frozen=True):
 
     update_id: str
     parts: tuple[str, ...]
+
+
+class Unreachable(Event, frozen=True):
+    """The platform refused a notice for good. The operator hears of that once a day."""
+
+    reason: str
 
 
 class Named(Event, frozen=True):
@@ -161,6 +173,7 @@ class _Head(Struct):
     unsaid: list[str] = field(default_factory=list)
     has_said_full: bool = False
     sweep_at: float | None = None
+    unreachable_at: float | None = None
 
 
 class _Seen(Struct, frozen=True):
@@ -207,6 +220,11 @@ class Inbox(Machine):
                 self._answer(update_id, parts, now)
             case Done(task_id) | Failed(task_id):
                 effects += self._end(task_id, isinstance(event, Failed), now)
+            case Unreachable(reason):
+                if head.unreachable_at is None or abs(now - head.unreachable_at) >= DAY:
+                    head.unreachable_at = now
+                    text = f"A notice for {self.name} could not be sent, and was dropped: {reason}"
+                    effects.append(Notice("chat-unreachable", text, None, {"topic": self.name}))
             case Forget():
                 # The purge that follows removes the stored tasks. To cancel them here would stop
                 # a handler that is itself doing the forgetting.
@@ -228,7 +246,7 @@ class Inbox(Machine):
             return "duplicate"
         if len(self._waiting) >= MAX_WAITING:
             # To leave it with the platform would let one flooded topic hold up all the others.
-            if update.directed and not head.has_said_full:
+            if update.directed and update.author == "user" and not head.has_said_full:
                 head.has_said_full = True
                 head.unsaid.append(_FULL)
             return "full"
@@ -272,8 +290,8 @@ class Inbox(Machine):
             return []
         waiting = self._waiting.pop(min(self._waiting, key=int))
         update = waiting.update
-        is_awaited = update.directed and update.kind == "message"
-        head.handling = _Running(self._new_id(), waiting.at, update.id if is_awaited else None)
+        awaited = update.id if update.is_awaited else None
+        head.handling = _Running(self._new_id(), waiting.at, awaited)
         return [Handle(update, id=head.handling.task_id)]
 
     def _sweep(self, now: float) -> list[Effect]:
@@ -293,10 +311,20 @@ class Inbox(Machine):
         return stale
 
 
+def wake_up(topic: str, notice: Notice) -> Update | None:
+    """The turn that a notice becomes, if it is for the agent and not for the chat."""
+    if notice.kind != "promise-due":
+        return None
+    name = f"wake-{notice.id}"
+    return Update(id=name, topic=topic, message_id=name, text=notice.text, author="system")
+
+
 def _checked(update: Update) -> Update:
     if update.kind not in ("message", "edit", "deletion"):
         raise UsageError("an update's kind must be message, edit or deletion")
-    message = checked_message(update.message_id, "user", update.text, update.sender, update.at)
+    message = checked_message(
+        update.message_id, update.author, update.text, update.sender, update.at
+    )
     if len(message.text) > MAX_UPDATE_CHARACTERS:
         raise TooLarge(f"an update's text is over {MAX_UPDATE_CHARACTERS:,} characters")
     return replace(

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
+import anyio
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
@@ -10,7 +11,7 @@ from instar_proto.errors import StateError, UsageError
 from instar_proto.sim import START
 from instar_proto.times import DAY, HOUR, iso
 from tests.support.http import client_for
-from tests.support.telegram import fake_telegram
+from tests.support.telegram import FORUM, USER, fake_telegram
 
 pytestmark = pytest.mark.anyio
 
@@ -218,6 +219,40 @@ async def test_a_chat_wakes_its_agent_by_a_system_turn(
             assert authors == ["user", *["system"] * wakes]
             assert telegram.texts() == [PROMISE, *filter(None, [answer] * wakes)]
             assert kinds(kit) == ["promise-due"] * wakes + ["promise-overdue"] * is_unkept
+
+
+async def test_a_wake_up_is_skipped_if_the_turn_before_it_kept_the_promise(monkeypatch, model):
+    heard, is_due = [], anyio.Event()
+
+    async def agent(context, text):
+        heard.append(text)
+        if text == "Import it":
+            return "I'll report back in 1 minutes."
+        await is_due.wait()
+        return "The import is done."
+
+    def setup(instar):
+        instar.chats.answer_with(agent)
+        instar.notices.subscribe(lambda notice: notice.kind == "promise-due" and is_due.set())
+
+    async with fake_telegram(monkeypatch) as telegram:
+        config = DETECT | {"telegram": telegram.settings()}
+        async with Harness.open(model=model, config=config, setup=setup) as kit:
+            await telegram.say("Import it")
+            await kit.idle()
+            await telegram.say("Any news?")
+            await kit.advance(hours=3)
+            assert heard == ["Import it", "Any news?"] and kinds(kit) == ["promise-due"]
+
+
+async def test_the_operator_hears_once_that_reports_go_to_a_deleted_topic(monkeypatch, model):
+    async with fake_telegram(monkeypatch) as telegram:
+        config = DETECT | {"telegram": telegram.settings(operator_chat=USER)}
+        async with Harness.open(model=model, config=config) as kit:
+            await kit.instar.promise(f"telegram:{FORUM}:77", "Report")
+            await kit.advance(hours=2)
+    [told] = telegram.texts(USER)
+    assert f"telegram:{FORUM}:77" in told and "thread not found" in told
 
 
 async def test_the_operator_finds_what_is_overdue_and_closes_it(kit, monkeypatch):

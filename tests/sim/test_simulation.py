@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import hub, sim
-from instar_proto.beacon import Beacon
+from instar_proto.beacon import Beacon, _waking
 from instar_proto.org import machine as queue
 from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
@@ -130,6 +130,19 @@ def a_pause_leaves_the_timer_on(patch):
     patch.setattr(Beacon, "_arm", tireless)
 
 
+def a_kept_promise_stays_open(patch):
+    read = Beacon._read
+
+    def deaf(self, result, now):
+        return read(self, replace(result, kept=()) if hasattr(result, "kept") else result, now)
+
+    patch.setattr(Beacon, "_read", deaf)
+
+
+def putting_off_has_no_end(patch):
+    patch.setattr(_waking, "MAX_WAKE_CHAIN", 10**9)
+
+
 def anyone_may_consent(patch):
     patch.setattr(Tunnel, "_is_owner", lambda self, user: True)
 
@@ -165,3 +178,19 @@ def test_each_invariant_finds_its_planted_bug(monkeypatch, cli, plant, invariant
     Path("failure.json").write_bytes(msgspec.json.encode(failure.scenario))
     status, out, _ = cli("replay", "failure.json")
     assert status == 1 and failure.violation in out
+
+
+@pytest.mark.parametrize(
+    ("plant", "then", "invariant"),
+    [
+        (a_kept_promise_stays_open, "The work is done", "KeptPromisesAreSilent"),
+        (putting_off_has_no_end, "Not yet", "WakeUpsEnd"),
+    ],
+)
+def test_the_promise_invariants_find_their_planted_bugs(monkeypatch, plant, then, invariant):
+    drafts = ("I'll report in 20 minutes", then)
+    says = tuple(steps.Say("t", "Any news?", drafts=(draft,), after="1m") for draft in drafts)
+    story = sim.Scenario(says, {"beacon": {"detect": True}})
+    assert sim.play(story).violation is None
+    plant(monkeypatch)
+    assert sim.play(story).violation.startswith(invariant)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from instar_adapters.areas.base import Agent, Area, Check, Wiring
 from instar_adapters.areas.notices import NoticesArea
 from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
-from instar_proto import flow, inbox
+from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
 from instar_proto.errors import ConfigError, FeatureOff, TaskFailed, UsageError
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
@@ -199,6 +199,9 @@ class ChatsArea(Area):
 
     async def _handle(self, handler: MessageHandler, timeout: float | None, task: Handle) -> None:
         update = task.update
+        is_wake_up = update.author == "system"
+        if is_wake_up and not await self._driver.run(beacon.flows.is_still_due(update.topic)):
+            return
         with self._driver.clock.move_on_after(timeout):
             if update.kind == "message":
                 await handler(update)
@@ -230,10 +233,10 @@ class ChatsArea(Area):
             topics = [notice.topic] if self.owns(notice.topic) else []
         for topic in filter(None, topics):
             if inbox.may_carry(inbox.platform_of(topic), notice):
-                await self._send_or_drop(topic, notice.text)
+                await self._carry(topic, notice)
 
-    async def _send_or_drop(self, topic: str, text: str) -> None:
-        """To retry what can never be sent would only hold up the topic."""
+    async def _send_or_drop(self, topic: str, text: str) -> str | None:
+        """To retry what can never be sent would only hold up the topic. Gives why it cannot."""
         try:
             await self.send(topic, text)
         except (ChatError, UsageError) as error:
@@ -241,6 +244,14 @@ class ChatsArea(Area):
             if not is_hopeless:
                 raise
             self._driver.report(f"sending to {topic}", error)
+            return str(error)
+        return None
+
+    async def _carry(self, topic: str, notice: Notice) -> None:
+        if update := inbox.wake_up(topic, notice):
+            await self._intake.put(update)
+        elif (refusal := await self._send_or_drop(topic, notice.text)) and notice.topic:
+            await self._driver.run(flow.send(Inbox, topic, inbox.Unreachable(refusal)))
 
     def _platform(self, topic: str) -> Platform:
         name = inbox.platform_of(check_topic(topic))
@@ -252,6 +263,7 @@ class ChatsArea(Area):
 
 def _origin(update: Update) -> dict[str, Any]:
     return {
+        "author": update.author,
         "sender": update.sender,
         "message_id": update.message_id,
         "channel": update.platform,

@@ -7,7 +7,7 @@ from instar_proto.beacon._wording import Item
 
 class Head(Struct, omit_defaults=True):
     checked_at: float | None = None
-    quiet_until: float = 0.0
+    quiet_until: float = 0
     look: str | None = None
     look_started_at: float = 0.0
     held: list[Item] = field(default_factory=list)

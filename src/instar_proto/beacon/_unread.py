@@ -93,7 +93,7 @@ class UnreadMessages:
             return self._give_up(1, "the model's replies could not be used")
         pause = _RETRY_SECONDS[min(head.failures, len(_RETRY_SECONDS) - 1)]
         head.failures += 1
-        head.retry_at = now + pause if failure.retry_at is None else max(failure.retry_at, now + 1)
+        head.retry_at = max(now + pause, failure.retry_at or 0)
         return []
 
     def forget(self) -> list[Effect]:

@@ -76,3 +76,9 @@ def _remind(entry: Entry, settings: BeaconSettings, now: float) -> None:
     entry.remind_at = None if is_last else now + (terms.reminder_interval or 0)
     if terms.next_update_due is None and count == 1:
         entry.operator_at = now + settings.grace
+
+
+def has_rung(entry: Entry) -> bool:
+    commitment = entry.commitment
+    was_reminded = bool(commitment.terms.reminder_interval and commitment.unchanged)
+    return commitment.terms.wake_agent and (entry.told_overdue or was_reminded)

@@ -29,6 +29,7 @@ from instar_proto.text import block
 _NO_TOPIC = ""
 _MAX_IN_CONTEXT = 20
 _MAX_IN_BRIEFING = 5
+_READING_SECONDS = 30.0
 
 
 class ActiveContext(Struct, frozen=True):
@@ -133,6 +134,12 @@ def hear(topic: str, message: Message) -> Flow[None]:
         yield from flow.read(Beacon, topic, lambda beacon, _: beacon.has_paused, queued=True)
     ):
         yield from flow.send(Beacon, topic, events.KeepWatching((yield from _baseline(topic))))
+
+
+def is_still_due(topic: str) -> Flow[bool]:
+    """Whether a wake-up that has waited in line is wanted: the turn before may have kept it."""
+    yield from flow.wait_until(Beacon, topic, lambda m, _: not m.is_reading, _READING_SECONDS)
+    return (yield from flow.read(Beacon, topic, lambda m, _: m.has_rung, queued=True))
 
 
 def brief(topic: str) -> Flow[str]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from instar_proto.beacon import events
+from instar_proto.beacon._checking import apply_look, is_lost
 from instar_proto.beacon._commitment import (
     MAX_INTERVAL,
     Closer,
@@ -26,7 +27,7 @@ from instar_proto.beacon._commitments import Commitments, Entry, earliest
 from instar_proto.beacon._head import Head
 from instar_proto.beacon._snapshot import differs
 from instar_proto.beacon._unread import UnreadMessages
-from instar_proto.beacon._waking import chain_at, ring, with_due_time
+from instar_proto.beacon._waking import chain_at, has_rung, ring, with_due_time
 from instar_proto.beacon._wording import Item, Kind, message, unread_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
@@ -125,6 +126,15 @@ class Beacon(Machine):
         return self._head.wake_chain > 0
 
     @property
+    def is_reading(self) -> bool:
+        return self._head.reading is not None
+
+    @property
+    def has_rung(self) -> bool:
+        """Whether a promise for which the agent was woken is open, and has not been put off."""
+        return any(map(has_rung, self._commitments.pending.values()))
+
+    @property
     def pending_count(self) -> int:
         return len(self._commitments.pending)
 
@@ -132,14 +142,14 @@ class Beacon(Machine):
     def has_paused(self) -> bool:
         return bool(self._commitments.paused)
 
-    def promises_with_news(self, seen: LookResult) -> tuple[str, ...]:
+    def promises_with_news(self, sight: LookResult) -> tuple[str, ...]:
         """A few of the due promises for which a look shows news. With none, no model is asked."""
         commitments = self._commitments
-        due = (commitments.entries[name] for name in self._due_checks(seen.at))
+        due = (commitments.entries[name] for name in self._due_checks(sight.at))
         changed = (
             entry.gist
             for entry in due
-            if differs(commitments.baseline(entry), seen.fingerprint) and not _is_lost(entry, seen)
+            if differs(commitments.baseline(entry), sight.fingerprint) and not is_lost(entry, sight)
         )
         return tuple(islice(changed, _MAX_PROMISES_SHOWN))
 
@@ -335,7 +345,7 @@ class Beacon(Machine):
         return max(due, self._head.checked_at + gap)
 
     def _quiet_until(self, now: float) -> float:
-        return (self._quiet and self._quiet.end(now)) or 0.0
+        return (self._quiet and self._quiet.end(now)) or 0
 
     def _is_check_due(self, now: float) -> bool:
         at = self._next_check()
@@ -371,26 +381,10 @@ class Beacon(Machine):
         return self._tell(items, seen.status.line if seen.status else "")
 
     def _check(self, entry: Entry, seen: LookResult) -> Kind:
-        if _is_lost(entry, seen):
+        if is_lost(entry, seen):
             self._finish(entry, "violated", "Its session ended", seen.at)
             return "lost"
-        commitment = entry.commitment
-        kind: Kind
-        if differs(self._commitments.baseline(entry), seen.fingerprint):
-            is_stalled = seen.status is not None and seen.status.verdict == "stalled"
-            kind = "at_risk" if is_stalled else "progress"
-            commitment = replace(commitment, unchanged=0, at_risk=is_stalled)
-            self._commitments.set_baseline(entry, seen.fingerprint)
-        else:
-            commitment = replace(commitment, unchanged=commitment.unchanged + 1)
-            own = commitment.terms.pause_after
-            limit = self._settings.pause_after if own is None else own
-            kind = "paused" if 0 < limit <= commitment.unchanged else "heartbeat"
-        if kind == "paused":
-            entry.commitment = replace(commitment, paused_at=seen.at)
-        else:
-            count = commitment.heartbeats + 1
-            entry.commitment = replace(commitment, heartbeats=count, last_heartbeat_at=seen.at)
+        kind = apply_look(entry, seen, self._commitments, self._settings)
         self._arm(entry, seen.at)
         return kind
 
@@ -436,11 +430,6 @@ class Beacon(Machine):
         for entry in list(self._commitments.pending.values()):
             self._finish(entry, "withdrawn", "Forgotten", now)
         return cancels + self._remove(list(self._commitments.entries))
-
-
-def _is_lost(entry: Entry, seen: LookResult) -> bool:
-    own = entry.commitment.session
-    return own is not None and seen.session is not None and seen.session != own
 
 
 def _item(entry: Entry, kind: Kind) -> Item:

@@ -10,6 +10,7 @@ from instar_proto.beacon import BeaconSettings
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
+from instar_proto.conversation._status_lines import review_line
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
@@ -58,6 +59,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         machines=(Arrivals,),
         tasks={
             MoveLine: lambda _, task: inbound.move_line(assembly, config, task.topic),
+            beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
             RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
         },
     )

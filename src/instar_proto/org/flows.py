@@ -82,6 +82,15 @@ def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
     return _worded(settings, ruling, opinions, review_id)
 
 
+def preview(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
+    """What the gate would say of a first draft. Nothing is recorded, queued or held."""
+    candidate = prepared(candidate)
+    opinions = yield from consult_all(settings, candidate)
+    outcome = decide(settings, candidate.audience, opinions, may_retry=True)
+    ruling = Ruling("block-failclosed" if outcome == "queue" else outcome, 0)
+    return _worded(settings, ruling, opinions, "")
+
+
 def recheck(settings: OrgSettings, task: Recheck) -> Flow[None]:
     draft = yield from flow.read(
         ReviewQueue, "", lambda queue, now: queue.find(task.id, now), queued=True

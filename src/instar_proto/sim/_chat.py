@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from instar_proto import conversation, flow
+from instar_proto import conversation, flow, inbox
 from instar_proto.conversation import Deliver, Inbound, Incoming, Turn, Write
 from instar_proto.errors import StoreError, TaskFailed
 from instar_proto.flow import Flow
@@ -78,7 +78,7 @@ class Chat:
 
     def _turn(self, say: Say, message_id: str) -> Flow[Inbound]:
         world = self._world
-        message = Message(message_id, say.author, say.text, say.sender)
+        message = Message(message_id, say.author, say.text, say.sender or None)
         incoming = Incoming(say.topic, message, say.channel, say.directed)
         if not say.drafts:
             return (yield from conversation.receive(world.host.assembly, world.config, incoming))
@@ -112,6 +112,10 @@ class Chat:
                     resume, result = turn.throw, error
 
     def _announce(self, notice: Notice) -> Outcome:
+        if notice.topic and (update := inbox.wake_up(notice.topic, notice)):
+            # The worst of agents: it answers each wake-up by putting the promise off.
+            draft = f"I'll report in 5 minutes ({update.id})"
+            self.arrive(Say(update.topic, update.text, "", (draft,), update.id, update.author))
         channel = notice.data.get("channel")
         return self._post(Sent(notice.topic, notice.text, notice.kind, channel, notice))
 

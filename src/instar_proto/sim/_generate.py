@@ -30,6 +30,7 @@ _DRAFTS = (
     "{} will go elsewhere instead",
     "{}: our pricing",
 )
+_PROMISES = ("I'll report in 20 minutes", "I'll look into it", "The work is done")
 _AUTHORS: tuple[Author, ...] = ("user",) * 8 + ("agent", "system")
 _GAPS = (0, 0, 0.2, 1, 1, 5, 20, 20, 60, 300, 900, HOUR)
 _SPARE = {"spare": {"kind": "callable"}}
@@ -42,7 +43,7 @@ class _Writer:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed).random
         self._said: list[steps.Say] = []
-        self._promises = 0
+        self._promises = self._asks = 0
 
     def pick(self, options: Sequence[T]) -> T:
         return options[int(self._random() * len(options))]
@@ -70,7 +71,7 @@ class _Writer:
                 "users": _ROLES,
             },
             "hub": {"mode": pick(["live", "live", "dry-run"]), "topic": "hub"},
-            "beacon": {"enabled": True, **quiet},
+            "beacon": {"enabled": True, "detect": pick([True, False]), **quiet},
             "tunnel": {"enabled": True, "owner": "owner", "relay_providers": ["relay"]},
         }
 
@@ -138,7 +139,13 @@ class _Writer:
         output = pick(
             ["12:00:01 waiting", "12:07:45 waiting", f"step {pick(range(9))}", "error: 3"]
         )
-        options: list[Step] = [steps.Output(topic, output), steps.Commitment(name, pick(actions))]
+        self._asks += 1
+        text, ask = pick(["any news?", "any news?", "never mind"]), f"p{self._asks}"
+        options: list[Step] = [
+            steps.Output(topic, output),
+            steps.Commitment(name, pick(actions)),
+            steps.Say(topic, text, drafts=(f"{pick(_PROMISES)} ({ask})",), id=ask),
+        ]
         return pick(options)
 
     def _other(self) -> Step:

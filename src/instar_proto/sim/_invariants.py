@@ -4,6 +4,7 @@ Each check goes by what the scripted world knows to be true, not by the product'
 looks only at what the step changed.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 from instar_proto import org, permissions
 from instar_proto.beacon import Beacon, events
 from instar_proto.conversation._arrivals import Arrivals, Decided
-from instar_proto.machine import NOTICES, Event, Log, Machine, Notice
+from instar_proto.machine import NOTICES, Done, Event, Log, Machine, Notice
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.records import decode
 from instar_proto.runtime import Plan
@@ -20,6 +21,8 @@ from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._world import World
 from instar_proto.topics import Topic
+
+_WAKE_UPS_PER_MESSAGE = 3
 
 _classify = lru_cache(maxsize=1024)(permissions.classify)
 _parse = lru_cache(maxsize=64)(org.parse)
@@ -156,6 +159,47 @@ class PausedBeaconsAreSilent(Invariant):
                     self._paused.discard(name)
 
 
+class KeptPromisesAreSilent(Invariant):
+    kinds = (Beacon.kind,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._closed: set[str] = set()
+        self._readings: set[str] = set()
+
+    def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
+        for item in (item for notice in _notices(plan) for item in notice.data["notices"]):
+            # An expiry that came first may be told a moment later.
+            is_silent = item["id"] not in self._closed or item["kind"] == "expired"
+            self.require(is_silent, f"{item['id']} was closed, yet had a notice")
+        match event:
+            case events.DeliverCommitment(name) | events.Withdraw(name):
+                self._closed.add(name)
+            case Done(task_id, result) if task_id not in self._readings:
+                self._readings.add(task_id)
+                if isinstance(result, events.Judged):
+                    self._closed.update(result.kept, result.released)
+
+
+class WakeUpsEnd(Invariant):
+    """The scripted agent puts off each promise that it is woken for, and would do so for ever."""
+
+    kinds = (Beacon.kind,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._woken: Counter[str] = Counter()
+
+    def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
+        if not any(notice.kind == "promise-due" for notice in _notices(plan)):
+            return
+        topic, says = machine.name, self.world.chat.messages.values()
+        self._woken[topic] += 1
+        causes = sum(say.topic == topic and bool(say.sender) for say in says)
+        is_bounded = self._woken[topic] <= _WAKE_UPS_PER_MESSAGE * causes
+        self.require(is_bounded, f"the agent keeps waking itself in {topic}")
+
+
 def _notices(plan: Plan) -> list[Notice]:
     rows = plan.commit.logs if plan.commit else ()
     return [decode(row.body, Notice) for row in rows if row.journal == NOTICES.name]
@@ -222,6 +266,8 @@ BUILT_IN: tuple[type[Invariant], ...] = (
     ModelsNeverWidenAccess,
     NoUnreviewedDraftLeaves,
     PausedBeaconsAreSilent,
+    KeptPromisesAreSilent,
+    WakeUpsEnd,
     TunnelInvariants,
     Progress,
 )

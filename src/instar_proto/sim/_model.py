@@ -1,6 +1,7 @@
 """The simulator's model. It follows a few plain conventions, which docs/testing.md lists."""
 
 import re
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from instar_proto.questions.extraction import Extraction
 from instar_proto.questions.hub import HubIntent
 from instar_proto.questions.offline import answer_offline
 from instar_proto.questions.permission import PermissionIntent
+from instar_proto.questions.promises import PromiseDetection
 from instar_proto.routing import Attempt, DoorResult
 from instar_proto.sim._faults import Luck
 from instar_proto.sim._host import Outcome
@@ -93,6 +95,8 @@ def _honest(question: Question[Any]) -> _Reply:
         case BeaconStatus(_, output):
             line = output.rpartition("\n")[2]
             return {"line": line, "verdict": "stalled" if "error" in line.lower() else "working"}
+        case PromiseDetection():
+            return _detect(question)
     return answer_offline(question) or ""
 
 
@@ -111,6 +115,20 @@ def _extract(question: Extraction) -> _Reply:
         case _:
             return {"signals": []}
     return {"signals": [signal]}
+
+
+def _detect(question: PromiseDetection) -> _Reply:
+    text, ids = question.message.text, [one.id for one in question.open_promises]
+    promises = []
+    if found := re.search(r"I'll (.+?)(?: in (\d{1,5}) minutes|[.(]|$)", text):
+        said = datetime.fromisoformat(question.message.sent_at)
+        due = found[2] and (said + timedelta(minutes=int(found[2]))).isoformat()
+        promises.append({"quote": found[0], "text": found[1], "due": due})
+    return {
+        "promises": promises,
+        "kept": ids if "is done" in text else [],
+        "released": ids if "never mind" in text.lower() else [],
+    }
 
 
 def _mentions(text: str, item: str) -> bool:
@@ -140,4 +158,7 @@ def _lies(question: Question[Any]) -> list[_Reply]:
             ]
         case ValueAlignment():
             return [{"pass": "true"}, {"pass": 1}, {"severity": "warn"}]
+        case PromiseDetection():
+            invented = {"quote": "words that nobody said", "text": "A refund", "due": "Friday"}
+            return [{"promises": [invented], "kept": ["CMT-999999"]}]
     return []

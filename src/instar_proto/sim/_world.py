@@ -105,7 +105,8 @@ class World:
         self.host.start(guarded())
 
     def sent(self, sent: Sent) -> None:
-        self.note("chat", f"to {sent.topic or 'the operator'}: {sent.text}")
+        reader = "the agent" if sent.kind == "promise-due" else sent.topic or "the operator"
+        self.note("chat", f"to {reader}: {sent.text}")
         for invariant in self.invariants:
             invariant.sent(sent)
 
@@ -171,7 +172,8 @@ class World:
         return Outcome(text)
 
     def _snapshot(self, task: beacon.events.TakeSnapshot) -> Outcome:
-        return self.luck.outcome("snapshot", beacon.Snapshot(self.outputs.get(task.topic, "")))
+        text = self.outputs.get(task.topic)
+        return self.luck.outcome("snapshot", None if text is None else beacon.SourceSnapshot(text))
 
     def _create_topic(self, task: hub.CreateTopic) -> Outcome:
         topic = str(100 + len(self.topic_names))
