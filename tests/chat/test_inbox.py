@@ -46,7 +46,7 @@ class Bot:
 
 def assemble(new_id):
     assembly = conversation.assemble(conversation.Config(), new_id)
-    inbox.install(assembly)
+    assembly.add(inbox.SPEC, None)
     return assembly
 
 
