@@ -12,11 +12,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
+from instar_adapters._agents import Writer
 from instar_adapters.anyio._concurrency import Outcome
-from instar_adapters.areas.base import Area
+from instar_adapters.areas.base import Agent, Area
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store
-from instar_proto.conversation import Turn
+from instar_proto.conversation import Turn, TurnContext
 from instar_proto.errors import StateError
 from instar_proto.machine import Notice
 from instar_proto.message import check_text
@@ -77,27 +78,33 @@ class BlockingInstar:
         self,
         topic: str | int,
         text: str,
-        agent: Callable[[str, str], str | Iterable[str]],
+        agent: Callable[..., str | Iterable[str]],
         *,
         send: Callable[[str], object] | None = None,
+        rewrite: Callable[..., str | Iterable[str]] | None = None,
         **options: Any,
     ) -> Turn:
-        """`Instar.reply`, with `agent` and `send` run on the calling thread."""
+        """`Instar.reply`, with `agent`, `send` and `rewrite` run on the calling thread."""
         calls: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]] | None] = SimpleQueue()
 
-        async def on_this_thread(function: Callable[..., Any], *args: str) -> Any:
+        async def on_this_thread(function: Callable[..., Any], *args: object) -> Any:
             outcome = Outcome[Any]()
             calls.put((partial(function, *args), outcome))
             return await _settled(await outcome.get())
 
-        def write(context: str, text: str) -> object:
-            draft = agent(context, text)
+        def write(writer: Writer, context: str, text: str, turn: TurnContext) -> object:
+            draft = writer.call(context, text, turn)
             if isinstance(draft, str | Mapping) or not isinstance(draft, Iterable):
                 return draft
             return "".join(check_text(part, "each part of the agent's draft") for part in draft)
 
+        def bridged(function: Callable[..., Any], name: str) -> Agent:
+            writer = Writer(function, name)
+            return lambda context, text, turn: on_this_thread(write, writer, context, text, turn)
+
+        options["rewrite"] = rewrite and bridged(rewrite, "rewrite")
         options["send"] = send and partial(on_this_thread, send)
-        run = partial(self.instar.reply, topic, text, partial(on_this_thread, write), **options)
+        run = partial(self.instar.reply, topic, text, bridged(agent, "agent"), **options)
         with self._running():
             turn: Future[Turn] = self._portal.start_task_soon(run)
         turn.add_done_callback(lambda _: calls.put(None))

@@ -1,14 +1,15 @@
 """The front door."""
 
 import secrets
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from inspect import isawaitable, iscoroutine
+from inspect import iscoroutine
 from os import PathLike
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import anyio
 
+from instar_adapters._agents import Writer, awaited, evidence_of
 from instar_adapters._observability import Attributes, observed
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
@@ -30,12 +31,11 @@ from instar_adapters.embedders._service import Embedding, with_embedder
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
-from instar_proto.errors import TooLarge, UsageError
+from instar_proto.errors import UsageError
 from instar_proto.flow import in_turn
 from instar_proto.flow import send as send_event
 from instar_proto.machine import IdSource
 from instar_proto.message import (
-    MAX_TEXT_CHARACTERS,
     Author,
     check_id,
     check_text,
@@ -43,8 +43,6 @@ from instar_proto.message import (
     checked_message,
 )
 from instar_proto.topics import Topic, TopicHooks, events
-
-T = TypeVar("T")
 
 __all__ = ["Agent", "Instar"]
 
@@ -183,10 +181,32 @@ class Instar:
         revision: bool = False,
         final: bool = False,
         recipient_type: str | None = None,
+        evidence: Iterable[object] = (),
+        message: str | None = None,
+        message_id: str | int | None = None,
+        sender: str | int | None = None,
+        metadata: dict[str, Any] | None = None,
     ) -> Review:
         """Check a draft against the topic and the organisation's rules, before it is sent.
 
-        A `final` draft will have no revision, so the gate treats its retries as spent.
+        Args:
+            topic: The conversation. Reviewers see its last turns.
+            draft: What the agent would send.
+            channel, external: Where it would go. With neither, it counts as external.
+            session: Groups a draft with its revisions. By default, the topic.
+            revision: Whether it revises the session's last draft.
+            final: No revision will follow, so the gate treats its retries as spent.
+            recipient_type: The kind of reader, for reviewers.
+            evidence: What the agent's tools returned: texts, or anything that JSON can hold.
+            message, message_id, sender: What it answers. By default, the latest user message.
+            metadata: Your own JSON, which comes back with a stored draft and its notices.
+
+        Returns:
+            The review. Send the draft only if its `send` is true, and then call `sent`.
+
+        Raises:
+            UsageError: An argument is not valid.
+            TooLarge: The draft or the metadata is past its limit.
         """
         checked = Draft(
             check_topic(topic),
@@ -197,6 +217,11 @@ class Instar:
             revision,
             _optional_id(recipient_type, "recipient_type"),
             final,
+            answers=_optional_id(message_id, "message_id"),
+            message=None if message is None else check_text(message, "message"),
+            sender=_optional_id(sender, "sender"),
+            evidence=tuple(evidence_of(evidence)),
+            metadata=metadata,
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))
@@ -236,28 +261,55 @@ class Instar:
         anomaly: float | None = None,
         at: float | None = None,
         max_redrafts: int = 2,
+        rewrite: Agent | None = None,
+        evidence: Iterable[object] = (),
+        metadata: dict[str, Any] | None = None,
     ) -> Turn:
-        """Run a whole turn around `agent(context, text)`, redrafts included.
+        """Run a whole turn around an agent, redrafts included. A message is answered once.
 
-        The turn's `text` goes to `send`, if given, before it is noted as sent. A message that
-        has been answered is not answered again. Errors of `agent` and `send` pass through.
+        Args:
+            topic, text, sender, message_id, author, channel, directed, anomaly, at: As for
+                `receive`.
+            agent: `agent(context, text)` gives a draft, whole or as a stream. With a third
+                parameter it also gets a `TurnContext`: topic, sender, recent turns and attempt.
+            send: Gets the turn's `text` before that is noted as sent.
+            max_redrafts: How often a draft may be sent back, from 0 to 10.
+            rewrite: `rewrite(context, draft)` writes each redraft in place of `agent`, whose
+                tools then run once. The context ends with the feedback.
+            evidence: For reviewers. A list is read after each draft, so tools may append to it.
+            metadata: Your own JSON, which comes back with a stored draft and its notices.
+
+        Returns:
+            The turn, whose `text` is what the user is told, or None for silence.
+
+        Raises:
+            UsageError: An argument is not valid. Errors of your functions pass through.
         """
         incoming = self._incoming(
             topic, text, sender, message_id, author, channel, directed, anomaly, at
         )
 
+        writer = Writer(agent, "agent")
+        rewriter = None if rewrite is None else Writer(rewrite, "rewrite")
+
         async def write(task: Write) -> str:
-            draft = agent(task.context, text)
-            whole = await (
-                _buffered(draft) if isinstance(draft, AsyncIterable) else _awaited(draft, "agent")
-            )
-            return check_text(whole, "the agent's draft")
+            if rewriter and task.draft is not None:
+                return await rewriter.draft(task.context, task.draft, task.turn)
+            return await writer.draft(task.context, text, task.turn)
 
         async def deliver(task: Deliver) -> None:
             if send:
-                await _awaited(send(task.text), "send")
+                await awaited(send(task.text), "send")
 
-        flow = conversation.reply(self.driver.assembly, self.config, incoming, max_redrafts)
+        flow = conversation.reply(
+            self.driver.assembly,
+            self.config,
+            incoming,
+            max_redrafts,
+            evidence=evidence_of(evidence),
+            metadata=metadata,
+            with_turns=any(each and each.takes_turn for each in (writer, rewriter)),
+        )
         # A platform redelivers when the agent is slow, so the first turn may still be under way.
         flow = in_turn(f"reply {incoming.topic} {incoming.message.id}", flow)
         with observed("reply", incoming.topic) as noted:
@@ -341,18 +393,3 @@ def _optional_id(value: str | int | None, field: str) -> str | None:
 async def _stop(area: Stages) -> None:
     with anyio.CancelScope(shield=True):
         await area.stop()
-
-
-def _awaited(result: Awaitable[T], name: str) -> Awaitable[T]:
-    if not isawaitable(result):
-        raise UsageError(f"{name} must be an async function; for plain ones use BlockingInstar")
-    return result
-
-
-async def _buffered(stream: AsyncIterable[str]) -> str:
-    parts, size = [], 0
-    async for part in stream:
-        parts.append(check_text(part, "each part of the agent's draft"))
-        if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
-            raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
-    return "".join(parts)

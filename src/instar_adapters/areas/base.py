@@ -8,11 +8,13 @@ from msgspec import Struct, field
 from instar_adapters._check import Check
 from instar_adapters.anyio import Driver
 from instar_adapters.config import Config
+from instar_proto.conversation import TurnContext
 
 __all__ = ["Area", "Check"]
 
-Agent: TypeAlias = Callable[[str, str], Awaitable[str] | AsyncIterable[str]]
-"""Drafts a reply, whole or as a stream, from our context for it and the user's text."""
+_Draft: TypeAlias = Awaitable[str] | AsyncIterable[str]
+Agent: TypeAlias = Callable[[str, str], _Draft] | Callable[[str, str, TurnContext], _Draft]
+"""Drafts a reply, whole or as a stream, from our context, the user's text and perhaps the turn."""
 
 
 class Stages(Struct, frozen=True):

@@ -1,9 +1,10 @@
 """`instar.org`: the organisation's rules, the review gate, and the drafts that it stopped."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from instar_adapters._agents import evidence_of
 from instar_adapters._watcher import FileWatcher
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.models import ModelsArea
@@ -103,8 +104,6 @@ class OrgArea(Area):
             TooLarge: If the draft or the metadata is past its limit.
             UsageError: If an argument is of the wrong kind.
         """
-        if isinstance(evidence, str | Mapping):
-            evidence = [evidence]
         candidate = Candidate(
             check_text(draft, "draft"),
             check_id(session, "session"),
@@ -116,7 +115,7 @@ class OrgArea(Area):
             message_id=None if message_id is None else check_id(message_id, "message_id"),
             sender=None if sender is None else check_id(sender, "sender"),
             turns=tuple(_turn(number, turn) for number, turn in enumerate(turns)),
-            evidence=tuple(evidence),
+            evidence=tuple(evidence_of(evidence)),
             metadata={} if metadata is None else metadata,
         )
         return await self._run(org.evaluate(self._settings, candidate))
@@ -147,7 +146,8 @@ class OrgArea(Area):
         limit: int = 50,
     ) -> views.History:
         """Past reviews, newest first. `reviewer` keeps those in which that one had a finding."""
-        return await self._run(
+        self._driver.assembly.require_on("stored drafts")
+        return await self._driver.run(
             flows.history(
                 session=session, reviewer=reviewer, verdict=verdict, since=since, limit=limit
             )
@@ -211,10 +211,10 @@ class OrgArea(Area):
     async def _checks(self) -> list[Check]:
         if self._settings == org.OrgSettings() or self._settings.mode == "off":
             return []
-        if not self._settings.enabled:
+        if not (self._settings.enabled or self._settings.holds_contradictions):
             detail = "[org] has settings, but the gate is off, so no draft is reviewed"
             return [Check("org", "warning", detail, "set intent_file in [org]")]
-        checks = self._faults()
+        checks = self._faults() if self._settings.enabled else []
         for path in self._watchers:
             checks += await self._file_checks(path)
         if self._settings.observes:

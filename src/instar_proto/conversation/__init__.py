@@ -4,6 +4,7 @@ from instar_proto.conversation._config import Config, assemble
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._recall import briefing, deleted, edited, forget
+from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._redraft import Deliver, Turn, Write, feedback_block, reply
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Incoming",
     "Review",
     "Turn",
+    "TurnContext",
     "Write",
     "assemble",
     "briefing",

@@ -49,6 +49,8 @@ class Inbound(Struct, frozen=True):
     duplicate: bool = False
     reply: str | None = None
     reason: str | None = None
+    stranger: bool = False
+    """Its sender has no role under `enforce`, so the briefing has nothing of the topic."""
 
 
 def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[Inbound]:
@@ -65,7 +67,10 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
         text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.
     elif decision.deliver:
         text = yield from briefing(assembly, config, topic, queued=True, about=message.text)
-    return Inbound(message.id, decision.deliver, text, duplicate, decision.reply, decision.reason)
+    inbound = Inbound(
+        message.id, decision.deliver, text, duplicate, decision.reply, decision.reason
+    )
+    return replace(inbound, stranger=True) if decision.is_stranger else inbound
 
 
 def admitted(config: "Config", topic: str) -> Flow[bool]:

@@ -1,12 +1,13 @@
 """The one way out."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
+from instar_proto.conversation._recent import exchange
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -36,6 +37,17 @@ class Draft(Struct, frozen=True):
     revision: bool = False
     recipient_type: str | None = None
     final: bool = False
+    answers: str | None = None
+    """The id of the message that it answers. By default, the user's latest if it is unanswered."""
+    message: str | None = None
+    """That message's text, in place of what the topic has."""
+    sender: str | None = None
+    evidence: tuple[Any, ...] = ()
+    """What the agent's tools returned, for reviewers: texts, or anything that JSON can hold."""
+    metadata: dict[str, Any] | None = None
+    """The host's own, which stays with a stored draft."""
+    for_stranger: bool = False
+    """No check may use the topic, since feedback would give its words to a stranger's agent."""
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -59,7 +71,11 @@ class Review(Struct, frozen=True, kw_only=True):
 
 
 def review(config: "Config", draft: Draft) -> Flow[Review]:
-    (generation, arc), gate = yield from flow.both(_arccheck(config, draft), _gate(config, draft))
+    if config.org.holds_contradictions and (draft.final or config.org.enabled):
+        (generation, arc), gate = yield from _holding_gate(config, draft)
+    else:
+        checks = flow.both(_arccheck(config, draft), _gate(config, draft))
+        (generation, arc), gate = yield from checks
     advice = _advice(arc)
     decision = gate or org.GateDecision(send=True, outcome="pass")
     findings = decision.warnings if decision.send else (decision.feedback,)
@@ -81,7 +97,29 @@ def review(config: "Config", draft: Draft) -> Flow[Review]:
 def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
     if not config.org.enabled:
         return None
-    candidate = org.Candidate(
+    return (yield from org.evaluate(config.org, (yield from _candidate(config, draft))))
+
+
+def _holding_gate(
+    config: "Config", draft: Draft
+) -> Flow[tuple[tuple[int | None, ArcVerdict], org.GateDecision | None]]:
+    """The gate hears ArcCheck before it concludes, so that the draft is never passed or queued."""
+    checked: tuple[int | None, ArcVerdict] = (None, unchecked("the store failed"))
+
+    def clashes() -> Flow[list[str]]:
+        nonlocal checked
+        _, arc = checked = yield from _arccheck(config, draft)
+        settled = (clash.ref_id for clash in arc.goes_against if clash.tier == "authoritative")
+        return [ref_id for ref_id in settled if ref_id != arc.asks_about]
+
+    gate = yield from org.evaluate(config.org, (yield from _candidate(config, draft)), clashes())
+    return checked, gate
+
+
+def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
+    said = yield from exchange(config, draft.topic, draft.answers, draft.message)
+    message = said.message or Message("", "user", "")
+    return org.Candidate(
         draft.text,
         draft.session or draft.topic,
         org.Audience.of(draft.channel, draft.external),
@@ -89,8 +127,14 @@ def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
         draft.recipient_type,
         draft.revision,
         draft.final,
+        message=message.text,
+        message_id=draft.answers or message.id or None,
+        sender=draft.sender or message.sender,
+        turns=() if draft.for_stranger else said.turns,
+        evidence=draft.evidence,
+        metadata={} if draft.metadata is None else draft.metadata,
+        is_overtaken=said.is_overtaken,
     )
-    return (yield from org.evaluate(config.org, candidate))
 
 
 def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:
@@ -100,6 +144,8 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         generation = yield from _generation(draft.topic)
     except StoreError:
         generation = None
+    if draft.for_stranger:
+        return generation, unchecked("the draft answers a stranger")
     is_admitted = yield from inbound.admitted(config, draft.topic)
     verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
     return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)

@@ -1,16 +1,20 @@
 """A whole turn: receive, brief, draft, review, redraft, send."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._recent import TurnContext, exchange
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.message import Message
+from instar_proto.org._candidate import checked_metadata
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
 from instar_proto.topics import Topic, events
@@ -26,6 +30,9 @@ class Write(Task[str], frozen=True):
     """Have the agent draft a reply. For a redraft, `context` ends with the feedback."""
 
     context: str
+    turn: TurnContext | None = None
+    draft: str | None = None
+    """For a redraft, the one that was sent back."""
 
 
 class Deliver(Task, frozen=True):
@@ -42,11 +49,37 @@ class Turn(Struct, frozen=True):
 
 
 def reply(
-    assembly: Assembly, config: "Config", incoming: Incoming, max_redrafts: int = 2
+    assembly: Assembly,
+    config: "Config",
+    incoming: Incoming,
+    max_redrafts: int = 2,
+    *,
+    evidence: Sequence[Any] = (),
+    metadata: dict[str, Any] | None = None,
+    with_turns: bool = True,
 ) -> Flow[Turn]:
+    """Run a turn. The host answers `Write` with the agent's draft, and sends each `Deliver`.
+
+    Args:
+        assembly: The host's.
+        config: The settings that it was made from.
+        incoming: The message.
+        max_redrafts: How often a draft may be sent back, from 0 to 10.
+        evidence: For reviewers. It is read after each draft, so the agent's tools may add to it.
+        metadata: The host's own, which stays with a stored draft.
+        with_turns: False leaves the recent turns out of `Write.turn`, which saves a read.
+
+    Returns:
+        What the user was told, and how that came about.
+
+    Raises:
+        UsageError: `max_redrafts` is out of range, or evidence or metadata is not JSON.
+    """
     if not 0 <= max_redrafts <= MAX_REDRAFTS:
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
     topic = incoming.topic
+    if metadata is not None:
+        metadata = checked_metadata(metadata)  # Before the agent acts, not after.
     inbound = yield from receive(assembly, config, incoming)
     if not inbound.deliver:
         refusal = None if inbound.duplicate else inbound.reply
@@ -56,8 +89,13 @@ def reply(
         return Turn(None, inbound)
 
     context, proposed, drafts = inbound.briefing, None, 0
+    message, text = incoming.message, None
+    given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
+    if with_turns and not inbound.stranger:
+        given = replace(given, turns=(yield from exchange(config, topic, message.id)).turns)
     while True:
-        text = yield from flow.perform(Write(context))
+        given = replace(given, attempt=drafts + 1, attempt_id=(yield from flow.new_id()))
+        text = yield from flow.perform(Write(context, given, text))
         if not text.strip():
             yield from _mark_answered(config, topic, Message(reply_id, "system", ""))
             return Turn(None, inbound, None, drafts + 1)
@@ -68,6 +106,12 @@ def reply(
             session=f"{topic} {reply_id}",
             revision=drafts > 0,
             final=drafts == max_redrafts,
+            answers=inbound.message_id,
+            message=message.text,
+            sender=message.sender,
+            evidence=tuple(evidence),
+            metadata=metadata,
+            for_stranger=inbound.stranger,
         )
         reviewed = yield from review(config, draft)
         drafts += 1

@@ -47,6 +47,8 @@ class Candidate(Struct, frozen=True):
     """What the agent's tools gave it, oldest first: text, or anything that JSON can hold."""
     metadata: dict[str, Any] = field(default_factory=dict)
     """The host's own. It stays with a stored draft, and reviewers never see it."""
+    is_overtaken: bool = False
+    """Whether a user wrote again while the agent was drafting it."""
 
 
 def prepared(candidate: Candidate) -> Candidate:
@@ -60,7 +62,7 @@ def prepared(candidate: Candidate) -> Candidate:
         message=_shown(candidate.message, _MAX_MESSAGE_CHARACTERS),
         turns=_shown_turns(candidate.turns[-_MAX_TURNS:]),
         evidence=tuple(map(_shown_evidence, candidate.evidence[-_MAX_EVIDENCE:])),
-        metadata=_checked_metadata(candidate.metadata),
+        metadata=checked_metadata(candidate.metadata),
     )
 
 
@@ -95,7 +97,7 @@ def _shown(text: str, limit: int) -> str:
     return hidden if is_whole else hidden[: limit - len(_CUT)] + _CUT
 
 
-def _checked_metadata(metadata: object) -> dict[str, Any]:
+def checked_metadata(metadata: object) -> dict[str, Any]:
     """A copy, in the form that it will have when it comes back from the store."""
     if not isinstance(metadata, dict):
         raise UsageError("metadata must be a dict")

@@ -57,7 +57,7 @@ def analyse_drift(
     recent = (row for row in history if now - row.at <= lookback_days * DAY and not row.entry.fate)
     in_order = (row.entry for row in sorted(recent, key=lambda row: row.at))
     reviews = [review for review in in_order if review.outcome not in UNREVIEWED][-limit:]
-    blocked = [review.outcome in ("block", "hold") for review in reviews]
+    blocked = [_was_blocked(review) for review in reviews]
     half = len(reviews) // 2
     overall, first, second = _rate(blocked), _rate(blocked[:half]), _rate(blocked[half:])
     flagged = _rate([_went_out_flagged(review) for review in reviews])
@@ -97,6 +97,13 @@ def analyse_drift(
 def _rate(flags: Sequence[bool]) -> Fraction:
     """Exact, so that a rate on a threshold falls on the same side everywhere."""
     return Fraction(sum(flags), len(flags) or 1)
+
+
+def _was_blocked(review: Reviewed) -> bool:
+    """To be held for going against a user's decision is no drift from the organisation's rules."""
+    if review.outcome == "hold" and any(opinion.holds for opinion in review.opinions):
+        return any(opinion.is_blocker and not opinion.holds for opinion in review.opinions)
+    return review.outcome in ("block", "hold")
 
 
 def _went_out_flagged(review: Reviewed) -> bool:

@@ -39,6 +39,8 @@ class Opinion(Struct, frozen=True, rename="camel"):
     mode: Mode = "block"
     is_critical: bool = False
     high_stakes: bool = False
+    holds: bool = False
+    """It is no reviewer's: the draft goes against a settled item, and only a person can free it."""
 
     @property
     def is_finding(self) -> bool:
@@ -85,6 +87,8 @@ def decide(
 
     if settings.observes:
         return "pass-observe"
+    if any(opinion.holds for opinion in counted):
+        return "hold"
     if is_blocked and may_retry:
         return "block"
     if audience.external and any(blocker.high_stakes for blocker in blockers):
@@ -93,7 +97,10 @@ def decide(
         policy = settings.policy(audience.channel)
         if not audience.external or (policy == "open" and not lacks_critical):
             return "pass-failopen"
-        return "queue" if policy == "queue" else "block-failclosed"
+        if policy != "queue":
+            return "block-failclosed"
+        # No redraft follows a queued draft, so it is a last one.
+        return "hold" if any(opinion.holds for opinion in opinions) else "queue"
     if is_blocked:
         return "pass-exhausted"
     return "pass-warn" if warnings else "pass"

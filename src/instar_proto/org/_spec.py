@@ -27,8 +27,15 @@ SPEC = AreaSpec[OrgSettings](
     while_off=(ReviewQueue,),
     on_start=lambda _: flow.send(DriftJob, "", Tick()),
     on_briefing=lambda settings, _: flows.briefing(settings),
-    on_user_message=lambda _, topic, message: flows.moved_on(topic),
     on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
+    parts=(
+        AreaSpec[OrgSettings](
+            name="stored drafts",
+            is_on=lambda settings: settings.enabled or settings.holds_contradictions,
+            when_off="the review gate is off; set intent_file in [org]",
+            on_user_message=lambda _, topic, message: flows.moved_on(topic),
+        ),
+    ),
 )
 
 

@@ -1,6 +1,7 @@
 """The review gate's flows. Whatever fails in them, an external draft stays in."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.errors import InstarError, UsageError
@@ -59,8 +60,12 @@ class GateDecision(Struct, frozen=True, rename="camel", kw_only=True):
     """Set if the draft is stored."""
 
 
-def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
+def evaluate(
+    settings: OrgSettings, candidate: Candidate, clashes: Flow[list[str]] | None = None
+) -> Flow[GateDecision]:
     """Review a draft, and store it if it must wait.
+
+    `clashes` runs beside the reviewers. If it gives the ids of settled items, a last draft is held.
 
     Raises `TooLarge` for a draft or metadata past its limit, and `UsageError` for evidence or
     metadata that is not JSON.
@@ -71,7 +76,7 @@ def evaluate(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
 
     def in_its_turn() -> Flow[Ruling]:
         nonlocal opinions
-        opinions = yield from consult_all(settings, candidate)
+        opinions = yield from _opinions(settings, candidate, clashes)
         return (yield from flow.send(ReviewQueue, "", Conclude(review_id, candidate, opinions)))
 
     try:
@@ -89,6 +94,24 @@ def preview(settings: OrgSettings, candidate: Candidate) -> Flow[GateDecision]:
     outcome = decide(settings, candidate.audience, opinions, may_retry=True)
     ruling = Ruling("block-failclosed" if outcome == "queue" else outcome, 0)
     return _worded(settings, ruling, opinions, "")
+
+
+def _opinions(
+    settings: OrgSettings, candidate: Candidate, clashes: Flow[list[str]] | None
+) -> Flow[tuple[Opinion, ...]]:
+    if clashes is None:
+        return (yield from consult_all(settings, candidate))
+    opinions: tuple[Opinion, ...] = ()
+    if settings.enabled:
+        opinions, items = yield from flow.both(consult_all(settings, candidate), clashes)
+    else:
+        items = yield from clashes
+    # Ids and not words, so that forgetting an item leaves no copy in the history.
+    issue = f"The draft goes against what the user has settled: {', '.join(items)}."
+    objection = Opinion("arccheck", "block", issue=issue, category="CONTRADICTION", holds=True)
+    if not candidate.final:
+        objection = replace(objection, mode="observe")
+    return (*opinions, objection) if items else opinions
 
 
 def recheck(settings: OrgSettings, task: Recheck) -> Flow[None]:

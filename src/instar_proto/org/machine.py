@@ -184,7 +184,7 @@ class ReviewQueue(Machine):
         effects = self._displace(candidate, outcome, ticket.at)
         for message_id in ticket.revised:
             candidate = with_revised(candidate, message_id, "")
-        is_overtaken = ticket.is_overtaken or candidate != event.candidate
+        is_overtaken = ticket.is_overtaken or candidate.is_overtaken or candidate != event.candidate
         draft = Waiting(event.id, candidate, "queue", opinions, count, self._next_seq(), now)
         is_stored = outcome in _STORED
         if is_stored and len(self._drafts) >= MAX_DRAFTS:

@@ -62,6 +62,8 @@ class OrgSettings(Settings, frozen=True):
     """What the user is told when a draft is held. Unset, a `holding_line` of your own serves."""
     channels: tuple[str, ...] = ()
     """Your own channels, so that a rule's scope can name them without a warning."""
+    hold_contradictions: bool = False
+    """Hold a last draft that still goes against a settled item. It needs no `intent_file`."""
 
     def __post_init__(self) -> None:
         for name in ("intent_file", "agent_file", "user_file", "holding_line", "held_line"):
@@ -90,6 +92,10 @@ class OrgSettings(Settings, frozen=True):
     def observes(self) -> bool:
         """Whether findings are only recorded."""
         return self.mode == "observe" or self.observe_only
+
+    @property
+    def holds_contradictions(self) -> bool:
+        return self.hold_contradictions and self.mode != "off" and not self.observes
 
     @property
     def named_channels(self) -> tuple[str, ...]:

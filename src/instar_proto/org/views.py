@@ -149,7 +149,7 @@ def stored_drafts(desk: ReviewQueue, now: float) -> list[StoredDraft]:
             draft.id,
             draft.state,
             draft.candidate.text,
-            "; ".join(_reason(o) for o in draft.opinions if o.is_finding or o.abstained),
+            "; ".join(_reason(o) for o in draft.opinions if o.is_finding or o.abstained or o.holds),
             draft.candidate.session,
             _topic_id(draft.candidate.topic),
             draft.candidate.audience.channel,

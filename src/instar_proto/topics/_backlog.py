@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from hashlib import blake2b
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -93,6 +94,9 @@ class Backlog:
     @property
     def first(self) -> Waiting | None:
         return self._queue[0] if self._queue else None
+
+    def last(self, most: int) -> list[Waiting]:
+        return list(islice(reversed(self._queue), most))
 
     def append(self, waiting: Waiting) -> None:
         self._queue.append(waiting)

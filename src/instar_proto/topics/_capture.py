@@ -39,6 +39,8 @@ _RATE_WINDOW_SECONDS = 60.0
 _RETRY_SECONDS = (5.0, 30.0, 120.0)
 _SHED_SECONDS = (60.0, 600.0, 3600.0, 6 * 3600.0, 18 * 3600.0)
 _TURN_BEFORE_SECONDS = 7 * DAY
+_EARLIER_TURNS = 6
+_EARLIER_CHARACTERS = 400
 _OUTAGES_TO_GIVE_UP = 3
 
 
@@ -55,8 +57,8 @@ class Capturer:
         if self._backlog:
             # A waiting message may answer the question or need the turn before, so those wait.
             return self._head.retry_at
-        before = self._state.context.rows.get("before")
-        times = (self._state.confirmations.deadline, before.expires_at if before else None)
+        expiries = (turn.expires_at for turn in self._state.context.rows.values())
+        times = (self._state.confirmations.deadline, *expiries)
         return min((time for time in times if time is not None), default=None)
 
     @property
@@ -125,9 +127,9 @@ class Capturer:
 
     def discard(self, message_id: str) -> list[Effect]:
         """Drop what is kept of a message's text."""
-        before = self._state.context.get("before")
-        if before and before.message_id == message_id:
-            del self._state.context["before"]
+        for name, turn in list(self._state.context.rows.items()):
+            if turn.message_id == message_id:
+                del self._state.context[name]
         waiting = self._backlog.find(message_id)
         if waiting is None:
             return []
@@ -151,9 +153,9 @@ class Capturer:
                 return [Capture(self._topic, id=head.task_id)]
         if not self._backlog:
             self._state.confirmations.sweep(head.turn, now)
-            before = self._state.context.rows.get("before")
-            if before and before.expires_at is not None and now >= before.expires_at:
-                del self._state.context["before"]
+            for name, turn in list(self._state.context.rows.items()):
+                if turn.expires_at is not None and now >= turn.expires_at:
+                    del self._state.context[name]
         return []
 
     def _needs_model(self, waiting: Waiting, now: float) -> bool:
@@ -307,14 +309,23 @@ class Capturer:
     def _finish(self, waiting: Waiting, now: float) -> None:
         message = waiting.message
         self._backlog.remove(waiting)
-        before = self._state.context.get("before")
-        if before is None or waiting.backfill or before.arrival <= waiting.arrival:
-            expiry = now + _TURN_BEFORE_SECONDS
-            self._state.context["before"] = Context(
-                redact(message.text), message.author, message.id, expiry, waiting.arrival
-            )
+        self._keep_turn(waiting, now)
         if message.author == "user":
             self._state.confirmations.sweep(waiting.turn, waiting.at)
+
+    def _keep_turn(self, waiting: Waiting, now: float) -> None:
+        """The newest is kept whole, for extraction, and a few more in short, for reviewers."""
+        context, message, expiry = self._state.context, waiting.message, now + _TURN_BEFORE_SECONDS
+        text, arrival = redact(message.text), waiting.arrival
+        newest = Context(text, message.author, message.id, expiry, arrival, sender=message.sender)
+        other = context.get("before")
+        if other and not waiting.backfill and other.arrival > newest.arrival:
+            newest, other = other, newest
+        context["before"] = newest
+        if other:
+            context[str(other.arrival)] = replace(other, text=other.text[:_EARLIER_CHARACTERS])
+        for name in sorted(filter(str.isdigit, context), key=int)[:-_EARLIER_TURNS]:
+            del context[name]
 
 
 def _awaits_verdict(waiting: Waiting) -> bool:

@@ -34,13 +34,14 @@ class Head(Struct, omit_defaults=True):
 
 
 class Context(Struct, frozen=True):
-    """Text kept to help with the next message: the turn before it, or the host's summary."""
+    """Text kept to help with the next message: a turn before it, or the host's summary."""
 
     text: str
     author: str = ""
     message_id: str = ""
     expires_at: float | None = None
     arrival: int = 0
+    sender: str | None = None
 
 
 class TopicState:

@@ -1,6 +1,6 @@
 """The machine for one topic."""
 
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from instar_proto.machine import (
     Tallied,
     Tick,
 )
-from instar_proto.message import Message
+from instar_proto.message import Author, Message
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
@@ -118,6 +118,16 @@ class Topic(Machine):
 
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
+
+    def recent_turns(self, most: int, now: float) -> tuple[Message, ...]:
+        """The last turns that it still has, read or not, oldest first; redacted and shortened."""
+        turns = {
+            row.arrival: Message(row.message_id, cast("Author", row.author), row.text, row.sender)
+            for row in self.state.context.values()
+            if row.expires_at and now < row.expires_at
+        }
+        turns |= {waiting.arrival: waiting.message for waiting in self.state.backlog.last(most)}
+        return tuple(turns[arrival] for arrival in sorted(turns)[-most:])
 
     def lacks(self, message_id: str) -> bool:
         """Whether a message is unknown, or known but never read."""

@@ -23,6 +23,7 @@ APIS: tuple[Api, ...] = (
     notices.api,
     org.api,
     org.gate,
+    org.stored,
     permissions.api,
     service.api,
     topics.api,

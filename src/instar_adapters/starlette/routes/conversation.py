@@ -1,9 +1,10 @@
 """The loop for a host in another language: messages in, drafts reviewed, and word of sending."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, Id, TopicId
@@ -66,6 +67,12 @@ class DraftToReview(Struct, frozen=True, rename="camel"):
     session: Id | None = None
     revision: bool = False
     recipient_type: Id | None = None
+    final: bool = False
+    evidence: tuple[Any, ...] = ()
+    message: str | None = None
+    message_id: Id | int | None = None
+    sender: Id | int | None = None
+    metadata: dict[str, Any] | None = None
 
 
 class Reviewed(Struct, frozen=True, rename="camel"):
@@ -148,9 +155,16 @@ async def review(instar: Instar, topic_id: TopicId, body: DraftToReview) -> Revi
         session=body.session,
         revision=body.revision,
         recipient_type=body.recipient_type and check_id(body.recipient_type, "recipientType"),
+        final=body.final,
+        evidence=body.evidence,
+        message=body.message,
+        message_id=_message_id(body.message_id),
+        sender=body.sender,
+        metadata=body.metadata,
     )
     # The client keeps the review for us, so an unsent draft is never stored.
-    receipt = msgspec.json.encode(made)
+    draft = replace(made.draft, message=None, evidence=(), metadata=None)
+    receipt = msgspec.json.encode(replace(made, draft=draft))
     return Reviewed(
         made.send, made.outcome, made.redraft, made.feedback, made.holding_line, made.arc, receipt
     )

@@ -23,6 +23,7 @@ from instar_proto.times import from_iso
 
 api = Api("org")
 gate = Api("org", require=lambda instar: instar.org.require_on())
+stored = Api("org", require=lambda instar: instar.driver.assembly.require_on("stored drafts"))
 
 _OFF = {FeatureOff: 501}
 
@@ -164,7 +165,7 @@ async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
     return Evaluation(*(getattr(decision, name) for name in Evaluation.__struct_fields__))
 
 
-@gate.get("/review/history", errors=_OFF)
+@stored.get("/review/history", errors=_OFF)
 async def history(instar: Instar, query: HistoryFilter) -> views.History:
     """Past reviews, newest first."""
     return await instar.org.history(
@@ -176,20 +177,20 @@ async def history(instar: Instar, query: HistoryFilter) -> views.History:
     )
 
 
-@gate.get("/review/drafts", errors=_OFF)
+@stored.get("/review/drafts", errors=_OFF)
 async def drafts(instar: Instar) -> StoredDrafts:
     """The queued and held drafts, oldest first."""
     return StoredDrafts(await instar.org.drafts())
 
 
-@gate.post("/review/drafts/{draftId}/release", errors=_OFF)
+@stored.post("/review/drafts/{draftId}/release", errors=_OFF)
 async def release_draft(instar: Instar, draft_id: Id, body: ReleaseRequest) -> Handled:
     """Let a stored draft out, as a `draft-released` notice."""
     await instar.org.release(draft_id, text=body.text, by=body.by)
     return Handled(draft_id)
 
 
-@gate.delete("/review/drafts/{draftId}", errors=_OFF)
+@stored.delete("/review/drafts/{draftId}", errors=_OFF)
 async def drop_draft(instar: Instar, draft_id: Id, query: DropRequest) -> Handled:
     """Discard a stored draft."""
     await instar.org.drop(draft_id, by=query.by)

@@ -1,0 +1,79 @@
+"""Calling the functions that a host gives to `reply`."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from inspect import Parameter, isawaitable, signature
+from typing import Any, TypeVar
+
+from instar_proto.conversation import TurnContext
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.message import MAX_TEXT_CHARACTERS, check_text
+
+T = TypeVar("T")
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Writer:
+    """An agent or a rewriter, which takes a `TurnContext` only if its signature asks for one."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        if not callable(function):
+            raise UsageError(f"{name} must be a function")
+        self._function, self._name = function, name
+        self._turn = _turn_parameter(function)
+
+    @property
+    def takes_turn(self) -> bool:
+        return self._turn is not None
+
+    def call(self, context: str, text: str, turn: TurnContext | None) -> Any:
+        if self._turn is None:
+            return self._function(context, text)
+        if self._turn.kind is Parameter.KEYWORD_ONLY:
+            return self._function(context, text, **{self._turn.name: turn})
+        return self._function(context, text, turn)
+
+    async def draft(self, context: str, text: str, turn: TurnContext | None) -> str:
+        """The whole of what it writes, which may come as a stream."""
+        draft = self.call(context, text, turn)
+        whole = await (
+            _buffered(draft) if isinstance(draft, AsyncIterable) else awaited(draft, self._name)
+        )
+        return check_text(whole, "the agent's draft")
+
+
+def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
+    """One with a default may be the agent's own, as in `lambda context, text, n=n`."""
+    try:
+        parameters = signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    third = [each for each in parameters if each.kind in _POSITIONAL][2:3]
+    named = [each for each in parameters if each.kind is Parameter.KEYWORD_ONLY]
+    for each in (*third, *named):
+        is_required = each.default is each.empty and (each in third or each.name == "turn")
+        if is_required or TurnContext.__name__ in str(each.annotation):
+            return each
+    return None
+
+
+def evidence_of(given: Iterable[object]) -> Sequence[object]:
+    """One text or one object is one piece. A list stays itself, as tools may yet add to it."""
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        return (given,)
+    return given if isinstance(given, Sequence) else tuple(given)
+
+
+def awaited(result: Awaitable[T], name: str) -> Awaitable[T]:
+    if not isawaitable(result):
+        raise UsageError(f"{name} must be an async function; for plain ones use BlockingInstar")
+    return result
+
+
+async def _buffered(stream: AsyncIterable[str]) -> str:
+    parts, size = [], 0
+    async for part in stream:
+        parts.append(check_text(part, "each part of the agent's draft"))
+        if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
+            raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
+    return "".join(parts)
