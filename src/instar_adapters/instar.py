@@ -23,6 +23,7 @@ from instar_adapters.areas.notices import NoticeHandler, NoticesArea
 from instar_adapters.areas.org import OrgArea
 from instar_adapters.areas.permissions import PermissionsArea
 from instar_adapters.areas.tasks import TasksArea
+from instar_adapters.areas.tools import ToolsArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
@@ -66,6 +67,7 @@ class Instar:
         self.topics = TopicsArea(wiring)
         self.org = OrgArea(wiring, self.models)
         self.permissions = PermissionsArea(wiring, self.models)
+        self.tools = ToolsArea(wiring)
         self.beacon = BeaconArea(wiring)
         self.access = AccessArea(wiring)
         self.chats = ChatsArea(wiring, self.notices, self)
@@ -74,6 +76,7 @@ class Instar:
         Embedding(wiring, embed)
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
+        self.check_action = self.tools.check_action
         self._stages = wiring.stages
 
     @classmethod

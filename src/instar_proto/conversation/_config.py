@@ -10,6 +10,7 @@ from instar_proto.beacon import BeaconSettings
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
+from instar_proto.conversation._call_records import CALL_LOG
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
@@ -64,4 +65,5 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         },
     )
     assembly.add(joints, config)
+    assembly.add(AreaSpec[Config](name="calls", journals=(CALL_LOG,)), config)
     return assembly

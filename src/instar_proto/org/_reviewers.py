@@ -56,6 +56,21 @@ def consult_all(settings: OrgSettings, candidate: Candidate) -> Flow[tuple[Opini
         return (replace(INTERNAL_ERROR, abstained=type(error).__name__),)
 
 
+def consult_on_call(settings: OrgSettings, candidate: Candidate) -> Flow[Opinion | None]:
+    """The model's opinion alone, or None if no constraint or goal applies. It never raises."""
+    own = settings.reviewer(VALUE_ALIGNMENT)
+    if not own.enabled:
+        return None
+    try:
+        submission = yield from _submission(settings, candidate)
+        if not (submission.constraints or submission.goals):
+            return None
+        opinion = yield from _opinion(settings, VALUE_ALIGNMENT, submission, is_tool_call=True)
+    except Exception as error:
+        opinion = replace(INTERNAL_ERROR, abstained=type(error).__name__, mode=own.mode)
+    return replace(opinion, mode="observe") if settings.observes else opinion
+
+
 def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]:
     paths = (settings.intent_file, settings.agent_file, settings.user_file)
     rules, agent, user = yield from flow.gather([sources.current(path) for path in paths])
@@ -87,7 +102,9 @@ def _skips(submission: Submission) -> Flow[bool]:
         return False
 
 
-def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[Opinion]:
+def _opinion(
+    settings: OrgSettings, name: str, submission: Submission, *, is_tool_call: bool = False
+) -> Flow[Opinion]:
     own, is_built_in = settings.reviewer(name), name == VALUE_ALIGNMENT
     is_promoted = is_built_in and bool(submission.constraints)
     opinion = Opinion(
@@ -99,7 +116,7 @@ def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[O
     )
     try:
         if is_built_in:
-            verdict = yield from _ask_model(submission, own.timeout)
+            verdict = yield from _ask_model(submission, own.timeout, is_tool_call)
         else:
             reply = yield from flow.perform(Consult(name, submission, own.timeout))
             verdict = _read(reply, submission)
@@ -113,8 +130,10 @@ def _opinion(settings: OrgSettings, name: str, submission: Submission) -> Flow[O
     return replace(opinion, severity=verdict.severity, issue=issue, suggestion=suggestion)
 
 
-def _ask_model(submission: Submission, seconds: float) -> Flow[ReviewerVerdict | None]:
-    question = ValueAlignment(submission, (yield from flow.new_id()), seconds)
+def _ask_model(
+    submission: Submission, seconds: float, is_tool_call: bool
+) -> Flow[ReviewerVerdict | None]:
+    question = ValueAlignment(submission, (yield from flow.new_id()), seconds, is_tool_call)
     answer = yield from flow.perform(Align(question))
     if answer.failure:
         raise TaskFailed(answer.failure)

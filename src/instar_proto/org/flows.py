@@ -17,7 +17,7 @@ from instar_proto.org._drift_job import current_drift
 from instar_proto.org._intent import session_text
 from instar_proto.org._matrix import HISTORY, UNREVIEWED, Opinion, ReviewOutcome, decide, goes_out
 from instar_proto.org._parser import Parsed
-from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all
+from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all, consult_on_call
 from instar_proto.org._throttle import Throttle
 from instar_proto.org.events import (
     Admit,
@@ -112,6 +112,11 @@ def _opinions(
     if not candidate.final:
         objection = replace(objection, mode="observe")
     return (*opinions, objection) if items else opinions
+
+
+def judge_call(settings: OrgSettings, candidate: Candidate) -> Flow[Opinion | None]:
+    """The model's opinion of a tool call, or None if no rule applies. Nothing is stored."""
+    return consult_on_call(settings, prepared(candidate))
 
 
 def recheck(settings: OrgSettings, task: Recheck) -> Flow[None]:

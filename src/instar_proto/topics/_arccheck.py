@@ -13,6 +13,7 @@ from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._shortlist import About, offered
 
+NO_ITEMS = "the topic has no items to check against"
 MAX_OFFERED = 200
 MAX_DRAFT_CHARACTERS = 32_000
 

@@ -16,6 +16,7 @@ from instar_proto.runtime import Assembly
 from instar_proto.text import without_blocks
 from instar_proto.topics._arccheck import (
     MAX_OFFERED,
+    NO_ITEMS,
     ArcVerdict,
     arc_question,
     arc_verdict,
@@ -157,7 +158,7 @@ def _check(topic: str, draft: str) -> Flow[ArcVerdict]:
     if is_full and (meaning := (yield from meaning_of(topic, draft, wait))):
         question, _ = yield from read(meaning)
     if question is None:
-        return unchecked("the topic has no items to check against")
+        return unchecked(NO_ITEMS)
     answer = yield from flow.ask(question)
     verdict = yield from flow.read(
         Topic,

@@ -10,6 +10,7 @@ from instar_adapters.starlette.routes import (
     org,
     permissions,
     service,
+    tools,
     topics,
     tunnel,
 )
@@ -26,6 +27,7 @@ APIS: tuple[Api, ...] = (
     org.stored,
     permissions.api,
     service.api,
+    tools.api,
     topics.api,
     tunnel.api,
 )

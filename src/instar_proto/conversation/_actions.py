@@ -1,0 +1,205 @@
+"""May this tool call run? By its sender's authority, the topic's decisions and the rules.
+
+Authority comes first and needs no model. The two questions are then asked side by side, each only
+if it has something to go by. If one cannot be answered, a floor action or a call with a constraint
+in scope is stopped; any other runs, marked as unchecked.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow, org, permissions, topics
+from instar_proto.conversation import _inbound as inbound
+from instar_proto.conversation._arguments import (
+    as_text,
+    checked_arguments,
+    storable,
+    without_secrets,
+)
+from instar_proto.conversation._call_records import CALL_LOG, CallEntry
+from instar_proto.conversation._recent import TurnContext, exchange
+from instar_proto.errors import StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import check_id
+from instar_proto.permissions import FloorAction
+from instar_proto.permissions.settings import ACTION_TIERS
+from instar_proto.text import one_line
+from instar_proto.topics import ArcVerdict
+from instar_proto.topics._arccheck import NO_ITEMS, unchecked
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+ActionOutcome = Literal[
+    "pass", "pass-unchecked", "unauthorised", "contradicts-settled", "breaks-rule", "unchecked"
+]
+
+_ANY_TOOL = "*"
+_MAX_EVIDENCE = 20
+_LOGGED_CHARACTERS = 500
+_NOT_RUN = "This call was not run."
+
+
+class Action(Struct, frozen=True):
+    """A tool call. `kind` is what it amounts to, in place of its line in `[permissions.tools]`."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    kind: str | None = None
+    external: bool | None = None
+    """Whether rules for outsiders apply. By default, as for a draft on the turn's channel."""
+    evidence: tuple[Any, ...] = ()
+    """What earlier tools returned, beside those whose results we keep."""
+
+
+class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
+    """It is true only if the call may run. If not, `feedback` says why, in words for the agent."""
+
+    allowed: bool
+    outcome: ActionOutcome
+    feedback: str = ""
+    checked: bool = True
+    """False if there was a rule or an item to check against, and that could not be done."""
+    warnings: tuple[str, ...] = ()
+    """Findings that did not stop the call."""
+    permission: permissions.Verdict | None = None
+    arc: ArcVerdict | None = None
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+def checked_action(action: Action) -> Action:
+    """Raises `UsageError` for a bad name, kind or arguments, and `TooLarge` past their limits."""
+    if not isinstance(action.name, str):
+        raise UsageError(f"a tool's name must be a string, not {type(action.name).__name__}")
+    check_id(action.name, "a tool's name")
+    if action.kind is not None and action.kind not in tuple(ACTION_TIERS):
+        raise UsageError(f"action must be one of {', '.join(ACTION_TIERS)}")
+    evidence = tuple(without_secrets(storable(piece)) for piece in action.evidence[-_MAX_EVIDENCE:])
+    return replace(action, arguments=checked_arguments(action.arguments), evidence=evidence)
+
+
+def check_action(config: "Config", turn: TurnContext, action: Action) -> Flow[ActionVerdict]:
+    """Judge a call before it runs. Raises only what `checked_action` does."""
+    action = checked_action(action)
+    kind = _kind_of(config.permissions, action)
+    permission, observed = None, ""
+    if config.permissions.enabled:
+        settings = replace(config.permissions, tools={action.name: kind})
+        permission = yield from permissions.authorize(
+            settings, turn.sender, action.name, topic=turn.topic, channel=turn.channel
+        )
+    if permission is not None and permission.blocks:
+        words = f"{_NOT_RUN} The user may not have it done. Tell them: {permission.reply}"
+        verdict = ActionVerdict(allowed=False, outcome="unauthorised", feedback=words)
+    else:
+        draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
+        arc, opinion = yield from flow.both(
+            _arccheck(config, turn, draft), _consult(config, turn, action, kind, draft)
+        )
+        if opinion and opinion.mode == "observe":
+            observed, opinion = _remark(opinion) if opinion.severity else "", None
+        verdict = _weigh(arc, opinion, is_floor=kind in tuple(FloorAction))
+    if verdict.outcome != "pass" or observed:
+        yield from log_check(turn, action, verdict.outcome, observed)
+    return replace(verdict, permission=permission)
+
+
+def log_check(turn: TurnContext, action: Action, outcome: str, note: str = "") -> Flow[None]:
+    """A failed write changes no decision."""
+    arguments = as_text(action.arguments, _LOGGED_CHARACTERS)
+    entry = CallEntry(action.name, outcome, turn.topic, turn.sender, arguments, note=note)
+    with suppress(StoreError):
+        yield from flow.publish(CALL_LOG.log(entry, turn.topic, turn.sender))
+
+
+def _kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
+    """The operator's line for this tool outranks the program's word, and that the catch-all."""
+    listed = settings.tools
+    return listed.get(action.name) or action.kind or listed.get(_ANY_TOOL) or _guess(action.name)
+
+
+@lru_cache(maxsize=256)
+def _guess(name: str) -> str:
+    """What a tool's name asks for, read as a request. It is never less than a look-up."""
+    if name in ACTION_TIERS:
+        return name
+    spaced = "".join(
+        f" {now}" if now.isupper() and last.islower() else now if now.isalnum() else " "
+        for last, now in zip(f" {name}", name, strict=False)
+    )
+    intent = permissions.classify(one_line(spaced.lower()))
+    return intent.floor_action or ("read", "read", "low-write", "operational")[min(intent.tier, 3)]
+
+
+def _arccheck(config: "Config", turn: TurnContext, draft: str) -> Flow[ArcVerdict]:
+    if not config.topics.enabled:
+        return unchecked(NO_ITEMS)
+    is_admitted = yield from inbound.admitted(config, turn.topic)
+    verdict = yield from topics.flows.check(turn.topic, draft, config.topics.capture_wait)
+    return replace(verdict, caught_up=verdict.caught_up and is_admitted)
+
+
+def _consult(
+    config: "Config", turn: TurnContext, action: Action, kind: str, draft: str
+) -> Flow[org.Opinion | None]:
+    if not config.org.enabled:
+        return None
+    said = yield from exchange(config, turn.topic, turn.message_id, turn.message)
+    message = said.message
+    external = True if kind == FloorAction.EXTERNAL_SEND else action.external
+    candidate = org.Candidate(
+        draft,
+        turn.topic,
+        org.Audience.of(turn.channel, external),
+        turn.topic,
+        message=message.text if message else "",
+        turns=said.turns,
+        evidence=action.evidence,
+    )
+    return (yield from org.flows.judge_call(config.org, candidate))
+
+
+def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, *, is_floor: bool) -> ActionVerdict:
+    is_unread = not arc.checked and arc.reason != unchecked(NO_ITEMS).reason
+    is_checked = not (is_unread or (opinion and opinion.abstained))
+    stops: dict[ActionOutcome, str] = {}
+    warnings = []
+    settled = [f'"{one_line(c.ref_text)}"' for c in arc.goes_against if c.tier == "authoritative"]
+    if settled:
+        stops["contradicts-settled"] = (
+            f"It goes against what the user has settled: {', '.join(settled)}."
+            " Keep to that, or ask them whether it still holds."
+        )
+    for clash in arc.goes_against:
+        if clash.tier != "authoritative":
+            warnings.append(f'It goes against what the user said: "{one_line(clash.ref_text)}".')
+    if arc.kind == "acting-on-tentative":
+        warnings.append(f'It relies on "{one_line(arc.ref_text or "")}", which is unconfirmed.')
+    if opinion and opinion.is_blocker:
+        stops["breaks-rule"] = _remark(opinion)
+    elif opinion and opinion.is_finding:
+        warnings.append(_remark(opinion))
+    if not (is_checked or stops) and (is_floor or (opinion and opinion.is_critical)):
+        stops["unchecked"] = (
+            "It could not be checked just now, and may not run unchecked."
+            " Tell the user that it has not been done."
+        )
+    return ActionVerdict(
+        allowed=not stops,
+        outcome=next(iter(stops), "pass" if is_checked else "pass-unchecked"),
+        feedback=" ".join([_NOT_RUN, *stops.values()]) if stops else "",
+        checked=is_checked,
+        warnings=tuple(warnings),
+        arc=arc,
+    )
+
+
+def _remark(finding: org.Opinion) -> str:
+    return f"It goes against the organisation's rules. {finding.issue} {finding.suggestion}".strip()

@@ -1,0 +1,145 @@
+"""A tool call's arguments and result as JSON: their limits, their identity and their secrets."""
+
+import math
+import re
+from collections.abc import Mapping
+from enum import Enum
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.text import REDACTED, redact, well_formed
+
+MAX_ARGUMENT_BYTES = 64 * 1024
+MAX_RESULT_BYTES = 256 * 1024
+MAX_DEPTH = 32
+
+_CUT = " [cut]"
+_NOT_A_LETTER = re.compile(r"[^a-z]+")
+_SECRET_ENDINGS = (
+    *("password", "passwd", "passphrase", "secret", "token", "authorization", "cookie"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "credential", "credentials"),
+    *("cardnumber", "cvv", "cvc"),
+)
+_SECRET_NAMES = ("pin", "pwd", "otp")
+
+
+def checked_arguments(arguments: object) -> dict[str, Any]:
+    """A copy, as it would come back from the store.
+
+    Raises `UsageError` for anything but a JSON object, and `TooLarge` past the limits.
+    """
+    if not isinstance(arguments, Mapping):
+        raise UsageError(f"arguments must be a JSON object, not {type(arguments).__name__}")
+    room = MAX_ARGUMENT_BYTES
+    too_large = TooLarge(f"arguments are over the limit of {MAX_ARGUMENT_BYTES:,} bytes of JSON")
+
+    def copy(value: object, place: str, depth: int) -> Any:
+        nonlocal room
+        value = value.value if isinstance(value, Enum) else value
+        # No value takes less than this, so a huge one is refused before it has been walked.
+        if (room := room - (len(value) if isinstance(value, str) else 0) - 1) < 0:
+            raise too_large
+        if depth > MAX_DEPTH:
+            raise TooLarge(f"arguments are nested over {MAX_DEPTH} deep")
+        match value:
+            case None | bool():
+                return value
+            case str():
+                return str.__str__(value)  # Exactly a str, as no subclass can be encoded.
+            case int():
+                return int(value)
+            case float() if math.isfinite(value):
+                return float(value)
+            case list() | tuple():
+                return [copy(item, place, depth + 1) for item in value]
+            case Mapping() if all(isinstance(name, str) for name in value):
+                return {
+                    copy(name, place, depth): copy(item, place or name, depth + 1)
+                    for name, item in value.items()
+                }
+        where = f"the argument {place!r:.60}" if place else "arguments"
+        raise UsageError(f"{where} must hold only JSON, and this {type(value).__name__} is not")
+
+    copied: dict[str, Any] = copy(arguments, "", 0)
+    try:
+        size = len(msgspec.json.encode(copied))
+    except ValueError:
+        raise UsageError("arguments hold a lone surrogate or a number too long for JSON") from None
+    if size > MAX_ARGUMENT_BYTES:
+        raise too_large
+    return copied
+
+
+def storable(result: object) -> Any:
+    """A result as JSON. The tool has run, so nothing is refused: what does not fit becomes text."""
+    try:
+        encoded = msgspec.json.encode(result, enc_hook=_as_plain)
+        value = msgspec.json.decode(encoded)
+        if len(encoded) <= MAX_RESULT_BYTES and _is_shallow(value, MAX_DEPTH):
+            return value
+    except Exception:
+        value = result if isinstance(result, str) else f"[a {type(result).__name__}, not JSON]"
+    text = value if isinstance(value, str) else encoded.decode()
+    return _cut(well_formed(text), MAX_RESULT_BYTES // 4)
+
+
+def identity(*parts: object) -> str:
+    """A digest under which neither the order of keys nor 20 against 20.0 makes a difference."""
+    encoded = msgspec.json.encode(_with_whole_numbers(list(parts)), order="sorted")
+    return blake2b(encoded, digest_size=12).hexdigest()
+
+
+def without_secrets(value: Any) -> Any:
+    """JSON, less what looks like a secret and whatever stands under a secret's name."""
+    match value:
+        case str():
+            return redact(value)
+        case list():
+            return [without_secrets(item) for item in value]
+        case dict():
+            return {
+                redact(name): REDACTED if _is_secret(name, item) else without_secrets(item)
+                for name, item in value.items()
+            }
+    return value
+
+
+def as_text(value: Any, limit: int | None = None) -> str:
+    """JSON as a model or a log may see it."""
+    text = msgspec.json.encode(without_secrets(value)).decode()
+    return text if limit is None else _cut(text, limit)
+
+
+def _is_secret(name: str, value: object) -> bool:
+    letters = _NOT_A_LETTER.sub("", name.lower())
+    is_named = letters.endswith(_SECRET_ENDINGS) or letters in _SECRET_NAMES
+    return is_named and value is not None and not isinstance(value, bool)
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - len(_CUT)] + _CUT
+
+
+def _as_plain(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else str.__str__(str(value))
+
+
+def _is_shallow(value: object, depth: int) -> bool:
+    if not isinstance(value, list | dict):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_shallow(item, depth - 1) for item in items)
+
+
+def _with_whole_numbers(value: object) -> object:
+    match value:
+        case float() if value.is_integer():
+            return int(value)
+        case list():
+            return [_with_whole_numbers(item) for item in value]
+        case dict():
+            return {name: _with_whole_numbers(item) for name, item in value.items()}
+    return value
