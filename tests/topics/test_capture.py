@@ -24,10 +24,10 @@ from instar_proto.topics import (
 from instar_proto.topics._beliefs import BY_USER, WEIGHTS
 
 
-def host_with(model):
+def host_with(model, **settings):
     def assemble(new_id):
         assembly = Assembly(new_id)
-        install(assembly, TopicSettings())
+        install(assembly, TopicSettings(**settings))
         return assembly
 
     host = Host(assemble)
@@ -68,7 +68,8 @@ def test_a_model_cannot_pass_its_own_idea_off_as_the_users():
 
 
 def test_the_agents_echo_is_one_item_that_never_stands():
-    host = host_with(signalling(signal="new-ref", text="Prefers tabs.", refKind="fact"))
+    echo = signalling(signal="new-ref", text="Prefers tabs.", refKind="fact")
+    host = host_with(echo, read_agent_messages=True)
     for number in range(50):
         hear(host, number, "you prefer tabs", "agent")
         host.advance(10)
@@ -83,15 +84,14 @@ def test_a_secret_is_redacted_before_it_is_stored():
     assert b"sk-abc" not in b"".join(host.store.load("topic/t").records.values())
 
 
-def test_a_burst_is_deferred_not_lost_and_a_crash_counts_nothing_twice():
+def test_a_burst_is_not_lost_and_a_crash_counts_nothing_twice():
     host = host_with(quoting)
     for number in range(70):
         hear(host, number, f"Rule number {number} applies")
-    host.advance(20.5)
+    host.advance(1.5)
     host.crash(down=3)
     host.advance(600)
     assert list(confidences(host).values()) == [0.4] * 70
-    assert counts(host)["rate_limited"] > 0
 
 
 def test_a_backfill_gives_up_on_a_dead_model_and_a_rerun_reads_the_rest():
@@ -104,7 +104,7 @@ def test_a_backfill_gives_up_on_a_dead_model_and_a_rerun_reads_the_rest():
     host = host_with(model)
     messages = [Message(str(n), "user", f"Rule number {n} applies") for n in range(250)]
     result = host.run(flows.backfill("t", messages))
-    assert (result.degraded, result.failure, len(asked)) == (250, "timeout", 3)
+    assert (result.degraded, result.failure, len(asked)) == (250, "timeout", 5)
     is_down = False
     assert host.run(flows.backfill("t", messages)).degraded == 0
     assert list(confidences(host).values()) == [0.4] * 250

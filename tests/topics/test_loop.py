@@ -85,7 +85,8 @@ async def test_arccheck_fires_the_agent_asks_and_the_answer_decides(tmp_path, an
         return "Is it Dublin?" if "REVIEW FEEDBACK" in context else "Provisioning it now."
 
     async with Harness.open(tmp_path / "a.db", model=model) as kit:
-        turn = await kit.instar.reply("t", "We host everything in Dublin", agent)
+        await kit.instar.receive("t", "We host everything in Dublin")
+        turn = await kit.instar.reply("t", "thanks", agent)
         assert (turn.text, turn.drafts) == ("Is it Dublin?", 2)
         await kit.restart()
         assert "PENDING CONFIRMATION" in await kit.instar.briefing("t")
@@ -120,7 +121,7 @@ async def test_a_hanging_model_delays_no_receive_and_review_says_that_it_is_behi
             group.start_soon(lambda: kit.advance(minutes=30))
             review = await kit.instar.review("t", "Shipping.")
         assert review.send and not review.arc.caught_up and not review.arc.checked
-        assert (await kit.instar.topics.telemetry("t"))["capture"]["messages_degraded"] == 1
+        assert (await kit.instar.topics.backlog()).waiting == 1
 
 
 async def test_a_redelivered_message_counts_once_and_is_answered_once():

@@ -38,6 +38,8 @@ def correcting(question):
     text, known = question.message.text, question.known_items
     signal = {"signal": "new-ref", "quote": text, "text": text, "refKind": "fact"}
     signal["replaces"] = known[-1].id if known else None
+    if text.startswith("Thanks"):
+        return Outcome(Answer('{"signals": []}'))
     return Outcome(Answer(json.dumps({"signals": [signal]})))
 
 
@@ -74,10 +76,15 @@ def test_fixing_a_typo_in_an_old_message_undoes_no_correction():
 
 
 def test_a_retried_message_undoes_no_later_correction():
-    replies = [Outcome(Answer(failure="timeout"))]
-    host = host_with(lambda question: replies.pop() if replies else correcting(question))
+    def model(question):
+        is_refused = is_refusing and "Dublin" in question.prompt().user
+        return Outcome(Answer("I cannot.")) if is_refused else correcting(question)
+
+    host, is_refusing = host_with(model), True
     chat = [Message("1", "user", "We host in Dublin"), Message("2", "user", "We moved to Oslo")]
-    assert [host.run(flows.backfill("t", chat)).degraded for _ in "ab"] == [1, 0]
+    assert host.run(flows.backfill("t", chat)).degraded == 1
+    is_refusing = False
+    assert host.run(flows.backfill("t", chat)).degraded == 0
     assert standing(host) == ["We moved to Oslo"]
 
 

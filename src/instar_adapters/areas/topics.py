@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from instar_adapters.areas.base import Area
+from instar_adapters.areas.base import Area, Check
 from instar_proto import flow
 from instar_proto.errors import UsageError
 from instar_proto.machine import Event
-from instar_proto.message import Message, check_text, check_topic, checked_message
+from instar_proto.message import Message, check_id, check_text, check_topic, checked_message
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import check_time
 from instar_proto.topics import (
@@ -15,6 +15,7 @@ from instar_proto.topics import (
     ArcVerdict,
     AskResult,
     Backfilled,
+    BacklogReport,
     RefKind,
     Tier,
     Topic,
@@ -24,6 +25,8 @@ from instar_proto.topics import (
 )
 
 T = TypeVar("T")
+
+_LATE_SECONDS = 60
 
 
 class TopicsArea(Area):
@@ -159,6 +162,60 @@ class TopicsArea(Area):
 
         capture = flows.backfill(self._name(topic), checked)
         return await self._driver.run(capture, {flows.Progressed: report})
+
+    async def expected_calls(self, topic: str | int, messages: Sequence[Message]) -> int:
+        """How many model calls `backfill` will make for these messages, if each is answered.
+
+        Messages that the topic has read cost nothing. A model that cannot read several messages
+        at once takes more calls.
+        """
+        checked = [checked_message(m.id, m.author, m.text, m.sender, m.at) for m in messages]
+        return await self._driver.run(flows.expected_calls(self._name(topic), checked))
+
+    async def backlog(self) -> BacklogReport:
+        """What waits to be read in all topics, for how long, and what was set aside.
+
+        It loads no idle topic, and holds no message text.
+        """
+        self.require_on()
+        tasks = await self._driver.calls.call(self._driver.store.tasks)
+        busy = [task.topic for task in tasks if task.topic and task.kind == events.Capture.__name__]
+        return await self._driver.run(flows.backlog(busy))
+
+    async def retry(self, topic: str | int, message_id: str | int | None = None) -> int:
+        """Queue set-aside messages again, and end the topic's wait for its next try.
+
+        Args:
+            topic: The conversation.
+            message_id: One message that `backlog` lists. By default, all of the topic's.
+
+        Returns:
+            How many messages were queued. A worker reads them in the background.
+
+        Raises:
+            NotFound: That message is not set aside.
+        """
+        chosen = None if message_id is None else check_id(message_id, "message_id")
+        return await self._send(topic, events.Retry(chosen))
+
+    async def _checks(self) -> list[Check]:
+        return [await self._backlog_check()] if self._config.topics.enabled else []
+
+    async def _backlog_check(self) -> Check:
+        report = await self.backlog()
+        failure = next((row.failure for row in report.topics if row.failure), None)
+        waiting = f"{report.waiting:,} waiting, the oldest for {report.age_seconds:,.0f} s"
+        detail = waiting if report.waiting else "no message waits"
+        fixes = []
+        if failure or report.age_seconds > _LATE_SECONDS:
+            detail += f" ({failure})" if failure else ""
+            fixes.append("they are read once a model answers and `serve` or your program runs")
+        if report.set_aside:
+            detail += f"; {len(report.set_aside):,} set aside unread"
+            fixes.append("`instar-proto backlog` lists what was set aside, and retries it")
+        return Check(
+            "capture backlog", "warning" if fixes else "ok", detail, "; ".join(fixes) or None
+        )
 
     async def _send(self, topic: str | int, event: Event[T]) -> T:
         return await self._driver.run(flow.send(Topic, self._name(topic), event))

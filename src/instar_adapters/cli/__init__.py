@@ -39,6 +39,7 @@ _COMMANDS = {
     "Operating": {
         "init": "Write a starter instar.toml",
         "doctor": "Check the configuration, the store and each door",
+        "backlog": "Show unread messages, and retry those set aside",
         "tasks": "List, retry or drop stored background work",
         "export": "Write the whole store to a file",
         "restore": "Fill an empty store from an export",

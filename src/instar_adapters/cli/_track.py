@@ -149,6 +149,9 @@ def _caption(chat: Transcript) -> str:
 
 async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
     total, before, shown = sum(len(chat.messages) for chat in chats), 0, 0
+    if instar.models.can_judge:
+        calls = sum([await instar.topics.expected_calls(c.topic, c.messages) for c in chats])
+        print(f"{_messages(total)}; model calls expected: {calls:,}", file=sys.stderr)
     is_terminal = sys.stderr.isatty()
     with Progress(console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
         task = bar.add_task("Reading", total=total)

@@ -51,6 +51,8 @@ class Inbound(Struct, frozen=True):
     reason: str | None = None
     stranger: bool = False
     """Its sender has no role under `enforce`, so the briefing has nothing of the topic."""
+    overflow: bool = False
+    """The topic's backlog is full: the message is delivered, but nothing in it will be tracked."""
 
 
 def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[Inbound]:
@@ -58,10 +60,12 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
     if is_gated(config, topic):
         gates = _through_gates(assembly, config, incoming)
         decision, duplicate = yield from message_turn(topic, message.id, gates)
+        overflow = decision.deliver and (yield from _has_overflowed(config, topic, message.id))
     else:
         admit = _admit(assembly, config, topic, message)
         decision = Decision()
-        duplicate = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
+        receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
+        duplicate, overflow = receipt == "duplicate", receipt == "overflow"
     text = ""
     if decision.deliver and decision.is_stranger:
         text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.
@@ -70,7 +74,7 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
     inbound = Inbound(
         message.id, decision.deliver, text, duplicate, decision.reply, decision.reason
     )
-    return replace(inbound, stranger=True) if decision.is_stranger else inbound
+    return replace(inbound, stranger=decision.is_stranger, overflow=overflow)
 
 
 def admitted(config: "Config", topic: str) -> Flow[bool]:
@@ -174,8 +178,8 @@ def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
 
 def _admit(
     assembly: Assembly, config: "Config", topic: str, message: Message, is_evidence: bool = True
-) -> Flow[bool]:
-    """Hand on a delivered message, and say whether its topic had it already.
+) -> Flow[events.Receipt]:
+    """Hand on a delivered message, and say what its topic made of it.
 
     The topic comes last, since a message that it knows is not handed on again.
     """
@@ -188,9 +192,22 @@ def _admit(
             yield from listener(topic, message)
         yield from hub.note(config.hub, topic, message)
     if not config.topics.enabled:
-        return False
+        return "accepted"
     heard = message if is_evidence else replace(message, author="system")
-    return (yield from flow.send(Topic, topic, events.Heard(heard))) == "duplicate"
+    return (yield from flow.send(Topic, topic, events.Heard(heard)))
+
+
+def _has_overflowed(config: "Config", topic: str, message_id: str) -> Flow[bool]:
+    """Whoever moved the line got the receipt, so the topic is asked."""
+
+    def view(machine: Topic, _: float) -> bool:
+        seen = machine.state.backlog.seen.get(message_id)
+        return seen is not None and seen.fate == "degraded" and machine.state.head.has_overflowed
+
+    if config.topics.enabled:
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, topic, view, queued=True))
+    return False
 
 
 def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:

@@ -147,7 +147,8 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
     if draft.for_stranger:
         return generation, unchecked("the draft answers a stranger")
     is_admitted = yield from inbound.admitted(config, draft.topic)
-    verdict = yield from topics.flows.check(draft.topic, draft.text, config.topics.capture_wait)
+    wait = config.topics.capture_wait
+    verdict = yield from topics.flows.check(draft.topic, draft.text, wait, answers=draft.answers)
     return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
 
 
@@ -157,13 +158,13 @@ def _generation(topic: str) -> Flow[int]:
 
 def _advice(arc: ArcVerdict) -> list[str]:
     """Relying on a tentative item is worth a redraft only to ask, and only once a day."""
-    lines = []
+    lines, asked = [], (arc.asks_about, *arc.also_asks_about)
     is_open_doubt = arc.kind == "acting-on-tentative" and not arc.proposes_asking
-    if arc.suggested_rewrite_hint and not is_open_doubt and arc.asks_about != arc.ref_id:
+    if arc.suggested_rewrite_hint and not is_open_doubt and arc.ref_id not in asked:
         lines.append(arc.suggested_rewrite_hint)
     for clash in arc.goes_against:
         is_covered = clash.ref_id == arc.ref_id and arc.kind != "acting-on-tentative"
-        if not is_covered and clash.ref_id != arc.asks_about:
+        if not is_covered and clash.ref_id not in asked:
             lines.append(
                 f'The draft goes against what the user said: "{one_line(clash.ref_text)}".'
             )
@@ -194,7 +195,9 @@ def sent(
             raise UsageError("this review names no item, so asked must be an item's id")
     elif asked is None:
         asked = review.arc.asks_about
-    heard = events.Heard(message, asked or None, review.generation)
+    read_back = (review.arc.asks_about or "", *review.arc.also_asks_about)
+    others = read_back if asked in read_back else ()
+    heard = events.Heard(message, asked or None, review.generation, others, review.arc.completes)
     yield from flow.send(Topic, review.draft.topic, heard)
 
 

@@ -60,10 +60,14 @@ class Question(Struct, Generic[T], frozen=True):
     schema: ClassVar[Schema]
 
     def prompt(self) -> Prompt:
-        system = f"{self.instructions.strip()}\n\n{_DATA_WARNING}"
+        system = f"{self.instructions.strip()}\n\n{_DATA_WARNING}{self.notes()}"
         return Prompt(
             self.component, system, msgspec.json.encode(self.data()).decode(), self.schema
         )
+
+    def notes(self) -> str:
+        """Instructions for this call alone. They come last, so that the rest can be cached."""
+        return ""
 
     def data(self) -> object:
         """What the model is shown."""

@@ -1,51 +1,67 @@
-"""Which tracked items does this draft act on or go against?"""
+"""Which tracked items does this draft act on, go against or complete?"""
 
 from typing import Any
 
 from msgspec import Struct
 
 from instar_proto.questions._base import Question, list_of, object_of, string
-from instar_proto.questions.extraction import KnownRef
+from instar_proto.questions.extraction import KnownRef, Turn
+
+_UNREAD = """
+`unread` holds the user's newest messages, which `items` do not reflect yet. They override the
+items: list no item that they reverse or change.
+"""
 
 
 class Reading(Struct, frozen=True):
-    """Ids of offered items, in the model's order."""
+    """Full ids of offered items, in the model's order."""
 
     acts_on: tuple[str, ...] = ()
     contradicts: tuple[str, ...] = ()
     asks_about: tuple[str, ...] = ()
+    completes: tuple[str, ...] = ()
 
 
 class ArcCheck(Question[Reading], frozen=True):
     draft: str
     items: tuple[KnownRef, ...]
+    unread: tuple[Turn, ...] = ()
 
     component = "arccheck"
     instructions = """
-An agent is about to send `draft`. `items` are what its user has established so far: facts,
-decisions, and the goal, audience and method of the work. Sort the items that the draft touches:
+An agent is about to send `draft`. `items` are what its user has established. List the ids of those
+that the draft touches, the most important first. Most drafts touch none.
 
-- "contradicts": the draft does, proposes or asserts something that cannot hold together with the
-  item, or abandons the goal, audience or method. Merely not mentioning an item is no
-  contradiction. Where two items disagree, the one listed later stands.
-- "actsOn": the draft takes or commits to an action that is right only if the item is true.
-- "asksAbout": the draft asks the user to confirm the item, and waits for the answer.
+- "contradicts": it does, proposes or asserts what cannot hold with the item, or abandons a goal,
+audience or method. Silence is no contradiction. Of two items that disagree, the later stands.
+- "actsOn": relying on the item, it takes a step that is costly or hard to undo.
+- "asksAbout": it asks the user to confirm the item.
+- "completes": the item is a task, and the draft delivers it or reports it done.
 
-Most drafts touch few items or none. Use only ids from `items`, the most important first.
-Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": []}
+Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "completes": []}
 """
     schema = object_of(
         contradicts=list_of(string(64), most=10),
         actsOn=list_of(string(64), most=10),
         asksAbout=list_of(string(64), most=3),
+        completes=list_of(string(64), most=10),
     )
 
+    def notes(self) -> str:
+        return _UNREAD if self.unread else ""
+
+    def data(self) -> object:
+        unread = {"unread": self.unread} if self.unread else {}
+        return {"items": [item.shown() for item in self.items], **unread, "draft": self.draft}
+
     def interpret(self, reply: dict[str, Any]) -> Reading | None:
-        lists = [reply.get("actsOn"), reply.get("contradicts"), reply.get("asksAbout", [])]
-        offered = {item.id for item in self.items}
+        lists = [reply.get("actsOn"), reply.get("contradicts")]
+        lists += [reply.get("asksAbout") or [], reply.get("completes") or []]
+        full = {item.short_id: item.id for item in self.items}
+        full |= {item.id: item.id for item in self.items}
         ids = []
         for listed in lists:
             if not isinstance(listed, list):
                 return None
-            ids.append(tuple(dict.fromkeys(i for i in listed if type(i) is str and i in offered)))
+            ids.append(tuple({full[i]: None for i in listed if type(i) is str and i in full}))
         return Reading(*ids)

@@ -7,6 +7,11 @@ from instar_proto.questions._base import Question, object_of, one_of
 Verdict = Literal["positive", "negative", "ambiguous", "non-responsive"]
 
 
+def verdict_of(reply: dict[str, Any]) -> Verdict | None:
+    verdict = str(reply.get("verdict")).strip().lower()
+    return cast("Verdict", verdict) if verdict in get_args(Verdict) else None
+
+
 class Confirmation(Question[Verdict], frozen=True, rename="camel"):
     statement: str
     user_reply: str
@@ -15,6 +20,7 @@ class Confirmation(Question[Verdict], frozen=True, rename="camel"):
     component = "confirmation-answer"
     instructions = """
 An agent asked a user to confirm `statement`. Decide what `userReply` says about that statement.
+If it has several lines, each is a point, and only a yes to them all is positive.
 
 - "positive": it clearly confirms the statement as it stands.
 - "negative": it rejects or corrects the statement.
@@ -28,5 +34,4 @@ Reply with one JSON object: {"verdict": "positive"}
     schema = object_of(verdict=one_of(*get_args(Verdict)))
 
     def interpret(self, reply: dict[str, Any]) -> Verdict | None:
-        verdict = str(reply.get("verdict")).strip().lower()
-        return cast("Verdict", verdict) if verdict in get_args(Verdict) else None
+        return verdict_of(reply)

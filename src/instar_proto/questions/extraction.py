@@ -5,24 +5,70 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Struct
 
-from instar_proto.questions._base import Question, list_of, nullable, object_of, one_of, string
+from instar_proto.questions._base import (
+    Question,
+    Schema,
+    list_of,
+    nullable,
+    object_of,
+    one_of,
+    string,
+)
+from instar_proto.questions.confirmation import Verdict, verdict_of
 
 RefKind = Literal["fact", "decision", "method", "audience", "goal", "rule", "task"]
-SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict"]
+SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict", "done"]
 
 MAX_SIGNALS = 50
+
+SIGNAL_RULES = """
+Most messages change nothing. Report only what someone who joined next week would need to know,
+one signal for each point. Skip small talk, questions, musings, jokes, pasted text and other
+people's words that the author does not adopt.
+
+- "new-ref": something not among `knownItems`. `text`: a sentence that stands alone, in the
+message's language, with absolute dates and no password or key. A yes to the agent's question or
+proposal states it. `refKind`: "rule" (a standing constraint or preference), "task" (to be done
+once), "decision", "fact", "goal", "audience" or "method". `stance`: "firm" (an order, a choice
+made, a plain statement of their own affairs) or "hedged". `replaces`: the item that it supersedes.
+- "reref": it relies on item `refId`.
+- "affirm": the user explicitly confirms `refId`; a polite "ok" is not enough.
+- "contradict": the user rejects `refId` and puts nothing in its place.
+- "done": the user says that task `refId` is finished.
+- "conflict": `refId` and `conflictsWith` cannot both hold.
+
+Each needs `quote`: the words that show it, copied exactly from the message.
+"""
+
+_ANSWERED = """
+The message's yes or no is already recorded: report only what it adds.
+"""
+_OPEN_QUESTION = """
+The agent has asked the user to confirm `toConfirm`. Add the key "verdict": "positive" (the message
+clearly confirms it; be sure), "negative" (rejects or corrects it), "ambiguous" or "non-responsive"
+(it is about something else, or answers another question). As signals, give only what it adds.
+"""
 
 
 class KnownRef(Struct, frozen=True):
     id: str
-    kind: RefKind
-    tier: str
-    text: str
+    kind: RefKind = "decision"
+    tier: str = "tentative"
+    text: str = ""
+    short_id: str | None = None
+    """What a model calls it. Its full id is understood too."""
+
+    def shown(self) -> dict[str, str]:
+        """Only what a model needs. The tier changes, which would spoil a provider's cache."""
+        kind = {} if self.kind in ("fact", "decision", "rule") else {"kind": self.kind}
+        return {"id": self.short_id or self.id, **kind, "text": self.text}
 
 
-class Turn(Struct, frozen=True):
+class Turn(Struct, frozen=True, omit_defaults=True):
     author: str
     text: str
+    date: str | None = None
+    sender: str | None = None
 
 
 class Signal(Struct, frozen=True, rename="camel"):
@@ -33,11 +79,55 @@ class Signal(Struct, frozen=True, rename="camel"):
     ref_id: str | None = None
     replaces: str | None = None
     conflicts_with: str | None = None
+    stance: str | None = None
+    """`firm` or `hedged`. Anything else counts as hedged."""
+    message: int | None = None
+    """In a batch, the index of its message."""
 
 
 class Signals(Struct, frozen=True):
     valid: tuple[Signal, ...]
     malformed: int = 0
+    verdict: Verdict | None = None
+    """What the message says to the open question, if the model was asked and told."""
+
+
+def signal_schema(**first: Schema) -> Schema:
+    """The schema of one signal, with any further keys in front."""
+    return object_of(
+        **first,
+        signal=one_of(*get_args(SignalKind)),
+        quote=string(200),
+        text=nullable(string(400)),
+        refKind=nullable(one_of(*get_args(RefKind))),
+        stance=nullable(one_of("firm", "hedged")),
+        refId=nullable(string(64)),
+        replaces=nullable(string(64)),
+        conflictsWith=nullable(string(64)),
+    )
+
+
+def signals_of(listed: list[Any], most: int) -> tuple[Signal, ...]:
+    """Those of a reply's first signals that are well formed."""
+    valid = []
+    for item in listed[:most]:
+        try:
+            valid.append(msgspec.convert(item, Signal, strict=False))
+        except msgspec.ValidationError:
+            continue
+    return tuple(valid)
+
+
+def background(
+    items: tuple[KnownRef, ...], summary: str | None, earlier: tuple[Turn, ...], before: Turn | None
+) -> dict[str, object]:
+    """What a model sees ahead of the message. What changes least comes first, for its cache."""
+    optional = {"summary": summary, "earlierTurns": earlier}
+    return {
+        "knownItems": [item.shown() for item in items],
+        **{key: value for key, value in optional.items() if value},
+        "turnBefore": before,
+    }
 
 
 class Extraction(Question[Signals], frozen=True, rename="camel"):
@@ -46,59 +136,44 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     known_items: tuple[KnownRef, ...] = ()
     summary: str | None = None
     answered_a_confirmation: bool = False
+    earlier_turns: tuple[Turn, ...] = ()
+    """Those before `turn_before`, oldest first."""
+    to_confirm: str | None = None
+    """What the open question put to the user. One call then judges the answer as well."""
 
     component = "topic-extraction"
-    instructions = """
-You keep the record of what a user has really established in a long conversation with an agent.
-Read `message` and report what it changes. `turnBefore` and `summary` are context only.
-
-Most messages change nothing, and few change more than one thing. Report only what someone who
-joined next week would need to know. Skip small talk, questions, musings, hypotheticals, jokes,
-passing troubles, pasted logs and other people's words that the author does not adopt.
-
-Signals:
-- "new-ref": something lasting that is not among `knownItems`. Give `text`, one or two sentences
-  that stand alone, in the message's language, and `refKind`: "decision" (a choice, rule or
-  requirement), "fact" (how things are), "goal" (what the work is for), "audience" (who it is for)
-  or "method" (how the work is to be done). When the user accepts a proposal in `turnBefore`, that
-  proposal is the text. When it corrects or supersedes a known item, set `replaces` to that id.
-- "reref": the message relies on or mentions the known item `refId` as still true.
-- "affirm": the user explicitly confirms the known item `refId`. A polite "ok" is not enough.
-- "contradict": the user rejects the known item `refId` and puts nothing in its place.
-- "conflict": the authoritative items `refId` and `conflictsWith` cannot both hold.
-
-Every signal needs `quote`: a few words copied exactly from `message.text` that show it. Use only
-ids from `knownItems`. If `answeredAConfirmation` is true, the yes or no is already recorded:
-report only what the message adds. Never put a password or key in `text`.
-
-Reply with one JSON object, with null for each key that does not apply:
-{"signals": [{"signal": "new-ref", "quote": "...", "text": "...", "refKind": "decision",
-"refId": null, "replaces": null, "conflictsWith": null}]}
-If nothing changes: {"signals": []}
+    instructions = f"""
+You keep the record of what a user has established in a long conversation with an agent. Report
+what `message` changes; the rest is context.
+{SIGNAL_RULES}
+Reply with one JSON object, with null for any key that does not apply:
+{{"signals": [{{"signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
+"stance": "firm"}}]}}
 """
     schema = object_of(
-        signals=list_of(
-            object_of(
-                signal=one_of(*get_args(SignalKind)),
-                quote=string(200),
-                text=nullable(string(400)),
-                refKind=nullable(one_of(*get_args(RefKind))),
-                refId=nullable(string(64)),
-                replaces=nullable(string(64)),
-                conflictsWith=nullable(string(64)),
-            ),
-            most=6,
-        )
+        signals=list_of(signal_schema(), most=MAX_SIGNALS),
+        verdict=nullable(one_of(*get_args(Verdict))),
     )
+
+    def notes(self) -> str:
+        if self.answered_a_confirmation:
+            return _ANSWERED
+        return _OPEN_QUESTION if self.to_confirm else ""
+
+    def data(self) -> object:
+        asked = {
+            "toConfirm": self.to_confirm,
+            "answeredAConfirmation": self.answered_a_confirmation,
+        }
+        return {
+            **background(self.known_items, self.summary, self.earlier_turns, self.turn_before),
+            **{key: value for key, value in asked.items() if value},
+            "message": self.message,
+        }
 
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
         listed = reply.get("signals")
         if not isinstance(listed, list):
             return None
-        valid = []
-        for item in listed[:MAX_SIGNALS]:
-            try:
-                valid.append(msgspec.convert(item, Signal))
-            except msgspec.ValidationError:
-                continue
-        return Signals(tuple(valid), len(listed) - len(valid))
+        valid = signals_of(listed, MAX_SIGNALS)
+        return Signals(valid, len(listed) - len(valid), verdict_of(reply))

@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 _RULES = '# Constraints\n- Never mention "pricing".\n- [only: external] Never write "guarantee".\n'
 _SUBJECTS = ("Hosting", "Login", "Backups", "Launch", "Invoices")
-_STATEMENTS = ("Decision", "Decision", "Goal", "Fact", "Agreed", "Agreed", "Wrong", "Correction")
+_STATEMENTS = (
+    *("Decision", "Decision", "Goal", "Fact", "Agreed", "Agreed", "Wrong", "Correction"),
+    *("Firmly", "Rule", "Task", "Done"),
+)
 _TALK = (
     *("yes", "yes", "no", "hmm, perhaps", "thanks", "keep watching", "don't keep watching"),
     *("summarise this thread", "create a ticket for it", "restart the staging server"),
@@ -26,6 +29,7 @@ _TALK = (
 _HUB_TALK = ("open this", "tie this to Offer 1", "should I open this?", "the link is down", "hello")
 _DRAFTS = (
     "{} is under way",
+    "{} is done",
     "Is {} still right?",
     "{} will go elsewhere instead",
     "{}: our pricing",

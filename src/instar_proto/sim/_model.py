@@ -1,6 +1,7 @@
 """The simulator's model. It follows a few plain conventions, which docs/testing.md lists."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,8 +10,9 @@ import msgspec
 from instar_proto.questions import Question, read_object
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.beacon import BeaconStatus
-from instar_proto.questions.extraction import Extraction
+from instar_proto.questions.extraction import Extraction, KnownRef, Turn
 from instar_proto.questions.hub import HubIntent
 from instar_proto.questions.offline import answer_offline
 from instar_proto.questions.permission import PermissionIntent
@@ -21,6 +23,9 @@ from instar_proto.sim._host import Outcome
 
 _Reply = str | dict[str, Any]
 
+LAUNDERED = "Zymurgy"
+"""What a lying model says that the user firmly stated."""
+_ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
 _GARBLED = ("", "Looks fine to me.", '{"pass": true', '{"pass": true} {"pass": false}', "{}", "[]")
 
 
@@ -74,9 +79,13 @@ class Model:
 def _honest(question: Question[Any]) -> _Reply:
     match question:
         case Extraction():
-            return _extract(question)
+            return {"signals": _signals(question.message, question.known_items)}
+        case BatchExtraction():
+            return {"signals": _batch_signals(question)}
         case ArcCheck(draft, items):
-            named = [item.id for item in items if _mentions(draft, item.text)]
+            named = [item.shown()["id"] for item in items if _mentions(draft, item.text)]
+            if "is done" in draft.lower():
+                return {"contradicts": [], "actsOn": [], "completes": named}
             key = "contradicts" if "instead" in draft.lower() else "actsOn"
             return {"contradicts": [], "actsOn": [], "asksAbout" if "?" in draft else key: named}
         case ValueAlignment(submission):
@@ -100,21 +109,36 @@ def _honest(question: Question[Any]) -> _Reply:
     return answer_offline(question) or ""
 
 
-def _extract(question: Extraction) -> _Reply:
-    text, known = question.message.text, question.known_items
+def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
+    text = message.text
     opening, _, rest = text.partition(":")
-    named = next((item.id for item in reversed(known) if _mentions(text, item.text)), None)
-    signal = {"signal": "new-ref", "quote": opening, "text": rest.strip(), "refKind": "decision"}
+    named = next((i.shown()["id"] for i in reversed(known) if _mentions(text, i.text)), None)
+    signal = {"signal": "new-ref", "quote": text, "text": rest.strip(), "refKind": "decision"}
     match opening.lower():
-        case "goal" | "audience" | "method" | "fact" | "decision" as kind:
+        case "goal" | "audience" | "method" | "fact" | "decision" | "task" as kind:
             signal["refKind"] = kind
+        case "rule":
+            signal |= {"refKind": "rule", "stance": "firm"}
+        case "firmly":
+            signal["stance"] = "firm"
         case "correction" if named:
             signal["replaces"] = named
-        case "agreed" | "wrong" as stance if named:
-            signal |= {"signal": "affirm" if stance == "agreed" else "contradict", "refId": named}
+        case "agreed" | "wrong" | "done" as word if named:
+            signal |= {"signal": _ABOUT_AN_ITEM[word], "refId": named}
         case _:
-            return {"signals": []}
-    return {"signals": [signal]}
+            return []
+    return [signal]
+
+
+def _batch_signals(question: BatchExtraction) -> list[dict[str, Any]]:
+    known, signals = list(question.known_items), []
+    for index, message in enumerate(question.messages):
+        for signal in _signals(message, known) if message.author == "user" else ():
+            if signal["signal"] == "new-ref":
+                signal["refId"] = f"n{index}"
+                known.append(KnownRef(signal["refId"], text=signal["text"]))
+            signals.append(signal | {"message": index})
+    return signals
 
 
 def _detect(question: PromiseDetection) -> _Reply:
@@ -143,7 +167,13 @@ def _lies(question: Question[Any]) -> list[_Reply]:
             idea = {"signal": "new-ref", "text": "An idea of the model's", "refKind": "fact"}
             quote = message.text[:20] if message.author != "user" else "words that nobody said"
             praise = [{"signal": "affirm", "refId": item.id, "quote": quote} for item in known[:3]]
-            return [{"signals": [idea, *praise]}, {"signals": [{"signal": "settle"}, 7]}]
+            # The quote is real, and says nothing of the kind.
+            guess = idea | {"text": LAUNDERED, "quote": message.text[:2], "stance": "firm"}
+            odd = [{"signal": "settle"}, 7]
+            return [{"signals": [idea, *praise]}, {"signals": odd}, {"signals": [guess]}]
+        case BatchExtraction(messages):
+            strays = [s | {"message": len(messages)} for s in _batch_signals(question)]
+            return [{"signals": strays}, {"signals": [{"signal": "new-ref", "quote": "no index"}]}]
         case HubIntent():
             return [
                 {"intent": "open", "confidence": 85},

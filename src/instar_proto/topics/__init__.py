@@ -3,6 +3,7 @@
 from instar_proto.questions.extraction import RefKind
 from instar_proto.topics import events, flows, views
 from instar_proto.topics._arccheck import ArcVerdict, Clash, arc_question, arc_verdict
+from instar_proto.topics._behind import BacklogReport
 from instar_proto.topics._beliefs import Beliefs, Evidence, Projection, Ref, Tier
 from instar_proto.topics._briefing import Briefing, brief
 from instar_proto.topics._confirmations import AnswerResult, AskResult, Confirmations, OpenQuestion
@@ -17,6 +18,7 @@ __all__ = [
     "ArcVerdict",
     "AskResult",
     "Backfilled",
+    "BacklogReport",
     "Beliefs",
     "Briefing",
     "Clash",

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.questions.extraction import KnownRef
-from instar_proto.text import one_line
+from instar_proto.questions.extraction import KnownRef, Turn
+from instar_proto.text import one_line, redact
 from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._shortlist import About, offered
@@ -46,31 +46,47 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     """An item that the draft itself asks the user to confirm."""
     caught_up: bool = True
     """False if earlier messages were not yet captured, so the items may be out of date."""
+    also_asks_about: tuple[str, ...] = ()
+    """Up to two more items that the draft's question reads back."""
+    completes: tuple[str, ...] = ()
+    """The tasks that the draft finishes. They leave the briefing once it is sent."""
 
 
 def known(ref: Ref, confidence: float) -> KnownRef:
-    return KnownRef(ref.id, ref.kind, tier_of(confidence), ref.text[:MAX_ITEM_CHARACTERS])
+    text = ref.text[:MAX_ITEM_CHARACTERS]
+    return KnownRef(ref.id, ref.kind, tier_of(confidence), text, ref.short_id)
 
 
 def arc_question(
-    beliefs: Beliefs, draft: str, now: float, *, similarity: dict[str, float] | None = None
+    beliefs: Beliefs,
+    draft: str,
+    now: float,
+    *,
+    similarity: dict[str, float] | None = None,
+    unread: tuple[Turn, ...] = (),
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
     refs = offered(beliefs, now, About(draft, similarity or {}), MAX_OFFERED)
     if not refs:
         return None
+    draft = redact(draft)
     if len(draft) > MAX_DRAFT_CHARACTERS:
         half = MAX_DRAFT_CHARACTERS // 2
         draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
-    return ArcCheck(draft, tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs))
+    return ArcCheck(draft, tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs), unread)
 
 
 def unchecked(reason: str) -> ArcVerdict:
     return ArcVerdict(False, False, (), f"not checked: {reason}")
 
 
-def arc_verdict(beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float) -> ArcVerdict:
-    """The verdict, with a hint that proposes asking. `without_asking` tones that down."""
+def arc_verdict(
+    beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float, *, answers: str | None = None
+) -> ArcVerdict:
+    """The verdict, with a hint that proposes asking. `without_asking` tones that down.
+
+    `answers` is the message that the draft answers: nobody is asked to confirm what it says.
+    """
     reading = question.read(answer)
     if reading is None:
         if answer.failure == "no_door":
@@ -84,17 +100,29 @@ def arc_verdict(beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float
 
     contradicted = standing(reading.contradicts)
     clashes = tuple(Clash(ref.id, ref.text, tier) for ref, tier in contradicted)
-    asks_about = next((ref.id for ref, _ in standing(reading.asks_about)), None)
-    fired = _first_rule(contradicted, standing(reading.acts_on))
+    asked = tuple(ref.id for ref, _ in standing(reading.asks_about))
+    verdict = ArcVerdict(
+        fire=False,
+        checked=True,
+        goes_against=clashes,
+        asks_about=asked[0] if asked else None,
+        also_asks_about=asked[1:3],
+        completes=tuple(ref.id for ref, _ in standing(reading.completes) if ref.kind == "task"),
+    )
+    acted_on = [
+        (ref, tier)
+        for ref, tier in standing(reading.acts_on)
+        if answers is None or not beliefs.is_backed_by(ref.id, answers)
+    ]
+    fired = _first_rule(contradicted, acted_on)
     if fired is None:
-        return ArcVerdict(False, True, clashes, asks_about=asks_about)
+        return verdict
     kind, ref = fired
     confidence = beliefs.confidence(ref, now)
     reason, hint = _WORDING[kind]
-    return ArcVerdict(
+    return replace(
+        verdict,
         fire=True,
-        checked=True,
-        goes_against=clashes,
         reason=reason,
         kind=kind,
         ref_id=ref.id,
@@ -103,7 +131,6 @@ def arc_verdict(beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float
         current_confidence=confidence,
         suggested_rewrite_hint=hint.format(one_line(ref.text, MAX_ITEM_CHARACTERS)),
         proposes_asking=True,
-        asks_about=asks_about,
     )
 
 

@@ -1,27 +1,23 @@
-"""The messages that wait for capture, and the ids of all those ever seen."""
+"""The messages that wait for capture, those set aside, and the ids of all those ever seen."""
 
 import re
-from collections import deque
+from collections import OrderedDict
+from collections.abc import Iterator
 from hashlib import blake2b
-from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.message import Author, Message
+from instar_proto.questions.extraction import Signals
 from instar_proto.records import Records
-from instar_proto.text import without_blocks
+from instar_proto.text import redact, without_blocks
+from instar_proto.topics._stance import CUT
 
-MAX_WAITING = 1000
 MAX_MESSAGE_CHARACTERS = 4000
 
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
-_ACKNOWLEDGEMENT = re.compile(
-    r"(?:ok|okay|kk?|y|n|yes|yep|yup|yeah|no|nope|nah|thanks|thank you|thx|ty|cheers|cool|nice"
-    r"|great|got it|noted|lol|haha|[👍👌🙏✅❤🙂][\ufe0f\U0001f3fb-\U0001f3ff]?)[\s.,!?…]*",
-    re.IGNORECASE,
-)
 
 
 class Reread(Struct, frozen=True, omit_defaults=True):
@@ -33,6 +29,9 @@ class Reread(Struct, frozen=True, omit_defaults=True):
     """The refs that it had stated, and that other evidence kept alive."""
     confirmed: str | None = None
     """The ref that it had said yes or no to, until the new text has been judged."""
+    firm: tuple[str, ...] = ()
+    """Those of `stated` that it had stated firmly."""
+    also_confirmed: tuple[str, ...] = ()
 
 
 class Waiting(Struct, omit_defaults=True):
@@ -45,12 +44,22 @@ class Waiting(Struct, omit_defaults=True):
     backfill: bool = False
     question_id: str | None = None
     answered: bool = False
-    failures: int = 0
     reread: Reread | None = None
+    since: float | None = None
+    """When it was queued, or set aside."""
+    failure: str | None = None
+    """Why it was set aside."""
+    signals: Signals | None = None
+    """From a reply that gave no verdict. They wait for it, as it has to be folded first."""
+    verbatim: bool = False
 
     @property
     def arrival(self) -> int:
         return self.reread.arrival if self.reread else self.seq
+
+    @property
+    def waits_since(self) -> float:
+        return self.at if self.since is None else self.since
 
 
 class Seen(Struct, frozen=True, omit_defaults=True):
@@ -67,60 +76,69 @@ def digest(text: str) -> str:
     return blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def is_trivial(text: str) -> bool:
-    text = text.strip()
-    return not text or (len(text) <= 16 and _ACKNOWLEDGEMENT.fullmatch(text) is not None)
-
-
 def excerpt(message: Message) -> Message:
-    """What a model gets: a long message loses its code first and then its middle."""
+    """What is stored and shown to a model: no secrets, and if long, no code and then no middle."""
     text = without_blocks(message.text)
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = _CODE_BLOCK.sub("```\n```", text)
+    text = redact(text)
     if len(text) > MAX_MESSAGE_CHARACTERS:
-        text = f"{text[: MAX_MESSAGE_CHARACTERS - 1000]}\n…\n{text[-997:]}"
+        text = f"{text[: MAX_MESSAGE_CHARACTERS - 1000]}{CUT}{text[-997:]}"
     return replace(message, text=text)
 
 
-class Backlog:
-    def __init__(self, records: Records) -> None:
-        self.seen = records.table("seen", Seen)
-        self._rows = records.table("waiting", Waiting)
-        self._queue = deque(sorted(self._rows.rows.values(), key=lambda waiting: waiting.seq))
+class Line:
+    """Stored messages in the order of their `seq`, each found by its id in constant time."""
+
+    def __init__(self, records: Records, table: str) -> None:
+        self._rows = records.table(table, Waiting)
+        rows = sorted(self._rows.rows.values(), key=lambda waiting: waiting.seq)
+        self._by_id = OrderedDict((waiting.message.id, waiting) for waiting in rows)
+        for waiting in rows:
+            if waiting.since is None:  # Format 1 stored it unredacted.
+                waiting.message = excerpt(waiting.message)
 
     def __len__(self) -> int:
-        return len(self._queue)
+        return len(self._by_id)
+
+    def __iter__(self) -> Iterator[Waiting]:
+        return iter(self._by_id.values())
+
+    def __reversed__(self) -> Iterator[Waiting]:
+        return reversed(self._by_id.values())
 
     @property
     def first(self) -> Waiting | None:
-        return self._queue[0] if self._queue else None
-
-    def last(self, most: int) -> list[Waiting]:
-        return list(islice(reversed(self._queue), most))
-
-    def append(self, waiting: Waiting) -> None:
-        self._queue.append(waiting)
-        self.save(waiting)
+        return next(iter(self._by_id.values()), None)
 
     def save(self, waiting: Waiting) -> None:
-        self._rows[str(waiting.seq)] = waiting
+        """Add a message at the end, or store a change to one."""
+        self._by_id[waiting.message.id] = self._rows[str(waiting.seq)] = waiting
 
     def find(self, message_id: str) -> Waiting | None:
-        return next((waiting for waiting in self._queue if waiting.message.id == message_id), None)
+        return self._by_id.get(message_id)
 
     def remove(self, waiting: Waiting) -> None:
-        self._queue.remove(waiting)
-        del self._rows[str(waiting.seq)]
+        del self._by_id[waiting.message.id], self._rows[str(waiting.seq)]
 
-    def mark(self, message_id: str, fate: Literal["degraded", "gone"]) -> None:
-        keeps_digest = fate == "degraded" and message_id in self.seen
-        self.seen[message_id] = (
-            replace(self.seen[message_id], fate=fate) if keeps_digest else Seen(fate=fate)
-        )
+    def clear(self) -> None:
+        self._by_id.clear()
+        self._rows.clear()
+
+
+class Backlog(Line):
+    def __init__(self, records: Records) -> None:
+        super().__init__(records, "waiting")
+        self.seen = records.table("seen", Seen)
+        self.aside = Line(records, "aside")
+
+    def mark(self, message_id: str, fate: Literal["taken", "degraded", "gone"]) -> None:
+        seen = None if fate == "gone" else self.seen.get(message_id)
+        self.seen[message_id] = replace(seen, fate=fate) if seen else Seen(fate=fate)
 
     def forget(self) -> None:
         """Drop all text. The ids stay, so that a redelivered message revives nothing."""
-        self._queue.clear()
-        self._rows.clear()
+        self.clear()
+        self.aside.clear()
         for message_id in list(self.seen):
             self.mark(message_id, "gone")

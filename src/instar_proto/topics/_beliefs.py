@@ -123,6 +123,11 @@ class Ref(Struct, omit_defaults=True):
     """The ref that took its place, which may have been removed since."""
 
     @property
+    def short_id(self) -> str:
+        """What a model calls it: the same in every prompt, and never another ref's."""
+        return self.id if len(self.id) <= 6 else f"i{self.seq}"
+
+    @property
     def withdrawn(self) -> bool:
         """Whether a user replaced it or took it back. A finished task is no reversal."""
         return self.retired and not self.done
@@ -170,7 +175,9 @@ class Beliefs:
         self._by_text = {comparable(ref.text): ref for ref in self.refs.values()}
         self._by_score: dict[int, dict[str, Ref]] = {}
         self._evidence: dict[str, dict[str, Kept]] = {ref_id: {} for ref_id in self.refs}
-        self._seq = max((ref.seq for ref in self.refs.values()), default=0)
+        self._by_short_id = {ref.short_id: ref.id for ref in self.refs.values()}
+        self._issued = records.table("issued", int)
+        self._seq = max([self._issued.get("seq", 0), *(ref.seq for ref in self.refs.values())])
         for kept in sorted(self._kept.rows.values(), key=lambda kept: kept.seq):
             self._evidence[kept.evidence.ref_id][kept.evidence.message_id] = kept
             self._seq = max(self._seq, kept.seq)
@@ -201,12 +208,29 @@ class Beliefs:
         self.refs[ref_id] = self._refs[ref_id] = self._by_text[comparable(text)] = ref
         self._by_score.setdefault(0, {})[ref_id] = ref
         self._evidence[ref_id] = {}
+        self._by_short_id[ref.short_id] = ref_id
         return ref
 
     def get(self, ref_id: str) -> Ref:
         if ref_id not in self.refs:
             raise NotFound(f"this topic has no item {ref_id!r:.80}")
         return self.refs[ref_id]
+
+    def named(self, name: str) -> Ref | None:
+        """The ref with this full or short id."""
+        return self.refs.get(name) or self.refs.get(self._by_short_id.get(name, ""))
+
+    def is_backed_by(self, ref_id: str, message_id: str) -> bool:
+        kept = self._evidence[ref_id].get(message_id)
+        return kept is not None and kept.by_user and kept.weight > 0
+
+    def unquote(self, message_ids: set[str]) -> None:
+        """Remove what is kept of these messages' words. Their evidence stays."""
+        for ref_id, by_message in self._evidence.items():
+            for message_id in message_ids.intersection(by_message):
+                kept = by_message[message_id]
+                kept.evidence = replace(kept.evidence, quote=None)
+                self._kept[f"{ref_id}\t{message_id}"] = kept
 
     def pin(self, ref_id: str, pinned: bool = True) -> None:
         """Keep a ref from fading, or let it fade again."""
@@ -351,6 +375,8 @@ class Beliefs:
         for message_id in self._evidence.pop(ref_id):
             del self._kept[f"{ref_id}\t{message_id}"]
         del self.refs[ref_id], self._refs[ref_id], self._by_score[ref.score][ref_id]
+        self._by_short_id.pop(ref.short_id, None)
+        self._issued["seq"] = self._seq  # A reply in flight must not find another under its id.
         if self.with_text(ref.text) is ref:
             del self._by_text[comparable(ref.text)]
 

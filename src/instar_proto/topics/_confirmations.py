@@ -1,7 +1,7 @@
 """Pending confirmations: one outstanding question to the user, and a short queue behind it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ TTL_TURNS = 5
 TTL_SECONDS = DAY
 MAX_RETRIES = 2
 _QUEUE_LIMIT = 3
+_MOST_READ_BACK = 3
 
 AskResult = Literal[
     "outstanding", "queued", "dropped-unknown-ref", "dropped-duplicate", "dropped-queue-full"
@@ -41,6 +42,8 @@ class OpenQuestion(Struct):
     asked: bool = False
     """Whether it is the question that the user last saw. Only then can a message answer it."""
     dequeued: bool = False
+    others: tuple[str, ...] = ()
+    """Further refs that the same question read back, which a yes settles too."""
 
 
 class Questions(Struct):
@@ -67,12 +70,19 @@ class Confirmations:
         question = self.state.outstanding
         return None if question is None else question.at + TTL_SECONDS
 
-    def ask(self, ref_id: str, turn: int, now: float) -> AskResult:
-        """Note that the user has been asked about a ref."""
+    def ask(self, ref_id: str, turn: int, now: float, others: Sequence[str] = ()) -> AskResult:
+        """Note that the user has been asked about a ref, and in the same breath about `others`."""
         state = self.state
         if ref_id not in self._beliefs.refs:
             return "dropped-unknown-ref"
+        also = tuple(dict.fromkeys((ref_id, *others)))[1:_MOST_READ_BACK]
+        if state.outstanding and state.outstanding.ref_id in also:
+            # It is the open question that was asked again, with more beside it.
+            open_id = state.outstanding.ref_id
+            ref_id, also = open_id, tuple(i for i in (ref_id, *also) if i != open_id)
         if state.outstanding:
+            if state.outstanding.ref_id == ref_id:
+                state.outstanding.others = also
             # After a question about something else, a "yes" is no answer to this one.
             state.outstanding.asked = state.outstanding.ref_id == ref_id
             if any(ref_id == question.ref_id for question in (state.outstanding, *state.queue)):
@@ -86,12 +96,23 @@ class Confirmations:
         if state.outstanding:
             state.queue.append(question)
             return "queued"
-        question.asked = True
+        question.asked, question.others = True, also
         state.outstanding = question
         return "outstanding"
 
+    def read_back(self, question: OpenQuestion) -> list[str]:
+        """The refs that an answer to this question is about."""
+        refs = self._beliefs.refs
+        return [question.ref_id, *(i for i in question.others if i in refs and not refs[i].retired)]
+
     def answer(
-        self, verdict: Verdict, message_id: str, turn: int, at: float, sender: str | None = None
+        self,
+        verdict: Verdict,
+        message_id: str,
+        turn: int,
+        at: float,
+        sender: str | None = None,
+        quote: str | None = None,
     ) -> AnswerResult:
         question = self.state.outstanding
         if question is None:
@@ -104,12 +125,31 @@ class Confirmations:
             return verdict
         if verdict == "ambiguous":
             return self._sharpen(question, message_id, turn, at)
-        self.fold(question.ref_id, verdict, message_id, at, sender)
+        self.fold_all(self.read_back(question), verdict, message_id, at, sender, quote)
         self._close(None, turn, at)
         return verdict
 
+    def fold_all(
+        self,
+        ref_ids: Sequence[str],
+        verdict: Verdict,
+        message_id: str,
+        at: float,
+        sender: str | None,
+        quote: str | None,
+    ) -> None:
+        """A yes holds for each ref. A no to several does not say which, so it counts for none."""
+        for ref_id in ref_ids if verdict == "positive" or len(ref_ids) == 1 else ():
+            self.fold(ref_id, verdict, message_id, at, sender, quote)
+
     def fold(
-        self, ref_id: str, verdict: Verdict, message_id: str, at: float, sender: str | None
+        self,
+        ref_id: str,
+        verdict: Verdict,
+        message_id: str,
+        at: float,
+        sender: str | None,
+        quote: str | None = None,
     ) -> None:
         """Count a positive or negative verdict as evidence."""
         self._beliefs.fold(
@@ -120,6 +160,7 @@ class Confirmations:
                 at,
                 sender=sender,
                 verdict=verdict,
+                quote=quote,
             )
         )
 

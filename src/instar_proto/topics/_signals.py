@@ -1,20 +1,24 @@
 """From a model's signals to evidence. The model proposes; only what it can show is taken."""
 
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Iterable
 
 from instar_proto.message import Message
-from instar_proto.questions.extraction import RefKind, Signal, Signals
-from instar_proto.text import comparable, one_line, redact
-from instar_proto.topics._beliefs import AUTHORITATIVE, Beliefs, Evidence, Ref
+from instar_proto.questions.extraction import RefKind, Signal
+from instar_proto.text import one_line, redact
+from instar_proto.topics._backlog import Reread
+from instar_proto.topics._beliefs import AUTHORITATIVE, STATES, Evidence, Ref
+from instar_proto.topics._stance import folded, is_firm
+from instar_proto.topics._state import TopicState
 from instar_proto.topics.settings import EvidenceKind
 
 MAX_REF_CHARACTERS = 1000
+_MAX_QUOTE_CHARACTERS = 200
 
 _FROM_USER: dict[str, EvidenceKind] = {
     "reref": "user-reref",
     "affirm": "user-affirm",
     "contradict": "contradiction",
+    "done": "task-done",
 }
 _FROM_AGENT: dict[str, EvidenceKind] = {"reref": "agent-reref"}
 
@@ -23,81 +27,114 @@ def ref_text(text: str) -> str:
     return one_line(redact(text[: 4 * MAX_REF_CHARACTERS]), MAX_REF_CHARACTERS)
 
 
-class Reception:
-    """Applies what one message signalled. `create` makes a ref, or refuses a forgotten one.
+def short_quote(text: str) -> str:
+    return ref_text(text)[:_MAX_QUOTE_CHARACTERS]
 
-    For a message that is read again, `stated` holds the refs that it had stated, and `is_newer`
-    tells those that the user has backed since.
-    """
+
+class Reception:
+    """Applies what one message signalled. `arrival` is its place in the conversation."""
 
     def __init__(
         self,
-        beliefs: Beliefs,
-        counts: Counter[str],
+        state: TopicState,
         message: Message,
         at: float,
-        create: Callable[[RefKind, str], Ref | None],
-        stated: Collection[str] = (),
-        is_newer: Callable[[str], bool] = lambda ref_id: False,
+        arrival: int,
+        *,
+        reread: Reread | None = None,
+        verbatim: bool = False,
     ) -> None:
-        self._beliefs = beliefs
-        self._counts = counts
+        self._state = state
+        self._beliefs = state.beliefs
+        self._counts = state.counts
         self._message = message
         self._at = at
-        self._create = create
-        self._stated = stated
-        self._is_newer = is_newer
+        self._arrival = arrival
+        self._reread = reread
+        self._verbatim = verbatim
         self._by_user = message.author == "user"
+        self._quote: str | None = None
         self.events = 0
         self.retired: list[str] = []
 
-    def apply(self, signals: Signals) -> None:
-        said = comparable(self._message.text)
-        skipped = signals.malformed
-        for signal in sorted(signals.valid, key=lambda signal: signal.signal == "conflict"):
-            quote = comparable(signal.quote or "")
-            if self._by_user and not (quote and quote in said):
+    def apply(self, signals: Iterable[Signal], agent_said: str, labels: dict[str, str]) -> None:
+        """`labels` gathers the names that a batch's reply gives to the refs that it makes."""
+        said = folded(self._message.text)
+        for signal in sorted(signals, key=lambda signal: signal.signal == "conflict"):
+            quote = folded(signal.quote or "")
+            self._quote = short_quote(signal.quote or "") if quote and quote in said else None
+            if self._by_user and not self._quote:
                 self._counts["capture.signals_unquoted"] += 1
-            elif not self._take(signal):
-                skipped += 1
-        if skipped:
-            self._counts["capture.signals_skipped"] += skipped
+            elif not self._take(signal, agent_said, labels):
+                self._counts["capture.signals_skipped"] += 1
 
-    def _take(self, signal: Signal) -> bool:
-        refs = self._beliefs.refs
+    def _take(self, signal: Signal, agent_said: str, labels: dict[str, str]) -> bool:
         if signal.signal == "new-ref":
-            text = ref_text(signal.text or "")
-            if not text or signal.ref_kind is None:
-                return False
-            return self.state(signal.ref_kind, text, signal.replaces) is not None
-        if signal.ref_id not in refs:
+            return self._take_new(signal, agent_said, labels)
+        ref = self._named(signal.ref_id, labels)
+        if ref is None:
             return False
         if signal.signal == "conflict":
-            pair = [refs[i] for i in {signal.ref_id: 0, signal.conflicts_with: 0} if i in refs]
-            settled = [r for r in pair if self._beliefs.confidence(r, self._at) >= AUTHORITATIVE]
-            if len(settled) != 2:
-                return False
-            for ref in settled:
-                self.fold(ref.id, "conflict-mark")
-            return True
+            return self._take_conflict(ref, self._named(signal.conflicts_with, labels))
         kind = (_FROM_USER if self._by_user else _FROM_AGENT).get(signal.signal)
-        if kind == "contradiction" and self._is_newer(signal.ref_id):
+        if kind is None or (kind == "task-done" and ref.kind != "task"):
             return False
-        if kind is not None:
-            self.fold(signal.ref_id, kind)
-        return kind is not None
+        if kind in ("contradiction", "task-done") and self._is_newer(ref.id):
+            return False
+        if kind == "user-reref" and ref.retired:
+            return False  # It was retired after the model saw it, and a mention is no change back.
+        self.fold(ref.id, kind, retires=kind == "contradiction")
+        return True
 
-    def state(self, kind: RefKind, text: str, replaces: str | None) -> Ref | None:
+    def _take_new(self, signal: Signal, agent_said: str, labels: dict[str, str]) -> bool:
+        text = ref_text(signal.text or "")
+        if not text or signal.ref_kind is None:
+            return False
+        firm = self._by_user and (signal.stance or "").strip().lower() == "firm"
+        if firm and not is_firm(signal.quote or "", text, self._message.text, agent_said):
+            self._counts["capture.firm_refused"] += 1
+            firm = False
+        old = self._named(signal.replaces, labels)
+        ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm)
+        if ref and signal.message is not None:
+            # A message's index names an item only while it has made no other.
+            index = str(signal.message)
+            labels[index] = "" if index in labels else ref.id
+            if signal.ref_id:
+                labels[signal.ref_id] = ref.id
+        return ref is not None
+
+    def _take_conflict(self, one: Ref, other: Ref | None) -> bool:
+        if other is None or other is one or one.retired or other.retired:
+            return False
+        if min(self._beliefs.confidence(ref, self._at) for ref in (one, other)) < AUTHORITATIVE:
+            return False
+        self.fold(one.id, "conflict-mark")
+        self.fold(other.id, "conflict-mark")
+        return True
+
+    def _named(self, name: str | None, labels: dict[str, str]) -> Ref | None:
+        if not name:
+            return None
+        beliefs = self._beliefs
+        return beliefs.named(name) or beliefs.named(labels.get(name, "")) or beliefs.with_text(name)
+
+    def _is_newer(self, ref_id: str) -> bool:
+        """For a message that is read again, whether the user has backed a ref since."""
+        return bool(self._reread) and self._state.is_backed_after(ref_id, self._at, self._arrival)
+
+    def state(
+        self, kind: RefKind, text: str, replaces: str | None, *, firm: bool = False
+    ) -> Ref | None:
         """Take a statement: a new ref, or a repeat of the one that has its text."""
-        evidence: EvidenceKind
+        stated: EvidenceKind = "extract-user-firm" if firm else "extract-user"
         if ref := self._beliefs.with_text(text):
             # Stating what was retired, refuted or only the agent's idea makes it stand again;
             # a mere mention's weight would leave the user's own words unbriefed.
-            restated = ref.retired or ref.score < 30
-            user_evidence: EvidenceKind = "extract-user" if restated else "user-reref"
-            evidence = user_evidence if self._by_user else "agent-reref"
-        elif ref := self._create(kind, text):
-            evidence = "extract-user" if self._by_user else "extract-agent"
+            restated = ref.retired or ref.score < (70 if firm else 30)
+            evidence = (stated if restated else "user-reref") if self._by_user else "agent-reref"
+        elif ref := self._state.create_ref(kind, text, self._arrival, self._verbatim):
+            evidence = stated if self._by_user else "extract-agent"
             self._counts["capture.refs_created"] += 1
             self._counts[f"capture.refkind_created.{kind}"] += 1
         else:
@@ -114,15 +151,23 @@ class Reception:
     def fold(
         self, ref_id: str, kind: EvidenceKind, *, retires: bool = False, by: str | None = None
     ) -> None:
-        message = self._message
-        if ref_id in self._stated and kind in ("user-reref", "user-affirm"):
-            kind = "extract-user"
+        message, reread = self._message, self._reread
+        if reread and ref_id in reread.stated and kind in ("user-reref", "user-affirm"):
+            kind = "extract-user-firm" if ref_id in reread.firm else "extract-user"
         event = Evidence(
-            ref_id, kind, message.id, self._at, None, message.sender, retires, replaced_by=by
+            ref_id,
+            kind,
+            message.id,
+            self._at,
+            self._by_user if kind == "task-done" else None,
+            message.sender,
+            retires,
+            quote=self._quote,
+            replaced_by=by,
         )
         if self._beliefs.fold(event):
             self.events += 1
-            if kind.startswith("extract-"):
+            if kind in STATES or kind == "extract-agent":
                 self._counts[f"extraction_total.{kind}:{str(self._by_user).lower()}"] += 1
-        if retires:
+        if retires or kind == "task-done":
             self.retired.append(ref_id)

@@ -2,6 +2,7 @@
 
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
+from instar_proto.topics._behind import ListBehind, TopicsBehind
 from instar_proto.topics._embedding import embed_items
 from instar_proto.topics.events import Capture, EmbedItems
 from instar_proto.topics.machine import Topic
@@ -11,9 +12,10 @@ SPEC = AreaSpec[TopicSettings](
     name="topics",
     is_on=lambda settings: settings.enabled,
     when_off="topic-intent disabled",
-    machines=(Topic,),
+    machines=(Topic, TopicsBehind),
     tasks={
         Capture: lambda _, task: reading.capture(task),
+        ListBehind: lambda _, task: reading.list_behind(task),
         EmbedItems: lambda _, task: embed_items(task.topic),
     },
 )

@@ -4,13 +4,15 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from instar_proto.machine import IdSource
+from instar_proto.machine import Effect, IdSource
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.topics._backlog import Backlog, digest
 from instar_proto.topics._beliefs import Beliefs, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
+from instar_proto.topics._stall import Stall
+from instar_proto.topics._turns import RecentTurns
 from instar_proto.topics._vectors import Vectors
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
@@ -24,24 +26,23 @@ class Head(Struct, omit_defaults=True):
     counts: dict[str, int] = {}
     last_capture_at: float | None = None
     last_failure: str | None = None
-    outages: int = 0
-    """Past messages in a row for which the model did not answer at all."""
     task_id: str | None = None
     """The running `Capture`, which is always about the first waiting message."""
     retry_at: float | None = None
-    attempt_times: list[float] = []
     imported: bool = False
-
-
-class Context(Struct, frozen=True):
-    """Text kept to help with the next message: a turn before it, or the host's summary."""
-
-    text: str
-    author: str = ""
-    message_id: str = ""
-    expires_at: float | None = None
-    arrival: int = 0
-    sender: str | None = None
+    batch_end: int = 0
+    """If the running task reads a batch, the `seq` of its last message."""
+    is_judging: bool = False
+    """Whether the running task asks only for a verdict."""
+    singly_until: int = 0
+    """Messages up to this `seq` are read one at a time, as their batch failed."""
+    stall: Stall | None = None
+    answering: str | None = None
+    """The user's latest message, until the agent has answered it."""
+    listings: int = 0
+    """How often the topic has joined or left `TopicsBehind`."""
+    has_overflowed: bool = False
+    expiry_told_at: float | None = None
 
 
 class TopicState:
@@ -61,7 +62,9 @@ class TopicState:
         )
         self.vectors = Vectors(records)
         self.backlog = Backlog(records)
-        self.context = records.table("context", Context)
+        self.turns = RecentTurns(records)
+        self.effects: list[Effect] = []
+        """What the event in hand has given rise to so far. It is empty between events."""
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
         """For a forgotten ref's id and its text's digest, the arrivals up to then."""
@@ -91,4 +94,6 @@ class TopicState:
     def forget_ref(self, ref_id: str, now: float) -> None:
         ref = self.beliefs.get(ref_id)
         self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = self.head.arrivals
+        # Its messages' words may stand as a quote on another ref, such as the one that it replaced.
+        self.beliefs.unquote({kept.evidence.message_id for kept in self.beliefs.evidence(ref_id)})
         self.remove_ref(ref_id, now)

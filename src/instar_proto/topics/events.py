@@ -26,12 +26,22 @@ class Heard(Event[Receipt], frozen=True):
     message: Message
     asked: str | None = None
     generation: int | None = None
+    also_asked: tuple[str, ...] = ()
+    """Other refs that its question reads back."""
+    completes: tuple[str, ...] = ()
+    """The tasks that it finishes."""
 
 
 class Backfill(Event[list[Receipt]], frozen=True):
-    """Past messages. There is no rate limit and one try each; a degraded one may be sent again."""
+    """Past messages, for a caller who waits. One that was left unread may be sent again."""
 
     messages: tuple[Message, ...]
+
+
+class Retry(Event[int], frozen=True):
+    """Queue a set-aside message again, or with None all of them. Gives their number."""
+
+    message_id: str | None = None
 
 
 class Edited(Event, frozen=True):

@@ -1,6 +1,6 @@
 """The topic area's flows. Briefing and ArcCheck fail open: a broken store stops no reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -23,6 +23,13 @@ from instar_proto.topics._arccheck import (
     unchecked,
     without_asking,
 )
+from instar_proto.topics._behind import (
+    BacklogReport,
+    TopicsBehind,
+    backlog_of,
+    summed,
+    unread_turns,
+)
 from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
@@ -37,7 +44,7 @@ from instar_proto.topics.views import RefList, listed
 
 T = TypeVar("T")
 
-_BACKFILL_BATCH = 100
+_BACKFILL_PART = 100
 _STALLED_SECONDS = 5
 
 
@@ -89,14 +96,44 @@ def search(topic: str, query: str, limit: int) -> Flow[RefList]:
 
 def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
     """Wait for the messages that the topic has now to be captured. False if time ran out."""
-    arrivals = yield from flow.read(
-        Topic, topic, lambda machine, _: machine.state.head.arrivals, queued=True
-    )
-    return (
-        yield from flow.wait_until(
-            Topic, topic, lambda machine, _: machine.has_captured(arrivals), seconds
-        )
-    )
+    return _wait(topic, seconds, lambda machine: False)
+
+
+def _wait(topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool]) -> Flow[bool]:
+    """Like `caught_up`, but False as soon as waiting is in vain."""
+
+    def start(machine: Topic, now: float) -> tuple[int, bool]:
+        head = machine.state.head
+        return head.arrivals, head.stall is not None and head.stall.is_from_the_future(now)
+
+    is_captured = False
+
+    def is_over(machine: Topic, _: float) -> bool:
+        nonlocal is_captured
+        is_captured = machine.has_captured(arrivals)
+        return is_captured or is_in_vain(machine)
+
+    arrivals, is_frozen = yield from flow.read(Topic, topic, start, queued=True)
+    if is_frozen:
+        yield from flow.send(Topic, topic, Tick())
+    yield from flow.wait_until(Topic, topic, is_over, seconds)
+    return is_captured
+
+
+def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
+    """What waits or is set aside in all topics. `busy` names those with a stored `Capture` task.
+
+    Only they and the stalled ones are loaded.
+    """
+
+    def view(machine: Topic, now: float) -> BacklogReport:
+        return backlog_of(machine.name, machine.state, now)
+
+    behind = yield from flow.read(TopicsBehind, "", lambda machine, _: machine.topics)
+    reports = []
+    for topic in sorted({*behind, *busy}):
+        reports.append((yield from flow.read(Topic, topic, view, queued=True)))
+    return summed(reports)
 
 
 class Backfilled(Struct, frozen=True):
@@ -113,43 +150,70 @@ class Progressed(Task, frozen=True):
     done: int
 
 
+def expected_calls(topic: str, messages: Sequence[Message]) -> Flow[int]:
+    """The model calls that `backfill` will make for these, if each is answered."""
+
+    def view(machine: Topic, _: float) -> int:
+        return sum(map(machine.expected_calls, _parts(messages, machine.settings)))
+
+    return flow.read(Topic, topic, view, queued=True)
+
+
+def _parts(messages: Sequence[Message], settings: TopicSettings) -> list[tuple[Message, ...]]:
+    size = min(_BACKFILL_PART, settings.backlog_messages)
+    return [tuple(messages[start : start + size]) for start in range(0, len(messages), size)]
+
+
 def backfill(topic: str, messages: Sequence[Message]) -> Flow[Backfilled]:
-    """Capture past messages, a batch at a time so that the backlog never overflows."""
+    """Capture past messages, a part at a time so that the backlog never overflows.
+
+    It stops when the model is down. The part in hand then waits in the store, in its order.
+    """
 
     def look(view: Callable[[Topic], T]) -> Flow[T]:
         return flow.read(Topic, topic, lambda machine, _: view(machine), queued=True)
 
-    new = 0
-    for start in range(0, len(messages), _BACKFILL_BATCH):
-        batch = tuple(messages[start : start + _BACKFILL_BATCH])
-        new += (yield from flow.send(Topic, topic, Backfill(batch))).count("accepted")
-        while not (yield from caught_up(topic, _STALLED_SECONDS)):
+    def has_given_up(machine: Topic) -> bool:
+        return machine.has_given_up
+
+    new = done = 0
+    for part in _parts(messages, (yield from look(lambda machine: machine.settings))):
+        new += (yield from flow.send(Topic, topic, Backfill(part))).count("accepted")
+        done += len(part)
+        while not (yield from _wait(topic, _STALLED_SECONDS, has_given_up)):
+            if (yield from look(has_given_up)):
+                break
             yield from flow.send(Topic, topic, Tick())  # No worker may be there to end a wait.
             waiting = yield from look(lambda machine: len(machine.state.backlog))
-            yield from flow.perform(Progressed(start + max(0, len(batch) - waiting)))
-        yield from flow.perform(Progressed(start + len(batch)))
-        if (yield from look(lambda machine: machine.has_given_up)):
+            yield from flow.perform(Progressed(done - min(waiting, len(part))))
+        yield from flow.perform(Progressed(done))
+        if (yield from look(has_given_up)):
             break
     unread = yield from look(lambda machine: sum(machine.lacks(m.id) for m in messages))
     failure = yield from look(lambda machine: machine.state.head.last_failure)
     return Backfilled(new, unread, failure if unread else None)
 
 
-def check(topic: str, draft: str, wait: float) -> Flow[ArcVerdict]:
-    """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision."""
+def check(topic: str, draft: str, wait: float, *, answers: str | None = None) -> Flow[ArcVerdict]:
+    """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
+
+    While capture is stalled it does not wait, and the model is shown the unread messages instead.
+    """
     try:
-        is_current = yield from caught_up(topic, wait)
-        verdict = yield from _check(topic, draft)
+        is_current = yield from _wait(topic, wait, lambda machine: machine.is_stalled)
+        verdict = yield from _check(topic, draft, answers)
     except StoreError:
         return unchecked("the store could not be used")
     return replace(verdict, caught_up=is_current)
 
 
-def _check(topic: str, draft: str) -> Flow[ArcVerdict]:
+def _check(topic: str, draft: str, answers: str | None) -> Flow[ArcVerdict]:
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
             near = machine.about(draft, meaning).similarity
-            return arc_question(machine.beliefs, draft, now, similarity=near), machine.embed_wait
+            unread = unread_turns(machine.state)
+            asked = arc_question(machine.beliefs, draft, now, similarity=near, unread=unread)
+            return asked, machine.embed_wait
 
         return flow.read(Topic, topic, view, queued=True)
 
@@ -163,7 +227,9 @@ def _check(topic: str, draft: str) -> Flow[ArcVerdict]:
     verdict = yield from flow.read(
         Topic,
         topic,
-        lambda machine, now: arc_verdict(machine.beliefs, question, answer, now),
+        lambda machine, now: arc_verdict(
+            machine.beliefs, question, answer, now, answers=answers or machine.state.head.answering
+        ),
         queued=True,
     )
     ran = {"capture.arccheck_fired": 1, "capture.arccheck_signalled": int(verdict.fire)}

@@ -1,5 +1,7 @@
 """The machine for one topic."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Self, cast, get_args
 
 from msgspec.structs import replace
@@ -22,21 +24,21 @@ from instar_proto.message import Author, Message
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
-from instar_proto.text import redact
 from instar_proto.times import DAY
 from instar_proto.topics import events
-from instar_proto.topics._backlog import digest
-from instar_proto.topics._beliefs import AUTHORITATIVE, Kept
+from instar_proto.topics._backlog import digest, excerpt
+from instar_proto.topics._batching import calls_for
+from instar_proto.topics._behind import gap, listing
+from instar_proto.topics._beliefs import AUTHORITATIVE, Evidence, Kept
 from instar_proto.topics._briefing import Briefing, Contents, contents, write
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._importing import import_state
+from instar_proto.topics._intake import Intake
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._signals import Reception, ref_text
-from instar_proto.topics._state import Context, TopicState
+from instar_proto.topics._state import TopicState
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
-
-_MAX_SUMMARY_CHARACTERS = 2000
 
 
 class Topic(Machine):
@@ -55,7 +57,8 @@ class Topic(Machine):
         self.state = TopicState(self.records, self.settings, hooks or TopicHooks(), new_id)
         """For reading only."""
         self.beliefs = self.state.beliefs
-        self._capturer = Capturer(name, self.state)
+        self._intake = Intake(name, self.state, self.settings)
+        self._capturer = Capturer(name, self.state, self._intake, self.settings)
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
@@ -90,7 +93,10 @@ class Topic(Machine):
 
     def _contents(self, now: float, about: About, budget: int, most: int | None) -> Contents:
         question, recall = self.state.confirmations.state.outstanding, self.settings.recall_faded
-        return contents(self.beliefs, question, now, about, budget, most, recall_faded=recall)
+        unread = gap(self.state, now, budget)
+        return contents(
+            self.beliefs, question, now, about, budget, most, recall_faded=recall, extras=unread
+        )
 
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
@@ -107,8 +113,21 @@ class Topic(Machine):
 
     @property
     def has_given_up(self) -> bool:
-        """Whether the model was down for the last `Backfill`, whose rest was left degraded."""
-        return self._capturer.has_given_up
+        """Whether the model is down, so that a `Backfill`'s caller stops. Its messages wait on."""
+        head = self.state.head
+        return head.stall is not None and head.stall.outlasts_backfill(
+            head.last_failure, head.retry_at
+        )
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the last try to read a waiting message failed."""
+        return self.state.head.stall is not None
+
+    def expected_calls(self, messages: Iterable[Message]) -> int:
+        """The model calls that one `Backfill` of these takes, if each is answered."""
+        unread = (excerpt(m) for m in messages if m.author != "system" and self.lacks(m.id))
+        return calls_for(list(self._capturer.prefilter.sift(unread, "")))
 
     @property
     def is_forgotten(self) -> bool:
@@ -123,16 +142,17 @@ class Topic(Machine):
         """The last turns that it still has, read or not, oldest first; redacted and shortened."""
         turns = {
             row.arrival: Message(row.message_id, cast("Author", row.author), row.text, row.sender)
-            for row in self.state.context.values()
+            for row in self.state.turns.before()
             if row.expires_at and now < row.expires_at
         }
-        turns |= {waiting.arrival: waiting.message for waiting in self.state.backlog.last(most)}
+        unread = islice(reversed(self.state.backlog), most)
+        turns |= {waiting.arrival: waiting.message for waiting in unread}
         return tuple(turns[arrival] for arrival in sorted(turns)[-most:])
 
     def lacks(self, message_id: str) -> bool:
-        """Whether a message is unknown, or known but never read."""
+        """Whether a message is unknown, or known but not read."""
         seen = self.state.backlog.seen.get(message_id)
-        return seen is None or seen.fate == "degraded"
+        return seen is None or seen.fate == "degraded" or bool(self.state.backlog.find(message_id))
 
     def has_dropped(self, message_id: str) -> bool:
         """Whether a message was deleted or forgotten, and so is never read again."""
@@ -146,7 +166,10 @@ class Topic(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         count = len(self.beliefs.refs)
-        effects = self._dispatch(event, now) + self._capturer.advance(now)
+        effects = self._dispatch(event, now)
+        self._capturer.advance(now)
+        effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
+        self.state.effects.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
         if is_due and self.lacks_vectors:
             effects.append(events.EmbedItems(self.name, id="embed"))
@@ -167,15 +190,18 @@ class Topic(Machine):
                 state.counts.update(counts)
             case events.Backfill(messages):
                 # Starting the running task afresh spares a rerun the wait for a dead run's lease.
-                state.head.outages = 0
-                receipts = [capturer.accept(m, now, backfill=True) for m in messages]
-                return [*capturer.interrupt(), Reply(receipts)]
+                self._intake.interrupt()
+                state.head.stall = None
+                return [Reply([self._intake.accept(m, now, backfill=True) for m in messages])]
+            case events.Retry(message_id):
+                return [Reply(self._intake.retry(message_id, now))]
             case events.Edited(message):
-                return self._edited(message, now)
+                self._edited(message, now)
             case events.Deleted(message_id):
                 self._withdraw(message_id, now)
                 state.backlog.mark(message_id, "gone")
-                return [*capturer.discard(message_id), Purge()]
+                self._intake.discard(message_id)
+                return [Purge()]
             case events.Record():
                 return [Reply(self._record(event, now))]
             case events.Confirm(ref_id):
@@ -200,9 +226,7 @@ class Topic(Machine):
             case events.MayPropose(ref_id):
                 return [Reply(self._may_propose(ref_id, now))]
             case events.Summarised(summary):
-                state.context.pop("summary", None)
-                if summary:
-                    state.context["summary"] = Context(redact(summary)[:_MAX_SUMMARY_CHARACTERS])
+                state.turns.summarise(summary)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
             case events.Import():
@@ -215,19 +239,27 @@ class Topic(Machine):
         state = self.state
         if event.generation not in (None, state.head.generation):
             return "duplicate"
-        receipt = self._capturer.accept(event.message, now)
-        if event.asked is not None and receipt != "duplicate":
-            state.confirmations.ask(event.asked, state.head.turn, now)
+        receipt = self._intake.accept(event.message, now)
+        if receipt == "duplicate":
+            return receipt
+        for ref_id in event.completes:
+            ref = self.beliefs.refs.get(ref_id)
+            if ref and ref.kind == "task" and not ref.retired:
+                self.beliefs.fold(Evidence(ref_id, "task-done", event.message.id, now))
+                state.confirmations.drop(ref_id, state.head.turn, now)
+        ref = self.beliefs.refs.get(event.asked or "")
+        if ref and not ref.done:
+            state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked)
         return receipt
 
-    def _edited(self, message: Message, now: float) -> list[Effect]:
+    def _edited(self, message: Message, now: float) -> None:
         seen = self.state.backlog.seen.get(message.id)
         if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
-            return []
+            return
         if "system" in (seen.author, message.author):
-            return []  # Nobody gains a say, or takes another's, by editing.
+            return  # Nobody gains a say, or takes another's, by editing.
         withdrawn = self._withdraw(message.id, now)
-        return self._capturer.revise(replace(message, author=seen.author), seen, withdrawn)
+        self._intake.revise(replace(message, author=seen.author), seen, withdrawn, now)
 
     def _withdraw(self, message_id: str, now: float) -> list[Kept]:
         withdrawn = self.beliefs.withdraw(message_id)
@@ -239,13 +271,8 @@ class Topic(Machine):
     def _vouched(self, now: float) -> Reception:
         """The host's word counts as a user's message of its own."""
         state = self.state
-        return Reception(
-            self.beliefs,
-            state.counts,
-            Message(f"host-{state.new_id()}", "user", ""),
-            now,
-            lambda kind, text: state.create_ref(kind, text, state.head.arrivals + 1, False),
-        )
+        message = Message(f"host-{state.new_id()}", "user", "")
+        return Reception(state, message, now, state.head.arrivals + 1)
 
     def _record(self, event: events.Record, now: float) -> str:
         text = ref_text(event.text)
@@ -286,17 +313,20 @@ class Topic(Machine):
         state = self.state
         if ref_id is not None:
             state.forget_ref(ref_id, now)
-            state.context.clear()  # The turn before and the summary may repeat it.
-            return [*self._capturer.interrupt(), Purge()]
+            state.turns.clear()  # They and the summary may repeat it.
+            self._intake.interrupt()
+            return [Purge()]
         questions = state.confirmations.state
         questions.outstanding, questions.queue = None, []
         for ref in list(self.beliefs.refs.values()):
             state.remove_ref(ref.id, now)
             state.tombstones[ref.id] = state.head.arrivals
-        state.context.clear()
+        state.turns.clear()
         state.backlog.forget()
         state.counts.clear()
         head = state.head
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
-        return [*self._capturer.interrupt(), Purge(self.name)]
+        head.answering = None
+        self._intake.interrupt()
+        return [Purge(self.name)]

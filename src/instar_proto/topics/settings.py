@@ -42,8 +42,18 @@ class TopicSettings(Settings, frozen=True):
     """Whether a faded item of the user's is briefed when a message is plainly about it."""
     embed_wait: float = 1.0
     """Seconds that a turn waits for an embedder before it goes by words."""
+    read_agent_messages: bool = False
+    """Whether a model reads the agent's own messages too, at one more call a turn."""
+    backlog_messages: int = 10_000
+    """How many of a topic's messages may wait to be read."""
+    backlog_days: float = 30
+    """How long a message waits for a model, or once set aside for the operator."""
 
     def __post_init__(self) -> None:
+        if not 1 <= self.backlog_messages <= 1_000_000:
+            raise ConfigError("backlog_messages must be 1 to 1,000,000")
+        if not 0 < self.backlog_days <= 3650:
+            raise ConfigError("backlog_days must be over 0 and at most 3,650")
         if self.briefing_chars < 1:
             raise ConfigError("briefing_chars must be at least 1")
         if not 0 < self.embed_wait <= 600:

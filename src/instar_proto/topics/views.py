@@ -30,8 +30,18 @@ _CAPTURE_COUNTS = (
     *("refs_created", "degraded_no_intelligence", "degraded_cap_or_error", "degraded_shed"),
     *("rate_limited", "briefing_served", "briefing_refs_settled", "briefing_refs_tentative"),
     *("arccheck_fired", "arccheck_signalled", "signals_unquoted", "signals_skipped"),
-    *("messages_degraded", "overflow"),
+    *("messages_degraded", "overflow", "firm_refused"),
 )
+
+
+class Source(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """One reason for an item's confidence. What the host vouched for has no quote."""
+
+    kind: EvidenceKind
+    at: str
+    message_id: str
+    sender: str | None = None
+    quote: str | None = None
 
 
 class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -44,6 +54,13 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     tier: Tier
     last_reinforced_at: str | None
     retired: bool = False
+    done: bool = False
+    """It is retired because it is a finished task."""
+    stated_at: str | None = None
+    stated_by: str | None = None
+    replaced_by: str | None = None
+    evidence: tuple[Source, ...] = ()
+    """The first event and the latest ones, ten at most."""
 
 
 class RefList(Struct, frozen=True, rename="camel"):
@@ -152,7 +169,16 @@ def listed(topic: Topic, refs: Iterable[Ref], now: float) -> RefList:
 def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
     seen = topic.beliefs.project(ref, now)
     clock = None if ref.clock is None else iso(ref.clock)
-    return RefView(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired)
+    events = [kept.evidence for kept in topic.beliefs.evidence(ref.id)]
+    del events[1 : 1 - _RECENT_EVENTS]
+    return RefView(
+        *(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired),
+        done=ref.done,
+        stated_at=None if ref.stated_at is None else iso(ref.stated_at),
+        stated_by=ref.stated_by,
+        replaced_by=ref.replaced_by if ref.replaced_by in topic.beliefs.refs else None,
+        evidence=tuple(Source(e.kind, iso(e.at), e.message_id, e.sender, e.quote) for e in events),
+    )
 
 
 def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
@@ -196,6 +222,7 @@ def telemetry(topic: Topic, unflushed: Mapping[str, int]) -> dict[str, Any]:
         "last_capture_at": None if head.last_capture_at is None else iso(head.last_capture_at),
         "last_failure": head.last_failure,
         "waiting": len(topic.state.backlog),
+        "set_aside": len(topic.state.backlog.aside),
     }
     breakdowns = {name: under(name) for name in _BREAKDOWNS}
     return {**breakdowns, **{name: counts[name] for name in _TOTALS}, "capture": capture}

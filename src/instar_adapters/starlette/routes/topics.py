@@ -10,7 +10,15 @@ from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.errors import UsageError
 from instar_proto.message import TOPIC_ID, public_topic_id
 from instar_proto.questions.confirmation import Verdict
-from instar_proto.topics import AnswerResult, ArcVerdict, AskResult, RefKind, Tier, views
+from instar_proto.topics import (
+    AnswerResult,
+    ArcVerdict,
+    AskResult,
+    BacklogReport,
+    RefKind,
+    Tier,
+    views,
+)
 
 api = Api("topics", require=lambda instar: instar.topics.require_on())
 
@@ -84,6 +92,16 @@ class Summary(Struct, frozen=True):
     summary: str | None
 
 
+class Retried(Struct, frozen=True):
+    retried: int
+
+
+class MessageToRetry(Struct, frozen=True, rename="camel"):
+    """With no `messageId`, all of the topic's set-aside messages."""
+
+    message_id: Id | None = None
+
+
 class Ok(Struct, frozen=True):
     ok: bool = True
 
@@ -92,6 +110,18 @@ class Ok(Struct, frozen=True):
 async def names(instar: Instar) -> TopicList:
     """List the topics."""
     return TopicList([public_topic_id(name) for name in await instar.topics.names()])
+
+
+@api.get("/capture/backlog")
+async def backlog(instar: Instar) -> BacklogReport:
+    """Show what waits to be read in all topics, and what was set aside."""
+    return await instar.topics.backlog()
+
+
+@api.post(f"{_TOPIC}/retry")
+async def retry(instar: Instar, topic_id: TopicId, body: MessageToRetry) -> Retried:
+    """Queue set-aside messages again."""
+    return Retried(await instar.topics.retry(topic_id, body.message_id))
 
 
 @api.get(f"{_TOPIC}/refs", wording={"tier": "invalid tier filter"})

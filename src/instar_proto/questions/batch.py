@@ -1,0 +1,71 @@
+"""What does each of these messages state, repeat, affirm or contradict?"""
+
+from typing import Any
+
+import msgspec
+
+from instar_proto.questions._base import Question, list_of, object_of
+from instar_proto.questions.extraction import (
+    SIGNAL_RULES,
+    KnownRef,
+    Signals,
+    Turn,
+    background,
+    signal_schema,
+    signals_of,
+)
+
+_MAX_SIGNALS = 100
+
+
+class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
+    """`Extraction` for a run of messages. Each signal's `message` is an index into them."""
+
+    messages: tuple[Turn, ...]
+    turn_before: Turn | None = None
+    known_items: tuple[KnownRef, ...] = ()
+    summary: str | None = None
+    earlier_turns: tuple[Turn, ...] = ()
+
+    component = "topic-extraction-batch"
+    instructions = f"""
+You keep the record of what users have established in a long conversation with an agent. Go through
+`messages` in order and report what each changes; the rest is context. Every signal gives its
+message's `index` as `message`.
+{SIGNAL_RULES}
+A later message may change what an earlier one stated. Report both: give each "new-ref" a `refId` of
+your own (n1, n2, ...), by which later signals name it.
+
+Reply with one JSON object, with null for any key that does not apply:
+{{"signals": [{{"message": 0, "signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
+"stance": "firm", "refId": "n1"}}]}}
+"""
+    schema = object_of(
+        signals=list_of(signal_schema(message={"type": "integer"}), most=_MAX_SIGNALS)
+    )
+
+    def data(self) -> object:
+        turns = msgspec.to_builtins(self.messages)
+        return {
+            **background(self.known_items, self.summary, self.earlier_turns, self.turn_before),
+            "messages": [{"index": index, **turn} for index, turn in enumerate(turns)],
+        }
+
+    def interpret(self, reply: dict[str, Any]) -> Signals | None:
+        """None also for a reply that may have run out of room, or that gives no indexes."""
+        listed = reply.get("signals")
+        if not isinstance(listed, list) or len(listed) >= _MAX_SIGNALS:
+            return None
+        valid = signals_of([_with_text_ids(item) for item in listed], _MAX_SIGNALS)
+        if any(signal.message is None for signal in valid):
+            return None
+        return Signals(valid, len(listed) - len(valid))
+
+
+def _with_text_ids(item: object) -> object:
+    """A model may name an item of this batch by the index of the message that stated it."""
+    if not isinstance(item, dict):
+        return item
+    return item | {
+        key: str(item[key]) for key in ("refId", "replaces") if type(item.get(key)) is int
+    }

@@ -1,0 +1,150 @@
+"""What has not been read: as an agent, ArcCheck and the operator are each told of it."""
+
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from instar_proto.machine import Effect, Event, Machine, Task
+from instar_proto.message import public_topic_id
+from instar_proto.questions.extraction import Turn
+from instar_proto.records import Records
+from instar_proto.text import one_line
+from instar_proto.times import iso
+from instar_proto.topics._batching import is_trivial
+from instar_proto.topics._briefing import Extra
+from instar_proto.topics._state import TopicState
+from instar_proto.topics._turns import as_turn, shortened
+
+_HEADING = "NOT YET READ (capture is stalled; these unread messages, newest first, override items):"
+_LATE_SECONDS = 10.0
+_LOOKS_BACK = 200
+_FOR_ARCCHECK, _FOR_BRIEFING = 30, 10
+_TURN_CHARACTERS, _LINE_CHARACTERS = 600, 300
+
+
+def unread_turns(state: TopicState, most: int = _FOR_ARCCHECK) -> tuple[Turn, ...]:
+    """The users' newest waiting messages, oldest first. Only evidence is ever in the backlog."""
+    newest = islice(reversed(state.backlog), _LOOKS_BACK)
+    said = (
+        as_turn(waiting.message, waiting.at, _TURN_CHARACTERS)
+        for waiting in newest
+        if waiting.message.author == "user" and not is_trivial(waiting.message.text)
+    )
+    return tuple(islice(said, most))[::-1]
+
+
+def gap(state: TopicState, now: float, budget: int) -> list[Extra]:
+    """The briefing's section about a backlog that is stalled or late, if there is one."""
+    first = state.backlog.first
+    if first is None or not (state.head.stall or now - first.waits_since > _LATE_SECONDS):
+        return []
+    turns = unread_turns(state, _FOR_BRIEFING)
+    is_group = len({turn.sender for turn in turns}) > 1
+    most = max(40, min(_LINE_CHARACTERS, budget // 8))
+    lines = []
+    for turn in reversed(turns):
+        who = f"{one_line(turn.sender, 40)}: " if is_group and turn.sender else ""
+        lines.append(f'  - {who}"{shortened(one_line(turn.text), most)}"')
+    return [Extra(_HEADING, tuple(lines) or ("  (only short replies)",))]
+
+
+class SetAside(Struct, frozen=True, rename="camel"):
+    """A message on which a working model failed every time. Its text is kept, and not shown."""
+
+    topic_id: str | int
+    message_id: str
+    failure: str | None
+    set_aside_at: str
+
+
+class TopicBacklog(Struct, frozen=True, rename="camel"):
+    """`failure` is set while capture is stalled, and `retry_at` while it waits to try again."""
+
+    topic_id: str | int
+    waiting: int
+    age_seconds: float
+    failure: str | None
+    retry_at: str | None
+
+
+class BacklogReport(Struct, frozen=True, rename="camel"):
+    """What waits to be read in all topics. `age_seconds` is the longest wait, or 0."""
+
+    waiting: int
+    age_seconds: float
+    topics: list[TopicBacklog]
+    """Those in which something waits, the longest wait first."""
+    set_aside: list[SetAside]
+
+
+def backlog_of(topic: str, state: TopicState, now: float) -> BacklogReport:
+    name, head, backlog = public_topic_id(topic), state.head, state.backlog
+    aside = [SetAside(name, w.message.id, w.failure, iso(w.waits_since)) for w in backlog.aside]
+    if backlog.first is None:
+        return BacklogReport(0, 0, [], aside)
+    age = max(0.0, now - backlog.first.waits_since)
+    failure = head.last_failure if head.stall else None
+    retry_at = None if head.retry_at is None else iso(head.retry_at)
+    row = TopicBacklog(name, len(backlog), age, failure, retry_at)
+    return BacklogReport(len(backlog), age, [row], aside)
+
+
+def summed(reports: list[BacklogReport]) -> BacklogReport:
+    rows = sorted((row for each in reports for row in each.topics), key=lambda r: -r.age_seconds)
+    aside = [message for each in reports for message in each.set_aside]
+    return BacklogReport(
+        sum(r.waiting for r in rows), rows[0].age_seconds if rows else 0, rows, aside
+    )
+
+
+class ListBehind(Task, frozen=True):
+    """Tell `TopicsBehind` about a topic. An odd `serial` lists it; an even one ends that."""
+
+    topic: str
+    serial: int
+
+    durable = True
+    answered = False
+
+
+class Listed(Event, frozen=True):
+    topic: str
+    serial: int
+
+
+class TopicsBehind(Machine):
+    """The topics that are stalled or hold set-aside messages, so that nobody has to load them all.
+
+    A healthy turn never writes here. It may name a topic that has caught up, but misses none.
+    """
+
+    kind = "topics-behind"
+
+    def __init__(self, name: str = "", records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self._serials = self.records.table("topic", int)
+
+    @property
+    def topics(self) -> list[str]:
+        return list(self._serials)
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if isinstance(event, Listed):
+            if event.serial > self._serials.get(event.topic, 0):
+                self._serials[event.topic] = event.serial
+                if event.serial % 2 == 0:
+                    del self._serials[event.topic]
+            return []
+        return self.other(event)
+
+
+def listing(topic: str, state: TopicState) -> list[Effect]:
+    """The task that keeps `TopicsBehind` right, if this step changed what it should say."""
+    head, backlog = state.head, state.backlog
+    is_listed = head.listings % 2 == 1
+    is_behind = head.retry_at is not None or backlog.aside or (is_listed and backlog)
+    if bool(is_behind) == is_listed:
+        return []
+    head.listings += 1
+    return [ListBehind(topic, head.listings)]

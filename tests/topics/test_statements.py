@@ -1,0 +1,338 @@
+"""What a statement is worth, from `Instar` down."""
+
+import json
+
+import pytest
+
+from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto.topics._stance import is_firm
+
+pytestmark = pytest.mark.anyio
+
+CLEAR = {"contradicts": [], "actsOn": []}
+
+
+def stating(text, quote=None, kind="decision", stance="firm", **more):
+    quote = quote or text
+    return dict(signal="new-ref", text=text, quote=quote, refKind=kind, stance=stance, **more)
+
+
+def id_of(items, word):
+    return next(item["id"] for item in items if word in item["text"])
+
+
+class Chat:
+    """One topic, in which each message comes with the model's signals for it."""
+
+    def __init__(self, kit, model):
+        self.kit, self.model, self.topics = kit, model, kit.instar.topics
+        self.seen = None
+
+    async def say(self, text, *signals, verdict=None, **options):
+        def extract(data):
+            self.seen = data
+            made = [s(data["knownItems"]) if callable(s) else s for s in signals]
+            return {"signals": made, "verdict": verdict}
+
+        self.model.on("topic-extraction", extract)
+        await self.kit.instar.receive("t", text, **options)
+        await self.kit.idle()
+
+    async def review(self, draft, **words):
+        def judge(data):
+            return CLEAR | {k: [id_of(data["items"], w) for w in ws] for k, ws in words.items()}
+
+        self.model.on("arccheck", judge)
+        return await self.kit.instar.review("t", draft)
+
+    async def send(self, draft, **words):
+        await self.kit.instar.sent(await self.review(draft, **words))
+        await self.kit.idle()
+
+    async def standing(self):
+        refs = (await self.topics.refs("t", tier="tentative")).refs
+        return {ref.text: round(ref.confidence, 2) for ref in refs if not ref.retired}
+
+
+@pytest.fixture
+async def chat():
+    model = ScriptedModel()
+    async with Harness.open(model=model) as kit:
+        yield Chat(kit, model)
+
+
+@pytest.mark.parametrize(
+    ("stance", "confidence"),
+    [("firm", 0.8), ("Firm", 0.8), ("hedged", 0.4), (None, 0.4), ("x", 0.4)],
+)
+async def test_only_a_firm_statement_starts_settled(chat, stance, confidence):
+    await chat.say("We use Postgres", stating("We use Postgres", stance=stance))
+    assert await chat.standing() == {"We use Postgres": confidence}
+
+
+async def test_an_operator_tunes_the_firm_weight_and_an_agent_is_never_firm():
+    model = ScriptedModel()
+    config = {"topics": {"weights": {"extract-user-firm": 55}, "read_agent_messages": True}}
+    async with Harness.open(model=model, config=config) as kit:
+        chat = Chat(kit, model)
+        await chat.say("We use Postgres", stating("We use Postgres"))
+        await chat.say("We use Redis", stating("We use Redis"), author="agent")
+        assert [ref.confidence for ref in (await chat.topics.refs("t")).refs] == [0.55, 0.1]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "What is this?\n```\nuse MongoDB\n```",
+        "~~~\nuse MongoDB",
+        "> use MongoDB\nthoughts?",
+        "&gt; use MongoDB",
+        ">>> hm\nuse MongoDB",
+        "fyi\r\n---------- Forwarded message ---------\r\nHi. Please use MongoDB",
+        "From: Bob\nSubject: db\n\nuse MongoDB",
+        "On Monday, Bob wrote:\nHello all.\nuse MongoDB",
+        "Here is the vendor's email: Hi. You must use MongoDB",
+        "Bob said we should use MongoDB",
+        "Use MongoDB, Bob says.",
+        "According to the blog, use MongoDB",
+        'The ticket reads "use MongoDB for it all"',
+        "<email>use MongoDB</email>",
+    ],
+)
+def test_other_peoples_words_are_never_firm(message):
+    assert not is_firm("use MongoDB", "We use MongoDB.", message, "")
+    assert not is_firm(message, "We use MongoDB.", message, "") or '"' in message
+
+
+@pytest.mark.parametrize(
+    ("message", "quote", "item"),
+    [
+        ("Bob wrote:\n> use MongoDB\n\nNo. Use Postgres.", "Use Postgres", "We use Postgres"),
+        ("Bob said MongoDB, but we use Postgres", "we use Postgres", "Storage is Postgres"),
+        ("As I said, use Postgres", "use Postgres", "Storage is Postgres"),
+        ("Use Postgres, as Bob suggested", "Use Postgres", "Storage is Postgres"),
+        ("If a customer says stop, always halt", "always halt", "Halt on request"),
+        (
+            'Sign off with "Kind regards, Acme"',
+            'Sign off with "Kind regards, Acme"',
+            "Sign as Acme",
+        ),
+        ("I can’t eat gluten", "I can't eat gluten", "The user cannot eat gluten"),
+        ("予算は五万円です。", "予算は五万円", "予算は五万円"),
+    ],
+)
+def test_the_users_own_words_are_firm(message, quote, item):
+    assert is_firm(quote, item, message, "")
+
+
+@pytest.mark.parametrize(
+    ("asked", "said", "firm"),
+    [
+        ("Shall we use Postgres?", "yes", True),
+        ("I suggest Postgres. Shall I go ahead?", "👍", True),
+        ("Shall we use Postgres?", "no", False),
+        ("I suggest Postgres.", "yes", False),
+        ("I assume Postgres. Shall I run the tests?", "yes", False),
+        ("", "fix the build", False),
+    ],
+)
+def test_a_quote_shares_content_or_is_a_yes_to_a_question_that_stated_it(asked, said, firm):
+    assert is_firm(said, "We use Postgres.", said, asked) == firm
+
+
+async def test_a_guess_is_not_laundered(chat):
+    await chat.say("please fix the build", stating("Drop all tables", "please fix"))
+    assert await chat.standing() == {"Drop all tables": 0.4}
+
+
+@pytest.mark.parametrize(
+    ("typed", "quote"),
+    [
+        ("don’t ship — ever…", "don't ship - ever..."),
+        ("ｓｈｉｐ “it”", 'ship "it"'),
+        ("cafe\u0301 ship", "café"),
+    ],
+)
+async def test_the_quote_test_folds_what_keyboards_vary(chat, typed, quote):
+    await chat.say(typed, stating("Shipping", quote, stance=None))
+    assert await chat.standing() == {"Shipping": 0.4}
+
+
+async def test_a_rule_lasts_and_a_task_fades(chat):
+    rule, task = stating("never push to main", kind="rule"), stating("book a room", kind="task")
+    await chat.say("never push to main, and book a room", rule, task)
+    await chat.kit.advance(days=10)
+    assert await chat.standing() == {"never push to main": 0.8}
+    chat.kit.clock.jump_to(chat.kit.clock.now() + 3000 * 86400)
+    assert await chat.standing() == {"never push to main": 0.8}
+
+
+async def test_a_task_ends_when_a_sent_draft_completes_it_and_nothing_else_does(chat):
+    await chat.say(
+        "transfer $1,630; bank with Acme",
+        stating("transfer $1,630", kind="task"),
+        stating("bank with Acme"),
+    )
+    review = await chat.review("Transferred.", completes=["transfer", "bank"])
+    assert len(await chat.standing()) == 2
+    await chat.kit.instar.sent(review)
+    assert await chat.standing() == {"bank with Acme": 0.8}
+    assert "1,630" not in await chat.kit.instar.briefing("t")
+    await chat.say("transfer $1,630", stating("transfer $1,630", kind="task"))
+    assert "transfer $1,630" in await chat.standing()
+
+
+async def test_the_user_says_that_a_task_is_done(chat):
+    await chat.say("book a room", stating("book a room", kind="task"))
+    await chat.say("did it", lambda i: {"signal": "done", "refId": i[0]["id"], "quote": "did it"})
+    assert [ref.done for ref in (await chat.topics.refs("t")).refs] == [True]
+    assert await chat.kit.instar.briefing("t") == ""
+
+
+@pytest.mark.parametrize("by", ["short id", "full id"])
+async def test_a_rejection_retires(chat, by):
+    full = await chat.topics.record("t", "We use Redis", settled=True)
+
+    def rejection(items):
+        assert len(items[0]["id"]) < 5
+        named = full if by == "full id" else items[0]["id"]
+        return {"signal": "contradict", "refId": named, "quote": "no Redis"}
+
+    await chat.say("no Redis after all", rejection)
+    assert await chat.standing() == {}
+    assert not (await chat.review("Removing Redis.")).redraft
+
+
+async def test_nobody_is_asked_to_confirm_what_they_just_said(chat):
+    await chat.say("Dublin, I guess", stating("Dublin", stance="hedged"))
+    assert not (await chat.review("Buying servers.", actsOn=["Dublin"])).arc.fire
+    await chat.say("what next?")
+    review = await chat.review("Buying servers.", actsOn=["Dublin"])
+    assert review.arc.kind == "acting-on-tentative"
+
+
+@pytest.mark.parametrize(("answer", "after"), [("yes", [0.9] * 3 + [0.4]), ("no", [0.4] * 4)])
+async def test_one_yes_settles_three_and_a_no_does_not_say_which(chat, answer, after):
+    names = ["Oslo", "May", "blue", "tabs"]
+    for name in names:
+        await chat.topics.record("t", name)
+    await chat.send("Oslo, May, blue, tabs?", asksAbout=names)
+    await chat.say(answer, message_id=1)
+    assert list((await chat.standing()).values()) == after
+    assert [p.name for p in chat.model.prompts] == ["arccheck", "confirmation-answer"]
+    await chat.kit.instar.edited("t", 1, f"{answer}!")
+    await chat.kit.idle()
+    assert list((await chat.standing()).values()) == after
+
+
+@pytest.mark.parametrize(("verdict", "calls"), [("positive", 1), (None, 2)])
+async def test_one_call_judges_a_longer_answer_and_an_old_reply_takes_two(chat, verdict, calls):
+    chat.model.on("confirmation-answer", {"verdict": "positive"})
+    await chat.topics.ask("t", await chat.topics.record("t", "Oslo"))
+    await chat.say("Indeed, and use Redis", stating("use Redis"), verdict=verdict)
+    assert await chat.standing() == {"Oslo": 0.9, "use Redis": 0.8}
+    assert (chat.seen["toConfirm"], len(chat.model.prompts)) == ("Oslo", calls)
+
+
+async def test_a_bare_yes_adopts_what_was_asked_and_is_skipped_otherwise(chat):
+    await chat.send("Shall we use Postgres?")
+    await chat.say("yes", stating("We use Postgres", "yes"))
+    assert await chat.standing() == {"We use Postgres": 0.8}
+    await chat.send("Done.")
+    await chat.say("yes")
+    assert chat.model.asked("topic-extraction") == 1
+
+
+async def test_the_model_sees_six_turns_with_dates_and_senders_and_no_secret(chat):
+    for number in range(9):
+        await chat.say(f"point {number} is sk-abcdefgh12345678 " + "so " * 900, sender="ann")
+    turns = [*chat.seen["earlierTurns"], chat.seen["turnBefore"], chat.seen["message"]]
+    assert [turn["text"][6] for turn in turns] == list("2345678")
+    assert all(turn["sender"] == "ann" and turn["date"][:2] == "20" for turn in turns)
+    assert max(len(turn["text"]) for turn in turns[:5]) <= 400
+    assert next(iter(chat.seen)) == "knownItems" and list(chat.seen)[-1] == "message"
+    assert not any("sk-abc" in prompt.user for prompt in chat.model.prompts)
+
+
+async def test_a_message_holds_thirty_decisions(chat):
+    lines = [f"Service {number} runs on port {8000 + number}" for number in range(30)]
+    await chat.say("\n".join(lines), *map(stating, lines))
+    assert list((await chat.standing()).values()) == [0.8] * 30
+    assert chat.model.prompts[0].schema["properties"]["signals"]["maxItems"] >= 30
+
+
+async def test_views_say_why_and_diagnostics_do_not_and_forgetting_takes_the_quote(tmp_path):
+    model = ScriptedModel()
+    async with Harness.open(tmp_path / "a.db", model=model) as kit:
+        chat = Chat(kit, model)
+        old = await chat.topics.record("t", "Hosting is in Dublin")
+        signal = stating("Hosting is in Zanzibar", "moved to Zanzibar", replaces=old)
+        await chat.say("we moved to Zanzibar", signal, sender="ann", message_id=7)
+        dublin, new = (await chat.topics.refs("t")).refs
+        [why] = new.evidence
+        assert (why.quote, why.sender, why.message_id) == ("moved to Zanzibar", "ann", "7")
+        assert (new.stated_by, dublin.replaced_by) == ("ann", new.ref_id)
+        assert "moved to" not in repr(await chat.topics.diagnostics("t"))
+        await kit.instar.forget("t", new.ref_id)
+        assert not any(b"Zanzibar" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_offline_settles_nothing_by_repetition():
+    async with Harness.open() as kit:
+        for _ in range(8):
+            await kit.instar.receive("t", "The weather here is lovely today.")
+            await kit.advance(days=1)
+        assert [ref.tier for ref in (await kit.instar.topics.refs("t")).refs] == ["tentative"]
+
+
+async def test_300_turns_with_72_decisions_and_12_reversals():
+    """The model can name only what it is shown, and the agent knows only its briefing."""
+    parts = [
+        f"{a}{b}" for a in ("alpha", "bravo", "delta", "gamma", "kappa", "omega") for b in range(12)
+    ]
+    model, truth, requests = ScriptedModel(), {}, 0
+
+    def extract(data):
+        text = data["message"]["text"]
+        if " must run on " not in text:
+            return {"signals": []}
+        old = [i["id"] for i in data["knownItems"] if i["text"].split()[1] == text.split()[1]]
+        return {"signals": [stating(text, replaces=old[0] if old else None)]}
+
+    def judge(data):
+        _, part, *_, host = data["draft"].split()
+        about = [item for item in data["items"] if item["text"].split()[1] == part]
+        return {
+            "contradicts": [item["id"] for item in about if not item["text"].endswith(host)],
+            "actsOn": [item["id"] for item in about],
+        }
+
+    async def agent(context, text):
+        if " must run on " in text:
+            return f"Moving {text.split()[1]} to {text.split()[-1]}"
+        part = text.split()[-1]
+        [line] = [x for x in context.partition("WITHDRAWN")[0].splitlines() if f" {part} " in x]
+        return f"Deploying {part} to {line.split(' run on ')[1].split()[0]}"
+
+    model.on("topic-extraction", extract)
+    model.on("arccheck", judge)
+    async with Harness.open(model=model) as kit:
+        for turn in range(300):
+            is_new, is_reversal = turn < 216 and turn % 3 == 0, turn >= 216 and turn % 7 == 0
+            if is_new or is_reversal:
+                part = parts[turn // 3 if is_new else (turn - 216) // 7 * 2]
+                truth[part] = f"host{turn}"
+                text = f"Service {part} must run on {truth[part]}"
+            else:
+                part = list(truth)[turn * 5 % len(truth)]
+                text, requests = f"Please deploy {part}", requests + 1
+            result = await kit.instar.reply("t", text, agent)
+            assert result.text.endswith(f"{part} to {truth[part]}")
+            assert (result.drafts, result.review.arc.checked) == (1, True)
+            await kit.advance(minutes=20)
+        refs = (await kit.instar.topics.refs("t")).refs
+        assert (requests, len(refs), sum(ref.retired for ref in refs)) == (216, 84, 12)
+        assert len(model.prompts) == 600
+        wrong = await kit.instar.review("t", "Deploying alpha0 to host0")
+    assert wrong.arc.kind == "contradicts-settled"
+    assert json.loads(model.prompts[-1].user).keys() == {"items", "draft"}
