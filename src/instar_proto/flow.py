@@ -20,6 +20,47 @@ from instar_proto.errors import TaskFailed
 from instar_proto.machine import Event, Journal, Log, Logged, Machine, Purge, Task
 from instar_proto.questions import Answer, Ask, Question
 
+__all__ = [
+    "Erase",
+    "Flow",
+    "Gather",
+    "Holding",
+    "InTurn",
+    "ListNames",
+    "ListTagged",
+    "NewId",
+    "Now",
+    "Perform",
+    "Post",
+    "Publish",
+    "Read",
+    "ReadJournal",
+    "Send",
+    "Step",
+    "Tally",
+    "WaitUntil",
+    "ask",
+    "both",
+    "entries",
+    "erase",
+    "gather",
+    "holding",
+    "in_turn",
+    "key_of",
+    "names",
+    "new_id",
+    "now",
+    "perform",
+    "post",
+    "publish",
+    "read",
+    "request",
+    "send",
+    "tagged",
+    "tally",
+    "wait_until",
+]
+
 T = TypeVar("T")
 U = TypeVar("U")
 M = TypeVar("M", bound=Machine)
@@ -37,6 +78,22 @@ class Send(Step, frozen=True):
     key: str
     event: Event[Any]
     await_id: str | None = None
+
+
+class Post(Step, frozen=True):
+    key: str
+    event: Event[Any]
+
+
+class Erase(Step, frozen=True):
+    key: str
+
+
+class Holding(Step, frozen=True):
+    key: str
+    renew: Event[Any]
+    release: Event[Any]
+    flow: Flow[Any]
 
 
 class Read(Step, frozen=True):
@@ -82,6 +139,16 @@ class ReadJournal(Step, frozen=True):
     limit: int
     after: int | None
     since: float | None
+    before: int | None = None
+    topic: str | None = None
+    person: str | None = None
+
+
+class ListTagged(Step, frozen=True):
+    kind: str
+    tag: str
+    limit: int
+    before: tuple[str, str] | None
 
 
 class Now(Step, frozen=True):
@@ -99,6 +166,30 @@ def key_of(machine: type[Machine], name: str) -> str:
 def send(machine: type[Machine], name: str, event: Event[T]) -> Flow[T]:
     """Have a machine handle an event, and give its `Reply` once the step is committed."""
     return cast("T", (yield Send(key_of(machine, name), event)))
+
+
+def post(machine: type[Machine], name: str, event: Event[T]) -> Flow[T]:
+    """Have a machine handle an event now, and commit it with its next or within half a second.
+
+    This process sees it at once. A crash may lose it, and after another process's commit it is
+    handled again, so its reply is only this process's view. `send` makes both certain.
+    """
+    return cast("T", (yield Post(key_of(machine, name), event)))
+
+
+def erase(machine: type[Machine], name: str) -> Flow[None]:
+    """Delete a stored machine, damaged or not, with its name and its tasks."""
+    yield Erase(key_of(machine, name))
+
+
+def holding(
+    machine: type[Machine], name: str, renew: Event[Any], release: Event[Any], flow: Flow[T]
+) -> Flow[T]:
+    """Run a flow under a lease that a machine keeps.
+
+    The machine hears `renew` every few seconds, and `release` if the flow raises or is cancelled.
+    """
+    return cast("T", (yield Holding(key_of(machine, name), renew, release, flow)))
 
 
 def request(machine: type[Machine], name: str, event: Event[T], await_id: str) -> Flow[T]:
@@ -170,11 +261,32 @@ def names(machine: type[Machine]) -> Flow[list[str]]:
     return cast("list[str]", (yield ListNames(machine.kind)))
 
 
+def tagged(
+    machine: type[Machine], tag: str, limit: int, *, before: tuple[str, str] | None = None
+) -> Flow[list[tuple[str, str]]]:
+    """The tag's value and the name of each machine that has it in `Records.tags`, highest first.
+
+    No machine is loaded. `before` is the last pair of the page before.
+    """
+    return cast("list[tuple[str, str]]", (yield ListTagged(machine.kind, tag, limit, before)))
+
+
 def entries(
-    journal: Journal[Entry], limit: int, *, after: int | None = None, since: float | None = None
+    journal: Journal[Entry],
+    limit: int,
+    *,
+    after: int | None = None,
+    since: float | None = None,
+    before: int | None = None,
+    topic: str | None = None,
+    person: str | None = None,
 ) -> Flow[list[Logged[Entry]]]:
-    """A journal's rows, oldest first: the first ones past the cursor `after`, else the newest."""
-    return cast("list[Logged[Entry]]", (yield ReadJournal(journal, limit, after, since)))
+    """A journal's rows, oldest first: the first ones past the cursor `after`, else the newest.
+
+    `since` is a time and `before` a cursor. `topic` and `person` keep the rows logged for them.
+    """
+    step = ReadJournal(journal, limit, after, since, before, topic, person)
+    return cast("list[Logged[Entry]]", (yield step))
 
 
 def now() -> Flow[float]:

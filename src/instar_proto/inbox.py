@@ -32,7 +32,7 @@ from instar_proto.machine import (
 )
 from instar_proto.message import Author, check_id, check_topic, checked_message
 from instar_proto.records import Records
-from instar_proto.runtime import AreaSpec
+from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.text import one_line, well_formed
 from instar_proto.times import DAY
 
@@ -95,13 +95,6 @@ def platform_of(topic: str) -> str:
 def chat_of(topic: str) -> str:
     """The topic without its thread."""
     return ":".join(topic.split(":")[:2])
-
-
-def may_carry(platform: str, notice: Notice) -> bool:
-    """A released draft goes only where it was reviewed for: its topic, on its own channel."""
-    if notice.kind != "draft-released":
-        return True
-    return notice.topic is not None and notice.data.get("channel") in (None, platform)
 
 
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
@@ -370,6 +363,11 @@ class TopicNames(Machine):
             case _:
                 return self.other(event)
         return []
+
+
+def install(assembly: Assembly) -> None:
+    """Add this area to an assembly of your own."""
+    assembly.add(SPEC, None)
 
 
 def _forget(topic: str) -> Flow[None]:

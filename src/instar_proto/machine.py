@@ -12,7 +12,7 @@ it between any two events. A live one (`stored = False`) stays in one process un
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, Generic, Self
 
 import msgspec
@@ -226,6 +226,8 @@ class Machine(ABC):
 
     kind: ClassVar[str]
     stored: ClassVar[bool] = True
+    looked_up: ClassVar[tuple[str, ...]] = ()
+    """The tables that a host leaves out when it restores the machine; see `Records.lookup`."""
 
     def __init__(self, name: str = "", records: Records | None = None) -> None:
         self.name = name
@@ -247,6 +249,10 @@ class Machine(ABC):
     def deadline(self) -> float | None:
         """When to send a `Tick`. After a tick at `now`, it is later than `now` or None."""
         return None
+
+    def looks_up(self, event: Event[Any]) -> Collection[str]:
+        """The records that an event will look up. To name them only saves the host some trips."""
+        return ()
 
     def other(self, event: Event[Any]) -> list[Effect]:
         """For the last arm of `handle`'s match: nothing for an idle tick or a stray answer.

@@ -9,6 +9,19 @@ from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import well_formed
 from instar_proto.times import check_time
 
+__all__ = [
+    "MAX_ID_CHARACTERS",
+    "MAX_TEXT_CHARACTERS",
+    "TOPIC_ID",
+    "Author",
+    "Message",
+    "check_id",
+    "check_text",
+    "check_topic",
+    "checked_message",
+    "public_topic_id",
+]
+
 Author = Literal["user", "agent", "system"]
 """Only a human is a `user`. Retry feedback, scheduled prompts and other bots are `system`."""
 

@@ -1,16 +1,23 @@
 """A machine's stored part: a small head, and tables of named rows that report their changes."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from instar_proto.errors import DamagedData
 
+__all__ = ["Records", "RowsNeeded", "Table", "decode"]
+
 V = TypeVar("V")
 
+Fetch: TypeAlias = Callable[[Collection[str]], Mapping[str, bytes] | None]
+"""Gives those of some records that exist, or None if to know would mean waiting."""
+
 _HEAD = "head"
+_TAGS = "tag"
+_LOOKUPS_KEPT = 64
 _encode = msgspec.json.Encoder().encode
 _decoder = cache(msgspec.json.Decoder)
 
@@ -72,21 +79,80 @@ class Table(MutableMapping[str, V]):
         self.rows.clear()
 
 
+class RowsNeeded(Exception):
+    """Rows must be fetched before the machine can go on; with no names, all. Its host retries."""
+
+    def __init__(self, names: Collection[str] = ()) -> None:
+        self.names = names
+
+
+class Lookup(Table[V]):
+    """A table that grows with history, so its rows are fetched by name and not all restored.
+
+    To iterate over it, or to take its length, loads it whole.
+    """
+
+    def __init__(self, rows: dict[str, V], load: Callable[[str | None], None]) -> None:
+        super().__init__(rows)
+        self.absent: set[str] = set()
+        self._load = load
+
+    def __getitem__(self, name: str) -> V:
+        if name not in self:
+            raise KeyError(name)
+        return self.rows[name]
+
+    def __contains__(self, name: object) -> bool:
+        if isinstance(name, str) and not self.knows(name):
+            self._load(name)
+        return name in self.rows
+
+    def __delitem__(self, name: str) -> None:
+        """It is no error if there is no such row, so that none need be fetched."""
+        self.rows.pop(name, None)
+        self.absent.add(name)
+        self.changed[name] = None
+
+    def __iter__(self) -> Iterator[str]:
+        self._load(None)
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        self._load(None)
+        return len(self.rows)
+
+    def clear(self) -> None:
+        self._load(None)
+        self.absent.update(self.rows)
+        super().clear()
+
+    def knows(self, name: str) -> bool:
+        return name in self.rows or name in self.absent
+
+
 class Records:
     """Restores a head and tables from `saved`, and reports what changed since, as JSON by name.
 
     To persist a machine by hand, apply `take_changes()` to a dict after each event (None deletes)
-    and pass that dict back here.
+    and pass that dict back here. A host that leaves the `looked_up` tables out passes `fetch`.
     """
 
-    def __init__(self, saved: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self, saved: Mapping[str, bytes] | None = None, fetch: Fetch | None = None
+    ) -> None:
         self._saved: dict[str, dict[str, bytes]] = {}
+        self._tables: dict[str, Table[Any]] = {}
+        self._row_types: dict[str, type] = {}
+        self._head: object = None
+        self._head_body = b"null"
+        self._fetch = fetch
+        self._is_whole = fetch is None
+        self._rows_seen = self._bytes_seen = 0
         for full_name, body in (saved or {}).items():
             table, _, name = full_name.partition("/")
             self._saved.setdefault(table, {})[name] = body
-        self._tables: dict[str, Table[Any]] = {}
-        self._head: object = None
-        self._head_body = b"null"
+            self._rows_seen += 1
+            self._bytes_seen += len(body)
 
     def head(self, head_type: type[V]) -> V:
         """A mutable Struct whose fields all have defaults. Changes to it are found by comparing."""
@@ -96,12 +162,30 @@ class Records:
         return head
 
     def table(self, name: str, row_type: type[V]) -> Table[V]:
-        saved = self._saved.pop(name, {})
-        table = Table({key: decode(body, row_type) for key, body in saved.items()})
-        self._tables[name] = table
-        return table
+        """The rows of a table, all of which are restored with the machine."""
+        if name not in self._tables:
+            self._tables[name] = Table(self._decoded(name, row_type))
+        return self._tables[name]
+
+    def lookup(self, name: str, row_type: type[V]) -> Table[V]:
+        """A table whose rows are fetched by name. List it in the machine's `looked_up`."""
+        if name not in self._tables:
+            self._tables[name] = Lookup(self._decoded(name, row_type), partial(self._load, name))
+        return self._tables[name]
+
+    @property
+    def tags(self) -> Table[str]:
+        """What `flow.tagged` finds this machine by, each with the value that it sorts by."""
+        return self.lookup(_TAGS, str)
+
+    @property
+    def size(self) -> int:
+        """Roughly how many stored bytes it holds."""
+        rows = sum([len(table.rows) for table in self._tables.values()], 1)
+        return rows * self._bytes_seen // max(1, self._rows_seen)
 
     def take_changes(self) -> dict[str, bytes | None]:
+        """What changed since the last call: each record's JSON, or None if it was deleted."""
         changes: dict[str, bytes | None] = {}
         if (body := _encode(self._head)) != self._head_body:
             changes[_HEAD] = self._head_body = body
@@ -111,4 +195,65 @@ class Records:
                 for name in table.changed:
                     changes[f"{prefix}/{name}"] = _encode(rows[name]) if name in rows else None
                 table.changed.clear()
+            elif type(table) is Lookup and len(table.rows) + len(table.absent) > _LOOKUPS_KEPT:
+                self._let_go(table)
+        self._rows_seen += len(changes)
+        self._bytes_seen += sum([len(body) for body in changes.values() if body])
         return changes
+
+    def prefetch(self, names: Collection[str]) -> bool:
+        """For a host: fetch these looked-up records. False if it must `supply` them."""
+        unknown = [name for name in names if not self._knows(name)]
+        if unknown and self._fetch:
+            if (found := self._fetch(unknown)) is None:
+                return False
+            self.supply(unknown, found)
+        return True
+
+    def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
+        """For a host: these records were looked up. With None, there are no more to be found."""
+        for full_name in names or ():
+            if not self._knows(full_name):
+                prefix, _, name = full_name.partition("/")
+                table = cast("Lookup[Any]", self._tables[prefix])
+                if full_name in found:
+                    table.rows[name] = decode(found[full_name], self._row_types[prefix])
+                else:
+                    table.absent.add(name)
+        self._is_whole |= names is None
+
+    def catch_up(self, records: Mapping[str, bytes | None]) -> None:
+        """For a host: take `Changes.records`. The machine must then be made from these afresh."""
+        earlier, self._saved = self._saved, {}
+        earlier.setdefault(_HEAD, {"": self._head_body})
+        kept: dict[str, dict[str, Any]] = {prefix: {} for prefix in self._tables}
+        for full_name, body in records.items():
+            prefix, _, name = full_name.partition("/")
+            if prefix not in kept:
+                self._saved.setdefault(prefix, {})[name] = body or earlier[prefix][name]
+            elif body is not None:
+                kept[prefix][name] = decode(body, self._row_types[prefix])
+            elif name in self._tables[prefix].rows:
+                kept[prefix][name] = self._tables[prefix].rows[name]
+        for prefix, table in self._tables.items():
+            if isinstance(table, Lookup):
+                self._let_go(table)
+            table.rows = kept[prefix]
+
+    def _decoded(self, table: str, row_type: type[V]) -> dict[str, V]:
+        self._row_types[table] = row_type
+        return {name: decode(body, row_type) for name, body in self._saved.pop(table, {}).items()}
+
+    def _knows(self, full_name: str) -> bool:
+        prefix, _, name = full_name.partition("/")
+        table = self._tables.get(prefix)
+        return self._is_whole or not isinstance(table, Lookup) or table.knows(name)
+
+    def _load(self, table: str, name: str | None) -> None:
+        names = () if name is None else (f"{table}/{name}",)
+        if not (self._is_whole or (names and self.prefetch(names))):
+            raise RowsNeeded(names)
+
+    def _let_go(self, table: "Lookup[Any]") -> None:
+        if self._fetch:
+            table.rows, table.absent, self._is_whole = {}, set(), False

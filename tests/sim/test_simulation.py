@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from instar_proto import hub, sim
 from instar_proto.beacon import Beacon, _waking
+from instar_proto.machine import Notice
 from instar_proto.org import machine as queue
 from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
@@ -150,7 +151,7 @@ def anyone_may_consent(patch):
 def a_failed_task_is_dropped(patch):
     def careless(self, job, reason, now):
         sequel = failed(self, job, reason, now)
-        return self.succeeded(job, None) if job.row and job.row.kind == "Notice" else sequel
+        return self.succeeded(job, None) if type(job.task) is Notice else sequel
 
     failed = Stepper.failed
     patch.setattr(Stepper, "failed", careless)

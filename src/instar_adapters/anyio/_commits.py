@@ -39,14 +39,19 @@ class StoreCalls:
         finally:
             self.in_flight -= 1
 
-    async def commit(self, commit: Commit) -> bool:
-        """False on a version conflict. The caller must not be cancellable: it may lead others."""
+    async def commit(self, commit: Commit, *, has_company: bool = False) -> bool:
+        """False on a version conflict. The caller must not be cancellable: it may lead others.
+
+        With `has_company`, it lets the tasks that are about to commit catch up with it.
+        """
         if self._is_writing:
             outcome: Outcome[bool | None] = Outcome()
             self._waiting.append((commit, outcome))
             if (applied := await outcome.get()) is not None:
                 return applied
         self._is_writing = True
+        for _ in range(2 * has_company):  # Twice, as trio runs the ready tasks in any order.
+            await anyio.lowlevel.checkpoint()
         riders = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_BATCH))]
         try:
             batch = [commit, *(rider for rider, _ in riders)]

@@ -1,6 +1,6 @@
 """Small pieces of concurrency that anyio leaves to its users."""
 
-from collections import Counter
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
@@ -39,21 +39,24 @@ class Turns:
     """First come, first served, under each name. A name that nobody holds costs nothing."""
 
     def __init__(self) -> None:
-        self._locks: dict[str, anyio.Lock] = {}
-        self._users: Counter[str] = Counter()
+        self._lines: dict[str, deque[anyio.Event | None]] = {}
 
     @asynccontextmanager
-    async def take(self, name: str) -> AsyncIterator[None]:
-        if name not in self._locks:
-            self._locks[name] = anyio.Lock(fast_acquire=True)
-        self._users[name] += 1
+    async def take(self, name: str) -> AsyncIterator[bool]:
+        """Gives whether it had to wait."""
+        line = self._lines.setdefault(name, deque())
+        called = anyio.Event() if line else None
+        line.append(called)
         try:
-            async with self._locks[name]:
-                yield
+            if called:
+                await called.wait()
+            yield called is not None
         finally:
-            self._users[name] -= 1
-            if not self._users[name]:
-                del self._users[name], self._locks[name]
+            line.remove(called)
+            if not line:
+                del self._lines[name]
+            elif first := line[0]:
+                first.set()
 
 
 @asynccontextmanager

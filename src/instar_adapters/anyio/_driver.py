@@ -7,7 +7,7 @@ run in one that shutdown cancels; whatever they leave stored is released for the
 import logging
 import traceback
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -16,16 +16,18 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from instar_adapters.anyio._clock import Clock
 from instar_adapters.anyio._commits import StoreCalls
-from instar_adapters.anyio._concurrency import Turns, task_group
-from instar_adapters.anyio._flows import OwnHandlers, run_flow
+from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
+from instar_adapters.anyio._flows import FlowRunner, OwnHandlers
 from instar_adapters.anyio._jobs import Jobs
 from instar_adapters.anyio._live import LiveMachine
 from instar_adapters.anyio._stored import StoredMachines
 from instar_adapters.anyio._worker import Worker, run_as_owner
 from instar_proto.errors import InstarError
 from instar_proto.flow import Flow
-from instar_proto.machine import Event, Tallied, Task
-from instar_proto.runtime import Assembly, Commit, Plan, Sequel, Stepper, Store
+from instar_proto.machine import Event, Task
+from instar_proto.runtime import Assembly, Commit, Plan, Stepper, Store, TaskEnd
+from instar_proto.runtime._copies import POST_SECONDS
+from instar_proto.runtime._steps import RENEW_SECONDS
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Task[Any])
@@ -52,7 +54,7 @@ class Driver:
         """How long a normal exit lets stored tasks finish before it hands them back."""
         self.activity = 0
         """Grows whenever anything happens, which is how a test can tell that nothing does."""
-        self.stepper = Stepper(assembly, assembly.new_id())
+        self.stepper = Stepper(assembly, assembly.process_id)
         self.calls = StoreCalls(store)
         self.jobs = Jobs(self)
         self.turns = Turns()
@@ -62,7 +64,7 @@ class Driver:
         """Unwound once no task runs any more: the place for a handler's HTTP client."""
         self._worker = Worker(self)
         self._live: dict[str, LiveMachine] = {}
-        self._tallies: dict[str, Counter[str]] = {}
+        self._is_saving = self._is_tallying = False
         self._work_group: TaskGroup | None = None
         self._stop = anyio.Event()
 
@@ -88,12 +90,22 @@ class Driver:
 
     async def run(self, flow: Flow[T], handlers: OwnHandlers | None = None) -> T:
         """Run a flow. `handlers` serve this run's own tasks, and their errors pass through."""
-        return await run_flow(self, flow, handlers or {})
+        await anyio.lowlevel.checkpoint()
+        return await FlowRunner(self, handlers or {}).run(flow)
 
-    def handle(self, task: type[K], handler: Callable[[K], Awaitable[Any]]) -> None:
-        """Do the I/O for a class of tasks. An exception fails the task; see `TaskFailed`."""
+    def handle(
+        self,
+        task: type[K],
+        handler: Callable[[K], Awaitable[Any]],
+        addresses: Collection[str] | None = None,
+    ) -> None:
+        """Do the I/O for a class of tasks. An exception fails the task; see `TaskFailed`.
+
+        Of stored tasks that have an address, only those at `addresses` are taken. Raises
+        `UsageError` if another class of stored tasks has the same name.
+        """
+        self.stepper.can_run(task, addresses)
         self.jobs.handlers[task] = handler
-        self.stepper.can_run(task)
         self._worker.expect(0)
 
     def spawn(self, service: Callable[[*Args], Awaitable[object]], *args: *Args) -> bool:
@@ -118,7 +130,7 @@ class Driver:
 
     async def send(self, key: str, event: Event[Any], base: Commit | None = None) -> Any:
         live = self.live(key)
-        return live.send(event) if live else await self.stored.send(key, event, base)
+        return live.send(event) if live else await self.stored.send(key, event, base).get()
 
     def live(self, key: str) -> LiveMachine | None:
         """The machine under a key, unless it is a stored one."""
@@ -128,7 +140,7 @@ class Driver:
             self.spawn(live.keep_time)
         return live
 
-    async def conclude(self, key: str, sequel: Sequel) -> None:
+    async def conclude(self, key: str, sequel: TaskEnd) -> None:
         """Report a task's end. If that fails, a stored task's lease lapses and it runs again."""
         try:
             if sequel.event is not None:
@@ -140,18 +152,50 @@ class Driver:
 
     def tally(self, key: str, counts: dict[str, int]) -> dict[str, int]:
         if counts:
-            if not self._tallies:
-                self.spawn(self._flush_tallies, _TALLY_SECONDS)
-            self._tallies.setdefault(key, Counter()).update(counts)
-        return dict(self._tallies.get(key, ()))
+            self.stored.tallies.setdefault(key, Counter()).update(counts)
+            self._is_tallying = self._is_tallying or self.spawn(self._keep_tallying)
+        return dict(self.stored.tallies.get(key, ()))
 
-    async def _flush_tallies(self, delay: float) -> None:
-        if delay:
-            await self.clock.sleep(delay)
-        tallies, self._tallies = self._tallies, {}
-        async with anyio.create_task_group() as group:
-            for key, counts in tallies.items():
-                group.start_soon(self.conclude, key, Sequel(Tallied(dict(counts)), None))
+    def save_later(self) -> None:
+        """See that what has been posted is committed in time."""
+        self._is_saving = self._is_saving or self.spawn(self._keep_saving)
+
+    async def save_now(self) -> bool:
+        """Commit what has been posted. What fails stays posted, and the result is then False."""
+        return await self._await_saves(
+            [self.stored.send(key, None) for key in [*self.stored.unsaved]]
+        )
+
+    async def _keep_saving(self) -> None:
+        try:
+            while self.stored.unsaved:
+                due = self.stored.save_at
+                await self.clock.sleep(min(POST_SECONDS, due - self.clock.now()))
+                if self.stored.save_at == due and not await self._await_saves(
+                    self.stored.save_posted()
+                ):
+                    await self.clock.sleep(RENEW_SECONDS)
+        finally:
+            self._is_saving = False
+
+    async def _keep_tallying(self) -> None:
+        await self.clock.sleep(_TALLY_SECONDS)
+        self._is_tallying = False
+        await self._save_tallies()
+
+    async def _save_tallies(self) -> None:
+        await self._await_saves([self.stored.send(key, None) for key in [*self.stored.tallies]])
+
+    async def _await_saves(self, saves: list[Outcome[Any]]) -> bool:
+        failure = None
+        for save in saves:
+            try:
+                await save.get()
+            except Exception as error:
+                failure = error
+        if failure:
+            self.report("saving counts", failure)
+        return failure is None
 
     def _dispatch(self, key: str, plan: Plan) -> None:
         self.activity += 1
@@ -196,7 +240,8 @@ class Driver:
                         await self._stop.wait()
                         self._work_group = None
                         work.cancel_scope.cancel()
-                    await self._flush_tallies(0)
+                    await self._save_tallies()
+                    await self.save_now()
                     self.stored.is_open = False
                 release = (self.store.release, self.stepper.owner, self.clock.now())
                 await self._guard(self.calls.call, release)

@@ -1,17 +1,19 @@
 """Running tasks, and reporting their ends to their machines."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from instar_adapters._observability import observed
-from instar_adapters.anyio._flows import run_flow
-from instar_adapters.anyio._worker import RENEW_SECONDS
-from instar_proto.errors import StoreError, TaskFailed
+from instar_adapters.anyio._flows import FlowRunner
+from instar_proto.errors import StateError, StoreError, TaskFailed
+from instar_proto.flow import Holding
 from instar_proto.machine import Task
 from instar_proto.runtime import LEASE_SECONDS, Job, StoredTask
+from instar_proto.runtime._steps import RENEW_SECONDS
 
 if TYPE_CHECKING:
     from instar_adapters.anyio._driver import Driver
@@ -31,6 +33,7 @@ class Jobs:
         self._driver = driver
         self._running: dict[tuple[str, str], _Running] = {}
         self._unstarted: deque[tuple[tuple[str, str], _Running]] = deque()
+        self._held: dict[object, Holding] = {}
         self._started = anyio.Event()
         self._ended = anyio.Event()
         self.handlers: dict[type[Task[Any]], Handler] = {}
@@ -67,12 +70,12 @@ class Jobs:
         try:
             with running.scope:
                 try:
-                    sequel = driver.stepper.succeeded(job, await self.perform(job.task))
+                    end = driver.stepper.succeeded(job, await self.perform(job.task))
                 except TaskFailed as failure:
-                    sequel = driver.stepper.failed(job, failure.reason, driver.clock.now())
+                    end = driver.stepper.failed(job, failure.reason, driver.clock.now())
                 running.has_result = True
                 if not running.scope.cancel_called:
-                    await driver.conclude(job.key, sequel)
+                    await driver.conclude(job.key, end)
         finally:
             if self._running.get(name) is running:
                 del self._running[name]
@@ -92,9 +95,10 @@ class Jobs:
     async def _perform(self, task: Task[Any]) -> Any:
         driver = self._driver
         try:
-            with driver.clock.move_on_after(task.time_limit()):
+            limit = task.time_limit()
+            with nullcontext() if limit is None else driver.clock.move_on_after(limit):
                 if as_flow := driver.assembly.flows.get(type(task)):
-                    return await run_flow(driver, as_flow(task), {})
+                    return await FlowRunner(driver, {}).run(as_flow(task))
                 return await self._call_handler(task)
         except TaskFailed:
             raise
@@ -115,6 +119,21 @@ class Jobs:
             del self.in_handlers[call]
             self._driver.activity += 1
 
+    @contextmanager
+    def holding(self, lease: Holding) -> Iterator[None]:
+        """Keep a machine's lease alive along with the tasks'."""
+        name = object()
+        self._held[name] = lease
+        self._started.set()
+        try:
+            yield
+        except BaseException:
+            with suppress(StateError, StoreError):  # It then lapses.
+                self._driver.stored.send(lease.key, lease.release)
+            raise
+        finally:
+            del self._held[name]
+
     def _leased(self) -> list[tuple[str, str]]:
         return [name for name, running in self._running.items() if running.job.row]
 
@@ -123,13 +142,16 @@ class Jobs:
         while True:
             await self._started.wait()
             await driver.clock.sleep(RENEW_SECONDS)
+            for lease in self._held.values():
+                with suppress(StoreError):
+                    driver.stored.send(lease.key, lease.renew)
             if names := self._leased():
                 until = driver.clock.now() + LEASE_SECONDS
                 try:
                     await driver.calls.call(driver.store.renew, driver.stepper.owner, names, until)
                 except StoreError as error:
                     driver.report("renewing leases", error)
-            else:
+            elif not self._held:
                 self._started = anyio.Event()
 
     async def finish_stored(self) -> None:

@@ -30,7 +30,9 @@ class LiveMachine:
         for resolve in plan.resolves:
             if outcome := self._requests.pop(resolve.id, None):
                 outcome.set(resolve.value)
-        if self.hosted.machine.deadline != self._armed_for:
+        # A timer that is now too early does no harm, and costs less than to move it at each step.
+        deadline = self.hosted.machine.deadline
+        if deadline is not None and (self._armed_for is None or deadline < self._armed_for):
             self._rearm.set()
         self._stepped.set()
         return plan.reply

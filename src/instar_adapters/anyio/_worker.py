@@ -13,6 +13,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_proto.errors import StoreError
 from instar_proto.machine import Tick
 from instar_proto.runtime import LEASE_SECONDS, Job
+from instar_proto.runtime._steps import RENEW_SECONDS
 from instar_proto.times import HOUR
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("instar.driver")
 
-RENEW_SECONDS = LEASE_SECONDS / 4
 _MAX_RUNNING = 256
 _LISTEN_SECONDS = 0.25
 """A thread cannot be cancelled, so this is what listening may add to a shutdown."""

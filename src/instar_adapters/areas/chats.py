@@ -14,6 +14,7 @@ from instar_proto.errors import ConfigError, FeatureOff, TaskFailed, UsageError
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.runtime import NoticeFilter
 from instar_proto.text import one_line
 
 if TYPE_CHECKING:
@@ -53,8 +54,9 @@ class ChatsArea(Area):
             raise UsageError("a platform needs a name of its own, made of a-z 0-9 _ -")
         if not self._platforms:
             self._driver.handle(Say, self._say)
-            self._notices.subscribe(self._announce)
         self._platforms[platform.name] = platform
+        only = NoticeFilter(platform=platform.name, operator=bool(platform.operator_topic))
+        self._notices.subscribe(partial(self._announce, platform), only)
         self._listen()
 
     def answer_with(self, agent: Agent, *, timeout: float | None = _TURN_SECONDS) -> None:
@@ -226,14 +228,9 @@ class ChatsArea(Area):
     async def _say(self, task: Say) -> None:
         await self._send_or_drop(task.topic, task.text)
 
-    async def _announce(self, notice: Notice) -> None:
-        if notice.topic is None:
-            topics = [platform.operator_topic for platform in self._platforms.values()]
-        else:
-            topics = [notice.topic] if self.owns(notice.topic) else []
-        for topic in filter(None, topics):
-            if inbox.may_carry(inbox.platform_of(topic), notice):
-                await self._carry(topic, notice)
+    async def _announce(self, platform: Platform, notice: Notice) -> None:
+        if topic := notice.topic or platform.operator_topic:
+            await self._carry(topic, notice)
 
     async def _send_or_drop(self, topic: str, text: str) -> str | None:
         """To retry what can never be sent would only hold up the topic. Gives why it cannot."""

@@ -21,6 +21,7 @@ from instar_proto.hub import (
 )
 from instar_proto.machine import Logged, Notice
 from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.runtime import NoticeFilter
 
 
 class HubArea(Area):
@@ -56,14 +57,14 @@ class HubArea(Area):
             return check_topic(await create(task.name))
 
         async def post_notice(notice: Notice) -> None:
-            if post and notice.topic and notice.kind.startswith("hub-"):
+            if post and notice.topic:
                 await post(notice.topic, notice.text)
 
         self._has_own_topics = True
         self._driver.handle(ListTopics, list_topics)
         self._driver.handle(CreateTopic, create_topic)
         if post:
-            self._notices.subscribe(post_notice)
+            self._notices.subscribe(post_notice, NoticeFilter(kind_prefix="hub-"))
 
     async def surface(
         self,

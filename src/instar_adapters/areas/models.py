@@ -97,7 +97,6 @@ class ModelsArea(Area):
         self, *, after: int | None = None, limit: int = 100
     ) -> list[Logged[AttemptRecord]]:
         """The first attempts past the cursor `after` (a `seq`), or else the newest."""
-        await self.usage(1)  # It takes its turn after the reports that are being committed.
         return await self._driver.run(flow.entries(ATTEMPTS, limit, after=after))
 
     async def statistics(self) -> RouterStatistics:

@@ -9,6 +9,7 @@ from instar_adapters.areas.base import Area, Wiring
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.machine import NOTICES, Logged, Notice
+from instar_proto.runtime import NoticeFilter
 
 NoticeHandler: TypeAlias = Callable[[Notice], object]
 """An async function, or a plain one that does not block."""
@@ -19,27 +20,37 @@ _PAGE = 100
 class NoticesArea(Area):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
-        self._handlers: list[NoticeHandler] = []
+        self._handlers: list[tuple[NoticeHandler, NoticeFilter]] = []
 
-    def subscribe(self, handler: NoticeHandler) -> None:
+    def subscribe(self, handler: NoticeHandler, only: NoticeFilter | None = None) -> None:
         """Have a handler called with each notice, at least once and in order within a topic.
 
-        If one raises, all get that notice again later, with the same `id` and out of its turn.
+        Args:
+            handler: If it raises, all handlers get that notice again later, with the same `id`
+                and out of its turn.
+            only: The notices that it wants. One that no handler here wants waits in the store,
+                for 7 days, for a process that has one.
         """
-        self._handlers.append(handler)
-        self._driver.handle(Notice, self._deliver)
+        self._handlers.append((handler, only or NoticeFilter()))
+        self._offer()
 
     def unsubscribe(self, handler: NoticeHandler) -> None:
         """With no handler left, notices wait in the store."""
-        self._handlers = [other for other in self._handlers if other != handler]
-        if not self._handlers:
+        self._handlers = [entry for entry in self._handlers if entry[0] != handler]
+        self._offer()
+
+    def _offer(self) -> None:
+        if addresses := [address for _, only in self._handlers for address in only.addresses]:
+            self._driver.handle(Notice, self._deliver, addresses)
+        else:
             self._driver.stepper.cannot_run(Notice)
 
     async def _deliver(self, notice: Notice) -> None:
         async with self._driver.turns.take(f"notice {notice.topic}"):
-            if not self._handlers:
-                raise TaskFailed("no_handler")
-            for handler in self._handlers:
+            handlers = [handler for handler, only in self._handlers if only.wants(notice)]
+            if not handlers:
+                raise TaskFailed("declined")
+            for handler in handlers:
                 if isawaitable(handling := handler(notice)):
                     await handling
 

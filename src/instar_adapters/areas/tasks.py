@@ -26,7 +26,15 @@ class TaskView(Struct, frozen=True, rename="camel"):
 class TasksArea(Area):
     async def all(self) -> list[TaskView]:
         return [
-            TaskView(t.id, t.kind, t.topic, _state(t), t.attempts, t.reason, iso(t.created))
+            TaskView(
+                t.id,
+                t.kind.partition(":")[0],
+                t.topic,
+                _state(t),
+                t.attempts,
+                t.reason,
+                iso(t.created),
+            )
             for t in await self._driver.calls.call(self._driver.store.tasks)
         ]
 

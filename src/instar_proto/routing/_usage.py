@@ -1,7 +1,8 @@
 """What was spent each day (UTC), and the daily cap.
 
-Under a cap, each call is admitted by a commit before it starts. So calls in flight count at once,
-in every process, and a crash cannot lose them. Tokens are known only afterwards.
+Near a cap on calls, each is admitted by a commit before it starts. So calls in flight count at
+once, in every process, and a crash cannot lose them. Further off, counts are committed in batches.
+Tokens are known only afterwards.
 """
 
 from typing import Any, Self
@@ -17,6 +18,8 @@ from instar_proto.routing.settings import RoutingSettings
 from instar_proto.times import DAY, iso
 
 KEEP_DAYS = 90
+_NEAR_CALLS = 256
+"""As many as another process can have admitted and not yet committed."""
 ATTEMPTS = Journal("model-attempts", AttemptRecord, keep_entries=20_000, keep_days=30)
 
 
@@ -102,6 +105,11 @@ class Usage(Machine):
         first = _day(now - (min(days, KEEP_DAYS) - 1) * DAY)
         rows = [replace(row) for _, row in sorted(self._rows.items()) if row.day >= first]
         return UsageReport(today, rows)
+
+    def is_far_from_cap(self, now: float) -> bool:
+        cap, head = self._settings.daily_calls, self._head
+        calls = max(head.admitted, head.attempts) if self._is_current(now) else 0
+        return cap is None or calls + _NEAR_CALLS < cap * self._settings.background_share
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Admit | Refund | Attempted | Tick):

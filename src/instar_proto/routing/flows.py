@@ -36,7 +36,8 @@ def _capped(call: Call) -> Flow[Answer]:
     retry_at = None
     try:
         admit = Admit(call.id, call.question.component, call.route)
-        is_admitted = yield from flow.send(Usage, "", admit)
+        is_far = yield from flow.read(Usage, "", Usage.is_far_from_cap, queued=True)
+        is_admitted = yield from (flow.post if is_far else flow.send)(Usage, "", admit)
         retry_at = ((yield from flow.now()) // DAY + 1) * DAY
     except StoreError:
         # Spending cannot be counted, so only what someone waits for goes on.
@@ -46,9 +47,9 @@ def _capped(call: Call) -> Flow[Answer]:
     answer = yield from flow.request(Router, "", call, call.id)
     if answer.failure in _UNSPENT:
         with suppress(StoreError):
-            yield from flow.send(Usage, "", Refund())
+            yield from flow.post(Usage, "", Refund())
     return answer
 
 
 def report(task: Report) -> Flow[None]:
-    return flow.send(Usage, "", Attempted(task.record))
+    return flow.post(Usage, "", Attempted(task.record))

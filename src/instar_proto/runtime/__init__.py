@@ -1,7 +1,10 @@
 """What any host of machines must decide, decided once for the driver and the simulator."""
 
 from instar_proto.runtime._assembly import AreaSpec, Assembly
+from instar_proto.runtime._host import Host, Request
 from instar_proto.runtime._memory import MemoryStore
+from instar_proto.runtime._notices import NoticeFilter
+from instar_proto.runtime._scheduler import Run
 from instar_proto.runtime._steps import (
     LEASE_SECONDS,
     MAX_ATTEMPTS,
@@ -10,6 +13,7 @@ from instar_proto.runtime._steps import (
     Plan,
     Sequel,
     Stepper,
+    TaskEnd,
     decode_rows,
 )
 from instar_proto.runtime._store import (
@@ -38,18 +42,23 @@ __all__ = [
     "Claim",
     "Commit",
     "Dumped",
+    "Host",
     "Hosted",
     "Job",
     "LogQuery",
     "LogRow",
     "MemoryStore",
+    "NoticeFilter",
     "Plan",
+    "Request",
+    "Run",
     "Sequel",
     "Snapshot",
     "Stepper",
     "Store",
     "StoredTask",
     "TagQuery",
+    "TaskEnd",
     "Work",
     "decode_rows",
     "upgraded",

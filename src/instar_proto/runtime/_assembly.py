@@ -1,7 +1,7 @@
 """How an area is declared, and the parts that one process runs."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
@@ -100,6 +100,11 @@ class Assembly:
                 listeners.append(partial(hook, settings))
         for part in area.parts:
             self.add(part, settings, hooks)
+
+    @cached_property
+    def process_id(self) -> str:
+        """What this process's leases are held under."""
+        return self.new_id()
 
     def require_on(self, area: str) -> None:
         """Raise `FeatureOff`, saying how to turn it on, if the area of this name is off."""

@@ -1,6 +1,6 @@
 """What to commit, what to run afterwards, and what to do when a task ends or is recovered."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import FeatureOff, StoreError
-from instar_proto.flow import ReadJournal
+from instar_proto.flow import ListNames, ListTagged, ReadJournal, Step
 from instar_proto.machine import (
     NOTICES,
     Cancel,
@@ -26,15 +26,30 @@ from instar_proto.machine import (
     Resolve,
     Task,
 )
-from instar_proto.records import Records, decode
+from instar_proto.records import Fetch, Records, decode
 from instar_proto.runtime._assembly import Assembly
-from instar_proto.runtime._store import Claim, Commit, LogQuery, LogRow, Snapshot, Store, StoredTask
-from instar_proto.times import DAY
+from instar_proto.runtime._notices import ADDRESSES, address_of
+from instar_proto.runtime._store import (
+    Claim,
+    Commit,
+    LogQuery,
+    LogRow,
+    Snapshot,
+    Store,
+    StoredTask,
+    TagQuery,
+)
+from instar_proto.times import DAY, HOUR
 
 LEASE_SECONDS = 20.0
+RENEW_SECONDS = LEASE_SECONDS / 4
+WATCH_SECONDS = 0.1
+"""How often a waiting flow looks for another process's step."""
 _RETRY_SECONDS = (5.0, 30.0, 120.0, 600.0)
 MAX_ATTEMPTS = len(_RETRY_SECONDS) + 1
 
+_DECLINED = "declined"
+"""The failure of a handler that leaves a stored task to other processes. It costs no attempt."""
 _NO_MACHINE = ""
 _encode = msgspec.json.Encoder().encode
 
@@ -68,11 +83,14 @@ class Plan(Struct):
     """A live machine's stored effects. They are committed apart, so that it never waits."""
 
 
-class Sequel(Struct, frozen=True):
+class TaskEnd(Struct, frozen=True):
     """What follows a task's end: an event for its machine, and a write that goes with it."""
 
     event: Event[Any] | None
     commit: Commit | None
+
+
+Sequel = TaskEnd
 
 
 class Stepper:
@@ -86,32 +104,47 @@ class Stepper:
         for task in assembly.flows:
             self.can_run(task)
 
-    def can_run(self, task: type[Task[Any]]) -> None:
-        """Stored tasks that this process has no handler for are left to one that has."""
+    def can_run(self, task: type[Task[Any]], addresses: Collection[str] | None = None) -> None:
+        """Stored tasks that this process has no handler for are left to one that has.
+
+        So are those with an address that is not given. A notice's are by default all given.
+        """
+        self.assembly.reserve(task)
+        self.cannot_run(task)
         if task.durable:
-            self._runnable[task.__name__] = task
+            addresses = (ADDRESSES if task is Notice else ()) if addresses is None else addresses
+            kinds = (task.__name__, *(f"{task.__name__}:{address}" for address in addresses))
+            self._runnable |= dict.fromkeys(kinds, task)
 
     def cannot_run(self, task: type[Task[Any]]) -> None:
-        self._runnable.pop(task.__name__, None)
+        self._runnable = {kind: each for kind, each in self._runnable.items() if each is not task}
 
     def is_stored(self, key: str) -> bool:
+        return self.machine_class(key).stored
+
+    def machine_class(self, key: str) -> type[Machine]:
         kind = key.partition("/")[0]
         if kind not in self.assembly.machines:
             raise FeatureOff(f"{kind} is not configured")
-        return self.assembly.machines[kind][0].stored
+        return self.assembly.machines[kind][0]
 
-    def restore(self, key: str, snapshot: Snapshot) -> Hosted:
+    def restore(self, key: str, snapshot: Snapshot, fetch: Fetch | None = None) -> Hosted:
+        return self.host(key, Records(snapshot.records, fetch), snapshot.version, snapshot.due)
+
+    def host(self, key: str, records: Records, version: int, due: float | None) -> Hosted:
         kind, _, name = key.partition("/")
-        machine = self.assembly.machines[kind][1](name, Records(snapshot.records))
-        return Hosted(key, machine, snapshot.version, snapshot.due)
+        return Hosted(key, self.assembly.machines[kind][1](name, records), version, due)
 
     def step(self, hosted: Hosted, event: Event[Any], now: float, base: Commit | None) -> Plan:
-        """Handle an event; `base` is the write that goes with it, from a `Sequel`.
+        """Handle an event; `base` is the write that goes with it, from a `TaskEnd`.
 
         If this raises, or its commit fails or conflicts, drop a stored machine and restore it.
         """
+        return self.plan(hosted, hosted.machine.handle(event, now), now, base)
+
+    def plan(self, hosted: Hosted, effects: list[Effect], now: float, base: Commit | None) -> Plan:
+        """What to commit and do for the events that a machine has handled since its last plan."""
         machine = hosted.machine
-        effects = machine.handle(event, now)
         if not machine.stored:
             plan = self._plan(hosted.key, [e for e in effects if not _is_stored(e)], now, None)
             plan.publish = [effect for effect in effects if _is_stored(effect)]
@@ -157,66 +190,120 @@ class Stepper:
 
     def _store(self, effect: Effect, now: float, commit: Commit, plan: Plan) -> None:
         if isinstance(effect, Log):
-            commit.logs.append(LogRow(effect.journal, now, _encode(effect.entry), effect.topic))
+            body = _encode(effect.entry)
+            commit.logs.append(LogRow(effect.journal, now, body, effect.topic, 0, effect.person))
         elif isinstance(effect, Purge):
             commit.scrub = True
             if effect.topic is not None:
                 commit.purged_topics.append(effect.topic)
+            if effect.person is not None:
+                commit.purged_people.append(effect.person)
         else:
             assert isinstance(effect, Task), effect
             task = effect if effect.id else replace(effect, id=self.assembly.new_id())
-            kind, body, topic = type(task).__name__, _encode(task), task.topic_id()
+            self.assembly.reserve(type(task))
+            kind, body, topic, person = (
+                _kind(task),
+                _encode(task),
+                task.topic_id(),
+                task.person_id(),
+            )
             # No two are created at one instant, so that recovery can keep their order.
             self._last_created = max(now, self._last_created + 1e-6)
-            row = StoredTask(commit.key, task.id, kind, body, topic, self._last_created, now)
+            row = StoredTask(
+                commit.key, task.id, kind, body, topic, self._last_created, now, person=person
+            )
             if kind in self._runnable:
                 row = replace(row, due=now + LEASE_SECONDS, attempts=1, owner=self.owner)
                 plan.jobs.append(Job(commit.key, task, row))
             commit.tasks.append(row)
             if isinstance(task, Notice):
-                commit.logs.append(LogRow(NOTICES.name, now, body, topic))
+                commit.logs.append(LogRow(NOTICES.name, now, body, topic, 0, person))
 
-    def succeeded(self, job: Job, value: Any) -> Sequel:
+    def succeeded(self, job: Job, value: Any) -> TaskEnd:
         event = Done(job.task.id, value) if _is_heard(job) else None
-        return Sequel(event, Commit(key=job.key, finished=[job.task.id]) if job.row else None)
+        return TaskEnd(event, Commit(key=job.key, finished=[job.task.id]) if job.row else None)
 
-    def failed(self, job: Job, reason: str, now: float) -> Sequel:
+    def failed(self, job: Job, reason: str, now: float) -> TaskEnd:
         """A stored task is tried again later, and its machine hears only when it is parked."""
         if job.row is None:
-            return Sequel(Failed(job.task.id, reason) if _is_heard(job) else None, None)
+            return TaskEnd(Failed(job.task.id, reason) if _is_heard(job) else None, None)
+        if reason == _DECLINED:
+            # Ever later, or a process that is alone with it would take it again without end.
+            wait = min(max(1, now - job.row.created), HOUR)
+            return _left(replace(job.row, due=now + wait))
         parked = job.row.attempts >= MAX_ATTEMPTS
         due = None if parked else now + _RETRY_SECONDS[job.row.attempts - 1]
         row = replace(job.row, due=due, owner=None, reason=reason)
         event = Failed(job.task.id, "parked") if parked and _is_heard(job) else None
-        return Sequel(event, Commit(key=job.key, rescheduled=[row]))
+        return TaskEnd(event, Commit(key=job.key, rescheduled=[row]))
 
     def claim(self, now: float) -> Claim:
         kinds = tuple(self.assembly.timed_kinds)
         return Claim(self.owner, now, now + LEASE_SECONDS, kinds, tuple(self._runnable))
 
-    def recover(self, row: StoredTask, now: float) -> Job | Sequel:
+    def recover(self, row: StoredTask, now: float) -> Job | TaskEnd:
         """A claimed task runs again, unless it is damaged or has outlived its attempts."""
         if row.kind not in self._runnable:  # Its handler went while it was being claimed.
-            return Sequel(None, Commit(key=row.key, rescheduled=[replace(row, owner=None)]))
+            return _left(replace(row, due=now))
         try:
             job = Job(row.key, decode(row.body, self._runnable[row.kind]), row)
         except StoreError:
             damaged = replace(row, due=None, owner=None, reason="damaged")
-            return Sequel(None, Commit(key=row.key, rescheduled=[damaged]))
+            return TaskEnd(None, Commit(key=row.key, rescheduled=[damaged]))
+        if (kind := _kind(job.task)) != row.kind:  # Store format 1 had no addresses.
+            filed = replace(row, kind=kind, due=now, owner=None, attempts=row.attempts - 1)
+            return TaskEnd(None, Commit(key=row.key, finished=[row.id], tasks=[filed]))
         return self.failed(job, "crashed", now) if row.attempts > MAX_ATTEMPTS else job
 
     def prune(self, store: Store, now: float) -> None:
         """Apply each journal's retention. Undelivered notices last as long as their journal's."""
         for journal in self.assembly.journals:
             store.prune_log(journal.name, journal.keep_entries, now - journal.keep_days * DAY)
-        store.prune_tasks(Notice.__name__, now - NOTICES.keep_days * DAY)
+        for kind in ("Notice", *(f"Notice:{address}" for address in ADDRESSES)):
+            store.prune_tasks(kind, now - NOTICES.keep_days * DAY)
 
     @staticmethod
     def log_query(step: ReadJournal, now: float) -> LogQuery:
         """Rows past their retention are not shown, even before they are pruned."""
         journal = step.journal
         since = max(step.since or 0, now - journal.keep_days * DAY)
-        return LogQuery(journal.name, min(step.limit, journal.keep_entries), step.after, since)
+        limit = min(step.limit, journal.keep_entries)
+        return LogQuery(
+            journal.name, limit, step.after, since, step.before, step.topic, step.person
+        )
+
+
+def look_in_store(store: Store, step: Step, now: float) -> Any:
+    """Carry out a step that only reads the store."""
+    match step:
+        case ListNames(kind):
+            return [key.partition("/")[2] for key in store.keys(kind)]
+        case ListTagged(kind, tag, limit, before):
+            last = None if before is None else (_encode(before[0]), f"{kind}/{before[1]}")
+            found = store.tagged(TagQuery(kind, tag, limit, last))
+            return [(decode(body, str), key.partition("/")[2]) for body, key in found]
+        case ReadJournal(journal, before=cursor, topic=topic, person=person):
+            # A store that was written before these filters ignores them.
+            rows = (
+                row
+                for row in store.log(Stepper.log_query(step, now))
+                if topic in (None, row.topic) and person in (None, row.person)
+                if cursor is None or row.seq < cursor
+            )
+            return decode_rows(journal, rows)
+    raise TypeError(f"a flow yielded {type(step).__name__}, which is no step")
+
+
+def _kind(task: Task[Any]) -> str:
+    address = address_of(task) if type(task) is Notice else task.address()
+    return type(task).__name__ if address is None else f"{type(task).__name__}:{address}"
+
+
+def _left(row: StoredTask) -> TaskEnd:
+    """Give a task back, with the attempt that claiming it took."""
+    returned = replace(row, owner=None, attempts=row.attempts - 1)
+    return TaskEnd(None, Commit(key=row.key, rescheduled=[returned]))
 
 
 def decode_rows(journal: Journal[Any], rows: Iterable[LogRow]) -> list[Logged[Any]]:

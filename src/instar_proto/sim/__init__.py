@@ -1,12 +1,12 @@
 """Deterministic simulation: the real machines and flows in virtual time, with no event loop."""
 
+from instar_proto.runtime import Run
 from instar_proto.sim import steps
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._generate import generate
-from instar_proto.sim._host import START, Host, Outcome
+from instar_proto.sim._host import START, Host, Outcome, ScriptedOutcome, SimulatedHost
 from instar_proto.sim._invariants import Invariant
 from instar_proto.sim._runs import Failure, Report, Result, play, simulate
-from instar_proto.sim._scheduler import Run
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Faults, Scenario
 
@@ -21,7 +21,9 @@ __all__ = [
     "Result",
     "Run",
     "Scenario",
+    "ScriptedOutcome",
     "Sent",
+    "SimulatedHost",
     "World",
     "generate",
     "play",

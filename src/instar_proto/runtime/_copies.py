@@ -1,0 +1,162 @@
+"""A process's copies of stored machines: what they lack, what they owe, and which may go."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from instar_proto.errors import UsageError
+from instar_proto.machine import Effect, Event, Log, Machine, Reply
+from instar_proto.records import Fetch
+from instar_proto.runtime._steps import Hosted, Plan, Stepper
+from instar_proto.runtime._store import Changes, Commit, Snapshot
+
+POST_SECONDS = 0.5
+"""The longest that a posted event waits for its commit."""
+MAX_POSTED = 256
+MAX_CONFLICTS = 200
+
+_CACHE_BYTES = 24 * 1024 * 1024
+_BYTES_A_KEY = 2048
+"""Both are in stored bytes, which take several times as much in memory."""
+
+
+class Copy:
+    """One key's machine, with the events that were posted to it and are not yet committed.
+
+    It calls no store. Any method that reaches the machine may raise `RowsNeeded`.
+    """
+
+    def __init__(self, key: str, stepper: Stepper, fetch: Fetch) -> None:
+        self.key = key
+        self.hosted: Hosted | None = None
+        self.posted: list[tuple[Event[Any], float]] = []
+        self.looked_up = stepper.machine_class(key).looked_up
+        self._stepper = stepper
+        self._fetch = fetch
+        self._replayed = 0
+        self._held: list[Effect] = []
+
+    @property
+    def since(self) -> int:
+        """The version from which changed rows are enough to catch up."""
+        return self.hosted.version if self.hosted and not self._replayed else 0
+
+    def catch_up(self, changes: Changes) -> None:
+        """Take what `Store.changes` gave for `since`."""
+        if self.hosted and self.since and changes.version:
+            records = self.hosted.machine.records
+            self.discard()
+            records.catch_up(changes.records)
+            self.hosted = self._stepper.host(self.key, records, changes.version, changes.due)
+        else:
+            bodies = {name: body for name, body in changes.records.items() if body is not None}
+            self.load(Snapshot(changes.version, changes.due, bodies), is_whole=False)
+
+    def load(self, snapshot: Snapshot, *, is_whole: bool = True) -> None:
+        self.discard()
+        self.hosted = self._stepper.restore(self.key, snapshot, self._fetch)
+        if is_whole or not snapshot.version:
+            self.hosted.machine.records.supply(None, {})
+
+    def discard(self) -> None:
+        """The machine no longer matches the store. What was posted is handled again later."""
+        self.hosted, self._replayed, self._held = None, 0, []
+
+    @property
+    def machine(self) -> Machine:
+        assert self.hosted is not None
+        machine = self.hosted.machine
+        while self._replayed < len(self.posted):
+            try:
+                self._hold(machine.handle(*self.posted[self._replayed]))
+            except UsageError:
+                pass  # Another process has since made it senseless.
+            except Exception:
+                self.discard()
+                raise
+            self._replayed += 1
+        return machine
+
+    def post(self, event: Event[Any], now: float) -> Any:
+        """Handle an event, and leave its commit to the next `step`. Gives its reply."""
+        effects = self._handle(event, now)
+        self.posted.append((event, now))
+        self._replayed += 1
+        self._hold(effects)
+        return next((effect.value for effect in effects if isinstance(effect, Reply)), None)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a posted event has started work, which waits for the commit."""
+        return any(not isinstance(effect, Log) for effect in self._held)
+
+    def step(self, event: Event[Any] | None, now: float, base: Commit | None = None) -> Plan:
+        """Plan the commit of an event, if any, and of all that were posted before it.
+
+        Follow it with `committed` or, if the commit fails or conflicts, with `discard`.
+        """
+        assert self.machine and self.hosted
+        effects = [] if event is None else self._handle(event, now)
+        try:
+            return self._stepper.plan(self.hosted, [*self._held, *effects], now, base)
+        except Exception:
+            self.discard()
+            raise
+
+    def committed(self) -> None:
+        self.posted, self._replayed, self._held = [], 0, []
+
+    def _handle(self, event: Event[Any], now: float) -> list[Effect]:
+        machine = self.machine
+        try:
+            return machine.handle(event, now)
+        except Exception as error:
+            if not isinstance(error, UsageError) or self.posted or machine.records.take_changes():
+                self.discard()
+            raise
+
+    def _hold(self, effects: list[Effect]) -> None:
+        self._held += (effect for effect in effects if not isinstance(effect, Reply))
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it may leave memory."""
+        return not self.posted
+
+
+C = TypeVar("C", bound=Copy)
+
+
+class Copies(Generic[C]):
+    """By key. Past a bound on their size, those that were used longest ago leave."""
+
+    def __init__(self, make: Callable[[str], C]) -> None:
+        self._make = make
+        self._copies: OrderedDict[str, C] = OrderedDict()
+        self._sizes: dict[str, int] = {}
+        self._total = 0
+
+    def get(self, key: str) -> C:
+        if copy := self._copies.get(key):
+            self._copies.move_to_end(key)
+            return copy
+        copy = self._copies[key] = self._make(key)
+        self.weigh(copy)
+        return copy
+
+    def weigh(self, copy: C) -> None:
+        """Note a copy's size after a load or a commit, and make room for it."""
+        if self._copies.get(copy.key) is not copy:
+            return
+        size = _BYTES_A_KEY + (copy.hosted.machine.records.size if copy.hosted else 0)
+        self._total += size - self._sizes.get(copy.key, 0)
+        self._sizes[copy.key] = size
+        for _ in range(len(self._copies) if self._total > _CACHE_BYTES else 0):
+            key, oldest = next(iter(self._copies.items()))
+            if oldest is copy or not oldest.is_idle:
+                self._copies.move_to_end(key)
+                continue
+            del self._copies[key]
+            self._total -= self._sizes.pop(key)
+            if self._total <= _CACHE_BYTES:
+                break
