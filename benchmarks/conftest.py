@@ -1,10 +1,27 @@
 """Each benchmark states a ratio to a baseline from the same run. A miss is printed, not failed."""
 
+import subprocess
+import tarfile
+from pathlib import Path
+
 import pytest
 
 from benchmarks.timing import one_unit
 
 RESULTS = []
+RELEASE = "8ad83f8"
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The last release's `src`, from git. Put it first on a child process's PYTHONPATH."""
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", "--output", folder / "src.tar", RELEASE, "src"]
+    if subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode:
+        pytest.skip(f"this checkout lacks commit {RELEASE}")
+    with tarfile.open(folder / "src.tar") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "src"
 
 
 @pytest.fixture

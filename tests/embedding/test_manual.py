@@ -56,6 +56,17 @@ def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path):
     assert "confidence 0.36" in out and out.endswith("set()\n")
 
 
+def test_a_host_of_ones_own_runs_a_gated_turn_with_no_async_library_or_simulator(tmp_path):
+    code = (
+        "import runpy, sys; runpy.run_path('examples/own_host.py');"
+        "print({'anyio', 'asyncio', 'trio', 'instar_proto.sim'} & sys.modules.keys())"
+    )
+    out = run(tmp_path, "-c", code)
+    assert "[rule] Always host customer data in Dublin." in out and out.endswith("set()\n")
+    assert "needs the owner role" in out
+    assert len((ROOT / "examples" / "own_host.py").read_text().splitlines()) < 60
+
+
 def test_help_loads_no_library(tmp_path):
     code = (
         "import sys; from instar_adapters.cli import main; main(['--help']);"
