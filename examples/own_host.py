@@ -29,6 +29,7 @@ def do(task):
             return "Noted."
         case conversation.Deliver(text=text):  # Your chat.
             print(f"agent: {text}\n")
+    return None
 
 
 def turn(sender, text):

@@ -148,12 +148,12 @@ def test_one_instant_is_one_message_even_when_the_source_hangs():
     assert world.timeline() == [(610, "overdue", "heartbeat", "expired"), (1210, "heartbeat")]
 
 
-@pytest.mark.parametrize(("down", "first"), [(0, 620), (8 * HOUR, 605 + 8 * HOUR)])
+@pytest.mark.parametrize(("down", "first"), [(0, 620), (8 * HOUR, 604 + 8 * HOUR)])
 def test_a_crash_during_a_look_costs_no_check_and_doubles_none(down, first):
     world = World()
     world.promise()
     world.host.handle(events.TakeSnapshot, lambda task: Outcome(after=None))
-    world.advance(605)
+    world.advance(604)
     world.host.handle(events.TakeSnapshot, lambda task: Outcome())
     world.host.crash(down)
     world.advance(700)

@@ -1,4 +1,4 @@
-"""Every machine keeps the one contract, when new and along the histories that the simulator makes."""
+"""Every machine keeps the one contract, when new and along the simulator's histories."""
 
 from collections import defaultdict
 from copy import deepcopy
@@ -103,6 +103,8 @@ def test_early_ticks_stray_or_repeated_answers_and_restores_change_nothing(kind)
             deadline = calm.machine.deadline
             assert harried.machine.deadline == deadline, (key, event)
             if deadline is None or deadline > now:
-                repeats = [event] if isinstance(event, Done | Failed) else []
+                # A tunnel that reports itself open too late must be closed, even a second time.
+                is_answer = isinstance(event, Done | Failed) and "OpenTunnel" not in event.id
+                repeats = [event] if is_answer else []
                 for needless in (Tick(), *STRAYS, *repeats):
                     assert work_in(harried.handle(needless, now)) == [], (key, event, needless)

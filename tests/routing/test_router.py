@@ -217,7 +217,7 @@ def test_a_daily_cap_sheds_background_work_first_and_outlasts_a_crash():
     assert [run.result().failure for run in runs if run.done] == ["shed"] * 4
     host.crash()
     assert failures(host, BACKGROUND, GATE, PLAIN, GATE) == ["shed", None, None, "shed"]
-    assert sum(task.kind == "Notice" for task in host.store.tasks()) == 2
+    assert sum(task.kind == "Notice:operator" for task in host.store.tasks()) == 2
     host.advance(DAY)
     assert failures(host, BACKGROUND) == [None]
 
@@ -246,6 +246,7 @@ def test_usage_counts_swaps_and_clamps_and_is_kept_for_90_days():
     assert tiers == ["capable", "balanced"]
     host.advance(90 * DAY)
     failures(host, GATE)
+    host.advance(1)
     assert len(usage(host).rows) == len(host.store.load("usage/").records) - 1 == 2
 
 
