@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from instar_proto.message import Message, checked_message
-from instar_proto.text import well_formed
+from instar_proto.text import block, well_formed
 
 MAX_OUTPUT_CHARACTERS = 9_900
 BRIEFED_EVENTS = ("SessionStart", "UserPromptSubmit")
+CHANNEL = "cli"
+"""An internal one: the reader is the developer, and nothing is queued to be sent later."""
 
+_MAX_REASON_CHARACTERS = 4000
 _NOT_TYPED = re.compile(r"\s*(?:<[\w-]+[\s>]|/[\w:-]+(?:\s|$))")
 _ITEM = re.compile(r"\s|[-*] |\d+\. ")
 _CUT = "  (more not shown)"
@@ -79,3 +82,45 @@ def _is_cuttable(line: str) -> bool:
 def _size(line: str) -> int:
     """In UTF-16 units, as JavaScript counts, once escaped. The quotes stand for its line break."""
     return len(json.dumps(line, ensure_ascii=False).encode("utf-16-le")) // 2
+
+
+def is_chosen(tool: str, pattern: str) -> bool:
+    return pattern == "*" or re.fullmatch(pattern, tool) is not None
+
+
+def answer_to_review(event: Mapping[str, Any]) -> str | None:
+    """The agent's last message, unless a hook has sent it back once already in this turn."""
+    text = event.get("last_assistant_message")
+    if event.get("stop_hook_active") or not isinstance(text, str) or not text.strip():
+        return None
+    return well_formed(text)
+
+
+def stop_output(review: Mapping[str, Any]) -> str | None:
+    """Only a broken rule or a contradiction is worth another turn. `review` is as over HTTP."""
+    is_wrong = review["outcome"] == "block" or review["arc"]["goesAgainst"]
+    if not (review["redraft"] and is_wrong):
+        return None
+    lines = [
+        "The user has seen your last message, and a review found this in it. Put it right.",
+        *(f"- {line}" for line in review["feedback"][:_MAX_REASON_CHARACTERS].splitlines()),
+    ]
+    return json.dumps({"decision": "block", "reason": block("REVIEW FEEDBACK", lines)})
+
+
+def tool_output(verdict: Mapping[str, Any]) -> str | None:
+    """Nothing for a call that passes: `allow` would skip the user's own permission prompt."""
+    if verdict["allowed"] is True:
+        return None
+    if verdict["outcome"] == "unchecked":
+        return unchecked_output()
+    return _permission("deny", verdict["feedback"][:_MAX_REASON_CHARACTERS])
+
+
+def unchecked_output() -> str:
+    return _permission("ask", "instar-proto could not check this call against the rules.")
+
+
+def _permission(decision: Literal["deny", "ask"], reason: str) -> str:
+    answer = {"permissionDecision": decision, "permissionDecisionReason": reason}
+    return json.dumps({"hookSpecificOutput": {"hookEventName": "PreToolUse", **answer}})

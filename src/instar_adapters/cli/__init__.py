@@ -23,8 +23,12 @@ _COMMANDS = {
     "Serving": {
         "serve": "Run the HTTP service and its page",
         "token": "Print or rotate the service's token and PIN",
-        "hook": "Brief a coding agent from its hooks",
         "tunnel": "See the tunnel and answer its relay question",
+    },
+    "Coding agents": {
+        "hook": "Brief a coding agent from its hooks, and hold it to the rules",
+        "install-hooks": "Add those hooks to a project's settings",
+        "mcp": "Offer the briefing, checks and promises as MCP tools",
     },
     "Gates": {
         "org": "See the organisation's rules and the drafts they stopped",
@@ -64,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the locale.
-    module = import_module(f"{__name__}._{name}")
+    module = import_module(f"{__name__}._{name.replace('-', '_')}")
     try:
         module.app(arguments, prog_name=f"instar-proto {name}")
     except SystemExit as stop:
@@ -78,5 +82,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _help() -> str:
     lines = ["Usage: instar-proto COMMAND [--help]", "", "Keeps a chat agent coherent and safe."]
     for title, group in _COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:<13}{what}" for name, what in group.items())]
+        lines += ["", f"{title}:", *(f"  {name:<15}{what}" for name, what in group.items())]
     return "\n".join(lines)

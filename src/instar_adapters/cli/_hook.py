@@ -1,7 +1,8 @@
 """It runs before each of a coding agent's prompts, so it loads little and never gets in the way.
 
 Whatever goes wrong, it prints nothing and exits 0: any other status would show the user an error
-or block their prompt. Capture may wait on a model, so a detached process does it.
+or block their prompt. Capture may wait on a model, so a detached process does it. The exception is
+a tool call that it was to check and could not, which it puts to the user.
 """
 
 import json
@@ -14,12 +15,15 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 if TYPE_CHECKING:
     from instar_adapters.instar import Instar
     from instar_proto.message import Message
 
+T = TypeVar("T")
+
+GATE_SECONDS = 50
 # Starting Python takes the rest of the two seconds.
 _BRIEFING_SECONDS = 1.7
 _CAPTURE_SECONDS = 150
@@ -37,12 +41,16 @@ def _parser(prog_name: str) -> _Parser:
     parser = _Parser(
         prog_name,
         description="Read a coding agent's hook event on stdin and print its topic's briefing. "
-        "On any failure, or after 2 seconds, print nothing and exit 0.",
+        "On any failure, or after 2 seconds, print nothing and exit 0. "
+        f"A review or a check may take {GATE_SECONDS} seconds.",
     )
     add, env = parser.add_argument, os.environ.get
     add("--topic", metavar="ID", default=env("INSTAR_TOPIC"), help="by default the session's id")
     add("--project", action="store_true", help="share one topic among a repository's sessions")
     add("--capture", action="store_true", help="vouch that a person types the prompts; track them")
+    add("--review", action="store_true", help="at Stop, send back an answer that breaks a rule")
+    add("--check-tools", metavar="PATTERN", help="at PreToolUse, check calls of these tools")
+    add("--sender", metavar="ID", help="the person whom the agent works for")
     add("--url", help="use this running service, with INSTAR_TOKEN, instead of a store")
     add("--db", metavar="PATH_OR_URL", default=env("INSTAR_DB"), help="the store")
     add("--config", metavar="FILE", default=env("INSTAR_CONFIG"), help="the settings")
@@ -61,8 +69,8 @@ def app(arguments: Sequence[str], *, prog_name: str) -> None:
     if not is_debugging:
         logging.getLogger().addHandler(quiet)
     try:
-        with _exit_after(seconds, late):
-            _run(_parser(prog_name).parse_args(arguments), arguments)
+        with _exit_after(seconds, late) as watchdog:
+            _run(_parser(prog_name).parse_args(arguments), arguments, watchdog.cancel)
     except Exception as error:
         if is_debugging:
             print(f"{prog_name}: {type(error).__name__}: {error}", file=sys.stderr)
@@ -71,8 +79,11 @@ def app(arguments: Sequence[str], *, prog_name: str) -> None:
 
 
 @contextmanager
-def _exit_after(seconds: float, complaint: str | None = None) -> Iterator[None]:
+def _exit_after(
+    seconds: float, complaint: str | None = None, output: str | None = None
+) -> Iterator[threading.Timer]:
     def leave() -> None:
+        _print(output)
         if complaint:
             print(complaint, file=sys.stderr, flush=True)
         os._exit(0)
@@ -82,15 +93,38 @@ def _exit_after(seconds: float, complaint: str | None = None) -> Iterator[None]:
     watchdog.daemon = True
     watchdog.start()
     try:
-        yield
+        yield watchdog
     finally:
         watchdog.cancel()
 
 
-def _run(options: Namespace, arguments: Sequence[str]) -> None:
+def _run(options: Namespace, arguments: Sequence[str], take_longer: Callable[[], None]) -> None:
     raw = sys.stdin.buffer.read(_MAX_INPUT_BYTES)
     event = json.loads(raw)
 
+    name = event["hook_event_name"]
+    is_checking, is_reviewing = (
+        name == "PreToolUse" and options.check_tools,
+        name == "Stop" and options.review,
+    )
+    if (is_checking or is_reviewing) and not options.detached:
+        take_longer()
+        from instar_adapters._coding_agent import unchecked_output
+
+        with _exit_after(GATE_SECONDS, output=unchecked_output() if is_checking else None):
+            return (
+                _check(options, event) if is_checking else _respond(options, arguments, event, raw)
+            )
+    return _respond(options, arguments, event, raw)
+
+
+def _print(output: str | None) -> None:
+    if output:
+        sys.stdout.buffer.write(f"{output}\n".encode())
+        sys.stdout.buffer.flush()
+
+
+def _topic(options: Namespace, event: dict[str, Any]) -> str:
     from instar_adapters import _coding_agent as coding_agent
     from instar_proto.message import check_topic
 
@@ -101,13 +135,37 @@ def _run(options: Namespace, arguments: Sequence[str]) -> None:
         topic = coding_agent.project_topic(Path(folder))
     if options.debug:
         print(f"topic: {topic}", file=sys.stderr)
+    return topic
+
+
+def _check(options: Namespace, event: dict[str, Any]) -> None:
+    from instar_adapters import _coding_agent as coding_agent
+
+    try:
+        if not coding_agent.is_chosen(event["tool_name"], options.check_tools):
+            return
+        call = {"name": event["tool_name"], "arguments": event["tool_input"]}
+        call |= {"sender": options.sender, "channel": coding_agent.CHANNEL}
+        source = _Remote(options.url) if options.url else _Local(options)
+        output = coding_agent.tool_output(source.check(_topic(options, event), call))
+    except Exception:
+        _print(coding_agent.unchecked_output())
+        raise
+    _print(output)
+
+
+def _respond(
+    options: Namespace, arguments: Sequence[str], event: dict[str, Any], raw: bytes
+) -> None:
+    from instar_adapters import _coding_agent as coding_agent
+
+    topic = _topic(options, event)
     name = event["hook_event_name"]
     message = coding_agent.message_in(event) if options.capture else None
 
     def show(briefing: str) -> None:
         if briefing:
-            sys.stdout.buffer.write(f"{coding_agent.output(name, briefing)}\n".encode())
-            sys.stdout.buffer.flush()
+            _print(coding_agent.output(name, briefing))
 
     source = _Remote(options.url) if options.url else _Local(options)
     if options.detached:
@@ -119,6 +177,9 @@ def _run(options: Namespace, arguments: Sequence[str]) -> None:
     if name in coding_agent.BRIEFED_EVENTS:
         prompt = event.get("prompt")
         source.brief(topic, coding_agent.subject(prompt) if isinstance(prompt, str) else None, show)
+    elif name == "Stop" and options.review and (answer := coding_agent.answer_to_review(event)):
+        where = {"channel": coding_agent.CHANNEL, "session": event.get("session_id")}
+        _print(coding_agent.stop_output(source.review(topic, answer, where)))
 
 
 def _detach(arguments: Sequence[str], event: bytes) -> None:
@@ -151,7 +212,18 @@ class _Local:
     def capture(self, topic: str, message: "Message") -> None:
         self._run(lambda instar: instar.topics.backfill(topic, [message]), create=True)
 
-    def _run(self, work: Callable[["Instar"], Awaitable[object]], *, create: bool) -> None:
+    def review(self, topic: str, answer: str, where: dict[str, Any]) -> Any:
+        return self._ask(lambda instar: instar.review(topic, answer, **where))
+
+    def check(self, topic: str, call: dict[str, Any]) -> Any:
+        return self._ask(lambda instar: instar.check_action(topic, **call))
+
+    def _ask(self, work: Callable[["Instar"], Awaitable[object]]) -> Any:
+        from msgspec import to_builtins
+
+        return to_builtins(self._run(work, create=False))
+
+    def _run(self, work: Callable[["Instar"], Awaitable[T]], *, create: bool) -> T:
         import anyio
         from msgspec.structs import replace
 
@@ -169,11 +241,11 @@ class _Local:
                 print(f"there is no database at {store.path}", file=sys.stderr)
             store = MemoryStore()
 
-        async def open_and_work() -> None:
+        async def open_and_work() -> T:
             async with Instar.open(store, config=config, model=options.model, worker=False) as it:
-                await work(it)
+                return await work(it)
 
-        anyio.run(open_and_work)
+        return anyio.run(open_and_work)
 
 
 class _Remote:
@@ -186,6 +258,12 @@ class _Remote:
     def capture(self, topic: str, message: "Message") -> None:
         body = {"author": message.author, "text": message.text, "messageId": message.id}
         self._request("POST", f"{topic}/messages", body)
+
+    def review(self, topic: str, answer: str, where: dict[str, Any]) -> Any:
+        return json.loads(self._request("POST", f"{topic}/review", {"draftText": answer, **where}))
+
+    def check(self, topic: str, call: dict[str, Any]) -> Any:
+        return json.loads(self._request("POST", f"{topic}/check-action", call))
 
     def _request(self, method: str, path: str, body: object = None) -> str:
         # Importing httpx alone can take most of the hook's time.

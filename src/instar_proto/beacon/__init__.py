@@ -10,6 +10,7 @@ from instar_proto.beacon._commitment import (
     Status,
     Terms,
 )
+from instar_proto.beacon._detection import due_time
 from instar_proto.beacon._overdue import overdue
 from instar_proto.beacon._snapshot import SourceSnapshot, snapshot_changed
 from instar_proto.beacon._spec import SPEC, install
@@ -35,6 +36,7 @@ __all__ = [
     "SourceSnapshot",
     "Status",
     "Terms",
+    "due_time",
     "events",
     "flows",
     "install",

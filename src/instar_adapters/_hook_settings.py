@@ -1,0 +1,93 @@
+"""Our entries in Claude Code's settings file."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from instar_adapters._json_edit import added, removed
+from instar_proto.errors import UsageError
+
+_PROGRAM = re.compile(r"(?:^|[/\\])instar-proto(?:\.exe)?$")
+
+
+class _Handler(Struct):
+    command: str = ""
+
+
+class _Group(Struct):
+    hooks: list[_Handler] = field(default_factory=list)
+
+
+class _Settings(Struct):
+    hooks: dict[str, list[_Group]] = field(default_factory=dict)
+
+
+def with_hooks(text: str, wanted: Mapping[str, dict[str, Any]]) -> str:
+    """The file's text with these groups, by event, in place of the hooks of ours that it has.
+
+    Raises `UsageError` if it is not a settings file.
+    """
+    text = text if text.strip() else "{}\n"
+    settings = _read(text)
+    for event in dict.fromkeys([*settings.hooks, *wanted]):
+        ours = [
+            (group_index, index)
+            for group_index, group in enumerate(settings.hooks.get(event, ()))
+            for index, handler in enumerate(group.hooks)
+            if _is_ours(handler.command)
+        ]
+        if len(ours) == 1 and json.loads(text)["hooks"][event][ours[0][0]] == wanted.get(event):
+            continue
+        for group_index, index in reversed(ours):
+            text = _without(text, event, group_index, index)
+        if event in wanted:
+            text = _with(text, event, wanted[event])
+    return text
+
+
+def _read(text: str) -> _Settings:
+    try:
+        return msgspec.convert(json.loads(text), _Settings)
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"line {error.lineno} is not valid JSON ({error.msg}); it may have no comments,"
+            " trailing commas or curly quotes"
+        ) from None
+    except RecursionError:
+        raise UsageError("it is nested too deeply") from None
+    except ValueError as error:
+        raise UsageError(f"it is not a settings file: {error}") from None
+
+
+def _is_ours(command: str) -> bool:
+    """A command that does anything more, such as a pipeline, is the user's own."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        program, name, *rest = words
+    except ValueError:
+        return False
+    is_compound = "\n" in command or any(not word.strip(words.punctuation_chars) for word in rest)
+    return bool(_PROGRAM.search(program)) and name == "hook" and not is_compound
+
+
+def _without(text: str, event: str, group_index: int, index: int) -> str:
+    """A group or an event that held nothing else goes with it."""
+    groups = json.loads(text)["hooks"][event]
+    if len(groups[group_index]["hooks"]) > 1:
+        return removed(text, ("hooks", event, group_index, "hooks", index))
+    return removed(text, ("hooks", event, group_index) if len(groups) > 1 else ("hooks", event))
+
+
+def _with(text: str, event: str, group: dict[str, Any]) -> str:
+    hooks = json.loads(text).get("hooks")
+    if hooks is None:
+        return added(text, (), {event: [group]}, "hooks")
+    if event not in hooks:
+        return added(text, ("hooks",), [group], event)
+    return added(text, ("hooks", event), group)

@@ -1,0 +1,166 @@
+import codecs
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from instar_adapters._hook_settings import with_hooks
+from instar_adapters.cli import _common as common
+from instar_adapters.cli._common import Json, ModelSpec
+from instar_adapters.cli._hook import GATE_SECONDS
+from instar_adapters.config import Config, load_config
+from instar_proto.errors import TooLarge, UsageError
+from instar_proto.message import check_topic
+
+app = common.new_app()
+
+_MAX_BYTES = 1024 * 1024
+_PROJECT = '"${CLAUDE_PROJECT_DIR:-.}"'
+
+
+def _option(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=meaning)
+
+
+@app.command()
+def install_hooks(
+    folder: Annotated[
+        Path, typer.Argument(exists=True, file_okay=False, metavar="[PROJECT]")
+    ] = Path(),
+    capture: Annotated[bool, typer.Option("--capture", help="Track what is said.")] = False,
+    review: Annotated[bool, typer.Option("--review", help="Review each answer.")] = False,
+    check_tools: Annotated[
+        str | None, _option("PATTERN", "Check calls of these tools, such as 'Bash|Edit'.")
+    ] = None,
+    topic: Annotated[str | None, _option("ID", "By default, one for the repository.")] = None,
+    sender: Annotated[str | None, _option("ID", "The person whom the agent works for.")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Use this running service.")
+    ] = None,
+    db: Annotated[
+        str | None,
+        _option("PATH_OR_URL", "By default the configuration's, or the project's instar.db."),
+    ] = None,
+    config: Annotated[
+        Path | None, _option("FILE", "By default the project's instar.toml, if there is one.")
+    ] = None,
+    model: ModelSpec = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Use settings.local.json, which is not shared.")
+    ] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Take our hooks out.")] = False,
+    json: Json = False,
+) -> None:
+    """Add the hooks to a project's .claude/settings.json, and leave the rest of it as it is.
+
+    Run it again to change their options.
+    """
+    project = folder.resolve()
+    wanted = {}
+    if not remove:
+        words = [shlex.quote(_program()), "hook"]
+        words += [f"--topic={shlex.quote(check_topic(topic))}"] if topic else ["--project"]
+        words += ["--url", _shared(url)] if url else _store_options(project, db, config)
+        for name, value in (("model", model), ("sender", sender)):
+            words += [f"--{name}={shlex.quote(value)}"] if value else []
+        wanted = _groups(" ".join(words), capture, review, check_tools)
+    path = project / ".claude" / ("settings.local.json" if local else "settings.json")
+    try:
+        has_changed = _update(path, wanted)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UsageError as error:
+        raise UsageError(f"{path} was left as it is: {error}") from None
+    if json:
+        common.show_json({"file": str(path), "events": list(wanted), "changed": has_changed})
+    else:
+        hooks = f"our hooks for {', '.join(wanted)}" if wanted else "none of our hooks"
+        common.show(f"{path} {'now' if has_changed else 'already'} has {hooks}.")
+
+
+def _groups(command: str, capture: bool, review: bool, tools: str | None) -> dict[str, Any]:
+    def group(options: str, **more: object) -> dict[str, Any]:
+        return {"hooks": [{"type": "command", "command": command + options, **more}]}
+
+    # The hook gives up first, so that it can say so.
+    timeout, captured = GATE_SECONDS + 10, " --capture" * capture
+    groups = {"SessionStart": group(""), "UserPromptSubmit": group(captured)}
+    if capture or review:
+        groups["Stop"] = group(captured + " --review" * review, timeout=timeout)
+    if tools is not None:
+        try:
+            re.compile(".*" if tools == "*" else tools or "(")
+        except re.error:
+            raise UsageError("--check-tools takes a regular expression, like 'Bash|Edit'") from None
+        checking = group(f" --check-tools={shlex.quote(tools)}", timeout=timeout)
+        groups["PreToolUse"] = {"matcher": tools, **checking}
+    return groups
+
+
+def _program() -> str:
+    """Its bare name, if that can be found, since the file may be shared with other machines."""
+    if shutil.which("instar-proto"):
+        return "instar-proto"
+    return shutil.which("instar-proto", path=Path(sys.executable).parent) or "instar-proto"
+
+
+def _store_options(project: Path, db: str | None, config: Path | None) -> list[str]:
+    """The agent changes folder as it works, so nothing is left to the working directory."""
+    if config is None and (project / "instar.toml").exists():
+        config = project / "instar.toml"
+    words = ["--config", _anchored(config, project)] if config else []
+    names_no_store = load_config(config).db == Config().db
+    if db and "://" in db:
+        return [*words, "--db", _shared(db)]
+    if db or names_no_store:
+        return [*words, "--db", _anchored(Path(db) if db else project / Config().db, project)]
+    return words
+
+
+def _anchored(path: Path, project: Path) -> str:
+    path = path.expanduser().resolve()
+    if path.is_relative_to(project):
+        return f"{_PROJECT}/{shlex.quote(path.relative_to(project).as_posix())}"
+    return shlex.quote(str(path))
+
+
+def _shared(url: str) -> str:
+    try:
+        has_password = urlsplit(url).password or "password=" in url
+    except ValueError:
+        raise UsageError("the URL cannot be read") from None
+    if has_password:
+        raise UsageError("a password does not belong in a settings file: leave it to PGPASSWORD")
+    return shlex.quote(url)
+
+
+def _update(path: Path, wanted: dict[str, Any]) -> bool:
+    path = path.resolve()  # A link to the file stays a link.
+    exists = path.exists()
+    if not (exists or wanted):
+        return False
+    if exists and path.stat().st_size > _MAX_BYTES:
+        raise TooLarge("it is over the limit of 1 MB")
+    before = path.read_bytes() if exists else b""
+    encoding = "utf-8-sig" if before.startswith(codecs.BOM_UTF8) else "utf-8"
+    try:
+        text = before.decode(encoding)
+    except UnicodeDecodeError:
+        raise UsageError("it is not UTF-8 text; save it as UTF-8") from None
+    after = with_hooks(text, wanted).encode(encoding)
+    if after == before:
+        return False
+    path.parent.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        draft.write_bytes(after)
+        if exists:
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    return True
