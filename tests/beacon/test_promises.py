@@ -308,3 +308,22 @@ async def test_a_models_line_passes_the_gate_or_fixed_words_go(tmp_path, model, 
         await kit.advance(minutes=11)
     [report] = [notice.text for notice in kit.notices if notice.kind == "beacon"]
     assert report.startswith("Making progress") and ("Acme" in report) == is_sent
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Running the migration. Results in ten.",
+        "Checking with the warehouse.",
+        "Our team will review your case.",
+        "Will send the invoice over.",
+        "The report lands in your inbox Thursday.",
+        "I'll look at the logs. Here is what I know so far: nothing.",
+        "I can do that after the deploy.",
+        "It's on my to-do list.",
+        "OK, te aviso.",
+    ],
+)
+async def test_a_promise_in_other_words_reaches_the_model(kit, model, text):
+    await say(kit, text)
+    assert model.asked(QUESTION) == 1

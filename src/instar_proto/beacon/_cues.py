@@ -44,20 +44,29 @@ _WAITING = _words(
 )
 _FUTURE = _words(r"will|\w+'ll|should")
 _DATED = _words(r"today|\w+day|\d+ ?(?:am|pm)|\d\d?:\d\d|you")
-_WORK_FOLLOWS = re.compile(r"```|\bhere(?:'s| is| are)\b")
+_UNFINISHED = _words(
+    r"""(?:i|we) (?:can|could|may|might)(?!'t)|to come|to-?do|my list|timer|wait|waiting|awaiting
+    |pending|queued|scheduled|booked|started|kicked off|escalated|forwarded|raised|(?:is|are) being
+    |(?:i|we)(?:'ve| have)? asked|watch this|look (?:out )?for|allow"""
+)
+_UNDER_WAY = re.compile(r"\W*(?:\w+, )?(?:just |currently )?\w{2,}(?<!th)ing\b")
 
 _RELEASE = _words(
     r"""never ?mind|nvm|forget|no need|needn't|no longer|any ?more|don't|dont|do not|not needed
     |not necessary|unnecessary|cancel\w*|drop|skip|scrap|scratch|stop|disregard|ignore|leave it
     |off the hook|releas\w+|call (?:\w+ )?off|myself|ourselves|already|sorted|solved|resolved|moot
-    |all (?:set|good)|abort|withdraw|won't|changed my mind|let it go"""
+    |all (?:set|good)|abort|withdraw|won't|changed my mind|let it go|no (?:worries|point)|bother
+    |not required|do without|take (?:\w+ )?back|close|hold off|(?:it|that)'s (?:fine|ok|okay)
+    |(?:i|we)(?:'ve| have)? (?:got|found|done|did|fixed|handled|managed)|instead|after all"""
 )
 
+# Other languages borrow these, so they show nothing.
+_INTERJECTION = _words(r"yes|ok|okay|sure|thanks|please|sorry|hello|hi|great|certainly")
 # Words that are common in English and rare in other languages.
 _ENGLISH = _words(
     r"""the|and|you|your|it|its|that|this|these|those|there|here|with|from|have|has|are|were|been
-    |not|what|which|when|how|why|can|would|should|could|they|our|my|but|if|or|yes|ok|okay|sure|done
-    |thanks|thank|please|sorry|hello|hi|good|great|welcome|certainly|now|any|into|because|than
+    |not|what|which|when|how|why|can|would|should|could|they|our|my|but|if|or|done
+    |thank|good|welcome|now|any|into|because|than
     |(?:i|you|we|it|that|here|there|let|they)'(?:m|s|d|ll|ve|re)|\w+n't"""
 )
 
@@ -67,11 +76,16 @@ def may_promise(text: str) -> bool:
     prose = _prose(text)
     if _may_be_foreign(prose) or _WAITING.search(prose):
         return True
-    work_at = max((found.start() for found in _WORK_FOLLOWS.finditer(prose)), default=-1)
+    work_at = prose.rfind("```")
+    if work_at < 0:
+        cues = (_INTENT, _FUTURE, _LATER, _UNFINISHED)
+        sentences = _SENTENCE_END.split(prose)
+        return any(cue.search(prose) for cue in cues) or any(map(_UNDER_WAY.match, sentences))
+    # Beside code, the future tense mostly says what that code will do.
     position = 0
     for sentence in _SENTENCE_END.split(prose):
         position = prose.index(sentence, position) + len(sentence)
-        # "I'll change it. Here is the change" leaves nothing owed, unless it names a later time.
+        # "I'll change it", and then the change, leaves nothing owed, unless it names a later time.
         if _INTENT.search(sentence) and (work_at < position or _LATER.search(sentence)):
             return True
         if _FUTURE.search(sentence) and _DATED.search(sentence):
@@ -107,7 +121,7 @@ def _prose(text: str) -> str:
 
 
 def _may_be_foreign(prose: str) -> bool:
-    words = _WORD.findall(prose)
+    words = _WORD.findall(_INTERJECTION.sub("", prose))
     if not all(word.isascii() for word in words) or 8 * len(_ENGLISH.findall(prose)) < len(words):
         return True
     # One such sentence in an English message is enough. A list's terse items are not sentences.

@@ -14,8 +14,8 @@ from instar_proto.machine import Cancel, Effect, IdSource
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
-MAX_UNREAD = 1000
-_MAX_SEEN = 2 * MAX_UNREAD
+MAX_UNREAD = 10_000
+_MAX_SEEN = MAX_UNREAD + 2000
 _MAX_BAD_REPLIES = 5
 _RETRY_SECONDS = (10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 _CATCH_UP_SECONDS = 600.0
@@ -32,7 +32,12 @@ class UnreadMessages:
 
     @property
     def oldest(self) -> Unread:
-        return self._rows[min(self._rows, key=int)]
+        return self._rows[str(self._first)]
+
+    @property
+    def _first(self) -> int:
+        """Rows are numbered as they arrive, and only the oldest ever go."""
+        return self._head.arrivals - len(self._rows) + 1
 
     @property
     def deadline(self) -> float:
@@ -109,8 +114,8 @@ class UnreadMessages:
     def _drop(self, count: int) -> list[Effect]:
         head = self._head
         cancels: list[Effect] = [Cancel(head.reading)] if head.reading else []
-        for name in sorted(self._rows, key=int)[:count]:
-            del self._rows[name]
+        for number in range(self._first, self._first + count):
+            del self._rows[str(number)]
         head.reading, head.bad_replies = None, 0
         if not self:
             head.retry_at, head.failures, head.catching_up_since = None, 0, None
