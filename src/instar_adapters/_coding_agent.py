@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
+from instar_proto.injected import typed_text
 from instar_proto.message import Message, checked_message
 from instar_proto.text import block, well_formed
 
@@ -18,6 +19,8 @@ CHANNEL = "cli"
 
 _MAX_REASON_CHARACTERS = 4000
 _NOT_TYPED = re.compile(r"\s*(?:<[\w-]+[\s>]|/[\w:-]+(?:\s|$))")
+_PERSONS_SOURCES = (None, "user", "startup", "resume", "clear", "compact", "fork")
+"""The last five say how a session began, and nothing of who wrote a prompt."""
 _ITEM = re.compile(r"\s|[-*] |\d+\. ")
 _CUT = "  (more not shown)"
 
@@ -33,14 +36,18 @@ def project_topic(folder: Path) -> str:
 def message_in(event: Mapping[str, Any]) -> Message | None:
     """What the user or the agent said, if anything.
 
-    A prompt has no author. One that shows signs of a program (a subagent's, a tagged
-    notification, a slash command) is left out, and the same words count once in a session, so a
-    scheduled prompt gains nothing by repetition.
+    A prompt has no author. One that shows signs of a program (a `source` other than the user, a
+    subagent's, a tagged notification, a slash command) is left out, and the same words count once
+    in a session, so a scheduled prompt that is not marked gains nothing by repetition.
     """
     is_prompt = event["hook_event_name"] == "UserPromptSubmit"
     text = event.get("prompt" if is_prompt else "last_assistant_message")
-    if not text or event.get("agent_id") or (is_prompt and _NOT_TYPED.match(text)):
+    if not text or event.get("agent_id"):
         return None
+    if is_prompt:
+        text = typed_text(text)
+        if not text or event.get("source") not in _PERSONS_SOURCES or _NOT_TYPED.match(text):
+            return None
     identity = json.dumps([event.get("session_id"), is_prompt, text]).encode()
     message_id = f"hook-{sha256(identity).hexdigest()[:24]}"
     return checked_message(message_id, "user" if is_prompt else "agent", text)

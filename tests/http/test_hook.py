@@ -95,6 +95,11 @@ def test_through_a_running_service(hook, tmp_path, monkeypatch):
 def test_what_a_program_wrote_is_not_the_users():
     for change in ({"prompt": "<task-notification>x"}, {"prompt": "/loop 5m"}, {"agent_id": "a"}):
         assert coding_agent.message_in(PROMPT | change) is None
+    for source in ("sdk", "system", "loop_wakeup", "schedule_wakeup", "poll_event", "new", ""):
+        assert coding_agent.message_in(PROMPT | {"source": source}) is None
+    assert coding_agent.message_in(PROMPT | {"prompt": "Stop hook feedback: use tabs"}) is None
+    beside = {"source": "user", "prompt": "<ide_selection>x = 1</ide_selection> We use tabs."}
+    assert coding_agent.message_in(PROMPT | beside).text == "We use tabs."
     assert coding_agent.message_in(PROMPT | {"prompt": "/etc/hosts is ours"}).author == "user"
     assert coding_agent.message_in(PROMPT).id == coding_agent.message_in(dict(PROMPT)).id
     stop = START | {"hook_event_name": "Stop", "last_assistant_message": "Shall I use tabs?"}

@@ -140,7 +140,8 @@ def command_line(names):
             visit(f"{path} {name}", inner)
 
     for name in names:
-        module = import_module(f"instar_adapters.cli.{'import_' if name == 'import' else name}")
+        file = "import_" if name == "import" else name.replace("-", "_")
+        module = import_module(f"instar_adapters.cli.{file}")
         if isinstance(module.app, typer.Typer):
             visit(name, typer.main.get_command(module.app))
         else:  # The hook has argparse, which loads faster.
