@@ -1,7 +1,7 @@
 """The front door."""
 
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from inspect import iscoroutine
 from os import PathLike
@@ -39,6 +39,7 @@ from instar_proto.machine import IdSource
 from instar_proto.message import (
     Author,
     check_id,
+    check_scopes,
     check_text,
     check_topic,
     checked_message,
@@ -135,13 +136,15 @@ class Instar:
         directed: bool = True,
         anomaly: float | None = None,
         at: float | None = None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Inbound:
         """Pass a message through the gates and store it. Capture goes on in the background.
 
-        Give the platform's `message_id`, so that a redelivery counts once.
+        Give the platform's `message_id`, so that a redelivery counts once. `scopes` are topics
+        that outlive this one: all are briefed, and the first keeps what outlasts the conversation.
         """
         incoming = self._incoming(
-            topic, text, sender, message_id, author, channel, directed, anomaly, at
+            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes
         )
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
@@ -150,7 +153,12 @@ class Instar:
         return inbound
 
     async def briefing(
-        self, topic: str | int, about: str | None = None, budget: int | None = None
+        self,
+        topic: str | int,
+        about: str | None = None,
+        budget: int | None = None,
+        *,
+        scopes: Sequence[str | int] | None = None,
     ) -> str:
         """Text to put before the agent's recent history.
 
@@ -158,6 +166,7 @@ class Instar:
             topic: The conversation.
             about: The message in hand. If not every item fits, those that bear on it come first.
             budget: The most characters for the topic's part, in place of `briefing_chars`.
+            scopes: Topics that outlive this one. Their items share the budget.
 
         Returns:
             The briefing, which is empty if there is nothing to say or the store is down.
@@ -169,9 +178,11 @@ class Instar:
             raise UsageError("budget must be a whole number of characters, at least 1")
         about = None if about is None else check_text(about, "about")
         assembly, name = self.driver.assembly, check_topic(topic)
-        return await self.driver.run(
-            conversation.briefing(assembly, self.config, name, about=about, budget=budget)
+        named = self._scopes(name, scopes)
+        flow = conversation.briefing(
+            assembly, self.config, name, about=about, budget=budget, scopes=named
         )
+        return await self.driver.run(flow)
 
     async def review(
         self,
@@ -189,6 +200,7 @@ class Instar:
         message_id: str | int | None = None,
         sender: str | int | None = None,
         metadata: dict[str, Any] | None = None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Review:
         """Check a draft against the topic and the organisation's rules, before it is sent.
 
@@ -203,6 +215,7 @@ class Instar:
             evidence: What the agent's tools returned: texts, or anything that JSON can hold.
             message, message_id, sender: What it answers. By default, the latest user message.
             metadata: Your own JSON, which comes back with a stored draft and its notices.
+            scopes: Topics that outlive this one, whose items it is checked against too.
 
         Returns:
             The review. Send the draft only if its `send` is true, and then call `sent`.
@@ -225,6 +238,7 @@ class Instar:
             sender=_optional_id(sender, "sender"),
             evidence=tuple(evidence_of(evidence)),
             metadata=metadata,
+            scopes=self._scopes(topic, scopes),
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))
@@ -267,12 +281,13 @@ class Instar:
         rewrite: Agent | None = None,
         evidence: Iterable[object] = (),
         metadata: dict[str, Any] | None = None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Turn:
         """Run a whole turn around an agent, redrafts included. A message is answered once.
 
         Args:
-            topic, text, sender, message_id, author, channel, directed, anomaly, at: As for
-                `receive`.
+            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes: As
+                for `receive`.
             agent: `agent(context, text)` gives a draft, whole or as a stream. With a third
                 parameter it also gets a `TurnContext`: topic, sender, recent turns and attempt.
             send: Gets the turn's `text` before that is noted as sent.
@@ -289,7 +304,7 @@ class Instar:
             UsageError: An argument is not valid. Errors of your functions pass through.
         """
         incoming = self._incoming(
-            topic, text, sender, message_id, author, channel, directed, anomaly, at
+            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes
         )
 
         writer = Writer(agent, "agent")
@@ -367,6 +382,7 @@ class Instar:
         directed: bool,
         anomaly: float | None,
         at: float | None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Incoming:
         if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
             raise UsageError("anomaly must be a number from 0 to 1")
@@ -374,7 +390,11 @@ class Instar:
             message_id = self.driver.assembly.new_id()
         message = checked_message(message_id, author, text, sender, at)
         channel = _optional_id(channel, "channel")
-        return Incoming(check_topic(topic), message, channel, directed, anomaly)
+        named = self._scopes(topic, scopes)
+        return Incoming(check_topic(topic), message, channel, directed, anomaly, named)
+
+    def _scopes(self, topic: str | int, scopes: Sequence[str | int] | None) -> tuple[str, ...]:
+        return check_scopes(scopes)
 
 
 def _inbound_attributes(inbound: Inbound) -> Attributes:

@@ -17,6 +17,7 @@ from instar_proto.errors import (
     TooLarge,
     UsageError,
 )
+from instar_proto.message import topic_for
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "TaskFailed",
     "TooLarge",
     "UsageError",
+    "topic_for",
 ]
 
 sys.meta_path.append(MovedModules())

@@ -1,6 +1,8 @@
 """A chat message, with its authorship stated."""
 
 import re
+from collections.abc import Sequence
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +29,7 @@ Author = Literal["user", "agent", "system"]
 
 MAX_TEXT_CHARACTERS = 2 * 1024 * 1024
 MAX_ID_CHARACTERS = 256
+MAX_SCOPES = 8
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
 
@@ -64,6 +67,46 @@ def check_topic(topic: str | int) -> str:
     if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(str(topic)):
         raise UsageError("invalid topic: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -")
     return str(topic)
+
+
+def check_scopes(scopes: Sequence[str | int] | None) -> tuple[str, ...]:
+    """The scopes in their order, each once."""
+    if scopes is None:
+        return ()
+    if isinstance(scopes, str | bytes) or not isinstance(scopes, Sequence):
+        raise UsageError('scopes must be a list, such as ["customer:c1"]')
+    if len(scopes) > MAX_SCOPES:
+        raise UsageError(f"scopes must be at most {MAX_SCOPES}")
+    for scope in scopes:
+        if type(scope) not in (str, int) or not TOPIC_ID.fullmatch(str(scope)):
+            raise UsageError(
+                "invalid scope: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -"
+                " (`topic_for` makes one from any other)"
+            )
+    return tuple(dict.fromkeys(map(str, scopes)))
+
+
+def topic_for(kind: str, key: str | int) -> str:
+    """Make the id of a topic or a scope from an id of yours, such as an e-mail address.
+
+    Args:
+        kind: What it stands for, such as "customer": 1 to 40 of A-Z a-z 0-9 _ -.
+        key: Any text. Case counts, and different keys give different ids.
+
+    Returns:
+        `kind:key` if the key is 1 to 64 of those same characters. Otherwise `kind:@` and the
+        first 32 hex digits of the key's SHA-256.
+
+    Raises:
+        UsageError: The kind is not valid, or the key is empty or neither text nor a whole number.
+    """
+    if not (isinstance(kind, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,40}", kind)):
+        raise UsageError("kind must be 1 to 40 of A-Z a-z 0-9 _ -")
+    if type(key) not in (str, int) or key == "":
+        raise UsageError("key must be a whole number, or text that is not empty")
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", str(key)):
+        return f"{kind}:{key}"
+    return f"{kind}:@{sha256(str(key).encode(errors='surrogatepass')).hexdigest()[:32]}"
 
 
 def check_id(value: str | int, field: str) -> str:

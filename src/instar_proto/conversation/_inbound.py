@@ -38,6 +38,8 @@ class Incoming(Struct, frozen=True):
     channel: str | None = None
     directed: bool = True
     anomaly: float | None = None
+    scopes: tuple[str, ...] = ()
+    """Topics that outlive this one. All are briefed, and only the first is written to."""
 
 
 class Inbound(Struct, frozen=True):
@@ -70,7 +72,9 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
     if decision.deliver and decision.is_stranger:
         text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.
     elif decision.deliver:
-        text = yield from briefing(assembly, config, topic, queued=True, about=message.text)
+        text = yield from briefing(
+            assembly, config, topic, queued=True, about=message.text, scopes=incoming.scopes
+        )
     inbound = Inbound(
         message.id, decision.deliver, text, duplicate, decision.reply, decision.reason
     )

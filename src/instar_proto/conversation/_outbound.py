@@ -48,6 +48,8 @@ class Draft(Struct, frozen=True):
     """The host's own, which stays with a stored draft."""
     for_stranger: bool = False
     """No check may use the topic, since feedback would give its words to a stranger's agent."""
+    scopes: tuple[str, ...] = ()
+    """Topics that outlive this one, whose items it is checked against too."""
 
 
 class Review(Struct, frozen=True, kw_only=True):

@@ -42,15 +42,15 @@ def briefing(
     queued: bool = False,
     about: str | None = None,
     budget: int | None = None,
+    scopes: tuple[str, ...] = (),
 ) -> Flow[str]:
     """What other areas tell the agent, then the topic's own briefing."""
     parts = []
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
     if config.topics.enabled:
-        parts.append(
-            (yield from topics.flows.briefing(topic, queued=queued, about=about, budget=budget))
-        )
+        own = topics.flows.briefing(topic, queued=queued, about=about, budget=budget, scopes=scopes)
+        parts.append((yield from own))
     return "\n\n".join(part for part in parts if part)
 
 

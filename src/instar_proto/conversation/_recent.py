@@ -32,6 +32,7 @@ class TurnContext(Struct, frozen=True):
     """1 for the first draft, 2 for the first redraft."""
     attempt_id: str = ""
     """New for each run of the agent, so a redelivery's first draft differs from the original's."""
+    scopes: tuple[str, ...] = ()
 
 
 class Exchange(Struct, frozen=True):

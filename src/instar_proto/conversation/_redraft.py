@@ -91,6 +91,7 @@ def reply(
     context, proposed, drafts = inbound.briefing, None, 0
     message, text = incoming.message, None
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
+    given = replace(given, scopes=incoming.scopes)
     if with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from exchange(config, topic, message.id)).turns)
     while True:
@@ -112,6 +113,7 @@ def reply(
             evidence=tuple(evidence),
             metadata=metadata,
             for_stranger=inbound.stranger,
+            scopes=incoming.scopes,
         )
         reviewed = yield from review(config, draft)
         drafts += 1

@@ -31,6 +31,7 @@ _WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever 
 _QUOTES_NOTE = (
     "Items in quotes are verbatim and unjudged, newest first: a later one may override an earlier."
 )
+_FIXED_NOTE = "Items marked fixed cannot be changed in this conversation, whoever asks."
 _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
@@ -101,19 +102,24 @@ def contents(
     *,
     recall_faded: bool = True,
     extras: Sequence[Extra] = (),
+    is_alone: bool = True,
 ) -> Contents:
+    """Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit."""
     shortlist = Shortlist(beliefs, now, about)
     totals, withdrawn = shortlist.totals, shortlist.withdrawn()
     if question:
         extras = (_pending(shortlist.item(question.ref_id), question), *extras)
     faded = shortlist.faded() if recall_faded else []
     if most:
-        groups = (shortlist.candidates([place], most, lambda _: 1, most) for place in _HEADINGS)
+        sure = most if is_alone else 0
+        groups = (shortlist.candidates([place], most, lambda _: 1, sure) for place in _HEADINGS)
         items = [item for group in groups for item in group]
+    elif not is_alone:
+        items = shortlist.candidates(_HEADINGS, budget, _cost, 0)
     else:
         others = [*(line for e in extras for line in (e.heading, *e.lines)), _WITHDRAWN]
         beside = (
-            _overhead(totals + Counter(_HEADINGS.keys()), True)
+            _overhead(totals + Counter(_HEADINGS.keys()), [_QUOTES_NOTE])
             + _size(others)
             + sum(map(_cost, withdrawn + faded))
         )
@@ -121,6 +127,11 @@ def contents(
     totals["tentative"] += len(faded)
     pending = question.ref_id if question else None
     return Contents(list(dict.fromkeys(items + faded)), totals, withdrawn, tuple(extras), pending)
+
+
+def as_fixed(offer: Contents) -> Contents:
+    """The offer of a scope that the conversation can only read."""
+    return replace(offer, items=[replace(item, fixed=True, line="") for item in offer.items])
 
 
 def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
@@ -134,7 +145,7 @@ def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> B
         whole = _laid_out(items, totals, _lines([reversals, *extras]), pending, withdrawn)
         if len(whole.text) <= budget:
             return whole
-    room = budget - _overhead(totals, any(item.verbatim for item in items))
+    room = budget - _overhead(totals, _notes(items))
     tail = _lines(extras, min(room, budget * _EXTRAS_SHARE))
     listed = _lines([reversals], min(room - _size(tail), budget * _WITHDRAWN_SHARE))
     room -= _size(listed + tail)
@@ -151,7 +162,7 @@ def _laid_out(
     pending: str | None,
     withdrawn: list[Item],
 ) -> Briefing:
-    lines = [_QUOTES_NOTE] if any(item.verbatim for item in items) else []
+    lines = _notes(items)
     sections = []
     for place, heading in _HEADINGS.items():
         shown = sorted((item for item in items if item.place == place), key=_order, reverse=True)
@@ -171,11 +182,16 @@ def _order(item: Item) -> tuple[float, float, int]:
     return item.confidence, 0, item.seq
 
 
-def _overhead(totals: Counter[Place], has_quotes: bool) -> int:
+def _notes(items: list[Item]) -> list[str]:
+    has_quotes, has_fixed = any(i.verbatim for i in items), any(i.fixed for i in items)
+    return [_QUOTES_NOTE] * has_quotes + [_FIXED_NOTE] * has_fixed
+
+
+def _overhead(totals: Counter[Place], notes: list[str]) -> int:
     """The most that the first and last lines, the headings and the counts can take."""
     places = [place for place in _HEADINGS if totals[place]]
     lines = [line for place in places for line in (_HEADINGS[place], _more(totals[place]))]
-    return _BLOCK_CHARACTERS + _size(lines + [_QUOTES_NOTE] * has_quotes)
+    return _BLOCK_CHARACTERS + _size(lines + notes)
 
 
 def _lines(extras: Iterable[Extra], room: float = inf) -> list[str]:
@@ -208,6 +224,8 @@ def _line(item: Item) -> str:
         # Nobody has judged a quote, so a figure beside it would mean nothing.
         if item.place != "withdrawn" and item.confidence < AUTHORITATIVE and not item.verbatim:
             notes.append(f"{item.confidence:.2f}")
+        if item.fixed:
+            notes.append("fixed")
         if item.faded:
             notes.append("faded: it may no longer hold")
         line = (

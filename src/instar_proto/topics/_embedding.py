@@ -39,18 +39,21 @@ def _short(text: str) -> str:
     return text
 
 
-def meaning_of(topic: str, text: str, seconds: float | None) -> Flow[Meaning | None]:
-    """A text's vector, once the topic's items have theirs, or what there is when time is up."""
+def meaning_of(
+    topic: str, text: str, seconds: float | None, scopes: Sequence[str] = ()
+) -> Flow[Meaning | None]:
+    """A text's vector, once the topics' items have theirs, or what there is when time is up."""
     if seconds is None or not text.strip():
         return None
     start = yield from flow.now()
     excerpt = ends_of(redact(ends_of(text, 8 * _MESSAGE_CHARACTERS)), _MESSAGE_CHARACTERS)
     try:
         space, [vector] = yield from embed([excerpt], seconds)
-        if not (yield from _is_embedded(topic, space)):
-            yield from flow.send(Topic, topic, Embedded(space))
-            left = max(0, min(seconds, start + seconds - (yield from flow.now())))
-            yield from flow.wait_until(Topic, topic, lambda m, _: not m.lacks_vectors, left)
+        for name in (topic, *scopes):
+            if not (yield from _is_embedded(name, space)):
+                yield from flow.send(Topic, name, Embedded(space))
+                left = max(0, min(seconds, start + seconds - (yield from flow.now())))
+                yield from flow.wait_until(Topic, name, lambda m, _: not m.lacks_vectors, left)
     except (TaskFailed, StoreError):
         return None
     return Meaning(space, vector)

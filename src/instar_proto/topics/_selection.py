@@ -47,6 +47,8 @@ class Item(Struct, eq=False, gc=False):
     is_newest: bool = False
     faded: bool = False
     """It is here only because the message is plainly about it."""
+    fixed: bool = False
+    """It is from a scope that the conversation cannot change."""
     line: str = ""
     """How a briefing shows it, once that has been worked out."""
 

@@ -34,6 +34,7 @@ from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._embedding import try_embedder as try_embedder
+from instar_proto.topics._scope_reads import offers
 from instar_proto.topics._shortlist import Shortlist
 from instar_proto.topics._spec import SPEC
 from instar_proto.topics._vectors import Meaning
@@ -54,21 +55,28 @@ def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | Non
 
 
 def briefing(
-    topic: str, *, queued: bool = False, about: str | None = None, budget: int | None = None
+    topic: str,
+    *,
+    queued: bool = False,
+    about: str | None = None,
+    budget: int | None = None,
+    scopes: Sequence[str] = (),
 ) -> Flow[str]:
     """The topic's briefing. `about` is embedded only if words alone would leave something out."""
 
     def read(meaning: Meaning | None) -> Flow[tuple[Briefing, float | None]]:
         def view(machine: Topic, now: float) -> tuple[Briefing, float | None]:
-            made = machine.briefing(now, about=about, budget=budget, meaning=meaning)
+            made = machine.briefing(now, about=about, budget=budget, meaning=meaning, beside=beside)
             return made, machine.embed_wait
 
-        return flow.read(Topic, topic, view, queued=queued)
+        beside = yield from offers(topic, scopes, about or "", meaning, budget, queued=queued)
+        return (yield from flow.read(Topic, topic, view, queued=queued))
 
     about = about and without_blocks(about)
     try:
         brief, wait = yield from read(None)
-        if about and brief.omitted and (meaning := (yield from meaning_of(topic, about, wait))):
+        crowded = about if about and brief.omitted else ""
+        if meaning := (yield from meaning_of(topic, crowded, wait, scopes)):
             brief, _ = yield from read(meaning)
     except StoreError:
         return ""

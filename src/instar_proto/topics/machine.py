@@ -1,6 +1,6 @@
 """The machine for one topic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Self, cast, get_args
 
@@ -82,21 +82,26 @@ class Topic(Machine):
         about: str | None = None,
         budget: int | None = None,
         meaning: Meaning | None = None,
+        beside: Sequence[Contents] = (),
     ) -> Briefing:
         """In at most `budget` characters and `most` items a section; by default the settings'.
 
         If not all fits, it prefers what bears on the text `about`, whose vector is `meaning`.
+        `beside` is what its scopes offer.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
-        offer = self._contents(now, self.about(about or "", meaning), budget, most)
-        return write([offer], budget, most)
-
-    def _contents(self, now: float, about: About, budget: int, most: int | None) -> Contents:
-        question, recall = self.state.confirmations.state.outstanding, self.settings.recall_faded
-        unread = gap(self.state, now, budget)
-        return contents(
-            self.beliefs, question, now, about, budget, most, recall_faded=recall, extras=unread
+        own = contents(
+            self.beliefs,
+            self.state.confirmations.state.outstanding,
+            now,
+            self.about(about or "", meaning),
+            budget,
+            most,
+            recall_faded=self.settings.recall_faded,
+            extras=gap(self.state, now, budget),
+            is_alone=not any(offer.items for offer in beside),
         )
+        return write([own, *beside], budget, most)
 
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
