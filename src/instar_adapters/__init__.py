@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 import instar_proto  # noqa: F401 (it keeps the old names of our modules importable)
 
 if TYPE_CHECKING:
+    from instar_adapters._toolbox import NotRun
     from instar_adapters.config import Config
     from instar_adapters.instar import Instar
 
-__all__ = ["Config", "Instar"]
+__all__ = ["Config", "Instar", "NotRun"]
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `instar-proto --help` imports almost nothing.
     if name in __all__:
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+        module = "_toolbox" if name == "NotRun" else name.lower()
+        return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

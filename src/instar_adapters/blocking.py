@@ -7,12 +7,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from inspect import isawaitable, iscoroutinefunction
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack
 
 import anyio
 from anyio.from_thread import start_blocking_portal
+from msgspec.structs import replace
 
 from instar_adapters._agents import Writer
+from instar_adapters._current_turn import CURRENT_TURN, OpenTurn, carrying
+from instar_adapters._tool_function import ToolOptions
 from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.areas.base import Agent, Area
 from instar_adapters.instar import Instar
@@ -24,6 +27,8 @@ from instar_proto.message import check_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_OnThisThread: TypeAlias = Callable[..., Awaitable[Any]]
 
 
 def _blocking(
@@ -85,12 +90,6 @@ class BlockingInstar:
         **options: Any,
     ) -> Turn:
         """`Instar.reply`, with `agent`, `send` and `rewrite` run on the calling thread."""
-        calls: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]] | None] = SimpleQueue()
-
-        async def on_this_thread(function: Callable[..., Any], *args: object) -> Any:
-            outcome = Outcome[Any]()
-            calls.put((partial(function, *args), outcome))
-            return await _settled(await outcome.get())
 
         def write(writer: Writer, context: str, text: str, turn: TurnContext) -> object:
             draft = writer.call(context, text, turn)
@@ -98,16 +97,51 @@ class BlockingInstar:
                 return draft
             return "".join(check_text(part, "each part of the agent's draft") for part in draft)
 
-        def bridged(function: Callable[..., Any], name: str) -> Agent:
-            writer = Writer(function, name)
-            return lambda context, text, turn: on_this_thread(write, writer, context, text, turn)
+        async def run(on_this_thread: _OnThisThread) -> Turn:
+            def bridged(function: Callable[..., Any], name: str) -> Agent:
+                each = partial(write, Writer(function, name))
+                return lambda context, text, turn: on_this_thread(each, context, text, turn)
 
-        options["rewrite"] = rewrite and bridged(rewrite, "rewrite")
-        options["send"] = send and partial(on_this_thread, send)
-        run = partial(self.instar.reply, topic, text, bridged(agent, "agent"), **options)
+            options["rewrite"] = rewrite and bridged(rewrite, "rewrite")
+            options["send"] = send and partial(on_this_thread, send)
+            return await self.instar.reply(topic, text, bridged(agent, "agent"), **options)
+
+        return self._serving(run)
+
+    def tool(
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
+    ) -> Any:
+        """`Instar.tool`, but the result is a plain function, which runs on the calling thread."""
+        if function is None:
+            return partial(self.tool, **options)
         with self._running():
-            turn: Future[Turn] = self._portal.start_task_soon(run)
-        turn.add_done_callback(lambda _: calls.put(None))
+            gated = self._portal.call(partial(self.instar.tool, function, **options))
+
+        @wraps(gated)
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            turn = CURRENT_TURN.get()
+
+            async def run(on_this_thread: _OnThisThread) -> Any:
+                with carrying(turn and replace(turn, run_plain=on_this_thread)):
+                    return await gated(*args, **kwargs)
+
+            return self._serving(run)
+
+        blocking.__wrapped__ = function
+        return blocking
+
+    def _serving(self, work: Callable[[_OnThisThread], Awaitable[T]]) -> T:
+        """Run `work` on Instar's thread, and on this one the functions that it hands back."""
+        calls: SimpleQueue[tuple[Callable[[], Any], Outcome[Any]] | None] = SimpleQueue()
+
+        async def on_this_thread(function: Callable[..., Any], *args: object) -> Any:
+            outcome = Outcome[Any]()
+            calls.put((partial(_in_turn, CURRENT_TURN.get(), function, *args), outcome))
+            return await _settled(await outcome.get())
+
+        with self._running():
+            running: Future[T] = self._portal.start_task_soon(work, on_this_thread)
+        running.add_done_callback(lambda _: calls.put(None))
         try:
             while call := calls.get():
                 function, outcome = call
@@ -118,9 +152,9 @@ class BlockingInstar:
                 with self._running():
                     self._portal.call(report)
             with self._running():
-                return turn.result()
+                return running.result()
         finally:
-            turn.cancel()
+            running.cancel()
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run any async function on Instar's thread."""
@@ -170,6 +204,11 @@ class _BlockingArea:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._area, name)
         return partial(_call_with, self._owner, member) if callable(member) else member
+
+
+def _in_turn(turn: OpenTurn | None, function: Callable[..., T], *args: object) -> T:
+    with carrying(turn):
+        return function(*args)
 
 
 async def _on_a_thread(function: Callable[[T], Any], value: T, *, abandon: bool = False) -> Any:

@@ -10,7 +10,9 @@ from typing import Any, Self
 import anyio
 
 from instar_adapters._agents import Writer, awaited, evidence_of
+from instar_adapters._current_turn import within
 from instar_adapters._observability import Attributes, observed
+from instar_adapters._toolbox import Toolbox
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
@@ -78,6 +80,7 @@ class Instar:
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
         self.check_action = self.tools.check_action
+        self.tool = Toolbox(config, driver).tool
         self._stages = wiring.stages
 
     @classmethod
@@ -309,11 +312,13 @@ class Instar:
 
         writer = Writer(agent, "agent")
         rewriter = None if rewrite is None else Writer(rewrite, "rewrite")
+        results: dict[str, Any] = {}
 
         async def write(task: Write) -> str:
-            if rewriter and task.draft is not None:
-                return await rewriter.draft(task.context, task.draft, task.turn)
-            return await writer.draft(task.context, text, task.turn)
+            with within(task.turn or conversation.TurnContext(incoming.topic), results):
+                if rewriter and task.draft is not None:
+                    return await rewriter.draft(task.context, task.draft, task.turn)
+                return await writer.draft(task.context, text, task.turn)
 
         async def deliver(task: Deliver) -> None:
             if send:

@@ -1,13 +1,19 @@
 """`instar.tools`: the agent's tool calls, and those that wait for staff."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from instar_adapters._agents import evidence_of
+from instar_adapters._current_turn import within
 from instar_adapters._observability import observed
 from instar_adapters.areas.base import Area
-from instar_proto import conversation
-from instar_proto.conversation import Action, ActionVerdict, TurnContext
+from instar_proto import conversation, flow
+from instar_proto.conversation import Action, ActionVerdict, CallEntry, TurnContext, WaitingCall
+from instar_proto.conversation._call_records import CALL_LOG
+from instar_proto.machine import Logged
 from instar_proto.message import check_id, check_text, check_topic
 
 __all__ = ["ToolsArea"]
@@ -60,6 +66,86 @@ class ToolsArea(Area):
             verdict = await self._driver.run(conversation.check_action(self._config, turn, call))
             noted |= {"outcome": verdict.outcome, "checked": verdict.checked}
         return verdict
+
+    @contextmanager
+    def turn(
+        self,
+        topic: str | int,
+        *,
+        sender: str | int | None,
+        message_id: str | int | None = None,
+        channel: str | None = None,
+        message: str | None = None,
+        attempt_id: str | None = None,
+    ) -> Iterator[TurnContext]:
+        """Say for whom the tools inside this `with` block run. `Instar.reply` does this itself.
+
+        Args:
+            topic: The conversation.
+            sender: Whose authority the calls have: the platform's id, never a model's word.
+            message_id: The message being answered, for which each call runs once. Without it,
+                a call runs once in this block.
+            channel: Decides which rules are in scope.
+            message: The message's text, for the reviewer. By default, what the topic has.
+            attempt_id: Blocks with the same one are one draft. By default each is a redraft of
+                those before it for the same message.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        attempt = check_id(attempt_id or self._driver.assembly.new_id(), "attempt_id")
+        context = replace(_context(topic, sender, message_id, channel, message), attempt_id=attempt)
+        with within(context, {}):
+            yield context
+
+    async def waiting(self, topic: str | int | None = None) -> list[WaitingCall]:
+        """The calls that are held, approved but not yet run, or in doubt; oldest first.
+
+        Args:
+            topic: Only this one's. Without it, those of up to 1,000 topics.
+        """
+        name = None if topic is None else check_topic(topic)
+        return await self._driver.run(conversation.waiting_calls(self._config, name))
+
+    async def approve(self, call_id: str, *, by: str | None = None) -> None:
+        """Have a held call run, in any process that has its tool. Its result comes as a notice.
+
+        Args:
+            call_id: As `waiting` gives it.
+            by: Who approves, for the history. The caller vouches for them.
+
+        Raises:
+            NotFound: There is no such call.
+            StateError: It is not held.
+        """
+        await self._driver.run(conversation.approve_call(call_id, by=by))
+
+    async def refuse(self, call_id: str, *, by: str | None = None, reason: str = "") -> None:
+        """See that a waiting call never runs, or take one that is in doubt off the list.
+
+        Args:
+            call_id: As `waiting` gives it.
+            by: Who refuses, for the history.
+            reason: For the history and the agent, up to 500 characters.
+
+        Raises:
+            NotFound: There is no such call.
+            StateError: It has started or ended.
+        """
+        await self._driver.run(conversation.refuse_call(call_id, by=by, reason=reason))
+
+    async def history(
+        self, topic: str | int | None = None, *, limit: int = 100, before: int | None = None
+    ) -> list[Logged[CallEntry]]:
+        """The newest checks that did not simply pass, and what became of calls; oldest first.
+
+        Args:
+            topic: Only this one's.
+            limit: The most rows.
+            before: A row's `seq`, for the page before it.
+        """
+        name = None if topic is None else check_topic(topic)
+        return await self._driver.run(flow.entries(CALL_LOG, limit, before=before, topic=name))
 
 
 def _context(

@@ -32,6 +32,7 @@ _COMMANDS = {
     },
     "Gates": {
         "org": "See the organisation's rules and the drafts they stopped",
+        "calls": "Approve or refuse the tool calls that wait for a person",
         "permissions": "Read the permission ledger and manage grants",
         "hub": "Read the hub gate's audit log",
     },

@@ -1,34 +1,58 @@
 """The flows that cross areas: a message coming in, a draft going out, and the loop between."""
 
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
+from instar_proto.conversation._call_records import CallEntry, RunApproved, WaitingCall
 from instar_proto.conversation._config import Config, assemble
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._recall import briefing, deleted, edited, forget
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._redraft import Deliver, Turn, Write, feedback_block, reply
+from instar_proto.conversation._tools import (
+    TOOLS,
+    CallResult,
+    Invoke,
+    ToolCall,
+    approve_call,
+    call_tool,
+    refuse_call,
+    run_approved,
+    waiting_calls,
+)
 
 __all__ = [
+    "TOOLS",
     "Action",
     "ActionVerdict",
+    "CallEntry",
+    "CallResult",
     "Config",
     "Deliver",
     "Draft",
     "Inbound",
     "Incoming",
+    "Invoke",
     "Review",
+    "RunApproved",
+    "ToolCall",
     "Turn",
     "TurnContext",
+    "WaitingCall",
     "Write",
+    "approve_call",
     "assemble",
     "briefing",
+    "call_tool",
     "check_action",
     "deleted",
     "edited",
     "feedback_block",
     "forget",
     "receive",
+    "refuse_call",
     "reply",
     "review",
+    "run_approved",
     "sent",
+    "waiting_calls",
 ]

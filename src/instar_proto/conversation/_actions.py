@@ -22,6 +22,7 @@ from instar_proto.conversation._arguments import (
     without_secrets,
 )
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
+from instar_proto.conversation._calls import results_for
 from instar_proto.conversation._recent import TurnContext, exchange
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -153,6 +154,9 @@ def _consult(
         return None
     said = yield from exchange(config, turn.topic, turn.message_id, turn.message)
     message = said.message
+    results = yield from results_for(
+        turn.topic, turn.message_id or (message.id if message else None)
+    )
     external = True if kind == FloorAction.EXTERNAL_SEND else action.external
     candidate = org.Candidate(
         draft,
@@ -161,7 +165,7 @@ def _consult(
         turn.topic,
         message=message.text if message else "",
         turns=said.turns,
-        evidence=action.evidence,
+        evidence=(*results, *action.evidence),
     )
     return (yield from org.flows.judge_call(config.org, candidate))
 

@@ -10,8 +10,8 @@ from instar_proto.beacon import BeaconSettings
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
-from instar_proto.conversation._call_records import CALL_LOG
 from instar_proto.conversation._status_lines import review_line
+from instar_proto.conversation._tools import CALLS
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
@@ -45,6 +45,7 @@ AREAS: tuple[AreaSpec[Any], ...] = (
     tunnel.SPEC,
     access.SPEC,
     inbox.SPEC,
+    CALLS,
 )
 
 
@@ -65,5 +66,4 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         },
     )
     assembly.add(joints, config)
-    assembly.add(AreaSpec[Config](name="calls", journals=(CALL_LOG,)), config)
     return assembly

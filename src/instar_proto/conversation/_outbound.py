@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
+from instar_proto.conversation._calls import results_for
 from instar_proto.conversation._recent import exchange
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -121,6 +122,8 @@ def _holding_gate(
 def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
     said = yield from exchange(config, draft.topic, draft.answers, draft.message)
     message = said.message or Message("", "user", "")
+    message_id = draft.answers or message.id or None
+    results = [] if draft.for_stranger else (yield from results_for(draft.topic, message_id))
     return org.Candidate(
         draft.text,
         draft.session or draft.topic,
@@ -130,10 +133,10 @@ def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
         draft.revision,
         draft.final,
         message=message.text,
-        message_id=draft.answers or message.id or None,
+        message_id=message_id,
         sender=draft.sender or message.sender,
         turns=() if draft.for_stranger else said.turns,
-        evidence=draft.evidence,
+        evidence=(*results, *draft.evidence),
         metadata={} if draft.metadata is None else draft.metadata,
         is_overtaken=said.is_overtaken,
     )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from instar_proto import flow, hub, org, permissions, topics
 from instar_proto.conversation import _arrivals as arrivals
 from instar_proto.conversation._arrivals import Arrivals, Decision
+from instar_proto.conversation._calls import overtake
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -57,6 +58,7 @@ def briefing(
 def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
     """An edit passes the permission gate like a new message, and is never a hub command."""
     yield from org.flows.revised(topic, message.id, message.text)
+    yield from overtake(topic, message.id, edited=True)
     if is_gated(config, topic):
         yield from message_turn(topic, message.id, _edit_through_gates(config, topic, message))
     elif config.topics.enabled:
@@ -95,6 +97,7 @@ def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[
 def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
     def delete() -> Flow[None]:
         yield from org.flows.revised(topic, message_id, "")
+        yield from overtake(topic, message_id, edited=True)
         if is_gated(config, topic):
             yield from flow.send(Arrivals, topic, arrivals.Revised(message_id, ""))
             yield from hub.note(config.hub, topic, Message(message_id, "user", ""), is_edit=True)

@@ -1,0 +1,389 @@
+"""A topic's tool calls, each of which runs at most once.
+
+A call is stored as `running` before its tool starts, under a lease. If the lease lapses, nobody can
+know whether the tool acted: the call is `in-doubt`, staff are told, and it never runs again.
+
+    (new) -> running -> done | failed | in-doubt
+    (new) -> held -> approved -> running          held | approved -> refused | expired
+
+A call's real arguments are kept only while it waits. All else that is shown is redacted.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.conversation import _call_records as events
+from instar_proto.conversation._arguments import as_text, identity, without_secrets
+from instar_proto.conversation._call_records import (
+    CALL_LOG,
+    STANDING,
+    Call,
+    CallEntry,
+    CallState,
+    Lookup,
+    RunApproved,
+    WaitingCall,
+)
+from instar_proto.errors import NotFound, StateError, StoreError
+from instar_proto.flow import Flow
+from instar_proto.machine import Cancel, Effect, Event, Machine, Notice, Reply, Tick
+from instar_proto.message import public_topic_id
+from instar_proto.records import Records
+from instar_proto.runtime import LEASE_SECONDS
+from instar_proto.times import DAY, HOUR, iso
+
+MAX_CALLS = 1000
+MAX_HELD = 100
+SHOWN_CHARACTERS = 1500
+WAITING_TAG = "waiting"
+
+_MAX_LOOKUPS = 12
+_LOOKUP_SECONDS = HOUR
+_EARLIER_CALLS = 3
+_MAX_JOINED = 20
+_KEPT_SECONDS = 7 * DAY
+_LASTS: dict[CallState, float] = {"running": LEASE_SECONDS, "approved": DAY, "in-doubt": 30 * DAY}
+_NOT_STARTED: tuple[CallState, ...] = ("held", "approved")
+_FOR_THE_USER: dict[CallState, str] = {
+    "done": "Your request ({}) was approved, and has been carried out.",
+    "failed": "Your request ({}) was approved, but carrying it out failed.",
+    "refused": "Your request ({}) was not approved.",
+    "expired": "Your request ({}) waited too long, and has not been carried out.",
+}
+_FOR_STAFF: dict[CallState, str] = {
+    "held": "A call to {} is held for you to approve or refuse",
+    "in-doubt": "A call to {} was cut off, so it may or may not have acted. It will not run again",
+    "done": "A held or doubtful call to {} has finished",
+    "failed": "A held or doubtful call to {} has failed",
+    "refused": "A call to {} was refused",
+    "expired": "A call to {} waited too long, and will not run",
+}
+
+
+class _Head(Struct, omit_defaults=True):
+    seq: int = 0
+    generation: int = 0
+    """How often the topic has been forgotten."""
+    tags: tuple[str, ...] = ()
+
+
+class Calls(Machine):
+    """One for each topic."""
+
+    kind = "calls"
+    looked_up = ("result", "tag")
+
+    def __init__(self, name: str, records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self._head = self.records.head(_Head)
+        self._calls = self.records.table("call", Call)
+        self._arguments = self.records.table("arguments", dict[str, Any])
+        self._lookups = self.records.table("lookup", Lookup)
+        self._results = self.records.lookup("result", list[Any])
+        self._tags = self.records.tags
+
+    @property
+    def deadline(self) -> float | None:
+        ends = [row.until for row in self._calls.rows.values()]
+        return min(ends + [row.until for row in self._lookups.rows.values()], default=None)
+
+    @property
+    def generation(self) -> int:
+        return self._head.generation
+
+    def find(self, key: str, message_id: str) -> Call | None:
+        """The call that stands for this one: the message's own, or any that still waits."""
+        same = [call for call in self._calls.rows.values() if call.key == key]
+        own = next((call for call in same if call.is_for(message_id)), None)
+        return own or next((call for call in same if call.state in _NOT_STARTED), None)
+
+    def get(self, call_id: str) -> Call | None:
+        return self._calls.get(call_id)
+
+    def result(self, call_id: str) -> Any:
+        return self._results.get(call_id, [None])[0]
+
+    def in_order(self) -> list[Call]:
+        return sorted(self._calls.rows.values(), key=lambda call: call.seq)
+
+    def waiting(self, now: float) -> list[WaitingCall]:
+        return [self._view(call) for call in self.in_order() if _waits(call) and now < call.until]
+
+    def evidence(self, message_id: str | None) -> list[str]:
+        """For a reviewer, oldest first: what tools did for this message, and lately before it."""
+        calls = [call for call in self.in_order() if call.state != "forgotten"]
+        earlier = [call for call in calls if not call.is_for(message_id)][-_EARLIER_CALLS:]
+        own: list[Call | Lookup] = [call for call in calls if call.is_for(message_id)]
+        own += [row for row in self._lookups.values() if row.message_id in (message_id, None)]
+        return [
+            *(f"Earlier: {_reported(call)}" for call in earlier),
+            *(_reported(row) for row in sorted(own, key=lambda row: row.seq)),
+        ]
+
+    def overtaken_by(self, event: events.Overtake) -> list[Call]:
+        return [
+            call
+            for call in self._calls.rows.values()
+            if call.state == "held" and not call.is_overtaken
+            if (call.message_id == event.message_id) == event.edited
+        ]
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        effects = self._dispatch(event, now)
+        rows: list[Call | Lookup] = [*self._calls.rows.values(), *self._lookups.rows.values()]
+        tags = set(map(person_tag, {row.sender for row in rows if row.sender}))
+        tags |= {WAITING_TAG for call in self._calls.rows.values() if _waits(call)}
+        for tag in sorted(tags.symmetric_difference(self._head.tags)):
+            if tag in tags:
+                self._tags[tag] = iso(now)
+            else:
+                del self._tags[tag]
+        self._head.tags = tuple(sorted(tags))
+        return effects
+
+    def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
+        call = self._calls.get(getattr(event, "id", ""))
+        match event:
+            case events.Claim():
+                return self._claim(event, now)
+            case events.Join(_, message_id) if call:
+                self._join(call, message_id)
+            case events.Start() if call and call.state == "approved" and now < call.until:
+                taken = Reply((call, self._arguments[call.id]))
+                return [*self._move(call, "running", now), taken]
+            case events.Renew() if call and call.state == "running":
+                self._calls[call.id] = replace(call, until=now + LEASE_SECONDS)
+            case events.Finish(_, result, None) if call and call.state in ("running", "in-doubt"):
+                self._results[call.id] = [result]
+                done = replace(call, outcome=as_text(result, SHOWN_CHARACTERS))
+                return self._move(done, "done", now, result=without_secrets(result))
+            case events.Finish(_, _, str(error)) if call and call.state in ("running", "in-doubt"):
+                return self._move(replace(call, outcome=error), "failed", now, error=error)
+            case events.Interrupt() if call and call.state == "running":
+                return self._move(call, "in-doubt", now)
+            case events.Approve(_, by):
+                call = replace(_in_state(call, now, "held"), by=by)
+                task = RunApproved(self.name, call.tool, call.sender, id=call.id)
+                return [*self._move(call, "approved", now), task]
+            case events.Refuse():
+                return self._refuse(_in_state(call, now, *_NOT_STARTED, "in-doubt"), event, now)
+            case events.LookedUp(lookup, generation) if generation == self.generation:
+                self._keep_lookup(lookup, now)
+            case events.Overtake():
+                for held in self.overtaken_by(event):
+                    self._calls[held.id] = replace(held, is_overtaken=True)
+            case events.Forget(person):
+                return self._forget(person, now)
+            case Tick():
+                return self._tick(now)
+            case (
+                events.Join()
+                | events.Start()
+                | events.Renew()
+                | events.Finish()
+                | events.Interrupt()
+                | events.LookedUp()
+            ):
+                pass  # Too late: the call has moved on, or was forgotten.
+            case _:
+                return self.other(event)
+        return []
+
+    def _claim(self, event: events.Claim, now: float) -> list[Effect]:
+        new = event.call
+        if standing := self.find(new.key, new.message_id):
+            self._join(standing, new.message_id)
+            return [Reply(standing)]
+        if event.generation != self.generation:
+            return [Reply(None)]
+        # A model words its arguments differently each time, so a redraft's call may be the same.
+        for earlier in self.in_order():
+            is_alike = (earlier.tool, earlier.message_id) == (new.tool, new.message_id)
+            if is_alike and earlier.attempt_id != new.attempt_id:
+                new = replace(new, reason="repeat", repeats=earlier.id)
+                break
+        if not self._make_room(new):
+            return [Reply(None)]
+        self._head.seq += 1
+        if new.reason:
+            self._arguments[new.id] = event.arguments
+        new = replace(new, seq=self._head.seq, at=now)
+        effects = self._move(new, "held" if new.reason else "running", now)
+        return [*effects, Reply(self._calls[new.id])]
+
+    def _join(self, call: Call, message_id: str) -> None:
+        if not call.is_for(message_id):
+            self._calls[call.id] = replace(
+                call, also_for=(*call.also_for[-_MAX_JOINED:], message_id)
+            )
+
+    def _make_room(self, new: Call) -> bool:
+        if new.reason and len(self._arguments) >= MAX_HELD:
+            return False
+        if len(self._calls) < MAX_CALLS:
+            return True
+        for call in self.in_order():
+            if not (_waits(call) or call.state == "running" or call.message_id == new.message_id):
+                self._delete(call)
+                return True
+        return False
+
+    def _refuse(self, call: Call, event: events.Refuse, now: float) -> list[Effect]:
+        if call.state == "in-doubt":
+            dismissed = self._calls[call.id] = replace(call, is_dismissed=True, by=event.by)
+            return [self._logged(dismissed, "dismissed", event.reason)]
+        refused = replace(call, by=event.by, outcome=event.reason)
+        return [Cancel(call.id), *self._move(refused, "refused", now, reason=event.reason)]
+
+    def _move(self, call: Call, state: CallState, now: float, **data: Any) -> list[Effect]:
+        was_in_doubt = call.state == "in-doubt"
+        until = now + _LASTS.get(state, _KEPT_SECONDS)
+        call = self._calls[call.id] = replace(call, state=state, until=until)
+        if state not in _NOT_STARTED:
+            self._arguments.pop(call.id, None)
+        if state == "running":
+            return []
+        effects: list[Effect] = [self._logged(call, state, data.get("reason", ""))]
+        # The caller of a call that was never held has its result already.
+        is_news = call.reason or was_in_doubt or state == "in-doubt"
+        if is_news and state in _FOR_STAFF:
+            effects.append(self._notice(call, data))
+        return effects
+
+    def _notice(self, call: Call, more: dict[str, Any]) -> Notice:
+        """Its text quotes no argument and no result, as a chat shows it to whoever is there."""
+        data = {
+            "callId": call.id,
+            "tool": call.tool,
+            "topicId": public_topic_id(self.name),
+            "sender": call.sender,
+            "messageId": call.message_id,
+            "channel": call.channel,
+            "by": call.by,
+            **more,
+        }
+        kind = f"call-{call.state}"
+        # Told that a repeat was refused, a user would think that the first call had been too.
+        is_unrun_repeat = call.reason == "repeat" and call.state in ("refused", "expired")
+        if call.reason and call.state in _FOR_THE_USER and not is_unrun_repeat:
+            text = _FOR_THE_USER[call.state].format(call.tool)
+            return Notice(kind, text, self.name, data, person=call.sender)
+        text = f"{_FOR_STAFF[call.state].format(call.tool)}. Its id is {call.id}"
+        text += ": see `instar-proto calls list`." if _waits(call) else ""
+        return Notice(kind, text, data=data, about=self.name, person=call.sender)
+
+    def _logged(self, call: Call, outcome: str, note: str) -> Effect:
+        entry = CallEntry(
+            call.tool, outcome, self.name, call.sender, call.arguments, call.id, call.by, note
+        )
+        return CALL_LOG.log(entry, self.name, call.sender)
+
+    def _keep_lookup(self, lookup: Lookup, now: float) -> None:
+        self._head.seq += 1
+        seq = self._head.seq
+        self._lookups[str(seq)] = replace(lookup, seq=seq, until=now + _LOOKUP_SECONDS)
+        for name in sorted(self._lookups, key=int)[:-_MAX_LOOKUPS]:
+            del self._lookups[name]
+
+    def _tick(self, now: float) -> list[Effect]:
+        effects: list[Effect] = []
+        for call in self.in_order():
+            if now < call.until:
+                continue
+            if call.state == "running":
+                effects += self._move(call, "in-doubt", now)
+            elif call.state in _NOT_STARTED:
+                effects += [Cancel(call.id), *self._move(call, "expired", now)]
+            else:
+                self._delete(call)
+        for name in [name for name, row in self._lookups.items() if now >= row.until]:
+            del self._lookups[name]
+        return effects
+
+    def _forget(self, person: str | None, now: float) -> list[Effect]:
+        """Digests stay, so that a redelivered message does not run its tools again."""
+        self._head.generation += 1
+        theirs = [call for call in self.in_order() if person in (None, call.sender)]
+        cancels: list[Effect] = [Cancel(call.id) for call in theirs if call.state == "approved"]
+        for call in theirs:
+            self._delete(call)
+            stub = Call(call.id, call.tool, call.key, call.message_id, call.attempt_id)
+            self._calls[call.id] = replace(
+                stub,
+                state="forgotten",
+                seq=call.seq,
+                also_for=call.also_for,
+                until=now + _KEPT_SECONDS,
+            )
+        for name in [name for name, row in self._lookups.items() if person in (None, row.sender)]:
+            del self._lookups[name]
+        return cancels
+
+    def _delete(self, call: Call) -> None:
+        del self._calls[call.id]
+        self._arguments.pop(call.id, None)
+        if call.state == "done":
+            del self._results[call.id]
+
+    def _view(self, call: Call) -> WaitingCall:
+        whole = self._arguments.get(call.id)
+        return WaitingCall(
+            call.id,
+            call.state,
+            call.tool,
+            call.arguments if whole is None else without_secrets(whole),
+            call.reason,
+            call.repeats,
+            call.is_overtaken,
+            public_topic_id(self.name),
+            call.sender,
+            call.message_id,
+            call.channel,
+            call.by,
+            iso(call.at),
+            iso(call.until),
+        )
+
+
+def results_for(topic: str, message_id: str | None) -> Flow[list[str]]:
+    """What a reviewer is shown of the topic's calls. A store that is down gives none."""
+    with suppress(StoreError):
+        return (
+            yield from flow.read(Calls, topic, lambda m, _: m.evidence(message_id), queued=True)
+        )
+    return []
+
+
+def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]:
+    """Mark the held calls that a new message, or a change to their own, may have outdated."""
+    event = events.Overtake(message_id, edited)
+    if (yield from flow.read(Calls, topic, lambda m, _: m.overtaken_by(event), queued=True)):
+        yield from flow.send(Calls, topic, event)
+
+
+def person_tag(person: str) -> str:
+    return f"person {identity(person)}"
+
+
+def _reported(row: Call | Lookup) -> str:
+    call = f"The call to the tool {row.tool} with {row.arguments}"
+    if isinstance(row, Lookup) or row.state == "done":
+        return f"{call} returned {row.outcome}"
+    return f"{call} {STANDING[row.state]}"
+
+
+def _waits(call: Call) -> bool:
+    return call.state in _NOT_STARTED or (call.state == "in-doubt" and not call.is_dismissed)
+
+
+def _in_state(call: Call | None, now: float, *states: CallState) -> Call:
+    if call is None or call.state == "forgotten":
+        raise NotFound("there is no such call")
+    state = "expired" if call.state in _NOT_STARTED and now >= call.until else call.state
+    if state not in states:
+        raise StateError(f"that call {STANDING[state]}")
+    return call

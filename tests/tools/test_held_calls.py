@@ -1,0 +1,136 @@
+import json
+
+import anyio
+import pytest
+
+from instar_adapters import Instar
+from instar_adapters.testing import Harness
+from instar_proto.conversation._tools import forget_person
+from instar_proto.errors import NotFound, StateError
+from tests.support.http import client_for
+from tests.tools.test_tool import drafting, refund_tool
+
+pytestmark = pytest.mark.anyio
+
+
+async def hold(instar, ran, *, topic="t", sender="u", message_id="1", order="A1"):
+    refund = refund_tool(instar, ran, approval=lambda call: call["euros"] > 50)
+    agent = drafting(["A colleague will look"], lambda _: refund(order, 80))
+    await instar.reply(topic, "Refund me", agent, sender=sender, message_id=message_id)
+    assert agent.got[0].outcome == "held" and not ran
+    return agent.got[0].call_id
+
+
+async def test_an_approved_call_waits_for_a_process_that_has_the_tool(tmp_path):
+    ran = []
+    async with Harness.open(tmp_path / "db") as h:
+        call_id = await hold(h.instar, ran)
+        await h.restart()
+        await h.instar.tools.approve(call_id, by="finance")
+        await h.advance(hours=1)
+        assert not ran and [c.state for c in await h.instar.tools.waiting()] == ["approved"]
+        refund_tool(h.instar, ran)
+        await h.advance(minutes=1)
+        with pytest.raises(StateError, match="has run"):
+            await h.instar.tools.approve(call_id)
+        history = [(row.entry.outcome, row.entry.by) for row in await h.instar.tools.history("t")]
+        assert "has run" in await h.instar.briefing("t")
+    assert ran == [("A1", 80)]
+    assert history == [("held", None), ("approved", "finance"), ("done", "finance")]
+    held, done = h.notices
+    assert (held.kind, held.topic, done.kind, done.topic) == ("call-held", None, "call-done", "t")
+    assert done.data["result"] == {"confirmed": "A1"}
+
+
+@pytest.mark.parametrize("change", ["message", "message elsewhere", "edit", "deletion"])
+async def test_it_is_overtaken_and_still_waits(change):
+    ran = []
+    async with Harness.open() as h:
+        await hold(h.instar, ran)
+        assert [call.overtaken for call in await h.instar.tools.waiting()] == [False]
+        if change == "message elsewhere":
+            await h.restart()
+        if change == "edit":
+            await h.instar.edited("t", "1", "Do not refund me", sender="u")
+        elif change == "deletion":
+            await h.instar.deleted("t", "1")
+        else:
+            await h.instar.receive("t", "Hello?", sender="u")
+        assert [(c.state, c.overtaken) for c in await h.instar.tools.waiting()] == [("held", True)]
+
+
+async def test_asking_again_holds_no_second_call():
+    ran = []
+    async with Harness.open() as h:
+        first = await hold(h.instar, ran)
+        assert await hold(h.instar, ran, message_id="2") == first
+        assert len(await h.instar.tools.waiting("t")) == 1
+
+
+@pytest.mark.parametrize("end", ["refused", "expired"])
+async def test_the_user_hears_of_a_call_that_will_not_run(end):
+    ran = []
+    async with Harness.open() as h:
+        call_id = await hold(h.instar, ran)
+        if end == "refused":
+            await h.instar.tools.refuse(call_id, by="finance", reason="No receipt")
+        await h.advance(days=7, seconds=1)
+        with pytest.raises((StateError, NotFound)):
+            await h.instar.tools.approve(call_id)
+    assert not ran and (h.notices[-1].kind, h.notices[-1].topic) == (f"call-{end}", "t")
+
+
+async def test_forgetting_the_topic_erases_its_calls(tmp_path):
+    ran = []
+    async with Harness.open(tmp_path / "db") as h:
+        call_id = await hold(h.instar, ran, order="Zanzibar")
+        await h.instar.forget("t")
+        assert not await h.instar.tools.waiting() and not await h.instar.tools.history()
+        with pytest.raises(NotFound):
+            await h.instar.tools.approve(call_id)
+    assert not any(b"Zanzibar" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+async def test_forgetting_a_person_erases_their_calls_alone():
+    ran = []
+    async with Harness.open() as h:
+        for number, (topic, sender) in enumerate([("a", "u"), ("a", "v"), ("b", "u")]):
+            await hold(h.instar, ran, topic=topic, sender=sender, message_id=number)
+        await h.instar.driver.run(forget_person("u"))
+        assert [call.sender for call in await h.instar.tools.waiting()] == ["v"]
+
+
+async def test_the_routes():
+    ran = []
+    async with Harness.open() as h, client_for(h.instar) as client:
+        first, second = [await hold(h.instar, ran, topic=topic) for topic in ("a", "b")]
+        [listed] = (await client.get("/calls?topicId=a")).json()["calls"]
+        answers = [
+            await client.post(f"/calls/{first}/approve", json={"arguments": {"euros": 1}}),
+            await client.post(f"/calls/{first}/approve", json={"by": "finance"}),
+            await client.post(f"/calls/{second}/refuse", json={"reason": "No receipt"}),
+            await client.post(f"/calls/{second}/approve", json={}),
+            await client.post("/calls/none/approve", json={}),
+        ]
+        await h.idle()
+        history = (await client.get("/calls/history?topicId=b")).json()["history"]
+    assert (listed["id"], listed["arguments"]["euros"], ran) == (first, 80, [("A1", 80)])
+    assert [answer.status_code for answer in answers] == [400, 200, 200, 409, 404]
+    assert (history[-1]["outcome"], history[-1]["note"]) == ("refused", "No receipt")
+
+
+def test_the_commands(cli, tmp_path):
+    db = str(tmp_path / "db")
+
+    async def held():
+        async with Instar.open(db) as instar:
+            return await hold(instar, [])
+
+    call_id = anyio.run(held)
+    assert f"{call_id}  held" in cli("calls", "list", "--db", db)[1]
+    assert cli("calls", "approve", call_id, "--by", "finance", "--db", db)[0] == 0
+    assert "yet to run" in cli("calls", "approve", call_id, "--db", db)[2]
+    assert cli("calls", "refuse", call_id, "--db", db)[0] == 0
+    history = json.loads(cli("calls", "history", "--db", db, "--json")[1])["history"]
+    assert [row["outcome"] for row in history] == ["held", "approved", "refused"]
+    assert "finance" in cli("calls", "history", "--db", db)[1]
