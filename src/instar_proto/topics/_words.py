@@ -145,7 +145,8 @@ class WordIndex:
         said = set(query)
         top = next((scores[i] for i in leads if not said.issuperset(self._terms[i])), 1)
         for text_id, score in scores.items():
-            widened[text_id] = widened.get(text_id, 0) + min(1, score / top) * (1 - _LEAD_WEIGHT)
+            blend = widened.get(text_id, 0) + score / top * (1 - _LEAD_WEIGHT)
+            widened[text_id] = 1 if score > top else blend
         return widened
 
     def is_plainly_about(self, text_id: str, query: tuple[str, ...]) -> bool:
