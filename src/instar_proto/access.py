@@ -3,26 +3,37 @@
 The token and PIN are stored as they are, because the operator must be able to read them back.
 Logins and retired tokens are stored as digests. Wrong PINs are counted for everyone together:
 behind a tunnel or a proxy all clients share one address.
+
+Six digits can be guessed, so a PIN's login only reads. To act takes a login by a one-time link,
+which only someone who can open the store can make.
 """
 
+import hmac
 import re
 from hashlib import sha256
-from hmac import compare_digest
 from typing import Any, Self
 
 from msgspec import Struct
 
+from instar_proto import flow
 from instar_proto.errors import ConfigError
-from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup
-from instar_proto.records import Records
+from instar_proto.flow import Flow
+from instar_proto.machine import Effect, Event, IdSource, Journal, Machine, Reply, Setup, Task
+from instar_proto.records import Records, Table
 from instar_proto.runtime import AreaSpec
-from instar_proto.times import DAY
+from instar_proto.times import DAY, HOUR
 
+NAME = "service"
 LOGIN_SECONDS = 7 * DAY
+ACTING_LOGIN_SECONDS = 12 * HOUR
+LINK_SECONDS = 600.0
 
+_FORM_SECONDS = DAY
 _MAX_LOGINS = 100
+_MAX_SUBMISSIONS = 10_000
 _MAX_RETIRED = 1000
 _WRONG_PINS_WITHIN = {15 * 60.0: 5, DAY: 20}
+_FORM_TOKEN = re.compile(r"([0-9]{1,12})\.([0-9a-f]{32})\.([0-9a-f]{64})")
 _TOKEN = re.compile(r"[!-~]{1,1024}")
 
 
@@ -59,6 +70,36 @@ class LogOut(Event, frozen=True):
     key: str
 
 
+class IssueLink(Event[str], frozen=True):
+    """Gives the key of a one-time link."""
+
+
+class UseLink(Event[Login], frozen=True):
+    key: str
+
+
+class Submit(Event[bool], frozen=True):
+    """Note a form's submission, or with `undo` take it back. False if it was noted before."""
+
+    submission: str
+    undo: bool = False
+
+
+class Act(Task, frozen=True):
+    """Do what a form asks."""
+
+
+class OperatorAction(Struct, frozen=True):
+    """What the operator did on the page, and the id of what they did it to."""
+
+    action: str
+    target: str = ""
+    topic: str | None = None
+
+
+ACTIONS = Journal("operator", OperatorAction, keep_entries=10_000, keep_days=90)
+
+
 class _Head(Struct, omit_defaults=True):
     token: str = ""
     pin: str = ""
@@ -79,6 +120,9 @@ class Access(Machine):
         self._new_id = new_id
         self._head = self.records.head(_Head)
         self._logins = self.records.table("login", float)
+        self._acting = self.records.table("acting", float)
+        self._links = self.records.table("link", float)
+        self._submissions = self.records.table("submission", float)
         self._retired = self.records.table("retired", _Retired)
 
     @classmethod
@@ -94,7 +138,25 @@ class Access(Machine):
         return _matches(token, self._head.token)
 
     def accepts_login(self, key: str, now: float) -> bool:
-        return now < self._logins.get(_digest(key), 0)
+        return now < self._logins.get(_digest(key), 0) or self.may_act(key, now)
+
+    def may_act(self, key: str, now: float) -> bool:
+        return now < self._acting.get(_digest(key), 0)
+
+    def form_token(self, login: str, nonce: str, now: float) -> str:
+        """What shows that a form came from a page that this login was given."""
+        until = f"{now + _FORM_SECONDS:.0f}"
+        return f"{until}.{nonce}.{self._signature(login, until, nonce)}"
+
+    def accepts_form(self, login: str, token: str, now: float) -> bool:
+        if not (match := _FORM_TOKEN.fullmatch(token)):
+            return False
+        until, nonce, signature = match.groups()
+        return now < int(until) and _matches(signature, self._signature(login, until, nonce))
+
+    def _signature(self, *parts: str) -> str:
+        message = _digest(" ".join(parts)).encode()
+        return hmac.new(self._head.token.encode(), message, sha256).hexdigest()
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
@@ -115,7 +177,23 @@ class Access(Machine):
                 return [Reply(self._log_in(pin, now))]
             case LogOut(key):
                 self._logins.pop(_digest(key), None)
+                self._acting.pop(_digest(key), None)
                 return []
+            case IssueLink():
+                return [Reply(self._new_key(self._links, LINK_SECONDS, now))]
+            case UseLink(key):
+                if now >= self._links.pop(_digest(key), 0):
+                    return [Reply(Login())]
+                return [Reply(Login(self._new_key(self._acting, ACTING_LOGIN_SECONDS, now)))]
+            case Submit(submission, undo):
+                name = _digest(submission)
+                is_new = name not in self._submissions
+                if undo:
+                    self._submissions.pop(name, None)
+                elif is_new:
+                    _make_room(self._submissions, _MAX_SUBMISSIONS, now)
+                    self._submissions[name] = now + _FORM_SECONDS + 1
+                return [Reply(is_new)]
             case _:
                 return self.other(event)
 
@@ -132,10 +210,11 @@ class Access(Machine):
         head.token, head.seeded = seed or self._new_id() + self._new_id(), seed is not None
         head.pin = f"{int(self._new_id(), 16) % 10**6:06}"
         head.wrong_pins_at = []
-        self._logins.clear()
+        for keys in (self._logins, self._acting, self._links):
+            keys.clear()
 
     def _log_in(self, pin: str, now: float) -> Login:
-        head, logins = self._head, self._logins
+        head = self._head
         # A clock that stepped back must not lengthen the lock.
         head.wrong_pins_at = sorted(min(at, now) for at in head.wrong_pins_at if now < at + DAY)
         waits = [
@@ -148,13 +227,38 @@ class Access(Machine):
         if not _matches("".join(pin.split()), head.pin):
             head.wrong_pins_at.append(now)
             return Login()
-        newest_first = sorted(logins, key=logins.__getitem__, reverse=True)
-        for place, name in enumerate(newest_first, start=1):
-            if place >= _MAX_LOGINS or logins[name] <= now:
-                del logins[name]
+        return Login(self._new_key(self._logins, LOGIN_SECONDS, now))
+
+    def _new_key(self, keys: Table[float], seconds: float, now: float) -> str:
+        _make_room(keys, _MAX_LOGINS, now)
         key = self._new_id() + self._new_id()
-        logins[_digest(key)] = now + LOGIN_SECONDS
-        return Login(key)
+        keys[_digest(key)] = now + seconds
+        return key
+
+
+def act_once(submission: str, action: OperatorAction) -> Flow[bool]:
+    """Perform `Act` and record it, unless this submission came before. One that fails may recur."""
+
+    def once() -> Flow[bool]:
+        if not (yield from flow.send(Access, NAME, Submit(submission))):
+            return False
+        try:
+            yield from flow.perform(Act())
+        except Exception:
+            yield from flow.send(Access, NAME, Submit(submission, undo=True))
+            raise
+        yield from flow.publish(ACTIONS.log(action, action.topic))
+        return True
+
+    # The second click of a double click waits, so that its page shows what the first one did.
+    return flow.in_turn(f"form {_digest(submission)}", once())
+
+
+def _make_room(expiries: Table[float], most: int, now: float) -> None:
+    newest_first = sorted(expiries, key=expiries.__getitem__, reverse=True)
+    for place, name in enumerate(newest_first, start=1):
+        if place >= most or expiries[name] <= now:
+            del expiries[name]
 
 
 def _digest(secret: str) -> str:
@@ -163,7 +267,7 @@ def _digest(secret: str) -> str:
 
 def _matches(given: str, secret: str) -> bool:
     """In constant time. Comparing digests hides the secret's length too."""
-    return bool(secret) and compare_digest(_digest(given), _digest(secret))
+    return bool(secret) and hmac.compare_digest(_digest(given), _digest(secret))
 
 
-SPEC = AreaSpec[None](name="access", machines=(Access,))
+SPEC = AreaSpec[None](name="access", machines=(Access,), journals=(ACTIONS,))

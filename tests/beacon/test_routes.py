@@ -107,7 +107,7 @@ async def test_while_off_lists_are_empty_and_changes_say_how_to_switch_it_on():
         assert (await client.get("/commitments/active-context")).json()["enabled"] is False
         refused = await client.post("/commitments", json=WATCHED)
         assert (refused.status_code, "[beacon]" in refused.json()["error"]) == (503, True)
-        assert "Commitments" not in (await client.get("/dashboard")).text
+        assert "Promises" not in (await client.get("/dashboard")).text
 
 
 async def test_the_panels_show_promises_as_text(kit, client):
@@ -116,6 +116,6 @@ async def test_the_panels_show_promises_as_text(kit, client):
     await kit.advance(minutes=10)
     front, own = [(await client.get(path)).text for path in ("/dashboard", "/dashboard?topic=t")]
     for page in (front, own):
-        assert "<td>&lt;b&gt;Soon&lt;/b&gt; token=[redacted]</td>" in page
+        assert "<p>&lt;b&gt;Soon&lt;/b&gt; token=[redacted]</p>" in page
         assert "paused" in page
     assert ("CMT-002" in front, "CMT-002" in own) == (False, True)

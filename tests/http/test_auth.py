@@ -39,7 +39,7 @@ async def test_a_login_opens_the_page_alone_until_it_ends(kit, client):
             lambda: client.post("/auth/rotate"),
         ):
             assert await log_in(browser, (await kit.instar.access.credentials()).pin) == 303
-            cookie = {"Cookie": f"instar_login={browser.cookies['instar_login']}"}
+            cookie = {"Cookie": "; ".join(map("=".join, browser.cookies.items()))}
             assert (await browser.get("/dashboard")).status_code == 200
             assert (await browser.get("/topic-intent")).status_code == 401
             await end()

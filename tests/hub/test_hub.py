@@ -343,7 +343,7 @@ async def test_the_routes_and_the_panel():
         assert (page["summary"]["total"], page["summary"]["wouldSwallow"]) == (2, 1)
         assert [row["preview"] for row in page["records"]] == ["open this"]
         shown = (await client.get("/dashboard")).text
-        assert "&lt;i&gt;bot" in shown and "would-swallow" in shown
+        assert "&lt;i&gt;bot" in shown and "Would be obeyed" in shown
 
 
 async def test_with_no_chat_a_tie_by_id_works_and_an_open_says_what_is_missing():

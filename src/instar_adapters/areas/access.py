@@ -1,18 +1,20 @@
-"""`instar.access`: the HTTP service's bearer token, and the PIN for its page."""
+"""`instar.access`: the HTTP service's bearer token, and the ways into its page."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
 from instar_adapters.areas.base import Area, Check
 from instar_proto import access, flow
 from instar_proto.access import Access, Credentials, Login
+from instar_proto.errors import UsageError
 from instar_proto.machine import Event
 
 T = TypeVar("T")
 
-_NAME = "service"
 _STRONG_TOKEN_CHARACTERS = 16
+_BASE_URL = re.compile(r"https?://[^\s/?#]+[^\s?#]*")
 
 
 class AccessArea(Area):
@@ -43,6 +45,23 @@ class AccessArea(Area):
         """Try a PIN. The result has a key for the page, or says how long a lockout lasts."""
         return await self._send(access.LogIn(pin))
 
+    async def login_link(self, url: str) -> str:
+        """Make a link that logs in to the page with the right to act.
+
+        Args:
+            url: Where the browser reaches the service, with any prefix that it is mounted under.
+
+        Returns:
+            The link. It works once, within 10 minutes, and its login lasts 12 hours.
+
+        Raises:
+            UsageError: `url` is not an http or https address.
+        """
+        if not (isinstance(url, str) and _BASE_URL.fullmatch(url)):
+            raise UsageError("url must be the service's address, such as http://127.0.0.1:4040")
+        base = url.rstrip("/").removesuffix("/dashboard")
+        return f"{base}/login?key={await self._send(access.IssueLink())}"
+
     async def log_out(self, key: str) -> None:
         """End the login that has this key."""
         await self._send(access.LogOut(key))
@@ -62,13 +81,13 @@ class AccessArea(Area):
 
     async def _read(self, view: Callable[[Access, float], T]) -> T:
         await self._seed_once()
-        return await self._driver.run(flow.read(Access, _NAME, view))
+        return await self._driver.run(flow.read(Access, access.NAME, view))
 
     async def _send(self, event: Event[T]) -> T:
         await self._seed_once()
-        return await self._driver.run(flow.send(Access, _NAME, event))
+        return await self._driver.run(flow.send(Access, access.NAME, event))
 
     async def _seed_once(self) -> None:
         if not self._is_seeded:
-            await self._driver.run(flow.send(Access, _NAME, access.Seed(self._seed)))
+            await self._driver.run(flow.send(Access, access.NAME, access.Seed(self._seed)))
             self._is_seeded = True

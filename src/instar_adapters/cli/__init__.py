@@ -22,6 +22,7 @@ _COMMANDS = {
     },
     "Serving": {
         "serve": "Run the HTTP service and its page",
+        "login": "Print a one-time link to act on the page",
         "token": "Print or rotate the service's token and PIN",
         "tunnel": "See the tunnel and answer its relay question",
     },

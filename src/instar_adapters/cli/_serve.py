@@ -1,6 +1,8 @@
 import logging
 import os
+import shlex
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
@@ -56,7 +58,7 @@ def serve(
                 print(msgspec.json.encode({"url": url}).decode())
             else:
                 print(f"Serving on {url}; the page is {url}/dashboard")
-                print(_HOW_TO_GET_IN if where.auth else "Auth is off.")
+                print(_how_to_get_in(url, db, config) if where.auth else "Auth is off.")
             sys.stdout.flush()
 
         async def open_and_serve() -> None:
@@ -69,7 +71,19 @@ def serve(
         anyio.run(open_and_serve, backend=where.backend)
 
 
-_HOW_TO_GET_IN = "`instar-proto token`, with the same --db, prints the token; --pin gives the PIN."
+def _how_to_get_in(url: str, db: str | None, config: Path | None) -> str:
+    # A database's URL may hold its password.
+    store = ["--db", "STORE" if "://" in db else db] if db else []
+    same = [*store, *(["--config", str(config)] if config else [])]
+    commands = {
+        "To act on the page": ["login", "--url", url],
+        "To read it by PIN": ["token", "--pin"],
+        "For the API's token": ["token"],
+    }
+    return "\n".join(
+        f"{purpose}: {shlex.join(['instar-proto', *words, *same])}"
+        for purpose, words in commands.items()
+    )
 
 
 def _overridden(settings: ServerSettings, **options: Any) -> ServerSettings:

@@ -1,11 +1,27 @@
 """Who is asking. An address proves nothing: a tunnel's requests come from loopback."""
 
+import re
+from hashlib import sha256
+
+from msgspec import Struct
 from starlette.requests import Request
+from starlette.responses import Response
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
+from instar_proto import access, flow
+from instar_proto.access import Access
 
-COOKIE = "instar_login"
+_COOKIE = "instar_login"
+_COOKIES = re.compile(rf"(?:^|;)\s*({_COOKIE}\w*)=([0-9a-f]{{64}})")
+
+
+class Visitor(Struct, frozen=True):
+    """Someone who may see the page. `login` is the key in their cookie, if that let them in."""
+
+    may_act: bool
+    login: str = ""
+    cookie: str = ""
 
 
 async def require_token(instar: Instar, request: Request) -> None:
@@ -23,18 +39,65 @@ async def require_token(instar: Instar, request: Request) -> None:
         raise HttpError(403, "wrong token; `instar-proto token` prints the current one")
 
 
-async def may_see_page(instar: Instar, request: Request) -> bool:
+async def visitor(instar: Instar, request: Request) -> Visitor | None:
     """A login opens the page alone, so a cookie can never make the API act."""
     if not instar.access.is_required:
-        return True
-    if key := request.cookies.get(COOKIE):
-        await require_unexposed(instar)
-        if await instar.access.accepts_login(key):
-            return True
+        return Visitor(may_act=True)
+    if logins := await own_logins(instar, request):
+        return max(logins, key=lambda login: login.may_act)
     if request.headers.get("authorization", "").lower().startswith("bearer "):
         await require_token(instar, request)
-        return True
-    return False
+        return Visitor(may_act=True)
+    return None
+
+
+async def own_logins(instar: Instar, request: Request) -> list[Visitor]:
+    """A browser sends the cookies of every instance on this host, whatever their ports."""
+    cookies = _COOKIES.findall("; ".join(request.headers.getlist("cookie")))
+    if not cookies:
+        return []
+    await require_unexposed(instar)
+
+    def accepted(machine: Access, now: float) -> list[Visitor]:
+        ours = [(name, key) for name, key in cookies if machine.accepts_login(key, now)]
+        return [Visitor(machine.may_act(key, now), key, name) for name, key in ours]
+
+    await instar.access.credentials()  # A new INSTAR_TOKEN ends the logins, so it is seen first.
+    return await instar.driver.run(flow.read(Access, access.NAME, accepted))
+
+
+def set_login(request: Request, response: Response, key: str, seconds: float) -> None:
+    """Each login has a name of its own, so that it replaces no other instance's."""
+    name = f"{_COOKIE}_{sha256(key.encode()).hexdigest()[:8]}"
+    is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    # With no path, the cookie belongs to whatever prefix we are under.
+    response.set_cookie(name, key, int(seconds), path=None, secure=is_https, httponly=True)
+
+
+async def form_token(instar: Instar, login: str) -> str:
+    await instar.access.credentials()  # The token signs it, even with auth off.
+    nonce = await instar.driver.run(flow.new_id())
+    signing = flow.read(Access, access.NAME, lambda m, now: m.form_token(login, nonce, now))
+    return await instar.driver.run(signing)
+
+
+async def require_form_token(instar: Instar, login: str, token: str) -> None:
+    await instar.access.credentials()
+    checking = flow.read(Access, access.NAME, lambda m, now: m.accepts_form(login, token, now))
+    if not await instar.driver.run(checking):
+        raise HttpError(403, "That form is out of date, so nothing was done. Reload its page.")
+
+
+def require_own_site(request: Request) -> None:
+    """Browsers send `Sec-Fetch-Site` only to https and loopback, and `Origin` everywhere."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        is_own = site in ("same-origin", "none")
+    else:
+        hosts = (headers.get("host"), headers.get("x-forwarded-host"))
+        is_own = "origin" not in headers or headers["origin"].partition("://")[2] in hosts
+    if not is_own:
+        raise HttpError(403, "requests from other sites are refused")
 
 
 async def require_unexposed(instar: Instar) -> None:

@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Meta, inspect
@@ -22,6 +23,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
 Wording = Mapping[str, str]
 """By field, a fixed message for any fault in it."""
 
+_MAX_FORM_FIELDS = 20
 _BODY_SECONDS = 60
 _FIELD = re.compile(r"(?:missing required field `|at `\$\.)(\w+)[^`]*`$")
 
@@ -44,6 +46,16 @@ async def read_bytes(instar: Instar, request: Request, limit: int | None = None)
             raise UsageError("the body was cut short") from None
         return bytes(body)
     raise HttpError(408, f"the body did not arrive within {_BODY_SECONDS} seconds")
+
+
+async def read_form(instar: Instar, request: Request, limit: int | None = None) -> dict[str, str]:
+    """A browser's form, with the line ends that were typed and not those that it sends."""
+    body = (await read_bytes(instar, request, limit)).decode(errors="replace")
+    try:
+        fields = parse_qsl(body, keep_blank_values=True, max_num_fields=_MAX_FORM_FIELDS)
+    except ValueError:
+        raise TooLarge(f"a form may have {_MAX_FORM_FIELDS} fields at most") from None
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
 def from_json(body: bytes, kind: Any, wording: Wording) -> Any:

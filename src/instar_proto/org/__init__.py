@@ -5,7 +5,7 @@ from instar_proto.org._candidate import Candidate
 from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift, analyse_drift
 from instar_proto.org._intent import Audience, Constraint, OrgIntent, session_text
-from instar_proto.org._matrix import Opinion, Reviewed, ReviewOutcome
+from instar_proto.org._matrix import HISTORY, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._migration import migrate
 from instar_proto.org._parser import Parsed, parse
 from instar_proto.org._spec import SPEC, install
@@ -22,6 +22,7 @@ Outcome = ReviewOutcome
 Verdict = ReviewerVerdict
 
 __all__ = [
+    "HISTORY",
     "SPEC",
     "Audience",
     "Candidate",

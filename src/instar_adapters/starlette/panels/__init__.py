@@ -1,7 +1,17 @@
 """One module for each area's panels, beside their templates."""
 
 from instar_adapters.starlette.panel import Panel
-from instar_adapters.starlette.panels import beacon, hub, models, org, permissions, topics, tunnel
+from instar_adapters.starlette.panels import (
+    beacon,
+    hub,
+    models,
+    org,
+    permissions,
+    tools,
+    topics,
+    trouble,
+    tunnel,
+)
 
 PANELS: tuple[Panel, ...] = (
     topics.topics,
@@ -9,7 +19,15 @@ PANELS: tuple[Panel, ...] = (
     topics.conflicts,
     topics.items,
     topics.briefing,
+    trouble.models,
+    trouble.files,
+    trouble.parked,
+    org.drafts,
+    org.drafts_of_topic,
+    tools.calls,
+    tools.calls_of_topic,
     org.review_gate,
+    beacon.overdue,
     beacon.pending,
     beacon.of_topic,
     permissions.permissions,

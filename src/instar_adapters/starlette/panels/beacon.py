@@ -1,26 +1,33 @@
-"""Commitments: the pending ones of all topics, and each topic's own with its finished ones."""
+"""Promises: the overdue and the pending ones of all topics, and all of one topic's."""
+
+from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.panel import Context, panel
+from instar_adapters.starlette.panels._pages import first_of
 from instar_proto.beacon import Commitment
 
-_MAX_ROWS = 50
+_FEW = 5
 
 
-@panel("Commitments", "beacon.html")
-async def pending(instar: Instar) -> Context:
-    return _table(await instar.beacon.commitments(only_pending=True), with_topics=True)
+@panel("Overdue promises", "beacon.html", order=30, place="attention")
+async def overdue(instar: Instar, request: Request) -> Context:
+    late = await instar.beacon.overdue()
+    return first_of(late, request, _FEW) if late else None
 
 
-@panel("Commitments", "beacon.html")
-async def of_topic(instar: Instar, topic: str) -> Context:
+@panel("Promises", "beacon.html", order=30)
+async def pending(instar: Instar, request: Request) -> Context:
+    found = await instar.beacon.commitments(only_pending=True)
+    on_time = [each for each in found if not each.overdue]
+    return first_of(sorted(on_time, key=_rank), request, _FEW) if on_time else None
+
+
+@panel("Promises", "beacon.html", order=30)
+async def of_topic(instar: Instar, request: Request, topic: str) -> Context:
     found = await instar.beacon.commitments(topic)
-    return _table(found, with_topics=False) if found else None
+    return first_of(sorted(found, key=_rank), request, _FEW) if found else None
 
 
-def _table(commitments: list[Commitment], *, with_topics: bool) -> Context:
-    ordered = sorted(
-        commitments, key=lambda one: (one.status != "pending", not one.overdue, -one.created_at)
-    )
-    rows = [(commitment, commitment.gist) for commitment in ordered[:_MAX_ROWS]]
-    return {"rows": rows, "more": len(ordered) - len(rows), "with_topics": with_topics}
+def _rank(promise: Commitment) -> tuple[bool, bool, float]:
+    return promise.status != "pending", not promise.overdue, -promise.created_at

@@ -1,0 +1,109 @@
+"""What the operator can do on the page. Every form comes to one address, and is done once."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl
+
+import anyio
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette import _auth as auth
+from instar_adapters.starlette import _html as html
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._errors import HttpError
+from instar_proto import access
+from instar_proto.errors import UsageError
+from instar_proto.message import check_topic
+
+_BY = "operator"
+_KEPT_IN_QUERY = ("topic", "panel", "page", "q", "show")
+_MAX_ID_CHARACTERS = 300
+_HOW_TO_ACT = "To act, open the link that `instar-proto login` prints, given the service's --db."
+
+
+class Form(Struct, frozen=True):
+    id: str
+    topic: str
+    text: str
+
+
+class Action(Struct, frozen=True):
+    done: str
+    """What the page says afterwards, and the log."""
+    run: Callable[[Instar, Form], Awaitable[object]]
+
+
+async def _release_edit(instar: Instar, form: Form) -> None:
+    drafts = await instar.org.drafts()
+    is_same = any(d.id == form.id and d.text.replace("\r\n", "\n") == form.text for d in drafts)
+    await instar.org.release(form.id, text=None if is_same else form.text, by=_BY)
+
+
+ACTIONS = {
+    "release": Action("Released the draft.", lambda i, f: i.org.release(f.id, by=_BY)),
+    "release-edit": Action("Released the draft as edited.", _release_edit),
+    "drop": Action("Dropped the draft.", lambda i, f: i.org.drop(f.id, by=_BY)),
+    "approve": Action("Approved the call.", lambda i, f: i.tools.approve(f.id, by=_BY)),
+    "refuse": Action("Refused the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
+    "dismiss": Action("Dismissed the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
+    "deliver": Action(
+        "Closed the promise as kept.", lambda i, f: i.beacon.deliver(f.id, by="operator")
+    ),
+    "withdraw": Action(
+        "Closed the promise as no longer owed.",
+        lambda i, f: i.beacon.withdraw(f.id, "withdrawn by the operator", by="operator"),
+    ),
+    "retry-task": Action("Queued the parked work again.", lambda i, f: i.tasks.retry(f.id)),
+    "drop-task": Action("Dropped the parked work.", lambda i, f: i.tasks.drop(f.id)),
+}
+
+
+def outcome(action: str, is_repeat: bool) -> str | None:
+    """Only fixed words, as anyone can write the address that asks for them."""
+    if action not in ACTIONS:
+        return None
+    return ACTIONS[action].done + " That form came twice, and counted once." * is_repeat
+
+
+async def act(instar: Instar, request: Request) -> Response:
+    auth.require_own_site(request)
+    given = await inputs.read_form(instar, request)
+    back = dict(parse_qsl(given.get("back", "")[:2000].partition("?")[2]))
+    query = {name: back[name] for name in _KEPT_IN_QUERY if name in back}
+    try:
+        # A double click abandons the first request, which must not stop between noting and doing.
+        with anyio.CancelScope(shield=True):
+            is_new = await _act(instar, request, given)
+    except Exception as error:
+        failure = html.reported(instar, error)
+        return html.respond(
+            "problem.html",
+            failure.status,
+            problem=str(failure),
+            back=html.link(**query),
+            typed=given.get("text"),
+        )
+    address = html.link(**query, done=given["action"], again=None if is_new else 1)
+    return RedirectResponse(address, 303)
+
+
+async def _act(instar: Instar, request: Request, given: dict[str, str]) -> bool:
+    visitor = await auth.visitor(instar, request)
+    if visitor is None:
+        raise HttpError(401, f"You are not logged in, so nothing was done. {_HOW_TO_ACT}")
+    if not visitor.may_act:
+        raise HttpError(403, f"This login only reads, so nothing was done. {_HOW_TO_ACT}")
+    token, name = given.get("token", ""), given.get("action", "")
+    await auth.require_form_token(instar, visitor.login, token)
+    form = Form(given.get("id", ""), given.get("topic", ""), given.get("text", ""))
+    if name not in ACTIONS or len(form.id) > _MAX_ID_CHARACTERS:
+        raise UsageError("The page has no such action.")
+
+    async def run(_: access.Act) -> None:
+        await ACTIONS[name].run(instar, form)
+
+    entry = access.OperatorAction(name, form.id, check_topic(form.topic) if form.topic else None)
+    once = access.act_once(repr((token, name, form)), entry)
+    return await instar.driver.run(once, {access.Act: run})

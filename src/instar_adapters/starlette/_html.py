@@ -1,0 +1,135 @@
+"""Rendering the page: its templates, their filters, and the headers that confine it."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cache
+from math import floor
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse, Response
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette._errors import HttpError, as_http_error
+from instar_proto.errors import UsageError
+from instar_proto.text import well_formed
+from instar_proto.times import DAY, HOUR
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    # With no referrer at all, a browser would also blank the Origin of our own forms.
+    "Referrer-Policy": "same-origin",
+}
+_RTL = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
+_RTL_WORD = re.compile(f"[{_RTL}]+")
+_LTR_WORD = re.compile(f"[^\\W\\d_{_RTL}]+")
+_RTL_STRETCH = re.compile(f"[{_RTL}](?:.*[{_RTL}])?")
+_UNITS = ((365 * DAY, "year"), (30 * DAY, "month"), (DAY, "day"), (HOUR, "hour"), (60, "minute"))
+
+
+def respond(name: str, status: int, /, **context: Any) -> Response:
+    return HTMLResponse(well_formed(template(name).render(context)), status, _HEADERS)
+
+
+def reported(instar: Instar, error: Exception) -> HttpError:
+    if not isinstance(error, UsageError | HttpError):
+        instar.driver.report("the page", error)
+    return as_http_error(error)
+
+
+def link(path: str = "dashboard", /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def direction(text: str) -> str:
+    """By most words: a browser goes by the first, which in Arabic is often a Latin name."""
+    words = len(_RTL_WORD.findall(text))
+    return "rtl" if words and words >= len(_LTR_WORD.findall(text)) else "ltr"
+
+
+def in_order(text: str) -> Markup:
+    """Someone's words, each line in its own direction."""
+    if not _RTL_WORD.search(text):
+        return escape(text)
+    line = Markup('<bdi dir="{}">{}</bdi>')
+    return Markup("\n").join(line.format(direction(each), each) for each in text.split("\n"))
+
+
+def quoting(text: str, quotes: Iterable[str]) -> Markup:
+    """Our own lines, which run left to right around any of `quotes` that they hold."""
+    known = sorted(filter(_RTL_WORD.search, quotes), key=len, reverse=True)
+
+    def isolated(line: str) -> Markup:
+        if not (stretch := _RTL_STRETCH.search(line)):
+            return escape(line)
+        quote = next((each for each in known if stretch[0] in each and each in line), stretch[0])
+        before, _, after = line.partition(quote)
+        return before + in_order(quote) + after
+
+    return Markup("\n").join(map(isolated, text.split("\n")))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _seconds(moment: float | str) -> float:
+    return datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment
+
+
+def _time(moment: float | str | None) -> str:
+    if moment is None:
+        return "–"
+    return f"{datetime.fromtimestamp(_seconds(moment), UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _span(seconds: float) -> str:
+    size, unit = next(((s, u) for s, u in _UNITS if seconds >= 2 * s), _UNITS[-1])
+    return count(round(seconds / size), unit) if seconds >= 60 else "under a minute"
+
+
+@pass_context
+def _ago(context: Context, moment: float | str | None) -> str:
+    if moment is None:
+        return "–"
+    past = context["now"] - _seconds(moment)
+    words = f"in {_span(-past)}" if past <= -1 else f"{_span(past)} ago"
+    return Markup('<time title="{}">{}</time>').format(
+        _time(moment), "just now" if -1 < past < 60 else words
+    )
+
+
+def _confidence(value: float) -> str:
+    """Rounded down, so that the figure never reaches a tier that its item has not."""
+    return f"{floor(value * 100 + 1e-7) / 100:.2f}"
+
+
+@cache
+def template(name: str | Path) -> Template:
+    if isinstance(name, Path):
+        return _templates().from_string(name.read_text(encoding="utf-8-sig"))
+    return _templates().get_template(name)
+
+
+@cache
+def _templates() -> Environment:
+    here = Path(__file__).parent
+    environment = Environment(
+        loader=FileSystemLoader([here / "templates", here / "panels"]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals["link"] = link
+    environment.filters |= {"time": _time, "ago": _ago, "span": _span, "confidence": _confidence}
+    environment.filters |= {"in_order": in_order, "direction": direction, "counted": count}
+    return environment

@@ -1,0 +1,199 @@
+"""The page's logs: each journal in words, newest first, with filters and a cursor."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
+
+from instar_adapters.config import Config
+from instar_adapters.instar import Instar
+from instar_adapters.starlette import _html as html
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette import _reasons as reasons
+from instar_adapters.starlette._actions import ACTIONS
+from instar_proto import access, flow, hub, org, permissions
+from instar_proto.conversation._call_records import CALL_LOG, CallEntry
+from instar_proto.errors import NotFound
+from instar_proto.machine import NOTICES, Journal, Notice
+from instar_proto.message import check_id
+
+_PER_PAGE = 50
+_CHUNK = 500
+_MOST_READ = 10_000
+"""For one page. If a filter finds too little in so many rows, the next page goes on from there."""
+
+
+class Row(Struct, frozen=True):
+    outcome: str
+    tone: str
+    reason: str
+    topic: str | None = None
+    person: str | None = None
+    quote: str = ""
+    detail: str = ""
+    is_routine: bool = False
+    id: str = ""
+    at: float = 0
+
+
+async def _as_they_are(instar: Instar, rows: list[Row]) -> list[Row]:
+    return rows
+
+
+class Log(Struct, frozen=True):
+    title: str
+    journal: Journal[Any]
+    describe: Callable[[Any], Row]
+    is_on: Callable[[Config], bool] = lambda config: True
+    has_routine: bool = False
+    complete: Callable[[Instar, list[Row]], Awaitable[list[Row]]] = _as_they_are
+
+
+class _Query(Struct, frozen=True):
+    log: str | None = None
+    person: str | None = None
+    show: Literal["notable", "all"] = "notable"
+    q: Annotated[str, Meta(max_length=200)] = ""
+    before: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+
+
+def _by(name: str | None) -> str:
+    ours = {None: "", "operator": " by the operator", "review": " by a later review"}
+    return ours.get(name, f" by {name}")
+
+
+def _fate(fate: str, by: str | None, edited: bool) -> str:
+    return fate + _by(by) + ", with an edit" * edited
+
+
+def _review(entry: org.Reviewed) -> Row:
+    outcome, tone = reasons.REVIEW_OUTCOMES[entry.outcome]
+    reason, channel = reasons.findings(entry.opinions), entry.audience.channel
+    row = Row(outcome, tone, reason, entry.topic, entry.sender)
+    row = replace(row, detail=f"for {channel}" if channel else "")
+    if entry.fate:
+        fate = _fate(entry.fate, entry.by, entry.edited)
+        return replace(row, outcome=entry.fate.capitalize(), tone="", reason=f"A draft was {fate}.")
+    is_stored = entry.outcome in ("hold", "queue")
+    return replace(row, is_routine=entry.outcome == "pass", id=entry.id if is_stored else "")
+
+
+async def _with_fates(instar: Instar, rows: list[Row]) -> list[Row]:
+    if not any(row.id for row in rows):
+        return rows
+    history = (await instar.org.history(limit=org.HISTORY.keep_entries)).history
+    later = {e.id: f" It was later {_fate(e.fate, e.by, e.edited)}." for e in history if e.fate}
+    return [replace(row, reason=row.reason + later.get(row.id, "")) for row in rows]
+
+
+def _call(entry: CallEntry) -> Row:
+    unknown = (entry.outcome.replace("-", " ").capitalize(), "warn", "did not run")
+    outcome, tone, words = reasons.CALL_OUTCOMES.get(entry.outcome, unknown)
+    is_decision = entry.by and entry.outcome in ("approved", "refused", "dismissed")
+    reason = f"The call to {entry.tool} {words}{_by(entry.by) if is_decision else ''}. {entry.note}"
+    row = Row(outcome, tone, reason.strip(), entry.topic, entry.sender, entry.arguments)
+    return replace(row, is_routine=entry.outcome == "done" and not entry.by)
+
+
+def _permission(verdict: permissions.PermissionVerdict) -> Row:
+    if verdict.allowed:
+        outcome, tone = "Allowed", "ok"
+    elif verdict.basis == "overheard":
+        outcome, tone = "Overheard", ""
+    else:
+        outcome, tone = ("Refused", "bad") if verdict.enforced else ("Would be refused", "warn")
+    row = Row(outcome, tone, reasons.permission(verdict), verdict.topic, verdict.user_id)
+    return replace(row, is_routine=tone in ("ok", ""))
+
+
+def _hub(record: hub.AuditRecord) -> Row:
+    outcomes = {"pass": "Passed on", "would-swallow": "Would be obeyed", "swallow": "Obeyed"}
+    is_routine = record.reason == "not-a-command"
+    tone = "" if is_routine else "ok" if record.decision == "swallow" else "warn"
+    row = Row(outcomes[record.decision], tone, reasons.hub(record), record.hub_topic_id)
+    return replace(row, quote=record.preview, is_routine=is_routine)
+
+
+def _notice(notice: Notice) -> Row:
+    reader = "To the conversation" if notice.topic else "To the operator"
+    kind = notice.kind.replace("-", " ").capitalize()
+    return Row(kind, "", "", notice.topic_id(), notice.person, notice.text, reader.lower())
+
+
+def _operator(entry: access.OperatorAction) -> Row:
+    done = ACTIONS[entry.action].done if entry.action in ACTIONS else entry.action
+    return Row("Operator", "", done, entry.topic, detail=entry.target)
+
+
+LOGS = {
+    "reviews": Log(
+        "Reviews",
+        org.HISTORY,
+        _review,
+        lambda config: config.org.enabled or config.org.holds_contradictions,
+        has_routine=True,
+        complete=_with_fates,
+    ),
+    "calls": Log("Tool calls", CALL_LOG, _call, has_routine=True),
+    "permissions": Log(
+        "Permissions", permissions.LEDGER, _permission, lambda c: c.permissions.enabled, True
+    ),
+    "hub": Log("Hub", hub.AUDIT, _hub, lambda config: config.hub.mode != "off", True),
+    "notices": Log("Notices", NOTICES, _notice),
+    "operator": Log("Operator", access.ACTIONS, _operator),
+}
+
+
+async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Response:
+    asked = inputs.from_query(request, _Query, {})
+    logs = {name: log for name, log in LOGS.items() if log.is_on(instar.config)}
+    name = asked.log or next(iter(logs))
+    if name not in logs:
+        raise NotFound("There is no such log, or its area is off.")
+    word = asked.q.strip().casefold()
+
+    def is_wanted(row: Row) -> bool:
+        text = f"{row.outcome} {row.reason} {row.quote} {row.detail}".casefold()
+        return word in text and (asked.show == "all" or not row.is_routine)
+
+    person = check_id(asked.person.strip(), "person") if asked.person else None
+    rows, older = await _page(
+        instar, logs[name], is_wanted, _PER_PAGE, _MOST_READ, asked.before, shared["topic"], person
+    )
+    return html.respond("logs.html", 200, logs=logs, name=name, rows=rows, older=older, **shared)
+
+
+async def latest(instar: Instar, name: str, most: int = 3) -> list[Row]:
+    """The newest rows of a log that are not routine, for a panel."""
+    rows, _ = await _page(instar, LOGS[name], lambda row: not row.is_routine, most, _CHUNK)
+    return rows
+
+
+async def _page(
+    instar: Instar,
+    log: Log,
+    is_wanted: Callable[[Row], bool],
+    size: int,
+    most_read: int,
+    before: int | None = None,
+    topic: str | None = None,
+    person: str | None = None,
+) -> tuple[list[Row], int | None]:
+    """Some rows, and the cursor of the next page if there may be one."""
+    rows: list[Row] = []
+    for _ in range(most_read // _CHUNK):
+        reading = flow.entries(log.journal, _CHUNK, before=before, topic=topic, person=person)
+        chunk = await instar.driver.run(reading)
+        for logged in reversed(chunk):
+            if is_wanted(row := log.describe(logged.entry)):
+                if len(rows) == size:
+                    return await log.complete(instar, rows), before
+                rows.append(replace(row, at=logged.at))
+            before = logged.seq
+        if len(chunk) < _CHUNK:
+            before = None
+            break
+    return await log.complete(instar, rows), before

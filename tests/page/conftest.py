@@ -1,0 +1,1 @@
+from tests.org.conftest import gated, model, rules  # noqa: F401

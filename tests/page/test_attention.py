@@ -1,0 +1,124 @@
+"""What needs a person comes first, and can be dealt with where it is shown."""
+
+from datetime import timedelta
+
+import pytest
+
+from instar_adapters.testing import Harness
+from tests.page.visitor import href, logged_in, press, words
+from tests.tools.test_held_calls import hold
+
+pytestmark = pytest.mark.anyio
+
+LONG = "\n" + "All is well.\n" * 200 + "We pay 180."
+
+
+async def held(kit, text=LONG, topic="t"):
+    about = {"topic": topic, "channel": "email", "message": "Your price?", "sender": "c1"}
+    await kit.instar.org.evaluate(text, session=topic, **about)
+
+
+@pytest.mark.parametrize(
+    ("button", "typed", "sent", "fate"),
+    [
+        ("Release", {}, [LONG], "released by the operator."),
+        ("Release this text", {}, [LONG], "released by the operator."),
+        ("Release this text", {"text": "No.\r\nSorry."}, ["No.\nSorry."], "operator, with an edit"),
+        ("Drop", {}, [], "dropped by the operator."),
+    ],
+)
+async def test_a_held_draft_is_shown_whole_and_dealt_with(gated, button, typed, sent, fate):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await held(kit)
+        page = await client.get("/dashboard")
+        shown = words(page, "Held drafts")
+        assert words(page).startswith("Needs you Held drafts")
+        for part in ("We pay 180.", "for email", "c1 wrote Your price?", "a supplier's price"):
+            assert part in shown
+        assert words(await client.get(href(page, "t<")), "Held drafts")
+        after = await press(client, page, button, **typed)
+        await kit.idle()
+        assert "Nothing needs you" in words(after)
+        log = words(await client.get("/dashboard-logs?log=reviews&q=held"))
+    assert [n.text for n in kit.notices if n.kind == "draft-released"] == sent
+    assert "It was later" in log and fate in log
+
+
+async def test_an_edit_that_comes_too_late_is_not_lost(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await held(kit)
+        page = await client.get("/dashboard")
+        assert (await press(client, page, "Release this text", text=" ")).status_code == 400
+        await press(client, page, "Drop")
+        for _ in range(2):
+            late = await press(client, page, "Release this text", text="My careful words.")
+            assert late.status_code == 404 and "My careful words." in words(late)
+
+
+async def test_many_drafts_leave_room_for_the_rest(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        for number in range(52):
+            await held(kit, f"We pay 180, draft {number}.", f"t{number}")
+        front = await client.get("/dashboard")
+        first = await client.get(href(front, "Show all 52"))
+        last = await client.get(href(first, "Next"))
+        after = await press(client, last, "Drop")
+    pages = (front, first, last, after)
+    assert [words(page).count("The agent would send") for page in pages] == [3, 50, 2, 1]
+
+
+@pytest.mark.parametrize(("button", "runs"), [("Approve", [("A1", 80)]), ("Refuse", [])])
+async def test_a_held_call_is_decided(button, runs):
+    ran = []
+    async with Harness.open() as kit, logged_in(kit.instar) as client:
+        await hold(kit.instar, ran)
+        page = await client.get("/dashboard")
+        assert 'refund needs a person\'s approval. order "A1" euros 80' in words(page, "Held calls")
+        for _ in range(2):
+            await press(client, page, button)
+            await kit.advance(minutes=1)
+        log = words(await client.get("/dashboard-logs?log=calls"))
+    assert ran == runs and f"refund was {button.lower()}d by the operator" in log
+
+
+async def test_an_overdue_promise_says_so_and_can_be_withdrawn():
+    config = {"beacon": {"enabled": True}}
+    async with Harness.open(config=config) as kit, logged_in(kit.instar) as client:
+        await kit.instar.promise("t", "The quote, in an hour.", soft_deadline=timedelta(hours=1))
+        page = await client.get("/dashboard")
+        assert "Nothing needs you" in words(page) and "next report in" in words(page, "Promises")
+        await kit.advance(hours=4)
+        page = await client.get("/dashboard")
+        assert "overdue t due 3 hours ago" in words(page, "Overdue promises")
+        await press(client, page, "Withdraw")
+        shown = words(await client.get("/dashboard?topic=t"), "Promises")
+    assert "withdrawn closed just now by the operator" in shown
+
+
+@pytest.mark.parametrize(("button", "tries"), [("Retry", 6), ("Drop", 5)])
+async def test_parked_work_is_retried_or_dropped(gated, button, tries):
+    calls = []
+
+    def on_notice(notice):
+        calls.append(notice)
+        if len(calls) <= 5:
+            raise OSError
+
+    async with Harness.open(on_notice=on_notice, **gated(max_retries=0)) as kit:
+        await held(kit)
+        await kit.advance(hours=3)
+        async with logged_in(kit.instar) as client:
+            page = await client.get("/dashboard")
+            assert "Delivering a notice failed 5 times" in words(page, "Parked work")
+            assert not words(await press(client, page, button), "Parked work")
+            await kit.advance(minutes=1)
+    assert sum(notice.id == calls[0].id for notice in calls) == tries
+
+
+async def test_a_rules_file_that_has_vanished_is_named(gated, rules):
+    async with Harness.open(**gated()) as kit, logged_in(kit.instar) as client:
+        assert not words(await client.get("/dashboard"), "Rules file")
+        rules.unlink()
+        await kit.advance(minutes=1)
+        shown = words(await client.get("/dashboard"), "Rules file")
+    assert "ORG-INTENT.md" in shown and "last good copy is in force" in shown
