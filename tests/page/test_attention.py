@@ -110,7 +110,8 @@ async def test_parked_work_is_retried_or_dropped(gated, button, tries):
         async with logged_in(kit.instar) as client:
             page = await client.get("/dashboard")
             assert "Delivering a notice failed 5 times" in words(page, "Parked work")
-            assert not words(await press(client, page, button), "Parked work")
+            after = await press(client, page, button, about=calls[0].id)
+            assert not words(after, "Parked work")
             await kit.advance(minutes=1)
     assert sum(notice.id == calls[0].id for notice in calls) == tries
 

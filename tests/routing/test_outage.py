@@ -72,6 +72,8 @@ async def test_an_inbound_gate_falls_back(sections, limit):
     doors = Doors()
     doors.are_down = True
     async with doors.open(**sections) as harness:
+        if "hub" in sections:
+            await harness.instar.hub.surface("thread", "a peer")
         receiving = harness.instar.receive(1, "open this one", sender="U")
         inbound, seconds = await timed(harness, receiving)
     assert (inbound.deliver, seconds) == (True, limit)
