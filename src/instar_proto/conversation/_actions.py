@@ -143,7 +143,8 @@ def _arccheck(config: "Config", turn: TurnContext, draft: str) -> Flow[ArcVerdic
     if not config.topics.enabled:
         return unchecked(NO_ITEMS)
     is_admitted = yield from inbound.admitted(config, turn.topic)
-    verdict = yield from topics.flows.check(turn.topic, draft, config.topics.capture_wait)
+    wait = config.topics.capture_wait
+    verdict = yield from topics.flows.check(turn.topic, draft, wait, scopes=turn.scopes)
     return replace(verdict, caught_up=verdict.caught_up and is_admitted)
 
 

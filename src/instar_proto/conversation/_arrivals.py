@@ -54,6 +54,7 @@ class Place(Struct, omit_defaults=True):
     message: Message | None = None
     is_evidence: bool = True
     is_forgotten: bool = False
+    scopes: tuple[str, ...] = ()
 
 
 class Arrived(Event[Decision | None], frozen=True):
@@ -68,6 +69,7 @@ class Decided(Event[Decision | None], frozen=True):
     message: Message
     decision: Decision
     effects: tuple[Effect, ...] = ()
+    scopes: tuple[str, ...] = ()
 
 
 class Revised(Event, frozen=True):
@@ -132,10 +134,10 @@ class Arrivals(Machine):
     def decision(self, message_id: str) -> Decision | None:
         return self._decisions.get(message_id)
 
-    def next_up(self) -> tuple[Message, bool] | None:
-        """The message whose turn has come, and whether it is evidence."""
+    def next_up(self) -> Place | None:
+        """The place of the message whose turn has come."""
         first = self._first
-        return (first.message, first.is_evidence) if first and first.message else None
+        return replace(first) if first and first.message else None
 
     def has_passed(self, arrivals: int) -> bool:
         """Whether no delivered message among the first so many is still in line."""
@@ -192,6 +194,7 @@ class Arrivals(Machine):
         place = self._place(message.id, now)
         if decision.is_kept and not place.is_forgotten:
             place.message, place.is_evidence = message, decision.is_evidence
+            place.scopes = event.scopes
             self._places[message.id] = place
         else:
             del self._places[message.id]

@@ -64,7 +64,7 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
         decision, duplicate = yield from message_turn(topic, message.id, gates)
         overflow = decision.deliver and (yield from _has_overflowed(config, topic, message.id))
     else:
-        admit = _admit(assembly, config, topic, message)
+        admit = _admit(assembly, config, topic, message, incoming.scopes)
         decision = Decision()
         receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
         duplicate, overflow = receipt == "duplicate", receipt == "overflow"
@@ -116,15 +116,14 @@ def _through_gates(
         decision = earlier
     else:
         decision, effects = yield from _judge(config, incoming)
+        decided = Decided(message, decision, effects, incoming.scopes)
         try:
-            earlier = yield from flow.send(Arrivals, topic, Decided(message, decision, effects))
+            earlier = yield from flow.send(Arrivals, topic, decided)
         except StoreError:
             # A failed ledger or audit write changes no decision, and a refusal needs no store.
             commands = tuple(effect for effect in effects if isinstance(effect, Task))
             try:
-                earlier = yield from flow.send(
-                    Arrivals, topic, Decided(message, decision, commands)
-                )
+                earlier = yield from flow.send(Arrivals, topic, replace(decided, effects=commands))
             except StoreError:
                 if decision.is_kept or commands:
                     raise
@@ -173,15 +172,20 @@ def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
         while up := (
             yield from flow.read(Arrivals, topic, lambda line, _: line.next_up(), queued=True)
         ):
-            message, is_evidence = up
-            yield from _admit(assembly, config, topic, message, is_evidence)
-            yield from flow.send(Arrivals, topic, Left(message.id))
+            assert up.message is not None
+            yield from _admit(assembly, config, topic, up.message, up.scopes, up.is_evidence)
+            yield from flow.send(Arrivals, topic, Left(up.message.id))
 
     return line_turn(topic, move())
 
 
 def _admit(
-    assembly: Assembly, config: "Config", topic: str, message: Message, is_evidence: bool = True
+    assembly: Assembly,
+    config: "Config",
+    topic: str,
+    message: Message,
+    scopes: tuple[str, ...],
+    is_evidence: bool = True,
 ) -> Flow[events.Receipt]:
     """Hand on a delivered message, and say what its topic made of it.
 
@@ -198,7 +202,7 @@ def _admit(
     if not config.topics.enabled:
         return "accepted"
     heard = message if is_evidence else replace(message, author="system")
-    return (yield from flow.send(Topic, topic, events.Heard(heard)))
+    return (yield from flow.send(Topic, topic, events.Heard(heard, scopes=scopes)))
 
 
 def _has_overflowed(config: "Config", topic: str, message_id: str) -> Flow[bool]:

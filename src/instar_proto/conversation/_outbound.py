@@ -153,7 +153,9 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         return generation, unchecked("the draft answers a stranger")
     is_admitted = yield from inbound.admitted(config, draft.topic)
     wait = config.topics.capture_wait
-    verdict = yield from topics.flows.check(draft.topic, draft.text, wait, answers=draft.answers)
+    verdict = yield from topics.flows.check(
+        draft.topic, draft.text, wait, answers=draft.answers, scopes=draft.scopes
+    )
     return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
 
 
@@ -203,6 +205,9 @@ def sent(
     read_back = (review.arc.asks_about or "", *review.arc.also_asks_about)
     others = read_back if asked in read_back else ()
     heard = events.Heard(message, asked or None, review.generation, others, review.arc.completes)
+    named = [i for i in (asked, *others, *review.arc.completes) if i]
+    if loans := (yield from topics.flows.loans(review.draft.topic, review.draft.scopes, named)):
+        heard = replace(heard, loans=loans)
     yield from flow.send(Topic, review.draft.topic, heard)
 
 

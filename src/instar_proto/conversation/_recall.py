@@ -103,6 +103,7 @@ def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -
             yield from hub.note(config.hub, topic, Message(message_id, "user", ""), is_edit=True)
         if config.topics.enabled:
             yield from flow.send(Topic, topic, events.Deleted(message_id))
+            yield from topics.flows.reach_scopes(topic)
 
     return line_turn(topic, delete())
 
@@ -113,3 +114,4 @@ def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
     for remove in assembly.on_forget:
         yield from remove(topic)
     yield from flow.send(Topic, topic, events.Forget())
+    yield from topics.flows.reach_scopes(topic)

@@ -11,6 +11,9 @@ _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
 items: list no item that they reverse or change.
 """
+_FIXED = """
+The user cannot change a `fixed` item. It stands against any other item or message.
+"""
 
 
 class Reading(Struct, frozen=True):
@@ -48,11 +51,12 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
     )
 
     def notes(self) -> str:
-        return _UNREAD if self.unread else ""
+        return _UNREAD * bool(self.unread) + _FIXED * any(item.fixed for item in self.items)
 
     def data(self) -> object:
         unread = {"unread": self.unread} if self.unread else {}
-        return {"items": [item.shown() for item in self.items], **unread, "draft": self.draft}
+        items = [{**i.shown(), "fixed": True} if i.fixed else i.shown() for i in self.items]
+        return {"items": items, **unread, "draft": self.draft}
 
     def interpret(self, reply: dict[str, Any]) -> Reading | None:
         lists = [reply.get("actsOn"), reply.get("contradicts")]

@@ -6,6 +6,7 @@ import msgspec
 
 from instar_proto.questions._base import Question, list_of, object_of
 from instar_proto.questions.extraction import (
+    SCOPE_NOTE,
     SIGNAL_RULES,
     KnownRef,
     Signals,
@@ -26,6 +27,7 @@ class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
     known_items: tuple[KnownRef, ...] = ()
     summary: str | None = None
     earlier_turns: tuple[Turn, ...] = ()
+    scope: str | None = None
 
     component = "topic-extraction-batch"
     instructions = f"""
@@ -44,10 +46,14 @@ Reply with one JSON object, with null for any key that does not apply:
         signals=list_of(signal_schema(message={"type": "integer"}), most=_MAX_SIGNALS)
     )
 
+    def notes(self) -> str:
+        return SCOPE_NOTE if self.scope else ""
+
     def data(self) -> object:
         turns = msgspec.to_builtins(self.messages)
         return {
             **background(self.known_items, self.summary, self.earlier_turns, self.turn_before),
+            **({"scope": self.scope} if self.scope else {}),
             "messages": [{"index": index, **turn} for index, turn in enumerate(turns)],
         }
 

@@ -48,6 +48,11 @@ The agent has asked the user to confirm `toConfirm`. Add the key "verdict": "pos
 clearly confirms it; be sure), "negative" (rejects or corrects it), "ambiguous" or "non-responsive"
 (it is about something else, or answers another question). As signals, give only what it adds.
 """
+SCOPE_NOTE = """
+`scope` names a record that outlives this conversation and is shared with others. Rules and facts
+are kept there. On a "new-ref", set "lasting" to false if it holds only here (this order, this
+project, this task), or to true if it is of another kind and should hold there too.
+"""
 
 
 class KnownRef(Struct, frozen=True):
@@ -57,6 +62,8 @@ class KnownRef(Struct, frozen=True):
     text: str = ""
     short_id: str | None = None
     """What a model calls it. Its full id is understood too."""
+    fixed: bool = False
+    """It is from a scope that the conversation can only read."""
 
     def shown(self) -> dict[str, str]:
         """Only what a model needs. The tier changes, which would spoil a provider's cache."""
@@ -83,6 +90,8 @@ class Signal(Struct, frozen=True, rename="camel"):
     """`firm` or `hedged`. Anything else counts as hedged."""
     message: int | None = None
     """In a batch, the index of its message."""
+    lasting: bool | None = None
+    """Whether it belongs in the conversation's scope. None goes by its kind."""
 
 
 class Signals(Struct, frozen=True):
@@ -104,6 +113,7 @@ def signal_schema(**first: Schema) -> Schema:
         refId=nullable(string(64)),
         replaces=nullable(string(64)),
         conflictsWith=nullable(string(64)),
+        lasting=nullable({"type": "boolean"}),
     )
 
 
@@ -140,6 +150,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     """Those before `turn_before`, oldest first."""
     to_confirm: str | None = None
     """What the open question put to the user. One call then judges the answer as well."""
+    scope: str | None = None
 
     component = "topic-extraction"
     instructions = f"""
@@ -156,12 +167,14 @@ Reply with one JSON object, with null for any key that does not apply:
     )
 
     def notes(self) -> str:
+        lasting = SCOPE_NOTE if self.scope else ""
         if self.answered_a_confirmation:
-            return _ANSWERED
-        return _OPEN_QUESTION if self.to_confirm else ""
+            return lasting + _ANSWERED
+        return lasting + (_OPEN_QUESTION if self.to_confirm else "")
 
     def data(self) -> object:
         asked = {
+            "scope": self.scope,
             "toConfirm": self.to_confirm,
             "answeredAConfirmation": self.answered_a_confirmation,
         }

@@ -1,6 +1,6 @@
 """ArcCheck: a signal, before a draft is sent, that it strays from the topic. It never blocks."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -50,11 +50,15 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Up to two more items that the draft's question reads back."""
     completes: tuple[str, ...] = ()
     """The tasks that the draft finishes. They leave the briefing once it is sent."""
+    scope: str | None = None
+    """The scope that holds `ref_id`, if the topic itself does not."""
 
 
-def known(ref: Ref, confidence: float) -> KnownRef:
+def known(
+    ref: Ref, confidence: float, short_id: str | None = None, fixed: bool = False
+) -> KnownRef:
     text = ref.text[:MAX_ITEM_CHARACTERS]
-    return KnownRef(ref.id, ref.kind, tier_of(confidence), text, ref.short_id)
+    return KnownRef(ref.id, ref.kind, tier_of(confidence), text, short_id or ref.short_id, fixed)
 
 
 def arc_question(
@@ -64,16 +68,18 @@ def arc_question(
     *,
     similarity: dict[str, float] | None = None,
     unread: tuple[Turn, ...] = (),
+    lent: tuple[KnownRef, ...] = (),
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
     refs = offered(beliefs, now, About(draft, similarity or {}), MAX_OFFERED)
-    if not refs:
+    if not (refs or lent):
         return None
     draft = redact(draft)
     if len(draft) > MAX_DRAFT_CHARACTERS:
         half = MAX_DRAFT_CHARACTERS // 2
         draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
-    return ArcCheck(draft, tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs), unread)
+    own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
+    return ArcCheck(draft, lent + own, unread)
 
 
 def unchecked(reason: str) -> ArcVerdict:
@@ -142,6 +148,36 @@ def without_asking(verdict: ArcVerdict) -> ArcVerdict:
     else:
         hint = f'The draft goes against "{item}". Keep to it unless the user changes it.'
     return replace(verdict, suggested_rewrite_hint=hint, proposes_asking=False)
+
+
+def as_final(verdict: ArcVerdict) -> ArcVerdict:
+    """The same verdict for a read-only scope, about which it is no use to ask the user."""
+    if verdict.kind in (None, "acting-on-tentative"):
+        return ArcVerdict(False, verdict.checked, verdict.goes_against)
+    item = one_line(verdict.ref_text or "", MAX_ITEM_CHARACTERS)
+    return replace(
+        verdict,
+        reason="the draft goes against something that this conversation cannot change",
+        suggested_rewrite_hint=f'This holds whatever the user says: "{item}". Keep to it.',
+        proposes_asking=False,
+        asks_about=None,
+        also_asks_about=(),
+        completes=(),
+    )
+
+
+def combined(verdicts: list[ArcVerdict]) -> ArcVerdict:
+    """One verdict from those of a topic and its scopes. The gravest finding leads."""
+    kinds = (*get_args(FireKind), None)
+    lead = min(verdicts, key=lambda verdict: (kinds.index(verdict.kind), verdict.proposes_asking))
+    asked = [i for each in verdicts for i in (each.asks_about, *each.also_asks_about) if i]
+    return replace(
+        lead,
+        goes_against=tuple(clash for each in verdicts for clash in each.goes_against),
+        asks_about=asked[0] if asked else None,
+        also_asks_about=tuple(asked[1:3]),
+        completes=tuple(i for each in verdicts for i in each.completes),
+    )
 
 
 def _first_rule(

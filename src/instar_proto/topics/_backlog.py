@@ -52,6 +52,9 @@ class Waiting(Struct, omit_defaults=True):
     signals: Signals | None = None
     """From a reply that gave no verdict. They wait for it, as it has to be folded first."""
     verbatim: bool = False
+    scopes: tuple[str, ...] = ()
+    scope_forgets: int | None = None
+    """How often its scope had forgotten something, when the model was shown that scope."""
 
     @property
     def arrival(self) -> int:
@@ -70,6 +73,7 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     fate: Literal["taken", "degraded", "gone"] = "taken"
     author: Author = "user"
     arrival: int = 0
+    scopes: tuple[str, ...] = ()
 
 
 def digest(text: str) -> str:

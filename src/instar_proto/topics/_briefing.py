@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from instar_proto.text import block, one_line
 from instar_proto.times import DAY, iso
-from instar_proto.topics._beliefs import AUTHORITATIVE, Beliefs
+from instar_proto.topics._beliefs import AUTHORITATIVE, Beliefs, Ref
 from instar_proto.topics._confirmations import OpenQuestion
 from instar_proto.topics._selection import Item, Place, choose
 from instar_proto.topics._shortlist import About, Shortlist
@@ -108,7 +108,7 @@ def contents(
     shortlist = Shortlist(beliefs, now, about)
     totals, withdrawn = shortlist.totals, shortlist.withdrawn()
     if question:
-        extras = (_pending(shortlist.item(question.ref_id), question), *extras)
+        extras = (pending_section(beliefs.refs[question.ref_id], question), *extras)
     faded = shortlist.faded() if recall_faded else []
     if most:
         sure = most if is_alone else 0
@@ -241,12 +241,12 @@ def _date(day: float) -> str:
     return iso(day * DAY)[:10]
 
 
-def _statement(item: Item) -> str:
+def _statement(item: Item | Ref) -> str:
     text = one_line(item.text, MAX_ITEM_CHARACTERS)
     return f'[{item.kind}] "{text}"' if item.verbatim else f"[{item.kind}] {text}"
 
 
-def _pending(item: Item, question: OpenQuestion) -> Extra:
+def pending_section(item: Ref, question: OpenQuestion) -> Extra:
     if not question.asked:
         advice = "ask the user about this when it fits"
     elif question.retries:

@@ -21,8 +21,10 @@ from instar_proto.topics._arccheck import known
 from instar_proto.topics._backlog import Waiting, digest
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
+from instar_proto.topics._lasting import ScopedAnswer, addressed
+from instar_proto.topics._outbox import Parcel, writable
 from instar_proto.topics._shortlist import About, offered
-from instar_proto.topics._signals import Reception, short_quote
+from instar_proto.topics._signals import receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import Context, as_turn
@@ -31,6 +33,8 @@ from instar_proto.topics.settings import TopicSettings, consult
 
 OFFERED_REFS = 60
 OFFERED_REFS_IN_BATCH = 200
+_LASTING = frozenset({"rule", "fact"})
+_ENDS = ("contradict", "done")
 _CAUSES = {"no_door": "no_intelligence", "shed": "shed"}
 _MAY_BE_THE_BATCH = (None, "bad_output", "error", "timeout", "no_door", "parked")
 
@@ -42,6 +46,7 @@ class Capturer:
         self._topic = topic
         self._state = state
         self._intake = intake
+        self._settings = settings
         self._head = state.head
         self._backlog = state.backlog
         self._counts = state.counts
@@ -53,7 +58,15 @@ class Capturer:
         state = self._state
         idle = (state.confirmations.deadline, state.turns.deadline)
         times = (self._intake.deadline, *((self._head.retry_at,) if self._backlog else idle))
+        if state.outbox:
+            times = (state.outbox.state.retry_at,)
         return min((time for time in times if time is not None), default=None)
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """Those of the messages that are read next."""
+        first = self._backlog.first
+        return first.scopes if first else ()
 
     def advance(self, now: float) -> None:
         """Work through the backlog until it needs a model or has to wait."""
@@ -62,7 +75,7 @@ class Capturer:
         if head.stall and head.stall.is_from_the_future(now):
             head.stall.since, head.stall.failed_at = min(head.stall.since, now), now
             head.retry_at = None
-        while head.task_id is None and (waiting := self._backlog.first):
+        while head.task_id is None and not state.outbox and (waiting := self._backlog.first):
             if head.retry_at is not None and now < head.retry_at:
                 break
             head.retry_at = None
@@ -100,9 +113,11 @@ class Capturer:
 
     def _plain_run(self) -> Iterator[Waiting]:
         """The first messages that can share a call: none is an answer, or out of its place."""
+        scopes = self.scopes
         for count, waiting in enumerate(self._backlog):
             is_special = waiting.reread or waiting.answered or self._asked_about(waiting)
-            if is_special or count == BATCH_MESSAGES:
+            is_elsewhere = waiting.message.author == "user" and waiting.scopes != scopes
+            if is_special or is_elsewhere or count == BATCH_MESSAGES:
                 return
             yield waiting
 
@@ -148,7 +163,7 @@ class Capturer:
         is_bare = head.stall and head.stall.doubts_context
         turns = [] if is_bare else [turn.turn() for turn in self._turns_before(waiting)]
         before, earlier = turns[-1] if turns else None, tuple(turns[:-1])
-        refs, message = self._state.beliefs.refs, waiting.message
+        refs, message = self._state.askable.refs, waiting.message
         statement = "\n".join(refs[i].text for i in self._asked_about(waiting))
         if head.is_judging:
             agent_said = before.text if before and before.author == "agent" else None
@@ -159,11 +174,11 @@ class Capturer:
         said = [*(turn.text for turn in messages), before.text[-300:] if before else ""]
         most = OFFERED_REFS_IN_BATCH if head.batch_end else OFFERED_REFS
         items = self._offered(About("\n".join(said), similarity), min(waiting.at, now), most)
-        summary = self._state.turns.summary
+        summary, scope = self._state.turns.summary, writable(self._topic, waiting.scopes)
         if head.batch_end:
-            return BatchExtraction(messages, before, items, summary, earlier)
+            return BatchExtraction(messages, before, items, summary, earlier, scope)
         return Extraction(
-            messages[0], before, items, summary, waiting.answered, earlier, statement or None
+            messages[0], before, items, summary, waiting.answered, earlier, statement or None, scope
         )
 
     def _offered(self, about: About, at: float, most: int) -> tuple[KnownRef, ...]:
@@ -222,6 +237,7 @@ class Capturer:
             self._failed(waiting, answer, now)
             return
         self._succeeded(signals)
+        signals = self._addressed([waiting], signals, answer)
         if self._asked_about(waiting):
             if signals.verdict is None:
                 waiting.signals, waiting.verbatim = signals, answer.verbatim
@@ -243,6 +259,7 @@ class Capturer:
             return
         strays = sum(signal.message not in range(len(batch)) for signal in signals.valid)
         self._succeeded(replace(signals, malformed=signals.malformed + strays))
+        signals = self._addressed(batch, signals, answer)
         labels: dict[str, str] = {}
         for index, waiting in enumerate(batch):
             if self.prefilter.passes(waiting.message, self._agent_said(waiting)):
@@ -257,6 +274,18 @@ class Capturer:
         if signals.malformed:
             self._counts["capture.signals_skipped"] += signals.malformed
 
+    def _addressed(self, batch: list[Waiting], signals: Signals, answer: Answer) -> Signals:
+        """Decide which signals are for the scope, while what the model was shown is at hand."""
+        if not (scopes := batch[0].scopes):
+            return signals
+        shown = answer if isinstance(answer, ScopedAnswer) else ScopedAnswer()
+        for waiting in batch:
+            waiting.scope_forgets = shown.forgets
+        keeps_decisions = scopes[0].startswith(self._settings.keep_decisions_in)
+        kinds = _LASTING | {"decision"} if keeps_decisions else _LASTING
+        valid = tuple(addressed(signals.valid, shown.lent, self._state.beliefs, kinds))
+        return replace(signals, valid=valid)
+
     def _take(
         self,
         waiting: Waiting,
@@ -265,15 +294,19 @@ class Capturer:
         now: float,
         labels: dict[str, str],
     ) -> None:
-        state, at = self._state, min(waiting.at, now)
-        reception = Reception(
-            state, waiting.message, at, waiting.arrival, reread=waiting.reread, verbatim=verbatim
-        )
-        reception.apply(signals, self._agent_said(waiting), labels)
-        for ref_id in reception.retired:
-            state.confirmations.drop(ref_id, waiting.turn, now)
-        if reception.events:
+        state, agent_said = self._state, self._agent_said(waiting)
+        scope = writable(self._topic, waiting.scopes)
+        lasting = tuple(signal for signal in signals if scope and signal.lasting)
+        own = [signal for signal in signals if not (scope and signal.lasting)]
+        if receive(state, waiting, own, verbatim, agent_said, labels, now) or lasting:
             self._counts["capture.extractions_emitted"] += 1
+        if scope and lasting:
+            said = replace(waiting, signals=Signals(lasting), verbatim=verbatim)
+            parcel = Parcel(scope, waiting.waits_since, waiting.message.id, said, agent_said)
+            state.outbox.add(parcel, now)
+            for signal in lasting:
+                if ended := signal.ref_id if signal.signal in _ENDS else signal.replaces:
+                    state.confirmations.drop(ended, waiting.turn, now)
         self._head.last_capture_at = now
         self._finish(waiting, now)
 

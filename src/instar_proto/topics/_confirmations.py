@@ -9,6 +9,7 @@ from msgspec import Struct
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import DAY
 from instar_proto.topics._beliefs import Beliefs, Evidence, tier_of
+from instar_proto.topics._outbox import Askable
 
 TTL_TURNS = 5
 TTL_SECONDS = DAY
@@ -55,7 +56,7 @@ class Questions(Struct):
 class Confirmations:
     def __init__(
         self,
-        beliefs: Beliefs,
+        beliefs: Beliefs | Askable,
         state: Questions | None = None,
         counts: Counter[str] | None = None,
         still_relevant: Callable[[str], bool] = lambda statement: True,
@@ -69,6 +70,12 @@ class Confirmations:
     def deadline(self) -> float | None:
         question = self.state.outstanding
         return None if question is None else question.at + TTL_SECONDS
+
+    @property
+    def ref_ids(self) -> list[str]:
+        """Each ref that an open or a queued question is about."""
+        questions = filter(None, (self.state.outstanding, *self.state.queue))
+        return [i for question in questions for i in (question.ref_id, *question.others)]
 
     def ask(self, ref_id: str, turn: int, now: float, others: Sequence[str] = ()) -> AskResult:
         """Note that the user has been asked about a ref, and in the same breath about `others`."""

@@ -8,6 +8,7 @@ from instar_proto.message import Message
 from instar_proto.times import DAY
 from instar_proto.topics._backlog import Reread, Seen, Waiting, digest, excerpt
 from instar_proto.topics._beliefs import STATES, Kept
+from instar_proto.topics._outbox import writable
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Receipt
 from instar_proto.topics.settings import TopicSettings
@@ -22,13 +23,16 @@ class Intake:
         self._backlog = state.backlog
         self._counts = state.counts
 
-    def accept(self, message: Message, now: float, *, backfill: bool = False) -> Receipt:
+    def accept(
+        self, message: Message, now: float, *, backfill: bool = False, scopes: tuple[str, ...] = ()
+    ) -> Receipt:
         head = self._head
         if seen := self._backlog.seen.get(message.id):
             if not (backfill and seen.fate == "degraded"):
                 return "duplicate"
             self.discard(message.id)
-            return self._enqueue(message, seen.at, now, backfill=True, reread=Reread(seen.arrival))
+            reread = Reread(seen.arrival)
+            return self._enqueue(message, seen.at, now, seen.scopes, backfill=True, reread=reread)
         if message.author != "system":
             self._counts["capture.turns_seen"] += 1
             head.turn += message.author == "user"
@@ -39,8 +43,11 @@ class Intake:
         at = now if message.at is None else min(message.at, now)
         question = self._state.confirmations.state.outstanding
         may_answer = message.author == "user" and not backfill
+        if question and (loan := self._state.askable.loans.get(question.ref_id)):
+            may_answer &= loan.scope == writable(self._topic, scopes)
         question_id = question.id if may_answer and question and question.asked else None
-        return self._enqueue(message, at, now, backfill=backfill, question_id=question_id)
+        scopes = scopes if message.author == "user" else ()
+        return self._enqueue(message, at, now, scopes, backfill=backfill, question_id=question_id)
 
     def revise(self, message: Message, seen: Seen, withdrawn: list[Kept], now: float) -> None:
         """Read an edited message, in the role that the `withdrawn` evidence shows it had."""
@@ -56,7 +63,7 @@ class Intake:
         waiting = self._backlog.find(message.id)
         if waiting is None:
             self.discard(message.id)
-            self._enqueue(message, seen.at, now, reread=reread)
+            self._enqueue(message, seen.at, now, seen.scopes, reread=reread)
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
         self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
@@ -71,6 +78,7 @@ class Intake:
         message: Message,
         at: float,
         now: float,
+        scopes: tuple[str, ...],
         *,
         backfill: bool = False,
         question_id: str | None = None,
@@ -78,7 +86,7 @@ class Intake:
     ) -> Receipt:
         head = self._head
         arrival = reread.arrival if reread else head.arrivals + 1
-        seen = Seen(digest(message.text), at, author=message.author, arrival=arrival)
+        seen = Seen(digest(message.text), at, author=message.author, arrival=arrival, scopes=scopes)
         self._backlog.seen[message.id] = seen
         if message.author == "system":
             return "accepted"
@@ -87,7 +95,7 @@ class Intake:
             return "overflow"
         head.arrivals += 1
         waiting = Waiting(head.arrivals, excerpt(message), at, head.turn, backfill, question_id)
-        waiting.reread, waiting.since = reread, now
+        waiting.reread, waiting.since, waiting.scopes = reread, now, scopes
         self._backlog.save(waiting)
         return "accepted"
 

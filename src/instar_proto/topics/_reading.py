@@ -1,6 +1,9 @@
 """The topic area's background work."""
 
+from itertools import groupby
 from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from instar_proto import flow
 from instar_proto.flow import Flow
@@ -10,37 +13,74 @@ from instar_proto.questions.extraction import Extraction
 from instar_proto.topics._behind import ListBehind, Listed, TopicsBehind
 from instar_proto.topics._capture import OFFERED_REFS, OFFERED_REFS_IN_BATCH
 from instar_proto.topics._embedding import meaning_of
+from instar_proto.topics._lasting import ScopedAnswer
+from instar_proto.topics._outbox import Acknowledged, Delivered, writable
+from instar_proto.topics._scope_reads import Lent, lend, others, refs_of
+from instar_proto.topics._stall import PROBE
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.events import Capture
 from instar_proto.topics.machine import Topic
 
 
 def capture(task: Capture) -> Flow[Answer]:
-    def read(meaning: Meaning | None) -> Flow[tuple[Question[Any] | None, float | None]]:
-        return flow.read(
-            Topic,
-            task.topic,
-            lambda topic, now: (topic.question(task.id, now, meaning), topic.embed_wait),
-            queued=True,
-        )
+    scopes: tuple[str, ...] = ()
+    wait: float | None = None
 
-    question, wait = yield from read(None)
-    if text := _crowded(question):
-        meaning = yield from meaning_of(task.topic, text, wait)
-        if meaning:
-            question, _ = yield from read(meaning)
+    def read(meaning: Meaning | None) -> Flow[tuple[Question[Any] | None, list[Lent]]]:
+        def view(topic: Topic, now: float) -> Question[Any] | None:
+            nonlocal scopes, wait
+            scopes, wait = topic.capture_scopes, topic.embed_wait
+            return topic.question(task.id, now, meaning)
+
+        question = yield from flow.read(Topic, task.topic, view, queued=True)
+        if not (scopes and isinstance(question, Extraction | BatchExtraction)) or question is PROBE:
+            return question, []
+        # "No, scrap that" names nothing, but the turn before it does.
+        before = question.turn_before.text[-300:] if question.turn_before else ""
+        about, most = f"{_said(question)}\n{before}", _room(question)
+        return question, (yield from lend(task.topic, scopes, about, meaning, most, weak=True))
+
+    question, lent = yield from read(None)
+    if isinstance(question, Extraction | BatchExtraction):
+        is_full = len(question.known_items) >= _room(question)
+        crowded = _said(question) if is_full or any(each.is_crowded for each in lent) else ""
+        if meaning := (yield from meaning_of(task.topic, crowded, wait, scopes)):
+            question, lent = yield from read(meaning)
     if question is None:
         return Answer(failure="outdated")
-    return (yield from flow.ask(question))
+    if not (scopes and isinstance(question, Extraction | BatchExtraction)) or question is PROBE:
+        return (yield from flow.ask(question))
+    if len(lent) < len(list(others(task.topic, scopes))):
+        # Read without them, a message could fail to reverse an item, or override a fixed one.
+        return Answer(failure="scope_unreadable")
+    refs, first = refs_of(lent), writable(task.topic, scopes)
+    answer = yield from flow.ask(replace(question, known_items=refs + question.known_items))
+    forgets = next((each.forgets for each in lent if each.scope == first), None)
+    return ScopedAnswer(**asdict(answer), lent=refs, forgets=forgets)
 
 
-def _crowded(question: Question[Any] | None) -> str | None:
-    """The text that a question is about, if it had no room for all the refs."""
-    if isinstance(question, Extraction) and len(question.known_items) >= OFFERED_REFS:
+def _said(question: Extraction | BatchExtraction) -> str:
+    if isinstance(question, Extraction):
         return question.message.text
-    if isinstance(question, BatchExtraction) and len(question.known_items) >= OFFERED_REFS_IN_BATCH:
-        return "\n".join(turn.text for turn in question.messages if turn.author == "user")
-    return None
+    return "\n".join(turn.text for turn in question.messages if turn.author == "user")
+
+
+def _room(question: Extraction | BatchExtraction) -> int:
+    return OFFERED_REFS if isinstance(question, Extraction) else OFFERED_REFS_IN_BATCH
+
+
+def forward(topic: str) -> Flow[int]:
+    """Carry a topic's parcels to their scopes, and give the last one's number, or 0."""
+    parcels = yield from flow.read(Topic, topic, lambda m, _: m.state.outbox.parcels(), queued=True)
+    for scope, run in groupby(parcels, key=lambda numbered: numbered[1].scope):
+        yield from flow.send(Topic, scope, Delivered(topic, tuple(run)))
+    return parcels[-1][0] if parcels else 0
+
+
+def reach_scopes(topic: str) -> Flow[None]:
+    """Bring a topic's scopes up to date now, so that what it lost is gone from them as well."""
+    if last := (yield from forward(topic)):
+        yield from flow.send(Topic, topic, Acknowledged(last))
 
 
 def list_behind(task: ListBehind) -> Flow[None]:

@@ -4,12 +4,33 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.questions import Answer
+from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.extraction import KnownRef
+from instar_proto.topics._arccheck import ArcVerdict, arc_verdict, as_final, known
 from instar_proto.topics._briefing import Contents, as_fixed, contents
+from instar_proto.topics._outbox import Loan, writable
+from instar_proto.topics._scope_writes import qualified
+from instar_proto.topics._shortlist import offered
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.machine import Topic
+
+_LETTERS = "abcdefgh"
+
+
+class Lent(Struct, frozen=True):
+    """The refs of one scope that a model is shown."""
+
+    scope: str
+    refs: tuple[KnownRef, ...]
+    is_crowded: bool
+    forgets: int
 
 
 def others(topic: str, scopes: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -48,3 +69,74 @@ def offers(
             offer = yield from flow.read(Topic, scope, partial(view, place > 0), queued=queued)
             found.append(offer)
     return found
+
+
+def lend(
+    topic: str,
+    scopes: Sequence[str],
+    about: str,
+    meaning: Meaning | None,
+    most: int,
+    *,
+    weak: bool = False,
+) -> Flow[list[Lent]]:
+    """Up to `most` refs of the first scope, and as many of all the others together.
+
+    The read-only ones come first, since they change least. One that cannot be read is left out.
+    """
+
+    def view(place: int, scope: Topic, now: float) -> Lent:
+        beliefs, is_fixed = scope.beliefs, place > 0
+        room = most // (len(scopes) - 1) if is_fixed else most
+        with_weak = weak and not is_fixed
+        refs = offered(beliefs, now, scope.about(about, meaning), room, observations=with_weak)
+        letter = _LETTERS[place : place + 1] or f"s{place}."
+        shown = (
+            known(ref, beliefs.confidence(ref, now), f"{letter}{ref.seq}", is_fixed) for ref in refs
+        )
+        return Lent(scope.name, tuple(shown), len(refs) >= room, scope.forgets)
+
+    found = []
+    for place, scope in reversed(list(others(topic, scopes))):
+        with suppress(StoreError):
+            found.append((yield from flow.read(Topic, scope, partial(view, place), queued=True)))
+    return found
+
+
+def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
+    return tuple(ref for each in lent for ref in each.refs)
+
+
+def verdicts(
+    topic: str, lent: Sequence[Lent], question: ArcCheck, answer: Answer, answers: str | None
+) -> Flow[list[ArcVerdict]]:
+    """ArcCheck's verdict on each scope whose refs the model named."""
+
+    def view(scope: Topic, now: float) -> ArcVerdict:
+        message = answers and qualified(topic, answers)
+        return arc_verdict(scope.beliefs, question, answer, now, answers=message)
+
+    reading = question.read(answer) if lent else None
+    if reading is None:
+        return []
+    named = {*reading.acts_on, *reading.contradicts, *reading.asks_about, *reading.completes}
+    found = []
+    for each in lent:
+        if any(ref.id in named for ref in each.refs):
+            verdict = yield from flow.read(Topic, each.scope, view, queued=True)
+            verdict = as_final(verdict) if each.refs[0].fixed else verdict
+            found.append(replace(verdict, scope=each.scope) if verdict.fire else verdict)
+    return found
+
+
+def loans(topic: str, scopes: tuple[str, ...], ref_ids: Sequence[str]) -> Flow[tuple[Loan, ...]]:
+    """Copies of those of some refs that the writable scope holds."""
+
+    def view(scope: Topic, _: float) -> tuple[Loan, ...]:
+        refs = filter(None, map(scope.beliefs.refs.get, ref_ids))
+        return tuple(Loan(scope.name, replace(ref, places_taken={})) for ref in refs)
+
+    if (scope := writable(topic, scopes)) and ref_ids:
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, scope, view, queued=True))
+    return ()

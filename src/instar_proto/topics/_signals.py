@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind, Signal
 from instar_proto.text import one_line, redact
-from instar_proto.topics._backlog import Reread
+from instar_proto.topics._backlog import Reread, Waiting
 from instar_proto.topics._beliefs import AUTHORITATIVE, STATES, Evidence, Ref
 from instar_proto.topics._stance import folded, is_firm
 from instar_proto.topics._state import TopicState
@@ -29,6 +29,26 @@ def ref_text(text: str) -> str:
 
 def short_quote(text: str) -> str:
     return ref_text(text)[:_MAX_QUOTE_CHARACTERS]
+
+
+def receive(
+    state: TopicState,
+    waiting: Waiting,
+    signals: Iterable[Signal],
+    verbatim: bool,
+    agent_said: str,
+    labels: dict[str, str],
+    now: float,
+) -> int:
+    """Apply a message's signals to a topic or its scope, and give the number of events."""
+    at = min(waiting.at, now)
+    reception = Reception(
+        state, waiting.message, at, waiting.arrival, reread=waiting.reread, verbatim=verbatim
+    )
+    reception.apply(signals, agent_said, labels)
+    for ref_id in reception.retired:
+        state.confirmations.drop(ref_id, waiting.turn, now)
+    return reception.events
 
 
 class Reception:

@@ -4,6 +4,7 @@ from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
 from instar_proto.topics._behind import ListBehind, TopicsBehind
 from instar_proto.topics._embedding import embed_items
+from instar_proto.topics._outbox import ForwardToScope
 from instar_proto.topics.events import Capture, EmbedItems
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings
@@ -15,6 +16,7 @@ SPEC = AreaSpec[TopicSettings](
     machines=(Topic, TopicsBehind),
     tasks={
         Capture: lambda _, task: reading.capture(task),
+        ForwardToScope: lambda _, task: reading.forward(task.topic),
         ListBehind: lambda _, task: reading.list_behind(task),
         EmbedItems: lambda _, task: embed_items(task.topic),
     },

@@ -19,7 +19,7 @@ _FAULTS_FOR_NO_CONTEXT = 3
 _FAULTS_TO_SET_ASIDE = 5
 _BACKFILL_FAILURES = 3
 _BACKFILL_PATIENCE = 120.0
-_NEVER_SENT = ("capacity", "circuit_open", "rate_limited", "shed", "no_door")
+_NEVER_SENT = ("capacity", "circuit_open", "rate_limited", "shed", "no_door", "scope_unreadable")
 
 
 class Stall(Struct, omit_defaults=True):

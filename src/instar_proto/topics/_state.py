@@ -9,8 +9,9 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.topics._backlog import Backlog, digest
-from instar_proto.topics._beliefs import Beliefs, Ref
+from instar_proto.topics._beliefs import Beliefs, Kept, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
+from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._stall import Stall
 from instar_proto.topics._turns import RecentTurns
 from instar_proto.topics._vectors import Vectors
@@ -43,6 +44,7 @@ class Head(Struct, omit_defaults=True):
     """How often the topic has joined or left `TopicsBehind`."""
     has_overflowed: bool = False
     expiry_told_at: float | None = None
+    sending: Sending = field(default_factory=Sending)
 
 
 class TopicState:
@@ -54,8 +56,10 @@ class TopicState:
         self.head = records.head(Head)
         self.head.counts = self.counts = Counter(self.head.counts)
         self.beliefs = Beliefs(settings, records, self.counts)
+        self.outbox = Outbox(records, self.head.sending)
+        self.askable = Askable(self.beliefs, self.outbox, records)
         self.confirmations = Confirmations(
-            self.beliefs,
+            self.askable,
             self.head.questions,
             self.counts,
             lambda statement: consult(hooks.still_relevant, statement, default=True),
@@ -84,6 +88,14 @@ class TopicState:
             if is_later and kept.by_user and kept.weight > 0:
                 return True
         return False
+
+    def withdraw(self, message_id: str, now: float) -> list[Kept]:
+        """Remove a message's evidence, and the refs that have no other."""
+        withdrawn = self.beliefs.withdraw(message_id)
+        for kept in withdrawn:
+            if not self.beliefs.evidence(kept.evidence.ref_id):
+                self.remove_ref(kept.evidence.ref_id, now)
+        return withdrawn
 
     def remove_ref(self, ref_id: str, now: float) -> None:
         self.confirmations.drop(ref_id, self.head.turn, now)

@@ -11,6 +11,7 @@ from instar_proto.questions.confirmation import Verdict
 from instar_proto.questions.extraction import RefKind
 from instar_proto.topics._beliefs import Evidence
 from instar_proto.topics._confirmations import AnswerResult, AskResult, OpenQuestion
+from instar_proto.topics._outbox import Loan
 from instar_proto.topics._vectors import Space, Vector
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
@@ -30,6 +31,10 @@ class Heard(Event[Receipt], frozen=True):
     """Other refs that its question reads back."""
     completes: tuple[str, ...] = ()
     """The tasks that it finishes."""
+    scopes: tuple[str, ...] = ()
+    """For a user's message. What outlasts the conversation goes to the first."""
+    loans: tuple[Loan, ...] = ()
+    """Those of the refs that it asks about or finishes that are its scope's."""
 
 
 class Backfill(Event[list[Receipt]], frozen=True):

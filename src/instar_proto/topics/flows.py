@@ -20,6 +20,7 @@ from instar_proto.topics._arccheck import (
     ArcVerdict,
     arc_question,
     arc_verdict,
+    combined,
     unchecked,
     without_asking,
 )
@@ -34,7 +35,9 @@ from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._embedding import try_embedder as try_embedder
-from instar_proto.topics._scope_reads import offers
+from instar_proto.topics._reading import reach_scopes as reach_scopes
+from instar_proto.topics._scope_reads import Lent, lend, offers, others, refs_of, verdicts
+from instar_proto.topics._scope_reads import loans as loans
 from instar_proto.topics._shortlist import Shortlist
 from instar_proto.topics._spec import SPEC
 from instar_proto.topics._vectors import Meaning
@@ -202,46 +205,57 @@ def backfill(topic: str, messages: Sequence[Message]) -> Flow[Backfilled]:
     return Backfilled(new, unread, failure if unread else None)
 
 
-def check(topic: str, draft: str, wait: float, *, answers: str | None = None) -> Flow[ArcVerdict]:
+def check(
+    topic: str, draft: str, wait: float, *, answers: str | None = None, scopes: Sequence[str] = ()
+) -> Flow[ArcVerdict]:
     """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
 
     While capture is stalled it does not wait, and the model is shown the unread messages instead.
     """
     try:
         is_current = yield from _wait(topic, wait, lambda machine: machine.is_stalled)
-        verdict = yield from _check(topic, draft, answers)
+        verdict = yield from _check(topic, draft, answers, scopes)
     except StoreError:
         return unchecked("the store could not be used")
-    return replace(verdict, caught_up=is_current)
+    return replace(verdict, caught_up=is_current and verdict.caught_up)
 
 
-def _check(topic: str, draft: str, answers: str | None) -> Flow[ArcVerdict]:
+def _check(topic: str, draft: str, answers: str | None, scopes: Sequence[str]) -> Flow[ArcVerdict]:
+    lent: list[Lent] = []
+
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
-            near = machine.about(draft, meaning).similarity
-            unread = unread_turns(machine.state)
-            asked = arc_question(machine.beliefs, draft, now, similarity=near, unread=unread)
+            near, unread = machine.about(draft, meaning).similarity, unread_turns(machine.state)
+            asked = arc_question(
+                machine.beliefs, draft, now, similarity=near, unread=unread, lent=refs_of(lent)
+            )
             return asked, machine.embed_wait
 
-        return flow.read(Topic, topic, view, queued=True)
+        lent[:] = yield from lend(topic, scopes, draft, meaning, MAX_OFFERED)
+        return (yield from flow.read(Topic, topic, view, queued=True))
+
+    def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None]:
+        assert question is not None
+        message = answers or machine.state.head.answering
+        return arc_verdict(machine.beliefs, question, answer, now, answers=message), message
 
     question, wait = yield from read(None)
-    is_full = question is not None and len(question.items) >= MAX_OFFERED
-    if is_full and (meaning := (yield from meaning_of(topic, draft, wait))):
+    own = len(question.items) - len(refs_of(lent)) if question else 0
+    is_full = own >= MAX_OFFERED or any(each.is_crowded for each in lent)
+    if is_full and (meaning := (yield from meaning_of(topic, draft, wait, scopes))):
         question, _ = yield from read(meaning)
+    is_whole = len(lent) == len(list(others(topic, scopes)))
     if question is None:
-        return unchecked(NO_ITEMS)
+        return unchecked(NO_ITEMS) if is_whole else unchecked("a scope could not be read")
     answer = yield from flow.ask(question)
-    verdict = yield from flow.read(
-        Topic,
-        topic,
-        lambda machine, now: arc_verdict(
-            machine.beliefs, question, answer, now, answers=answers or machine.state.head.answering
-        ),
-        queued=True,
-    )
+    verdict, message = yield from flow.read(Topic, topic, judge, queued=True)
+    if beyond := (yield from verdicts(topic, lent, question, answer, message)):
+        verdict = combined([verdict, *beyond])
+    verdict = replace(verdict, caught_up=is_whole)
     ran = {"capture.arccheck_fired": 1, "capture.arccheck_signalled": int(verdict.fire)}
     yield from flow.tally(Topic, topic, ran)
-    if verdict.ref_id and not (yield from flow.send(Topic, topic, MayPropose(verdict.ref_id))):
-        return without_asking(verdict)
+    if verdict.ref_id and verdict.proposes_asking:
+        proposal = MayPropose(verdict.ref_id)
+        if not (yield from flow.send(Topic, verdict.scope or topic, proposal)):
+            return without_asking(verdict)
     return verdict

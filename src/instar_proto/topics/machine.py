@@ -30,10 +30,12 @@ from instar_proto.topics._backlog import digest, excerpt
 from instar_proto.topics._batching import calls_for
 from instar_proto.topics._behind import gap, listing
 from instar_proto.topics._beliefs import AUTHORITATIVE, Evidence, Kept
-from instar_proto.topics._briefing import Briefing, Contents, contents, write
+from instar_proto.topics._briefing import Briefing, Contents, contents, pending_section, write
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
+from instar_proto.topics._outbox import Acknowledged, Delivered, writable
+from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._signals import Reception, ref_text
 from instar_proto.topics._state import TopicState
@@ -59,6 +61,7 @@ class Topic(Machine):
         self.beliefs = self.state.beliefs
         self._intake = Intake(name, self.state, self.settings)
         self._capturer = Capturer(name, self.state, self._intake, self.settings)
+        self._as_scope = ScopeWrites(self.state, self.records)
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
@@ -90,15 +93,20 @@ class Topic(Machine):
         `beside` is what its scopes offer.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
+        question, extras = self.state.confirmations.state.outstanding, gap(self.state, now, budget)
+        if question and (loan := self.state.askable.loans.get(question.ref_id)):
+            if any(item.id == loan.ref.id for offer in beside for item in offer.items):
+                extras.insert(0, pending_section(loan.ref, question))
+            question = None
         own = contents(
             self.beliefs,
-            self.state.confirmations.state.outstanding,
+            question,
             now,
             self.about(about or "", meaning),
             budget,
             most,
             recall_faded=self.settings.recall_faded,
-            extras=gap(self.state, now, budget),
+            extras=extras,
             is_alone=not any(offer.items for offer in beside),
         )
         return write([own, *beside], budget, most)
@@ -106,6 +114,16 @@ class Topic(Machine):
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
         return About(text, self.state.vectors.similarity(meaning) if meaning else {})
+
+    @property
+    def capture_scopes(self) -> tuple[str, ...]:
+        """The scopes of the messages that the running `Capture` task reads."""
+        return self._capturer.scopes
+
+    @property
+    def forgets(self) -> int:
+        """How often it has forgotten an item, or everything."""
+        return self._as_scope.forgets
 
     @property
     def embed_wait(self) -> float | None:
@@ -126,8 +144,8 @@ class Topic(Machine):
 
     @property
     def is_stalled(self) -> bool:
-        """Whether the last try to read a waiting message failed."""
-        return self.state.head.stall is not None
+        """Whether the last try to read a waiting message, or to write to a scope, failed."""
+        return self.state.head.stall is not None or self.state.outbox.state.retry_at is not None
 
     def expected_calls(self, messages: Iterable[Message]) -> int:
         """The model calls that one `Backfill` of these takes, if each is answered."""
@@ -165,14 +183,17 @@ class Topic(Machine):
         return seen is not None and seen.fate == "gone"
 
     def has_captured(self, arrivals: int) -> bool:
-        """Whether the first so many messages have all left the backlog."""
+        """Whether the first so many messages have all left the backlog, and reached their scope."""
         first = self.state.backlog.first
-        return first is None or first.seq > arrivals
+        return (first is None or first.seq > arrivals) and not self.state.outbox
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         count = len(self.beliefs.refs)
         effects = self._dispatch(event, now)
         self._capturer.advance(now)
+        effects += self.state.outbox.advance(self.name, self.state.new_id, now)
+        if self.state.askable.loans:
+            self.state.askable.keep_only(self.state.confirmations.ref_ids)
         effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
         self.state.effects.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
@@ -185,6 +206,15 @@ class Topic(Machine):
         match event:
             case events.Heard():
                 return [Reply(self._heard(event, now))]
+            case Delivered():
+                return self._as_scope.take(event, now)
+            case Acknowledged(number):
+                return state.outbox.acknowledge(number)
+            case Done(task_id, number) if task_id == state.outbox.state.task_id:
+                return state.outbox.done(number)
+            case Failed(task_id) if task_id == state.outbox.state.task_id:
+                self._intake.expire_waiting(now)
+                return state.outbox.failed(self.name, self.settings.backlog_days * DAY, now)
             case Done(task_id, answer):
                 capturer.answered(task_id, answer, now)
             case Failed(task_id, reason):
@@ -244,15 +274,16 @@ class Topic(Machine):
         state = self.state
         if event.generation not in (None, state.head.generation):
             return "duplicate"
-        receipt = self._intake.accept(event.message, now)
+        receipt = self._intake.accept(event.message, now, scopes=event.scopes)
         if receipt == "duplicate":
             return receipt
+        state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
         for ref_id in event.completes:
-            ref = self.beliefs.refs.get(ref_id)
+            ref = state.askable.refs.get(ref_id)
             if ref and ref.kind == "task" and not ref.retired:
-                self.beliefs.fold(Evidence(ref_id, "task-done", event.message.id, now))
+                state.askable.fold(Evidence(ref_id, "task-done", event.message.id, now))
                 state.confirmations.drop(ref_id, state.head.turn, now)
-        ref = self.beliefs.refs.get(event.asked or "")
+        ref = state.askable.refs.get(event.asked or "")
         if ref and not ref.done:
             state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked)
         return receipt
@@ -267,11 +298,10 @@ class Topic(Machine):
         self._intake.revise(replace(message, author=seen.author), seen, withdrawn, now)
 
     def _withdraw(self, message_id: str, now: float) -> list[Kept]:
-        withdrawn = self.beliefs.withdraw(message_id)
-        for kept in withdrawn:
-            if not self.beliefs.evidence(kept.evidence.ref_id):
-                self.state.remove_ref(kept.evidence.ref_id, now)
-        return withdrawn
+        seen = self.state.backlog.seen.get(message_id)
+        if seen and (scope := writable(self.name, seen.scopes)):
+            self.state.outbox.withdraw([scope], message_id, now)
+        return self.state.withdraw(message_id, now)
 
     def _vouched(self, now: float) -> Reception:
         """The host's word counts as a user's message of its own."""
@@ -318,9 +348,13 @@ class Topic(Machine):
         state = self.state
         if ref_id is not None:
             state.forget_ref(ref_id, now)
+            self._as_scope.forgot("item", now)
             state.turns.clear()  # They and the summary may repeat it.
             self._intake.interrupt()
             return [Purge()]
+        self._as_scope.forgot("all", now)
+        written = (writable(self.name, seen.scopes) for seen in state.backlog.seen.values())
+        state.outbox.withdraw(filter(None, written), None, now)
         questions = state.confirmations.state
         questions.outstanding, questions.queue = None, []
         for ref in list(self.beliefs.refs.values()):

@@ -48,6 +48,8 @@ class TopicSettings(Settings, frozen=True):
     """How many of a topic's messages may wait to be read."""
     backlog_days: float = 30
     """How long a message waits for a model, or once set aside for the operator."""
+    keep_decisions_in: tuple[str, ...] = ("slack:",)
+    """A scope whose id starts with one of these keeps decisions, as well as rules and facts."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.backlog_messages <= 1_000_000:

@@ -10,8 +10,9 @@ from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
-from instar_proto.topics._beliefs import BY_USER, Kept, Ref, Tier
+from instar_proto.topics._beliefs import BY_USER, Evidence, Kept, Ref, Tier
 from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
+from instar_proto.topics._scope_writes import origin
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind
 
@@ -42,6 +43,8 @@ class Source(Struct, frozen=True, rename="camel", omit_defaults=True):
     message_id: str
     sender: str | None = None
     quote: str | None = None
+    topic_id: str | int | None = None
+    """In a scope, the conversation in which it was said."""
 
 
 class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -177,13 +180,19 @@ def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
         stated_at=None if ref.stated_at is None else iso(ref.stated_at),
         stated_by=ref.stated_by,
         replaced_by=ref.replaced_by if ref.replaced_by in topic.beliefs.refs else None,
-        evidence=tuple(Source(e.kind, iso(e.at), e.message_id, e.sender, e.quote) for e in events),
+        evidence=tuple(map(_source, events)),
     )
+
+
+def _source(event: Evidence) -> Source:
+    topic, message_id = origin(event.message_id)
+    said_in = None if topic is None else public_topic_id(topic)
+    return Source(event.kind, iso(event.at), message_id, event.sender, event.quote, said_in)
 
 
 def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
     def view(question: OpenQuestion) -> QuestionView:
-        ref = topic.beliefs.refs[question.ref_id]
+        ref = topic.state.askable.refs[question.ref_id]
         text = ref.text if quotes or not ref.verbatim else None
         return QuestionView(
             pending_id=question.id,
@@ -278,7 +287,7 @@ def _evidence_view(kept: Kept) -> EvidenceView:
     return EvidenceView(
         event_id=f"event-{kept.seq}",
         kind=event.kind,
-        source_message_id=event.message_id,
+        source_message_id=origin(event.message_id)[1],
         user_authored=kept.by_user,
         at=iso(event.at),
         delta=kept.weight / 100,
