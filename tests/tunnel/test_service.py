@@ -11,7 +11,7 @@ from starlette.routing import Route
 from instar_adapters import Instar
 from instar_adapters.testing import Harness, VirtualClock
 from instar_adapters.tunnels import Messenger, Provider
-from instar_proto.errors import ConfigError, FeatureOff, StateError, UsageError
+from instar_proto.errors import ConfigError, FeatureOff, StateError, StoreError, UsageError
 from instar_proto.tunnel import Stored, remember
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import client_for
@@ -205,6 +205,22 @@ async def test_a_marker_that_appears_later_is_noticed(tmp_path):
         await kit.idle()
         assert not await kit.instar.tunnel.refuses_credentials()
         assert not await kit.instar.access.accepts_token(old.token)
+
+
+async def test_a_store_that_is_down_is_not_taken_for_a_relay(tmp_path, monkeypatch):
+    def down(*args, **kwargs):
+        raise StoreError("the store cannot be reached")
+
+    async with Harness.open(tmp_path / "instar.db") as kit:
+        old = await kit.instar.access.credentials()
+        with monkeypatch.context() as patch:
+            for method in ("load", "version"):
+                patch.setattr(kit.instar.driver.store, method, down)
+            with pytest.raises(StoreError):
+                await kit.instar.tunnel.refuses_credentials()
+        await kit.idle()
+        assert not await kit.instar.tunnel.refuses_credentials()
+        assert await kit.instar.access.accepts_token(old.token)
 
 
 async def test_what_cannot_be_exposed(tmp_path):

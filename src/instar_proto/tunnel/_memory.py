@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from instar_proto import flow
-from instar_proto.errors import StoreError
+from instar_proto.errors import DamagedData
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine
 from instar_proto.records import Records
@@ -37,7 +37,7 @@ class TunnelMemory(Machine):
         try:
             self._rows = self.records.table("state", Stored)
             self.kept = self._rows.get("", CLEAN)
-        except StoreError:
+        except DamagedData:
             self._rows = self.records.table("state", Stored)
             self.kept = UNREADABLE
 
@@ -49,9 +49,10 @@ class TunnelMemory(Machine):
 
 
 def recall(name: str) -> Flow[Stored]:
+    """What is stored; damage counts as marked. A store that is down raises `StoreError`."""
     try:
         return (yield from flow.read(TunnelMemory, name, lambda memory, _: memory.kept))
-    except StoreError:
+    except DamagedData:
         return UNREADABLE
 
 
