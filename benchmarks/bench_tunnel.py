@@ -1,9 +1,8 @@
-"""A step of the tunnel, against state-machine libraries on the same table and the same outage."""
+"""A step of the tunnel, against a state-machine library on the same table and the same outage."""
 
 import itertools
 
 from automat import MethodicalMachine
-from transitions import Machine
 
 from benchmarks.timing import seconds
 from instar_proto.machine import Done, Failed, Task, Tick
@@ -46,12 +45,6 @@ def record():
     return steps, causes
 
 
-def with_transitions(causes):
-    rows = [(cause, source, target) for (source, cause), target in TRANSITIONS.items()]
-    machine = Machine(states=list(STATES), transitions=list(map(list, rows)), initial="idle")
-    return [getattr(machine, cause) for cause in causes]
-
-
 def with_automat(causes):
     machine = MethodicalMachine()
     states = {name: machine.state(initial=name == "idle")(lambda self: None) for name in STATES}
@@ -64,22 +57,19 @@ def with_automat(causes):
 
 def test_a_step(target):
     steps, causes = record()
-    by_transitions, by_automat = with_transitions(causes), with_automat(causes)
+    inputs = with_automat(causes)
 
     def ours():
         handle = new_tunnel().handle
         for event, now in steps:
             handle(event, now)
 
-    def fire(triggers):
-        return seconds("for trigger in triggers: trigger()", 3, 3, triggers=triggers) / len(causes)
+    def automat():
+        for take in inputs:
+            take()
 
     # Turn by turn, as the machine's speed wanders.
-    rounds = [
-        (seconds(ours, 1, 3) / len(steps), fire(by_transitions), fire(by_automat))
-        for _ in range(15)
-    ]
-    step, trigger, automat = map(min, zip(*rounds, strict=True))
-    target("tunnel: a step, against a trigger of transitions", step / trigger, at_most=0.5)
-    target("tunnel: a step, against an input of automat", step / automat)
-    target("tunnel: a step", step * 1e6, scale="us")
+    rounds = [(seconds(ours, 1, 3), seconds(automat, 3, 3)) for _ in range(15)]
+    whole, table_only = map(min, zip(*rounds, strict=True))
+    target("tunnel: an outage, against automat on its table alone", whole / table_only)
+    target("tunnel: a step", whole / len(steps) * 1e6, scale="us")

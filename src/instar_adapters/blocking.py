@@ -202,6 +202,8 @@ class _BlockingArea:
         self._area = area
 
     def __getattr__(self, name: str) -> Any:
+        if isinstance(getattr(type(self._area), name, None), property):
+            return _call_with(self._owner, getattr, self._area, name)  # It may touch the loop.
         member = getattr(self._area, name)
         return partial(_call_with, self._owner, member) if callable(member) else member
 

@@ -26,7 +26,7 @@ _FAILURES = {
 
 
 class FakeCloudflared:
-    """Modes: `ok`, `stubborn` (ignores SIGTERM), `noisy`, `silent` (hangs), or a failure above."""
+    """Modes: `ok`, `stubborn` (ignores SIGTERM), `noisy`, `silent` (hangs), `no-udp`, a failure."""
 
     def __init__(self, folder, mode="ok"):
         self.folder = Path(folder) / "cloudflared"
@@ -37,6 +37,10 @@ class FakeCloudflared:
             f"runpy.run_path({__file__!r})['main']({str(self.folder)!r})\n"
         )
         self.path.chmod(0o755)
+        self.resolves = True
+        self.forgotten = set()
+        """Host names for which the edge answers 530."""
+        self.requests = 0
         self.behave(mode)
 
     def behave(self, mode):
@@ -64,6 +68,11 @@ class FakeCloudflared:
         class Edge(httpx.AsyncHTTPTransport):
             async def handle_async_request(self, request):
                 if request.url.host != "127.0.0.1":
+                    fake.requests += 1
+                    if not fake.resolves:
+                        raise httpx.ConnectError("") from socket.gaierror(socket.EAI_NONAME, "")
+                    if request.url.host in fake.forgotten:
+                        return httpx.Response(530)
                     edges = {run["hostname"]: run["edge"] for run in fake.runs}
                     if request.url.host not in edges:
                         raise httpx.ConnectError("no such tunnel")
@@ -104,7 +113,11 @@ def main(folder):
     if mode in _FAILURES:
         _log(_FAILURES[mode])
         sys.exit(1)
-    if mode != "silent":
+    if mode == "no-udp" and "http2" not in arguments:
+        _log(f"INF |  https://{hostname}  |")
+        for _ in range(2):
+            _log('ERR Failed to dial a quic connection error="timeout: no recent network activity"')
+    elif mode != "silent":
         _connect(hostname if is_quick else "", is_noisy=mode == "noisy")
     time.sleep(300)
 

@@ -12,6 +12,8 @@ from tests.support.loopback import serving
 from tests.support.relay import fake_relay
 from tests.support.telegram import USER
 
+DNS_WAIT = 20
+
 
 def settings(cloudflared, relay, **more):
     return {
@@ -52,6 +54,8 @@ async def staged(folder, mode, *, tunnel=None, sections=None, setup=None, app=No
             async def expose():
                 await kit.instar.tunnel.expose(port_of(local))
                 await kit.idle()
+                if mode in ("ok", "noisy", "stubborn", "no-udp"):
+                    await kit.advance(DNS_WAIT)
 
             async def state():
                 return (await kit.instar.tunnel.status()).lifecycle.state

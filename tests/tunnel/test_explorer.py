@@ -22,7 +22,7 @@ class ReusableNonce(Tunnel):
 class MarkerStoredLate(Tunnel):
     def _granted(self, provider, request):
         super()._granted(provider, request)
-        self._attempts.open(self._agenda, provider, is_relay=True)
+        self._attempts.open(self._step, provider, is_relay=True)
 
 
 class StaleProbeAccepted(Tunnel):
@@ -76,7 +76,7 @@ class TellsTheGroup(Tunnel):
 
     def _serve(self, attempt):
         super()._serve(attempt)
-        self._agenda.run(self.Leak, attempt.url)
+        self._step.run(self.Leak, attempt.url)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from instar_adapters.tunnels._localtunnel import Localtunnel
 from instar_proto.errors import TaskFailed
 from tests.support.loopback import serving
 from tests.support.relay import fake_relay, until
-from tests.tunnel.stage import port_of, staged
+from tests.tunnel.stage import DNS_WAIT, port_of, staged
 
 pytestmark = pytest.mark.anyio
 
@@ -75,8 +75,48 @@ async def test_a_missing_program_is_looked_for_again(tmp_path, caplog):
         assert await reason(stage) == "binary-missing"
         assert caplog.text.count("binary-missing") == 1
         away.rename(stage.cloudflared.path)
-        await stage.kit.advance(5)
+        await stage.kit.advance(5 + DNS_WAIT)
         assert await stage.state() == "active"
+
+
+async def test_a_new_name_is_not_looked_up_at_once_and_a_miss_kills_no_tunnel(tmp_path):
+    async with staged(tmp_path, "ok") as stage:
+        stage.cloudflared.resolves = False
+        await stage.tunnel.expose(port_of(stage.local))
+        await stage.kit.advance(DNS_WAIT - 1)
+        assert stage.cloudflared.requests == 0
+        await stage.kit.advance(31 * 60)
+        assert (await stage.state(), stage.tunnel.pending_consent) == ("starting", None)
+        stage.cloudflared.resolves = True
+        await stage.kit.advance(30)
+        assert await stage.state() == "active"
+        stage.cloudflared.resolves = False
+        await stage.kit.advance(600)
+        assert (await stage.state(), len(stage.cloudflared.runs)) == ("active", 1)
+
+
+async def test_a_live_program_whose_url_has_died_is_replaced(tmp_path):
+    async with staged(tmp_path, "ok") as stage:
+        await stage.expose()
+        [first] = stage.cloudflared.runs
+        stage.cloudflared.forgotten.add(first["hostname"])
+        await stage.kit.advance(120)
+        stage.cloudflared.forgotten.clear()
+        await stage.kit.advance(300)
+        assert len(stage.cloudflared.runs) == 1
+        stage.cloudflared.forgotten.add(first["hostname"])
+        await stage.kit.advance(300)
+        _, second = stage.cloudflared.runs
+        assert await stage.tunnel.url() == f"https://{second['hostname']}"
+        assert stage.cloudflared.alive == [second["pid"]]
+
+
+@pytest.mark.parametrize(("protocol", "runs"), [("auto", 2), ("http2", 1)])
+async def test_http2_serves_where_udp_is_blocked(tmp_path, protocol, runs):
+    async with staged(tmp_path, "no-udp", tunnel={"protocol": protocol}) as stage:
+        await stage.expose()
+        assert (await stage.state(), len(stage.cloudflared.runs)) == ("active", runs)
+        assert stage.cloudflared.runs[-1]["arguments"][2:4] == ["--protocol", "http2"]
 
 
 async def test_a_start_that_hangs_is_ended(tmp_path):

@@ -2,24 +2,28 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
+from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.areas.access import AccessArea
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.chat._platform import Press
-from instar_adapters.tunnels._keeper import Keeper
 from instar_adapters.tunnels._links import Links
+from instar_adapters.tunnels._lock import seek_lock
 from instar_adapters.tunnels._messenger import Messenger, TelegramMessenger
 from instar_adapters.tunnels._provider import Provider
 from instar_proto import flow
 from instar_proto.errors import ConfigError, StateError, UsageError
+from instar_proto.machine import Event
 from instar_proto.tunnel import (
     PendingConsent,
     Tunnel,
     events,
     forwarding,
     grant_and_wait,
+    keeping,
     parse_callback,
     tasks,
     views,
@@ -30,12 +34,12 @@ from instar_proto.tunnel.views import TunnelStatus
 if TYPE_CHECKING:
     import httpx
 
+T = TypeVar("T")
 RotateApp: TypeAlias = Callable[[], Awaitable[object]]
 
 logger = logging.getLogger("instar.tunnel")
 
 _BUILT_IN = (views.NAMED, views.QUICK, "localtunnel")
-_LOOK_SECONDS = 1.0
 
 
 class TunnelArea(Area):
@@ -46,14 +50,13 @@ class TunnelArea(Area):
         self._access = access
         self._chats = chats
         self._settings = self._config.tunnel
-        self._keeper = Keeper(self._driver)
-        self._links = Links(self._driver, self._keeper.send)
+        self._name = ""
+        self._links = Links(self._driver, self._send)
         self._own_providers: dict[str, Provider] = {}
         self._messenger = Messenger()
         self._has_own_messenger = False
         self._rotate_app: RotateApp | None = None
         self._is_installed = False
-        self._clean_at: float | None = None
 
     def add(self, provider: Provider) -> None:
         """In `setup`: a tunnel of your own. A relay must also be listed in `relay_providers`."""
@@ -72,7 +75,7 @@ class TunnelArea(Area):
         if not probe_path.startswith("/"):
             raise UsageError("probe_path must start with /")
         # Under a name of its own, only a process that can rotate the app clears its marker.
-        self._keeper.name, self._links.probe_path, self._rotate_app = "app", probe_path, rotate
+        self._name, self._links.probe_path, self._rotate_app = "app", probe_path, rotate
 
     def use_messenger(self, messenger: Messenger) -> None:
         """In `setup`: reach the owner and the group your own way, in place of Telegram."""
@@ -92,7 +95,7 @@ class TunnelArea(Area):
         port = self._settings.port if port is None else port
         if not isinstance(port, int) or not 1 <= port <= 65535:
             raise UsageError("name a port from 1 to 65535, here or as `port` in [tunnel]")
-        if self._keeper.wanted:
+        if await self._driver.run(keeping.wanted(self._name)):
             if port != self._links.port:
                 raise StateError(f"port {self._links.port} is exposed; stop that first")
             return
@@ -100,22 +103,22 @@ class TunnelArea(Area):
         self._links.port, self._links.providers = port, {p.name: p for p in providers}
         tier_1 = tuple(p.name for p in providers if p.tier == 1)
         relays = tuple(p.name for p in providers if p.tier == 2 and self._can_rotate)
-        await self._keeper.start(events.Start(tier_1, relays))
+        new_names = tuple(p.name for p in providers if p.has_new_names)
+        await self._driver.run(keeping.start(self._name, events.Start(tier_1, relays, new_names)))
 
     async def stop(self) -> None:
         """Close every tunnel and rotate if that is owed. It waits for both, up to 15 seconds."""
-        had_tunnel = self._keeper.wanted is not None
-        await self._keeper.stop()
+        had_tunnel = await self._driver.run(keeping.wanted(self._name))
+        await self._driver.run(keeping.stop(self._name))
         if not had_tunnel:
-            await self._keeper.clean_up()
+            await self._driver.run(keeping.clean_up(self._name))
 
     async def url(self, timeout: float | None = None) -> str | None:
         """Wait until a tunnel serves, and give its URL. None if none does in time."""
         self.require_on()
-        keeper = self._keeper
-        serves = flow.wait_until(Tunnel, keeper.name, lambda t, _: t.url is not None, timeout)
+        serves = flow.wait_until(Tunnel, self._name, lambda t, _: t.url is not None, timeout)
         await self._driver.run(serves)
-        return keeper.machine.url
+        return self._machine.url
 
     async def status(self) -> TunnelStatus:
         """This process's tunnel. Show anyone but the owner only its `summary`."""
@@ -123,7 +126,7 @@ class TunnelArea(Area):
 
         is_marked = await self._is_marked()
         return views.status(
-            self._keeper.machine,
+            self._machine,
             enabled=self._settings.enabled,
             is_named=is_named(self._settings),
             is_marked=is_marked,
@@ -131,50 +134,46 @@ class TunnelArea(Area):
 
     @property
     def pending_consent(self) -> PendingConsent | None:
-        return self._keeper.machine.pending_consent
+        """The open question about a relay. Before `expose` there is none."""
+        return self._machine.pending_consent if self._links.providers else None
 
     async def grant_consent(self, nonce: str, *, user: str | int | None = None) -> bool:
         """Say yes to the open question, and give whether the relay came up.
 
         Without a `user`, the caller vouches that it is the owner who answers.
         """
-        return await self._grant(nonce, user) == "relay-up"
+        return await self.grant(nonce, user=user) == "relay-up"
+
+    async def grant(self, nonce: str, *, user: str | int | None = None) -> events.GrantOutcome:
+        """As `grant_consent`, but it tells a `rejected` answer from a relay that `failed`."""
+        grant = events.Consent("grant", str(nonce), self._user(user))
+        return await self._driver.run(grant_and_wait(self._name, grant))
 
     async def decline_consent(self, nonce: str, *, user: str | int | None = None) -> bool:
         """Say no, and give whether that answer was accepted."""
         answer = events.Consent("decline", str(nonce), self._user(user))
-        return await self._keeper.send(answer) == "accepted"
+        return await self._send(answer) == "accepted"
 
     async def opt_in(self, *, user: str | int | None = None) -> bool:
         """End the cooldown after a refusal, so that the owner is asked again if need be."""
-        is_accepted = await self._keeper.send(events.OptIn(self._user(user)))
-        if is_accepted:
-            self._keeper.take_over()
-        return is_accepted
+        return await self._driver.run(keeping.opt_in(self._name, self._user(user)))
 
     async def press(self, data: str, user: str | int, message_id: str | int | None = None) -> str:
         """For a host that reads Telegram itself: take a button's press, and give its answer."""
         action, nonce = parse_callback(data) or ("decline", "")
         message = None if message_id is None else str(message_id)
         answer = events.Consent(action, nonce, str(user), message)
-        verdict: events.Verdict | None = await self._keeper.send(answer)
-        if verdict == "not-open" and not self._keeper.is_informed:
+        verdict: events.Verdict | None = await self._send(answer)
+        if verdict == "not-open" and not await self._driver.run(keeping.is_informed(self._name)):
             verdict = await self._driver.run(forwarding.forward(answer))
         return wording.acknowledgement(action, verdict)
 
     async def refuses_credentials(self) -> bool:
         """Whether the token and PIN may have been seen by a relay, and are not yet replaced."""
-        keeper, now = self._keeper, self._driver.clock.now()
-        if keeper.is_informed:
-            return keeper.machine.is_rotation_owed
-        if self._clean_at is not None and 0 <= now - self._clean_at < _LOOK_SECONDS:
-            return False
-        # From here, another process's relay looks the same whether it is up or has died.
-        is_marked = (await keeper.stored()).rotation_pending
-        self._clean_at = None if is_marked or self._settings.enabled else now
-        if is_marked and self._driver.is_worker:
-            keeper.recover()
-        return is_marked
+        driver = self._driver
+        return await driver.run(
+            keeping.refuses_credentials(self._name, may_recover=driver.is_worker)
+        )
 
     def _install(self) -> None:
         self._is_installed = True
@@ -186,6 +185,7 @@ class TunnelArea(Area):
         if not self._has_own_messenger and self._chats.owns("telegram:"):
             self._messenger = TelegramMessenger(self._chats, self._settings)
         handle = self._driver.handle
+        handle(keeping.SeekLock, partial(seek_lock, self._driver))
         handle(tasks.OpenTunnel, self._links.open)
         handle(tasks.CloseTunnel, self._links.close)
         handle(tasks.Probe, self._links.probe)
@@ -197,7 +197,7 @@ class TunnelArea(Area):
 
     async def _start(self) -> None:
         if self._driver.is_worker:
-            await self._keeper.clean_up()
+            await self._driver.run(keeping.clean_up(self._name))
             # Also with no tunnel here: ours may be the process that polls.
             if self._settings.allowed_relays and isinstance(self._messenger, TelegramMessenger):
                 self._chats.on_press("tc:", self._pressed)
@@ -219,7 +219,7 @@ class TunnelArea(Area):
         return checks
 
     async def _stop(self) -> None:
-        await self._keeper.stop()
+        await self._driver.run(keeping.stop(self._name))
 
     def _require_setup(self, method: str) -> None:
         if self._is_installed:
@@ -227,7 +227,7 @@ class TunnelArea(Area):
 
     @property
     def _can_rotate(self) -> bool:
-        return not self._keeper.name or self._rotate_app is not None
+        return not self._name or self._rotate_app is not None
 
     @property
     def _relays(self) -> list[str]:
@@ -252,14 +252,17 @@ class TunnelArea(Area):
     def _user(self, user: str | int | None) -> str | None:
         return self._settings.owner_id if user is None else str(user)
 
-    async def _is_marked(self) -> bool:
-        if self._keeper.is_informed:
-            return self._keeper.machine.rotation_pending
-        return (await self._keeper.stored()).rotation_pending
+    @property
+    def _machine(self) -> Tunnel:
+        live = self._driver.live(flow.key_of(Tunnel, self._name))
+        assert live is not None
+        return cast("Tunnel", live.hosted.machine)
 
-    async def _grant(self, nonce: str, user: str | int | None = None) -> events.GrantOutcome:
-        grant = events.Consent("grant", str(nonce), self._user(user))
-        return await self._driver.run(grant_and_wait(self._keeper.name, grant))
+    async def _send(self, event: Event[T]) -> T:
+        return await self._driver.run(flow.send(Tunnel, self._name, event))
+
+    async def _is_marked(self) -> bool:
+        return await self._driver.run(keeping.is_marked(self._name))
 
     async def _pressed(self, press: Press) -> str:
         return await self.press(press.data, press.sender, press.message_id)
@@ -275,16 +278,32 @@ class TunnelArea(Area):
     async def _ask(self, task: tasks.SendPrompt) -> str | None:
         logger.warning(
             "the tunnel is down (%s); to allow %s, run `instar-proto tunnel approve`",
-            self._keeper.machine.reason,
+            self._machine.reason,
             task.consent.provider,
         )
-        self._driver.spawn(self._keeper.collect_presses, task.consent)
+        self._driver.spawn(self._collect_presses, task.consent)
         return await self._messenger.ask(task.consent)
+
+    async def _collect_presses(self, consent: PendingConsent) -> None:
+        """While a question is open, take the answers that other processes forward."""
+
+        async def collect() -> None:
+            while self.pending_consent == consent:
+                await self._driver.run(forwarding.collect(self._name))
+
+        async with task_group() as group:
+            group.start_soon(collect)
+            await self._driver.run(
+                flow.wait_until(Tunnel, self._name, lambda t, _: t.pending_consent != consent, None)
+            )
+            # The press that closed it may have yet to get its verdict.
+            await self._driver.clock.sleep(keeping.SETTLE_SECONDS)
+            group.cancel_scope.cancel()
 
     async def _tell_owner(self, task: tasks.TellOwner) -> None:
         if task.url:
             logger.warning("now public at %s", task.url)
         # In turn, so that the last PIN that the owner reads is the current one.
         async with self._driver.turns.take("tunnel owner"):
-            pin = None if self._keeper.name else (await self._access.credentials()).pin
+            pin = None if self._name else (await self._access.credentials()).pin
             await self._messenger.tell_owner(task.text(pin))

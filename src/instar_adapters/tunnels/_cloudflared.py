@@ -31,32 +31,49 @@ def is_named(settings: TunnelSettings) -> bool:
     return bool(settings.hostname and (settings.config_file or tunnel_token()))
 
 
-class QuickTunnel(Provider):
-    name = QUICK
-    tier = 1
-
-    def __init__(self, settings: TunnelSettings) -> None:
-        self._program = settings.cloudflared
-
-    async def run(self, port: int, ready: Callable[[str], None]) -> None:
-        flags = ["--config", str(_EMPTY_CONFIG), *_METRICS, "--url", f"http://127.0.0.1:{port}"]
-        await _run(self._program, flags, None, CloudflaredLog(), ready)
-
-
-class NamedTunnel(Provider):
-    """Its own configuration, not we, says which local port it leads to."""
-
-    name = NAMED
+class _Cloudflare(Provider):
     tier = 1
 
     def __init__(self, settings: TunnelSettings) -> None:
         self._settings = settings
+        self._prefers_http2 = False
+
+    async def _connect(
+        self, flags: list[str], url: str | None, token: str | None, ready: Callable[[str], None]
+    ) -> None:
+        program, chosen = self._settings.cloudflared, self._settings.protocol
+        while True:
+            protocol = "http2" if chosen == "auto" and self._prefers_http2 else chosen
+            may_switch, log = protocol == "auto", CloudflaredLog(url)
+            choice = [] if may_switch else ["--protocol", protocol]
+            try:
+                await _run(program, [*choice, *flags], token, log, ready, may_switch)
+            finally:
+                self._prefers_http2 ^= log.doubts_protocol
+            if not (may_switch and log.is_udp_blocked(has_exited=True)):
+                raise TaskFailed(log.exit_reason)
+            self._prefers_http2 = True
+
+
+class QuickTunnel(_Cloudflare):
+    name = QUICK
+    has_new_names = True
+
+    async def run(self, port: int, ready: Callable[[str], None]) -> None:
+        flags = ["--config", str(_EMPTY_CONFIG), *_METRICS, "--url", f"http://127.0.0.1:{port}"]
+        await self._connect(flags, None, None, ready)
+
+
+class NamedTunnel(_Cloudflare):
+    """Its own configuration, not we, says which local port it leads to."""
+
+    name = NAMED
 
     async def run(self, port: int, ready: Callable[[str], None]) -> None:
         settings = self._settings
         config = ["--config", settings.config_file] if settings.config_file else []
-        log = CloudflaredLog(f"https://{settings.hostname}")
-        await _run(settings.cloudflared, [*_METRICS, *config, "run"], tunnel_token(), log, ready)
+        url = f"https://{settings.hostname}"
+        await self._connect([*_METRICS, *config, "run"], url, tunnel_token(), ready)
 
 
 async def _run(
@@ -65,6 +82,7 @@ async def _run(
     token: str | None,
     log: CloudflaredLog,
     ready: Callable[[str], None],
+    may_switch: bool,
 ) -> None:
     path = shutil.which(program)
     if path is None:
@@ -81,14 +99,15 @@ async def _run(
             start_new_session=True,
         )
     try:
-        await _follow(guard, log, ready)
+        await _follow(guard, log, ready, may_switch)
     finally:
         with anyio.CancelScope(shield=True):
             await _end(guard)
-    raise TaskFailed(log.exit_reason)
 
 
-async def _follow(guard: Process, log: CloudflaredLog, ready: Callable[[str], None]) -> None:
+async def _follow(
+    guard: Process, log: CloudflaredLog, ready: Callable[[str], None], may_switch: bool
+) -> None:
     """Read the log to its end. A full pipe would stall the tunnel."""
     assert guard.stderr is not None
     rest, was_ready = b"", False
@@ -99,6 +118,8 @@ async def _follow(guard: Process, log: CloudflaredLog, ready: Callable[[str], No
         if log.url and log.is_ready and not was_ready:
             was_ready = True
             ready(log.url)
+        if may_switch and log.is_udp_blocked():
+            return
     log.feed(rest.decode(errors="replace"))
 
 

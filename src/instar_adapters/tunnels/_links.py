@@ -1,5 +1,7 @@
 """Runs providers for the tunnel machine: it opens, probes and closes them, and reports drops."""
 
+import logging
+import socket
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -10,10 +12,12 @@ from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
 from instar_proto.tunnel.events import Dropped
-from instar_proto.tunnel.tasks import CloseTunnel, OpenTunnel, Probe
+from instar_proto.tunnel.tasks import UNRESOLVED, CloseTunnel, OpenTunnel, Probe
 
 if TYPE_CHECKING:
     import httpx
+
+logger = logging.getLogger("instar.tunnel")
 
 
 class _Link:
@@ -39,6 +43,7 @@ class Links:
         self._on_drop = on_drop
         self._links: dict[str, _Link] = {}
         self._client: httpx.AsyncClient | None = None
+        self._unresolved: str | None = None
 
     async def open(self, task: OpenTunnel) -> str:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -66,8 +71,12 @@ class Links:
             async with self._client.stream("GET", task.url + self.probe_path) as response:
                 if response.is_success:
                     return
-        except (httpx.HTTPError, httpx.InvalidURL):
-            pass
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if _is_failed_lookup(error):
+                if task.url != self._unresolved:
+                    self._unresolved = task.url
+                    logger.warning("this machine's resolver does not know the tunnel's name yet")
+                raise TaskFailed(UNRESOLVED) from None
         raise TaskFailed("reachability-failed")
 
     async def _keep(self, task: OpenTunnel, link: _Link) -> None:
@@ -88,3 +97,9 @@ class Links:
             link.url.fail(TaskFailed(reason))
         elif not link.scope.cancel_called:
             await self._on_drop(Dropped(task.id, reason))
+
+
+def _is_failed_lookup(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, socket.gaierror):
+        error = error.__cause__ or error.__context__
+    return error is not None

@@ -9,6 +9,8 @@ class Provider(ABC):
     name: str
     tier: Literal[1, 2] = 2
     """Tier 1 is used without asking. Tier 2 is a relay, and needs the owner's consent each time."""
+    has_new_names = False
+    """Whether each URL's host name is new to DNS, so that a probe must wait for it."""
 
     @abstractmethod
     async def run(self, port: int, ready: Callable[[str], None]) -> None:

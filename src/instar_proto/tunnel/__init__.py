@@ -1,6 +1,6 @@
 """Stays reachable through a tunnel, and never uses a relay without the owner's consent."""
 
-from instar_proto.tunnel import events, forwarding, tasks, views
+from instar_proto.tunnel import events, forwarding, keeping, tasks, views
 from instar_proto.tunnel._cloudflared import CloudflaredLog
 from instar_proto.tunnel._memory import Stored, TunnelMemory, recall, remember
 from instar_proto.tunnel._spec import SPEC, install
@@ -26,6 +26,7 @@ __all__ = [
     "forwarding",
     "grant_and_wait",
     "install",
+    "keeping",
     "parse_callback",
     "recall",
     "remember",

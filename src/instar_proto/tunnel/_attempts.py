@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct, field
 
 from instar_proto.tunnel._step import StepState
-from instar_proto.tunnel.tasks import CloseTunnel, OpenTunnel, Probe
+from instar_proto.tunnel.tasks import UNRESOLVED, CloseTunnel, OpenTunnel, Probe
 
 Reason = Literal[
     "rate-limited",
@@ -18,6 +18,11 @@ Reason = Literal[
 ]
 _REASONS: dict[str, Reason] = {reason: reason for reason in get_args(Reason)}
 _PROBE_PAUSES = (2.0, 4.0, 6.0)
+# A lookup that comes before the record is a miss, which resolvers remember for 30 minutes.
+_NEW_NAME_SECONDS = 20.0
+_LOOKUP_PAUSE_SECONDS = 30.0
+_MAX_MISSED_LOOKUPS = 70
+_WATCH_SECONDS = 60.0
 
 
 def as_reason(code: str) -> Reason:
@@ -32,10 +37,12 @@ class Attempt(Struct):
     url: str | None = None
     probe: str | None = None
     failed_probes: int = 0
+    missed_lookups: int = 0
     passes: int = 0
 
 
 class Attempts(Struct):
+    new_names: tuple[str, ...] = ()
     trying: Attempt | None = None
     untried: tuple[str, ...] = ()
     """The providers that this round or check has yet to try."""
@@ -55,15 +62,28 @@ class Attempts(Struct):
     def open(self, step: StepState, provider: str, *, is_relay: bool) -> None:
         self.trying = Attempt(step.run(OpenTunnel, provider, is_relay), provider, is_relay)
 
+    def opened(self, step: StepState, url: str) -> None:
+        assert self.trying is not None
+        self.trying.url = url
+        if self.trying.provider in self.new_names:
+            step.arm("probe", _NEW_NAME_SECONDS)
+        else:
+            self.probe(step)
+
     def probe(self, step: StepState) -> None:
         assert self.trying is not None
         self.trying.probe = step.run(Probe, self.trying.url)
 
-    def pause(self, step: StepState) -> bool:
+    def pause(self, step: StepState, reason: str) -> bool:
         """After a failed probe, wait for the next. False if that was the last."""
         attempt = self.trying
         assert attempt is not None
         attempt.probe = None
+        if reason == UNRESOLVED and attempt.provider in self.new_names:
+            # Another tunnel would only bring another new name, so outwait the resolver's memory.
+            attempt.missed_lookups += 1
+            step.arm("probe", _LOOKUP_PAUSE_SECONDS)
+            return attempt.missed_lookups <= _MAX_MISSED_LOOKUPS
         if attempt.failed_probes == len(_PROBE_PAUSES):
             return False
         step.arm("probe", _PROBE_PAUSES[attempt.failed_probes])
@@ -73,9 +93,28 @@ class Attempts(Struct):
     def take_passed(self) -> Attempt:
         attempt, self.trying, self.untried = self.trying, None, ()
         assert attempt is not None
-        attempt.probe, attempt.failed_probes = None, 0
+        attempt.probe, attempt.failed_probes, attempt.missed_lookups = None, 0, 0
         attempt.passes += 1
         return attempt
+
+    def serve(self, step: StepState, attempt: Attempt) -> None:
+        self.serving = attempt
+        step.arm("watch", _WATCH_SECONDS)
+
+    def watch(self, step: StepState) -> None:
+        """A tunnel's program can live on after its provider has forgotten the URL."""
+        assert self.serving is not None
+        self.serving.probe = step.run(Probe, self.serving.url)
+
+    def watched(self, step: StepState, failure: str | None) -> bool:
+        """Take the result of a probe of the serving tunnel. False if that is to count as dead."""
+        serving = self.serving
+        assert serving is not None
+        serving.probe = None
+        step.arm("watch", _WATCH_SECONDS)
+        if failure != UNRESOLVED:  # That speaks of our resolver, and not of the tunnel.
+            serving.failed_probes = serving.failed_probes + 1 if failure else 0
+        return serving.failed_probes <= len(_PROBE_PAUSES)
 
     def abandon(self, step: StepState) -> None:
         """Tear down the attempt under way, if there is one."""
@@ -87,8 +126,10 @@ class Attempts(Struct):
 
     def close_all(self, step: StepState) -> None:
         self.abandon(step)
+        step.disarm("watch")
         for attempt in (self.standby, self.serving):
             if attempt:
+                step.cancel(attempt.probe)
                 self.close(step, attempt)
         self.standby, self.serving, self.untried = None, None, ()
 

@@ -11,6 +11,7 @@ _NETWORK = (
     "Unable to establish connection",
     "edge discovery: error",
 )
+_NO_QUIC = re.compile(r"Failed to (?:dial a|create new) quic connection|dial to edge with quic")
 
 
 class CloudflaredLog:
@@ -20,12 +21,23 @@ class CloudflaredLog:
         self.exit_reason = "process-exit"
         """Why it ended, should it end now."""
         self._is_registered = False
+        self._quic_failures = 0
 
     @property
     def is_ready(self) -> bool:
         return self._is_registered and self.url is not None
 
+    def is_udp_blocked(self, *, has_exited: bool = False) -> bool:
+        """Whether to start again over http2 at once. While it runs, one failure may be chance."""
+        return not self._is_registered and self._quic_failures > (0 if has_exited else 1)
+
+    @property
+    def doubts_protocol(self) -> bool:
+        """Whether it got as far as dialling, and no further: the next run should try the other."""
+        return not self._is_registered and self.url is not None
+
     def feed(self, line: str) -> None:
+        self._quic_failures += _NO_QUIC.search(line) is not None
         if self.url is None and (match := _QUICK_URL.search(line)):
             self.url = match[1]
         if _READY in line:

@@ -14,7 +14,7 @@ from instar_proto.tunnel._saving import RETRY_SECONDS, Saver
 from instar_proto.tunnel._step import StepState
 from instar_proto.tunnel._transitions import TRANSITIONS, Cause, State
 from instar_proto.tunnel._wording import Ending
-from instar_proto.tunnel.events import GrantOutcome
+from instar_proto.tunnel.events import GrantOutcome, Start
 from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import PendingConsent
 
@@ -26,6 +26,12 @@ class Grant(Struct, frozen=True):
 
     provider: str
     request: str | None
+
+
+class Parts(Struct, frozen=True):
+    step: StepState
+    attempts: Attempts
+    saver: Saver
 
 
 class Lifecycle:
@@ -50,15 +56,31 @@ class Lifecycle:
         self._is_round_due = False
         self._had_outage = False
 
+    @property
+    def parts(self) -> Parts:
+        """For the explorer, which picks the next move by them. No host needs these."""
+        return Parts(self._step, self._attempts, self._saver)
+
+    def blur(self) -> None:
+        """For the explorer: reset what only sets a duration or a wording, or holds back news."""
+        self.moves, self.reason, self.serving_since = [], None, None
+        self._rung, self._had_outage, self._step.now = 0, True, 0
+        announcer = self._announcer
+        announcer.known_link, announcer.group_heard = None, {}
+        announcer.under_way = {task: end and "stopped" for task, end in announcer.under_way.items()}
+        for attempt in (self._attempts.trying, self._attempts.serving):
+            if attempt:
+                attempt.failed_probes = attempt.missed_lookups = 0
+
     def _move(self, cause: Cause) -> None:
         row = (self.state, cause)
         self.state = TRANSITIONS[row]
         self.moves.append(row)
 
-    def _start(self, tier_1: tuple[str, ...], relays: tuple[str, ...]) -> None:
+    def _start(self, start: Start) -> None:
         self._move("start")
-        self._tier_1 = tier_1
-        self._relay = next((r for r in self._settings.allowed_relays if r in relays), None)
+        self._tier_1, self._attempts.new_names = start.tier_1, start.new_names
+        self._relay = next((r for r in self._settings.allowed_relays if r in start.relays), None)
         self.episode_id = self._new_id()[:16]
         self._rung, self._is_round_due = 0, True
         self._saver.retry(self._step)
@@ -189,7 +211,7 @@ class Lifecycle:
             self._serve(attempt)
 
     def _serve(self, attempt: Attempt) -> None:
-        self._attempts.serving = attempt
+        self._attempts.serve(self._step, attempt)
         self.serving_since, self.reason, self._rung = self._step.now, None, 0
 
     def _activate(self, cause: Cause) -> None:

@@ -4,6 +4,7 @@ from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.tunnel import tasks
 from instar_proto.tunnel._memory import TunnelMemory, recall, remember
 from instar_proto.tunnel.forwarding import Mailbox
+from instar_proto.tunnel.keeping import Keeper
 from instar_proto.tunnel.machine import Tunnel
 from instar_proto.tunnel.settings import TunnelSettings
 
@@ -11,7 +12,7 @@ SPEC = AreaSpec[TunnelSettings](
     name="tunnel",
     is_on=lambda settings: settings.enabled,
     when_off="the tunnel is off; set `enabled = true` in [tunnel]",
-    machines=(Tunnel, TunnelMemory, Mailbox),
+    machines=(Tunnel, Keeper, TunnelMemory, Mailbox),
     tasks={
         tasks.Load: lambda _, task: recall(task.name),
         tasks.Save: lambda _, task: remember(task.name, task.stored),

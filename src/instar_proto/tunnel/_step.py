@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from instar_proto.machine import Cancel, Effect, Task
 
-Timer = Literal["prompt", "probe", "ladder", "heal", "chores"]
+Timer = Literal["prompt", "probe", "ladder", "heal", "watch", "chores"]
 
 
 class StepState(Struct):

@@ -23,6 +23,8 @@ class Start(Event, frozen=True):
 
     tier_1: tuple[str, ...]
     relays: tuple[str, ...] = ()
+    new_names: tuple[str, ...] = ()
+    """The providers whose every URL has a host name that DNS has yet to learn."""
 
 
 class Stop(Event, frozen=True):

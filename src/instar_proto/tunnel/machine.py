@@ -50,7 +50,7 @@ from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import Load, OpenTunnel, PendingConsent
 
 # An expired prompt comes first: it cancels the round that a later timer would go on with.
-_TIMERS: tuple[Timer, ...] = ("prompt", "probe", "ladder", "heal", "chores")
+_TIMERS: tuple[Timer, ...] = ("prompt", "probe", "ladder", "heal", "watch", "chores")
 
 
 class Tunnel(Lifecycle, Machine):
@@ -138,7 +138,7 @@ class Tunnel(Lifecycle, Machine):
             case Start():
                 if self.state == "idle":
                     self._boot()
-                    self._start(event.tier_1, event.relays)
+                    self._start(event)
             case Stop():
                 self._stop()
             case OptIn():
@@ -177,6 +177,8 @@ class Tunnel(Lifecycle, Machine):
                 self._attempts.probe(step)
             elif timer == "heal":
                 self._check_tier_1()
+            elif timer == "watch":
+                self._attempts.watch(step)
             elif timer == "chores":
                 self._saver.retry(step)
             else:
@@ -200,8 +202,9 @@ class Tunnel(Lifecycle, Machine):
         elif trying and task_id == trying.probe:
             self._attempt_passed()
         elif trying and task_id == trying.id and trying.url is None:
-            trying.url = value
-            attempts.probe(step)
+            attempts.opened(step, value)
+        elif attempts.serving and task_id == attempts.serving.probe:
+            attempts.watched(step, None)
         elif task_id == saver.rotating:
             saver.rotating = None
             saver.mark(False)
@@ -217,8 +220,11 @@ class Tunnel(Lifecycle, Machine):
         if trying and task_id == trying.id and trying.url is None:
             self._attempt_failed(as_reason(reason))
         elif trying and task_id == trying.probe:
-            if not attempts.pause(self._step):
+            if not attempts.pause(self._step, reason):
                 self._attempt_failed("reachability-failed")
+        elif attempts.serving and task_id == attempts.serving.probe:
+            if not attempts.watched(self._step, reason):
+                self._dropped(Dropped(attempts.serving.id, "reachability-failed"))
         elif task_id in attempts.closing:
             del attempts.closing[task_id]
         elif task_id in self._announcer.under_way:

@@ -31,6 +31,8 @@ class TunnelSettings(Settings, frozen=True):
     consent_timeout: float = 900.0
     self_heal_interval: float = 100.0
     self_heal_successes: int = 3
+    protocol: Literal["auto", "quic", "http2"] = "auto"
+    """How `cloudflared` reaches Cloudflare. `auto` turns to http2 where UDP is blocked."""
 
     def __post_init__(self) -> None:
         if self.port is not None and not 1 <= self.port <= 65535:

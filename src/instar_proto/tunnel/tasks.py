@@ -9,6 +9,8 @@ from instar_proto.tunnel import _wording as wording
 from instar_proto.tunnel._memory import Stored
 from instar_proto.tunnel._wording import Ending, GroupNews
 
+UNRESOLVED = "unresolved"
+
 
 class PendingConsent(Struct, frozen=True):
     """An open question to the owner. Whoever has its `nonce` can answer it."""
@@ -42,7 +44,10 @@ class CloseTunnel(Task, frozen=True):
 
 
 class Probe(Task, frozen=True):
-    """One request for the health path under `url`. It fails on anything but 2xx."""
+    """One request for the health path under `url`. It fails on anything but 2xx.
+
+    Its reason is `UNRESOLVED` if the host's name could not be looked up.
+    """
 
     url: str
 

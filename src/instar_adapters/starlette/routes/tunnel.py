@@ -89,7 +89,7 @@ async def answer_relay_question(instar: Instar, body: RelayAnswer) -> RelayAnswe
         if body.action == "decline":
             if await tunnel.decline_consent(consent.nonce):
                 return RelayAnswered(False, None)
-        elif (outcome := await tunnel._grant(consent.nonce)) != "rejected":
+        elif (outcome := await tunnel.grant(consent.nonce)) != "rejected":
             is_up = outcome == "relay-up"
             return RelayAnswered(is_up, (await tunnel.status()).url if is_up else None)
     raise StateError("that question has expired or was already answered")

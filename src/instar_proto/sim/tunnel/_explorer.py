@@ -91,7 +91,7 @@ class _Move(Struct, frozen=True):
     at: float | None = None
     stores: Stored | None = None
     crashes: bool = False
-    is_last_probe: bool = False
+    last_probe: str | None = None
 
 
 _Trace: TypeAlias = "tuple[_Trace, str] | None"
@@ -106,7 +106,7 @@ class _Walk:
         self._lag = lag
 
     def run(self, settings: TunnelSettings, tier_1: tuple[str, ...]) -> None:
-        self._start = events.Start(tier_1, ("relay",))
+        self._start = events.Start(tier_1, ("relay",), tier_1[1:])
         self._tunnel = self._make(settings, self._new_id)
         self._outside = _Outside(Invariants.under(settings))
         self._at_boot = pickle.dumps(self._inside())
@@ -154,17 +154,6 @@ class _Walk:
         outside = self._outside
         return _encode((self._inside(), outside.checks, outside.store, sorted(outside.cancelled)))
 
-    def _blur(self) -> None:
-        """Reset what only sets a duration or a wording, or holds back a piece of news."""
-        tunnel = self._tunnel
-        tunnel.moves, tunnel.reason, tunnel.serving_since = [], None, None
-        tunnel._rung, tunnel._had_outage, tunnel._step.now = 0, True, 0
-        announcer = tunnel._announcer
-        announcer.known_link, announcer.group_heard = None, {}
-        announcer.under_way = {task: end and "stopped" for task, end in announcer.under_way.items()}
-        if trying := tunnel._attempts.trying:
-            trying.failed_probes = 0
-
     def _identity(self, image: bytes) -> bytes:
         """Ids in order of appearance, times as past or future, and counts as none or some."""
         parts = _ID_OR_NUMBER.split(_TEXT.sub(b"", image))
@@ -175,7 +164,7 @@ class _Walk:
             else b"%d" % (float(part[1:]) > (now if b"." in part else 0))
             for part in parts[1::2]
         ]
-        saver = self._tunnel._saver
+        saver = self._tunnel.parts.saver
         parts.append(bytes([saver.wanted == saver.saved, saver.wanted == saver.sent]))
         return b"".join(parts)
 
@@ -193,10 +182,10 @@ class _Walk:
             yield _Move(f"cancelled {task_id} fails late", Failed(task_id, "network"))
         for attempt in checks.tunnels:
             yield _Move(f"the tunnel of {attempt} dies", events.Dropped(attempt))
-        for timer, deadline in tunnel._step.timers.items():
+        for timer, deadline in tunnel.parts.step.timers.items():
             at = deadline if timer == "prompt" else None
             yield _Move(f"the {timer} timer fires", Tick(), timer, at)
-        cooled = max(tunnel._saver.wanted.cooldown_until, outside.store.cooldown_until)
+        cooled = max(tunnel.parts.saver.wanted.cooldown_until, outside.store.cooldown_until)
         if cooled > outside.now and checks.prompt is None:
             yield _Move("the cooldown ends", at=cooled)
         yield _Move("the owner opts in", events.OptIn("owner"))
@@ -205,7 +194,7 @@ class _Walk:
 
     def _catching_up(self) -> Iterator[_Move]:
         """The moves that bring stragglers nearer to their end."""
-        checks, saver = self._outside.checks, self._tunnel._saver
+        checks, saver = self._outside.checks, self._tunnel.parts.saver
         for task in checks.running.values():
             if isinstance(task, tasks.SendPrompt) and task.consent != checks.prompt:
                 yield from self._results(task)
@@ -213,7 +202,7 @@ class _Walk:
         if is_behind and saver.wanted.rotation_pending == saver.is_marked:
             if saver.saving:
                 yield next(self._results(checks.running[saver.saving]))
-            elif "chores" in self._tunnel._step.timers:
+            elif "chores" in self._tunnel.parts.step.timers:
                 yield _Move("the chores timer fires", Tick(), "chores")
             else:
                 yield _Move("stop", events.Stop())
@@ -243,13 +232,16 @@ class _Walk:
         if not isinstance(task, tasks.CloseTunnel):
             yield _Move(f"{name} fails", Failed(task.id, "network"))
         if isinstance(task, tasks.Probe):
-            yield _Move(f"{name} fails for good", Failed(task.id, "network"), is_last_probe=True)
+            yield _Move(f"{name} fails for good", Failed(task.id, "network"), last_probe=task.id)
 
     def _take(self, move: _Move) -> None:
         outside, tunnel = self._outside, self._tunnel
         outside.store = move.stores or outside.store
-        if move.is_last_probe and tunnel._attempts.trying:
-            tunnel._attempts.trying.failed_probes = _LAST_PROBE
+        if move.last_probe:
+            attempts = tunnel.parts.attempts
+            for attempt in (attempts.trying, attempts.serving):
+                if attempt and attempt.probe == move.last_probe:
+                    attempt.failed_probes = _LAST_PROBE
         if move.crashes:
             vars(tunnel).update(pickle.loads(self._at_boot))
             outside.cancelled.clear()
@@ -260,7 +252,7 @@ class _Walk:
         else:
             if move.timer or move.at:
                 outside.now = move.at or outside.now
-                timers = tunnel._step.timers
+                timers = tunnel.parts.step.timers
                 timers.update({t: outside.now + (t != move.timer) for t in timers if t != "prompt"})
             if move.event:
                 self._send(move.event)
@@ -276,7 +268,7 @@ class _Walk:
         effects = tunnel.handle(event, at or outside.now)
         outside.checks.step(tunnel, event, effects, at or outside.now)
         self.used.update(tunnel.moves)
-        self._blur()
+        tunnel.blur()
         for effect in effects:
             if isinstance(effect, Cancel):
                 outside.cancelled[effect.id.partition("#")[0]] = effect.id

@@ -99,8 +99,11 @@ class World:
         return Outcome()
 
     def _probe(self, task: tasks.Probe) -> Outcome:
+        # A provider that refuses new tunnels still carries the one that serves.
+        is_serving = self._host.machine(Tunnel, "").url == task.url
         passes = any(
-            o.provider.outcome == "ok" and self._host.now >= o.at + o.provider.warmup
+            (o.provider.outcome != "unreachable" if is_serving else o.provider.outcome == "ok")
+            and self._host.now >= o.at + o.provider.warmup
             for o in self._opened.values()
             if o.url == task.url
         )
