@@ -62,7 +62,7 @@ class StartsWhileOwed(Tunnel):
 class ForgetsTheCooldown(Tunnel):
     def _refuse(self):
         super()._refuse()
-        self._custody.forgive()
+        self._saver.forgive()
 
 
 class GivesUp(Tunnel):
@@ -88,7 +88,7 @@ class TellsTheGroup(Tunnel):
         (RotatesBeforeTheRelayHasClosed, 3, 9, "Rotate"),
         (StartsWhileOwed, 4, 2, "Load"),
         (LateTunnelIgnored, 5, 4, "succeeds late"),
-        (StaleProbeAccepted, 6, 6, "succeeds late"),
+        (StaleProbeAccepted, 6, 7, "succeeds late"),
         (ForgetsTheCooldown, 7, 9, "fails"),
         (TellsTheGroup, 8, 4, "Probe"),
         (GivesUp, 9, 5, "dies"),

@@ -75,7 +75,7 @@ async def test_a_missing_program_is_looked_for_again(tmp_path, caplog):
         assert await reason(stage) == "binary-missing"
         assert caplog.text.count("binary-missing") == 1
         away.rename(stage.cloudflared.path)
-        await stage.kit.advance(5 + DNS_WAIT)
+        await stage.kit.advance(20 + DNS_WAIT)
         assert await stage.state() == "active"
 
 
@@ -133,8 +133,8 @@ async def test_a_dead_cloudflared_is_noticed_and_replaced(tmp_path):
         await stage.expose()
         first = await stage.tunnel.url()
         os.kill(*stage.cloudflared.alive, signal.SIGKILL)
-        await until(lambda: stage.tunnel._keeper.machine.state == "retrying")
-        await stage.kit.advance(5)
+        await until(lambda: stage.tunnel._machine.state == "retrying")
+        await stage.kit.advance(5 + DNS_WAIT)
         assert await stage.tunnel.url() != first
 
 

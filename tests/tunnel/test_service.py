@@ -16,7 +16,7 @@ from instar_proto.tunnel import Stored, remember
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import client_for
 from tests.support.relay import until
-from tests.tunnel.stage import port_of, staged
+from tests.tunnel.stage import DNS_WAIT, port_of, staged
 
 pytestmark = pytest.mark.anyio
 
@@ -116,7 +116,7 @@ async def test_a_relay_that_drops_is_followed_by_rotation(tmp_path):
         await stage.expose()
         await stage.tunnel.grant_consent(stage.tunnel.pending_consent.nonce)
         stage.relay.leases[0].revoke()
-        await until(lambda: stage.tunnel._keeper.machine.state == "exhausted")
+        await until(lambda: stage.tunnel._machine.state == "exhausted")
         await stage.kit.idle()
         assert not await stage.access.accepts_token(old.token)
 
@@ -129,7 +129,7 @@ async def test_an_app_that_cannot_rotate_gets_no_relay(tmp_path):
         await stage.expose()
         assert await stage.state() == "exhausted"
         stage.cloudflared.behave("ok")
-        await stage.kit.advance(5)
+        await stage.kit.advance(5 + DNS_WAIT)
         assert (await stage.client.get(f"{await stage.tunnel.url()}/ping")).text == "pong"
 
 
@@ -180,7 +180,7 @@ class Counted(Provider):
             self.running -= 1
 
 
-async def test_one_process_at_a_time_runs_the_tunnel(tmp_path):
+async def test_one_process_at_a_time_runs_the_tunnel(tmp_path, caplog):
     clock, first, second = VirtualClock(), Counted(), Counted()
     config = {"tunnel": {"enabled": True, "port": 9, "cloudflared": str(tmp_path / "none")}}
     opened = partial(Instar.open, tmp_path / "instar.db", config=config, clock=clock)
@@ -189,7 +189,7 @@ async def test_one_process_at_a_time_runs_the_tunnel(tmp_path):
             await owner.tunnel.expose()
             await until(lambda: first.running)
             await waiting.tunnel.expose()
-            await waiting.tunnel._keeper._recovered.wait()
+            await until(lambda: "another process has the tunnel" in caplog.text)
             assert not second.running
         assert not first.running
         await until(lambda: second.running or clock.jump_to(clock.now() + 0.1))
@@ -214,7 +214,7 @@ async def test_a_store_that_is_down_is_not_taken_for_a_relay(tmp_path, monkeypat
     async with Harness.open(tmp_path / "instar.db") as kit:
         old = await kit.instar.access.credentials()
         with monkeypatch.context() as patch:
-            for method in ("load", "version"):
+            for method in ("load", "changes", "version", "version_now"):
                 patch.setattr(kit.instar.driver.store, method, down)
             with pytest.raises(StoreError):
                 await kit.instar.tunnel.refuses_credentials()

@@ -114,7 +114,7 @@ async def test_a_press_reaches_the_tunnel_from_another_process(tmp_path, monkeyp
             await instar.tunnel.expose(port_of(local))
             prompt = await telegram.until_sent(1)
             nonce = instar.tunnel.pending_consent.nonce
-            await until(lambda: not instar.tunnel._keeper.machine.is_busy)
+            await until(lambda: not instar.tunnel._machine.is_busy)
             assert "Only the owner" in await telegram.press(prompt, 0, user=USER + 1)
             assert "Nothing changed" in await telegram.press(prompt, "tc:g:" + "0" * 32)
             assert not relay.leases
