@@ -35,7 +35,6 @@ from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
 from instar_proto.errors import UsageError
-from instar_proto.flow import in_turn
 from instar_proto.flow import send as send_event
 from instar_proto.machine import IdSource
 from instar_proto.message import (
@@ -333,8 +332,6 @@ class Instar:
             metadata=metadata,
             with_turns=any(each and each.takes_turn for each in (writer, rewriter)),
         )
-        # A platform redelivers when the agent is slow, so the first turn may still be under way.
-        flow = in_turn(f"reply {incoming.topic} {incoming.message.id}", flow)
         with observed("reply", incoming.topic) as noted:
             turn = await self.driver.run(flow, {Write: write, Deliver: deliver})
             noted |= _inbound_attributes(turn.inbound)

@@ -33,9 +33,9 @@ class TopicsArea(Area):
     _section = "topics"
 
     async def names(self) -> list[str]:
-        """Every topic, sorted. A forgotten one stays, empty, as its message ids do."""
+        """Every topic that has not been forgotten, sorted."""
         self.require_on()
-        return await self._driver.run(flow.names(Topic))
+        return await self._driver.run(flows.names())
 
     async def refs(
         self, topic: str | int, *, tier: Tier = "observation", at: float | None = None

@@ -4,7 +4,6 @@ import typer
 
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
-from instar_adapters.instar import Instar
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso
 
@@ -24,7 +23,7 @@ def show(
 ) -> None:
     """List a topic's items with their confidence. With no topic, list the topics."""
     if topic is None:
-        names = common.run(_remembered, db, config, model)
+        names = common.run(lambda instar: instar.topics.names(), db, config, model)
         if json:
             common.show_json({"topics": [public_topic_id(name) for name in names]})
         else:
@@ -50,11 +49,3 @@ def show(
                 for r in listed.refs
             ),
         )
-
-
-async def _remembered(instar: Instar) -> list[str]:
-    return [
-        name
-        for name in await instar.topics.names()
-        if not await instar.topics.read(name, lambda topic, _: topic.is_forgotten)
-    ]

@@ -14,6 +14,7 @@ from instar_proto.conversation._arrivals import (
     Decision,
     Left,
 )
+from instar_proto.conversation._once import Answering
 from instar_proto.conversation._recall import briefing, is_gated, line_turn, message_turn
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
@@ -58,12 +59,21 @@ class Inbound(Struct, frozen=True):
 
 
 def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[Inbound]:
+    """Pass a message through the gates, store it, and give the briefing for its answer."""
+    return arrive(assembly, config, incoming, None)
+
+
+def arrive(
+    assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
+) -> Flow[Inbound]:
     topic, message = incoming.topic, incoming.message
     if is_gated(config, topic):
-        gates = _through_gates(assembly, config, incoming)
+        gates = _through_gates(assembly, config, incoming, answering)
         decision, duplicate = yield from message_turn(topic, message.id, gates)
         overflow = decision.deliver and (yield from _has_overflowed(config, topic, message.id))
     else:
+        if answering:
+            yield from answering.reserve()
         admit = _admit(assembly, config, topic, message, incoming.scopes)
         decision = Decision()
         receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
@@ -104,12 +114,12 @@ def said(assembly: Assembly | None, config: "Config", topic: str, message: Messa
 
 
 def _through_gates(
-    assembly: Assembly, config: "Config", incoming: Incoming
+    assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
 ) -> Flow[tuple[Decision, bool]]:
     topic, message = incoming.topic, incoming.message
     earlier, was_seen = None, False
     with suppress(StoreError):
-        earlier = yield from flow.send(Arrivals, topic, Arrived(message.id))
+        earlier = yield from flow.post(Arrivals, topic, Arrived(message.id))
         # A topic remembers ids for longer than the gates do.
         was_seen = yield from _has_seen(config, topic, message.id)
     if earlier:
@@ -128,6 +138,8 @@ def _through_gates(
                 if decision.is_kept or commands:
                     raise
                 return decision, was_seen
+    if answering and (earlier or decision).deliver:
+        yield from answering.reserve()
     yield from move_line(assembly, config, topic)
     return earlier or decision, was_seen or earlier is not None
 
@@ -174,7 +186,7 @@ def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
         ):
             assert up.message is not None
             yield from _admit(assembly, config, topic, up.message, up.scopes, up.is_evidence)
-            yield from flow.send(Arrivals, topic, Left(up.message.id))
+            yield from flow.post(Arrivals, topic, Left(up.message.id))
 
     return line_turn(topic, move())
 

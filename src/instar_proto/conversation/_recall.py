@@ -9,8 +9,9 @@ from instar_proto import flow, hub, org, permissions, topics
 from instar_proto.conversation import _arrivals as arrivals
 from instar_proto.conversation._arrivals import Arrivals, Decision
 from instar_proto.conversation._calls import overtake
-from instar_proto.errors import StoreError
+from instar_proto.errors import DamagedData, StoreError
 from instar_proto.flow import Flow
+from instar_proto.machine import Purge
 from instar_proto.message import Message
 from instar_proto.runtime import Assembly
 from instar_proto.topics import Topic, events
@@ -110,8 +111,16 @@ def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -
 
 def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
     """Remove a topic from every area. The purge comes last, to take all their bytes with it."""
-    yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
+    try:
+        yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
+    except DamagedData:
+        yield from flow.erase(Arrivals, topic)
     for remove in assembly.on_forget:
         yield from remove(topic)
-    yield from flow.send(Topic, topic, events.Forget())
-    yield from topics.flows.reach_scopes(topic)
+    try:
+        if not (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
+            yield from flow.send(Topic, topic, events.Forget())
+            return (yield from topics.flows.reach_scopes(topic))
+    except DamagedData:
+        yield from flow.erase(Topic, topic)
+    yield from flow.publish(Purge(topic))

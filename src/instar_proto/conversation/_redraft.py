@@ -1,23 +1,22 @@
 """A whole turn: receive, brief, draft, review, redraft, send."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.conversation._inbound import Inbound, Incoming, receive
+from instar_proto.conversation._inbound import Inbound, Incoming, arrive
+from instar_proto.conversation._once import Answering
 from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._recent import TurnContext, exchange
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
-from instar_proto.message import Message
 from instar_proto.org._candidate import checked_metadata
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
-from instar_proto.topics import Topic, events
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -46,6 +45,13 @@ class Turn(Struct, frozen=True):
     inbound: Inbound
     review: Review | None = None
     drafts: int = 0
+
+
+class _Options(NamedTuple):
+    max_redrafts: int
+    evidence: Sequence[Any]
+    metadata: dict[str, Any] | None
+    with_turns: bool
 
 
 def reply(
@@ -77,17 +83,34 @@ def reply(
     """
     if not 0 <= max_redrafts <= MAX_REDRAFTS:
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
-    topic = incoming.topic
     if metadata is not None:
         metadata = checked_metadata(metadata)  # Before the agent acts, not after.
-    inbound = yield from receive(assembly, config, incoming)
-    if not inbound.deliver:
-        refusal = None if inbound.duplicate else inbound.reply
-        return (yield from _say(Turn(refusal, inbound)))
-    reply_id = f"reply-to-{inbound.message_id}"
-    if inbound.duplicate and (yield from _has_seen(config, topic, reply_id)):
-        return Turn(None, inbound)
+    answering = Answering(assembly.process_id, incoming.topic, incoming.message.id)
+    options = _Options(max_redrafts, evidence, metadata, with_turns)
 
+    def turn() -> Flow[Turn]:
+        inbound = yield from arrive(assembly, config, incoming, answering)
+        if not inbound.deliver:
+            return (yield from _say(Turn(None if inbound.duplicate else inbound.reply, inbound)))
+        if not (yield from answering.acquire()):
+            return Turn(None, replace(inbound, duplicate=True))
+        answer = _answer(assembly, config, incoming, inbound, answering, options)
+        return (yield from answering.hold(answer))
+
+    # A platform redelivers when the agent is slow, so the first turn may still be under way.
+    return (yield from flow.in_turn(f"reply {incoming.topic} {incoming.message.id}", turn()))
+
+
+def _answer(
+    assembly: Assembly,
+    config: "Config",
+    incoming: Incoming,
+    inbound: Inbound,
+    answering: Answering,
+    options: _Options,
+) -> Flow[Turn]:
+    topic, reply_id = incoming.topic, answering.reply_id
+    max_redrafts, evidence, metadata, with_turns = options
     context, proposed, drafts = inbound.briefing, None, 0
     message, text = incoming.message, None
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
@@ -98,7 +121,7 @@ def reply(
         given = replace(given, attempt=drafts + 1, attempt_id=(yield from flow.new_id()))
         text = yield from flow.perform(Write(context, given, text))
         if not text.strip():
-            yield from _mark_answered(config, topic, Message(reply_id, "system", ""))
+            yield from answering.close()
             return Turn(None, inbound, None, drafts + 1)
         draft = Draft(
             topic,
@@ -123,18 +146,23 @@ def reply(
             proposed = reviewed.arc.ref_id
         context = "\n\n".join(filter(None, [inbound.briefing, feedback_block(reviewed)]))
 
+    if not (yield from answering.is_ours()):
+        return Turn(None, replace(inbound, duplicate=True), reviewed, drafts)
     if not reviewed.send:
         turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts))
         if reviewed.gate and reviewed.gate.draft_id:
             # The stored draft is the answer, so a redelivery must not bring a second.
-            held = Message(reply_id, "system", turn.text or "")
-            yield from _mark_answered(config, topic, held, reviewed.generation)
+            yield from answering.close(reviewed.generation)
+        else:
+            yield from answering.release()
         return turn
     turn = yield from _say(Turn(text, inbound, reviewed, drafts))
     # With no reading of the last draft, a question in it is taken for the one that we proposed.
     is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
     asked = proposed if is_unread_question else None
     yield from sent(config, reviewed, asked, reply_id, assembly=assembly)
+    if not config.topics.enabled:
+        yield from answering.close()
     return turn
 
 
@@ -153,16 +181,3 @@ def _say(turn: Turn) -> Flow[Turn]:
     if turn.text:
         yield from flow.perform(Deliver(turn.text))
     return turn
-
-
-def _mark_answered(
-    config: "Config", topic: str, stand_in: Message, generation: int | None = None
-) -> Flow[None]:
-    if config.topics.enabled:
-        yield from flow.send(Topic, topic, events.Heard(stand_in, None, generation))
-
-
-def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:
-    if not config.topics.enabled:
-        return False
-    return (yield from flow.read(Topic, topic, lambda m, _: m.has_seen(message_id), queued=True))

@@ -133,7 +133,7 @@ class Line:
 class Backlog(Line):
     def __init__(self, records: Records) -> None:
         super().__init__(records, "waiting")
-        self.seen = records.table("seen", Seen)
+        self.seen = records.lookup("seen", Seen)
         self.aside = Line(records, "aside")
 
     def mark(self, message_id: str, fate: Literal["taken", "degraded", "gone"]) -> None:

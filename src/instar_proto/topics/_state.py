@@ -8,6 +8,7 @@ from instar_proto.machine import Effect, IdSource
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
+from instar_proto.topics._answering import Leases
 from instar_proto.topics._backlog import Backlog, digest
 from instar_proto.topics._beliefs import Beliefs, Kept, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
@@ -66,6 +67,7 @@ class TopicState:
         )
         self.vectors = Vectors(records)
         self.backlog = Backlog(records)
+        self.leases = Leases(records, self.backlog.seen)
         self.turns = RecentTurns(records)
         self.effects: list[Effect] = []
         """What the event in hand has given rise to so far. It is empty between events."""
@@ -83,10 +85,11 @@ class TopicState:
     def is_backed_after(self, ref_id: str, at: float, arrival: int) -> bool:
         """Whether the user has backed a ref since the message with that time and place."""
         for kept in self.beliefs.evidence(ref_id):
-            seen = self.backlog.seen.get(kept.evidence.message_id)
-            is_later = (kept.evidence.at, seen.arrival if seen else arrival) > (at, arrival)
-            if is_later and kept.by_user and kept.weight > 0:
-                return True
+            event = kept.evidence
+            if kept.by_user and kept.weight > 0 and event.at >= at:
+                seen = self.backlog.seen.get(event.message_id) if event.at == at else None
+                if event.at > at or (seen and seen.arrival > arrival):
+                    return True
         return False
 
     def withdraw(self, message_id: str, now: float) -> list[Kept]:

@@ -35,6 +35,7 @@ from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._embedding import try_embedder as try_embedder
+from instar_proto.topics._listing import FORGOTTEN
 from instar_proto.topics._reading import reach_scopes as reach_scopes
 from instar_proto.topics._scope_reads import Lent, lend, offers, others, refs_of, verdicts
 from instar_proto.topics._scope_reads import loans as loans
@@ -55,6 +56,12 @@ _STALLED_SECONDS = 5
 def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | None = None) -> None:
     """Add this area to an assembly of your own."""
     assembly.add(SPEC, settings, hooks)
+
+
+def names() -> Flow[list[str]]:
+    """Every topic, sorted, but the forgotten ones, of which only message ids are left."""
+    forgotten = {name for _, name in (yield from flow.tagged(Topic, FORGOTTEN, 10**9))}
+    return [name for name in (yield from flow.names(Topic)) if name not in forgotten]
 
 
 def briefing(

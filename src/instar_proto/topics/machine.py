@@ -1,6 +1,6 @@
 """The machine for one topic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any, Self, cast, get_args
 
@@ -26,6 +26,7 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.times import DAY
 from instar_proto.topics import events
+from instar_proto.topics._answering import Claim, Release
 from instar_proto.topics._backlog import digest, excerpt
 from instar_proto.topics._batching import calls_for
 from instar_proto.topics._behind import gap, listing
@@ -34,6 +35,7 @@ from instar_proto.topics._briefing import Briefing, Contents, contents, pending_
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
+from instar_proto.topics._listing import retag
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
@@ -45,6 +47,7 @@ from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 class Topic(Machine):
     kind = "topic"
+    looked_up = ("seen", "tag")
 
     def __init__(
         self,
@@ -158,6 +161,11 @@ class Topic(Machine):
         head = self.state.head
         return head.generation > 0 and not (head.turn or self.beliefs.refs)
 
+    @property
+    def is_unknown(self) -> bool:
+        """Whether nothing of it is stored."""
+        return not (self.records.size or self.state.backlog.seen)
+
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
 
@@ -187,9 +195,22 @@ class Topic(Machine):
         first = self.state.backlog.first
         return (first is None or first.seq > arrivals) and not self.state.outbox
 
+    def looks_up(self, event: Event[Any]) -> Collection[str]:
+        match event:
+            case events.Heard(message) | events.Edited(message):
+                return (f"seen/{message.id}",)
+            case events.Backfill(messages):
+                return [f"seen/{message.id}" for message in messages]
+            case Claim(reply_id):
+                return (f"seen/{reply_id}",)
+        return ()
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        count = len(self.beliefs.refs)
+        head, count = self.state.head, len(self.beliefs.refs)
+        before = (head.arrivals, head.generation, count)
         effects = self._dispatch(event, now)
+        if before != (head.arrivals, head.generation, len(self.beliefs.refs)):
+            retag(self.records, now, is_forgotten=self.is_forgotten, was_ever=head.generation > 0)
         self._capturer.advance(now)
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
         if self.state.askable.loans:
@@ -221,6 +242,10 @@ class Topic(Machine):
                 capturer.answered(task_id, Answer(failure=reason), now)
             case Tick():
                 pass
+            case Claim():
+                return [Reply(state.leases.claim(event, now))]
+            case Release():
+                state.leases.release(event)
             case Tallied(counts):
                 state.counts.update(counts)
             case events.Backfill(messages):
@@ -272,6 +297,7 @@ class Topic(Machine):
 
     def _heard(self, event: events.Heard, now: float) -> events.Receipt:
         state = self.state
+        state.leases.rows.pop(event.message.id, None)
         if event.generation not in (None, state.head.generation):
             return "duplicate"
         receipt = self._intake.accept(event.message, now, scopes=event.scopes)

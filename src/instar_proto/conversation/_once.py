@@ -1,0 +1,76 @@
+"""A message is answered once, also when it comes again, or to two processes."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from instar_proto import flow
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.message import Message
+from instar_proto.runtime import LEASE_SECONDS
+from instar_proto.topics import Topic, events
+from instar_proto.topics._answering import Claim, Release
+
+T = TypeVar("T")
+
+
+class Answering:
+    """This process's lease on answering one message. A store that is down stops no answer."""
+
+    def __init__(self, owner: str, topic: str, message_id: str) -> None:
+        self.reply_id = f"reply-to-{message_id}"
+        self._topic = topic
+        self._claim = Claim(self.reply_id, owner)
+        self._release = Release(self.reply_id, owner)
+
+    def reserve(self) -> Flow[None]:
+        """Ask for the lease, to be committed with the message."""
+        with suppress(StoreError):
+            yield from flow.post(Topic, self._topic, self._claim)
+
+    def acquire(self) -> Flow[bool]:
+        """Whether to answer. A holder is given the time to show that it is alive."""
+        try:
+            standing = yield from flow.send(Topic, self._topic, self._claim)
+            if standing == "taken":
+                yield from self._watch_holder()
+                standing = yield from flow.send(Topic, self._topic, self._claim)
+        except StoreError:
+            return True
+        return standing == "yours"
+
+    def hold(self, work: Flow[T]) -> Flow[T]:
+        """Keep the lease for as long as `work` runs, and give it up if that fails."""
+        return flow.holding(Topic, self._topic, self._claim, self._release, work)
+
+    def is_ours(self) -> Flow[bool]:
+        """False if this process was held up for so long that another took over."""
+
+        def view(topic: Topic, now: float) -> bool:
+            return topic.state.leases.standing(self._claim, now) == "yours"
+
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, self._topic, view, queued=True))
+        return True
+
+    def close(self, generation: int | None = None) -> Flow[None]:
+        """Note that the message has had its answer, where the topic does not get to hear that."""
+        stand_in = Message(self.reply_id, "system", "")
+        yield from flow.send(Topic, self._topic, events.Heard(stand_in, None, generation))
+
+    def release(self) -> Flow[None]:
+        """Leave the message unanswered, for its next delivery."""
+        with suppress(StoreError):
+            yield from flow.send(Topic, self._topic, self._release)
+
+    def _watch_holder(self) -> Flow[None]:
+        def lease_of(topic: Topic, _: float) -> object:
+            return topic.state.leases.rows.get(self.reply_id)
+
+        first = yield from flow.read(Topic, self._topic, lease_of, queued=True)
+
+        def has_moved(topic: Topic, now: float) -> bool:
+            is_taken = topic.state.leases.standing(self._claim, now) == "taken"
+            return not is_taken or lease_of(topic, now) != first
+
+        yield from flow.wait_until(Topic, self._topic, has_moved, LEASE_SECONDS)
