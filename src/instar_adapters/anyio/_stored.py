@@ -36,7 +36,7 @@ _Queue = deque[tuple[Callable[[], Awaitable[Any]], Outcome[Any]]]
 
 
 class _Slot(Copy):
-    def __init__(self, key: str, stepper: Stepper, fetch: Fetch) -> None:
+    def __init__(self, key: str, stepper: Stepper, fetch: Fetch | None) -> None:
         super().__init__(key, stepper, fetch)
         self.queue = _Queue()
         self.writes = 0
@@ -167,7 +167,9 @@ class StoredMachines:
                     del self._watchers[key]
 
     def _new_slot(self, key: str) -> _Slot:
-        return _Slot(key, self._stepper, partial(self._store.look_up_now, key))
+        store = self._store
+        fetch = partial(store.look_up_now, key) if store.has_look_up else None
+        return _Slot(key, self._stepper, fetch)
 
     def _slot(self, key: str) -> _Slot:
         if not self.is_open:

@@ -30,7 +30,7 @@ class Machines:
         self._store = store
         self._clock = clock
         self._act = act
-        self._copies = Copies(lambda key: Copy(key, stepper, partial(store.look_up, key)))
+        self._copies = Copies(self._new_copy)
 
     def read(self, key: str, view: Callable[[Any, float], T]) -> T:
         if live := self._live(key):
@@ -74,6 +74,10 @@ class Machines:
         copy.discard()
         self.unsaved.pop(key, None)
         self._store.erase(key)
+
+    def _new_copy(self, key: str) -> Copy:
+        store = self._store
+        return Copy(key, self._stepper, partial(store.look_up, key) if store.has_look_up else None)
 
     def _live(self, key: str) -> Hosted | None:
         if key not in self.live and not self._stepper.is_stored(key):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct, field
 
@@ -143,6 +143,18 @@ class Store(ABC):
     """How often to look for other processes' writes. None if there can be none."""
     notifies = False
     """Whether `wait_for_others` can tell of their writes sooner."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass that reads its own way, say to decrypt, must see every read."""
+        super().__init_subclass__(**options)
+        if "load" in vars(cls) and "changes" not in vars(cls):
+            for name in {"changes", "look_up", "look_up_now"} - vars(cls).keys():
+                setattr(cls, name, vars(Store)[name])
+
+    @property
+    def has_look_up(self) -> bool:
+        """Whether `look_up` is cheaper than `load`. If not, hosts keep a key's records whole."""
+        return type(self).look_up is not Store.look_up
 
     @abstractmethod
     def open(self) -> None:
