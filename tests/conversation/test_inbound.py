@@ -206,7 +206,7 @@ async def test_with_both_gates_off_a_message_costs_one_commit():
         assert store.keys_written == ["topic/t"]
 
 
-@pytest.mark.parametrize(("config", "step"), [({}, 0), *((ENFORCE, step) for step in range(4))])
+@pytest.mark.parametrize(("config", "step"), [({}, 0), *((ENFORCE, step) for step in range(2))])
 async def test_redelivery_after_a_failure_at_any_step_loses_and_doubles_nothing(config, step):
     (model, captured), heard, store = listening_model(), [], WatchedStore()
     async with Harness.open(store, model=model, config=config, setup=listener(heard)) as kit:

@@ -28,4 +28,4 @@ class Head(Struct, omit_defaults=True):
 
     wake_chain: int = 0
     """Wake-ups that have led to one another since a user last wrote."""
-    woke_at: float = 0.0
+    woke_at: float = 0

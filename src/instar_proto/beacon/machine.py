@@ -425,7 +425,7 @@ class Beacon(Machine):
         head = self._head
         cancels: list[Effect] = [Cancel(head.look)] if head.look else []
         head.look, head.checked_at, head.held = None, None, []
-        head.wake_chain, head.woke_at = 0, 0.0
+        head.wake_chain, head.woke_at = 0, 0
         cancels += self._unread.forget()
         for entry in list(self._commitments.pending.values()):
             self._finish(entry, "withdrawn", "Forgotten", now)

@@ -279,12 +279,17 @@ def _brief(_: object, topic: str) -> Flow[str]:
     return block("TOOL CALLS", [heading, *lines[-_BRIEFED_CALLS:]]) if lines else ""
 
 
+def _forget(topic: str) -> Flow[None]:
+    if (yield from flow.read(Calls, topic, lambda calls, _: calls.records.size, queued=True)):
+        yield from flow.send(Calls, topic, events.Forget())
+
+
 CALLS = AreaSpec[Any](
     name="calls",
     machines=(Calls,),
     journals=(CALL_LOG,),
     host_tasks=(RunApproved,),
-    on_forget=lambda _, topic: flow.send(Calls, topic, events.Forget()),
+    on_forget=lambda _, topic: _forget(topic),
 )
 
 TOOLS = AreaSpec[Any](
