@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import conversation, flow, inbox
 from instar_proto.conversation import Deliver, Inbound, Incoming, Turn, Write
@@ -99,6 +100,8 @@ class Chat:
                     return finished
                 resume = turn.send
                 match step:
+                    case flow.InTurn() | flow.Holding():
+                        step = replace(step, flow=self._as_agent(step.flow, say))
                     case flow.Perform(Write()):
                         result = drafts.pop(0) if len(drafts) > 1 else drafts[0]
                         self._world.note("agent", f"drafts for {say.topic}: {result}")
