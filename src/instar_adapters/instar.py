@@ -139,14 +139,26 @@ class Instar:
         anomaly: float | None = None,
         at: float | None = None,
         scopes: Sequence[str | int] | None = None,
+        sender_name: str | None = None,
     ) -> Inbound:
         """Pass a message through the gates and store it. Capture goes on in the background.
 
         Give the platform's `message_id`, so that a redelivery counts once. `scopes` are topics
         that outlive this one: all are briefed, and the first keeps what outlasts the conversation.
+        `sender_name` is what briefings call the sender. Only their id carries any authority.
         """
         incoming = self._incoming(
-            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes
+            topic,
+            text,
+            sender,
+            message_id,
+            author,
+            channel,
+            directed,
+            anomaly,
+            at,
+            scopes,
+            sender_name,
         )
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
@@ -284,12 +296,13 @@ class Instar:
         evidence: Iterable[object] = (),
         metadata: dict[str, Any] | None = None,
         scopes: Sequence[str | int] | None = None,
+        sender_name: str | None = None,
     ) -> Turn:
         """Run a whole turn around an agent, redrafts included. A message is answered once.
 
         Args:
-            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes: As
-                for `receive`.
+            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes,
+                sender_name: As for `receive`.
             agent: `agent(context, text)` gives a draft, whole or as a stream. With a third
                 parameter it also gets a `TurnContext`: topic, sender, recent turns and attempt.
             send: Gets the turn's `text` before that is noted as sent.
@@ -306,7 +319,17 @@ class Instar:
             UsageError: An argument is not valid. Errors of your functions pass through.
         """
         incoming = self._incoming(
-            topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes
+            topic,
+            text,
+            sender,
+            message_id,
+            author,
+            channel,
+            directed,
+            anomaly,
+            at,
+            scopes,
+            sender_name,
         )
 
         writer = Writer(agent, "agent")
@@ -385,12 +408,13 @@ class Instar:
         anomaly: float | None,
         at: float | None,
         scopes: Sequence[str | int] | None = None,
+        sender_name: str | None = None,
     ) -> Incoming:
         if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
             raise UsageError("anomaly must be a number from 0 to 1")
         if message_id is None:
             message_id = self.driver.assembly.new_id()
-        message = checked_message(message_id, author, text, sender, at)
+        message = checked_message(message_id, author, text, sender, at, sender_name)
         channel = _optional_id(channel, "channel")
         named = self._scopes(topic, scopes)
         return Incoming(check_topic(topic), message, channel, directed, anomaly, named)

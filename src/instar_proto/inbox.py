@@ -64,6 +64,7 @@ class Update(Struct, frozen=True, kw_only=True):
     at: float | None = None
     author: Author = "user"
     """`system` for a wake-up, when a promise is due. Nobody wrote it, and nobody waits on it."""
+    sender_name: str | None = None
 
     @property
     def is_awaited(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.text import well_formed
+from instar_proto.text import one_line, well_formed
 from instar_proto.times import check_time
 
 __all__ = [
@@ -29,6 +29,7 @@ Author = Literal["user", "agent", "system"]
 
 MAX_TEXT_CHARACTERS = 2 * 1024 * 1024
 MAX_ID_CHARACTERS = 256
+_NAME_CHARACTERS = 80
 MAX_SCOPES = 8
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
@@ -42,6 +43,12 @@ class Message(Struct, frozen=True):
     text: str
     sender: str | None = None
     at: float | None = None
+    name: str | None = None
+    """The sender's display name. It is only text, and carries no authority."""
+    rank: int | None = None
+    """The place of the sender's role, from 0 up, where there are roles. The gate sets it."""
+    directed: bool = True
+    """False if it answers nothing, as it is not for the agent."""
 
 
 def checked_message(
@@ -50,6 +57,7 @@ def checked_message(
     text: str,
     sender: str | int | None = None,
     at: float | None = None,
+    name: str | None = None,
 ) -> Message:
     """Build a message from a caller's values, or raise an error that names the wrong one."""
     if author not in ("user", "agent", "system"):
@@ -60,6 +68,7 @@ def checked_message(
         check_text(text, "text"),
         None if sender is None else check_id(sender, "sender"),
         None if at is None else check_time(at, "at"),
+        None if name is None else one_line(check_text(name, "sender_name"), _NAME_CHARACTERS),
     )
 
 

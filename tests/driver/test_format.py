@@ -100,4 +100,6 @@ async def test_no_stored_field_is_dropped_in_reading(kit):
         }
         for name, body in snapshot.records.items():
             stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
+            if isinstance(stored, dict):
+                stored.pop("attempt_times", None)  # For a limit on a topic's calls, which is gone.
             assert not isinstance(stored, dict) or stored.keys() <= kept.keys(), (key, name)

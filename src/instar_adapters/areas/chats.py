@@ -262,6 +262,7 @@ def _origin(update: Update) -> dict[str, Any]:
     return {
         "author": update.author,
         "sender": update.sender,
+        "sender_name": update.sender_name,
         "message_id": update.message_id,
         "channel": update.platform,
         "directed": update.directed,

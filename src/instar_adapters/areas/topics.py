@@ -105,16 +105,48 @@ class TopicsArea(Area):
         kind: RefKind = "decision",
         settled: bool = False,
         replaces: str | None = None,
+        by_operator: bool = False,
     ) -> str:
-        """Vouch that the user stated this, or with `settled` confirmed it. Gives the item's id."""
-        event = events.Record(check_text(text, "text"), kind, settled, replaces)
+        """Vouch that the user stated this, or with `settled` confirmed it. Gives the item's id.
+
+        With `replaces` it corrects that item. `by_operator` records it as the operator's word.
+        """
+        event = events.Record(check_text(text, "text"), kind, settled, replaces, by_operator)
         return await self._send(topic, event)
 
-    async def confirm(self, topic: str | int, ref_id: str) -> None:
-        await self._send(topic, events.Confirm(ref_id))
+    async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
+        """Settle an item, and decide any dispute for it.
 
-    async def retract(self, topic: str | int, ref_id: str) -> None:
-        await self._send(topic, events.Retract(ref_id))
+        It is recorded as the user's word, or with `by_operator` as the operator's. Raises
+        `NotFound` if the topic has no such item.
+        """
+        await self._send(topic, events.Confirm(ref_id, by_operator))
+
+    async def retract(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
+        """Take an item back, whoever stated it. It is recorded, and raises, as `confirm` does."""
+        await self._send(topic, events.Retract(ref_id, by_operator))
+
+    async def disputes(
+        self, topic: str | int | None = None, *, limit: int = 100
+    ) -> list[views.DisputeView]:
+        """List the disagreements that wait for an item's author or a higher role.
+
+        Args:
+            topic: One conversation or scope. By default all, of which only those that have a
+                dispute are loaded.
+            limit: The most to give.
+
+        Returns:
+            The disputes, newest first. `confirm` on either side decides one.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        self.require_on()
+        if type(limit) is not int or limit < 1:
+            raise UsageError("limit must be a whole number, at least 1")
+        name = None if topic is None else check_topic(topic)
+        return await self._driver.run(flows.disputes(name, limit))
 
     async def pin(self, topic: str | int, ref_id: str) -> None:
         """Put an item first in line for every briefing, and keep it from fading.
@@ -127,9 +159,13 @@ class TopicsArea(Area):
         """Undo `pin`. Raises `NotFound` if the topic has no such item."""
         await self._send(topic, events.Pin(ref_id, pinned=False))
 
-    async def ask(self, topic: str | int, ref_id: str) -> AskResult:
-        """Note that the user has been asked about an item, so that their next reply can answer."""
-        return await self._send(topic, events.Asked(ref_id))
+    async def ask(self, topic: str | int, ref_id: str, *, to: str | int | None = None) -> AskResult:
+        """Note that a user has been asked about an item, so that their next reply can answer.
+
+        `to` is their sender id: by default, the item's author's. A higher role can answer too.
+        """
+        sender = None if to is None else check_id(to, "to")
+        return await self._send(topic, events.Asked(ref_id, sender))
 
     async def answer(
         self, topic: str | int, verdict: Verdict, *, question_id: str | None = None
@@ -154,7 +190,9 @@ class TopicsArea(Area):
         on_progress: Callable[[int], None] | None = None,
     ) -> Backfilled:
         """Capture past messages, passing no gate, and wait until that is done."""
-        checked = [checked_message(m.id, m.author, m.text, m.sender, m.at) for m in messages]
+        checked = [
+            checked_message(m.id, m.author, m.text, m.sender, m.at, m.name) for m in messages
+        ]
 
         async def report(progress: flows.Progressed) -> None:
             if on_progress:

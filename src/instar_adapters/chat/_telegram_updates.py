@@ -12,6 +12,7 @@ class User(Struct, frozen=True):
     id: int
     is_bot: bool = False
     username: str = ""
+    first_name: str = ""
 
 
 class Chat(Struct, frozen=True):
@@ -96,6 +97,7 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
         message_id=str(message.message_id),
         text=_request(text, bot),
         sender=str(sender.id),
+        sender_name=(sender.first_name or None) if isinstance(sender, User) else None,
         kind="message" if not is_edit else "edit" if text else "deletion",
         directed=is_direct or _replies_to(message, bot) or _mentions(message, text, bot),
         at=message.date,

@@ -39,6 +39,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     is_overheard: bool = False
     """It is not for the agent to answer, and yet it is evidence."""
     is_stranger: bool = False
+    rank: int | None = None
 
     @property
     def is_kept(self) -> bool:
@@ -193,8 +194,8 @@ class Arrivals(Machine):
         self._decisions[message.id] = replace(decision, at=now)
         place = self._place(message.id, now)
         if decision.is_kept and not place.is_forgotten:
-            place.message, place.is_evidence = message, decision.is_evidence
-            place.scopes = event.scopes
+            place.message = replace(message, rank=decision.rank, directed=decision.directed)
+            place.is_evidence, place.scopes = decision.is_evidence, event.scopes
             self._places[message.id] = place
         else:
             del self._places[message.id]

@@ -52,8 +52,10 @@ AREAS: tuple[AreaSpec[Any], ...] = (
 def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) -> Assembly:
     """Every area, on or off as `config` says, and the flows that join them, for a host to run."""
     assembly = Assembly(new_id)
+    hooks = hooks or TopicHooks()
+    hooks = replace(hooks, rank_of=hooks.rank_of or config.permissions.rank_of)
     if config.models.embed:
-        hooks = replace(hooks or TopicHooks(), has_embedder=True)
+        hooks = replace(hooks, has_embedder=True)
     for area in AREAS:
         assembly.add(area, getattr(config, area.name, None), hooks)
     joints = AreaSpec[Config](

@@ -74,6 +74,7 @@ def arrive(
     else:
         if answering:
             yield from answering.reserve()
+        message = replace(message, directed=incoming.directed)
         admit = _admit(assembly, config, topic, message, incoming.scopes)
         decision = Decision()
         receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
@@ -163,7 +164,7 @@ def _judge(
         )
         verdict = replace(judged.verdict, topic=topic, channel=incoming.channel)
         rows = (permissions.ledger_row(verdict),)
-        decision = replace(decision, is_stranger=judged.is_stranger)
+        decision = replace(decision, is_stranger=judged.is_stranger, rank=judged.rank)
         if verdict.blocks:
             decision = replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply)
             return replace(decision, is_overheard=is_evidence and judged.is_heard), rows

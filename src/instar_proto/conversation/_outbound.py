@@ -208,6 +208,7 @@ def sent(
     named = [i for i in (asked, *others, *review.arc.completes) if i]
     if loans := (yield from topics.flows.loans(review.draft.topic, review.draft.scopes, named)):
         heard = replace(heard, loans=loans)
+    heard = replace(heard, to=review.draft.sender)
     yield from flow.send(Topic, review.draft.topic, heard)
 
 

@@ -82,6 +82,7 @@ def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[
         is_refused = judged.verdict.blocks and not judged.is_heard
         if not judged.is_trusted or (is_refused and message.sender != first.sender):
             return
+        message = replace(message, rank=judged.rank, directed=first.directed)
         if is_refused:
             message = replace(message, text="")  # The old words are gone, and the new don't count.
 

@@ -38,6 +38,8 @@ class Judged(Struct, frozen=True):
     """Whether the gate enforces, and there are roles, and the sender has none."""
     is_heard: bool = False
     """Whether it was only overheard, and would have been allowed if said to the agent."""
+    rank: int | None = None
+    """The place of the sender's role, if anyone has one."""
 
 
 def reconcile(heuristic: MessageIntent, text: str) -> Flow[tuple[MessageIntent, str | None]]:
@@ -93,7 +95,8 @@ def judge(
     except Exception:
         return Judged(conclude(settings, principal, intent, "refuse", "gate-error"), is_trusted)
     is_stranger = settings.enforces and has_roles and not principal.registered
-    return Judged(verdict, is_trusted, is_stranger, is_heard)
+    rank = ROLES.index(principal.role) if has_roles else None
+    return Judged(verdict, is_trusted, is_stranger, is_heard, rank)
 
 
 def _judge_words(

@@ -76,6 +76,16 @@ class PermissionSettings(Settings, frozen=True):
     def ceiling(self, role: Role) -> int:
         return self.ceilings.get(role, _CEILINGS[role])
 
+    def rank_of(self, sender: str | None, rank: int | None) -> int | None:
+        """The place of a sender's role now, given the one that their message had, if any."""
+        if not self.enabled:
+            return None
+        if sender in self.users:
+            return ROLES.index(self.users[sender])
+        if rank is None and sender is not None and self.has_roles:
+            return ROLES.index(self.default_role or "guest")
+        return rank
+
     def trusts(self, role: Role) -> bool:
         """Whether what this role says is evidence."""
         return ROLES.index(role) >= ROLES.index(self.evidence_role)

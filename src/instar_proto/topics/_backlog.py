@@ -44,6 +44,8 @@ class Waiting(Struct, omit_defaults=True):
     backfill: bool = False
     question_id: str | None = None
     answered: bool = False
+    is_bystander: bool = False
+    """A question was open, and not for it to answer."""
     reread: Reread | None = None
     since: float | None = None
     """When it was queued, or set aside."""

@@ -34,7 +34,8 @@ class Prefilter:
     def passes(self, message: Message, agent_said: str) -> bool:
         """Whether a model should read a message, given the agent's words just before it."""
         if message.author == "user":
-            return not is_trivial(message.text, is_asked=has_question(agent_said))
+            is_asked = message.directed and has_question(agent_said)
+            return not is_trivial(message.text, is_asked=is_asked)
         return (
             self._reads_agent
             and not is_trivial(message.text)
@@ -44,7 +45,8 @@ class Prefilter:
     def sift(self, messages: Iterable[Message], agent_said: str) -> Iterator[tuple[Message, bool]]:
         for message in messages:
             yield message, self.passes(message, agent_said)
-            agent_said = f"{agent_said}\n{message.text}" if message.author == "agent" else ""
+            if message.directed:
+                agent_said = f"{agent_said}\n{message.text}" if message.author == "agent" else ""
 
 
 def batch_size(sifted: Iterable[tuple[Message, bool]]) -> int:

@@ -17,6 +17,7 @@ from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import as_turn, shortened
 
 _HEADING = "NOT YET READ (capture is stalled; these unread messages, newest first, override items):"
+_RANKED_HEADING = _HEADING.replace("override items", "override their senders' own items")
 _LATE_SECONDS = 10.0
 _LOOKS_BACK = 200
 _FOR_ARCCHECK, _FOR_BRIEFING = 30, 10
@@ -46,7 +47,12 @@ def gap(state: TopicState, now: float, budget: int) -> list[Extra]:
     for turn in reversed(turns):
         who = f"{one_line(turn.sender, 40)}: " if is_group and turn.sender else ""
         lines.append(f'  - {who}"{shortened(one_line(turn.text), most)}"')
-    return [Extra(_HEADING, tuple(lines) or ("  (only short replies)",))]
+    has_ranks = any(rank is not None for rank in state.head.speakers.ranks.values())
+    return [
+        Extra(
+            _RANKED_HEADING if has_ranks else _HEADING, tuple(lines) or ("  (only short replies)",)
+        )
+    ]
 
 
 class SetAside(Struct, frozen=True, rename="camel"):

@@ -19,6 +19,12 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.times import DAY
+from instar_proto.topics._evidence import BY_USER as BY_USER
+from instar_proto.topics._evidence import STATES as STATES
+from instar_proto.topics._evidence import Evidence as Evidence
+from instar_proto.topics._evidence import Kept as Kept
+from instar_proto.topics._evidence import Ref as Ref
+from instar_proto.topics._evidence import apply, mark, undo, unfolded
 from instar_proto.topics._index import RefIndex
 from instar_proto.topics.settings import EvidenceKind, TopicSettings
 
@@ -41,6 +47,7 @@ WEIGHTS: dict[EvidenceKind, int] = {
     "sharpen-retry-issued": 0,
     "extract-user-firm": 80,
     "task-done": 0,
+    "objection": 0,
 }
 _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "fact": (30, 180),
@@ -51,86 +58,7 @@ _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "rule": (inf, inf),  # A rule that is obeyed gives nobody cause to repeat it.
     "task": (2, 3),
 }
-_RESOLVES_CONFLICT = frozenset(
-    {"user-affirm", "pending-confirm-positive", "pending-confirm-negative", "contradiction"}
-)
-STATES = frozenset({"extract-user", "extract-user-firm"})
-BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref"}
-_COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
 _AFFIRMED_PER_MESSAGE = 3
-
-
-class Evidence(Struct, frozen=True, omit_defaults=True):
-    """One event about one ref. `user_authored=None` takes the kind's default."""
-
-    ref_id: str
-    kind: EvidenceKind
-    message_id: str
-    at: float
-    user_authored: bool | None = None
-    sender: str | None = None
-    retires: bool = False
-    """The user put something else in this ref's place, or took it back."""
-    retry: int | None = None
-    final: bool | None = None
-    verdict: str | None = None
-    quote: str | None = None
-    """The words of the message that show it, short and redacted."""
-    replaced_by: str | None = None
-    """With `retires`, the ref that took this one's place."""
-
-
-class Kept(Struct, omit_defaults=True):
-    """The event that stands for one ref and message, and what folding it did."""
-
-    evidence: Evidence
-    seq: int
-    weight: int
-    by_user: bool
-    change: int = 0
-    counted: bool = False
-    marks_conflict: bool = False
-    marks_done: bool = False
-
-
-class Ref(Struct, omit_defaults=True):
-    """A tracked statement. All after `source_turn` but `pinned` is the fold of its evidence."""
-
-    id: str
-    seq: int
-    kind: RefKind
-    text: str
-    verbatim: bool = False
-    arc_id: str | None = None
-    source_turn: int | None = None
-    score: int = 0
-    clock: float | None = None
-    conflicted: bool = False
-    retired: bool = False
-    """It no longer stands: it was replaced, taken back or, if a task, `done`."""
-    user_positives: int = 0
-    last_negative_at: float | None = None
-    last_affirmed_at: float | None = None
-    places_taken: dict[str, int] = {}
-    pinned: bool = False
-    """The host keeps it from fading."""
-    stated_at: float | None = None
-    """When a user said it, or said it anew after it was retired; failing that, its first event."""
-    stated_by: str | None = None
-    done: bool = False
-    retired_at: float | None = None
-    replaced_by: str | None = None
-    """The ref that took its place, which may have been removed since."""
-
-    @property
-    def short_id(self) -> str:
-        """What a model calls it: the same in every prompt, and never another ref's."""
-        return self.id if len(self.id) <= 6 else f"i{self.seq}"
-
-    @property
-    def withdrawn(self) -> bool:
-        """Whether a user replaced it or took it back. A finished task is no reversal."""
-        return self.retired and not self.done
 
 
 class Projection(Struct, frozen=True):
@@ -178,15 +106,20 @@ class Beliefs:
         self._by_short_id = {ref.short_id: ref.id for ref in self.refs.values()}
         self._issued = records.table("issued", int)
         self._seq = max([self._issued.get("seq", 0), *(ref.seq for ref in self.refs.values())])
+        self.contested = {ref.id for ref in self.refs.values() if ref.is_rival}
+        """The refs that are or have been in a dispute."""
         for kept in sorted(self._kept.rows.values(), key=lambda kept: kept.seq):
             self._evidence[kept.evidence.ref_id][kept.evidence.message_id] = kept
             self._seq = max(self._seq, kept.seq)
+            if kept.evidence.kind == "objection":
+                self.contested.add(kept.evidence.ref_id)
         for ref in self.refs.values():
             self._by_score.setdefault(ref.score, {})[ref.id] = ref
             if ref.stated_at is None:
                 # Format 1 kept no dates on a ref. Its score stays as it was stored.
                 for _, past in self.replay(ref.id):
                     ref.stated_at, ref.stated_by = past.stated_at, past.stated_by
+                    ref.holder = past.holder
                     ref.retired_at = past.retired_at if ref.retired else None
 
     def add(
@@ -219,6 +152,9 @@ class Beliefs:
     def named(self, name: str) -> Ref | None:
         """The ref with this full or short id."""
         return self.refs.get(name) or self.refs.get(self._by_short_id.get(name, ""))
+
+    def kept(self, ref_id: str, message_id: str) -> Kept:
+        return self._evidence[ref_id][message_id]
 
     def is_backed_by(self, ref_id: str, message_id: str) -> bool:
         kept = self._evidence[ref_id].get(message_id)
@@ -259,22 +195,26 @@ class Beliefs:
         old = by_message.get(message_id)
         marks_conflict, marks_done = kind == "conflict-mark", kind == "task-done"
         row_name = f"{ref.id}\t{message_id}"
-        if old is not None and abs(weight) <= abs(old.weight):
+        if old is not None and old.evidence.kind == "objection" and not event.replaced_by:
+            return False
+        if kind == "objection":
+            self.contested.add(ref.id)
+        elif old is not None and abs(weight) <= abs(old.weight):
             if marks_conflict or marks_done or event.retires:
                 old.marks_conflict |= marks_conflict
                 old.marks_done |= marks_done
                 if event.retires:
                     successor = event.replaced_by or old.evidence.replaced_by
                     old.evidence = replace(old.evidence, retires=True, replaced_by=successor)
-                _mark(ref, old)
+                mark(ref, old)
                 self._kept[row_name], self._refs[ref.id] = old, ref
             return False
         del self._by_score[ref.score][ref.id]
         if old is not None:
-            _undo(ref, by_message.pop(message_id))
+            undo(ref, by_message.pop(message_id))
         self._seq += 1
         kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict, marks_done)
-        _apply(ref, kept)
+        apply(ref, kept)
         by_message[message_id] = self._kept[row_name] = kept
         self._refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
         self._counts["evidence_event_total." + kind] += 1
@@ -297,7 +237,7 @@ class Beliefs:
             grace, rate = self._decay[ref.kind]
             if (overdue := now - ref.clock - grace) > 0:
                 confidence *= 2.0 ** (overdue * rate)
-        if ref.conflicted and confidence > 0.30:
+        if (ref.conflicted or ref.is_rival) and confidence > 0.30:
             return 0.30
         return confidence if ref.user_positives or confidence < AUTHORITATIVE else 0.69
 
@@ -312,7 +252,7 @@ class Beliefs:
             confidence,
             tier_of(confidence),
             "conflicted" if ref.conflicted else "live",
-            confidence < faded and not ref.conflicted,
+            confidence < faded and not (ref.conflicted or ref.is_rival),
             level - faded,
             len(self._evidence[ref.id]),
         )
@@ -325,7 +265,7 @@ class Beliefs:
             for score, refs in self._by_score.items()
             if score >= 30
             for ref in refs.values()
-            if not ref.retired and (value := confidence(ref, now)) >= TENTATIVE
+            if not (ref.retired or ref.is_rival) and (value := confidence(ref, now)) >= TENTATIVE
         ]
 
     def prominent(self, now: float, most: int) -> list[Ref]:
@@ -347,10 +287,10 @@ class Beliefs:
 
     def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:
         """Each kept event, folded afresh, with the ref as it then stands."""
-        ref = _unfolded(self.refs[ref_id])
+        ref = unfolded(self.refs[ref_id])
         for old in self._evidence[ref_id].values():
             kept = replace(old, change=0, counted=False)
-            _apply(ref, kept)
+            apply(ref, kept)
             yield kept, replace(ref, places_taken=dict(ref.places_taken))
 
     def withdraw(self, message_id: str) -> list[Kept]:
@@ -361,10 +301,10 @@ class Beliefs:
             removed.append(self._evidence[ref_id].pop(message_id))
             del self._kept[f"{ref_id}\t{message_id}"]
             del self._by_score[self.refs[ref_id].score][ref_id]
-            ref = _unfolded(self.refs[ref_id])
+            ref = unfolded(self.refs[ref_id])
             for name, kept in self._evidence[ref_id].items():
                 kept.change, kept.counted = 0, False
-                _apply(ref, kept)
+                apply(ref, kept)
                 self._kept[f"{ref_id}\t{name}"] = kept
             self.refs[ref_id] = self._refs[ref_id] = self._by_text[comparable(ref.text)] = ref
             self._by_score.setdefault(ref.score, {})[ref_id] = ref
@@ -379,77 +319,3 @@ class Beliefs:
         self._issued["seq"] = self._seq  # A reply in flight must not find another under its id.
         if self.with_text(ref.text) is ref:
             del self._by_text[comparable(ref.text)]
-
-
-def _unfolded(ref: Ref) -> Ref:
-    given = (ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
-    return Ref(*given, pinned=ref.pinned)
-
-
-def _undo(ref: Ref, old: Kept) -> None:
-    """Take back a replaced event's change and its place. Its other effects stay."""
-    ref.score = min(100, max(0, ref.score - old.change))
-    if old.counted and old.evidence.kind in ref.places_taken:
-        ref.places_taken[old.evidence.kind] -= 1
-    if old.by_user and old.weight > 0:
-        ref.user_positives -= 1
-
-
-def _apply(ref: Ref, kept: Kept) -> None:
-    event, weight = kept.evidence, kept.weight
-    kind, at = event.kind, event.at
-    if ref.clock is None:
-        ref.clock = ref.stated_at = at
-        ref.stated_by = event.sender
-    predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
-    if weight < 0:
-        kept.counted = True
-        if not predates_denial:
-            ref.last_negative_at = at
-    elif not (weight > 0 and predates_denial):
-        kept.counted = _take_place(ref, kind, at)
-    if kept.counted:
-        score = ref.score + weight
-        if ref.verbatim and kind == "user-reref":
-            # Nobody has judged a verbatim ref, and small talk is what gets repeated most.
-            score = min(score, max(ref.score, 69))
-        score = 100 if score > 100 else 0 if score < 0 else score
-        kept.change, ref.score = score - ref.score, score
-    if kept.by_user:
-        if weight > 0:
-            # To mention a finished task is not to ask for it again.
-            if not predates_denial and (kind != "user-reref" or not ref.done):
-                if ref.retired or not ref.user_positives:
-                    ref.stated_at, ref.stated_by = at, event.sender
-                ref.retired = ref.done = False
-                ref.retired_at = ref.replaced_by = None
-            ref.user_positives += 1
-            if at > ref.clock:
-                ref.clock = at
-        if kind in _RESOLVES_CONFLICT:
-            ref.conflicted = False
-    _mark(ref, kept)
-
-
-def _mark(ref: Ref, kept: Kept) -> None:
-    """What an event does to a ref whatever its weight."""
-    event = kept.evidence
-    if kept.marks_conflict:
-        ref.conflicted = True
-    if event.retires or (kept.marks_done and not ref.retired):
-        ref.retired, ref.done = True, not event.retires
-        ref.retired_at, ref.replaced_by = event.at, event.replaced_by or ref.replaced_by
-
-
-def _take_place(ref: Ref, kind: str, at: float) -> bool:
-    """Repetition must not add up to certainty, so repeatable kinds count only so often."""
-    if kind == "user-affirm":
-        if ref.last_affirmed_at is not None and at < ref.last_affirmed_at + DAY:
-            return False
-        ref.last_affirmed_at = at
-    elif kind in _COUNTS_AT_MOST:
-        taken = ref.places_taken.get(kind, 0)
-        if taken >= _COUNTS_AT_MOST[kind]:
-            return False
-        ref.places_taken[kind] = taken + 1
-    return True

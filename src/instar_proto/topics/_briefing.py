@@ -13,10 +13,13 @@ from msgspec.structs import replace
 
 from instar_proto.text import block, one_line
 from instar_proto.times import DAY, iso
-from instar_proto.topics._beliefs import AUTHORITATIVE, Beliefs, Ref
+from instar_proto.topics._backlog import digest
+from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs, Ref
 from instar_proto.topics._confirmations import OpenQuestion
+from instar_proto.topics._disputes import Dispute, open_disputes
 from instar_proto.topics._selection import Item, Place, choose
 from instar_proto.topics._shortlist import About, Shortlist
+from instar_proto.topics._speakers import labels
 from instar_proto.topics.settings import BRIEFING_CHARS
 
 MAX_ITEM_CHARACTERS = 400
@@ -28,6 +31,8 @@ _HEADINGS: dict[Place, str] = {
     "tentative": "TENTATIVE (said but not confirmed; check before a step that is hard to undo):",
 }
 _WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever the history says):"
+_DISPUTED = "DISPUTED (keep to what stands, until its author or a higher role decides):"
+_MAX_DISPUTES, _SIDE_CHARACTERS = 10, 200
 _QUOTES_NOTE = (
     "Items in quotes are verbatim and unjudged, newest first: a later one may override an earlier."
 )
@@ -73,6 +78,8 @@ class Contents(Struct, frozen=True):
     withdrawn: list[Item]
     extras: tuple[Extra, ...] = ()
     pending: str | None = None
+    speakers: frozenset[str] = frozenset()
+    """The digests of those who have spoken in it lately."""
 
 
 def brief(
@@ -103,10 +110,14 @@ def contents(
     recall_faded: bool = True,
     extras: Sequence[Extra] = (),
     is_alone: bool = True,
+    speakers: Iterable[str] = (),
 ) -> Contents:
     """Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit."""
     shortlist = Shortlist(beliefs, now, about)
     totals, withdrawn = shortlist.totals, shortlist.withdrawn()
+    speakers = frozenset(speakers)
+    is_alone = is_alone and len(speakers) < 2  # Names take room too.
+    extras = (*_disputed(beliefs, now), *extras)
     if question:
         extras = (pending_section(beliefs.refs[question.ref_id], question), *extras)
     faded = shortlist.faded() if recall_faded else []
@@ -126,7 +137,40 @@ def contents(
         items = shortlist.candidates(_HEADINGS, budget, _cost, budget - beside)
     totals["tentative"] += len(faded)
     pending = question.ref_id if question else None
-    return Contents(list(dict.fromkeys(items + faded)), totals, withdrawn, tuple(extras), pending)
+    items = list(dict.fromkeys(items + faded))
+    return Contents(items, totals, withdrawn, tuple(extras), pending, speakers)
+
+
+def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
+    """The newest first, each on one line, so that no side is cut off from the other."""
+
+    def is_live(dispute: Dispute) -> bool:
+        sides = filter(None, (dispute.ref, dispute.rival))
+        return any(beliefs.confidence(side, now) >= TENTATIVE for side in sides)
+
+    disputes = list(filter(is_live, open_disputes(beliefs)))[: -_MAX_DISPUTES - 1 : -1]
+    people = [(ref.stated_by, ref.stated_by_name) for ref, _, _ in disputes]
+    people += [(event.sender, event.sender_name) for _, event, _ in disputes]
+    names = labels([(sender, name) for sender, name in people if sender])
+
+    def side(text: str, sender: str | None) -> str:
+        text = one_line(text, _SIDE_CHARACTERS)
+        return f"{text} (by {names[sender]})" if sender else text
+
+    lines = []
+    for ref, event, rival in disputes:
+        against = side(rival.text if rival else f'"{event.quote or "no"}"', event.sender)
+        lines.append(f"  - STANDS: {side(ref.text, ref.stated_by)} AGAINST IT: {against}")
+    return [Extra(_DISPUTED, tuple(lines))] if lines else []
+
+
+def _name_authors(items: list[Item], offers: Sequence[Contents]) -> None:
+    people = list(dict.fromkeys((item.sender, item.sender_name) for item in items if item.sender))
+    speakers = {digest(sender) for sender, _ in people}.union(*(each.speakers for each in offers))
+    if len(speakers) > 1:
+        names = labels(people)
+        for item in items:
+            item.by, item.line = names.get(item.sender or "", ""), ""
 
 
 def as_fixed(offer: Contents) -> Contents:
@@ -136,6 +180,7 @@ def as_fixed(offer: Contents) -> Contents:
 
 def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
     items = [item for offer in offers for item in offer.items]
+    _name_authors(items, offers)
     totals = sum((offer.totals for offer in offers), Counter[Place]())
     withdrawn = [item for offer in offers for item in offer.withdrawn]
     extras = [extra for offer in offers for extra in offer.extras]
@@ -224,6 +269,8 @@ def _line(item: Item) -> str:
         # Nobody has judged a quote, so a figure beside it would mean nothing.
         if item.place != "withdrawn" and item.confidence < AUTHORITATIVE and not item.verbatim:
             notes.append(f"{item.confidence:.2f}")
+        if item.by:
+            notes.append(f"by {item.by}")
         if item.fixed:
             notes.append("fixed")
         if item.faded:

@@ -141,16 +141,34 @@ class Capturer:
         question, text = self._state.confirmations.state.outstanding, waiting.message.text
         if waiting.signals is not None or not self.prefilter.passes(waiting.message, "?"):
             return True
-        is_next = question is None or waiting.turn - question.turn <= 1
+        is_next = question is None or question.age(waiting.turn) <= 1
         return is_next and _is_bare(text)
 
     def _turns_before(self, waiting: Waiting) -> list[Context]:
         return self._state.turns.before(waiting.reread.arrival if waiting.reread else None)
 
     def _agent_said(self, waiting: Waiting) -> str:
-        """The agent's turns since a user last spoke."""
-        turns = takewhile(lambda t: t.author == "agent", reversed(self._turns_before(waiting)))
-        return "\n".join(reversed([turn.text for turn in turns]))
+        """The agent's turns since a user last spoke to it, if this message can answer them."""
+        before = (turn for turn in reversed(self._turns_before(waiting)) if turn.directed)
+        turns = takewhile(lambda turn: turn.author == "agent", before)
+        return "\n".join(reversed([turn.text for turn in turns if waiting.message.directed]))
+
+    def _without_answers(self, waiting: Waiting, signals: Sequence[Signal]) -> Sequence[Signal]:
+        """A bystander's yes or no is no answer, even if the model takes it for one."""
+        confirmations = self._state.confirmations
+        question = confirmations.state.outstanding
+        if not (question and waiting.is_bystander):
+            return signals
+        refs = [confirmations.ref(ref_id) for ref_id in confirmations.read_back(question)]
+        names = {name for ref in refs for name in (ref.id, ref.short_id, ref.text)}
+
+        def is_answer(signal: Signal) -> bool:
+            if signal.signal == "new-ref":
+                return signal.text in names
+            is_rejection = signal.signal == "contradict" and not _is_bare(waiting.message.text)
+            return signal.ref_id in names and not is_rejection
+
+        return [signal for signal in signals if not is_answer(signal)]
 
     def question(
         self, task_id: str, now: float, similarity: dict[str, float]
@@ -219,10 +237,12 @@ class Capturer:
         result: str = verdict
         if waiting.question_id is not None:
             result = confirmations.answer(
-                verdict, message.id, waiting.turn, at, message.sender, quote
+                verdict, message.id, waiting.turn, at, message.sender, quote, message.rank
             )
         elif verdict in ("positive", "negative"):
-            confirmations.fold_all(about, verdict, message.id, at, message.sender, quote)
+            confirmations.fold_all(
+                about, verdict, message.id, at, message.sender, quote, message.rank
+            )
         waiting.answered = result == "positive" or (result == "negative" and len(about) == 1)
         self._end_verdict(waiting)
 
@@ -283,7 +303,8 @@ class Capturer:
             waiting.scope_forgets = shown.forgets
         keeps_decisions = scopes[0].startswith(self._settings.keep_decisions_in)
         kinds = _LASTING | {"decision"} if keeps_decisions else _LASTING
-        valid = tuple(addressed(signals.valid, shown.lent, self._state.beliefs, kinds))
+        has_ranks = any(waiting.message.rank is not None for waiting in batch)
+        valid = tuple(addressed(signals.valid, shown.lent, self._state.beliefs, kinds, has_ranks))
         return replace(signals, valid=valid)
 
     def _take(
@@ -294,6 +315,7 @@ class Capturer:
         now: float,
         labels: dict[str, str],
     ) -> None:
+        signals = self._without_answers(waiting, signals)
         state, agent_said = self._state, self._agent_said(waiting)
         scope = writable(self._topic, waiting.scopes)
         lasting = tuple(signal for signal in signals if scope and signal.lasting)

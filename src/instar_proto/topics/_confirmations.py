@@ -6,10 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from instar_proto.message import Message
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import DAY
-from instar_proto.topics._beliefs import Beliefs, Evidence, tier_of
+from instar_proto.topics._beliefs import Beliefs, Evidence, Ref, tier_of
 from instar_proto.topics._outbox import Askable
+from instar_proto.topics._speakers import Addressee, may_answer
 
 TTL_TURNS = 5
 TTL_SECONDS = DAY
@@ -45,6 +47,13 @@ class OpenQuestion(Struct):
     dequeued: bool = False
     others: tuple[str, ...] = ()
     """Further refs that the same question read back, which a yes settles too."""
+    to: Addressee | None = None
+    """Whom it was put to, if that is known."""
+    overheard: int = 0
+    """Turns since by those who could not answer it, which do not use up its time."""
+
+    def age(self, turn: int) -> int:
+        return turn - self.turn - self.overheard
 
 
 class Questions(Struct):
@@ -77,7 +86,14 @@ class Confirmations:
         questions = filter(None, (self.state.outstanding, *self.state.queue))
         return [i for question in questions for i in (question.ref_id, *question.others)]
 
-    def ask(self, ref_id: str, turn: int, now: float, others: Sequence[str] = ()) -> AskResult:
+    def ask(
+        self,
+        ref_id: str,
+        turn: int,
+        now: float,
+        others: Sequence[str] = (),
+        to: Addressee | None = None,
+    ) -> AskResult:
         """Note that the user has been asked about a ref, and in the same breath about `others`."""
         state = self.state
         if ref_id not in self._beliefs.refs:
@@ -89,7 +105,7 @@ class Confirmations:
             ref_id, also = open_id, tuple(i for i in (ref_id, *also) if i != open_id)
         if state.outstanding:
             if state.outstanding.ref_id == ref_id:
-                state.outstanding.others = also
+                state.outstanding.others, state.outstanding.to = also, to
             # After a question about something else, a "yes" is no answer to this one.
             state.outstanding.asked = state.outstanding.ref_id == ref_id
             if any(ref_id == question.ref_id for question in (state.outstanding, *state.queue)):
@@ -103,9 +119,24 @@ class Confirmations:
         if state.outstanding:
             state.queue.append(question)
             return "queued"
-        question.asked, question.others = True, also
+        question.asked, question.others, question.to = True, also, to
         state.outstanding = question
         return "outstanding"
+
+    def put_to(self, message: Message) -> str | None:
+        """The id of the question that a user's new message may answer. An item's author may."""
+        question = self.state.outstanding
+        if question is None or not question.asked:
+            return None
+        authors = {self._beliefs.refs[i].stated_by for i in self.read_back(question)}
+        is_own = message.sender is not None and authors == {message.sender}
+        if may_answer(message, None if is_own else question.to):
+            return question.id
+        question.overheard += 1
+        return None
+
+    def ref(self, ref_id: str) -> Ref:
+        return self._beliefs.refs[ref_id]
 
     def read_back(self, question: OpenQuestion) -> list[str]:
         """The refs that an answer to this question is about."""
@@ -120,11 +151,12 @@ class Confirmations:
         at: float,
         sender: str | None = None,
         quote: str | None = None,
+        rank: int | None = None,
     ) -> AnswerResult:
         question = self.state.outstanding
         if question is None:
             return "no-outstanding"
-        if at - question.at >= TTL_SECONDS or turn - question.turn > TTL_TURNS:
+        if at - question.at >= TTL_SECONDS or question.age(turn) > TTL_TURNS:
             self._close("expired", turn, at)
             return "expired"
         self.counts[f"pending_confirm_answered_total.{verdict}"] += 1
@@ -132,7 +164,7 @@ class Confirmations:
             return verdict
         if verdict == "ambiguous":
             return self._sharpen(question, message_id, turn, at)
-        self.fold_all(self.read_back(question), verdict, message_id, at, sender, quote)
+        self.fold_all(self.read_back(question), verdict, message_id, at, sender, quote, rank)
         self._close(None, turn, at)
         return verdict
 
@@ -144,10 +176,11 @@ class Confirmations:
         at: float,
         sender: str | None,
         quote: str | None,
+        rank: int | None = None,
     ) -> None:
         """A yes holds for each ref. A no to several does not say which, so it counts for none."""
         for ref_id in ref_ids if verdict == "positive" or len(ref_ids) == 1 else ():
-            self.fold(ref_id, verdict, message_id, at, sender, quote)
+            self.fold(ref_id, verdict, message_id, at, sender, quote, rank)
 
     def fold(
         self,
@@ -157,6 +190,7 @@ class Confirmations:
         at: float,
         sender: str | None,
         quote: str | None = None,
+        rank: int | None = None,
     ) -> None:
         """Count a positive or negative verdict as evidence."""
         self._beliefs.fold(
@@ -168,6 +202,7 @@ class Confirmations:
                 sender=sender,
                 verdict=verdict,
                 quote=quote,
+                rank=rank,
             )
         )
 
@@ -187,7 +222,7 @@ class Confirmations:
 
     def sweep(self, turn: int, now: float) -> Literal["expired", "none"]:
         question = self.state.outstanding
-        if question and (turn - question.turn >= TTL_TURNS or now >= question.at + TTL_SECONDS):
+        if question and (question.age(turn) >= TTL_TURNS or now >= question.at + TTL_SECONDS):
             self._close("expired", turn, now)
             return "expired"
         return "none"

@@ -43,7 +43,7 @@ class RefIndex:
         self._unworded: set[str] | None = None
 
     def groups(self) -> dict[Likeness, list[Entry]]:
-        """The refs that are not retired, by clock: so confidence never falls along a group."""
+        """The refs that stand, by clock: so confidence never falls along a group."""
         self._file()
         return self._groups
 
@@ -78,7 +78,7 @@ class RefIndex:
                 self._take_out(*self._filed.pop(ref_id))
             if (ref := self._refs.rows.get(ref_id)) is None:
                 continue
-            if not ref.retired:
+            if not (ref.retired or ref.is_rival):
                 cues = instruction_cues(ref.text) if ref.verbatim else None
                 is_users = ref.user_positives > 0
                 likeness = Likeness(ref.kind, ref.score, ref.conflicted, ref.pinned, is_users, cues)

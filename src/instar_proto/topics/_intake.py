@@ -9,6 +9,7 @@ from instar_proto.times import DAY
 from instar_proto.topics._backlog import Reread, Seen, Waiting, digest, excerpt
 from instar_proto.topics._beliefs import STATES, Kept
 from instar_proto.topics._outbox import writable
+from instar_proto.topics._speakers import may_answer
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Receipt
 from instar_proto.topics.settings import TopicSettings
@@ -33,6 +34,12 @@ class Intake:
             self.discard(message.id)
             reread = Reread(seen.arrival)
             return self._enqueue(message, seen.at, now, seen.scopes, backfill=True, reread=reread)
+        if message.author == "user":
+            rank = self._state.beliefs.rank_of(message.sender, message.rank)
+            message = replace(message, rank=rank)
+            head.speakers.heard(message)
+        elif message.author == "agent":
+            head.speakers.answered = head.speakers.asking
         if message.author != "system":
             self._counts["capture.turns_seen"] += 1
             head.turn += message.author == "user"
@@ -42,10 +49,12 @@ class Intake:
         # A time in the future would hold off decay and outrank every later correction.
         at = now if message.at is None else min(message.at, now)
         question = self._state.confirmations.state.outstanding
-        may_answer = message.author == "user" and not backfill
+        is_live = message.author == "user" and not backfill
         if question and (loan := self._state.askable.loans.get(question.ref_id)):
-            may_answer &= loan.scope == writable(self._topic, scopes)
-        question_id = question.id if may_answer and question and question.asked else None
+            is_live &= loan.scope == writable(self._topic, scopes)
+        question_id = self._state.confirmations.put_to(message) if is_live else None
+        if not (question_id or may_answer(message, head.speakers.person(head.speakers.answered))):
+            message = replace(message, directed=False)
         scopes = scopes if message.author == "user" else ()
         return self._enqueue(message, at, now, scopes, backfill=backfill, question_id=question_id)
 
@@ -62,12 +71,16 @@ class Intake:
         )
         waiting = self._backlog.find(message.id)
         if waiting is None:
+            if said := next((e for e in events if message.sender in (None, e.sender)), None):
+                rank = said.rank if message.rank is None else message.rank
+                message = replace(message, sender=said.sender, name=said.sender_name, rank=rank)
             self.discard(message.id)
             self._enqueue(message, seen.at, now, seen.scopes, reread=reread)
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
         self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
-        waiting.message, waiting.signals = excerpt(message), None
+        waiting.message = excerpt(replace(waiting.message, text=message.text))
+        waiting.signals = None
         if confirmed:
             waiting.reread = reread
         self._backlog.save(waiting)
@@ -96,6 +109,9 @@ class Intake:
         head.arrivals += 1
         waiting = Waiting(head.arrivals, excerpt(message), at, head.turn, backfill, question_id)
         waiting.reread, waiting.since, waiting.scopes = reread, now, scopes
+        question = self._state.confirmations.state.outstanding
+        is_open = question is not None and question.asked and not (reread or backfill)
+        waiting.is_bystander = is_open and question_id is None
         self._backlog.save(waiting)
         return "accepted"
 

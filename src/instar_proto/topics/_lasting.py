@@ -19,7 +19,11 @@ class ScopedAnswer(Answer, frozen=True):
 
 
 def addressed(
-    signals: Sequence[Signal], lent: Sequence[KnownRef], own: Beliefs, kinds: frozenset[str]
+    signals: Sequence[Signal],
+    lent: Sequence[KnownRef],
+    own: Beliefs,
+    kinds: frozenset[str],
+    has_ranks: bool,
 ) -> Iterator[Signal]:
     """The signals with `lasting` decided, and with the scope's refs under names that it knows.
 
@@ -51,6 +55,8 @@ def addressed(
         is_lasting = signal.lasting
         if here and not here.retired:
             is_lasting = False
+        elif has_ranks and (old or own.named(signal.replaces or "")):
+            is_lasting = bool(old)  # Rank is weighed where both sides are.
         elif same or is_lasting is None:
             is_lasting = bool(same or old) or signal.ref_kind in kinds
         if not is_lasting:

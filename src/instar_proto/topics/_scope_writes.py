@@ -114,4 +114,4 @@ class ScopeWrites:
             if (ref := beliefs.refs.get(end.ref_id)) and not ref.retired:
                 name = f"forgotten-{self._state.new_id()[-12:]}"
                 blank = replace(end, message_id=name, sender=None, quote=None, replaced_by=None)
-                beliefs.fold(blank)
+                beliefs.fold(replace(blank, sender_name=None, rank=None))

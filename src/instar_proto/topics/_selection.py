@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from instar_proto.questions.extraction import RefKind
 
-Place = Literal["frame", "settled", "tentative", "observation", "withdrawn"]
+Place = Literal["frame", "settled", "tentative", "observation", "withdrawn", "rival"]
 
 _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
@@ -49,6 +49,10 @@ class Item(Struct, eq=False, gc=False):
     """It is here only because the message is plainly about it."""
     fixed: bool = False
     """It is from a scope that the conversation cannot change."""
+    sender: str | None = None
+    sender_name: str | None = None
+    by: str = ""
+    """What the briefing calls its author, if it names them."""
     line: str = ""
     """How a briefing shows it, once that has been worked out."""
 

@@ -11,12 +11,14 @@ from msgspec import Struct, field
 
 from instar_proto.times import DAY
 from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs, Ref
+from instar_proto.topics._disputes import open_disputes
 from instar_proto.topics._index import Entry
 from instar_proto.topics._selection import Cost, Item, Place, Rank, choose
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS, terms_of
 
 _NEWEST = 20
 _MAX_FADED = 3
+_DISPUTES = 10
 _RECENT_REVERSALS, _RELEVANT_REVERSALS, _RECENT_SECONDS = 3, 3, 30 * DAY
 _BEST_MATCHES = 12
 _PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR = 0.4, 0.2
@@ -78,6 +80,8 @@ class Shortlist:
         place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
         if ref.retired:
             place, at = "withdrawn", ref.retired_at
+        elif ref.is_rival:
+            place = "rival"
         elif confidence < TENTATIVE and not ref.pinned:
             place, rank = "observation", Rank.OTHER
         elif rank is Rank.FRAME:
@@ -90,6 +94,8 @@ class Shortlist:
             rank = Rank.PINNED
         given = (ref_id, ref.seq, ref.kind, ref.text, at, confidence, place, rank, strength)
         item = self._made[ref_id] = Item(*given, ref.verbatim, ref.conflicted)
+        if not ref.retired:
+            item.sender, item.sender_name = ref.stated_by, ref.stated_by_name
         return item
 
     def candidates(self, places: Iterable[Place], room: int, cost: Cost, sure: int) -> list[Item]:
@@ -196,7 +202,11 @@ def offered(
         places.append("observation")
     items = Shortlist(beliefs, now, about).candidates(places, most, _one, most)
     chosen = choose(items, most, _one, newest_share=0.25)
-    return [beliefs.refs[item.id] for item in sorted(chosen, key=lambda item: item.seq)]
+    refs = {item.id: beliefs.refs[item.id] for item in chosen}
+    # Whoever decides a dispute must be able to name either side.
+    for ref, _, rival in open_disputes(beliefs)[-_DISPUTES:] if observations else ():
+        refs |= {side.id: side for side in (ref, rival) if side}
+    return sorted(refs.values(), key=lambda ref: ref.seq)
 
 
 def ends_of(text: str, most: int) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind, Signal
 from instar_proto.text import one_line, redact
@@ -63,7 +65,9 @@ class Reception:
         *,
         reread: Reread | None = None,
         verbatim: bool = False,
+        by_operator: bool = False,
     ) -> None:
+        self._by_operator = by_operator
         self._state = state
         self._beliefs = state.beliefs
         self._counts = state.counts
@@ -80,13 +84,29 @@ class Reception:
     def apply(self, signals: Iterable[Signal], agent_said: str, labels: dict[str, str]) -> None:
         """`labels` gathers the names that a batch's reply gives to the refs that it makes."""
         said = folded(self._message.text)
-        for signal in sorted(signals, key=lambda signal: signal.signal == "conflict"):
+        for signal in sorted(
+            self._paired(list(signals), labels), key=lambda signal: signal.signal == "conflict"
+        ):
             quote = folded(signal.quote or "")
             self._quote = short_quote(signal.quote or "") if quote and quote in said else None
             if self._by_user and not self._quote:
                 self._counts["capture.signals_unquoted"] += 1
             elif not self._take(signal, agent_said, labels):
                 self._counts["capture.signals_skipped"] += 1
+
+    def _paired(self, signals: list[Signal], labels: dict[str, str]) -> list[Signal]:
+        """In a dispute, one rejection and one statement are the two halves of a replacement."""
+        rejections = [signal for signal in signals if signal.signal == "contradict"]
+        stated = [signal for signal in signals if signal.signal == "new-ref"]
+        if len(rejections) == len(stated) == 1 and not stated[0].replaces:
+            ref = self._named(rejections[0].ref_id, labels)
+            if ref and (ref.objections or ref.is_rival or not self._may_change(ref)):
+                rest = [signal for signal in signals if signal is not stated[0]]
+                return [replace(stated[0], replaces=ref.id), *rest]
+        return signals
+
+    def _may_change(self, ref: Ref) -> bool:
+        return self._beliefs.may_change(ref, self._message.sender, self._message.rank, self._at)
 
     def _take(self, signal: Signal, agent_said: str, labels: dict[str, str]) -> bool:
         if signal.signal == "new-ref":
@@ -129,6 +149,12 @@ class Reception:
             return False
         if min(self._beliefs.confidence(ref, self._at) for ref in (one, other)) < AUTHORITATIVE:
             return False
+        if guarded := [ref for ref in (one, other) if not self._may_change(ref)]:
+            rival = other if guarded[0] is one else one
+            if rival.stated_by != self._message.sender:
+                return False
+            self.fold(guarded[0].id, "contradiction", retires=True, by=rival.id)
+            return True
         self.fold(one.id, "conflict-mark")
         self.fold(other.id, "conflict-mark")
         return True
@@ -152,6 +178,10 @@ class Reception:
             # Stating what was retired, refuted or only the agent's idea makes it stand again;
             # a mere mention's weight would leave the user's own words unbriefed.
             restated = ref.retired or ref.score < (70 if firm else 30)
+            restated |= self._takes_a_stand(ref, firm)
+            successor = self._beliefs.refs.get(ref.replaced_by or "")
+            if successor and replaces is None and not self._may_change(successor):
+                replaces = successor.id
             evidence = (stated if restated else "user-reref") if self._by_user else "agent-reref"
         elif ref := self._state.create_ref(kind, text, self._arrival, self._verbatim):
             evidence = stated if self._by_user else "extract-agent"
@@ -167,6 +197,12 @@ class Reception:
                 # The model saw the two in the wrong order: this is the one that was corrected.
                 self.fold(ref.id, evidence, retires=True, by=replaces)
         return ref
+
+    def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
+        """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""
+        message = self._message
+        is_higher = self._beliefs.outranks(ref, message.sender, message.rank)
+        return bool(ref.objections) or ref.is_rival or (firm and is_higher)
 
     def fold(
         self, ref_id: str, kind: EvidenceKind, *, retires: bool = False, by: str | None = None
@@ -184,10 +220,13 @@ class Reception:
             retires,
             quote=self._quote,
             replaced_by=by,
+            sender_name=message.name,
+            rank=message.rank,
+            by_operator=self._by_operator,
         )
         if self._beliefs.fold(event):
             self.events += 1
             if kind in STATES or kind == "extract-agent":
                 self._counts[f"extraction_total.{kind}:{str(self._by_user).lower()}"] += 1
-        if retires or kind == "task-done":
+        if self._beliefs.refs[ref_id].retired:
             self.retired.append(ref_id)

@@ -10,9 +10,11 @@ from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.topics._answering import Leases
 from instar_proto.topics._backlog import Backlog, digest
-from instar_proto.topics._beliefs import Beliefs, Kept, Ref
+from instar_proto.topics._beliefs import Kept, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
+from instar_proto.topics._disputes import RankedBeliefs
 from instar_proto.topics._outbox import Askable, Outbox, Sending
+from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
 from instar_proto.topics._turns import RecentTurns
 from instar_proto.topics._vectors import Vectors
@@ -32,6 +34,8 @@ class Head(Struct, omit_defaults=True):
     """The running `Capture`, which is always about the first waiting message."""
     retry_at: float | None = None
     imported: bool = False
+    speakers: Speakers = field(default_factory=Speakers)
+    has_dispute: bool = False
     batch_end: int = 0
     """If the running task reads a batch, the `seq` of its last message."""
     is_judging: bool = False
@@ -56,7 +60,7 @@ class TopicState:
         self.new_id = new_id
         self.head = records.head(Head)
         self.head.counts = self.counts = Counter(self.head.counts)
-        self.beliefs = Beliefs(settings, records, self.counts)
+        self.beliefs = RankedBeliefs(settings, records, self.counts, hooks)
         self.outbox = Outbox(records, self.head.sending)
         self.askable = Askable(self.beliefs, self.outbox, records)
         self.confirmations = Confirmations(

@@ -29,6 +29,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     arrival: int = 0
     at: float | None = None
     sender: str | None = None
+    directed: bool = True
 
     def turn(self) -> Turn:
         return Turn(self.author, self.text, _date(self.at), self.sender)
@@ -89,7 +90,7 @@ class RecentTurns:
     def add(self, message: Message, at: float, arrival: int, now: float) -> None:
         expiry = now + _KEEP_SECONDS
         row = Context(message.text, message.author, message.id, expiry, arrival, at, message.sender)
-        other = self._rows.get(_NEWEST)
+        row, other = replace(row, directed=message.directed), self._rows.get(_NEWEST)
         if other and other.arrival > arrival:
             row, other = other, row
         self._rows[_NEWEST] = row

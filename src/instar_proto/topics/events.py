@@ -35,6 +35,8 @@ class Heard(Event[Receipt], frozen=True):
     """For a user's message. What outlasts the conversation goes to the first."""
     loans: tuple[Loan, ...] = ()
     """Those of the refs that it asks about or finishes that are its scope's."""
+    to: str | None = None
+    """The sender whom an agent's message answers: by default, the last to speak to the agent."""
 
 
 class Backfill(Event[list[Receipt]], frozen=True):
@@ -66,18 +68,21 @@ class Record(Event[str], frozen=True):
     kind: RefKind = "decision"
     settled: bool = False
     replaces: str | None = None
+    by_operator: bool = False
 
 
 class Confirm(Event, frozen=True):
     """The host vouches that the user has confirmed a ref, which settles it."""
 
     ref_id: str
+    by_operator: bool = False
 
 
 class Retract(Event, frozen=True):
     """The user took a ref back. It is not briefed or checked against until they state it again."""
 
     ref_id: str
+    by_operator: bool = False
 
 
 class Pin(Event, frozen=True):
@@ -95,7 +100,10 @@ class Embedded(Event, frozen=True):
 
 
 class Asked(Event[AskResult], frozen=True):
+    """`to` is the sender who was asked: by default, the ref's author."""
+
     ref_id: str
+    to: str | None = None
 
 
 class Answered(Event[AnswerResult], frozen=True):

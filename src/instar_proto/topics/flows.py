@@ -14,6 +14,7 @@ from instar_proto.message import Message
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.runtime import Assembly
 from instar_proto.text import without_blocks
+from instar_proto.topics import views
 from instar_proto.topics._arccheck import (
     MAX_OFFERED,
     NO_ITEMS,
@@ -32,6 +33,7 @@ from instar_proto.topics._behind import (
     unread_turns,
 )
 from instar_proto.topics._briefing import Briefing
+from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._embedding import try_embedder as try_embedder
@@ -45,7 +47,7 @@ from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
-from instar_proto.topics.views import RefList, listed
+from instar_proto.topics.views import DisputeView, RefList, listed
 
 T = TypeVar("T")
 
@@ -152,6 +154,17 @@ def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
     for topic in sorted({*behind, *busy}):
         reports.append((yield from flow.read(Topic, topic, view, queued=True)))
     return summed(reports)
+
+
+def disputes(topic: str | None, limit: int) -> Flow[list[DisputeView]]:
+    """A topic's open disputes, or with None all topics'. Only those that have one are loaded."""
+    names = (
+        [topic] if topic else [name for _, name in (yield from flow.tagged(Topic, DISPUTED, limit))]
+    )
+    found: list[DisputeView] = []
+    for name in names:
+        found += yield from flow.read(Topic, name, views.disputes)
+    return sorted(found, key=lambda dispute: dispute.objection.at, reverse=True)[:limit]
 
 
 class Backfilled(Struct, frozen=True):

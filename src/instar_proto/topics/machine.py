@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
-from typing import Any, Self, cast, get_args
+from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
-from instar_proto.errors import UsageError
 from instar_proto.machine import (
     Done,
     Effect,
@@ -22,24 +21,25 @@ from instar_proto.machine import (
 )
 from instar_proto.message import Author, Message
 from instar_proto.questions import Answer, Question
-from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
-from instar_proto.times import DAY
+from instar_proto.times import DAY, iso
+from instar_proto.topics import _vouching as vouching
 from instar_proto.topics import events
 from instar_proto.topics._answering import Claim, Release
 from instar_proto.topics._backlog import digest, excerpt
 from instar_proto.topics._batching import calls_for
 from instar_proto.topics._behind import gap, listing
-from instar_proto.topics._beliefs import AUTHORITATIVE, Evidence, Kept
+from instar_proto.topics._beliefs import Evidence, Kept
 from instar_proto.topics._briefing import Briefing, Contents, contents, pending_section, write
 from instar_proto.topics._capture import Capturer
+from instar_proto.topics._disputes import DISPUTED, open_disputes
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._listing import retag
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
-from instar_proto.topics._signals import Reception, ref_text
+from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
@@ -110,6 +110,7 @@ class Topic(Machine):
             most,
             recall_faded=self.settings.recall_faded,
             extras=extras,
+            speakers=self.state.head.speakers.ranks,
             is_alone=not any(offer.items for offer in beside),
         )
         return write([own, *beside], budget, most)
@@ -215,12 +216,21 @@ class Topic(Machine):
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
         if self.state.askable.loans:
             self.state.askable.keep_only(self.state.confirmations.ref_ids)
+        self._tag_disputes(now)
         effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
         self.state.effects.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
         if is_due and self.lacks_vectors:
             effects.append(events.EmbedItems(self.name, id="embed"))
         return effects
+
+    def _tag_disputes(self, now: float) -> None:
+        head = self.state.head
+        if bool(open_disputes(self.beliefs)) != head.has_dispute:
+            head.has_dispute = not head.has_dispute
+            self.records.tags[DISPUTED] = iso(now)
+            if not head.has_dispute:
+                del self.records.tags[DISPUTED]
 
     def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
         state, capturer = self.state, self._capturer
@@ -263,18 +273,17 @@ class Topic(Machine):
                 self._intake.discard(message_id)
                 return [Purge()]
             case events.Record():
-                return [Reply(self._record(event, now))]
-            case events.Confirm(ref_id):
-                self._confirm(ref_id, now)
-            case events.Retract(ref_id):
-                self._vouched(now).fold(ref_id, "pending-confirm-negative", retires=True)
-                state.confirmations.drop(ref_id, state.head.turn, now)
+                return [Reply(vouching.record(state, event, now))]
+            case events.Confirm(ref_id, by_operator):
+                vouching.confirm(state, ref_id, now, by_operator)
+            case events.Retract(ref_id, by_operator):
+                vouching.retract(state, ref_id, now, by_operator)
             case events.Pin(ref_id, pinned):
                 self.beliefs.pin(ref_id, pinned)
             case events.Embedded(space, vectors):
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
-            case events.Asked(ref_id):
-                return [Reply(state.confirmations.ask(ref_id, state.head.turn, now))]
+            case events.Asked():
+                return [Reply(vouching.asked(state, event, now))]
             case events.Answered(verdict, question_id):
                 question = state.confirmations.state.outstanding
                 if question is None or question_id not in (None, question.id):
@@ -304,6 +313,9 @@ class Topic(Machine):
         if receipt == "duplicate":
             return receipt
         state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
+        speakers = state.head.speakers
+        if event.to and event.message.author == "agent":
+            speakers.answered = digest(event.to)
         for ref_id in event.completes:
             ref = state.askable.refs.get(ref_id)
             if ref and ref.kind == "task" and not ref.retired:
@@ -311,7 +323,8 @@ class Topic(Machine):
                 state.confirmations.drop(ref_id, state.head.turn, now)
         ref = state.askable.refs.get(event.asked or "")
         if ref and not ref.done:
-            state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked)
+            to = speakers.person(speakers.answered)
+            state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked, to)
         return receipt
 
     def _edited(self, message: Message, now: float) -> None:
@@ -328,37 +341,6 @@ class Topic(Machine):
         if seen and (scope := writable(self.name, seen.scopes)):
             self.state.outbox.withdraw([scope], message_id, now)
         return self.state.withdraw(message_id, now)
-
-    def _vouched(self, now: float) -> Reception:
-        """The host's word counts as a user's message of its own."""
-        state = self.state
-        message = Message(f"host-{state.new_id()}", "user", "")
-        return Reception(state, message, now, state.head.arrivals + 1)
-
-    def _record(self, event: events.Record, now: float) -> str:
-        text = ref_text(event.text)
-        if not text:
-            raise UsageError("text must not be blank")
-        if event.kind not in get_args(RefKind):
-            raise UsageError(f"kind must be one of {', '.join(get_args(RefKind))}")
-        if event.replaces is not None:
-            self.beliefs.get(event.replaces)
-        reception = self._vouched(now)
-        ref = reception.state(event.kind, text, event.replaces)
-        assert ref is not None
-        for retired in reception.retired:
-            self.state.confirmations.drop(retired, self.state.head.turn, now)
-        if event.settled:
-            self._confirm(ref.id, now)
-        return ref.id
-
-    def _confirm(self, ref_id: str, now: float) -> None:
-        ref = self.beliefs.get(ref_id)
-        self._vouched(now).fold(ref_id, "pending-confirm-positive")
-        if self.beliefs.confidence(ref, now) < AUTHORITATIVE:
-            # Confirming what was refuted, or only the agent's idea, also states it.
-            self._vouched(now).fold(ref_id, "extract-user")
-        self.state.confirmations.drop(ref_id, self.state.head.turn, now)
 
     def _may_propose(self, ref_id: str, now: float) -> bool:
         state = self.state
@@ -393,5 +375,6 @@ class Topic(Machine):
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
         head.answering = None
+        head.speakers = Speakers()
         self._intake.interrupt()
         return [Purge(self.name)]

@@ -22,6 +22,7 @@ EvidenceKind = Literal[
     "sharpen-retry-issued",
     "extract-user-firm",
     "task-done",
+    "objection",
 ]
 
 BRIEFING_CHARS = 8000
@@ -83,6 +84,8 @@ class TopicHooks(Struct):
     """Whether a queued question, given its statement, is still worth asking."""
     has_embedder: bool = False
     """Whether the host performs `Embed` tasks. It is set for you if `[models] embed` is."""
+    rank_of: Callable[[str | None, int | None], int | None] | None = None
+    """A sender's rank now, given the one that their message had. `[permissions]` sets it."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:

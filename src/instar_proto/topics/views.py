@@ -1,10 +1,11 @@
 """Read-only views of a topic, in the shapes that the HTTP routes and `--json` give."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
@@ -12,6 +13,7 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
 from instar_proto.topics._beliefs import BY_USER, Evidence, Kept, Ref, Tier
 from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
+from instar_proto.topics._disputes import open_disputes
 from instar_proto.topics._scope_writes import origin
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind
@@ -45,6 +47,8 @@ class Source(Struct, frozen=True, rename="camel", omit_defaults=True):
     quote: str | None = None
     topic_id: str | int | None = None
     """In a scope, the conversation in which it was said."""
+    sender_name: str | None = None
+    by_operator: bool = False
 
 
 class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -64,6 +68,22 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     replaced_by: str | None = None
     evidence: tuple[Source, ...] = ()
     """The first event and the latest ones, ten at most."""
+    stated_by_name: str | None = None
+    replaces: tuple[str, ...] = ()
+    """The items whose place it took."""
+    disputed: bool = False
+    """Someone who may not change it has gone against it. It stands until that is decided."""
+    disputes: tuple[str, ...] = ()
+    """The items that it goes against, and that stand in its place meanwhile."""
+
+
+class DisputeView(Struct, frozen=True, rename="camel"):
+    """To decide it, confirm the item that `stands`, or its `rival`, or retract either."""
+
+    topic_id: str | int
+    stands: RefView
+    objection: Source
+    rival: RefView | None
 
 
 class RefList(Struct, frozen=True, rename="camel"):
@@ -161,12 +181,36 @@ def ref_list(topic: Topic, now: float, tier: Tier = "observation") -> RefList:
     if tier not in _TIERS:
         raise UsageError("invalid tier filter")
     wanted = _TIERS[_TIERS.index(tier) :]
-    views = (_ref_view(topic, ref, now) for ref in topic.beliefs.refs.values())
+    views = map(_viewer(topic, now), topic.beliefs.refs.values())
     return RefList(public_topic_id(topic.name), [view for view in views if view.tier in wanted])
 
 
 def listed(topic: Topic, refs: Iterable[Ref], now: float) -> RefList:
-    return RefList(public_topic_id(topic.name), [_ref_view(topic, ref, now) for ref in refs])
+    return RefList(public_topic_id(topic.name), list(map(_viewer(topic, now), refs)))
+
+
+def disputes(topic: Topic, now: float) -> list[DisputeView]:
+    """The open ones, oldest first."""
+    view, name = _viewer(topic, now), public_topic_id(topic.name)
+    return [
+        DisputeView(name, view(ref), _source(objection), view(rival) if rival else None)
+        for ref, objection, rival in open_disputes(topic.beliefs)
+    ]
+
+
+def _viewer(topic: Topic, now: float) -> Callable[[Ref], RefView]:
+    """Gives a ref's view, with how it stands to the others."""
+    opened = open_disputes(topic.beliefs)
+    replaced: dict[str | None, list[str]] = {}
+    for old in topic.beliefs.refs.values():
+        replaced.setdefault(old.replaced_by, []).append(old.id)
+    return lambda ref: replace(
+        _ref_view(topic, ref, now),
+        stated_by_name=ref.stated_by_name,
+        replaces=tuple(replaced.get(ref.id, ())),
+        disputed=any(dispute.ref is ref for dispute in opened),
+        disputes=tuple({dispute.ref.id: None for dispute in opened if dispute.rival is ref}),
+    )
 
 
 def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
@@ -187,7 +231,8 @@ def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
 def _source(event: Evidence) -> Source:
     topic, message_id = origin(event.message_id)
     said_in = None if topic is None else public_topic_id(topic)
-    return Source(event.kind, iso(event.at), message_id, event.sender, event.quote, said_in)
+    said = Source(event.kind, iso(event.at), message_id, event.sender, event.quote, said_in)
+    return replace(said, sender_name=event.sender_name, by_operator=event.by_operator)
 
 
 def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
@@ -284,6 +329,7 @@ def _ref_diagnostics(topic: Topic, ref: Ref, now: float) -> RefDiagnostics:
 def _evidence_view(kept: Kept) -> EvidenceView:
     event = kept.evidence
     meta = {"retry": event.retry, "final": event.final, "verdict": event.verdict}
+    meta["byOperator"] = event.by_operator or None
     return EvidenceView(
         event_id=f"event-{kept.seq}",
         kind=event.kind,

@@ -29,6 +29,7 @@ class NewMessage(Struct, frozen=True, rename="camel"):
     sender: Id | int | None = None
     channel: Id | None = None
     directed: bool = True
+    sender_name: str | None = None
     anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
     at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
 
@@ -112,6 +113,7 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
         author=body.author,
         channel=body.channel,
         directed=body.directed,
+        sender_name=body.sender_name,
         anomaly=body.anomaly,
         at=None if body.at is None else from_iso(body.at, "at"),
     )

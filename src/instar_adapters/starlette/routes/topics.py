@@ -69,6 +69,28 @@ class Statement(Struct, frozen=True):
     replaces: Id | None = None
 
 
+class Vouching(Struct, frozen=True, rename="camel"):
+    """`byOperator` records it as the operator's word, and not a user's."""
+
+    by_operator: bool = False
+
+
+class Question(Struct, frozen=True, rename="camel"):
+    """`to` is the sender who was asked: by default, the item's author."""
+
+    ref_id: Id
+    to: Id | int | None = None
+
+
+class DisputeFilter(Struct, frozen=True):
+    topic: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+
+
+class Disputes(Struct, frozen=True):
+    disputes: list[views.DisputeView]
+
+
 class Item(Struct, frozen=True, rename="camel"):
     ref_id: Id
 
@@ -116,6 +138,12 @@ async def names(instar: Instar) -> TopicList:
 async def backlog(instar: Instar) -> BacklogReport:
     """Show what waits to be read in all topics, and what was set aside."""
     return await instar.topics.backlog()
+
+
+@api.get("/disputes")
+async def disputes(instar: Instar, query: DisputeFilter) -> Disputes:
+    """List the open disputes of one topic or of all, newest first."""
+    return Disputes(await instar.topics.disputes(query.topic, limit=query.limit))
 
 
 @api.post(f"{_TOPIC}/retry")
@@ -186,25 +214,30 @@ async def arccheck(instar: Instar, topic_id: TopicId, body: DraftToCheck) -> Arc
 
 
 @api.post(f"{_TOPIC}/refs", status=201)
-async def record(instar: Instar, topic_id: TopicId, body: Statement) -> Item:
+async def record(instar: Instar, topic_id: TopicId, query: Vouching, body: Statement) -> Item:
     """Vouch that the user stated something, or with `settled` confirmed it."""
     ref_id = await instar.topics.record(
-        topic_id, body.text, kind=body.kind, settled=body.settled, replaces=body.replaces
+        topic_id,
+        body.text,
+        kind=body.kind,
+        settled=body.settled,
+        replaces=body.replaces,
+        by_operator=query.by_operator,
     )
     return Item(ref_id)
 
 
 @api.post(_TOPIC + "/refs/{refId}/confirm")
-async def confirm(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+async def confirm(instar: Instar, topic_id: TopicId, ref_id: Id, query: Vouching) -> Ok:
     """Vouch that the user confirmed an item, which settles it."""
-    await instar.topics.confirm(topic_id, ref_id)
+    await instar.topics.confirm(topic_id, ref_id, by_operator=query.by_operator)
     return Ok()
 
 
 @api.post(_TOPIC + "/refs/{refId}/retract")
-async def retract(instar: Instar, topic_id: TopicId, ref_id: Id) -> Ok:
+async def retract(instar: Instar, topic_id: TopicId, ref_id: Id, query: Vouching) -> Ok:
     """Vouch that the user took an item back."""
-    await instar.topics.retract(topic_id, ref_id)
+    await instar.topics.retract(topic_id, ref_id, by_operator=query.by_operator)
     return Ok()
 
 
@@ -237,9 +270,9 @@ async def forget(instar: Instar, topic_id: TopicId) -> Ok:
 
 
 @api.post(f"{_TOPIC}/pending")
-async def ask(instar: Instar, topic_id: TopicId, body: Item) -> AskOutcome:
+async def ask(instar: Instar, topic_id: TopicId, body: Question) -> AskOutcome:
     """Note that the user has been asked about an item, so that their next message can answer."""
-    return AskOutcome(await instar.topics.ask(topic_id, body.ref_id))
+    return AskOutcome(await instar.topics.ask(topic_id, body.ref_id, to=body.to))
 
 
 @api.post(f"{_TOPIC}/pending/answer")

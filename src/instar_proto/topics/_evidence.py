@@ -1,0 +1,190 @@
+"""A ref, the events about it, and what each does to it."""
+
+from msgspec import Struct
+
+from instar_proto.questions.extraction import RefKind
+from instar_proto.times import DAY
+from instar_proto.topics.settings import EvidenceKind
+
+_RESOLVES_CONFLICT = frozenset(
+    {"user-affirm", "pending-confirm-positive", "pending-confirm-negative", "contradiction"}
+)
+STATES = frozenset({"extract-user", "extract-user-firm"})
+BACKS = STATES | {"user-affirm", "pending-confirm-positive"}
+BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref", "objection"}
+_COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """One event about one ref. `user_authored=None` takes the kind's default."""
+
+    ref_id: str
+    kind: EvidenceKind
+    message_id: str
+    at: float
+    user_authored: bool | None = None
+    sender: str | None = None
+    retires: bool = False
+    """The user put something else in this ref's place, or took it back."""
+    retry: int | None = None
+    final: bool | None = None
+    verdict: str | None = None
+    quote: str | None = None
+    """The words of the message that show it, short and redacted."""
+    replaced_by: str | None = None
+    """The ref that took this one's place or, in an objection, that is meant to."""
+    sender_name: str | None = None
+    rank: int | None = None
+    decides: bool = False
+    """It overrules the objections so far."""
+    by_operator: bool = False
+
+
+class Kept(Struct, omit_defaults=True):
+    """The event that stands for one ref and message, and what folding it did."""
+
+    evidence: Evidence
+    seq: int
+    weight: int
+    by_user: bool
+    change: int = 0
+    counted: bool = False
+    marks_conflict: bool = False
+    marks_done: bool = False
+
+
+class Ref(Struct, omit_defaults=True):
+    """A tracked statement. All after `source_turn` is its evidence's fold, but for two flags."""
+
+    id: str
+    seq: int
+    kind: RefKind
+    text: str
+    verbatim: bool = False
+    arc_id: str | None = None
+    source_turn: int | None = None
+    score: int = 0
+    clock: float | None = None
+    conflicted: bool = False
+    retired: bool = False
+    """It no longer stands: it was replaced, taken back or, if a task, `done`."""
+    user_positives: int = 0
+    last_negative_at: float | None = None
+    last_affirmed_at: float | None = None
+    places_taken: dict[str, int] = {}
+    pinned: bool = False
+    """The host keeps it from fading."""
+    stated_at: float | None = None
+    """When a user said it, or said it anew after it was retired; failing that, its first event."""
+    stated_by: str | None = None
+    done: bool = False
+    retired_at: float | None = None
+    replaced_by: str | None = None
+    """The ref that took its place, which may have been removed since."""
+    stated_by_name: str | None = None
+    holder: str | None = None
+    """The highest in rank to have stated or confirmed it. Those below cannot change it."""
+    rank: int | None = None
+    objections: dict[str, str | None] = {}
+    """The sender of each that has not been overruled, by message."""
+    is_rival: bool = False
+    """It was put in the place of a ref that still stands. Like `pinned`, it is not folded."""
+
+    @property
+    def short_id(self) -> str:
+        """What a model calls it: the same in every prompt, and never another ref's."""
+        return self.id if len(self.id) <= 6 else f"i{self.seq}"
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether a user replaced it or took it back. A finished task is no reversal."""
+        return self.retired and not self.done
+
+
+def unfolded(ref: Ref) -> Ref:
+    given = (ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
+    return Ref(*given, pinned=ref.pinned, is_rival=ref.is_rival)
+
+
+def undo(ref: Ref, old: Kept) -> None:
+    """Take back a replaced event's change and its place. Its other effects stay."""
+    ref.score = min(100, max(0, ref.score - old.change))
+    if old.counted and old.evidence.kind in ref.places_taken:
+        ref.places_taken[old.evidence.kind] -= 1
+    if old.by_user and old.weight > 0:
+        ref.user_positives -= 1
+
+
+def apply(ref: Ref, kept: Kept) -> None:
+    event, weight = kept.evidence, kept.weight
+    kind, at = event.kind, event.at
+    if ref.clock is None:
+        ref.clock = ref.stated_at = at
+        ref.stated_by = event.sender
+    predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
+    if weight < 0:
+        kept.counted = True
+        if not predates_denial:
+            ref.last_negative_at = at
+    elif not (weight > 0 and predates_denial):
+        kept.counted = _take_place(ref, kind, at)
+    if kept.counted:
+        score = ref.score + weight
+        if ref.verbatim and kind == "user-reref":
+            # Nobody has judged a verbatim ref, and small talk is what gets repeated most.
+            score = min(score, max(ref.score, 69))
+        score = 100 if score > 100 else 0 if score < 0 else score
+        kept.change, ref.score = score - ref.score, score
+    if kept.by_user:
+        if weight > 0:
+            # To mention a finished task is not to ask for it again.
+            if not predates_denial and (kind != "user-reref" or not ref.done):
+                if ref.retired or not ref.user_positives:
+                    ref.stated_at, ref.stated_by = at, event.sender
+                    ref.stated_by_name = event.sender_name
+                    ref.holder, ref.rank = event.sender, event.rank
+                elif kind in BACKS:
+                    _back(ref, event)
+                ref.retired = ref.done = False
+                ref.retired_at = ref.replaced_by = None
+            ref.user_positives += 1
+            if at > ref.clock:
+                ref.clock = at
+        if kind in _RESOLVES_CONFLICT:
+            ref.conflicted = False
+    if kind == "objection" and not ref.retired:
+        ref.objections = ref.objections | {event.message_id: event.sender}
+    mark(ref, kept)
+
+
+def _back(ref: Ref, event: Evidence) -> None:
+    """To back a ref is to give up one's own objections to it, and to lend it one's rank."""
+    if ref.objections:
+        others = {i: sender for i, sender in ref.objections.items() if sender != event.sender}
+        ref.objections = {} if event.decides else others
+    if event.rank is not None and ref.rank is not None and event.rank > ref.rank:
+        ref.holder, ref.rank = event.sender, event.rank
+
+
+def mark(ref: Ref, kept: Kept) -> None:
+    """What an event does to a ref whatever its weight."""
+    event = kept.evidence
+    if kept.marks_conflict:
+        ref.conflicted = True
+    if event.retires or (kept.marks_done and not ref.retired):
+        ref.retired, ref.done, ref.objections = True, not event.retires, {}
+        ref.retired_at, ref.replaced_by = event.at, event.replaced_by or ref.replaced_by
+
+
+def _take_place(ref: Ref, kind: str, at: float) -> bool:
+    """Repetition must not add up to certainty, so repeatable kinds count only so often."""
+    if kind == "user-affirm":
+        if ref.last_affirmed_at is not None and at < ref.last_affirmed_at + DAY:
+            return False
+        ref.last_affirmed_at = at
+    elif kind in _COUNTS_AT_MOST:
+        taken = ref.places_taken.get(kind, 0)
+        if taken >= _COUNTS_AT_MOST[kind]:
+            return False
+        ref.places_taken[kind] = taken + 1
+    return True

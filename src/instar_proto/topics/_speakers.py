@@ -1,0 +1,73 @@
+"""Who is talking to the agent, whom it has answered, and what a briefing calls them."""
+
+import re
+
+from msgspec import Struct
+
+from instar_proto.message import Message
+from instar_proto.text import comparable, one_line
+from instar_proto.topics._backlog import digest
+
+_REMEMBERED = 16
+_NAME_CHARACTERS = 40
+_MARKUP = re.compile(r'[()\[\]{}<>,;="]')
+
+
+class Addressee(Struct, frozen=True, omit_defaults=True):
+    """Someone to whom a question is put."""
+
+    digest: str
+    rank: int | None = None
+
+    def is_answered_by(self, message: Message) -> bool:
+        if message.rank is None:
+            return message.sender is None or digest(message.sender) == self.digest
+        is_higher = self.rank is not None and message.rank > self.rank
+        return is_higher or digest(message.sender or "") == self.digest
+
+
+class Speakers(Struct, omit_defaults=True):
+    """All by digest, so that no id outlives its messages here."""
+
+    ranks: dict[str, int | None] = {}
+    """The last few, in the order in which they last spoke."""
+    asking: str | None = None
+    """The last to speak to the agent."""
+    answered: str | None = None
+    """Whom the agent's last message was for."""
+
+    def heard(self, message: Message) -> None:
+        name = None if message.sender is None else digest(message.sender)
+        if message.directed:
+            self.asking = name
+        if name is not None:
+            self.ranks.pop(name, None)
+            self.ranks[name] = message.rank
+            if len(self.ranks) > _REMEMBERED:
+                del self.ranks[next(iter(self.ranks))]
+
+    def person(self, name: str | None) -> Addressee | None:
+        return None if name is None else Addressee(name, self.ranks.get(name))
+
+
+def may_answer(message: Message, person: Addressee | None) -> bool:
+    """Whether a message can answer what the agent put to this person, or with None to anyone."""
+    return message.directed and (person is None or person.is_answered_by(message))
+
+
+def labels(people: list[tuple[str, str | None]]) -> dict[str, str]:
+    """What to call each sender, given ids and display names. A name that two have gets the id."""
+    names = {sender: _plain(sender) for sender, _ in people}
+    names |= {sender: text for sender, name in people if name and (text := _plain(name))}
+    owners: dict[str, set[str]] = {}
+    for sender, name in names.items():
+        for key in (name, sender):
+            owners.setdefault(comparable(key), set()).add(sender)
+    return {
+        sender: name if len(owners[comparable(name)]) == 1 else f"{name} [{_plain(sender)}]"
+        for sender, name in names.items()
+    }
+
+
+def _plain(text: str) -> str:
+    return one_line(_MARKUP.sub(" ", text), _NAME_CHARACTERS)

@@ -1,0 +1,66 @@
+"""What the host or the operator says of an item. It counts as a user's word, and has no rank."""
+
+from typing import get_args
+
+from instar_proto.errors import UsageError
+from instar_proto.message import Message
+from instar_proto.questions.extraction import RefKind
+from instar_proto.topics import events
+from instar_proto.topics._backlog import digest
+from instar_proto.topics._beliefs import AUTHORITATIVE
+from instar_proto.topics._confirmations import AskResult
+from instar_proto.topics._signals import Reception, ref_text
+from instar_proto.topics._speakers import Addressee
+from instar_proto.topics._state import TopicState
+
+
+def _vouched(
+    state: TopicState, now: float, by_operator: bool, rank: int | None = None
+) -> Reception:
+    message = Message(f"host-{state.new_id()}", "user", "", rank=rank)
+    return Reception(state, message, now, state.head.arrivals + 1, by_operator=by_operator)
+
+
+def record(state: TopicState, event: events.Record, now: float) -> str:
+    text = ref_text(event.text)
+    if not text:
+        raise UsageError("text must not be blank")
+    if event.kind not in get_args(RefKind):
+        raise UsageError(f"kind must be one of {', '.join(get_args(RefKind))}")
+    beliefs = state.beliefs
+    old = None if event.replaces is None else beliefs.get(event.replaces)
+    # A correction is as safe from those below as the item that it corrects was.
+    rank = beliefs.rank_of(old.holder, old.rank) if old else None
+    ref = _vouched(state, now, event.by_operator, rank).state(event.kind, text, None)
+    assert ref is not None
+    if old and old is not ref:
+        _vouched(state, now, event.by_operator).fold(
+            old.id, "contradiction", retires=True, by=ref.id
+        )
+        state.confirmations.drop(old.id, state.head.turn, now)
+    if event.settled:
+        confirm(state, ref.id, now, event.by_operator)
+    return ref.id
+
+
+def confirm(state: TopicState, ref_id: str, now: float, by_operator: bool) -> None:
+    ref = state.beliefs.get(ref_id)
+    _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-positive")
+    if state.beliefs.confidence(ref, now) < AUTHORITATIVE:
+        # Confirming what was refuted, or only the agent's idea, also states it.
+        _vouched(state, now, by_operator).fold(ref_id, "extract-user")
+    state.confirmations.drop(ref_id, state.head.turn, now)
+
+
+def retract(state: TopicState, ref_id: str, now: float, by_operator: bool) -> None:
+    _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-negative", retires=True)
+    state.confirmations.drop(ref_id, state.head.turn, now)
+
+
+def asked(state: TopicState, event: events.Asked, now: float) -> AskResult:
+    ref, speakers = state.askable.refs.get(event.ref_id), state.head.speakers
+    to = speakers.person(speakers.asking)
+    if sender := event.to or (ref.stated_by if ref else None):
+        known = ref.rank if ref and ref.holder == sender else speakers.ranks.get(digest(sender))
+        to = Addressee(digest(sender), state.beliefs.rank_of(sender, known))
+    return state.confirmations.ask(event.ref_id, state.head.turn, now, to=to)
