@@ -13,6 +13,7 @@ import msgspec
 from msgspec import field, inspect
 
 from instar_adapters.settings.chat import SlackSettings, TelegramSettings
+from instar_adapters.settings.proxy import ProxySettings
 from instar_adapters.settings.server import ServerSettings
 from instar_proto import conversation
 from instar_proto.errors import ConfigError
@@ -26,6 +27,7 @@ class Config(conversation.Config, frozen=True):
     server: ServerSettings = field(default_factory=ServerSettings)
     telegram: TelegramSettings = field(default_factory=TelegramSettings)
     slack: SlackSettings = field(default_factory=SlackSettings)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
 
 
 ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None

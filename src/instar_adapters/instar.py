@@ -31,6 +31,7 @@ from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
 from instar_adapters.embedders import EmbedFunction
 from instar_adapters.embedders._service import Embedding, with_embedder
+from instar_adapters.proxy import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
@@ -75,6 +76,7 @@ class Instar:
         self.chats = ChatsArea(wiring, self.notices, self)
         self.hub = HubArea(wiring, self.models, self.notices, self.chats)
         self.tunnel = TunnelArea(wiring, self.access, self.chats)
+        self.proxy = ProxyArea(wiring)
         Embedding(wiring, embed)
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize

@@ -66,6 +66,7 @@ def serve(
                 seed = os.environ.get("INSTAR_TOKEN", "").strip()
                 if where.auth and seed and not await instar.access.accepts_token(seed):
                     common.warn("INSTAR_TOKEN holds a retired token, which stays refused")
+                instar.proxy.require_usable()
                 await server.serve(instar, listener, announce)
 
         anyio.run(open_and_serve, backend=where.backend)

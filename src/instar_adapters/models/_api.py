@@ -30,7 +30,7 @@ _PAUSE_SECONDS = (0.2, 0.4)
 _LONGEST_PAUSE = 2.0
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60)
-_BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
+BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
 
 
 class _Exchange(Struct):
@@ -59,6 +59,18 @@ class ApiDoor(Door):
         is_vendors = settings.base_url is None or self._is_hosted
         self._key_name = settings.api_key_env or (f"{self.variables}_API_KEY" if is_vendors else "")
 
+    def key(self) -> str:
+        return os.environ.get(self._key_name, "").strip()
+
+    def client(self) -> httpx.AsyncClient | None:
+        """None if the environment names a proxy that cannot be used."""
+        if self._client is None:
+            # Text for a model on this machine must not leave it by the environment's proxy.
+            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if _is_local(self.base_url) else None
+            with suppress(ImportError, ValueError):
+                self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
+        return self._client
+
     def headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
@@ -73,8 +85,8 @@ class ApiDoor(Door):
         """A 200's body. May raise `msgspec.DecodeError`."""
 
     async def ask(self, prompt: Prompt, tier: Tier) -> DoorResult:
-        key = os.environ.get(self._key_name, "").strip()
-        if lack := self._lack(key):
+        key = self.key()
+        if lack := self.lack(key):
             return DoorResult("unavailable", detail=lack)
         model, has_retried = self.settings.models[tier], False
         refused = self._refused.setdefault(model, set())
@@ -114,7 +126,8 @@ class ApiDoor(Door):
             detail = "the reply is not this API's; check the base URL"
         return _Exchange(DoorResult("error", detail=detail), pause=pause)
 
-    def _lack(self, key: str) -> str | None:
+    def lack(self, key: str) -> str | None:
+        """Why no request can be made."""
         if not is_base_url(self.base_url):
             return (
                 f"{self.variables}_BASE_URL must be a valid http(s) URL, with no password or query"
@@ -126,17 +139,12 @@ class ApiDoor(Door):
         return None
 
     async def _post(self, prompt: Prompt, request: dict[str, Any], key: str) -> _Exchange:
-        if self._client is None:
-            # Text for a model on this machine must not leave it by the environment's proxy.
-            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if _is_local(self.base_url) else None
-            try:
-                self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
-            except (ImportError, ValueError):
-                return _Exchange(DoorResult("error", detail=_BAD_PROXY))
+        if (client := self.client()) is None:
+            return _Exchange(DoorResult("error", detail=BAD_PROXY))
         headers = {"content-type": "application/json", **self.headers(key)}
         url, content = self.url(), msgspec.json.encode(request)
         body = bytearray()
-        async with self._client.stream("POST", url, content=content, headers=headers) as response:
+        async with client.stream("POST", url, content=content, headers=headers) as response:
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:

@@ -16,6 +16,7 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _page as page
 from instar_adapters.starlette._errors import HttpError, as_http_error, error_response
+from instar_adapters.starlette._proxy import Proxy
 from instar_adapters.starlette.api import Api, Operation
 from instar_adapters.starlette.panel import Panel
 from instar_adapters.starlette.panels import PANELS
@@ -54,7 +55,7 @@ class Service:
             _Route(path, _Endpoint(self, by_path[path]))
             # `/things/active` must be tried before `/things/{id}`.
             for path in sorted(by_path, key=lambda path: path.count("{"))
-        ]
+        ] + [Route("/proxy/{rest:path}", Proxy(lambda: self.instar))]
         """For a host that would rather add them to its own than mount the app."""
         home = Route("/", RedirectResponse("dashboard"))
         self._router = Router([*self.routes, home], False, _not_found, self.lifespan)

@@ -12,6 +12,7 @@ from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tools import CALLS
+from instar_proto.conversation.proxy import _history as proxy_history
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
@@ -46,6 +47,7 @@ AREAS: tuple[AreaSpec[Any], ...] = (
     access.SPEC,
     inbox.SPEC,
     CALLS,
+    proxy_history.SPEC,
 )
 
 

@@ -99,6 +99,17 @@ def judge(
     return Judged(verdict, is_trusted, is_stranger, is_heard, rank)
 
 
+def is_stranger(settings: PermissionSettings, sender: str | None) -> Flow[bool]:
+    """As `Judged.is_stranger`, with no message. If their role cannot be found, they are one."""
+    if not settings.enforces:
+        return False
+    try:
+        principal, has_roles = yield from _identify(settings, sender)
+    except Exception:
+        return True
+    return has_roles and not principal.registered
+
+
 def _judge_words(
     settings: PermissionSettings,
     principal: Principal,

@@ -1,0 +1,165 @@
+"""What the proxy must know of a model's API. It changes only the fields that it has to."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeAlias
+
+from instar_adapters.models._api import ApiDoor
+from instar_proto.conversation.proxy import Entry, Forward, Mask
+from instar_proto.errors import UsageError
+
+Json: TypeAlias = dict[str, Any]
+
+
+class ProxyError(Exception):
+    """A failure of ours or of the upstream's, to be told in the client's API."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class StreamReader(ABC):
+    """Gathers a reply from a stream's events."""
+
+    is_whole = False
+    """Whether the stream may end here."""
+
+    @abstractmethod
+    def take(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def body(self) -> Json:
+        """The reply as it would have come with no stream, as far as we read it."""
+
+
+class Api(ABC):
+    name: ClassVar[str]
+    path: ClassVar[str]
+    door: ClassVar[type[ApiDoor]]
+    keep_alive: ClassVar[bytes]
+
+    @abstractmethod
+    def entry(self, message: Json) -> Entry:
+        """A message of a history."""
+
+    @abstractmethod
+    def reply(self, body: Json) -> Entry:
+        """Raises `ValueError` if the body is no reply."""
+
+    @abstractmethod
+    def stream_reader(self) -> StreamReader: ...
+
+    @abstractmethod
+    def is_last(self, data: bytes, event: Json | None) -> bool:
+        """Whether an event's data ends the stream."""
+
+    @abstractmethod
+    def whole(self, text: str, reply_id: str, model: object, usage: Json, now: float) -> Json:
+        """A reply in our own words."""
+
+    @abstractmethod
+    def events(self, whole: Json, request: Json) -> bytes:
+        """The same as a stream."""
+
+    @abstractmethod
+    def error(self, status: int, message: str) -> Json: ...
+
+    @abstractmethod
+    def error_event(self, error: Json) -> bytes: ...
+
+    def entries(self, request: Json) -> tuple[Entry, ...]:
+        messages = request.get("messages")
+        if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
+            raise UsageError("messages must be a list of objects")
+        for place, message in enumerate(messages):
+            # What we cannot read would reach the model ungated, if the upstream can.
+            content = message.get("content")
+            parts = content if isinstance(content, list) else []
+            if not isinstance(message.get("role"), str):
+                raise UsageError(f"messages[{place}].role must be a string")
+            if not isinstance(content, str | list | None) or len(objects(parts)) < len(parts):
+                raise UsageError(f"messages[{place}].content must be a string or a list of objects")
+        return tuple(map(self.entry, messages))
+
+    def changed(self, request: Json, task: Forward) -> Json:
+        """A copy of the request, masked and with the note."""
+        messages = list(request["messages"])
+        for mask in task.masks:
+            messages[mask.entry] = _masked(messages[mask.entry], mask)
+        if task.note and task.joins:
+            messages[task.place] = self.noted(request, messages[task.place], task.note)
+        elif task.note:
+            messages.insert(task.place + 1, {"role": "user", "content": task.note})
+        return request | {"messages": messages}
+
+    def noted(self, request: Json, message: Json, note: str) -> Json:
+        content = message.get("content") or ""
+        if isinstance(content, str):
+            return message | {"content": f"{content}\n\n{note}"}
+        return message | {"content": [*content, {"type": "text", "text": note}]}
+
+
+def _masked(message: Json, mask: Mask) -> Json:
+    if isinstance(message["content"], str):
+        return message | {"content": mask.text}
+    kept, number = [], -1
+    for part in message["content"]:
+        if _is_text(part):
+            number += 1
+            kept.append(part | {"text": mask.text} if number in mask.parts else part)
+        elif part.get("type") == "tool_result" or not mask.is_whole:
+            kept.append(part)
+    return message | {"content": kept}
+
+
+def _is_text(part: Json) -> bool:
+    return isinstance(part.get("text"), str)
+
+
+def texts_of(content: object) -> tuple[str, ...]:
+    if isinstance(content, str):
+        return (content,)
+    return tuple(part["text"] for part in objects(content) if _is_text(part))
+
+
+def objects(value: object) -> list[Json]:
+    """The objects in what should be a list of them."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def object_at(holder: Json, key: str) -> Json:
+    return value if isinstance(value := holder.get(key), dict) else {}
+
+
+def text_at(holder: Json, key: str) -> str:
+    return value if isinstance(value := holder.get(key), str) else ""
+
+
+def decoded(data: bytes | str) -> Json | None:
+    """A JSON object. The standard library keeps a half emoji, which clients do send."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def arguments_of(written: object) -> object:
+    if not isinstance(written, str):
+        return {} if written is None else written
+    parsed = decoded(written.strip() or "{}")
+    return written if parsed is None else parsed
+
+
+def encoded(value: Json) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def walk(value: object) -> Iterator[Json]:
+    """The objects in a list, and in their `content`."""
+    for each in objects(value):
+        yield each
+        yield from walk(each.get("content"))

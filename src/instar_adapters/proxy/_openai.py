@@ -1,0 +1,150 @@
+"""OpenAI's chat completions, as the proxy reads and writes them."""
+
+import json
+from collections import defaultdict
+
+from instar_adapters.models._openai import OpenAIDoor
+from instar_adapters.proxy._api import (
+    Api,
+    Json,
+    StreamReader,
+    arguments_of,
+    encoded,
+    object_at,
+    objects,
+    text_at,
+    texts_of,
+)
+from instar_proto.conversation.proxy import Call, Entry
+
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_ERRORS = {
+    401: ("invalid_request_error", "invalid_api_key"),
+    403: ("permission_error", None),
+    404: ("invalid_request_error", "unknown_url"),
+}
+
+
+class OpenAIApi(Api):
+    name = "openai"
+    path = "chat/completions"
+    door = OpenAIDoor
+    keep_alive = b": keep-alive\n\n"
+
+    def entry(self, message: Json) -> Entry:
+        role, texts = message["role"].lower(), texts_of(message.get("content"))
+        if role == "assistant":
+            return Entry("agent", _spoken(message), _calls(message))
+        if role in ("tool", "function"):
+            return Entry("other", results=("\n".join(texts),))
+        return Entry("other" if role in ("system", "developer") else "user", texts)
+
+    def reply(self, body: Json) -> Entry:
+        """With `n` over 1, the choices are checked together."""
+        if not isinstance(body.get("choices"), list):
+            raise ValueError
+        messages = [object_at(choice, "message") for choice in objects(body["choices"])]
+        text = "\n\n".join("".join(_spoken(message)) for message in messages)
+        return Entry("agent", (text,), tuple(call for m in messages for call in _calls(m)))
+
+    def stream_reader(self) -> StreamReader:
+        return _Chunks()
+
+    def is_last(self, data: bytes, event: Json | None) -> bool:
+        return data.startswith(b"[DONE]")
+
+    def whole(self, text: str, reply_id: str, model: object, usage: Json, now: float) -> Json:
+        message = {"role": "assistant", "content": text, "refusal": None}
+        return {
+            "id": f"chatcmpl-{reply_id}",
+            "object": "chat.completion",
+            "created": int(now),
+            "model": model,
+            "choices": [
+                {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
+            ],
+            "usage": usage or _NO_USAGE,
+        }
+
+    def events(self, whole: Json, request: Json) -> bytes:
+        head = whole | {"object": "chat.completion.chunk", "usage": None}
+        delta = whole["choices"][0]["message"]
+        chunks = [
+            head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
+            head | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
+        ]
+        if object_at(request, "stream_options").get("include_usage"):
+            chunks.append(head | {"choices": [], "usage": whole["usage"]})
+        return b"".join(b"data: %s\n\n" % data for data in [*map(encoded, chunks), b"[DONE]"])
+
+    def error(self, status: int, message: str) -> Json:
+        usual = "server_error" if status >= 500 else "invalid_request_error"
+        kind, code = _ERRORS.get(status, (usual, None))
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def error_event(self, error: Json) -> bytes:
+        return b"data: %s\n\n" % encoded(error)
+
+
+def _spoken(message: Json) -> tuple[str, ...]:
+    aloud = text_at(object_at(message, "audio"), "transcript")
+    return (*texts_of(message.get("content")), text_at(message, "refusal"), aloud)
+
+
+def _listed_calls(message: Json) -> list[Json]:
+    old_style = object_at(message, "function_call")
+    return objects(message.get("tool_calls")) + ([{"function": old_style}] if old_style else [])
+
+
+def _calls(message: Json) -> tuple[Call, ...]:
+    return tuple(
+        Call(text_at(call, "id"), text_at(tool, "name"), arguments_of(_written(tool)))
+        for call in _listed_calls(message)
+        for tool in [_tool(call)]
+    )
+
+
+def _tool(call: Json) -> Json:
+    return object_at(call, "function") or object_at(call, "custom")
+
+
+def _written(tool: Json) -> object:
+    return tool.get("arguments", tool.get("input"))
+
+
+class _Chunks(StreamReader):
+    def __init__(self) -> None:
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: list[tuple[str, list[str], list[str]]] = []
+        self._open_calls: dict[str, tuple[str, list[str], list[str]]] = {}
+        self._usage: Json = {}
+
+    def take(self, event: Json) -> None:
+        self._usage = object_at(event, "usage") or self._usage
+        for choice in objects(event.get("choices")):
+            number, delta = str(choice.get("index")), object_at(choice, "delta")
+            self.is_whole = self.is_whole or bool(choice.get("finish_reason"))
+            self._texts[number] += filter(None, _spoken(delta))
+            for piece in _listed_calls(delta):
+                self._take_call(f"{number} {piece.get('index')}", piece)
+
+    def _take_call(self, place: str, piece: Json) -> None:
+        call, call_id, tool = self._open_calls.get(place), text_at(piece, "id"), _tool(piece)
+        name, written = text_at(tool, "name"), _written(tool) or ""
+        # Some servers give every call one index, and some repeat a call's name in each piece.
+        if call is None or (name and call_id not in ("", call[0])):
+            call = self._open_calls[place] = (call_id, [], [])
+            self._calls.append(call)
+        _, names, arguments = call
+        if name and names != [name]:
+            names.append(name)
+        arguments.append(written if isinstance(written, str) else json.dumps(written))
+
+    def body(self) -> Json:
+        calls = [
+            {"id": call_id, "function": {"name": "".join(names), "arguments": "".join(arguments)}}
+            for call_id, names, arguments in self._calls
+        ]
+        messages: list[Json] = [{"content": "".join(texts)} for texts in self._texts.values()]
+        choices = [{"message": message} for message in [*messages, {"tool_calls": calls}]]
+        return {"choices": choices, "usage": self._usage}

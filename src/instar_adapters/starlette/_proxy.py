@@ -1,0 +1,123 @@
+"""Everything under `/proxy`. It has its own keys, and speaks each client's API, errors included."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from instar_adapters.anyio._concurrency import task_group
+from instar_adapters.instar import Instar
+from instar_adapters.proxy._api import Api, ProxyError, decoded
+from instar_adapters.proxy._area import ANTHROPIC, OPENAI
+from instar_adapters.proxy._relay import Output, Relay, UpstreamError
+from instar_adapters.settings.proxy import ProxyKey
+from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
+from instar_adapters.starlette._inputs import read_bytes
+from instar_proto.conversation import proxy
+from instar_proto.errors import StateError, StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import Author, check_id, check_scopes, check_topic
+
+_STATUSES: Statuses = {StoreError: 503, StateError: 503}
+
+
+class Proxy:
+    def __init__(self, instar: Callable[[], Instar]) -> None:
+        self._instar = instar
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        topic, _, path = request.path_params["rest"].partition("/")
+        api = next((api for api in (OPENAI, ANTHROPIC) if path == f"v1/{api.path}"), None)
+        likely = ANTHROPIC if "anthropic-version" in request.headers else OPENAI
+        output, instar = Output(api or likely, send), None
+        try:
+            instar = self._instar()
+            await _serve(instar, request, topic, api, output)
+        except (ProxyError, UpstreamError) as error:
+            await output.fail(error)
+        except Exception as error:
+            if instar and not isinstance(error, UsageError | HttpError):
+                instar.driver.report("a proxied request", error)
+            told = as_http_error(error, _STATUSES)
+            await output.fail(ProxyError(told.status, str(told)))
+
+
+async def _serve(
+    instar: Instar, request: Request, topic: str, api: Api | None, output: Output
+) -> None:
+    driver, config, apis = instar.driver, instar.config, instar.proxy.apis
+    if not apis:
+        raise ProxyError(404, "the proxy is off; add [proxy.openai] or [proxy.anthropic]")
+    secret, key = _key_of(instar, request)
+    if api is None or api not in apis or request.method != "POST":
+        served = " and ".join(f"POST /proxy/{{topic}}/v1/{each.path}" for each in apis)
+        raise ProxyError(404, f"this proxy serves only {served}")
+    sender, scopes, author = _origin(request, key)
+    if objection := key.objection(check_topic(topic), sender, scopes, config.proxy.keys.values()):
+        raise ProxyError(403, objection)
+
+    with instar.proxy.using(api) as upstream:
+        body = decoded(await read_bytes(instar, request, config.proxy.max_body_bytes))
+        if body is None:
+            raise UsageError("the body must be a JSON object")
+        has_tools = bool(body.get("tools") or body.get("functions"))
+        how = (config.proxy.channel, author, bool(body.get("stream")), has_tools)
+        asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
+        # A client that leaves cancels only what follows, so its message is never lost.
+        heard = await driver.run(proxy.hear(driver.assembly, config, asked))
+        post = partial(
+            upstream.post, headers=request.headers, query=request.url.query, secret=secret
+        )
+        relay = Relay(api, body, post, output, driver.clock)
+        answering = proxy.answer(driver.assembly, config, heard, config.proxy.max_redrafts)
+        if served_as := await _while_connected(instar, request, relay, answering):
+            if served_as.afterwards:
+                driver.spawn(driver.run, served_as.afterwards)
+            await relay.finish(served_as.line, driver.assembly.new_id())
+
+
+async def _while_connected(
+    instar: Instar, request: Request, relay: Relay, answering: Flow[proxy.Served]
+) -> proxy.Served | None:
+    served = None
+    async with task_group() as group:
+
+        async def watch() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            group.cancel_scope.cancel()
+
+        group.start_soon(watch)
+        group.start_soon(relay.keep_alive)
+        served = await instar.driver.run(answering, {proxy.Forward: relay.forward})
+        group.cancel_scope.cancel()
+    return served
+
+
+def _key_of(instar: Instar, request: Request) -> tuple[str, ProxyKey]:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    for secret in (request.headers.get("x-api-key", ""), bearer * (scheme.lower() == "bearer")):
+        if key := instar.proxy.key(secret.strip()):
+            return secret.strip(), key
+    raise ProxyError(401, "the API key must be one of this proxy's own, such as INSTAR_PROXY_KEY")
+
+
+def _origin(request: Request, key: ProxyKey) -> tuple[str | None, tuple[str, ...], Author]:
+    def header(name: str) -> str:
+        try:
+            return ",".join(request.headers.getlist(name)).encode("latin-1").decode().strip()
+        except UnicodeError:
+            raise UsageError(f"{name} must be UTF-8") from None
+
+    if len(request.headers.getlist("X-Instar-Sender")) > 1:
+        raise UsageError("X-Instar-Sender must be given once")
+    sender = header("X-Instar-Sender") or key.only_sender
+    scopes = [scope.strip() for scope in header("X-Instar-Scopes").split(",") if scope.strip()]
+    author = header("X-Instar-Author").lower() or "user"
+    if author not in ("user", "system"):
+        raise UsageError("X-Instar-Author must be user or system")
+    checked = None if sender is None else check_id(sender, "X-Instar-Sender")
+    return checked, check_scopes(scopes), cast("Author", author)

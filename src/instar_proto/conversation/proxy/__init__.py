@@ -1,0 +1,11 @@
+"""Standing between a client and its model: what is new in a history, and what may come back.
+
+A host reads a request into `Entry` values, runs `hear` and then `answer`, and performs `Forward`.
+"""
+
+from instar_proto.conversation.proxy._answering import Forward, Served, answer
+from instar_proto.conversation.proxy._entries import Call, Entry, Request
+from instar_proto.conversation.proxy._hearing import Mask, hear
+from instar_proto.conversation.proxy._keys import KeyLimits
+
+__all__ = ["Call", "Entry", "Forward", "KeyLimits", "Mask", "Request", "Served", "answer", "hear"]

@@ -1,0 +1,222 @@
+"""The way out: ask the model, check its reply and its tool calls, and redraft."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from instar_proto import flow
+from instar_proto.conversation._actions import Action, ActionVerdict, check_action
+from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._redraft import feedback_block
+from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
+from instar_proto.conversation.proxy._hearing import Heard, Mask
+from instar_proto.conversation.proxy._history import Checked, History, Replied
+from instar_proto.conversation.proxy._matching import sender_digest
+from instar_proto.errors import InstarError, StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.machine import Task
+from instar_proto.routing import OFFLINE
+from instar_proto.runtime import Assembly
+from instar_proto.text import block, one_line, well_formed
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+_MAX_CALLS = 128
+_MAX_RESULTS = 20
+_NOT_DONE = "I have not done that: a step that it needs did not pass our checks."
+_NOT_SENT = "I cannot send my reply to that."
+
+
+class Forward(Task[Entry], frozen=True):
+    """Send the request to the model with these changes, and give its reply.
+
+    `note` goes last, so that all before it stays in the provider's prefix cache: at the end of the
+    entry at `place` if it `joins` that, or else in a user's message after it. A `live` reply goes
+    to the client as it comes, but for its last event.
+    """
+
+    masks: tuple[Mask, ...]
+    note: str
+    place: int
+    joins: bool
+    live: bool
+
+
+class Served(Struct, frozen=True):
+    """The client gets `line`, or if that is None the last reply. Then run `afterwards`."""
+
+    line: str | None = None
+    afterwards: Flow[None] | None = None
+
+
+def answer(
+    assembly: Assembly, config: "Config", heard: Heard, max_redrafts: int = 2
+) -> Flow[Served]:
+    """Get a reply that may go out. The host performs `Forward`, whose errors pass through.
+
+    Args:
+        assembly: The host's.
+        config: The settings that it was made from.
+        heard: What `hear` gave.
+        max_redrafts: How often a reply may be sent back.
+
+    Returns:
+        What the client is to get.
+
+    Raises:
+        TooLarge: The reply is too long to be reviewed.
+    """
+    request = heard.request
+    if heard.refusal is not None:
+        return Served(heard.refusal)
+    is_held = _can_stop_text(config) or (request.offers_tools and _can_stop_calls(config))
+    is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
+    feedback, reviewed = "", None
+    for attempt in range(max_redrafts + 1):
+        note = "\n\n".join(filter(None, [heard.briefing, feedback]))
+        is_final = attempt == max_redrafts
+        reply = yield from flow.perform(Forward(heard.masks, note, request.last, joins, is_live))
+        if is_live:
+            check = yield from flow.new_id()
+            yield from _remember(heard, reply, check)
+            return Served(None, _check_afterwards(assembly, config, heard, reply, check))
+        if stopped := (yield from _stopped_calls(config, heard, reply)):
+            if is_final:
+                return Served(_why_not(stopped))
+            feedback = _calls_feedback(stopped, heard.is_stranger)
+            continue
+        if not reply.text:
+            reviewed = None
+            break
+        draft = _draft(heard, reply, is_revision=reviewed is not None, is_final=is_final)
+        reviewed = yield from review(config, draft)
+        if not reviewed.redraft:
+            break
+        feedback = feedback_block(reviewed)
+    if reviewed and not reviewed.send:
+        return Served(reviewed.holding_line or _NOT_SENT)
+    if reviewed:
+        yield from _note_sent(assembly, config, heard, reviewed)
+    yield from _remember(heard, reply)
+    return Served()
+
+
+def _can_stop_text(config: "Config") -> bool:
+    rules = config.org
+    return (rules.enabled and not rules.observes) or rules.holds_contradictions
+
+
+def _can_stop_calls(config: "Config") -> bool:
+    """The very message that is being answered may settle an item, so none need exist yet."""
+    has_judge = any(door != OFFLINE for door in config.models.doors_in_use)
+    is_gated = config.permissions.enforces or (config.org.enabled and not config.org.observes)
+    return is_gated or (config.topics.enabled and has_judge)
+
+
+def _results(heard: Heard) -> tuple[str, ...]:
+    results = [text for entry in heard.request.entries[heard.since :] for text in entry.results]
+    return tuple(map(well_formed, results[-_MAX_RESULTS:]))
+
+
+def _reply_id(heard: Heard) -> str | None:
+    """Each step of a tool loop has its own. A reply to the client's own words has none."""
+    request = heard.request
+    since = request.entries[heard.since + 1 : request.last + 1]
+    steps = [entry for entry in since if entry.role == "agent"]
+    if heard.turn.message_id is None or (steps and not steps[-1].calls):
+        return None
+    step = f"-{reply_digest(steps[-1])}" if steps else ""
+    return f"reply-to-{heard.turn.message_id}{step}"
+
+
+def _draft(heard: Heard, reply: Entry, *, is_revision: bool, is_final: bool) -> Draft:
+    turn = heard.turn
+    return Draft(
+        turn.topic,
+        well_formed(reply.text),
+        turn.channel,
+        session=f"{turn.topic} {_reply_id(heard) or 'proxy'}",
+        revision=is_revision,
+        final=is_final,
+        answers=turn.message_id,
+        message=turn.message,
+        sender=turn.sender,
+        evidence=_results(heard),
+        for_stranger=heard.is_stranger,
+        scopes=turn.scopes,
+    )
+
+
+def _stopped_calls(
+    config: "Config", heard: Heard, reply: Entry
+) -> Flow[list[tuple[Call, ActionVerdict]]]:
+    """Gates that only observe still see each call."""
+    can_stop = _can_stop_calls(config)
+    if not reply.calls or not (can_stop or config.permissions.enabled or config.org.enabled):
+        return []
+
+    def check(number: int, call: Call) -> Flow[ActionVerdict]:
+        given = call.arguments
+        arguments = given if isinstance(given, dict) else {"input": given}
+        try:
+            if number >= _MAX_CALLS:
+                raise UsageError(f"a reply may make {_MAX_CALLS} calls")
+            action = Action(call.name, arguments, evidence=_results(heard))
+            return (yield from check_action(config, heard.turn, action))
+        except UsageError as error:
+            words = f"It cannot be checked: {error}."
+            return ActionVerdict(allowed=False, outcome="unchecked", feedback=words, checked=False)
+
+    calls = reply.calls[: _MAX_CALLS + 1]
+    verdicts = yield from flow.gather([check(number, call) for number, call in enumerate(calls)])
+    return [pair for pair in zip(calls, verdicts, strict=True) if can_stop and not pair[1].allowed]
+
+
+def _calls_feedback(stopped: list[tuple[Call, ActionVerdict]], is_stranger: bool) -> str:
+    lines = ["Your reply has not been sent, and none of its tool calls was run. Write it again."]
+    for call, verdict in stopped:
+        is_private = is_stranger and verdict.outcome == "contradicts-settled"
+        why = "It may not be run." if is_private else verdict.feedback
+        lines.append(one_line(f"- {call.name[:100]} with {call.arguments!r:.500}: {why}"))
+    return block("REVIEW FEEDBACK", lines)
+
+
+def _why_not(stopped: list[tuple[Call, ActionVerdict]]) -> str:
+    refusals = (v.permission.reply for _, v in stopped if v.permission and v.permission.blocks)
+    return next(filter(None, refusals), _NOT_DONE)
+
+
+def _check_afterwards(
+    assembly: Assembly, config: "Config", heard: Heard, reply: Entry, check: str
+) -> Flow[None]:
+    items: dict[str, bool] = {}
+    with suppress(InstarError):
+        if reply.text:
+            draft = _draft(heard, reply, is_revision=False, is_final=True)
+            reviewed = yield from review(config, draft)
+            yield from _note_sent(assembly, config, heard, reviewed)
+            arc = reviewed.arc
+            if arc.kind == "acting-on-tentative" and arc.proposes_asking and arc.ref_id:
+                items[arc.ref_id] = False
+            items |= {clash.ref_id: True for clash in arc.goes_against}
+            for asked in (arc.asks_about, *arc.also_asks_about):
+                items.pop(asked or "", None)
+        yield from _stopped_calls(config, heard, reply)
+    yield from flow.post(History, digest(heard.turn.topic), Checked(check, tuple(items.items())))
+
+
+def _note_sent(assembly: Assembly, config: "Config", heard: Heard, reviewed: Review) -> Flow[None]:
+    if reply_id := _reply_id(heard):
+        with suppress(StoreError):  # The reply is paid for and has passed.
+            yield from sent(config, reviewed, None, reply_id, assembly=assembly)
+
+
+def _remember(heard: Heard, reply: Entry, check: str | None = None) -> Flow[None]:
+    by, is_final = sender_digest(heard.request), not reply.calls
+    # A finding stays in the briefing until the user has had an answer.
+    briefed = heard.findings if is_final and _reply_id(heard) else ()
+    replied = Replied(heard.turn.message_id, reply_digest(reply), is_final, briefed, check, by)
+    with suppress(StoreError):
+        yield from flow.post(History, digest(heard.turn.topic), replied)

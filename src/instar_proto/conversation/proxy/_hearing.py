@@ -1,0 +1,177 @@
+"""The way in: gate and capture what is new in a history, and gather what the model is told."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from instar_proto import flow, org, permissions
+from instar_proto.conversation._inbound import Inbound, Incoming, receive
+from instar_proto.conversation._recall import briefing
+from instar_proto.conversation._recent import TurnContext
+from instar_proto.conversation.proxy._entries import Request, digest
+from instar_proto.conversation.proxy._history import Check, History, Met, Said
+from instar_proto.conversation.proxy._matching import Typed, match, sender_digest
+from instar_proto.errors import StoreError, UsageError
+from instar_proto.flow import Flow
+from instar_proto.message import checked_message
+from instar_proto.runtime import Assembly
+from instar_proto.text import block, one_line, well_formed
+from instar_proto.topics import Topic, events
+from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+_MASK = "[A message was withheld here. It is not for you to act on.]"
+_HANDLED = "That was handled without the assistant."
+_UNNAMED_CLIENT = "proxy-client"
+_CHECK_WAIT_SECONDS = 5.0
+_CHECK_SECONDS = 60.0
+"""After so long, the process that was checking a reply has died."""
+
+
+class Mask(Struct, frozen=True):
+    """Put `text` in place of these text parts of an entry. If `is_whole`, its files go too."""
+
+    entry: int
+    parts: tuple[int, ...]
+    is_whole: bool
+    text: str = _MASK
+
+
+class Heard(Struct, frozen=True):
+    """A request whose messages are stored. With a `refusal`, the model is not asked."""
+
+    request: Request
+    turn: TurnContext
+    refusal: str | None = None
+    masks: tuple[Mask, ...] = ()
+    briefing: str = ""
+    findings: tuple[str, ...] = ()
+    """The checks of earlier replies that the briefing reports."""
+    since: int = 0
+    """The entry with the message that is being answered."""
+    is_stranger: bool = False
+
+
+def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
+    """Pass the new messages of a history through the gates, and store them.
+
+    Args:
+        assembly: The host's.
+        config: The settings that it was made from.
+        request: The whole history, as the client sent it.
+
+    Returns:
+        What to give to `answer`.
+
+    Raises:
+        UsageError: There is nothing to answer, or the history is past a limit.
+        StoreError: A message could not be stored, so the client should send it again.
+    """
+    if request.last < 0:
+        raise UsageError("messages must hold something for the model to answer")
+    topic = request.topic
+    typed, checks = yield from _recognise(request)
+    inbound = yield from _take_in(assembly, config, request, typed)
+    last = typed[-1] if typed else None
+    said = last.said if last else None
+    turn = TurnContext(topic, request.sender, None, request.channel, "", scopes=request.scopes)
+    if last and said and said.refusal is None:
+        text = well_formed(last.text)
+        turn = TurnContext(topic, turn.sender, said.id, turn.channel, text, scopes=turn.scopes)
+    elif last and said and last.reply is None:
+        return Heard(request, turn, said.refusal)
+
+    is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
+    if is_stranger:
+        parts, checks = [(yield from org.flows.briefing(config.org))], {}
+    elif inbound and inbound.message_id == turn.message_id:
+        parts = [inbound.briefing]
+    else:
+        about = turn.message or None
+        own = briefing(assembly, config, topic, queued=True, about=about, scopes=request.scopes)
+        parts = [(yield from own)]
+    if checks:
+        parts.append((yield from _findings(request, checks)))
+    text, since = "\n\n".join(filter(None, parts)), last.entry if last else 0
+    return Heard(request, turn, None, _masks(typed), text, tuple(checks), since, is_stranger)
+
+
+def _recognise(request: Request) -> Flow[tuple[list[Typed], dict[str, Check]]]:
+    """The sender's last reply may still be under check. It must reach the topic first."""
+    name, by = digest(request.topic), sender_digest(request)
+
+    def running(history: History, now: float) -> set[str]:
+        checks = history.checks.items()
+        mine = ((key, c) for key, c in checks if c.by == by and c.items is None)
+        return {key for key, check in mine if abs(now - check.at) < _CHECK_SECONDS}
+
+    def view(history: History, now: float) -> tuple[list[Typed], dict[str, Check]]:
+        found = {key: check for key, check in history.checks.items() if check.by == by}
+        return match(history, request, now), {key: c for key, c in found.items() if c.items}
+
+    if awaited := (yield from flow.read(History, name, running, queued=True)):
+        yield from flow.wait_until(
+            History, name, lambda m, now: not awaited & running(m, now), _CHECK_WAIT_SECONDS
+        )
+    return (yield from flow.read(History, name, view, queued=True))
+
+
+def _take_in(
+    assembly: Assembly, config: "Config", request: Request, typed: list[Typed]
+) -> Flow[Inbound | None]:
+    """Give each new message its `said`. The result is that of the last."""
+    topic, inbound = request.topic, None
+    resent = tuple(each.said.id for each in typed[:-1] if each.said and not each.said.is_resent)
+    for each in typed:
+        if each.said is not None:
+            continue
+        author = "system" if each.is_retold else request.author
+        # A system message with no sender would be the host's own, which no gate judges.
+        sender = request.sender or (_UNNAMED_CLIENT if author == "system" else None)
+        message = checked_message(each.new_id, author, each.text, sender)
+        incoming = Incoming(topic, message, request.channel, scopes=request.scopes)
+        inbound = yield from receive(assembly, config, incoming)
+        refusal = None if inbound.deliver else inbound.reply or _HANDLED
+        each.said = Said(each.new_id, each.key, each.after, sender_digest(request), refusal)
+        yield from flow.post(History, digest(topic), Met(each.said, each.replaces, resent))
+        resent = (each.new_id,)
+        is_exchange = inbound.deliver and not inbound.stranger and author == "user"
+        if is_exchange and each.reply and each.reply.text and config.topics.enabled:
+            # It is from before the proxy: a "yes" may answer it, but it promises nothing.
+            earlier = checked_message(f"reply-to-{each.new_id}", "agent", each.reply.text)
+            yield from flow.send(Topic, topic, events.Heard(earlier))
+    return inbound
+
+
+def _masks(typed: list[Typed]) -> tuple[Mask, ...]:
+    refused = [each for each in typed if each.said and each.said.refusal is not None]
+    shared = {each.entry for each in typed if each.said and each.said.refusal is None}
+    return tuple(Mask(each.entry, each.parts, each.entry not in shared) for each in refused)
+
+
+def _findings(request: Request, checks: dict[str, Check]) -> Flow[str]:
+    """Items are looked up only now, so that one that has since gone is not brought back."""
+    items = dict(item for check in checks.values() for item in check.items or ())
+
+    def view(machine: Topic, _: float) -> list[str]:
+        refs = (machine.beliefs.refs.get(ref_id) for ref_id in items)
+        return [
+            _WORDING[items[ref.id]].format(one_line(ref.text, MAX_ITEM_CHARACTERS))
+            for ref in refs
+            if ref and not ref.retired
+        ]
+
+    lines = []
+    with suppress(StoreError):
+        for topic in (request.topic, *request.scopes):
+            lines += yield from flow.read(Topic, topic, view, queued=True)
+    return block("NOTE ON YOUR LAST REPLY", lines) if lines else ""
+
+
+_WORDING = {
+    True: '- It went against "{}". Put that right, unless the user has just changed it.',
+    False: '- It relied on "{}", which is unconfirmed. Ask the user whether that is right.',
+}

@@ -1,0 +1,160 @@
+"""Which messages of a topic the proxy has met, so that a resent one counts once.
+
+It holds digests, item ids and our own wording: no user's text, sender or topic name. So it is its
+own tombstone. After a topic or a person is forgotten, a client's copy of the history revives
+nothing, and what was refused stays masked.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.conversation.proxy._entries import digest
+from instar_proto.flow import Flow
+from instar_proto.machine import Effect, Event, Machine
+from instar_proto.records import Records
+from instar_proto.runtime import AreaSpec
+
+MAX_REMEMBERED = 10_000
+_MAX_CHECKS = 1000
+_REPLIES_KEPT = 4
+
+
+class Said(Struct, frozen=True, omit_defaults=True):
+    """A message in the user's role. `text`, `after` (what came before it) and `by` are digests."""
+
+    id: str
+    text: str
+    after: str
+    by: str
+    refusal: str | None = None
+    """What its sender was told, if it was not delivered."""
+    seq: int = 0
+    at: float = 0
+    replies: tuple[str, ...] = ()
+    """Digests of the first reply to it and the last few."""
+    is_answered: bool = False
+    """A reply to it called no tool."""
+    is_resent: bool = False
+    """It came again before a later message, so its client keeps a history."""
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    """ArcCheck of a reply that has gone out. `items` is None while it runs."""
+
+    by: str
+    at: float
+    items: tuple[tuple[str, bool], ...] | None = None
+    """Each item's id, and whether the reply went against it or else relied on it."""
+
+
+class Met(Event, frozen=True):
+    """`said` takes the place of `replaces`, and the messages `resent` came before it."""
+
+    said: Said
+    replaces: str | None = None
+    resent: tuple[str, ...] = ()
+
+
+class Replied(Event, frozen=True):
+    """A reply went out. It had the findings `briefed`, and `check` is now to be made of it."""
+
+    message_id: str | None
+    reply: str
+    is_final: bool
+    briefed: tuple[str, ...] = ()
+    check: str | None = None
+    by: str = ""
+
+
+class Checked(Event, frozen=True):
+    id: str
+    items: tuple[tuple[str, bool], ...]
+
+
+class Forget(Event, frozen=True):
+    pass
+
+
+class History(Machine):
+    """Its name is the digest of its topic."""
+
+    kind = "proxy-history"
+
+    def __init__(self, name: str, records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self.said = self.records.table("said", Said)
+        self.checks = self.records.table("check", Check)
+        # From here on, both tables keep the order in which their rows were added.
+        self.said.rows = dict(sorted(self.said.rows.items(), key=lambda row: row[1].seq))
+        self.checks.rows = dict(sorted(self.checks.rows.items(), key=lambda row: row[1].at))
+        self._with_text: defaultdict[str, list[str]] = defaultdict(list)
+        for said in self.said.rows.values():
+            self._with_text[said.text].append(said.id)
+
+    def with_text(self, text: str) -> list[Said]:
+        """Oldest first."""
+        return [self.said.rows[name] for name in self._with_text.get(text, ())]
+
+    def latest(self, by: str) -> Said | None:
+        return next((said for said in reversed(self.said.rows.values()) if said.by == by), None)
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        match event:
+            case Met():
+                self._met(event, now)
+            case Replied():
+                self._replied(event, now)
+            case Checked(name, items):
+                if items and name in self.checks:
+                    self.checks[name] = replace(self.checks[name], items=items)
+                else:
+                    self.checks.pop(name, None)
+            case Forget():
+                self.checks.clear()
+            case _:
+                return self.other(event)
+        return []
+
+    def _met(self, event: Met, now: float) -> None:
+        for name in event.resent:
+            if name in self.said:
+                self.said[name] = replace(self.said[name], is_resent=True)
+        if event.said.id in self.said:
+            return
+        newest = next(reversed(self.said.rows.values()), None)
+        if event.replaces and event.replaces in self.said:
+            self._drop(event.replaces)
+        self.said[event.said.id] = replace(event.said, seq=newest.seq + 1 if newest else 1, at=now)
+        self._with_text[event.said.text].append(event.said.id)
+        if len(self.said) > MAX_REMEMBERED:
+            self._drop(next(iter(self.said)))
+
+    def _drop(self, name: str) -> None:
+        text = self.said.pop(name).text
+        self._with_text[text].remove(name)
+        if not self._with_text[text]:
+            del self._with_text[text]
+
+    def _replied(self, event: Replied, now: float) -> None:
+        if said := self.said.get(event.message_id or ""):
+            kept = (*said.replies[:1], *said.replies[1:][2 - _REPLIES_KEPT :], event.reply)
+            is_answered = said.is_answered or event.is_final
+            self.said[said.id] = replace(said, replies=kept, is_answered=is_answered)
+        for name in event.briefed:
+            self.checks.pop(name, None)
+        if event.check:
+            self.checks[event.check] = Check(event.by, now)
+            if len(self.checks) > _MAX_CHECKS:
+                del self.checks[next(iter(self.checks))]
+
+
+def _forget(_: None, topic: str) -> Flow[None]:
+    if (yield from flow.read(History, digest(topic), lambda history, _: bool(history.checks))):
+        yield from flow.send(History, digest(topic), Forget())
+
+
+SPEC = AreaSpec[None](name="proxy history", machines=(History,), on_forget=_forget)

@@ -1,0 +1,53 @@
+"""In whose name, and where, a proxy key may speak."""
+
+from collections.abc import Iterable, Sequence
+
+from instar_proto.errors import ConfigError
+from instar_proto.machine import Settings
+
+
+class KeyLimits(Settings, frozen=True):
+    """Each list holds ids. One that ends in `*` stands for all that start so."""
+
+    senders: tuple[str, ...] = ()
+    """With none, the key's requests have no sender."""
+    scopes: tuple[str, ...] = ()
+    read_only_scopes: tuple[str, ...] = ()
+    """They may be named, but not first."""
+    topics: tuple[str, ...] | None = None
+    """By default any but the scopes that this key may not write to."""
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.senders, *self.scopes, *self.read_only_scopes, *(self.topics or ())):
+            if not pattern or "*" in pattern[:-1]:
+                raise ConfigError(f"{pattern!r} must be an id, or the start of one and then *")
+
+    @property
+    def only_sender(self) -> str | None:
+        """The sender of a request that names none."""
+        is_one = len(self.senders) == 1 and not self.senders[0].endswith("*")
+        return self.senders[0] if is_one else None
+
+    def objection(
+        self, topic: str, sender: str | None, scopes: Sequence[str], keys: Iterable["KeyLimits"]
+    ) -> str | None:
+        """Why a request is not allowed, or None. `keys` are all the keys that there are."""
+        if sender is None and self.senders and "*" not in self.senders:
+            return "this key must name a sender"
+        if sender is not None and not _is_among(sender, self.senders):
+            return f"this key may not speak for the sender {sender}"
+        for place, scope in enumerate(scopes):
+            if not _is_among(scope, self.scopes + (self.read_only_scopes if place else ())):
+                how = "name first" if _is_among(scope, self.read_only_scopes) else "use"
+                return f"this key may not {how} the scope {scope}"
+        if self.topics is not None:
+            is_allowed = _is_among(topic, self.topics)
+        else:
+            # A scope is a topic, so to name it in the path would be to write to it.
+            named = {p for key in keys for p in (*key.scopes, *key.read_only_scopes)} - {"*"}
+            is_allowed = _is_among(topic, self.scopes) or not _is_among(topic, named)
+        return None if is_allowed else f"this key may not use the topic {topic}"
+
+
+def _is_among(name: str, patterns: Iterable[str]) -> bool:
+    return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)

@@ -1,0 +1,72 @@
+"""The makers' clients, the proxy, and llama.cpp's server. Assert shape, never meaning."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from instar_adapters import Instar
+from instar_adapters.starlette import Service
+from tests.live.llama import KEY, llama_server
+from tests.support.judges import objecting_to
+from tests.support.loopback import serving
+from tests.support.upstream import AnthropicChat, OpenAIChat
+
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.timeout(900),
+    pytest.mark.parametrize("anyio_backend", ["asyncio"]),
+    pytest.mark.parametrize("api", [OpenAIChat, AnthropicChat]),
+]
+SHORT = {"max_tokens": 8}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with llama_server(tmp_path_factory.mktemp("llama") / "log") as url:
+        yield url
+
+
+@pytest.fixture
+def chatting(server, api, monkeypatch):
+    monkeypatch.setenv("LLAMA_KEY", KEY)
+    monkeypatch.setenv("INSTAR_PROXY_KEY", "the-proxys-key")
+
+    @asynccontextmanager
+    async def open_chat(model=None, **config):
+        upstream = {"base_url": f"{server}/v1", "api_key_env": "LLAMA_KEY"}
+        config["proxy"] = {"openai": upstream, "anthropic": upstream, "max_redrafts": 1}
+        async with (
+            Instar.open(":memory:", model=model, config=config) as instar,
+            serving(Service.around(instar)) as url,
+        ):
+            await instar.topics.record("t", "We host in Dublin", settled=True)
+            chat = api.at(f"{url}/proxy/t", "the-proxys-key")
+            async with chat.client:
+                yield chat
+
+    return open_chat
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_turns_keep_the_servers_prefix_cache(chatting, stream):
+    async with chatting() as chat:
+        await chat.say("Here is my list: " + "apples, pears, " * 50, stream=stream, **SHORT)
+        got = await chat.say("Name one of them.", stream=stream, **SHORT)
+    usage = got.raw.usage
+    details = getattr(usage, "prompt_tokens_details", None)
+    assert got.text and (details.cached_tokens if details else usage.cache_read_input_tokens) > 200
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_a_held_stream(chatting, is_stopped):
+    model = objecting_to("" if is_stopped else "no such words")
+    async with chatting(model, org={"hold_contradictions": True}) as chat:
+        got = await chat.say("Say hello.", stream=True, **SHORT)
+    assert got.text and ("A person needs to check" in got.text) == is_stopped
+    assert model.asked("arccheck") == 1 + is_stopped
+
+
+async def test_the_servers_own_error_comes_through(chatting, api):
+    async with chatting() as chat:
+        with pytest.raises(api.sdk.BadRequestError, match="exceed"):
+            await chat.say("many words " * 5000, **SHORT)

@@ -1,0 +1,236 @@
+"""A loopback model for the proxy to stand before, and the makers' clients behind one interface."""
+
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import anthropic
+import anyio
+import openai
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from tests.support.loopback import serving
+
+USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
+
+
+@dataclass
+class Says:
+    """A reply. In a stream it stops half way until `pause` is set, or there ends with `cut`."""
+
+    text: str = ""
+    calls: dict = field(default_factory=dict)
+    pause: anyio.Event | None = None
+    cut: bytes | None = None
+
+
+class Upstream:
+    url: str
+
+    def __init__(self):
+        self.requests, self.headers, self.queries = [], [], []
+        self.script = []
+        """The next replies: `Says`, text, a `Response`, or None to hang. Then it says "Fine."."""
+        self.asked, self.left = anyio.Event(), anyio.Event()
+
+    @property
+    def shown(self):
+        """The last request's messages, as text to search."""
+        return json.dumps(self.requests[-1]["messages"], ensure_ascii=False).replace('\\"', '"')
+
+    async def _answer(self, request):
+        self.requests.append(body := await request.json())
+        self.headers.append(request.headers)
+        self.queries.append(request.url.query)
+        self.asked.set()
+        says = self.script.pop(0) if self.script else "Fine."
+        if says is None:
+            await request.receive()  # It returns when the proxy hangs up.
+            self.left.set()
+            return Response(status_code=499)
+        if isinstance(says, Response):
+            return says
+        says = Says(says) if isinstance(says, str) else says
+        calls = [(f"call{len(self.requests)}{name}", name, a) for name, a in says.calls.items()]
+        is_openai = request.url.path.endswith("completions")
+        headers = {"x-request-id": "r1", "set-cookie": "seen=1"}
+        if not body.get("stream"):
+            whole = (_completion if is_openai else _message)(says.text, calls)
+            return JSONResponse(whole | {"novelty": 1}, headers=headers)
+        events = list((_chunks if is_openai else _events)(says.text, calls))
+        stream = self._stream(says, events, 1 if is_openai else 3)
+        return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
+
+    async def _stream(self, says, events, half):
+        yield "".join(events[:half])
+        if says.cut is not None:
+            yield says.cut
+            return
+        try:
+            if says.pause:
+                await says.pause.wait()
+        except anyio.get_cancelled_exc_class():
+            self.left.set()
+            raise
+        rest = "".join(events[half:]).encode()
+        for start in range(0, len(rest), 211):  # An event need not come in one piece.
+            yield rest[start : start + 211]
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _completion(text, calls):
+    listed = [
+        {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+        for i, n, a in calls
+    ]
+    message = {"role": "assistant", "content": text} | ({"tool_calls": listed} if calls else {})
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    head = {"id": "c1", "object": "chat.completion", "created": 1, "model": "m"}
+    return head | {"choices": [choice], "usage": USAGE}
+
+
+def _chunks(text, calls):
+    def chunk(delta, finish=None):
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        head = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        usage = {"usage": USAGE} if finish else {}
+        return f"data: {json.dumps(head | {'choices': choices} | usage)}\n\n"
+
+    first, second = _halves(text)
+    yield chunk({"role": "assistant", "content": first})
+    yield chunk({"content": second})
+    for index, (call_id, name, arguments) in enumerate(calls):
+        opening = {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
+        yield chunk({"tool_calls": [{"index": index, **opening}]})
+        for half in _halves(json.dumps(arguments)):
+            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
+    yield chunk({}, "tool_calls" if calls else "stop")
+    yield "data: [DONE]\n\n"
+
+
+def _message(text, calls):
+    content = [{"type": "text", "text": text}]
+    content += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
+    head = {"id": "m1", "type": "message", "role": "assistant", "model": "m"}
+    ending = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
+    return head | ending | {"content": content, "usage": {"input_tokens": 7, "output_tokens": 3}}
+
+
+def _events(text, calls):
+    def event(kind, **data):
+        return f"event: {kind}\r\ndata: {json.dumps({'type': kind, **data})}\r\n\r\n"
+
+    whole = _message(text, calls)
+    yield event("message_start", message=whole | {"content": [], "stop_reason": None})
+    for index, block in enumerate(whole["content"]):
+        is_text = block["type"] == "text"
+        empty = block | ({"text": ""} if is_text else {"input": {}})
+        yield event("content_block_start", index=index, content_block=empty)
+        for half in _halves(text if is_text else json.dumps(block["input"])):
+            delta = {"type": "input_json_delta", "partial_json": half}
+            delta = {"type": "text_delta", "text": half} if is_text else delta
+            yield event("content_block_delta", index=index, delta=delta)
+        yield event("content_block_stop", index=index)
+    ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    yield event("message_delta", delta=ending, usage={"output_tokens": 3})
+    yield event("message_stop")
+
+
+@asynccontextmanager
+async def fake_upstream():
+    upstream = Upstream()
+    paths = ("/v1/chat/completions", "/v1/messages")
+    app = Starlette(routes=[Route(path, upstream._answer, methods=["POST"]) for path in paths])
+    async with serving(app) as upstream.url:
+        yield upstream
+
+
+@dataclass
+class Got:
+    text: str
+    calls: dict
+    tokens_in: int | None
+    raw: object
+
+
+class Chat:
+    """A client that keeps its history, as an application does."""
+
+    def __init__(self, client, model="m"):
+        self.client, self.history, self.model = client, [], model
+
+    async def say(self, content, **options):
+        self.history.append({"role": "user", "content": content})
+        return await self.go_on(**options)
+
+
+class OpenAIChat(Chat):
+    sdk, path = openai, "/v1/chat/completions"
+
+    @classmethod
+    def at(cls, url, key, **options):
+        return cls(openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, **options))
+
+    async def go_on(self, stream=False, tools=(), on_text=None, **options):
+        request = {"model": self.model, "messages": self.history, **options}
+        if tools:
+            request["tools"] = [{"type": "function", "function": {"name": n}} for n in tools]
+        if stream:
+            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            usage = {"stream_options": {"include_usage": True}}
+            chunks = await self.client.chat.completions.create(stream=True, **usage, **request)
+            async with chunks:
+                async for chunk in chunks:
+                    state.handle_chunk(chunk)
+                    if on_text and chunk.choices and chunk.choices[0].delta.content:
+                        on_text()
+            whole = state.current_completion_snapshot
+        else:
+            whole = await self.client.chat.completions.create(**request)
+        message = whole.choices[0].message
+        calls = [
+            (call.id, call.function.name, json.loads(call.function.arguments))
+            for call in message.tool_calls or ()
+        ]
+        self.history.append(_completion(message.content, calls)["choices"][0]["message"])
+        return Got(message.content, {n: a for _, n, a in calls}, whole.usage.prompt_tokens, whole)
+
+    async def give_result(self, text, **options):
+        for call in self.history[-1]["tool_calls"]:
+            self.history.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+        return await self.go_on(**options)
+
+
+class AnthropicChat(Chat):
+    sdk, path = anthropic, "/v1/messages"
+
+    @classmethod
+    def at(cls, url, key, **options):
+        return cls(anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0, **options))
+
+    async def go_on(self, stream=False, tools=(), on_text=None, **options):
+        request = {"model": self.model, "max_tokens": 99, "messages": self.history, **options}
+        if tools:
+            request["tools"] = [{"name": n, "input_schema": {"type": "object"}} for n in tools]
+        if stream:
+            async with self.client.messages.stream(**request) as events:
+                async for event in events:
+                    if on_text and event.type == "text":
+                        on_text()
+                whole = await events.get_final_message()
+        else:
+            whole = await self.client.messages.create(**request)
+        text = "".join(block.text for block in whole.content if block.type == "text")
+        calls = [(b.id, b.name, b.input) for b in whole.content if b.type == "tool_use"]
+        self.history.append({"role": "assistant", "content": _message(text, calls)["content"]})
+        return Got(text, {n: a for _, n, a in calls}, whole.usage.input_tokens, whole)
+
+    async def give_result(self, text, **options):
+        calls = [block for block in self.history[-1]["content"] if block["type"] == "tool_use"]
+        results = [{"type": "tool_result", "tool_use_id": c["id"], "content": text} for c in calls]
+        return await self.say(results, **options)
