@@ -138,7 +138,9 @@ async def test_a_refused_message_stays_masked_when_moved_merged_or_old():
         await send(kit, user("Hi"), agent("Fine."), user(DEPLOY), sender="max")
         await kit.advance(days=30)
         moved = await send(kit, user(DEPLOY), agent("No."), user("Thanks"), sender="max")
-        merged = await send(kit, user("Hi"), agent("Fine."), user(DEPLOY, "Never mind"), sender="max")
+        merged = await send(
+            kit, user("Hi"), agent("Fine."), user(DEPLOY, "Never mind"), sender="max"
+        )
     assert moved.masks == (proxy.Mask(0, (0,), True),)
     assert merged.masks == (proxy.Mask(2, (0,), False),)
 

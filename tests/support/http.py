@@ -46,12 +46,12 @@ async def client_for(instar, *, authenticated=True):
 
 
 @contextmanager
-def running_service(folder, *options, token=TOKEN):
+def running_service(folder, *options, token=TOKEN, environment=()):
     """`instar-proto serve` in a process of its own, on a free port. Gives it and its URL."""
     process = subprocess.Popen(
         [*COMMAND, "serve", "--port", "0", "--json", *map(str, options)],
         cwd=folder,
-        env={"PATH": os.environ["PATH"], "INSTAR_TOKEN": token, **NO_MODEL},
+        env={"PATH": os.environ["PATH"], "INSTAR_TOKEN": token, **NO_MODEL, **dict(environment)},
         stdout=subprocess.PIPE,
         stderr=(log := (Path(folder) / "serve.log").open("a")),
     )
