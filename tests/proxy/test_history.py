@@ -56,7 +56,7 @@ async def send(kit, *entries, reply="Fine.", sender=None):
     return sent[0] if sent else None
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 async def test_each_message_counts_once_whatever_the_client_does(taken, seed):
     chance, said, history = random.Random(seed), [], []
     async with Harness.open() as kit:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import anthropic
 import anyio
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
@@ -181,7 +182,7 @@ class OpenAIChat(Chat):
         if tools:
             request["tools"] = [{"type": "function", "function": {"name": n}} for n in tools]
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             usage = {"stream_options": {"include_usage": True}}
             chunks = await self.client.chat.completions.create(stream=True, **usage, **request)
             async with chunks:

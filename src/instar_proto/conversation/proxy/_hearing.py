@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
@@ -79,8 +80,7 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     said = last.said if last else None
     turn = TurnContext(topic, request.sender, None, request.channel, "", scopes=request.scopes)
     if last and said and said.refusal is None:
-        text = well_formed(last.text)
-        turn = TurnContext(topic, turn.sender, said.id, turn.channel, text, scopes=turn.scopes)
+        turn = replace(turn, message_id=said.id, message=well_formed(last.text))
     elif last and said and last.reply is None:
         return Heard(request, turn, said.refusal)
 
@@ -127,6 +127,10 @@ def _take_in(
     resent = tuple(each.said.id for each in typed[:-1] if each.said and not each.said.is_resent)
     for each in typed:
         if each.said is not None:
+            if each is typed[-1] and each.after != each.said.after:
+                yield from flow.post(
+                    History, digest(topic), Met(replace(each.said, after=each.after))
+                )
             continue
         author = "system" if each.is_retold else request.author
         # A system message with no sender would be the host's own, which no gate judges.

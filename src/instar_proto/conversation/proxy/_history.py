@@ -52,7 +52,10 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 
 class Met(Event, frozen=True):
-    """`said` takes the place of `replaces`, and the messages `resent` came before it."""
+    """`said` takes the place of `replaces`, and the messages `resent` came before it.
+
+    Of one that is known, only its place in the history is noted.
+    """
 
     said: Said
     replaces: str | None = None
@@ -123,7 +126,8 @@ class History(Machine):
         for name in event.resent:
             if name in self.said:
                 self.said[name] = replace(self.said[name], is_resent=True)
-        if event.said.id in self.said:
+        if known := self.said.get(event.said.id):
+            self.said[known.id] = replace(known, after=event.said.after)
             return
         newest = next(reversed(self.said.rows.values()), None)
         if event.replaces and event.replaces in self.said:
