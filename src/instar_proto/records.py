@@ -48,6 +48,10 @@ class Table(MutableMapping[str, V]):
         self._watchers += (set(self.rows),)
         return self._watchers[-1]
 
+    def restart(self, rows: dict[str, V]) -> None:
+        """For `Records.catch_up`. Those who watched belonged to the machine that is replaced."""
+        self.rows, self._watchers = rows, ()
+
     def __getitem__(self, name: str) -> V:
         return self.rows[name]
 
@@ -238,7 +242,7 @@ class Records:
         for prefix, table in self._tables.items():
             if isinstance(table, Lookup):
                 self._let_go(table)
-            table.rows = kept[prefix]
+            table.restart(kept[prefix])
 
     def _decoded(self, table: str, row_type: type[V]) -> dict[str, V]:
         self._row_types[table] = row_type

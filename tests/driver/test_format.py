@@ -10,7 +10,8 @@ import pytest
 from instar_adapters.chat import Platform
 from instar_adapters.stores import SQLiteStore, backup
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto import tunnel
+from instar_proto import hub, org, permissions, routing, tunnel
+from instar_proto.machine import NOTICES
 from instar_proto.runtime import LogQuery, decode_rows
 from instar_proto.sim import START
 
@@ -68,7 +69,7 @@ async def test_every_area_has_what_it_stored(kit):
     assert [topic.name for topic in await instar.chats.topics("pager:1")] == ["Outages"]
     assert (await instar.driver.run(tunnel.recall(""))).refusals == 1
     assert "value-alignment" in [row.component for row in (await instar.models.usage()).rows]
-    for journal in instar.driver.assembly.journals:
+    for journal in (NOTICES, routing.ATTEMPTS, org.HISTORY, permissions.LEDGER, hub.AUDIT):
         assert decode_rows(journal, kit.store.log(LogQuery(journal.name, 100))), journal.name
 
 

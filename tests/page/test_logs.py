@@ -10,6 +10,7 @@ from instar_proto.conversation._actions import ActionOutcome
 from instar_proto.org import ReviewOutcome
 from instar_proto.permissions import FloorAction, PermissionVerdict
 from instar_proto.permissions._gate import Basis
+from instar_proto.topics.settings import EvidenceKind
 from tests.page.visitor import href, words
 from tests.support.http import client_for
 
@@ -72,6 +73,7 @@ async def test_a_blocked_draft_names_its_topic_whatever_passed_since(gated):
 def test_every_code_has_words():
     assert set(_reasons.REVIEW_OUTCOMES) == set(get_args(ReviewOutcome))
     assert set(_reasons.CALL_OUTCOMES) >= set(get_args(ActionOutcome))
+    assert set(_reasons._EVIDENCE) == set(get_args(EvidenceKind))
     said = {
         _reasons.permission(PermissionVerdict(decision="refuse", basis=basis, floor_action=action))
         for basis in get_args(Basis)

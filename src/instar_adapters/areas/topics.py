@@ -182,6 +182,15 @@ class TopicsArea(Area):
         """Give extraction the host's own summary of the topic as context."""
         await self._send(topic, events.Summarised(summary and check_text(summary, "summary")))
 
+    async def set_title(self, topic: str | int, title: str) -> None:
+        """Give a topic a name for people, by which the page lists and finds it.
+
+        Args:
+            topic: The conversation.
+            title: It is cut to one line of 128 characters. An empty one removes the title.
+        """
+        await self._send(topic, events.Titled(check_text(title, "title")))
+
     async def backfill(
         self,
         topic: str | int,

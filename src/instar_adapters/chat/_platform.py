@@ -3,15 +3,18 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar, TypeAlias
 
 from msgspec import Struct
 
 from instar_adapters.anyio import Driver
 from instar_proto import flow
-from instar_proto.errors import InstarError, NotFound, UsageError
+from instar_proto.errors import FeatureOff, InstarError, NotFound, UsageError
 from instar_proto.inbox import Arrived, Inbox, Named, TopicNames, Update, chat_of
 from instar_proto.message import check_topic
+from instar_proto.topics import Topic
+from instar_proto.topics.events import Titled
 
 logger = logging.getLogger("instar.chat")
 
@@ -73,6 +76,9 @@ class Intake:
         """Note a topic's name. One that is not `current` replaces no other."""
         named = Named(check_topic(topic), name, current)
         await self._driver.run(flow.send(TopicNames, chat_of(topic), named))
+        with suppress(FeatureOff):
+            self._driver.assembly.require_on("topics")
+            await self._driver.run(flow.send(Topic, topic, Titled(name, current)))
 
     async def press(self, press: Press) -> str | None:
         """Give what to show to the presser. A press may hold a secret, so it is never stored."""

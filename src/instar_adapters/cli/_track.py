@@ -175,6 +175,8 @@ async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
             report = partial(progress, before)
             result = await instar.topics.backfill(chat.topic, chat.messages, on_progress=report)
             results.append(result)
+            if chat.title and result.new:
+                await instar.topics.set_title(chat.topic, chat.title)
             before += len(chat.messages)
             has_given_up = await instar.topics.read(chat.topic, lambda t, _: t.has_given_up)
     return results

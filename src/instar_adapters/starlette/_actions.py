@@ -1,10 +1,11 @@
 """What the operator can do on the page. Every form comes to one address, and is done once."""
 
 from collections.abc import Awaitable, Callable
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
@@ -14,7 +15,7 @@ from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
 from instar_proto import access
-from instar_proto.errors import UsageError
+from instar_proto.errors import StateError, UsageError
 from instar_proto.message import check_topic
 
 _BY = "operator"
@@ -33,6 +34,17 @@ class Action(Struct, frozen=True):
     done: str
     """What the page says afterwards, and the log."""
     run: Callable[[Instar, Form], Awaitable[object]]
+    opens_item: bool = False
+    """Whether a topic's page then opens at the item: the one that `run` gives, or the form's."""
+
+
+async def _correct(instar: Instar, form: Form) -> str:
+    old = await instar.topics.read(form.topic, lambda m, _: replace(m.beliefs.get(form.id)))
+    if old.retired:
+        raise StateError("That item has been replaced or retracted meanwhile.")
+    return await instar.topics.record(
+        form.topic, form.text, kind=old.kind, settled=True, replaces=old.id, by_operator=True
+    )
 
 
 async def _release_edit(instar: Instar, form: Form) -> None:
@@ -42,6 +54,19 @@ async def _release_edit(instar: Instar, form: Form) -> None:
 
 
 ACTIONS = {
+    "confirm": Action(
+        "Confirmed the item.", lambda i, f: i.topics.confirm(f.topic, f.id, by_operator=True), True
+    ),
+    "pin": Action("Pinned the item.", lambda i, f: i.topics.pin(f.topic, f.id), True),
+    "unpin": Action("Unpinned the item.", lambda i, f: i.topics.unpin(f.topic, f.id), True),
+    "correct": Action("Corrected the item.", _correct, True),
+    "retract": Action(
+        "Retracted the item.", lambda i, f: i.topics.retract(f.topic, f.id, by_operator=True)
+    ),
+    "forget": Action("Forgot the item.", lambda i, f: i.forget(f.topic, f.id)),
+    "reread": Action(
+        "Queued the messages again.", lambda i, f: i.topics.retry(f.topic, f.id or None)
+    ),
     "release": Action("Released the draft.", lambda i, f: i.org.release(f.id, by=_BY)),
     "release-edit": Action("Released the draft as edited.", _release_edit),
     "drop": Action("Dropped the draft.", lambda i, f: i.org.drop(f.id, by=_BY)),
@@ -75,7 +100,7 @@ async def act(instar: Instar, request: Request) -> Response:
     try:
         # A double click abandons the first request, which must not stop between noting and doing.
         with anyio.CancelScope(shield=True):
-            is_new = await _act(instar, request, given)
+            is_new, item = await _act(instar, request, given)
     except Exception as error:
         failure = html.reported(instar, error)
         return html.respond(
@@ -86,10 +111,13 @@ async def act(instar: Instar, request: Request) -> Response:
             typed=given.get("text"),
         )
     address = html.link(**query, done=given["action"], again=None if is_new else 1)
+    if ACTIONS[given["action"]].opens_item and "topic" in query:
+        address += f"&item={quote(item)}#{quote(item)}"
     return RedirectResponse(address, 303)
 
 
-async def _act(instar: Instar, request: Request, given: dict[str, str]) -> bool:
+async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple[bool, str]:
+    """Whether the form is new, and the id of what it leaves to look at."""
     visitor = await auth.visitor(instar, request)
     if visitor is None:
         raise HttpError(401, f"You are not logged in, so nothing was done. {_HOW_TO_ACT}")
@@ -101,9 +129,13 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> bool:
     if name not in ACTIONS or len(form.id) > _MAX_ID_CHARACTERS:
         raise UsageError("The page has no such action.")
 
+    result: object = None
+
     async def run(_: access.Act) -> None:
-        await ACTIONS[name].run(instar, form)
+        nonlocal result
+        result = await ACTIONS[name].run(instar, form)
 
     entry = access.OperatorAction(name, form.id, check_topic(form.topic) if form.topic else None)
     once = access.act_once(repr((token, name, form)), entry)
-    return await instar.driver.run(once, {access.Act: run})
+    is_new = await instar.driver.run(once, {access.Act: run})
+    return is_new, result if isinstance(result, str) else form.id

@@ -20,7 +20,7 @@ from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _login as login
 from instar_adapters.starlette import _logs as logs
 from instar_adapters.starlette.panel import Panel
-from instar_proto.errors import FeatureOff, NotFound
+from instar_proto.errors import FeatureOff, NotFound, StoreError
 from instar_proto.message import check_topic
 
 Responder = Callable[[Instar, Request], Awaitable[Response]]
@@ -99,9 +99,16 @@ async def _dashboard(
         404 if is_missing else 200,
         panels=shown,
         alone=chosen[0] if alone else None,
-        title=None,
+        title=await _title(instar, topic) if topic else None,
         **shared,
     )
+
+
+async def _title(instar: Instar, topic: str) -> str | None:
+    try:
+        return await instar.topics.read(topic, lambda m, _: m.listed.title if m.listed else None)
+    except (FeatureOff, StoreError):
+        return None  # The panels say what is wrong.
 
 
 async def _render(

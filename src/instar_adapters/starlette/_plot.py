@@ -15,12 +15,19 @@ _TOP, _BOTTOM = 8, 88
 _HORIZONS_DAYS = (7, 14, 30, 90, 180, 365)
 _SAMPLES_AHEAD = 30
 _MAX_MARKS = 40
+_AGAINST = ("pending-confirm-negative", "contradiction", "conflict-mark", "objection")
+_NEITHER = ("extract-agent", "agent-reref", "sharpen-retry-issued")
 
 
 class Mark(Struct, frozen=True):
     x: float
     y: float
     point: views.Point
+
+    @property
+    def tone(self) -> str:
+        kind = self.point.evidence
+        return "bad" if kind in _AGAINST else "muted" if kind in _NEITHER else "ok"
 
 
 class Plot(Struct, frozen=True):

@@ -3,6 +3,8 @@
 from instar_proto.hub import AuditRecord
 from instar_proto.org import Opinion, ReviewOutcome
 from instar_proto.permissions import PermissionVerdict
+from instar_proto.topics import Evidence
+from instar_proto.topics.settings import EvidenceKind
 
 REVIEW_OUTCOMES: dict[ReviewOutcome, tuple[str, str]] = {
     "pass": ("Sent", "ok"),
@@ -63,6 +65,21 @@ _HUB_REASONS = {
     "command-open": "It asked to open a conversation.",
     "command-tie": "It asked to tie a conversation to a topic.",
 }
+_EVIDENCE: dict[EvidenceKind, str] = {
+    "extract-user": "said it",
+    "extract-user-firm": "said it firmly",
+    "user-reref": "said it again",
+    "user-affirm": "affirmed it",
+    "pending-confirm-positive": "confirmed it",
+    "pending-confirm-negative": "denied it",
+    "contradiction": "went against it",
+    "conflict-mark": "said something that set it against another item",
+    "objection": "objected, without the rank to change it",
+    "task-done": "marked it done",
+    "extract-agent": "said it",
+    "agent-reref": "said it again",
+    "sharpen-retry-issued": "gave an unclear answer",
+}
 _FAILURES = {
     "timeout": "the model did not answer in time",
     "rate_limited": "the model is rate limited",
@@ -80,6 +97,19 @@ _FAILURES = {
 
 def failure(code: str) -> str:
     return _FAILURES.get(code, code.replace("_", " "))
+
+
+def evidence(event: Evidence) -> str:
+    # The host may also pass on a user's own answer, from a button say, and that has a verdict.
+    is_vouched = event.message_id.startswith("host-") and not (event.verdict or event.retry)
+    if event.by_operator or is_vouched:
+        words = {"extract-user": "recorded it", "pending-confirm-negative": "retracted it"}
+        who = "The operator" if event.by_operator else "The operator's program"
+        return f"{who} {words.get(event.kind, _EVIDENCE[event.kind])}"
+    name = event.sender_name and f"{event.sender_name} ({event.sender or 'no id'})"
+    is_agents = "agent" in event.kind or (event.kind == "task-done" and not event.user_authored)
+    who = "The agent" if is_agents else name or event.sender or "The user"
+    return f"{who} {_EVIDENCE[event.kind]}"
 
 
 def findings(opinions: tuple[Opinion, ...]) -> str:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._topic_tags import OWING
 from instar_proto.beacon import events
 from instar_proto.beacon._commitment import (
     Closer,
@@ -95,6 +96,11 @@ def commitments(topic: str | None = None, *, only_pending: bool = False) -> Flow
     for name in (yield from flow.names(Beacon)) if topic is None else [topic]:
         found += yield from flow.read(Beacon, name, view, queued=True)
     return sorted(found, key=lambda commitment: number_of(commitment.id))
+
+
+def owing(limit: int) -> Flow[list[str]]:
+    """The topics that have a pending commitment, the latest promised first. None is loaded."""
+    return [name for _, name in (yield from flow.tagged(Beacon, OWING, limit))]
 
 
 def active_context() -> Flow[ActiveContext]:

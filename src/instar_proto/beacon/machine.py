@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from instar_proto._topic_tags import OWING, sortable
 from instar_proto.beacon import events
 from instar_proto.beacon._checking import apply_look, is_lost
 from instar_proto.beacon._commitment import (
@@ -57,6 +58,7 @@ class Beacon(Machine):
     """Its name is its topic. Commitments without one, which are never watched, are under ""."""
 
     kind = "beacon"
+    looked_up = ("tag",)
 
     def __init__(
         self,
@@ -71,6 +73,7 @@ class Beacon(Machine):
         self._quiet = quiet_hours_of(self._settings)
         self._head = self.records.head(Head)
         self._commitments = Commitments(self.records)
+        self._tags = self.records.tags
         self._unread = UnreadMessages(name, self._head, self.records, self._settings)
 
     @classmethod
@@ -171,7 +174,12 @@ class Beacon(Machine):
         return min((at for at in times if at is not None), default=None)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        owed = self.pending_count
         effects = self._handle(event, now)
+        if self.pending_count > owed:
+            self._tags[OWING] = sortable(now)
+        elif owed and not self.pending_count:
+            del self._tags[OWING]
         if self._unread:
             effects += self._unread.carry_on(now, self._new_id)
         if self.earliest_due != self._head.indexed_due:

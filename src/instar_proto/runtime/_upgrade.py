@@ -6,35 +6,13 @@ key's name and version, a task's key and id, and a row's `seq`.
 
 from collections.abc import Callable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import DamagedData
-from instar_proto.records import decode
 from instar_proto.runtime._store import Dumped, LogRow, Snapshot, StoredTask
+from instar_proto.runtime._upgrade_listing import listing_records
 
-
-class _TopicHead(Struct):
-    turn: int = 0
-    generation: int = 0
-
-
-class _Seen(Struct):
-    at: float = 0
-
-
-def _tagged_topic(key: str, snapshot: Snapshot) -> Snapshot:
-    """Topics are listed by a tag, which has the time of the latest message."""
-    records = snapshot.records
-    head = decode(records.get("head", b"{}"), _TopicHead)
-    times = [decode(body, _Seen).at for name, body in records.items() if name.startswith("seen/")]
-    has_items = any(name.startswith("ref/") for name in records)
-    tag = "forgotten" if head.generation and not (head.turn or has_items) else "active"
-    value = f'"{max(times, default=0):015.3f}"'.encode()
-    return replace(snapshot, records={**records, f"tag/{tag}": value})
-
-
-BY_KEY_KIND: dict[str, Callable[[str, Snapshot], Snapshot]] = {"topic": _tagged_topic}
+BY_KEY_KIND: dict[str, Callable[[str, Snapshot], Snapshot]] = {}
 BY_TASK_KIND: dict[str, Callable[[StoredTask], StoredTask]] = {}
 BY_JOURNAL: dict[str, Callable[[LogRow], LogRow]] = {}
 
@@ -50,7 +28,10 @@ def upgraded(dumped: Dumped) -> Dumped:
         if isinstance(dumped, StoredTask):
             return BY_TASK_KIND[dumped.kind](dumped) if dumped.kind in BY_TASK_KIND else dumped
         key, snapshot = dumped
+        snapshot = replace(
+            snapshot, records=snapshot.records | listing_records(key, snapshot.records)
+        )
         upgrade = BY_KEY_KIND.get(key.partition("/")[0])
-        return (key, upgrade(key, snapshot)) if upgrade else dumped
-    except DamagedData:
+        return key, upgrade(key, snapshot) if upgrade else snapshot
+    except (DamagedData, KeyError, TypeError):
         return dumped

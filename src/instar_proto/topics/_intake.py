@@ -14,6 +14,8 @@ from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Receipt
 from instar_proto.topics.settings import TopicSettings
 
+_SAME_EXCHANGE_SECONDS = 60
+
 
 class Intake:
     def __init__(self, topic: str, state: TopicState, settings: TopicSettings) -> None:
@@ -103,6 +105,10 @@ class Intake:
         self._backlog.seen[message.id] = seen
         if message.author == "system":
             return "accepted"
+        # An agent's prompt answer would cost the index a write, and tell nobody anything.
+        slack = _SAME_EXCHANGE_SECONDS if message.author == "agent" else 0
+        if head.active_at is None or at > head.active_at + slack:
+            head.active_at = at
         if len(self._backlog) >= self._settings.backlog_messages:
             self._overflow(message.id)
             return "overflow"

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind, Signal
-from instar_proto.text import one_line, redact
-from instar_proto.topics._backlog import Reread, Waiting
+from instar_proto.text import comparable, one_line, redact
+from instar_proto.topics._backlog import Reread, Waiting, digest
 from instar_proto.topics._beliefs import AUTHORITATIVE, STATES, Evidence, Ref
 from instar_proto.topics._stance import folded, is_firm
 from instar_proto.topics._state import TopicState
@@ -26,7 +26,12 @@ _FROM_AGENT: dict[str, EvidenceKind] = {"reref": "agent-reref"}
 
 
 def ref_text(text: str) -> str:
-    return one_line(redact(text[: 4 * MAX_REF_CHARACTERS]), MAX_REF_CHARACTERS)
+    """One that is cut says so, with a digest that keeps it apart from others that begin alike."""
+    line = one_line(redact(text[: 4 * MAX_REF_CHARACTERS]))
+    if len(line) <= MAX_REF_CHARACTERS and not text[4 * MAX_REF_CHARACTERS :].strip():
+        return line
+    mark = f"… [cut {digest(comparable(text))[:6]}]"
+    return line[: MAX_REF_CHARACTERS - len(mark)] + mark
 
 
 def short_quote(text: str) -> str:

@@ -36,6 +36,9 @@ class Head(Struct, omit_defaults=True):
     imported: bool = False
     speakers: Speakers = field(default_factory=Speakers)
     has_dispute: bool = False
+    title: str = ""
+    active_at: float | None = None
+    """The time of its latest message or change to an item. None while it has no content."""
     batch_end: int = 0
     """If the running task reads a batch, the `seq` of its last message."""
     is_judging: bool = False

@@ -129,6 +129,13 @@ class Summarised(Event, frozen=True):
     summary: str | None
 
 
+class Titled(Event, frozen=True):
+    """The topic's name for people. One that is not `current` replaces no other."""
+
+    title: str
+    current: bool = True
+
+
 class Forget(Event, frozen=True):
     """Remove a ref, or with None the whole topic, for good."""
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._topic_tags import FORGOTTEN
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task, Tick
@@ -37,7 +38,10 @@ from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._embedding import try_embedder as try_embedder
-from instar_proto.topics._listing import FORGOTTEN
+from instar_proto.topics._finding import found_in as found_in
+from instar_proto.topics._finding import having as having
+from instar_proto.topics._finding import latest as latest
+from instar_proto.topics._finding import undecided as undecided
 from instar_proto.topics._reading import reach_scopes as reach_scopes
 from instar_proto.topics._scope_reads import Lent, lend, offers, others, refs_of, verdicts
 from instar_proto.topics._scope_reads import loans as loans
@@ -145,14 +149,10 @@ def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
 
     Only they and the stalled ones are loaded.
     """
-
-    def view(machine: Topic, now: float) -> BacklogReport:
-        return backlog_of(machine.name, machine.state, now)
-
     behind = yield from flow.read(TopicsBehind, "", lambda machine, _: machine.topics)
     reports = []
     for topic in sorted({*behind, *busy}):
-        reports.append((yield from flow.read(Topic, topic, view, queued=True)))
+        reports.append((yield from backlog_in(topic)))
     return summed(reports)
 
 
@@ -165,6 +165,11 @@ def disputes(topic: str | None, limit: int) -> Flow[list[DisputeView]]:
     for name in names:
         found += yield from flow.read(Topic, name, views.disputes)
     return sorted(found, key=lambda dispute: dispute.objection.at, reverse=True)[:limit]
+
+
+def backlog_in(topic: str) -> Flow[BacklogReport]:
+    """What waits or is set aside in one topic."""
+    return flow.read(Topic, topic, lambda m, now: backlog_of(topic, m.state, now), queued=True)
 
 
 class Backfilled(Struct, frozen=True):

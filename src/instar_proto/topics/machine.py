@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
+from instar_proto._topic_tags import FORGOTTEN, ListedTopic
 from instar_proto.machine import (
     Done,
     Effect,
@@ -35,12 +36,12 @@ from instar_proto.topics._capture import Capturer
 from instar_proto.topics._disputes import DISPUTED, open_disputes
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
-from instar_proto.topics._listing import retag
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._state import TopicState
+from instar_proto.topics._tagging import Tagger
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
@@ -63,6 +64,7 @@ class Topic(Machine):
         """For reading only."""
         self.beliefs = self.state.beliefs
         self._intake = Intake(name, self.state, self.settings)
+        self._tagger = Tagger(name, self.state, self.records)
         self._capturer = Capturer(name, self.state, self._intake, self.settings)
         self._as_scope = ScopeWrites(self.state, self.records)
 
@@ -167,6 +169,11 @@ class Topic(Machine):
         """Whether nothing of it is stored."""
         return not (self.records.size or self.state.backlog.seen)
 
+    @property
+    def listed(self) -> ListedTopic | None:
+        """Its line in the list of topics, or None if it has no content."""
+        return self._tagger.listed
+
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
 
@@ -207,16 +214,16 @@ class Topic(Machine):
         return ()
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        head, count = self.state.head, len(self.beliefs.refs)
-        before = (head.arrivals, head.generation, count)
+        count, was_forgotten = len(self.beliefs.refs), self.is_forgotten
         effects = self._dispatch(event, now)
-        if before != (head.arrivals, head.generation, len(self.beliefs.refs)):
-            retag(self.records, now, is_forgotten=self.is_forgotten, was_ever=head.generation > 0)
+        if self.is_forgotten != was_forgotten:
+            self._tagger.put(FORGOTTEN, None if was_forgotten else "")
         self._capturer.advance(now)
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
         if self.state.askable.loans:
             self.state.askable.keep_only(self.state.confirmations.ref_ids)
         self._tag_disputes(now)
+        self._tagger.update(now)
         effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
         self.state.effects.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
@@ -296,6 +303,8 @@ class Topic(Machine):
                 return [Reply(self._may_propose(ref_id, now))]
             case events.Summarised(summary):
                 state.turns.summarise(summary)
+            case events.Titled(title, current):
+                self._tagger.retitle(title, now, current=current)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
             case events.Import():
@@ -374,7 +383,7 @@ class Topic(Machine):
         head = state.head
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
-        head.answering = None
         head.speakers = Speakers()
+        head.answering, head.title, head.active_at = None, "", None
         self._intake.interrupt()
         return [Purge(self.name)]

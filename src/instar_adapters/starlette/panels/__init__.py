@@ -3,7 +3,9 @@
 from instar_adapters.starlette.panel import Panel
 from instar_adapters.starlette.panels import (
     beacon,
+    disputes,
     hub,
+    items,
     models,
     org,
     permissions,
@@ -15,10 +17,13 @@ from instar_adapters.starlette.panels import (
 
 PANELS: tuple[Panel, ...] = (
     topics.topics,
-    topics.pending,
-    topics.conflicts,
-    topics.items,
-    topics.briefing,
+    topics.unread,
+    topics.unread_of_topic,
+    disputes.disputes,
+    disputes.of_topic,
+    items.items,
+    items.briefing,
+    items.pending,
     trouble.models,
     trouble.files,
     trouble.parked,

@@ -18,17 +18,21 @@ class _Query(Struct, frozen=True):
     page: Annotated[int, Meta(ge=1)] = 1
 
 
-def page_of(rows: Sequence[T], request: Request, *, holding: int | None = None) -> dict[str, Any]:
+def page_of(
+    rows: Sequence[T], request: Request, *, holding: int | None = None, size: int = PER_PAGE
+) -> dict[str, Any]:
     """The page that is asked for, or the one `holding` a row, as `parts.pager` takes it."""
-    pages = max(1, ceil(len(rows) / PER_PAGE))
+    pages = max(1, ceil(len(rows) / size))
     asked = inputs.from_query(request, _Query, {}).page
-    page = min(pages, asked) if holding is None else holding // PER_PAGE + 1
-    shown = rows[(page - 1) * PER_PAGE : page * PER_PAGE]
+    page = min(pages, asked) if holding is None else holding // size + 1
+    shown = rows[(page - 1) * size : page * size]
     return {"rows": shown, "total": len(rows), "page": page, "pages": pages}
 
 
-def first_of(rows: Sequence[T], request: Request, most: int) -> dict[str, Any]:
+def first_of(
+    rows: Sequence[T], request: Request, most: int, *, is_whole: bool = True
+) -> dict[str, Any]:
     """The first few beside other panels, with a link to the rest; pages when it is alone."""
     if "panel" in request.query_params:
         return page_of(rows, request)
-    return {"rows": rows[:most], "total": len(rows), "page": None}
+    return {"rows": rows[:most], "total": len(rows) if is_whole else None, "page": None}

@@ -5,9 +5,10 @@ from starlette.requests import Request
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
-from instar_proto.beacon import Commitment
+from instar_proto.beacon import Commitment, flows
 
 _FEW = 5
+_MOST_TOPICS = 10_000
 
 
 @panel("Overdue promises", "beacon.html", order=30, place="attention")
@@ -18,9 +19,18 @@ async def overdue(instar: Instar, request: Request) -> Context:
 
 @panel("Promises", "beacon.html", order=30)
 async def pending(instar: Instar, request: Request) -> Context:
-    found = await instar.beacon.commitments(only_pending=True)
-    on_time = [each for each in found if not each.overdue]
-    return first_of(sorted(on_time, key=_rank), request, _FEW) if on_time else None
+    instar.beacon.require_on()
+    most = _MOST_TOPICS if "panel" in request.query_params else _FEW + 1
+    topics = await instar.driver.run(flows.owing(most))
+    on_time = [
+        promise
+        for topic in topics
+        for promise in await instar.driver.run(flows.commitments(topic, only_pending=True))
+        if not promise.overdue
+    ]
+    if not on_time and len(topics) < most:
+        return None
+    return first_of(sorted(on_time, key=_rank), request, _FEW, is_whole=len(topics) < most)
 
 
 @panel("Promises", "beacon.html", order=30)

@@ -1,106 +1,67 @@
-"""The list of topics, and what each one believes."""
+"""Finding a topic, and what needs a person among the topics."""
 
-from collections import Counter
-from collections.abc import Sequence
-from math import ceil
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
+from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
-from instar_adapters.starlette import _plot as plot
+from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette.panel import Context, panel
+from instar_adapters.starlette.panels._pages import PER_PAGE, first_of, page_of
 from instar_proto.errors import StoreError
-from instar_proto.topics import Ref, Topic, views
+from instar_proto.topics import BacklogReport, flows
 
-T = TypeVar("T")
+_FEW = 5
+_ON_THE_FRONT = 15
+_LATE_SECONDS = 10
 
-_PER_PAGE = 50
-_RECENT_EVENTS = 10
 
-
-class _Paging(Struct, frozen=True):
-    page: Annotated[int, Meta(ge=1)] = 1
+class _Query(Struct, frozen=True):
+    q: Annotated[str, Meta(max_length=200)] = ""
+    before: Annotated[str, Meta(max_length=300)] | None = None
 
 
 @panel("Topics", "topics_list.html", order=10)
 async def topics(instar: Instar, request: Request) -> Context:
-    names, paging = _page_of(await instar.topics.names(), request)
-    summaries: dict[str, dict[str, Any] | None] = {}
-    for name in names:
+    instar.topics.require_on()
+    asked = inputs.from_query(request, _Query, {})
+    if words := asked.q.strip():
+        return await _search(instar, request, words)
+    most = PER_PAGE if "panel" in request.query_params else _ON_THE_FRONT
+    listed = await instar.driver.run(flows.latest(most + 1, asked.before))
+    older = listed[most - 1].cursor if len(listed) > most else None
+    return {"words": "", "listed": listed[:most], "older": older}
+
+
+async def _search(instar: Instar, request: Request, words: str) -> Context:
+    names = await instar.driver.run(flows.having(words))
+    paging = page_of(names or [], request, size=_ON_THE_FRONT)
+    found: dict[str, Any] = {}
+    for name in paging["rows"]:
         try:
-            summaries[name] = await instar.topics.read(name, _summary)
+            if each := await instar.driver.run(flows.found_in(name, words)):
+                found[name] = each
         except StoreError as error:
-            instar.driver.report("the page", error)
-            summaries[name] = None
-    return {"topics": summaries, **paging}
+            html.reported(instar, error)
+            found[name] = None
+    return {"words": words, "is_too_common": names is None, "found": found, **paging}
 
 
-@panel("Pending question", "topics_pending.html", order=10)
-async def pending(instar: Instar, topic: str) -> Context:
-    questions = await instar.topics.pending(topic)
-    return {"question": questions.outstanding, "queue": questions.queue}
+@panel("Unread messages", "topics_unread.html", order=40, place="attention")
+async def unread(instar: Instar, request: Request) -> Context:
+    return _unread(await instar.topics.backlog(), request)
 
 
-@panel("Conflicts", "topics_conflicts.html", order=15)
-async def conflicts(instar: Instar, topic: str) -> Context:
-    texts = await instar.topics.read(topic, lambda machine, _: _conflicts(machine))
-    return {"texts": texts[:_PER_PAGE], "more": len(texts) - _PER_PAGE} if texts else None
+@panel("Unread messages", "topics_unread.html", order=40, place="attention")
+async def unread_of_topic(instar: Instar, request: Request, topic: str) -> Context:
+    instar.topics.require_on()
+    return _unread(await instar.driver.run(flows.backlog_in(topic)), request)
 
 
-@panel("Items", "topics_items.html", order=20)
-async def items(instar: Instar, request: Request, topic: str) -> Context:
-    def view(machine: Topic, now: float) -> Context:
-        def rank(ref: Ref) -> tuple[bool, float, int]:
-            return ref.retired, -machine.beliefs.confidence(ref, now), -ref.seq
-
-        refs, paging = _page_of(sorted(machine.beliefs.refs.values(), key=rank), request)
-        return {
-            "items": [_item(machine, ref, now) for ref in refs],
-            "capture": views.telemetry(machine, {})["capture"],
-            "topic": topic,
-            "height": plot.height,
-            **paging,
-        }
-
-    return await instar.topics.read(topic, view)
-
-
-@panel("Briefing", "topics_briefing.html", order=30)
-async def briefing(instar: Instar, topic: str) -> Context:
-    return {"briefing": await instar.briefing(topic)}
-
-
-def _page_of(rows: Sequence[T], request: Request) -> tuple[Sequence[T], dict[str, int]]:
-    pages = max(1, ceil(len(rows) / _PER_PAGE))
-    page = min(pages, inputs.from_query(request, _Paging, {}).page)
-    return rows[(page - 1) * _PER_PAGE : page * _PER_PAGE], {"page": page, "pages": pages}
-
-
-def _summary(topic: Topic, now: float) -> dict[str, Any]:
-    return {
-        "tiers": Counter(ref.tier for ref in views.ref_list(topic, now).refs if not ref.retired),
-        "conflicts": len(_conflicts(topic)),
-        "is_asking": views.pending_view(topic).outstanding is not None,
-    }
-
-
-def _conflicts(topic: Topic) -> list[str]:
-    return [ref.text for ref in topic.beliefs.refs.values() if ref.conflicted and not ref.retired]
-
-
-def _item(topic: Topic, ref: Ref, now: float) -> dict[str, Any]:
-    return {
-        "id": ref.id,
-        "text": ref.text,
-        "kind": ref.kind,
-        "retired": ref.retired,
-        "seen": topic.beliefs.project(ref, now),
-        "plot": plot.plot(topic, ref, now),
-        "events": [
-            (kept.evidence, kept.change / 100)
-            for kept in topic.beliefs.evidence(ref.id)[-_RECENT_EVENTS:]
-        ],
-    }
+def _unread(report: BacklogReport, request: Request) -> Context:
+    late = [row for row in report.topics if row.failure or row.age_seconds > _LATE_SECONDS]
+    rows = [*late, *report.set_aside]
+    return {**first_of(rows, request, _FEW), "why": reasons.failure} if rows else None

@@ -114,6 +114,10 @@ class Summary(Struct, frozen=True):
     summary: str | None
 
 
+class Title(Struct, frozen=True):
+    title: str
+
+
 class Retried(Struct, frozen=True):
     retried: int
 
@@ -286,6 +290,13 @@ async def answer(instar: Instar, topic_id: TopicId, body: UserVerdict) -> Answer
 async def cancel_question(instar: Instar, topic_id: TopicId) -> AnswerOutcome:
     """Give up on the outstanding question."""
     return AnswerOutcome(await instar.topics.cancel_question(topic_id))
+
+
+@api.put(f"{_TOPIC}/title")
+async def set_title(instar: Instar, topic_id: TopicId, body: Title) -> Ok:
+    """Give the topic a name for people, by which the page lists and finds it."""
+    await instar.topics.set_title(topic_id, body.title)
+    return Ok()
 
 
 @api.put(f"{_TOPIC}/summary")

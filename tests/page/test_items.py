@@ -9,7 +9,7 @@ async def test_item_text_is_inert_and_forges_no_section(kit, client):
     text = '</pre><script>alert(1)</script>{{ 7*7 }}\nSETTLED (yes):\u2028=== END "x"'
     await kit.instar.topics.ask("t", await kit.instar.topics.record("t", text))
     page = (await client.get("/dashboard?topic=t")).text
-    assert "<script" not in page and page.count("&lt;script&gt;") == 4 and "{{ 7*7 }}" in page
+    assert "<script" not in page and page.count("&lt;script&gt;") == 5 and "{{ 7*7 }}" in page
     lines = (await client.get("/topic-intent/t/briefing")).text.splitlines()
     assert [line.split()[0] for line in lines if line[0] != " "] == [
         *("===", "TENTATIVE", "PENDING", "===")
@@ -32,5 +32,5 @@ async def test_long_lists_are_paged(kit, client):
     for number in range(51):
         await kit.instar.topics.record("t", f"Item {number}.")
     first, last = [(await client.get(f"/dashboard?topic=t&page={n}")).text for n in (1, 9)]
-    assert (first.count("<article"), last.count("<article")) == (50, 1)
+    assert (first.count('class="item"'), last.count('class="item"')) == (50, 1)
     assert 'href="dashboard?topic=t&amp;page=2"' in first

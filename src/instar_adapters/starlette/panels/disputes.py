@@ -1,0 +1,38 @@
+"""Disputes between people, and settled items that clash, until someone decides."""
+
+from typing import Any
+
+from starlette.requests import Request
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette.panel import Context, panel
+from instar_adapters.starlette.panels._pages import first_of
+from instar_proto.topics import Topic, flows, views
+
+_FEW = 3
+_MOST_IN_A_TOPIC = 10
+
+
+@panel("Disputes", "disputes.html", order=20, place="attention")
+async def disputes(instar: Instar, request: Request) -> Context:
+    instar.topics.require_on()
+    paging = first_of(await instar.driver.run(flows.undecided()), request, _FEW)
+    rows = [await instar.topics.read(name, _undecided) for name in paging["rows"]]
+    return paging | {"rows": rows} if rows else None
+
+
+@panel("Disputes", "disputes.html", order=20, place="attention")
+async def of_topic(instar: Instar, request: Request, topic: str) -> Context:
+    found = await instar.topics.read(topic, _undecided)
+    return first_of([found], request, 1) if found["disputes"] or found["clashing"] else None
+
+
+def _undecided(topic: Topic, now: float) -> dict[str, Any]:
+    opened = views.disputes(topic, now)
+    clashing = [ref for ref in topic.beliefs.refs.values() if ref.conflicted and not ref.retired]
+    return {
+        "topic": topic.name,
+        "disputes": opened[:_MOST_IN_A_TOPIC],
+        "clashing": views.listed(topic, clashing[:_MOST_IN_A_TOPIC], now).refs,
+        "has_more": max(len(opened), len(clashing)) > _MOST_IN_A_TOPIC,
+    }

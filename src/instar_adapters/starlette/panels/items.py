@@ -1,0 +1,118 @@
+"""One topic: its items and why each is believed, its open question, and its briefing."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from starlette.requests import Request
+
+from instar_adapters.instar import Instar
+from instar_adapters.starlette import _html as html
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette import _plot as plot
+from instar_adapters.starlette import _reasons as reasons
+from instar_adapters.starlette.panel import Context, panel
+from instar_adapters.starlette.panels._pages import page_of
+from instar_proto._terms import terms_of
+from instar_proto.text import comparable
+from instar_proto.topics import Ref, Topic
+
+_Standing = Literal["settled", "tentative", "observed", "retired"]
+
+_TIERS: dict[str, _Standing] = {
+    "authoritative": "settled",
+    "tentative": "tentative",
+    "observation": "observed",
+}
+_ORDER = (*_TIERS.values(), "retired")
+_EVENTS_SHOWN = 10
+
+
+class _Query(Struct, frozen=True):
+    q: Annotated[str, Meta(max_length=200)] = ""
+    show: _Standing | None = None
+    item: str | None = None
+    about: str = ""
+
+
+@panel("Items", "topics_items.html", order=20)
+async def items(instar: Instar, request: Request, topic: str) -> Context:
+    asked = inputs.from_query(request, _Query, {})
+
+    def view(machine: Topic, now: float) -> Context:
+        if machine.listed is None:
+            return None
+        refs = machine.beliefs.refs
+        standing = {ref.id: _standing(machine, ref, now) for ref in refs.values()}
+        chosen = [r for r in refs.values() if asked.show in (None, standing[r.id])]
+        chosen = _having(asked.q, chosen) if asked.q.strip() else chosen
+        chosen.sort(key=lambda r: (r.retired or not r.pinned, _ORDER.index(standing[r.id]), -r.seq))
+        opened = next((n for n, ref in enumerate(chosen) if ref.id == asked.item), None)
+        paging = page_of(chosen, request, holding=opened)
+        replaced: dict[str | None, list[Ref]] = {}
+        for ref in refs.values():
+            replaced.setdefault(ref.replaced_by, []).append(ref)
+        counts = Counter(standing.values())
+        return paging | {
+            "rows": [_item(machine, r, replaced.get(r.id, []), now) for r in paging["rows"]],
+            "counts": {name: counts[name] for name in _ORDER if counts[name]},
+            "height": plot.height,
+        }
+
+    return await instar.topics.read(topic, view)
+
+
+@panel("Briefing", "topics_briefing.html", order=10, place="side")
+async def briefing(instar: Instar, request: Request, topic: str) -> Context:
+    def texts(machine: Topic, now: float) -> list[str] | None:
+        return [ref.text for ref in machine.beliefs.refs.values()] if machine.listed else None
+
+    if (known := await instar.topics.read(topic, texts)) is None:
+        return None
+    about = inputs.from_query(request, _Query, {}).about
+    text = await instar.briefing(topic, about=about or None)
+    return {"about": about, "briefing": html.quoting(text, known)}
+
+
+@panel("Pending question", "topics_pending.html", order=5, place="side")
+async def pending(instar: Instar, topic: str) -> Context:
+    questions = await instar.topics.pending(topic)
+    if questions.outstanding is None:
+        return None
+    return {"question": questions.outstanding, "queue": questions.queue}
+
+
+def _standing(topic: Topic, ref: Ref, now: float) -> _Standing:
+    return "retired" if ref.retired else _TIERS[topic.beliefs.project(ref, now).tier]
+
+
+def _having(words: str, refs: list[Ref]) -> list[Ref]:
+    part, terms = comparable(words), set(terms_of(words))
+    return [
+        ref
+        for ref in refs
+        if part in comparable(ref.text) or (terms and terms.issubset(terms_of(ref.text)))
+    ]
+
+
+def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, Any]:
+    """Plain values, as a view may keep nothing of its machine."""
+    events = topic.beliefs.evidence(ref.id)
+    successor = topic.beliefs.refs.get(ref.replaced_by or "")
+    shown = events[:1] + events[1:][1 - _EVENTS_SHOWN :]
+    return {
+        "id": ref.id,
+        "text": ref.text,
+        "kind": ref.kind,
+        "standing": _standing(topic, ref, now),
+        "confidence": topic.beliefs.confidence(ref, now),
+        "is_done": ref.done,
+        "is_pinned": ref.pinned,
+        "is_in_dispute": not ref.retired and bool(ref.conflicted or ref.objections or ref.is_rival),
+        "stated_at": ref.stated_at,
+        "replaced": [(old.id, old.text) for old in replaced],
+        "replaced_by": [(successor.id, successor.text)] if successor else [],
+        "plot": plot.plot(topic, ref, now),
+        "events": [(k.evidence, reasons.evidence(k.evidence), k.change / 100) for k in shown],
+        "hidden_events": len(events) - len(shown),
+    }

@@ -1,0 +1,93 @@
+"""A text's terms, which need no set-up, in any script.
+
+English loses its stop words and endings. Other scripts are matched by short runs of characters,
+which needs neither spaces nor a grammar. Stored tags hold terms, so a change here needs a
+migration, or older items are no longer found across topics.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; Korean glues on particles.
+_HAN = "\u3400-\u9fff"
+_UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_HAN}\uac00-\ud7af"
+_RUN = re.compile(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_HAN_CHARACTER = re.compile(f"[{_HAN}]")
+_CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))\b")
+_VOWEL = re.compile("[aeiouy]")
+_INFLECTION = re.compile(r"(?:ing|(?<!e)ed)$")
+_DERIVATION = re.compile(
+    r"(?<=\w{4})(?:(?:i[sz])?ation|i[sz]e|ment|ness|ful|ity|ive|ous|ance|ence|ant|ent|able|ate"
+    r"|(?<=[st])ion|ical|ic|al|er|ly)$"
+)
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a about above after again all also am an and any anything are as at be because been
+        before being below between both but by ca can could did do does doing down during each
+        else even ever few for from further get got had has have having he hello her here hers hey
+        hi him his how i if in into is it its itself just let may me might more most much must my
+        myself no nor not now of off oh ok okay on once one only or other our ours out over own
+        please really same shall she should so some something such than thank thanks that the their
+        theirs them then there these they this those through to too under until up us very was we
+        were what when where whether which while who whom why will with wo would yeah yes yet you
+        your yours yourself""",
+    )
+)
+
+
+class _Letters(dict[int, int | None]):
+    """A table for `str.translate` that drops accents and makes a space of all but words."""
+
+    def __missing__(self, code: int) -> int | None:
+        if 0x300 <= code <= 0x36F:
+            return None
+        letter = code if unicodedata.category(chr(code))[0] in "LMN" else ord(" ")
+        if code < 0x10000:
+            self[code] = letter
+        return letter
+
+
+_LETTERS = _Letters()
+
+
+def terms_of(text: str) -> tuple[str, ...]:
+    """A text's distinct terms, in order."""
+    text = _CONTRACTION.sub("", unicodedata.normalize("NFKD", text).casefold())
+    runs = _RUN.findall(unicodedata.normalize("NFC", text.translate(_LETTERS)))
+    return tuple({term: None for run in runs for term in _terms_of_run(run)})
+
+
+def _terms_of_run(run: str) -> tuple[str, ...]:
+    if run < "\u0370":
+        return _latin(run[:40])
+    if _IS_UNSPACED(run):
+        return (*_grams(run, 2), *_HAN_CHARACTER.findall(run))
+    return tuple(_grams(run, 3)) if len(run) > 1 else ()
+
+
+def _grams(run: str, size: int) -> Iterator[str]:
+    return (run[start : start + size] for start in range(max(1, len(run) - size + 1)))
+
+
+@lru_cache(maxsize=20_000)
+def _latin(word: str) -> tuple[str, ...]:
+    return () if word in _STOP_WORDS else (_stem(word) if word.isalpha() else word,)
+
+
+def _stem(word: str) -> str:
+    """Not always a word, but the same for "deploy", "deploys", "deployed" and "deployment"."""
+    if len(word) > 4 and word.endswith(("ies", "ied")):
+        word = word[:-3] + "y"
+    elif len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
+        word = word[:-1]
+    if len(bare := _INFLECTION.sub("", word)) > 1 and _VOWEL.search(bare):
+        # "stored" has lost the e of "store", which the endings below may need.
+        word = bare + "e" if bare != word and bare.endswith(("at", "iz", "is", "us")) else bare
+    word = _DERIVATION.sub("", _DERIVATION.sub("", word))
+    if len(word) > 3 and (word[-1] in "ey" or word[-1] == word[-2]):
+        word = word[:-1]
+    return word

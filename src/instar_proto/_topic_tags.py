@@ -1,0 +1,56 @@
+"""The tags by which topics are listed and searched without being loaded.
+
+A topic keeps them as it changes, and the upgrade from store format 1 writes them once.
+"""
+
+from msgspec import Struct
+
+from instar_proto._terms import terms_of
+
+ACTIVE = "active"
+"""On a topic that has content. Its value is the topic's `Listed`, which sorts by time."""
+FORGOTTEN = "forgotten"
+"""On a topic of which only tombstones are left."""
+CONFLICTED = "conflicted"
+"""On a topic with settled items that clash."""
+OWING = "owing"
+"""On a topic's beacon while it has a pending promise, with the time of its latest."""
+
+MAX_TITLE_CHARACTERS = 128
+PREVIEW_AMONG = 50
+"""The preview is the newest item that a user backs and that stands, among so many newest."""
+_PREVIEW_CHARACTERS = 160
+
+
+class ListedTopic(Struct, frozen=True):
+    """A topic's line in a list. `items` counts those that are not retired."""
+
+    active_at: float
+    topic: str
+    items: int = 0
+    title: str = ""
+    preview: str = ""
+
+    @property
+    def cursor(self) -> str:
+        """Its value's beginning, which sorts just below it. The name sets apart equal times."""
+        return f"{sortable(self.active_at)}\t{self.topic}\t"
+
+    @property
+    def value(self) -> str:
+        """Short enough for an entry of PostgreSQL's index. Titles and items hold no tab."""
+        return f"{self.cursor}{self.items}\t{self.title}\t{self.preview[:_PREVIEW_CHARACTERS]}"
+
+    @classmethod
+    def of(cls, value: str) -> "ListedTopic":
+        at, topic, items, title, preview = value.split("\t", 4)
+        return cls(float(at), topic, int(items), title, preview)
+
+
+def sortable(at: float) -> str:
+    return f"{max(0, at):016.3f}"
+
+
+def word_tags(text: str) -> list[str]:
+    """Each is on the topics whose id, title or items have that term, with the latest such time."""
+    return [f"word/{term}" for term in terms_of(text)]

@@ -1,0 +1,108 @@
+"""Keeping a topic's tags in step with it, at a cost that follows each change and not its size."""
+
+from itertools import islice
+
+from instar_proto._topic_tags import (
+    ACTIVE,
+    CONFLICTED,
+    MAX_TITLE_CHARACTERS,
+    PREVIEW_AMONG,
+    ListedTopic,
+    sortable,
+    word_tags,
+)
+from instar_proto.records import Records
+from instar_proto.text import one_line, redact, well_formed
+from instar_proto.topics._beliefs import Ref
+from instar_proto.topics._state import TopicState
+
+_LABEL = ""
+"""Stands among the refs' ids for the topic's own id and title."""
+
+
+class Tagger:
+    """What it remembers follows from the state, so that it never has to read a tag."""
+
+    def __init__(self, topic: str, state: TopicState, records: Records) -> None:
+        self._topic = topic
+        self._head = state.head
+        self._beliefs = state.beliefs
+        self._tags = records.tags
+        self._changed = records.table("ref", Ref).watch()
+        self._changed.clear()
+        refs = state.beliefs.refs.values()
+        self._texts = {ref.id: ref.text for ref in refs}
+        self._standing = {ref.id for ref in refs if not ref.retired}
+        self._conflicted = {ref.id for ref in refs if ref.conflicted and not ref.retired}
+        self.listed = self._listed()
+        """None while the topic has no content."""
+        if self.listed:
+            self._texts[_LABEL] = self._label()
+
+    def retitle(self, title: str, now: float, *, current: bool) -> None:
+        head = self._head
+        if current or not head.title:
+            head.title = one_line(redact(well_formed(title[:1000])), MAX_TITLE_CHARACTERS)
+            if head.title and head.active_at is None:
+                head.active_at = now
+
+    def update(self, now: float) -> None:
+        head, old = self._head, self.listed
+        was = (old.active_at, old.title) if old else (None, "")
+        if not self._changed and was == (head.active_at, head.title):
+            return
+        was_conflicted, lost = bool(self._conflicted), []
+        for ref_id in sorted(self._changed):
+            lost += self._follow(ref_id, now)
+        self._changed.clear()
+        self.listed = self._listed()
+        lost += self._index(_LABEL, self._label() if self.listed else None, head.active_at or 0)
+        if lost:
+            kept = {tag for text in self._texts.values() for tag in word_tags(text)}
+            for tag in sorted(set(lost) - kept):
+                del self._tags[tag]
+        if self.listed != old:
+            self.put(ACTIVE, self.listed.value if self.listed else None)
+        if bool(self._conflicted) != was_conflicted:
+            self.put(CONFLICTED, sortable(now) if self._conflicted else None)
+
+    def _follow(self, ref_id: str, now: float) -> list[str]:
+        self._standing.discard(ref_id)
+        self._conflicted.discard(ref_id)
+        if (ref := self._beliefs.refs.get(ref_id)) is None:
+            return self._index(ref_id, None, now)
+        if not ref.retired:
+            self._standing.add(ref_id)
+        if ref.conflicted and not ref.retired:
+            self._conflicted.add(ref_id)
+        at = min(now, max(ref.clock or 0, ref.retired_at or 0))
+        self._head.active_at = max(at, self._head.active_at or 0)
+        return self._index(ref_id, ref.text, at)
+
+    def _index(self, name: str, text: str | None, at: float) -> list[str]:
+        """Gives the tags of the text that it replaces."""
+        if (old := self._texts.get(name)) == text:
+            return []
+        if text is None:
+            del self._texts[name]
+        else:
+            self._texts[name] = text
+            self._tags.update(dict.fromkeys(word_tags(text), sortable(at)))
+        return word_tags(old) if old else []
+
+    def _label(self) -> str:
+        return f"{self._topic} {self._head.title}"
+
+    def _listed(self) -> ListedTopic | None:
+        head = self._head
+        if head.active_at is None:
+            return None
+        newest = islice(reversed(self._beliefs.refs.values()), PREVIEW_AMONG)
+        preview = next((ref.text for ref in newest if ref.user_positives and not ref.retired), "")
+        return ListedTopic(head.active_at, self._topic, len(self._standing), head.title, preview)
+
+    def put(self, tag: str, value: str | None) -> None:
+        if value is None:
+            del self._tags[tag]
+        else:
+            self._tags[tag] = value
