@@ -4,7 +4,7 @@ None of them stores a message, confirms an item or names a sender, so an agent c
 user's evidence nor a user's authority by them.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC
 from functools import wraps
 from typing import Any
@@ -20,7 +20,7 @@ from instar_adapters.instar import Instar
 from instar_proto import __version__, org
 from instar_proto.beacon import Commitment, due_time
 from instar_proto.errors import InstarError, NotFound, UsageError
-from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.message import check_id, check_scopes, check_text, check_topic
 from instar_proto.times import iso
 
 _INSTRUCTIONS = """\
@@ -29,9 +29,13 @@ Read the briefing when you start and after a compaction. Check a draft or an act
 send or take one that is hard to undo. Nothing that you say here counts as the user's word."""
 
 
-def create_server(instar: Instar, topic: str | None, sender: str | None) -> MCPServer[Any]:
+def create_server(
+    instar: Instar, topic: str | None, sender: str | None, scopes: Sequence[str] | None = None
+) -> MCPServer[Any]:
     """With a `topic`, the agent reaches no other. `sender` is whom its actions are for."""
-    tools = _Tools(instar, None if topic is None else check_topic(topic), sender)
+    tools = _Tools(
+        instar, None if topic is None else check_topic(topic), sender, check_scopes(scopes)
+    )
     where = "Leave `topic` out." if topic else "Each call needs the conversation's `topic`."
     server: MCPServer[Any] = MCPServer(
         "instar-proto",
@@ -68,15 +72,19 @@ def _with_plain_errors(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awa
 class _Tools:
     """A method's docstring is what the agent reads."""
 
-    def __init__(self, instar: Instar, topic: str | None, sender: str | None) -> None:
+    def __init__(
+        self, instar: Instar, topic: str | None, sender: str | None, scopes: tuple[str, ...]
+    ) -> None:
         self._instar, self._only_topic, self._sender = instar, topic, sender
+        self._scopes = scopes or None
 
     async def briefing(self, about: str | None = None, topic: str | None = None) -> str:
         """What the user has decided, the rules, and your open promises.
 
         Put your present task in `about`, so that what bears on it comes first.
         """
-        return await self._instar.briefing(self._topic(topic), about) or "Nothing is known yet."
+        text = await self._instar.briefing(self._topic(topic), about, scopes=self._scopes)
+        return text or "Nothing is known yet."
 
     async def search(self, query: str, limit: int = 10, topic: str | None = None) -> dict[str, Any]:
         """Find what the user has said about something, old items too. The best come first."""
@@ -103,11 +111,13 @@ class _Tools:
             gate = await instar.driver.run(org.flows.preview(instar.config.org, candidate))
         clashes, is_checked = [], gate.outcome not in ("pass-failopen", "block-failclosed")
         if instar.config.topics.enabled:
-            arc = await instar.topics.check(name, draft)
+            arc = await instar.topics.check(name, draft, scopes=self._scopes)
             clashes = [
                 f'It goes against what the user said: "{c.ref_text}"' for c in arc.goes_against
             ]
-            is_checked = is_checked and (arc.checked or not (await instar.topics.refs(name)).refs)
+            names = (name, *(self._scopes or ()))
+            is_empty = not [each for each in names if (await instar.topics.refs(each)).refs]
+            is_checked = is_checked and (arc.checked or is_empty)
         problems = [*gate.feedback.splitlines(), *clashes]
         return {"ok": gate.send and not clashes, "checked": is_checked, "problems": problems}
 
@@ -119,7 +129,12 @@ class _Tools:
         Unless `allowed` is true, do not make it. Passing replaces no approval by the user.
         """
         verdict = await self._instar.check_action(
-            self._topic(topic), name, arguments, sender=self._sender, channel=CHANNEL
+            self._topic(topic),
+            name,
+            arguments,
+            sender=self._sender,
+            channel=CHANNEL,
+            scopes=self._scopes,
         )
         shown = ("allowed", "outcome", "checked", "feedback", "warnings")
         return {field: getattr(verdict, field) for field in shown}

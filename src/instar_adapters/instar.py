@@ -16,7 +16,7 @@ from instar_adapters._toolbox import Toolbox
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Agent, Check, Stages, Wiring
+from instar_adapters.areas.base import Agent, Check, Stages, Wiring, scopes_for
 from instar_adapters.areas.beacon import BeaconArea
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.hub import HubArea
@@ -36,17 +36,15 @@ from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
 from instar_proto.errors import UsageError
-from instar_proto.flow import send as send_event
 from instar_proto.machine import IdSource
 from instar_proto.message import (
     Author,
     check_id,
-    check_scopes,
     check_text,
     check_topic,
     checked_message,
 )
-from instar_proto.topics import Topic, TopicHooks, events
+from instar_proto.topics import TopicHooks, events, flows
 
 __all__ = ["Agent", "Instar"]
 
@@ -194,7 +192,7 @@ class Instar:
             raise UsageError("budget must be a whole number of characters, at least 1")
         about = None if about is None else check_text(about, "about")
         assembly, name = self.driver.assembly, check_topic(topic)
-        named = self._scopes(name, scopes)
+        named = scopes_for(self.config, name, scopes)
         flow = conversation.briefing(
             assembly, self.config, name, about=about, budget=budget, scopes=named
         )
@@ -254,7 +252,7 @@ class Instar:
             sender=_optional_id(sender, "sender"),
             evidence=tuple(evidence_of(evidence)),
             metadata=metadata,
-            scopes=self._scopes(topic, scopes),
+            scopes=scopes_for(self.config, topic, scopes),
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))
@@ -388,7 +386,8 @@ class Instar:
     async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
         """Remove an item, or all that any area holds about a topic, for good."""
         if ref_id is not None:
-            await self.driver.run(send_event(Topic, check_topic(topic), events.Forget(ref_id)))
+            name, channel = check_topic(topic), scopes_for(self.config, topic, None)
+            await self.driver.run(flows.to_holder(name, channel, ref_id, events.Forget(ref_id)))
         else:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))
@@ -418,11 +417,8 @@ class Instar:
             message_id = self.driver.assembly.new_id()
         message = checked_message(message_id, author, text, sender, at, sender_name)
         channel = _optional_id(channel, "channel")
-        named = self._scopes(topic, scopes)
+        named = scopes_for(self.config, topic, scopes)
         return Incoming(check_topic(topic), message, channel, directed, anomaly, named)
-
-    def _scopes(self, topic: str | int, scopes: Sequence[str | int] | None) -> tuple[str, ...]:
-        return check_scopes(scopes)
 
 
 def _inbound_attributes(inbound: Inbound) -> Attributes:

@@ -8,6 +8,7 @@ An answer is stored too, and sent a part at a time by `Say` tasks. A failed send
 neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
 """
 
+from hashlib import blake2b
 from typing import Any, Literal, Self
 
 from msgspec import Struct, field
@@ -65,6 +66,8 @@ class Update(Struct, frozen=True, kw_only=True):
     author: Author = "user"
     """`system` for a wake-up, when a promise is due. Nobody wrote it, and nobody waits on it."""
     sender_name: str | None = None
+    is_follow_up: bool = False
+    """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
 
     @property
     def is_awaited(self) -> bool:
@@ -98,6 +101,11 @@ def chat_of(topic: str) -> str:
     return ":".join(topic.split(":")[:2])
 
 
+def channel_scope(topic: str) -> tuple[str, ...]:
+    """A thread's chat, as its one scope. A chat itself has none."""
+    return () if (chat := chat_of(topic)) == topic else (chat,)
+
+
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
     update: Update
 
@@ -107,6 +115,10 @@ class Answered(Event, frozen=True):
 
     update_id: str
     parts: tuple[str, ...]
+
+
+class Spoke(Event, frozen=True):
+    """The host has sent a message of its own while it handles an update."""
 
 
 class Unreachable(Event, frozen=True):
@@ -158,6 +170,8 @@ class _Running(Struct, frozen=True):
     since: float = 0
     directed_update: str | None = None
     """The id of the update, if its sender waits for an answer."""
+    sender: str | None = None
+    """A digest."""
 
 
 class _Head(Struct):
@@ -168,6 +182,8 @@ class _Head(Struct):
     has_said_full: bool = False
     sweep_at: float | None = None
     unreachable_at: float | None = None
+    talking_to: str | None = None
+    """A digest of the person whom the bot last answered."""
 
 
 class _Seen(Struct, frozen=True):
@@ -212,6 +228,9 @@ class Inbox(Machine):
                 effects.append(Reply(self._store(_checked(update), now)))
             case Answered(update_id, parts):
                 self._answer(update_id, parts, now)
+                self._note_talk()
+            case Spoke():
+                self._note_talk()
             case Done(task_id) | Failed(task_id):
                 effects += self._end(task_id, isinstance(event, Failed), now)
             case Unreachable(reason):
@@ -224,6 +243,7 @@ class Inbox(Machine):
                 # a handler that is itself doing the forgetting.
                 self._waiting.clear()
                 head.handling, head.saying, head.unsaid = None, None, []
+                head.talking_to = None
             case Tick():
                 if head.sweep_at is not None and now >= head.sweep_at:
                     effects += self._sweep(now)
@@ -260,6 +280,10 @@ class Inbox(Machine):
             self._seen[update_id] = replace(seen, is_answered=True)
             self._head.unsaid += parts
 
+    def _note_talk(self) -> None:
+        if (handling := self._head.handling) and handling.sender:
+            self._head.talking_to = handling.sender
+
     def _end(self, task_id: str, is_parked: bool, now: float) -> list[Effect]:
         head = self._head
         if head.saying and head.saying.task_id == task_id:
@@ -284,8 +308,11 @@ class Inbox(Machine):
             return []
         waiting = self._waiting.pop(min(self._waiting, key=int))
         update = waiting.update
+        sender = update.sender and blake2b(update.sender.encode(), digest_size=8).hexdigest()
+        if update.is_follow_up and sender and sender == head.talking_to:
+            update = replace(update, directed=True)
         awaited = update.id if update.is_awaited else None
-        head.handling = _Running(self._new_id(), waiting.at, awaited)
+        head.handling = _Running(self._new_id(), waiting.at, awaited, sender)
         return [Handle(update, id=head.handling.task_id)]
 
     def _sweep(self, now: float) -> list[Effect]:

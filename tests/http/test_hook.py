@@ -70,6 +70,13 @@ def test_it_gives_the_organisations_rules_with_no_model_and_no_store(hook, tmp_p
     assert "Larch Cycles" in hook(START)
 
 
+def test_a_users_scope_carries_their_rules_to_another_project(hook, tmp_path):
+    one, other = ({"cwd": str(tmp_path / name)} for name in ("one", "other"))
+    hook(PROMPT | one, "--project", "--capture", "--scope", "user:ann")
+    assert "tabs" in hook(START | other, "--project", "--scope", "user:ann")
+    assert hook(START | other, "--project", "--scope", "user:bob") is None
+
+
 def test_a_projects_next_session_hears_what_was_captured(hook, tmp_path):
     (tmp_path / ".git").mkdir()
     hook(PROMPT | {"cwd": str(tmp_path / "src")}, "--project", "--capture")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -10,7 +11,7 @@ from instar_adapters.areas.notices import NoticesArea
 from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
 from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
-from instar_proto.errors import ConfigError, FeatureOff, TaskFailed, UsageError
+from instar_proto.errors import ConfigError, FeatureOff, StoreError, TaskFailed, UsageError
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
@@ -44,6 +45,7 @@ class ChatsArea(Area):
         self._unusable: list[Check] = []
         self._press_handlers: dict[str, PressHandler] = {}
         self._intake = Intake(self._driver, self._press_handlers)
+        self._in_hand: set[str] = set()
         self._has_handler = False
         self._has_started = False
         self._listening: set[str] = set()
@@ -84,26 +86,35 @@ class ChatsArea(Area):
         self._press_handlers[prefix] = handler
         self._listen()
 
-    async def receive(self, update: Update) -> Inbound:
-        """`Instar.receive` for an update. A refusal is sent back, once."""
-        inbound = await self._turns.receive(update.topic, update.text, **_origin(update))
+    async def receive(self, update: Update, *, scopes: Sequence[str] | None = None) -> Inbound:
+        """`Instar.receive` for an update, with its `scopes`. A refusal is sent back, once."""
+        inbound = await self._turns.receive(update.topic, update.text, **_origin(update, scopes))
         await self._tell_if_refused(update, inbound)
         return inbound
 
-    async def reply(self, update: Update, agent: Agent) -> Turn:
+    async def reply(
+        self, update: Update, agent: Agent, *, scopes: Sequence[str] | None = None
+    ) -> Turn:
         """`Instar.reply` for an update. The answer is stored, and then sent in the background."""
         answered = flow.read(Inbox, update.topic, lambda box, _: box.has_answered(update.id))
         if await self._driver.run(answered):
-            return Turn(None, await self.receive(update))
+            return Turn(None, await self.receive(update, scopes=scopes))
         send = partial(self._answer, update)
         turn = await self._turns.reply(
-            update.topic, update.text, agent, send=send, **_origin(update)
+            update.topic, update.text, agent, send=send, **_origin(update, scopes)
         )
         await self._tell_if_refused(update, turn.inbound)
         return turn
 
     async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str:
         """Send plain text now, unreviewed. Gives the id of its last part, which has the buttons."""
+        message_id = await self._send(topic, text, buttons)
+        if topic in self._in_hand:
+            with suppress(StoreError):  # The message has gone out, so this call has not failed.
+                await self._driver.run(flow.send(Inbox, topic, inbox.Spoke()))
+        return message_id
+
+    async def _send(self, topic: str, text: str, buttons: Sequence[Button] = ()) -> str:
         platform = self._platform(topic)
         parts = split(check_text(text, "text"), platform.max_length)
         if not parts:
@@ -206,7 +217,11 @@ class ChatsArea(Area):
             return
         with self._driver.clock.move_on_after(timeout):
             if update.kind == "message":
-                await handler(update)
+                self._in_hand.add(update.topic)
+                try:
+                    await handler(update)
+                finally:
+                    self._in_hand.discard(update.topic)
             elif update.kind == "edit":
                 await self._turns.edited(
                     update.topic, update.message_id, update.text, sender=update.sender
@@ -235,7 +250,7 @@ class ChatsArea(Area):
     async def _send_or_drop(self, topic: str, text: str) -> str | None:
         """To retry what can never be sent would only hold up the topic. Gives why it cannot."""
         try:
-            await self.send(topic, text)
+            await self._send(topic, text)
         except (ChatError, UsageError) as error:
             is_hopeless = error.permanent if isinstance(error, ChatError) else self.owns(topic)
             if not is_hopeless:
@@ -258,8 +273,9 @@ class ChatsArea(Area):
         return self._platforms[name]
 
 
-def _origin(update: Update) -> dict[str, Any]:
+def _origin(update: Update, scopes: Sequence[str] | None) -> dict[str, Any]:
     return {
+        "scopes": scopes,
         "author": update.author,
         "sender": update.sender,
         "sender_name": update.sender_name,

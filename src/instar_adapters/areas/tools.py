@@ -1,6 +1,6 @@
 """`instar.tools`: the agent's tool calls, and those that wait for staff."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from instar_adapters._agents import evidence_of
 from instar_adapters._current_turn import within
 from instar_adapters._observability import observed
-from instar_adapters.areas.base import Area
+from instar_adapters.areas.base import Area, scopes_for
 from instar_proto import conversation, flow
 from instar_proto.conversation import Action, ActionVerdict, CallEntry, TurnContext, WaitingCall
 from instar_proto.conversation._call_records import CALL_LOG
@@ -33,6 +33,7 @@ class ToolsArea(Area):
         message: str | None = None,
         message_id: str | int | None = None,
         evidence: Iterable[object] = (),
+        scopes: Sequence[str | int] | None = None,
     ) -> ActionVerdict:
         """Check a tool call against its sender's authority, the topic's decisions and the rules.
 
@@ -51,6 +52,7 @@ class ToolsArea(Area):
             message: What the agent is answering. By default, the topic's latest user message.
             message_id: That message's id.
             evidence: What the agent's earlier tools returned: texts, or JSON.
+            scopes: Topics that outlive this one, whose items it is checked against too.
 
         Returns:
             The verdict, which is true only if the call may run. If not, give the agent its
@@ -61,6 +63,7 @@ class ToolsArea(Area):
             TooLarge: `arguments` is past its limit.
         """
         turn = _context(topic, sender, message_id, channel, message)
+        turn = replace(turn, scopes=scopes_for(self._config, topic, scopes))
         call = Action(name, arguments, action, external, tuple(evidence_of(evidence)))
         with observed("check_action", turn.topic) as noted:
             verdict = await self._driver.run(conversation.check_action(self._config, turn, call))
@@ -77,6 +80,7 @@ class ToolsArea(Area):
         channel: str | None = None,
         message: str | None = None,
         attempt_id: str | None = None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Iterator[TurnContext]:
         """Say for whom the tools inside this `with` block run. `Instar.reply` does this itself.
 
@@ -89,12 +93,14 @@ class ToolsArea(Area):
             message: The message's text, for the reviewer. By default, what the topic has.
             attempt_id: Blocks with the same one are one draft. By default each is a redraft of
                 those before it for the same message.
+            scopes: Topics that outlive this one, whose items the calls are checked against too.
 
         Raises:
             UsageError: An argument is not valid.
         """
         attempt = check_id(attempt_id or self._driver.assembly.new_id(), "attempt_id")
         context = replace(_context(topic, sender, message_id, channel, message), attempt_id=attempt)
+        context = replace(context, scopes=scopes_for(self._config, topic, scopes))
         with within(context, {}):
             yield context
 

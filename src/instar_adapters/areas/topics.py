@@ -3,11 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters.areas.base import Area, Check, scopes_for
 from instar_proto import flow
 from instar_proto.errors import UsageError
 from instar_proto.machine import Event
-from instar_proto.message import Message, check_id, check_text, check_topic, checked_message
+from instar_proto.message import (
+    Message,
+    check_id,
+    check_scopes,
+    check_text,
+    check_topic,
+    checked_message,
+)
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import check_time
 from instar_proto.topics import (
@@ -40,12 +47,13 @@ class TopicsArea(Area):
     async def refs(
         self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
     ) -> views.RefList:
-        """The items of that tier or above, with their confidence now or at a Unix time."""
+        """The items of that tier or above, with their confidence now or at a Unix time.
+
+        A Slack thread's include those that it put in its channel.
+        """
         if at is not None:
             check_time(at, "at")
-        return await self.read(
-            topic, lambda m, now: views.ref_list(m, now if at is None else at, tier)
-        )
+        return await self._driver.run(flows.refs(*self._with_channel(topic), tier, at))
 
     async def search(self, topic: str | int, query: str, *, limit: int = 10) -> views.RefList:
         """Find the items that bear on some text: by its words, and by meaning with an embedder.
@@ -86,11 +94,13 @@ class TopicsArea(Area):
         """Any other view of the machine, given the time. It must change and keep nothing."""
         return await self._driver.run(flow.read(Topic, self._name(topic), view))
 
-    async def check(self, topic: str | int, draft: str) -> ArcVerdict:
-        """ArcCheck alone, without the review gate."""
-        wait = self._config.topics.capture_wait
+    async def check(
+        self, topic: str | int, draft: str, *, scopes: Sequence[str | int] | None = None
+    ) -> ArcVerdict:
+        """ArcCheck alone, on the topic and its `scopes`, without the review gate."""
+        wait, named = self._config.topics.capture_wait, scopes_for(self._config, topic, scopes)
         return await self._driver.run(
-            flows.check(self._name(topic), check_text(draft, "draft"), wait)
+            flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=named)
         )
 
     async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
@@ -112,7 +122,9 @@ class TopicsArea(Area):
         With `replaces` it corrects that item. `by_operator` records it as the operator's word.
         """
         event = events.Record(check_text(text, "text"), kind, settled, replaces, by_operator)
-        return await self._send(topic, event)
+        if replaces is None:
+            return await self._send(topic, event)
+        return await self._driver.run(flows.to_holder(*self._with_channel(topic), replaces, event))
 
     async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
         """Settle an item, and decide any dispute for it.
@@ -120,11 +132,11 @@ class TopicsArea(Area):
         It is recorded as the user's word, or with `by_operator` as the operator's. Raises
         `NotFound` if the topic has no such item.
         """
-        await self._send(topic, events.Confirm(ref_id, by_operator))
+        await self._send_about(topic, events.Confirm(ref_id, by_operator))
 
     async def retract(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
         """Take an item back, whoever stated it. It is recorded, and raises, as `confirm` does."""
-        await self._send(topic, events.Retract(ref_id, by_operator))
+        await self._send_about(topic, events.Retract(ref_id, by_operator))
 
     async def disputes(
         self, topic: str | int | None = None, *, limit: int = 100
@@ -153,11 +165,11 @@ class TopicsArea(Area):
 
         The user can still reverse it. Raises `NotFound` if the topic has no such item.
         """
-        await self._send(topic, events.Pin(ref_id))
+        await self._send_about(topic, events.Pin(ref_id))
 
     async def unpin(self, topic: str | int, ref_id: str) -> None:
         """Undo `pin`. Raises `NotFound` if the topic has no such item."""
-        await self._send(topic, events.Pin(ref_id, pinned=False))
+        await self._send_about(topic, events.Pin(ref_id, pinned=False))
 
     async def ask(self, topic: str | int, ref_id: str, *, to: str | int | None = None) -> AskResult:
         """Note that a user has been asked about an item, so that their next reply can answer.
@@ -165,7 +177,8 @@ class TopicsArea(Area):
         `to` is their sender id: by default, the item's author's. A higher role can answer too.
         """
         sender = None if to is None else check_id(to, "to")
-        return await self._send(topic, events.Asked(ref_id, sender))
+        loans = await self._driver.run(flows.loans(*self._with_channel(topic), [ref_id]))
+        return await self._send(topic, events.Asked(ref_id, sender, loans))
 
     async def answer(
         self, topic: str | int, verdict: Verdict, *, question_id: str | None = None
@@ -197,6 +210,7 @@ class TopicsArea(Area):
         messages: Sequence[Message],
         *,
         on_progress: Callable[[int], None] | None = None,
+        scopes: Sequence[str | int] | None = None,
     ) -> Backfilled:
         """Capture past messages, passing no gate, and wait until that is done."""
         checked = [
@@ -207,7 +221,7 @@ class TopicsArea(Area):
             if on_progress:
                 on_progress(progress.done)
 
-        capture = flows.backfill(self._name(topic), checked)
+        capture = flows.backfill(self._name(topic), checked, check_scopes(scopes))
         return await self._driver.run(capture, {flows.Progressed: report})
 
     async def expected_calls(self, topic: str | int, messages: Sequence[Message]) -> int:
@@ -266,6 +280,14 @@ class TopicsArea(Area):
 
     async def _send(self, topic: str | int, event: Event[T]) -> T:
         return await self._driver.run(flow.send(Topic, self._name(topic), event))
+
+    async def _send_about(
+        self, topic: str | int, event: events.Confirm | events.Retract | events.Pin
+    ) -> None:
+        await self._driver.run(flows.to_holder(*self._with_channel(topic), event.ref_id, event))
+
+    def _with_channel(self, topic: str | int) -> tuple[str, tuple[str, ...]]:
+        return self._name(topic), scopes_for(self._config, topic, None)
 
     async def _unflushed(self, topic: str | int) -> dict[str, int]:
         return await self._driver.run(flow.tally(Topic, self._name(topic), {}))

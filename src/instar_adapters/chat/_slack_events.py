@@ -65,6 +65,8 @@ def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> U
         or message.parent_user_id == bot
         or re.search(mention, message.text) is not None,
         at=float(message.ts),
+        # "@bob, what do you think?" is for Bob, whoever the bot was talking to.
+        is_follow_up=thread != message.ts and not re.match(r"\s*+<[@!]", message.text),
     )
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, TopicId
+from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, Scopes, TopicId
 from instar_proto.message import public_topic_id
 
 app = common.new_app()
@@ -22,9 +22,12 @@ def briefing(
     config: ConfigFile = None,
     model: ModelSpec = None,
     json: Json = False,
+    scopes: Scopes = None,
 ) -> None:
     """Print a topic's briefing, as the agent gets it."""
-    text = common.run(lambda instar: instar.briefing(topic, about, budget), db, config, model)
+    text = common.run(
+        lambda instar: instar.briefing(topic, about, budget, scopes=scopes), db, config, model
+    )
     if json:
         common.show_json({"topicId": public_topic_id(topic), "briefing": text})
     elif text:

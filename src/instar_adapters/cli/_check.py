@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, TopicId
+from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, Scopes, TopicId
 
 app = common.new_app()
 
@@ -17,12 +17,15 @@ def check(
     config: ConfigFile = None,
     model: ModelSpec = None,
     json: Json = False,
+    scopes: Scopes = None,
 ) -> None:
     """Check a draft against what the user has established. This needs a real model."""
     text = sys.stdin.read() if draft == "-" else draft
     if not text.strip():
         raise typer.BadParameter("the draft is empty")
-    verdict = common.run(lambda instar: instar.topics.check(topic, text), db, config, model)
+    verdict = common.run(
+        lambda instar: instar.topics.check(topic, text, scopes=scopes), db, config, model
+    )
     if json:
         common.show_json(verdict)
         return

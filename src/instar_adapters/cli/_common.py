@@ -47,6 +47,14 @@ ModelSpec = Annotated[
         help="offline (the default), openai:MODEL, anthropic:MODEL, claude-code or codex-cli.",
     ),
 ]
+Scopes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scope",
+        metavar="ID",
+        help="A topic that outlives this one. Repeat it for more; only the first is written to.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 TopicId = Annotated[str, typer.Argument(metavar="TOPIC")]
 

@@ -47,6 +47,7 @@ def _parser(prog_name: str) -> _Parser:
     add, env = parser.add_argument, os.environ.get
     add("--topic", metavar="ID", default=env("INSTAR_TOPIC"), help="by default the session's id")
     add("--project", action="store_true", help="share one topic among a repository's sessions")
+    add("--scope", metavar="ID", action="append", help="a topic shared by projects, like user:ann")
     add("--capture", action="store_true", help="vouch that a person types the prompts; track them")
     add("--review", action="store_true", help="at Stop, send back an answer that breaks a rule")
     add("--check-tools", metavar="PATTERN", help="at PreToolUse, check calls of these tools")
@@ -146,7 +147,7 @@ def _check(options: Namespace, event: dict[str, Any]) -> None:
             return
         call = {"name": event["tool_name"], "arguments": event["tool_input"]}
         call |= {"sender": options.sender, "channel": coding_agent.CHANNEL}
-        source = _Remote(options.url) if options.url else _Local(options)
+        source = _Remote(options.url, options.scope) if options.url else _Local(options)
         output = coding_agent.tool_output(source.check(_topic(options, event), call))
     except Exception:
         _print(coding_agent.unchecked_output())
@@ -167,7 +168,7 @@ def _respond(
         if briefing:
             _print(coding_agent.output(name, briefing))
 
-    source = _Remote(options.url) if options.url else _Local(options)
+    source = _Remote(options.url, options.scope) if options.url else _Local(options)
     if options.detached:
         if message:
             source.capture(topic, message)
@@ -200,23 +201,24 @@ def _detach(arguments: Sequence[str], event: bytes) -> None:
 class _Local:
     def __init__(self, options: Namespace) -> None:
         self._options = options
+        self._scopes = options.scope
 
     def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
         async def work(instar: "Instar") -> None:
-            show(await instar.briefing(topic, about))
+            show(await instar.briefing(topic, about, scopes=self._scopes))
             closing.enter_context(_exit_after(_CLOSING_SECONDS))
 
         with ExitStack() as closing:
             self._run(work, create=False)
 
     def capture(self, topic: str, message: "Message") -> None:
-        self._run(lambda instar: instar.topics.backfill(topic, [message]), create=True)
+        self._run(lambda it: it.topics.backfill(topic, [message], scopes=self._scopes), create=True)
 
     def review(self, topic: str, answer: str, where: dict[str, Any]) -> Any:
-        return self._ask(lambda instar: instar.review(topic, answer, **where))
+        return self._ask(lambda instar: instar.review(topic, answer, scopes=self._scopes, **where))
 
     def check(self, topic: str, call: dict[str, Any]) -> Any:
-        return self._ask(lambda instar: instar.check_action(topic, **call))
+        return self._ask(lambda instar: instar.check_action(topic, scopes=self._scopes, **call))
 
     def _ask(self, work: Callable[["Instar"], Awaitable[object]]) -> Any:
         from msgspec import to_builtins
@@ -249,8 +251,9 @@ class _Local:
 
 
 class _Remote:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, scopes: list[str] | None) -> None:
         self._url = url.rstrip("/")
+        self._shared = {"scopes": scopes} if scopes else {}
 
     def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
         show(self._request("POST", f"{topic}/briefing", {"about": about}))
@@ -265,11 +268,11 @@ class _Remote:
     def check(self, topic: str, call: dict[str, Any]) -> Any:
         return json.loads(self._request("POST", f"{topic}/check-action", call))
 
-    def _request(self, method: str, path: str, body: object = None) -> str:
+    def _request(self, method: str, path: str, body: dict[str, Any]) -> str:
         # Importing httpx alone can take most of the hook's time.
         from urllib.request import Request, urlopen
 
-        data = None if body is None else json.dumps(body).encode()
+        data = json.dumps(body | self._shared).encode()
         url = f"{self._url}/topic-intent/{path}"
         request = Request(url, data, {"Content-Type": "application/json"}, method=method)
         if token := os.environ.get("INSTAR_TOKEN", "").strip():

@@ -12,11 +12,11 @@ import typer
 
 from instar_adapters._hook_settings import with_hooks
 from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import Json, ModelSpec
+from instar_adapters.cli._common import Json, ModelSpec, Scopes
 from instar_adapters.cli._hook import GATE_SECONDS
 from instar_adapters.config import Config, load_config
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.message import check_topic
+from instar_proto.message import check_scopes, check_topic
 
 app = common.new_app()
 
@@ -40,6 +40,7 @@ def install_hooks(
     ] = None,
     topic: Annotated[str | None, _option("ID", "By default, one for the repository.")] = None,
     sender: Annotated[str | None, _option("ID", "The person whom the agent works for.")] = None,
+    scopes: Scopes = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Use this running service.")
     ] = None,
@@ -69,6 +70,7 @@ def install_hooks(
         words += ["--url", _shared(url)] if url else _store_options(project, db, config)
         for name, value in (("model", model), ("sender", sender)):
             words += [f"--{name}={shlex.quote(value)}"] if value else []
+        words += [f"--scope={scope}" for scope in check_scopes(scopes)]
         wanted = _groups(" ".join(words), capture, review, check_tools)
     path = project / ".claude" / ("settings.local.json" if local else "settings.json")
     try:

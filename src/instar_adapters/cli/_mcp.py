@@ -7,7 +7,7 @@ import typer
 
 from instar_adapters._coding_agent import project_topic
 from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, ModelSpec
+from instar_adapters.cli._common import ConfigFile, Db, ModelSpec, Scopes
 from instar_adapters.instar import Instar
 from instar_proto.errors import ConfigError
 
@@ -28,6 +28,7 @@ def mcp(
     sender: Annotated[
         str | None, typer.Option(metavar="ID", help="The person whom the agent works for.")
     ] = None,
+    scopes: Scopes = None,
     db: Db = None,
     config: ConfigFile = None,
     model: ModelSpec = None,
@@ -41,6 +42,6 @@ def mcp(
         topic = project_topic(Path(os.environ.get("CLAUDE_PROJECT_DIR") or "."))
 
     async def serve(instar: Instar) -> None:
-        await create_server(instar, topic, sender).run_stdio_async()
+        await create_server(instar, topic, sender, scopes).run_stdio_async()
 
     common.run(serve, db, config, model, create=True)

@@ -14,11 +14,12 @@ from starlette.requests import ClientDisconnect, Request
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.message import MAX_ID_CHARACTERS, TOPIC_ID
+from instar_proto.message import MAX_ID_CHARACTERS, MAX_SCOPES, TOPIC_ID
 
 # Python's `$` would let a final line break through.
 TopicId = Annotated[str, Meta(pattern=rf"^{TOPIC_ID.pattern}$(?!\n)")]
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
+Scopes = Annotated[tuple[TopicId | int, ...], Meta(max_length=MAX_SCOPES)]
 
 Wording = Mapping[str, str]
 """By field, a fixed message for any fault in it."""
@@ -77,8 +78,12 @@ def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
 
 
 def from_query(request: Request, kind: Any, wording: Wording) -> Any:
-    """A blank value counts as not given."""
-    given = {name: value for name, value in request.query_params.items() if value}
+    """A blank value counts as not given. A list's name is repeated, or its values have commas."""
+    query, fields = request.query_params, _fields(kind)
+    given: dict[str, object] = {name: value for name, value in query.items() if value}
+    for name in given:
+        if _is_list(fields.get(name)):
+            given[name] = [part for value in query.getlist(name) for part in value.split(",")]
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -105,6 +110,12 @@ def _refuse_misspelt(given: Collection[str], kind: Any) -> None:
 def _fields(kind: Any) -> dict[str, inspect.Type]:
     """A Struct's fields by their names on the wire."""
     return {f.encode_name: f.type for f in getattr(inspect.type_info(kind), "fields", ())}
+
+
+def _is_list(kind: inspect.Type | None) -> bool:
+    if isinstance(kind, inspect.UnionType):
+        return any(map(_is_list, kind.types))
+    return isinstance(kind, inspect.VarTupleType)
 
 
 def _choices(kind: inspect.Type | None) -> list[str]:

@@ -60,8 +60,8 @@ def _call(world: World, step: Step) -> Flow[None]:
             yield from conversation.edited(assembly, config, topic, edit)
         case steps.Forget(topic):
             yield from conversation.forget(assembly, config, topic)
-        case steps.Brief(topic):
-            briefing = yield from conversation.briefing(assembly, config, topic)
+        case steps.Brief(topic, scopes):
+            briefing = yield from conversation.briefing(assembly, config, topic, scopes=scopes)
             world.note("topics", briefing or f"{topic} has an empty briefing")
         case steps.Operator(action):
             waiting = yield from flow.read(ReviewQueue, "", ReviewQueue.waiting)

@@ -74,13 +74,15 @@ class Chat:
             except (StoreError, TaskFailed):
                 delay = _REDELIVERY_SECONDS
         self.unfinished.pop(name, None)
+        for invariant in self._world.invariants:
+            invariant.briefed(self.messages[name], inbound.briefing)
         if inbound.deliver:
             self.delivered[name] = None
 
     def _turn(self, say: Say, message_id: str) -> Flow[Inbound]:
         world = self._world
         message = Message(message_id, say.author, say.text, say.sender or None)
-        incoming = Incoming(say.topic, message, say.channel, say.directed)
+        incoming = Incoming(say.topic, message, say.channel, say.directed, scopes=say.scopes)
         if not say.drafts:
             return (yield from conversation.receive(world.host.assembly, world.config, incoming))
         turn = conversation.reply(world.host.assembly, world.config, incoming)

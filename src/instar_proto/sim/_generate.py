@@ -35,6 +35,10 @@ _DRAFTS = (
     "{}: our pricing",
 )
 _PROMISES = ("I'll report in 20 minutes", "I'll look into it", "The work is done")
+_SCOPES = (
+    *((), (), ("team",)),
+    *(("customer:a",), ("customer:a", "team"), ("customer:b", "team"), ("launch", "team")),
+)
 _AUTHORS: tuple[Author, ...] = ("user",) * 8 + ("agent", "system")
 _GAPS = (0, 0, 0.2, 1, 1, 5, 20, 20, 60, 300, 900, HOUR)
 _SPARE = {"spare": {"kind": "callable"}}
@@ -111,6 +115,7 @@ class _Writer:
             author=pick(_AUTHORS),
             channel=pick(["chat", "chat", "internal"]),
             directed=self._random() < 0.9,
+            scopes=pick(_SCOPES),
         )
         self._said.append(say)
         return say
@@ -167,7 +172,9 @@ class _Writer:
             steps.Surface(f"thread-{number}", f"Offer {number}"),
             steps.Crash(pick([0, 30, 8 * HOUR])),
             steps.Clock(pick([-HOUR, -5, 5, HOUR])),
-            steps.Forget("support") if number < 3 else steps.Brief(self._topic()),
+            steps.Forget(pick(["support", "customer:b"]))
+            if number < 3
+            else steps.Brief(self._topic()),
         ]
         return pick(options)
 

@@ -21,6 +21,7 @@ from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._world import World
 from instar_proto.topics import Topic
+from instar_proto.topics._scope_writes import origin
 
 _WAKE_UPS_PER_MESSAGE = 3
 
@@ -29,7 +30,7 @@ _parse = lru_cache(maxsize=64)(org.parse)
 
 
 class Invariant:
-    """Override any of the three hooks, and `require` or `assert`. Each run makes its own."""
+    """Override any of the hooks, and `require` or `assert`. Each run makes its own."""
 
     kinds: ClassVar[Collection[str]] = ()
     """The kinds of machine whose steps `stepped` gets."""
@@ -42,6 +43,9 @@ class Invariant:
 
     def sent(self, sent: Sent) -> None:
         """Something has reached a chat."""
+
+    def briefed(self, say: steps.Say, briefing: str) -> None:
+        """A message's turn has ended, and this was its briefing."""
 
     def ended(self) -> None:
         """The faults stopped some hours ago."""
@@ -60,9 +64,9 @@ class SettledOnlyByUsers(Invariant):
             if name.startswith("ref/") and (ref := beliefs.refs.get(name[4:])):
                 backing = [k for k in beliefs.evidence(ref.id) if k.by_user and k.weight > 0]
                 for kept in backing:
-                    source = kept.evidence.message_id
+                    topic, source = origin(kept.evidence.message_id)
                     is_backed = self._has_a_say(
-                        self.world.chat.messages.get((machine.name, source))
+                        self.world.chat.messages.get((topic or machine.name, source))
                     )
                     self.require(is_backed, f'{source} backs "{ref.text}", but is no user\'s word')
                 is_settled = beliefs.project(ref, self.world.host.now).tier == "authoritative"

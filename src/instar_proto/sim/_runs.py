@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from instar_proto.sim._acting import act
 from instar_proto.sim._generate import generate
 from instar_proto.sim._invariants import BUILT_IN, Invariant
+from instar_proto.sim._scopes import NoScopeLeaks, ScopesMissNothing
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Scenario, Step, seconds
 from instar_proto.times import DAY
@@ -58,7 +59,9 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
 
     The timeline ends with the last step, unless something fails later.
     """
-    world = World(scenario, [*BUILT_IN, *invariants], narrate=narrate)
+    world = World(
+        scenario, [*BUILT_IN, NoScopeLeaks, ScopesMissNothing, *invariants], narrate=narrate
+    )
     violation, told = None, None
     lines = world.narrator.lines if world.narrator else []
     try:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from instar_proto.errors import UsageError
-from instar_proto.message import Author, check_id, check_topic
+from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.permissions import FloorAction
 from instar_proto.routing._table import ROUTES
 from instar_proto.sim.tunnel import ScriptedProvider
@@ -71,6 +71,7 @@ class _Step(_Data, frozen=True, kw_only=True, tag_field="do", tag=str.lower):
                 seconds(duration)
         if hasattr(self, "topic"):
             check_topic(self.topic)
+        check_scopes(getattr(self, "scopes", None))
 
 
 class Say(_Step, frozen=True):
@@ -84,6 +85,7 @@ class Say(_Step, frozen=True):
     author: Author = "user"
     channel: str = "chat"
     directed: bool = True
+    scopes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,6 +109,7 @@ class Brief(_Step, frozen=True):
     """Put the topic's briefing in the timeline."""
 
     topic: str
+    scopes: tuple[str, ...] = ()
 
 
 class Model(_Step, frozen=True):

@@ -174,8 +174,9 @@ def _name_authors(items: list[Item], offers: Sequence[Contents]) -> None:
 
 
 def as_fixed(offer: Contents) -> Contents:
-    """The offer of a scope that the conversation can only read."""
-    return replace(offer, items=[replace(item, fixed=True, line="") for item in offer.items])
+    """The offer of a scope that the conversation can only read. Its disputes are its own."""
+    items = [replace(item, fixed=True, line="") for item in offer.items]
+    return replace(offer, items=items, extras=())
 
 
 def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
@@ -183,7 +184,10 @@ def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> B
     _name_authors(items, offers)
     totals = sum((offer.totals for offer in offers), Counter[Place]())
     withdrawn = [item for offer in offers for item in offer.withdrawn]
-    extras = [extra for offer in offers for extra in offer.extras]
+    sections: dict[str, tuple[str, ...]] = {}
+    for extra in (extra for offer in offers for extra in offer.extras):
+        sections[extra.heading] = sections.get(extra.heading, ()) + extra.lines
+    extras = [Extra(*section) for section in sections.items()]
     pending = next((offer.pending for offer in offers if offer.pending), None)
     reversals = Extra(_WITHDRAWN, tuple(_line(item) for item in withdrawn))
     if len(items) == sum(totals[place] for place in _HEADINGS) and not most:

@@ -107,14 +107,19 @@ class Outbox:
         arrived = [self._rows.pop(str(number)) for number, _ in self.parcels() if number <= last]
         return [Purge()] if any(parcel.is_withdrawal for parcel in arrived) else []
 
+    def restart(self) -> list[Effect]:
+        """Stop the task, which may be a dead process's. Another starts if a parcel is left."""
+        task_id, self.state.task_id, self.state.retry_at = self.state.task_id, None, None
+        return [Cancel(task_id)] if task_id else []
+
     def done(self, last: int) -> list[Effect]:
         self.state.task_id = None
         return self.acknowledge(last)
 
     def failed(self, topic: str, keep_seconds: float, now: float) -> list[Effect]:
         """The task has used up its attempts. A new one takes its place after a pause."""
-        effects: list[Effect] = [Cancel(self.state.task_id or "")]
-        self.state.task_id, self.state.retry_at = None, now + _RETRY_SECONDS
+        effects = self.restart()
+        self.state.retry_at = now + _RETRY_SECONDS
         parcels = self.parcels()
         expired = [number for number, parcel in parcels if now >= parcel.since + keep_seconds]
         for number in expired:

@@ -43,6 +43,7 @@ class Backfill(Event[list[Receipt]], frozen=True):
     """Past messages, for a caller who waits. One that was left unread may be sent again."""
 
     messages: tuple[Message, ...]
+    scopes: tuple[str, ...] = ()
 
 
 class Retry(Event[int], frozen=True):
@@ -104,6 +105,8 @@ class Asked(Event[AskResult], frozen=True):
 
     ref_id: str
     to: str | None = None
+    loans: tuple[Loan, ...] = ()
+    """The ref itself, if it is a scope's."""
 
 
 class Answered(Event[AnswerResult], frozen=True):

@@ -10,7 +10,7 @@ from instar_proto import flow
 from instar_proto._topic_tags import FORGOTTEN
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.machine import Task, Tick
+from instar_proto.machine import Event, Task, Tick
 from instar_proto.message import Message
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.runtime import Assembly
@@ -33,6 +33,7 @@ from instar_proto.topics._behind import (
     summed,
     unread_turns,
 )
+from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import embed_stored as embed_stored
@@ -42,6 +43,7 @@ from instar_proto.topics._finding import found_in as found_in
 from instar_proto.topics._finding import having as having
 from instar_proto.topics._finding import latest as latest
 from instar_proto.topics._finding import undecided as undecided
+from instar_proto.topics._outbox import writable
 from instar_proto.topics._reading import reach_scopes as reach_scopes
 from instar_proto.topics._scope_reads import Lent, lend, offers, others, refs_of, verdicts
 from instar_proto.topics._scope_reads import loans as loans
@@ -51,7 +53,7 @@ from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
-from instar_proto.topics.views import DisputeView, RefList, listed
+from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
 
 T = TypeVar("T")
 
@@ -104,6 +106,25 @@ def briefing(
         }
         yield from flow.tally(Topic, topic, served)
     return brief.text
+
+
+def refs(topic: str, scopes: tuple[str, ...], tier: Tier, at: float | None) -> Flow[RefList]:
+    """A topic's items, after those that it has stated in its writable scope."""
+
+    def view(machine: Topic, now: float) -> RefList:
+        said_in = None if machine.name == topic else topic
+        return ref_list(machine, now if at is None else at, tier, said_in=said_in)
+
+    own = yield from flow.read(Topic, topic, view)
+    if scope := writable(topic, scopes):
+        return replace(own, refs=(yield from flow.read(Topic, scope, view)).refs + own.refs)
+    return own
+
+
+def to_holder(topic: str, scopes: tuple[str, ...], ref_id: str, event: Event[T]) -> Flow[T]:
+    """Send an event about a ref to the topic, or to its writable scope if that holds the ref."""
+    lent = yield from loans(topic, scopes, [ref_id])
+    return (yield from flow.send(Topic, lent[0].scope if lent else topic, event))
 
 
 def search(topic: str, query: str, limit: int) -> Flow[RefList]:
@@ -200,7 +221,9 @@ def _parts(messages: Sequence[Message], settings: TopicSettings) -> list[tuple[M
     return [tuple(messages[start : start + size]) for start in range(0, len(messages), size)]
 
 
-def backfill(topic: str, messages: Sequence[Message]) -> Flow[Backfilled]:
+def backfill(
+    topic: str, messages: Sequence[Message], scopes: tuple[str, ...] = ()
+) -> Flow[Backfilled]:
     """Capture past messages, a part at a time so that the backlog never overflows.
 
     It stops when the model is down. The part in hand then waits in the store, in its order.
@@ -214,12 +237,13 @@ def backfill(topic: str, messages: Sequence[Message]) -> Flow[Backfilled]:
 
     new = done = 0
     for part in _parts(messages, (yield from look(lambda machine: machine.settings))):
-        new += (yield from flow.send(Topic, topic, Backfill(part))).count("accepted")
+        new += (yield from flow.send(Topic, topic, Backfill(part, scopes))).count("accepted")
         done += len(part)
         while not (yield from _wait(topic, _STALLED_SECONDS, has_given_up)):
             if (yield from look(has_given_up)):
                 break
             yield from flow.send(Topic, topic, Tick())  # No worker may be there to end a wait.
+            yield from reach_scopes(topic)
             waiting = yield from look(lambda machine: len(machine.state.backlog))
             yield from flow.perform(Progressed(done - min(waiting, len(part))))
         yield from flow.perform(Progressed(done))

@@ -247,7 +247,7 @@ class Topic(Machine):
             case Delivered():
                 return self._as_scope.take(event, now)
             case Acknowledged(number):
-                return state.outbox.acknowledge(number)
+                return [*state.outbox.acknowledge(number), *state.outbox.restart()]
             case Done(task_id, number) if task_id == state.outbox.state.task_id:
                 return state.outbox.done(number)
             case Failed(task_id) if task_id == state.outbox.state.task_id:
@@ -265,11 +265,13 @@ class Topic(Machine):
                 state.leases.release(event)
             case Tallied(counts):
                 state.counts.update(counts)
-            case events.Backfill(messages):
+            case events.Backfill(messages, scopes):
                 # Starting the running task afresh spares a rerun the wait for a dead run's lease.
                 self._intake.interrupt()
+                state.effects += state.outbox.restart()
                 state.head.stall = None
-                return [Reply([self._intake.accept(m, now, backfill=True) for m in messages])]
+                accept = self._intake.accept
+                return [Reply([accept(m, now, backfill=True, scopes=scopes) for m in messages])]
             case events.Retry(message_id):
                 return [Reply(self._intake.retry(message_id, now))]
             case events.Edited(message):
@@ -290,6 +292,7 @@ class Topic(Machine):
             case events.Embedded(space, vectors):
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked():
+                state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
                 return [Reply(vouching.asked(state, event, now))]
             case events.Answered(verdict, question_id):
                 question = state.confirmations.state.outstanding

@@ -11,7 +11,7 @@ from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
-from instar_proto.topics._beliefs import BY_USER, Evidence, Kept, Ref, Tier
+from instar_proto.topics._beliefs import BY_USER, STATES, Evidence, Kept, Ref, Tier
 from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
 from instar_proto.topics._disputes import open_disputes
 from instar_proto.topics._scope_writes import origin
@@ -177,11 +177,21 @@ class Point(Struct, frozen=True):
     evidence: EvidenceKind | None = None
 
 
-def ref_list(topic: Topic, now: float, tier: Tier = "observation") -> RefList:
+def ref_list(
+    topic: Topic, now: float, tier: Tier = "observation", *, said_in: str | None = None
+) -> RefList:
+    """The items of a tier or above. Of a scope, `said_in` keeps those of one conversation."""
+
+    def is_wanted(ref: Ref) -> bool:
+        return said_in is None or any(
+            kept.evidence.kind in STATES and origin(kept.evidence.message_id)[0] == said_in
+            for kept in topic.beliefs.evidence(ref.id)
+        )
+
     if tier not in _TIERS:
         raise UsageError("invalid tier filter")
     wanted = _TIERS[_TIERS.index(tier) :]
-    views = map(_viewer(topic, now), topic.beliefs.refs.values())
+    views = map(_viewer(topic, now), filter(is_wanted, topic.beliefs.refs.values()))
     return RefList(public_topic_id(topic.name), [view for view in views if view.tier in wanted])
 
 

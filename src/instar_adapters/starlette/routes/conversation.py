@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from instar_adapters.instar import Instar
+from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_adapters.starlette.routes.topics import Ok
 from instar_proto.conversation import Review
@@ -32,6 +33,7 @@ class NewMessage(Struct, frozen=True, rename="camel"):
     sender_name: str | None = None
     anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
     at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
+    scopes: Scopes | None = None
 
 
 class Waiting(Struct, frozen=True):
@@ -74,6 +76,7 @@ class DraftToReview(Struct, frozen=True, rename="camel"):
     message_id: Id | int | None = None
     sender: Id | int | None = None
     metadata: dict[str, Any] | None = None
+    scopes: Scopes | None = None
 
 
 class Reviewed(Struct, frozen=True, rename="camel"):
@@ -116,6 +119,7 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
         sender_name=body.sender_name,
         anomaly=body.anomaly,
         at=None if body.at is None else from_iso(body.at, "at"),
+        scopes=body.scopes,
     )
     captured = None
     if query.wait and inbound.deliver:
@@ -163,6 +167,7 @@ async def review(instar: Instar, topic_id: TopicId, body: DraftToReview) -> Revi
         message_id=_message_id(body.message_id),
         sender=body.sender,
         metadata=body.metadata,
+        scopes=body.scopes,
     )
     # The client keeps the review for us, so an unsent draft is never stored.
     draft = replace(made.draft, message=None, evidence=(), metadata=None)

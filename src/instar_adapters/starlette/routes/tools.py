@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
 from instar_adapters.instar import Instar
+from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.conversation import ActionVerdict, CallEntry, WaitingCall
 from instar_proto.times import iso
@@ -28,6 +29,7 @@ class ActionToCheck(Struct, frozen=True, rename="camel"):
     message: str | None = None
     message_id: Id | int | None = None
     evidence: tuple[Any, ...] = ()
+    scopes: Scopes | None = None
 
 
 class OfTopic(Struct, frozen=True, rename="camel"):

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from starlette.responses import PlainTextResponse
 
 from instar_adapters.instar import Instar
+from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.errors import UsageError
 from instar_proto.message import TOPIC_ID, public_topic_id
@@ -40,6 +41,7 @@ class Focus(Struct, frozen=True):
 
     about: str | None = None
     budget: Annotated[int, Meta(ge=1)] | None = None
+    scopes: Scopes | None = None
 
 
 class Search(Struct, frozen=True):
@@ -60,6 +62,7 @@ class DraftToCheck(Struct, frozen=True, rename="camel"):
 
     draft_text: Text
     for_user_turn: float | None = None
+    scopes: Scopes | None = None
 
 
 class Statement(Struct, frozen=True):
@@ -194,13 +197,14 @@ async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResp
     """
     if not TOPIC_ID.fullmatch(topic_id):
         return PlainTextResponse("", 400)
-    return PlainTextResponse(await instar.briefing(topic_id, query.about, query.budget))
+    return await briefing_about(instar, topic_id, query)
 
 
 @api.post(f"{_TOPIC}/briefing", media_type="text/plain")
 async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> PlainTextResponse:
     """Give the briefing about a message that is too long or too private for a URL."""
-    return PlainTextResponse(await instar.briefing(topic_id, body.about, body.budget))
+    text = await instar.briefing(topic_id, body.about, body.budget, scopes=body.scopes)
+    return PlainTextResponse(text)
 
 
 @api.get(f"{_TOPIC}/search")
@@ -214,7 +218,7 @@ async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefL
 @api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"})
 async def arccheck(instar: Instar, topic_id: TopicId, body: DraftToCheck) -> ArcVerdict:
     """Check a draft against the topic. It is a signal, and never blocks."""
-    return await instar.topics.check(topic_id, body.draft_text)
+    return await instar.topics.check(topic_id, body.draft_text, scopes=body.scopes)
 
 
 @api.post(f"{_TOPIC}/refs", status=201)
