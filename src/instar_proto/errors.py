@@ -37,6 +37,10 @@ class DamagedData(StoreError):
     """What is stored is not what was written. Other keys are not affected."""
 
 
+class StoreUnavailable(StoreError):
+    """The store's server is down or does not answer. A write under way may have counted."""
+
+
 class TaskFailed(InstarError):
     """A task's I/O failed. `reason` is a short code, such as `timeout` or `error`."""
 

@@ -1,5 +1,6 @@
 import sqlite3
 import stat
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -51,6 +52,22 @@ class TestSQLite(StoreSuite):
         with store._writing() as db:
             assert db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
             assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+    def test_a_scrub_holds_up_no_write_during_an_export_and_follows_it(self, store, tmp_path):
+        def is_on_disk():
+            # Closing a descriptor of the files here would drop this process's locks on them.
+            return not subprocess.run(["grep", "-rq", "Heron", tmp_path]).returncode
+
+        def delete_meanwhile(_):
+            gone = Commit(key="a/1", version=1, records={"x": None}, scrub=True)
+            assert store.commit([gone]) == [True] and is_on_disk()
+            with closing(SQLiteStore(store.path, lock_timeout=0.5)) as rival:
+                rival.open()
+                assert rival.commit([Commit(key="a/2", version=0)]) == [True]
+
+        store.commit([Commit(key="a/1", version=0, records={"x": b'"Heron"'})])
+        store.dump(delete_meanwhile)
+        assert not all(is_on_disk() for _ in range(5000))
 
     def test_a_commit_and_a_version_read_take_few_statements(self, store):
         store.commit([Commit(key="a/1", version=0)])

@@ -38,7 +38,8 @@ anyio.run(main, sys.argv[1])
 class Load:
     """Clients that post messages and cause notices. Like a platform, they resend what failed."""
 
-    def __init__(self, db, folder):
+    def __init__(self, db, folder, topics=TOPICS, clients=4):
+        self.topics, self._clients = topics, clients
         self.db, self.outbox = str(db), folder / "outbox"
         self.acknowledged, self.statuses = set(), []
         self._unsure, self._numbers, self._crowds = [], count(), []
@@ -55,7 +56,10 @@ class Load:
             clients = []
             try:
                 url = f"http://127.0.0.1:{int(process.stdout.readline())}"
-                clients = [threading.Thread(target=self._post, args=(url, done)) for _ in range(4)]
+                clients = [
+                    threading.Thread(target=self._post, args=(url, done))
+                    for _ in range(self._clients)
+                ]
                 self._crowds.append((done, clients))
                 for client in clients:
                     client.start()
@@ -65,6 +69,12 @@ class Load:
                 done.set()
                 for client in clients:
                     client.join()
+
+    @property
+    def messages(self):
+        """How many have been acknowledged. The other requests cause notices."""
+        with self._progress:
+            return sum(number % 4 != 0 for number in self.acknowledged)
 
     def pause(self):
         """Stop all clients, and leave the servers running."""
@@ -89,7 +99,7 @@ class Load:
                 with self._progress:
                     number = self._unsure.pop() if self._unsure else next(self._numbers)
                 try:
-                    status = client.post(**request(number)).status_code
+                    status = client.post(**request(number, self.topics)).status_code
                 except httpx.TransportError:
                     self._unsure.append(number)
                     return
@@ -106,22 +116,22 @@ class Load:
             await self.assert_all_there(kit.instar, [n.data["threadId"] for n in kit.notices])
 
     async def assert_all_there(self, instar, also_delivered=()):
-        refs = [ref for topic in TOPICS for ref in (await instar.topics.refs(topic)).refs]
+        refs = [ref for topic in self.topics for ref in (await instar.topics.refs(topic)).refs]
         messages = [int(ref.text.split()[1]) for ref in refs]
         notices = map(int, [*self.outbox.read_text().split(), *also_delivered])
         assert self.acknowledged <= {*messages, *notices}
         assert {ref.confidence for ref in refs} == {0.4}
         turns = [
-            (await instar.topics.telemetry(topic))["capture"]["turns_seen"] for topic in TOPICS
+            (await instar.topics.telemetry(topic))["capture"]["turns_seen"] for topic in self.topics
         ]
         assert len(set(messages)) == len(messages) == sum(turns)
 
 
-def request(number):
+def request(number, topics):
     if number % 4 == 0:
         return {
             "url": "/threadline/hub/conversations",
             "json": {"threadId": str(number), "peer": "x"},
         }
     body = {"author": "user", "text": f"Rule {number} applies", "messageId": str(number)}
-    return {"url": f"/topic-intent/{TOPICS[number % 3]}/messages", "json": body}
+    return {"url": f"/topic-intent/{topics[number % len(topics)]}/messages", "json": body}

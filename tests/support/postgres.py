@@ -1,7 +1,8 @@
-"""A real PostgreSQL server of the test's own, on loopback."""
+"""A real PostgreSQL server, and a real PgBouncer, of the test's own, on loopback."""
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,14 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
+
+# Neither program runs as root.
+_USER = "nobody" if os.geteuid() == 0 else None
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def programs():
@@ -23,24 +32,56 @@ def programs():
 class Server:
     def __init__(self, folder):
         self._folder, self._names = folder, count()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = _free_port()
         self._run("initdb", "--username=instar", "--auth=trust", "--no-sync", "--encoding=UTF8")
 
     def _run(self, program, *arguments):
-        # PostgreSQL refuses to run as root.
-        user = "nobody" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(self._folder, user)
+        if _USER:
+            shutil.chown(self._folder, _USER)
         command = [programs() / program, "-D", f"{self._folder}/data", *arguments]
-        subprocess.run(command, user=user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
         options = f"-h 127.0.0.1 -p {self._port} -k ''"
-        self._run("pg_ctl", "start", "--wait", "-l", f"{self._folder}/log", "-o", options)
+        # After a crash it syncs every database that the tests have made, which can take minutes.
+        self._run("pg_ctl", "start", "--wait", "-t300", "-l", f"{self._folder}/log", "-o", options)
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    @contextmanager
+    def frozen(self):
+        """Its processes are stopped, while the kernel still accepts connections for it."""
+        main = int(Path(self._folder, "data/postmaster.pid").read_text().split()[0])
+        os.kill(main, signal.SIGSTOP)
+        stopped = [main]
+        try:
+            for child in Path(f"/proc/{main}/task/{main}/children").read_text().split():
+                os.kill(int(child), signal.SIGSTOP)
+                stopped.append(int(child))
+            yield
+        finally:
+            for process in reversed(stopped):
+                os.kill(process, signal.SIGCONT)
+
+    @contextmanager
+    def pooled(self, url, size):
+        """Gives the URL of PgBouncer in transaction mode, with so many connections to share."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        assert program, "PgBouncer is not installed"
+        port, settings = _free_port(), Path(self._folder, "pgbouncer.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port} user=instar\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = transaction\ndefault_pool_size = {size}\n"
+            "log_connections = 0\nlog_disconnections = 0\n"
+        )
+        with subprocess.Popen([program, settings], user=_USER, stderr=subprocess.PIPE) as process:
+            try:
+                assert any(b"process up" in line for line in process.stderr)
+                yield url.replace(f":{self._port}/", f":{port}/")
+            finally:
+                process.kill()
 
     def new_database(self, encoding="UTF8"):
         name, base = f"test{next(self._names)}", f"postgresql://instar@127.0.0.1:{self._port}"

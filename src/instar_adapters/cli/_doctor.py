@@ -1,8 +1,5 @@
 import logging
-import os
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,11 +10,11 @@ from instar_adapters.areas.base import Check
 from instar_adapters.areas.models import with_model
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.cli._store_check import copy_of
 from instar_adapters.config import Config
 from instar_adapters.instar import Instar
-from instar_adapters.stores import MemoryStore, SQLiteStore, Store, store_for
+from instar_adapters.stores import MemoryStore, Store
 from instar_proto.errors import InstarError, StoreError
-from instar_proto.runtime import Dumped
 
 app = common.new_app()
 
@@ -55,7 +52,7 @@ def _examine(db: str | None, config: Path | None, model: str | None) -> list[Che
     with TemporaryDirectory(prefix="instar-") as folder:
         copy: Store = MemoryStore()
         try:
-            copy, check = _copy_of(settings.db if db is None else db, Path(folder))
+            copy, check = copy_of(settings.db if db is None else db, Path(folder))
         except InstarError as error:
             check = Check("store", "error", str(error), _STORE_FIX)
         checks.append(check)
@@ -86,64 +83,3 @@ def _tasks_check(parked: Counter[str]) -> Check:
     counts = ", ".join(f"{count:,} {kind}" for kind, count in parked.items())
     fix = "`instar-proto tasks` lists them, and retries or drops each"
     return Check("tasks", "warning", f"parked after failing again and again: {counts}", fix)
-
-
-def _copy_of(db: str, folder: Path) -> tuple[Store, Check]:
-    """Opening a store would create it, and an area may write to it as it starts."""
-    store = store_for(db)
-    if isinstance(store, MemoryStore):
-        return store, Check("store", "ok", "it is in memory, so nothing outlasts the process")
-    if not isinstance(store, SQLiteStore):
-        return _copy_of_postgres(db)
-    path = store.path
-    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-        detail = f"{path.parent} is no folder that you can write to"
-        return MemoryStore(), Check(
-            "store", "error", detail, "create it, or name another with --db"
-        )
-    if not path.exists():
-        fix = "`track` or `serve` creates it; name an existing one with --db"
-        return MemoryStore(), Check("store", "warning", f"there is no database at {path} yet", fix)
-    copy = _copy_of_sqlite(path, folder / "copy.db")
-    if not os.access(path, os.W_OK):
-        return copy, Check("store", "error", f"you cannot write to {path}", "change its owner")
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        return copy, Check("store", "warning", f"others can read {path}", f"chmod 600 {path}")
-    return copy, Check("store", "ok", f"{path} is sound")
-
-
-def _copy_of_sqlite(path: Path, to: Path) -> Store:
-    # A writer would fold a leftover log into the file; a reader would leave a new log behind.
-    mode = "ro" if Path(f"{path}-wal").exists() else "rw"
-    copy = SQLiteStore(to)
-    try:
-        with (
-            closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True)) as source,
-            closing(sqlite3.connect(to)) as target,
-        ):
-            # It fails on a locked file, where a backup would wait for ever.
-            if source.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise StoreError(f"{path} is damaged")
-            source.backup(target)
-        with closing(copy):
-            copy.open()
-    except sqlite3.Error as error:
-        raise StoreError(f"{path}: {error}") from None
-    except StoreError as error:
-        raise StoreError(str(error).replace(str(to), str(path))) from None
-    return copy
-
-
-def _copy_of_postgres(url: str) -> tuple[Store, Check]:
-    from instar_adapters.stores.postgres import PostgresStore
-
-    copy = MemoryStore()
-    rows: list[Dumped] = []
-    with closing(PostgresStore(url, read_only=True)) as store:
-        store.open()
-        store.dump(rows.append)
-    if not rows:
-        fix = "`track` or `serve` fills it"
-        return copy, Check("store", "warning", "the PostgreSQL database holds nothing yet", fix)
-    copy.fill(rows)
-    return copy, Check("store", "ok", "the PostgreSQL database is sound")

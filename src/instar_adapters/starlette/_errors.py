@@ -11,6 +11,7 @@ from instar_proto.errors import (
     NotFound,
     StateError,
     StoreError,
+    StoreUnavailable,
     TaskFailed,
     TooLarge,
     UsageError,
@@ -27,6 +28,7 @@ _STATUSES: Statuses = {
     StoreError: 500,
     TaskFailed: 502,
     FeatureOff: 503,
+    StoreUnavailable: 503,
 }
 _MAX_MESSAGE_CHARACTERS = 500
 

@@ -15,7 +15,7 @@ _FAILURES = {
     "400": "Bad input; the error names the field",
     "401": "No bearer token",
     "403": "Wrong token",
-    "503": "The feature is off",
+    "503": "The feature is off, or the store is down",
     "default": "404 no such thing, 409 wrong state, 413 too large, 429 too often, 500 store failed",
 }
 

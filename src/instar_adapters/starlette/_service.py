@@ -22,7 +22,7 @@ from instar_adapters.starlette.panel import Panel
 from instar_adapters.starlette.panels import PANELS
 from instar_adapters.starlette.routes import APIS
 from instar_adapters.stores import Store
-from instar_proto.errors import StateError, UsageError
+from instar_proto.errors import StateError, StoreError, UsageError
 
 _Responder = Callable[[Instar, Request], Awaitable[Response]]
 
@@ -140,14 +140,20 @@ async def _call(
     operation: Operation, served: tuple[Operation, ...], instar: Instar, request: Request
 ) -> Response:
     request.scope["instar.operations"] = served
+    is_let_in = operation.public
     try:
-        if not operation.public:
+        if not is_let_in:
             await auth.require_token(instar, request)
+            is_let_in = True
         return await operation.run(instar, request)
     except Exception as error:
         if not isinstance(error, UsageError | HttpError):
             instar.driver.report(f"{operation.method} {operation.path}", error)
-        raise as_http_error(error, operation.errors) from None
+        if is_let_in or not isinstance(error, StoreError):
+            raise as_http_error(error, operation.errors) from None
+        if operation.fails_open is None:
+            raise as_http_error(error, {StoreError: 503}) from None
+        return operation.response(operation.fails_open)
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:

@@ -46,6 +46,7 @@ class Operation:
         wording: Wording,
         public: bool,
         media_type: str | None,
+        fails_open: object = None,
     ) -> None:
         self.api = api
         self.method = method
@@ -54,6 +55,7 @@ class Operation:
         self.status = status
         self.errors = errors
         self.public = public
+        self.fails_open = fails_open
         self._wording = wording
         self.takes = get_type_hints(handler, include_extras=True)
         self.gives = self.takes.pop("return")
@@ -77,10 +79,12 @@ class Operation:
         if "body" in takes:
             body = await inputs.read_bytes(instar, request)
             given["body"] = inputs.from_json(body, takes["body"], self._wording)
-        result = await self.handler(**{name: given[name] for name in takes})
+        return self.response(await self.handler(**{name: given[name] for name in takes}))
+
+    def response(self, result: object) -> Response:
         if isinstance(result, Response):
             return result
-        if self.gives is str:
+        if self.gives in (str, PlainTextResponse):
             return PlainTextResponse(result, self.status)
         return Response(_encode(result), self.status, media_type="application/json")
 
@@ -103,11 +107,15 @@ class Api:
         wording: Wording | None = None,
         public: bool = False,
         media_type: str | None = None,
+        fails_open: object = None,
     ) -> Callable[[H], H]:
-        """`errors` overrides the status of a typed error. A `public` route needs no token."""
+        """`errors` overrides the status of a typed error. A `public` route needs no token.
+
+        `fails_open` is what anyone is answered while the store is down and no token can be checked.
+        """
 
         def add(handler: H) -> H:
-            options = (status, errors or {}, wording or {}, public, media_type)
+            options = (status, errors or {}, wording or {}, public, media_type, fails_open)
             self.operations.append(Operation(self, method, path, handler, *options))
             return handler
 

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from instar_proto.errors import ConfigError, StoreError
+from instar_proto.errors import ConfigError, StoreError, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Deadlock(StoreError):
     pass
 
 
-class _Silence(StoreError):
+class _Silence(StoreUnavailable):
     def __init__(self) -> None:
         super().__init__("PostgreSQL: the server does not answer")
 
@@ -48,7 +48,8 @@ def errors() -> Iterator[None]:
     except psycopg.Error as error:
         # Later lines may quote a row.
         first_line = str(error).partition("\n")[0]
-        raise StoreError(f"PostgreSQL: {first_line}") from None
+        kind = StoreUnavailable if isinstance(error, psycopg.OperationalError) else StoreError
+        raise kind(f"PostgreSQL: {first_line}") from None
 
 
 class _TimedConnection(psycopg.Connection[Any]):

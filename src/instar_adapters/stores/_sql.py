@@ -28,7 +28,7 @@ from instar_proto.runtime import (
     upgraded,
 )
 
-_PROBE_BYTES = 16 * 1024
+PROBE_BYTES = 16 * 1024
 """About what a commit writes, so that a health check does not fit where a commit would not."""
 
 
@@ -38,7 +38,7 @@ class SqlStore(Store):
     _tag_body: str
     _tag_test: str
     """The column and the condition, on a name and a kind, that match the index of tags."""
-    _format = FORMAT_VERSION
+    stored_format = FORMAT_VERSION
     """Lower only if the store was opened for reading, and so was not migrated."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class SqlStore(Store):
         """A long read, which sees no later commit and holds up none."""
 
     def _require_current_format(self) -> None:
-        if self._format < FORMAT_VERSION:
+        if self.stored_format < FORMAT_VERSION:
             raise StoreError("a read-only store of format 1 can only be exported")
 
     @staticmethod
@@ -97,7 +97,7 @@ class SqlStore(Store):
 
     def damaged(self) -> list[str]:
         keys: list[str] = []
-        if self._format > 1:
+        if self.stored_format > 1:
             with self._at_one_moment() as db:
                 for _ in _dumps.sound_keys(db, keys.append):
                     pass
@@ -105,7 +105,7 @@ class SqlStore(Store):
 
     def check_health(self) -> None:
         with self._writing() as db:
-            db.execute("UPDATE format SET probe = ?", (os.urandom(_PROBE_BYTES),))
+            db.execute("UPDATE format SET probe = ?", (os.urandom(PROBE_BYTES),))
 
     def keys(self, kind: str) -> list[str]:
         with self._reading() as db:
@@ -226,7 +226,7 @@ class SqlStore(Store):
         damaged: list[str] = []
         with self._at_one_moment() as db:
             old = map(upgraded, _dumps.parts_of_format_1(db))
-            for part in old if self._format == 1 else _dumps.parts(db, damaged.append):
+            for part in old if self.stored_format == 1 else _dumps.parts(db, damaged.append):
                 write(part)
         if damaged:
             raise DamagedData(f"the records of {', '.join(damaged)} are damaged")

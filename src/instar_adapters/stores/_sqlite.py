@@ -113,7 +113,7 @@ class SQLiteStore(SqlStore):
     def _open_for_reading(self) -> None:
         self._access = self._harmless_access()
         try:
-            self._format = self._inspect(self._access)
+            self.stored_format = self._inspect(self._access)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF not in (
                 sqlite3.SQLITE_CANTOPEN,
@@ -125,8 +125,8 @@ class SQLiteStore(SqlStore):
             # The log's index cannot be made here. As there is none, no writer is running.
             has_log = self._access == "mode=ro"
             self._access = "mode=ro&vfs=unix-none" if has_log else "immutable=1&mode=ro"
-            self._format = self._inspect(self._access)
-        if not self._format:
+            self.stored_format = self._inspect(self._access)
+        if not self.stored_format:
             raise StoreError(f"{self.path} holds no store yet")
 
     def _harmless_access(self) -> str:

@@ -95,7 +95,7 @@ class PostgresStore(SqlStore):
                 if db.is_pooled:  # LISTEN would stay behind on a connection that others get.
                     self.notifies, self.poll_seconds = False, _POOLED_POLL_SECONDS
             if self._read_only:
-                self._format = stored_format
+                self.stored_format = stored_format
             elif stored_format < FORMAT_VERSION:
                 self._migrate()
         except BaseException:
@@ -185,7 +185,7 @@ class PostgresStore(SqlStore):
             listener.connection.close()
 
     def dump(self, write: Callable[[Dumped], None]) -> None:
-        if self._format:  # Opened for reading, it may have no tables.
+        if self.stored_format:  # Opened for reading, it may have no tables.
             super().dump(write)
 
     def fill(self, rows: Iterable[Dumped]) -> None:

@@ -20,10 +20,12 @@ from instar_proto.topics import (
     Tier,
     views,
 )
+from instar_proto.topics._arccheck import unchecked
 
 api = Api("topics", require=lambda instar: instar.topics.require_on())
 
 _TOPIC = "/topic-intent/{topicId}"
+_UNCHECKED = unchecked("the store could not be used")
 
 Text = Annotated[str, Meta(min_length=1)]
 
@@ -189,7 +191,7 @@ async def capture_metrics(instar: Instar, topic_id: TopicId) -> views.CaptureMet
     return await instar.topics.capture_metrics(topic_id)
 
 
-@api.get(f"{_TOPIC}/briefing", media_type="text/plain")
+@api.get(f"{_TOPIC}/briefing", media_type="text/plain", fails_open="")
 async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResponse:
     """Give the text to put before the agent's recent history.
 
@@ -200,7 +202,7 @@ async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResp
     return await briefing_about(instar, topic_id, query)
 
 
-@api.post(f"{_TOPIC}/briefing", media_type="text/plain")
+@api.post(f"{_TOPIC}/briefing", media_type="text/plain", fails_open="")
 async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> PlainTextResponse:
     """Give the briefing about a message that is too long or too private for a URL."""
     text = await instar.briefing(topic_id, body.about, body.budget, scopes=body.scopes)
@@ -215,7 +217,7 @@ async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefL
     return await instar.topics.search(topic_id, text, limit=query.limit)
 
 
-@api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"})
+@api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"}, fails_open=_UNCHECKED)
 async def arccheck(instar: Instar, topic_id: TopicId, body: DraftToCheck) -> ArcVerdict:
     """Check a draft against the topic. It is a signal, and never blocks."""
     return await instar.topics.check(topic_id, body.draft_text, scopes=body.scopes)
