@@ -13,6 +13,7 @@ from instar_adapters._agents import Writer, awaited, evidence_of
 from instar_adapters._current_turn import within
 from instar_adapters._observability import Attributes, observed
 from instar_adapters._toolbox import Toolbox
+from instar_adapters._readiness import Readiness, ReadinessProbe
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
@@ -81,6 +82,7 @@ class Instar:
         self.check_action = self.tools.check_action
         self.tool = Toolbox(config, driver).tool
         self._stages = wiring.stages
+        self._readiness = ReadinessProbe(driver, self.topics)
 
     @classmethod
     @asynccontextmanager
@@ -392,6 +394,10 @@ class Instar:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))
             )
+
+    async def readiness(self) -> Readiness:
+        """Whether the store takes a write, and the backlog's size. It waits 2 seconds at most."""
+        return await self._readiness.check()
 
     async def checks(self) -> list[Check]:
         """What `instar-proto doctor` reports. It may call each model door once."""

@@ -26,7 +26,7 @@ async def test_every_route_but_two_needs_the_token_even_from_loopback(kit):
             for method in methods:
                 if (await client.request(method, path)).status_code != 401:
                     open_paths.add(path)
-        assert open_paths == {"/health", "/openapi.json"}
+        assert open_paths == {"/health", "/ready", "/openapi.json"}
         assert [await status(client, token) for token in ("", "wrong", "é")] == [401, 403, 403]
         assert (await client.get("/dashboard")).status_code == 401
 

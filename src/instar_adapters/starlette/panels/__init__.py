@@ -24,6 +24,7 @@ PANELS: tuple[Panel, ...] = (
     items.items,
     items.briefing,
     items.pending,
+    trouble.health,
     trouble.models,
     trouble.files,
     trouble.parked,

@@ -10,6 +10,18 @@ from instar_proto import org
 from instar_proto.errors import ConfigError
 from instar_proto.routing._health import outages
 
+_LATE_SECONDS = 10
+
+
+@panel("Health", "trouble_health.html", order=0, place="attention")
+async def health(instar: Instar) -> Context:
+    state = await instar.readiness()
+    backlog = state.backlog
+    is_late = backlog is not None and backlog.age_seconds > _LATE_SECONDS
+    if state.ready and not is_late and not (backlog and backlog.set_aside):
+        return None
+    return {"store": state.store, "backlog": backlog}
+
 
 @panel("Model trouble", "trouble_models.html", order=1, place="attention")
 async def models(instar: Instar) -> Context:

@@ -6,9 +6,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from starlette.requests import Request
 
+from instar_adapters._readiness import Readiness
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _openapi as openapi
-from instar_adapters.starlette.api import Api, Operation
+from instar_adapters.starlette.api import Api, HttpError, Operation
 from instar_proto.access import Credentials
 from instar_proto.errors import FeatureOff
 
@@ -23,6 +24,15 @@ class Health(Struct, frozen=True):
 async def health() -> Health:
     """Whether the service is up."""
     return Health("ok")
+
+
+@api.get("/ready", public=True)
+async def ready(instar: Instar) -> Readiness:
+    """Whether the store takes a write, and how far behind capture is. If it does not, 503."""
+    state = await instar.readiness()
+    if not state.ready:
+        raise HttpError(503, f"the store is {state.store}")
+    return state
 
 
 @api.get("/openapi.json", public=True)
