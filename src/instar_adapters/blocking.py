@@ -78,6 +78,8 @@ class BlockingInstar:
     edited = _blocking(Instar.edited)
     deleted = _blocking(Instar.deleted)
     forget = _blocking(Instar.forget)
+    export_person = _blocking(Instar.export_person)
+    forget_person = _blocking(Instar.forget_person)
 
     def reply(
         self,

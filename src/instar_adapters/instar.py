@@ -12,8 +12,9 @@ import anyio
 from instar_adapters._agents import Writer, awaited, evidence_of
 from instar_adapters._current_turn import within
 from instar_adapters._observability import Attributes, observed
-from instar_adapters._toolbox import Toolbox
+from instar_adapters._people import PersonCalls
 from instar_adapters._readiness import Readiness, ReadinessProbe
+from instar_adapters._toolbox import Toolbox
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
@@ -50,7 +51,7 @@ from instar_proto.topics import TopicHooks, events, flows
 __all__ = ["Agent", "Instar"]
 
 
-class Instar:
+class Instar(PersonCalls):
     """A running instance. Get one from `Instar.open`."""
 
     def __init__(

@@ -28,6 +28,7 @@ __all__ = [
     "InTurn",
     "ListNames",
     "ListTagged",
+    "ListTasks",
     "NewId",
     "Now",
     "Perform",
@@ -58,6 +59,7 @@ __all__ = [
     "send",
     "tagged",
     "tally",
+    "tasks_of",
     "wait_until",
 ]
 
@@ -149,6 +151,10 @@ class ListTagged(Step, frozen=True):
     tag: str
     limit: int
     before: tuple[str, str] | None
+
+
+class ListTasks(Step, frozen=True):
+    person: str
 
 
 class Now(Step, frozen=True):
@@ -287,6 +293,11 @@ def entries(
     """
     step = ReadJournal(journal, limit, after, since, before, topic, person)
     return cast("list[Logged[Entry]]", (yield step))
+
+
+def tasks_of(person: str) -> Flow[list[tuple[str | None, dict[str, Any]]]]:
+    """The topic and the fields of each stored task whose `person_id` is this."""
+    return cast("list[tuple[str | None, dict[str, Any]]]", (yield ListTasks(person)))
 
 
 def now() -> Flow[float]:

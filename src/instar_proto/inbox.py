@@ -32,6 +32,7 @@ from instar_proto.machine import (
     Tick,
 )
 from instar_proto.message import Author, check_id, check_topic, checked_message
+from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.text import one_line, well_formed
@@ -115,6 +116,7 @@ class Answered(Event, frozen=True):
 
     update_id: str
     parts: tuple[str, ...]
+    sender: str | None = None
 
 
 class Spoke(Event, frozen=True):
@@ -149,14 +151,22 @@ class Handle(Task, frozen=True):
     def topic_id(self) -> str:
         return self.update.topic
 
+    def person_id(self) -> str | None:
+        return self.update.sender
+
 
 class Say(Task, frozen=True):
     """Send one message."""
 
     topic: str
     text: str
+    to: str | None = None
+    """Whom it answers."""
 
     durable = True
+
+    def person_id(self) -> str | None:
+        return self.to
 
     def time_limit(self) -> float:
         return 600
@@ -184,6 +194,7 @@ class _Head(Struct):
     unreachable_at: float | None = None
     talking_to: str | None = None
     """A digest of the person whom the bot last answered."""
+    unsaid_to: str | None = None
 
 
 class _Seen(Struct, frozen=True):
@@ -197,7 +208,7 @@ class _Waiting(Struct, frozen=True):
     at: float = 0
 
 
-class Inbox(Machine):
+class Inbox(TopicMachine):
     """Named by its topic."""
 
     kind = "inbox"
@@ -220,14 +231,26 @@ class Inbox(Machine):
     def has_answered(self, update_id: str) -> bool:
         return update_id in self._seen and self._seen[update_id].is_answered
 
+    def messages_of(self, sender: str | None) -> dict[str, str]:
+        return {update.message_id: "" for update in self._updates_of(sender).values()}
+
+    def exported(self, person: Person, now: float) -> dict[str, Any]:
+        unsaid = self._head.unsaid if self._head.unsaid_to == person.id else []
+        return {"inbox": list(self._updates_of(person.id).values()), "unsent": list(unsaid)}
+
+    def _updates_of(self, sender: str | None) -> dict[str, Update]:
+        rows = self._waiting.items()
+        return {name: row.update for name, row in rows if sender in (None, row.update.sender)}
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         head = self._head
         effects: list[Effect] = []
         match event:
             case Arrived(update):
                 effects.append(Reply(self._store(_checked(update), now)))
-            case Answered(update_id, parts):
+            case Answered(update_id, parts, sender):
                 self._answer(update_id, parts, now)
+                head.unsaid_to = sender
                 self._note_talk()
             case Spoke():
                 self._note_talk()
@@ -237,22 +260,40 @@ class Inbox(Machine):
                 if head.unreachable_at is None or abs(now - head.unreachable_at) >= DAY:
                     head.unreachable_at = now
                     text = f"A notice for {self.name} could not be sent, and was dropped: {reason}"
-                    effects.append(Notice("chat-unreachable", text, None, {"topic": self.name}))
+                    data = {"topic": self.name}
+                    effects.append(Notice("chat-unreachable", text, None, data, self.name))
             case Forget():
                 # The purge that follows removes the stored tasks. To cancel them here would stop
                 # a handler that is itself doing the forgetting.
                 self._waiting.clear()
                 head.handling, head.saying, head.unsaid = None, None, []
                 head.talking_to = None
+            case ForgetPerson(person):
+                self._forget_person(person)
             case Tick():
                 if head.sweep_at is not None and now >= head.sweep_at:
                     effects += self._sweep(now)
             case _:
                 return self.other(event)
         effects += self._start_next(now)
+        if not head.unsaid:
+            head.unsaid_to = None
         if head.sweep_at is None and (self._seen or head.handling or head.saying):
             head.sweep_at = now + DAY
         return effects
+
+    def _forget_person(self, person: Person) -> None:
+        head = self._head
+        for name in self._updates_of(person.id):
+            del self._waiting[name]
+        if head.unsaid_to == person.id:
+            head.unsaid = []
+        # As for a topic, their stored tasks are left to the purge.
+        if head.handling and head.handling.task_id in person.tasks:
+            head.handling = None
+        if head.saying and head.saying.task_id in person.tasks:
+            head.saying = None
+        self.people.remove(person.id)
 
     def _store(self, update: Update, now: float) -> str:
         head = self._head
@@ -266,6 +307,8 @@ class Inbox(Machine):
             return "full"
         if not self._waiting:
             head.has_said_full = False
+        if update.author == "user":
+            self.people.add(update.sender)
         head.arrivals += 1
         self._waiting[str(head.arrivals)] = _Waiting(update, now)
         self._seen[update.id] = _Seen(head.arrivals, now)
@@ -294,7 +337,7 @@ class Inbox(Machine):
             head.handling = None
             if is_parked:
                 text = f"A message in {self.name} failed at every attempt, and has been parked."
-                return [Notice("chat-parked", text)]
+                return [Notice("chat-parked", text, about=self.name)]
         return []
 
     def _start_next(self, now: float) -> list[Effect]:
@@ -303,7 +346,7 @@ class Inbox(Machine):
             return []
         if head.unsaid:
             head.saying = _Running(self._new_id(), now)
-            return [Say(self.name, head.unsaid.pop(0), id=head.saying.task_id)]
+            return [Say(self.name, head.unsaid.pop(0), head.unsaid_to, id=head.saying.task_id)]
         if head.handling or not self._waiting:
             return []
         waiting = self._waiting.pop(min(self._waiting, key=int))
@@ -401,7 +444,10 @@ def install(assembly: Assembly) -> None:
 def _forget(topic: str) -> Flow[None]:
     if platform_of(topic):
         yield from flow.send(Inbox, topic, Forget(topic))
-        yield from flow.send(TopicNames, chat_of(topic), Forget(topic))
+        chat = chat_of(topic)
+        yield from flow.send(TopicNames, chat, Forget(topic))
+        if not (yield from flow.read(TopicNames, chat, lambda names, _: names.topics())):
+            yield from flow.erase(TopicNames, chat)  # A direct chat is named by its user's id.
 
 
 SPEC = AreaSpec[None](

@@ -148,6 +148,8 @@ class Purge(Effect, frozen=True):
 
     topic: str | None = None
     person: str | None = None
+    rows: tuple[int, ...] = ()
+    """Single journal rows to drop, by `seq`. An undelivered notice goes with its row."""
 
 
 class Log(Effect, frozen=True):

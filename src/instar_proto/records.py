@@ -18,6 +18,7 @@ Fetch: TypeAlias = Callable[[Collection[str]], Mapping[str, bytes] | None]
 _HEAD = "head"
 _TAGS = "tag"
 _LOOKUPS_KEPT = 64
+_MISSES_KEPT = 4096
 _encode = msgspec.json.Encoder().encode
 _decoder = cache(msgspec.json.Decoder)
 
@@ -216,6 +217,10 @@ class Records:
 
     def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
         """For a host: these records were looked up. With None, there are no more to be found."""
+        for each in self._tables.values():
+            # A machine that is only read never reaches `take_changes`.
+            if isinstance(each, Lookup) and len(each.absent) > _MISSES_KEPT and not each.changed:
+                each.absent.clear()
         for full_name in names or ():
             if not self._knows(full_name):
                 prefix, _, name = full_name.partition("/")

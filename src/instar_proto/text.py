@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from hashlib import blake2b
 
 _BREAKS = re.compile(r"(?:\x1b\[[0-9;]{0,20}m|[\s\x00-\x1f\x7f-\x9f])++")
 _BLOCK_START = "=== INSTAR "
@@ -84,3 +85,8 @@ def without_blocks(text: str) -> str:
         line_end = text.find("\n", end + 1)
         position = len(text) if line_end < 0 else line_end
     return "".join([*kept, text[position:]])
+
+
+def digest(text: str) -> str:
+    """Sixteen hex digits by which a text is known again without being kept."""
+    return blake2b(text.encode(), digest_size=8).hexdigest()

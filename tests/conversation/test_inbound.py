@@ -241,8 +241,13 @@ async def test_decisions_are_bounded_and_an_old_message_still_counts_once():
         await kit.instar.receive("t", CHECK_IN, sender="mia", message_id="first")
         for _ in range(1010):
             await kit.instar.receive("t", REFUND, sender="mia")
-        assert len(kit.store.load("arrivals/t").records) == 1000 + len(["head"])
+        assert (
+            sum(name.startswith("decision/") for name in kit.store.load("arrivals/t").records)
+            == 1000
+        )
         await kit.advance(days=9)
-        assert list(kit.store.load("arrivals/t").records) == ["head"]
+        assert not any(
+            name.startswith("decision/") for name in kit.store.load("arrivals/t").records
+        )
         again = await kit.instar.receive("t", CHECK_IN, sender="mia", message_id="first")
         assert again.deliver and again.duplicate

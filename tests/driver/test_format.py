@@ -99,6 +99,7 @@ async def test_no_stored_field_is_dropped_in_reading(kit):
             for prefix, table in records._tables.items()
             for name, row in table.items()
         }
+        read |= {f"tag/{name}": value for name, value in records.tags.items()}
         for name, body in snapshot.records.items():
             stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
             if isinstance(stored, dict):

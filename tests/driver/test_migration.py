@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from instar_adapters.stores import SQLiteStore, _dumps
+from instar_adapters.stores import MemoryStore, SQLiteStore, _dumps, backup
+from instar_adapters.testing import Harness
 from instar_proto import StoreError
 from instar_proto.runtime import Commit, LogQuery, LogRow
 from tests.support.stores import FORMAT_1, contents, format_1_contents
@@ -73,3 +74,27 @@ def test_export_and_doctor_do_not_migrate_it(cli, old):
     assert old.read_bytes() == before
     assert cli("restore", "backup", "--db", "new.db")[0] == 0
     assert contents(SQLiteStore("new.db")) == format_1_contents()
+
+
+async def assert_opens_whole(db):
+    """With the confidences that the release which wrote it gave."""
+    async with Harness.open(db, now=1767268820, worker=False) as kit:
+        assert await kit.instar.topics.names() == ["hub", "later", "launch", "shop"]
+        refs = (await kit.instar.topics.refs("launch")).refs
+        assert [(ref.confidence, ref.tier) for ref in refs] == [
+            (0.9, "authoritative"),
+            (0.4, "tentative"),
+        ]
+        assert (await kit.instar.readiness()).backlog.waiting == 1
+        await kit.restart(worker=True)
+        await kit.advance(minutes=1)
+        [read] = (await kit.instar.topics.refs("later")).refs
+        assert read.text == "Invoices are never deleted"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("source", ["file", "export"])
+async def test_items_keep_their_confidences_and_waiting_messages_are_read(old, source):
+    restored = MemoryStore()
+    backup.restore(restored, FORMAT_1 / "export.jsonl")
+    await assert_opens_whole(old if source == "file" else restored)

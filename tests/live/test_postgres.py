@@ -8,8 +8,11 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters.stores.postgres import PostgresStore
 from instar_adapters.stores.suite import StoreSuite
+from instar_adapters.testing import Harness
 from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
+from tests.driver.test_migration import assert_opens_whole
+from tests.people.scene import where
 from tests.support.load import CONFIG, TOPICS, Load
 from tests.support.postgres import running_server
 from tests.support.stores import FORMAT_1, contents, format_1_contents
@@ -170,3 +173,14 @@ def test_a_worker_takes_over_from_one_that_is_killed(url, tmp_path):
         load.wait_for(50)
         load.pause()
         anyio.run(outlast_the_leases)
+
+
+@pytest.mark.anyio
+async def test_format_1_opens_whole_and_a_person_in_it_is_forgotten(url):
+    with psycopg.connect(url) as db:
+        db.execute((FORMAT_1 / "postgres.sql").read_text())
+    await assert_opens_whole(url)
+    async with Harness.open(url, now=1767268900, worker=False) as kit:
+        await kit.instar.forget_person("1")
+        assert (await kit.instar.receive("launch", "Dublin", message_id="m1")).reason == "forgotten"
+        assert where(kit.store, "Dublin", "Invoices", "Page one", ':"1"') == []

@@ -5,7 +5,6 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.testing import Harness
-from instar_proto.conversation._tools import forget_person
 from instar_proto.errors import NotFound, StateError
 from tests.support.http import client_for
 from tests.tools.test_tool import drafting, refund_tool
@@ -96,7 +95,7 @@ async def test_forgetting_a_person_erases_their_calls_alone():
     async with Harness.open() as h:
         for number, (topic, sender) in enumerate([("a", "u"), ("a", "v"), ("b", "u")]):
             await hold(h.instar, ran, topic=topic, sender=sender, message_id=number)
-        await h.instar.driver.run(forget_person("u"))
+        await h.instar.forget_person("u")
         assert [call.sender for call in await h.instar.tools.waiting()] == ["v"]
 
 

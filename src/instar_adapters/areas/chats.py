@@ -11,6 +11,7 @@ from instar_adapters.areas.notices import NoticesArea
 from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
 from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
+from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import ConfigError, FeatureOff, StoreError, TaskFailed, UsageError
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
 from instar_proto.machine import Notice
@@ -237,8 +238,12 @@ class ChatsArea(Area):
             await self._answer(update, inbound.reply)
 
     async def _answer(self, update: Update, text: str) -> None:
+        if await self._driver.run(is_forgotten(update.topic, update.message_id)):
+            await self._send_or_drop(update.topic, text)  # To store it would undo the forgetting.
+            return
         parts = tuple(split(text, self._platform(update.topic).max_length))
-        await self._driver.run(flow.send(Inbox, update.topic, inbox.Answered(update.id, parts)))
+        answered = inbox.Answered(update.id, parts, update.sender)
+        await self._driver.run(flow.send(Inbox, update.topic, answered))
 
     async def _say(self, task: Say) -> None:
         await self._send_or_drop(task.topic, task.text)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from instar_adapters.areas.base import Area, Check, scopes_for
 from instar_proto import flow
+from instar_proto.conversation._tombstones import not_forgotten
 from instar_proto.errors import UsageError
 from instar_proto.machine import Event
 from instar_proto.message import (
@@ -221,6 +222,7 @@ class TopicsArea(Area):
             if on_progress:
                 on_progress(progress.done)
 
+        checked = await self._driver.run(not_forgotten(self._name(topic), checked))
         capture = flows.backfill(self._name(topic), checked, check_scopes(scopes))
         return await self._driver.run(capture, {flows.Progressed: report})
 

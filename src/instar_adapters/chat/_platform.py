@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from instar_adapters.anyio import Driver
 from instar_proto import flow
+from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import FeatureOff, InstarError, NotFound, UsageError
 from instar_proto.inbox import Arrived, Inbox, Named, TopicNames, Update, chat_of
 from instar_proto.message import check_topic
@@ -69,6 +70,8 @@ class Intake:
     async def put(self, update: Update) -> None:
         """Store an update. Confirm it to the platform only once this has returned."""
         topic = check_topic(update.topic)
+        if await self._driver.run(is_forgotten(topic, update.message_id)):
+            return
         if await self._driver.run(flow.send(Inbox, topic, Arrived(update))) == "full":
             logger.warning("the inbox of %s is full, so an update was skipped", topic)
 

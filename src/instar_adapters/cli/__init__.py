@@ -47,6 +47,8 @@ _COMMANDS = {
         "doctor": "Check the configuration, the store and each door",
         "backlog": "Show unread messages, and retry those set aside",
         "tasks": "List, retry or drop stored background work",
+        "export-person": "Print all that is stored of one person",
+        "forget-person": "Remove one person from every topic for good",
         "export": "Write the whole store to a file",
         "restore": "Fill an empty store from an export",
     },

@@ -57,6 +57,11 @@ Scopes = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 TopicId = Annotated[str, typer.Argument(metavar="TOPIC")]
+PersonId = Annotated[str, typer.Argument(metavar="PERSON", help="Their id as a sender.")]
+OwnTopics = Annotated[
+    list[str] | None,
+    typer.Option("--topic", metavar="ID", help="A topic or scope that is all theirs. Repeatable."),
+]
 
 # Telegram's chat ids start with a minus, and would otherwise be read as options.
 DASHED_ARGUMENTS = {"ignore_unknown_options": True}

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -5,6 +6,7 @@ import typer
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, TopicId
 from instar_adapters.instar import Instar
+from instar_proto.errors import DamagedData
 from instar_proto.message import public_topic_id
 
 app = common.new_app()
@@ -22,8 +24,10 @@ def forget(
     """Remove an item, or a whole topic with its queued work and history. There is no undo."""
 
     async def remove(instar: Instar) -> int:
-        has_items = instar.config.topics.enabled and item is None
-        count = len((await instar.topics.refs(topic)).refs) if has_items else int(item is not None)
+        count = int(item is not None)
+        if item is None and instar.config.topics.enabled:
+            with suppress(DamagedData):
+                count = len((await instar.topics.refs(topic)).refs)
         await instar.forget(topic, item)
         return count
 
@@ -35,4 +39,6 @@ def forget(
     else:
         common.show(f"Forgot topic {topic}. Items removed: {count:,}.")
     if not count:
-        common.warn(f"topic {topic} had no items; if that is a surprise, check its name in `show`")
+        common.warn(
+            f"topic {topic} had no items to read; if that is a surprise, check its name in `show`"
+        )

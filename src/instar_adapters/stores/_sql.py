@@ -194,6 +194,11 @@ class SqlStore(Store):
         with self._reading() as db:
             return _dumps.tasks(db)
 
+    def tasks_of(self, person: str) -> list[StoredTask]:
+        sql = f"SELECT {TASK} FROM tasks WHERE person = ? ORDER BY created"
+        with self._reading() as db:
+            return [StoredTask(*row) for row in db.execute(sql, (person,)).fetchall()]
+
     def log(self, query: LogQuery) -> list[LogRow]:
         order = "DESC" if query.after is None else "ASC"
         tests = {
@@ -253,6 +258,10 @@ def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
     for person in commit.purged_people:
         db.execute("DELETE FROM tasks WHERE person = ?", (person,))
         db.execute("DELETE FROM logs WHERE person = ?", (person,))
+    for seq in commit.purged_rows:
+        for row in db.execute("SELECT topic, body FROM logs WHERE seq = ?", (seq,)).fetchall():
+            db.execute("DELETE FROM tasks WHERE topic = ? AND body = ?", row)
+        db.execute("DELETE FROM logs WHERE seq = ?", (seq,))
     for task_id in commit.finished:
         db.execute("DELETE FROM tasks WHERE key = ? AND id = ?", (key, task_id))
     _reschedule(db, commit.rescheduled)

@@ -221,6 +221,8 @@ class SQLiteStore(SqlStore):
         return results
 
     def erase(self, key: str) -> None:
+        if not self.version(key):
+            return
         try:
             super().erase(key)
         except _Malformed:  # A damaged tag no longer matches its entry in the index.

@@ -15,6 +15,7 @@ from contextlib import closing
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from instar_proto.errors import StoreError
 from instar_proto.runtime import (
@@ -164,7 +165,17 @@ class StoreSuite:
         tasks = [_task("t", topic="t", person="gone"), kept]
         logs = [LogRow("j", 0, b"1", "t", person="gone"), LogRow("j", 0, b"2", "t")]
         store.commit([Commit(key="a/1", logs=logs, tasks=tasks)])
+        assert store.tasks_of("stays") == [kept]
         store.commit([Commit(key="b/1", purged_people=["gone"], scrub=True)])
+        assert (store.tasks(), _bodies(store, LogQuery("j", 9, topic="t"))) == ([kept], [b"2"])
+
+    def test_a_purged_row_takes_along_the_task_that_repeats_it(self, store: Store) -> None:
+        _needs_format_2(store)
+        gone, kept = _task("gone", topic="t"), replace(_task("kept", topic="t"), body=b"2")
+        logs = [LogRow("j", 0, task.body, "t") for task in (gone, kept)]
+        store.commit([Commit(key="a/1", logs=logs, tasks=[gone, kept])])
+        first = store.log(LogQuery("j", 9))[0].seq
+        store.commit([Commit(key="", purged_rows=[first, first, first + 99], scrub=True)])
         assert (store.tasks(), _bodies(store, LogQuery("j", 9, topic="t"))) == ([kept], [b"2"])
 
     def test_a_filled_store_knows_its_people_and_tags(self, store: Store) -> None:

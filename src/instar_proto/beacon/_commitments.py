@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from instar_proto.beacon._commitment import Commitment, number_of
 from instar_proto.errors import NotFound
+from instar_proto.people import Person
 from instar_proto.records import Records
+from instar_proto.text import digest
 
 
 class Entry(Struct, omit_defaults=True):
@@ -29,6 +31,8 @@ class Entry(Struct, omit_defaults=True):
     operator_at: float | None = None
     wake_chain: int = 0
     """How many wake-ups in a row led to its being made or put off."""
+    made_in: str | None = None
+    """The id of the agent's message in which it was detected."""
 
     @property
     def update_at(self) -> float | None:
@@ -109,6 +113,17 @@ class Commitments:
         if commitment_id not in self.entries:
             raise NotFound(f"no commitment {commitment_id}")
         return self.entries[commitment_id]
+
+    def made_to(self, person: Person, topic: str) -> list[Entry]:
+        """Those that answered one of their messages, or whose request is one, word for word."""
+        messages = person.messages.get(topic, {})
+        texts = set(messages.values())
+        return [
+            entry
+            for entry in self.entries.values()
+            if entry.made_in in messages
+            or (entry.commitment.request and digest(entry.commitment.request) in texts)
+        ]
 
     def save(self, entry: Entry) -> Commitment:
         self.entries[entry.commitment.id] = entry

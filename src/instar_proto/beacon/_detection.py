@@ -56,7 +56,8 @@ def _hand_in(topic: str, message: Message, text: str) -> Flow[None]:
     at = now if message.at is None else min(message.at, now)
     if at >= now - _HISTORY_SECONDS:
         is_users = message.author == "user"
-        unread = Unread(message.id, "user" if is_users else "agent", redact(text), at, now)
+        sender = message.sender if is_users else None
+        unread = Unread(message.id, "user" if is_users else "agent", redact(text), at, now, sender)
         yield from flow.send(Beacon, topic, events.Said(unread))
 
 

@@ -3,6 +3,7 @@
 from instar_proto.beacon import _detection as detection
 from instar_proto.beacon import events, flows
 from instar_proto.beacon._directory import DirectoryPage, IdCounter
+from instar_proto.beacon._forgetting import forget_reports, forget_topic
 from instar_proto.beacon._overdue import DueTimes, index
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings
@@ -40,7 +41,8 @@ SPEC = AreaSpec[BeaconSettings](
     while_off=(events.UnlistCommitments, events.IndexDueTime),
     on_briefing=lambda _, topic: flows.brief(topic),
     on_user_message=lambda _, topic, message: flows.hear(topic, message),
-    on_forget=lambda _, topic: flows.forget(topic),
+    on_forget=lambda _, topic: forget_topic(topic),
+    on_forget_person=lambda _, person: forget_reports(person),
     parts=(_DETECTION,),
 )
 

@@ -11,6 +11,7 @@ from instar_proto.beacon._wording import unread_notice
 from instar_proto.beacon.events import DetectPromises, NotJudged, Unread
 from instar_proto.beacon.settings import BeaconSettings
 from instar_proto.machine import Cancel, Effect, IdSource
+from instar_proto.people import Person
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
@@ -104,6 +105,16 @@ class UnreadMessages:
     def forget(self) -> list[Effect]:
         self._seen.clear()
         return self._drop(len(self._rows))
+
+    def of_person(self, person: Person) -> dict[str, Unread]:
+        ids = person.messages.get(self._topic, {})
+        return {n: one for n, one in self._rows.items() if one.sender == person.id or one.id in ids}
+
+    def forget_person(self, person: Person) -> list[Effect]:
+        theirs = self.of_person(person)
+        for name in theirs:
+            del self._rows[name]
+        return self._drop(0) if theirs else []
 
     def _kept_until(self, message: Unread) -> float:
         return message.arrived_at + max(self._settings.keep_days, 30) * DAY

@@ -91,16 +91,16 @@ def wake_notice(topic: str, due: Sequence[Commitment], now: float) -> Notice:
 
 
 def unkept_notice(topic: str, ids: Sequence[str]) -> Notice:
-    """For the operator. It outlives the forgetting of its topic, so it quotes nothing."""
+    """For the operator, whose chat keeps what it is sent, so it quotes nothing."""
     named = " ".join([", ".join(ids[:_MAX_LINES]), *_rest(len(ids))])
     text = f"The agent has not kept what it promised in {topic}, and it is overdue: {named}"
     notices = [{"id": name, "kind": "unkept"} for name in ids]
-    return Notice("promise-overdue", text, None, {"topic": topic, "notices": notices})
+    return Notice("promise-overdue", text, None, {"topic": topic, "notices": notices}, topic)
 
 
 def unread_notice(topic: str, count: int, reason: str) -> Notice:
     text = f"Promises may have been missed in {count:,} of the messages in {topic}: {reason}."
-    return Notice("promise-detection-failed", text, None, {"topic": topic, "notices": []})
+    return Notice("promise-detection-failed", text, None, {"topic": topic, "notices": []}, topic)
 
 
 def _rest(count: int) -> list[str]:

@@ -138,6 +138,7 @@ class Unread(Struct, frozen=True):
     text: str
     at: float
     arrived_at: float
+    sender: str | None = None
 
 
 class Said(Event, frozen=True):

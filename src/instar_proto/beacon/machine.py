@@ -40,11 +40,11 @@ from instar_proto.machine import (
     Event,
     Failed,
     IdSource,
-    Machine,
     Reply,
     Setup,
     Tick,
 )
+from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
@@ -54,7 +54,7 @@ _STALE_SECONDS = 60.0
 """Longer than a look's time limits allow: the host slept or died, and has to look again."""
 
 
-class Beacon(Machine):
+class Beacon(TopicMachine):
     """Its name is its topic. Commitments without one, which are never watched, are under ""."""
 
     kind = "beacon"
@@ -102,6 +102,16 @@ class Beacon(Machine):
     @property
     def earliest_due(self) -> float | None:
         return self._commitments.due.lowest
+
+    def exported(self, person: Person, now: float) -> dict[str, Any]:
+        unread = list(self._unread.of_person(person).values())
+        return {"commitments": self.made_to(person), "unreadForPromises": unread}
+
+    def made_to(self, person: Person) -> list[Commitment]:
+        """The commitments that go when they are forgotten."""
+        if self.name in person.own_topics:
+            return list(self.commitments())
+        return [entry.commitment for entry in self._commitments.made_to(person, self.name)]
 
     def recorded_as(self, key: str, draft: Commitment, now: float) -> Commitment | None:
         """The commitment with an idempotency key. Raises `StateError` if it is another promise."""
@@ -204,6 +214,8 @@ class Beacon(Machine):
             case events.Amend():
                 return [Reply(self.commitment(self._amend(event, now).id, now))]
             case events.Said(unread):
+                if unread.sender is not None:
+                    self.people.add(unread.sender)
                 return self._unread.add(unread, now)
             case events.UserWrote():
                 self._head.wake_chain = 0
@@ -228,6 +240,10 @@ class Beacon(Machine):
                 return self._tell([_item(entry, "resumed") for entry in paused])
             case events.ForgetCommitments():
                 return self._forget(now)
+            case ForgetPerson(person):
+                self.people.remove(person.id)
+                theirs = self._commitments.made_to(person, self.name)
+                return self._unread.forget_person(person) + self._discard(theirs, now)
         return self.other(event)
 
     def _pending(self, commitment_id: str) -> Entry:
@@ -292,6 +308,7 @@ class Beacon(Machine):
             terms = Terms(enabled=result.baseline is not None, wake_agent=True)
             draft = Commitment(new.text, self.name, terms=terms, id=new.id, quote=new.quote)
             self._record(events.RecordCommitment(draft, result.baseline or b""), now)
+            pending[new.id].made_in = said.id
             self._set_due(pending[new.id], new.due, said, now)
         for again in result.amended:
             if entry := pending.get(again.id):
@@ -434,10 +451,15 @@ class Beacon(Machine):
         cancels: list[Effect] = [Cancel(head.look)] if head.look else []
         head.look, head.checked_at, head.held = None, None, []
         head.wake_chain, head.woke_at = 0, 0
-        cancels += self._unread.forget()
-        for entry in list(self._commitments.pending.values()):
+        everything = list(self._commitments.entries.values())
+        return cancels + self._unread.forget() + self._discard(everything, now)
+
+    def _discard(self, entries: list[Entry], now: float) -> list[Effect]:
+        ids = [entry.commitment.id for entry in entries]
+        self._head.held = [item for item in self._head.held if item.id not in ids]
+        for entry in entries:
             self._finish(entry, "withdrawn", "Forgotten", now)
-        return cancels + self._remove(list(self._commitments.entries))
+        return self._remove(ids)
 
 
 def _item(entry: Entry, kind: Kind) -> Item:

@@ -5,6 +5,7 @@ from instar_proto.conversation._call_records import CallEntry, RunApproved, Wait
 from instar_proto.conversation._config import Config, assemble
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._people import ForgottenPerson, export_person, forget_person
 from instar_proto.conversation._recall import briefing, deleted, edited, forget
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._redraft import Deliver, Turn, Write, feedback_block, reply
@@ -29,6 +30,7 @@ __all__ = [
     "Config",
     "Deliver",
     "Draft",
+    "ForgottenPerson",
     "Inbound",
     "Incoming",
     "Invoke",
@@ -46,8 +48,10 @@ __all__ = [
     "check_action",
     "deleted",
     "edited",
+    "export_person",
     "feedback_block",
     "forget",
+    "forget_person",
     "receive",
     "refuse_call",
     "reply",

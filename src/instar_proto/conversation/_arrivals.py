@@ -12,8 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import StateError
-from instar_proto.machine import Effect, Event, Machine, Reply, Task, Tick
+from instar_proto.machine import Effect, Event, Reply, Task, Tick
 from instar_proto.message import Message
+from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
@@ -103,7 +104,7 @@ class _Head(Struct, omit_defaults=True):
     retry_at: float | None = None
 
 
-class Arrivals(Machine):
+class Arrivals(TopicMachine):
     kind = "arrivals"
 
     def __init__(self, name: str, records: Records | None = None) -> None:
@@ -134,6 +135,15 @@ class Arrivals(Machine):
 
     def decision(self, message_id: str) -> Decision | None:
         return self._decisions.get(message_id)
+
+    def messages_of(self, sender: str | None) -> dict[str, str]:
+        return {
+            i: "" for i, decision in self._decisions.items() if sender in (None, decision.sender)
+        }
+
+    def exported(self, person: Person, now: float) -> dict[str, Any]:
+        in_line = (place.message for place in self._places.values() if place.message)
+        return {"atTheGates": [message for message in in_line if message.sender == person.id]}
 
     def next_up(self) -> Place | None:
         """The place of the message whose turn has come."""
@@ -173,6 +183,11 @@ class Arrivals(Machine):
                 self._places.pop(message_id, None)
             case Forget():
                 self._forget()
+            case ForgetPerson(person):
+                for message_id in {*self.messages_of(person.id), *person.messages[self.name]}:
+                    self._decisions.pop(message_id, None)
+                    self._places.pop(message_id, None)
+                self.people.remove(person.id)
             case Tick():
                 pass
             case _:
@@ -192,6 +207,8 @@ class Arrivals(Machine):
         if earlier := self.decision(message.id):
             return [Reply(earlier)]
         self._decisions[message.id] = replace(decision, at=now)
+        if message.author == "user" or (message.author == "system" and message.sender):
+            self.people.add(message.sender)
         place = self._place(message.id, now)
         if decision.is_kept and not place.is_forgotten:
             place.message = replace(message, rank=decision.rank, directed=decision.directed)

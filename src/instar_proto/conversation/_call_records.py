@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from instar_proto.machine import Event, Journal, Task
+from instar_proto.text import digest
 
 CallState = Literal[
     "held", "approved", "running", "done", "failed", "in-doubt", "refused", "expired", "forgotten"
@@ -53,6 +54,8 @@ class Call(Struct, frozen=True, omit_defaults=True):
     """Later messages for which the same call was made while this one waited."""
 
     def is_for(self, message_id: str | None) -> bool:
+        if self.state == "forgotten" and message_id:
+            message_id = digest(message_id)
         return message_id == self.message_id or message_id in self.also_for
 
 
@@ -134,9 +137,13 @@ class Overtake(Event, frozen=True):
 
 
 class Forget(Event, frozen=True):
-    """Erase the calls of one person, or else all."""
+    """Erase all the calls."""
 
-    person: str | None = None
+
+class ForgetStaff(Event, frozen=True):
+    """Calls no longer say that this person approved or refused them."""
+
+    name: str
 
 
 class RunApproved(Task, frozen=True):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation import _call_records as events
-from instar_proto.conversation._arguments import as_text, identity, without_secrets
+from instar_proto.conversation._arguments import as_text, without_secrets
 from instar_proto.conversation._call_records import (
     CALL_LOG,
     STANDING,
@@ -30,10 +30,13 @@ from instar_proto.conversation._call_records import (
 )
 from instar_proto.errors import NotFound, StateError, StoreError
 from instar_proto.flow import Flow
-from instar_proto.machine import Cancel, Effect, Event, Machine, Notice, Reply, Tick
+from instar_proto.machine import Cancel, Effect, Event, Notice, Reply, Tick
 from instar_proto.message import public_topic_id
+from instar_proto.org._candidate import EARLIER
+from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import LEASE_SECONDS
+from instar_proto.text import digest
 from instar_proto.times import DAY, HOUR, iso
 
 MAX_CALLS = 1000
@@ -71,7 +74,7 @@ class _Head(Struct, omit_defaults=True):
     tags: tuple[str, ...] = ()
 
 
-class Calls(Machine):
+class Calls(TopicMachine):
     """One for each topic."""
 
     kind = "calls"
@@ -120,7 +123,7 @@ class Calls(Machine):
         own: list[Call | Lookup] = [call for call in calls if call.is_for(message_id)]
         own += [row for row in self._lookups.values() if row.message_id in (message_id, None)]
         return [
-            *(f"Earlier: {_reported(call)}" for call in earlier),
+            *(EARLIER + _reported(call) for call in earlier),
             *(_reported(row) for row in sorted(own, key=lambda row: row.seq)),
         ]
 
@@ -132,11 +135,21 @@ class Calls(Machine):
             if (call.message_id == event.message_id) == event.edited
         ]
 
+    def messages_of(self, sender: str | None) -> dict[str, str]:
+        return {call.message_id: "" for call in self.in_order() if sender in (None, call.sender)}
+
+    def exported(self, person: Person, now: float) -> dict[str, Any]:
+        calls = [self._view(call) for call in self.in_order() if call.sender == person.id]
+        return {
+            "toolCalls": [{"call": call, "result": self._calls[call.id].outcome} for call in calls],
+            "toolLookups": [row for row in self._lookups.values() if row.sender == person.id],
+        }
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         effects = self._dispatch(event, now)
-        rows: list[Call | Lookup] = [*self._calls.rows.values(), *self._lookups.rows.values()]
-        tags = set(map(person_tag, {row.sender for row in rows if row.sender}))
-        tags |= {WAITING_TAG for call in self._calls.rows.values() if _waits(call)}
+        tags = {WAITING_TAG for call in self._calls.rows.values() if _waits(call)}
+        if by := getattr(event, "by", None):
+            self._tags[staff_tag(by)] = ""
         for tag in sorted(tags.symmetric_difference(self._head.tags)):
             if tag in tags:
                 self._tags[tag] = iso(now)
@@ -176,8 +189,15 @@ class Calls(Machine):
             case events.Overtake():
                 for held in self.overtaken_by(event):
                     self._calls[held.id] = replace(held, is_overtaken=True)
-            case events.Forget(person):
-                return self._forget(person, now)
+            case events.Forget():
+                return self._forget(None, now)
+            case ForgetPerson(person):
+                self.people.remove(person.id)
+                return self._forget(person.id, now)
+            case events.ForgetStaff(name):
+                for decided in [each for each in self.in_order() if each.by == name]:
+                    self._calls[decided.id] = replace(decided, by=None)
+                del self._tags[staff_tag(name)]
             case Tick():
                 return self._tick(now)
             case (
@@ -202,13 +222,18 @@ class Calls(Machine):
             return [Reply(None)]
         # A model words its arguments differently each time, so a redraft's call may be the same.
         for earlier in self.in_order():
-            is_alike = (earlier.tool, earlier.message_id) == (new.tool, new.message_id)
+            is_alike = earlier.tool == new.tool and earlier.message_id in (
+                new.message_id,
+                digest(new.message_id),
+            )
             if is_alike and earlier.attempt_id != new.attempt_id:
                 new = replace(new, reason="repeat", repeats=earlier.id)
                 break
         if not self._make_room(new):
             return [Reply(None)]
         self._head.seq += 1
+        if new.sender is not None:
+            self.people.add(new.sender)
         if new.reason:
             self._arguments[new.id] = event.arguments
         new = replace(new, seq=self._head.seq, at=now)
@@ -285,6 +310,8 @@ class Calls(Machine):
     def _keep_lookup(self, lookup: Lookup, now: float) -> None:
         self._head.seq += 1
         seq = self._head.seq
+        if lookup.sender is not None:
+            self.people.add(lookup.sender)
         self._lookups[str(seq)] = replace(lookup, seq=seq, until=now + _LOOKUP_SECONDS)
         for name in sorted(self._lookups, key=int)[:-_MAX_LOOKUPS]:
             del self._lookups[name]
@@ -310,13 +337,15 @@ class Calls(Machine):
         theirs = [call for call in self.in_order() if person in (None, call.sender)]
         cancels: list[Effect] = [Cancel(call.id) for call in theirs if call.state == "approved"]
         for call in theirs:
+            if call.state == "forgotten":
+                continue
             self._delete(call)
-            stub = Call(call.id, call.tool, call.key, call.message_id, call.attempt_id)
+            stub = Call(call.id, call.tool, call.key, digest(call.message_id), call.attempt_id)
             self._calls[call.id] = replace(
                 stub,
                 state="forgotten",
                 seq=call.seq,
-                also_for=call.also_for,
+                also_for=tuple(map(digest, call.also_for)),
                 until=now + _KEPT_SECONDS,
             )
         for name in [name for name, row in self._lookups.items() if person in (None, row.sender)]:
@@ -365,8 +394,9 @@ def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]
         yield from flow.send(Calls, topic, event)
 
 
-def person_tag(person: str) -> str:
-    return f"person {identity(person)}"
+def staff_tag(name: str) -> str:
+    """For a topic in which someone has approved or refused a call."""
+    return f"staff/{digest(name)}"
 
 
 def _reported(row: Call | Lookup) -> str:

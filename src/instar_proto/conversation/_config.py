@@ -11,6 +11,7 @@ from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
 from instar_proto.conversation._status_lines import review_line
+from instar_proto.conversation._tombstones import Tombstones
 from instar_proto.conversation._tools import CALLS
 from instar_proto.conversation.proxy import _history as proxy_history
 from instar_proto.hub import HubSettings
@@ -62,7 +63,10 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         assembly.add(area, getattr(config, area.name, None), hooks)
     joints = AreaSpec[Config](
         name="conversation",
-        machines=(Arrivals,),
+        machines=(
+            Arrivals,
+            Tombstones,
+        ),
         tasks={
             MoveLine: lambda _, task: inbound.move_line(assembly, config, task.topic),
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),

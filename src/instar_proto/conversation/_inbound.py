@@ -16,6 +16,7 @@ from instar_proto.conversation._arrivals import (
 )
 from instar_proto.conversation._once import Answering
 from instar_proto.conversation._recall import briefing, is_gated, line_turn, message_turn
+from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Log, Task
@@ -67,6 +68,8 @@ def arrive(
     assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
 ) -> Flow[Inbound]:
     topic, message = incoming.topic, incoming.message
+    if (yield from is_forgotten(topic, message.id)):
+        return Inbound(message.id, deliver=False, duplicate=True, reason="forgotten")
     if is_gated(config, topic):
         gates = _through_gates(assembly, config, incoming, answering)
         decision, duplicate = yield from message_turn(topic, message.id, gates)

@@ -3,7 +3,10 @@
 from contextlib import suppress
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from instar_proto import flow
+from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -17,8 +20,9 @@ T = TypeVar("T")
 class Answering:
     """This process's lease on answering one message. A store that is down stops no answer."""
 
-    def __init__(self, owner: str, topic: str, message_id: str) -> None:
-        self.reply_id = f"reply-to-{message_id}"
+    def __init__(self, owner: str, topic: str, message: Message) -> None:
+        self.reply_id = f"reply-to-{message.id}"
+        self._message = message
         self._topic = topic
         self._claim = Claim(self.reply_id, owner)
         self._release = Release(self.reply_id, owner)
@@ -41,7 +45,8 @@ class Answering:
 
     def hold(self, work: Flow[T]) -> Flow[T]:
         """Keep the lease for as long as `work` runs, and give it up if that fails."""
-        return flow.holding(Topic, self._topic, self._claim, self._release, work)
+        renewal = replace(self._claim, is_renewal=True)
+        return flow.holding(Topic, self._topic, renewal, self._release, work)
 
     def is_ours(self) -> Flow[bool]:
         """False if this process was held up for so long that another took over."""
@@ -55,8 +60,10 @@ class Answering:
 
     def close(self, generation: int | None = None) -> Flow[None]:
         """Note that the message has had its answer, where the topic does not get to hear that."""
-        stand_in = Message(self.reply_id, "system", "")
-        yield from flow.send(Topic, self._topic, events.Heard(stand_in, None, generation))
+        if not (yield from is_forgotten(self._topic, self._message.id)):
+            stand_in = Message(self.reply_id, "system", "")
+            heard = events.Heard(stand_in, None, generation, to=self._message.sender)
+            yield from flow.send(Topic, self._topic, heard)
 
     def release(self) -> Flow[None]:
         """Leave the message unanswered, for its next delivery."""

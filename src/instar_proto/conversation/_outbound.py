@@ -9,6 +9,7 @@ from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation._calls import results_for
 from instar_proto.conversation._recent import exchange
+from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
@@ -139,6 +140,7 @@ def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
         evidence=(*results, *draft.evidence),
         metadata={} if draft.metadata is None else draft.metadata,
         is_overtaken=said.is_overtaken,
+        is_forgotten=(yield from answers_forgotten(draft.topic, draft.answers)),
     )
 
 
@@ -192,6 +194,8 @@ def sent(
     named, False for none, or None to go by ArcCheck's reading of the draft. With the host's
     `assembly`, its areas hear of the message too, which promise detection needs.
     """
+    if (yield from answers_forgotten(review.draft.topic, review.draft.answers)):
+        return
     message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
     yield from inbound.said(assembly, config, review.draft.topic, message)
     if not config.topics.enabled:
@@ -208,7 +212,7 @@ def sent(
     named = [i for i in (asked, *others, *review.arc.completes) if i]
     if loans := (yield from topics.flows.loans(review.draft.topic, review.draft.scopes, named)):
         heard = replace(heard, loans=loans)
-    heard = replace(heard, to=review.draft.sender)
+    heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
     yield from flow.send(Topic, review.draft.topic, heard)
 
 
@@ -224,4 +228,6 @@ def record_release(assembly: Assembly, config: "Config", task: RecordRelease) ->
     message = Message(f"released-{task.id}", "agent", task.text)
     yield from inbound.said(assembly, config, task.topic, message)
     if config.topics.enabled:
-        yield from flow.send(Topic, task.topic, events.Heard(message, None, generation))
+        yield from flow.send(
+            Topic, task.topic, events.Heard(message, None, generation, to=task.sender)
+        )

@@ -13,6 +13,7 @@ from instar_proto.errors import DamagedData, StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Purge
 from instar_proto.message import Message
+from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
 from instar_proto.topics import Topic, events
 
@@ -110,18 +111,34 @@ def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -
     return line_turn(topic, delete())
 
 
+def topic_machines(assembly: Assembly) -> list[type[TopicMachine]]:
+    """`Topic` comes last, as it knows most about whose the others' rows are."""
+    classes = (machine for machine, _ in assembly.machines.values())
+    chosen = [machine for machine in classes if issubclass(machine, TopicMachine)]
+    return sorted(chosen, key=lambda machine: issubclass(machine, Topic))
+
+
 def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
-    """Remove a topic from every area. The purge comes last, to take all their bytes with it."""
+    """Remove a topic from every area. A machine that is damaged goes with its tombstones."""
     try:
-        yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
+        yield from _forget(assembly, topic)
     except DamagedData:
-        yield from flow.erase(Arrivals, topic)
+        for machine in topic_machines(assembly):
+            try:
+                # To count a looked-up table's rows loads, and so checks, all of the records.
+                yield from flow.read(machine, topic, lambda m, _: len(m.records.tags), queued=True)
+            except DamagedData:
+                yield from flow.erase(machine, topic)
+        yield from _forget(assembly, topic)
+
+
+def _forget(assembly: Assembly, topic: str) -> Flow[None]:
+    """The purge comes last, to take all the areas' bytes with it."""
+    yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
     for remove in assembly.on_forget:
         yield from remove(topic)
-    try:
-        if not (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
-            yield from flow.send(Topic, topic, events.Forget())
-            return (yield from topics.flows.reach_scopes(topic))
-    except DamagedData:
-        yield from flow.erase(Topic, topic)
-    yield from flow.publish(Purge(topic))
+    if (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
+        yield from flow.publish(Purge(topic))
+    else:
+        yield from flow.send(Topic, topic, events.Forget())
+        yield from topics.flows.reach_scopes(topic)

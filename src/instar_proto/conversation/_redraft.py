@@ -85,7 +85,7 @@ def reply(
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
     if metadata is not None:
         metadata = checked_metadata(metadata)  # Before the agent acts, not after.
-    answering = Answering(assembly.process_id, incoming.topic, incoming.message.id)
+    answering = Answering(assembly.process_id, incoming.topic, incoming.message)
     options = _Options(max_redrafts, evidence, metadata, with_turns)
 
     def turn() -> Flow[Turn]:

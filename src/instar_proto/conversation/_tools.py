@@ -23,12 +23,12 @@ from instar_proto.conversation._calls import (
     WAITING_TAG,
     Calls,
     overtake,
-    person_tag,
+    staff_tag,
 )
 from instar_proto.conversation._recent import TurnContext, exchange
 from instar_proto.errors import NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.machine import Task, Tick
+from instar_proto.machine import NOTICES, Purge, Task, Tick
 from instar_proto.message import TOPIC_ID, check_id, check_text
 from instar_proto.runtime import LEASE_SECONDS, AreaSpec
 from instar_proto.text import block, one_line, redact
@@ -258,11 +258,16 @@ def _name(by: str | None) -> str | None:
     return None if by is None else check_id(by, "by")
 
 
-def forget_person(person: str) -> Flow[None]:
-    """Erase a person's calls in every topic. Those that wait will not run."""
-    while found := (yield from flow.tagged(Calls, person_tag(person), _MAX_TOPICS_LISTED)):
+def _forget_staff(name: str) -> Flow[None]:
+    """A row is indexed by the user for whom its call was made, and not by who decided on it."""
+    while found := (yield from flow.tagged(Calls, staff_tag(name), _MAX_TOPICS_LISTED)):
         for _, topic in found:
-            yield from flow.send(Calls, topic, events.Forget(person))
+            history = yield from flow.entries(CALL_LOG, CALL_LOG.keep_entries, topic=topic)
+            notices = yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)
+            rows = [row.seq for row in history if row.entry.by == name]
+            rows += [row.seq for row in notices if row.entry.data.get("by") == name]
+            yield from flow.publish(Purge(rows=tuple(rows)))
+            yield from flow.send(Calls, topic, events.ForgetStaff(name))
 
 
 def _brief(_: object, topic: str) -> Flow[str]:
@@ -290,6 +295,7 @@ CALLS = AreaSpec[Any](
     journals=(CALL_LOG,),
     host_tasks=(RunApproved,),
     on_forget=lambda _, topic: _forget(topic),
+    on_forget_person=lambda _, person: _forget_staff(person.id),
 )
 
 TOOLS = AreaSpec[Any](

@@ -6,6 +6,7 @@ from instar_proto.hub.events import Forget, HubCommand
 from instar_proto.hub.flows import obey
 from instar_proto.hub.machine import Hub
 from instar_proto.hub.settings import HubSettings
+from instar_proto.people import ForgetPerson
 from instar_proto.runtime import AreaSpec, Assembly
 
 SPEC = AreaSpec[HubSettings](
@@ -17,6 +18,10 @@ SPEC = AreaSpec[HubSettings](
     tasks={HubCommand: obey},
     while_off=(Hub,),
     on_forget=lambda _, topic: flow.send(Hub, "", Forget(topic)),
+    on_export_person=lambda _, person: flow.read(
+        Hub, "", lambda hub, _: {"hubTurns": hub.turns_of(person)}
+    ),
+    on_forget_person=lambda _, person: flow.send(Hub, "", ForgetPerson(person)),
 )
 
 

@@ -17,6 +17,7 @@ from instar_proto.hub._gate import MAX_NAME_CHARACTERS
 from instar_proto.hub.events import Bound, Claim, Forget, Release, Said, Surface
 from instar_proto.hub.settings import HubSettings
 from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Setup, Tick
+from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records
 from instar_proto.text import REDACTED, one_line
@@ -97,6 +98,15 @@ class Hub(Machine):
     def context(self) -> list[HubTurn]:
         return [row.turn for row in sorted(self._turns.values(), key=lambda row: row.seq)]
 
+    def is_in(self, topic: str) -> bool:
+        """Whether the hub is known to be this topic."""
+        return topic in (self._topic, self._head.topic)
+
+    def turns_of(self, person: Person) -> list[HubTurn]:
+        """Their last few turns here, and the agent's answers."""
+        ids = {i for topic in filter(self.is_in, person.messages) for i in person.messages[topic]}
+        return [row.turn for name, row in self._turns.items() if name in ids]
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Surface():
@@ -112,7 +122,7 @@ class Hub(Machine):
             case Bound():
                 return self._bound(event, now)
             case Forget(topic):
-                is_the_hub = topic in (self._topic, self._head.topic)
+                is_the_hub = self.is_in(topic)
                 # Turns are only context, so they go whenever it is not known whose they are.
                 if is_the_hub or (self._settings.topic is None and self._head.topic is None):
                     self._turns.clear()
@@ -121,6 +131,9 @@ class Hub(Machine):
                         del self._rows[thread_id]
                         self._turns.pop(f"surfaced {thread_id}", None)
                         self._turns.pop(f"bound {thread_id}", None)
+            case ForgetPerson(person):
+                if self._head.topic is None or any(map(self.is_in, person.messages)):
+                    self._turns.clear()  # Any of them may answer theirs.
             case Tick():
                 for thread_id in [i for i, row in self._rows.items() if now >= row.expires_at]:
                     del self._rows[thread_id]

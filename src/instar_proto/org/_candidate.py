@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import Message
 from instar_proto.org._intent import Audience
+from instar_proto.people import Person
 from instar_proto.text import redact, well_formed
 
 MAX_DRAFT_CHARACTERS = 100_000
+EARLIER = "Earlier: "
+"""Starts evidence from another turn, which may have been anyone's."""
 
 _MAX_MESSAGE_CHARACTERS = 4000
 _MAX_TURNS = 6
@@ -49,6 +52,8 @@ class Candidate(Struct, frozen=True):
     """The host's own. It stays with a stored draft, and reviewers never see it."""
     is_overtaken: bool = False
     """Whether a user wrote again while the agent was drafting it."""
+    is_forgotten: bool = False
+    """It answers someone who has been forgotten, so nothing of its review is stored."""
 
 
 def prepared(candidate: Candidate) -> Candidate:
@@ -79,6 +84,20 @@ def with_revised(candidate: Candidate, message_id: str, text: str) -> Candidate:
         return candidate
     turns = (replace(t, text=text) if t.id == message_id else t for t in candidate.turns)
     return replace(candidate, turns=_shown_turns(turns))
+
+
+def answers(candidate: Candidate, person: Person) -> bool:
+    """One that does not say whom it answers, as none of format 1 does, may answer anyone there."""
+    messages = person.messages.get(candidate.topic or "")
+    if candidate.sender is not None or messages is None:
+        return candidate.sender == person.id
+    return candidate.message_id is None or candidate.message_id in messages
+
+
+def without_context(candidate: Candidate) -> Candidate:
+    """With nothing from other turns than its own."""
+    own = (piece for piece in candidate.evidence if not str(piece).startswith(EARLIER))
+    return replace(candidate, turns=(), evidence=tuple(own))
 
 
 def _shown_turns(turns: Iterable[Message]) -> tuple[Message, ...]:

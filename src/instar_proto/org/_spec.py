@@ -2,6 +2,7 @@
 
 from instar_proto import flow
 from instar_proto.machine import Tick
+from instar_proto.org import _people as people
 from instar_proto.org import flows
 from instar_proto.org._drift_job import DriftJob, current_drift
 from instar_proto.org._matrix import HISTORY
@@ -28,6 +29,8 @@ SPEC = AreaSpec[OrgSettings](
     on_start=lambda _: flow.send(DriftJob, "", Tick()),
     on_briefing=lambda settings, _: flows.briefing(settings),
     on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
+    on_export_person=lambda _, person: people.export(person),
+    on_forget_person=lambda _, person: people.forget(person),
     parts=(
         AreaSpec[OrgSettings](
             name="stored drafts",

@@ -25,6 +25,7 @@ class Begin(Event, frozen=True):
 
     id: str
     topic: str | None
+    sender: str | None = None
 
 
 class Conclude(Event[Ruling], frozen=True):

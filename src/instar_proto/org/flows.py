@@ -80,7 +80,10 @@ def evaluate(
         return (yield from flow.send(ReviewQueue, "", Conclude(review_id, candidate, opinions)))
 
     try:
-        yield from flow.send(ReviewQueue, "", Begin(review_id, candidate.topic))
+        if not candidate.is_forgotten:
+            yield from flow.send(
+                ReviewQueue, "", Begin(review_id, candidate.topic, candidate.sender)
+            )
         ruling = yield from flow.in_turn(f"org review {candidate.session}", in_its_turn())
     except Exception:
         ruling = _unrecorded(settings, candidate, opinions)

@@ -29,7 +29,7 @@ from instar_proto.machine import (
     Tick,
 )
 from instar_proto.message import public_topic_id
-from instar_proto.org._candidate import Candidate, with_revised
+from instar_proto.org._candidate import Candidate, answers, with_revised, without_context
 from instar_proto.org._matrix import (
     HISTORY,
     UNREVIEWED,
@@ -54,7 +54,9 @@ from instar_proto.org.events import (
     Ruling,
 )
 from instar_proto.org.settings import OrgSettings
+from instar_proto.people import ForgetPerson, Person
 from instar_proto.records import Records
+from instar_proto.text import digest
 from instar_proto.times import DAY, HOUR
 
 MAX_DRAFTS = 500
@@ -73,12 +75,16 @@ class Ticket(Struct, frozen=True):
     is_overtaken: bool = False
     revised: tuple[str, ...] = ()
     """The messages that were edited or deleted meanwhile, whose old words must not be stored."""
+    sender: str | None = None
+    keeps_context: bool = True
+    """False once someone in its topic has been forgotten."""
 
 
 class Retries(Struct, frozen=True):
     count: int
     at: float
     topic: str | None = None
+    sender: str | None = None
 
 
 class Waiting(Struct, frozen=True):
@@ -108,6 +114,8 @@ class ReviewQueue(Machine):
         self._tickets = self.records.table("tickets", Ticket)
         self._retries = self.records.table("retries", Retries)
         self._drafts = self.records.table("drafts", Waiting)
+        self.staff = self.records.table("staff", bool)
+        """The digests of those whom the history names as having released or dropped a draft."""
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
@@ -142,9 +150,9 @@ class ReviewQueue(Machine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
-            case Begin(review_id, topic):
+            case Begin(review_id, topic, sender):
                 self._prune(now)
-                self._tickets[review_id] = Ticket(now, topic)
+                self._tickets[review_id] = Ticket(now, topic, sender=sender)
                 return []
             case Conclude():
                 return self._conclude(event, now)
@@ -166,6 +174,9 @@ class ReviewQueue(Machine):
             case Forget(topic):
                 self._forget(topic)
                 return []
+            case ForgetPerson(person):
+                self._forget_person(person)
+                return []
             case Tick():
                 return self._tick(now)
             case _:
@@ -180,11 +191,14 @@ class ReviewQueue(Machine):
         if ticket is None:  # The topic was forgotten, so nothing of this review may stay.
             return [Reply(Ruling("block-failclosed" if outcome in _STORED else outcome, count))]
         if count and outcome != "pass-exhausted":
-            self._retries[candidate.session] = Retries(count, now, candidate.topic)
+            self._retries[candidate.session] = Retries(
+                count, now, candidate.topic, candidate.sender
+            )
         effects = self._displace(candidate, outcome, ticket.at)
         for message_id in ticket.revised:
             candidate = with_revised(candidate, message_id, "")
         is_overtaken = ticket.is_overtaken or candidate.is_overtaken or candidate != event.candidate
+        candidate = candidate if ticket.keeps_context else without_context(candidate)
         draft = Waiting(event.id, candidate, "queue", opinions, count, self._next_seq(), now)
         is_stored = outcome in _STORED
         if is_stored and len(self._drafts) >= MAX_DRAFTS:
@@ -301,7 +315,7 @@ class ReviewQueue(Machine):
         notice = Notice("draft-released", text, of.topic, data, person=of.sender)
         if of.topic is None:
             return [row, notice]
-        self._tickets[draft.id] = Ticket(now, of.topic)
+        self._tickets[draft.id] = Ticket(now, of.topic, sender=of.sender)
         return [row, notice, RecordRelease(of.topic, text, of.sender, id=draft.id)]
 
     def _expire(self, draft: Waiting, reason: Literal["moved-on", "too-old"]) -> list[Effect]:
@@ -315,6 +329,8 @@ class ReviewQueue(Machine):
         self, draft: Waiting, fate: Fate, by: str | None = None, *, edited: bool = False
     ) -> Log:
         del self._drafts[draft.id]
+        if by is not None:
+            self.staff[digest(by)] = True
         return _logged(draft, draft.state, fate=fate, by=by, edited=edited)
 
     def _forget(self, topic: str) -> None:
@@ -324,6 +340,21 @@ class ReviewQueue(Machine):
             del self._tickets[review_id]
         for session in [name for name, row in self._retries.items() if row.topic == topic]:
             del self._retries[session]
+
+    def _forget_person(self, person: Person) -> None:
+        for draft in list(self._drafts.values()):
+            if answers(draft.candidate, person):
+                del self._drafts[draft.id]
+            elif draft.candidate.topic in person.messages:
+                self._drafts[draft.id] = replace(draft, candidate=without_context(draft.candidate))
+        for review_id, ticket in list(self._tickets.items()):
+            if ticket.sender == person.id:
+                del self._tickets[review_id]
+            elif ticket.topic in person.messages:
+                self._tickets[review_id] = replace(ticket, keeps_context=False)
+        for session in [name for name, row in self._retries.items() if row.sender == person.id]:
+            del self._retries[session]
+        self.staff.pop(person.digest, None)
 
     def _prune(self, now: float) -> None:
         for review_id in [name for name, row in self._tickets.rows.items() if now > row.at + DAY]:

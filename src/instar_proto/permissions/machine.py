@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup, Tick
 from instar_proto.message import check_id
+from instar_proto.people import ForgetPerson
 from instar_proto.permissions._grant import Grant
 from instar_proto.permissions._intent import FloorAction
 from instar_proto.permissions.events import Issue, Revoke
@@ -16,6 +17,7 @@ from instar_proto.times import DAY
 _MAX_GRANTS = 10_000
 _MAX_DAYS = 366
 _KEPT_SECONDS = 90 * DAY
+_FORGOTTEN = "[forgotten]"
 
 
 class Grants(Machine):
@@ -41,6 +43,10 @@ class Grants(Machine):
         grants = (grant for grant in self._grants.values() if ended or grant.is_active(now))
         return sorted(grants, key=lambda grant: (grant.issued_at, grant.id))
 
+    def of_person(self, person: str) -> list[Grant]:
+        """Those that they hold or authorised."""
+        return [g for g in self._grants.values() if person in (g.granted_to, g.authorized_by)]
+
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Issue():
@@ -50,6 +56,13 @@ class Grants(Machine):
                     raise NotFound("there is no such grant")
                 self._grants[grant_id] = replace(self._grants[grant_id], revoked=True)
                 return [Reply(self._grants[grant_id])]
+            case ForgetPerson(person):
+                for grant in self.of_person(person.id):
+                    if grant.granted_to == person.id:
+                        del self._grants[grant.id]
+                    else:
+                        self._grants[grant.id] = replace(grant, authorized_by=_FORGOTTEN)
+                return []
             case Tick():
                 for grant in list(self._grants.values()):
                     if now >= grant.expires_at + _KEPT_SECONDS:

@@ -10,6 +10,7 @@ from instar_proto.errors import FeatureOff, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import NOTICES, IdSource, Journal, Machine, Notice, Setup, Task
 from instar_proto.message import Message
+from instar_proto.people import Person
 from instar_proto.records import Records
 
 M = TypeVar("M", bound=Machine)
@@ -49,6 +50,10 @@ class AreaSpec(Struct, Generic[S], frozen=True, kw_only=True):
     """Features that share its settings and have a switch of their own."""
     on_sent: Callable[[S, str, Message], Flow[None]] | None = None
     """For each message that the agent has sent, with its topic. One may come again."""
+    on_export_person: Callable[[S, Person], Flow[Mapping[str, Any]]] | None = None
+    """What its machines hold about a person, by name, as JSON can hold it. See `people`."""
+    on_forget_person: Callable[[S, Person], Flow[None]] | None = None
+    """Removes that. It runs before any `TopicMachine` has forgotten them."""
 
 
 class Assembly:
@@ -65,6 +70,8 @@ class Assembly:
         self.on_user_message: list[Callable[[str, Message], Flow[None]]] = []
         self.on_sent: list[Callable[[str, Message], Flow[None]]] = []
         self.on_forget: list[Callable[[str], Flow[None]]] = []
+        self.on_export_person: list[Callable[[Person], Flow[Mapping[str, Any]]]] = []
+        self.on_forget_person: list[Callable[[Person], Flow[None]]] = []
         self._task_names: dict[str, type[Task[Any]]] = {Notice.__name__: Notice}
         self._off: dict[str, str] = {}
 
@@ -84,7 +91,9 @@ class Assembly:
                 self.handle(task, partial(area.tasks[task], settings))
         self.journals += area.journals
         hooked: list[tuple[list[Any], Callable[..., Any] | None]] = [
-            (self.on_forget, area.on_forget)
+            (self.on_forget, area.on_forget),
+            (self.on_export_person, area.on_export_person),
+            (self.on_forget_person, area.on_forget_person),
         ]
         if is_on:
             hooked += [

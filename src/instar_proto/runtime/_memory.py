@@ -83,6 +83,14 @@ class _Journals:
                 if not any(self._about[subject].values()):
                     del self._about[subject]
 
+    def numbered(self, seqs: Collection[int]) -> list[LogRow]:
+        return [
+            row
+            for seq in set(seqs)
+            for rows in self.rows.values()
+            for row in rows[bisect_left(rows, seq, key=_seq) : bisect_right(rows, seq, key=_seq)]
+        ]
+
     def purge(self, subject: _Subject) -> None:
         self.remove([row for rows in self._about.get(subject, {}).values() for row in rows])
 
@@ -180,6 +188,10 @@ class MemoryStore(Store):
             self._purge(("topic", topic))
         for person in commit.purged_people:
             self._purge(("person", person))
+        for row in self._journals.numbered(commit.purged_rows):
+            self._journals.remove([row])
+            of_topic = self._tasks_about.get(("topic", row.topic or ""), ())
+            self._drop([name for name in of_topic if self._tasks[name].body == row.body])
         self._drop([(key, task_id) for task_id in commit.finished])
         for task in commit.rescheduled:
             if old := self._tasks.get((task.key, task.id)):
@@ -270,6 +282,9 @@ class MemoryStore(Store):
 
     def tasks(self) -> list[StoredTask]:
         return sorted(self._tasks.values(), key=lambda task: (task.created, task.key, task.id))
+
+    def tasks_of(self, person: str) -> list[StoredTask]:
+        return [self._tasks[name] for name in self._tasks_about.get(("person", person), ())]
 
     def log(self, query: LogQuery) -> list[LogRow]:
         return self._journals.find(query)

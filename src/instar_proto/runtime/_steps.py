@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import FeatureOff, StoreError
-from instar_proto.flow import ListNames, ListTagged, ReadJournal, Step
+from instar_proto.flow import ListNames, ListTagged, ListTasks, ReadJournal, Step
 from instar_proto.machine import (
     NOTICES,
     Cancel,
@@ -155,7 +155,11 @@ class Stepper:
             commit.rescheduled += base.rescheduled
         plan = self._plan(hosted.key, effects, now, commit)
         commit.due = machine.deadline
-        if commit.records or commit.due != hosted.due or _writes_rows(commit):
+        is_changed = bool(commit.records) or commit.due != hosted.due
+        if not (hosted.version or is_changed or commit.tasks or commit.logs):
+            # A purge or a late answer must not bring an unknown or erased key into being.
+            plan.commit = commit if _writes_rows(commit) else None
+        elif is_changed or _writes_rows(commit):
             commit.version = hosted.version
             hosted.version += 1
             hosted.due = commit.due
@@ -194,6 +198,7 @@ class Stepper:
             commit.logs.append(LogRow(effect.journal, now, body, effect.topic, 0, effect.person))
         elif isinstance(effect, Purge):
             commit.scrub = True
+            commit.purged_rows += effect.rows
             if effect.topic is not None:
                 commit.purged_topics.append(effect.topic)
             if effect.person is not None:
@@ -283,6 +288,8 @@ def look_in_store(store: Store, step: Step, now: float) -> Any:
             last = None if before is None else (_encode(before[0]), f"{kind}/{before[1]}")
             found = store.tagged(TagQuery(kind, tag, limit, last))
             return [(decode(body, str), key.partition("/")[2]) for body, key in found]
+        case ListTasks(person):
+            return [(task.topic, decode(task.body, dict)) for task in store.tasks_of(person)]
         case ReadJournal(journal, before=cursor, topic=topic, person=person):
             # A store that was written before these filters ignores them.
             rows = (

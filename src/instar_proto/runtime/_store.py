@@ -63,6 +63,8 @@ class Commit(Struct, kw_only=True):
     purged_topics: list[str] = field(default_factory=list)
     purged_people: list[str] = field(default_factory=list)
     """As with topics, their tasks and log rows go, under any key."""
+    purged_rows: list[int] = field(default_factory=list)
+    """The `seq` of log rows to delete, each with any task that has its topic and its body."""
     finished: list[str] = field(default_factory=list)
     """Ids of this key's tasks to delete."""
     rescheduled: list[StoredTask] = field(default_factory=list)
@@ -243,6 +245,10 @@ class Store(ABC):
     @abstractmethod
     def tasks(self) -> list[StoredTask]:
         """All stored tasks, oldest first."""
+
+    def tasks_of(self, person: str) -> list[StoredTask]:
+        """Those of one person."""
+        return [task for task in self.tasks() if task.person == person]
 
     @abstractmethod
     def log(self, query: LogQuery) -> list[LogRow]:

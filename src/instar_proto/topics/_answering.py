@@ -23,6 +23,8 @@ class Claim(Event[Standing], frozen=True):
 
     reply_id: str
     owner: str
+    is_renewal: bool = False
+    """It does not bring back a topic that has been erased meanwhile."""
 
 
 class Release(Event, frozen=True):

@@ -3,7 +3,6 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
-from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from instar_proto.message import Author, Message
 from instar_proto.questions.extraction import Signals
 from instar_proto.records import Records
+from instar_proto.text import digest as digest
 from instar_proto.text import redact, without_blocks
 from instar_proto.topics._stance import CUT
 
@@ -76,10 +76,8 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     author: Author = "user"
     arrival: int = 0
     scopes: tuple[str, ...] = ()
-
-
-def digest(text: str) -> str:
-    return blake2b(text.encode(), digest_size=8).hexdigest()
+    person: str | None = None
+    """The digest of its sender or, for the agent's, of whom it answered."""
 
 
 def excerpt(message: Message) -> Message:
@@ -139,8 +137,9 @@ class Backlog(Line):
         self.aside = Line(records, "aside")
 
     def mark(self, message_id: str, fate: Literal["taken", "degraded", "gone"]) -> None:
-        seen = None if fate == "gone" else self.seen.get(message_id)
-        self.seen[message_id] = replace(seen, fate=fate) if seen else Seen(fate=fate)
+        seen = self.seen.get(message_id) or Seen()
+        is_gone = fate == "gone"
+        self.seen[message_id] = replace(Seen(person=seen.person) if is_gone else seen, fate=fate)
 
     def forget(self) -> None:
         """Drop all text. The ids stay, so that a redelivered message revives nothing."""

@@ -119,6 +119,12 @@ class Listed(Event, frozen=True):
     serial: int
 
 
+class Unlisted(Event, frozen=True):
+    """A topic is forgotten. Its own task to say so may be erased with it."""
+
+    topic: str
+
+
 class TopicsBehind(Machine):
     """The topics that are stalled or hold set-aside messages, so that nobody has to load them all.
 
@@ -141,6 +147,9 @@ class TopicsBehind(Machine):
                 self._serials[event.topic] = event.serial
                 if event.serial % 2 == 0:
                     del self._serials[event.topic]
+            return []
+        if isinstance(event, Unlisted):
+            self._serials.pop(event.topic, None)
             return []
         return self.other(event)
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, UsageError
+from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
@@ -96,6 +97,7 @@ class Beliefs:
         self._refs = records.table("ref", Ref)
         self._kept = records.table("evidence", Kept)
         self._affirmed = records.table("affirmed", list[str])
+        self._people = People(records)
         self.index = RefIndex(self._refs)
 
         self.refs = {ref.id: ref for ref in sorted(self._refs.rows.values(), key=lambda r: r.seq)}
@@ -212,6 +214,8 @@ class Beliefs:
         del self._by_score[ref.score][ref.id]
         if old is not None:
             undo(ref, by_message.pop(message_id))
+        if by_user and event.sender is not None:
+            self._people.add(event.sender)
         self._seq += 1
         kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict, marks_done)
         apply(ref, kept)

@@ -27,8 +27,15 @@ class Intake:
         self._counts = state.counts
 
     def accept(
-        self, message: Message, now: float, *, backfill: bool = False, scopes: tuple[str, ...] = ()
+        self,
+        message: Message,
+        now: float,
+        *,
+        backfill: bool = False,
+        scopes: tuple[str, ...] = (),
+        to: str | None = None,
     ) -> Receipt:
+        """`to` is the digest of whom an agent's message answers, if not of the last to write."""
         head = self._head
         if seen := self._backlog.seen.get(message.id):
             if not (backfill and seen.fate == "degraded"):
@@ -42,6 +49,12 @@ class Intake:
             head.speakers.heard(message)
         elif message.author == "agent":
             head.speakers.answered = head.speakers.asking
+        if message.author == "user" or (message.author == "system" and message.sender):
+            to = self._state.people.add(message.sender) or None
+            head.speaker = to if message.directed else head.speaker
+        else:
+            to = to or head.speaker
+        self._backlog.seen[message.id] = Seen(person=to)
         if message.author != "system":
             self._counts["capture.turns_seen"] += 1
             head.turn += message.author == "user"
@@ -102,7 +115,7 @@ class Intake:
         head = self._head
         arrival = reread.arrival if reread else head.arrivals + 1
         seen = Seen(digest(message.text), at, author=message.author, arrival=arrival, scopes=scopes)
-        self._backlog.seen[message.id] = seen
+        self._backlog.seen[message.id] = replace(seen, person=self._backlog.seen[message.id].person)
         if message.author == "system":
             return "accepted"
         # An agent's prompt answer would cost the index a write, and tell nobody anything.
@@ -218,5 +231,6 @@ class Intake:
 
     def _tell(self, kind: str, text: str, **data: str) -> None:
         """A notice for the operator. It names the topic, but is not addressed to it."""
-        notice = Notice(kind, f"Topic {self._topic}: {text}", data={"topic": self._topic, **data})
+        topic = self._topic
+        notice = Notice(kind, f"Topic {topic}: {text}", data={"topic": topic, **data}, about=topic)
         self._state.effects.append(notice)

@@ -46,6 +46,11 @@ class Speakers(Struct, omit_defaults=True):
             if len(self.ranks) > _REMEMBERED:
                 del self.ranks[next(iter(self.ranks))]
 
+    def forget(self, name: str) -> None:
+        self.ranks.pop(name, None)
+        self.asking = None if self.asking == name else self.asking
+        self.answered = None if self.answered == name else self.answered
+
     def person(self, name: str | None) -> Addressee | None:
         return None if name is None else Addressee(name, self.ranks.get(name))
 

@@ -1,8 +1,9 @@
 """What the area adds to a process."""
 
+from instar_proto import flow
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
-from instar_proto.topics._behind import ListBehind, TopicsBehind
+from instar_proto.topics._behind import ListBehind, TopicsBehind, Unlisted
 from instar_proto.topics._embedding import embed_items
 from instar_proto.topics._outbox import ForwardToScope
 from instar_proto.topics.events import Capture, EmbedItems
@@ -20,4 +21,5 @@ SPEC = AreaSpec[TopicSettings](
         ListBehind: lambda _, task: reading.list_behind(task),
         EmbedItems: lambda _, task: embed_items(task.topic),
     },
+    on_forget=lambda _, topic: flow.send(TopicsBehind, "", Unlisted(topic)),
 )

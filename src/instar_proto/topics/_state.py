@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct, field
 
 from instar_proto.machine import Effect, IdSource
+from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
@@ -27,7 +28,7 @@ class Head(Struct, omit_defaults=True):
     generation: int = 0
     """How often the topic has been forgotten."""
     questions: Questions = field(default_factory=Questions)
-    counts: dict[str, int] = {}
+    counts: dict[str, int] = field(default_factory=Counter)
     last_capture_at: float | None = None
     last_failure: str | None = None
     task_id: str | None = None
@@ -53,12 +54,16 @@ class Head(Struct, omit_defaults=True):
     has_overflowed: bool = False
     expiry_told_at: float | None = None
     sending: Sending = field(default_factory=Sending)
+    speaker: str | None = None
+    """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
 
 
 class TopicState:
     def __init__(
         self, records: Records, settings: TopicSettings, hooks: TopicHooks, new_id: IdSource
     ) -> None:
+        self.records = records
+        self.people = People(records)
         self.hooks = hooks
         self.new_id = new_id
         self.head = records.head(Head)

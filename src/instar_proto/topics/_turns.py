@@ -105,6 +105,12 @@ class RecentTurns:
             if row.message_id == message_id:
                 del self._rows[name]
 
+    def drop_unattributed(self) -> None:
+        """Those that format 1 stored, which has neither their time nor their sender."""
+        for name, row in self._turns():
+            if row.at is None:
+                del self._rows[name]
+
     def expire(self, now: float) -> None:
         for name, row in self._turns():
             if row.expires_at is not None and now >= row.expires_at:

@@ -37,6 +37,8 @@ class Heard(Event[Receipt], frozen=True):
     """Those of the refs that it asks about or finishes that are its scope's."""
     to: str | None = None
     """The sender whom an agent's message answers: by default, the last to speak to the agent."""
+    answers: str | None = None
+    """The id of the message that it answers. It is forgotten with that one's sender."""
 
 
 class Backfill(Event[list[Receipt]], frozen=True):
@@ -143,6 +145,12 @@ class Forget(Event, frozen=True):
     """Remove a ref, or with None the whole topic, for good."""
 
     ref_id: str | None = None
+
+
+class DropUnread(Event, frozen=True):
+    """Read nothing more of a sender's, who is about to be forgotten."""
+
+    sender: str
 
 
 class ImportedRef(Struct, frozen=True):

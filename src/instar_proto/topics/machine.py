@@ -13,7 +13,6 @@ from instar_proto.machine import (
     Event,
     Failed,
     IdSource,
-    Machine,
     Purge,
     Reply,
     Setup,
@@ -21,9 +20,11 @@ from instar_proto.machine import (
     Tick,
 )
 from instar_proto.message import Author, Message
+from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
 from instar_proto.times import DAY, iso
+from instar_proto.topics import _authorship as authorship
 from instar_proto.topics import _vouching as vouching
 from instar_proto.topics import events
 from instar_proto.topics._answering import Claim, Release
@@ -46,7 +47,7 @@ from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 
-class Topic(Machine):
+class Topic(TopicMachine):
     kind = "topic"
     looked_up = ("seen", "tag")
 
@@ -174,6 +175,17 @@ class Topic(Machine):
         """Its line in the list of topics, or None if it has no content."""
         return self._tagger.listed
 
+    def messages_of(self, sender: str | None) -> dict[str, str]:
+        return authorship.messages_of(self.state, sender)
+
+    def exported(self, person: Person, now: float) -> dict[str, Any]:
+        return authorship.exported(self.state, person, self.name in person.own_topics, now)
+
+    def rests_on(self, person: Person) -> bool:
+        """Whether no item would be left without them."""
+        theirs = authorship.resting_on(self.state, self.messages_of(person.id))
+        return len(theirs) == len(self.beliefs.refs)
+
     def has_seen(self, message_id: str) -> bool:
         return message_id in self.state.backlog.seen
 
@@ -205,6 +217,8 @@ class Topic(Machine):
 
     def looks_up(self, event: Event[Any]) -> Collection[str]:
         match event:
+            case events.Heard(message, to=None, answers=str(answers)):
+                return (f"seen/{message.id}", f"seen/{answers}")
             case events.Heard(message) | events.Edited(message):
                 return (f"seen/{message.id}",)
             case events.Backfill(messages):
@@ -259,12 +273,14 @@ class Topic(Machine):
                 capturer.answered(task_id, Answer(failure=reason), now)
             case Tick():
                 pass
+            case Claim(is_renewal=True) if self.is_unknown:
+                pass
             case Claim():
                 return [Reply(state.leases.claim(event, now))]
             case Release():
                 state.leases.release(event)
             case Tallied(counts):
-                state.counts.update(counts)
+                state.counts.update({} if self.is_unknown else counts)
             case events.Backfill(messages, scopes):
                 # Starting the running task afresh spares a rerun the wait for a dead run's lease.
                 self._intake.interrupt()
@@ -310,6 +326,11 @@ class Topic(Machine):
                 self._tagger.retitle(title, now, current=current)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
+            case events.DropUnread(sender):
+                for message_id in self.messages_of(sender):
+                    self._intake.discard(message_id)
+            case ForgetPerson(person):
+                authorship.forget(state, self._intake, person, now)
             case events.Import():
                 return [Reply(import_state(state, event))]
             case _:
@@ -321,13 +342,21 @@ class Topic(Machine):
         state.leases.rows.pop(event.message.id, None)
         if event.generation not in (None, state.head.generation):
             return "duplicate"
-        receipt = self._intake.accept(event.message, now, scopes=event.scopes)
+        to = authorship.addressee(state, event)
+        if state.head.speaker == authorship.FORGOTTEN:
+            state.head.speaker = None
+            if event.message.author == "agent" and to is None:
+                return "duplicate"
+        receipt = self._intake.accept(event.message, now, scopes=event.scopes, to=to)
         if receipt == "duplicate":
             return receipt
         state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
         speakers = state.head.speakers
         if event.to and event.message.author == "agent":
             speakers.answered = digest(event.to)
+        for loan in event.loans:
+            for sender in authorship.named_in(loan.ref):
+                state.people.mention(sender)
         for ref_id in event.completes:
             ref = state.askable.refs.get(ref_id)
             if ref and ref.kind == "task" and not ref.retired:
@@ -335,8 +364,8 @@ class Topic(Machine):
                 state.confirmations.drop(ref_id, state.head.turn, now)
         ref = state.askable.refs.get(event.asked or "")
         if ref and not ref.done:
-            to = speakers.person(speakers.answered)
-            state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked, to)
+            asked = speakers.person(speakers.answered)
+            state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked, asked)
         return receipt
 
     def _edited(self, message: Message, now: float) -> None:
@@ -386,6 +415,7 @@ class Topic(Machine):
         head = state.head
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
+        head.speaker = None
         head.speakers = Speakers()
         head.answering, head.title, head.active_at = None, "", None
         self._intake.interrupt()

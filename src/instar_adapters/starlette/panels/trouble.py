@@ -1,4 +1,4 @@
-"""What has gone wrong behind the conversations: a model, a rules file, or background work."""
+"""What has gone wrong behind the conversations: the store, a model, a rules file or a task."""
 
 from starlette.requests import Request
 
@@ -10,17 +10,11 @@ from instar_proto import org
 from instar_proto.errors import ConfigError
 from instar_proto.routing._health import outages
 
-_LATE_SECONDS = 10
-
 
 @panel("Health", "trouble_health.html", order=0, place="attention")
 async def health(instar: Instar) -> Context:
     state = await instar.readiness()
-    backlog = state.backlog
-    is_late = backlog is not None and backlog.age_seconds > _LATE_SECONDS
-    if state.ready and not is_late and not (backlog and backlog.set_aside):
-        return None
-    return {"store": state.store, "backlog": backlog}
+    return None if state.ready else {"store": state.store}
 
 
 @panel("Model trouble", "trouble_models.html", order=1, place="attention")

@@ -1,0 +1,186 @@
+"""Exporting and forgetting a person, in every area.
+
+Forgetting takes many commits. What leads to a person's data goes last, so after a crash the same
+call finds what is left.
+"""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.conversation import _tombstones as tombstones
+from instar_proto.conversation._recall import forget, line_turn, topic_machines
+from instar_proto.flow import Flow
+from instar_proto.hub.machine import Hub
+from instar_proto.machine import Purge
+from instar_proto.message import public_topic_id, topic_for
+from instar_proto.people import UNKNOWN, ForgetPerson, Person, TopicMachine, tag_for
+from instar_proto.records import decode
+from instar_proto.runtime import Assembly
+from instar_proto.times import iso
+from instar_proto.topics import Topic
+from instar_proto.topics._authorship import scopes_of
+from instar_proto.topics.events import DropUnread
+from instar_proto.topics.flows import reach_scopes
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+T = TypeVar("T")
+
+_PAGE = 500
+_SLACK_DIRECT_CHAT = "slack:D"
+
+
+class ForgottenPerson(Struct, frozen=True, rename="camel"):
+    """The topics in which a person had written. Both lists are empty for an unknown id."""
+
+    erased_topics: list[str | int]
+    """Those that were theirs alone, and went whole."""
+    shared_topics: list[str | int]
+    """Those that stay, without them."""
+
+
+def export_person(
+    assembly: Assembly, person_id: str, topics: Collection[str] = ()
+) -> Flow[dict[str, Any]]:
+    """All that is stored of a person, as plain data. `topics` are theirs alone."""
+    person = yield from _find(assembly, person_id, topics)
+    entries = []
+    for topic in person.messages:
+        entry: dict[str, Any] = {"topicId": public_topic_id(topic)}
+        entry["theirsAlone"] = topic in person.own_topics
+        for part in (yield from _read_all(assembly, topic, lambda m, now: m.exported(person, now))):
+            entry |= part
+        if person.messages[topic] or topic in person.own_topics:
+            entries.append(entry)
+    export: dict[str, Any] = {"person": person_id, "topics": entries}
+    for part_of in assembly.on_export_person:
+        export |= yield from part_of(person)
+    export["journals"] = {}
+    for journal in assembly.journals:
+        if rows := (yield from flow.entries(journal, journal.keep_entries, person=person_id)):
+            export["journals"][journal.name] = [{"at": iso(r.at), "entry": r.entry} for r in rows]
+    export["tasks"] = [task for _, task in (yield from flow.tasks_of(person_id))]
+    return decode(msgspec.json.encode(export), dict)
+
+
+def forget_person(
+    assembly: Assembly, config: "Config", person_id: str, topics: Collection[str] = ()
+) -> Flow[ForgottenPerson]:
+    """Remove all that is stored of a person. `topics` are theirs alone, and go whole."""
+    # Nothing of theirs may still be on its way to a scope when that is cleared.
+    for _, topic in (yield from _all_tagged(Topic, tag_for(person_id))):
+        yield from flow.send(Topic, topic, DropUnread(person_id))
+        yield from reach_scopes(topic)
+    person = yield from _find(assembly, person_id, topics)
+    for remove in assembly.on_forget_person:
+        yield from remove(person)
+    erased, shared = [], []
+    # A shared scope must see whose its items are before their conversations withdraw them, and
+    # one in which they never wrote is found only through those conversations.
+    order = sorted(
+        person.messages, key=lambda t: (t in person.own_topics, bool(person.messages[t]))
+    )
+    for topic in order:
+        # Someone else may have written there since it was found.
+        if topic in topics or (
+            topic in person.own_topics and (yield from _is_theirs(assembly, person, topic))
+        ):
+            everyones = yield from _messages(assembly, topic, None)
+            yield from tombstones.add(topic, everyones, is_whole=True)
+            yield from forget(assembly, config, topic)
+            for machine in topic_machines(assembly):
+                yield from flow.erase(machine, topic)
+            erased.append(public_topic_id(topic))
+        else:
+            yield from tombstones.add(topic, person.messages[topic])
+            yield from _purge_unattributed_rows(assembly, topic)
+            yield from line_turn(topic, _leave(assembly, person, topic))
+            shared.append(public_topic_id(topic))
+    yield from _drop_unattributed_turns()
+    yield from flow.publish(Purge(person=person_id))
+    return ForgottenPerson(erased, shared)
+
+
+def _find(assembly: Assembly, person_id: str, named: Collection[str]) -> Flow[Person]:
+    tasks = yield from flow.tasks_of(person_id)
+    topics = {*named, *(topic for topic, _ in tasks if topic)}
+    for machine in topic_machines(assembly):
+        topics.update(name for _, name in (yield from _all_tagged(machine, tag_for(person_id))))
+    for topic in sorted(topics):
+        scopes = yield from flow.read(Topic, topic, lambda m, _: scopes_of(m.state, person_id))
+        topics.update(scope for scope in scopes if _is_named_after(scope, person_id))
+    messages = {}
+    for topic in sorted(topics):
+        messages[topic] = yield from _messages(assembly, topic, person_id)
+    person, own = Person(person_id, messages, frozenset(task["id"] for _, task in tasks)), set()
+    for topic in messages:
+        if topic in named or (yield from _is_theirs(assembly, person, topic)):
+            own.add(topic)
+    return replace(person, own_topics=frozenset(own))
+
+
+def _all_tagged(machine: type[TopicMachine], tag: str) -> Flow[list[tuple[str, str]]]:
+    found = page = yield from flow.tagged(machine, tag, _PAGE)
+    while len(page) == _PAGE:
+        page = yield from flow.tagged(machine, tag, _PAGE, before=page[-1])
+        found = found + page
+    return found
+
+
+def _read_all(
+    assembly: Assembly, topic: str, view: Callable[[TopicMachine, float], T]
+) -> Flow[list[T]]:
+    results = []
+    for machine in topic_machines(assembly):
+        results.append((yield from flow.read(machine, topic, view, queued=True)))
+    return results
+
+
+def _messages(assembly: Assembly, topic: str, sender: str | None) -> Flow[dict[str, str]]:
+    parts = yield from _read_all(assembly, topic, lambda m, _: m.messages_of(sender))
+    return {message_id: text for part in parts for message_id, text in part.items()}
+
+
+def _is_theirs(assembly: Assembly, person: Person, topic: str) -> Flow[bool]:
+    """Nobody else has written there, and it is their direct chat or would be left with no item."""
+    if any((yield from _read_all(assembly, topic, lambda m, _: m.people.has_others(person.id)))):
+        return False
+    if (yield from flow.read(Hub, "", lambda hub, _: hub.is_in(topic))):
+        return False  # It holds other agents' conversations.
+    if topic.startswith(_SLACK_DIRECT_CHAT) or _is_named_after(topic, person.id):
+        return True
+    return (yield from flow.read(Topic, topic, lambda m, _: m.rests_on(person), queued=True))
+
+
+def _is_named_after(topic: str, person_id: str) -> bool:
+    """As a direct chat on Telegram is, and what `topic_for` makes of their id."""
+    parts = (person_id, topic_for("any", person_id).partition(":")[2])
+    return any(f":{part}:" in f":{topic}:" for part in parts)
+
+
+def _leave(assembly: Assembly, person: Person, topic: str) -> Flow[None]:
+    for machine in topic_machines(assembly):
+        yield from flow.send(machine, topic, ForgetPerson(person))
+
+
+def _purge_unattributed_rows(assembly: Assembly, topic: str) -> Flow[None]:
+    """Format 1 did not say whom a review, an audit row or a released draft was about."""
+    rows: list[int] = []
+    for journal in assembly.journals:
+        found = yield from flow.entries(journal, journal.keep_entries, topic=topic, person=UNKNOWN)
+        rows += (row.seq for row in found)
+    if rows:
+        yield from flow.publish(Purge(rows=tuple(rows)))
+
+
+def _drop_unattributed_turns() -> Flow[None]:
+    """Nor did it say who wrote a topic's last turn. Any may be theirs, so all go, once."""
+    nobody = ForgetPerson(Person(UNKNOWN, {}))
+    while page := (yield from flow.tagged(Topic, tag_for(UNKNOWN), _PAGE)):
+        yield from flow.gather([flow.send(Topic, name, nobody) for _, name in page])

@@ -1,0 +1,100 @@
+"""What an area needs to take part in `export_person` and `forget_person`.
+
+A person is found through indexes. Journal rows and stored tasks name theirs (`Journal.log`,
+`Task.person_id`), and a `TopicMachine` notes who has written in its topic. An area's other
+machines are reached through `AreaSpec.on_export_person` and `on_forget_person`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from instar_proto.machine import Event, Machine
+from instar_proto.records import Records
+from instar_proto.text import digest
+
+__all__ = ["ForgetPerson", "People", "Person", "TopicMachine"]
+
+UNKNOWN = "\t"
+"""Stands for the author of what store format 1 kept without one. No sender has such an id."""
+
+
+def tag_for(person: str) -> str:
+    return f"person/{digest(person)}"
+
+
+class Person(Struct, frozen=True):
+    """Someone who is being exported or forgotten, and what the indexes say of them."""
+
+    id: str
+    messages: Mapping[str, Mapping[str, str]]
+    """For each topic of theirs, the ids of their messages and of the agent's answers to those.
+
+    With each id goes the digest of its text, or "" if that is not known.
+    """
+    tasks: frozenset[str] = frozenset()
+    """The ids of their stored tasks, which are removed for you."""
+    own_topics: frozenset[str] = frozenset()
+    """The topics that are theirs alone, so that all in them counts as theirs."""
+
+    @property
+    def digest(self) -> str:
+        """What stands for their id in a row that has no other use for it."""
+        return digest(self.id)
+
+
+class ForgetPerson(Event, frozen=True):
+    """Remove all that is theirs. A repeat changes nothing."""
+
+    person: Person
+
+
+class People:
+    """Who has written in a machine's topic, by digest, with the tags by which it is found."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._digests = records.table("person", bool)
+
+    def add(self, sender: str | None) -> str:
+        """Note a sender, or with None that someone unnamed wrote. Gives their digest."""
+        name = "" if sender is None else digest(sender)
+        if name not in self._digests:
+            self._digests[name] = True
+            if sender is not None:
+                self.mention(sender)
+        return name
+
+    def mention(self, sender: str) -> None:
+        """Have the machine found for someone whose words it holds, though they wrote elsewhere."""
+        self._records.tags[tag_for(sender)] = ""
+
+    def remove(self, sender: str) -> None:
+        """Take a sender out of the index."""
+        self._digests.pop(digest(sender), None)
+        if tag_for(sender) in self._records.tags:
+            del self._records.tags[tag_for(sender)]
+
+    def has_others(self, sender: str) -> bool:
+        """Whether anyone else has written."""
+        return len(self._digests) > (digest(sender) in self._digests)
+
+
+class TopicMachine(Machine):
+    """A stored machine that is named by a topic. It takes `ForgetPerson`.
+
+    If the topic is one person's alone, forgetting them erases the machine instead.
+    """
+
+    def __init__(self, name: str = "", records: Records | None = None) -> None:
+        super().__init__(name, records)
+        self.people = People(self.records)
+
+    def messages_of(self, sender: str | None) -> Mapping[str, str]:
+        """Its part of `Person.messages`. With None, everybody's."""
+        return {}
+
+    def exported(self, person: Person, now: float) -> Mapping[str, Any]:
+        """Its part of the topic's entry in an export: lists of what JSON can hold, by name."""
+        return {}

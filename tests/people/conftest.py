@@ -1,0 +1,8 @@
+import pytest
+
+from tests.people.scene import scripted
+
+
+@pytest.fixture
+def model():
+    return scripted()
