@@ -11,6 +11,7 @@ from instar_proto import NotFound, flow
 from instar_proto.message import Message
 from instar_proto.routing import DoorResult
 from instar_proto.topics import Topic, events
+from tests.support.http import client_for
 
 pytestmark = pytest.mark.anyio
 
@@ -192,6 +193,9 @@ async def test_past_the_limit_the_caller_and_the_operator_are_told():
         assert [(r.deliver, r.overflow) for r in results] == [(True, False)] * 3 + [
             (True, True)
         ] * 2
+        async with client_for(kit.instar) as client:
+            said = {"author": "user", "text": "S5 is 5"}
+            assert (await client.post("/topic-intent/t/messages", json=said)).json()["overflow"]
         reader.trouble = None
         await kit.advance(minutes=2)
         assert (len(await standing(kit)), told(kit)) == (3, ["capture-overflow"])

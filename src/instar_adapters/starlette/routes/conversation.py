@@ -43,7 +43,8 @@ class Waiting(Struct, frozen=True):
 class Received(Struct, frozen=True, rename="camel"):
     """If `deliver` is false, keep the message from the agent and tell its sender `reply`.
 
-    `captured` is null unless the request waited, and false if it waited in vain.
+    `captured` is null unless the request waited, and false if it waited in vain. With
+    `overflow` the topic's backlog is full, and the message will not be read.
     """
 
     message_id: str
@@ -53,6 +54,7 @@ class Received(Struct, frozen=True, rename="camel"):
     reply: str | None
     reason: str | None
     captured: bool | None
+    overflow: bool = False
 
 
 class Edit(Struct, frozen=True):
@@ -132,6 +134,7 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
         inbound.reply,
         inbound.reason,
         captured,
+        inbound.overflow,
     )
 
 
