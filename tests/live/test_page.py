@@ -1,120 +1,209 @@
 """The page in headless Chromium, at phone and desktop width. Screenshots go to .cache/page/."""
 
-import shutil
-import time
+import subprocess
 from pathlib import Path
 
 import anyio
-import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.async_api import expect
+from starlette.responses import HTMLResponse
 
-from instar_adapters import Instar
-from instar_proto.times import DAY
-from instar_proto.topics import Evidence
-from instar_proto.topics.events import Import, ImportedRef
-from tests.support.http import EVERY_AREA, running_service
+from tests.live.shop import chromium, log_in, open_shop
+from tests.support.http import COMMAND, running_service
+from tests.support.loopback import serving
+
+pytestmark = pytest.mark.anyio
 
 SCREENSHOTS = Path(__file__).parents[2] / ".cache" / "page"
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 MARKUP = "<img src=x onerror=\"document.title='ran'\"> </pre><script>document.title='ran'</script>"
-ITEMS = [
-    (
-        "decision",
-        "Login is by magic link.",
-        {"extract-user": 60, "user-affirm": 41, "user-reref": 9},
-    ),
-    ("goal", "Find out why churn rose in March.", {"extract-user": 6, "user-affirm": 4}),
-    ("fact", "We host in Dublin.", {"extract-user": 30, "user-affirm": 20, "conflict-mark": 2}),
-    ("fact", "We host in Oslo.", {"extract-user": 8, "user-affirm": 5, "conflict-mark": 2}),
-    ("decision", "Ship on Fridays.", {"extract-agent": 25, "extract-user": 21, "contradiction": 7}),
-    ("fact", f"{MARKUP} {'unbroken' * 12} 予算は五万円", {"extract-user": 0}),
-]
-
-
-async def fill(db):
-    def ref(number, kind, text, days_ago):
-        events = tuple(
-            Evidence(f"r{number}", event, f"m{days}", time.time() - days * DAY)
-            for event, days in days_ago.items()
-        )
-        return ImportedRef(f"r{number}", kind, text, events)
-
-    async with Instar.open(db) as instar:
-        await instar.topics._send("launch", Import(tuple(ref(n, *i) for n, i in enumerate(ITEMS))))
-        await instar.topics.ask("launch", "r1")
-        await instar.topics.record("C024BE91L:" + "1712345678." * 8, "Keep answers short.")
-        return await instar.access.credentials()
-
-
-def busy_the_other_areas(url, token):
-    promise = {"userRequest": MARKUP, "agentResponse": "I will report back.", "topicId": "launch"}
-    order = {"author": "user", "text": "Deploy to production now.", "sender": "U2"}
-    with httpx.Client(headers={"Authorization": f"Bearer {token}"}, timeout=60) as client:
-        for path, body in (
-            ("commitments", promise),
-            ("topic-intent/ops/messages", order),
-            ("topic-intent/ops/review", {"draftText": f"We buy it for 180 euros. {MARKUP}"}),
-        ):
-            client.post(f"{url}/{path}", json=body).raise_for_status()
+TELEGRAM = "telegram:-1001234567890:123456789012345678901234567890"
+ARABIC = "Kafka هو ما نستخدمه مع Postgres دائما"
+# The distance from the left edge of each of these words, where it first comes in an element.
+PLACES = """(element, words) => words.map(word => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = new Range();
+    while (!texts.nextNode().data.includes(word));
+    const start = texts.currentNode.data.indexOf(word);
+    range.setStart(texts.currentNode, start);
+    range.setEnd(texts.currentNode, start + word.length);
+    return range.getBoundingClientRect().left;
+})"""
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("page")
-    credentials = anyio.run(fill, folder / "instar.db")
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need chromium on PATH"
-    (folder / "instar.toml").write_text(EVERY_AREA)
-    service = running_service(folder, "--model", "openai:none", token="")
-    with service as (_, url), sync_playwright() as playwright:
-        busy_the_other_areas(url, credentials.token)
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser, url, credentials.pin
-        browser.close()
+def anyio_backend():
+    return "asyncio"  # Playwright has no other.
+
+
+@pytest.fixture(scope="module")
+async def browser(anyio_backend):
+    async with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+async def site():
+    async with open_shop() as opened:
+        yield opened
+
+
+async def make_it_messy(shop):
+    instar = shop.instar
+
+    @instar.tool(approval=True)
+    async def refund(order: str, euros: float, note: str) -> str:
+        return "done"
+
+    async def agent(context, text):
+        await refund("A-2291", 80, MARKUP)
+        return "A colleague will look at it."
+
+    await shop.say(
+        "workshop", "mechanic", "We close on Fridays.", "It closes on Fridays.", replaces="Mondays"
+    )
+    await shop.say(TELEGRAM, "owner", "Hello.")
+    await instar.reply(TELEGRAM, "Please sort out my order.", agent, sender="owner")
+    await instar.promise(TELEGRAM, f"{MARKUP} {'unbroken' * 12}")
+    await instar.review(TELEGRAM, f"{'All is well. ' * 40}{MARKUP} We pay 180.", channel="telegram")
+    await instar.topics.record("webshop", f"{MARKUP} {'unbroken' * 12}")
+    for number in range(500):
+        await instar.topics.record(
+            TELEGRAM, f"Part {number} is kept on shelf {number % 9}.", settled=number % 3 == 0
+        )
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(360, "light"), (1280, "light"), (768, "dark")])
-def test_log_in_read_a_topic_and_log_out(site, width, scheme):
-    browser, url, pin = site
-    page = browser.new_page(viewport={"width": width, "height": 740}, color_scheme=scheme)
+async def test_an_operators_round(browser, site, width, scheme):
+    shop, url = site
+    await make_it_messy(shop)
+    page = await browser.new_page(viewport={"width": width, "height": 740}, color_scheme=scheme)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
 
-    def look(name):
-        page.screenshot(path=SCREENSHOTS / f"{name}-{width}.png", full_page=True)
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.title() != "ran" and page.locator("img, script").count() == 0
-        expect(page.get_by_text("server's log")).to_have_count(0)
+    def region(name):
+        return page.get_by_role("region", name=name, exact=True)
 
-    page.goto(url)
-    page.get_by_label("PIN").fill("x")
-    page.get_by_role("button").click()
-    expect(page.get_by_role("alert")).to_have_text("That PIN is wrong.")
-    look("login")
-    page.get_by_label("PIN").fill(pin)
-    page.get_by_role("button").click()
-    expect(page.get_by_role("region", name="Topics")).to_contain_text("2 in conflict")
-    look("home")
-    refusal = page.get_by_role("row").filter(has_text="floor-no-grant")
-    assert refusal.bounding_box()["height"] < 90
-    models = page.get_by_role("region", name="Models").locator(".body")
-    assert models.evaluate("body => body.scrollWidth <= body.clientWidth")
+    async def press(within, button, outcome):
+        await within.get_by_role("button", name=button, exact=True).first.click()
+        await expect(page.get_by_role("status")).to_have_text(outcome)
+        await expect(page.get_by_role("status")).to_be_in_viewport()
 
-    page.get_by_role("link", name="launch").first.click()
-    expect(page.get_by_role("region", name="Conflicts")).to_contain_text("Dublin")
-    expect(page.get_by_role("region", name="Pending question")).to_contain_text("churn")
-    expect(page.get_by_role("region", name="Briefing")).to_contain_text(MARKUP)
-    settled = page.locator("article", has_text="magic link")
-    expect(settled.locator(".badge")).to_have_text("settled")
-    expect(settled.locator("circle")).to_have_count(3)
-    settled.get_by_text("Evidence").click()
-    expect(settled.get_by_role("cell", name="the user affirmed it")).to_be_visible()
-    look("topic")
+    async def look(name):
+        await page.wait_for_load_state()
+        await page.screenshot(path=SCREENSHOTS / f"{name}-{width}.png", full_page=True)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width
+        overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+        assert await page.locator(".body").evaluate_all(overflowing) == 0
+        assert await page.title() != "ran" and await page.locator("img, script").count() == 0
+        await expect(page.get_by_text("server's log")).to_have_count(0)
+
+    await log_in(page, await shop.instar.access.login_link(url))
+    await look("overview")
+    draft = region("Held drafts").locator("article").first
+    await draft.get_by_text("Edit", exact=True).click()
+    await expect(draft.get_by_role("button", name="Release", exact=True)).to_be_hidden()
+    await draft.get_by_label("Text to send").fill("That covers fitting.\nShall I book it?")
+    await look("editing")
+    await press(draft, "Release this text", "Released the draft as edited.")
+    await press(region("Held calls"), "Approve", "Approved the call.")
+    await press(region("Disputes"), "Confirm", "Confirmed the item.")
+    await press(region("Overdue promises"), "Mark kept", "Closed the promise as kept.")
+    await shop.kit.idle()
+    sent = [notice.text for notice in shop.kit.notices if notice.kind == "draft-released"]
+    assert sent == ["That covers fitting.\nShall I book it?"]
+
+    await page.get_by_label("Search").fill("hosting")
+    await page.get_by_role("button", name="Search").click()
+    await expect(page.get_by_role("link", name="Wheel upgrade")).to_have_count(0)
+    await look("search")
+    await page.get_by_role("link", name="hosted in Oslo").click()
+    item = page.locator(".item[open]")
+    await expect(item.get_by_text("We host in Oslo, not Dublin.")).to_be_visible()
+    await expect(item.get_by_role("link", name="hosted in Dublin")).to_be_visible()
+    await look("topic")
+    await item.get_by_text("Correct", exact=True).click()
+    await item.get_by_label("What is right").fill("The shop is hosted in Bergen.")
+    await press(item, "Replace the item", "Corrected the item.")
+    await expect(item).to_contain_text("The operator recorded it")
+    await page.get_by_label("A message").fill("Where do we host?")
+    await page.get_by_role("button", name="Brief").click()
+    await expect(region("Briefing")).to_contain_text("for that message")
+    await expect(region("Briefing")).to_contain_text("Bergen")
+
+    await page.goto(f"{url}/dashboard?topic={TELEGRAM}")
+    await look("long-topic")
+    assert (await region("Items").bounding_box())["height"] < 50 * (85 if width < 600 else 42)
+    await page.get_by_role("link", name="Logs", exact=True).click()
+    await expect(region("Reviews")).to_contain_text("released by the operator, with an edit")
+    await look("logs")
     assert all(address.startswith(url) for address in requested)
+    await page.close()
 
-    page.get_by_role("button", name="Log out").click()
-    page.goto(f"{url}/dashboard?topic=launch")
-    expect(page.get_by_label("PIN")).to_be_visible()
-    page.close()
+
+async def test_arabic_runs_right_to_left_around_a_latin_word(browser, site):
+    shop, url = site
+    await shop.instar.topics.record("arabic", ARABIC, settled=True)
+    await shop.instar.review("arabic", f"{ARABIC} 180", channel="email")
+    page = await browser.new_page(viewport={"width": 900, "height": 740})
+    await log_in(page, await shop.instar.access.login_link(url))
+    await page.goto(f"{url}/dashboard?topic=arabic")
+    await page.screenshot(path=SCREENSHOTS / "arabic.png", full_page=True)
+    for part in (".draft", ".item .text", ".briefing"):
+        places = await page.locator(part).evaluate(PLACES, ARABIC.split())
+        assert places == sorted(places, reverse=True), part
+    await page.close()
+
+
+async def test_a_double_click_acts_once(browser, site):
+    shop, url = site
+    page = await browser.new_page()
+    await log_in(page, await shop.instar.access.login_link(url))
+    await page.get_by_role("button", name="Release", exact=True).dblclick()
+    await expect(page.get_by_role("status")).to_contain_text("Released the draft.")
+    await shop.kit.idle()
+    assert sum(notice.kind == "draft-released" for notice in shop.kit.notices) == 1
+    await page.close()
+
+
+async def test_a_copy_of_a_form_on_another_origin_does_nothing(browser, site):
+    shop, url = site
+    page = await browser.new_page()
+    await log_in(page, await shop.instar.access.login_link(url))
+    form = await page.locator("#held-drafts form").first.evaluate("form => form.outerHTML")
+    copy = HTMLResponse(form.replace('action="dashboard-act', f'action="{url}/dashboard-act'))
+
+    async def other_site(scope, receive, send):
+        if scope["type"] == "http":
+            await copy(scope, receive, send)
+
+    async with serving(other_site) as elsewhere:
+        await page.goto(elsewhere)
+        await page.get_by_role("button", name="Release").click()
+        await expect(page.get_by_role("alert")).to_contain_text("other sites")
+    assert len(await shop.instar.org.drafts()) == 1
+    await page.close()
+
+
+async def test_two_services_by_command_with_a_pin_on_one_and_a_link_on_the_other(browser, tmp_path):
+    async def command(folder, *words):
+        done = await anyio.run_process([*COMMAND, *words], cwd=folder, stderr=subprocess.STDOUT)
+        return done.stdout.decode().strip()
+
+    one, other = tmp_path / "one", tmp_path / "other"
+    one.mkdir(), other.mkdir()
+    page = await browser.new_page(viewport={"width": 360, "height": 740})
+    with running_service(one) as (_, reading), running_service(other) as (_, acting):
+        await page.goto(reading)
+        await page.get_by_label("PIN").fill("x")
+        await page.get_by_role("button").click()
+        await expect(page.get_by_role("alert")).to_have_text("That PIN is wrong.")
+        await page.screenshot(path=SCREENSHOTS / "login.png")
+        await page.get_by_label("PIN").fill(await command(one, "token", "--pin"))
+        await page.get_by_role("button").click()
+        await page.wait_for_url("**/dashboard")
+        await log_in(page, await command(other, "login", "--url", acting))
+        await expect(page.get_by_text("only reads")).to_have_count(0)
+        await page.get_by_role("button", name="Log out").click()
+        await expect(page.get_by_label("PIN")).to_be_visible()
+        await page.goto(f"{reading}/dashboard/")
+        await expect(page.get_by_text("This login only reads")).to_be_visible()
+    await page.close()
