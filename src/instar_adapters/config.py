@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import field, inspect
 
+from instar_adapters.settings.agent import AgentSettings
 from instar_adapters.settings.chat import SlackSettings, TelegramSettings
 from instar_adapters.settings.proxy import ProxySettings
 from instar_adapters.settings.server import ServerSettings
@@ -28,6 +29,7 @@ class Config(conversation.Config, frozen=True):
     telegram: TelegramSettings = field(default_factory=TelegramSettings)
     slack: SlackSettings = field(default_factory=SlackSettings)
     proxy: ProxySettings = field(default_factory=ProxySettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
 
 
 ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None

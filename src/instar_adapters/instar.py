@@ -10,6 +10,7 @@ from typing import Any, Self
 import anyio
 
 from instar_adapters._agents import Writer, awaited, evidence_of
+from instar_adapters._answering._service import Answering, with_agent
 from instar_adapters._current_turn import within
 from instar_adapters._observability import Attributes, observed
 from instar_adapters._people import PersonCalls
@@ -78,6 +79,7 @@ class Instar(PersonCalls):
         self.tunnel = TunnelArea(wiring, self.access, self.chats)
         self.proxy = ProxyArea(wiring)
         Embedding(wiring, embed)
+        Answering(wiring, self.chats)
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
         self.check_action = self.tools.check_action
@@ -107,7 +109,7 @@ class Instar(PersonCalls):
         `setup` is called before anything starts, to register sources, reviewers and the like.
         With `worker=False`, timers and stored work are left to another process.
         """
-        settings = with_embedder(with_model(load_config(config), model), embed)
+        settings = with_embedder(with_model(with_agent(load_config(config)), model), embed)
         assembly = conversation.assemble(settings, new_id or _random_id, hooks)
         store = store_for(settings.db if db is None else db)
         if clock is None and (clock := mocked_clock()):

@@ -31,7 +31,7 @@ from instar_proto.machine import (
     Task,
     Tick,
 )
-from instar_proto.message import Author, check_id, check_topic, checked_message
+from instar_proto.message import FORWARDED, Author, check_id, check_topic, checked_message
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec, Assembly
@@ -46,6 +46,7 @@ KEEP_SECONDS = 7 * DAY
 
 _MAX_SEEN = 2 * MAX_WAITING
 _FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
+_DELAYED = "I cannot answer just now. I have your message, and will try again."
 _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
 
 
@@ -65,14 +66,18 @@ class Update(Struct, frozen=True, kw_only=True):
     directed: bool = True
     at: float | None = None
     author: Author = "user"
-    """`system` for a wake-up, when a promise is due. Nobody wrote it, and nobody waits on it."""
+    """`system` for a wake-up, which has no sender, and for a forwarded message."""
     sender_name: str | None = None
     is_follow_up: bool = False
     """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
 
     @property
     def is_awaited(self) -> bool:
-        return self.directed and self.kind == "message" and self.author == "user"
+        return self.directed and self.kind == "message" and not self.is_wake_up
+
+    @property
+    def is_wake_up(self) -> bool:
+        return self.author == "system" and self.sender is None
 
     @property
     def platform(self) -> str:
@@ -121,6 +126,10 @@ class Answered(Event, frozen=True):
 
 class Spoke(Event, frozen=True):
     """The host has sent a message of its own while it handles an update."""
+
+
+class Delayed(Event, frozen=True):
+    """The update in hand will be tried again. Whoever waits for its answer is told so, once."""
 
 
 class Unreachable(Event, frozen=True):
@@ -182,6 +191,7 @@ class _Running(Struct, frozen=True):
     """The id of the update, if its sender waits for an answer."""
     sender: str | None = None
     """A digest."""
+    has_said_delayed: bool = False
 
 
 class _Head(Struct):
@@ -256,6 +266,10 @@ class Inbox(TopicMachine):
                 self._note_talk()
             case Done(task_id) | Failed(task_id):
                 effects += self._end(task_id, isinstance(event, Failed), now)
+            case Delayed():
+                if (held := head.handling) and held.directed_update and not held.has_said_delayed:
+                    head.handling = replace(held, has_said_delayed=True)
+                    head.unsaid.append(_DELAYED)
             case Unreachable(reason):
                 if head.unreachable_at is None or abs(now - head.unreachable_at) >= DAY:
                     head.unreachable_at = now
@@ -301,7 +315,7 @@ class Inbox(TopicMachine):
             return "duplicate"
         if len(self._waiting) >= MAX_WAITING:
             # To leave it with the platform would let one flooded topic hold up all the others.
-            if update.directed and update.author == "user" and not head.has_said_full:
+            if update.directed and not update.is_wake_up and not head.has_said_full:
                 head.has_said_full = True
                 head.unsaid.append(_FULL)
             return "full"
@@ -381,6 +395,17 @@ def wake_up(topic: str, notice: Notice) -> Update | None:
         return None
     name = f"wake-{notice.id}"
     return Update(id=name, topic=topic, message_id=name, text=notice.text, author="system")
+
+
+def forwarded(update: Update, origin: str | None) -> Update:
+    """The update as words that its sender passed on: marked so, and with none of their standing."""
+    source = f" from {one_line(origin, 64)}" if origin else ""
+    return replace(
+        update,
+        text=update.text and f"[Forwarded{source}]\n{update.text}",
+        sender=f"{FORWARDED}{update.sender}",
+        author="system",
+    )
 
 
 def _checked(update: Update) -> Update:

@@ -32,6 +32,9 @@ MAX_ID_CHARACTERS = 256
 _NAME_CHARACTERS = 80
 MAX_SCOPES = 8
 
+FORWARDED = "forwarded:"
+"""Before a sender's id, it stands for whoever wrote the words that this sender passed on."""
+
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
 
 
@@ -64,12 +67,17 @@ def checked_message(
         raise UsageError("author must be user, agent or system")
     return Message(
         check_id(message_id, "message_id"),
-        author,
+        "system" if isinstance(sender, str) and forwarder_of(sender) else author,
         check_text(text, "text"),
         None if sender is None else check_id(sender, "sender"),
         None if at is None else check_time(at, "at"),
         None if name is None else one_line(check_text(name, "sender_name"), _NAME_CHARACTERS),
     )
+
+
+def forwarder_of(sender: str | None) -> str | None:
+    """Who passed the words on, if they are forwarded."""
+    return sender.removeprefix(FORWARDED) if sender and sender.startswith(FORWARDED) else None
 
 
 def check_topic(topic: str | int) -> str:

@@ -21,6 +21,8 @@ from instar_proto.questions import Prompt
 from tests.support.loopback import serving
 
 HANG = object()
+CHAT = "chat"
+"""The component of a request for the model of this name. Its function gets the whole body."""
 TOKENS_IN, TOKENS_OUT = 100, 10
 
 
@@ -96,7 +98,10 @@ class FakeModels:
             except KeyError:
                 script = 500
         elif callable(script) and not isinstance(script, Response):
-            script = script(json.loads(user[user.index("{") : user.rindex("}") + 1]))
+            is_chat = name == CHAT
+            script = script(
+                body if is_chat else json.loads(user[user.index("{") : user.rindex("}") + 1])
+            )
         if script is HANG:
             await request.receive()  # It returns when the client hangs up.
             return Response(status_code=499)
@@ -111,6 +116,8 @@ class FakeModels:
 
 
 def _component(body):
+    if body.get("model") == CHAT:
+        return CHAT
     return body.get("response_format", {}).get("json_schema", {}).get("name")
 
 

@@ -187,6 +187,9 @@ class FakeTelegram(FakeChat):
         self.webhook = webhook
         return True
 
+    async def _getWebhookInfo(self):
+        return {"url": "", "pending_update_count": len(self.unconfirmed), **(self.webhook or {})}
+
     async def _getUpdates(self, offset=0, timeout=0, limit=100, allowed_updates=()):
         if self.webhook:
             raise Refusal(409, "Conflict: can't use getUpdates method while webhook is active")

@@ -185,7 +185,9 @@ class ChatsArea(Area):
             try:
                 checks.append(Check(name, "ok", await platform.check()))
             except ChatError as error:
-                checks.append(Check(name, "error", str(error), "Check the token and base_url."))
+                checks.append(
+                    Check(name, "error", str(error), error.fix or "Check the token and base_url.")
+                )
         return checks
 
     def _listen(self) -> None:
@@ -213,8 +215,9 @@ class ChatsArea(Area):
 
     async def _handle(self, handler: MessageHandler, timeout: float | None, task: Handle) -> None:
         update = task.update
-        is_wake_up = update.author == "system"
-        if is_wake_up and not await self._driver.run(beacon.flows.is_still_due(update.topic)):
+        if update.is_wake_up and not await self._driver.run(
+            beacon.flows.is_still_due(update.topic)
+        ):
             return
         with self._driver.clock.move_on_after(timeout):
             if update.kind == "message":

@@ -26,8 +26,9 @@ _BOUNDARIES = ("\n\n", "\n", " ")
 class ChatError(InstarError):
     """A platform refused a call or could not be reached. No retry cures a `permanent` one."""
 
-    def __init__(self, message: str, *, permanent: bool = False) -> None:
+    def __init__(self, message: str, *, permanent: bool = False, fix: str | None = None) -> None:
         super().__init__(message)
+        self.fix = fix
         self.permanent = permanent
 
 

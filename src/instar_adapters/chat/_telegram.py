@@ -4,6 +4,7 @@ import hmac
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -61,6 +62,12 @@ class _Numbered(Struct, frozen=True):
 
 class _Sent(Struct, frozen=True):
     message_id: int
+
+
+class _WebhookInfo(Struct, frozen=True):
+    url: str = ""
+    pending_update_count: int = 0
+    last_error_message: str = ""
 
 
 class _Created(Struct, frozen=True):
@@ -123,7 +130,32 @@ class Telegram(Platform):
         return topic_id(chat_id, created.message_thread_id)
 
     async def check(self) -> str:
-        return f"signed in as @{(await self._me()).username}"
+        signed_in = f"signed in as @{(await self._me()).username}"
+        if self._settings.updates == "off":
+            return signed_in
+        try:
+            hook = await self._call("getWebhookInfo", _WebhookInfo)
+        except ChatError:
+            return f"{signed_in}; it would not say whether a webhook is set"
+        self._require_reachable(hook)
+        return signed_in
+
+    def _require_reachable(self, hook: _WebhookInfo) -> None:
+        host = urlsplit(hook.url).hostname  # Its path may be a secret.
+        if self._settings.updates == "polling":
+            if hook.url:
+                raise ChatError(
+                    f"a webhook to {host} is set, so polling hears nothing",
+                    fix='call the Bot API\'s deleteWebhook, or set updates = "webhook"',
+                )
+        elif not (hook.url or self._settings.webhook_url):
+            raise ChatError("no webhook is set, so no update comes", fix="set webhook_url")
+        elif hook.pending_update_count and hook.last_error_message:
+            raise ChatError(
+                f"{hook.pending_update_count:,} updates wait, as the webhook to {host} fails:"
+                f" {one_line(hook.last_error_message, 200)}",
+                fix="check that the service runs, and that the webhook's URL leads to it",
+            )
 
     async def listen(self, intake: Intake) -> None:
         if self._settings.updates == "polling":

@@ -1,11 +1,14 @@
 """Telegram's updates: the fields that we read, and what they mean to us."""
 
 import re
+from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from instar_adapters.chat._platform import Press
-from instar_proto.inbox import Update
+from instar_adapters.chat._telegram_rich import RichText
+from instar_proto.inbox import Update, forwarded
 
 
 class User(Struct, frozen=True):
@@ -18,6 +21,22 @@ class User(Struct, frozen=True):
 class Chat(Struct, frozen=True):
     id: int
     type: str = ""
+    title: str = ""
+
+
+class Origin(Struct, frozen=True):
+    """Who first wrote a forwarded message."""
+
+    sender_user: User | None = None
+    sender_user_name: str = ""
+    sender_chat: Chat | None = None
+    chat: Chat | None = None
+
+    @property
+    def name(self) -> str:
+        if chat := self.sender_chat or self.chat:
+            return chat.title
+        return self.sender_user.first_name if self.sender_user else self.sender_user_name
 
 
 class Entity(Struct, frozen=True):
@@ -40,7 +59,12 @@ class Message(Struct, frozen=True):
     is_automatic_forward: bool = False
     is_topic_message: bool = False
     message_thread_id: int | None = None
+    forward_origin: Origin | None = None
+    forward_date: float | None = None
+    """All that a server before Bot API 7 is sure to give of a forward."""
+    via_bot: User | None = None
     text: str = ""
+    rich_message: Any = None
     caption: str = ""
     entities: tuple[Entity, ...] = ()
     caption_entities: tuple[Entity, ...] = ()
@@ -87,11 +111,12 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
     sender = message.sender_chat or message.author
     if sender is None or (isinstance(sender, User) and sender.is_bot):
         return None
-    text, is_edit = message.text or message.caption, envelope.message is None
+    rich = RichText(message.rich_message)
+    text, is_edit = message.text or message.caption or rich.text, envelope.message is None
     if not text and not is_edit:
         return None
     is_direct = message.chat.type == "private" or message.chat.id in direct_chats
-    return Update(
+    update = Update(
         id=f"edit {envelope.update_id}" if is_edit else str(message.message_id),
         topic=message.topic,
         message_id=str(message.message_id),
@@ -99,9 +124,17 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
         sender=str(sender.id),
         sender_name=(sender.first_name or None) if isinstance(sender, User) else None,
         kind="message" if not is_edit else "edit" if text else "deletion",
-        directed=is_direct or _replies_to(message, bot) or _mentions(message, text, bot),
+        directed=is_direct or _replies_to(message, bot),
         at=message.date,
     )
+    if message.forward_origin or message.forward_date:
+        return forwarded(update, (message.forward_origin or Origin()).name)
+    if message.via_bot:
+        return forwarded(update, f"@{message.via_bot.username}")
+    # Only now, as a mention in another's words addresses nobody here.
+    if _mentions(message, text, bot) or rich.addresses(bot.id, bot.username):
+        return replace(update, directed=True)
+    return update
 
 
 def _request(text: str, bot: User) -> str:

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 import anyio
 import typer
 
+from instar_adapters._answering._service import hears_chat
 from instar_adapters.areas.base import Check
 from instar_adapters.areas.models import with_model
 from instar_adapters.cli import _common as common
@@ -68,13 +69,23 @@ async def _check_areas(settings: Config, store: Store) -> list[Check]:
     try:
         async with Instar.open(store, config=settings, worker=False) as instar:
             parked = Counter(t.kind for t in await instar.tasks.all() if t.state == "parked")
-            return [_tasks_check(parked), *await instar.checks()]
+            return [_tasks_check(parked), *await instar.checks(), *_nobody_listens(settings)]
     except StoreError as error:
         return [Check("store", "error", str(error), _STORE_FIX)]
     except InstarError as error:
         return [Check("start", "error", str(error), "correct that and run this again")]
     except Exception as error:
         return [Check("start", "error", f"{type(error).__name__} was raised", "report this bug")]
+
+
+def _nobody_listens(settings: Config) -> list[Check]:
+    if settings.agent.enabled:
+        return []
+    detail = "there is no [agent], so under `serve` nobody listens to any chat"
+    if not hears_chat(settings):
+        return [Check("agent", "ok", detail)]
+    fix = "name a model or a url in [agent], unless a program of your own answers"
+    return [Check("agent", "warning", detail, fix)]
 
 
 def _tasks_check(parked: Counter[str]) -> Check:

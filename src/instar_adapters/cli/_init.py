@@ -1,18 +1,23 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
+from instar_adapters._answering._model import chatting_door
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import Json
+from instar_proto.conversation._agent_prompt import DEFAULT_INSTRUCTIONS
 from instar_proto.errors import UsageError
+from instar_proto.routing import RoutingSettings
 
 app = common.new_app()
 
 STARTER = """\
 # Settings for instar-proto. Only topics is on until you uncomment more.
 # Secrets come from the environment, and paths are relative to this file.
-# `instar-proto doctor` checks it all.
+# `instar-proto doctor` checks it all. `instar-proto init --bot` writes a Telegram bot's.
 
 db = "instar.db"  # Or a postgresql:// URL.
 
@@ -50,18 +55,83 @@ order = ["offline"]
 # relay_providers = ["localtunnel"]
 """
 
+BOT = """\
+# A Telegram bot. Put its token from @BotFather in TELEGRAM_BOT_TOKEN, and the model's key in
+# OPENAI_API_KEY or ANTHROPIC_API_KEY. Then run `instar-proto doctor` and `instar-proto serve`.
+
+db = "instar.db"
+
+[agent]
+# Who answers. In place of these two, `url = "http://127.0.0.1:8000/turn"` names your own program.
+model = {model}
+system_prompt_file = "{prompt_file}"
+
+[models]
+# Who reads the conversation and checks the drafts. A small model will do.
+order = [{model}]
+
+[telegram]
+enabled = true
+{if_owner}operator_chat = {owner}
+
+[permissions]
+# By Telegram user id. `instar-proto permissions ledger` shows the id of anyone who has written.
+mode = "{mode}"
+{if_owner}users = {{ "{owner}" = "owner" }}
+
+[beacon]
+enabled = true
+detect = true
+
+[org]
+# intent_file = "ORG-INTENT.md"
+"""
+
+_PROMPT_FILE = "prompt.md"
+_BOT_MODEL = "openai:gpt-5.4-mini"
+
 
 @app.command()
 def init(
-    file: Annotated[Path, typer.Argument(metavar="FILE")] = Path("instar.toml"), json: Json = False
+    file: Annotated[Path, typer.Argument(metavar="FILE")] = Path("instar.toml"),
+    bot: Annotated[
+        bool, typer.Option("--bot", help=f"Write a Telegram bot's settings, and {_PROMPT_FILE}.")
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="SPEC", help=f"The bot's model; by default {_BOT_MODEL}.")
+    ] = None,
+    owner: Annotated[
+        int | None, typer.Option(metavar="ID", min=1, help="Your Telegram user id, for the bot.")
+    ] = None,
+    json: Json = False,
 ) -> None:
     """Write a short, commented instar.toml. An existing one is left alone."""
-    try:
-        with file.open("x", encoding="utf-8") as new:
-            new.write(STARTER)
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from None
+    bot = bot or model is not None or owner is not None
+    _write(file, _bot_settings((model or _BOT_MODEL).strip(), owner) if bot else STARTER)
+    if bot and not os.path.lexists(prompt_file := file.with_name(_PROMPT_FILE)):
+        _write(prompt_file, f"{DEFAULT_INSTRUCTIONS}\n")
+    if bot and owner is None:
+        common.warn("with no --owner, anyone can use the bot until you enforce [permissions]")
     if json:
         common.show_json({"file": str(file)})
     else:
         common.show(f"Wrote {file}. Edit it, then run `instar-proto doctor`.")
+
+
+def _bot_settings(model: str, owner: int | None) -> str:
+    chatting_door(RoutingSettings(), model)
+    return BOT.format(
+        model=msgspec.json.encode(model).decode(),
+        prompt_file=_PROMPT_FILE,
+        owner=owner or 123456789,
+        if_owner="" if owner else "# ",
+        mode="enforce" if owner else "observe",
+    )
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        with file.open("x", encoding="utf-8") as new:
+            new.write(text)
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from None

@@ -37,7 +37,7 @@ def serve(
     model: ModelSpec = None,
     json: Json = False,
 ) -> None:
-    """Run the HTTP service and its page until SIGTERM or Ctrl-C."""
+    """Run the HTTP service, its page and any [agent] until SIGTERM or Ctrl-C."""
     settings = common.read_config(config)
     where = _overridden(settings.server, port=port, host=host, backend=backend)
     settings = replace(settings, server=where)
@@ -59,6 +59,8 @@ def serve(
             else:
                 print(f"Serving on {url}; the page is {url}/dashboard")
                 print(_how_to_get_in(url, db, config) if where.auth else "Auth is off.")
+                if settings.agent.enabled:
+                    print(f"{settings.agent.model or settings.agent.url} answers the chats.")
             sys.stdout.flush()
 
         async def open_and_serve() -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from instar_adapters.models._api import ApiDoor, with_bounds_in_words
+from instar_adapters.models._api import ApiDoor, turns_of, with_bounds_in_words
 from instar_adapters.models._door import flaw_of, reply_result
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
@@ -47,7 +47,7 @@ class AnthropicDoor(ApiDoor):
             "model": model,
             "max_tokens": self.settings.max_tokens,
             "system": prompt.system,
-            "messages": [{"role": "user", "content": prompt.user}],
+            "messages": turns_of(prompt),
         }
         output: dict[str, Any] = {}
         if self.settings.structured:

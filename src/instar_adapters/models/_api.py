@@ -66,7 +66,7 @@ class ApiDoor(Door):
         """None if the environment names a proxy that cannot be used."""
         if self._client is None:
             # Text for a model on this machine must not leave it by the environment's proxy.
-            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if _is_local(self.base_url) else None
+            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if is_local(self.base_url) else None
             with suppress(ImportError, ValueError):
                 self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
         return self._client
@@ -203,7 +203,12 @@ def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[s
     return kept
 
 
-def _is_local(url: str) -> bool:
+def turns_of(prompt: Prompt) -> list[dict[str, str]]:
+    texts = (*prompt.earlier, prompt.user)
+    return [{"role": "assistant" if n % 2 else "user", "content": t} for n, t in enumerate(texts)]
+
+
+def is_local(url: str) -> bool:
     host = httpx.URL(url).host
     try:
         address = ip_address(host)

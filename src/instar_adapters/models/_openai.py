@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct, field
 
-from instar_adapters.models._api import ApiDoor, with_bounds_in_words
+from instar_adapters.models._api import ApiDoor, turns_of, with_bounds_in_words
 from instar_adapters.models._door import flaw_of, reply_result
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
@@ -60,7 +60,7 @@ class OpenAIDoor(ApiDoor):
             "model": model,
             "messages": [
                 {"role": "system", "content": prompt.system},
-                {"role": "user", "content": prompt.user},
+                *turns_of(prompt),
             ],
         }
         # Other servers ignore or refuse OpenAI's newer fields, and its newer models the old one.

@@ -22,12 +22,17 @@ async def ask_traced(door: Door, prompt: Prompt, tier: Tier) -> DoorResult:
     kind, model = str(door.settings.kind), door.settings.models.get(tier)
     labels = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": _PROVIDERS.get(kind, kind)}
     labels |= {"gen_ai.request.model": model} if model else {}
+    output = "json" if prompt.schema else "text"
     task_span, start = get_current_span(), door.clock.now()
     error: str | None = "cancelled"  # By its time limit, or because its caller has gone.
     with tracer.start_as_current_span(
         f"chat {model}" if model else "chat",
         kind=SpanKind.CLIENT,
-        attributes=labels | {"gen_ai.output.type": "json", "instar.question": prompt.name},
+        attributes=labels
+        | {
+            "gen_ai.output.type": output,
+            "instar.question": prompt.name,
+        },
         record_exception=False,
         set_status_on_exception=False,
     ) as span:

@@ -21,7 +21,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.settings.server import ServerSettings
 from instar_adapters.starlette._errors import HttpError, error_response
-from instar_adapters.starlette._service import Service
+from instar_adapters.starlette._service import WEBHOOKS_PATH, Service
 from instar_adapters.starlette.routes.notices import STREAM_PATH
 from instar_proto.errors import ConfigError
 
@@ -90,7 +90,8 @@ class _Alone:
         if any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"]):
             upload = _Upload(self._instar, receive)
             receive, send = upload.receive, partial(upload.send, send)
-        if not self._instar.access.is_required and not _is_addressed_to_loopback(scope):
+        is_open = not (self._instar.access.is_required or scope["path"].startswith(WEBHOOKS_PATH))
+        if is_open and not _is_addressed_to_loopback(scope):
             # Or a web page could point its own name at this machine and read our answers.
             refusal = HttpError(403, "with auth off, the Host header must name loopback")
             await error_response(refusal)(scope, receive, send)

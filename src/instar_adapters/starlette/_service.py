@@ -1,7 +1,7 @@
 """The ASGI app. Each route does its own auth and errors, so it works inside any other app."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from os import PathLike
 from typing import Any, Self
@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Match, Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
@@ -22,7 +22,9 @@ from instar_adapters.starlette.panel import Panel
 from instar_adapters.starlette.panels import PANELS
 from instar_adapters.starlette.routes import APIS
 from instar_adapters.stores import Store
-from instar_proto.errors import StateError, StoreError, UsageError
+from instar_proto.errors import FeatureOff, StateError, StoreError, UsageError
+
+WEBHOOKS_PATH = "/webhooks/"
 
 _Responder = Callable[[Instar, Request], Awaitable[Response]]
 
@@ -57,6 +59,7 @@ class Service:
             for path in sorted(by_path, key=lambda path: path.count("{"))
         ] + [Route("/proxy/{rest:path}", Proxy(lambda: self.instar))]
         """For a host that would rather add them to its own than mount the app."""
+        self.routes.append(Route(f"{WEBHOOKS_PATH}{{platform}}", _Webhooks(self)))
         home = Route("/", RedirectResponse("dashboard"))
         self._router = Router([*self.routes, home], False, _not_found, self.lifespan)
 
@@ -134,6 +137,24 @@ class _Endpoint:
         except StateError as error:
             raise HttpError(503, str(error)) from None
         return await respond(instar, request)
+
+
+class _Webhooks:
+    """With an `[agent]`, the platforms' requests. Each proves itself, so none needs our token."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp = _not_found
+        try:
+            instar = self._service.instar
+            with suppress(FeatureOff):
+                if instar.config.agent.enabled:
+                    app = instar.chats.webhook(scope["path_params"]["platform"])
+        except StateError as error:
+            app = error_response(HttpError(503, str(error)))
+        await app(scope, receive, send)
 
 
 async def _call(

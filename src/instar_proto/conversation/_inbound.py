@@ -168,10 +168,10 @@ def _judge(
         verdict = replace(judged.verdict, topic=topic, channel=incoming.channel)
         rows = (permissions.ledger_row(verdict),)
         decision = replace(decision, is_stranger=judged.is_stranger, rank=judged.rank)
+        decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
         if verdict.blocks:
             decision = replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply)
-            return replace(decision, is_overheard=is_evidence and judged.is_heard), rows
-        decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
+            return replace(decision, is_overheard=judged.is_heard), rows
     may_command = decision.is_evidence or not config.permissions.enforces
     if not (config.hub.watches(topic) and message.author == "user" and may_command):
         return decision, rows

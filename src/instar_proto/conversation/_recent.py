@@ -70,5 +70,19 @@ def exchange(
     return Exchange(message, said[:place][-MAX_TURNS:], is_overtaken)
 
 
+def history(config: "Config", topic: str, message_id: str) -> Flow[tuple[Message, ...]]:
+    """What the agent is shown before a message: `[topics] history`, or else the short turns."""
+    if config.topics.history is None:
+        return (yield from exchange(config, topic, message_id)).turns
+
+    def before(machine: Topic, now: float) -> tuple[Message, ...]:
+        return machine.state.history.before(message_id, now)
+
+    if config.topics.enabled and config.topics.history:
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, topic, before, queued=True))
+    return ()
+
+
 def _said(machine: Topic, now: float) -> tuple[Message, ...]:
     return machine.recent_turns(2 * MAX_TURNS, now)

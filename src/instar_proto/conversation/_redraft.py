@@ -10,7 +10,7 @@ from instar_proto import flow
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
 from instar_proto.conversation._outbound import Draft, Review, review, sent
-from instar_proto.conversation._recent import TurnContext, exchange
+from instar_proto.conversation._recent import TurnContext, history
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
@@ -116,7 +116,7 @@ def _answer(
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
     given = replace(given, scopes=incoming.scopes)
     if with_turns and not inbound.stranger:
-        given = replace(given, turns=(yield from exchange(config, topic, message.id)).turns)
+        given = replace(given, turns=(yield from history(config, topic, message.id)))
     while True:
         given = replace(given, attempt=drafts + 1, attempt_id=(yield from flow.new_id()))
         text = yield from flow.perform(Write(context, given, text))

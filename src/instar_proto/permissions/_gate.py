@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto.permissions._grant import Grant
 from instar_proto.permissions._intent import FloorAction, MessageIntent
@@ -42,6 +43,9 @@ _FLOOR_WORDS = {
     FloorAction.GRANT_AUTHORITY: "Giving someone access",
     FloorAction.EXTERNAL_SEND: "Sending to outsiders",
 }
+_FORWARDED = (
+    "That is a forwarded message, so I haven't acted on it. Tell me what you want done with it."
+)
 _FIXED_REPLIES = {
     "unregistered": "I don't have you on my list of users yet. Ask whoever runs this bot to add "
     "you, then ask me again.",
@@ -186,6 +190,15 @@ def conclude(
         enforced=settings.enforces,
         reply=_reply(settings, principal.role, intent, basis),
     )
+
+
+def as_forwarded(own: PermissionVerdict, sender: str | None) -> PermissionVerdict:
+    """From the verdict on the same words as the forwarder's own. They direct no action."""
+    verdict = replace(own, user_id=sender, role="guest")
+    is_harmless = own.allowed and (own.tier <= 1 or own.basis == "asking-is-free")
+    if is_harmless or not (own.directed and own.registered):
+        return verdict
+    return replace(verdict, decision="refuse", basis="content-name-not-authority", reply=_FORWARDED)
 
 
 def _reply(

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
+from instar_proto.message import forwarder_of
 from instar_proto.permissions._gate import (
     TOO_LONG,
     Basis,
     PermissionVerdict,
     Principal,
+    as_forwarded,
     conclude,
     decide,
 )
@@ -77,6 +79,11 @@ def judge(
     anomaly: float | None = None,
 ) -> Flow[Judged]:
     """Judge a message. The caller writes the ledger, together with what it does about it."""
+    if forwarder := forwarder_of(sender):
+        own = yield from judge(settings, forwarder, text, directed=directed, anomaly=anomaly)
+        # They may ask about it next, so what they could have said themselves is still heard.
+        is_heard = own.verdict.allowed or own.is_heard
+        return Judged(as_forwarded(own.verdict, sender), False, own.is_stranger, is_heard)
     principal, is_trusted = Principal(sender), False
     intent = MessageIntent("unknown", 0, None, 0, directed)
     try:
@@ -200,6 +207,8 @@ def authorize(
 
 def _identify(settings: PermissionSettings, sender: str | None) -> Flow[tuple[Principal, bool]]:
     """Who this is, and whether anyone has a role."""
+    if forwarder_of(sender):
+        return Principal(sender), True
     role, has_roles = settings.users.get(sender or ""), settings.has_roles
     if role is None:
         try:

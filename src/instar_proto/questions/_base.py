@@ -25,6 +25,8 @@ class Prompt(Struct, frozen=True):
     system: str
     user: str
     schema: Schema
+    earlier: tuple[str, ...] = ()
+    """Only for an `[agent]`: the turns before `user`, a user's and the model's by turns."""
 
 
 class Answer(Struct, frozen=True):

@@ -40,7 +40,7 @@ class Intake:
         if seen := self._backlog.seen.get(message.id):
             if not (backfill and seen.fate == "degraded"):
                 return "duplicate"
-            self.discard(message.id)
+            self._discard_from_capture(message.id)
             reread = Reread(seen.arrival)
             return self._enqueue(message, seen.at, now, seen.scopes, backfill=True, reread=reread)
         if message.author == "user":
@@ -61,6 +61,8 @@ class Intake:
             head.answering = message.id if message.author == "user" and not backfill else None
             if head.stall and head.retry_at is not None:
                 head.retry_at = min(head.retry_at, head.stall.hurried_try)
+        if not backfill:
+            self._state.history.add(message, now)
         # A time in the future would hold off decay and outrank every later correction.
         at = now if message.at is None else min(message.at, now)
         question = self._state.confirmations.state.outstanding
@@ -89,7 +91,7 @@ class Intake:
             if said := next((e for e in events if message.sender in (None, e.sender)), None):
                 rank = said.rank if message.rank is None else message.rank
                 message = replace(message, sender=said.sender, name=said.sender_name, rank=rank)
-            self.discard(message.id)
+            self._discard_from_capture(message.id)
             self._enqueue(message, seen.at, now, seen.scopes, reread=reread)
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
@@ -147,6 +149,10 @@ class Intake:
 
     def discard(self, message_id: str) -> None:
         """Drop what is kept of a message's text."""
+        self._state.history.drop(message_id)
+        self._discard_from_capture(message_id)
+
+    def _discard_from_capture(self, message_id: str) -> None:
         self._state.turns.drop(message_id)
         if aside := self._backlog.aside.find(message_id):
             self._backlog.aside.remove(aside)

@@ -14,6 +14,7 @@ from instar_proto.topics._backlog import Backlog, digest
 from instar_proto.topics._beliefs import Kept, Ref
 from instar_proto.topics._confirmations import Confirmations, Questions
 from instar_proto.topics._disputes import RankedBeliefs
+from instar_proto.topics._history import History
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
@@ -81,6 +82,7 @@ class TopicState:
         self.backlog = Backlog(records)
         self.leases = Leases(records, self.backlog.seen)
         self.turns = RecentTurns(records)
+        self.history = History(records, settings)
         self.effects: list[Effect] = []
         """What the event in hand has given rise to so far. It is empty between events."""
         self.proposed_at = records.table("proposed", float)

@@ -75,7 +75,8 @@ class Topic(TopicMachine):
 
     @property
     def deadline(self) -> float | None:
-        return self._capturer.deadline
+        capture, history = self._capturer.deadline, self.state.history.deadline
+        return capture if history is None else min(history, capture or history)
 
     def question(
         self, task_id: str, now: float, meaning: Meaning | None = None
@@ -272,7 +273,7 @@ class Topic(TopicMachine):
             case Failed(task_id, reason):
                 capturer.answered(task_id, Answer(failure=reason), now)
             case Tick():
-                pass
+                state.history.expire(now)
             case Claim(is_renewal=True) if self.is_unknown:
                 pass
             case Claim():
@@ -372,6 +373,7 @@ class Topic(TopicMachine):
         seen = self.state.backlog.seen.get(message.id)
         if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
             return
+        self.state.history.revise(message)
         if "system" in (seen.author, message.author):
             return  # Nobody gains a say, or takes another's, by editing.
         withdrawn = self._withdraw(message.id, now)
@@ -399,6 +401,7 @@ class Topic(TopicMachine):
             state.forget_ref(ref_id, now)
             self._as_scope.forgot("item", now)
             state.turns.clear()  # They and the summary may repeat it.
+            state.history.clear()
             self._intake.interrupt()
             return [Purge()]
         self._as_scope.forgot("all", now)
@@ -410,6 +413,7 @@ class Topic(TopicMachine):
             state.remove_ref(ref.id, now)
             state.tombstones[ref.id] = state.head.arrivals
         state.turns.clear()
+        state.history.clear()
         state.backlog.forget()
         state.counts.clear()
         head = state.head

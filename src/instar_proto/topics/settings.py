@@ -49,6 +49,9 @@ class TopicSettings(Settings, frozen=True):
     """How many of a topic's messages may wait to be read."""
     backlog_days: float = 30
     """How long a message waits for a model, or once set aside for the operator."""
+    history: int | None = None
+    """How many messages are kept for the agent. By default 20 with an `[agent]`, or else none."""
+    history_days: float = 7
     keep_decisions_in: tuple[str, ...] = ("slack:",)
     """A scope whose id starts with one of these keeps decisions, as well as rules and facts."""
 
@@ -57,6 +60,10 @@ class TopicSettings(Settings, frozen=True):
             raise ConfigError("backlog_messages must be 1 to 1,000,000")
         if not 0 < self.backlog_days <= 3650:
             raise ConfigError("backlog_days must be over 0 and at most 3,650")
+        if not 0 <= (self.history or 0) <= 200:
+            raise ConfigError("history must be 0 to 200 messages")
+        if not 0 < self.history_days <= 3650:
+            raise ConfigError("history_days must be over 0 and at most 3,650")
         if self.briefing_chars < 1:
             raise ConfigError("briefing_chars must be at least 1")
         if not 0 < self.embed_wait <= 600:
