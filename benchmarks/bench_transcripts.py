@@ -49,6 +49,13 @@ SHAPES = {
     "messages": lambda n: dumps({"messages": [{"role": r, "content": t} for _, r, t in turns(n)]}),
     "ChatGPT": lambda n: chatgpt(n, 20),
     "ChatGPT, one conversation": lambda n: chatgpt(n, n),
+    "ShareGPT": lambda n: jsonl(
+        {
+            "id": i,
+            "conversations": [{"from": r, "value": t} for _, r, t in turns(4, "human", "gpt")],
+        }
+        for i in range(n // 4)
+    ),
     "Open WebUI": open_webui,
     "Claude Code": lambda n: jsonl(
         {"type": r, "uuid": i, "message": {"role": r, "content": t}} for i, r, t in turns(n)

@@ -311,3 +311,15 @@ def test_an_unknown_speaker_is_not_the_user(read, label):
 def test_what_is_no_chat_is_refused_with_the_cause(read, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(text)
+
+
+def test_a_role_is_read_in_any_spelling_and_an_unknown_one_is_reported(read):
+    roles = ["Ｕｓｅｒ", "assistant.", "wizard"]
+    export = read([{"role": role, "content": "Hi"} for role in roles])
+    assert said(export) == ["user: Hi", "agent: Hi"]
+    assert export.warnings == ["message 3: unknown role 'wizard' was skipped"]
+
+
+def test_aider_with_no_break_spaces(read):
+    text = "# aider chat started at 2026-03-01 09:00:00\n\n####\xa0Hi\xa0\xa0\n\n#### Go  \n"
+    assert said(read(text)) == ["user: Hi", "user: Go"]

@@ -9,7 +9,7 @@ from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import Transcript
 
 _START = re.compile(rb"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
-_MARKED = re.compile(r"(?:####|>)(?: |$)")
+_MARKED = re.compile(r"(?:####|>)(?:\s|$)")
 _COMMAND = re.compile(r"/([a-z-]+)(?:\s+|$)|!")
 _ANSWER_ENDS = ("> Tokens: ", "> ^C")
 _PROMPT_COMMANDS = ("code", "ask", "architect", "context")
@@ -38,7 +38,7 @@ def _read_session(text: bytes, is_untrimmed: bool, time: str, chat: Chat, readin
             return "agent"
         if line.startswith(">"):
             return "program"
-        return "user" if line.endswith("  ") or not is_untrimmed else "agent"
+        return "user" if line[-2:].isspace() or not is_untrimmed else "agent"
 
     commanded = None  # `/code text` is logged again as `text`.
     for who, run in groupby(fenced_lines(text, ("#### ", "> "), _ANSWER_ENDS), writer):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unicodedata import normalize
 
 from instar_proto.errors import TooLarge, UsageError
 
@@ -100,7 +101,7 @@ def string(value: object) -> str:
 
 def word(value: object) -> str:
     """A role or a type, for comparing."""
-    return value.strip().lower() if isinstance(value, str) else ""
+    return normalize("NFKC", value).strip().rstrip(".:").lower() if isinstance(value, str) else ""
 
 
 def is_set(flag: object) -> bool:

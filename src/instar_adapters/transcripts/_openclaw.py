@@ -39,6 +39,8 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
             reading.skip(kind)
         elif origin not in ("", "external_user"):
             reading.skip("injected text")
+        elif word(message.get("role")) == "toolresult":
+            reading.skip("tool result")
         else:
             if author == "user":
                 content = list(map(_unwrapped, content if isinstance(content, list) else [content]))

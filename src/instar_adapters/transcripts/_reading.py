@@ -67,8 +67,10 @@ class Chat:
     ) -> None:
         """Add what was spoken in `content`, which is a string or parts. It may be nothing."""
         if author is None or author == "system":
-            self._reading.skip("system or tool message")
+            self._reading.skip("system or tool message" if author else "unknown role")
             return
+        if not content:
+            self._reading.skip("no text")
         with place(f"message {len(self.messages) + 1}"):
             if text := spoken_text(author, content, self._reading.skip):
                 at = read_time(time)

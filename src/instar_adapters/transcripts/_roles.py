@@ -10,7 +10,7 @@ from typing import Any
 from instar_adapters.transcripts._json import Document, fields, is_list, is_set, items, string, word
 from instar_adapters.transcripts._parts import spoken_text
 from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time
+from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time, topic_from
 from instar_proto.errors import UsageError
 
 _LIST_KEYS = ("messages", "conversations", "conversation", "contents", "history", "items", "data")
@@ -29,7 +29,7 @@ _RESPONSES_TYPES = ("message", "reasoning", "function_call", "item_reference", "
 
 def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
     loose = _Turns(reading)
-    held: list[tuple[Chat, str, object]] = []
+    held: list[Transcript] = []
     for where, record in document.records("message"):
         members = fields(record)
         if (entries := _listed(members)) is None:
@@ -40,11 +40,14 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
         for count, entry in enumerate(_oldest_first(members, entries), 1):
             turns.add(f"{prefix}message {count}", entry)
         name = f"{reading.name[:100]}-{string(members.get('id'))[:40] or number}"
-        held.append((turns.finish(), name, members.get("title")))
+        held.append(turns.finish().transcript(name, members.get("title")))
     if loose.finish().messages or not held:
         yield loose.chat.transcript()
-    for chat, name, title in held:
-        yield chat.transcript(name if len(held) > 1 else None, title)
+    if len(held) == 1:
+        held = [
+            Transcript(topic_from(reading.name), held[0].messages, held[0].title or reading.title)
+        ]
+    yield from held
 
 
 class _Turns:
@@ -63,6 +66,8 @@ class _Turns:
         """An unknown role is skipped, unless it may be the agent that is otherwise missing."""
         if self._unknown_role and all(m.author == "user" for m in self.chat.messages):
             raise UsageError(f"{self._unknown_role}; if that is the agent, say so with --agent")
+        if self._unknown_role:
+            self._reading.warnings.append(f"{self._unknown_role} was skipped")
         return self.chat
 
     def _add(self, where: str, message: dict[str, Any]) -> None:
