@@ -43,7 +43,7 @@ REFUND = {
     },
 }
 
-refunds: list[tuple[str, float]] = []  # Your order system.
+refunds: list[tuple[str, str, float]] = []  # Your order system, which knows whose an order is.
 outbox: defaultdict[str, dict[str, str]] = defaultdict(dict)  # Your way to reach a customer later.
 
 
@@ -68,7 +68,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
             approval=lambda call: call["euros"] > 50,
         )
         async def refund(order: str, euros: float) -> str:
-            refunds.append((order, euros))
+            refunds.append((service.instar.tools.current.sender, order, euros))
             return f"The order system confirms a refund of {euros} euros for {order}."
 
         app.state.refund = refund

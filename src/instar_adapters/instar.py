@@ -71,7 +71,8 @@ class Instar(PersonCalls):
         self.topics = TopicsArea(wiring)
         self.org = OrgArea(wiring, self.models)
         self.permissions = PermissionsArea(wiring, self.models)
-        self.tools = ToolsArea(wiring)
+        toolbox = Toolbox(config, driver)
+        self.tools = ToolsArea(wiring, toolbox)
         self.beacon = BeaconArea(wiring)
         self.access = AccessArea(wiring)
         self.chats = ChatsArea(wiring, self.notices, self)
@@ -83,7 +84,7 @@ class Instar(PersonCalls):
         self.promise = self.beacon.promise
         self.authorize = self.permissions.authorize
         self.check_action = self.tools.check_action
-        self.tool = Toolbox(config, driver).tool
+        self.tool = toolbox.tool
         self._stages = wiring.stages
         self._readiness = ReadinessProbe(driver, self.topics)
 

@@ -50,6 +50,27 @@ async def test_decisions_and_rules(model, rules, arguments, outcome, words):
     assert words in verdict.feedback
 
 
+async def test_a_decision_in_a_scope_stops_a_call(model):
+    async with Harness.open(model=model) as h:
+        await h.instar.topics.record("team", DECISION, settled=True)
+        tool = h.instar.tool(lambda engine: "created", name="create")
+
+        async def agent(context, text):
+            return (await tool("MySQL")).outcome
+
+        assert await h.instar.check_action("t", "act", {"engine": "MySQL"})
+        assert not await h.instar.check_action("t", "act", {"engine": "MySQL"}, scopes=["team"])
+        turn = await h.instar.reply("t", "Go on", agent, scopes=["team"])
+    assert turn.text == "contradicts-settled"
+
+
+async def test_a_call_leaves_the_days_question_to_the_reply(model):
+    async with Harness.open(model=model) as h:
+        await h.instar.topics.record("t", DECISION, settled=True)
+        await h.instar.check_action("t", "act", {"engine": "MySQL"})
+        assert (await h.instar.review("t", "I will use MySQL")).arc.proposes_asking
+
+
 async def test_the_two_questions_are_asked_side_by_side(model, rules):
     asked = {"arccheck": anyio.Event(), "value-alignment": anyio.Event()}
 

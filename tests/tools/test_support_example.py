@@ -85,7 +85,7 @@ async def test_a_small_refund_runs_once_and_is_confirmed(shop):
         text = await say(client, "Refund my 20")
         assert await say(client, "Refund my 20") is None
     assert text == "The order system confirms a refund of 20 euros for A-17."
-    assert refunds == [("A-17", 20)]
+    assert refunds == [("c9", "A-17", 20)]
 
 
 async def test_a_large_refund_waits_for_staff(shop):
@@ -95,14 +95,14 @@ async def test_a_large_refund_waits_for_staff(shop):
         assert not refunds
         await client.post(f"/instar/calls/{call['id']}/approve", json={"by": "finance"})
         assert "carried out" in (await later_messages(client))[0]
-    assert refunds == [("A-17", 400)]
+    assert refunds == [("c9", "A-17", 400)]
 
 
 async def test_a_held_draft_outlasts_a_hello_and_staff_release_an_edit(shop):
     async with shop() as (client, _):
         assert "supplier" not in await say(client, "What does a chain cost you?")
         assert await say(client, "Hello?", "2") == "Hello!"
-        [draft] = (await client.get("/instar/review/queue")).json()["drafts"]
+        [draft] = (await client.get("/instar/review/drafts")).json()["drafts"]
         edit = {"text": "We cannot say.", "by": "support"}
-        await client.post(f"/instar/review/queue/{draft['id']}/release", json=edit)
+        await client.post(f"/instar/review/drafts/{draft['id']}/release", json=edit)
         assert await later_messages(client) == ["We cannot say."]

@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_adapters._agents import evidence_of
-from instar_adapters._current_turn import within
+from instar_adapters._current_turn import CURRENT_TURN, within
 from instar_adapters._observability import observed
-from instar_adapters.areas.base import Area, scopes_for
+from instar_adapters._toolbox import Toolbox
+from instar_adapters.areas.base import Area, Wiring, scopes_for
 from instar_proto import conversation, flow
 from instar_proto.conversation import Action, ActionVerdict, CallEntry, TurnContext, WaitingCall
 from instar_proto.conversation._call_records import CALL_LOG
@@ -20,6 +21,21 @@ __all__ = ["ToolsArea"]
 
 
 class ToolsArea(Area):
+    def __init__(self, wiring: Wiring, toolbox: Toolbox) -> None:
+        super().__init__(wiring)
+        self._toolbox = toolbox
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the functions that `Instar.tool` has wrapped in this process."""
+        return list(self._toolbox.tools)
+
+    @property
+    def current(self) -> TurnContext | None:
+        """The turn that the caller is in. A tool learns from it whose call it is running."""
+        turn = CURRENT_TURN.get()
+        return turn.context if turn and turn.is_open else None
+
     async def check_action(
         self,
         topic: str | int,

@@ -1,14 +1,42 @@
-"""Pydantic AI: the briefing as instructions, and the review as an output validator."""
+"""Pydantic AI: the gates, as a capability of each run."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Any, TypeVar
 
+import anyio
 from msgspec import Struct
+from msgspec.structs import asdict
 from pydantic_ai import Agent, ModelRetry, RunContext, TextContent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    RetryFeedbackPart,
+    TextPart,
+    ToolCallPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import (
+    CompletedStreamedResponse,
+    Model,
+    ModelRequestParameters,
+    StreamedResponse,
+)
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
+from instar_adapters._current_turn import within
 from instar_adapters.instar import Instar
+from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review, feedback_block
+from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, FEEDBACK_TITLE, wants_redraft
+from instar_proto.conversation._resent import STAND_IN
 from instar_proto.errors import InstarError
 from instar_proto.message import Author
 
@@ -23,6 +51,7 @@ class Origin(Struct, frozen=True):
     message_id: str | int | None = None
     channel: str | None = None
     author: Author = "user"
+    scopes: Sequence[str | int] | None = None
 
 
 class Stopped(InstarError):
@@ -40,53 +69,205 @@ def guard(
     instar: Instar,
     origin: Origin | str | Callable[[RunContext[Deps]], Origin | str],
 ) -> None:
-    """Brief every run of an agent and review its output. `origin` may be just the topic.
+    """Gate and brief every run of an agent, authorise its tools, and review its output.
 
-    A redraft uses up one of the agent's output retries. Do not stream to the user: a stream is
-    out before it can be reviewed.
+    A redraft uses up one of the agent's output retries. A streamed run has two redrafts of its
+    own, and its text is held back until it has passed. A run that a gate ends raises `Stopped`.
+
+    Args:
+        agent: It is changed in place.
+        instar: The running instance.
+        origin: Where a run's prompt came from, or just the topic; or a function that says so.
     """
+    start = agent.iter
 
-    def origin_of(run: RunContext[Deps]) -> Origin:
-        found = origin(run) if callable(origin) else origin
-        return found if isinstance(found, Origin) else Origin(found)
+    # Every way to run an agent goes through `iter`, and a built agent takes no new capability.
+    @wraps(start)
+    def guarded(*args: Any, capabilities: Any = None, **options: Any) -> Any:
+        return start(*args, capabilities=[*(capabilities or ()), _Gates(instar, origin)], **options)
 
-    @agent.instructions
-    async def brief(run: RunContext[Deps]) -> str:
-        where = origin_of(run)
+    agent.iter = guarded  # type: ignore[method-assign]
+
+
+@dataclass
+class _Gates(AbstractCapability[Any]):
+    """One for each run."""
+
+    instar: Instar
+    origin: Origin | str | Callable[[RunContext[Any]], Origin | str]
+    _answer: shared.Answer | None = None
+    _briefing: str = ""
+    _streamed: Review | None = None
+    _results: dict[str, Any] = field(default_factory=dict)
+    _opening: anyio.Lock = field(default_factory=anyio.Lock)
+
+    async def answer(self, run: RunContext[Any]) -> shared.Answer:
+        """Not in `before_run`: a prompt that came at the end of the history is not known then."""
+        async with self._opening:
+            self._answer = self._answer or await self._receive(run)
+        return self._answer
+
+    async def _receive(self, run: RunContext[Any]) -> shared.Answer:
+        found = self.origin(run) if callable(self.origin) else self.origin
+        origin = asdict(found if isinstance(found, Origin) else Origin(found))
+        topic, text = origin.pop("topic"), None
+        if origin["message_id"] is None:
+            origin["message_id"] = run.run_id
         if run.prompt is None:
-            return await instar.briefing(where.topic)
-        # Only the run's own prompt is the user's. Retry feedback reaches the model in that role.
-        parts = [run.prompt] if isinstance(run.prompt, str) else run.prompt
-        texts = [part.content if isinstance(part, TextContent) else part for part in parts]
-        inbound = await instar.receive(
-            where.topic,
-            "\n".join(text for text in texts if isinstance(text, str)),
-            sender=where.sender,
-            message_id=run.run_id if where.message_id is None else where.message_id,
-            author=where.author,
-            channel=where.channel,
-        )
-        if not inbound.deliver:
-            raise Stopped(inbound)
-        return inbound.briefing
+            briefing = await self.instar.briefing(topic, scopes=origin["scopes"])
+            inbound = Inbound(str(origin["message_id"]), True, briefing)
+        else:
+            # Only the run's own prompt is the user's. Retry feedback comes in that role too.
+            # A refused message has no reply, so a client's next prompt may come joined to it.
+            texts = _texts(run.prompt)
+            stopped = await shared.withheld(self.instar, topic, texts[:-1])
+            texts = [text for text in texts[:-1] if text not in stopped] + texts[-1:]
+            inbound = await self.instar.receive(topic, text := "\n".join(texts), **origin)
+            for part in texts:
+                await shared.note_verdict(self.instar, topic, part, inbound)
+            if not inbound.deliver:
+                raise Stopped(inbound)
+        self._briefing = inbound.briefing
+        return shared.Answer(self.instar, topic, text, inbound, **origin)
 
-    @agent.output_validator
-    async def check(run: RunContext[Deps], output: Any) -> Any:
-        if run.partial_output:
+    def get_instructions(self) -> Any:
+        async def brief(run: RunContext[Any]) -> str:
+            await self.answer(run)
+            return self._briefing
+
+        return brief
+
+    async def process_history(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        topic = (await self.answer(ctx)).drafts.turn.topic
+        prompts = [part for m in messages for part in m.parts if isinstance(part, UserPromptPart)]
+        texts = [text for part in prompts for text in _texts(part.content)]
+        stopped = await shared.withheld(self.instar, topic, texts)
+        return [_masked(m, stopped) for m in _without_stopped_drafts(messages, ctx.run_id)]
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        answer = await self.answer(ctx)
+        refused = await shared.refusal(self.instar, answer.drafts.turn, call.tool_name)
+        if refused is not None:
+            return refused.feedback
+        with within(answer.drafts.turn, self._results):
+            result = await handler(args)
+        answer.evidence += shared.as_evidence(self.instar, call.tool_name, args, result)
+        return result
+
+    async def after_output_process(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any
+    ) -> Any:
+        if ctx.partial_output:
             return output
-        where = origin_of(run)
+        answer = await self.answer(ctx)
         draft = output if isinstance(output, str) else to_json(output).decode()
-        review = await instar.review(
-            where.topic,
-            draft,
-            channel=where.channel,
-            session=run.run_id,
-            revision=run.retry > 0,
-            final=run.retry >= run.max_retries,
-        )
-        if review.redraft and not review.draft.final:
+        review = self._streamed
+        if review is None or review.draft.text != draft:
+            is_last = review is not None or ctx.retry >= ctx.max_retries
+            review = await self.judge(answer, draft, is_last=is_last)
+        if wants_redraft(review):
             raise ModelRetry(feedback_block(review))
-        if not review.send:
-            raise Stopped(review)
-        await instar.sent(review)
+        await answer.sent(review)
         return output
+
+    async def judge(self, answer: shared.Answer, draft: str, *, is_last: bool) -> Review:
+        review = await answer.judge(draft, is_last=is_last)
+        if not (review.send or wants_redraft(review)):
+            raise Stopped(review)
+        return review
+
+    async def judge_streamed(self, draft: str) -> Review:
+        assert self._answer is not None
+        is_last = self._answer.drafts.count >= DEFAULT_REDRAFTS
+        self._streamed = await self.judge(self._answer, draft, is_last=is_last)
+        return self._streamed
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return _HeldBack(model, self)
+
+
+class _HeldBack(WrapperModel):
+    """A stream reaches its reader before any validator sees it, so it is reviewed at its source."""
+
+    def __init__(self, wrapped: Model, gates: _Gates) -> None:
+        super().__init__(wrapped)
+        self._gates = gates
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncIterator[StreamedResponse]:
+        parameters, usage = model_request_parameters, RequestUsage()
+        while True:
+            request = (messages, model_settings, parameters, run_context)
+            async with self.wrapped.request_stream(*request) as stream:
+                async for _ in stream:
+                    pass
+            response, parameters_used = stream.get(), stream.model_request_parameters
+            usage += response.usage
+            outputs = {tool.name for tool in parameters_used.output_tools}
+            calls = response.tool_calls
+            if calls:  # Text that comes with a call is no draft, and is not reviewed.
+                parts = [part for part in response.parts if not isinstance(part, TextPart)]
+                response = replace(response, parts=parts)
+            structured = [
+                to_json(c.args_as_dict()).decode() for c in calls if c.tool_name in outputs
+            ]
+            if not (draft := "\n".join(structured) or response.text):
+                break
+            if not wants_redraft(review := await self._gates.judge_streamed(draft)):
+                break
+            messages = [*messages, _with_feedback(messages[-1], feedback_block(review))]
+        yield CompletedStreamedResponse(
+            replace(response, usage=usage),
+            model_request_parameters=parameters_used,
+            replay_events=True,
+        )
+
+
+def _with_feedback(last: ModelMessage, feedback: str) -> ModelRequest:
+    instructions = last.instructions if isinstance(last, ModelRequest) else None
+    return ModelRequest([UserPromptPart(feedback)], instructions=instructions)
+
+
+def _texts(prompt: str | Sequence[Any]) -> list[str]:
+    parts = [prompt] if isinstance(prompt, str) else prompt
+    texts = [part.content if isinstance(part, TextContent) else part for part in parts]
+    return [text for text in texts if isinstance(text, str)]
+
+
+def _masked(message: ModelMessage, stopped: set[str]) -> ModelMessage:
+    if not (stopped and isinstance(message, ModelRequest)):
+        return message
+    parts = [
+        replace(part, content=STAND_IN)
+        if isinstance(part, UserPromptPart) and stopped.intersection(_texts(part.content))
+        else part
+        for part in message.parts
+    ]
+    return replace(message, parts=parts)
+
+
+def _without_stopped_drafts(messages: list[ModelMessage], run_id: str | None) -> list[ModelMessage]:
+    """An earlier run's, which the user never saw, and the feedback that quotes them."""
+    kept: list[ModelMessage] = []
+    for message in messages:
+        is_feedback = message.run_id != run_id and set(map(_is_feedback, message.parts)) == {True}
+        if is_feedback and kept and isinstance(kept[-1], ModelResponse):
+            kept.pop()
+        else:
+            kept.append(message)
+    return kept
+
+
+def _is_feedback(part: Any) -> bool:
+    is_retry = isinstance(part, RetryFeedbackPart) or getattr(part, "outcome", None) == "retried"
+    return is_retry and FEEDBACK_TITLE in str(part.content)

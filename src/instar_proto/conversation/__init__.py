@@ -3,12 +3,13 @@
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
 from instar_proto.conversation._call_records import CallEntry, RunApproved, WaitingCall
 from instar_proto.conversation._config import Config, assemble
+from instar_proto.conversation._drafts import feedback_block
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._people import ForgottenPerson, export_person, forget_person
 from instar_proto.conversation._recall import briefing, deleted, edited, forget
 from instar_proto.conversation._recent import TurnContext
-from instar_proto.conversation._redraft import Deliver, Turn, Write, feedback_block, reply
+from instar_proto.conversation._redraft import Deliver, Turn, Write, reply
 from instar_proto.conversation._tools import (
     TOOLS,
     CallResult,

@@ -90,15 +90,9 @@ def check_action(config: "Config", turn: TurnContext, action: Action) -> Flow[Ac
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
     kind = _kind_of(config.permissions, action)
-    permission, observed = None, ""
-    if config.permissions.enabled:
-        settings = replace(config.permissions, tools={action.name: kind})
-        permission = yield from permissions.authorize(
-            settings, turn.sender, action.name, topic=turn.topic, channel=turn.channel
-        )
+    permission, observed = (yield from _authority(config, turn, action.name, kind)), ""
     if permission is not None and permission.blocks:
-        words = f"{_NOT_RUN} The user may not have it done. Tell them: {permission.reply}"
-        verdict = ActionVerdict(allowed=False, outcome="unauthorised", feedback=words)
+        verdict = _unauthorised(permission)
     else:
         draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
         arc, opinion = yield from flow.both(
@@ -110,6 +104,35 @@ def check_action(config: "Config", turn: TurnContext, action: Action) -> Flow[Ac
     if verdict.outcome != "pass" or observed:
         yield from log_check(turn, action, verdict.outcome, observed)
     return replace(verdict, permission=permission)
+
+
+def check_listed_tool(config: "Config", turn: TurnContext, name: str) -> Flow[ActionVerdict | None]:
+    """For a framework's own tool: the refusal, if `[permissions.tools]` denies it."""
+    listed = config.permissions.tools
+    if not (kind := listed.get(name) or listed.get(_ANY_TOOL)):
+        return None
+    permission = yield from _authority(config, turn, name, kind)
+    return _unauthorised(permission) if permission is not None and permission.blocks else None
+
+
+def _authority(
+    config: "Config", turn: TurnContext, name: str, kind: str
+) -> Flow[permissions.Verdict | None]:
+    if not config.permissions.enabled:
+        return None
+    settings = replace(config.permissions, tools={name: kind})
+    return (
+        yield from permissions.authorize(
+            settings, turn.sender, name, topic=turn.topic, channel=turn.channel
+        )
+    )
+
+
+def _unauthorised(permission: permissions.Verdict) -> ActionVerdict:
+    words = f"{_NOT_RUN} The user may not have it done. Tell them: {permission.reply}"
+    return ActionVerdict(
+        allowed=False, outcome="unauthorised", feedback=words, permission=permission
+    )
 
 
 def log_check(turn: TurnContext, action: Action, outcome: str, note: str = "") -> Flow[None]:
@@ -144,7 +167,9 @@ def _arccheck(config: "Config", turn: TurnContext, draft: str) -> Flow[ArcVerdic
         return unchecked(NO_ITEMS)
     is_admitted = yield from inbound.admitted(config, turn.topic)
     wait = config.topics.capture_wait
-    verdict = yield from topics.flows.check(turn.topic, draft, wait, scopes=turn.scopes)
+    verdict = yield from topics.flows.check(
+        turn.topic, draft, wait, answers=turn.message_id, scopes=turn.scopes, may_ask=False
+    )
     return replace(verdict, caught_up=verdict.caught_up and is_admitted)
 
 

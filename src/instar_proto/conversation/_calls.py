@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation import _call_records as events
-from instar_proto.conversation._arguments import as_text, without_secrets
+from instar_proto.conversation._arguments import as_text, storable, without_secrets
 from instar_proto.conversation._call_records import (
     CALL_LOG,
     STANDING,
@@ -397,6 +397,12 @@ def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]
 def staff_tag(name: str) -> str:
     """For a topic in which someone has approved or refused a call."""
     return f"staff/{digest(name)}"
+
+
+def reported(tool: str, arguments: object, result: object) -> str:
+    """For a reviewer: a call of which nothing is stored."""
+    given, got = (as_text(storable(each), SHOWN_CHARACTERS) for each in (arguments, result))
+    return _reported(Lookup(tool, given, got))
 
 
 def _reported(row: Call | Lookup) -> str:

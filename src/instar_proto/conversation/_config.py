@@ -10,6 +10,7 @@ from instar_proto.beacon import BeaconSettings
 from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
 from instar_proto.conversation._arrivals import Arrivals, MoveLine
+from instar_proto.conversation._resent import RESENT
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tombstones import Tombstones
 from instar_proto.conversation._tools import CALLS
@@ -49,6 +50,7 @@ AREAS: tuple[AreaSpec[Any], ...] = (
     inbox.SPEC,
     CALLS,
     proxy_history.SPEC,
+    RESENT,
 )
 
 

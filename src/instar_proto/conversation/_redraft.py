@@ -7,22 +7,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
+from instar_proto.conversation._drafts import feedback_block as feedback_block
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
-from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._outbound import Review
 from instar_proto.conversation._recent import TurnContext, history
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.org._candidate import checked_metadata
 from instar_proto.runtime import Assembly
-from instar_proto.text import block, one_line
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 MAX_REDRAFTS = 10
-_QUOTED_DRAFT_CHARACTERS = 4000
 
 
 class Write(Task[str], frozen=True):
@@ -58,7 +58,7 @@ def reply(
     assembly: Assembly,
     config: "Config",
     incoming: Incoming,
-    max_redrafts: int = 2,
+    max_redrafts: int = DEFAULT_REDRAFTS,
     *,
     evidence: Sequence[Any] = (),
     metadata: dict[str, Any] | None = None,
@@ -109,72 +109,36 @@ def _answer(
     answering: Answering,
     options: _Options,
 ) -> Flow[Turn]:
-    topic, reply_id = incoming.topic, answering.reply_id
-    max_redrafts, evidence, metadata, with_turns = options
-    context, proposed, drafts = inbound.briefing, None, 0
-    message, text = incoming.message, None
+    topic, message = incoming.topic, incoming.message
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
-    given = replace(given, scopes=incoming.scopes)
-    if with_turns and not inbound.stranger:
+    given = replace(given, attempt_id=(yield from flow.new_id()), scopes=incoming.scopes)
+    if options.with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from history(config, topic, message.id)))
+    drafts, text = Drafts(config, given, inbound, options.evidence, options.metadata), None
     while True:
-        given = replace(given, attempt=drafts + 1, attempt_id=(yield from flow.new_id()))
-        text = yield from flow.perform(Write(context, given, text))
+        text = yield from flow.perform(Write(drafts.context, drafts.turn, text))
         if not text.strip():
             yield from answering.close()
-            return Turn(None, inbound, None, drafts + 1)
-        draft = Draft(
-            topic,
-            text,
-            incoming.channel,
-            session=f"{topic} {reply_id}",
-            revision=drafts > 0,
-            final=drafts == max_redrafts,
-            answers=inbound.message_id,
-            message=message.text,
-            sender=message.sender,
-            evidence=tuple(evidence),
-            metadata=metadata,
-            for_stranger=inbound.stranger,
-            scopes=incoming.scopes,
-        )
-        reviewed = yield from review(config, draft)
-        drafts += 1
-        if not reviewed.redraft or draft.final:
+            return Turn(None, inbound, None, drafts.count + 1)
+        reviewed = yield from drafts.judge(text, is_last=drafts.count == options.max_redrafts)
+        if not wants_redraft(reviewed):
             break
-        if reviewed.arc.proposes_asking:
-            proposed = reviewed.arc.ref_id
-        context = "\n\n".join(filter(None, [inbound.briefing, feedback_block(reviewed)]))
 
     if not (yield from answering.is_ours()):
-        return Turn(None, replace(inbound, duplicate=True), reviewed, drafts)
+        return Turn(None, replace(inbound, duplicate=True), reviewed, drafts.count)
     if not reviewed.send:
-        turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts))
+        turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts.count))
         if reviewed.gate and reviewed.gate.draft_id:
             # The stored draft is the answer, so a redelivery must not bring a second.
             yield from answering.close(reviewed.generation)
         else:
             yield from answering.release()
         return turn
-    turn = yield from _say(Turn(text, inbound, reviewed, drafts))
-    # With no reading of the last draft, a question in it is taken for the one that we proposed.
-    is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
-    asked = proposed if is_unread_question else None
-    yield from sent(config, reviewed, asked, reply_id, assembly=assembly)
+    turn = yield from _say(Turn(text, inbound, reviewed, drafts.count))
+    yield from drafts.sent(assembly, reviewed)
     if not config.topics.enabled:
         yield from answering.close()
     return turn
-
-
-def feedback_block(reviewed: Review) -> str:
-    """Feedback for the agent, marked so that it is no evidence if it comes back as the user's."""
-    draft = one_line(reviewed.draft.text[: 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
-    lines = [
-        "Your draft has not been sent. Write it again, and do not mention this review.",
-        f"Draft: {draft}",
-        *(f"- {line}" for line in reviewed.feedback.splitlines()),
-    ]
-    return block("REVIEW FEEDBACK", lines)
 
 
 def _say(turn: Turn) -> Flow[Turn]:

@@ -255,21 +255,30 @@ def backfill(
 
 
 def check(
-    topic: str, draft: str, wait: float, *, answers: str | None = None, scopes: Sequence[str] = ()
+    topic: str,
+    draft: str,
+    wait: float,
+    *,
+    answers: str | None = None,
+    scopes: Sequence[str] = (),
+    may_ask: bool = True,
 ) -> Flow[ArcVerdict]:
     """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
 
     While capture is stalled it does not wait, and the model is shown the unread messages instead.
+    Without `may_ask` it proposes no question, and so leaves the day's one to a later draft.
     """
     try:
         is_current = yield from _wait(topic, wait, lambda machine: machine.is_stalled)
-        verdict = yield from _check(topic, draft, answers, scopes)
+        verdict = yield from _check(topic, draft, answers, scopes, may_ask)
     except StoreError:
         return unchecked("the store could not be used")
     return replace(verdict, caught_up=is_current and verdict.caught_up)
 
 
-def _check(topic: str, draft: str, answers: str | None, scopes: Sequence[str]) -> Flow[ArcVerdict]:
+def _check(
+    topic: str, draft: str, answers: str | None, scopes: Sequence[str], may_ask: bool
+) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
 
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
@@ -305,6 +314,6 @@ def _check(topic: str, draft: str, answers: str | None, scopes: Sequence[str]) -
     yield from flow.tally(Topic, topic, ran)
     if verdict.ref_id and verdict.proposes_asking:
         proposal = MayPropose(verdict.ref_id)
-        if not (yield from flow.send(Topic, verdict.scope or topic, proposal)):
+        if not (may_ask and (yield from flow.send(Topic, verdict.scope or topic, proposal))):
             return without_asking(verdict)
     return verdict

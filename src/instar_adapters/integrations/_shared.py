@@ -1,0 +1,77 @@
+"""What the three integrations have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from instar_adapters._observability import observed
+from instar_adapters.areas.base import scopes_for
+from instar_adapters.instar import Instar
+from instar_proto.conversation import Inbound, Review, TurnContext, _resent
+from instar_proto.conversation._actions import ActionVerdict, check_listed_tool
+from instar_proto.conversation._calls import reported
+from instar_proto.conversation._drafts import Drafts
+from instar_proto.message import check_id, check_topic
+
+
+async def receive(instar: Instar, topic: str | int, text: str, **origin: Any) -> Inbound:
+    inbound = await instar.receive(topic, text, **origin)
+    await note_verdict(instar, topic, text, inbound)
+    return inbound
+
+
+async def note_verdict(instar: Instar, topic: str | int, text: str, inbound: Inbound) -> None:
+    await instar.driver.run(_resent.note_verdict(check_topic(topic), text, deliver=inbound.deliver))
+
+
+async def withheld(instar: Instar, topic: str | int, texts: Sequence[str]) -> set[str]:
+    return await instar.driver.run(_resent.withheld(check_topic(topic), texts)) if texts else set()
+
+
+async def refusal(instar: Instar, turn: TurnContext, tool: str) -> ActionVerdict | None:
+    """By `[permissions.tools]`. A tool that `Instar.tool` wraps makes its own check."""
+    if tool in instar.tools.names:
+        return None
+    return await instar.driver.run(check_listed_tool(instar.config, turn, tool))
+
+
+def words_for_user(refused: ActionVerdict | None) -> str:
+    permission = None if refused is None else refused.permission
+    return "" if permission is None else permission.reply or ""
+
+
+def as_evidence(instar: Instar, tool: str, arguments: object, result: object) -> list[str]:
+    """The reviewer has a wrapped tool's result already."""
+    is_wanted = instar.config.org.enabled and tool not in instar.tools.names
+    return [reported(tool, arguments, result)] if is_wanted else []
+
+
+class Answer:
+    """The core's `Drafts`, for a framework that calls its model itself."""
+
+    def __init__(
+        self, instar: Instar, topic: str | int, text: str | None, inbound: Inbound, **origin: Any
+    ) -> None:
+        sender, channel = (
+            None if origin[name] is None else check_id(origin[name], name)
+            for name in ("sender", "channel")
+        )
+        turn = TurnContext(check_topic(topic), sender, inbound.message_id, channel, text)
+        attempt_id = origin.get("attempt_id") or instar.driver.assembly.new_id()
+        turn = replace(
+            turn, attempt_id=attempt_id, scopes=scopes_for(instar.config, topic, origin["scopes"])
+        )
+        self.evidence: list[str] = []
+        self.drafts = Drafts(instar.config, turn, inbound, self.evidence)
+        self._driver = instar.driver
+
+    async def judge(self, text: str, *, is_last: bool) -> Review:
+        with observed("review", self.drafts.turn.topic) as noted:
+            review = await self._driver.run(self.drafts.judge(text, is_last=is_last))
+            arc = review.arc
+            noted |= {"outcome": review.outcome, "checked": arc.checked, "fired": arc.kind}
+        return review
+
+    async def sent(self, review: Review) -> None:
+        await self._driver.run(self.drafts.sent(self._driver.assembly, review))

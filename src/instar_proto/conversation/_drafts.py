@@ -1,0 +1,97 @@
+"""One message's drafts: what the agent is given for each, and what follows from its review.
+
+`reply` loops over this. So does a framework that calls its model itself.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.conversation._inbound import Inbound
+from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._recent import TurnContext
+from instar_proto.flow import Flow
+from instar_proto.runtime import Assembly
+from instar_proto.text import block, one_line
+
+if TYPE_CHECKING:
+    from instar_proto.conversation._config import Config
+
+DEFAULT_REDRAFTS = 2
+FEEDBACK_TITLE = "REVIEW FEEDBACK"
+_QUOTED_DRAFT_CHARACTERS = 4000
+
+
+class Drafts:
+    """`evidence` is read at each review, so the agent's tools may add to it."""
+
+    def __init__(
+        self,
+        config: "Config",
+        turn: TurnContext,
+        inbound: Inbound,
+        evidence: Sequence[Any] = (),
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        self.turn = turn
+        """That of the draft being written."""
+        self.context = inbound.briefing
+        """For a redraft, it ends with the feedback."""
+        self.count = 0
+        self._config, self._inbound = config, inbound
+        self._evidence, self._metadata = evidence, metadata
+        self._reply_id = f"reply-to-{inbound.message_id}"
+        self._proposed: str | None = None
+
+    def judge(self, text: str, *, is_last: bool) -> Flow[Review]:
+        """Review a draft. If the result's `wants_redraft`, `turn` and `context` are the next's."""
+        turn = self.turn
+        draft = Draft(
+            turn.topic,
+            text,
+            turn.channel,
+            session=f"{turn.topic} {self._reply_id}",
+            revision=self.count > 0,
+            final=is_last,
+            answers=turn.message_id,
+            message=turn.message,
+            sender=turn.sender,
+            evidence=tuple(self._evidence),
+            metadata=self._metadata,
+            for_stranger=self._inbound.stranger,
+            scopes=turn.scopes,
+        )
+        reviewed = yield from review(self._config, draft)
+        self.count += 1
+        if wants_redraft(reviewed):
+            if reviewed.arc.proposes_asking:
+                self._proposed = reviewed.arc.ref_id
+            parts = [self._inbound.briefing, feedback_block(reviewed)]
+            self.context = "\n\n".join(filter(None, parts))
+            attempt_id = yield from flow.new_id()
+            self.turn = replace(turn, attempt=self.count + 1, attempt_id=attempt_id)
+        return reviewed
+
+    def sent(self, assembly: Assembly, reviewed: Review) -> Flow[None]:
+        text = reviewed.draft.text
+        # With no reading of the last draft, a question in it is taken for the one that we proposed.
+        is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
+        asked = self._proposed if is_unread_question else None
+        return sent(self._config, reviewed, asked, self._reply_id, assembly=assembly)
+
+
+def wants_redraft(reviewed: Review) -> bool:
+    return reviewed.redraft and not reviewed.draft.final
+
+
+def feedback_block(reviewed: Review) -> str:
+    """Feedback for the agent, marked so that it is no evidence if it comes back as the user's."""
+    draft = one_line(reviewed.draft.text[: 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
+    lines = [
+        "Your draft has not been sent. Write it again, and do not mention this review.",
+        f"Draft: {draft}",
+        *(f"- {line}" for line in reviewed.feedback.splitlines()),
+    ]
+    return block(FEEDBACK_TITLE, lines)
