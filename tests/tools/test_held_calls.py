@@ -79,6 +79,19 @@ async def test_the_user_hears_of_a_call_that_will_not_run(end):
     assert not ran and (h.notices[-1].kind, h.notices[-1].topic) == (f"call-{end}", "t")
 
 
+async def test_a_refused_repeat_is_no_news_to_the_user_or_the_agent():
+    ran = []
+    async with Harness.open() as h:
+        refund = refund_tool(h.instar, ran)
+        for order in ("A1", "a1"):
+            with h.instar.tools.turn("t", sender="u", message_id="1"):
+                words = await refund(order)
+        await h.instar.tools.refuse(words.call_id)
+        await h.idle()
+        assert "refused" not in await h.instar.briefing("t")
+    assert [notice.topic for notice in h.notices] == [None, None]
+
+
 async def test_forgetting_the_topic_erases_its_calls(tmp_path):
     ran = []
     async with Harness.open(tmp_path / "db") as h:

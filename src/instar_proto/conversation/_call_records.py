@@ -53,6 +53,11 @@ class Call(Struct, frozen=True, omit_defaults=True):
     also_for: tuple[str, ...] = ()
     """Later messages for which the same call was made while this one waited."""
 
+    @property
+    def is_unrun_repeat(self) -> bool:
+        """Told that a repeat will not run, a user would think that the first call had not."""
+        return self.reason == "repeat" and self.state in ("refused", "expired")
+
     def is_for(self, message_id: str | None) -> bool:
         if self.state == "forgotten" and message_id:
             message_id = digest(message_id)

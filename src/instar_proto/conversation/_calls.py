@@ -292,9 +292,7 @@ class Calls(TopicMachine):
             **more,
         }
         kind = f"call-{call.state}"
-        # Told that a repeat was refused, a user would think that the first call had been too.
-        is_unrun_repeat = call.reason == "repeat" and call.state in ("refused", "expired")
-        if call.reason and call.state in _FOR_THE_USER and not is_unrun_repeat:
+        if call.reason and call.state in _FOR_THE_USER and not call.is_unrun_repeat:
             text = _FOR_THE_USER[call.state].format(call.tool)
             return Notice(kind, text, self.name, data, person=call.sender)
         text = f"{_FOR_STAFF[call.state].format(call.tool)}. Its id is {call.id}"
