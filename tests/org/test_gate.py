@@ -309,7 +309,7 @@ async def test_a_released_draft_is_the_turn_before_the_users_answer(gated, model
         await kit.advance(minutes=1)
         await kit.instar.receive("t", "Yes, we will do that from May.")
         await kit.idle()
-    assert turns[-1] == {"author": "agent", "text": "Shall we host in Oslo?"}
+    assert (turns[-1]["author"], turns[-1]["text"]) == ("agent", "Shall we host in Oslo?")
 
 
 async def test_a_release_that_forgetting_overtakes_is_not_recorded(gated, tmp_path):

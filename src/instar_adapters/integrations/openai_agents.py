@@ -179,7 +179,7 @@ def _with(briefing: str, run_config: RunConfig | None) -> RunConfig:
 def _user_item(text: str | Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     if isinstance(text, str):
         return {"role": "user", "content": text}
-    parts = list(text) if isinstance(text, Sequence) else []
+    parts: list[Mapping[str, Any]] = list(text) if isinstance(text, Sequence) else []
     if parts and all(isinstance(part, Mapping) for part in parts):
         if not any("role" in part for part in parts):
             return {"role": "user", "content": parts}
