@@ -179,12 +179,12 @@ def _with(briefing: str, run_config: RunConfig | None) -> RunConfig:
 def _user_item(text: str | Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     if isinstance(text, str):
         return {"role": "user", "content": text}
-    parts: list[Mapping[str, Any]] = list(text) if isinstance(text, Sequence) else []
+    parts: list[Any] = list(text) if isinstance(text, Sequence) else []
     if parts and all(isinstance(part, Mapping) for part in parts):
         if not any("role" in part for part in parts):
             return {"role": "user", "content": parts}
         if [part.get("role") for part in parts] == ["user"]:
-            return parts[0]
+            return dict(parts[0])
     raise UsageError("text must be a string, its parts, or one user item; the rest is history")
 
 
