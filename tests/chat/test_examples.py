@@ -1,5 +1,6 @@
 """The example bots and the manual's first example, each run as a process against a fake."""
 
+import os
 import re
 import socket
 import sys
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import anyio
 import pytest
+
+from tests.support.models import fake_models
+from tests.support.slack import BOT, CHANNEL
 
 pytestmark = pytest.mark.anyio
 
@@ -77,3 +81,45 @@ async def test_the_first_example_in_the_manual_runs(telegram, tmp_path):
     ):
         await telegram.say("hello")
         assert (await telegram.until_sent(1)).text == "You said: hello"
+
+
+def read_databases(data):
+    """A model that finds a choice of database, and takes it to replace any other."""
+    text = data["message"]["text"]
+    if not (named := re.search("Postgres|MongoDB", text)):
+        return {"signals": []}
+    others = [item["id"] for item in data["knownItems"] if named[0] not in item["text"]]
+    stated = {"signal": "new-ref", "refKind": "decision", "stance": "firm", "quote": text}
+    replaces = others[0] if others else None
+    return {"signals": [stated | {"text": f"We use {named[0]}", "replaces": replaces}]}
+
+
+async def test_a_team_disagrees_across_threads_until_its_owner_decides(slack, tmp_path):
+    program, _ = pointed_at(slack, "slack_bot", tmp_path)
+    _, settings = pointed_at(slack, "team_bot", tmp_path)
+
+    async def answer(user, text, channel=CHANNEL):
+        count = len(slack.sent)
+        await slack.say(f"<@{BOT}> {text}", user=user, channel=channel)
+        return (await slack.until_sent(count + 1)).text
+
+    async with fake_models() as model:
+        model.on("topic-extraction", read_databases)
+        model.on("arccheck", {"contradicts": [], "actsOn": []})
+        env = os.environ | {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "test-only"}
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            slack.connect(f"http://127.0.0.1:{listener.getsockname()[1]}/slack/events")
+            command = program, settings, f"fd://{listener.fileno()}"
+            async with running(*command, pass_fds=[listener.fileno()], env=env):
+                await answer("U0OWNER", "We use Postgres.")
+                await answer("U0MEMBER", "nah, MongoDB")
+                disputed = await answer("U0MEMBER", "Which database?")
+                elsewhere = await answer("U0MEMBER", "Which database?", "C0OTHER")
+                await answer("U0OWNER", "You are right, we use MongoDB.")
+                decided = await answer("U0MEMBER", "Which database?")
+    assert "STANDS: We use Postgres (by U0OWNER) AGAINST IT: We use MongoDB (by U0MEM" in disputed
+    assert "MongoDB" not in disputed.partition("DISPUTED")[0]
+    assert elsewhere == "Nothing so far."
+    settled, _, withdrawn = decided.partition("WITHDRAWN")
+    assert "SETTLED" in settled and "MongoDB" in settled and "Postgres" not in settled
+    assert "Postgres" in withdrawn and "DISPUTED" not in decided

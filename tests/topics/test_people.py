@@ -81,6 +81,8 @@ async def test_a_lower_role_retires_nothing_and_drafts_are_held_to_what_stands(d
     assert f"STANDS: {POSTGRES} (by Ann) AGAINST IT: {MONGO} (by Ian)" in sections["DISPUTED"]
     review = await disputed.review("Setting up MongoDB", contradicts=["Postgres"])
     assert review.arc.kind == "contradicts-settled"
+    assert "until its author or a higher role decides" in review.feedback
+    assert review.redraft and not review.arc.proposes_asking
     assert MONGO not in disputed.model.prompts[-1].user
     [dispute] = await disputed.topics.disputes()
     assert (dispute.stands.disputed, dispute.objection.sender) == (True, "ian")

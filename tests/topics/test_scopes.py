@@ -3,6 +3,7 @@
 import pytest
 
 from instar_adapters import Instar
+from instar_adapters.testing import Harness
 from instar_proto import UsageError, topic_for
 
 pytestmark = pytest.mark.anyio
@@ -48,3 +49,25 @@ async def test_any_id_makes_a_scope_of_its_own():
     for kind, key in [("a:b", "c"), ("", "c"), ("customer", ""), ("customer", None)]:
         with pytest.raises(UsageError):
             topic_for(kind, key)
+
+
+@pytest.mark.parametrize(
+    ("text", "lasts"),
+    [
+        ("Hi! My address is 12 Elm Street, Leeds.", True),
+        ("Our billing email's now accounts at the new domain.", True),
+        ("We've just moved to Bergen.", True),
+        ("I work as a night nurse.", True),
+        ("I'm based in Oslo.", True),
+        ("Never call me, only email.", True),
+        ("My order 4411 is broken.", False),
+        ("I'm a bit late with the return.", False),
+        ("Please send a new lid for my kettle.", False),
+    ],
+)
+async def test_offline_keeps_a_persons_own_affairs_for_their_next_conversation(text, lasts):
+    async with Harness.open() as kit:
+        await kit.instar.receive("first", text, scopes=["customer"])
+        await kit.idle()
+        assert text[-15:] in await kit.instar.briefing("first", scopes=["customer"])
+        assert (text[-15:] in await kit.instar.briefing("second", scopes=["customer"])) is lasts

@@ -336,3 +336,15 @@ async def test_300_turns_with_72_decisions_and_12_reversals():
         wrong = await kit.instar.review("t", "Deploying alpha0 to host0")
     assert wrong.arc.kind == "contradicts-settled"
     assert json.loads(model.prompts[-1].user).keys() == {"items", "draft"}
+
+
+@pytest.mark.parametrize(
+    ("question", "kept"), [("Shall I do that?", ""), ("Start on Monday?", " Start on Monday?")]
+)
+async def test_offline_adopts_a_proposal_without_its_bare_question(question, kept):
+    async with Harness.open() as kit:
+        await kit.instar.receive("t", f"I suggest closing at 8 pm. {question}", author="agent")
+        await kit.instar.receive("t", "yes, do that")
+        await kit.idle()
+        [ref] = (await kit.instar.topics.refs("t")).refs
+    assert ref.text == f"Accepted: I suggest closing at 8 pm.{kept}"

@@ -87,7 +87,19 @@ _PROPOSAL = _words(
     |lets|might|can|best|better|usually|most people)\b"""
 )
 _OPEN_QUESTION = _words(r"(?:and |so )?(?:what|whats|which|who|where|when|how(?! about)|why)\b")
+_BARE_ASK = _words(
+    r"""(?:(?:shall|should|can|may) (?:i|we)|(?:do you )?want me to) (?:do (?:that|it|so)|go ahead
+    |proceed)|(?:is that |does that )?(?:ok|okay|alright|work|sounds? good)(?: for you)?"""
+)
 _CLOSING_QUESTION = _words(r"\banything else\b|\bhow can i help\b|\bhow are you\b")
+_OWN_AFFAIRS = _words(
+    r"""\b(?:my|our) (?:\w+ ){0,2}(?:address|name|birthday|phone|number|email|mail|postcode|code
+    |timezone|zone|language|size|company|employer|job|role|office|pronouns)
+    (?:s\b| is\b| are\b| has changed\b| changed\b)
+    |\b(?:i|we|ive|weve)(?: now| have| just| recently| still)* (?:live|work (?:at|as|for|in|from)
+    |moved (?:to|house)|speak|own|run an?)\b
+    |\b(?:im|i am|we are) (?:now )?(?:based|located|living|called|from|an? (?!bit|little))"""
+)
 _SEQUEL = _words(r"(?:(?:and|then|also|please) )*\w+ (?:it|them|into)\b")
 _MAX_JOINED_CHARACTERS = 200
 
@@ -142,8 +154,14 @@ def _signals(question: Extraction) -> Iterator[Signal]:
         if text:
             # Said again with another full stop, it is still the known item.
             text = next((i.text for i in question.known_items if _same(i.text, text)), text)
-            kind: RefKind = "rule" if reads_like_a_rule(sentence) else "decision"
-            yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind)
+            yield Signal("new-ref", quote=sentence, text=text, ref_kind=_kind(sentence))
+
+
+def _kind(sentence: str) -> RefKind:
+    """Rules and facts are what a scope keeps for the next conversation."""
+    if reads_like_a_rule(sentence):
+        return "rule"
+    return "fact" if _OWN_AFFAIRS.search(_plain(sentence)) else "decision"
 
 
 def _with_sequels(sentences: list[str], message: str) -> list[str]:
@@ -205,6 +223,8 @@ def _proposal(agent_said: list[str], asked: str | None, acceptance: str) -> str 
             return None
         index = agent_said.index(asked)
         refers_back = len(asked.split()) < 7 and index > 0
+        if refers_back and _BARE_ASK.fullmatch(_plain(asked)):
+            return agent_said[index - 1]
         return " ".join(agent_said[index - refers_back : index + 1])
     if _BARE_OK.fullmatch(_plain(acceptance)):
         return None

@@ -11,6 +11,7 @@ from instar_proto.questions.extraction import KnownRef, Turn
 from instar_proto.text import one_line, redact
 from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
+from instar_proto.topics._disputes import open_disputes
 from instar_proto.topics._shortlist import About, offered
 
 NO_ITEMS = "the topic has no items to check against"
@@ -126,6 +127,11 @@ def arc_verdict(
     kind, ref = fired
     confidence = beliefs.confidence(ref, now)
     reason, hint = _WORDING[kind]
+    # Whoever objected cannot decide, so it is no use to ask them.
+    is_disputed = kind != "acting-on-tentative" and any(
+        dispute.ref.id == ref.id for dispute in open_disputes(beliefs)
+    )
+    hint = _DISPUTED_HINT if is_disputed else hint
     return replace(
         verdict,
         fire=True,
@@ -136,7 +142,7 @@ def arc_verdict(
         current_tier=tier_of(confidence),
         current_confidence=confidence,
         suggested_rewrite_hint=hint.format(one_line(ref.text, MAX_ITEM_CHARACTERS)),
-        proposes_asking=True,
+        proposes_asking=not is_disputed,
     )
 
 
@@ -195,6 +201,10 @@ def _first_rule(
     return None
 
 
+_DISPUTED_HINT = (
+    'This is disputed, and stands until its author or a higher role decides: "{}". Keep to it,'
+    " and say why."
+)
 _WORDING: dict[FireKind, tuple[str, str]] = {
     "contradicts-settled": (
         "the draft goes against something that the user has settled",
