@@ -40,7 +40,9 @@ REFUND = {
         "type": "object",
         "properties": {"order": {"type": "string"}, "euros": {"type": "number"}},
         "required": ["order", "euros"],
+        "additionalProperties": False,
     },
+    "strict": True,
 }
 
 refunds: list[tuple[str, str, float]] = []  # Your order system, which knows whose an order is.

@@ -63,7 +63,7 @@ each_payment = pytest.mark.parametrize(
 )
 
 
-def pydantic_agent(instar, replies, seen, sender="member", **options):
+def pydantic_agent(instar, replies, seen, sender="member", scopes=None, **options):
     """Each reply is a text, or a tool's name and arguments."""
     from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import DeltaToolCall, FunctionModel
@@ -87,7 +87,7 @@ def pydantic_agent(instar, replies, seen, sender="member", **options):
             yield {0: DeltaToolCall(said[0], json.dumps(said[1]))}
 
     agent = Agent(FunctionModel(whole, stream_function=stream), **options)
-    guard(agent, instar, Origin("shop", sender=sender))
+    guard(agent, instar, Origin("shop", sender=sender, scopes=scopes))
     return agent
 
 

@@ -26,9 +26,9 @@ class ToolsArea(Area):
         self._toolbox = toolbox
 
     @property
-    def names(self) -> list[str]:
-        """Those of the functions that `Instar.tool` has wrapped in this process."""
-        return list(self._toolbox.tools)
+    def wrapped(self) -> dict[str, str | None]:
+        """The name of each function that `Instar.tool` has wrapped here, and its `action`."""
+        return {name: tool.action for name, tool in self._toolbox.tools.items()}
 
     @property
     def current(self) -> TurnContext | None:

@@ -9,7 +9,7 @@ from instar_adapters._observability import observed
 from instar_adapters.areas.base import scopes_for
 from instar_adapters.instar import Instar
 from instar_proto.conversation import Inbound, Review, TurnContext, _resent
-from instar_proto.conversation._actions import ActionVerdict, check_listed_tool
+from instar_proto.conversation._actions import Action, ActionVerdict, check_listed_tool
 from instar_proto.conversation._calls import reported
 from instar_proto.conversation._drafts import Drafts
 from instar_proto.message import check_id, check_topic
@@ -29,11 +29,14 @@ async def withheld(instar: Instar, topic: str | int, texts: Sequence[str]) -> se
     return await instar.driver.run(_resent.withheld(check_topic(topic), texts)) if texts else set()
 
 
-async def refusal(instar: Instar, turn: TurnContext, tool: str) -> ActionVerdict | None:
-    """By `[permissions.tools]`. A tool that `Instar.tool` wraps makes its own check."""
-    if tool in instar.tools.names:
-        return None
-    return await instar.driver.run(check_listed_tool(instar.config, turn, tool))
+async def refusal(
+    instar: Instar, turn: TurnContext, tool: str, arguments: Any
+) -> ActionVerdict | None:
+    """By `[permissions.tools]`. Also for a wrapped tool's name: the framework may have it bare."""
+    wrapped = instar.tools.wrapped
+    call = Action(tool, arguments, wrapped.get(tool))
+    check = check_listed_tool(instar.config, turn, call, is_checked_again=tool in wrapped)
+    return await instar.driver.run(check)
 
 
 def words_for_user(refused: ActionVerdict | None) -> str:
@@ -43,25 +46,25 @@ def words_for_user(refused: ActionVerdict | None) -> str:
 
 def as_evidence(instar: Instar, tool: str, arguments: object, result: object) -> list[str]:
     """The reviewer has a wrapped tool's result already."""
-    is_wanted = instar.config.org.enabled and tool not in instar.tools.names
+    is_wanted = instar.config.org.enabled and tool not in instar.tools.wrapped
     return [reported(tool, arguments, result)] if is_wanted else []
+
+
+def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -> TurnContext:
+    """That of a message's first draft."""
+    sender, message_id, channel = (
+        None if origin[name] is None else check_id(origin[name], name)
+        for name in ("sender", "message_id", "channel")
+    )
+    turn = TurnContext(check_topic(topic), sender, message_id, channel, text)
+    scopes = scopes_for(instar.config, topic, origin["scopes"])
+    return replace(turn, attempt_id=instar.driver.assembly.new_id(), scopes=scopes)
 
 
 class Answer:
     """The core's `Drafts`, for a framework that calls its model itself."""
 
-    def __init__(
-        self, instar: Instar, topic: str | int, text: str | None, inbound: Inbound, **origin: Any
-    ) -> None:
-        sender, channel = (
-            None if origin[name] is None else check_id(origin[name], name)
-            for name in ("sender", "channel")
-        )
-        turn = TurnContext(check_topic(topic), sender, inbound.message_id, channel, text)
-        attempt_id = origin.get("attempt_id") or instar.driver.assembly.new_id()
-        turn = replace(
-            turn, attempt_id=attempt_id, scopes=scopes_for(instar.config, topic, origin["scopes"])
-        )
+    def __init__(self, instar: Instar, turn: TurnContext, inbound: Inbound) -> None:
         self.evidence: list[str] = []
         self.drafts = Drafts(instar.config, turn, inbound, self.evidence)
         self._driver = instar.driver

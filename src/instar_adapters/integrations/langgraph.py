@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import ToolNode
+from msgspec.structs import replace
 
 from instar_adapters._current_turn import within
 from instar_adapters._observability import observed
@@ -184,10 +185,13 @@ class _Step:
         }
 
     async def _answer(self, inbound: Inbound) -> list[AIMessage]:
-        prompt, origin = self._humans[-1], self._origin(self._humans[-1])
+        prompt = self._humans[-1]
+        origin = self._origin(prompt) | {"message_id": inbound.message_id}
+        turn = shared.turn_of(self._instar, self._topic, str(prompt.text), **origin)
         for message in self._since:  # To come back from the tools is to go on with the same draft.
-            origin["attempt_id"] = message.response_metadata.get(_TURN, origin).get("attempt_id")
-        answer = shared.Answer(self._instar, self._topic, str(prompt.text), inbound, **origin)
+            if earlier := message.response_metadata.get(_TURN):
+                turn = replace(turn, attempt=earlier["attempt"], attempt_id=earlier["attempt_id"])
+        answer = shared.Answer(self._instar, turn, inbound)
         calls = {c["id"]: c for m in self._since for c in getattr(m, "tool_calls", ())}
         for result in self._since:
             if isinstance(result, ToolMessage) and (call := calls.get(result.tool_call_id)):
@@ -217,7 +221,8 @@ class _Step:
         for _ in range(_MAX_REFUSED_ROUNDS):
             draft: AIMessage = await self._model.ainvoke(shown, self._config)
             verdicts = [
-                await shared.refusal(self._instar, turn, c["name"]) for c in draft.tool_calls
+                await shared.refusal(self._instar, turn, c["name"], c["args"])
+                for c in draft.tool_calls
             ]
             refused = next((verdict for verdict in verdicts if verdict is not None), None)
             if refused is None:

@@ -85,6 +85,8 @@ async def reply(
     async def write(briefing: str, _: str) -> str:
         nonlocal agent, items
         items = items or [*await _masked(instar, topic, history), prompt]
+        _add_guardrails(agent, set())
+        hooks.aborted_with = None
         config, token = _with(briefing, run_config), _HOOKS.set(hooks)
         try:
             result = await run(items, config)
@@ -114,15 +116,18 @@ class _ToolHooks(RunHooks[Any]):
         self.aborted_with: str | None = None
         self._instar = instar
 
-    async def refusal(self, tool: str) -> ActionVerdict | None:
+    async def refusal(self, tool: str, arguments: object) -> ActionVerdict | None:
         turn = self._instar.tools.current
-        return None if turn is None else await shared.refusal(self._instar, turn, tool)
+        return None if turn is None else await shared.refusal(self._instar, turn, tool, arguments)
+
+    async def on_handoff(self, context: Any, from_agent: Any, to_agent: Agent[Any]) -> None:
+        _add_guardrails(to_agent, set())
 
     async def decide(self, result: RunResult, approve: _Approve | None) -> Any:
         """The run's state, with an answer for each call that waits for one."""
         state = result.to_state()
         for call in result.interruptions:
-            refused = await self.refusal(call.name or "")
+            refused = await self.refusal(call.name or "", call.arguments)
             answer = refused is None and approve is not None and approve(call)
             if await answer if isawaitable(answer) else answer:
                 state.approve(call)
@@ -135,7 +140,8 @@ class _ToolHooks(RunHooks[Any]):
         """Shell, computer and custom tools take no guardrail: only the run's end stops them."""
         if isinstance(tool, FunctionTool) and _GUARDRAIL in (tool.tool_input_guardrails or ()):
             return
-        if (refused := await self.refusal(tool.name)) is not None:
+        arguments = getattr(context, "tool_arguments", None)
+        if (refused := await self.refusal(tool.name, arguments)) is not None:
             self.aborted_with = shared.words_for_user(refused)
             raise PermissionError(refused.feedback)
 
@@ -148,8 +154,8 @@ class _ToolHooks(RunHooks[Any]):
 
 async def _authorise(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     """It stays on the host's tools, and outside `reply` lets every call through."""
-    hooks = _HOOKS.get()
-    if hooks is None or (refused := await hooks.refusal(call.context.tool_name)) is None:
+    hooks, name, arguments = _HOOKS.get(), call.context.tool_name, call.context.tool_arguments
+    if hooks is None or (refused := await hooks.refusal(name, arguments)) is None:
         return ToolGuardrailFunctionOutput.allow()
     return ToolGuardrailFunctionOutput.reject_content(refused.feedback)
 
@@ -157,16 +163,25 @@ async def _authorise(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutpu
 _GUARDRAIL: ToolInputGuardrail[Any] = ToolInputGuardrail(_authorise, name="instar")
 
 
+def _add_guardrails(agent: Agent[Any], seen: set[int]) -> None:
+    """Before the agent runs, which lists its servers' tools. One that is a tool gets no hooks."""
+    seen.add(id(agent))
+    functions = [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
+    owners: list[Any] = [*functions, *agent.mcp_servers]
+    for owner in owners:
+        if _GUARDRAIL not in (guardrails := owner.tool_input_guardrails or ()):
+            owner.tool_input_guardrails = [_GUARDRAIL, *guardrails]
+    for other in (*agent.handoffs, *(getattr(tool, "_agent_instance", None) for tool in functions)):
+        if isinstance(other, Agent) and id(other) not in seen:
+            _add_guardrails(other, seen)
+
+
 def _with(briefing: str, run_config: RunConfig | None) -> RunConfig:
     config = copy(run_config) if run_config else RunConfig()
     own_filter = config.call_model_input_filter
 
     async def add_briefing(call: CallModelData[Any]) -> ModelInputData:
-        # This sees each agent of the run, one that is a tool too, before it can call anything.
-        for tool in call.agent.tools:
-            guardrails = getattr(tool, "tool_input_guardrails", None) or ()
-            if isinstance(tool, FunctionTool) and _GUARDRAIL not in guardrails:
-                tool.tool_input_guardrails = [_GUARDRAIL, *guardrails]
+        _add_guardrails(call.agent, set())  # It may have been made, or given tools, meanwhile.
         data = own_filter(call) if own_filter else call.model_data
         data = data if isinstance(data, ModelInputData) else await data
         instructions = "\n\n".join(filter(None, [data.instructions, briefing]))

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from pydantic_ai import Agent, ModelRetry, RunContext, TextContent
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -18,6 +19,7 @@ from pydantic_ai.messages import (
     RetryFeedbackPart,
     TextPart,
     ToolCallPart,
+    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import (
@@ -35,7 +37,12 @@ from instar_adapters._current_turn import within
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review, feedback_block
-from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, FEEDBACK_TITLE, wants_redraft
+from instar_proto.conversation._drafts import (
+    DEFAULT_REDRAFTS,
+    FEEDBACK_TITLE,
+    wants_redraft,
+    without_message,
+)
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.errors import InstarError
 from instar_proto.message import Author
@@ -110,25 +117,29 @@ class _Gates(AbstractCapability[Any]):
     async def _receive(self, run: RunContext[Any]) -> shared.Answer:
         found = self.origin(run) if callable(self.origin) else self.origin
         origin = asdict(found if isinstance(found, Origin) else Origin(found))
-        topic, text = origin.pop("topic"), None
+        instar, topic = self.instar, origin.pop("topic")
         if origin["message_id"] is None:
             origin["message_id"] = run.run_id
         if run.prompt is None:
-            briefing = await self.instar.briefing(topic, scopes=origin["scopes"])
-            inbound = Inbound(str(origin["message_id"]), True, briefing)
+            texts = [text for part in _prompts(run.messages)[-1:] for text in _texts(part.content)]
+            text = None if await shared.withheld(instar, topic, texts) else "\n".join(texts)
+            turn = shared.turn_of(instar, topic, text, **origin)
+            opening = without_message(instar.driver.assembly, instar.config, turn)
+            inbound = await instar.driver.run(opening)
         else:
             # Only the run's own prompt is the user's. Retry feedback comes in that role too.
             # A refused message has no reply, so a client's next prompt may come joined to it.
             texts = _texts(run.prompt)
-            stopped = await shared.withheld(self.instar, topic, texts[:-1])
+            stopped = await shared.withheld(instar, topic, texts[:-1])
             texts = [text for text in texts[:-1] if text not in stopped] + texts[-1:]
-            inbound = await self.instar.receive(topic, text := "\n".join(texts), **origin)
+            turn = shared.turn_of(instar, topic, "\n".join(texts), **origin)
+            inbound = await instar.receive(topic, "\n".join(texts), **origin)
             for part in texts:
-                await shared.note_verdict(self.instar, topic, part, inbound)
+                await shared.note_verdict(instar, topic, part, inbound)
             if not inbound.deliver:
                 raise Stopped(inbound)
         self._briefing = inbound.briefing
-        return shared.Answer(self.instar, topic, text, inbound, **origin)
+        return shared.Answer(instar, turn, inbound)
 
     def get_instructions(self) -> Any:
         async def brief(run: RunContext[Any]) -> str:
@@ -140,23 +151,28 @@ class _Gates(AbstractCapability[Any]):
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
     ) -> list[ModelMessage]:
-        topic = (await self.answer(ctx)).drafts.turn.topic
-        prompts = [part for m in messages for part in m.parts if isinstance(part, UserPromptPart)]
-        texts = [text for part in prompts for text in _texts(part.content)]
-        stopped = await shared.withheld(self.instar, topic, texts)
+        answer = await self.answer(ctx)
+        answer.evidence[:] = [
+            piece for used in _used(messages) for piece in shared.as_evidence(self.instar, *used)
+        ]
+        texts = [text for part in _prompts(messages) for text in _texts(part.content)]
+        stopped = await shared.withheld(self.instar, answer.drafts.turn.topic, texts)
         return [_masked(m, stopped) for m in _without_stopped_drafts(messages, ctx.run_id)]
+
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any
+    ) -> Any:
+        """Not at execution, which a call that is handed to the client never comes to."""
+        turn = (await self.answer(ctx)).drafts.turn
+        if (refused := await shared.refusal(self.instar, turn, call.tool_name, args)) is not None:
+            raise ToolFailed(refused.feedback)
+        return args
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        answer = await self.answer(ctx)
-        refused = await shared.refusal(self.instar, answer.drafts.turn, call.tool_name)
-        if refused is not None:
-            return refused.feedback
-        with within(answer.drafts.turn, self._results):
-            result = await handler(args)
-        answer.evidence += shared.as_evidence(self.instar, call.tool_name, args, result)
-        return result
+        with within((await self.answer(ctx)).drafts.turn, self._results):
+            return await handler(args)
 
     async def after_output_process(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any
@@ -242,6 +258,25 @@ def _texts(prompt: str | Sequence[Any]) -> list[str]:
     parts = [prompt] if isinstance(prompt, str) else prompt
     texts = [part.content if isinstance(part, TextContent) else part for part in parts]
     return [text for text in texts if isinstance(text, str)]
+
+
+def _prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
+    return [part for m in messages for part in m.parts if isinstance(part, UserPromptPart)]
+
+
+def _used(messages: Sequence[ModelMessage]) -> list[tuple[str, object, object]]:
+    """Each tool, its arguments and its result, since the last prompt. The client's count too."""
+    arguments: dict[str, object] = {}
+    used: list[tuple[str, object, object]] = []
+    for message in messages:
+        arguments |= {p.tool_call_id: p.args for p in message.parts if isinstance(p, ToolCallPart)}
+        results = [p for p in message.parts if isinstance(p, ToolReturnPart)]
+        if _prompts([message]) and not results:  # A tool may add content in the user's role.
+            used.clear()
+        for part in results:
+            if not _is_feedback(part):
+                used.append((part.tool_name, arguments.get(part.tool_call_id), part.content))
+    return used
 
 
 def _masked(message: ModelMessage, stopped: set[str]) -> ModelMessage:

@@ -43,6 +43,7 @@ ActionOutcome = Literal[
 _ANY_TOOL = "*"
 _MAX_EVIDENCE = 20
 _LOGGED_CHARACTERS = 500
+_NAME_CHARACTERS = 128
 _NOT_RUN = "This call was not run."
 
 
@@ -106,24 +107,38 @@ def check_action(config: "Config", turn: TurnContext, action: Action) -> Flow[Ac
     return replace(verdict, permission=permission)
 
 
-def check_listed_tool(config: "Config", turn: TurnContext, name: str) -> Flow[ActionVerdict | None]:
-    """For a framework's own tool: the refusal, if `[permissions.tools]` denies it."""
+def check_listed_tool(
+    config: "Config", turn: TurnContext, action: Action, *, is_checked_again: bool
+) -> Flow[ActionVerdict | None]:
+    """For a framework's tool: the refusal, if `[permissions.tools]` denies it.
+
+    The call is a model's, as yet unvalidated, so its name and arguments may be anything.
+    """
     listed = config.permissions.tools
-    if not (kind := listed.get(name) or listed.get(_ANY_TOOL)):
+    if action.name not in listed and _ANY_TOOL not in listed:
         return None
-    permission = yield from _authority(config, turn, name, kind)
-    return _unauthorised(permission) if permission is not None and permission.blocks else None
+    kind, name = _kind_of(config.permissions, action), one_line(action.name, _NAME_CHARACTERS)
+    permission = yield from _authority(config, turn, name, kind, logs_a_pass=not is_checked_again)
+    if permission is None or not permission.blocks:
+        return None
+    yield from log_check(turn, Action(name, storable(action.arguments)), "unauthorised")
+    return _unauthorised(permission)
 
 
 def _authority(
-    config: "Config", turn: TurnContext, name: str, kind: str
+    config: "Config", turn: TurnContext, name: str, kind: str, *, logs_a_pass: bool = True
 ) -> Flow[permissions.Verdict | None]:
     if not config.permissions.enabled:
         return None
     settings = replace(config.permissions, tools={name: kind})
     return (
         yield from permissions.authorize(
-            settings, turn.sender, name, topic=turn.topic, channel=turn.channel
+            settings,
+            turn.sender,
+            name,
+            topic=turn.topic,
+            channel=turn.channel,
+            logs_a_pass=logs_a_pass,
         )
     )
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from hashlib import blake2b
 from typing import Any
@@ -96,7 +97,7 @@ def without_secrets(value: Any) -> Any:
     """JSON, less what looks like a secret and whatever stands under a secret's name."""
     match value:
         case str():
-            return redact(value)
+            return _text_without_secrets(value)
         case list():
             return [without_secrets(item) for item in value]
         case dict():
@@ -111,6 +112,16 @@ def as_text(value: Any, limit: int | None = None) -> str:
     """JSON as a model or a log may see it."""
     text = msgspec.json.encode(without_secrets(value)).decode()
     return text if limit is None else _cut(text, limit)
+
+
+def _text_without_secrets(text: str) -> str:
+    """Frameworks, and many tools, hand JSON on as text."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            inner = msgspec.json.decode(text)
+            if _is_shallow(inner, MAX_DEPTH) and (hidden := without_secrets(inner)) != inner:
+                return msgspec.json.encode(hidden).decode()
+    return redact(text)
 
 
 def _is_secret(name: str, value: object) -> bool:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from instar_proto import flow
+from instar_proto import flow, org, permissions
 from instar_proto.conversation._inbound import Inbound
 from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.flow import Flow
 from instar_proto.runtime import Assembly
@@ -39,7 +40,7 @@ class Drafts:
         """That of the draft being written."""
         self.context = inbound.briefing
         """For a redraft, it ends with the feedback."""
-        self.count = 0
+        self.count = turn.attempt - 1
         self._config, self._inbound = config, inbound
         self._evidence, self._metadata = evidence, metadata
         self._reply_id = f"reply-to-{inbound.message_id}"
@@ -80,6 +81,19 @@ class Drafts:
         is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
         asked = self._proposed if is_unread_question else None
         return sent(self._config, reviewed, asked, self._reply_id, assembly=assembly)
+
+
+def without_message(assembly: Assembly, config: "Config", turn: TurnContext) -> Flow[Inbound]:
+    """For a run that brings no message, such as one that resumes after a client's tool."""
+    is_stranger = turn.sender is not None and (
+        yield from permissions.flows.is_stranger(config.permissions, turn.sender)
+    )
+    text = yield from (
+        org.flows.briefing(config.org)
+        if is_stranger
+        else briefing(assembly, config, turn.topic, about=turn.message or "", scopes=turn.scopes)
+    )
+    return Inbound(turn.message_id or turn.attempt_id, True, text, stranger=is_stranger)
 
 
 def wants_redraft(reviewed: Review) -> bool:

@@ -183,6 +183,7 @@ def authorize(
     topic: str | None = None,
     channel: str | None = None,
     anomaly: float | None = None,
+    logs_a_pass: bool = True,
 ) -> Flow[PermissionVerdict]:
     """Judge a tool call, whatever words led to it. `action` is a kind of action or a tool."""
     settings.require_on()
@@ -200,8 +201,9 @@ def authorize(
     except Exception:
         verdict = conclude(settings, principal, intent, "refuse", "gate-error")
     verdict = replace(verdict, source="tool", topic=topic, channel=channel)
-    with suppress(StoreError):
-        yield from flow.publish(ledger_row(verdict))
+    if logs_a_pass or verdict.blocks:
+        with suppress(StoreError):
+            yield from flow.publish(ledger_row(verdict))
     return verdict
 
 
