@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 .PHONY: run test test-core test-live lint bench
 
 run: $(VENV)/.run
-	$(BIN)/instar-proto track examples/conversation.txt --db :memory: --model offline
+	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
@@ -16,7 +16,7 @@ test-core: $(VENV)/.run
 	$(INSTALL) pytest pytest-timeout hypothesis
 	$(BIN)/pytest -q tests/core tests/conformance tests/sim tests/topics
 
-# Against real programs, on loopback. docs/testing.md lists them.
+# Against real programs, on loopback. docs/contributing.md lists them.
 test-live: $(VENV)/.live
 	$(BIN)/pytest -q tests/live
 
