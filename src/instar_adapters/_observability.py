@@ -5,13 +5,24 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from instar_proto import __version__
+
+if TYPE_CHECKING:
+    from instar_proto.conversation import Inbound, Review
 
 logger = logging.getLogger("instar")
 
 Attributes: TypeAlias = dict[str, str | bool | None]
+
+
+def inbound_attributes(inbound: "Inbound") -> Attributes:
+    return {"deliver": inbound.deliver, "duplicate": inbound.duplicate, "reason": inbound.reason}
+
+
+def review_attributes(review: "Review") -> Attributes:
+    return {"outcome": review.outcome, "checked": review.arc.checked, "fired": review.arc.kind}
 
 
 def is_traced() -> bool:

@@ -12,8 +12,9 @@ import anyio
 from instar_adapters._agents import Writer, awaited, evidence_of
 from instar_adapters._answering._service import Answering, with_agent
 from instar_adapters._current_turn import within
-from instar_adapters._observability import Attributes, observed
-from instar_adapters._people import PersonCalls
+from instar_adapters._forgetting import ForgettingCalls
+from instar_adapters._incoming import checked_incoming, optional_id
+from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
 from instar_adapters._toolbox import Toolbox
 from instar_adapters.anyio import Clock, Driver, SystemClock
@@ -37,22 +38,16 @@ from instar_adapters.embedders._service import Embedding, with_embedder
 from instar_adapters.proxy import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
-from instar_proto.conversation import Deliver, Draft, Inbound, Incoming, Review, Turn, Write
+from instar_proto.conversation import Deliver, Draft, Inbound, Review, Turn, Write
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
-from instar_proto.message import (
-    Author,
-    check_id,
-    check_text,
-    check_topic,
-    checked_message,
-)
-from instar_proto.topics import TopicHooks, events, flows
+from instar_proto.message import Author, check_text, check_topic, checked_message
+from instar_proto.topics import TopicHooks
 
 __all__ = ["Agent", "Instar"]
 
 
-class Instar(PersonCalls):
+class Instar(ForgettingCalls):
     """A running instance. Get one from `Instar.open`."""
 
     def __init__(
@@ -104,11 +99,27 @@ class Instar(PersonCalls):
         clock: Clock | None = None,
         new_id: IdSource | None = None,
     ) -> AsyncIterator[Self]:
-        """Run on a database: a path, a URL, `:memory:` or a `Store`; by default the config's.
+        """Start an instance, for an `async with` block. Keep one for the life of your process.
 
-        `embed` finds items by meaning: "openai:MODEL", "local" or an async function.
-        `setup` is called before anything starts, to register sources, reviewers and the like.
-        With `worker=False`, timers and stored work are left to another process.
+        Args:
+            db: A SQLite file's path, a `postgresql://` URL, `":memory:"` or a `Store`. By default
+                the settings' `db`, or else `instar.db`.
+            model: What reads messages and checks drafts: a provider such as `"openai:MODEL"`, or
+                an async function of a prompt. By default the settings', or else `"offline"`.
+            embed: Finds items by meaning: `"openai:MODEL"`, `"local"` or an async function.
+            config: The path of an `instar.toml`, or a dict of the same shape.
+            on_notice: Gets each `Notice` at least once. If it waits, make it async.
+            setup: Gets the instance before anything starts, to register reviewers and the like.
+            hooks: Your own tests for capture and confirmations.
+            worker: With False, timers and stored work are left to another process.
+            clock, new_id: The sources of time and of ids, for tests.
+
+        Yields:
+            The instance. On leaving the block, unfinished work stays stored for the next one.
+
+        Raises:
+            ConfigError: A setting is unknown or bad, or a gate lacks the model that it needs.
+            StoreError: The store cannot be opened.
         """
         settings = with_embedder(with_model(with_agent(load_config(config)), model), embed)
         assembly = conversation.assemble(settings, new_id or _random_id, hooks)
@@ -147,29 +158,38 @@ class Instar(PersonCalls):
         scopes: Sequence[str | int] | None = None,
         sender_name: str | None = None,
     ) -> Inbound:
-        """Pass a message through the gates and store it. Capture goes on in the background.
+        """Pass a message through the gates, store it, and give the briefing for its answer.
 
-        Give the platform's `message_id`, so that a redelivery counts once. `scopes` are topics
-        that outlive this one: all are briefed, and the first keeps what outlasts the conversation.
-        `sender_name` is what briefings call the sender. Only their id carries any authority.
+        It waits for a gate's model, but not for capture, which goes on in the background.
+
+        Args:
+            topic: The conversation: 1 to 200 of `A-Za-z0-9_.:@-`. `topic_for` makes one of any id.
+            text: The message.
+            sender: Who wrote it, by an id that your platform vouches for. Roles go by it.
+            message_id: The platform's. With it a redelivery counts once, and edits can follow.
+            author: `"user"` for a human, `"agent"`, or `"system"` for a program, whose words are
+                no evidence.
+            channel: Where it came from, such as `"slack"`.
+            directed: False for group talk that does not address the agent.
+            anomaly: Your own score, from 0 to 1, of how unlike its sender it is.
+            at: When it was written, in Unix seconds. By default, now.
+            scopes: Topics that outlive this one. All are briefed, and only the first is written to.
+            sender_name: What briefings call the sender. It carries no authority.
+
+        Returns:
+            What to do with it. Give it to the agent only if `deliver` is true.
+
+        Raises:
+            UsageError: An argument is not valid, or the text is past its limit.
+            StoreError: It may not have been stored. Pass it again with the same id.
         """
-        incoming = self._incoming(
-            topic,
-            text,
-            sender,
-            message_id,
-            author,
-            channel,
-            directed,
-            anomaly,
-            at,
-            scopes,
-            sender_name,
-        )
+        given = self.driver.assembly.new_id() if message_id is None else message_id
+        said = checked_message(given, author, text, sender, at, sender_name)
+        incoming = checked_incoming(self.config, topic, said, channel, directed, anomaly, scopes)
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
             inbound = await self.driver.run(flow)
-            noted |= _inbound_attributes(inbound)
+            noted |= inbound_attributes(inbound)
         return inbound
 
     async def briefing(
@@ -247,22 +267,22 @@ class Instar(PersonCalls):
         checked = Draft(
             check_topic(topic),
             check_text(draft, "draft"),
-            _optional_id(channel, "channel"),
+            optional_id(channel, "channel"),
             external,
-            _optional_id(session, "session"),
+            optional_id(session, "session"),
             revision,
-            _optional_id(recipient_type, "recipient_type"),
+            optional_id(recipient_type, "recipient_type"),
             final,
-            answers=_optional_id(message_id, "message_id"),
+            answers=optional_id(message_id, "message_id"),
             message=None if message is None else check_text(message, "message"),
-            sender=_optional_id(sender, "sender"),
+            sender=optional_id(sender, "sender"),
             evidence=tuple(evidence_of(evidence)),
             metadata=metadata,
             scopes=scopes_for(self.config, topic, scopes),
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))
-            noted |= _review_attributes(review)
+            noted |= review_attributes(review)
         return review
 
     async def sent(
@@ -272,14 +292,20 @@ class Instar(PersonCalls):
         asked: str | bool | None = None,
         message_id: str | int | None = None,
     ) -> None:
-        """Note that a reviewed draft went out.
+        """Note that a reviewed draft went out, so that a "yes" to it and its promises count.
 
-        `asked` is the item that it asks the user to confirm: an id, True for the one that the
-        review named, False for none, or None to go by the review's reading of the draft.
+        Args:
+            review: What `review` gave for it.
+            asked: The item that it asks the user to confirm: an id, True for the one that the
+                review named, or False for none. By default, as the review read the draft.
+            message_id: The platform's id for it.
+
+        Raises:
+            UsageError: An argument is not valid.
         """
         if not isinstance(review, Review):
             raise UsageError("sent takes the Review that `review` gave, not the draft")
-        sent_id = _optional_id(message_id, "message_id")
+        sent_id = optional_id(message_id, "message_id")
         flow = conversation.sent(self.config, review, asked, sent_id, assembly=self.driver.assembly)
         await self.driver.run(flow)
 
@@ -324,19 +350,9 @@ class Instar(PersonCalls):
         Raises:
             UsageError: An argument is not valid. Errors of your functions pass through.
         """
-        incoming = self._incoming(
-            topic,
-            text,
-            sender,
-            message_id,
-            author,
-            channel,
-            directed,
-            anomaly,
-            at,
-            scopes,
-            sender_name,
-        )
+        given = self.driver.assembly.new_id() if message_id is None else message_id
+        said = checked_message(given, author, text, sender, at, sender_name)
+        incoming = checked_incoming(self.config, topic, said, channel, directed, anomaly, scopes)
 
         writer = Writer(agent, "agent")
         rewriter = None if rewrite is None else Writer(rewrite, "rewrite")
@@ -363,41 +379,9 @@ class Instar(PersonCalls):
         )
         with observed("reply", incoming.topic) as noted:
             turn = await self.driver.run(flow, {Write: write, Deliver: deliver})
-            noted |= _inbound_attributes(turn.inbound)
-            noted |= _review_attributes(turn.review) if turn.review else {}
+            noted |= inbound_attributes(turn.inbound)
+            noted |= review_attributes(turn.review) if turn.review else {}
         return turn
-
-    async def edited(
-        self,
-        topic: str | int,
-        message_id: str | int,
-        text: str,
-        *,
-        sender: str | int | None = None,
-        author: Author = "user",
-    ) -> None:
-        """A message has new text: its evidence goes, and the new text is captured."""
-        message = checked_message(message_id, author, text, sender)
-        await self.driver.run(
-            conversation.edited(self.driver.assembly, self.config, check_topic(topic), message)
-        )
-
-    async def deleted(self, topic: str | int, message_id: str | int) -> None:
-        """A message is gone, and its evidence goes with it."""
-        gone = check_id(message_id, "message_id")
-        await self.driver.run(
-            conversation.deleted(self.driver.assembly, self.config, check_topic(topic), gone)
-        )
-
-    async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
-        """Remove an item, or all that any area holds about a topic, for good."""
-        if ref_id is not None:
-            name, channel = check_topic(topic), scopes_for(self.config, topic, None)
-            await self.driver.run(flows.to_holder(name, channel, ref_id, events.Forget(ref_id)))
-        else:
-            await self.driver.run(
-                conversation.forget(self.driver.assembly, self.config, check_topic(topic))
-            )
 
     async def readiness(self) -> Readiness:
         """Whether the store takes a write, and the backlog's size. It waits 2 seconds at most."""
@@ -407,44 +391,9 @@ class Instar(PersonCalls):
         """What `instar-proto doctor` reports. It may call each model door once."""
         return [check for area in self._stages for check in await area.checks()]
 
-    def _incoming(
-        self,
-        topic: str | int,
-        text: str,
-        sender: str | int | None,
-        message_id: str | int | None,
-        author: Author,
-        channel: str | None,
-        directed: bool,
-        anomaly: float | None,
-        at: float | None,
-        scopes: Sequence[str | int] | None = None,
-        sender_name: str | None = None,
-    ) -> Incoming:
-        if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
-            raise UsageError("anomaly must be a number from 0 to 1")
-        if message_id is None:
-            message_id = self.driver.assembly.new_id()
-        message = checked_message(message_id, author, text, sender, at, sender_name)
-        channel = _optional_id(channel, "channel")
-        named = scopes_for(self.config, topic, scopes)
-        return Incoming(check_topic(topic), message, channel, directed, anomaly, named)
-
-
-def _inbound_attributes(inbound: Inbound) -> Attributes:
-    return {"deliver": inbound.deliver, "duplicate": inbound.duplicate, "reason": inbound.reason}
-
-
-def _review_attributes(review: Review) -> Attributes:
-    return {"outcome": review.outcome, "checked": review.arc.checked, "fired": review.arc.kind}
-
 
 def _random_id() -> str:
     return secrets.token_hex(16)
-
-
-def _optional_id(value: str | int | None, field: str) -> str | None:
-    return None if value is None else check_id(value, field)
 
 
 async def _stop(area: Stages) -> None:

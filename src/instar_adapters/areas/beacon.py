@@ -110,7 +110,18 @@ class BeaconArea(Area):
     async def commitments(
         self, topic: str | int | None = None, *, only_pending: bool = False
     ) -> list[Commitment]:
-        """One topic's commitments, or else all, in recording order."""
+        """List promises, in the order in which they were recorded.
+
+        Args:
+            topic: Only this conversation's. Without it, every conversation that has one is read.
+            only_pending: Leaves out those that have ended.
+
+        Returns:
+            Each with its `id`, `text`, `status`, `due_at` and whether it is `overdue`.
+
+        Raises:
+            FeatureOff: The beacon is off.
+        """
         name = None if topic is None else check_topic(topic)
         return await self._run(flows.commitments(name, only_pending=only_pending))
 
@@ -131,14 +142,37 @@ class BeaconArea(Area):
     async def deliver(
         self, commitment_id: str, *, message_id: str | int | None = None, by: Closer = "host"
     ) -> Commitment:
-        """The promise is kept. Nothing is sent: the agent's own answer is the news.
+        """Note that a promise is kept. Nothing is sent: the agent's own answer is the news.
 
-        `by` becomes its `closed_by`. Raises `NotFound`, or `StateError` if it is not pending.
+        Args:
+            commitment_id: Such as `CMT-001`.
+            message_id: The message that kept it.
+            by: Its `closed_by`, such as `"operator"`.
+
+        Returns:
+            The commitment, now final.
+
+        Raises:
+            NotFound: There is no such commitment.
+            StateError: It has ended already.
         """
         return await self._run(flows.deliver(commitment_id, message_id, by))
 
     async def withdraw(self, commitment_id: str, reason: str, *, by: Closer = "host") -> Commitment:
-        """The promise is no longer owed. Otherwise like `deliver`."""
+        """Note that a promise is no longer owed. Nothing is sent.
+
+        Args:
+            commitment_id: Such as `CMT-001`.
+            reason: Why, for the record.
+            by: Its `closed_by`, such as `"operator"`.
+
+        Returns:
+            The commitment, now final.
+
+        Raises:
+            NotFound: There is no such commitment.
+            StateError: It has ended already.
+        """
         return await self._run(flows.withdraw(commitment_id, reason, by))
 
     async def resume(self, commitment_id: str) -> Commitment:

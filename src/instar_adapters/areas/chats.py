@@ -63,7 +63,15 @@ class ChatsArea(Area):
         self._listen()
 
     def answer_with(self, agent: Agent, *, timeout: float | None = _TURN_SECONDS) -> None:
-        """Have `agent(context, text)` answer what is addressed to the bot. The rest is heard."""
+        """Have an agent answer what is addressed to the bot. Other talk is only captured.
+
+        Args:
+            agent: As for `Instar.reply`. If it fails, it gets the message again later.
+            timeout: The most seconds for a turn.
+
+        Raises:
+            UsageError: Messages already have a handler.
+        """
 
         async def answer(update: Update) -> None:
             await (self.reply(update, agent) if update.directed else self.receive(update))
@@ -108,7 +116,20 @@ class ChatsArea(Area):
         return turn
 
     async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str:
-        """Send plain text now, unreviewed. Gives the id of its last part, which has the buttons."""
+        """Send plain text to a chat now, unreviewed.
+
+        Args:
+            topic: Such as `telegram:42`.
+            text: A long one is split.
+            buttons: For its last part. Their presses go to `on_press`.
+
+        Returns:
+            The id of its last part.
+
+        Raises:
+            ChatError: The platform refused it, or could not be reached.
+            UsageError: The text is blank, or no platform in use has the topic.
+        """
         message_id = await self._send(topic, text, buttons)
         if topic in self._in_hand:
             with suppress(StoreError):  # The message has gone out, so this call has not failed.

@@ -52,7 +52,17 @@ class OrgArea(Area):
         }
 
     def add_reviewer(self, name: str, reviewer: Reviewer) -> None:
-        """Add a reviewer, inside `setup=`. Its settings are `[org.reviewers.NAME]`."""
+        """Add a reviewer of your own, which runs beside the model's on every draft.
+
+        Args:
+            name: Its settings are `[org.reviewers.NAME]`.
+            reviewer: An async function from a `Submission` to a `ReviewerVerdict`. If it raises or
+                is late, it abstains.
+
+        Raises:
+            StateError: It was not called inside `Instar.open(setup=...)`.
+            UsageError: The name is taken, or the review gate is not configured.
+        """
         self._require_setup()
         if check_id(name, "name") in (VALUE_ALIGNMENT, *self._reviewers):
             raise UsageError(f"there is already a reviewer named {name}")
@@ -154,7 +164,12 @@ class OrgArea(Area):
         )
 
     async def drafts(self) -> list[views.StoredDraft]:
-        """The queued and held drafts, oldest first."""
+        """List the drafts that wait, for a model or for a person.
+
+        Returns:
+            Oldest first, each with its `id`, `state` (`queue` or `hold`), `text`, `reason`,
+            `topic_id`, the `message` that it answers, and your `metadata`.
+        """
         return await self._driver.run(flows.drafts())
 
     async def release(

@@ -53,10 +53,24 @@ class PermissionsArea(Area):
         channel: str | None = None,
         anomaly: float | None = None,
     ) -> PermissionVerdict:
-        """May this person have that done? Call it in a tool, before the tool acts.
+        """Say whether a person may have something done. Call it in a tool, before the tool acts.
 
-        `action` is `read`, `low-write`, `operational`, a floor action, or a name in
-        `[permissions.tools]`. The verdict is true only if the rules allow it, in either mode.
+        It asks no model, and writes to the ledger.
+
+        Args:
+            sender: Their id. None is a stranger.
+            action: `read`, `low-write`, `operational`, a floor action such as `money-movement`, or
+                a name in `[permissions.tools]`.
+            topic, channel: For the ledger.
+            anomaly: Your own score, from 0 to 1, of how unlike them the request is.
+
+        Returns:
+            A verdict that is true only if the rules allow it, also while the gate only observes.
+            Its `reply` words a no.
+
+        Raises:
+            FeatureOff: The permission gate is off.
+            UsageError: The action is unknown.
         """
         if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
             raise UsageError("anomaly must be a number from 0 to 1")
@@ -73,7 +87,20 @@ class PermissionsArea(Area):
     async def grant(
         self, user: str | int, scope: str, *, by: str | int, seconds: float = HOUR
     ) -> Grant:
-        """Let a user ask for one floor action, for a while. The caller vouches for `by`."""
+        """Let a user ask for one floor action, for a while.
+
+        Args:
+            user: Their id. They must have a role.
+            scope: The floor action, such as `money-movement`.
+            by: Who authorises it. The caller vouches for them.
+            seconds: How long it lasts: an hour by default, 366 days at most.
+
+        Returns:
+            The grant, whose `id` is for `revoke`.
+
+        Raises:
+            UsageError: An argument is not valid, or `by` is the user.
+        """
         return await self._driver.run(flow.send(Grants, "", Issue(scope, user, by, seconds)))
 
     async def grants(self, *, ended: bool = False) -> list[Grant]:

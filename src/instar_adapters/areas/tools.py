@@ -125,6 +125,9 @@ class ToolsArea(Area):
 
         Args:
             topic: Only this one's. Without it, those of up to 1,000 topics.
+
+        Returns:
+            Each with its `id`, `state`, `tool`, `arguments`, `topic_id` and `sender`.
         """
         name = None if topic is None else check_topic(topic)
         return await self._driver.run(conversation.waiting_calls(self._config, name))

@@ -48,9 +48,18 @@ class TopicsArea(Area):
     async def refs(
         self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
     ) -> views.RefList:
-        """The items of that tier or above, with their confidence now or at a Unix time.
+        """List a conversation's items. A Slack thread's include those that it put in its channel.
 
-        A Slack thread's include those that it put in its channel.
+        Args:
+            topic: The conversation. An unknown one has no items.
+            tier: The lowest to list: `"observation"`, `"tentative"` or `"authoritative"` (settled).
+            at: Gives the confidences at this Unix time, and not now.
+
+        Returns:
+            An object whose `refs` is a list of `RefView`.
+
+        Raises:
+            UsageError: An argument is not valid.
         """
         if at is not None:
             check_time(at, "at")
@@ -98,14 +107,34 @@ class TopicsArea(Area):
     async def check(
         self, topic: str | int, draft: str, *, scopes: Sequence[str | int] | None = None
     ) -> ArcVerdict:
-        """ArcCheck alone, on the topic and its `scopes`, without the review gate."""
+        """Check a draft against the items alone, without the organisation's rules.
+
+        Args:
+            topic: The conversation.
+            draft: What the agent would send.
+            scopes: Topics that outlive this one, whose items count too.
+
+        Returns:
+            The verdict, which is only advice.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
         wait, named = self._config.topics.capture_wait, scopes_for(self._config, topic, scopes)
         return await self._driver.run(
             flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=named)
         )
 
     async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
-        """Wait for the messages received so far to be captured. False if time ran out."""
+        """Wait until the messages received so far have been read into items.
+
+        Args:
+            topic: The conversation.
+            timeout: The most seconds to wait. Without it, this waits out any outage of the model.
+
+        Returns:
+            False if the time ran out.
+        """
         return await self._driver.run(flows.caught_up(self._name(topic), timeout))
 
     async def record(
@@ -118,9 +147,22 @@ class TopicsArea(Area):
         replaces: str | None = None,
         by_operator: bool = False,
     ) -> str:
-        """Vouch that the user stated this, or with `settled` confirmed it. Gives the item's id.
+        """Add an item on your own word that the user stated it. No model is asked.
 
-        With `replaces` it corrects that item. `by_operator` records it as the operator's word.
+        Args:
+            topic: The conversation or scope.
+            text: One sentence that stands alone.
+            kind: `"decision"`, `"fact"`, `"rule"`, `"task"`, `"goal"`, `"audience"` or `"method"`.
+            settled: Whether the user also confirmed it. If not, it is tentative.
+            replaces: The id of an item that this corrects, which is retired.
+            by_operator: Records it as the operator's word, and not a user's.
+
+        Returns:
+            The item's id.
+
+        Raises:
+            NotFound: There is no item to replace.
+            UsageError: The text is blank, or the kind is unknown.
         """
         event = events.Record(check_text(text, "text"), kind, settled, replaces, by_operator)
         if replaces is None:
@@ -130,13 +172,27 @@ class TopicsArea(Area):
     async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
         """Settle an item, and decide any dispute for it.
 
-        It is recorded as the user's word, or with `by_operator` as the operator's. Raises
-        `NotFound` if the topic has no such item.
+        Args:
+            topic: The conversation or scope.
+            ref_id: The item, as `refs` gives it.
+            by_operator: Records it as the operator's word, and not a user's.
+
+        Raises:
+            NotFound: There is no such item.
         """
         await self._send_about(topic, events.Confirm(ref_id, by_operator))
 
     async def retract(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
-        """Take an item back, whoever stated it. It is recorded, and raises, as `confirm` does."""
+        """Take an item back, whoever stated it. It is then briefed as withdrawn.
+
+        Args:
+            topic: The conversation or scope.
+            ref_id: The item, as `refs` gives it.
+            by_operator: Records it as the operator's word, and not a user's.
+
+        Raises:
+            NotFound: There is no such item.
+        """
         await self._send_about(topic, events.Retract(ref_id, by_operator))
 
     async def disputes(
@@ -162,9 +218,16 @@ class TopicsArea(Area):
         return await self._driver.run(flows.disputes(name, limit))
 
     async def pin(self, topic: str | int, ref_id: str) -> None:
-        """Put an item first in line for every briefing, and keep it from fading.
+        """Put an item first in line for every briefing, and keep it from fading, until `unpin`.
 
-        The user can still reverse it. Raises `NotFound` if the topic has no such item.
+        The user can still reverse it.
+
+        Args:
+            topic: The conversation or scope.
+            ref_id: The item, as `refs` gives it.
+
+        Raises:
+            NotFound: There is no such item.
         """
         await self._send_about(topic, events.Pin(ref_id))
 

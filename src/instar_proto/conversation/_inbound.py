@@ -49,10 +49,14 @@ class Inbound(Struct, frozen=True):
 
     message_id: str
     deliver: bool
+    """Whether the agent may see it."""
     briefing: str = ""
+    """For the agent's system prompt."""
     duplicate: bool = False
+    """It has come before, and this is the first decision again."""
     reply: str | None = None
     reason: str | None = None
+    """A gate's code for why it is not delivered."""
     stranger: bool = False
     """Its sender has no role under `enforce`, so the briefing has nothing of the topic."""
     overflow: bool = False

@@ -44,7 +44,9 @@ class Turn(Struct, frozen=True):
     text: str | None
     inbound: Inbound
     review: Review | None = None
+    """The last draft's. None if the agent wrote none, or a blank one."""
     drafts: int = 0
+    """How many the agent wrote."""
 
 
 class _Options(NamedTuple):
