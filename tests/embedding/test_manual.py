@@ -13,8 +13,8 @@ from instar_adapters.config import load_config
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The chat tests run their page's bot against a fake, and no test may start a real tunnel.
-RUN_ELSEWHERE = ("chat.md", "tunnel.md")
+# The chat tests run their page's bot against a fake, and tests/manual follows the tutorial.
+RUN_ELSEWHERE = ("chat.md", "tutorial.md")
 
 
 def blocks(page, language):
@@ -24,7 +24,7 @@ def blocks(page, language):
 def programs():
     for page in PAGES:
         for number, code in enumerate(blocks(page, "python"), 1):
-            is_whole = re.search(r"anyio\.run|trio\.run|with Blocking|sim\.simulate", code)
+            is_whole = re.search(r"anyio\.run|trio\.run|with Blocking|sim\.simulate|Host\(", code)
             if is_whole and page.name not in RUN_ELSEWHERE:
                 yield pytest.param(code, id=f"{page.name}-{number}")
 
@@ -45,6 +45,17 @@ def test_the_readme_briefs_the_agent_in_under_twenty_lines(tmp_path):
     [code] = blocks(ROOT / "README.md", "python")
     assert len(code.splitlines()) < 20
     assert "We host everything in Dublin." in run(tmp_path, "-c", code)
+
+
+def test_the_readme_shows_what_the_demo_prints(tmp_path):
+    [shown] = blocks(ROOT / "README.md", "console")
+    printed = "$ make run\n" + run(tmp_path, "examples/demo.py")
+    assert re.sub(r"\d{4}-\d\d-\d\d", "", printed) == re.sub(r"\d{4}-\d\d-\d\d", "", shown)
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())
+    assert {page.name for page in PAGES[1:]} == set(listed)
 
 
 def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path):
@@ -95,7 +106,7 @@ def test_init_writes_settings_that_work_with_every_comment_taken_out(cli, tmp_pa
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text()
+        text = (page.parent / path if path else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         assert not anchor or anchor in slugs, f"{path}#{anchor}"
