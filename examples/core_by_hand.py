@@ -35,5 +35,5 @@ topic = Topic("launch", new_id)
 step(topic, events.Heard(Message("1", "user", "We launch on the first of May.")), now=0)
 
 restored = Topic("launch", new_id, records=Records(saved))
-for day in (0, 60, 120):
+for day in (0, 120):
     print(f"Day {day}:\n{restored.briefing(now=day * 86400).text or 'It has faded.'}\n")

@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from instar_proto._moved import MovedModules
 from instar_proto.errors import (
@@ -18,7 +18,9 @@ from instar_proto.errors import (
     TooLarge,
     UsageError,
 )
-from instar_proto.message import topic_for
+
+if TYPE_CHECKING:
+    from instar_proto.message import topic_for
 
 __version__ = "0.1.0"
 
@@ -42,8 +44,10 @@ sys.meta_path.append(MovedModules())
 _AREAS = ("topics", "routing", "org", "permissions", "hub", "beacon", "tunnel")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # Areas load on first use, so importing the package stays cheap.
+    if name == "topic_for":
+        return import_module(f"{__name__}.message").topic_for
     if name in (*_AREAS, "conversation", "sim"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -64,7 +64,7 @@ def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path):
         "print({'anyio', 'asyncio', 'trio', 'httpx', 'instar_adapters'} & sys.modules.keys())"
     )
     out = run(tmp_path, "-c", code)
-    assert "confidence 0.36" in out and out.endswith("set()\n")
+    assert "first of May" in out and out.endswith("It has faded.\n\nset()\n")
 
 
 def test_a_host_of_ones_own_runs_a_gated_turn_with_no_async_library_or_simulator(tmp_path):
@@ -87,7 +87,7 @@ def test_help_loads_no_library(tmp_path):
 
 
 def test_every_listed_command_has_help(cli):
-    for name in re.findall(r"^  (\w+)", cli("--help")[1], re.MULTILINE):
+    for name in re.findall(r"^  ([\w-]+)", cli("--help")[1], re.MULTILINE):
         status, out, _ = cli(name, "--help")
         assert status == 0 and f"instar-proto {name}" in out
 
