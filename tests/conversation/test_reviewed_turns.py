@@ -230,3 +230,19 @@ async def test_a_strangers_agent_gets_the_rules_and_nothing_of_the_topic(model, 
         await kit.instar.reply("t", "hello", agent, sender="eve")
     assert "Promise no refund" in given[0][0]
     assert "Dublin" not in str([given, model.shown])
+
+
+async def test_a_review_in_your_own_loop_tells_a_strangers_agent_no_item(model):
+    roles = {"mode": "enforce", "users": {"olga": "owner"}}
+    async with Harness.open(model=model, config={"permissions": roles}) as kit:
+        await settle(kit)
+        await kit.instar.receive("t", "Where?", sender="olga", message_id="olga's")
+        await kit.instar.receive("t", "hello", sender="eve", message_id="eve's")
+        review = partial(kit.instar.review, "t", "Oslo, I think.")
+        assert "Dublin" not in repr(await review(message_id="eve's"))
+        for_olga = await review()
+        assert "Dublin" in for_olga.feedback
+        await kit.instar.sent(for_olga)
+        await kit.instar.receive("t", "hello again", sender="eve")
+        assert "Dublin" not in repr(await review())
+        assert "Dublin" in (await review(message_id="olga's")).feedback

@@ -136,6 +136,9 @@ class Arrivals(TopicMachine):
     def decision(self, message_id: str) -> Decision | None:
         return self._decisions.get(message_id)
 
+    def last_delivered(self) -> Decision | None:
+        return next((d for d in reversed(self._decisions.rows.values()) if d.deliver), None)
+
     def messages_of(self, sender: str | None) -> dict[str, str]:
         return {
             i: "" for i, decision in self._decisions.items() if sender in (None, decision.sender)

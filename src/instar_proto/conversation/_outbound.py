@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
+from instar_proto.conversation._arrivals import Arrivals, Decision
 from instar_proto.conversation._calls import results_for
 from instar_proto.conversation._recent import exchange
 from instar_proto.conversation._tombstones import answers_forgotten
@@ -75,6 +76,8 @@ class Review(Struct, frozen=True, kw_only=True):
 
 
 def review(config: "Config", draft: Draft) -> Flow[Review]:
+    if config.permissions.enforces and (yield from _answers_stranger(config, draft)):
+        draft = replace(draft, for_stranger=True)
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
         (generation, arc), gate = yield from _holding_gate(config, draft)
     else:
@@ -96,6 +99,26 @@ def review(config: "Config", draft: Draft) -> Flow[Review]:
         generation=generation,
         gate=gate,
     )
+
+
+def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
+    """A host that runs the loop itself need not say so: the gate knows whom it let in.
+
+    A user's unanswered message comes first, so a stranger cannot cut in to stop its check.
+    """
+    message_id = draft.answers
+
+    def decision_of(arrivals: Arrivals, _: float) -> Decision | None:
+        return arrivals.decision(message_id) if message_id else arrivals.last_delivered()
+
+    try:
+        if message_id is None and config.topics.enabled:
+            unanswered = flow.read(Topic, draft.topic, lambda m, _: m.state.head.answering)
+            message_id = yield from unanswered
+        decision = yield from flow.read(Arrivals, draft.topic, decision_of, queued=True)
+    except StoreError:
+        return False
+    return decision is not None and decision.is_stranger and draft.sender in (None, decision.sender)
 
 
 def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
