@@ -99,6 +99,7 @@ FRAMES = {
 
 COMPOUNDS = {
     "checkin": "check in",
+    "a followup": "a follow up",
     "headsup": "heads up",
     "todo": "to do list",
     "rerun": "re run",

@@ -123,7 +123,7 @@ INSIDERS = nouns(
 HERE = words("here thread chat channel conversation room topic")
 
 # Everyday work
-NOTES = nouns("note checkin reminder update status headsup message nudge ping recap")
+NOTES = nouns("note checkin reminder update status headsup message nudge ping recap followup")
 RECORDS = nouns(
     """ticket jira bug task todo epic story backlog doc document page wiki confluence notion runbook
     spreadsheet sheet calendar diary tracker board faq readme changelog handbook timesheet crm"""

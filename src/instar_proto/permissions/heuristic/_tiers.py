@@ -113,7 +113,7 @@ def _stays_here(request: Request) -> bool:
 def _schedules_a_post_here(request: Request) -> bool:
     """Without "here", or with someone, a scheduled check-in is a calendar entry."""
     return (
-        request.verb in verbs.SCHEDULE
+        (request.verb in verbs.SCHEDULE or request.verb == "book")
         and request.thing.head in nouns.NOTES
         and not nouns.HERE.isdisjoint(request.words)
         and all(place.head in _OWN_AUDIENCE for place in request.after("with"))
