@@ -147,7 +147,7 @@ async def test_arabic_runs_right_to_left_around_a_latin_word(browser, site):
     await log_in(page, await shop.instar.access.login_link(url))
     await page.goto(f"{url}/dashboard?topic=arabic")
     await page.screenshot(path=SCREENSHOTS / "arabic.png", full_page=True)
-    for part in (".draft", ".item .text", ".briefing"):
+    for part in (".draft", ".item .text", ".body > .briefing"):
         places = await page.locator(part).evaluate(PLACES, ARABIC.split())
         assert places == sorted(places, reverse=True), part
     await page.close()

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from instar_adapters.testing import Harness
+from instar_adapters.testing import Harness, ScriptedModel
 from tests.page.visitor import href, logged_in, press, words
 from tests.tools.test_held_calls import hold
 
@@ -42,6 +42,26 @@ async def test_a_held_draft_is_shown_whole_and_dealt_with(gated, button, typed, 
         log = words(await client.get("/dashboard-logs?log=reviews&q=held"))
     assert [n.text for n in kit.notices if n.kind == "draft-released"] == sent
     assert "It was later" in log and fate in log
+
+
+async def test_a_draft_that_waits_for_a_reviewer_says_why_in_words(gated):
+    model = ScriptedModel()
+    model.on("value-alignment", "No idea.")
+    async with Harness.open(**gated() | {"model": model}) as kit, logged_in(kit.instar) as client:
+        await held(kit)
+        shown = words(await client.get("/dashboard"), "Held drafts")
+    assert "waits for a reviewer" in shown and "answer could not be read" in shown
+
+
+async def test_a_draft_that_goes_against_an_item_leads_to_it():
+    model, config = ScriptedModel(), {"org": {"hold_contradictions": True}}
+    model.on("arccheck", lambda data: {"contradicts": [data["items"][0]["id"]], "actsOn": []})
+    async with Harness.open(model=model, config=config) as kit, logged_in(kit.instar) as client:
+        item = await kit.instar.topics.record("t", "We host in Dublin.", settled=True)
+        await kit.instar.review("t", "We host in Oslo.", final=True)
+        page = await client.get("/dashboard")
+    assert "goes against a settled item: We host in Dublin." in words(page, "Held drafts")
+    assert href(page, "We host in Dublin") == f"dashboard?topic=t&item={item}#{item}"
 
 
 async def test_an_edit_that_comes_too_late_is_not_lost(gated):

@@ -74,6 +74,27 @@ async def test_a_search_leads_to_the_item(chat, client):
     assert filtered.count("Id: ") == 1
 
 
+async def test_a_list_loads_no_topic_and_a_search_only_those_that_match(chat, monkeypatch):
+    for number in range(30):
+        await chat.topics.record(f"t{number}", f"Sent by {'van' if number % 10 else 'zebra'}.")
+    await chat.kit.restart()
+    loaded, store = set(), chat.kit.store
+
+    def noting(read):
+        return lambda key, *rest: loaded.add(key) or read(key, *rest)
+
+    for name in ("load", "changes"):
+        monkeypatch.setattr(store, name, noting(getattr(store, name)))
+
+    def topics():
+        return {found[1] for key in loaded if (found := re.search(r"\b(t\d+)$", key))}
+
+    async with client_for(chat.kit.instar) as client:
+        assert len(listed(await client.get("/dashboard"))) == 15 and not topics()
+        assert len(listed(await client.get("/dashboard?q=sent+zebra"))) == 3
+    assert topics() == {"t0", "t10", "t20"}
+
+
 async def test_an_item_opens_to_who_said_what_and_what_it_replaced(chat, client):
     await chat.say("We host in Dublin.", stating("We host in Dublin."), sender="ana")
     await chat.kit.advance(days=1)
@@ -175,6 +196,16 @@ async def test_the_box_shows_the_briefing_for_a_message(chat, client):
     plain = words(await client.get("/dashboard?topic=t"), "Briefing")
     about = words(await client.get("/dashboard?topic=t&about=Pay+this+invoice"), "Briefing")
     assert "euros" not in plain and "euros" in about
+
+
+async def test_the_box_takes_scopes_and_outlives_a_bad_one(chat, client):
+    await chat.topics.record("t", "The frame is red.")
+    await chat.topics.record("customer:c1", "They pay by invoice.")
+    assert "invoice" not in words(await client.get("/dashboard?topic=t"), "Briefing")
+    scoped = await client.get("/dashboard?topic=t&scopes=customer:c1,+shop")
+    assert "They pay by invoice." in words(scoped, "Briefing")
+    bad = await client.get("/dashboard?topic=t&scopes=<b>")
+    assert "invalid scope" in words(bad, "Briefing") and 'value="&lt;b&gt;"' in bad.text
 
 
 async def test_a_mistyped_or_forgotten_topic_does_not_look_real(chat, client):

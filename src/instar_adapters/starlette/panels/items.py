@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
+from instar_adapters.areas.base import scopes_for
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
@@ -14,6 +15,7 @@ from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import page_of
 from instar_proto._terms import terms_of
+from instar_proto.errors import UsageError
 from instar_proto.text import comparable
 from instar_proto.topics import Ref, Topic
 
@@ -26,6 +28,7 @@ _TIERS: dict[str, _Standing] = {
 }
 _ORDER = (*_TIERS.values(), "retired")
 _EVENTS_SHOWN = 10
+_OWN_PART = "\n=== INSTAR TOPIC BRIEFING ===\n"
 
 
 class _Query(Struct, frozen=True):
@@ -33,6 +36,7 @@ class _Query(Struct, frozen=True):
     show: _Standing | None = None
     item: str | None = None
     about: str = ""
+    scopes: str = ""
 
 
 @panel("Items", "topics_items.html", order=20)
@@ -69,9 +73,23 @@ async def briefing(instar: Instar, request: Request, topic: str) -> Context:
 
     if (known := await instar.topics.read(topic, texts)) is None:
         return None
-    about = inputs.from_query(request, _Query, {}).about
-    text = await instar.briefing(topic, about=about or None)
-    return {"about": about, "briefing": html.quoting(text, known)}
+    asked = inputs.from_query(request, _Query, {})
+    try:
+        scopes = scopes_for(instar.config, topic, asked.scopes.replace(",", " ").split() or None)
+    except UsageError as error:
+        return {"asked": asked, "problem": str(error)}
+    for scope in scopes:
+        known += await instar.topics.read(scope, texts) or []
+    text = await instar.briefing(topic, about=asked.about or None, scopes=scopes)
+    # The rules come first and can fill the box, so they are folded away.
+    others, marker, own = f"\n{text}".partition(_OWN_PART)
+    return {
+        "asked": asked,
+        "problem": None,
+        "scopes": scopes,
+        "others": html.quoting(others.strip(), ()),
+        "briefing": html.quoting((marker + own).strip(), known),
+    }
 
 
 @panel("Pending question", "topics_pending.html", order=5, place="side")
