@@ -79,7 +79,8 @@ async def briefing(instar: Instar, request: Request, topic: str) -> Context:
     except UsageError as error:
         return {"asked": asked, "problem": str(error)}
     for scope in scopes:
-        known += await instar.topics.read(scope, texts) or []
+        lent = await instar.topics.read(scope, texts)
+        known += lent or []
     text = await instar.briefing(topic, about=asked.about or None, scopes=scopes)
     # The rules come first and can fill the box, so they are folded away.
     others, marker, own = f"\n{text}".partition(_OWN_PART)
