@@ -75,9 +75,20 @@ class HubArea(Area):
         topic_name: str | None = None,
         summary: str | None = None,
     ) -> Conversation:
-        """Announce another agent's conversation in the hub, once, and give what is known of it.
+        """Announce another agent's conversation in the hub, once.
 
-        `topic_name` and `summary` name and introduce its topic, should it be opened.
+        Args:
+            thread_id: The conversation's id. Call this for each of its messages.
+            peer: The other agent's name.
+            subject: What it is about.
+            topic_name: The name for its topic, should it be opened.
+            summary: Introduces it in that topic.
+
+        Returns:
+            The conversation. Its `topic` says where its messages belong, or is None while it waits.
+
+        Raises:
+            FeatureOff: If `[hub]` names no topic.
         """
         surfacing = hub.surface(
             self._config.hub,
@@ -98,9 +109,23 @@ class HubArea(Area):
         topic_name: str | None = None,
         auto_pick: bool = False,
     ) -> Conversation:
-        """`open` a conversation as a topic of its own, or `tie` it to a topic by id or by name.
+        """Give a waiting conversation a topic.
 
-        With no `thread_id` it takes the only one waiting, or with `auto_pick` the latest.
+        Args:
+            action: `open` for a topic of its own, or `tie` for one that you name.
+            thread_id: The conversation. By default, the only one that waits.
+            topic: The id of the topic to tie it to.
+            topic_name: The name of a topic to find or create.
+            auto_pick: Whether to take the latest, if several wait.
+
+        Returns:
+            The conversation, with its `topic`.
+
+        Raises:
+            UsageError: If the action is unknown, or a tie has no target.
+            NotFound: If there is no `thread_id` and none waits.
+            StateError: If several wait, and there is no `thread_id` or `auto_pick`.
+            TaskFailed: If the chat cannot list or create topics.
         """
         binding = hub.bind(
             self._config.hub,

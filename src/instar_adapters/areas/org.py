@@ -135,6 +135,15 @@ class OrgArea(Area):
         return await self._run(flows.rules(self._settings))
 
     async def resolve_tradeoff(self, value_a: str, value_b: str) -> Tradeoff:
+        """Say which of two values wins under the Tradeoff Hierarchy. No model is asked.
+
+        Args:
+            value_a: A value in words, such as "speed".
+            value_b: The other.
+
+        Returns:
+            The winner, if the hierarchy names one, and why.
+        """
         intent = (await self.rules()).intent or org.OrgIntent()
         values = check_text(value_a, "value_a"), check_text(value_b, "value_b")
         return org.resolve_tradeoff(*values, intent.tradeoff_hierarchy)
@@ -144,6 +153,15 @@ class OrgArea(Area):
         return await self._run(flows.validate(self._settings))
 
     async def drift(self, *, lookback_days: float = 7, limit: int = 500) -> Drift:
+        """Say how often recent drafts went against the rules.
+
+        Args:
+            lookback_days: How far back to look.
+            limit: The most reviews to count.
+
+        Returns:
+            The rates and their trend.
+        """
         return await self._run(flows.drift(self._settings, lookback_days, limit))
 
     async def history(

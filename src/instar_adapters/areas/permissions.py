@@ -109,6 +109,7 @@ class PermissionsArea(Area):
         return await self._driver.run(listing)
 
     async def revoke(self, grant_id: str) -> Grant:
+        """End a grant at once, and give it as it now is. Raises `NotFound` for an unknown id."""
         return await self._driver.run(flow.send(Grants, "", Revoke(grant_id)))
 
     async def ledger(

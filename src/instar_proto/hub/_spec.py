@@ -5,14 +5,14 @@ from instar_proto.hub._audit import AUDIT
 from instar_proto.hub.events import Forget, HubCommand
 from instar_proto.hub.flows import obey
 from instar_proto.hub.machine import Hub
-from instar_proto.hub.settings import HubSettings
+from instar_proto.hub.settings import WHEN_OFF, HubSettings
 from instar_proto.people import ForgetPerson
 from instar_proto.runtime import AreaSpec, Assembly
 
 SPEC = AreaSpec[HubSettings](
     name="hub",
     is_on=lambda settings: settings.topic is not None,
-    when_off="there is no hub; set topic in [hub]",
+    when_off=WHEN_OFF,
     machines=(Hub,),
     journals=(AUDIT,),
     tasks={HubCommand: obey},

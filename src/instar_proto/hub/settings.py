@@ -6,6 +6,8 @@ from instar_proto.errors import ConfigError, FeatureOff
 from instar_proto.machine import Settings
 from instar_proto.message import TOPIC_ID
 
+WHEN_OFF = "there is no hub; set topic in [hub]"
+
 _LIMITS = {"max_turns": (0, 50), "max_turn_chars": (0, 4000), "max_topics": (0, 500)}
 
 
@@ -39,4 +41,4 @@ class HubSettings(Settings, frozen=True):
 
     def require_topic(self) -> None:
         if self.topic is None:
-            raise FeatureOff("there is no hub; set topic in [hub]")
+            raise FeatureOff(WHEN_OFF)

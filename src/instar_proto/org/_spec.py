@@ -14,10 +14,12 @@ from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import OrgSettings
 from instar_proto.runtime import AreaSpec, Assembly
 
+_WHEN_OFF = "the review gate is off; set intent_file in [org]"
+
 SPEC = AreaSpec[OrgSettings](
     name="org",
     is_on=lambda settings: settings.enabled,
-    when_off="the review gate is off; set intent_file in [org]",
+    when_off=_WHEN_OFF,
     machines=(ReviewQueue, Source, Roster, Throttle, DriftJob),
     journals=(HISTORY,),
     tasks={
@@ -35,7 +37,7 @@ SPEC = AreaSpec[OrgSettings](
         AreaSpec[OrgSettings](
             name="stored drafts",
             is_on=lambda settings: settings.enabled or settings.holds_contradictions,
-            when_off="the review gate is off; set intent_file in [org]",
+            when_off=_WHEN_OFF,
             on_user_message=lambda _, topic, message: flows.moved_on(topic),
         ),
     ),

@@ -5,13 +5,13 @@ from instar_proto.people import ForgetPerson
 from instar_proto.permissions._ledger import LEDGER
 from instar_proto.permissions._sender_caps import SenderCaps
 from instar_proto.permissions.machine import Grants
-from instar_proto.permissions.settings import PermissionSettings
+from instar_proto.permissions.settings import WHEN_OFF, PermissionSettings
 from instar_proto.runtime import AreaSpec, Assembly
 
 SPEC = AreaSpec[PermissionSettings](
     name="permissions",
     is_on=lambda settings: settings.enabled,
-    when_off="the permission gate is off; set mode or users in [permissions]",
+    when_off=WHEN_OFF,
     machines=(Grants, SenderCaps),
     journals=(LEDGER,),
     while_off=(Grants,),

@@ -15,6 +15,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 ACTION_TIERS = {"read": 1, "low-write": 2, "operational": 3} | {f.value: 4 for f in FloorAction}
 """What a tool call can be."""
 
+WHEN_OFF = "the permission gate is off; set mode or users in [permissions]"
+
 _CEILINGS = dict(zip(ROLES, (0, 1, 2, 3, 4, 4), strict=True))
 
 
@@ -71,7 +73,7 @@ class PermissionSettings(Settings, frozen=True):
 
     def require_on(self) -> None:
         if not self.enabled:
-            raise FeatureOff("the permission gate is off; set mode or users in [permissions]")
+            raise FeatureOff(WHEN_OFF)
 
     def ceiling(self, role: Role) -> int:
         return self.ceilings.get(role, _CEILINGS[role])
