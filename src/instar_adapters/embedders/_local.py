@@ -1,5 +1,6 @@
 """all-MiniLM-L6-v2 on ONNX Runtime, in this process. It needs the extra `local`."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -16,7 +17,7 @@ from instar_proto.errors import ConfigError
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _MODEL, _TOKENIZER = "onnx/model.onnx", "tokenizer.json"
 _PACKAGES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
-_MAX_TOKENS = 256
+_TRUNCATION = {"max_length": 256, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
 _LOAD_WAIT_SECONDS = 30
 
 
@@ -70,10 +71,14 @@ def _load(model: Path, vocabulary: Path) -> Callable[[str], list[float]]:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1  # Its idle threads spin, beside the host's own work.
     session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    tokenizer = import_module("tokenizers").Tokenizer.from_file(str(vocabulary))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_MAX_TOKENS)
-    return partial(_encode, session, tokenizer)
+    return partial(_encode, session, _tokenizer(vocabulary))
+
+
+def _tokenizer(file: Path) -> Any:
+    """Release 1.0 of `tokenizers` changed its calls, but not the file, so the file is edited."""
+    settings = json.loads(file.read_bytes()) | {"padding": None, "truncation": _TRUNCATION}
+    tokenizer = import_module("tokenizers").Tokenizer.from_str(json.dumps(settings))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _encode(session: Any, tokenizer: Any, text: str) -> list[float]:
