@@ -1,7 +1,7 @@
 """`instar.models`: the doors through which questions reach a model."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -11,10 +11,13 @@ from msgspec.structs import replace
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases
+from instar_adapters.evaluation._files import load_conversations
+from instar_adapters.evaluation._rehearsing import rehearse
 from instar_adapters.models import Door, ModelFunction, open_door
 from instar_adapters.models._checks import check_models
 from instar_adapters.models._tracing import ask_traced
 from instar_proto import flow
+from instar_proto.conversation import ConversationScore
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
 from instar_proto.questions import Answer, Question
@@ -52,6 +55,20 @@ def with_model(config: Config, model: Model) -> Config:
 
 async def _load_cases(task: LoadCases) -> Cases:
     return await anyio.to_thread.run_sync(load_cases)
+
+
+def _counter(
+    most: int, on_progress: Callable[[int, int], object] | None
+) -> Callable[[Measured], Awaitable[None]]:
+    done = 0
+
+    async def measured(task: Measured) -> None:
+        nonlocal done
+        done += 1
+        if on_progress:
+            on_progress(done, most)
+
+    return measured
 
 
 class ModelsArea(Area):
@@ -117,16 +134,40 @@ class ModelsArea(Area):
         done and the most that there can be. The calls are counted, but the cap sheds none.
         """
         chosen = await anyio.to_thread.run_sync(load_cases, cases, questions, limit)
-        done, most = 0, len(self._names) * sum(map(len, chosen.values()))
-
-        async def measured(task: Measured) -> None:
-            nonlocal done
-            done += 1
-            if on_progress:
-                on_progress(done, most)
-
+        measured = _counter(len(self._names) * sum(map(len, chosen.values())), on_progress)
         measuring = measure(self._settings, self._names, chosen)
         return await self._driver.run(measuring, {Measured: measured})
+
+    async def evaluate_conversations(
+        self,
+        conversations: str | PathLike[str] | None = None,
+        *,
+        limit: int | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[ConversationScore]:
+        """Play labelled conversations through each door in use, beside a naive baseline.
+
+        They run in memory under this instance's `[topics]` settings, and leave only usage in its
+        store. A turn costs about four calls, of which the cap sheds none.
+
+        Args:
+            conversations: A file or folder of your own. By default, ours.
+            limit: Play only the first so many turns of each.
+            on_progress: Gets the number of turns done, and the most that there can be.
+
+        Returns:
+            A score for each door. One that is down or rate limited has `played` under `turns`.
+
+        Raises:
+            UsageError: A file cannot be read, or a line of it is not valid.
+            TooLarge: A file is over 10 MB.
+        """
+        scripts = await anyio.to_thread.run_sync(load_conversations, conversations, limit)
+        played = _counter(len(self._names) * sum(map(len, scripts.values())), on_progress)
+        return [
+            await rehearse(self._driver, self._config, door, scripts, played)
+            for door in self._names
+        ]
 
     def _install(self) -> None:
         for name in self._names:

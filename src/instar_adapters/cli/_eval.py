@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,61 +9,96 @@ from rich.progress import Progress
 
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.evaluation._files import load_conversations
 from instar_adapters.instar import Instar
 from instar_adapters.stores import SQLiteStore
+from instar_proto.conversation import ConversationScore
+from instar_proto.errors import UsageError
 from instar_proto.routing import OFFLINE, Score
 
 app = common.new_app()
+
+_CONVERSATIONS = "conversations"
 
 
 @app.command()
 def evaluate(
     question: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this question. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Only this question, or `conversations`. May be repeated."
+        ),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="At most N cases of each question.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="At most N cases of a question, and turns of a conversation."
+        ),
     ] = None,
     cases: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Your own file or folder of cases.")
     ] = None,
+    conversations: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Your own file or folder of conversations.")
+    ] = None,
     min_accuracy: Annotated[
         float | None,
-        typer.Option(min=0, max=1, metavar="SHARE", help="Exit with 1 if a score is below this."),
+        typer.Option(min=0, max=1, metavar="SHARE", help="Exit with 1 if a question scores less."),
     ] = None,
     db: Db = None,
     config: ConfigFile = None,
     model: ModelSpec = None,
     json: Json = False,
 ) -> None:
-    """Put labelled cases to each door, and print accuracy, unparseable rate and latency.
+    """Measure each door on labelled cases, and on whole conversations beside a naive baseline.
 
-    Each case is one model call, which you pay for. They count as usage if the store exists.
-    The exit status is 1 if a door could not be measured.
+    A case is one model call and a turn about four, which you pay for: some 750 a door in all.
+    They count as usage if the store exists. The exit status is 1 if a door could not be measured.
     """
+    questions = [name for name in question or () if name != _CONVERSATIONS]
+    is_everything = not (question or cases or conversations)
+    asks = bool(is_everything or questions or cases)
+    plays = bool(is_everything or conversations or _CONVERSATIONS in (question or ()))
+    if min_accuracy and not asks:
+        raise UsageError("--min-accuracy is for questions, and none is chosen")
+    if plays:
+        load_conversations(conversations, limit)  # A bad file should cost no call.
+    scores: list[Score] = []
+    played: list[ConversationScore] = []
 
-    async def work(instar: Instar) -> list[Score]:
+    async def work(instar: Instar) -> None:
         hidden = not sys.stderr.isatty()
         with Progress(console=Console(stderr=True), transient=True, disable=hidden) as bar:
-            task = bar.add_task("Asking", total=None)
-            return await instar.models.evaluate(
-                question or (),
-                cases=cases,
-                limit=limit,
-                on_progress=lambda done, most: bar.update(task, completed=done, total=most),
-            )
+
+            def shown_as(title: str) -> Callable[[int, int], None]:
+                task = bar.add_task(title, total=None)
+                return lambda done, most: bar.update(task, completed=done, total=most)
+
+            if asks:
+                scores[:] = await instar.models.evaluate(
+                    questions, cases=cases, limit=limit, on_progress=shown_as("Questions")
+                )
+            if plays:
+                played[:] = await instar.models.evaluate_conversations(
+                    conversations, limit=limit, on_progress=shown_as("Conversations")
+                )
 
     store = common.named_store(db, config)
     is_absent = isinstance(store, SQLiteStore) and not store.path.exists()
-    scores = common.run(work, ":memory:" if is_absent else db, config, model)
+    common.run(work, ":memory:" if is_absent else db, config, model)
     if json:
-        common.show_json({"results": scores})
+        common.show_json({"results": scores, _CONVERSATIONS: played})
     else:
-        _show(scores)
-        if cases is None:
+        if scores:
+            _show(scores)
+            common.show("")
+        for score in played:
+            _show_conversations(score)
+        if (asks and not cases) or (plays and not conversations):
             common.show("The labels are a model's, and the cases few: take small gaps lightly.")
     measured = [score for score in scores if score.asked or score.door != OFFLINE]
-    if any(s.asked < s.cases or s.failed == s.asked for s in measured):
+    is_cut_short = any(score.played < score.turns for score in played)
+    if is_cut_short or any(s.asked < s.cases or s.failed == s.asked for s in measured):
         common.warn(
             "a door could not be measured in full; `instar-proto doctor` says how to fix it"
         )
@@ -88,3 +124,42 @@ def _show(scores: list[Score]) -> None:
         ("question", "door", "model", "asked", "accuracy", "unparseable", "median", "p95", "notes"),
         map(cells, scores),
     )
+
+
+def _show_conversations(score: ConversationScore) -> None:
+    def share(count: int, of: int) -> str:
+        return f"{count} of {of} ({count / of:.0%})" if of else ""
+
+    columns = []
+    for figures in (score.instar, score.naive):
+        tokens = figures.input_tokens + figures.output_tokens
+        columns.append(
+            (
+                share(figures.standing_briefed, score.standing),
+                share(figures.reversed_briefed, score.reversed),
+                share(figures.good_sent_back, score.played),
+                share(figures.conflicts_caught, score.conflicts),
+                f"{figures.calls / max(1, score.played):.1f}",
+                f"{tokens / max(1, score.played):,.0f}" if tokens else "",
+            )
+        )
+    names = (
+        "standing items briefed",
+        "reversed items still briefed",
+        "good drafts sent back",
+        "conflicts caught",
+        "calls a turn",
+        "tokens a turn",
+    )
+    notes = [
+        f"{score.played} of {score.turns} turns",
+        "it checks no drafts" if score.door == OFFLINE else None,
+        f"{score.unparseable} calls unparseable" if score.unparseable else None,
+        f"{score.failed} calls failed" if score.failed else None,
+        score.trouble,
+    ]
+    common.show(f"Whole conversations through {score.door}: {'; '.join(filter(None, notes))}")
+    if score.played:
+        headings = ("", "instar-proto", "naive: the newest messages")
+        common.show_table(headings, zip(names, *columns, strict=True))
+    common.show("")

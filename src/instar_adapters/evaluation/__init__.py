@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from instar_adapters.evaluation._files import files_at, read_lines
 from instar_proto import questions
-from instar_proto.errors import TooLarge, UsageError
+from instar_proto.errors import UsageError
 from instar_proto.questions import Question
 from instar_proto.routing import Case
 
 __all__ = ["load_cases", "question_classes"]
 
 _SHIPPED = Path(__file__).parent / "cases"
-_MAX_FILE_BYTES = 10 * 1024 * 1024
 
 
 class _Line(Struct):
@@ -54,7 +54,7 @@ def load_cases(
     path = _SHIPPED if source is None else Path(source)
     classes = {question.component: question for question in question_classes()}
     found: dict[str, list[Case]] = {}
-    for file in sorted(path.glob("*.jsonl")) if path.is_dir() or source is None else [path]:
+    for file in files_at(path):
         for case in _read(file, classes):
             found.setdefault(case.question.component, []).append(case)
     if source is not None and not found:
@@ -70,25 +70,10 @@ def _spread(cases: list[Case], limit: int | None) -> list[Case]:
 
 
 def _read(file: Path, classes: dict[str, type[Question[Any]]]) -> Iterator[Case]:
-    try:
-        if file.stat().st_size > _MAX_FILE_BYTES:
-            raise TooLarge(f"{file} is over the limit of 10 MB")
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    for number, text in enumerate(lines, 1):
-        if not text.strip():
-            continue
-        try:
-            if not text.lstrip().startswith("{"):
-                raise ValueError("each line must be one JSON object, with no array around them")
-            line = msgspec.json.decode(text, type=_Line)
-            component = (line.component or file.stem).lower()
-            if component not in classes:
-                raise ValueError(f"`component`, or the file's name, must be {' or '.join(classes)}")
-            question = msgspec.convert(line.question, classes[component])
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise UsageError(f"{file}, line {number}: {error}") from None
-        yield Case(str(line.id), question, line.expect)
+    def case(line: _Line) -> Case:
+        component = (line.component or file.stem).lower()
+        if component not in classes:
+            raise ValueError(f"`component`, or the file's name, must be {' or '.join(classes)}")
+        return Case(str(line.id), msgspec.convert(line.question, classes[component]), line.expect)
+
+    return read_lines(file, _Line, case)

@@ -10,6 +10,7 @@ from instar_proto.conversation._people import ForgottenPerson, export_person, fo
 from instar_proto.conversation._recall import briefing, deleted, edited, forget
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._redraft import Deliver, Turn, Write, reply
+from instar_proto.conversation._rehearsal import ConversationScore
 from instar_proto.conversation._tools import (
     TOOLS,
     CallResult,
@@ -29,6 +30,7 @@ __all__ = [
     "CallEntry",
     "CallResult",
     "Config",
+    "ConversationScore",
     "Deliver",
     "Draft",
     "ForgottenPerson",

@@ -12,7 +12,7 @@ from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.questions import Answer, Question
-from instar_proto.routing._table import OFFLINE, Route, Tier
+from instar_proto.routing._table import OFFLINE, Route
 from instar_proto.routing._usage import Admit, Attempted, Usage
 from instar_proto.routing.events import Attempt, DoorResult
 from instar_proto.routing.machine import offline_answer
@@ -71,7 +71,7 @@ class Score(Struct, rename="camel"):
 
 
 class Measured(Task, frozen=True):
-    """One more case is done."""
+    """One more case, or turn of a conversation, is done."""
 
 
 def fits(expected: Any, actual: Any) -> bool:
@@ -127,7 +127,7 @@ def _score(
         if is_job and not (yield from _admitted(settings, door, component)):
             score.trouble = CAPPED
             break
-        result, seconds = yield from _attempt(door, tier, max(limit, PATIENCE), case.question)
+        result, seconds = yield from put_to_door(settings, door, case.question)
         if result.outcome != "unavailable":
             _count(score, case, result)
         if result.outcome in ("ok", "bad_output"):
@@ -138,7 +138,7 @@ def _score(
             in_a_row += 1
         if not is_job:
             yield from flow.perform(Measured())
-        if result.outcome in _FINAL or in_a_row == _FAILURES_IN_A_ROW:
+        if is_given_up(result, in_a_row):
             break
     if score.asked:
         score.accuracy = score.correct / score.asked
@@ -158,9 +158,16 @@ def _admitted(settings: RoutingSettings, door: str, component: str) -> Flow[bool
     return (yield from flow.send(Usage, "", Admit("", component, _BACKGROUND)))
 
 
-def _attempt(
-    door: str, tier: Tier, limit: float, question: Question[Any]
+def is_given_up(result: DoorResult, failures_in_a_row: int) -> bool:
+    return result.outcome in _FINAL or failures_in_a_row >= _FAILURES_IN_A_ROW
+
+
+def put_to_door(
+    settings: RoutingSettings, door: str, question: Question[Any]
 ) -> Flow[tuple[DoorResult, float]]:
+    """One attempt at the live tier, counted as usage. Gives its result and its seconds."""
+    policy, route = settings.policy(door), settings.route(question.component)
+    tier, limit = policy.tier(door, route), max(policy.first_limit(door, route), PATIENCE)
     start = yield from flow.now()
     if door == OFFLINE:
         text = offline_answer(question).text

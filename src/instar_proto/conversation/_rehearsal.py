@@ -1,0 +1,208 @@
+"""Measuring a door on whole conversations, through the live flows, beside a naive baseline.
+
+The baseline keeps no items. It briefs the user's newest messages that fit the same budget, and
+shows those to the same door to check each draft.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.conversation._config import Config, assemble
+from instar_proto.conversation._inbound import Incoming, receive
+from instar_proto.conversation._outbound import Draft, review, sent
+from instar_proto.conversation._scripts import (
+    Label,
+    Said,
+    ScriptedTurn,
+    add_labels,
+    newest_that_fit,
+)
+from instar_proto.flow import Flow
+from instar_proto.machine import IdSource, Task
+from instar_proto.message import checked_message
+from instar_proto.questions import Answer, Ask, Question
+from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.extraction import KnownRef
+from instar_proto.routing import OFFLINE, DoorResult
+from instar_proto.routing._measuring import Measured, is_given_up
+from instar_proto.routing.machine import offline_answer
+from instar_proto.text import redact
+from instar_proto.times import DAY
+from instar_proto.topics import Topic
+
+Scripts: TypeAlias = Mapping[str, Sequence[ScriptedTurn]]
+"""By the conversation's name."""
+
+_SECONDS_A_TURN = 60
+
+
+class Figures(Struct, rename="camel"):
+    """How one way of keeping track did. The calls are a real turn's: conflicts add none."""
+
+    standing_briefed: int = 0
+    reversed_briefed: int = 0
+    good_sent_back: int = 0
+    conflicts_caught: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class ConversationScore(Struct, rename="camel"):
+    """One door on whole conversations. Each turn that was `played` had one good draft."""
+
+    door: str
+    turns: int
+    played: int = 0
+    standing: int = 0
+    reversed: int = 0
+    conflicts: int = 0
+    instar: Figures = field(default_factory=Figures)
+    naive: Figures = field(default_factory=Figures)
+    failed: int = 0
+    unparseable: int = 0
+    """Like `failed`, a number of calls. A turn goes on after either, as it does in use."""
+    missed: list[str] = field(default_factory=list)
+    """Each mistake, with its conversation and turn."""
+    trouble: str | None = None
+    """The last failure's cause."""
+
+
+class PutToDoor(Task[DoorResult], frozen=True):
+    """Ask the door that is being measured, once."""
+
+    question: Question[Any]
+
+
+class SkipTime(Task, frozen=True):
+    seconds: float
+
+
+class Rehearsal:
+    """Its host runs `assembly` on an empty store, with a clock that only `SkipTime` moves."""
+
+    def __init__(self, config: Config, door: str, scripts: Scripts, new_id: IdSource) -> None:
+        self._config = Config(replace(config.topics, enabled=True), config.models)
+        self._scripts = scripts
+        self._score = ConversationScore(door, sum(map(len, scripts.values())))
+        self._payer = Figures()
+        self._failures_in_a_row = 0
+        self._is_given_up = False
+        self.assembly = assemble(self._config, new_id)
+        self.assembly.handle(Ask, lambda task: self._ask(task.question))
+
+    def play(self) -> Flow[ConversationScore]:
+        """A door that is down is given up, and the conversation in hand has no briefing scored."""
+        for index, (name, turns) in enumerate(self._scripts.items()):
+            topic = f"conversation-{index}"
+            labels: dict[str, Label] = {}
+            for number, turn in enumerate(turns, 1):
+                add_labels(labels, number, turn)
+                yield from self._turn(name, topic, turns[:number])
+                if self._is_given_up:
+                    return self._score
+                yield from flow.perform(Measured())
+            briefed = yield from flow.read(Topic, topic, _briefed)
+            naive = newest_that_fit(turns, self._config.topics.briefing_chars)
+            self._count_briefings(name, labels, briefed, naive)
+        return self._score
+
+    def _turn(self, name: str, topic: str, so_far: Sequence[ScriptedTurn]) -> Flow[None]:
+        config, score, turn, number = self._config, self._score, so_far[-1], len(so_far)
+        yield from flow.perform(SkipTime(turn.days * DAY + _SECONDS_A_TURN))
+        self._payer = score.instar
+        message = checked_message(str(number), "user", turn.user, None)
+        yield from receive(self.assembly, config, Incoming(topic, message))
+        yield from _capture_at_rest(topic)
+        good = yield from review(config, Draft(topic, turn.agent, answers=message.id))
+        self._payer = score.naive
+        is_naively_sent_back = yield from self._naive_objects(so_far, turn.agent)
+        is_caught = is_naively_caught = False
+        if turn.conflict:
+            self._payer = Figures()
+            bad = yield from review(config, Draft(topic, turn.conflict, answers=message.id))
+            is_caught = bad.redraft and bool(bad.arc.goes_against)
+            is_naively_caught = yield from self._naive_objects(so_far, turn.conflict)
+        self._payer = score.instar
+        yield from sent(config, good, assembly=self.assembly)
+        yield from _capture_at_rest(topic)
+        if self._is_given_up:
+            return
+        score.played += 1
+        score.conflicts += bool(turn.conflict)
+        score.instar.good_sent_back += good.redraft
+        score.naive.good_sent_back += is_naively_sent_back
+        score.instar.conflicts_caught += is_caught
+        score.naive.conflicts_caught += is_naively_caught
+        if good.redraft:
+            score.missed.append(f"{name}, turn {number}: the good draft was sent back")
+        if turn.conflict and not is_caught:
+            score.missed.append(f"{name}, turn {number}: the conflict was not caught")
+
+    def _naive_objects(self, so_far: Sequence[ScriptedTurn], draft: str) -> Flow[bool]:
+        kept = newest_that_fit(so_far, self._config.topics.briefing_chars)
+        if not kept:
+            return False
+        items = tuple(KnownRef(f"m{said.turn}", text=redact(said.text)) for said in kept)
+        check = ArcCheck(redact(draft), items)
+        reading = check.read((yield from self._ask(check)))
+        return bool(reading and reading.contradicts)
+
+    def _count_briefings(
+        self, name: str, labels: dict[str, Label], briefed: list[Said], naive: list[Said]
+    ) -> None:
+        score = self._score
+        for item, label in labels.items():
+            is_briefed, stands = label.is_among(briefed), label.reversed is None
+            if stands:
+                score.standing += 1
+                score.instar.standing_briefed += is_briefed
+                score.naive.standing_briefed += label.is_among(naive)
+            else:
+                score.reversed += 1
+                score.instar.reversed_briefed += is_briefed
+                score.naive.reversed_briefed += label.is_among(naive)
+            if is_briefed != stands:
+                mistake = "is not briefed" if stands else "was reversed, and is still briefed"
+                score.missed.append(f"{name}, turn {label.stated}: {item!r} {mistake}")
+
+    def _ask(self, question: Question[Any]) -> Flow[Answer]:
+        score, payer = self._score, self._payer
+        if score.door == OFFLINE:
+            return offline_answer(question)
+        if self._is_given_up:
+            return Answer(failure="no_door")
+        result = yield from flow.perform(PutToDoor(question))
+        payer.calls += result.outcome != "unavailable"
+        payer.input_tokens += result.input_tokens or 0
+        payer.output_tokens += result.output_tokens or 0
+        failure = None if result.outcome == "ok" else result.outcome
+        answer = Answer(result.text, "bad_output" if result.rejected else failure, score.door)
+        if failure in (None, "bad_output"):
+            self._failures_in_a_row = 0
+            score.unparseable += question.read(answer) is None
+        else:
+            self._failures_in_a_row += 1
+            score.failed += 1
+            score.trouble = result.detail or result.outcome
+        self._is_given_up = is_given_up(result, self._failures_in_a_row)
+        return answer
+
+
+def _capture_at_rest(topic: str) -> Flow[bool]:
+    """However slow the door is. After a failure, capture rests until a later turn."""
+    return flow.wait_until(Topic, topic, lambda held, _: held.state.head.task_id is None, None)
+
+
+def _briefed(topic: Topic, now: float) -> list[Said]:
+    """With no message in hand. A user message's id is the number of its turn."""
+    briefing, beliefs, said = topic.briefing(now), topic.beliefs, []
+    for ref_id in (*briefing.frame.shown, *briefing.settled.shown, *briefing.tentative.shown):
+        messages = (kept.evidence.message_id for kept, _ in beliefs.replay(ref_id))
+        turn = min((int(message) for message in messages if message.isdecimal()), default=0)
+        said.append(Said(turn, beliefs.refs[ref_id].text))
+    return said
