@@ -184,6 +184,8 @@ def test_prefeval(public, target, embed, goal):
             for row in rows:
                 await instar.topics.record("t", row["preference"], kind="rule")
             briefings = [await instar.briefing("t", row["question"]) for row in rows]
+            # Words stand in for a broken embedder, and their figure must not pass for its.
+            assert [c.detail for c in await instar.checks() if c.status == "error"] == []
         pairs = zip(rows, briefings, strict=True)
         return sum(" ".join(row["preference"].split())[:400] in text for row, text in pairs)
 

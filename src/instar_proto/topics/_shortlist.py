@@ -21,7 +21,7 @@ _MAX_FADED = 3
 _DISPUTES = 10
 _RECENT_REVERSALS, _RELEVANT_REVERSALS, _RECENT_SECONDS = 3, 3, 30 * DAY
 _BEST_MATCHES = 12
-_PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR = 0.4, 0.2
+_PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR, _FAINTLY_SIMILAR = 0.4, 0.2, 0.05
 _WORDS_BESIDE_MEANING = 0.25
 
 
@@ -146,10 +146,13 @@ class Shortlist:
     def found(self, most: int) -> list[Ref]:
         """The refs that match the text and are not retired, best first."""
         similarity = self._about.similarity
+        # A small model scores even a true match low, so the nearest count if nothing is near.
+        best = max(similarity.values(), default=0)
+        least = min(_SOMEWHAT_SIMILAR, max(_FAINTLY_SIMILAR, best / 2))
         refs = (
             self._refs[ref_id]
             for ref_id in sorted(self._matches, key=self._matches.__getitem__, reverse=True)
-            if ref_id in self._by_words or similarity[ref_id] >= _SOMEWHAT_SIMILAR
+            if ref_id in self._by_words or similarity[ref_id] >= least
         )
         return list(islice((ref for ref in refs if not ref.retired), most))
 
