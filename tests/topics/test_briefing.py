@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import NotFound, UsageError
+from instar_proto.message import Message
 from instar_proto.topics import Topic, events
 from tests.support.http import client_for
 
@@ -174,3 +175,14 @@ def test_on_the_command_line(cli):
         assert (NEEDLE in cli("briefing", "t", "--budget", 600)[1]) == (verb == "pin")
     status, _, errors = cli("pin", "t", "none")
     assert status != 0 and "no item" in errors
+
+
+async def test_offline_chatter_on_the_messages_subject_ousts_no_instruction():
+    orders = [f"Always start the names in module {n} with 'm{n}_'." for n in range(10)]
+    chatter = [f"The team lunch was in room {chr(97 + n % 26) * (2 + n // 26)}." for n in range(80)]
+    async with Harness.open() as kit:
+        said = [Message(str(n), "user", text) for n, text in enumerate(orders + chatter)]
+        await kit.instar.topics.backfill("t", said)
+        briefing = await kit.instar.briefing("t", "Where is the team lunch?", 2000)
+    assert [order for order in orders if order not in briefing] == []
+    assert "team lunch" in briefing and "more not shown" in briefing

@@ -17,6 +17,7 @@ Place = Literal["frame", "settled", "tentative", "observation", "withdrawn", "ri
 _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
 _MISSES = 8
+_QUOTE_RELEVANCE = 0.1
 
 
 class Rank(IntEnum):
@@ -86,7 +87,7 @@ def choose(
             elif (misses := misses + 1) == _MISSES:
                 return
 
-    ranked = sorted(items, key=lambda i: (i.rank, i.relevance + i.strength, i.seq), reverse=True)
+    ranked = sorted(items, key=_claim, reverse=True)
     take((item for item in ranked if item.rank is Rank.PINNED), 1 - _RELEVANT_SHARE, True)
     relevant = [item for item in ranked if item.relevance >= _BEARS_ON]
     take(sorted(relevant, key=lambda item: -item.relevance), _RELEVANT_SHARE, True)
@@ -95,3 +96,9 @@ def choose(
         take(sorted((i for i in items if i.is_newest), key=lambda i: -i.seq), newest_share)
     take(ranked, 1)
     return list(chosen)
+
+
+def _claim(item: Item) -> tuple[Rank, float, int]:
+    """Most unjudged quotes are chatter, which must not oust instructions by sharing a word."""
+    weight = _QUOTE_RELEVANCE if item.verbatim and item.place == "tentative" else 1
+    return item.rank, item.strength + weight * item.relevance, item.seq
