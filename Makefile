@@ -1,10 +1,11 @@
 # Each target sets up what it needs. Only Python 3.11+ and make must be there.
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST := .venv-lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-core test-live lint bench
+.PHONY: run test test-core test-lowest test-live lint bench
 
 run: $(VENV)/.run
 	@$(BIN)/python examples/demo.py
@@ -15,6 +16,11 @@ test: $(VENV)/.dev
 test-core: $(VENV)/.run
 	$(INSTALL) pytest pytest-timeout hypothesis
 	$(BIN)/pytest -q tests/core tests/conformance tests/sim tests/topics
+
+# On the lowest versions that pyproject.toml allows.
+test-lowest: $(LOWEST)/.installed
+	EXPECT_LOWEST=1 $(LOWEST)/bin/pytest -q --tb=short tests/lowest tests/http/test_serve.py \
+		tests/embedding/test_manual.py::test_the_readme_briefs_the_agent_in_under_twenty_lines
 
 # Against real programs, on loopback. docs/contributing.md lists them.
 test-live: $(VENV)/.live
@@ -42,4 +48,11 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.live: $(VENV)/.dev
 	$(INSTALL) -e '.[dev,live]'
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml constraints.txt tests/lowest/floors.py
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python tests/lowest/floors.py >$(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check \
+		-c $(LOWEST)/constraints.txt -e . pytest pytest-timeout hypothesis
 	touch $@
