@@ -15,7 +15,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.errors import TooLarge, UsageError
+from instar_proto._updates import (
+    MAX_UPDATE_CHARACTERS,
+    ChatTopic,
+    Update,
+    channel_scope,
+    chat_of,
+    checked_update,
+    forwarded,
+    platform_of,
+    wake_up,
+)
 from instar_proto.flow import Flow
 from instar_proto.machine import (
     Cancel,
@@ -31,15 +41,42 @@ from instar_proto.machine import (
     Task,
     Tick,
 )
-from instar_proto.message import FORWARDED, Author, check_id, check_topic, checked_message
+from instar_proto.message import check_topic
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.text import one_line, well_formed
 from instar_proto.times import DAY
 
+__all__ = [
+    "KEEP_SECONDS",
+    "MAX_NAMES",
+    "MAX_NAME_CHARACTERS",
+    "MAX_UPDATE_CHARACTERS",
+    "MAX_WAITING",
+    "SPEC",
+    "Answered",
+    "Arrived",
+    "ChatTopic",
+    "Delayed",
+    "Forget",
+    "Handle",
+    "Inbox",
+    "Named",
+    "Say",
+    "Spoke",
+    "TopicNames",
+    "Unreachable",
+    "Update",
+    "channel_scope",
+    "chat_of",
+    "forwarded",
+    "install",
+    "platform_of",
+    "wake_up",
+]
+
 MAX_WAITING = 1000
-MAX_UPDATE_CHARACTERS = 100_000
 MAX_NAMES = 1000
 MAX_NAME_CHARACTERS = 128
 KEEP_SECONDS = 7 * DAY
@@ -48,68 +85,6 @@ _MAX_SEEN = 2 * MAX_WAITING
 _FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
 _DELAYED = "I cannot answer just now. I have your message, and will try again."
 _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
-
-
-class Update(Struct, frozen=True, kw_only=True):
-    """What a person did on a chat platform.
-
-    `topic` is `platform:chat` or `platform:chat:thread`. `id` is the same for each delivery of
-    the update, and differs from those of the topic's other updates.
-    """
-
-    id: str
-    topic: str
-    message_id: str
-    text: str = ""
-    sender: str | None = None
-    kind: Literal["message", "edit", "deletion"] = "message"
-    directed: bool = True
-    at: float | None = None
-    author: Author = "user"
-    """`system` for a wake-up, which has no sender, and for a forwarded message."""
-    sender_name: str | None = None
-    is_follow_up: bool = False
-    """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
-
-    @property
-    def is_awaited(self) -> bool:
-        return self.directed and self.kind == "message" and not self.is_wake_up
-
-    @property
-    def is_wake_up(self) -> bool:
-        return self.author == "system" and self.sender is None
-
-    @property
-    def platform(self) -> str:
-        return platform_of(self.topic)
-
-
-class ChatTopic(Struct, frozen=True):
-    """A named thread of a chat, such as a forum topic."""
-
-    id: str
-    name: str
-
-    @property
-    def number(self) -> int | None:
-        """The platform's own id for the thread, where that is an integer."""
-        thread = self.id.rpartition(":")[2]
-        return int(thread) if thread.isdecimal() else None
-
-
-def platform_of(topic: str) -> str:
-    platform, colon, _ = topic.partition(":")
-    return platform if colon else ""
-
-
-def chat_of(topic: str) -> str:
-    """The topic without its thread."""
-    return ":".join(topic.split(":")[:2])
-
-
-def channel_scope(topic: str) -> tuple[str, ...]:
-    """A thread's chat, as its one scope. A chat itself has none."""
-    return () if (chat := chat_of(topic)) == topic else (chat,)
 
 
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
@@ -257,7 +232,7 @@ class Inbox(TopicMachine):
         effects: list[Effect] = []
         match event:
             case Arrived(update):
-                effects.append(Reply(self._store(_checked(update), now)))
+                effects.append(Reply(self._store(checked_update(update), now)))
             case Answered(update_id, parts, sender):
                 self._answer(update_id, parts, now)
                 head.unsaid_to = sender
@@ -387,42 +362,6 @@ class Inbox(TopicMachine):
             stale.append(Cancel(head.saying.task_id))
             head.saying, head.unsaid = None, []
         return stale
-
-
-def wake_up(topic: str, notice: Notice) -> Update | None:
-    """The turn that a notice becomes, if it is for the agent and not for the chat."""
-    if notice.kind != "promise-due":
-        return None
-    name = f"wake-{notice.id}"
-    return Update(id=name, topic=topic, message_id=name, text=notice.text, author="system")
-
-
-def forwarded(update: Update, origin: str | None) -> Update:
-    """The update as words that its sender passed on: marked so, and with none of their standing."""
-    source = f" from {one_line(origin, 64)}" if origin else ""
-    return replace(
-        update,
-        text=update.text and f"[Forwarded{source}]\n{update.text}",
-        sender=f"{FORWARDED}{update.sender}",
-        author="system",
-    )
-
-
-def _checked(update: Update) -> Update:
-    if update.kind not in ("message", "edit", "deletion"):
-        raise UsageError("an update's kind must be message, edit or deletion")
-    message = checked_message(
-        update.message_id, update.author, update.text, update.sender, update.at
-    )
-    if len(message.text) > MAX_UPDATE_CHARACTERS:
-        raise TooLarge(f"an update's text is over {MAX_UPDATE_CHARACTERS:,} characters")
-    return replace(
-        update,
-        id=check_id(update.id, "an update's id"),
-        message_id=message.id,
-        text=message.text,
-        sender=message.sender,
-    )
 
 
 class _Name(Struct, frozen=True):

@@ -1,12 +1,25 @@
-"""What a look at its topic means for one commitment."""
+"""When one commitment is next checked, and what a look at its topic means for it."""
 
 from msgspec.structs import replace
 
+from instar_proto.beacon._commitment import MAX_INTERVAL, clamped
 from instar_proto.beacon._commitments import Commitments, Entry
 from instar_proto.beacon._snapshot import differs
 from instar_proto.beacon._wording import Kind
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings
+
+
+def schedule(entry: Entry, settings: BeaconSettings, now: float) -> None:
+    """Set the times of its next check and reminder."""
+    commitment, terms = entry.commitment, entry.commitment.terms
+    interval = clamped(terms.cadence or settings.cadence)
+    if commitment.at_risk or (terms.soft_deadline is not None and now >= terms.soft_deadline):
+        interval = min(2 * interval, MAX_INTERVAL)
+    entry.interval = interval
+    every = terms.reminder_interval if terms.wake_agent and not commitment.paused else None
+    entry.remind_at = None if every is None else now + every
+    entry.check_at = now + interval if terms.enabled and not commitment.paused else None
 
 
 def is_lost(entry: Entry, seen: LookResult) -> bool:

@@ -5,9 +5,10 @@ from hashlib import blake2b
 from heapq import heapify, heappop, heappush, nsmallest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from instar_proto.beacon._commitment import Commitment, number_of
-from instar_proto.errors import NotFound
+from instar_proto.beacon._commitment import Closer, Commitment, Status, number_of
+from instar_proto.errors import NotFound, StateError
 from instar_proto.people import Person
 from instar_proto.records import Records
 from instar_proto.text import digest
@@ -114,6 +115,12 @@ class Commitments:
             raise NotFound(f"no commitment {commitment_id}")
         return self.entries[commitment_id]
 
+    def find_pending(self, commitment_id: str) -> Entry:
+        entry = self.find(commitment_id)
+        if entry.commitment.status != "pending":
+            raise StateError(f"{commitment_id} is already {entry.commitment.status}")
+        return entry
+
     def made_to(self, person: Person, topic: str) -> list[Entry]:
         """Those that answered one of their messages, or whose request is one, word for word."""
         messages = person.messages.get(topic, {})
@@ -129,6 +136,16 @@ class Commitments:
         self.entries[entry.commitment.id] = entry
         self._index(entry)
         return entry.commitment
+
+    def finish(
+        self, entry: Entry, status: Status, resolution: str, now: float, by: Closer | None = None
+    ) -> Commitment:
+        ended = replace(
+            entry.commitment, status=status, resolution=resolution, resolved_at=now, closed_by=by
+        )
+        entry.commitment, entry.check_at = replace(ended, at_risk=False, paused_at=None), None
+        self.set_baseline(entry, b"")
+        return self.save(entry)
 
     def remove(self, commitment_id: str) -> None:
         """Drop a finished commitment."""

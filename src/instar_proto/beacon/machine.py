@@ -14,16 +14,8 @@ from msgspec.structs import replace
 
 from instar_proto._topic_tags import OWING, sortable
 from instar_proto.beacon import events
-from instar_proto.beacon._checking import apply_look, is_lost
-from instar_proto.beacon._commitment import (
-    MAX_INTERVAL,
-    Closer,
-    Commitment,
-    Status,
-    Terms,
-    checked_terms,
-    clamped,
-)
+from instar_proto.beacon._checking import apply_look, is_lost, schedule
+from instar_proto.beacon._commitment import Commitment, Terms, checked_terms
 from instar_proto.beacon._commitments import Commitments, Entry, earliest
 from instar_proto.beacon._head import Head
 from instar_proto.beacon._snapshot import differs
@@ -221,13 +213,14 @@ class Beacon(TopicMachine):
                 self._head.wake_chain = 0
                 return []
             case events.DeliverCommitment(name, message_id, by):
-                entry = self._pending(name)
+                entry = self._commitments.find_pending(name)
                 entry.commitment = replace(entry.commitment, delivery_message_id=message_id)
-                return [Reply(self._finish(entry, "delivered", "Delivered", now, by))]
+                return [Reply(self._commitments.finish(entry, "delivered", "Delivered", now, by))]
             case events.Withdraw(name, reason, by):
-                return [Reply(self._finish(self._pending(name), "withdrawn", reason, now, by))]
+                entry = self._commitments.find_pending(name)
+                return [Reply(self._commitments.finish(entry, "withdrawn", reason, now, by))]
             case events.Resume(name, baseline):
-                entry = self._pending(name)
+                entry = self._commitments.find_pending(name)
                 if not entry.commitment.paused:
                     raise StateError(f"{name} is not paused")
                 return [Reply(self.commitment(self._start(entry, baseline, now).id, now))]
@@ -245,12 +238,6 @@ class Beacon(TopicMachine):
                 theirs = self._commitments.made_to(person, self.name)
                 return self._unread.forget_person(person) + self._discard(theirs, now)
         return self.other(event)
-
-    def _pending(self, commitment_id: str) -> Entry:
-        entry = self._commitments.find(commitment_id)
-        if entry.commitment.status != "pending":
-            raise StateError(f"{commitment_id} is already {entry.commitment.status}")
-        return entry
 
     def _view(self, entry: Entry, now: float | None) -> Commitment:
         commitment, check = entry.commitment, entry.check_at
@@ -279,7 +266,7 @@ class Beacon(TopicMachine):
         return self._start(entry, event.baseline, now)
 
     def _amend(self, event: events.Amend, now: float) -> Commitment:
-        entry = self._pending(event.id)
+        entry = self._commitments.find_pending(event.id)
         if unknown := event.changes.keys() - set(Terms.__struct_fields__):
             raise UsageError(f"{min(unknown)} is not one of {', '.join(Terms.__struct_fields__)}")
         old = entry.commitment.terms
@@ -301,7 +288,9 @@ class Beacon(TopicMachine):
         for name in filter(pending.__contains__, result.kept):
             self._handle(events.DeliverCommitment(name, said.id, "agent"), now)
         for name in filter(pending.__contains__, result.released):
-            self._finish(pending[name], "withdrawn", "Released by the user", now, "user")
+            self._commitments.finish(
+                pending[name], "withdrawn", "Released by the user", now, "user"
+            )
         if self.pending_count + len(result.made) > MAX_PENDING:
             return [unread_notice(self.name, 1, "too many promises are open there")]
         for new in result.made:
@@ -342,24 +331,7 @@ class Beacon(TopicMachine):
         return self._arm(entry, now)
 
     def _arm(self, entry: Entry, now: float) -> Commitment:
-        commitment, terms = entry.commitment, entry.commitment.terms
-        interval = clamped(terms.cadence or self._settings.cadence)
-        if commitment.at_risk or (terms.soft_deadline is not None and now >= terms.soft_deadline):
-            interval = min(2 * interval, MAX_INTERVAL)
-        entry.interval = interval
-        every = terms.reminder_interval if terms.wake_agent and not commitment.paused else None
-        entry.remind_at = None if every is None else now + every
-        entry.check_at = now + interval if terms.enabled and not commitment.paused else None
-        return self._commitments.save(entry)
-
-    def _finish(
-        self, entry: Entry, status: Status, resolution: str, now: float, by: Closer | None = None
-    ) -> Commitment:
-        ended = replace(
-            entry.commitment, status=status, resolution=resolution, resolved_at=now, closed_by=by
-        )
-        entry.commitment, entry.check_at = replace(ended, at_risk=False, paused_at=None), None
-        self._commitments.set_baseline(entry, b"")
+        schedule(entry, self._settings, now)
         return self._commitments.save(entry)
 
     def _next_check(self) -> float | None:
@@ -407,7 +379,7 @@ class Beacon(TopicMachine):
 
     def _check(self, entry: Entry, seen: LookResult) -> Kind:
         if is_lost(entry, seen):
-            self._finish(entry, "violated", "Its session ended", seen.at)
+            self._commitments.finish(entry, "violated", "Its session ended", seen.at)
             return "lost"
         kind = apply_look(entry, seen, self._commitments, self._settings)
         self._arm(entry, seen.at)
@@ -418,7 +390,7 @@ class Beacon(TopicMachine):
             self._commitments.entries[name] for name in self._commitments.hard_deadlines.up_to(now)
         ]
         for entry in due:
-            self._finish(entry, "expired", "Its hard deadline passed", now)
+            self._commitments.finish(entry, "expired", "Its hard deadline passed", now)
         # A detected promise's deadline is ours: it was never named to the user.
         told = (one for one in due if one.commitment.terms.enabled and not one.commitment.quote)
         return [_item(entry, "expired") for entry in told]
@@ -458,7 +430,7 @@ class Beacon(TopicMachine):
         ids = [entry.commitment.id for entry in entries]
         self._head.held = [item for item in self._head.held if item.id not in ids]
         for entry in entries:
-            self._finish(entry, "withdrawn", "Forgotten", now)
+            self._commitments.finish(entry, "withdrawn", "Forgotten", now)
         return self._remove(ids)
 
 
