@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from inspect import Parameter, isawaitable, signature
+from types import FunctionType
 from typing import Any, TypeVar
 
 from instar_proto.conversation import TurnContext
@@ -44,6 +45,10 @@ class Writer:
 
 def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
     """One with a default may be the agent's own, as in `lambda context, text, n=n`."""
+    if type(function) is FunctionType and not function.__dict__:
+        code = function.__code__
+        if code.co_argcount <= 2 and not code.co_kwonlyargcount:
+            return None  # The usual agent, and a signature is slow to make.
     try:
         parameters = signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -20,6 +21,7 @@ _TAGS = "tag"
 _LOOKUPS_KEPT = 64
 _MISSES_KEPT = 4096
 _encode = msgspec.json.Encoder().encode
+_rows_of = attrgetter("rows")
 _decoder = cache(msgspec.json.Decoder)
 
 
@@ -186,7 +188,7 @@ class Records:
     @property
     def size(self) -> int:
         """Roughly how many stored bytes it holds."""
-        rows = sum([len(table.rows) for table in self._tables.values()], 1)
+        rows = sum(map(len, map(_rows_of, self._tables.values())), 1)
         return rows * self._bytes_seen // max(1, self._rows_seen)
 
     def take_changes(self) -> dict[str, bytes | None]:
@@ -203,7 +205,7 @@ class Records:
             elif type(table) is Lookup and len(table.rows) + len(table.absent) > _LOOKUPS_KEPT:
                 self._let_go(table)
         self._rows_seen += len(changes)
-        self._bytes_seen += sum([len(body) for body in changes.values() if body])
+        self._bytes_seen += sum(map(len, filter(None, changes.values())))
         return changes
 
     def prefetch(self, names: Collection[str]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
 from instar_adapters.anyio._concurrency import Outcome
 from instar_proto.runtime import Commit, Store
@@ -22,11 +23,49 @@ class StoreCalls:
         # Our own threads, so that a host's busy pool does not hold up commits or the reverse.
         self._threads = anyio.CapacityLimiter(16)
         self._writer = anyio.CapacityLimiter(1)
-        self._waiting: deque[tuple[Commit, Outcome[bool | None]]] = deque()
-        self._is_writing = False
+        self._waiting: deque[tuple[Commit, Outcome[bool]]] = deque()
+        self._wanted = Outcome[None]()
 
     async def call(self, method: Callable[[*Args], T], *args: *Args) -> T:
         return await self._call(self._threads, method, *args)
+
+    def start(self, group: TaskGroup, method: Callable[[*Args], T], *args: *Args) -> Outcome[T]:
+        """Like `call`, for a caller that cannot wait."""
+        outcome: Outcome[T] = Outcome()
+
+        async def call() -> None:
+            try:
+                result = await self.call(method, *args)
+            except Exception as error:
+                outcome.fail(error)
+            else:
+                outcome.set(result)
+
+        group.start_soon(call)
+        return outcome
+
+    def commit(self, commit: Commit) -> Outcome[bool]:
+        """Leave a commit to `keep_committing`. It gives False on a version conflict."""
+        outcome: Outcome[bool] = Outcome()
+        self._waiting.append((commit, outcome))
+        self._wanted.set(None)
+        return outcome
+
+    async def keep_committing(self) -> None:
+        while True:
+            if not self._waiting:
+                self._wanted = Outcome()
+                await self._wanted.get()
+            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_BATCH))]
+            try:
+                commits = [commit for commit, _ in batch]
+                results = await self._call(self._writer, self.store.commit, commits)
+            except Exception as error:
+                for _, outcome in batch:
+                    outcome.fail(error)
+            else:
+                for (_, outcome), is_applied in zip(batch, results, strict=True):
+                    outcome.set(is_applied)
 
     async def _call(
         self, limiter: anyio.CapacityLimiter, method: Callable[[*Args], T], *args: *Args
@@ -38,33 +77,3 @@ class StoreCalls:
             return await anyio.to_thread.run_sync(method, *args, limiter=limiter)
         finally:
             self.in_flight -= 1
-
-    async def commit(self, commit: Commit, *, has_company: bool = False) -> bool:
-        """False on a version conflict. The caller must not be cancellable: it may lead others.
-
-        With `has_company`, it lets the tasks that are about to commit catch up with it.
-        """
-        if self._is_writing:
-            outcome: Outcome[bool | None] = Outcome()
-            self._waiting.append((commit, outcome))
-            if (applied := await outcome.get()) is not None:
-                return applied
-        self._is_writing = True
-        for _ in range(2 * has_company):  # Twice, as trio runs the ready tasks in any order.
-            await anyio.lowlevel.checkpoint()
-        riders = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_BATCH))]
-        try:
-            batch = [commit, *(rider for rider, _ in riders)]
-            results = await self._call(self._writer, self.store.commit, batch)
-        except Exception as error:
-            for _, outcome in riders:
-                outcome.fail(error)
-            raise
-        else:
-            for (_, outcome), applied in zip(riders, results[1:], strict=True):
-                outcome.set(applied)
-            return results[0]
-        finally:
-            self._is_writing = bool(self._waiting)
-            if self._waiting:
-                self._waiting.popleft()[1].set(None)  # It leads the next batch.

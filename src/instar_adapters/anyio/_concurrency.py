@@ -1,7 +1,7 @@
 """Small pieces of concurrency that anyio leaves to its users."""
 
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
@@ -12,27 +12,41 @@ T = TypeVar("T")
 
 
 class Outcome(Generic[T]):
-    """A result that one task makes and another waits for."""
+    """A result that one task makes and others wait for. Once it is there, nobody waits."""
 
     _value: T
-
-    def __init__(self) -> None:
-        self._ready = anyio.Event()
-        self._error: Exception | None = None
+    is_done = False
+    _error: Exception | None = None
+    _ready: anyio.Event | None = None
+    then: Callable[[], object] | None = None
+    """Called by whoever ends it."""
 
     def set(self, value: T) -> None:
-        self._value = value
-        self._ready.set()
+        self._value, self.is_done = value, True
+        self._announce()
 
     def fail(self, error: Exception) -> None:
-        self._error = error
-        self._ready.set()
+        self._error, self.is_done = error, True
+        self._announce()
 
-    async def get(self) -> T:
-        await self._ready.wait()
+    def result(self) -> T:
         if self._error:
             raise self._error
         return self._value
+
+    async def get(self) -> T:
+        if not self.is_done:
+            self._ready = self._ready or anyio.Event()
+            await self._ready.wait()
+        return self.result()
+
+    def _announce(self) -> None:
+        if ready := self._ready:
+            self._ready = None
+            ready.set()
+        if then := self.then:
+            self.then = None
+            then()
 
 
 class Turns:

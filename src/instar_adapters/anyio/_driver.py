@@ -1,6 +1,6 @@
 """The driver's life, and the joints between its parts.
 
-It has two task groups. Commits run in one that is never cancelled. Tasks, timers and services
+It has two task groups. Commits run in one that outlasts them all. Tasks, timers and services
 run in one that shutdown cancels; whatever they leave stored is released for the next worker.
 """
 
@@ -203,7 +203,7 @@ class Driver:
             self.jobs.cancel(key, task_id)
         for job in plan.jobs:
             self.jobs.start(job)
-        if plan.publish and self.stored.is_open:
+        if plan.publish and self.stored.queues.is_open:
             published = self.stepper.publish(plan.publish, self.clock.now())
             self.spawn(self.stored.apply(published, in_order=True).get)
         if commit := plan.commit:
@@ -233,6 +233,7 @@ class Driver:
                     self.stored = StoredMachines(
                         self.stepper, self.calls, self.clock, commits, self._dispatch
                     )
+                    commits.start_soon(self.calls.keep_committing)
                     async with self.closers, task_group() as work:
                         self._work_group = work
                         self.spawn(self.jobs.keep_leases)
@@ -242,7 +243,8 @@ class Driver:
                         work.cancel_scope.cancel()
                     await self._save_tallies()
                     await self.save_now()
-                    self.stored.is_open = False
+                    await self.stored.queues.close()
+                    commits.cancel_scope.cancel()
                 release = (self.store.release, self.stepper.owner, self.clock.now())
                 await self._guard(self.calls.call, release)
             finally:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from instar_adapters._observability import observed
+from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.anyio._flows import FlowRunner
+from instar_adapters.anyio._live import LiveMachine
 from instar_proto.errors import StateError, StoreError, TaskFailed
 from instar_proto.flow import Holding
-from instar_proto.machine import Task
+from instar_proto.machine import Event, Task
 from instar_proto.runtime import LEASE_SECONDS, Job, StoredTask
 from instar_proto.runtime._steps import RENEW_SECONDS
 
@@ -34,8 +36,10 @@ class Jobs:
         self._running: dict[tuple[str, str], _Running] = {}
         self._unstarted: deque[tuple[tuple[str, str], _Running]] = deque()
         self._held: dict[object, Holding] = {}
-        self._started = anyio.Event()
-        self._ended = anyio.Event()
+        self._started = Outcome[None]()
+        self._ended = Outcome[None]()
+        self._has_spare_task = False
+        """An async task is about to end, and can take a job for less than a new one costs."""
         self.handlers: dict[type[Task[Any]], Handler] = {}
         self.in_handlers: dict[object, int] = {}
         """For each handler call under way, the id of its async task."""
@@ -51,21 +55,26 @@ class Jobs:
         earlier = self._running.get(name)
         if earlier and not earlier.has_result:
             return
-        running = _Running(job)
-        if self._driver.spawn(self._run_next):
+        if self._has_spare_task or self._driver.spawn(self._run_next):
+            self._has_spare_task = False
+            running = self._running[name] = _Running(job)
             self._unstarted.append((name, running))
-            self._running[name] = running
             if job.row:
-                self._started.set()
+                self._started.set(None)
 
     def cancel(self, key: str, task_id: str) -> None:
         if running := self._running.pop((key, task_id), None):
-            running.scope.cancel()
-            self._ended.set()
+            if not running.has_result:
+                running.scope.cancel()
+            self._ended.set(None)
 
     async def _run_next(self) -> None:
         # trio starts tasks in any order. Each takes the oldest job, so jobs start in theirs.
-        name, running = self._unstarted.popleft()
+        while await self._run(*self._unstarted.popleft()):
+            pass
+
+    async def _run(self, name: tuple[str, str], running: _Running) -> bool:
+        """True if its end started a job that is left to this async task."""
         driver, job = self._driver, running.job
         try:
             with running.scope:
@@ -73,14 +82,27 @@ class Jobs:
                     end = driver.stepper.succeeded(job, await self.perform(job.task))
                 except TaskFailed as failure:
                     end = driver.stepper.failed(job, failure.reason, driver.clock.now())
-                running.has_result = True
-                if not running.scope.cancel_called:
-                    await driver.conclude(job.key, end)
+            running.has_result = True
+            if running.scope.cancel_called:
+                return False
+            if end.event is not None and not job.row and (live := driver.live(job.key)):
+                return self._tell(live, end.event)
+            await driver.conclude(job.key, end)
+            return False
         finally:
             if self._running.get(name) is running:
                 del self._running[name]
             driver.activity += 1
-            self._ended.set()
+            self._ended.set(None)
+
+    def _tell(self, live: LiveMachine, event: Event[Any]) -> bool:
+        self._has_spare_task = True
+        try:
+            live.send(event)
+        except Exception as error:
+            self._driver.report(f"ending a task of {live.hosted.key}", error)
+        is_taken, self._has_spare_task = not self._has_spare_task, False
+        return is_taken
 
     async def perform(self, task: Task[Any]) -> Any:
         # A stored task outlives the call that caused it, so it starts a trace of its own.
@@ -124,7 +146,7 @@ class Jobs:
         """Keep a machine's lease alive along with the tasks'."""
         name = object()
         self._held[name] = lease
-        self._started.set()
+        self._started.set(None)
         try:
             yield
         except BaseException:
@@ -140,7 +162,7 @@ class Jobs:
     async def keep_leases(self) -> None:
         driver = self._driver
         while True:
-            await self._started.wait()
+            await self._started.get()
             await driver.clock.sleep(RENEW_SECONDS)
             for lease in self._held.values():
                 with suppress(StoreError):
@@ -152,9 +174,9 @@ class Jobs:
                 except StoreError as error:
                     driver.report("renewing leases", error)
             elif not self._held:
-                self._started = anyio.Event()
+                self._started = Outcome[None]()
 
     async def finish_stored(self) -> None:
         while self._leased():
-            self._ended = anyio.Event()
-            await self._ended.wait()
+            self._ended = Outcome[None]()
+            await self._ended.get()

@@ -20,9 +20,9 @@ class LiveMachine:
         self._clock = clock
         self._dispatch = dispatch
         self._requests: dict[str, Outcome[Any]] = {}
-        self._stepped = anyio.Event()
+        self._stepped = Outcome[None]()
         self._rearm = anyio.Event()
-        self._armed_for: float | None = None
+        self._armed_for = self.hosted.machine.deadline
 
     def send(self, event: Event[Any]) -> Any:
         plan = self._stepper.step(self.hosted, event, self._clock.now(), None)
@@ -33,8 +33,9 @@ class LiveMachine:
         # A timer that is now too early does no harm, and costs less than to move it at each step.
         deadline = self.hosted.machine.deadline
         if deadline is not None and (self._armed_for is None or deadline < self._armed_for):
+            self._armed_for = deadline
             self._rearm.set()
-        self._stepped.set()
+        self._stepped.set(None)
         return plan.reply
 
     async def request(self, event: Event[Any], await_id: str) -> Any:
@@ -48,18 +49,19 @@ class LiveMachine:
 
     async def wait_until(self, test: Callable[[Any, float], bool]) -> None:
         while not test(self.hosted.machine, self._clock.now()):
-            if self._stepped.is_set():
-                self._stepped = anyio.Event()
-            await self._stepped.wait()
+            if self._stepped.is_done:
+                self._stepped = Outcome()
+            await self._stepped.get()
 
     async def keep_time(self) -> None:
         while True:
-            deadline = self._armed_for = self.hosted.machine.deadline
             self._rearm = anyio.Event()
-            if deadline is None:
+            if self._armed_for is None:
                 await self._rearm.wait()
-            elif (remaining := deadline - self._clock.now()) > 0:
+            elif (remaining := self._armed_for - self._clock.now()) > 0:
                 await self._clock.wait(self._rearm, remaining)
             else:
-                self.send(Tick())
-                await anyio.lowlevel.checkpoint()
+                deadline = self._armed_for = self.hosted.machine.deadline
+                if deadline is not None and deadline <= self._clock.now():
+                    self.send(Tick())
+                    await anyio.lowlevel.checkpoint()

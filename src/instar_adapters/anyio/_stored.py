@@ -1,10 +1,10 @@
 """Stored machines: one queue for each key, and a commit before any effect runs."""
 
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from instar_adapters.anyio._clock import Clock
 from instar_adapters.anyio._commits import StoreCalls
 from instar_adapters.anyio._concurrency import Outcome
+from instar_adapters.anyio._queues import Queue, Queues, Work, wait_for
 from instar_proto.errors import StateError, StoreError
 from instar_proto.machine import Event, Tallied
 from instar_proto.records import Fetch, RowsNeeded
@@ -26,19 +27,16 @@ from instar_proto.runtime._copies import (
 from instar_proto.runtime._steps import WATCH_SECONDS
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
-_MAX_QUEUED = 10_000
 _MAX_LOOKUPS = 4
 """Past so many trips for single rows, it is cheaper to load them all."""
-
-_Queue = deque[tuple[Callable[[], Awaitable[Any]], Outcome[Any]]]
-"""The first entry is the one being worked on."""
 
 
 class _Slot(Copy):
     def __init__(self, key: str, stepper: Stepper, fetch: Fetch | None) -> None:
         super().__init__(key, stepper, fetch)
-        self.queue = _Queue()
+        self.queue = Queue()
         self.writes = 0
         self.is_ahead = False
         """The machine holds a step whose commit is under way."""
@@ -67,15 +65,14 @@ class StoredMachines:
         self._group = group
         self._dispatch = dispatch
         self._slots = Copies(self._new_slot)
-        self._unkeyed = _Queue()
+        self._unkeyed = Queue()
         self._watchers: dict[str, list[anyio.Event]] = {}
         self._unsaved_since = 0.0
         self.unsaved: dict[str, _Slot] = {}
         """Those with posted events."""
         self.tallies: dict[str, Counter[str]] = {}
         """Counts that go with their key's next commit."""
-        self.is_open = True
-        self.busy = 0
+        self.queues = Queues()
 
     def send(
         self,
@@ -86,10 +83,13 @@ class StoredMachines:
     ) -> Outcome[Any]:
         """With no event, it commits what was posted and tallied."""
         slot = self._slot(key)
-        work = partial(self._handle, slot, event, base, is_checked and not slot.queue)
-        outcome = self._enqueue(slot.queue, work)
+        work = self._handle(slot, event, base, is_checked and not slot.queue)
         slot.writes += 1
-        return outcome
+        try:
+            return self.queues.add(slot.queue, work)
+        except StoreError:
+            slot.writes -= 1
+            raise
 
     async def post(self, key: str, event: Event[Any], is_checked: bool) -> Any:
         slot = self._slot(key)
@@ -109,7 +109,7 @@ class StoredMachines:
         if not slot.queue and self._is_current(slot, is_checked) and self._has_rows(slot, event):
             with suppress(RowsNeeded):
                 return post()
-        return await self._enqueue(slot.queue, partial(self._with_rows, slot, post, event)).get()
+        return await self.queues.add(slot.queue, self._with_rows(slot, post, event)).get()
 
     def save_posted(self) -> list[Outcome[Any]]:
         self._unsaved_since = self._clock.now()
@@ -121,19 +121,19 @@ class StoredMachines:
 
     def apply(self, plan: Plan, *, in_order: bool = False) -> Outcome[None]:
         """Commit a plan that belongs to no machine's state."""
-        return self._enqueue(self._unkeyed if in_order else _Queue(), partial(self._apply, plan))
+        return self.queues.add(self._unkeyed if in_order else Queue(), self._apply(plan))
 
     def erase(self, key: str) -> Outcome[None]:
         slot = self._slot(key)
 
-        async def erase() -> None:
+        def erase() -> Work[None]:
             slot.committed()
             slot.discard()
             self.unsaved.pop(key, None)
             self.tallies.pop(key, None)
-            await self._calls.call(self._store.erase, key)
+            yield from self._call(self._store.erase, key)
 
-        return self._enqueue(slot.queue, erase)
+        return self.queues.add(slot.queue, erase())
 
     async def read(
         self, key: str, view: Callable[[Any, float], T], *, queued: bool, is_checked: bool = False
@@ -149,8 +149,7 @@ class StoredMachines:
                 return look()
         if slot.writes and not queued:
             slot = self._new_slot(key)  # A copy of what is committed, so as not to wait.
-            return await self._with_rows(slot, look)
-        return await self._enqueue(slot.queue, partial(self._with_rows, slot, look)).get()
+        return await self.queues.add(slot.queue, self._with_rows(slot, look)).get()
 
     async def wait_until(self, key: str, test: Callable[[Any, float], bool]) -> None:
         poll = self._store.poll_seconds and WATCH_SECONDS
@@ -172,35 +171,13 @@ class StoredMachines:
         return _Slot(key, self._stepper, fetch)
 
     def _slot(self, key: str) -> _Slot:
-        if not self.is_open:
+        if not self.queues.is_open:
             raise StateError("Instar is closed")
         return self._slots.get(key)
 
-    def _enqueue(self, queue: _Queue, work: Callable[[], Awaitable[T]]) -> Outcome[T]:
-        if not self.is_open:
-            raise StateError("Instar is closed")
-        if len(queue) >= _MAX_QUEUED:
-            raise StoreError(f"over {_MAX_QUEUED:,} calls wait on one key; the store is too slow")
-        outcome: Outcome[T] = Outcome()
-        queue.append((work, outcome))
-        if len(queue) == 1:
-            self.busy += 1
-            self._group.start_soon(self._drain, queue)
-        return outcome
-
-    async def _drain(self, queue: _Queue) -> None:
-        while queue:
-            work, outcome = queue[0]
-            try:
-                outcome.set(await work())
-            except Exception as error:
-                outcome.fail(error)
-            queue.popleft()
-        self.busy -= 1
-
-    async def _handle(
+    def _handle(
         self, slot: _Slot, event: Event[Any] | None, base: Commit | None, is_checked: bool
-    ) -> Any:
+    ) -> Work[Any]:
         key = slot.key
 
         def step() -> Plan:
@@ -212,8 +189,8 @@ class StoredMachines:
 
         try:
             for _ in range(MAX_CONFLICTS):
-                plan = await self._with_rows(slot, step, event, is_checked)
-                if plan.commit is None or await self._commit(slot, plan.commit, event is not None):
+                plan = yield from self._with_rows(slot, step, event, is_checked)
+                if plan.commit is None or (yield from self._commit(slot, plan.commit, event)):
                     break
                 is_checked = False
             else:
@@ -228,22 +205,33 @@ class StoredMachines:
             self._changed(key)
         return plan.reply
 
-    async def _commit(self, slot: _Slot, commit: Commit, may_lead: bool) -> bool:
-        # Posted events that will soon be due take this disk sync, not one of their own.
-        is_soon = may_lead and self.unsaved and self._clock.now() >= self.save_at - POST_SECONDS / 2
+    def _commit(self, slot: _Slot, commit: Commit, event: Event[Any] | None) -> Work[bool]:
         is_applied, slot.is_ahead = False, True
         try:
-            has_company = bool(is_soon and self.is_open and self.save_posted())
-            is_applied = await self._calls.commit(commit, has_company=has_company)
+            # Posted events that will soon be due take this disk sync, not one of their own.
+            may_lead = event is not None and self.unsaved and self.queues.is_open
+            if may_lead and self._clock.now() >= self.save_at - POST_SECONDS / 2:
+                self.save_posted()
+            is_applied = yield from self._write(commit)
             return is_applied
         finally:
             slot.is_ahead = False
             if not is_applied:
                 slot.discard()
 
-    async def _apply(self, plan: Plan) -> None:
+    def _write(self, commit: Commit) -> Work[bool]:
+        if not self._store.blocking:
+            return self._store.commit([commit])[0]
+        return (yield from wait_for(self._calls.commit(commit)))
+
+    def _call(self, method: Callable[[*Args], T], *args: *Args) -> Work[T]:
+        if not self._store.blocking:
+            return method(*args)
+        return (yield from wait_for(self._calls.start(self._group, method, *args)))
+
+    def _apply(self, plan: Plan) -> Work[None]:
         assert plan.commit is not None
-        await self._calls.commit(plan.commit)
+        yield from self._write(plan.commit)
         self._dispatch(plan.commit.key, plan)
 
     def _changed(self, key: str) -> None:
@@ -261,27 +249,27 @@ class StoredMachines:
         machine = slot.hosted.machine
         return not (event and slot.looked_up) or machine.records.prefetch(machine.looks_up(event))
 
-    async def _with_rows(
+    def _with_rows(
         self,
         slot: _Slot,
         work: Callable[[], T],
         event: Event[Any] | None = None,
         is_checked: bool = False,
-    ) -> T:
+    ) -> Work[T]:
         """Bring a copy up to date, and give it the rows that some work on it needs."""
-        call, store, key = self._calls.call, self._store, slot.key
+        call, store, key = self._call, self._store, slot.key
         if not (slot.hosted and is_checked):
             version = store.version_now(key)
             if version is None and slot.hosted:
-                version = await call(store.version, key)
+                version = yield from call(store.version, key)
             if not (slot.hosted and slot.hosted.version == version):
                 since = slot.since
-                slot.catch_up(await call(store.changes, key, since, slot.looked_up))
+                slot.catch_up((yield from call(store.changes, key, since, slot.looked_up)))
                 self._slots.weigh(slot)
         assert slot.hosted is not None
         if event and not self._has_rows(slot, event):
             records, names = slot.hosted.machine.records, slot.hosted.machine.looks_up(event)
-            records.supply(names, await call(store.look_up, key, names))
+            records.supply(names, (yield from call(store.look_up, key, names)))
         for _ in range(_MAX_LOOKUPS):
             try:
                 return work()
@@ -289,6 +277,6 @@ class StoredMachines:
                 if not (slot.hosted and needed.names):
                     break
                 records = slot.hosted.machine.records
-                records.supply(needed.names, await call(store.look_up, key, needed.names))
-        slot.load(await call(store.load, key))
+                records.supply(needed.names, (yield from call(store.look_up, key, needed.names)))
+        slot.load((yield from call(store.load, key)))
         return work()

@@ -108,7 +108,7 @@ class Harness:
         while quiet < _QUIET_ROUNDS:
             await anyio.lowlevel.checkpoint()
             quiet += 1
-            if driver.activity != seen or driver.stored.busy or driver.calls.in_flight:
+            if driver.activity != seen or driver.stored.queues.busy or driver.calls.in_flight:
                 seen, quiet, last_change = driver.activity, 0, time.monotonic()
                 if driver.calls.in_flight:
                     await anyio.sleep(0.0002)

@@ -86,6 +86,8 @@ def arrive(
         decision = Decision()
         receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
         duplicate, overflow = receipt == "duplicate", receipt == "overflow"
+    if answering and decision.deliver:
+        yield from answering.acquire()  # After the briefing, its counts would cost a commit.
     text = ""
     if decision.deliver and decision.is_stranger:
         text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.

@@ -22,6 +22,7 @@ class Answering:
 
     def __init__(self, owner: str, topic: str, message: Message) -> None:
         self.reply_id = f"reply-to-{message.id}"
+        self.is_acquired = False
         self._message = message
         self._topic = topic
         self._claim = Claim(self.reply_id, owner)
@@ -32,16 +33,16 @@ class Answering:
         with suppress(StoreError):
             yield from flow.post(Topic, self._topic, self._claim)
 
-    def acquire(self) -> Flow[bool]:
-        """Whether to answer. A holder is given the time to show that it is alive."""
+    def acquire(self) -> Flow[None]:
+        """Find out whether to answer. A holder is given the time to show that it is alive."""
         try:
             standing = yield from flow.send(Topic, self._topic, self._claim)
             if standing == "taken":
                 yield from self._watch_holder()
                 standing = yield from flow.send(Topic, self._topic, self._claim)
         except StoreError:
-            return True
-        return standing == "yours"
+            standing = "yours"
+        self.is_acquired = standing == "yours"
 
     def hold(self, work: Flow[T]) -> Flow[T]:
         """Keep the lease for as long as `work` runs, and give it up if that fails."""

@@ -80,9 +80,11 @@ def review(config: "Config", draft: Draft) -> Flow[Review]:
         draft = replace(draft, for_stranger=True)
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
         (generation, arc), gate = yield from _holding_gate(config, draft)
-    else:
+    elif config.org.enabled:
         checks = flow.both(_arccheck(config, draft), _gate(config, draft))
         (generation, arc), gate = yield from checks
+    else:
+        (generation, arc), gate = (yield from _arccheck(config, draft)), None
     advice = _advice(arc)
     decision = gate or org.GateDecision(send=True, outcome="pass")
     findings = decision.warnings if decision.send else (decision.feedback,)
@@ -122,8 +124,6 @@ def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
 
 
 def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
-    if not config.org.enabled:
-        return None
     return (yield from org.evaluate(config.org, (yield from _candidate(config, draft))))
 
 

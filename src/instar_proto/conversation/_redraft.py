@@ -94,7 +94,7 @@ def reply(
         inbound = yield from arrive(assembly, config, incoming, answering)
         if not inbound.deliver:
             return (yield from _say(Turn(None if inbound.duplicate else inbound.reply, inbound)))
-        if not (yield from answering.acquire()):
+        if not answering.is_acquired:
             return Turn(None, replace(inbound, duplicate=True))
         answer = _answer(assembly, config, incoming, inbound, answering, options)
         return (yield from answering.hold(answer))
