@@ -5,6 +5,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from instar_adapters import Instar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.routing import DoorResult
 from tests.routing.questions import PLAIN
@@ -124,3 +125,10 @@ async def test_a_function_that_gives_nonsense_fails_and_spoils_no_count(reply):
         assert (await harness.instar.models.ask(PLAIN)).failure == "error"
         await harness.restart()
         assert (await harness.instar.models.usage()).today.calls == 1
+
+
+async def test_a_call_that_has_returned_is_in_the_attempts():
+    for _ in range(10):  # trio varies the order of tasks.
+        async with Instar.open(":memory:", model=ScriptedModel()) as instar:
+            await instar.models.ask(PLAIN)
+            assert len(await instar.models.attempts()) == 1

@@ -114,6 +114,8 @@ class ModelsArea(Area):
         self, *, after: int | None = None, limit: int = 100
     ) -> list[Logged[AttemptRecord]]:
         """The first attempts past the cursor `after` (a `seq`), or else the newest."""
+        # The report of a call that has just returned may still be in this queue.
+        await self._driver.run(flow.read(Usage, "", lambda usage, now: None, queued=True))
         return await self._driver.run(flow.entries(ATTEMPTS, limit, after=after))
 
     async def statistics(self) -> RouterStatistics:
