@@ -12,6 +12,10 @@ from tests.routing.questions import PLAIN
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(900)]
 
+# The tiny model repeats a signal for as long as the schema lets it.
+_SCHEMA = {"properties": {"signals": {"maxItems": 1}}}
+ONE_SIGNAL = {"response_format": {"json_schema": {"schema": _SCHEMA}}}
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -44,6 +48,8 @@ async def ask(door, question):
 @pytest.mark.parametrize("kind", question_classes(), ids=lambda kind: kind.component)
 async def test_every_question_gets_a_reply_of_its_shape(door, kind):
     question = load_cases()[kind.component][0].question
+    if "signals" in kind.schema["properties"]:
+        door["extra_body"] = ONE_SIGNAL
     answer, record = await ask(door, question)
     assert question.read(answer) is not None, (answer, record)
     assert json.loads(answer.text).keys() == question.prompt().schema["properties"].keys()
@@ -75,7 +81,8 @@ def test_track_swaps_from_a_dead_door_to_the_live_one(door, cli, tmp_path):
     (tmp_path / "instar.toml").write_text(
         '[models]\norder = ["dead", "llama"]\n'
         f'[models.doors.dead]\nkind = "openai"\nbase_url = "{DEAD_END}"\nmodel = "gone"\n'
-        f"[models.doors.llama]\n{settings}"
+        f"[models.doors.llama]\n{settings}\n"
+        "extra_body.response_format.json_schema.schema.properties.signals.maxItems = 1"
     )
     (tmp_path / "chat.txt").write_text("User: We will use Postgres for storage.\n")
     status, out, _ = cli("track", "chat.txt", "--json")
@@ -84,3 +91,14 @@ def test_track_swaps_from_a_dead_door_to_the_live_one(door, cli, tmp_path):
     attempts = json.loads(cli("usage", "--attempts", "9", "--json")[1])["attempts"]
     seen = [(a["entry"]["door"], a["entry"]["outcome"], "swap" in a["entry"]) for a in attempts]
     assert seen == [("dead", "error", False), ("llama", "ok", True)]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_conversation_is_played_and_its_tokens_are_counted(door, tmp_path):
+    turn = {"user": "We host in Dublin.", "agent": "Noted.", "states": {"host": ["dublin"]}}
+    (tmp_path / "a.jsonl").write_text(json.dumps(turn))
+    config = {"models": {"order": ["llama"], "doors": {"llama": door | {"max_tokens": 24}}}}
+    async with Instar.open(":memory:", config=config) as instar:
+        [score] = await instar.models.evaluate_conversations(tmp_path)
+    assert (score.played, score.standing, score.failed) == (1, 1, 0)
+    assert score.instar.input_tokens > 100 and score.naive.input_tokens > 100

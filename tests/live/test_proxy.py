@@ -43,6 +43,7 @@ def chatting(server, api, monkeypatch):
             chat = api.at(f"{url}/proxy/t", "the-proxys-key")
             async with chat.client:
                 yield chat
+            chat.items = [ref.text for ref in (await instar.topics.refs("t")).refs]
 
     return open_chat
 
@@ -55,6 +56,22 @@ async def test_turns_keep_the_servers_prefix_cache(chatting, stream):
     usage = got.raw.usage
     details = getattr(usage, "prompt_tokens_details", None)
     assert got.text and (details.cached_tokens if details else usage.cache_read_input_tokens) > 200
+
+
+async def test_the_model_is_briefed_and_the_message_captured(chatting, server, api):
+    said, direct = "We will use Postgres for storage.", api.at(server, KEY)
+    async with direct.client, chatting() as chat:
+        briefed, plain = await chat.say(said, **SHORT), await direct.say(said, **SHORT)
+    assert prompt_tokens(briefed) > prompt_tokens(plain) + 20
+    assert sorted(chat.items) == ["We host in Dublin", said]
+
+
+def prompt_tokens(got):
+    """Anthropic's API counts the cached ones apart."""
+    usage = got.raw.usage
+    if hasattr(usage, "prompt_tokens"):
+        return usage.prompt_tokens
+    return usage.input_tokens + (usage.cache_read_input_tokens or 0)
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])
