@@ -302,12 +302,13 @@ async def test_a_message_deleted_while_its_batch_is_read_leaves_nothing():
 
 
 @pytest.mark.parametrize("then", ["a message", "a review"])
-async def test_a_clock_that_was_a_day_ahead_freezes_nothing(then):
+@pytest.mark.parametrize("failure", ["error", "rate_limited"])
+async def test_a_clock_that_was_a_day_ahead_freezes_nothing(failure, then):
     reader = Reader()
     async with Harness.open(model=reader.model) as kit:
         now = kit.clock.now()
         kit.clock.jump_to(now + 86400)
-        reader.trouble = DoorResult("error")
+        reader.trouble = DoorResult(failure)
         await kit.instar.receive("t", "A is 1")
         await kit.advance(2)
         reader.trouble = None

@@ -9,10 +9,15 @@ class Breaker:
     def __init__(self, open_for: float) -> None:
         self._open_for = open_for
         self._probe: str | None = None
+        self._opened_at = 0.0
         self.open_until: float | None = None
 
     def refuses(self, now: float) -> bool:
-        return self.open_until is not None and (now < self.open_until or self._probe is not None)
+        if self.open_until is None:
+            return False
+        # A window that was set by a clock far ahead means nothing once the clock is put right.
+        is_in_window = self._opened_at - _SHORTEST_WINDOW <= now < self.open_until
+        return is_in_window or self._probe is not None
 
     def started(self, attempt_id: str) -> None:
         if self.open_until is not None:
@@ -29,4 +34,4 @@ class Breaker:
         self._probe = self.open_until = None
         if is_limited:
             window = self._open_for if hint is None else max(_SHORTEST_WINDOW, hint)
-            self.open_until = now + min(window, self._open_for)
+            self._opened_at, self.open_until = now, now + min(window, self._open_for)
