@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from instar_proto.conversation._agent_prompt import without_thoughts
 from instar_proto.questions import read_object
 
 VALUES = st.recursive(
@@ -50,3 +51,23 @@ def test_none_several_or_a_broken_one_is_unparseable(reply):
 )
 def test_only_what_follows_the_end_of_thinking_counts(reply, value):
     assert read_object(reply) == value
+
+
+@pytest.mark.parametrize("end", ["</THINK>", "</thinking>", "</thought>", "[/THINK]"])
+def test_other_models_end_their_thinking_in_other_words(end):
+    draft, start = 'Maybe {"pass": true}? No.', end.replace("/", "")
+    assert read_object(f'{start}{draft}{end}{{"pass": false}}') == {"pass": False}
+    assert read_object(f"{draft}{end}It fails.") is read_object(start + draft) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (" <thought>a plan</thought>\nHello.", "Hello."),
+        ("a plan[/THINK]Hello.", "Hello."),
+        ("<think>a plan that is cut o", ""),
+        ("Put it in <thinking></thinking> tags.", "Put it in <thinking></thinking> tags."),
+    ],
+)
+def test_an_agents_prose_loses_only_its_thinking(reply, said):
+    assert without_thoughts(reply) == said

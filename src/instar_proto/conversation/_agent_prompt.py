@@ -5,6 +5,7 @@ import msgspec
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.message import Message, forwarder_of
 from instar_proto.questions import Prompt
+from instar_proto.questions._reader import END_OF_THOUGHT, START_OF_THOUGHT
 
 DEFAULT_INSTRUCTIONS = "You are a helpful assistant in a chat. Answer briefly, in plain text."
 
@@ -43,7 +44,11 @@ def as_one_text(instructions: str, context: str, text: str, turn: TurnContext) -
 
 def without_thoughts(reply: str) -> str:
     """A chat template may have put the opening tag in the prompt. Cut-off thought is no reply."""
-    _, end, answer = reply.partition("</think>")
-    if end:
-        return answer.strip()
-    return "" if reply.lstrip().startswith("<think>") else reply.strip()
+    reply = reply.strip()
+    start, end = START_OF_THOUGHT.search(reply), END_OF_THOUGHT.search(reply)
+    if start and start.start() == 0:
+        return reply[end.end() :].lstrip() if end else ""
+    # A pair of tags further on is part of what the reply talks about.
+    if end is None or (start and start.start() < end.start()):
+        return reply
+    return reply[end.end() :].lstrip()

@@ -7,28 +7,30 @@ import msgspec
 
 MAX_REPLY_CHARACTERS = 200_000
 
-_END_OF_THOUGHT = "</think>"
-_MARK = re.compile(_END_OF_THOUGHT + r'|\{\s*+(?:\}|"(?:[^"\\]|\\.)*+"\s*+:)')
+_TAG = "(?:think|thinking|thought)"
+START_OF_THOUGHT = re.compile(rf"(?i:<{_TAG}>|\[THINK\])")
+END_OF_THOUGHT = re.compile(rf"(?i:</{_TAG}>|\[/THINK\])")
+_MARK = re.compile(END_OF_THOUGHT.pattern + r'|\{\s*+(?:\}|"(?:[^"\\]|\\.)*+"\s*+:)')
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]', re.DOTALL)
 
 
 def read_object(reply: str) -> dict[str, Any] | None:
     """The reply's only top-level JSON object, or None if it has none or several.
 
-    Only what follows a `</think>` counts, even with no `<think>`, which a chat template may have
-    put in the prompt. Prose, fences and stray braces are ignored. An object inside a broken or
-    cut-off one is not top-level, so it is never taken for the answer.
+    Only what follows a `</think>` or its kin counts, even with no opening tag, which a chat
+    template may have put in the prompt. Prose, fences and stray braces are ignored. An object
+    inside a broken or cut-off one is not top-level, so it is never taken for the answer.
     """
     if len(reply) > MAX_REPLY_CHARACTERS:
         return None
     text = reply.lstrip("\ufeff \t\r\n")
-    if text.startswith("<think>"):
-        text = text.partition(_END_OF_THOUGHT)[2]
+    if START_OF_THOUGHT.match(text):
+        text = "".join(END_OF_THOUGHT.split(text, maxsplit=1)[1:])
     found: list[dict[str, Any]] = []
     position = 0
     while mark := _MARK.search(text, position):
         start, position = mark.span()
-        if mark[0] == _END_OF_THOUGHT:
+        if not mark[0].startswith("{"):
             found.clear()
             continue
         end = _closing_brace(text, start)
@@ -37,8 +39,8 @@ def read_object(reply: str) -> dict[str, Any] | None:
             found.append(msgspec.json.decode(text[start:position]))
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             # In a whole object the tag is quoted text. In a broken one it ends a draft.
-            if (tag := text.rfind(_END_OF_THOUGHT, start, position)) >= 0:
-                position = tag
+            if tags := list(END_OF_THOUGHT.finditer(text, start, position)):
+                position = tags[-1].start()
             elif end is None:
                 return None
     return found[0] if len(found) == 1 else None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from instar_proto.message import Author
 from instar_proto.questions._base import Answer, Prompt, Question, object_of, one_of, string
-from instar_proto.questions._reader import read_object
+from instar_proto.questions._reader import END_OF_THOUGHT, read_object
 from instar_proto.text import one_line, well_formed
 
 Severity = Literal["block", "warn"]
@@ -57,7 +57,7 @@ def read_reply(text: str, draft: str, *context: str) -> ReviewerVerdict | None:
     verdict = None if reply is None else read_verdict(reply)
     quotable = [shown.strip() for shown in (draft, *context) if _VERDICT_KEY.search(shown)]
     if verdict and verdict.passed and quotable:
-        bare = text.rpartition("</think>")[2].strip().strip("`").removeprefix("json").strip()
+        bare = END_OF_THOUGHT.split(text)[-1].strip().strip("`").removeprefix("json").strip()
         if not (bare.startswith("{") and bare.endswith("}")) or any(q in text for q in quotable):
             return None
     return verdict
