@@ -130,6 +130,25 @@ async def test_an_optional_part_that_is_refused_is_not_sent_again(fake, kind, pa
 
 
 @pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("openai", "The maximum context length is 4096 tokens, but you requested 8192 for output."),
+        ("openai", "Invalid max_tokens value: the range is [1, 4096]"),
+        ("anthropic", "max_tokens: 8192 > 4096"),
+    ],
+)
+async def test_a_model_with_no_room_for_the_cap_gets_a_smaller_one(fake, kind, words):
+    fake.always(lambda data: error(400, words) if fake.requests[-1]["max_tokens"] > 4000 else YES)
+    answer, _ = await ask(fake, kind, times=2)
+    assert (answer.failure, [r["max_tokens"] for r in fake.requests]) == (None, [8192, 2048] * 2)
+
+
+async def test_a_prompt_that_fits_beside_no_cap_is_its_own_fault(fake):
+    fake.always(error(400, "The maximum context length is 8192 tokens."))
+    assert ((await ask(fake))[0].failure, len(fake.requests)) == ("bad_output", 2)
+
+
+@pytest.mark.parametrize(
     ("model", "effort"),
     [("claude-haiku-5-5", "low"), ("claude-opus-4-8", "low"), ("claude-haiku-4-5-20251001", None)],
 )
@@ -141,6 +160,6 @@ async def test_claude_is_asked_for_low_effort_where_it_has_the_setting(fake, mod
 def test_openai_itself_gets_its_newer_fields():
     """The request is only built, and never sent."""
     door = open_door(DoorSettings("openai", base_url="https://api.openai.com/v1"), SystemClock())
-    request = door.request(PLAIN.prompt(), "m", set())
+    request = door.request(PLAIN.prompt(), "m", 8192, set())
     assert (request["store"], request["max_completion_tokens"]) == (False, 8192)
     assert "max_tokens" not in request

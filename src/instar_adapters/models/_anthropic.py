@@ -42,10 +42,10 @@ class AnthropicDoor(ApiDoor):
     def headers(self, key: str) -> dict[str, str]:
         return {**super().headers(key), "anthropic-version": _VERSION}
 
-    def request(self, prompt: Prompt, model: str, without: set[str]) -> dict[str, Any]:
+    def request(self, prompt: Prompt, model: str, cap: int, without: set[str]) -> dict[str, Any]:
         request: dict[str, Any] = {
             "model": model,
-            "max_tokens": self.settings.max_tokens,
+            "max_tokens": cap,
             "system": prompt.system,
             "messages": turns_of(prompt),
         }

@@ -28,6 +28,7 @@ from instar_proto.text import one_line, redact
 
 _PAUSE_SECONDS = (0.2, 0.4)
 _LONGEST_PAUSE = 2.0
+_SMALL_CAP = 2048
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60)
 BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
@@ -78,7 +79,9 @@ class ApiDoor(Door):
     def url(self) -> str: ...
 
     @abstractmethod
-    def request(self, prompt: Prompt, model: str, without: set[str]) -> dict[str, Any]: ...
+    def request(
+        self, prompt: Prompt, model: str, cap: int, without: set[str]
+    ) -> dict[str, Any]: ...
 
     @abstractmethod
     def read(self, body: bytes) -> DoorResult:
@@ -88,13 +91,15 @@ class ApiDoor(Door):
         key = self.key()
         if lack := self.lack(key):
             return DoorResult("unavailable", detail=lack)
-        model, has_retried = self.settings.models[tier], False
+        model, cap, has_retried = self.settings.models[tier], self.settings.max_tokens, False
         refused = self._refused.setdefault(model, set())
         while True:
             without = set(refused)
-            exchange = await self._exchange(prompt, model, without, key)
+            exchange = await self._exchange(prompt, self.request(prompt, model, cap, without), key)
             if parts := self._parts_refused(exchange.refusal, prompt) - without:
                 refused |= parts
+            elif cap > _SMALL_CAP and exchange.refusal and exchange.refusal.may_blame_cap(cap):
+                cap = _SMALL_CAP  # Not remembered, as a shorter prompt may leave room.
             elif exchange.pause is None or exchange.pause > _LONGEST_PAUSE or has_retried:
                 return exchange.result
             else:
@@ -107,8 +112,7 @@ class ApiDoor(Door):
             return set()
         return {part for part, words in self.optional.items() if refusal.says(words, prompt)}
 
-    async def _exchange(self, prompt: Prompt, model: str, without: set[str], key: str) -> _Exchange:
-        request = self.request(prompt, model, without)
+    async def _exchange(self, prompt: Prompt, request: dict[str, Any], key: str) -> _Exchange:
         if self.settings.temperature is not None:
             request["temperature"] = self.settings.temperature
         pause: float | None = None

@@ -54,7 +54,7 @@ class OpenAIDoor(ApiDoor):
     def url(self) -> str:
         return f"{self.base_url}/chat/completions"
 
-    def request(self, prompt: Prompt, model: str, without: set[str]) -> dict[str, Any]:
+    def request(self, prompt: Prompt, model: str, cap: int, without: set[str]) -> dict[str, Any]:
         settings = self.settings
         request: dict[str, Any] = {
             "model": model,
@@ -68,7 +68,7 @@ class OpenAIDoor(ApiDoor):
             _OWN_HOSTS
         ) and not settings.legacy
         length = "max_completion_tokens" if is_new or "max_tokens" in without else "max_tokens"
-        request[length] = settings.max_tokens
+        request[length] = cap
         if is_new and "store" not in without:
             request["store"] = False
         if settings.structured:

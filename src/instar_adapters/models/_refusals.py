@@ -77,6 +77,11 @@ class Refusal(Struct, frozen=True):
     def is_about_the_request(self) -> bool:
         return self.status in (400, 403, 413, 422)
 
+    def may_blame_cap(self, cap: int) -> bool:
+        """Some servers count the output cap against the context, and some limit the cap itself."""
+        named = re.search(rf"\b{cap}\b|max_(?:completion_)?tokens", self.message)
+        return self.is_about_the_request and named is not None
+
     def result(self, prompt: Prompt, hint: float | None) -> DoorResult:
         def failure(cause: str, *, rejected: bool = False) -> DoorResult:
             return DoorResult("error", detail=f"HTTP {self.status}: {cause}", rejected=rejected)
