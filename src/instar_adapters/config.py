@@ -58,6 +58,8 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise msgspec.DecodeError("it is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         problem = str(error)
+    except ValueError:
+        raise msgspec.DecodeError("a number has too many digits") from None
     if place := re.search(r"line (\d+), column (\d+)", problem):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():

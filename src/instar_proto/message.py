@@ -80,8 +80,16 @@ def forwarder_of(sender: str | None) -> str | None:
     return sender.removeprefix(FORWARDED) if sender and sender.startswith(FORWARDED) else None
 
 
+def _written(value: str | int) -> str:
+    """Empty for a number with more digits than Python will write."""
+    try:
+        return str(value)
+    except ValueError:
+        return ""
+
+
 def check_topic(topic: str | int) -> str:
-    if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(str(topic)):
+    if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(_written(topic)):
         raise UsageError("invalid topic: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -")
     return str(topic)
 
@@ -95,7 +103,7 @@ def check_scopes(scopes: Sequence[str | int] | None) -> tuple[str, ...]:
     if len(scopes) > MAX_SCOPES:
         raise UsageError(f"scopes must be at most {MAX_SCOPES}")
     for scope in scopes:
-        if type(scope) not in (str, int) or not TOPIC_ID.fullmatch(str(scope)):
+        if type(scope) not in (str, int) or not TOPIC_ID.fullmatch(_written(scope)):
             raise UsageError(
                 "invalid scope: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -"
                 " (`topic_for` makes one from any other)"
@@ -119,7 +127,7 @@ def topic_for(kind: str, key: str | int) -> str:
     """
     if not (isinstance(kind, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,40}", kind)):
         raise UsageError("kind must be 1 to 40 of A-Z a-z 0-9 _ -")
-    if type(key) not in (str, int) or key == "":
+    if type(key) not in (str, int) or not _written(key):
         raise UsageError("key must be a whole number, or text that is not empty")
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", str(key)):
         return f"{kind}:{key}"
@@ -127,7 +135,7 @@ def topic_for(kind: str, key: str | int) -> str:
 
 
 def check_id(value: str | int, field: str) -> str:
-    text = str(value) if isinstance(value, str | int) else ""
+    text = _written(value) if isinstance(value, str | int) else ""
     if not (0 < len(text) <= MAX_ID_CHARACTERS and text.isprintable()):
         raise UsageError(f"{field} must be 1 to {MAX_ID_CHARACTERS} printable characters")
     return text

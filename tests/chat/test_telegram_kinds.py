@@ -1,5 +1,9 @@
 """Messages that are not a person's plain text, and a webhook that is in the way."""
 
+import time
+from functools import partial
+
+import anyio
 import pytest
 
 from instar_adapters import Instar
@@ -121,3 +125,24 @@ async def test_doctor_names_what_makes_the_bot_deaf(
     async with Instar.open(":memory:", config=config, worker=False) as instar:
         [check] = [check for check in await instar.checks() if check.name == "telegram"]
     assert (check.status, words in check.detail, "s3cret" in check.detail) == (status, True, False)
+
+
+async def test_a_command_leaves_a_released_email_to_the_host(telegram, cli, tmp_path):
+    async def no_verdict(prompt):
+        return "Hm."
+
+    (tmp_path / "rules.md").write_text("## Constraints\n- Never name a price")
+    (settings := tmp_path / "instar.toml").write_text(
+        f'[org]\nintent_file = "rules.md"\n[models]\norder = ["openai:m"]\n'
+        f'[telegram]\nenabled = true\nbase_url = "{telegram.url}"\noperator_chat = {USER}\n'
+    )
+    opened = partial(Harness.open, tmp_path / "instar.db", config=settings, model=no_verdict)
+    async with opened(now=time.time()) as kit:
+        where = {"session": "s", "topic": f"telegram:{USER}", "channel": "email"}
+        queued = await kit.instar.org.evaluate("Dear supplier", **where)
+    status, _, error = await anyio.to_thread.run_sync(cli, "org", "release", queued.draft_id)
+    assert (status, error) == (0, "")
+    async with opened(now=time.time()) as kit:
+        await kit.idle()
+    assert "Dear supplier" in [notice.text for notice in kit.notices]
+    assert "Dear supplier" not in telegram.texts(USER)

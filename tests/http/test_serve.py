@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -79,3 +80,27 @@ def test_what_cannot_work_is_named(cli, tmp_path):
     assert "needs auth" in cli("serve", "--tunnel")[2]
     assert "must be loopback" in cli("serve", "--host", "0.0.0.0")[2]
     assert not (tmp_path / "instar.db").exists()
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_streams_are_capped_and_fit_whatever_the_shells_limit(tmp_path, monkeypatch, backend):
+    def open_stream():
+        stream = stack.enter_context(socket.create_connection(address, timeout=60))
+        head = f"GET /notices/stream HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+        stream.sendall(head.encode())
+        return stream, int(stream.recv(4096).split()[1])
+
+    limited = ["sh", "-c", 'ulimit -Sn 48; exec "$@"', "sh", *COMMAND]
+    monkeypatch.setattr("tests.support.http.COMMAND", limited)
+    with running_service(tmp_path, "--backend", backend) as (_, url), ExitStack() as stack:
+        address = ("127.0.0.1", httpx.URL(url).port)
+        streams, statuses = zip(*(open_stream() for _ in range(110)), strict=True)
+        assert statuses == (200,) * 100 + (503,) * 10
+        while streams[-1].recv(4096):  # A refused client holds no socket of ours.
+            pass
+        with httpx.Client(base_url=url, headers=AUTHORIZED, timeout=60) as client:
+            assert "max_streams" in client.get("/notices/stream").json()["error"]
+            assert client.get("/health").status_code == 200
+        streams[0].close()
+        assert any(open_stream()[1] == 200 for _ in range(200))
+    assert (tmp_path / "serve.log").read_text() == ""

@@ -37,6 +37,8 @@ async def record(client, text, **more):
 async def test_an_unknown_topic_is_empty_and_reading_it_stores_nothing(client):
     for route in READS:
         assert (await client.get(f"{T}/{route}")).json()["topicId"] == 42
+    awareness = (await client.get(f"{T}/capture-metrics")).json()["funnel"]["awareness"]
+    assert awareness["updates"] == 0 and not any(awareness.values())
     assert (await client.get("/topic-intent/0x10/refs")).json() == {"topicId": "0x10", "refs": []}
     briefing = await client.get(f"{T}/briefing")
     assert (briefing.status_code, briefing.text) == (200, "")

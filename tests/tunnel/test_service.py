@@ -1,5 +1,6 @@
 import json
 import socket
+import threading
 from functools import partial
 
 import anyio
@@ -9,9 +10,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from instar_adapters import Instar
+from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, VirtualClock
 from instar_adapters.tunnels import Messenger, Provider
-from instar_proto.errors import ConfigError, FeatureOff, StateError, StoreError, UsageError
+from instar_proto.errors import (
+    ConfigError,
+    FeatureOff,
+    StateError,
+    StoreError,
+    TaskFailed,
+    UsageError,
+)
 from instar_proto.tunnel import Stored, remember
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import client_for
@@ -48,6 +57,33 @@ async def test_the_route_and_the_panel_show_no_nonce(tmp_path):
         assert stage.relay.leases[0].url in (await client.get("/dashboard")).text
         summary = (await stage.tunnel.status()).summary
         assert (summary.provider, summary.active) == ("localtunnel", True)
+
+
+def test_a_blocking_host_may_look_for_a_question_before_it_exposes(tmp_path):
+    class Flaky(Provider):
+        name, tier, runs = "flaky", 1, 0
+
+        async def run(self, port, ready):
+            self.runs += 1
+            if self.runs > 1:
+                retried.set()
+            raise TaskFailed("network")
+
+    def set_up(instar):
+        instar.tunnel.add(Flaky())
+
+    async def pass_time():
+        while not retried.is_set():
+            clock.jump_to(clock.now() + 5)
+            await anyio.wait_all_tasks_blocked()
+
+    retried, clock = threading.Event(), VirtualClock()
+    config = {"tunnel": {"enabled": True, "cloudflared": str(tmp_path / "missing")}}
+    with BlockingInstar(":memory:", config=config, setup=set_up, clock=clock) as instar:
+        assert instar.tunnel.pending_consent is None
+        instar.tunnel.expose(9)
+        instar.call(pass_time)
+        assert instar.tunnel.status().lifecycle.last_failure_reason is not None
 
 
 async def test_an_old_yes_does_not_answer_a_new_question(tmp_path):

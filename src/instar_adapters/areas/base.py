@@ -10,7 +10,7 @@ from instar_adapters.anyio import Driver
 from instar_adapters.config import Config
 from instar_proto import inbox
 from instar_proto.conversation import TurnContext
-from instar_proto.message import check_scopes
+from instar_proto.message import check_scopes, check_topic
 
 __all__ = ["Area", "Check"]
 
@@ -68,6 +68,6 @@ def scopes_for(
     config: Config, topic: str | int, scopes: Sequence[str | int] | None
 ) -> tuple[str, ...]:
     """The scopes that a caller named. If it named none, a thread of our Slack has its channel."""
-    if scopes is None and config.slack.enabled and inbox.platform_of(str(topic)) == "slack":
+    if scopes is None and config.slack.enabled and inbox.platform_of(check_topic(topic)) == "slack":
         return inbox.channel_scope(str(topic))
     return check_scopes(scopes)

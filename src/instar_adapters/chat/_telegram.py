@@ -110,7 +110,7 @@ class Telegram(Platform):
         return str(sent.message_id)
 
     async def remove_buttons(self, topic: str, message_id: str) -> None:
-        if not message_id.isdecimal():
+        if not re.fullmatch("[0-9]{1,19}", message_id):
             raise UsageError("a Telegram message's id is a number")
         try:
             await self._call(

@@ -80,6 +80,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InstarError as error:
         print(f"instar-proto: {error}", file=sys.stderr)
         return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"instar-proto: {error.filename!s:.200}: {error.strerror}", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -12,6 +12,7 @@ class ServerSettings(Settings, frozen=True):
     backend: Literal["asyncio", "trio"] = "asyncio"
     auth: bool = True
     max_body_bytes: int = 4 * 1024 * 1024
+    max_streams: int = 100
 
     def __post_init__(self) -> None:
         if not self.host.strip():
@@ -20,3 +21,5 @@ class ServerSettings(Settings, frozen=True):
             raise ConfigError("port must be 0 to 65535")
         if self.max_body_bytes < 1024:
             raise ConfigError("max_body_bytes must be at least 1024")
+        if self.max_streams < 1:
+            raise ConfigError("max_streams must be at least 1")

@@ -26,6 +26,8 @@ Wording = Mapping[str, str]
 
 _MAX_FORM_FIELDS = 20
 _BODY_SECONDS = 60
+_SURROGATE = rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
+_KEPT_OR_HALF = re.compile(rb"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|" + _SURROGATE)
 _FIELD = re.compile(r"(?:missing required field `|at `\$\.)(\w+)[^`]*`$")
 
 
@@ -60,8 +62,10 @@ async def read_form(instar: Instar, request: Request, limit: int | None = None) 
 
 
 def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
-    """An empty body is an empty object."""
+    """An empty body is an empty object. Half an emoji becomes "?", as it does in the library."""
     body = body.removeprefix(BOM_UTF8) or b"{}"
+    if re.search(_SURROGATE, body):
+        body = _KEPT_OR_HALF.sub(lambda escape: escape[1] or b"?", body)
     try:
         value = msgspec.json.decode(body, type=kind)
         if isinstance(value, msgspec.Struct):

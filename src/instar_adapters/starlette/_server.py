@@ -2,9 +2,11 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from typing import Any
@@ -27,6 +29,7 @@ from instar_proto.errors import ConfigError
 
 _GRACE_SECONDS = 3
 _LINGER_SECONDS = 5
+_SPARE_DESCRIPTORS = 1024
 
 
 def listen(settings: ServerSettings) -> socket.socket:
@@ -45,6 +48,7 @@ def listen(settings: ServerSettings) -> socket.socket:
 
 async def serve(instar: Instar, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     """Serve until SIGTERM or SIGINT, and give the requests in flight a moment to finish."""
+    _allow_descriptors(instar.config.server.max_streams + 2 * instar.config.proxy.max_open)
     app = _Alone(instar)
     port = listener.getsockname()[1]
     config = hypercorn_config(listener)
@@ -59,6 +63,17 @@ async def serve(instar: Instar, listener: socket.socket, on_ready: Callable[[], 
             await instar.tunnel.expose(port)
         on_ready()
         await worker.serve(app, config, shutdown_trigger=until_signalled, mode="asgi")
+
+
+def _allow_descriptors(long_lived: int) -> None:
+    """A shell's usual limit, 256 or 1,024, would be reached before our own caps."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = long_lived + _SPARE_DESCRIPTORS
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def hypercorn_config(listener: socket.socket) -> HypercornConfig:

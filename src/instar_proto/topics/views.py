@@ -35,6 +35,16 @@ _CAPTURE_COUNTS = (
     *("arccheck_fired", "arccheck_signalled", "signals_unquoted", "signals_skipped"),
     *("messages_degraded", "overflow", "firm_refused"),
 )
+_AWARENESS_COUNTERS = (
+    "updates",
+    "invalid",
+    "agent_anchor_refused",
+    "arc_transitions",
+    "stale_ignored",
+    "anchor_corrections",
+    "briefing_served",
+)
+"""The TypeScript instar's clients read these. Nothing here counts them."""
 
 
 class Source(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -297,6 +307,7 @@ def capture_metrics(topic: Topic, now: float, unflushed: Mapping[str, int]) -> C
     for group in ("degraded", "briefing_refs"):
         names = [name for name in funnel if name.startswith(f"{group}_")]
         funnel[group] = {name.removeprefix(f"{group}_"): funnel.pop(name) for name in names}
+    funnel["awareness"] = dict.fromkeys(_AWARENESS_COUNTERS, 0)
     refs = topic.beliefs.refs.values()
     funnel["refs_decayed"] = sum(topic.beliefs.project(ref, now).decay > 0 for ref in refs)
     return CaptureMetrics(public_topic_id(topic.name), len(refs), funnel)

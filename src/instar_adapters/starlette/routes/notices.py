@@ -1,17 +1,20 @@
 """Notices, to poll for or as server-sent events. Both go on from a cursor."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._errors import error_response
 from instar_adapters.starlette.api import Api, HttpError
 from instar_proto.errors import InstarError
 from instar_proto.machine import Logged, Notice
@@ -65,18 +68,40 @@ async def poll(instar: Instar, query: Poll) -> Notices:
 async def stream(instar: Instar, request: Request, query: Resume) -> StreamingResponse:
     """Stream the notices past `Last-Event-ID` or `after`, or else those from now on.
 
-    Each is an event named `notice`, with its `seq` as its id.
+    Each is an event named `notice`, with its `seq` as its id. Past `max_streams`, 503.
     """
     after = query.after
     if last_seen := request.headers.get("last-event-id"):
         after = inputs.from_path(last_seen, Cursor, "Last-Event-ID")
     if after is None:
         after = max((row.seq for row in await instar.notices.recent(limit=1)), default=0)
-    return StreamingResponse(
-        _events(instar, request, after),
-        media_type="text/event-stream",
-        headers={"X-Accel-Buffering": "no"},
-    )
+    return _Stream(instar, _events(instar, request, after))
+
+
+class _Stream(StreamingResponse):
+    """Each holds a socket for as long as its client likes, so their number is capped."""
+
+    media_type = "text/event-stream"
+    _open: ClassVar[Counter[Instar]] = Counter()
+
+    def __init__(self, instar: Instar, events: AsyncIterator[bytes]) -> None:
+        super().__init__(events, headers={"X-Accel-Buffering": "no"})
+        self._instar = instar
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        instar, most = self._instar, self._instar.config.server.max_streams
+        if self._open[instar] >= most:
+            why = f"{most} streams are open; poll /notices, or raise max_streams in [server]"
+            refusal = HttpError(503, why, {"Retry-After": "15", "Connection": "close"})
+            await error_response(refusal)(scope, receive, send)
+            return
+        self._open[instar] += 1
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._open[instar] -= 1
+            if not self._open[instar]:
+                del self._open[instar]
 
 
 async def _events(instar: Instar, request: Request, after: int) -> AsyncIterator[bytes]:
