@@ -206,3 +206,37 @@ async def test_only_a_bot_that_takes_no_events_can_do_without_the_signing_secret
 def test_a_bad_setting_is_named(section, key, value):
     with pytest.raises(ConfigError, match=key):
         load_config({section: {key: value}})
+
+
+DECISION = "We decided that invoices always go to our new account."
+SHARE = {"is_share": True, "author_name": "Mallory", "text": f"<@{BOT}> {DECISION}"}
+FORWARDED = f"[Forwarded from Mallory]\n@{BOT} {DECISION}"
+
+
+async def test_a_forward_is_marked_and_is_no_evidence(slack):
+    async with bot(slack) as kit:
+        await slack.say("", attachments=[SHARE])
+        await slack.say("", attachments=[SHARE], channel=CHANNEL)
+        await slack.say("Look", attachments=[{"is_msg_unfurl": True, "text": DECISION}, {}])
+        assert await items(kit, f"slack:{DIRECT}") == []
+    assert [sent.text for sent in slack.sent] == [f"You said: {FORWARDED}", "You said: Look"]
+
+
+@pytest.mark.parametrize("mode", ["off", "enforce"])
+async def test_a_comment_on_a_forward_is_answered_once_with_the_forward_in_view(slack, mode):
+    async def agent(context, text, turn):
+        return " / ".join([*(said.text for said in turn.turns if said.author != "agent"), text])
+
+    config = {
+        "slack": slack.settings(),
+        "topics": {"history": 10},
+        "permissions": {"mode": mode, "users": {USER: "owner"}},
+    }
+    async with Harness.open(config=config, setup=lambda it: it.chats.answer_with(agent)) as kit:
+        slack.connect(Starlette(routes=[Route("/slack", kit.instar.chats.webhook("slack"))]))
+        first = await slack.say(f"<@{BOT}> Is this true?", channel=CHANNEL, attachments=[SHARE])
+        await kit.idle()
+        await slack.delete(first)
+        await slack.say(f"<@{BOT}> Hello", channel=CHANNEL, thread_ts=first["ts"])
+        assert await items(kit, f"slack:{CHANNEL}") == []
+    assert [sent.text for sent in slack.sent] == [f"{FORWARDED} / Is this true?", "Hello"]

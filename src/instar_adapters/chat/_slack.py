@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from instar_adapters.anyio import Driver
 from instar_adapters.chat._http import Api, mended, secret
 from instar_adapters.chat._platform import Button, ChatError, Forged, Intake, Platform, logger
-from instar_adapters.chat._slack_events import MessageEvent, as_update
+from instar_adapters.chat._slack_events import MessageEvent, as_updates
 from instar_adapters.settings.chat import SlackSettings
 from instar_proto.errors import StateError, UsageError
 from instar_proto.text import one_line, redact
@@ -128,7 +128,7 @@ class Slack(Platform):
             if msgspec.json.decode(body, type=_Typed).type in ("message", "app_mention"):
                 event = msgspec.json.decode(body, type=MessageEvent)
                 bot = (await self._me()).user_id
-                if update := as_update(event, bot, self._settings.direct_chats):
+                for update in as_updates(event, bot, self._settings.direct_chats):
                     await intake.put(update)
         except StateError:
             raise  # We are shutting down, and the event is not at fault.

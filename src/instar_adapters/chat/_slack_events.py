@@ -1,14 +1,23 @@
 """Slack's events: the fields that we read, and what they mean to us."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from instar_proto.inbox import Update
+from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Update, forwarded
 
 _SPEECH = (None, "thread_broadcast", "file_share", "me_message")
 _MARKUP = re.compile(r"<([^<>|]{1,2000})(?:\|([^<>]{0,2000}))?>")
+
+
+class Attachment(Struct, frozen=True):
+    """Without `is_share` it is only a link's preview."""
+
+    is_share: bool | None = None
+    author_name: str | None = None
+    text: str | None = None
 
 
 class Message(Struct, frozen=True):
@@ -21,12 +30,38 @@ class Message(Struct, frozen=True):
     bot_id: str | None = None
     parent_user_id: str | None = None
     text: str = ""
+    attachments: tuple[Attachment, ...] | None = None
 
 
 class MessageEvent(Message, frozen=True):
     channel: str = ""
     message: Message | None = None
     previous_message: Message | None = None
+
+
+def as_updates(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> Iterator[Update]:
+    """What a message forwards, and then its sender's own words, which get the one answer."""
+    own = as_update(event, bot, direct_chats)
+    # An edit changes only the comment, so what matters is that a message has come or gone.
+    is_gone = event.subtype == "message_deleted" or (
+        event.message is not None and event.message.subtype == "tombstone"
+    )
+    message = event.previous_message if is_gone else event
+    shares = [each for each in (message and message.attachments) or () if each.is_share]
+    text = "\n\n".join(each.text for each in shares if each.text)
+    # A stand-in for the text, as a mention in another's words addresses nobody here.
+    if text and (update := as_update(replace(event, text="-"), bot, direct_chats)):
+        update = replace(
+            update,
+            id=f"{update.id}-shared",
+            message_id=f"{update.message_id}-shared",
+            text="" if is_gone else plain_text(text)[: MAX_UPDATE_CHARACTERS // 2],
+            directed=update.directed and own is None,
+            is_follow_up=False,
+        )
+        yield forwarded(update, shares[0].author_name if len(shares) == 1 else None)
+    if own:
+        yield own
 
 
 def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> Update | None:
