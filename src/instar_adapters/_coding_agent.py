@@ -33,7 +33,7 @@ def project_topic(folder: Path) -> str:
     return f"{name}-{sha256(bytes(top)).hexdigest()[:8]}"
 
 
-def message_in(event: Mapping[str, Any]) -> Message | None:
+def message_in(event: Mapping[str, Any], sender: str | None = None) -> Message | None:
     """What the user or the agent said, if anything.
 
     A prompt has no author. One that shows signs of a program (a `source` other than the user, a
@@ -50,7 +50,9 @@ def message_in(event: Mapping[str, Any]) -> Message | None:
             return None
     identity = json.dumps([event.get("session_id"), is_prompt, text]).encode()
     message_id = f"hook-{sha256(identity).hexdigest()[:24]}"
-    return checked_message(message_id, "user" if is_prompt else "agent", text)
+    if is_prompt:
+        return checked_message(message_id, "user", text, sender)
+    return checked_message(message_id, "agent", text)
 
 
 def subject(prompt: str) -> str:

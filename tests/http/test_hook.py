@@ -99,6 +99,22 @@ def test_through_a_running_service(hook, tmp_path, monkeypatch):
         assert hook(START, "--url", url) is None
 
 
+def test_a_captured_prompt_is_the_named_senders(hook, cli, tmp_path, monkeypatch):
+    async def caught_up():
+        async with Instar.open("instar.db", worker=False) as instar:
+            await instar.topics.caught_up("served")
+
+    (tmp_path / "instar.toml").write_text('[permissions]\nmode = "enforce"\nusers.ann = "owner"')
+    monkeypatch.setenv("INSTAR_TOKEN", TOKEN)
+    with running_service(tmp_path) as (_, url):
+        hook(PROMPT, "--capture", "--sender", "ann", "--topic", "served", "--url", url)
+        anyio.run(caught_up)
+    hook(PROMPT, "--capture", "--sender", "ann", "--topic", "local")
+    assert all("tabs" in cli("show", topic)[1] for topic in ("served", "local"))
+    assert cli("forget-person", "ann")[0] == 0
+    assert not any("tabs" in cli("show", topic)[1] for topic in ("served", "local"))
+
+
 def test_what_a_program_wrote_is_not_the_users():
     for change in ({"prompt": "<task-notification>x"}, {"prompt": "/loop 5m"}, {"agent_id": "a"}):
         assert coding_agent.message_in(PROMPT | change) is None

@@ -162,7 +162,7 @@ def _respond(
 
     topic = _topic(options, event)
     name = event["hook_event_name"]
-    message = coding_agent.message_in(event) if options.capture else None
+    message = coding_agent.message_in(event, options.sender) if options.capture else None
 
     def show(briefing: str) -> None:
         if briefing:
@@ -260,7 +260,7 @@ class _Remote:
 
     def capture(self, topic: str, message: "Message") -> None:
         body = {"author": message.author, "text": message.text, "messageId": message.id}
-        self._request("POST", f"{topic}/messages", body)
+        self._request("POST", f"{topic}/messages", body | {"sender": message.sender})
 
     def review(self, topic: str, answer: str, where: dict[str, Any]) -> Any:
         return json.loads(self._request("POST", f"{topic}/review", {"draftText": answer, **where}))
