@@ -1,19 +1,16 @@
 """Data of store format 1 opens whole. Never write the files in format-1/ again."""
 
-import shutil
-from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from instar_adapters.chat import Platform
-from instar_adapters.stores import SQLiteStore, backup
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto import hub, org, permissions, routing, tunnel
 from instar_proto.machine import NOTICES
 from instar_proto.runtime import LogQuery, decode_rows
 from instar_proto.sim import START
+from tests.support.stores import assert_no_field_is_dropped, lay_out
 
 pytestmark = pytest.mark.anyio
 
@@ -39,12 +36,7 @@ class Pager(Platform):
 async def kit(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rules.md").write_text(RULES)
-    if request.param == "store.sqlite":
-        shutil.copy(FIXTURE / request.param, "a.db")
-    else:
-        with closing(SQLiteStore("a.db")) as store:
-            store.open()
-            backup.restore(store, FIXTURE / request.param)
+    lay_out(FIXTURE / request.param, "a.db")
     async with Harness.open("a.db", config=CONFIG, model=ScriptedModel(), now=START + 60) as kit:
         yield kit
 
@@ -89,19 +81,5 @@ async def test_its_unfinished_work_and_timers_go_on(kit):
 
 
 async def test_no_stored_field_is_dropped_in_reading(kit):
-    with (FIXTURE / "export.jsonl").open() as file:
-        keys = [line["key"] for line in map(msgspec.json.decode, file) if line["type"] == "machine"]
-    for key in keys:
-        snapshot = kit.store.load(key)
-        records = kit.instar.driver.stepper.restore(key, snapshot).machine.records
-        read = {"head": records._head} | {
-            f"{prefix}/{name}": row
-            for prefix, table in records._tables.items()
-            for name, row in table.items()
-        }
-        read |= {f"tag/{name}": value for name, value in records.tags.items()}
-        for name, body in snapshot.records.items():
-            stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
-            if isinstance(stored, dict):
-                stored.pop("attempt_times", None)  # For a limit on a topic's calls, which is gone.
-            assert not isinstance(stored, dict) or stored.keys() <= kept.keys(), (key, name)
+    # `attempt_times` served a limit on a topic's calls, which is gone.
+    assert_no_field_is_dropped(kit, FIXTURE, gone={"attempt_times"})

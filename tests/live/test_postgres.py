@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from instar_adapters import Instar
+from instar_adapters.stores import MemoryStore, backup
 from instar_adapters.stores.postgres import PostgresStore
 from instar_adapters.stores.suite import StoreSuite
 from instar_adapters.testing import Harness
@@ -15,7 +16,7 @@ from tests.driver.test_migration import assert_opens_whole
 from tests.people.scene import where
 from tests.support.load import CONFIG, TOPICS, Load
 from tests.support.postgres import running_server
-from tests.support.stores import FORMAT_1, contents, format_1_contents
+from tests.support.stores import FORMAT_1, FORMAT_2, contents, format_1_contents
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,14 @@ def test_format_1_is_read_untouched_and_then_migrated_once(url):
     assert (found, stored_format()) == ([format_1_contents()] * 3, [(2,)])
     with psycopg.connect(url) as db, pytest.raises(psycopg.errors.NotNullViolation):
         db.execute("INSERT INTO instar.records VALUES ('topic/launch', 'by format 1', '1')")
+
+
+def test_format_2_holds_what_its_export_holds(url):
+    with psycopg.connect(url) as db:
+        db.execute((FORMAT_2 / "postgres.sql").read_text())
+    exported = MemoryStore()
+    backup.restore(exported, FORMAT_2 / "export.jsonl")
+    assert contents(PostgresStore(url)) == contents(exported)
 
 
 def test_no_error_shows_the_password(url):

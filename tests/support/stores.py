@@ -1,14 +1,17 @@
-"""Stores of format 1: the frozen files, and a third party's that knows only that contract."""
+"""The frozen stores of each format, and a third party's that knows only the contract of 1."""
 
+import shutil
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from instar_adapters.stores import MemoryStore, Store, backup
+from instar_adapters.stores import MemoryStore, SQLiteStore, Store, backup
 from instar_proto.runtime import LogQuery
 
 FORMAT_1 = Path(__file__).parents[1] / "driver" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 def contents(store):
@@ -24,6 +27,34 @@ def format_1_contents():
     store = MemoryStore()
     backup.restore(store, FORMAT_1 / "export.jsonl")
     return contents(store)
+
+
+def lay_out(frozen, db):
+    """Make a SQLite file of a frozen one, or of a frozen export."""
+    if frozen.suffix == ".sqlite":
+        shutil.copy(frozen, db)
+    else:
+        with closing(SQLiteStore(db)) as store:
+            store.open()
+            backup.restore(store, frozen)
+
+
+def assert_no_field_is_dropped(kit, folder, gone=frozenset()):
+    """Each of the export's records is read by its machine, with all of its fields."""
+    with (folder / "export.jsonl").open() as file:
+        keys = [line["key"] for line in map(msgspec.json.decode, file) if line["type"] == "machine"]
+    for key in keys:
+        snapshot = kit.store.load(key)
+        records = kit.instar.driver.stepper.restore(key, snapshot).machine.records
+        read = {"head": records._head} | {
+            f"{prefix}/{name}": row
+            for prefix, table in records._tables.items()
+            for name, row in table.items()
+        }
+        read |= {f"tag/{name}": value for name, value in records.tags.items()}
+        for name, body in snapshot.records.items():
+            stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
+            assert not isinstance(stored, dict) or stored.keys() - gone <= kept.keys(), (key, name)
 
 
 def _passed_on(name):
