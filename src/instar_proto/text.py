@@ -50,8 +50,8 @@ def comparable(text: str) -> str:
 
 
 def well_formed(text: str) -> str:
-    """Replace lone surrogates, which can be neither stored nor sent."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    """A plain `str` with no lone surrogates: neither those nor a subclass can be stored or sent."""
+    return str.__str__(text) if text.isascii() else text.encode(errors="replace").decode()
 
 
 def redact(text: str) -> str:

@@ -37,6 +37,13 @@ def drafting(drafts, act):
     return agent
 
 
+async def test_words_in_place_of_a_result_can_be_the_draft(model, rules):
+    async with Harness.open(model=model, config=rules) as h:
+        refund = refund_tool(h.instar, [], approval=True)
+        turn = await h.instar.reply("t", "Refund A1", lambda *_: refund("A1"), sender="u")
+    assert (turn.review.outcome, model.shown[-1]["draft"]) == ("pass", turn.text)
+
+
 async def test_redrafts_run_it_once_and_the_reviewer_sees_its_result(model, rules):
     ran = []
     async with Harness.open(model=model, config=rules) as h:
