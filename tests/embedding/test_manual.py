@@ -4,28 +4,21 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from instar_adapters.cli._init import STARTER
 from instar_adapters.config import load_config
+from tests.support.manual import PAGES, ROOT, blocks, is_whole
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The chat tests run their page's bot against a fake, and tests/manual follows the tutorial.
 RUN_ELSEWHERE = ("chat.md", "tutorial.md")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def programs():
     for page in PAGES:
         for number, code in enumerate(blocks(page, "python"), 1):
-            is_whole = re.search(r"anyio\.run|trio\.run|with Blocking|sim\.simulate|Host\(", code)
-            if is_whole and page.name not in RUN_ELSEWHERE:
+            if is_whole(code) and page.name not in RUN_ELSEWHERE:
                 yield pytest.param(code, id=f"{page.name}-{number}")
 
 

@@ -6,12 +6,12 @@ import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
+
 FILE_NAME = re.compile(r"(?:#|<!--) (Add to )?([\w-]+\.\w+)( -->)?\n")
 
 
