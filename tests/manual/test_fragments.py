@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import json
 from types import SimpleNamespace
+from zipfile import ZipFile
 
 import anyio
 import httpx
@@ -96,8 +98,8 @@ async def test_a_chat_loop_of_ones_own(run, monkeypatch):
 async def test_a_webhook_in_ones_own_app(run, monkeypatch):
     async with (
         fake_slack(monkeypatch) as slack,
-        Instar.open(":memory:", config={"slack": slack.settings()}, setup=echoing) as instar,
-        serving((await run(instar=instar, app=Starlette())).app) as url,
+        Harness.open(config={"slack": slack.settings()}, setup=echoing) as kit,
+        serving((await run(instar=kit.instar, app=Starlette())).app) as url,
     ):
         slack.connect(f"{url}/slack/events")
         await slack.say("hello")
@@ -208,6 +210,20 @@ async def test_a_tool_outside_reply(run, instar):
     for _ in range(2):
         await run(instar=instar, refund=refund)
     assert refunds == ["A-17"]
+
+
+@fragment("track.md", "read_export")
+async def test_reading_an_export(run, instar):
+    def chat(title, text):
+        message = {"uuid": "1", "sender": "human", "text": text}
+        return {"uuid": title[0], "name": title, "chat_messages": [message]}
+
+    chats = [chat("Seed library", "Always label the jars."), chat("Other", "Never call me.")]
+    with ZipFile("export.zip", "w") as export:
+        export.writestr("conversations.json", json.dumps(chats))
+    await run(instar=instar)
+    assert await instar.topics.names() == ["claude-S", "launch"]
+    assert "label the jars" in await instar.briefing("claude-S")
 
 
 @fragment("tunnel.md", "use_messenger")
