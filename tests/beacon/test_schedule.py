@@ -9,6 +9,7 @@ from instar_proto.beacon import BeaconSettings, Commitment, SourceSnapshot, even
 from instar_proto.beacon import machine as beacon
 from instar_proto.beacon._commitments import Ranking
 from instar_proto.beacon._quiet import QuietHours
+from instar_proto.beacon._snapshot import fingerprint
 from instar_proto.errors import ConfigError, NotFound, StateError, TooLarge, UsageError
 from instar_proto.machine import Done, Tick
 from instar_proto.message import Message
@@ -146,6 +147,19 @@ def test_one_instant_is_one_message_even_when_the_source_hangs():
     world.run(flows.deliver(kept))
     world.advance(610)
     assert world.timeline() == [(610, "overdue", "heartbeat", "expired"), (1210, "heartbeat")]
+
+
+def test_what_was_seen_before_the_computer_slept_is_not_reported_after():
+    world = World()
+    world.promise()
+    world.advance(599)
+    machine = world.host.machine(beacon.Beacon, "t")
+    [look] = machine.handle(Tick(), START + 600)
+    stale, woken = events.LookResult(START + 600, fingerprint("old")), START + 8 * HOUR
+    assert machine.handle(Done(look.id, stale), woken) == []
+    again = machine.handle(Tick(), woken)[-1]
+    assert isinstance(again, events.LookAtTopic)
+    assert machine.handle(Done(again.id, events.LookResult(woken, fingerprint("new"))), woken + 1)
 
 
 @pytest.mark.parametrize(("down", "first"), [(0, 620), (8 * HOUR, 604 + 8 * HOUR)])

@@ -285,7 +285,8 @@ async def test_offline_settles_nothing_by_repetition():
         assert [ref.tier for ref in (await kit.instar.topics.refs("t")).refs] == ["tentative"]
 
 
-async def test_300_turns_with_72_decisions_and_12_reversals():
+@pytest.mark.parametrize(("anyio_backend", "budget"), [("asyncio", 8000), ("trio", 2000)])
+async def test_300_turns_with_72_decisions_and_12_reversals(anyio_backend, budget):
     """The model can name only what it is shown, and the agent knows only its briefing."""
     parts = [
         f"{a}{b}" for a in ("alpha", "bravo", "delta", "gamma", "kappa", "omega") for b in range(12)
@@ -316,7 +317,7 @@ async def test_300_turns_with_72_decisions_and_12_reversals():
 
     model.on("topic-extraction", extract)
     model.on("arccheck", judge)
-    async with Harness.open(model=model) as kit:
+    async with Harness.open(model=model, config={"topics": {"briefing_chars": budget}}) as kit:
         for turn in range(300):
             is_new, is_reversal = turn < 216 and turn % 3 == 0, turn >= 216 and turn % 7 == 0
             if is_new or is_reversal:
