@@ -186,3 +186,28 @@ async def test_offline_chatter_on_the_messages_subject_ousts_no_instruction():
         briefing = await kit.instar.briefing("t", "Where is the team lunch?", 2000)
     assert [order for order in orders if order not in briefing] == []
     assert "team lunch" in briefing and "more not shown" in briefing
+
+
+async def test_offline_keeps_a_correction_as_long_and_as_widely_as_the_rule_it_overrides():
+    async with Harness.open() as kit:
+        for text in ("Never spend over 12k on the venue.", "Actually the venue can cost 15k."):
+            await kit.instar.receive("t", text, scopes=["ann"])
+            await kit.advance(60)
+        await kit.instar.receive("t", "Actually the train was late.", scopes=["ann"])
+        await kit.idle()
+        text = await kit.instar.briefing("next", scopes=["ann"])
+    assert text.index('[rule] "Actually the venue') < text.index("12k")
+    assert "train" not in text
+
+
+async def test_one_message_can_reverse_thirty_decisions_among_many_rules():
+    model, shown = ScriptedModel(), []
+    model.on("topic-extraction", lambda data: shown.extend(data["knownItems"]) or {"signals": []})
+    async with Harness.open(model=model) as kit:
+        for n in range(40):
+            await kit.instar.topics.record("t", f"Service svc{n} runs on host{n}", settled=True)
+        for n in range(70):
+            await kit.instar.topics.record("t", f"Never drop tab{n}", kind="rule", settled=True)
+        await kit.instar.receive("t", "\n".join(f"Move svc{n} to the cloud." for n in range(30)))
+        await kit.idle()
+    assert {item["text"].split()[1] for item in shown} >= {f"svc{n}" for n in range(30)}

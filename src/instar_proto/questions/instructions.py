@@ -40,6 +40,11 @@ _PLEASANTRY = _any_of(
     |(?:great|good|excellent) (?:job|work|question|point)|(?:its|thats|it is|there is|theres) always
     |appreciate|proud of|looking forward|look forward"""
 )
+_CORRECTION = re.compile(
+    r"^(?:(?:oh|ok|sorry|wait)\W+)*(?:actually|no,|correction|make (?:that|it))"
+    r"|\b(?:instead|after all|change of plans?|changed my mind|on second thoughts?|i meant"
+    r"|scra(?:p|tch) (?:that|the))\b"
+)
 _NAME = re.compile(
     r"""(?<!\w)(?:'[^'\s][^']{0,39}'(?!\w)|"[^"]{1,40}"|‘[^’]{1,40}’|“[^”]{1,40}”|@\w|--\w)"""
     r"|`[^`]{1,60}`|「|\w_|_\w"
@@ -54,7 +59,7 @@ def instruction_cues(sentence: str) -> int:
     plain = _plain(sentence)
     cues = (
         1
-        + 2 * _lasts(plain)
+        + 2 * (_lasts(plain) or bool(_CORRECTION.search(plain)))
         + 3 * bool(_NAME.search(sentence))
         + bool(_NUMBER.search(plain) or _PROPER_NOUN.search(sentence))
         + bool(_DIRECTIVE.search(plain))
@@ -71,6 +76,12 @@ def reads_like_a_rule(sentence: str) -> bool:
     if _NAME.search(sentence) and (_PRACTICE.search(plain) or "should" in plain):
         return True
     return _lasts(plain) and not _PLEASANTRY.search(plain)
+
+
+def corrected(sentence: str) -> str:
+    """What a sentence says besides that it is a correction, or nothing if it seems to be none."""
+    rest, cues = _CORRECTION.subn("", _plain(sentence))
+    return rest if cues else ""
 
 
 def _lasts(plain: str) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
+from instar_proto._terms import terms_of
 from instar_proto.questions._base import Question
 from instar_proto.questions.confirmation import Confirmation, Verdict
-from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, RefKind, Signal
-from instar_proto.questions.instructions import instruction_cues, reads_like_a_rule
+from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, KnownRef, RefKind, Signal
+from instar_proto.questions.instructions import corrected, instruction_cues, reads_like_a_rule
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -154,13 +155,19 @@ def _signals(question: Extraction) -> Iterator[Signal]:
         if text:
             # Said again with another full stop, it is still the known item.
             text = next((i.text for i in question.known_items if _same(i.text, text)), text)
-            yield Signal("new-ref", quote=sentence, text=text, ref_kind=_kind(sentence))
+            kind = _kind(sentence, question.known_items)
+            yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind)
 
 
-def _kind(sentence: str) -> RefKind:
+def _kind(sentence: str, known: tuple[KnownRef, ...]) -> RefKind:
     """Rules and facts are what a scope keeps for the next conversation."""
     if reads_like_a_rule(sentence):
         return "rule"
+    if terms := set(terms_of(corrected(sentence))):
+        # It must last as long, and reach as far, as what it may override.
+        kinds = {item.kind for item in known if not terms.isdisjoint(terms_of(item.text))}
+        if "rule" in kinds or "fact" in kinds:
+            return "rule" if "rule" in kinds else "fact"
     return "fact" if _OWN_AFFAIRS.search(_plain(sentence)) else "decision"
 
 

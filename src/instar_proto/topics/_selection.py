@@ -62,7 +62,13 @@ Cost = Callable[[Item], int]
 
 
 def choose(
-    items: Sequence[Item], room: int, cost: Cost, *, newest_share: float, most: int | None = None
+    items: Sequence[Item],
+    room: int,
+    cost: Cost,
+    *,
+    newest_share: float,
+    relevant_share: float = _RELEVANT_SHARE,
+    most: int | None = None,
 ) -> list[Item]:
     """Pinned items, then the frame and rules, then the rest by relevance, strength and age.
 
@@ -88,9 +94,9 @@ def choose(
                 return
 
     ranked = sorted(items, key=_claim, reverse=True)
-    take((item for item in ranked if item.rank is Rank.PINNED), 1 - _RELEVANT_SHARE, True)
+    take((item for item in ranked if item.rank is Rank.PINNED), 1 - relevant_share, True)
     relevant = [item for item in ranked if item.relevance >= _BEARS_ON]
-    take(sorted(relevant, key=lambda item: -item.relevance), _RELEVANT_SHARE, True)
+    take(sorted(relevant, key=lambda item: -item.relevance), relevant_share, True)
     take((item for item in ranked if item.rank is Rank.PINNED), 1)
     if not most:
         take(sorted((i for i in items if i.is_newest), key=lambda i: -i.seq), newest_share)

@@ -204,7 +204,8 @@ def offered(
     if observations:
         places.append("observation")
     items = Shortlist(beliefs, now, about).candidates(places, most, _one, most)
-    chosen = choose(items, most, _one, newest_share=0.25)
+    # One message may reverse thirty items, and a model can name only those that it is shown.
+    chosen = choose(items, most, _one, newest_share=0.25, relevant_share=0.55)
     refs = {item.id: beliefs.refs[item.id] for item in chosen}
     # Whoever decides a dispute must be able to name either side.
     for ref, _, rival in open_disputes(beliefs)[-_DISPUTES:] if observations else ():
