@@ -41,7 +41,7 @@ def postgres_dump(export):
 
 
 def write(folder):
-    logging.getLogger("asyncio").disabled = True  # The fake upstream is stopped abruptly.
+    logging.disable()  # The scene fails some work on purpose.
     os.environ |= every_area.ENVIRONMENT
     folder.mkdir(exist_ok=True)
     with TemporaryDirectory() as scratch:
