@@ -145,8 +145,8 @@ async def test_a_redraft_that_fails_in_a_held_stream(proxied, api):
             await p.chat().say("Set it up", stream=True)
 
 
-@pytest.mark.parametrize("is_midway", [False, True])
-async def test_an_upstream_that_hangs(proxied, api, is_midway):
+@pytest.mark.parametrize(("stream", "is_midway"), [(False, False), (True, False), (True, True)])
+async def test_an_upstream_that_hangs(proxied, api, stream, is_midway):
     async with proxied(clock=(clock := VirtualClock())) as p, anyio.create_task_group() as group:
         p.upstream.script = [Says("Half of this", pause=anyio.Event()) if is_midway else None]
         seen = anyio.Event()
@@ -158,7 +158,7 @@ async def test_an_upstream_that_hangs(proxied, api, is_midway):
 
         group.start_soon(let_time_pass)
         with pytest.raises(api.sdk.APIError, match="nothing for 300 seconds"):
-            await p.chat().say(RULE, stream=True, on_text=seen.set)
+            await p.chat().say(RULE, stream=stream, on_text=seen.set)
         await p.upstream.left.wait()
         assert await is_kept(p.instar)
 
