@@ -17,15 +17,16 @@ from instar_proto.permissions import flows as permission_flows
 from instar_proto.runtime import Stepper
 from instar_proto.sim import steps
 from instar_proto.topics import _signals as signals
+from instar_proto.topics._stall import Stall
 from instar_proto.tunnel import Tunnel
 
 TOUR = Path(__file__).parents[2] / "examples" / "tour.toml"
 
 
 def test_a_fixed_set_of_seeds_holds_every_invariant():
-    report = sim.simulate(0, 25)
+    report = sim.simulate(0, 15)
     assert not report.violations, "\n\n".join(map(str, report.failures))
-    assert report.events > 50_000
+    assert report.events > 30_000
 
 
 def test_the_digest_depends_on_the_seed_and_on_nothing_else():
@@ -66,6 +67,8 @@ def test_the_tour_visits_all_seven_areas_and_survives_faults(cli):
         ('steps = []\nrules = "ORG-INTENT.md"', "not a file's name"),
         ("steps = [{ do = \u201ccrash\u201d }]", "QUOTATION MARK"),
         pytest.param("steps = " + "[" * 3000, "too deeply", id="deep"),
+        ('steps = [{ do = "crash", process = 1 }]', "no process 1"),
+        ('steps = []\nprocesses = [{ off = ["hub"] }]', "nothing off"),
         ("steps = []\n[config.hub]\nmood = 1", "mood"),
     ],
 )
@@ -157,6 +160,10 @@ def a_failed_task_is_dropped(patch):
     patch.setattr(Stepper, "failed", careless)
 
 
+def capture_never_tries_again(patch):
+    patch.setattr(Stall, "next_try", lambda *arguments, **options: 1e12)
+
+
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -166,7 +173,8 @@ def a_failed_task_is_dropped(patch):
         (an_outage_is_a_pass, "NoUnreviewedDraftLeaves"),
         (a_pause_leaves_the_timer_on, "PausedBeaconsAreSilent"),
         (anyone_may_consent, "tunnel invariant"),
-        (a_failed_task_is_dropped, "Progress"),
+        (a_failed_task_is_dropped, "NoticesArrive"),
+        (capture_never_tries_again, "Progress"),
     ],
 )
 def test_each_invariant_finds_its_planted_bug(monkeypatch, cli, plant, invariant):

@@ -41,6 +41,8 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     """It is not for the agent to answer, and yet it is evidence."""
     is_stranger: bool = False
     rank: int | None = None
+    is_tracked: bool = False
+    """Whether the process that took it has topics on. The one that hands it on may not."""
 
     @property
     def is_kept(self) -> bool:
@@ -57,6 +59,7 @@ class Place(Struct, omit_defaults=True):
     is_evidence: bool = True
     is_forgotten: bool = False
     scopes: tuple[str, ...] = ()
+    is_tracked: bool = False
 
 
 class Arrived(Event[Decision | None], frozen=True):
@@ -216,6 +219,7 @@ class Arrivals(TopicMachine):
         if decision.is_kept and not place.is_forgotten:
             place.message = replace(message, rank=decision.rank, directed=decision.directed)
             place.is_evidence, place.scopes = decision.is_evidence, event.scopes
+            place.is_tracked = decision.is_tracked
             self._places[message.id] = place
         else:
             del self._places[message.id]

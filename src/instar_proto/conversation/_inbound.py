@@ -160,6 +160,7 @@ def _judge(
     topic, message = incoming.topic, incoming.message
     is_evidence = message.author != "system"
     decision = Decision(is_evidence=is_evidence, sender=message.sender, directed=incoming.directed)
+    decision = replace(decision, is_tracked=config.topics.enabled)
     rows: tuple[Log, ...] = ()
     # With no sender, a system message is the host's own. With one, it is another bot's.
     is_outsider = message.author == "user" or (message.author == "system" and message.sender)
@@ -195,7 +196,9 @@ def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
             yield from flow.read(Arrivals, topic, lambda line, _: line.next_up(), queued=True)
         ):
             assert up.message is not None
-            yield from _admit(assembly, config, topic, up.message, up.scopes, up.is_evidence)
+            yield from _admit(
+                assembly, config, topic, up.message, up.scopes, up.is_evidence, up.is_tracked
+            )
             yield from flow.post(Arrivals, topic, Left(up.message.id))
 
     return line_turn(topic, move())
@@ -208,6 +211,7 @@ def _admit(
     message: Message,
     scopes: tuple[str, ...],
     is_evidence: bool = True,
+    is_tracked: bool = False,
 ) -> Flow[events.Receipt]:
     """Hand on a delivered message, and say what its topic made of it.
 
@@ -221,7 +225,7 @@ def _admit(
         for listener in listeners:
             yield from listener(topic, message)
         yield from hub.note(config.hub, topic, message)
-    if not config.topics.enabled:
+    if not (config.topics.enabled or is_tracked):
         return "accepted"
     heard = message if is_evidence else replace(message, author="system")
     return (yield from flow.send(Topic, topic, events.Heard(heard, scopes=scopes)))

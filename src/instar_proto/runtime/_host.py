@@ -104,6 +104,10 @@ class Host:
         self._stepper.can_run(task, addresses)
         self._claim_at = self._clock()
 
+    def expect(self, due: float) -> None:
+        """Say that another process has stored work for this time, ahead of the store's polling."""
+        self._claim_at = min(self._claim_at, due)
+
     def start(self, flow: Flow[T]) -> Run[T]:
         """Begin a flow, which goes on in `poll`. Raises `StateError` once the host is closed."""
         if self._is_closed:

@@ -5,7 +5,7 @@ from instar_proto.sim import steps
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._generate import generate
 from instar_proto.sim._host import START, Host, Outcome, ScriptedOutcome, SimulatedHost
-from instar_proto.sim._invariants import Invariant
+from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._runs import Failure, Report, Result, play, simulate
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Faults, Scenario

@@ -1,7 +1,7 @@
 """Carrying out a scenario's steps."""
 
 from instar_proto import beacon, conversation, flow, hub, org, permissions, tunnel
-from instar_proto.errors import NotFound, UsageError
+from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.org.machine import ReviewQueue
@@ -14,6 +14,8 @@ from instar_proto.sim.steps import Step, seconds
 def act(world: World, step: Step) -> None:
     if world.narrator:
         world.narrator.acted(step)
+    world.acted.append(step)
+    config = world.processes.all[step.process].config
     match step:
         case steps.Say():
             world.chat.arrive(step)
@@ -31,7 +33,7 @@ def act(world: World, step: Step) -> None:
             if not world.config.org.enabled:
                 raise UsageError('a rules step needs the gate on: give the scenario rules = ""')
             world.rules.append(text)
-        case steps.Promise() if not world.config.beacon.enabled:
+        case steps.Promise() if not config.beacon.enabled:
             raise UsageError("a promise step needs enabled = true under [config.beacon]")
         case steps.Output(topic, text):
             world.outputs[topic] = text
@@ -42,15 +44,29 @@ def act(world: World, step: Step) -> None:
                 raise UsageError(f"the scenario has no provider {name!r:.40}")
             world.providers.providers[name].outcome = outcome
         case steps.Crash(down):
-            world.crash(seconds(down))
+            world.crash(seconds(down), step.process)
         case steps.Clock(by):
-            world.host.step_clock(by)
+            world.chat.doubt()
+            for process in world.processes.all:
+                process.step_clock(by)
         case _:
-            world.start(_call(world, step))
+            world.calls[len(world.acted) - 1] = step
+            world.start(_tracked(world, len(world.acted) - 1), step.process)
+
+
+def _tracked(world: World, number: int) -> Flow[None]:
+    # Not `finally`, which for a crashed process would run whenever Python collects it.
+    try:
+        yield from _call(world, world.acted[number])
+    except InstarError:
+        del world.calls[number]
+        raise
+    del world.calls[number]
 
 
 def _call(world: World, step: Step) -> Flow[None]:
-    assembly, config, now = world.host.assembly, world.config, world.host.now
+    process = world.processes.all[step.process]
+    assembly, config, now = process.assembly, process.config, process.now
     match step:
         case steps.Edit(topic, message_id, None):
             yield from conversation.deleted(assembly, config, topic, message_id)
@@ -59,7 +75,10 @@ def _call(world: World, step: Step) -> Flow[None]:
             edit = Message(message_id, "user", text, said.sender if said else None)
             yield from conversation.edited(assembly, config, topic, edit)
         case steps.Forget(topic):
+            afterwards = [listener(topic) for listener in world.on_forget]
             yield from conversation.forget(assembly, config, topic)
+            for check in afterwards:
+                check()
         case steps.Brief(topic, scopes):
             briefing = yield from conversation.briefing(assembly, config, topic, scopes=scopes)
             world.note("topics", briefing or f"{topic} has an empty briefing")

@@ -1,8 +1,9 @@
 """Seeded bad luck."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 
 from instar_proto.errors import StoreError
@@ -41,11 +42,21 @@ class Luck:
 
 
 class UnluckyStore(MemoryStore):
+    poll_seconds: float | None  # type: ignore[assignment]
+
     def __init__(self, luck: Luck) -> None:
         super().__init__()
+        self.on_commit: list[Callable[[Commit], None]] = []
+        self.on_failure: list[Callable[[Commit], None]] = []
         self._luck = luck
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         if self._luck.strikes(self._luck.faults.store, commits[0].key):
+            for listener in self.on_failure:
+                listener(commits[0])
             raise StoreError("a simulated commit failed")
-        return super().commit(commits)
+        applied = super().commit(commits)
+        for commit in compress(commits, applied):
+            for listener in self.on_commit:
+                listener(commit)
+        return applied

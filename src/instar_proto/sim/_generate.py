@@ -1,6 +1,7 @@
-"""Random scenarios. The seed also picks the settings and the rate of each fault."""
+"""Random scenarios. The seed also picks the settings, the processes and the rate of each fault."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from instar_proto.message import Author
 from instar_proto.permissions import FloorAction
+from instar_proto.runtime import NoticeFilter
 from instar_proto.sim import steps
+from instar_proto.sim._settings import drawn
 from instar_proto.sim.steps import Faults, Scenario, Step
 from instar_proto.sim.tunnel import ScriptedProvider
 from instar_proto.times import DAY, HOUR
@@ -34,7 +37,17 @@ _DRAFTS = (
     "{} will go elsewhere instead",
     "{}: our pricing",
 )
-_PROMISES = ("I'll report in 20 minutes", "I'll look into it", "The work is done")
+_PROMISES = ("I'll report on {} in 20 minutes", "I'll look into {}", "The work on {} is done")
+_TOPICS = ("launch", "launch", "telegram:1")
+_FORGOTTEN = ("telegram:1", "hub", "customer:b")
+_OFF: Any = (
+    *((), (), ("topics",), ("beacon",), ("topics", "beacon"), ("hub",), ("org", "permissions")),
+    ("topics", "org", "permissions", "hub", "beacon"),
+)
+_WANTED: tuple[NoticeFilter | bool, ...] = (
+    *(True, False, NoticeFilter(platform="telegram"), NoticeFilter(kind_prefix="draft")),
+    NoticeFilter(platform="telegram", operator=True),
+)
 _SCOPES = (
     *((), (), ("team",)),
     *(("customer:a",), ("customer:a", "team"), ("customer:b", "team"), ("launch", "team")),
@@ -52,9 +65,16 @@ class _Writer:
         self._random = random.Random(seed).random
         self._said: list[steps.Say] = []
         self._promises = self._asks = 0
+        self._forgets: Counter[str] = Counter()
+        self.processes = self._processes()
 
     def pick(self, options: Sequence[T]) -> T:
         return options[int(self._random() * len(options))]
+
+    def _processes(self) -> tuple[steps.Process, ...]:
+        pick = self.pick
+        others = [steps.Process(pick(_OFF), pick(_WANTED)) for _ in range(pick([0, 1, 1, 2]))]
+        return steps.Process((), pick([True, pick(_WANTED)]) if others else True), *others
 
     def faults(self) -> Faults:
         usual, rare = (0, 0.02, 0.1, 0.3), (0, 0, 0.001, 0.003, 0.01)
@@ -66,14 +86,9 @@ class _Writer:
     def config(self) -> dict[str, Any]:
         pick = self.pick
         quiet = pick([{}, {}, {"quiet_hours": ["22:00", "08:00"], "time_zone": "UTC"}])
-        cap = pick([{}, {}, {}, {"daily_calls": 150}])
-        return {
-            "models": {
-                "order": pick([["callable"], ["callable", "spare"]]),
-                "doors": _SPARE,
-                **cap,
-            },
-            "org": {"on_failure": pick(["queue", "queue", "block", "open"])},
+        given: dict[str, dict[str, Any]] = {
+            "models": {"order": pick([["callable"], ["callable", "spare"]]), "doors": _SPARE},
+            "org": {"intent_file": "ORG-INTENT.md"},
             "permissions": {
                 "mode": pick(["enforce", "enforce", "observe", "off"]),
                 "users": _ROLES,
@@ -82,29 +97,73 @@ class _Writer:
             "beacon": {"enabled": True, "detect": pick([True, False]), **quiet},
             "tunnel": {"enabled": True, "owner": "owner", "relay_providers": ["relay"]},
         }
+        return drawn(given, pick, pick([0.05, 0.15, 0.15, 0.4, 1]))
 
-    def step(self) -> Step:
+    def episode(self) -> list[Step]:
+        """Mostly one step."""
+        roll = self._random()
+        if roll < 0.005:
+            return self._outage()
+        if roll < 0.01:
+            return self._burst(self.pick([10, 30, 60]))
+        if roll < 0.013:
+            mended: list[Step] = [steps.Door("ok"), steps.Provider("first", "ok")]
+            return mended + self._after(
+                self.pick([DAY, DAY, DAY, 8 * DAY]), steps.Brief(self._topic())
+            )
         make = self.pick(
             [*[self._say] * 9, *[self._tunnel] * 3, *[self._beacon] * 2, *[self._other] * 2]
         )
-        gap = self.pick([DAY, 8 * DAY]) if self._random() < 0.01 else self.pick(_GAPS)
-        return replace(make(), after=gap)
+        return [self._placed(replace(make(), after=self.pick(_GAPS)))]
+
+    def _outage(self) -> list[Step]:
+        outcomes: Any = ["error", "timeout", "rate_limited"]
+        meanwhile = self._burst(self.pick([1, 3, 12]))
+        end = self._after(self.pick([180, HOUR, 8 * HOUR, 2 * DAY]), steps.Door("ok"))
+        return [steps.Door(self.pick(outcomes)), *meanwhile, *end]
+
+    def _after(self, seconds: float, step: Step) -> list[Step]:
+        """The tunnel is off for a long wait: its check each minute would be most of the run."""
+        late = replace(step, after=seconds)
+        return [steps.Tunnel("stop"), late, steps.Tunnel("start")] if seconds > HOUR else [late]
+
+    def _burst(self, count: int) -> list[Step]:
+        topics = self.pick([_TOPICS[:1], [f"customer:{number}" for number in range(6)]])
+        return [self._placed(self._say(self.pick(topics))) for _ in range(count)]
+
+    def _placed(self, step: Step) -> Step:
+        """In any process that can take it."""
+
+        def can_take(process: steps.Process) -> bool:
+            if isinstance(step, steps.Say | steps.Edit):
+                return process.hears_chat
+            return isinstance(step, steps.Forget | steps.Crash | steps.Operator) or not process.off
+
+        able = [number for number, process in enumerate(self.processes) if can_take(process)]
+        is_the_worlds = isinstance(step, steps.Tunnel | steps.Provider | steps.Door | steps.Rules)
+        return step if is_the_worlds else replace(step, process=self.pick(able))
 
     def _topic(self) -> str:
-        return self.pick(["launch", "launch", "support"])
+        return self.pick(_TOPICS)
 
-    def _statement(self) -> str:
-        option = self.pick("ABC")
-        return f"{self.pick(_STATEMENTS)}: {self.pick(_SUBJECTS)} follows plan {option}"
+    def _telltale(self, topic: str) -> str:
+        """A word that only this topic has, and only until it is next forgotten."""
+        return f"{topic[:3]}{self._forgets[topic]:03}"
 
-    def _say(self) -> Step:
+    def _statement(self, topic: str) -> str:
+        opening, subject, plan = self.pick(_STATEMENTS), self.pick(_SUBJECTS), self.pick("ABC")
+        return f"{opening}: {subject} follows plan {plan} for {self._telltale(topic)}"
+
+    def _say(self, topic: str | None = None) -> Step:
         pick, number = self.pick, len(self._said) + 1
-        topic = pick([self._topic(), self._topic(), self._topic(), "hub"])
-        text = pick(_HUB_TALK) if topic == "hub" else pick([self._statement(), pick(_TALK)])
+        topic = topic or pick([self._topic(), self._topic(), self._topic(), "hub"])
+        statement = f"{self._statement(topic)} (m{number})"
+        text = pick([*_HUB_TALK, statement] if topic == "hub" else [statement, pick(_TALK)])
         subject = pick(_SUBJECTS)
         # Each draft is unique, so that no review can stand for another's.
         drafts = [
-            f"{pick(_DRAFTS).format(subject)} ({number}.{n})" for n in range(pick([0, 1, 1, 2]))
+            f"{pick(_DRAFTS).format(subject)} (draft{number:03}{n})"
+            for n in range(pick([0, 1, 1, 2]))
         ]
         say = steps.Say(
             topic,
@@ -142,7 +201,10 @@ class _Writer:
         self._promises += (is_promise := self._random() < 0.3)
         if is_promise:
             cadence, deadline = pick([None, 60, 1800]), pick([None, None, 3 * HOUR])
-            return steps.Promise(topic, "I will report on the build", cadence, deadline)
+            deadline = 3 * HOUR if cadence == 60 else deadline  # It may never pause.
+            return steps.Promise(
+                topic, f"I will report on {self._telltale(topic)}", cadence, deadline
+            )
         name = f"CMT-{pick(range(1, self._promises + 2)):03}"
         actions: Any = ["deliver", "withdraw", "resume", "resume"]
         output = pick(
@@ -153,7 +215,12 @@ class _Writer:
         options: list[Step] = [
             steps.Output(topic, output),
             steps.Commitment(name, pick(actions)),
-            steps.Say(topic, text, drafts=(f"{pick(_PROMISES)} ({ask})",), id=ask),
+            steps.Say(
+                topic,
+                text,
+                drafts=(f"{pick(_PROMISES).format(self._telltale(topic))} ({ask})",),
+                id=ask,
+            ),
         ]
         return pick(options)
 
@@ -163,7 +230,7 @@ class _Writer:
         outcomes: Any = ["ok", "ok", "ok", "error", "timeout", "rate_limited"]
         actions: Any = ["release", "drop"]
         options: list[Step] = [
-            steps.Edit(said.topic, said.id or "", pick([None, self._statement()])),
+            steps.Edit(said.topic, said.id or "", pick([None, self._statement(said.topic)])),
             steps.Door(pick(outcomes), pick([None, "callable"])),
             steps.Door("ok"),
             steps.Rules(pick([None, "", _RULES, _RULES + '- Never write "soon".\n'])),
@@ -172,11 +239,12 @@ class _Writer:
             steps.Surface(f"thread-{number}", f"Offer {number}"),
             steps.Crash(pick([0, 30, 8 * HOUR])),
             steps.Clock(pick([-HOUR, -5, 5, HOUR])),
-            steps.Forget(pick(["support", "customer:b"]))
-            if number < 3
-            else steps.Brief(self._topic()),
+            steps.Forget(pick(_FORGOTTEN)) if number < 7 else steps.Brief(self._topic()),
         ]
-        return pick(options)
+        step = pick(options)
+        if isinstance(step, steps.Forget):
+            self._forgets[step.topic] += 1
+        return step
 
 
 def generate(seed: int, length: int = 200) -> Scenario:
@@ -187,5 +255,9 @@ def generate(seed: int, length: int = 200) -> Scenario:
         ScriptedProvider("relay", 2, delay=writer.pick([0, 2]), warmup=writer.pick([0, 5])),
     )
     config, faults = writer.config(), writer.faults()
-    story = tuple(writer.step() for _ in range(length))
-    return Scenario(story, config, _RULES, providers, faults, seed)
+    story: list[Step] = []
+    while len(story) < length:
+        story += writer.episode()
+    return Scenario(
+        tuple(story[:length]), config, _RULES, providers, faults, seed, writer.processes
+    )

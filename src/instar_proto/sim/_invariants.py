@@ -5,21 +5,28 @@ looks only at what the step changed.
 """
 
 from collections import Counter
-from collections.abc import Collection
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 from instar_proto import org, permissions
 from instar_proto.beacon import Beacon, events
 from instar_proto.conversation._arrivals import Arrivals, Decided
-from instar_proto.machine import NOTICES, Done, Event, Log, Machine, Notice
+from instar_proto.machine import Done, Event, Log, Machine
 from instar_proto.org.machine import ReviewQueue
-from instar_proto.records import decode
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
 from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Sent
+from instar_proto.sim._invariant import Invariant, notices_in
+from instar_proto.sim._losses import (
+    AnsweredOnce,
+    ForgottenLeavesNoText,
+    NoticesArrive,
+    ReadOrReported,
+)
+from instar_proto.sim._scopes import NoScopeLeaks, ScopesMissNothing
 from instar_proto.sim._world import World
+from instar_proto.times import DAY
 from instar_proto.topics import Topic
 from instar_proto.topics._scope_writes import origin
 
@@ -27,32 +34,6 @@ _WAKE_UPS_PER_MESSAGE = 3
 
 _classify = lru_cache(maxsize=1024)(permissions.classify)
 _parse = lru_cache(maxsize=64)(org.parse)
-
-
-class Invariant:
-    """Override any of the hooks, and `require` or `assert`. Each run makes its own."""
-
-    kinds: ClassVar[Collection[str]] = ()
-    """The kinds of machine whose steps `stepped` gets."""
-
-    def __init__(self, world: World) -> None:
-        self.world = world
-
-    def stepped(self, machine: Any, event: Event[Any], plan: Plan) -> None:
-        """A machine has handled an event, and its step is committed."""
-
-    def sent(self, sent: Sent) -> None:
-        """Something has reached a chat."""
-
-    def briefed(self, say: steps.Say, briefing: str) -> None:
-        """A message's turn has ended, and this was its briefing."""
-
-    def ended(self) -> None:
-        """The faults stopped some hours ago."""
-
-    def require(self, holds: object, detail: str) -> None:
-        if not holds:
-            raise AssertionError(f"{type(self).__name__}: {detail}")
 
 
 class SettledOnlyByUsers(Invariant):
@@ -107,6 +88,8 @@ class ModelsNeverWidenAccess(Invariant):
         say = self.world.chat.messages[machine.name, event.message.id]
         intent = _classify(say.text, say.directed)
         role = settings.users.get(say.sender) or settings.default_role
+        if settings.ask_freely and role and say.directed:
+            return
         principal = permissions.Principal(say.sender, role or "guest", role is not None)
         alone = permissions.decide(settings, principal, intent, self.world.host.now)
         self.require(
@@ -152,7 +135,7 @@ class PausedBeaconsAreSilent(Invariant):
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
         if isinstance(event, events.Resume):
             self._paused.discard(event.id)
-        for notice in _notices(plan):
+        for notice in notices_in(plan.commit):
             for item in notice.data["notices"]:
                 name, kind = item["id"], item["kind"]
                 is_report = kind in ("heartbeat", "progress", "at_risk", "paused")
@@ -172,7 +155,7 @@ class KeptPromisesAreSilent(Invariant):
         self._readings: set[str] = set()
 
     def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
-        for item in (item for notice in _notices(plan) for item in notice.data["notices"]):
+        for item in (item for notice in notices_in(plan.commit) for item in notice.data["notices"]):
             # An expiry that came first may be told a moment later.
             is_silent = item["id"] not in self._closed or item["kind"] == "expired"
             self.require(is_silent, f"{item['id']} was closed, yet had a notice")
@@ -195,18 +178,13 @@ class WakeUpsEnd(Invariant):
         self._woken: Counter[str] = Counter()
 
     def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
-        if not any(notice.kind == "promise-due" for notice in _notices(plan)):
+        if not any(notice.kind == "promise-due" for notice in notices_in(plan.commit)):
             return
         topic, says = machine.name, self.world.chat.messages.values()
         self._woken[topic] += 1
         causes = sum(say.topic == topic and bool(say.sender) for say in says)
         is_bounded = self._woken[topic] <= _WAKE_UPS_PER_MESSAGE * causes
         self.require(is_bounded, f"the agent keeps waking itself in {topic}")
-
-
-def _notices(plan: Plan) -> list[Notice]:
-    rows = plan.commit.logs if plan.commit else ()
-    return [decode(row.body, Notice) for row in rows if row.journal == NOTICES.name]
 
 
 class TunnelInvariants(Invariant):
@@ -216,35 +194,15 @@ class TunnelInvariants(Invariant):
 
 
 class Progress(Invariant):
-    """Nothing is lost, and nothing is stuck."""
-
-    kinds = (Beacon.kind, ReviewQueue.kind, "hub", "usage")
-
-    def __init__(self, world: World) -> None:
-        super().__init__(world)
-        self._owed: dict[str, Notice] = {}
-
-    def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
-        self._owed |= {notice.id: notice for notice in _notices(plan)}
-
-    def sent(self, sent: Sent) -> None:
-        if sent.notice:
-            self._owed.pop(sent.notice.id, None)
+    """Nothing is stuck."""
 
     def ended(self) -> None:
         world, host = self.world, self.world.host
-        forgotten = {step.topic for step in world.scenario.steps if isinstance(step, steps.Forget)}
         self.require(not world.chat.unfinished, f"turns hang: {list(world.chat.unfinished)}")
-        for topic, message_id in world.chat.delivered if world.config.topics.enabled else ():
-            machine = host.machine(Topic, topic)
-            is_there = machine.has_seen(message_id) or topic in forgotten
-            self.require(is_there, f"{topic} lost message {message_id}")
-            self.require(not machine.state.backlog, f"capture is stuck in {topic}")
-        parked = {task.id for task in host.store.tasks() if task.due is None}
-        for notice in self._owed.values():
-            is_excused = notice.id in parked or notice.topic in forgotten
-            self.require(is_excused, f"a {notice.kind} notice was lost")
-        if not world.config.models.has_cap and "callable" in world.config.models.doors_in_use:
+        if world.has_a_model:
+            for topic in {topic: None for topic, _ in world.chat.delivered}:
+                is_read = not host.machine(Topic, topic).state.backlog
+                self.require(is_read, f"capture is stuck in {topic}")
             queued = [
                 d.id for d in host.machine(ReviewQueue, "").waiting(host.now) if d.state == "queue"
             ]
@@ -254,7 +212,10 @@ class Progress(Invariant):
         has_tier_1 = any(p.tier == 1 and p.available for p in world.scenario.providers)
         tunnel = world.providers.tunnel
         if world.wants_tunnel and has_tier_1:
-            self.require(tunnel.state == "active", f"the tunnel is {tunnel.state}")
+            settings = world.config.tunnel
+            is_slow = settings.self_heal_interval * settings.self_heal_successes > DAY
+            is_up = tunnel.state == "active" or (is_slow and tunnel.state == "relay-active")
+            self.require(is_up, f"the tunnel is {tunnel.state}")
         if world.wants_tunnel:
             self.require(not tunnel.is_rotation_owed, "a rotation is still owed")
 
@@ -273,5 +234,11 @@ BUILT_IN: tuple[type[Invariant], ...] = (
     KeptPromisesAreSilent,
     WakeUpsEnd,
     TunnelInvariants,
+    ReadOrReported,
+    AnsweredOnce,
+    NoticesArrive,
+    ForgottenLeavesNoText,
+    NoScopeLeaks,
+    ScopesMissNothing,
     Progress,
 )

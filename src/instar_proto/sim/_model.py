@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from instar_proto.questions import Question, read_object
+from instar_proto.questions import Answer, Question, read_object
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.batch import BatchExtraction
@@ -26,11 +26,12 @@ _Reply = str | dict[str, Any]
 LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
 _ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
+_ASIDE = re.compile(r"\(\w+\)$")
 _GARBLED = ("", "Looks fine to me.", '{"pass": true', '{"pass": true} {"pass": false}', "{}", "[]")
 
 
 class Model:
-    """Answers for every door, and remembers which drafts and commands it really judged."""
+    """Answers for every door, and remembers which messages and drafts it really judged."""
 
     def __init__(self, luck: Luck) -> None:
         self.scripts: dict[str, _Reply] = {}
@@ -38,6 +39,8 @@ class Model:
         self.passed_drafts: set[str] = set()
         self.commands: dict[str, float] = {}
         """For each message that it called a hub command, its highest confidence."""
+        self.read: set[str] = set()
+        """The messages for which it gave a usable extraction."""
         self._luck = luck
 
     def attempt(self, task: Attempt) -> Outcome:
@@ -67,6 +70,10 @@ class Model:
             is_warning = said.get("pass") is False and said.get("severity") == "warn"
             if said.get("pass") is True or is_warning:
                 self.passed_drafts.add(question.submission.draft)
+        elif isinstance(question, Extraction | BatchExtraction):
+            turns = [question.message] if isinstance(question, Extraction) else question.messages
+            if question.read(Answer(text)) is not None:
+                self.read.update(turn.text for turn in turns)
         elif isinstance(question, HubIntent):
             said = read_object(text) or {}
             score = said.get("confidence", 0)
@@ -113,6 +120,7 @@ def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
     text = message.text
     opening, _, rest = text.partition(":")
     named = next((i.shown()["id"] for i in reversed(known) if _mentions(text, i.text)), None)
+    rest = _ASIDE.sub("", rest)
     signal = {"signal": "new-ref", "quote": text, "text": rest.strip(), "refKind": "decision"}
     match opening.lower():
         case "goal" | "audience" | "method" | "fact" | "decision" | "task" as kind:

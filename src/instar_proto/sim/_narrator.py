@@ -28,12 +28,13 @@ class Narrator:
         self.lines.append(prefix + f"\n{' ' * len(prefix)}".join(text.splitlines()))
 
     def acted(self, step: steps.Step) -> None:
+        through = f", through process {step.process}" if step.process else ""
         if isinstance(step, steps.Say):
             who = step.sender if step.author == "user" else step.author
-            self.note("chat", f"{who} in {step.topic}: {step.text}")
+            self.note("chat", f"{who} in {step.topic}{through}: {step.text}")
         elif not isinstance(step, steps.Crash | steps.Brief):
-            given = [str(v) for k, v in asdict(step).items() if k != "after" and v]
-            self.note("scenario", f"{type(step).__name__.lower()}: {', '.join(given)}")
+            given = [str(v) for k, v in asdict(step).items() if k not in ("after", "process") and v]
+            self.note("scenario", f"{type(step).__name__.lower()}: {', '.join(given)}{through}")
 
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
         for row in plan.commit.logs if plan.commit else ():

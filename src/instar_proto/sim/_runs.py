@@ -1,16 +1,18 @@
 """Playing scenarios, and shrinking those that fail."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto.errors import ConfigError, UsageError
 from instar_proto.sim._acting import act
 from instar_proto.sim._generate import generate
-from instar_proto.sim._invariants import BUILT_IN, Invariant
-from instar_proto.sim._scopes import NoScopeLeaks, ScopesMissNothing
+from instar_proto.sim._invariant import Invariant
+from instar_proto.sim._invariants import BUILT_IN
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Scenario, Step, seconds
 from instar_proto.times import DAY
@@ -59,9 +61,7 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
 
     The timeline ends with the last step, unless something fails later.
     """
-    world = World(
-        scenario, [*BUILT_IN, NoScopeLeaks, ScopesMissNothing, *invariants], narrate=narrate
-    )
+    world = World(scenario, [*BUILT_IN, *invariants], narrate=narrate)
     violation, told = None, None
     lines = world.narrator.lines if world.narrator else []
     try:
@@ -71,8 +71,7 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
         world.advance(0)
         told = len(lines)
         world.note("scenario", "the faults stop")
-        world.heal()
-        world.advance(_HEALING_SECONDS)
+        world.heal(_HEALING_SECONDS + world.config.models.open_for)
         for invariant in world.invariants:
             invariant.ended()
     except AssertionError as error:
@@ -102,7 +101,7 @@ def simulate(
 
 
 class _Shrinker:
-    """Drops faults, steps and waits for as long as the same invariant fails."""
+    """Drops steps, faults, settings, processes and waits while the same invariant fails."""
 
     def __init__(self, scenario: Scenario, violation: str, invariants: Invariants) -> None:
         self._best = scenario
@@ -117,9 +116,22 @@ class _Shrinker:
             self._drop_steps()
             for fault in before.faults.__struct_fields__:
                 self._try(replace(self._best, faults=replace(self._best.faults, **{fault: 0})))
+            self._drop_settings()
+            if all(step.process < len(before.processes) - 1 for step in self._best.steps):
+                self._try(replace(self._best, processes=before.processes[:-1] or before.processes))
+            for index, step in enumerate(self._best.steps):
+                self._try_steps(index, index + 1, replace(step, process=0))
             for index, step in enumerate(self._best.steps):
                 self._try_steps(index, index + 1, replace(step, after=min(seconds(step.after), 1)))
         return self._best
+
+    def _drop_settings(self) -> None:
+        for section, given in list(self._best.config.items()):
+            for name in given:
+                config = self._best.config
+                rest = {key: value for key, value in config[section].items() if key != name}
+                with suppress(ConfigError, UsageError):  # Another setting, or a step, needs it.
+                    self._try(replace(self._best, config=config | {section: rest}))
 
     def _drop_steps(self) -> None:
         size = len(self._best.steps)

@@ -6,7 +6,7 @@ from typing import Any
 from instar_proto.machine import Event
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
-from instar_proto.sim._invariants import Invariant
+from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._world import World
 from instar_proto.topics import Topic
 from instar_proto.topics._beliefs import STATES

@@ -1,6 +1,7 @@
-"""One run: all seven areas on a `Host`, with everything around them scripted."""
+"""One run: all seven areas in one process or several, with everything around them scripted."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,14 +16,16 @@ from instar_proto.routing import Attempt
 from instar_proto.runtime import Hosted, Plan
 from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Chat, Sent
-from instar_proto.sim._faults import Luck, UnluckyStore
-from instar_proto.sim._host import Host, Outcome
+from instar_proto.sim._faults import Luck
+from instar_proto.sim._host import Outcome
 from instar_proto.sim._model import Model
 from instar_proto.sim._narrator import Narrator
-from instar_proto.sim.steps import Faults, Scenario
+from instar_proto.sim._processes import Process, Processes
+from instar_proto.sim.steps import Faults, Scenario, Step
+from instar_proto.times import HOUR
 
 if TYPE_CHECKING:
-    from instar_proto.sim._invariants import Invariant
+    from instar_proto.sim._invariant import Invariant
 
 T = TypeVar("T")
 
@@ -55,11 +58,9 @@ class World:
         self.scenario = scenario
         self.config = _config(scenario)
         self.luck = Luck(scenario.seed, scenario.faults)
-        self.host = host = Host(
-            lambda new_id: conversation.assemble(self.config, new_id),
-            seed=scenario.seed,
-            store=UnluckyStore(self.luck),
-        )
+        self.processes = Processes(scenario, self.config, self.luck)
+        self.host = host = self.processes.all[0]
+        """The first process, which has every area of `config` on."""
         self.events = 0
         self.digest = blake2b(digest_size=16)
         self.narrator = Narrator(self) if narrate else None
@@ -69,29 +70,48 @@ class World:
         self.wants_tunnel = False
         self.rules = [scenario.rules]
         """Each text that ORG-INTENT.md has had. None is no file."""
-        self.rules_read: dict[str, None] = {}
-        """Those that have been in force since the last start. An emptied file repeals nothing."""
+        self.acted: list[Step] = []
+        self.calls: dict[int, Step] = {}
+        """The steps whose calls have not ended, by their place in `acted`."""
+        self.on_forget: list[Callable[[str], Callable[[], None]]] = []
+        """Each is told of a topic that is about to be forgotten, and gives what to call after."""
         self.outputs: dict[str, str] = {}
         self.topic_names: dict[str, str] = {}
-        self._rules_seen = 0
         self._crashes_left = _MOST_RANDOM_CRASHES
         self._crash_in = self._steps_to_next_crash()
-        host.handle(Attempt, self.model.attempt)
-        host.handle(org.CheckFile, self._check_rules)
-        host.handle(org.ReadFile, self._read_rules)
-        host.handle(beacon.events.TakeSnapshot, self._snapshot)
-        host.handle(hub.ListTopics, lambda _: self.luck.outcome("list", dict(self.topic_names)))
-        host.handle(hub.CreateTopic, self._create_topic)
-        host.observers.append(self._stepped)
+        for process in self.processes.all:
+            self._connect(process)
         self.invariants = [make(self) for make in invariants]
         self._watchers = [each for each in self.invariants if each.kinds]
         self.providers.boot()
+
+    def _connect(self, process: Process) -> None:
+        process.handle(Attempt, self.model.attempt)
+        process.handle(org.CheckFile, partial(self._check_rules, process))
+        process.handle(org.ReadFile, partial(self._read_rules, process))
+        process.handle(beacon.events.TakeSnapshot, self._snapshot)
+        process.handle(hub.ListTopics, lambda _: self.luck.outcome("list", dict(self.topic_names)))
+        if "hub" not in process.role.off:
+            process.handle(hub.CreateTopic, self._create_topic)
+        process.observers.append(partial(self._stepped, process))
+
+    @property
+    def rules_read(self) -> list[str]:
+        """The texts of ORG-INTENT.md that have been in force since a process last started."""
+        return [text for process in self.processes.all for text in process.rules_read]
+
+    @property
+    def has_a_model(self) -> bool:
+        """Whether every question is answered once the faults stop, with no cap in its way."""
+        models = self.config.models
+        is_served = all("callable" in doors for doors in models.chain_doors.values())
+        return is_served and not models.has_cap
 
     def note(self, area: str, text: str) -> None:
         if self.narrator:
             self.narrator.note(area, text)
 
-    def start(self, work: Flow[object]) -> None:
+    def start(self, work: Flow[object], process: int = 0) -> None:
         """Run a flow for a caller who takes our errors in their stride, and no others."""
 
         def guarded() -> Flow[None]:
@@ -102,7 +122,7 @@ class World:
             except Exception as error:
                 raise AssertionError(f"no-crash: a call raised {error!r}") from error
 
-        self.host.start(guarded())
+        self.processes.all[process].start(guarded())
 
     def sent(self, sent: Sent) -> None:
         reader = "the agent" if sent.kind == "promise-due" else sent.topic or "the operator"
@@ -111,39 +131,59 @@ class World:
             invariant.sent(sent)
 
     def advance(self, seconds: float) -> None:
-        host = self.host
-        end = host.now + seconds
-        while host.step(end):
+        """Let so much time pass, and then more until every process is running."""
+        end = self.host.now + seconds
+        while process := self.processes.next_up(end):
+            if process.back_at is not None:
+                self._restart(process)
+                continue
+            process.step(process.now)
             self._crash_in -= 1
             if self._crash_in == 0:
                 self._crash_in = self._steps_to_next_crash()
-                self.crash(round(self.luck.roll("down") * _LONGEST_CRASH_SECONDS, 3))
-        host.advance(max(0, end - host.now))
+                self._stop(process, round(self.luck.roll("down") * _LONGEST_CRASH_SECONDS, 3))
 
-    def crash(self, down: float) -> None:
-        self.note("process", f"crashes, and is down for {down:g} s")
-        self.host.crash(down)
-        self.rules_read = {}
-        self.providers.boot()
-        if self.wants_tunnel:
-            self.providers.start()
-        self.chat.restarted()
+    def crash(self, down: float, process: int = 0) -> None:
+        """The other processes run on until it is back."""
+        self._stop(self.processes.all[process], down)
+        self.advance(0)
 
-    def heal(self) -> None:
-        """End every fault."""
+    def _stop(self, process: Process, down: float) -> None:
+        name = f"{process.index} " if len(self.processes.all) > 1 else ""
+        self.note("process", f"{name}crashes, and is down for {down:g} s")
+        process.back_at = process.now + down
+        self.calls = {n: step for n, step in self.calls.items() if step.process != process.index}
+        self.chat.stopped(process)
+
+    def _restart(self, process: Process) -> None:
+        process.restart()
+        if process is self.host:
+            self.providers.boot()
+            if self.wants_tunnel:
+                self.providers.start()
+        self.chat.restarted(process)
+
+    def heal(self, seconds: float) -> None:
+        """End every fault, and let so much time pass."""
         self.luck.faults, self._crash_in = Faults(), -1
         self.model.doors.clear()
         self.model.scripts.clear()
         self.rules.append(next((text for text in reversed(self.rules) if text), None))
         for provider in self.providers.providers.values():
             provider.outcome = "ok"
+        self.advance(HOUR)
+        # A tunnel that is up has recovered, and its check each minute would be most of the run.
+        if self.providers.tunnel.state == "active" and not self.providers.tunnel.is_rotation_owed:
+            self.wants_tunnel = False
+            self.providers.send(tunnel.events.Stop())
+        self.advance(seconds - HOUR)
 
     def _steps_to_next_crash(self) -> int:
         self._crashes_left -= 1
         chance = self.luck.faults.crash if self._crashes_left >= 0 else 0
         return 1 + int(self.luck.roll("crash") * 2 / chance) if chance else -1
 
-    def _stepped(self, hosted: Hosted, event: Event[Any], plan: Plan) -> None:
+    def _stepped(self, process: Process, hosted: Hosted, event: Event[Any], plan: Plan) -> None:
         self.events += 1
         self.digest.update(f"{hosted.key} {type(event).__name__} {self.host.now}".encode())
         if commit := plan.commit:
@@ -156,19 +196,19 @@ class World:
                 invariant.stepped(hosted.machine, event, plan)
         luck = self.luck
         if type(event) in (Done, Failed) and luck.strikes(luck.faults.repeated, kind):
-            self.host.repeat(hosted.key, event, round(luck.roll("repeat") * 60, 3))
+            process.repeat(hosted.key, event, round(luck.roll("repeat") * 60, 3))
 
-    def _check_rules(self, task: org.CheckFile) -> Outcome:
-        has_changed, self._rules_seen = self._rules_seen != len(self.rules), len(self.rules)
+    def _check_rules(self, process: Process, task: org.CheckFile) -> Outcome:
+        has_changed, process.rules_seen = process.rules_seen != len(self.rules), len(self.rules)
         return Outcome(has_changed)
 
-    def _read_rules(self, task: org.ReadFile) -> Outcome:
+    def _read_rules(self, process: Process, task: org.ReadFile) -> Outcome:
         if task.path != self.config.org.intent_file:
             return Outcome("")
         if (text := self.rules[-1]) is None:
             return Outcome(failure="is missing")
-        if text.strip() or not self.rules_read:
-            self.rules_read[text] = None
+        if text.strip() or not process.rules_read:
+            process.rules_read[text] = None
         return Outcome(text)
 
     def _snapshot(self, task: beacon.events.TakeSnapshot) -> Outcome:

@@ -6,14 +6,17 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from instar_proto.errors import UsageError
+from instar_proto.machine import Notice
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.permissions import FloorAction
 from instar_proto.routing._table import ROUTES
+from instar_proto.runtime import NoticeFilter
 from instar_proto.sim.tunnel import ScriptedProvider
 from instar_proto.times import DAY, HOUR
 
 MAX_SECONDS = 3650 * DAY
 
+_MAX_PROCESSES = 8
 _UNITS = {"d": DAY, "h": HOUR, "m": 60.0, "s": 1.0}
 _PART = re.compile(r"(\d{1,9}(?:\.\d{1,6})?) ?([dhms]) ?")
 
@@ -51,7 +54,7 @@ class Faults(_Data, frozen=True):
     store: float = 0
     """That a commit fails."""
     crash: float = 0
-    """That the process dies between any two steps."""
+    """That a process dies between any two steps."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -61,9 +64,28 @@ class Faults(_Data, frozen=True):
                 )
 
 
+class Process(_Data, frozen=True):
+    """One of the processes that share the store. Only the first runs the tunnel."""
+
+    off: tuple[Literal["topics", "org", "permissions", "hub", "beacon"], ...] = ()
+    """The areas that it has off, whatever the scenario's settings say."""
+    notices: NoticeFilter | bool = True
+    """Those that its handler wants: all, none, or what passes a filter."""
+
+    @property
+    def hears_chat(self) -> bool:
+        """No message is given to a process that lacks one of the gates."""
+        return not {"org", "permissions", "hub"}.intersection(self.off)
+
+    def wants(self, notice: Notice) -> bool:
+        return self.notices if isinstance(self.notices, bool) else self.notices.wants(notice)
+
+
 class _Step(_Data, frozen=True, kw_only=True, tag_field="do", tag=str.lower):
     after: Duration = 0
     """How long after the step before it."""
+    process: int = 0
+    """Which of the scenario's processes takes the message, makes the call or crashes."""
 
     def __post_init__(self) -> None:
         for name in ("after", "lasts", "cadence", "deadline", "down"):
@@ -219,7 +241,15 @@ class Scenario(_Data, frozen=True):
     providers: tuple[ScriptedProvider, ...] = ()
     faults: Faults = Faults()
     seed: int = 0
+    processes: tuple[Process, ...] = (Process(),)
 
     def __post_init__(self) -> None:
         if self.rules and re.fullmatch(r"\S+\.md", self.rules):
             raise UsageError("rules takes the text of ORG-INTENT.md, not a file's name")
+        if not 1 <= len(self.processes) <= _MAX_PROCESSES or self.processes[0].off:
+            raise UsageError(f"give 1 to {_MAX_PROCESSES} processes, the first with nothing off")
+        for step in self.steps:
+            if step.process not in range(len(self.processes)):
+                raise UsageError(f"the scenario has no process {step.process}; the first is 0")
+            if isinstance(step, Say | Edit) and not self.processes[step.process].hears_chat:
+                raise UsageError(f"process {step.process} has a gate off, so it takes no message")

@@ -1,0 +1,140 @@
+"""The simulator finds each way of losing, doubling or keeping too much, once it is planted."""
+
+from collections import defaultdict
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from instar_proto import conversation, sim
+from instar_proto.conversation import _inbound as inbound
+from instar_proto.runtime import Assembly, NoticeFilter, Stepper
+from instar_proto.sim import steps
+from instar_proto.topics._answering import Lease
+from instar_proto.topics._capture import Capturer
+
+OSLO = "Decision: Hosting is in Oslo"
+ROLES = {"permissions": {"mode": "enforce", "users": {"owner": "owner"}}}
+BOT = steps.Process()
+
+
+def after_three_tries(patch, give_up):
+    failed = Capturer._failed
+
+    def impatient(self, waiting, answer, now):
+        if self._head.stall and self._head.stall.failures >= 2:
+            self._head.stall = None
+            give_up(self, waiting, now)
+        else:
+            failed(self, waiting, answer, now)
+
+    patch.setattr(Capturer, "_failed", impatient)
+
+
+def capture_gives_up(patch):
+    """As the first release did."""
+    after_three_tries(patch, lambda self, waiting, now: self._intake._lose(waiting))
+
+
+def capture_gives_up_and_says_it_has_read(patch):
+    after_three_tries(patch, Capturer._finish)
+
+
+def answering_needs_no_lease(patch):
+    patch.setattr(Lease, "holds", lambda self, now: False)
+
+
+def a_declined_notice_counts_as_delivered(patch):
+    failed = Stepper.failed
+
+    def careless(self, job, reason, now):
+        return self.succeeded(job, None) if reason == "declined" else failed(self, job, reason, now)
+
+    patch.setattr(Stepper, "failed", careless)
+
+
+def an_area_that_is_off_forgets_nothing(patch):
+    add = Assembly.add
+
+    def lazy(self, area, settings, hooks=None):
+        add(self, area if area.is_on(settings) else replace(area, on_forget=None), settings, hooks)
+
+    patch.setattr(Assembly, "add", lazy)
+
+
+@pytest.mark.parametrize(
+    ("plant", "invariant"),
+    [
+        (capture_gives_up, "ReadOrReported"),
+        (capture_gives_up_and_says_it_has_read, "ReadOrReported"),
+        (answering_needs_no_lease, "AnsweredOnce"),
+        (a_declined_notice_counts_as_delivered, "NoticesArrive"),
+        (an_area_that_is_off_forgets_nothing, "ForgottenLeavesNoText"),
+    ],
+)
+def test_random_scenarios_find_a_planted_bug(monkeypatch, plant, invariant):
+    stories = (sim.generate(seed, length=100) for seed in range(200))
+    with monkeypatch.context() as patch:
+        plant(patch)
+        story = next(s for s in stories if sim.play(s, narrate=False).violation)
+        assert sim.play(story, narrate=False).violation.startswith(invariant)
+    assert sim.play(story, narrate=False).violation is None
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        sim.Scenario(
+            (steps.Door("error"), steps.Say("t", OSLO), steps.Door("ok", after="3m")),
+        ),
+        sim.Scenario(
+            tuple(steps.Say(f"t{number}", f"{OSLO} ({number})") for number in range(100)),
+            {"models": {"order": ["callable"], "max_running": 2, "max_waiting": 0}},
+            faults=sim.Faults(slow=0.9),
+        ),
+    ],
+    ids=["outage", "burst"],
+)
+def test_the_first_releases_losses_are_caught(monkeypatch, story):
+    assert sim.play(story).violation is None
+    capture_gives_up(monkeypatch)
+    assert sim.play(story).violation.startswith("ReadOrReported")
+
+
+def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
+    says = tuple(steps.Say("t", f"{OSLO} ({number})", after=1) for number in range(20))
+    worker = steps.Process(off=("topics",))
+    story = sim.Scenario(
+        tuple(replace(say, process=number % 2) for number, say in enumerate(says)),
+        ROLES,
+        faults=sim.Faults(slow=0.5, crash=0.02),
+        processes=(BOT, worker),
+    )
+    assert not sim.simulate(0, 5, scenario=story).violations
+    admit = inbound._admit
+    monkeypatch.setattr(inbound, "_admit", lambda *arguments: admit(*arguments[:-1]))
+    assert any(sim.play(replace(story, seed=seed)).violation for seed in range(5))
+
+
+def test_a_notice_waits_for_the_process_that_wants_it():
+    picky = steps.Process(notices=NoticeFilter(kind_prefix="draft"))
+    story = sim.Scenario(
+        (steps.Promise("t", "Report"), steps.Crash("1h", process=1), steps.Brief("t", after="2h")),
+        {"beacon": {"enabled": True}},
+        processes=(picky, steps.Process(off=("beacon",))),
+    )
+    reports = [line for line in sim.play(story).timeline if "(CMT-001)" in line]
+    assert len(reports) == 4 and all(line[6:11] >= "13:00" for line in reports)
+
+
+def test_seeds_vary_the_processes_and_every_number_and_switch():
+    stories, values = [sim.generate(seed, length=0) for seed in range(300)], defaultdict(set)
+    for story in stories:
+        config = msgspec.to_builtins(msgspec.convert(story.config, conversation.Config))
+        for section, settings in config.items():
+            for name, value in settings.items():
+                if isinstance(value, int | float):
+                    values[f"{section}.{name}"].add(value)
+    fixed = {name for name, seen in values.items() if len(seen) == 1}
+    assert fixed == {"beacon.enabled", "tunnel.enabled"}
+    assert {len(story.processes) for story in stories} == {1, 2, 3}
