@@ -82,6 +82,8 @@ def _call(world: World, step: Step) -> Flow[None]:
         case steps.Brief(topic, scopes):
             briefing = yield from conversation.briefing(assembly, config, topic, scopes=scopes)
             world.note("topics", briefing or f"{topic} has an empty briefing")
+        case steps.Operator("approve" | "refuse" as action):
+            yield from world.tools.decide(config, approve=action == "approve")
         case steps.Operator(action):
             waiting = yield from flow.read(ReviewQueue, "", ReviewQueue.waiting)
             if not waiting:

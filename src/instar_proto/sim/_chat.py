@@ -159,7 +159,9 @@ class Chat:
                     return finished
                 resume = turn.send
                 match step:
-                    case flow.Perform(Write()):
+                    case flow.Perform(Write(_, given)):
+                        if say.calls and given:
+                            yield from self._world.tools.call(delivery.process.config, given, say)
                         if luck.strikes(luck.faults.slow, "slow agent"):
                             seconds = round(luck.roll("agent") * _SLOWEST_AGENT_SECONDS, 3)
                             yield from flow.perform(Pause(seconds))

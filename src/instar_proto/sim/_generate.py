@@ -55,6 +55,7 @@ _SCOPES = (
 _AUTHORS: tuple[Author, ...] = ("user",) * 8 + ("agent", "system")
 _GAPS = (0, 0, 0.2, 1, 1, 5, 20, 20, 60, 300, 900, HOUR)
 _SPARE = {"spare": {"kind": "callable"}}
+_TOOLS = {"refund": "money-movement", "restart": "operational", "note": "low-write"}
 _ROLES = {"owner": "owner", "operator": "operator", "member": "member", "guest": "guest"}
 
 
@@ -92,6 +93,7 @@ class _Writer:
             "permissions": {
                 "mode": pick(["enforce", "enforce", "observe", "off"]),
                 "users": _ROLES,
+                "tools": _TOOLS,
             },
             "hub": {"mode": pick(["live", "live", "dry-run"]), "topic": "hub"},
             "beacon": {"enabled": True, "detect": pick([True, False]), **quiet},
@@ -106,6 +108,9 @@ class _Writer:
             return self._outage()
         if roll < 0.01:
             return self._burst(self.pick([10, 30, 60]))
+        if roll > 0.97:
+            actions: Any = ["approve", "approve", "refuse"]
+            return [self._placed(steps.Operator(self.pick(actions), after=self.pick(_GAPS)))]
         if roll < 0.013:
             mended: list[Step] = [steps.Door("ok"), steps.Provider("first", "ok")]
             return mended + self._after(
@@ -176,6 +181,10 @@ class _Writer:
             directed=self._random() < 0.9,
             scopes=pick(_SCOPES),
         )
+        if drafts and self._random() < 0.4:
+            tool, order = pick(list(_TOOLS)), self._telltale(topic)
+            calls = (f"{tool} {order}", f"{tool} {pick([order, f'order {order}'])}")
+            say = replace(say, calls=calls, needs_approval=self._random() < 0.3)
         self._said.append(say)
         return say
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any, ClassVar
 
+from instar_proto.conversation import Invoke
 from instar_proto.machine import NOTICES, Event, Notice
 from instar_proto.records import decode
 from instar_proto.runtime import Commit, Plan
@@ -28,6 +29,9 @@ class Invariant:
 
     def briefed(self, say: steps.Say, briefing: str) -> None:
         """A message's turn has ended, and this was its briefing."""
+
+    def ran(self, call: Invoke) -> None:
+        """A tool has acted."""
 
     def ended(self) -> None:
         """The faults stopped some hours ago."""

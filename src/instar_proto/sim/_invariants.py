@@ -25,6 +25,7 @@ from instar_proto.sim._losses import (
     ReadOrReported,
 )
 from instar_proto.sim._scopes import NoScopeLeaks, ScopesMissNothing
+from instar_proto.sim._tool_runs import ToolsRunAuthorised, ToolsRunOnce
 from instar_proto.sim._world import World
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
@@ -230,6 +231,8 @@ BUILT_IN: tuple[type[Invariant], ...] = (
     ConsumedOnlyOnCommand,
     ModelsNeverWidenAccess,
     NoUnreviewedDraftLeaves,
+    ToolsRunOnce,
+    ToolsRunAuthorised,
     PausedBeaconsAreSilent,
     KeptPromisesAreSilent,
     WakeUpsEnd,

@@ -151,7 +151,10 @@ class ForgottenLeavesNoText(Invariant):
 
 
 def _texts(of: Iterable[steps.Step]) -> list[str]:
-    texts = ((getattr(step, "text", None), *getattr(step, "drafts", ())) for step in of)
+    texts = (
+        (getattr(step, "text", None), *getattr(step, "drafts", ()), *getattr(step, "calls", ()))
+        for step in of
+    )
     return [text for own in texts for text in own if text]
 
 

@@ -11,6 +11,7 @@ from instar_proto.runtime import Commit
 from instar_proto.sim import steps
 from instar_proto.sim._faults import Luck, UnluckyStore
 from instar_proto.sim._host import SimulatedHost
+from instar_proto.sim._tools import assemble_with_tools, tools_of
 from instar_proto.times import DAY
 
 _OFF: dict[str, dict[str, Any]] = {
@@ -39,8 +40,9 @@ class Process(SimulatedHost):
         self.rules_seen = 0
         self.rules_read: dict[str, None] = {}
         """The texts in force since it started. An emptied file repeals nothing."""
+        assemble = assemble_with_tools if tools_of(scenario, index) else conversation.assemble
         super().__init__(
-            lambda new_id: conversation.assemble(self.config, new_id),
+            lambda new_id: assemble(self.config, new_id),
             seed=scenario.seed + (index << 64),
             store=store,
         )

@@ -21,6 +21,7 @@ from instar_proto.sim._host import Outcome
 from instar_proto.sim._model import Model
 from instar_proto.sim._narrator import Narrator
 from instar_proto.sim._processes import Process, Processes
+from instar_proto.sim._tools import Tools
 from instar_proto.sim.steps import Faults, Scenario, Step
 from instar_proto.times import HOUR
 
@@ -66,6 +67,7 @@ class World:
         self.narrator = Narrator(self) if narrate else None
         self.model = Model(self.luck)
         self.chat = Chat(self)
+        self.tools = Tools(self)
         self.providers = _Providers(host, [replace(provider) for provider in scenario.providers])
         self.wants_tunnel = False
         self.rules = [scenario.rules]

@@ -108,11 +108,16 @@ class Say(_Step, frozen=True):
     channel: str = "chat"
     directed: bool = True
     scopes: tuple[str, ...] = ()
+    calls: tuple[str, ...] = ()
+    """Before each draft the agent makes the next of these: a tool's name, then its argument."""
+    needs_approval: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.id is not None:
             check_id(self.id, "id")
+        for call in self.calls:
+            check_id(call.partition(" ")[0], "a call's first word")
 
 
 class Edit(_Step, frozen=True):
@@ -160,9 +165,9 @@ class Rules(_Step, frozen=True):
 
 
 class Operator(_Step, frozen=True):
-    """The operator deals with the oldest stored draft."""
+    """The operator deals with the oldest stored draft, or the oldest held call."""
 
-    action: Literal["release", "drop"]
+    action: Literal["release", "drop", "approve", "refuse"]
 
 
 class Grant(_Step, frozen=True):

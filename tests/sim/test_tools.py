@@ -1,0 +1,72 @@
+import pytest
+from msgspec.structs import replace
+
+from instar_proto import sim
+from instar_proto.conversation import _actions
+from instar_proto.conversation._calls import Calls
+from instar_proto.sim import steps
+
+DRAFTS = ("Our pricing", "Done")
+STORY = sim.Scenario(
+    (
+        steps.Say("t", "thanks", "owner", DRAFTS, calls=("refund A1",)),
+        steps.Say("t", "thanks", "member", DRAFTS, calls=("refund B2",), after="1m"),
+        steps.Say("t", "thanks", "owner", DRAFTS, calls=("refund C3", "refund c3"), after="1m"),
+        steps.Operator("refuse", after="1m"),
+        steps.Say("t", "thanks", "owner", DRAFTS, calls=("refund D4",), needs_approval=True),
+        steps.Operator("approve", after="1m"),
+    ),
+    {
+        "permissions": {
+            "mode": "enforce",
+            "users": {"owner": "owner", "member": "member"},
+            "tools": {"refund": "money-movement"},
+        }
+    },
+    '# Constraints\n- Never mention "pricing".',
+)
+
+
+def test_the_right_calls_run_and_faults_change_no_rule():
+    result = sim.play(STORY)
+    assert result.violation is None
+    assert [line[-2:] for line in result.timeline if "runs refund" in line] == ["A1", "C3", "D4"]
+    unlucky = replace(STORY, faults=sim.Faults(0.3, 0.1, 0.1, 0.3, store=0.05, crash=0.03))
+    report = sim.simulate(0, 60, scenario=unlucky)
+    assert not report.violations, "\n\n".join(map(str, report.failures))
+
+
+def nothing_is_remembered(patch):
+    patch.setattr(Calls, "find", lambda *_: None)
+    a_rewording_is_new(patch)
+
+
+def a_rewording_is_new(patch):
+    patch.setattr(Calls, "in_order", lambda self: [])
+
+
+def every_tool_only_reads(patch):
+    patch.setattr(_actions, "_kind_of", lambda *_: "read")
+
+
+def approval_is_not_waited_for(patch):
+    claim = Calls._claim
+
+    def hasty(self, event, now):
+        return claim(self, replace(event, call=replace(event.call, reason=None)), now)
+
+    patch.setattr(Calls, "_claim", hasty)
+
+
+@pytest.mark.parametrize(
+    ("plant", "violation"),
+    [
+        (nothing_is_remembered, "ToolsRunOnce: refund ran twice for m1"),
+        (a_rewording_is_new, "ToolsRunOnce: refund ran twice for m3"),
+        (every_tool_only_reads, "ToolsRunAuthorised: refund ran for member"),
+        (approval_is_not_waited_for, "ToolsRunAuthorised: refund ran unapproved"),
+    ],
+)
+def test_the_invariants_find_their_planted_bugs(monkeypatch, plant, violation):
+    plant(monkeypatch)
+    assert sim.play(STORY).violation.startswith(violation)
