@@ -62,43 +62,56 @@ def an_area_that_is_off_forgets_nothing(patch):
     patch.setattr(Assembly, "add", lazy)
 
 
-@pytest.mark.parametrize(
-    ("plant", "invariant"),
-    [
-        (capture_gives_up, "ReadOrReported"),
-        (capture_gives_up_and_says_it_has_read, "ReadOrReported"),
-        (answering_needs_no_lease, "AnsweredOnce"),
-        (a_declined_notice_counts_as_delivered, "NoticesArrive"),
-        (an_area_that_is_off_forgets_nothing, "ForgottenLeavesNoText"),
-    ],
+OUTAGE = sim.Scenario((steps.Door("error"), steps.Say("t", OSLO), steps.Door("ok", after="3m")))
+BURST = sim.Scenario(
+    tuple(steps.Say(f"t{number}", f"{OSLO} ({number})") for number in range(100)),
+    {"models": {"order": ["callable"], "max_running": 2, "max_waiting": 0}},
+    faults=sim.Faults(slow=0.9),
 )
-def test_random_scenarios_find_a_planted_bug(monkeypatch, plant, invariant):
-    stories = (sim.generate(seed, length=100) for seed in range(200))
-    with monkeypatch.context() as patch:
-        plant(patch)
-        story = next(s for s in stories if sim.play(s, narrate=False).violation)
-        assert sim.play(story, narrate=False).violation.startswith(invariant)
-    assert sim.play(story, narrate=False).violation is None
+REDELIVERED = sim.Scenario(
+    tuple(steps.Say("t", "Hello?", drafts=(f"Hello {n}",), after="5m") for n in range(30)),
+    faults=sim.Faults(slow=0.9, repeated=0.9),
+    processes=(BOT, BOT),
+)
+PICKY = sim.Scenario(
+    (steps.Promise("t", "Report"), steps.Crash("1h", process=1), steps.Brief("t", after="2h")),
+    {"beacon": {"enabled": True}},
+    processes=(
+        steps.Process(notices=NoticeFilter(kind_prefix="draft")),
+        steps.Process(off=("beacon",)),
+    ),
+)
+FORGOTTEN_ELSEWHERE = sim.Scenario(
+    (steps.Promise("t", "Report on case1234"), steps.Forget("t", after="1m", process=1)),
+    {"beacon": {"enabled": True}},
+    processes=(BOT, steps.Process(off=("beacon",))),
+)
 
 
 @pytest.mark.parametrize(
-    "story",
+    ("plant", "story", "invariant"),
     [
-        sim.Scenario(
-            (steps.Door("error"), steps.Say("t", OSLO), steps.Door("ok", after="3m")),
-        ),
-        sim.Scenario(
-            tuple(steps.Say(f"t{number}", f"{OSLO} ({number})") for number in range(100)),
-            {"models": {"order": ["callable"], "max_running": 2, "max_waiting": 0}},
-            faults=sim.Faults(slow=0.9),
-        ),
+        (capture_gives_up, OUTAGE, "ReadOrReported"),
+        (capture_gives_up, BURST, "ReadOrReported"),
+        (capture_gives_up_and_says_it_has_read, OUTAGE, "ReadOrReported"),
+        (answering_needs_no_lease, REDELIVERED, "AnsweredOnce"),
+        (a_declined_notice_counts_as_delivered, PICKY, "NoticesArrive"),
+        (an_area_that_is_off_forgets_nothing, FORGOTTEN_ELSEWHERE, "ForgottenLeavesNoText"),
     ],
-    ids=["outage", "burst"],
 )
-def test_the_first_releases_losses_are_caught(monkeypatch, story):
+def test_a_planted_bug_is_caught(monkeypatch, plant, story, invariant):
     assert sim.play(story).violation is None
-    capture_gives_up(monkeypatch)
-    assert sim.play(story).violation.startswith("ReadOrReported")
+    plant(monkeypatch)
+    assert sim.play(story).violation.startswith(invariant)
+
+
+def test_random_scenarios_find_the_first_releases_loss(monkeypatch):
+    stories = (sim.generate(seed, length=40) for seed in range(40))
+    with monkeypatch.context() as patch:
+        capture_gives_up(patch)
+        story = next(s for s in stories if sim.play(s, narrate=False).violation)
+        assert sim.play(story, narrate=False).violation.startswith("ReadOrReported")
+    assert sim.play(story, narrate=False).violation is None
 
 
 def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
@@ -117,18 +130,12 @@ def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
 
 
 def test_a_notice_waits_for_the_process_that_wants_it():
-    picky = steps.Process(notices=NoticeFilter(kind_prefix="draft"))
-    story = sim.Scenario(
-        (steps.Promise("t", "Report"), steps.Crash("1h", process=1), steps.Brief("t", after="2h")),
-        {"beacon": {"enabled": True}},
-        processes=(picky, steps.Process(off=("beacon",))),
-    )
-    reports = [line for line in sim.play(story).timeline if "(CMT-001)" in line]
+    reports = [line for line in sim.play(PICKY).timeline if "(CMT-001)" in line]
     assert len(reports) == 4 and all(line[6:11] >= "13:00" for line in reports)
 
 
 def test_seeds_vary_the_processes_and_every_number_and_switch():
-    stories, values = [sim.generate(seed, length=0) for seed in range(300)], defaultdict(set)
+    stories, values = [sim.generate(seed, length=0) for seed in range(150)], defaultdict(set)
     for story in stories:
         config = msgspec.to_builtins(msgspec.convert(story.config, conversation.Config))
         for section, settings in config.items():

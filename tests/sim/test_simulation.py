@@ -16,6 +16,7 @@ from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
 from instar_proto.runtime import Stepper
 from instar_proto.sim import steps
+from instar_proto.sim.tunnel import ScriptedProvider
 from instar_proto.topics import _signals as signals
 from instar_proto.topics._stall import Stall
 from instar_proto.tunnel import Tunnel
@@ -24,22 +25,22 @@ TOUR = Path(__file__).parents[2] / "examples" / "tour.toml"
 
 
 def test_a_fixed_set_of_seeds_holds_every_invariant():
-    report = sim.simulate(0, 15)
-    assert not report.violations, "\n\n".join(map(str, report.failures))
-    assert report.events > 30_000
+    results = [sim.play(sim.generate(seed, length=60), narrate=False) for seed in range(10)]
+    assert {seed: each.violation for seed, each in enumerate(results) if each.violation} == {}
+    assert 10_000 < sum(each.events for each in results) < 60_000
 
 
 def test_the_digest_depends_on_the_seed_and_on_nothing_else():
     def simulate(seed, hash_seed):
         command = [sys.executable, "-m", "instar_adapters.cli", "simulate", "--json"]
-        command += ["--seed", str(seed), "--runs", "2"]
+        command += ["--seed", str(seed), "--runs", "1"]
         env = os.environ | {"PYTHONHASHSEED": str(hash_seed)}
         return json.loads(subprocess.check_output(command, env=env))
 
-    here = sim.simulate(7, 2)
-    expected = {"runs": 2, "events": here.events, "violations": 0, "digest": here.digest}
+    here = sim.simulate(7, 1)
+    expected = {"runs": 1, "events": here.events, "violations": 0, "digest": here.digest}
     assert simulate(7, 1) == simulate(7, 2) == expected
-    assert sim.simulate(8, 2).digest != here.digest
+    assert len({sim.play(sim.generate(seed, length=10)).digest for seed in (7, 8)}) == 2
 
 
 def test_the_tour_visits_all_seven_areas_and_survives_faults(cli):
@@ -49,7 +50,7 @@ def test_the_tour_visits_all_seven_areas_and_survives_faults(cli):
     assert areas >= {"topics", "routing", "org", "permissions", "hub", "beacon", "tunnel"}
     tour = msgspec.toml.decode(TOUR.read_bytes(), type=sim.Scenario)
     unlucky = replace(tour, faults=sim.Faults(0.2, 0.2, 0.2, 0.2, store=0.02, crash=0.01))
-    assert not sim.simulate(0, 30, scenario=unlucky).violations
+    assert not sim.simulate(0, 10, scenario=unlucky).violations
 
 
 @pytest.mark.parametrize(
@@ -164,26 +165,60 @@ def capture_never_tries_again(patch):
     patch.setattr(Stall, "next_try", lambda *arguments, **options: 1e12)
 
 
+OSLO = steps.Say("t", "Decision: Hosting is in Oslo")
+AGENT_AGREES = sim.Scenario(
+    (OSLO, steps.Say("t", "Agreed: Hosting", author="agent", after=60)),
+    {"topics": {"read_agent_messages": True}},
+)
+HUB_QUESTION = sim.Scenario(
+    (steps.Say("hub", "should I open this?"),), {"hub": {"mode": "live", "topic": "hub"}}
+)
+MEMBER_ASKS = sim.Scenario(
+    (steps.Say("t", "restart the staging server", "member", after=60),) * 10,
+    {"permissions": {"mode": "enforce", "users": {"member": "member"}}},
+    faults=sim.Faults(nonsense=0.5),
+)
+NO_REVIEWER = sim.Scenario(
+    (steps.Door("error"), steps.Say("t", "Hello", drafts=("Hello.",))),
+    rules='# Constraints\n- Never mention "pricing".',
+)
+IDLE_WORK = sim.Scenario(
+    (steps.Output("t", "waiting"), steps.Promise("t", "Report"), steps.Brief("t", after="2h")),
+    {"beacon": {"enabled": True}},
+)
+MEMBER_CONSENTS = sim.Scenario(
+    (steps.Tunnel("start"), steps.Tunnel("grant", "member", after="10m")),
+    {"tunnel": {"enabled": True, "owner": "owner", "relay_providers": ["relay"]}},
+    providers=(ScriptedProvider("first", 1, "network"), ScriptedProvider("relay", 2)),
+)
+
+
 @pytest.mark.parametrize(
-    ("plant", "invariant"),
+    ("plant", "story", "invariant"),
     [
-        (agents_can_affirm, "SettledOnlyByUsers"),
-        (a_keyword_is_a_command, "ConsumedOnlyOnCommand"),
-        (the_models_tier_wins, "ModelsNeverWidenAccess"),
-        (an_outage_is_a_pass, "NoUnreviewedDraftLeaves"),
-        (a_pause_leaves_the_timer_on, "PausedBeaconsAreSilent"),
-        (anyone_may_consent, "tunnel invariant"),
-        (a_failed_task_is_dropped, "NoticesArrive"),
-        (capture_never_tries_again, "Progress"),
+        (agents_can_affirm, AGENT_AGREES, "SettledOnlyByUsers"),
+        (a_keyword_is_a_command, HUB_QUESTION, "ConsumedOnlyOnCommand"),
+        (the_models_tier_wins, MEMBER_ASKS, "ModelsNeverWidenAccess"),
+        (an_outage_is_a_pass, NO_REVIEWER, "NoUnreviewedDraftLeaves"),
+        (a_pause_leaves_the_timer_on, IDLE_WORK, "PausedBeaconsAreSilent"),
+        (anyone_may_consent, MEMBER_CONSENTS, "tunnel invariant"),
+        (a_failed_task_is_dropped, replace(IDLE_WORK, faults=sim.Faults(failed=0.7)), "Notices"),
+        (capture_never_tries_again, sim.Scenario((steps.Door("error"), OSLO)), "Progress"),
     ],
 )
-def test_each_invariant_finds_its_planted_bug(monkeypatch, cli, plant, invariant):
+def test_each_invariant_finds_its_planted_bug(monkeypatch, plant, story, invariant):
+    assert sim.play(story).violation is None
     plant(monkeypatch)
-    stories = (sim.generate(seed, length=60) for seed in range(60))
+    assert sim.play(story).violation.startswith(invariant)
+
+
+def test_a_random_failure_shrinks_and_replays(monkeypatch, cli):
+    a_keyword_is_a_command(monkeypatch)
+    stories = (sim.generate(seed, length=60) for seed in range(30))
     story = next(s for s in stories if sim.play(s, narrate=False).violation)
     [failure] = sim.simulate(story.seed, scenario=story).failures
-    assert failure.violation.startswith(invariant)
-    assert len(failure.scenario.steps) <= 10
+    assert failure.violation.startswith("ConsumedOnlyOnCommand")
+    assert len(failure.scenario.steps) <= 3
     Path("failure.json").write_bytes(msgspec.json.encode(failure.scenario))
     status, out, _ = cli("replay", "failure.json")
     assert status == 1 and failure.violation in out

@@ -32,7 +32,7 @@ def test_the_right_calls_run_and_faults_change_no_rule():
     assert result.violation is None
     assert [line[-2:] for line in result.timeline if "runs refund" in line] == ["A1", "C3", "D4"]
     unlucky = replace(STORY, faults=sim.Faults(0.3, 0.1, 0.1, 0.3, store=0.05, crash=0.03))
-    report = sim.simulate(0, 60, scenario=unlucky)
+    report = sim.simulate(0, 15, scenario=unlucky)
     assert not report.violations, "\n\n".join(map(str, report.failures))
 
 

@@ -1,6 +1,7 @@
 """The simulator's model. It follows a few plain conventions, which docs/testing.md lists."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
@@ -27,6 +28,8 @@ LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
 _ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
 _ASIDE = re.compile(r"\(\w+\)$")
+_SHORT_LIMITS = 10
+"""A door that stays limited then asks for longer waits, or its retries would be most of a run."""
 _GARBLED = ("", "Looks fine to me.", '{"pass": true', '{"pass": true} {"pass": false}', "{}", "[]")
 
 
@@ -41,17 +44,18 @@ class Model:
         """For each message that it called a hub command, its highest confidence."""
         self.read: set[str] = set()
         """The messages for which it gave a usable extraction."""
+        self._refusals: Counter[str] = Counter()
         self._luck = luck
 
     def attempt(self, task: Attempt) -> Outcome:
         question, luck = task.question, self._luck
         state = self.doors.get(task.door) or self.doors.get(None, "ok")
+        self._refusals[task.door] = self._refusals[task.door] + 1 if state == "rate_limited" else 0
+        if refusals := self._refusals[task.door]:
+            wait = 60 if refusals <= _SHORT_LIMITS else 900
+            return Outcome(DoorResult("rate_limited", retry_after=wait), 0.5)
         if state != "ok":
-            is_limited = state == "rate_limited"
-            result = (
-                DoorResult("rate_limited", retry_after=60) if is_limited else DoorResult("error")
-            )
-            return Outcome(result, None if state == "timeout" else 0.5)
+            return Outcome(DoorResult("error"), None if state == "timeout" else 0.5)
         reply = self.scripts.get(question.component)
         if luck.strikes(luck.faults.nonsense, f"nonsense {question.component}"):
             nonsense = [*_GARBLED, *_lies(question) * 2]

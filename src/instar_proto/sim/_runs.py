@@ -15,11 +15,11 @@ from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._invariants import BUILT_IN
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Scenario, Step, seconds
-from instar_proto.times import DAY
+from instar_proto.times import DAY, HOUR
 
 Invariants: TypeAlias = Sequence[Callable[[World], Invariant]]
 
-_HEALING_SECONDS = 2 * DAY
+_HEALING_SECONDS = DAY + 2 * HOUR
 """Long enough for work that a daily cap has put off."""
 _MAX_SHRINKING_RUNS = 1500
 _MAX_SHRUNK = 3
@@ -57,7 +57,7 @@ class Report(Struct, frozen=True):
 
 
 def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = True) -> Result:
-    """Run a scenario, stop its faults, let two days pass, and check for progress.
+    """Run a scenario, stop its faults, let a day pass, and check for progress.
 
     The timeline ends with the last step, unless something fails later.
     """
@@ -126,12 +126,19 @@ class _Shrinker:
         return self._best
 
     def _drop_settings(self) -> None:
-        for section, given in list(self._best.config.items()):
-            for name in given:
-                config = self._best.config
-                rest = {key: value for key, value in config[section].items() if key != name}
-                with suppress(ConfigError, UsageError):  # Another setting, or a step, needs it.
-                    self._try(replace(self._best, config=config | {section: rest}))
+        for section in self._best.config:
+            self._drop_some(section, list(self._best.config[section]))
+
+    def _drop_some(self, section: str, names: list[str]) -> None:
+        """All of these settings, or else what can go of each half."""
+        config = self._best.config
+        rest = {name: value for name, value in config[section].items() if name not in names}
+        with suppress(ConfigError, UsageError):  # Another setting, or a step, needs one.
+            if self._try(replace(self._best, config=config | {section: rest})):
+                return
+        if half := len(names) // 2:
+            self._drop_some(section, names[:half])
+            self._drop_some(section, names[half:])
 
     def _drop_steps(self) -> None:
         size = len(self._best.steps)

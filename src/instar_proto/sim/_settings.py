@@ -33,7 +33,8 @@ _WORDS = {
 }
 """For the settings that take text. The other texts name files, programs and addresses."""
 _LEAST = {"cadence": 600, "self_heal_interval": 100, "drift_every_days": 0.3}
-"""Below these, one timer would be most of a run."""
+_MOST = {"pause_after": 10}
+"""Beyond these, one timer would be most of a run."""
 
 
 def drawn(given: dict[str, dict[str, Any]], pick: Pick, share: float) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def _value(kind: inspect.Type, name: str, pick: Pick) -> Any:
         case inspect.BoolType():
             return pick([True, False])
         case inspect.IntType():
-            return pick(_INTEGERS)
+            return min(pick(_INTEGERS), _MOST.get(name, _INTEGERS[-1]))
         case inspect.FloatType():
             return max(pick(_NUMBERS), _LEAST.get(name, 0))
         case inspect.StrType():

@@ -121,6 +121,8 @@ class World:
                 yield from work
             except InstarError as error:
                 self.note("error", str(error))
+            except AssertionError:
+                raise
             except Exception as error:
                 raise AssertionError(f"no-crash: a call raised {error!r}") from error
 
