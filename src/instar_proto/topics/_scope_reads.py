@@ -91,9 +91,9 @@ def lend(
         with_weak = weak and not is_fixed
         refs = offered(beliefs, now, scope.about(about, meaning), room, observations=with_weak)
         letter = _LETTERS[place : place + 1] or f"s{place}."
-        shown = (
+        shown = [
             known(ref, beliefs.confidence(ref, now), f"{letter}{ref.seq}", is_fixed) for ref in refs
-        )
+        ]
         return Lent(scope.name, tuple(shown), len(refs) >= room, scope.forgets)
 
     found = []
@@ -104,7 +104,7 @@ def lend(
 
 
 def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
-    return tuple(ref for each in lent for ref in each.refs)
+    return sum((each.refs for each in lent), ())
 
 
 def verdicts(
@@ -122,7 +122,7 @@ def verdicts(
     named = {*reading.acts_on, *reading.contradicts, *reading.asks_about, *reading.completes}
     found = []
     for each in lent:
-        if any(ref.id in named for ref in each.refs):
+        if named and any(ref.id in named for ref in each.refs):
             verdict = yield from flow.read(Topic, each.scope, view, queued=True)
             verdict = as_final(verdict) if each.refs[0].fixed else verdict
             found.append(replace(verdict, scope=each.scope) if verdict.fire else verdict)

@@ -98,6 +98,11 @@ class Shortlist:
             item.sender, item.sender_name = ref.stated_by, ref.stated_by_name
         return item
 
+    def ids(self, places: list[Place]) -> list[str]:
+        """Every ref in these places, unranked."""
+        runs = (run for run in self._runs if run[0] in places)
+        return [entries[index][2] for _, entries, span in runs for index in span]
+
     def candidates(self, places: Iterable[Place], room: int, cost: Cost, sure: int) -> list[Item]:
         """All that `choose` could want from these places, if its room is from `sure` to `room`."""
         places = set(places)
@@ -203,10 +208,14 @@ def offered(
     places: list[Place] = ["frame", "settled", "tentative"]
     if observations:
         places.append("observation")
-    items = Shortlist(beliefs, now, about).candidates(places, most, _one, most)
-    # One message may reverse thirty items, and a model can name only those that it is shown.
-    chosen = choose(items, most, _one, newest_share=0.25, relevant_share=0.55)
-    refs = {item.id: beliefs.refs[item.id] for item in chosen}
+    shortlist = Shortlist(beliefs, now, about)
+    if sum(shortlist.totals[place] for place in places) <= most:
+        ids = shortlist.ids(places)
+    else:
+        items = shortlist.candidates(places, most, _one, most)
+        # One message may reverse thirty items, and a model can name only those that it is shown.
+        ids = [i.id for i in choose(items, most, _one, newest_share=0.25, relevant_share=0.55)]
+    refs = {ref_id: beliefs.refs[ref_id] for ref_id in ids}
     # Whoever decides a dispute must be able to name either side.
     for ref, _, rival in open_disputes(beliefs)[-_DISPUTES:] if observations else ():
         refs |= {side.id: side for side in (ref, rival) if side}
