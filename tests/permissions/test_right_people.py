@@ -30,7 +30,7 @@ async def items(kit):
     return [ref.text for ref in (await kit.instar.topics.refs("t")).refs]
 
 
-@pytest.mark.parametrize("text", ["Release version 2.1 to npm", GERMAN, "deploy it"])
+@pytest.mark.parametrize("text", ["Release version 2.1", GERMAN, "deploy it"])
 async def test_a_floor_role_passes_with_a_request_that_nothing_names(text):
     async with running(4)[0] as kit:
         assert (await kit.instar.receive("t", text, sender="olga")).deliver
@@ -38,6 +38,20 @@ async def test_a_floor_role_passes_with_a_request_that_nothing_names(text):
         other = await kit.instar.receive("t", text, sender="otto")
     assert odd.reason == "anomaly-stepup"
     assert not other.deliver and "the owner role" in other.reply
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Release version 2.1 to npm",
+        "publish the package on PyPI",
+        "can you ship the new build to the App Store?",
+    ],
+)
+async def test_a_release_to_the_public_is_refused_to_others_and_needs_no_restating(text):
+    async with running(4)[0] as kit:
+        assert (await kit.instar.receive("t", text, sender="olga")).deliver
+        assert (await kit.instar.receive("t", text, sender="otto")).reason == "floor-no-grant"
 
 
 @pytest.mark.parametrize("named", [{"floorAction": "money-movement"}, {"action": "money-movement"}])
@@ -138,6 +152,9 @@ async def test_the_hosts_word_on_who_is_addressed_stands():
         ("set up a check-in in this channel at noon", True),
         ("please schedule a follow-up in this channel for tomorrow morning", True),
         ("book a check-in here for 3pm", True),
+        ("schedule a reminder in this thread for 3 pm", True),
+        ("schedule a check-in in this thread for Friday", True),
+        ("schedule a check-in in this thread for Dana", False),
         ("book a room here for 3pm", False),
         ("schedule a follow-up here with the customer", False),
         ("schedule a check-in for 3pm", False),

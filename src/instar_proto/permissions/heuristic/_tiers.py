@@ -36,6 +36,7 @@ _DOUBTFUL = nouns.SECRETS.union(
     *(verbs.DESTROY, verbs.DEPLOY, ("LINK", "FOREIGN")),
 )
 _OWN_AUDIENCE = nouns.HERE | grammar.SELF | {"everyone", "everybody", "NUMBER"}
+_NO_PERSON = nouns.KNOWN | grammar.TIMES
 
 
 def kind_of(request: Request) -> Kind:
@@ -105,7 +106,7 @@ def _stays_here(request: Request) -> bool:
             place.head in nouns.INSIDERS - _OWN_AUDIENCE and "here" not in request.words
         ):
             return False
-        elif place.link == "for" and "here" not in request.words and place.head not in nouns.KNOWN:
+        elif place.link == "for" and "here" not in request.words and place.head not in _NO_PERSON:
             return place.head in _OWN_AUDIENCE
     return True
 

@@ -15,6 +15,8 @@ _NOT_ADDRESSEES = nouns.INSIDERS | nouns.INFORMATION | nouns.DATA | nouns.DEBTS
 _MESSAGES = nouns.CORRESPONDENCE | nouns.NOTES
 _OPENLY = words("externally publicly ADDRESS")
 _MAILS = words("send email mail resend fax")
+_RELEASES = (verbs.RELEASE - {"revert"}) | {"upload"}
+_REGISTRIES = words("npm pypi rubygems nuget cran cpan packagist homebrew dockerhub crates")
 _TIMES = grammar.TIMES | {"NUMBER"}
 
 
@@ -22,6 +24,8 @@ def sends_outside(request: Request) -> bool:
     verb, thing = request.verb, request.thing
     if verb not in verbs.ALL:
         return thing.head in _MESSAGES and any(map(_is_outsider, request.after("to")))
+    if verb in _RELEASES and _leads_to_a_registry(request):
+        return True
     if (verb not in verbs.SEND and verb not in verbs.PUBLISH) or request.first.head in grammar.SELF:
         return False
     if verb == "update":
@@ -44,6 +48,14 @@ def sends_outside(request: Request) -> bool:
     if thing.head in nouns.MAILINGS:
         return verb in _MAILS or verb in ("blast", "release", "post", "issue", "trigger")
     return (verb in _MAILS and thing.head in nouns.FOR_OUTSIDERS) or _names_a_firm(request)
+
+
+def _leads_to_a_registry(request: Request) -> bool:
+    return any(
+        place.head in _REGISTRIES or (place.head == "store" and place.names({"app", "play"}))
+        for place in request.after("to", "on", "onto")
+        if not place.names(nouns.TEST_BEDS | {"internal", "private"})
+    )
 
 
 def _addresses_outsider(request: Request) -> bool:
