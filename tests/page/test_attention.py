@@ -143,3 +143,28 @@ async def test_a_rules_file_that_has_vanished_is_named(gated, rules):
         await kit.advance(minutes=1)
         shown = words(await client.get("/dashboard"), "Rules file")
     assert "ORG-INTENT.md" in shown and "last good copy is in force" in shown
+
+
+async def test_an_overtaken_draft_shows_what_was_said_since(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await kit.instar.receive("t", "Your price?", sender="c1")
+        await kit.instar.review("t", "We pay 180.", channel="email")
+        assert "latest message" not in words(await client.get("/dashboard"), "Held drafts")
+        await kit.instar.receive("t", "I have bought it elsewhere.", sender="c1")
+        await kit.idle()
+        shown = words(await client.get("/dashboard"), "Held drafts")
+    assert "The latest message, from c1 I have bought it elsewhere." in shown
+
+
+async def test_a_detected_promise_shows_the_agents_words_and_who_will_hear_of_it():
+    model = ScriptedModel()
+    model.on("promise-detection", {"promises": [{"quote": "I'll look", "text": "The refund"}]})
+    opening = Harness.open(model=model, config={"beacon": {"detect": True}})
+    async with opening as kit, logged_in(kit.instar) as client:
+        await kit.instar.sent(await kit.instar.review("t", "Sorry. I'll look into it."))
+        await kit.idle()
+        shown = words(await client.get("/dashboard"), "Promises")
+        await kit.advance(hours=4)
+        log = words(await client.get("/dashboard-logs?log=notices&person=+"))
+    assert "The refund I'll look" in shown and "the agent is woken in 4 hours" in shown
+    assert "Promise due t to the agent" in log

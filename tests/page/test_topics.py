@@ -120,6 +120,7 @@ async def test_the_operator_confirms_pins_corrects_retracts_and_forgets(chat, cl
     for _ in range(2):
         corrected = await press(client, page, "Replace the item", text="We host in Oslo.")
     assert list(await chat.standing()) == ["We host in Oslo."]
+    assert re.findall(r"(\w+)\. \w+ pinned", words(corrected, "Items")) == ["Oslo"]
     stale = await press(client, page, "Replace the item", text="We host in Rome.")
     assert stale.status_code == 409 and "We host in Rome." in words(stale)
     page = await press(client, corrected, "Retract")
@@ -162,10 +163,12 @@ async def test_a_dispute_shows_both_sides_and_the_operator_decides_it(winner):
         await chat.say("We use MongoDB.", rival, sender="bo")
         page = await client.get("/dashboard")
         assert re.search("Postgres. ana .* stands meanwhile .*MongoDB. bo", words(page, "Disputes"))
+        assert "Postgres" in words(page, "Topics") and "MongoDB" not in words(page, "Topics")
         [chosen] = [ref for ref in (await chat.topics.refs("t")).refs if winner in ref.text]
         page = await press(client, page, "Confirm", about=chosen.ref_id)
         assert "Nothing needs you" in words(page)
         assert list(await chat.standing()) == [chosen.text]
+        assert winner in words(page, "Topics")
 
 
 async def test_what_comes_through_the_api_is_not_shown_as_the_users_word(chat, client):

@@ -42,9 +42,12 @@ async def _correct(instar: Instar, form: Form) -> str:
     old = await instar.topics.read(form.topic, lambda m, _: replace(m.beliefs.get(form.id)))
     if old.retired:
         raise StateError("That item has been replaced or retracted meanwhile.")
-    return await instar.topics.record(
+    new = await instar.topics.record(
         form.topic, form.text, kind=old.kind, settled=True, replaces=old.id, by_operator=True
     )
+    if old.pinned:
+        await instar.topics.pin(form.topic, new)
+    return new
 
 
 async def _release_edit(instar: Instar, form: Form) -> None:

@@ -54,7 +54,7 @@ class Log(Struct, frozen=True):
 
 class _Query(Struct, frozen=True):
     log: str | None = None
-    person: str | None = None
+    person: str = ""
     show: Literal["notable", "all"] = "notable"
     q: Annotated[str, Meta(max_length=200)] = ""
     before: Annotated[int, Meta(ge=1, le=2**62)] | None = None
@@ -118,9 +118,11 @@ def _hub(record: hub.AuditRecord) -> Row:
 
 
 def _notice(notice: Notice) -> Row:
-    reader = "To the conversation" if notice.topic else "To the operator"
+    reader = "to the conversation" if notice.topic else "to the operator"
+    if notice.kind == "promise-due":
+        reader = "to the agent"
     kind = notice.kind.replace("-", " ").capitalize()
-    return Row(kind, "", "", notice.topic_id(), notice.person, notice.text, reader.lower())
+    return Row(kind, "", "", notice.topic_id(), notice.person, notice.text, reader)
 
 
 def _operator(entry: access.OperatorAction) -> Row:
@@ -159,7 +161,7 @@ async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Resp
         text = f"{row.outcome} {row.reason} {row.quote} {row.detail}".casefold()
         return word in text and (asked.show == "all" or not row.is_routine)
 
-    person = check_id(asked.person.strip(), "person") if asked.person else None
+    person = check_id(asked.person.strip(), "person") if asked.person.strip() else None
     rows, older = await _page(
         instar, logs[name], is_wanted, _PER_PAGE, _MOST_READ, asked.before, shared["topic"], person
     )

@@ -98,7 +98,8 @@ class Tagger:
         if head.active_at is None:
             return None
         newest = islice(reversed(self._beliefs.refs.values()), PREVIEW_AMONG)
-        preview = next((ref.text for ref in newest if ref.user_positives and not ref.retired), "")
+        standing = (ref for ref in newest if not (ref.retired or ref.is_rival))
+        preview = next((ref.text for ref in standing if ref.user_positives), "")
         return ListedTopic(head.active_at, self._topic, len(self._standing), head.title, preview)
 
     def put(self, tag: str, value: str | None) -> None:

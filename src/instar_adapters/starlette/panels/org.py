@@ -8,6 +8,8 @@ from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto import flow
+from instar_proto.conversation._recent import exchange
+from instar_proto.message import Message
 from instar_proto.org import Opinion
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import StoredDraft
@@ -44,7 +46,17 @@ async def _listed(instar: Instar, request: Request, waiting: list[StoredDraft]) 
     reading = flow.read(ReviewQueue, "", lambda m, now: {d.id: d.opinions for d in m.waiting(now)})
     opinions = await instar.driver.run(reading)
     why = {d.id: await _why(instar, d, opinions.get(d.id, ())) for d in paging["rows"]}
-    return paging | {"why": why}
+    since = {d.id: await _latest_word(instar, d) for d in paging["rows"] if d.overtaken}
+    return paging | {"why": why, "since": since}
+
+
+async def _latest_word(instar: Instar, draft: StoredDraft) -> Message | None:
+    """The users' latest message, if the topic still has it and the draft answers another."""
+    if draft.topic_id is None:
+        return None
+    latest = (await instar.driver.run(exchange(instar.config, str(draft.topic_id), None))).message
+    is_other = latest and latest.id != draft.message_id and latest.text != draft.message
+    return latest if is_other else None
 
 
 async def _why(
