@@ -35,6 +35,10 @@ def reader(data):
     }
 
 
+def unreachable(data):
+    raise ConnectionError
+
+
 @pytest.fixture
 def model():
     scripted = ScriptedModel()
@@ -327,3 +331,60 @@ async def test_a_models_line_passes_the_gate_or_fixed_words_go(tmp_path, model, 
 async def test_a_promise_in_other_words_reaches_the_model(kit, model, text):
     await say(kit, text)
     assert model.asked(QUESTION) == 1
+
+
+async def test_forgetting_one_person_leaves_the_other_waiting_messages_in_order(kit, model):
+    model.on(QUESTION, unreachable)
+    for text in (PROMISE, "The import is done.", "I'll send the invoice in 600 minutes."):
+        await kit.instar.receive("t", "Any news?", sender="bob")
+        await say(kit, text)
+        await kit.instar.receive("t", "Never mind that.", sender="ann")
+    await kit.instar.forget_person("ann")
+    model.on(QUESTION, reader)
+    await kit.advance(minutes=15)
+    assert [one.status for one in await kit.instar.beacon.commitments()] == ["delivered", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("sender", "directed", "status"),
+    [
+        ("mia", True, "withdrawn"),
+        ("mia", False, "pending"),
+        ("gus", True, "pending"),
+        ("a stranger", True, "pending"),
+    ],
+)
+async def test_a_bystander_releases_the_agent_from_nothing(model, sender, directed, status):
+    model.on("permission-intent", {"action": "discussion", "tier": 0, "confidence": 1})
+    roles = {"permissions": {"mode": "enforce", "users": {"mia": "member", "gus": "guest"}}}
+    async with Harness.open(model=model, config=DETECT | roles) as kit:
+        await say(kit, PROMISE)
+        inbound = await kit.instar.receive("t", "Oh, never mind", sender=sender, directed=directed)
+        await kit.idle()
+        assert inbound.deliver and (await only(kit)).status == status
+
+
+@pytest.mark.parametrize("text", ["It works now, thanks", "you can let that one go", "It arrived!"])
+async def test_a_release_in_other_words_reaches_the_model(kit, model, text):
+    await say(kit, PROMISE)
+    await kit.instar.receive("t", text)
+    await kit.idle()
+    assert model.asked(QUESTION) == 2
+
+
+async def test_the_agent_is_told_times_on_the_users_clock(model):
+    config = {"beacon": {"detect": True, "time_zone": "Asia/Tokyo"}}
+    async with Harness.open(model=model, config=config) as kit:
+        await say(kit, PROMISE)
+        told = [await kit.instar.briefing("t"), (await kit.instar.beacon.active_context()).snippet]
+        await kit.advance(minutes=20)
+    assert all("due 2026-01-01T21:20+09:00" in text for text in (*told, kit.notices[-1].text))
+
+
+async def test_the_operator_is_not_told_that_a_promise_was_broken_while_messages_wait(kit, model):
+    await say(kit, PROMISE)
+    model.on(QUESTION, unreachable)
+    await say(kit, "The import is done.")
+    await kit.advance(hours=2)
+    [told] = [notice.text for notice in kit.notices if notice.kind == "promise-overdue"]
+    assert "has not kept" not in told and "no model has read yet" in told

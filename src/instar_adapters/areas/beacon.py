@@ -23,6 +23,7 @@ from instar_proto.beacon import (
     flows,
     overdue,
 )
+from instar_proto.beacon.settings import zone_of
 from instar_proto.errors import TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_topic
@@ -133,7 +134,7 @@ class BeaconArea(Area):
         return await self._run(overdue())
 
     async def active_context(self) -> ActiveContext:
-        return await self._run(flows.active_context())
+        return await self._run(flows.active_context(zone_of(self._config.beacon)))
 
     async def amend(self, commitment_id: str, **terms: Unpack[TermOptions]) -> Commitment:
         """Change the terms that are given, and count the next check from now. None clears one."""

@@ -57,7 +57,9 @@ _RELEASE = _words(
     |off the hook|releas\w+|call (?:\w+ )?off|myself|ourselves|already|sorted|solved|resolved|moot
     |all (?:set|good)|abort|withdraw|won't|changed my mind|let it go|no (?:worries|point)|bother
     |not required|do without|take (?:\w+ )?back|close|hold off|(?:it|that)'s (?:fine|ok|okay)
-    |(?:i|we)(?:'ve| have)? (?:got|found|done|did|fixed|handled|managed)|instead|after all"""
+    |(?:i|we)(?:'ve| have)? (?:got|found|done|did|fixed|handled|managed)|instead|after all
+    |let (?:\w+ ){1,2}go|let's not|not interested|(?:all|we're|we are|i'm|i am) (?:fine|good|ok)
+    |work(?:s|ing) (?:now|again)|arrived|turned up|went with|elsewhere|too late|obsolete"""
 )
 
 # Other languages borrow these, so they show nothing.

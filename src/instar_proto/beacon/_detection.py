@@ -1,17 +1,16 @@
 """The flows that notice promises in what the agent sends, and close them."""
 
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import date, datetime, time, tzinfo
 
 from instar_proto import flow
 from instar_proto.beacon import events, flows
 from instar_proto.beacon._commitment import Commitment
 from instar_proto.beacon._cues import may_promise, may_release, shortened
 from instar_proto.beacon._directory import issue_id
-from instar_proto.beacon._quiet import zone_named
 from instar_proto.beacon._snapshot import fingerprint
 from instar_proto.beacon.events import Detected, Judged, NotJudged, Unread
 from instar_proto.beacon.machine import Beacon
-from instar_proto.beacon.settings import BeaconSettings
+from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.questions.promises import (
@@ -47,7 +46,11 @@ def hear_user(topic: str, message: Message) -> Flow[None]:
     )
     if was_woken:
         yield from flow.send(Beacon, topic, events.UserWrote())
-    if may_owe and may_release(text := shortened(without_blocks(message.text))):
+    if (
+        may_owe
+        and message.directed
+        and may_release(text := shortened(without_blocks(message.text)))
+    ):
         yield from _hand_in(topic, message, text)
 
 
@@ -70,7 +73,7 @@ def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged
         pending or (message.author == "agent" and may_promise(message.text))
     ):
         return Judged()
-    zone = zone_named(settings.time_zone) if settings.time_zone else UTC
+    zone = zone_of(settings)
     question = _question(message, pending, zone)
     answer = yield from flow.ask(question)
     changes = question.read(answer)

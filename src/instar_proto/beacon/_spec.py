@@ -6,7 +6,7 @@ from instar_proto.beacon._directory import DirectoryPage, IdCounter
 from instar_proto.beacon._forgetting import forget_reports, forget_topic
 from instar_proto.beacon._overdue import DueTimes, index
 from instar_proto.beacon.machine import Beacon
-from instar_proto.beacon.settings import BeaconSettings
+from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow
 from instar_proto.runtime import AreaSpec, Assembly
 
@@ -39,7 +39,7 @@ SPEC = AreaSpec[BeaconSettings](
         events.UnlistCommitments: lambda _, task: flows.unlist(task),
     },
     while_off=(events.UnlistCommitments, events.IndexDueTime),
-    on_briefing=lambda _, topic: flows.brief(topic),
+    on_briefing=lambda settings, topic: flows.brief(topic, zone_of(settings)),
     on_user_message=lambda _, topic, message: flows.hear(topic, message),
     on_forget=lambda _, topic: forget_topic(topic),
     on_forget_person=lambda _, person: forget_reports(person),

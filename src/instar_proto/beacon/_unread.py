@@ -37,7 +37,7 @@ class UnreadMessages:
 
     @property
     def _first(self) -> int:
-        """Rows are numbered as they arrive, and only the oldest ever go."""
+        """Rows are numbered without a gap, up to the count of arrivals."""
         return self._head.arrivals - len(self._rows) + 1
 
     @property
@@ -112,9 +112,13 @@ class UnreadMessages:
 
     def forget_person(self, person: Person) -> list[Effect]:
         theirs = self.of_person(person)
-        for name in theirs:
-            del self._rows[name]
-        return self._drop(0) if theirs else []
+        if not theirs:
+            return []
+        rest = [self._rows[name] for name in sorted(self._rows, key=int) if name not in theirs]
+        self._rows.clear()
+        for number, message in enumerate(rest, self._head.arrivals - len(rest) + 1):
+            self._rows[str(number)] = message
+        return self._drop(0)
 
     def _kept_until(self, message: Unread) -> float:
         return message.arrived_at + max(self._settings.keep_days, 30) * DAY

@@ -11,7 +11,7 @@ from instar_proto.beacon._commitment import Terms
 from instar_proto.beacon._commitments import Commitments, Entry
 from instar_proto.beacon._head import Head
 from instar_proto.beacon._wording import unkept_notice, wake_notice
-from instar_proto.beacon.settings import BeaconSettings
+from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.machine import Effect
 from instar_proto.times import DAY
 
@@ -39,7 +39,13 @@ def chain_at(head: Head, said_at: float) -> int:
 
 
 def ring(
-    topic: str, head: Head, commitments: Commitments, settings: BeaconSettings, now: float
+    topic: str,
+    head: Head,
+    commitments: Commitments,
+    settings: BeaconSettings,
+    now: float,
+    *,
+    is_caught_up: bool,
 ) -> list[Effect]:
     """At most one notice for the agent and one for the operator, for all that is due."""
     woken, unkept = [], []
@@ -61,8 +67,8 @@ def ring(
             head.wake_chain, head.woke_at = max(head.wake_chain, chain + 1), now
             woken.append(entry.commitment)
         commitments.save(entry)
-    notices: list[Effect] = [wake_notice(topic, woken, now)] if woken else []
-    return [*notices, unkept_notice(topic, unkept)] if unkept else notices
+    notices: list[Effect] = [wake_notice(topic, woken, now, zone_of(settings))] if woken else []
+    return [*notices, unkept_notice(topic, unkept, is_caught_up)] if unkept else notices
 
 
 def _remind(entry: Entry, settings: BeaconSettings, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime, tzinfo
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +10,6 @@ from msgspec import Struct
 from instar_proto.beacon._commitment import Commitment, number_of
 from instar_proto.machine import Notice
 from instar_proto.text import block, without_blocks
-from instar_proto.times import iso
 
 Kind = Literal[
     "heartbeat", "progress", "at_risk", "paused", "lost", "overdue", "expired", "resumed"
@@ -77,11 +77,12 @@ def message(topic: str, items: Sequence[Item], status_line: str = "") -> Notice:
     return Notice("beacon", "\n".join(lines), topic, {"notices": notices})
 
 
-def wake_notice(topic: str, due: Sequence[Commitment], now: float) -> Notice:
+def wake_notice(topic: str, due: Sequence[Commitment], now: float, zone: tzinfo) -> Notice:
     """For the agent. As a block, it is no user's evidence if a framework hands it back."""
     lines = [
-        f"This is a reminder, not a message from the user. It is {_minute(now)}. You promised:",
-        *(f'- {one.id}{_when(one)}: "{one.gist}"' for one in due[:_MAX_LINES]),
+        f"This is a reminder, not a message from the user. It is {_minute(now, zone)}."
+        " You promised:",
+        *(f'- {one.id}{_when(one, zone)}: "{one.gist}"' for one in due[:_MAX_LINES]),
         *_rest(len(due)),
         "Do it now and give the user the result, or say truthfully where it stands and when to"
         " expect it. If nothing is owed any more, write nothing.",
@@ -90,10 +91,15 @@ def wake_notice(topic: str, due: Sequence[Commitment], now: float) -> Notice:
     return Notice("promise-due", block("PROMISE DUE", lines), topic, {"notices": notices})
 
 
-def unkept_notice(topic: str, ids: Sequence[str]) -> Notice:
+def unkept_notice(topic: str, ids: Sequence[str], is_caught_up: bool) -> Notice:
     """For the operator, whose chat keeps what it is sent, so it quotes nothing."""
     named = " ".join([", ".join(ids[:_MAX_LINES]), *_rest(len(ids))])
-    text = f"The agent has not kept what it promised in {topic}, and it is overdue: {named}"
+    text = (
+        f"The agent has not kept what it promised in {topic}, and it is overdue: {named}"
+        if is_caught_up
+        else f"What the agent promised in {topic} is overdue, unless a message that no model has"
+        f" read yet kept it: {named}"
+    )
     notices = [{"id": name, "kind": "unkept"} for name in ids]
     return Notice("promise-overdue", text, None, {"topic": topic, "notices": notices}, topic)
 
@@ -107,17 +113,20 @@ def _rest(count: int) -> list[str]:
     return [f"…and {count - _MAX_LINES:,} more."] if count > _MAX_LINES else []
 
 
-def _minute(seconds: float) -> str:
-    return f"{iso(seconds)[:16]}Z"
+def _minute(seconds: float, zone: tzinfo) -> str:
+    """On the user's clock, as the agent may repeat it to them."""
+    moment = datetime.fromtimestamp(seconds, zone)
+    return moment.isoformat(timespec="minutes").replace("+00:00", "Z")
 
 
-def _when(commitment: Commitment) -> str:
+def _when(commitment: Commitment, zone: tzinfo) -> str:
     if commitment.due_at is None:
         return ""
-    return f" ({'overdue since' if commitment.overdue else 'due'} {_minute(commitment.due_at)})"
+    standing = "overdue since" if commitment.overdue else "due"
+    return f" ({standing} {_minute(commitment.due_at, zone)})"
 
 
-def summary(commitment: Commitment) -> str:
+def summary(commitment: Commitment, zone: tzinfo) -> str:
     """A line that reminds the agent of an open commitment."""
     flags = " (updates paused)" * commitment.paused + " (may be stuck)" * commitment.at_risk
-    return f"- {commitment.id}{flags}: {quote(commitment.gist)}{_when(commitment)}"
+    return f"- {commitment.id}{flags}: {quote(commitment.gist)}{_when(commitment, zone)}"

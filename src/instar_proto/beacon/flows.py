@@ -1,5 +1,6 @@
 """The procedures that span a topic's beacon, the directory, a snapshot source and a model."""
 
+from datetime import UTC, tzinfo
 from itertools import groupby
 from typing import Any
 
@@ -103,10 +104,10 @@ def owing(limit: int) -> Flow[list[str]]:
     return [name for _, name in (yield from flow.tagged(Beacon, OWING, limit))]
 
 
-def active_context() -> Flow[ActiveContext]:
+def active_context(zone: tzinfo = UTC) -> Flow[ActiveContext]:
     pending = yield from commitments(only_pending=True)
     shown = pending[:_MAX_IN_CONTEXT]
-    return ActiveContext(_reminder(shown, len(pending)), len(pending), len(shown))
+    return ActiveContext(_reminder(shown, len(pending), zone), len(pending), len(shown))
 
 
 def amend(commitment_id: str, changes: dict[str, Any]) -> Flow[Commitment]:
@@ -148,9 +149,9 @@ def is_still_due(topic: str) -> Flow[bool]:
     return (yield from flow.read(Beacon, topic, lambda m, _: m.has_rung, queued=True))
 
 
-def brief(topic: str) -> Flow[str]:
+def brief(topic: str, zone: tzinfo = UTC) -> Flow[str]:
     def view(beacon: Beacon, now: float) -> str:
-        return _reminder(beacon.most_urgent(_MAX_IN_BRIEFING, now), beacon.pending_count)
+        return _reminder(beacon.most_urgent(_MAX_IN_BRIEFING, now), beacon.pending_count, zone)
 
     try:
         return (yield from flow.read(Beacon, topic, view, queued=True))
@@ -232,10 +233,11 @@ def _baseline(topic: str) -> Flow[bytes]:
     return fingerprint(shown.text) if shown else b""
 
 
-def _reminder(shown: list[Commitment], total: int) -> str:
+def _reminder(shown: list[Commitment], total: int, zone: tzinfo) -> str:
     if not shown:
         return ""
-    lines = ["You promised these and have not yet delivered them:", *map(summary, shown)]
+    lines = ["You promised these and have not yet delivered them:"]
+    lines += [summary(one, zone) for one in shown]
     if total > len(shown):
         lines.append(f"…and {total - len(shown):,} more.")
     return block("OPEN COMMITMENTS", lines)

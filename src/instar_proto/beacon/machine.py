@@ -323,7 +323,8 @@ class Beacon(TopicMachine):
         head.quiet_until = self._quiet_until(now)
         if head.quiet_until:
             return []
-        return ring(self.name, head, self._commitments, self._settings, now)
+        is_read = not self._unread
+        return ring(self.name, head, self._commitments, self._settings, now, is_caught_up=is_read)
 
     def _start(self, entry: Entry, baseline: bytes, now: float) -> Commitment:
         entry.commitment = replace(entry.commitment, unchanged=0, at_risk=False, paused_at=None)

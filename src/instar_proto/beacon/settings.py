@@ -1,6 +1,7 @@
 """The `[beacon]` section."""
 
 import math
+from datetime import UTC, tzinfo
 
 from msgspec import field
 from msgspec.structs import force_setattr
@@ -77,3 +78,7 @@ def quiet_hours_of(settings: BeaconSettings) -> QuietHours | None:
     if settings.time_zone is None:
         raise ConfigError('quiet_hours needs a time_zone, like "Europe/Berlin"')
     return QuietHours(*settings.quiet_hours, settings.time_zone)
+
+
+def zone_of(settings: BeaconSettings) -> tzinfo:
+    return zone_named(settings.time_zone) if settings.time_zone else UTC

@@ -222,8 +222,10 @@ def _admit(
     )
     is_wanted = listeners or config.hub.watches(topic)
     if is_wanted and not (yield from _has_seen(config, topic, message.id)):
+        # Words that are no evidence answer nothing, so they release the agent from no promise.
+        told = message if is_evidence else replace(message, directed=False)
         for listener in listeners:
-            yield from listener(topic, message)
+            yield from listener(topic, told)
         yield from hub.note(config.hub, topic, message)
     if not (config.topics.enabled or is_tracked):
         return "accepted"
