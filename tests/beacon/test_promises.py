@@ -326,6 +326,9 @@ async def test_a_models_line_passes_the_gate_or_fixed_words_go(tmp_path, model, 
         "I can do that after the deploy.",
         "It's on my to-do list.",
         "OK, te aviso.",
+        "The revised figures are in order, and the rest is my job.",
+        "We have opened a ticket, and an engineer replies here.",
+        "The deploy is running.",
     ],
 )
 async def test_a_promise_in_other_words_reaches_the_model(kit, model, text):

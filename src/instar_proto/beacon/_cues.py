@@ -47,9 +47,25 @@ _DATED = _words(r"today|\w+day|\d+ ?(?:am|pm)|\d\d?:\d\d|you")
 _UNFINISHED = _words(
     r"""(?:i|we) (?:can|could|may|might)(?!'t)|to come|to-?do|my list|timer|wait|waiting|awaiting
     |pending|queued|scheduled|booked|started|kicked off|escalated|forwarded|raised|(?:is|are) being
-    |(?:i|we)(?:'ve| have)? asked|watch this|look (?:out )?for|allow"""
+    |(?:i|we)(?:'ve| have)? asked|watch this|look (?:out )?for|allow
+    |(?:is|are|it's|they're) (?:\w+ )?\w{2,}(?<!th)ing|(?:i|we)'d|(?:happy|glad) to|before|ahead of
+    |follows?|comes?|arrives?|lands?|updates|news|word|outcome|chase|queue|a (?:while|bit)|be long
+    |on (?:the case|top of|this|that)|in hand|(?:is|are|it's) with|take[sn]? (?:care|some|a)
+    |longer|due|behind|at the end|revisit"""
 )
 _UNDER_WAY = re.compile(r"\W*(?:\w+, )?(?:just |currently )?\w{2,}(?<!th)ing\b")
+
+_PERSONAL = _words(r"i|me|my|mine|we|us|our|you|your|yours|here")
+_COURTESY = _words(
+    r"""thank you|you're welcome|you are welcome|my pleasure|(?:you're|you are) right
+    |here(?:'s| is| are| you go| it is)|let me know|(?:that )?you (?:asked for|wanted|can)
+    |if you|i (?:see|agree)"""
+)
+_PAST = _words(
+    r"""was|were|had|did|\w{2,}(?<!e)ed
+    |found|made|sent|wrote|ran|kept|took|gave|got|done|built|left"""
+)
+_CLAUSE_END = re.compile(r"[,;:] | [-–—] ")
 
 _RELEASE = _words(
     r"""never ?mind|nvm|forget|no need|needn't|no longer|any ?more|don't|dont|do not|not needed
@@ -82,7 +98,7 @@ def may_promise(text: str) -> bool:
     if work_at < 0:
         cues = (_INTENT, _FUTURE, _LATER, _UNFINISHED)
         sentences = _SENTENCE_END.split(prose)
-        return any(cue.search(prose) for cue in cues) or any(map(_UNDER_WAY.match, sentences))
+        return any(cue.search(prose) for cue in cues) or any(map(_is_in_doubt, sentences))
     # Beside code, the future tense mostly says what that code will do.
     position = 0
     for sentence in _SENTENCE_END.split(prose):
@@ -109,6 +125,16 @@ def shortened(text: str) -> str:
     sentences = _SENTENCE_END.split(_FENCED.sub("\n", text))
     cued = (one[:end] for one in dict.fromkeys(sentences) if _has_cue(_prose(one[:end])))
     return "\n…\n".join([text[:end], "\n".join(cued)[: 2 * end], text[-end:]])
+
+
+def _is_in_doubt(sentence: str) -> bool:
+    """No list has every way to promise, so what concerns either party passes unless it is past."""
+    if sentence.rstrip().endswith("?"):
+        return False
+    return bool(_UNDER_WAY.match(sentence)) or any(
+        _PERSONAL.search(_COURTESY.sub("", clause)) and not _PAST.search(clause)
+        for clause in _CLAUSE_END.split(sentence)
+    )
 
 
 def _has_cue(prose: str) -> bool:

@@ -17,6 +17,7 @@ _OPENLY = words("externally publicly ADDRESS")
 _MAILS = words("send email mail resend fax")
 _RELEASES = (verbs.RELEASE - {"revert"}) | {"upload"}
 _REGISTRIES = words("npm pypi rubygems nuget cran cpan packagist homebrew dockerhub crates")
+_STORES = words("app play")
 _TIMES = grammar.TIMES | {"NUMBER"}
 
 
@@ -52,7 +53,7 @@ def sends_outside(request: Request) -> bool:
 
 def _leads_to_a_registry(request: Request) -> bool:
     return any(
-        place.head in _REGISTRIES or (place.head == "store" and place.names({"app", "play"}))
+        place.head in _REGISTRIES or (place.head == "store" and place.names(_STORES))
         for place in request.after("to", "on", "onto")
         if not place.names(nouns.TEST_BEDS | {"internal", "private"})
     )
