@@ -9,7 +9,7 @@ from itertools import cycle
 
 import anyio
 
-from instar_adapters.chat import ChatError, Platform, Update
+from instar_adapters.chat import Update
 from instar_adapters.integrations._shared import note_verdict
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto import flow, tunnel
@@ -18,6 +18,7 @@ from instar_proto.routing import DoorResult
 from instar_proto.runtime import LogQuery
 from instar_proto.sim import START
 from instar_proto.tunnel.forwarding import Forwarded, Mailbox
+from tests.chat.test_chats import Pager
 from tests.page.visitor import logged_in, press
 from tests.support.http import EXAMPLES, TOKEN, client_for
 from tests.support.upstream import fake_upstream
@@ -62,22 +63,6 @@ def scripted():
 
 async def embed(texts):
     return [[text.count(vowel) + 1 for vowel in "aeiou"] for text in texts]
-
-
-class Pager(Platform):
-    name = "pager"
-
-    def __init__(self):
-        self.sent, self.is_down = [], False
-
-    async def listen(self, intake):
-        self.intake = intake
-
-    async def send(self, topic, text, buttons=()):
-        if self.is_down:
-            raise ChatError("the pager is down")
-        self.sent.append(text)
-        return str(len(self.sent))
 
 
 def saying(draft):

@@ -5,8 +5,9 @@ import pytest
 from instar_adapters.integrations._shared import withheld
 from instar_proto import tunnel
 from instar_proto.runtime import LogQuery, decode_rows
+from tests.chat.test_chats import Pager
 from tests.driver import every_area
-from tests.driver.every_area import END, REFUSED, Pager, opened, refunder, saying, scripted
+from tests.driver.every_area import END, REFUSED, opened, refunder, saying, scripted
 from tests.support.http import TOKEN
 from tests.support.stores import FORMAT_2, assert_no_field_is_dropped, lay_out
 

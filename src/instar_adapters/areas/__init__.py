@@ -1,1 +1,1 @@
-"""Each area's async face, such as `instar.topics`. They do I/O and decide nothing."""
+"""Each area's async face, such as `instar.topics`. They run the core's flows, and do their I/O."""

@@ -1,4 +1,4 @@
-"""The doors. Each makes one attempt at a time and decides nothing; each is imported when used."""
+"""The doors. Each makes the attempts that the router gives it, and is imported when used."""
 
 from instar_adapters.models._door import CallableDoor, Door, ModelFunction, open_door
 
