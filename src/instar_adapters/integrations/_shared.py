@@ -69,7 +69,7 @@ class Answer:
         self.drafts = Drafts(instar.config, turn, inbound, self.evidence)
         self._driver = instar.driver
 
-    async def judge(self, text: str, *, is_last: bool) -> Review:
+    async def judge(self, text: str, *, is_last: bool | None = None) -> Review:
         with observed("review", self.drafts.turn.topic) as noted:
             review = await self._driver.run(self.drafts.judge(text, is_last=is_last))
             arc = review.arc

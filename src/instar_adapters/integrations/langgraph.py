@@ -21,7 +21,7 @@ from instar_adapters.blocking import BlockingInstar
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, TurnContext
-from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, wants_redraft
+from instar_proto.conversation._drafts import wants_redraft
 from instar_proto.conversation._resent import STAND_IN, rewritten
 from instar_proto.errors import UsageError
 from instar_proto.message import check_topic
@@ -204,7 +204,7 @@ class _Step:
                 return [_without_text(draft, drafts.turn)]
             if not draft.text.strip():
                 return []
-            review = await answer.judge(str(draft.text), is_last=drafts.count >= DEFAULT_REDRAFTS)
+            review = await answer.judge(str(draft.text))
             if not wants_redraft(review):
                 break
         if not review.send:

@@ -37,12 +37,7 @@ from instar_adapters._current_turn import within
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review, feedback_block
-from instar_proto.conversation._drafts import (
-    DEFAULT_REDRAFTS,
-    FEEDBACK_TITLE,
-    wants_redraft,
-    without_message,
-)
+from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft, without_message
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.errors import InstarError
 from instar_proto.message import Author
@@ -190,7 +185,9 @@ class _Gates(AbstractCapability[Any]):
         await answer.sent(review)
         return output
 
-    async def judge(self, answer: shared.Answer, draft: str, *, is_last: bool) -> Review:
+    async def judge(
+        self, answer: shared.Answer, draft: str, *, is_last: bool | None = None
+    ) -> Review:
         review = await answer.judge(draft, is_last=is_last)
         if not (review.send or wants_redraft(review)):
             raise Stopped(review)
@@ -198,8 +195,7 @@ class _Gates(AbstractCapability[Any]):
 
     async def judge_streamed(self, draft: str) -> Review:
         assert self._answer is not None
-        is_last = self._answer.drafts.count >= DEFAULT_REDRAFTS
-        self._streamed = await self.judge(self._answer, draft, is_last=is_last)
+        self._streamed = await self.judge(self._answer, draft)
         return self._streamed
 
     def get_wrapper_model(self, model: Model) -> Model:

@@ -46,8 +46,11 @@ class Drafts:
         self._reply_id = f"reply-to-{inbound.message_id}"
         self._proposed: str | None = None
 
-    def judge(self, text: str, *, is_last: bool) -> Flow[Review]:
-        """Review a draft. If the result's `wants_redraft`, `turn` and `context` are the next's."""
+    def judge(self, text: str, *, is_last: bool | None = None) -> Flow[Review]:
+        """Review a draft. If the result's `wants_redraft`, `turn` and `context` are the next's.
+
+        Unless the caller has a limit of its own, the last is the one after `DEFAULT_REDRAFTS`.
+        """
         turn = self.turn
         draft = Draft(
             turn.topic,
@@ -55,7 +58,7 @@ class Drafts:
             turn.channel,
             session=f"{turn.topic} {self._reply_id}",
             revision=self.count > 0,
-            final=is_last,
+            final=self.count >= DEFAULT_REDRAFTS if is_last is None else is_last,
             answers=turn.message_id,
             message=turn.message,
             sender=turn.sender,
