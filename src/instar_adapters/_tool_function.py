@@ -63,6 +63,8 @@ class ToolFunction:
         takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
         if unknown := self._ignored - set(parameters):
             raise UsageError(f"ignore names {min(unknown)}, which {self.name} does not take")
+        if next(iter(parameters), None) in {"self", "cls"} - self._ignored:
+            raise UsageError(f"wrap the bound method, as in instar.tool(shop.{self.name})")
         keyed = set(self.key or ())
         if unknown := keyed & self._ignored or (set() if takes_any else keyed - set(parameters)):
             raise UsageError(f"key names {min(unknown)}, which is no argument of {self.name}")

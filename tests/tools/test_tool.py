@@ -180,6 +180,18 @@ async def test_a_bad_option_shows_at_once(options):
             refund_tool(h.instar, [], **options)
 
 
+async def test_a_method_is_wrapped_once_it_is_bound():
+    class Shop:
+        def refund(self, order: str) -> str:
+            return f"Refunded {order}"
+
+    async with Harness.open() as h:
+        with pytest.raises(UsageError, match="bound method"):
+            h.instar.tool(Shop.refund)
+        with h.instar.tools.turn("t", sender="u"):
+            assert await h.instar.tool(Shop().refund)("A") == "Refunded A"
+
+
 async def test_it_keeps_its_signature():
     async with Harness.open() as h:
         refund = refund_tool(h.instar, [])
