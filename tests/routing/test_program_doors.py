@@ -119,7 +119,8 @@ async def test_claudes_failures(programs, stdout, status, outcome):
 
 async def test_codex_answers_with_its_last_message(programs):
     done = {"type": "turn.completed", "usage": {"input_tokens": 9, "output_tokens": 2}}
-    programs.add("codex", ["a banner", {"type": "new.kind"}, said("Thinking"), said(ANSWER), done])
+    noise = ["a banner", {"type": "new.kind"}, {"type": "error", "message": "Reconnecting"}]
+    programs.add("codex", [*noise, said("Thinking"), said(ANSWER), done])
     verdict, record = await attempt("codex-cli")
     assert (verdict, record.input_tokens) == ("positive", 9)
     assert (programs.after("--sandbox"), programs.after("--disable")) == ("read-only", "shell_tool")
@@ -138,6 +139,7 @@ async def test_codex_answers_with_its_last_message(programs):
             "rate_limited",
         ),
         ({"type": "turn.failed", "error": {"message": "stream disconnected"}}, "error"),
+        ({"type": "error", "message": "You've hit your usage limit"}, "rate_limited"),
         (said("and then it died"), "error"),
     ],
 )

@@ -34,6 +34,7 @@ class _Part(Struct):
 
 class _Line(Struct):
     type: str
+    message: str = ""
     item: _Part = field(default_factory=_Part)
     error: _Part = field(default_factory=_Part)
     usage: _Part | None = None
@@ -53,16 +54,18 @@ class CodexDoor(ProgramDoor):
         return [*arguments, "-"]
 
     def read(self, status: int, stdout: str, prompt: Prompt) -> DoorResult:
-        text = None
+        text, error = None, ""
         for line in _lines(stdout):
             if line.type == "item.completed" and line.item.type == "agent_message":
                 text = line.item.text
+            elif line.type == "error":
+                error = line.message  # It may yet reconnect and finish.
             elif line.type == "turn.failed":
-                return reported_failure(line.error.message, prompt)
+                return reported_failure(line.error.message or error, prompt)
             elif line.type == "turn.completed":
                 usage = line.usage or _Part()
                 return reply_result(text, None, usage.input_tokens, usage.output_tokens)
-        return exit_failure(status)
+        return reported_failure(error, prompt) if error else exit_failure(status)
 
 
 def _lines(stdout: str) -> Iterator[_Line]:
