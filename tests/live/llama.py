@@ -1,7 +1,9 @@
-"""llama.cpp's server on loopback with a small real model, built once under `.cache/`."""
+"""llama.cpp's server and Ollama on loopback with small real models, built once under `.cache/`."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -20,37 +22,67 @@ _EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 def llama_server(log, *, embeddings=False):
     """Gives the server's root URL. Its output goes to the file `log`."""
     program, model = _program("llama-server"), _embedder() if embeddings else _model()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = _free_port()
     url = f"http://127.0.0.1:{port}"
     options = f"--host 127.0.0.1 --port {port} -c 4096 -t 1 -np 1 --api-key {KEY}".split()
     options += ["--embeddings"] * embeddings
+    with _running([program, "-m", model, *options], f"{url}/health", log):
+        yield url
+
+
+@contextmanager
+def ollama_server(folder):
+    """Gives the root URL of an Ollama with `smollm2` and `minilm`. Its files go in `folder`."""
+    program, url = _program("ollama", "ollama"), f"http://127.0.0.1:{_free_port()}"
+    with socket.socket() as nowhere:
+        nowhere.bind(("127.0.0.1", 0))  # As its proxy, this keeps it from calling home.
+        variables = {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
+        proxy = f"http://127.0.0.1:{nowhere.getsockname()[1]}"
+        variables |= {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
+        with _running([program, "serve"], url, folder / "log", variables):
+            for name, model in (("smollm2", _model()), ("minilm", _embedder())):
+                (folder / "Modelfile").write_text(f"FROM {model}\nPARAMETER num_thread 1\n")
+                subprocess.run([program, "create", name], cwd=folder, env=variables, check=True)
+            yield url
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _running(command, health_url, log, variables=None):
     with log.open("w") as output:
-        server = subprocess.Popen([program, "-m", model, *options], stdout=output, stderr=output)
+        server = subprocess.Popen(
+            command, stdout=output, stderr=output, env=variables, process_group=0
+        )
     try:
         give_up_at = time.monotonic() + 90
-        while not _is_healthy(url):
+        while not _is_healthy(health_url):
             assert server.poll() is None and time.monotonic() < give_up_at, log.read_text()
             time.sleep(0.1)
-        yield url
+        yield
     finally:
-        server.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
 
 def _is_healthy(url):
     with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False).is_success
+        return httpx.get(url, trust_env=False).is_success
     return False
 
 
-def _program(name):
-    own = CACHE / "env" / "bin" / name
+def _program(name, package="llama.cpp"):
+    prefix = CACHE / package
+    own = prefix / "bin" / name
     if found := shutil.which(name) or shutil.which(own):
         return found
-    assert shutil.which("micromamba"), f"put llama.cpp's {name}, or micromamba, on PATH"
-    create = ["micromamba", "create", "-q", "-y", "-p", CACHE / "env", "--override-channels"]
-    subprocess.run([*create, "-c", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    assert shutil.which("micromamba"), f"put {name}, or micromamba, on PATH"
+    create = ["micromamba", "create", "-q", "-y", "-p", prefix, "--override-channels"]
+    subprocess.run([*create, "-c", "conda-forge", f"{package}=*=cpu*"], check=True)
     return own
 
 
