@@ -1,4 +1,6 @@
+import atexit
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -8,7 +10,11 @@ from instar_adapters.cli import main
 settings.register_profile("quick", derandomize=True, database=None, max_examples=50, deadline=None)
 settings.load_profile("quick")
 
-DEAD_END = "http://127.0.0.1:9"
+# A port of our own on which nothing listens, so that no test can reach another program.
+_deaf = socket.socket()
+_deaf.bind(("127.0.0.1", 0))
+atexit.register(_deaf.close)
+DEAD_END = f"http://127.0.0.1:{_deaf.getsockname()[1]}"
 
 
 def pytest_addoption(parser):
