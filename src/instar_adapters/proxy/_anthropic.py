@@ -1,6 +1,5 @@
 """Anthropic's Messages API, as the proxy reads and writes it."""
 
-from instar_adapters.models._anthropic import AnthropicDoor
 from instar_adapters.proxy._api import (
     Api,
     Json,
@@ -33,7 +32,6 @@ def _event(data: Json) -> bytes:
 class AnthropicApi(Api):
     name = "anthropic"
     path = "messages"
-    door = AnthropicDoor
     keep_alive = _event({"type": "ping"})
 
     def entry(self, message: Json) -> Entry:

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, TypeAlias
 
-from instar_adapters.models._api import ApiDoor
 from instar_proto.conversation.proxy import Entry, Forward, Mask
 from instar_proto.errors import UsageError
 
@@ -37,7 +36,6 @@ class StreamReader(ABC):
 class Api(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
-    door: ClassVar[type[ApiDoor]]
     keep_alive: ClassVar[bytes]
 
     @abstractmethod

@@ -4,14 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hmac import compare_digest
+from typing import TYPE_CHECKING
 
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.proxy._anthropic import AnthropicApi
 from instar_adapters.proxy._api import Api, ProxyError
 from instar_adapters.proxy._openai import OpenAIApi
-from instar_adapters.proxy._upstream import Upstream
 from instar_adapters.settings.proxy import ProxyKey
 from instar_proto.errors import ConfigError
+
+if TYPE_CHECKING:
+    from instar_adapters.proxy._upstream import Upstream
 
 OPENAI, ANTHROPIC = OpenAIApi(), AnthropicApi()
 
@@ -25,11 +28,13 @@ class ProxyArea(Area):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         settings, clock = self._config.proxy, self._driver.clock
-        self._upstreams = {
-            api.name: Upstream(api, section, clock, settings.timeout)
-            for api, section in ((OPENAI, settings.openai), (ANTHROPIC, settings.anthropic))
-            if section is not None
-        }
+        self._upstreams: dict[str, Upstream] = {}
+        for api, section in ((OPENAI, settings.openai), (ANTHROPIC, settings.anthropic)):
+            if section is not None:
+                from instar_adapters.proxy import _upstream  # It loads an HTTP client.
+
+                upstream = _upstream.Upstream(api, section, clock, settings.timeout)
+                self._upstreams[api.name] = upstream
         self._keys = [*settings.keys.values(), _UNLIMITED]
         self._open = 0
 
@@ -47,7 +52,7 @@ class ProxyArea(Area):
         return None
 
     @contextmanager
-    def using(self, api: Api) -> Iterator[Upstream]:
+    def using(self, api: Api) -> Iterator["Upstream"]:
         """Take one of the `max_open` places."""
         if problem := self._problem(self._upstreams[api.name]):
             raise ProxyError(503, f"the proxy is not set up: {problem}")
@@ -65,7 +70,7 @@ class ProxyArea(Area):
             if problem := self._problem(upstream):
                 raise ConfigError(f"[proxy.{name}]: {problem}")
 
-    def _problem(self, upstream: Upstream) -> str | None:
+    def _problem(self, upstream: "Upstream") -> str | None:
         secrets = [secret for key in self._keys if (secret := _value(key.key_env))]
         if not secrets:
             return f"{self._keys[0].key_env} is not set; it is the key that clients will show"

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 
-from instar_adapters.models._openai import OpenAIDoor
 from instar_adapters.proxy._api import (
     Api,
     Json,
@@ -28,7 +27,6 @@ _ERRORS = {
 class OpenAIApi(Api):
     name = "openai"
     path = "chat/completions"
-    door = OpenAIDoor
     keep_alive = b": keep-alive\n\n"
 
     def entry(self, message: Json) -> Entry:

@@ -9,7 +9,9 @@ import anyio
 import httpx
 
 from instar_adapters.anyio import Clock
+from instar_adapters.models._anthropic import AnthropicDoor
 from instar_adapters.models._api import BAD_PROXY
+from instar_adapters.models._openai import OpenAIDoor
 from instar_adapters.proxy._api import Api, ProxyError
 from instar_adapters.settings.proxy import UpstreamSettings
 
@@ -78,7 +80,8 @@ class Upstream:
 
     def __init__(self, api: Api, settings: UpstreamSettings, clock: Clock, timeout: float) -> None:
         self.api = api
-        self.door = api.door(settings.as_door(), clock)
+        door = AnthropicDoor if api.name == "anthropic" else OpenAIDoor
+        self.door = door(settings.as_door(), clock)
         self._clock = clock
         self._timeout = timeout
 
