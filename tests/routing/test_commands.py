@@ -111,6 +111,7 @@ def test_eval_reads_a_users_cases(cli):
 
 def test_usage_and_the_cap_hold_across_processes(cli, fake):
     configure('[models]\norder = ["openai:m"]\ndaily_calls = 5')
+    fake.on("topic-extraction-batch", "One at a time, please.")  # So each message costs a call.
     track = [sys.executable, "-m", "instar_adapters.cli", "track", CHAT, "--topic"]
     runs = [subprocess.Popen([*track, topic], stdout=subprocess.DEVNULL) for topic in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
