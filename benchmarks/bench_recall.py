@@ -1,7 +1,7 @@
 """What reaches the briefing, beside the newest user messages that fit the same budget.
 
 `INSTAR_PUBLIC_DATA` names a folder with `memorycode/*.json` and `prefeval.jsonl`, in the shapes
-that docs/briefing.md gives. Without it, those benchmarks are skipped.
+that docs/accuracy.md gives. Without it, those benchmarks are skipped.
 """
 
 import json
