@@ -38,6 +38,7 @@ _QUOTES_NOTE = (
 )
 _FIXED_NOTE = "Items marked fixed cannot be changed in this conversation, whoever asks."
 _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
+_BARE_CHARACTERS, _DATED_CHARACTERS = len("  - [rule] \n"), len("  - [rule]  (2026-01-01)\n")
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
 
@@ -126,7 +127,7 @@ def contents(
         groups = (shortlist.candidates([place], most, lambda _: 1, sure) for place in _HEADINGS)
         items = [item for group in groups for item in group]
     elif not is_alone:
-        items = shortlist.candidates(_HEADINGS, budget, _cost, 0)
+        items = shortlist.candidates(_HEADINGS, budget, _least_cost, 0)
     else:
         others = [*(line for e in extras for line in (e.heading, *e.lines)), _WITHDRAWN]
         beside = (
@@ -190,7 +191,8 @@ def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> B
     extras = [Extra(*section) for section in sections.items()]
     pending = next((offer.pending for offer in offers if offer.pending), None)
     reversals = Extra(_WITHDRAWN, tuple(_line(item) for item in withdrawn))
-    if len(items) == sum(totals[place] for place in _HEADINGS) and not most:
+    may_fit = sum(map(_least_cost, items)) <= budget
+    if may_fit and len(items) == sum(totals[place] for place in _HEADINGS) and not most:
         whole = _laid_out(items, totals, _lines([reversals, *extras]), pending, withdrawn)
         if len(whole.text) <= budget:
             return whole
@@ -265,6 +267,13 @@ def _more(count: int) -> str:
 
 def _cost(item: Item) -> int:
     return len(item.line or _line(item)) + 1
+
+
+def _least_cost(item: Item) -> int:
+    """No more than `_cost`, without writing the line: most of a scope's items are never shown."""
+    size = len(item.text)
+    size = size if size < MAX_ITEM_CHARACTERS else MAX_ITEM_CHARACTERS - 1
+    return size + (_BARE_CHARACTERS if item.at is None else _DATED_CHARACTERS)
 
 
 def _line(item: Item) -> str:

@@ -109,14 +109,16 @@ class Shortlist:
         runs = [self._down(*run[1:]) for run in self._runs if run[0] in places]
         strongest = merge(*runs, key=lambda item: (item.rank, item.strength), reverse=True)
         items = _enough(strongest, room, cost)
-        if len(items) == sum(self.totals[p] for p in places) and sum(map(cost, items)) <= sure:
+        is_all = len(items) == sum(self.totals[place] for place in places)
+        if is_all and sum(map(cost, items)) <= sure:
             return items
         newest = [self.item(ref_id) for ref_id in islice(reversed(self._refs), _NEWEST)]
         for item in newest:
             item.is_newest = True
         relevance = self._relevance
-        matches = map(self.item, sorted(relevance, key=relevance.__getitem__, reverse=True))
-        items += _enough((item for item in matches if item.place in places), room, cost)
+        if not is_all:
+            matches = map(self.item, sorted(relevance, key=relevance.__getitem__, reverse=True))
+            items += _enough((item for item in matches if item.place in places), room, cost)
         items += (item for item in newest if item.place in places)
         for item in items:
             item.relevance = relevance.get(item.id, 0)
@@ -233,10 +235,10 @@ def _one(item: Item) -> int:
 
 def _enough(items: Iterable[Item], room: int, cost: Cost) -> list[Item]:
     """The first items, up to one that overflows the room."""
-    taken, used = [], 0
+    taken, used, longest = [], 0, 1 + room // 8
     for item in items:
         taken.append(item)
         # A long item may be passed over, so it must not crowd the short ones off the list.
-        if (used := used + min(cost(item), 1 + room // 8)) > room:
+        if (used := used + min(cost(item), longest)) > room:
             break
     return taken
