@@ -129,6 +129,16 @@ def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
     assert any(sim.play(replace(story, seed=seed)).violation for seed in range(5))
 
 
+def test_an_item_that_another_conversation_backed_is_no_leftover():
+    told = steps.Say("one", "Fact: Parcels go to depot123", scopes=("team",))
+    agreed = steps.Say("two", "Agreed: Parcels go there", scopes=("team",), after="1m")
+    then = steps.Forget("one", after="1m"), steps.Brief("team", after="1m")
+    for story, stays in [((told, agreed, *then), True), ((told, *then), False)]:
+        result = sim.play(sim.Scenario((*story, steps.Clock(0, after=1))))
+        assert result.violation is None
+        assert ("depot123" in result.timeline[-2]) == stays
+
+
 def test_a_notice_waits_for_the_process_that_wants_it():
     reports = [line for line in sim.play(PICKY).timeline if "(CMT-001)" in line]
     assert len(reports) == 4 and all(line[6:11] >= "13:00" for line in reports)

@@ -54,6 +54,7 @@ _SCOPES = (
 )
 _AUTHORS: tuple[Author, ...] = ("user",) * 8 + ("agent", "system")
 _GAPS = (0, 0, 0.2, 1, 1, 5, 20, 20, 60, 300, 900, HOUR)
+_OUTAGES = (180, 180, 180, HOUR, HOUR, 8 * HOUR, 8 * HOUR, 2 * DAY)
 _SPARE = {"spare": {"kind": "callable"}}
 _TOOLS = {"refund": "money-movement", "restart": "operational", "note": "low-write"}
 _ROLES = {"owner": "owner", "operator": "operator", "member": "member", "guest": "guest"}
@@ -124,7 +125,7 @@ class _Writer:
     def _outage(self) -> list[Step]:
         outcomes: Any = ["error", "timeout", "rate_limited"]
         meanwhile = self._burst(self.pick([1, 3, 12]))
-        end = self._after(self.pick([180, HOUR, 8 * HOUR, 2 * DAY]), steps.Door("ok"))
+        end = self._after(self.pick(_OUTAGES), steps.Door("ok"))
         return [steps.Door(self.pick(outcomes)), *meanwhile, *end]
 
     def _after(self, seconds: float, step: Step) -> list[Step]:

@@ -11,6 +11,7 @@ from instar_proto.sim._invariant import Invariant, notices_in
 from instar_proto.sim._world import World
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
+from instar_proto.topics._scope_writes import origin
 
 _STATEMENT = re.compile(r"(?:Decision|Goal|Fact|Rule|Correction): [\w ()]{10,200}")
 _TELLTALE = re.compile(r"\b[a-z]{3,}\d{3,}\b")
@@ -96,7 +97,8 @@ class ForgottenLeavesNoText(Invariant):
     """It searches the whole store, when `forget` returns and again at the end.
 
     It looks for what had been said in that topic and nowhere else: long texts, and words such as
-    "case1234". A message or a call that was still under way may rightly be stored afterwards.
+    "case1234". A message or a call that was still under way may rightly be stored afterwards,
+    and an item rightly stays in a scope if another conversation has backed it.
     """
 
     def __init__(self, world: World) -> None:
@@ -113,6 +115,8 @@ class ForgottenLeavesNoText(Invariant):
             if getattr(step, "topic", None) == topic and number not in world.calls
         }
 
+        shared: list[str] = []
+
         def check() -> None:
             theirs: list[steps.Step] = []
             others: list[steps.Step] = []
@@ -121,7 +125,8 @@ class ForgottenLeavesNoText(Invariant):
             for number, step in enumerate(world.acted):
                 if not isinstance(step, steps.Say):
                     (theirs if number in ended else others).append(step)
-            elsewhere = "\n".join([*_texts(others), *filter(None, world.rules)]).lower()
+            shared.extend(self._backed_elsewhere(topic, said))
+            elsewhere = "\n".join([*_texts(others), *shared, *filter(None, world.rules)]).lower()
             signs = {sign: None for text in _texts(theirs) for sign in _signs(text.lower())}
             self._search(topic, [sign for sign in signs if sign not in elsewhere])
 
@@ -130,6 +135,15 @@ class ForgottenLeavesNoText(Invariant):
             self._checks.append(check)
 
         return done
+
+    def _backed_elsewhere(self, topic: str, said: set[Name]) -> Iterable[str]:
+        says = self.world.chat.messages
+        for scope in {scope: None for name in said for scope in says[name].scopes[:1]}:
+            beliefs = self.world.host.machine(Topic, scope).beliefs
+            for ref in beliefs.refs.values() if scope != topic else ():
+                sources = (origin(kept.evidence.message_id)[0] for kept in beliefs.evidence(ref.id))
+                if any(source != topic for source in sources):
+                    yield ref.text
 
     def _search(self, topic: str, signs: list[str]) -> None:
         def look(row: Dumped) -> None:

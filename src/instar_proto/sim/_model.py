@@ -83,7 +83,8 @@ class Model:
             score = said.get("confidence", 0)
             is_aimed = said.get("targetTopicId") in [topic.id for topic in question.topics]
             is_command = said.get("intent") == "open" or (said.get("intent") == "tie" and is_aimed)
-            if is_command and type(score) in (int, float) and score <= 1:
+            if is_command:
+                score = score if type(score) in (int, float) and 0 <= score <= 1 else 0
                 self.commands[question.message] = max(score, self.commands.get(question.message, 0))
 
 

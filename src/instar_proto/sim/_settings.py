@@ -32,7 +32,7 @@ _WORDS = {
     "unavailable": ("spare",),
 }
 """For the settings that take text. The other texts name files, programs and addresses."""
-_LEAST = {"cadence": 600, "self_heal_interval": 100, "drift_every_days": 0.3}
+_LEAST = {"cadence": 600, "open_for": 60, "self_heal_interval": 100, "drift_every_days": 0.3}
 _MOST = {"pause_after": 10}
 """Beyond these, one timer would be most of a run."""
 
