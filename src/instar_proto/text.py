@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 _BREAKS = re.compile(r"(?:\x1b\[[0-9;]{0,20}m|[\s\x00-\x1f\x7f-\x9f])++")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _BLOCK_START = "=== INSTAR "
 _BLOCK_END = "=== END INSTAR "
 
@@ -50,8 +51,11 @@ def comparable(text: str) -> str:
 
 
 def well_formed(text: str) -> str:
-    """A plain `str` with no lone surrogates: neither those nor a subclass can be stored or sent."""
-    return str.__str__(text) if text.isascii() else text.encode(errors="replace").decode()
+    """A plain `str` with no lone surrogates: neither those nor a subclass can be stored or sent.
+
+    Each becomes U+FFFD, where `?` would make a statement read as a question.
+    """
+    return str.__str__(text if text.isascii() else _SURROGATE.sub("\ufffd", text))
 
 
 def redact(text: str) -> str:

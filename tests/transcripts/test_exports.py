@@ -109,3 +109,9 @@ def test_the_same_words_in_two_untimed_chats_are_two_messages(cli, tmp_path):
     (tmp_path / "chats.jsonl").write_text(f"{line}\n{line}\n")
     assert len(topics(cli, "chats.jsonl")) == 2
     assert topics(cli, "chats.jsonl", "--topic", "all")[0]["new"] == 2
+
+
+def test_half_an_emoji_does_not_make_a_statement_a_question(cli, tmp_path):
+    message = {"role": "user", "content": "We host in Oslo from now on \ud83d"}
+    (tmp_path / "chat.json").write_text(json.dumps([message]))
+    assert '[decision] "We host in Oslo from now on \ufffd"' in cli("track", "chat.json")[1]

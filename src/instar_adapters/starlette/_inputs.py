@@ -62,10 +62,10 @@ async def read_form(instar: Instar, request: Request, limit: int | None = None) 
 
 
 def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
-    """An empty body is an empty object. Half an emoji becomes "?", as it does in the library."""
+    """An empty body is an empty object. Half an emoji becomes U+FFFD, as in the library."""
     body = body.removeprefix(BOM_UTF8) or b"{}"
     if re.search(_SURROGATE, body):
-        body = _KEPT_OR_HALF.sub(lambda escape: escape[1] or b"?", body)
+        body = _KEPT_OR_HALF.sub(lambda escape: escape[1] or rb"\ufffd", body)
     try:
         value = msgspec.json.decode(body, type=kind)
         if isinstance(value, msgspec.Struct):

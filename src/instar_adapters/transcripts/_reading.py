@@ -81,8 +81,8 @@ class Chat:
         self, author: Author, text: str, at: float | None, sender: object = None, mark: str = ""
     ) -> None:
         """Add `text` as it is. Its id comes from its author, its words and `mark`."""
-        words = well_formed(" ".join([author + mark, *text.split()]))
-        digest = blake2b(words.encode(), digest_size=10).hexdigest()
+        words = " ".join([author + mark, *text.split()])
+        digest = blake2b(words.encode(errors="replace"), digest_size=10).hexdigest()
         first_id = f"{digest}-1"
         count = self._repeats[first_id] = self._repeats.get(first_id, 0) + 1
         if at is None and self.messages:

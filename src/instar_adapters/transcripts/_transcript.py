@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, Message
-from instar_proto.text import comparable, one_line, well_formed
+from instar_proto.text import comparable, one_line
 from instar_proto.times import check_time
 
 ROLES: dict[str, Author] = {
@@ -74,7 +74,8 @@ def topic_from(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_.:@-]+", "-", name).strip("-")[:150]
     if plain and name.isascii():
         return plain
-    return f"{plain or 'chat'}-{blake2b(well_formed(name).encode(), digest_size=4).hexdigest()}"
+    digest = blake2b(name.encode(errors="replace"), digest_size=4).hexdigest()
+    return f"{plain or 'chat'}-{digest}"
 
 
 def read_time(value: object) -> float | None:
