@@ -67,6 +67,12 @@ def test_the_story_holds_under_faults():
     assert simulate(runs=15, scenario=Scenario(STORY, faults=faults)).failures == []
 
 
+def test_a_lower_roles_repeat_is_no_loss():
+    roles = {"permissions": {"mode": "observe", "users": {"o": "owner", "m": "member"}}}
+    says = (Say("t", "Fact: Parcels go to Dublin", who, scopes=A, after=60) for who in "om")
+    assert play(Scenario(tuple(says), roles)).violation is None
+
+
 def lose(patch):
     patch.setattr(_scope_writes.ScopeWrites, "take", lambda *_: [])
 

@@ -54,12 +54,14 @@ class ScopesMissNothing(Invariant):
         super().__init__(world)
         self._owed: dict[tuple[str, str, str], list[str]] = {}
         """By scope, topic and message, the texts that were sent to be kept."""
+        self._ranks: dict[tuple[str, str], int | None] = {}
         changes = (s for s in world.scenario.steps if isinstance(s, steps.Edit | steps.Forget))
         self._changed = {(step.topic, getattr(step, "id", None)) for step in changes}
 
     def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
         for _, parcel in machine.state.outbox.parcels():
             if (said := parcel.said) and said.signals:
+                self._ranks[machine.name, said.message.id] = said.message.rank
                 self._owed[parcel.scope, machine.name, said.message.id] = [
                     signal.text
                     for signal in said.signals.valid
@@ -88,7 +90,10 @@ class ScopesMissNothing(Invariant):
                 self.require(not its_own, f"{scope} still has the deleted message {message_id}")
             elif self._is_untouched(scope, topic, message_id):
                 for text in texts:
-                    ref = beliefs.with_text(text)
-                    self.require(ref and ref.id in its_own, f'{scope} lost "{text}"')
+                    ref, rank = beliefs.with_text(text), self._ranks[topic, message_id]
+                    # To repeat what a higher role has left open adds nothing to it.
+                    is_outranked = ref and rank is not None and (ref.rank or 0) > rank
+                    is_kept = ref and (ref.id in its_own or is_outranked)
+                    self.require(is_kept, f'{scope} lost "{text}"')
                 stated = sum(kind in STATES for kind in its_own.values())
                 self.require(stated <= len(texts), f"{scope} took {message_id} of {topic} twice")
