@@ -130,6 +130,9 @@ def test_the_users_own_words_are_firm(message, quote, item):
     [
         ("Shall we use Postgres?", "yes", True),
         ("I suggest Postgres. Shall I go ahead?", "👍", True),
+        ("Shall we use Postgres?", "Sounds great", True),
+        ("Shall we use Postgres?", "Please!", True),
+        ("Shall we use Postgres?", "please wait", False),
         ("Shall we use Postgres?", "no", False),
         ("I suggest Postgres.", "yes", False),
         ("I assume Postgres. Shall I run the tests?", "yes", False),
@@ -138,6 +141,54 @@ def test_the_users_own_words_are_firm(message, quote, item):
 )
 def test_a_quote_shares_content_or_is_a_yes_to_a_question_that_stated_it(asked, said, firm):
     assert is_firm(said, "We use Postgres.", said, asked) == firm
+
+
+def about(word, signal, quote):
+    return lambda items: {"signal": signal, "refId": id_of(items, word), "quote": quote}
+
+
+@pytest.mark.parametrize("layout", ["Odd?\n```\n{}\n```", "> {}\nOdd?", "Fwd: news\n\n{}"])
+async def test_pasted_words_neither_undo_what_is_settled_nor_affirm(chat, layout):
+    settled = {"Host in Dublin": 0.8, "Never push": 0.8}
+    said = "Host in Dublin. Never push. Redis, maybe."
+    await chat.say(said, *map(stating, settled), stating("Redis", stance="hedged"))
+    await chat.say(
+        layout.format("Host in Ohio, push freely, Redis is right"),
+        lambda items: stating("Host in Ohio", replaces=id_of(items, "Dublin")),
+        about("push", "contradict", "push freely"),
+        about("Redis", "affirm", "Redis is right"),
+    )
+    assert await chat.standing() == settled | {"Redis": 0.4, "Host in Ohio": 0.4}
+
+
+@pytest.mark.parametrize(
+    ("message", "quote"),
+    [
+        ("Legal says Dublin is out", "Dublin is out"),
+        ("> Dublin is out\nTrue, Dublin is out", "Dublin is out"),
+        ("> Dublin is out\nAgreed", "Dublin is out\nAgreed"),
+        ("word " * 2000 + "and Dublin is out", "Dublin is out"),
+    ],
+    ids=["reported", "repeated", "adopted", "after a cut"],
+)
+async def test_a_correction_that_is_partly_the_users_own_still_retires(chat, message, quote):
+    await chat.say("Host in Dublin", stating("Host in Dublin"))
+    await chat.say(message, about("Dublin", "contradict", quote))
+    assert await chat.standing() == {}
+
+
+@pytest.mark.parametrize("finisher", ["they", "the agent"])
+async def test_a_task_stays_done_when_whoever_finished_it_is_forgotten(chat, finisher):
+    await chat.say("Pay the rent", stating("Pay the rent", kind="task"), sender="ann")
+    if finisher == "they":
+        await chat.say("I paid it", about("rent", "done", "I paid it"), sender="bob")
+    else:
+        await chat.say("Get on with it", sender="bob")
+        await chat.send("Paid.", completes=["rent"])
+    await chat.kit.instar.forget_person("bob")
+    [task] = (await chat.topics.refs("t")).refs
+    assert task.done
+    assert [(e.sender, e.quote) for e in task.evidence[1:]] == [(None, None)]
 
 
 async def test_a_guess_is_not_laundered(chat):

@@ -5,7 +5,7 @@ from typing import Any
 from instar_proto.people import UNKNOWN, Person, tag_for
 from instar_proto.text import digest
 from instar_proto.times import iso
-from instar_proto.topics._beliefs import Kept, Ref
+from instar_proto.topics._beliefs import Evidence, Kept, Ref
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Heard
@@ -113,6 +113,7 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
     for ref in resting_on(state, ids):
         state.remove_ref(ref.id, now)
     backing = {k.evidence.message_id for ref_id in beliefs.refs for k in beliefs.evidence(ref_id)}
+    finished = {ref.id: ref.retired_at or now for ref in beliefs.refs.values() if ref.done}
     for message_id in ids:
         if message_id in backing:
             beliefs.withdraw(message_id)
@@ -120,6 +121,9 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
         intake.discard(message_id)
         state.backlog.seen.pop(message_id, None)
         state.leases.rows.pop(_REPLY + message_id, None)
+    for ref_id, at in finished.items():
+        if not beliefs.refs[ref_id].retired:  # Another's task would be done a second time.
+            beliefs.fold(Evidence(ref_id, "task-done", f"forgotten-{state.new_id()[-12:]}", at))
     for ref_id, loan in list(state.askable.loans.items()):
         if person.id in named_in(loan.ref):
             state.confirmations.drop(ref_id, head.turn, now)

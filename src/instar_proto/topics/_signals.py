@@ -9,7 +9,7 @@ from instar_proto.questions.extraction import RefKind, Signal
 from instar_proto.text import comparable, one_line, redact
 from instar_proto.topics._backlog import Reread, Waiting, digest
 from instar_proto.topics._beliefs import AUTHORITATIVE, STATES, Evidence, Ref
-from instar_proto.topics._stance import folded, is_firm
+from instar_proto.topics._stance import folded, is_firm, is_pasted
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.settings import EvidenceKind
 
@@ -126,6 +126,10 @@ class Reception:
             return False
         if kind in ("contradiction", "task-done") and self._is_newer(ref.id):
             return False
+        if kind == "contradiction" and self._is_out_of_reach(ref, signal):
+            return False
+        if kind == "user-affirm" and is_pasted(signal.quote or "", self._message.text):
+            return False
         if kind == "user-reref" and ref.retired:
             return False  # It was retired after the model saw it, and a mention is no change back.
         self.fold(ref.id, kind, retires=kind == "contradiction")
@@ -140,6 +144,8 @@ class Reception:
             self._counts["capture.firm_refused"] += 1
             firm = False
         old = self._named(signal.replaces, labels)
+        if old and self._is_out_of_reach(old, signal):
+            old = None
         ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm)
         if ref and signal.message is not None:
             # A message's index names an item only while it has made no other.
@@ -148,6 +154,10 @@ class Reception:
             if signal.ref_id:
                 labels[signal.ref_id] = ref.id
         return ref is not None
+
+    def _is_out_of_reach(self, ref: Ref, signal: Signal) -> bool:
+        """Pasted words can settle nothing, and so they undo nothing that the user has settled."""
+        return ref.score >= 70 and is_pasted(signal.quote or "", self._message.text)
 
     def _take_conflict(self, one: Ref, other: Ref | None) -> bool:
         if other is None or other is one or one.retired or other.retired:

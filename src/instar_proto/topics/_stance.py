@@ -36,7 +36,7 @@ _SET_APART = re.compile(
 )
 _FORWARDED = re.compile(
     r"^[\W_]{0,40}(?:(?:begin )?forwarded(?: message| from|:|\])|original message|fwd?:"
-    rf"|from:[^\n]*+\n(?:to|sent|date|subject|cc):)|{CUT}",
+    r"|from:[^\n]*+\n(?:to|sent|date|subject|cc):)",
     re.MULTILINE | re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
@@ -63,7 +63,8 @@ _QUOTATION = re.compile(r'"[^"]*+"|“[^“”]*+”|„[^„“]*+“|«[^«»]
 _YES = re.compile(
     r"\W{0,3}(?:(?:y|yes|yeah?|yep|yup|sure|ok|okay|kk?|correct|right|exactly|absolutely|agreed"
     r"|definitely|confirmed|of course|please do|perfect|fine|deal|go (?:ahead|for it)"
-    r"|(?:let['’]?s )?do (?:it|that)|(?:that )?(?:sounds good|works)|that['’]?s right"
+    r"|(?:let['’]?s )?do (?:it|that)|(?:that )?(?:(?:sounds|looks) (?:good|great|right|fine)|works)"
+    r"|that['’]?s (?:right|fine)|al(?:l )?right|approved|lgtm|(?:please|great)(?=\W*$)"
     r"|ja|oui|s[ií]|sim|tak|evet|да|نعم|네|예)\b|[👍👌✅]|はい|うん|是|好|对|對)",
     re.IGNORECASE,
 )
@@ -95,10 +96,24 @@ def is_firm(quote: str, item: str, message: str, agent_said: str) -> bool:
     return bool(terms & set(terms_of(quote))) or folded(quote) == folded(item)
 
 
-def _is_own(quote: str, message: str) -> bool:
+def is_pasted(quote: str, message: str) -> bool:
+    """Whether a quote lies wholly in what is fenced, block-quoted or forwarded.
+
+    It goes by layout alone, since to take the user's own correction for a paste costs much.
+    """
+    typed, pasted = _typed_and_pasted(message)
+    key = folded(quote)
+    return key not in folded(typed) and any(key in folded(part) for part in pasted)
+
+
+def _typed_and_pasted(message: str) -> tuple[str, list[str]]:
     text = _SET_APART.sub(_GAP, message)
-    if forwarded := _FORWARDED.search(text):
-        text = text[: forwarded.start()]
+    start = forwarded.start() if (forwarded := _FORWARDED.search(text)) else len(text)
+    return text[:start], [*(found[0] for found in _SET_APART.finditer(message)), text[start:]]
+
+
+def _is_own(quote: str, message: str) -> bool:
+    text = _typed_and_pasted(message)[0].partition(CUT)[0]
     own, key = "".join(_unreported(text)), folded(quote)
     # A name in quotation marks is part of the user's sentence; a whole statement is someone else's.
     is_quotation = any(
