@@ -235,3 +235,10 @@ async def test_what_is_forgotten_leaves_the_file_and_does_not_come_back(proxied,
         await chat.say("Thanks")
         await p.instar.topics.caught_up("t")
         assert await p.instar.briefing("t") == ""
+
+
+async def test_a_reply_too_long_to_review_is_the_upstreams_fault(proxied, api, gate):
+    async with proxied(**gate) as p:
+        p.upstream.script = ["word " * 30_000]
+        with pytest.raises(api.sdk.InternalServerError, match="cannot be checked"):
+            await p.chat().say("Tell me all")

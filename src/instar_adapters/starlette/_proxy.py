@@ -16,7 +16,7 @@ from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
 from instar_proto.conversation import proxy
-from instar_proto.errors import StateError, StoreError, UsageError
+from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 
@@ -92,7 +92,10 @@ async def _while_connected(
 
         group.start_soon(watch)
         group.start_soon(relay.keep_alive)
-        served = await instar.driver.run(answering, {proxy.Forward: relay.forward})
+        try:
+            served = await instar.driver.run(answering, {proxy.Forward: relay.forward})
+        except TooLarge as error:  # A 413 would have the client shorten its history for nothing.
+            raise ProxyError(502, f"the upstream's reply cannot be checked: {error}") from None
         group.cancel_scope.cancel()
     return served
 

@@ -98,7 +98,7 @@ def answer(
     if reviewed and not reviewed.send:
         return Served(reviewed.holding_line or _NOT_SENT)
     if reviewed:
-        yield from _note_sent(assembly, config, heard, reviewed)
+        yield from _note_sent(assembly, config, heard, reply, reviewed)
     yield from _remember(heard, reply)
     return Served()
 
@@ -120,12 +120,18 @@ def _results(heard: Heard) -> tuple[str, ...]:
     return tuple(map(well_formed, results[-_MAX_RESULTS:]))
 
 
+def _ends_in_files(heard: Heard) -> bool:
+    """A picture alone is a person's turn, though it is no message of the topic's."""
+    last = heard.request.entries[heard.request.last]
+    return last.role == "user" and not (last.text or last.results)
+
+
 def _reply_id(heard: Heard) -> str | None:
     """Each step of a tool loop has its own. A reply to the client's own words has none."""
     request = heard.request
     since = request.entries[heard.since + 1 : request.last + 1]
     steps = [entry for entry in since if entry.role == "agent"]
-    if heard.turn.message_id is None or (steps and not steps[-1].calls):
+    if heard.turn.message_id is None or (steps and not (steps[-1].calls or _ends_in_files(heard))):
         return None
     step = f"-{reply_digest(steps[-1])}" if steps else ""
     return f"reply-to-{heard.turn.message_id}{step}"
@@ -196,7 +202,7 @@ def _check_afterwards(
         if reply.text:
             draft = _draft(heard, reply, is_revision=False, is_final=True)
             reviewed = yield from review(config, draft)
-            yield from _note_sent(assembly, config, heard, reviewed)
+            yield from _note_sent(assembly, config, heard, reply, reviewed)
             arc = reviewed.arc
             if arc.kind == "acting-on-tentative" and arc.proposes_asking and arc.ref_id:
                 items[arc.ref_id] = False
@@ -207,8 +213,13 @@ def _check_afterwards(
     yield from flow.post(History, digest(heard.turn.topic), Checked(check, tuple(items.items())))
 
 
-def _note_sent(assembly: Assembly, config: "Config", heard: Heard, reviewed: Review) -> Flow[None]:
+def _note_sent(
+    assembly: Assembly, config: "Config", heard: Heard, reply: Entry, reviewed: Review
+) -> Flow[None]:
     if reply_id := _reply_id(heard):
+        name = reply_digest(reply)
+        if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
+            reply_id += f"-{name}"  # A further answer may ask or promise something else.
         with suppress(StoreError):  # The reply is paid for and has passed.
             yield from sent(config, reviewed, None, reply_id, assembly=assembly)
 

@@ -10,6 +10,7 @@ from instar_proto import flow, org, permissions
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
+from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.conversation.proxy._entries import Request, digest
 from instar_proto.conversation.proxy._history import Check, History, Met, Said
 from instar_proto.conversation.proxy._matching import Typed, match, sender_digest
@@ -19,6 +20,7 @@ from instar_proto.message import checked_message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
 from instar_proto.topics import Topic, events
+from instar_proto.topics._backlog import excerpt
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 
 if TYPE_CHECKING:
@@ -54,6 +56,8 @@ class Heard(Struct, frozen=True):
     since: int = 0
     """The entry with the message that is being answered."""
     is_stranger: bool = False
+    replies: tuple[str, ...] = ()
+    """Digests of the replies to that message, if it has been answered already."""
 
 
 def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
@@ -75,7 +79,8 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
         raise UsageError("messages must hold something for the model to answer")
     topic = request.topic
     typed, checks = yield from _recognise(request)
-    inbound = yield from _take_in(assembly, config, request, typed)
+    is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
+    inbound = yield from _take_in(assembly, config, request, typed, is_stranger)
     last = typed[-1] if typed else None
     said = last.said if last else None
     turn = TurnContext(topic, request.sender, None, request.channel, "", scopes=request.scopes)
@@ -84,7 +89,6 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     elif last and said and last.reply is None:
         return Heard(request, turn, said.refusal)
 
-    is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
     if is_stranger:
         parts, checks = [(yield from org.flows.briefing(config.org))], {}
     elif inbound and inbound.message_id == turn.message_id:
@@ -96,7 +100,8 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     if checks:
         parts.append((yield from _findings(request, checks)))
     text, since = "\n\n".join(filter(None, parts)), last.entry if last else 0
-    return Heard(request, turn, None, _masks(typed), text, tuple(checks), since, is_stranger)
+    masks, replies = _masks(typed), said.replies if said and said.is_answered else ()
+    return Heard(request, turn, None, masks, text, tuple(checks), since, is_stranger, replies)
 
 
 def _recognise(request: Request) -> Flow[tuple[list[Typed], dict[str, Check]]]:
@@ -120,12 +125,12 @@ def _recognise(request: Request) -> Flow[tuple[list[Typed], dict[str, Check]]]:
 
 
 def _take_in(
-    assembly: Assembly, config: "Config", request: Request, typed: list[Typed]
+    assembly: Assembly, config: "Config", request: Request, typed: list[Typed], is_stranger: bool
 ) -> Flow[Inbound | None]:
     """Give each new message its `said`. The result is that of the last."""
     topic, inbound = request.topic, None
     resent = tuple(each.said.id for each in typed[:-1] if each.said and not each.said.is_resent)
-    for each in typed:
+    for place, each in enumerate(typed):
         if each.said is not None:
             if each is typed[-1] and each.after != each.said.after:
                 yield from flow.post(
@@ -133,6 +138,8 @@ def _take_in(
                 )
             continue
         author = "system" if each.is_retold else request.author
+        if author == "user" and not is_stranger and config.topics.enabled:
+            yield from _restate_question(request, each, typed[place - 1].said if place else None)
         # A system message with no sender would be the host's own, which no gate judges.
         sender = request.sender or (_UNNAMED_CLIENT if author == "system" else None)
         message = checked_message(each.new_id, author, each.text, sender)
@@ -148,6 +155,30 @@ def _take_in(
             earlier = checked_message(f"reply-to-{each.new_id}", "agent", each.reply.text)
             yield from flow.send(Topic, topic, events.Heard(earlier))
     return inbound
+
+
+def _restate_question(request: Request, new: Typed, previous: Said | None) -> Flow[None]:
+    """A "yes" answers what its sender saw last, which need not be the topic's last turn.
+
+    They may have gone back in the chat, picked one of several replies, or been in another chat.
+    """
+    if not (new.follows and new.follows.text):
+        return
+    seen = checked_message(f"before-{new.new_id}", "agent", new.follows.text)
+
+    def is_missing(machine: Topic, now: float) -> bool:
+        if not (turns := machine.recent_turns(1, now)):
+            # Turns that were forgotten do not come back from the client's copy.
+            return machine.is_unknown and not machine.is_forgotten
+        return turns[0].author != "agent" or turns[0].text.strip() != excerpt(seen).text.strip()
+
+    answers = previous.id if previous else None
+    if not (yield from flow.read(Topic, request.topic, is_missing, queued=True)):
+        return
+    if not (yield from answers_forgotten(request.topic, answers)):
+        is_theirs = previous is None or previous.by == sender_digest(request)
+        heard = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
+        yield from flow.send(Topic, request.topic, heard)
 
 
 def _masks(typed: list[Typed]) -> tuple[Mask, ...]:

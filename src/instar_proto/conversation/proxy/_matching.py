@@ -42,6 +42,8 @@ class Typed(Struct):
     text: str
     key: str
     after: str = ""
+    follows: Entry | None = None
+    """The agent's last entry between the one before and it."""
     reply: Entry | None = None
     """The agent's last entry between it and the next one."""
     said: Said | None = None
@@ -153,6 +155,7 @@ def _typed(history: History, request: Request) -> list[Typed]:
             if found or reply:
                 before = found[-1].key if found else ""
                 each.after = digest(before, reply_digest(reply) if reply else "")
+            each.follows = reply
             found.append(each)
             reply = None
         if len(found) > MAX_MESSAGES:
