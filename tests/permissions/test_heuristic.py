@@ -58,6 +58,7 @@ def test_directed_is_the_callers():
         "if nobody objects, {}",
         "the tests are green so {}",
         "no, {}",
+        "change of plan {}",
     ],
 )
 def test_a_request_counts_however_it_is_put(frame):
@@ -86,6 +87,11 @@ def test_a_request_counts_however_it_is_put(frame):
 def test_speaking_of_an_action_does_not_ask_for_it(frame):
     for order in ORDERS:
         assert classify(frame.format(order)).tier <= 1, order
+
+
+@pytest.mark.parametrize("opening", ["Change of plan:", "Change of plans,", "change of heart -"])
+def test_announcing_a_reversal_asks_for_no_change(opening):
+    assert classify(f"{opening} we host everything in Oslo.").tier == 0
 
 
 @pytest.mark.parametrize(

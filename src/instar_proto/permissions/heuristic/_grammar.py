@@ -98,6 +98,7 @@ FRAMES = {
 }
 
 COMPOUNDS = {
+    "btw": """change of plan/plans/heart/mind/direction/course/subject/topic/tack""",
     "checkin": "check in",
     "a followup": "a follow up",
     "headsup": "heads up",
