@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from instar_proto.injected import typed_text
 from instar_proto.message import Message, checked_message
+from instar_proto.questions.offline import is_bare_answer
 from instar_proto.text import block, well_formed
 
 MAX_OUTPUT_CHARACTERS = 9_900
@@ -33,12 +34,23 @@ def project_topic(folder: Path) -> str:
     return f"{name}-{sha256(bytes(top)).hexdigest()[:8]}"
 
 
-def message_in(event: Mapping[str, Any], sender: str | None = None) -> Message | None:
+def position_of(event: Mapping[str, Any]) -> int:
+    """How far the session has come: its transcript's size, or 0 if there is none."""
+    try:
+        return Path(event["transcript_path"]).stat().st_size
+    except (KeyError, TypeError, ValueError, OSError):
+        return 0
+
+
+def message_in(
+    event: Mapping[str, Any], sender: str | None = None, position: int = 0
+) -> Message | None:
     """What the user or the agent said, if anything.
 
     A prompt has no author. One that shows signs of a program (a `source` other than the user, a
-    subagent's, a tagged notification, a slash command) is left out, and the same words count once
-    in a session, so a scheduled prompt that is not marked gains nothing by repetition.
+    subagent's, a tagged notification, a slash command) is left out. One with no `source` may be a
+    scheduled one, so it counts once in a session, unless it is only a yes or no. All else is new
+    at each `position`.
     """
     is_prompt = event["hook_event_name"] == "UserPromptSubmit"
     text = event.get("prompt" if is_prompt else "last_assistant_message")
@@ -48,8 +60,10 @@ def message_in(event: Mapping[str, Any], sender: str | None = None) -> Message |
         text = typed_text(text)
         if not text or event.get("source") not in _PERSONS_SOURCES or _NOT_TYPED.match(text):
             return None
-    identity = json.dumps([event.get("session_id"), is_prompt, text]).encode()
-    message_id = f"hook-{sha256(identity).hexdigest()[:24]}"
+    identity = [event.get("session_id"), is_prompt, text]
+    if position and (not is_prompt or event.get("source") == "user" or is_bare_answer(text)):
+        identity.append(position)
+    message_id = f"hook-{sha256(json.dumps(identity).encode()).hexdigest()[:24]}"
     if is_prompt:
         return checked_message(message_id, "user", text, sender)
     return checked_message(message_id, "agent", text)

@@ -129,6 +129,31 @@ def test_what_a_program_wrote_is_not_the_users():
     assert coding_agent.message_in(stop).author == "agent"
 
 
+def test_a_second_yes_in_a_session_counts(hook, tmp_path):
+    session = {"transcript_path": str(tmp_path / "session.jsonl")}
+    for turn, proposal in enumerate(["Shall we use tabs?", "Shall we host in Oslo?"], 1):
+        (tmp_path / "session.jsonl").write_text("{}\n" * turn)
+        stop = {"hook_event_name": "Stop", "last_assistant_message": proposal}
+        hook(START | session | stop, "--capture")
+        hook(PROMPT | session | {"prompt": "yes, do that"}, "--capture")
+    briefing = hook(START)
+    assert "tabs" in briefing and "Oslo" in briefing
+
+
+@pytest.mark.parametrize(
+    ("change", "is_new"),
+    [
+        ({}, False),
+        ({"source": "user"}, True),
+        ({"prompt": "No."}, True),
+        ({"hook_event_name": "Stop", "last_assistant_message": "Shall I go on?"}, True),
+    ],
+)
+def test_words_said_again_are_new_unless_a_schedule_may_have_sent_them(change, is_new):
+    first, twin, later = (coding_agent.message_in(PROMPT | change, None, n).id for n in (5, 5, 9))
+    assert first == twin and (first != later) == is_new
+
+
 def test_a_long_briefing_keeps_the_top_of_every_section(hook, tmp_path):
     (tmp_path / "instar.toml").write_text("[topics]\nbriefing_chars = 20000")
     for options in ({"kind": "goal"}, {"settled": True}, {}):

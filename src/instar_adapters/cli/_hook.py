@@ -59,6 +59,7 @@ def _parser(prog_name: str) -> _Parser:
     add("--json", action="store_true", help="changes nothing: the output is always JSON")
     add("--debug", action="store_true", help="say on stderr what went wrong")
     add("--detached", action="store_true", help=SUPPRESS)
+    add("--position", type=int, help=SUPPRESS)
     return parser
 
 
@@ -162,7 +163,8 @@ def _respond(
 
     topic = _topic(options, event)
     name = event["hook_event_name"]
-    message = coding_agent.message_in(event, options.sender) if options.capture else None
+    position = options.position if options.detached else coding_agent.position_of(event)
+    message = coding_agent.message_in(event, options.sender, position) if options.capture else None
 
     def show(briefing: str) -> None:
         if briefing:
@@ -174,7 +176,7 @@ def _respond(
             source.capture(topic, message)
         return
     if message:
-        _detach(arguments, raw)
+        _detach([*arguments, f"--position={position}"], raw)
     if name in coding_agent.BRIEFED_EVENTS:
         prompt = event.get("prompt")
         source.brief(topic, coding_agent.subject(prompt) if isinstance(prompt, str) else None, show)

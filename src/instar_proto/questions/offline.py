@@ -122,6 +122,11 @@ def _likeliest(signals: list[Signal]) -> list[Signal]:
     return [signals[n] for n in sorted(ranked[:MAX_SIGNALS])]
 
 
+def is_bare_answer(reply: str) -> bool:
+    """Whether a reply only agrees or declines, and so means nothing without its question."""
+    return _is_acceptance(reply) or _verdict(reply) != "ambiguous"
+
+
 def _verdict(reply: str) -> Verdict:
     plain = _plain(reply)
     if "?" in reply or len(plain) > 60:
