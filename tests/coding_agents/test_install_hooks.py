@@ -85,3 +85,12 @@ def test_bad_input_is_named_and_changes_nothing(cli, file, content, options, cau
     file.write_bytes(content)
     status, _, errors = cli("install-hooks", *options)
     assert status == 1 and cause in errors and file.read_bytes() == content
+
+
+def test_it_says_when_its_checks_would_have_no_model(cli, tmp_path):
+    for option in (["--review"], ["--check-tools", "Bash"], ["--review", "--model", "offline"]):
+        assert "no model" in cli("install-hooks", *option)[2]
+    assert cli("install-hooks", "--capture")[2] == ""
+    assert cli("install-hooks", *ALL, "--model", "claude-code")[2] == ""
+    (tmp_path / "instar.toml").write_text('[models]\norder = ["claude-code"]\n')
+    assert cli("install-hooks", *ALL)[2] == ""

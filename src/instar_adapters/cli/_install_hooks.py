@@ -17,6 +17,7 @@ from instar_adapters.cli._hook import GATE_SECONDS
 from instar_adapters.config import Config, load_config
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import check_scopes, check_topic
+from instar_proto.routing import OFFLINE
 
 app = common.new_app()
 
@@ -63,6 +64,8 @@ def install_hooks(
     Run it again to change their options.
     """
     project = folder.resolve()
+    if config is None and (project / "instar.toml").exists():
+        config = project / "instar.toml"
     wanted = {}
     if not remove:
         words = [shlex.quote(_program()), "hook"]
@@ -79,6 +82,11 @@ def install_hooks(
         raise UsageError(f"{path}: {error.strerror}") from None
     except UsageError as error:
         raise UsageError(f"{path} was left as it is: {error}") from None
+    if (review or check_tools) and not (remove or url or _has_judge(model, config)):
+        common.warn(
+            "with no model, no answer or call is checked against rules or decisions: "
+            "give --model, or name one in instar.toml"
+        )
     if json:
         common.show_json({"file": str(path), "events": list(wanted), "changed": has_changed})
     else:
@@ -105,6 +113,11 @@ def _groups(command: str, capture: bool, review: bool, tools: str | None) -> dic
     return groups
 
 
+def _has_judge(model: str | None, config: Path | None) -> bool:
+    doors = [model] if model else load_config(config).models.doors_in_use
+    return any(door != OFFLINE for door in doors)
+
+
 def _program() -> str:
     """Its bare name, if that can be found, since the file may be shared with other machines."""
     if shutil.which("instar-proto"):
@@ -114,8 +127,6 @@ def _program() -> str:
 
 def _store_options(project: Path, db: str | None, config: Path | None) -> list[str]:
     """The agent changes folder as it works, so nothing is left to the working directory."""
-    if config is None and (project / "instar.toml").exists():
-        config = project / "instar.toml"
     words = ["--config", _anchored(config, project)] if config else []
     names_no_store = load_config(config).db == Config().db
     if db and "://" in db:
