@@ -14,7 +14,8 @@ settings.load_profile("quick")
 _deaf = socket.socket()
 _deaf.bind(("127.0.0.1", 0))
 atexit.register(_deaf.close)
-DEAD_END = f"http://127.0.0.1:{_deaf.getsockname()[1]}"
+DEAD_PORT = _deaf.getsockname()[1]
+DEAD_END = f"http://127.0.0.1:{DEAD_PORT}"
 
 
 def pytest_addoption(parser):

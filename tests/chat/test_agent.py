@@ -15,6 +15,7 @@ from instar_adapters.starlette import Service
 from instar_adapters.testing import Harness
 from instar_proto.errors import ConfigError
 from tests.chat.bots import echoing, stored_bytes
+from tests.conftest import DEAD_END, DEAD_PORT
 from tests.support.http import client_for
 from tests.support.loopback import serving
 from tests.support.models import CHAT, fake_models
@@ -224,13 +225,13 @@ async def test_with_no_agent_nothing_is_fetched_or_mounted(telegram, slack):
 @pytest.mark.parametrize(
     ("agent", "cause"),
     [
-        ({"model": "openai:m", "url": "http://127.0.0.1:9"}, "not both"),
+        ({"model": "openai:m", "url": DEAD_END}, "not both"),
         ({"system_prompt_file": "prompt.md"}, "needs a `model`"),
         ({"model": "openai:m", "system_prompt_file": "absent.md"}, "absent.md: No such file"),
         ({"model": "offline"}, "cannot chat"),
         ({"model": "gpt"}, "openai:MODEL"),
-        ({"url": "127.0.0.1:9/turn"}, ": url must be a valid http"),
-        ({"url": "http://127.0.0.1:9", "api_key_env": "INSTAR_UNSET"}, "INSTAR_UNSET is not set"),
+        ({"url": f"127.0.0.1:{DEAD_PORT}/turn"}, ": url must be a valid http"),
+        ({"url": DEAD_END, "api_key_env": "INSTAR_UNSET"}, "INSTAR_UNSET is not set"),
     ],
 )
 async def test_settings_that_cannot_work(agent, cause):
@@ -256,7 +257,7 @@ async def test_doctor_says_when_nobody_listens(telegram, cli, tmp_path):
     file.write_text(f'[telegram]\nenabled = true\nbase_url = "{telegram.url}"\n')
     check = (await doctor(cli))["agent"]
     assert (check["status"], "nobody listens" in check["detail"]) == ("warning", True)
-    file.write_text('[agent]\nurl = "http://127.0.0.1:9/turn"')
+    file.write_text(f'[agent]\nurl = "{DEAD_END}/turn"')
     checks = await doctor(cli)
     assert (checks["agent"]["status"], checks["agent's chats"]["status"]) == ("error", "warning")
 

@@ -8,6 +8,7 @@ from instar_adapters.trio import open_notice_channel, serve
 from instar_adapters.tunnels import Messenger, Provider
 from instar_proto import flow
 from instar_proto.machine import Notice
+from tests.conftest import DEAD_PORT
 
 
 def run_mocked(main):
@@ -56,7 +57,7 @@ def test_consent_time_passes_at_once(tmp_path):
         config = {"tunnel": tunnel | {"cloudflared": str(tmp_path / "not-installed")}}
         async with trio.open_nursery() as nursery:
             instar = await nursery.start(partial(serve, ":memory:", config=config, setup=setup))
-            await instar.tunnel.expose(9)
+            await instar.tunnel.expose(DEAD_PORT)
             await trio.sleep(12 * 3600)
             nursery.cancel_scope.cancel()
 

@@ -12,6 +12,7 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters import _coding_agent as coding_agent
 from instar_adapters.cli import _hook as command
+from tests.conftest import DEAD_END
 from tests.support.http import COMMAND, EVERY_AREA, TOKEN, running_service
 
 START = {"session_id": "s-1", "cwd": "/", "hook_event_name": "SessionStart", "source": "compact"}
@@ -206,7 +207,7 @@ def test_it_briefs_from_a_locked_store_and_leaves_without_closing_it(cli, tmp_pa
 
 
 def test_asking_a_service_loads_neither_httpx_nor_the_areas(cli):
-    done = run_alone(600, "--url", "http://127.0.0.1:9", input=json.dumps(START))
+    done = run_alone(600, "--url", DEAD_END, input=json.dumps(START))
     loaded = set(done.stderr.split())
     assert "urllib.request" in loaded and not loaded & {"httpx", "instar_adapters.instar"}
 

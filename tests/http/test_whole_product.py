@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from instar_proto.times import iso
+from tests.conftest import DEAD_END
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, COMMAND, running_service
 from tests.support.models import CHAT, fake_models
@@ -27,7 +28,7 @@ system_prompt_file = "prompt.md"
 
 [models]
 order = ["down", "up"]
-doors.down = {{ kind = "openai", model = "fake", base_url = "http://127.0.0.1:9" }}
+doors.down = {{ kind = "openai", model = "fake", base_url = "{dead_end}" }}
 doors.up = {{ kind = "openai", model = "fake", base_url = "{models}" }}
 
 [telegram]
@@ -119,7 +120,7 @@ async def test_all_seven_areas_across_a_restart(tmp_path, monkeypatch, anyio_bac
         cloudflared = FakeCloudflared(tmp_path, "rate-limited")
         urls = {"models": models.url, "telegram": telegram.url, "relay": relay.url}
         ids = {"forum": FORUM, "owner": USER, "member": MEMBER}
-        settings = SETTINGS.format(cloudflared=cloudflared.path, **urls, **ids)
+        settings = SETTINGS.format(cloudflared=cloudflared.path, dead_end=DEAD_END, **urls, **ids)
         (tmp_path / "instar.toml").write_text(settings)
         (tmp_path / "prompt.md").write_text("You are Ada.")
         (tmp_path / "ORG-INTENT.md").write_text("# Constraints\n- Never reveal what we pay.\n")

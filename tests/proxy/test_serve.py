@@ -4,6 +4,7 @@ import anyio
 import httpx
 import pytest
 
+from tests.conftest import DEAD_END
 from tests.proxy.conftest import KEY
 from tests.support.http import AUTHORIZED, running_service
 from tests.support.upstream import AnthropicChat, OpenAIChat, fake_upstream
@@ -29,6 +30,6 @@ async def test_both_clients_share_a_topic_across_a_restart(tmp_path, anyio_backe
 
 
 def test_serve_does_not_start_a_proxy_that_has_no_key(cli, tmp_path):
-    (tmp_path / "instar.toml").write_text('[proxy.openai]\nbase_url = "http://127.0.0.1:9"\n')
+    (tmp_path / "instar.toml").write_text(f'[proxy.openai]\nbase_url = "{DEAD_END}"\n')
     status, _, error = cli("serve", "--port", 0)
     assert status == 1 and "INSTAR_PROXY_KEY is not set" in error

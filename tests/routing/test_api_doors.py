@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from instar_adapters import Instar
 from instar_adapters.evaluation import load_cases
 from instar_proto.errors import ConfigError
-from tests.conftest import DEAD_END
+from tests.conftest import DEAD_END, DEAD_PORT
 from tests.routing.questions import GATE, PLAIN, SECRET_TEXT, YES
 from tests.support.models import HANG, completion, fake_models, message
 
@@ -222,7 +222,7 @@ async def test_a_door_on_this_machine_takes_no_proxy(fake, set_proxy, host):
 
 async def test_a_proxy_that_cannot_be_used_is_named(fake, set_proxy, caplog):
     door = fake.door(base_url="http://models.invalid")
-    set_proxy("socks4://user:hunter2@127.0.0.1:9")
+    set_proxy(f"socks4://user:hunter2@127.0.0.1:{DEAD_PORT}")
     assert "proxy cannot be used" in (await attempt(door)).detail
     assert "hunter2" not in caplog.text and "raised" not in caplog.text
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from instar_adapters.starlette import Service
+from tests.conftest import DEAD_END
 
 COMMAND = [sys.executable, "-m", "instar_adapters.cli"]
 TOKEN = "a-token-for-tests-only"
@@ -28,7 +29,7 @@ topic = "hub"
 [beacon]
 enabled = true
 """
-NO_MODEL = {"OPENAI_BASE_URL": "http://127.0.0.1:9", "OPENAI_API_KEY": "none"}
+NO_MODEL = {"OPENAI_BASE_URL": DEAD_END, "OPENAI_API_KEY": "none"}
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
 
 

@@ -14,6 +14,7 @@ from instar_adapters.anyio import SystemClock
 from instar_adapters.anyio._concurrency import Outcome, task_group
 from instar_adapters.tunnels._localtunnel import Localtunnel
 from instar_proto.errors import TaskFailed
+from tests.conftest import DEAD_END, DEAD_PORT
 from tests.support.loopback import serving
 from tests.support.relay import fake_relay, until
 from tests.tunnel.stage import DNS_WAIT, port_of, staged
@@ -213,9 +214,9 @@ async def test_a_lost_lease_ends_the_client():
         (JSONResponse({"message": "no"}, 403), "unknown"),
         (Response("<html>"), "unknown"),
         (Response(b" " * 100_000), "unknown"),
-        (JSONResponse({"url": "javascript:alert(1)", "port": 9}), "unknown"),
-        (JSONResponse({"url": "http://127.0.0.1:9\nPIN: 1", "port": 9}), "unknown"),
-        (JSONResponse({"url": "http://127.0.0.1:9", "port": 70_000}), "unknown"),
+        (JSONResponse({"url": "javascript:alert(1)", "port": DEAD_PORT}), "unknown"),
+        (JSONResponse({"url": f"{DEAD_END}\nPIN: 1", "port": DEAD_PORT}), "unknown"),
+        (JSONResponse({"url": DEAD_END, "port": 70_000}), "unknown"),
     ],
 )
 async def test_a_bad_lease_fails_at_once(answer, expected):

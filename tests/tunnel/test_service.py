@@ -22,6 +22,7 @@ from instar_proto.errors import (
     UsageError,
 )
 from instar_proto.tunnel import Stored, remember
+from tests.conftest import DEAD_PORT
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import client_for
 from tests.support.relay import until
@@ -81,7 +82,7 @@ def test_a_blocking_host_may_look_for_a_question_before_it_exposes(tmp_path):
     config = {"tunnel": {"enabled": True, "cloudflared": str(tmp_path / "missing")}}
     with BlockingInstar(":memory:", config=config, setup=set_up, clock=clock) as instar:
         assert instar.tunnel.pending_consent is None
-        instar.tunnel.expose(9)
+        instar.tunnel.expose(DEAD_PORT)
         instar.call(pass_time)
         assert instar.tunnel.status().lifecycle.last_failure_reason is not None
 
@@ -218,7 +219,7 @@ class Counted(Provider):
 
 async def test_one_process_at_a_time_runs_the_tunnel(tmp_path, caplog):
     clock, first, second = VirtualClock(), Counted(), Counted()
-    config = {"tunnel": {"enabled": True, "port": 9, "cloudflared": str(tmp_path / "none")}}
+    config = {"tunnel": {"enabled": True, "port": DEAD_PORT, "cloudflared": str(tmp_path / "none")}}
     opened = partial(Instar.open, tmp_path / "instar.db", config=config, clock=clock)
     async with opened(setup=lambda instar: instar.tunnel.add(second)) as waiting:
         async with opened(setup=lambda instar: instar.tunnel.add(first)) as owner:
@@ -262,8 +263,8 @@ async def test_a_store_that_is_down_is_not_taken_for_a_relay(tmp_path, monkeypat
 async def test_what_cannot_be_exposed(tmp_path):
     on = {"enabled": True, "cloudflared": str(FakeCloudflared(tmp_path, "network").path)}
     for config, port, error in [
-        ({}, 9, FeatureOff),
-        ({"tunnel": on, "server": {"auth": False}}, 9, ConfigError),
+        ({}, DEAD_PORT, FeatureOff),
+        ({"tunnel": on, "server": {"auth": False}}, DEAD_PORT, ConfigError),
         ({"tunnel": on}, None, UsageError),
         ({"tunnel": on}, 70_000, UsageError),
     ]:
