@@ -97,4 +97,4 @@ async def test_a_server_with_a_topic_reaches_no_other(models, tmp_path):
 def test_without_the_extra_the_command_names_it(cli, monkeypatch):
     monkeypatch.setattr("instar_adapters.cli._mcp.find_spec", lambda name: None)
     status, _, errors = cli("mcp")
-    assert status == 1 and "instar-proto[mcp]" in errors
+    assert status == 1 and 'pip install ".[mcp]", in the clone' in errors

@@ -188,7 +188,7 @@ def test_a_missing_extra_gets_the_command_that_installs_it(cli, tmp_path, monkey
     (tmp_path / "instar.toml").write_text('[models]\nembed = "local"')
     for command in (["briefing", "t"], ["doctor"]):
         status, output, errors = cli(*command)
-        assert status != 0 and 'pip install "instar-proto[local]"' in output + errors
+        assert status != 0 and 'pip install ".[local]", in the clone' in output + errors
 
 
 def test_doctor_names_an_embedder_that_is_down(cli, tmp_path):

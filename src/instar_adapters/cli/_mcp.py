@@ -35,7 +35,7 @@ def mcp(
 ) -> None:
     """Serve the briefing, search, checks and promises as MCP tools, on stdin and stdout."""
     if find_spec("mcp") is None:
-        raise ConfigError('this command needs an extra: pip install "instar-proto[mcp]"')
+        raise ConfigError('this command needs an extra: pip install ".[mcp]", in the clone')
     from instar_adapters._mcp_server import create_server
 
     if project and not topic:

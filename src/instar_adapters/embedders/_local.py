@@ -25,7 +25,9 @@ class LocalEmbedder(Embedder):
     def __init__(self, folder: str | None) -> None:
         super().__init__("local")
         if not all(map(find_spec, _PACKAGES)):
-            raise ConfigError('embed = "local" needs an extra: pip install "instar-proto[local]"')
+            raise ConfigError(
+                'embed = "local" needs an extra: pip install ".[local]", in the clone'
+            )
         self._files = _files_in(Path(folder).expanduser()) if folder else None
         self._encode: Callable[[str], list[float]] | None = None
         self._loading = Lock()

@@ -22,7 +22,9 @@ def store_for(db: str | PathLike[str] | Store, *, read_only: bool = False) -> St
         return MemoryStore()
     if name.startswith(("postgresql://", "postgres://")):
         if find_spec("psycopg") is None:
-            raise ConfigError("PostgreSQL needs the postgres extra: pip install '.[postgres]'")
+            raise ConfigError(
+                'PostgreSQL needs the postgres extra: pip install ".[postgres]", in the clone'
+            )
         from instar_adapters.stores.postgres import PostgresStore
 
         return PostgresStore(name, read_only=read_only)
