@@ -23,6 +23,8 @@ from instar_proto.conversation._tools import (
     waiting_calls,
 )
 
+CoreConfig = Config
+
 __all__ = [
     "TOOLS",
     "Action",
@@ -31,6 +33,7 @@ __all__ = [
     "CallResult",
     "Config",
     "ConversationScore",
+    "CoreConfig",
     "Deliver",
     "Draft",
     "ForgottenPerson",

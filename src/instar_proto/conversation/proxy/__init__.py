@@ -8,4 +8,19 @@ from instar_proto.conversation.proxy._entries import Call, Entry, Request
 from instar_proto.conversation.proxy._hearing import Mask, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
 
-__all__ = ["Call", "Entry", "Forward", "KeyLimits", "Mask", "Request", "Served", "answer", "hear"]
+ProxiedCall = Call
+ProxiedRequest = Request
+
+__all__ = [
+    "Call",
+    "Entry",
+    "Forward",
+    "KeyLimits",
+    "Mask",
+    "ProxiedCall",
+    "ProxiedRequest",
+    "Request",
+    "Served",
+    "answer",
+    "hear",
+]
