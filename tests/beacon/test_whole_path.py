@@ -230,10 +230,11 @@ def test_the_example_runs():
     ]
 
 
-async def test_seconds_from_now_are_not_taken_for_a_time_in_1970():
+@pytest.mark.parametrize("time", [3600, "tomorrow"])
+async def test_what_is_no_time_is_refused_with_the_way_to_give_one(time):
     async with Harness.open(config=ON) as kit:
         with pytest.raises(UsageError, match=r"hard_deadline .* timedelta"):
-            await kit.instar.promise("t", "Soon", cadence=600, hard_deadline=3600)
+            await kit.instar.promise("t", "Soon", cadence=600, hard_deadline=time)
         assert await kit.instar.beacon.commitments() == []
 
 

@@ -1,12 +1,14 @@
 """The synchronous `Host`, and what an assembly refuses."""
 
 from itertools import count
+from secrets import token_hex
 
 import pytest
 
 from instar_proto import StateError, UsageError, conversation, flow
 from instar_proto.errors import TaskFailed
 from instar_proto.machine import Event, Machine, Notice, Reply, Task
+from instar_proto.message import Message
 from instar_proto.runtime import AreaSpec, Host, MemoryStore, NoticeFilter
 
 
@@ -74,6 +76,19 @@ def test_it_hands_out_io_and_takes_the_result_back_later(rig):
         started.result()
     request.finish("here")
     assert host.poll() == [] and started.result() == "here"
+
+
+def test_a_draft_that_is_not_text_is_named_as_the_mistake(rig):
+    config = conversation.Config()
+    assembly = conversation.assemble(config, lambda: token_hex(16))
+    host = Host(assembly, rig.store, lambda: rig.now)
+    incoming = conversation.Incoming("t", Message("1", "user", "Hello"))
+    started = host.start(conversation.reply(assembly, config, incoming))
+    [request] = host.poll()
+    request.finish()
+    host.poll()
+    with pytest.raises(UsageError, match="draft must be a string, not NoneType"):
+        started.result()
 
 
 def test_io_that_outlasts_its_limit_is_cancelled_and_its_answer_ignored(rig):

@@ -168,3 +168,12 @@ async def test_a_detected_promise_shows_the_agents_words_and_who_will_hear_of_it
         log = words(await client.get("/dashboard-logs?log=notices&person=+"))
     assert "The refund I'll look" in shown and "the agent is woken in 4 hours" in shown
     assert "Promise due t to the agent" in log
+
+
+@pytest.mark.parametrize(("title", "name"), [("", ""), ("# Organizational Intent: Ada", " of Ada")])
+async def test_the_rules_are_named_only_if_their_file_has_a_title(tmp_path, title, name):
+    (tmp_path / "rules.md").write_text(f"{title}\n## Constraints\n- Never quote a price.\n")
+    config = {"org": {"intent_file": str(tmp_path / "rules.md")}}
+    opening = Harness.open(model=ScriptedModel(), config=config)
+    async with opening as kit, logged_in(kit.instar) as client:
+        assert f"<summary>The rules{name}</summary>" in (await client.get("/dashboard")).text

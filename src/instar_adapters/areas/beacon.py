@@ -198,6 +198,8 @@ class BeaconArea(Area):
                 plain[name] = value.timestamp()
             elif name in TIMES and isinstance(value, int | float) and 0 < value < _YEAR:
                 raise UsageError(f"{name} is in 1970: for a time from now, give a timedelta")
+            elif name in TIMES and not isinstance(value, int | float | None):
+                raise UsageError(f"{name} must be a datetime, a timedelta or Unix seconds")
         return plain
 
     def _install(self) -> None:

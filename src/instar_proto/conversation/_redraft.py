@@ -16,6 +16,7 @@ from instar_proto.conversation._recent import TurnContext, history
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
+from instar_proto.message import check_text
 from instar_proto.org._candidate import checked_metadata
 from instar_proto.runtime import Assembly
 
@@ -81,7 +82,8 @@ def reply(
         What the user was told, and how that came about.
 
     Raises:
-        UsageError: `max_redrafts` is out of range, or evidence or metadata is not JSON.
+        UsageError: `max_redrafts` is out of range, evidence or metadata is not JSON, or a draft
+            is not text.
     """
     if not 0 <= max_redrafts <= MAX_REDRAFTS:
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
@@ -118,7 +120,8 @@ def _answer(
         given = replace(given, turns=(yield from history(config, topic, message.id)))
     drafts, text = Drafts(config, given, inbound, options.evidence, options.metadata), None
     while True:
-        text = yield from flow.perform(Write(drafts.context, drafts.turn, text))
+        written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
+        text = check_text(written, "the agent's draft")
         if not text.strip():
             yield from answering.close()
             return Turn(None, inbound, None, drafts.count + 1)
