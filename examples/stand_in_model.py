@@ -57,7 +57,8 @@ def complete(request):
     if shape := request.get("response_format"):
         return {"content": json.dumps(judge(shape["json_schema"]["name"], last["content"]))}
     if last["role"] == "tool":
-        return {"content": last["content"]}
+        is_held = "has not run" in last["content"]
+        return {"content": "The order waits for approval." if is_held else last["content"]}
     if request.get("tools") and (order := re.search(r"Order (\d+)", last["content"])):
         arguments = {"count": int(order[1]), "city": city_in(last["content"])}
         call = {"name": "order_servers", "arguments": json.dumps(arguments)}
