@@ -12,7 +12,8 @@ _CONTEXT_TAGS = (
     "|environment_context|environment_details|user_instructions|session_context|hook_context"
     "|state_snapshot|turn_aborted|skill|subagent_notification|user_shell_command|user_action"
     "|in-app-browser-context|additional_data|attached_files|user_info|relevant-memories"
-    "|task-notification|local-command-[a-z]{1,20}"
+    "|task-notification|local-command-[a-z]{1,20}|tool_response|recommended_plugins"
+    "|goal_context|codex_internal_context|hook_prompt"
 )
 _CONTEXT = re.compile(rf"(?<!`)<({_CONTEXT_TAGS})(?:\s[^<>]{{0,500}})?>")
 
@@ -39,6 +40,12 @@ _PROGRAMS_OPENING = re.compile(
     | Read\ HEARTBEAT\.md\ if\ it\ exists
     | Pre-compaction\ memory\ flush
     | \[cron:
+    | \[(?:System|SYSTEM):\ [^\n\]]*+\]\s*+\Z
+    | \[SYSTEM\ NOTIFICATION\ -\ NOT\ USER\ INPUT\]
+    | Warning:\ apply_patch\ was\ requested\ via
+    | Warning:\ The\ maximum\ number\ of\ unified\ exec\ processes
+    | Warning:\ Your\ account\ was\ flagged\ for\ potentially
+    | (?:</?image(?:\ name=[^<>]{1,500})?>|\[Image:\ (?:source:|original)\ [^\n]{1,500}\])\s*+\Z
     )""",
     re.VERBOSE,
 )

@@ -31,8 +31,9 @@ async def test_half_an_emoji_is_taken_as_the_library_takes_it(kit, client, odd):
     assert response.status_code == 202
     await kit.instar.receive("library", text)
     await kit.idle()
-    [ours], [theirs] = [(await kit.instar.topics.refs(name)).refs for name in ("http", "library")]
-    assert ours.text == theirs.text
+    ours, theirs = [(await kit.instar.topics.refs(name)).refs for name in ("http", "library")]
+    assert sorted(ref.text for ref in ours) == sorted(ref.text for ref in theirs)
+    assert any("Oslo" in ref.text and "?" not in ref.text for ref in ours)
     draft = json.dumps({"draftText": text})
     assert (await client.post("/topic-intent/http/review", content=draft)).json()["send"]
 

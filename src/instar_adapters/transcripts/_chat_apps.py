@@ -10,8 +10,14 @@ from instar_adapters.transcripts._parts import current_branch, without_elements
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import ROLES, Transcript, place
 
-_CITATION = re.compile("\ue200[^\ue200\ue201]*+\ue201|[\ue200-\ue206]")
-_DETAILS = re.compile(r'<(details)\s+type="(?:reasoning|tool_calls|code_interpreter)"')
+# An entity is marked up like a citation, but its name, the group, is part of the sentence.
+_CITATION = re.compile(
+    '\ue200(?:entity\ue202\\["\\w*+", ?"([^"\ue200\ue201]*+))?[^\ue200\ue201]*+\ue201'
+    "|[\ue200-\ue206]|【[\\d:]{1,12}†[^【】]{0,200}】"
+)
+_DETAILS = re.compile(
+    r'<(details)\s[^<>]{0,200}?\btype="(?:reasoning|tool_calls|code_interpreter)"'
+)
 
 
 def _each(
@@ -47,7 +53,7 @@ def _chatgpt(record: dict[str, Any], reading: Reading) -> Transcript:
             reading.skip(kind)
         else:
             parts = [
-                _CITATION.sub("", part) if isinstance(part, str) else part
+                _CITATION.sub(r"\1", part) if isinstance(part, str) else part
                 for part in items(content.get("parts"))
             ]
             author = ROLES.get(word(fields(message.get("author")).get("role")))
@@ -66,15 +72,29 @@ def _claude(record: dict[str, Any], reading: Reading) -> Transcript:
     chat, listed = Chat(reading), items(record.get("chat_messages"))
     messages: Iterable[dict[str, Any]] = map(fields, listed)
     if any(fields(message).get("parent_message_uuid") for message in listed):
-        nodes = {string(fields(message).get("uuid")): message for message in listed}
         leaf = record.get("current_leaf_message_uuid")
-        messages = current_branch(nodes, leaf, "parent_message_uuid", reading.skip)
+        messages = current_branch(_linked(listed), leaf, "parent_message_uuid", reading.skip)
     for message in messages:
         for _ in items(message.get("attachments")):
             reading.skip("attachment")
         content = message.get("content") or message.get("text")
         chat.say(ROLES.get(word(message.get("sender"))), content, message.get("created_at"))
     return chat.transcript(_name("claude", record.get("uuid")), record.get("name"))
+
+
+def _linked(listed: Iterable[Any]) -> dict[str, Any]:
+    """Messages by id. Those from before a chat had branches follow one another."""
+    nodes: dict[str, Any] = {}
+    previous = ""
+    for message in map(fields, listed):
+        is_answer = word(message.get("sender")) == "assistant"
+        if "parent_message_uuid" not in message or (
+            is_answer and not message["parent_message_uuid"]
+        ):
+            message["parent_message_uuid"] = previous
+        previous = string(message.get("uuid"))
+        nodes[previous] = message
+    return nodes
 
 
 def _open_webui(record: dict[str, Any], reading: Reading) -> Transcript:

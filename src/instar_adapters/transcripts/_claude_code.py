@@ -20,7 +20,7 @@ _NOT_SPOKEN = {
 
 def _is_row(row: dict[str, Any]) -> bool:
     kind = word(row.get("type"))
-    if kind in ("user", "assistant") and "message" in row:
+    if kind in ("user", "assistant") and isinstance(row.get("message"), dict):
         return bool(row.keys() & {"uuid", "sessionid", *_NOT_SPOKEN})
     return kind in _OWN_TYPES or (bool(kind) and bool(row.keys() & {"parentuuid", "leafuuid"}))
 

@@ -1,10 +1,11 @@
 """A Codex session, which records one message in up to three ways."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from instar_adapters.transcripts._json import Document, fields, word
+from instar_adapters.transcripts._json import Document, fields, string, word
 from instar_adapters.transcripts._parts import spoken_text
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import ROLES, Transcript
@@ -13,6 +14,8 @@ from instar_proto.message import Author
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 _EVENTS: dict[str, Author] = {"user_message": "user", "agent_message": "agent"}
 _ITEMS: dict[str, Author] = {"usermessage": "user", "agentmessage": "agent"}
+# Each version has new names for the context that it sends, always as a part that is one element.
+_CONTEXT = re.compile(r"\s*+<([a-z]++(?:[_ ][a-z]++)++|INSTRUCTIONS)>.*</\1>\s*+", re.DOTALL)
 
 
 def _is_row(row: dict[str, Any]) -> bool:
@@ -59,13 +62,21 @@ def _speech(row: dict[str, Any]) -> tuple[str, Author | None, Any]:
     outer, payload = word(row.get("type")), fields(row.get("payload"))
     kind = word(payload.get("type")) or outer
     if outer == "response_item" and kind == "message":
-        return kind, ROLES.get(word(payload.get("role"))), payload.get("content")
+        author, content = ROLES.get(word(payload.get("role"))), payload.get("content")
+        if author == "user" and isinstance(content, list):
+            content = [{"type": "injected text"} if _is_context(p) else p for p in content]
+        return kind, author, content
     if outer != "event_msg":
         return kind, None, None
     if kind == "item_completed":
         item = fields(payload.get("item"))
         return kind, _ITEMS.get(word(item.get("type"))), item.get("content")
     return kind, _EVENTS.get(kind), payload.get("message")
+
+
+def _is_context(part: object) -> bool:
+    text = string(fields(part).get("text"))
+    return bool(_CONTEXT.fullmatch(text)) and not text.lstrip().startswith("<user_query>")
 
 
 CODEX = Format("Codex", _is_row, _read)

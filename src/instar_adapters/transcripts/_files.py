@@ -25,8 +25,21 @@ MAX_FILE_BYTES = 256 * 1024 * 1024
 
 _CHAT_ENDINGS = (".json", ".jsonl", ".ndjson", ".md", ".txt")
 # An export with one of these files keeps its chats there, and attachments in the others.
-_MAIN_FILE = re.compile(r"(?:.*/)?(?:conversations(?:-\d+)?\.json|result\.json|_chat\.txt)")
-_NO_CHAT = re.compile(r"(?:^|/)(?:\._|(?:__MACOSX|\.git|node_modules|tool-results)/)")
+_MAIN_FILE = re.compile(
+    r"(?:.*/)?(?:conversations(?:-\d+)?\.json|(?P<common>result\.json)|_chat\.txt)", re.IGNORECASE
+)
+_WHATSAPP_FILE = re.compile(r"whatsapp[^/]*\.txt\Z", re.IGNORECASE)
+_ATTACHED = re.compile(
+    rb": (?:\xe2\x80\x8e)?([^:\r\n]{1,200}) \([^()\r\n]{1,60}\)\r?$", re.MULTILINE
+)
+_NO_CHAT = re.compile(
+    r"(?:^|/)(?:\._|\.DS_Store|memory/[^/]*\.md\Z|(?:__MACOSX|\.git|node_modules|tool-results)/)"
+)
+_NOT_TEXT = {
+    (b"PK\x03\x04", b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!\x1a"): "it is an archive; unpack it",
+    (b"%PDF-", b"{\\rtf", b"\xd0\xcf\x11\xe0"): "it is a document; copy its text to a text file",
+    (b"\x89PNG", b"\xff\xd8\xff"): "it is a picture",
+}
 _MOST_WARNINGS = 10
 
 
@@ -80,7 +93,9 @@ class _Loader:
             return
         if path.is_file() and _is_zip(path):
             with zipfile.ZipFile(path) as archive:
-                sizes = {member.filename: member.file_size for member in archive.infolist()}
+                sizes = {m.filename: m.file_size for m in archive.infolist() if not m.is_dir()}
+                if "[Content_Types].xml" in sizes:
+                    raise UsageError("it is an Office document; copy its text to a text file")
                 self._read_many(sizes, archive.read, path.stem)
             return
         _check_size(path.stat().st_size)
@@ -101,11 +116,11 @@ class _Loader:
         return Export(self._transcripts, list(self._formats), skipped_most_first, warnings)
 
     def _read_many(self, sizes: Mapping[str, int], read: Callable[[str], bytes], name: str) -> None:
-        names = sorted(
-            member
-            for member in sizes
-            if member.lower().endswith(_CHAT_ENDINGS) and not _NO_CHAT.search(member)
-        )
+        files = sorted(member for member in sizes if not _NO_CHAT.search(member))
+        if not files:
+            raise UsageError("it holds no chat files")
+        # AI Studio's prompts have no ending, and another file at least tells why it is no chat.
+        names = [member for member in files if member.lower().endswith(_CHAT_ENDINGS)] or files
 
         def load(member: str) -> Document:
             _check_size(sizes[member])
@@ -116,23 +131,25 @@ class _Loader:
             reading = self._start(name)
             self._keep(slack.SLACK.name, slack.read_export(names, load, reading), reading)
             return
-        if main := list(filter(_MAIN_FILE.fullmatch, names)):
-            self._skipped.update("file beside the export" for _ in range(len(names) - len(main)))
-            names = main
-        _check_size(sum(sizes[member] for member in names))
-        for member in names:
+        self._skipped.update("file of another kind" for _ in range(len(files) - len(names)))
+        chats = _without_attachments(names, sizes, read)
+        self._skipped.update("file beside the export" for _ in range(len(names) - len(chats)))
+        _check_size(sum(sizes[member] for member in chats))
+        for member in chats:
             path = PurePosixPath(member)
             stem = path.parent.name or name if path.name == "_chat.txt" else path.stem
             try:
                 with place(member):
                     self._read_one(source_of(_utf8(read(member))), stem)
             except UsageError as error:
-                if len(names) == 1:
+                if len(chats) == 1:
                     raise
                 self._skipped["unreadable file"] += 1
                 self._warnings.append(f"skipped {error}")
-        if not main:
+        if not all(map(_MAIN_FILE.fullmatch, chats)):
             self._transcripts.sort(key=lambda chat: chat.messages[0].at or 0)
+        if not self._transcripts and (inner := [f for f in files if f.lower().endswith(".zip")]):
+            raise UsageError(f"it holds no messages, but an archive; unpack {inner[0]} first")
 
     def _read_one(self, source: Document | bytes, name: str) -> None:
         if isinstance(source, bytes) and (not source or source.isspace()):
@@ -158,9 +175,35 @@ class _Loader:
         self._warnings += reading.warnings
 
 
+def _without_attachments(
+    names: list[str], sizes: Mapping[str, int], read: Callable[[str], bytes]
+) -> list[str]:
+    """A file that was sent in a chat may look like a chat, and is nobody's typed words."""
+    mains: set[PurePosixPath] = set()
+    attached: set[PurePosixPath] = set()
+    for member in names:
+        path, main = PurePosixPath(member), _MAIN_FILE.fullmatch(member)
+        if main and main["common"]:  # Other programs than Telegram use this name.
+            _check_size(sizes[member])
+            main = main if b'"messages"' in read(member).replace(b"\0", b"") else None
+        if main:
+            mains.add(path)
+        elif _WHATSAPP_FILE.search(member) and len(names) > 1:
+            _check_size(sizes[member])
+            sent = _ATTACHED.findall(read(member))
+            attached |= {path.parent / name.decode(errors="replace") for name in sent} - {path}
+    exports = {path.parent for path in mains}
+    return [
+        member
+        for member in names
+        if (path := PurePosixPath(member)) in mains
+        or (path not in attached and exports.isdisjoint(path.parents))
+    ]
+
+
 def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) == b"PK\x03\x04"
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def _bytes(path: Path) -> bytes:
@@ -173,10 +216,16 @@ def _bytes(path: Path) -> bytes:
 
 
 def _utf8(data: bytes) -> bytes:
+    for starts, cause in _NOT_TEXT.items():
+        if data.startswith(starts):
+            raise UsageError(cause)
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
+        is_cut = error.reason == "unexpected end of data" and encoding == "utf-8"
+        if is_cut and data.startswith(b"{"):  # A session that is being written.
+            return data[: error.start]
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"line {line}: not UTF-8 text; save the chat as UTF-8") from None
     return data.removeprefix(codecs.BOM_UTF8) if encoding.startswith("utf-8") else text.encode()

@@ -21,7 +21,7 @@ from instar_adapters.transcripts._transcript import Transcript
 from instar_adapters.transcripts._whatsapp import WHATSAPP
 from instar_proto.errors import TooLarge, UsageError
 
-# One record proves these, and is a whole conversation: too much to hold many of.
+# One record proves these, and is a whole conversation: too much to parse many of.
 _EXPORTS = (CHATGPT, CLAUDE, OPEN_WEBUI, AI_STUDIO, DISCORD)
 _JSON_FORMATS = (
     *_EXPORTS,
@@ -32,6 +32,7 @@ _TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)
 
 _MAX_LINES = 5_000_000
 _HEAD_RECORDS = 50
+_MOST_UNKNOWN_RECORDS = 5_000
 _HEAD_BYTES = 100_000
 
 _JSON = re.compile(rb"\s*+(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))")
@@ -61,20 +62,22 @@ def read_source(source: Document | bytes, reading: Reading) -> tuple[str, list[T
 
 
 def _json_format(document: Document) -> Format[Document]:
-    head, fault = [], None
+    first, fault, unknown = None, None, len(_JSON_FORMATS)
+    best = unknown
     try:
-        for _, record in islice(document.records(), _HEAD_RECORDS):
-            head.append(fields(record))
-            if any(export.recognises(head[-1]) for export in _EXPORTS):
+        for count, (_, record) in enumerate(islice(document.records(), _MOST_UNKNOWN_RECORDS), 1):
+            members = fields(record)
+            first = members if first is None else first
+            best = next((n for n in range(best) if _JSON_FORMATS[n].recognises(members)), best)
+            if best < len(_EXPORTS) or (best < unknown and count >= _HEAD_RECORDS):
                 break
     except UsageError as error:
         fault = error  # The reader will meet it too, and may go on without a last line.
-    for candidate in _JSON_FORMATS:
-        if any(map(candidate.recognises, head)):
-            return candidate
-    if fault or not head or _is_empty(head[0].get("messages")):
+    if best < unknown:
+        return _JSON_FORMATS[best]
+    if fault or first is None or _is_empty(first.get("messages")):
         raise fault or UsageError("it holds no messages")
-    names = ", ".join(f"{name!r:.30}" for name in islice(head[0], 8)) or "no fields"
+    names = ", ".join(f"{name!r:.30}" for name in islice(first, 8)) or "no fields"
     raise UsageError(
         'no chat in it: expected a "role" and "content", a list of such "messages", or a known'
         f" export, but its first record has {names}"

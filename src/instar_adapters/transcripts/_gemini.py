@@ -1,8 +1,8 @@
 """Google's AI Studio prompts and Gemini CLI sessions."""
 
 import re
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from itertools import groupby, takewhile
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
@@ -11,7 +11,10 @@ from instar_adapters.transcripts._transcript import ROLES, Transcript
 from instar_proto.message import Author
 
 _AUTHORS: dict[str, Author] = {"user": "user", "gemini": "agent"}
-_COMMAND = re.compile(r"/[a-z-]+(?: [\w-]+){0,2}")
+_COMMAND = re.compile(
+    r"/[a-z-]+|/(?:chat|memory|mcp|model|stats|tools|extensions|ide|directory|restore|resume)"
+    r"(?: [\w-]+){1,2}"
+)
 _FILES = "--- Content from referenced files"
 
 
@@ -34,11 +37,24 @@ def _is_session(record: dict[str, Any]) -> bool:
     )
 
 
-def _read_session(document: Document, reading: Reading) -> Iterator[Transcript]:
+def _read_sessions(document: Document, reading: Reading) -> Iterator[Transcript]:
+    """Files may have been joined, and each session numbers its messages afresh."""
+    session = ""
+
+    def session_of(record: dict[str, Any]) -> str:
+        nonlocal session
+        session = string(record.get("sessionid")) or session
+        return session
+
+    for _, records in groupby(document.objects(reading.skip), session_of):
+        yield _session(records, reading)
+
+
+def _session(records: Iterable[dict[str, Any]], reading: Reading) -> Transcript:
     # A message is written again, under its id, each time that it changes.
     latest: dict[str, tuple[str, Any, Any]] = {}
     is_subagent = False
-    for record in document.objects(reading.skip):
+    for record in records:
         is_subagent |= word(record.get("kind")) == "subagent"
         while string(record.get("$rewindto")) in latest:
             latest.popitem()
@@ -56,7 +72,7 @@ def _read_session(document: Document, reading: Reading) -> Iterator[Transcript]:
             reading.skip("command")
         else:
             chat.say(_AUTHORS[kind], content, time)
-    yield chat.transcript()
+    return chat.transcript()
 
 
 def _before_files(content: Any) -> Any:
@@ -73,4 +89,4 @@ def _is_bare_text(part: object) -> bool:
 
 
 AI_STUDIO = Format("Google AI Studio", lambda record: "chunkedprompt" in record, _read_prompts)
-GEMINI_CLI = Format("Gemini CLI", _is_session, _read_session)
+GEMINI_CLI = Format("Gemini CLI", _is_session, _read_sessions)

@@ -10,6 +10,7 @@ from unicodedata import normalize
 from instar_proto.errors import TooLarge, UsageError
 
 _DECODER = json.JSONDecoder(strict=False)
+_CUT_LINE = re.compile(r"[^\n]*+(?:(?<!\})(?<!\}\r)\s*+)?")
 _SPACE = re.compile(r"[\s\ufeff]*+")
 # One emoji would make Python hold the whole text in four bytes a letter, so they are escaped.
 _WIDE = re.compile(rb"(?:[\xf0-\xf4]...)++")
@@ -43,7 +44,7 @@ class Document:
         line, counted = 1, 0
         while position < len(text):
             line, counted = line + text.count("\n", counted, position), position
-            with _explained(line, may_be_last=position > start):
+            with _explained(line, position if position > start else None):
                 if text[position] == "[":
                     prefix = f"line {line}, " if position > start else ""
                     end = yield from _elements(text, position, f"{prefix}{noun}")
@@ -74,7 +75,7 @@ class _LongList:
         self._text, self._start = text, start
 
     def __iter__(self) -> Iterator[Any]:
-        with _explained(1, may_be_last=False):
+        with _explained(1):
             yield from (value for _, value in _elements(self._text, self._start, ""))
 
 
@@ -163,7 +164,8 @@ def _skip(text: str, position: int) -> int:
 
 
 @contextmanager
-def _explained(line: int, *, may_be_last: bool) -> Iterator[None]:
+def _explained(line: int, later_record: int | None = None) -> Iterator[None]:
+    """`later_record` is where the record starts, unless it is the first."""
     try:
         yield
     except UsageError:
@@ -173,8 +175,10 @@ def _explained(line: int, *, may_be_last: bool) -> Iterator[None]:
         is_comment = error.doc.startswith(("//", "/*", "#"), error.pos)
         if is_comment:
             cause = "JSON has no comments; remove this one"
-        is_last = may_be_last and error.lineno == line and error.doc.find("\n", error.pos) < 0
+        is_last = later_record is not None and _CUT_LINE.fullmatch(error.doc, later_record)
         kind = UnfinishedLine if is_last and not is_comment else UsageError
+        if later_record is not None and error.lineno > line:
+            cause += f", in the record that starts on line {line}"
         raise kind(f"line {error.lineno}, column {error.colno}: not valid JSON: {cause}") from None
     except (RecursionError, ValueError):
         raise UsageError(f"line {line}: the JSON is nested too deeply or too long") from None

@@ -13,12 +13,15 @@ _WRAPPING = re.compile(
       ^[^\n]{1,80}\(untrusted[^\n()]{0,40}\):\n```json\n(?:(?!```)[^\n]*+\n)*+```
     | ^System(?:\ \(untrusted\))?:\ \[[^\n]*+
     | ^\[(?:Queued\ messages\ while\ agent\ was\ busy|message_id:[^\]\n]{0,100})\]
+    | ^\[media\ attached[^\n]*+
+    | ^To\ send\ an\ image\ back,\ prefer\ the\ message\ tool[^\n]*+
     | ^(?:---\n)?Queued\ \#\d++[^\n]*+
     | ^\[[^\[\]\n]{0,120}\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^\[\]\n]{0,20}\]\ ?
     """,
     re.VERBOSE | re.MULTILINE,
 )
 _FORWARDED = re.compile(r"^Forwarded message context \(untrusted|\[Forwarded from ", re.MULTILINE)
+_DIRECTIVE = re.compile(r"\[\[ ?reply_to[^\[\]]{0,100}\]\]|\A(?:NO_REPLY|HEARTBEAT_OK)\Z")
 _CURRENT = "[Current message - respond to this]"
 
 
@@ -42,17 +45,19 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
         elif word(message.get("role")) == "toolresult":
             reading.skip("tool result")
         else:
-            if author == "user":
-                content = list(map(_unwrapped, content if isinstance(content, list) else [content]))
+            parts = content if isinstance(content, list) else [content]
+            content = [_unwrapped(part, is_users=author == "user") for part in parts]
             chat.say(author, content, row.get("timestamp") or message.get("timestamp"))
     yield chat.transcript()
 
 
-def _unwrapped(part: object) -> object:
+def _unwrapped(part: object, *, is_users: bool) -> object:
     members = fields(part)
     text = members.get("text") if word(members.get("type")) == "text" else part
     if not isinstance(text, str):
         return part
+    if not is_users:
+        return _DIRECTIVE.sub("", text.strip())
     if _FORWARDED.search(text):
         return {"type": "forwarded"}
     # In a group, what others said since the last answer comes first.

@@ -5,10 +5,12 @@ as `Customer:` in a script that the agent drafted, stays part of its message.
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from instar_adapters.transcripts._lines import fenced_lines
+from instar_adapters.transcripts._lines import fenced_lines, lines
 from instar_adapters.transcripts._parts import spoken_text
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time
@@ -18,10 +20,27 @@ from instar_proto.message import Author
 _STAMP = r"[\[(][^\[\]()]{0,40}\d[^\[\]()]{0,40}[\])]"
 _BARE_STAMP = r"\d{4}-\d\d-\d\d(?:[ T][\d:.]{4,15}(?:Z|[+-][\d:]{4,5})?)?"
 _TIME_OF_DAY = re.compile(r"[\d:]{1,8}(?:\s?[ap]m)?", re.IGNORECASE)
-_NAME = r"[^\W\d_][^\W_]{0,24}+(?:[ .-][^\W_]{1,15}+){0,2}?"
+_NAME = r"[^\W\d_][^\W_]{0,24}+(?:[ ._-][^\W_]{1,15}+){0,2}?"
 _MODEL = re.compile(r"(?:chatgpt|gpt|claude|gemini|grok|llama)[ -](?:\d|opus|sonnet|haiku|pro\b)")
 _EXPORTER_ROLES: dict[str, Author] = {"prompt": "user", "response": "agent"}
 _USER = ("user", "human")
+_TRANSLATED: dict[str, Author] = {
+    **dict.fromkeys(("benutzer", "utilisateur", "usuario", "usuário", "utente"), "user"),
+    **dict.fromkeys(("пользователь", "用户", "用戶", "ユーザー", "사용자"), "user"),
+    **dict.fromkeys(("du", "あなた"), "user"),
+    **dict.fromkeys(("assistent", "asistente", "assistente", "ассистент", "助手"), "agent"),
+    **dict.fromkeys(("アシスタント", "어시스턴트"), "agent"),
+}
+# On a copied page a label has a line to itself, and follows the language of the browser.
+_PAGE_LABEL = re.compile(
+    r"""[\s#]{0,12}+(?:
+      (?P<you>Du\ hast\ gesagt|Vous\ avez\ dit|(?:Tú\ )?dijiste|Has\ dicho|Você\ disse|Hai\ detto
+        |Вы\ сказали|[你您][说說]|나의\ 말)
+    | (?P<name>[^\W\d][^:：]{0,60}?)
+      (?:\ (?:said|hat\ gesagt|sagte|a\ dit|dijo|disse|ha\ detto|сказал)|\ ?[说說]|의\ 말)
+    )\s?[:：]\s*+""",
+    re.VERBOSE | re.IGNORECASE,
+)
 # People start lines of their own with these.
 _NO_SPEAKER = re.compile(
     r"(?:note|nb|ps|p\.s|edit|update|todo|example|e\.g|error|warning|question|context|goal|task"
@@ -29,7 +48,7 @@ _NO_SPEAKER = re.compile(
 )
 _PAGE_FURNITURE = re.compile(
     r"Thought for [\w ]{1,30}|\w+ (?:is AI and )?can make mistakes[.,].*|Copy(?: code)?"
-    r"|Show thinking|Uploaded (?:an )?image"
+    r"|Show thinking|Uploaded (?:an )?image|(?:No file chosen)+"
 )
 
 
@@ -39,6 +58,7 @@ class _Label(NamedTuple):
     role: Author | None
     stamp: str
     rest: str
+    marks: str = ""
 
 
 class _Labels:
@@ -59,6 +79,9 @@ class _Labels:
             yield line, None if is_fenced or not line else self._label(line)
 
     def _label(self, line: str) -> _Label | None:
+        if len(line) < 100 and (page := _PAGE_LABEL.fullmatch(line)):
+            name = "You" if page["you"] else page["name"].strip("*_ ")
+            return _Label("said", name, self._role(name), "", "")
         if not (found := self._pattern.match(line)):
             return None
         name, rest, is_marked = found["name"], line[found.end() :], found["marks"].strip()
@@ -68,12 +91,17 @@ class _Labels:
             style = "colon" if found["colon"] else "heading"
         else:
             return None
-        key = name.lower()
-        role = ROLES.get(key) or (_EXPORTER_ROLES.get(key) if is_marked and not rest else None)
-        if key in self.agent_names or _MODEL.match(key):
-            role = "agent"
+        role = self._role(name)
+        if is_marked and not rest:
+            role = role or _EXPORTER_ROLES.get(name.lower())
         stamp = (found["before"] or found["after"] or "").strip("[]() ")
-        return _Label(style, name, role, stamp, rest)
+        return _Label(style, name, role, stamp, rest, found["marks"])
+
+    def _role(self, name: str) -> Author | None:
+        key = name.lower()
+        if key in self.agent_names or _MODEL.match(key):
+            return "agent"
+        return ROLES.get(key) or _TRANSLATED.get(key)
 
     def found_in(self, text: bytes) -> Iterator[_Label]:
         return (label for _, label in self.read(text) if label)
@@ -97,8 +125,12 @@ def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
         reading.warnings.append(
             f"what follows the label {name!r} was skipped; if that is the agent, use --agent"
         )
-    turns = 0
+    turns, has_preamble = 0, False
     for number, label, body in _turns(labels, text, user, strangers):
+        if not turns and any(map(str.strip, islice(lines(text), number - 1))):
+            has_preamble = True
+            reading.skip("text before the first turn")
+        has_preamble |= not turns and label.role == "system"  # A title such as `# Tool`.
         turns += 1
         author = label.role
         if author == "user" or label.name.lower() in labels.agent_names:
@@ -120,7 +152,25 @@ def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
             f"no chat in it: only line {number} looks like the start of a turn;"
             " start each turn with User: or Assistant:"
         )
+    if _is_document(user, chat, has_preamble):
+        raise UsageError(
+            f"no chat in it: {user.name!r} looks like a field or a heading, and no agent answers;"
+            " start each turn with User: or Assistant:, or name the agent with --agent"
+        )
     yield chat.transcript()
+
+
+def _is_document(user: _Label, chat: Chat, has_preamble: bool) -> bool:
+    """Settings have `user: root`, an invoice has `Customer:`, and a manual has `## User`."""
+    if any(message.author == "agent" for message in chat.messages):
+        return False
+    if user.name.islower() and user.marks.isspace():
+        return True
+    if len(chat.messages) != 1:
+        return False
+    if user.name.lower() == "customer":
+        return has_preamble or "\n" in chat.messages[0].text
+    return has_preamble and user.style == "heading"
 
 
 def _users_label(labels: Iterable[_Label]) -> _Label | None:
@@ -138,32 +188,52 @@ def _users_label(labels: Iterable[_Label]) -> _Label | None:
 
 def _is_users(label: _Label, user: _Label) -> bool:
     names = {label.name.lower(), user.name.lower()}
+    # An answer may have a subheading `### User`, or settings with an indented `user: root`.
+    is_nested = 0 < user.marks.count("#") < label.marks.count("#") or (
+        label.name.islower() and label.marks.isspace() and len(label.marks) > len(user.marks) + 1
+    )
+    if is_nested or _is_quoted(label, user):
+        return False
     return label.role == "user" and (len(names) == 1 or names <= set(_USER))
+
+
+def _is_quoted(label: _Label, user: _Label) -> bool:
+    """On a page whose labels stand alone, `You said: no` is a sentence."""
+    is_inline = bool(label.rest.strip()) and not user.rest.strip()
+    return is_inline and label.style == user.style == "said"
 
 
 def _strangers(labels: Iterable[_Label], user: _Label) -> dict[str, str]:
     """Unknown names that stand where an answer should be, by their lower-case forms."""
-    strangers: dict[str, str] = {}
-    candidate, is_users_turn, has_agent = None, False, False
+    unanswered: Counter[tuple[str, ...]] = Counter()
+    names: list[str] = []
+    is_users_turn, has_agent = False, False
     for label in labels:
-        if label.style != user.style:
+        if label.style != user.style or (not label.role and _is_quoted(label, user)):
             continue
         if _is_users(label, user):
-            if candidate:
-                strangers[candidate.lower()] = candidate
-            candidate, is_users_turn = None, True
+            unanswered[tuple(names)] += 1
+            names, is_users_turn = [], True
         elif label.role == "agent":
-            candidate, is_users_turn, has_agent = None, False, True
-        elif is_users_turn and not label.role and not candidate and _may_be_name(label.name):
-            candidate = label.name
-    if candidate and not has_agent:
-        strangers[candidate.lower()] = candidate
-    return strangers
+            names, is_users_turn, has_agent = [], False, True
+        elif is_users_turn and not label.role and len(names) < 10 and _may_be_name(label):
+            names.append(label.name)
+    if not has_agent or user.style == "said":
+        unanswered[tuple(names)] += 1
+    turns: Counter[str] = Counter()
+    for found, count in unanswered.items():
+        turns.update(dict.fromkeys(found, count))
+    # The speaker comes back turn after turn; a `Colour: red` of the user's does not.
+    chosen = (max(found, key=turns.__getitem__) for found in unanswered if found)
+    return {name.lower(): name for name in chosen}
 
 
-def _may_be_name(name: str) -> bool:
-    words = name.split()
+def _may_be_name(label: _Label) -> bool:
+    if label.style == "said" and not label.rest.strip():
+        return True  # A custom GPT may be called anything.
+    name, words = label.name, label.name.split()
     is_phrase = len(words) > 1 and any(word.islower() for word in words)
+    is_phrase &= words[-1].lower() not in ("bot", "ai", "gpt", "assistant", "agent")
     return not is_phrase and not _NO_SPEAKER.fullmatch(name.lower())
 
 

@@ -15,6 +15,7 @@ from instar_adapters.transcripts._transcript import (
     read_time,
     topic_from,
 )
+from instar_proto.errors import UsageError
 from instar_proto.message import Author, Message, checked_message
 from instar_proto.text import one_line, well_formed
 
@@ -73,7 +74,7 @@ class Chat:
             self._reading.skip("no text")
         with place(f"message {len(self.messages) + 1}"):
             if text := spoken_text(author, content, self._reading.skip):
-                at = read_time(time)
+                at = self._time(time)
                 # The time tells one session's "yes" from another's, when both go to one topic.
                 self.add(author, text, at, sender, mark="" if at is None else f"{at:.0f}")
 
@@ -90,6 +91,16 @@ class Chat:
         name = one_line(sender, 100) if isinstance(sender, str) and sender.isprintable() else ""
         message_id = first_id if count == 1 else f"{digest}-{count}"
         self.messages.append(checked_message(message_id, author, text.strip(), name or None, at))
+
+    def _time(self, written: object) -> float | None:
+        """A program's odd number, such as -1 for "unknown", must not refuse a whole export."""
+        try:
+            return read_time(written)
+        except UsageError:
+            if isinstance(written, str):
+                raise
+            self._reading.skip("unreadable time")
+            return None
 
     def transcript(self, name: str | None = None, title: object = None) -> Transcript:
         """With no `name`, the conversation is the whole file and is named after it."""

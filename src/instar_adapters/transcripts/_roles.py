@@ -28,20 +28,22 @@ _RESPONSES_TYPES = ("message", "reasoning", "function_call", "item_reference", "
 
 
 def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
-    loose = _Turns(reading)
+    doubts = _Doubts()
+    loose = _Turns(reading, doubts)
     held: list[Transcript] = []
     for where, record in document.records("message"):
         members = fields(record)
         if (entries := _listed(members)) is None:
             loose.add(where, record)
             continue
-        turns, number = _Turns(reading), len(held) + 1
+        turns, number = _Turns(reading, doubts), len(held) + 1
         prefix = f"conversation {number}, " if held else ""
         for count, entry in enumerate(_oldest_first(members, entries), 1):
             turns.add(f"{prefix}message {count}", entry)
         name = f"{reading.name[:100]}-{string(members.get('id'))[:40] or number}"
-        held.append(turns.finish().transcript(name, members.get("title")))
-    if loose.finish().messages or not held:
+        held.append(turns.chat.transcript(name, members.get("title")))
+    doubts.settle([loose.chat.transcript(), *held], reading)
+    if loose.chat.messages or not held:
         yield loose.chat.transcript()
     if len(held) == 1:
         held = [
@@ -50,43 +52,60 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
     yield from held
 
 
+class _Doubts:
+    """The file's first record with an unknown role, and its first that is no message."""
+
+    role: str | None = None
+    shape: str | None = None
+
+    def settle(self, chats: list[Transcript], reading: Reading) -> None:
+        """They are skipped, unless they may be the side of the chat that is otherwise missing."""
+        authors = {message.author for chat in chats for message in chat.messages}
+        if self.role and "agent" not in authors:
+            raise UsageError(f"{self.role}; if that is the agent, say so with --agent")
+        if self.shape and len(authors) < 2:
+            raise UsageError(self.shape)
+        if self.role:
+            reading.warnings.append(f"{self.role} was skipped")
+        if self.shape:
+            reading.warnings.append(f"skipped {self.shape}")
+
+
 class _Turns:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, doubts: _Doubts) -> None:
         self.chat = Chat(reading)
         self._reading = reading
-        self._unknown_role: str | None = None
+        self._doubts = doubts
 
     def add(self, where: str, entry: object) -> None:
+        if not isinstance(entry, dict):
+            self._doubt(where, 'expected an object with "role" and "content"')
+            return
         with place(where):
-            if not isinstance(entry, dict):
-                raise UsageError('expected an object with "role" and "content"')
             self._add(where, _flattened(fields(entry)))
 
-    def finish(self) -> Chat:
-        """An unknown role is skipped, unless it may be the agent that is otherwise missing."""
-        if self._unknown_role and all(m.author == "user" for m in self.chat.messages):
-            raise UsageError(f"{self._unknown_role}; if that is the agent, say so with --agent")
-        if self._unknown_role:
-            self._reading.warnings.append(f"{self._unknown_role} was skipped")
-        return self.chat
+    def _doubt(self, where: str, cause: str) -> None:
+        self._doubts.shape = self._doubts.shape or f"{where}: {cause}"
+        self._reading.skip("unknown record")
 
     def _add(self, where: str, message: dict[str, Any]) -> None:
         role, name, skip = _role(message), message.get("name"), self._reading.skip
         content_key = next((key for key in _CONTENT_KEYS if key in message), None)
         if not role:
             if content_key and "type" not in message:
-                raise UsageError('expected a "role" and "content", or a list of such "messages"')
-            skip(word(message.get("type")))
+                self._doubt(where, 'expected a "role" and "content", or a list of such "messages"')
+            else:
+                skip(word(message.get("type")))
             return
         known = "system" if word(role) in _NO_SPEECH else ROLES.get(word(role))
         author = self._reading.speakers.author([name, role], known or "system")
         if known is None and author != "agent":
-            self._unknown_role = self._unknown_role or f"{where}: unknown role {role!r:.40}"
+            self._doubts.role = self._doubts.role or f"{where}: unknown role {role!r:.40}"
             skip(f"role {role}")
         elif author == "system" or word(role) in _NO_SPEECH:
             skip("system or tool message")
         elif author == "user" and content_key is None:
-            raise UsageError('it has no "content"')
+            self._doubt(where, 'it has no "content"')
         elif author == "user" and is_set(fields(message.get("additional_kwargs")).get("lc_source")):
             skip("injected text")
         elif text := spoken_text(author, message.get(content_key or "content"), skip):

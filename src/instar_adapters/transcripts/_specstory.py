@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from instar_adapters.transcripts._lines import fenced_lines, lines
 from instar_adapters.transcripts._parts import without_elements
@@ -19,7 +19,7 @@ _NOT_SPEECH = re.compile(r"(?<!`)<(think|tool-use)[\s>]")
 
 def _is_history(head: bytes) -> bool:
     filled = [line for line in lines(head[:2000]) if line.strip()]
-    return any(_MARK.match(line) or _LABEL.fullmatch(line) for line in filled[:4])
+    return any(map(_MARK.match, filled[:20])) or any(map(_LABEL.fullmatch, filled[:4]))
 
 
 def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
@@ -47,13 +47,41 @@ def _turns(text: bytes) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
     """Each label with the lines under it, after those that come before any label."""
     label: re.Match[str] | None = None
     body: list[str] = []
-    for line, is_fenced in fenced_lines(text):
-        if not is_fenced and (found := _LABEL.fullmatch(line)):
+    quoted = _quoted_labels(text) if b"```" in text or b"~~~" in text else set()
+    for number, line in enumerate(lines(text)):
+        if (found := _LABEL.fullmatch(line)) and number not in quoted:
             yield label, body
             label, body = found, []
         else:
             body.append(line)
     yield label, body
+
+
+def _quoted_labels(text: bytes) -> set[int]:
+    """The lines of labels that a code fence holds.
+
+    An answer that was stopped leaves its fence open. The next label then follows a rule, and no
+    later turn has a closing mark left over.
+    """
+    quoted: set[int] = set()
+    inside: list[int] | None = None
+    marks, last, previous = 0, "", ""
+    for number, line in enumerate(chain(lines(text), ["---", "_**User**_"])):
+        if line.count("```") % 2 or line.startswith("~~~"):
+            marks, last = marks + 1, line
+        elif marks % 2 and previous != "---" and _LABEL.fullmatch(line):
+            quoted.add(number)
+        elif _LABEL.fullmatch(line):
+            if marks % 2 and inside and not last.strip("`~ \t"):
+                quoted.update(inside)
+                inside = None
+            elif marks % 2:
+                inside = []
+            if inside is not None:
+                inside.append(number)
+            marks = 0
+        previous = line.strip() or previous
+    return quoted
 
 
 def _blocks(turn: str, reading: Reading) -> Iterator[str]:
