@@ -6,6 +6,7 @@ A topic keeps them as it changes, and the upgrade from store format 1 writes the
 from msgspec import Struct
 
 from instar_proto._terms import terms_of
+from instar_proto.text import digest
 
 ACTIVE = "active"
 """On a topic that has content. Its value is the topic's `Listed`, which sorts by time."""
@@ -49,6 +50,11 @@ class ListedTopic(Struct, frozen=True):
 
 def sortable(at: float) -> str:
     return f"{max(0, at):016.3f}"
+
+
+def stalled_for(scope: str) -> str:
+    """On a topic whose capture is stalled at a message that may write to this scope."""
+    return f"stalled/{digest(scope)}"
 
 
 def word_tags(text: str) -> list[str]:

@@ -236,6 +236,7 @@ def sent(
     if loans := (yield from topics.flows.loans(review.draft.topic, review.draft.scopes, named)):
         heard = replace(heard, loans=loans)
     heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
+    heard = replace(heard, is_unchecked=topics.flows.has_missed_items(review.arc))
     yield from flow.send(Topic, review.draft.topic, heard)
 
 
@@ -251,6 +252,5 @@ def record_release(assembly: Assembly, config: "Config", task: RecordRelease) ->
     message = Message(f"released-{task.id}", "agent", task.text)
     yield from inbound.said(assembly, config, task.topic, message)
     if config.topics.enabled:
-        yield from flow.send(
-            Topic, task.topic, events.Heard(message, None, generation, to=task.sender)
-        )
+        heard = events.Heard(message, None, generation, to=task.sender, is_unchecked=True)
+        yield from flow.send(Topic, task.topic, heard)

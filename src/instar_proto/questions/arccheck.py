@@ -1,5 +1,6 @@
 """Which tracked items does this draft act on, go against or complete?"""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -9,7 +10,11 @@ from instar_proto.questions.extraction import KnownRef, Turn
 
 _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
-items: list no item that they reverse or change.
+items: list no item that they reverse or change. An agent's turn there is only the question that
+the next one answers.
+"""
+_RANKED = """
+The messages of the senders in an item's `standsAgainst` do not override that item.
 """
 _FIXED = """
 The user cannot change a `fixed` item. It stands against any other item or message.
@@ -51,12 +56,12 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
     )
 
     def notes(self) -> str:
-        return _UNREAD * bool(self.unread) + _FIXED * any(item.fixed for item in self.items)
+        ranked = _RANKED * any(item.stands_against for item in self.items)
+        return _UNREAD * bool(self.unread) + ranked + _FIXED * any(i.fixed for i in self.items)
 
     def data(self) -> object:
         unread = {"unread": self.unread} if self.unread else {}
-        items = [{**i.shown(), "fixed": True} if i.fixed else i.shown() for i in self.items]
-        return {"items": items, **unread, "draft": self.draft}
+        return {"items": list(map(_shown, self.items)), **unread, "draft": self.draft}
 
     def interpret(self, reply: dict[str, Any]) -> Reading | None:
         lists = [reply.get("actsOn"), reply.get("contradicts")]
@@ -69,3 +74,11 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
                 return None
             ids.append(tuple({full[i]: None for i in listed if type(i) is str and i in full}))
         return Reading(*ids)
+
+
+def _shown(item: KnownRef) -> Mapping[str, object]:
+    if item.fixed:
+        return {**item.shown(), "fixed": True}
+    if item.stands_against:
+        return {**item.shown(), "standsAgainst": item.stands_against}
+    return item.shown()

@@ -64,6 +64,8 @@ class KnownRef(Struct, frozen=True):
     """What a model calls it. Its full id is understood too."""
     fixed: bool = False
     """It is from a scope that the conversation can only read."""
+    stands_against: tuple[str, ...] = ()
+    """The senders of unread messages whose rank cannot change it."""
 
     def shown(self) -> dict[str, str]:
         """Only what a model needs. The tier changes, which would spoil a provider's cache."""

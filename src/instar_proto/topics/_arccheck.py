@@ -1,5 +1,6 @@
 """ArcCheck: a signal, before a draft is sent, that it strays from the topic. It never blocks."""
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -7,11 +8,12 @@ from msgspec.structs import replace
 
 from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.questions.extraction import KnownRef, Turn
+from instar_proto.questions.extraction import KnownRef
 from instar_proto.text import one_line, redact
 from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
-from instar_proto.topics._disputes import open_disputes
+from instar_proto.topics._disputes import RankedBeliefs, open_disputes
+from instar_proto.topics._gap import Unread, as_turns
 from instar_proto.topics._shortlist import About, offered
 
 NO_ITEMS = "the topic has no items to check against"
@@ -55,11 +57,26 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     """The scope that holds `ref_id`, if the topic itself does not."""
 
 
+def has_missed_items(verdict: ArcVerdict) -> bool:
+    """Whether there may be items that no model compared the draft with."""
+    return not (verdict.caught_up and (verdict.checked or verdict == unchecked(NO_ITEMS)))
+
+
 def known(
     ref: Ref, confidence: float, short_id: str | None = None, fixed: bool = False
 ) -> KnownRef:
     text = ref.text[:MAX_ITEM_CHARACTERS]
     return KnownRef(ref.id, ref.kind, tier_of(confidence), text, short_id or ref.short_id, fixed)
+
+
+def guarded(
+    item: KnownRef, beliefs: RankedBeliefs, unread: Sequence[Unread], now: float
+) -> KnownRef:
+    """The item, with the senders of unread messages whose rank cannot change it."""
+    ref = beliefs.refs[item.id]
+    ranks = {each.message.sender: each.message.rank for each in unread}
+    below = (s for s, rank in ranks.items() if s and not beliefs.may_change(ref, s, rank, now))
+    return replace(item, stands_against=tuple(below))
 
 
 def arc_question(
@@ -68,7 +85,7 @@ def arc_question(
     now: float,
     *,
     similarity: dict[str, float] | None = None,
-    unread: tuple[Turn, ...] = (),
+    unread: Sequence[Unread] = (),
     lent: tuple[KnownRef, ...] = (),
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
@@ -80,7 +97,9 @@ def arc_question(
         half = MAX_DRAFT_CHARACTERS // 2
         draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
     own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
-    return ArcCheck(draft, lent + own, unread)
+    if unread and isinstance(beliefs, RankedBeliefs):
+        own = tuple(guarded(item, beliefs, unread, now) for item in own)
+    return ArcCheck(draft, lent + own, as_turns(unread))
 
 
 def unchecked(reason: str) -> ArcVerdict:

@@ -1,58 +1,14 @@
-"""What has not been read: as an agent, ArcCheck and the operator are each told of it."""
+"""What has not been read, as the operator is told of it."""
 
-from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from instar_proto.machine import Effect, Event, Machine, Task
 from instar_proto.message import public_topic_id
-from instar_proto.questions.extraction import Turn
 from instar_proto.records import Records
-from instar_proto.text import one_line
 from instar_proto.times import iso
-from instar_proto.topics._batching import is_trivial
-from instar_proto.topics._briefing import Extra
 from instar_proto.topics._state import TopicState
-from instar_proto.topics._turns import as_turn, shortened
-
-_HEADING = "NOT YET READ (capture is stalled; these unread messages, newest first, override items):"
-_RANKED_HEADING = _HEADING.replace("override items", "override their senders' own items")
-_LATE_SECONDS = 10.0
-_LOOKS_BACK = 200
-_FOR_ARCCHECK, _FOR_BRIEFING = 30, 10
-_TURN_CHARACTERS, _LINE_CHARACTERS = 600, 300
-
-
-def unread_turns(state: TopicState, most: int = _FOR_ARCCHECK) -> tuple[Turn, ...]:
-    """The users' newest waiting messages, oldest first. Only evidence is ever in the backlog."""
-    newest = islice(reversed(state.backlog), _LOOKS_BACK)
-    said = (
-        as_turn(waiting.message, waiting.at, _TURN_CHARACTERS)
-        for waiting in newest
-        if waiting.message.author == "user" and not is_trivial(waiting.message.text)
-    )
-    return tuple(islice(said, most))[::-1]
-
-
-def gap(state: TopicState, now: float, budget: int) -> list[Extra]:
-    """The briefing's section about a backlog that is stalled or late, if there is one."""
-    first = state.backlog.first
-    if first is None or not (state.head.stall or now - first.waits_since > _LATE_SECONDS):
-        return []
-    turns = unread_turns(state, _FOR_BRIEFING)
-    is_group = len({turn.sender for turn in turns}) > 1
-    most = max(40, min(_LINE_CHARACTERS, budget // 8))
-    lines = []
-    for turn in reversed(turns):
-        who = f"{one_line(turn.sender, 40)}: " if is_group and turn.sender else ""
-        lines.append(f'  - {who}"{shortened(one_line(turn.text), most)}"')
-    has_ranks = any(rank is not None for rank in state.head.speakers.ranks.values())
-    return [
-        Extra(
-            _RANKED_HEADING if has_ranks else _HEADING, tuple(lines) or ("  (only short replies)",)
-        )
-    ]
 
 
 class SetAside(Struct, frozen=True, rename="camel"):
@@ -112,6 +68,19 @@ class ListBehind(Task, frozen=True):
 
     durable = True
     answered = False
+
+
+class WarnScope(Task, frozen=True):
+    """Tell a scope that a conversation which may write to it has stalled."""
+
+    scope: str
+
+    durable = True
+    answered = False
+
+
+class StalledElsewhere(Event, frozen=True):
+    """Only a scope that has had this looks for such conversations, as looking costs a query."""
 
 
 class Listed(Event, frozen=True):

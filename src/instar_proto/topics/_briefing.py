@@ -69,6 +69,8 @@ class Extra(Struct, frozen=True):
     heading: str
     lines: tuple[str, ...]
     """Each is one line already, with its indent."""
+    quotes: tuple[tuple[str | None, str | None], ...] = ()
+    """If its first lines are quotes, the id and the name of whoever said each."""
 
 
 class Contents(Struct, frozen=True):
@@ -112,8 +114,12 @@ def contents(
     extras: Sequence[Extra] = (),
     is_alone: bool = True,
     speakers: Iterable[str] = (),
+    unchecked_at: float | None = None,
 ) -> Contents:
-    """Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit."""
+    """Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit.
+
+    `unchecked_at` is when the agent last said something that may have finished a task unnoticed.
+    """
     shortlist = Shortlist(beliefs, now, about)
     totals, withdrawn = shortlist.totals, shortlist.withdrawn()
     speakers = frozenset(speakers)
@@ -139,6 +145,10 @@ def contents(
     totals["tentative"] += len(faded)
     pending = question.ref_id if question else None
     items = list(dict.fromkeys(items + faded))
+    if unchecked_at is not None:
+        for item in items:
+            if item.kind == "task" and not item.verbatim and (item.at or 0) <= unchecked_at:
+                item.may_be_done, item.line = True, ""
     return Contents(items, totals, withdrawn, tuple(extras), pending, speakers)
 
 
@@ -165,13 +175,26 @@ def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
     return [Extra(_DISPUTED, tuple(lines))] if lines else []
 
 
-def _name_authors(items: list[Item], offers: Sequence[Contents]) -> None:
+def _name_authors(items: list[Item], offers: Sequence[Contents]) -> dict[str, str]:
+    """Gives what each sender is called, or nothing if there is only one."""
     people = list(dict.fromkeys((item.sender, item.sender_name) for item in items if item.sender))
+    quoted = (who for offer in offers for extra in offer.extras for who in extra.quotes[::-1])
+    people += [(sender, name) for sender, name in quoted if sender]
     speakers = {digest(sender) for sender, _ in people}.union(*(each.speakers for each in offers))
-    if len(speakers) > 1:
-        names = labels(people)
-        for item in items:
-            item.by, item.line = names.get(item.sender or "", ""), ""
+    if len(speakers) < 2:
+        return {}
+    names = labels(people)
+    for item in items:
+        item.by, item.line = names.get(item.sender or "", ""), ""
+    return names
+
+
+def _attributed(extra: Extra, names: dict[str, str]) -> tuple[str, ...]:
+    lines = list(extra.lines)
+    for index, (sender, _) in enumerate(extra.quotes):
+        if sender in names:
+            lines[index] = lines[index].replace("- ", f"- {names[sender]}: ", 1)
+    return tuple(lines)
 
 
 def as_fixed(offer: Contents) -> Contents:
@@ -182,12 +205,12 @@ def as_fixed(offer: Contents) -> Contents:
 
 def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
     items = [item for offer in offers for item in offer.items]
-    _name_authors(items, offers)
+    names = _name_authors(items, offers)
     totals = sum((offer.totals for offer in offers), Counter[Place]())
     withdrawn = [item for offer in offers for item in offer.withdrawn]
     sections: dict[str, tuple[str, ...]] = {}
     for extra in (extra for offer in offers for extra in offer.extras):
-        sections[extra.heading] = sections.get(extra.heading, ()) + extra.lines
+        sections[extra.heading] = sections.get(extra.heading, ()) + _attributed(extra, names)
     extras = [Extra(*section) for section in sections.items()]
     pending = next((offer.pending for offer in offers if offer.pending), None)
     reversals = Extra(_WITHDRAWN, tuple(_line(item) for item in withdrawn))
@@ -220,7 +243,7 @@ def _laid_out(
         omitted = totals[place] - len(shown)
         sections.append(Section(tuple(item.id for item in shown), omitted))
         if totals[place]:
-            lines += [heading, *map(_line, shown), *([_more(omitted)] if omitted else [])]
+            lines += [heading, *map(_line, shown), *([more(omitted)] if omitted else [])]
     frame, settled, tentative = sections
     text = block(_TITLE, lines + tail) if lines or tail else ""
     return Briefing(text, frame, settled, tentative, pending, tuple(i.id for i in withdrawn))
@@ -241,7 +264,7 @@ def _notes(items: list[Item]) -> list[str]:
 def _overhead(totals: Counter[Place], notes: list[str]) -> int:
     """The most that the first and last lines, the headings and the counts can take."""
     places = [place for place in _HEADINGS if totals[place]]
-    lines = [line for place in places for line in (_HEADINGS[place], _more(totals[place]))]
+    lines = [line for place in places for line in (_HEADINGS[place], more(totals[place]))]
     return _BLOCK_CHARACTERS + _size(lines + notes)
 
 
@@ -261,7 +284,7 @@ def _size(lines: Iterable[str]) -> int:
     return sum(len(line) + 1 for line in lines)
 
 
-def _more(count: int) -> str:
+def more(count: int) -> str:
     return f"  ({count} more not shown)"
 
 
@@ -286,6 +309,8 @@ def _line(item: Item) -> str:
             notes.append(f"by {item.by}")
         if item.fixed:
             notes.append("fixed")
+        if item.may_be_done:
+            notes.append("may be done already")
         if item.faded:
             notes.append("faded: it may no longer hold")
         line = (

@@ -8,13 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._topic_tags import stalled_for
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.extraction import KnownRef
-from instar_proto.topics._arccheck import ArcVerdict, arc_verdict, as_final, known
+from instar_proto.times import DAY
+from instar_proto.topics._arccheck import ArcVerdict, arc_verdict, as_final, guarded, known
 from instar_proto.topics._briefing import Contents, as_fixed, contents
+from instar_proto.topics._gap import ELSEWHERE, Unread
 from instar_proto.topics._outbox import Loan, writable
 from instar_proto.topics._scope_writes import qualified
 from instar_proto.topics._shortlist import offered
@@ -49,7 +52,7 @@ def offers(
 ) -> Flow[list[Contents]]:
     """What each scope has for a briefing. One that cannot be read is left out."""
 
-    def view(is_fixed: bool, scope: Topic, now: float) -> Contents:
+    def view(is_fixed: bool, scope: Topic, now: float) -> tuple[Contents, bool]:
         settings = scope.settings
         offer = contents(
             scope.beliefs,
@@ -61,13 +64,21 @@ def offers(
             recall_faded=settings.recall_faded,
             is_alone=False,
         )
-        return as_fixed(offer) if is_fixed else offer
+        if is_fixed:
+            return as_fixed(offer), False
+        warned_at = scope.state.head.warned_at
+        return offer, warned_at is not None and now < warned_at + settings.backlog_days * DAY
 
     found = []
     for place, scope in others(topic, scopes):
         with suppress(StoreError):
-            offer = yield from flow.read(Topic, scope, partial(view, place > 0), queued=queued)
+            look = partial(view, place > 0)
+            offer, was_warned = yield from flow.read(Topic, scope, look, queued=queued)
             found.append(offer)
+            if was_warned:
+                stalled = yield from flow.tagged(Topic, stalled_for(scope), 2)
+                if any(name != topic for _, name in stalled):
+                    found[-1] = replace(offer, extras=(*offer.extras, ELSEWHERE))
     return found
 
 
@@ -105,6 +116,20 @@ def lend(
 
 def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
     return sum((each.refs for each in lent), ())
+
+
+def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) -> Flow[ArcCheck]:
+    """The question, saying whose unread messages cannot change the writable scope's refs."""
+
+    def view(topic: Topic, now: float) -> ArcCheck:
+        beliefs = topic.state.beliefs
+        items = (
+            guarded(item, beliefs, unread, now) if item.id in beliefs.refs else item
+            for item in question.items
+        )
+        return replace(question, items=tuple(items))
+
+    return (yield from flow.read(Topic, scope, view, queued=True)) if scope else question
 
 
 def verdicts(

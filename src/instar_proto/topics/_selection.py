@@ -50,6 +50,8 @@ class Item(Struct, eq=False, gc=False):
     """It is here only because the message is plainly about it."""
     fixed: bool = False
     """It is from a scope that the conversation cannot change."""
+    may_be_done: bool = False
+    """It is a task, and the agent has since said something that no model compared with it."""
     sender: str | None = None
     sender_name: str | None = None
     by: str = ""

@@ -3,7 +3,13 @@
 from instar_proto import flow
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
-from instar_proto.topics._behind import ListBehind, TopicsBehind, Unlisted
+from instar_proto.topics._behind import (
+    ListBehind,
+    StalledElsewhere,
+    TopicsBehind,
+    Unlisted,
+    WarnScope,
+)
 from instar_proto.topics._embedding import embed_items
 from instar_proto.topics._outbox import ForwardToScope
 from instar_proto.topics.events import Capture, EmbedItems
@@ -19,6 +25,7 @@ SPEC = AreaSpec[TopicSettings](
         Capture: lambda _, task: reading.capture(task),
         ForwardToScope: lambda _, task: reading.forward(task.topic),
         ListBehind: lambda _, task: reading.list_behind(task),
+        WarnScope: lambda _, task: flow.send(Topic, task.scope, StalledElsewhere()),
         EmbedItems: lambda _, task: embed_items(task.topic),
     },
     on_forget=lambda _, topic: flow.send(TopicsBehind, "", Unlisted(topic)),

@@ -57,6 +57,10 @@ class Head(Struct, omit_defaults=True):
     sending: Sending = field(default_factory=Sending)
     speaker: str | None = None
     """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
+    warned_at: float | None = None
+    """As a scope, when it last heard that one of its conversations had stalled."""
+    unchecked_at: float | None = None
+    """When the agent last sent something that was not checked against every task."""
 
 
 class TopicState:

@@ -9,11 +9,14 @@ from instar_proto._topic_tags import (
     PREVIEW_AMONG,
     ListedTopic,
     sortable,
+    stalled_for,
     word_tags,
 )
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
+from instar_proto.topics._behind import WarnScope
 from instar_proto.topics._beliefs import Ref
+from instar_proto.topics._outbox import writable
 from instar_proto.topics._state import TopicState
 
 _LABEL = ""
@@ -27,6 +30,9 @@ class Tagger:
         self._topic = topic
         self._head = state.head
         self._beliefs = state.beliefs
+        self._backlog = state.backlog
+        self._effects = state.effects
+        self._stalled_for = self._scope_behind()
         self._tags = records.tags
         self._changed = records.table("ref", Ref).watch()
         self._changed.clear()
@@ -47,6 +53,13 @@ class Tagger:
                 head.active_at = now
 
     def update(self, now: float) -> None:
+        if (scope := self._scope_behind()) != self._stalled_for:
+            if self._stalled_for:
+                self.put(stalled_for(self._stalled_for), None)
+            if scope:
+                self.put(stalled_for(scope), "")
+                self._effects.append(WarnScope(scope))
+            self._stalled_for = scope
         head, old = self._head, self.listed
         was = (old.active_at, old.title) if old else (None, "")
         if not self._changed and was == (head.active_at, head.title):
@@ -65,6 +78,10 @@ class Tagger:
             self.put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._conflicted) != was_conflicted:
             self.put(CONFLICTED, sortable(now) if self._conflicted else None)
+
+    def _scope_behind(self) -> str | None:
+        first = self._backlog.first if self._head.stall else None
+        return writable(self._topic, first.scopes) if first else None
 
     def _follow(self, ref_id: str, now: float) -> list[str]:
         self._standing.discard(ref_id)

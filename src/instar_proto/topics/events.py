@@ -39,6 +39,8 @@ class Heard(Event[Receipt], frozen=True):
     """The sender whom an agent's message answers: by default, the last to speak to the agent."""
     answers: str | None = None
     """The id of the message that it answers. It is forgotten with that one's sender."""
+    is_unchecked: bool = False
+    """It is a draft that went out, and `completes` may lack a task that it finishes."""
 
 
 class Backfill(Event[list[Receipt]], frozen=True):

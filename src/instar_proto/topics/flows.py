@@ -26,12 +26,12 @@ from instar_proto.topics._arccheck import (
     unchecked,
     without_asking,
 )
+from instar_proto.topics._arccheck import has_missed_items as has_missed_items
 from instar_proto.topics._behind import (
     BacklogReport,
     TopicsBehind,
     backlog_of,
     summed,
-    unread_turns,
 )
 from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._briefing import Briefing
@@ -43,9 +43,18 @@ from instar_proto.topics._finding import found_in as found_in
 from instar_proto.topics._finding import having as having
 from instar_proto.topics._finding import latest as latest
 from instar_proto.topics._finding import undecided as undecided
+from instar_proto.topics._gap import Unread, unread_for
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._reading import reach_scopes as reach_scopes
-from instar_proto.topics._scope_reads import Lent, lend, offers, others, refs_of, verdicts
+from instar_proto.topics._scope_reads import (
+    Lent,
+    lend,
+    offers,
+    others,
+    refs_of,
+    verdicts,
+    with_ranks,
+)
 from instar_proto.topics._scope_reads import loans as loans
 from instar_proto.topics._shortlist import Shortlist
 from instar_proto.topics._spec import SPEC
@@ -280,10 +289,12 @@ def _check(
     topic: str, draft: str, answers: str | None, scopes: Sequence[str], may_ask: bool
 ) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
+    unread: list[Unread] = []
 
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
-            near, unread = machine.about(draft, meaning).similarity, unread_turns(machine.state)
+            near = machine.about(draft, meaning).similarity
+            unread[:] = unread_for(machine.state, draft)
             asked = arc_question(
                 machine.beliefs, draft, now, similarity=near, unread=unread, lent=refs_of(lent)
             )
@@ -305,6 +316,8 @@ def _check(
     is_whole = len(lent) == len(list(others(topic, scopes)))
     if question is None:
         return unchecked(NO_ITEMS) if is_whole else unchecked("a scope could not be read")
+    if lent and any(each.message.rank is not None for each in unread):
+        question = yield from with_ranks(question, writable(topic, tuple(scopes)), unread)
     answer = yield from flow.ask(question)
     verdict, message = yield from flow.read(Topic, topic, judge, queued=True)
     if beyond := (yield from verdicts(topic, lent, question, answer, message)):

@@ -30,11 +30,12 @@ from instar_proto.topics import events
 from instar_proto.topics._answering import Claim, Release
 from instar_proto.topics._backlog import digest, excerpt
 from instar_proto.topics._batching import calls_for
-from instar_proto.topics._behind import gap, listing
+from instar_proto.topics._behind import StalledElsewhere, listing
 from instar_proto.topics._beliefs import Evidence, Kept
 from instar_proto.topics._briefing import Briefing, Contents, contents, pending_section, write
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._disputes import DISPUTED, open_disputes
+from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
@@ -100,7 +101,8 @@ class Topic(TopicMachine):
         `beside` is what its scopes offer.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
-        question, extras = self.state.confirmations.state.outstanding, gap(self.state, now, budget)
+        question = self.state.confirmations.state.outstanding
+        extras = gap(self.state, now, budget, about or "")
         if question and (loan := self.state.askable.loans.get(question.ref_id)):
             if any(item.id == loan.ref.id for offer in beside for item in offer.items):
                 extras.insert(0, pending_section(loan.ref, question))
@@ -116,6 +118,7 @@ class Topic(TopicMachine):
             extras=extras,
             speakers=self.state.head.speakers.ranks,
             is_alone=not any(offer.items for offer in beside),
+            unchecked_at=self.state.head.unchecked_at,
         )
         return write([own, *beside], budget, most)
 
@@ -261,6 +264,8 @@ class Topic(TopicMachine):
                 return [Reply(self._heard(event, now))]
             case Delivered():
                 return self._as_scope.take(event, now)
+            case StalledElsewhere():
+                state.head.warned_at = now if self.beliefs.refs else None
             case Acknowledged(number):
                 return [*state.outbox.acknowledge(number), *state.outbox.restart()]
             case Done(task_id, number) if task_id == state.outbox.state.task_id:
@@ -358,6 +363,8 @@ class Topic(TopicMachine):
         for loan in event.loans:
             for sender in authorship.named_in(loan.ref):
                 state.people.mention(sender)
+        if event.is_unchecked:
+            state.head.unchecked_at = now
         for ref_id in event.completes:
             ref = state.askable.refs.get(ref_id)
             if ref and ref.kind == "task" and not ref.retired:
@@ -419,7 +426,7 @@ class Topic(TopicMachine):
         head = state.head
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
-        head.speaker = None
+        head.speaker = head.unchecked_at = None
         head.speakers = Speakers()
         head.answering, head.title, head.active_at = None, "", None
         self._intake.interrupt()
