@@ -301,7 +301,7 @@ async def test_a_message_deleted_while_its_batch_is_read_leaves_nothing():
         assert await standing(kit) == ["S0 is 1", "S1 is 1", "S3 is 1"]
 
 
-@pytest.mark.parametrize("then", ["a message", "a review"])
+@pytest.mark.parametrize("then", ["a message", "a review", "work elsewhere"])
 @pytest.mark.parametrize("failure", ["error", "rate_limited"])
 async def test_a_clock_that_was_a_day_ahead_freezes_nothing(failure, then):
     reader = Reader()
@@ -313,7 +313,10 @@ async def test_a_clock_that_was_a_day_ahead_freezes_nothing(failure, then):
         await kit.advance(2)
         reader.trouble = None
         kit.clock.jump_to(now + 1)
-        await (kit.instar.receive if then == "a message" else kit.instar.review)("t", "hello there")
+        if then == "work elsewhere":  # The virtual clock's timers, unlike a loop's, went back too.
+            await kit.instar.receive("other", "What is the plan for today?")
+        else:
+            await (kit.instar.receive if then == "a message" else kit.instar.review)("t", "hello")
         await kit.advance(60)
         [ref] = (await kit.instar.topics.refs("t")).refs
         assert (await kit.instar.topics.backlog()).waiting == 0

@@ -165,6 +165,10 @@ class StoredMachines:
                 if not self._watchers[key]:
                     del self._watchers[key]
 
+    def with_deadlines(self) -> list[str]:
+        """The keys of the machines in memory that wait for a time."""
+        return [slot.key for slot in self._slots if slot.hosted and slot.hosted.due is not None]
+
     def _new_slot(self, key: str) -> _Slot:
         store = self._store
         fetch = partial(store.look_up_now, key) if store.has_look_up else None

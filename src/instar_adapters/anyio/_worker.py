@@ -31,7 +31,7 @@ class Worker:
         self._driver = driver
         self._wake = anyio.Event()
         self._sleeps_until = math.inf
-        self._prune_at = 0.0
+        self._prune_at = self._looked_at = 0.0
 
     def expect(self, due: float | None) -> None:
         """This process has stored something that is due then."""
@@ -64,7 +64,12 @@ class Worker:
     async def _work(self) -> float:
         driver = self._driver
         now, store, stepper = driver.clock.now(), driver.store, driver.stepper
-        if now >= self._prune_at:
+        is_set_back, self._looked_at = now < self._looked_at - LEASE_SECONDS, now
+        if is_set_back:
+            # Deadlines that the wrong clock set would come late, so their machines may think again.
+            for key in driver.stored.with_deadlines():
+                await self._tick(key)
+        if is_set_back or now >= self._prune_at:
             self._prune_at = now + HOUR
             await driver.calls.call(stepper.prune, store, now)
         claim = stepper.claim(now)

@@ -13,11 +13,11 @@ class Breaker:
         self.open_until: float | None = None
 
     def refuses(self, now: float) -> bool:
-        if self.open_until is None:
-            return False
         # A window that was set by a clock far ahead means nothing once the clock is put right.
-        is_in_window = self._opened_at - _SHORTEST_WINDOW <= now < self.open_until
-        return is_in_window or self._probe is not None
+        if now < self._opened_at - _SHORTEST_WINDOW:
+            self._probe = self.open_until = None
+            self._opened_at = now
+        return self.open_until is not None and (now < self.open_until or self._probe is not None)
 
     def started(self, attempt_id: str) -> None:
         if self.open_until is not None:

@@ -1,7 +1,7 @@
 """A process's copies of stored machines: what they lack, what they owe, and which may go."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from instar_proto.errors import UsageError
@@ -135,6 +135,9 @@ class Copies(Generic[C]):
         self._copies: OrderedDict[str, C] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self._total = 0
+
+    def __iter__(self) -> Iterator[C]:
+        return iter(self._copies.values())
 
     def get(self, key: str) -> C:
         if copy := self._copies.get(key):
