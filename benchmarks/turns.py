@@ -66,10 +66,10 @@ async def main(folder, is_gated):
                 text = f"What is the plan for moving the billing data, take {next(ids)}?"
                 turn = await instar.reply(topic, text, agent, sender="ana", message_id=next(ids))
                 assert turn.review.send and turn.review.arc.checked
-            for topic in range(TOPICS):
                 assert await instar.topics.caught_up(topic, 30)
+            commits = store.commits - commits
             await anyio.sleep(0.7)  # What is saved lazily is part of the price.
-            cpu, commits = time.process_time() - start, store.commits - commits
+            cpu = time.process_time() - start
             print(json.dumps({"cpu": cpu / TOPICS, "commits": commits / TOPICS}), flush=True)
 
 

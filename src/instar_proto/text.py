@@ -60,7 +60,9 @@ def well_formed(text: str) -> str:
 
 def redact(text: str) -> str:
     """Hide well-known key shapes, passwords in URLs, and values labelled as a secret."""
-    text = _URL_PASSWORD.sub(rf"\1{REDACTED}", _SECRETS.sub(REDACTED, text))
+    text = _SECRETS.sub(REDACTED, text)
+    if "://" in text:
+        text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
     return _LABELLED.sub(_hide_labelled, text)
 
 

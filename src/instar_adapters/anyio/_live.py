@@ -39,7 +39,7 @@ class LiveMachine:
         return plan.reply
 
     async def request(self, event: Event[Any], await_id: str) -> Any:
-        outcome = self._requests[await_id] = Outcome[Any]()
+        outcome = self._requests[await_id] = Outcome()
         try:
             self.send(event)
             return await outcome.get()

@@ -5,6 +5,7 @@ once, in every process, and a crash cannot lose them. Further off, counts are co
 Tokens are known only afterwards.
 """
 
+from functools import lru_cache
 from typing import Any, Self
 
 from msgspec import Struct, field
@@ -82,7 +83,12 @@ class _Head(Struct):
 
 
 def _day(now: float) -> str:
-    return iso(now - now % DAY)[:10]
+    return _date(now // DAY)
+
+
+@lru_cache(8)
+def _date(day_number: float) -> str:
+    return iso(day_number * DAY)[:10]
 
 
 class Usage(Machine):

@@ -1,6 +1,8 @@
 """The last few turns and the host's summary, which a model needs to understand the next message."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ _MAX_SUMMARY_CHARACTERS = 2000
 _KEEP_SECONDS = 7 * DAY
 _NEWEST, _SUMMARY = "before", "summary"
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_expiry_of = attrgetter("expires_at")
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
@@ -42,9 +45,12 @@ def as_turn(message: Message, at: float, most: int | None = None) -> Turn:
 
 def _date(at: float | None) -> str | None:
     """With its weekday, without which a model gets "next Friday" wrong."""
-    if at is None:
-        return None
-    day = datetime.fromtimestamp(at, UTC).date()
+    return None if at is None else _date_of_day(at // DAY)
+
+
+@lru_cache(32)
+def _date_of_day(number: float) -> str:
+    day = datetime.fromtimestamp(number * DAY, UTC).date()
     return f"{day} {_WEEKDAYS[day.weekday()]}"
 
 
@@ -62,7 +68,7 @@ class RecentTurns:
 
     @property
     def deadline(self) -> float | None:
-        return min((row.expires_at for row in self._rows.values() if row.expires_at), default=None)
+        return min(filter(None, map(_expiry_of, self._rows.rows.values())), default=None)
 
     @property
     def summary(self) -> str | None:
@@ -112,6 +118,8 @@ class RecentTurns:
                 del self._rows[name]
 
     def expire(self, now: float) -> None:
+        if now < (self.deadline or now):
+            return
         for name, row in self._turns():
             if row.expires_at is not None and now >= row.expires_at:
                 del self._rows[name]

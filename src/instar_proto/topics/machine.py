@@ -47,6 +47,8 @@ from instar_proto.topics._tagging import Tagger
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
+_ONLY_BOOKKEEPING = (Claim, Release, Tallied)
+
 
 class Topic(TopicMachine):
     kind = "topic"
@@ -232,6 +234,8 @@ class Topic(TopicMachine):
         return ()
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if isinstance(event, _ONLY_BOOKKEEPING):
+            return self._dispatch(event, now)
         count, was_forgotten = len(self.beliefs.refs), self.is_forgotten
         effects = self._dispatch(event, now)
         if self.is_forgotten != was_forgotten:
@@ -251,7 +255,7 @@ class Topic(TopicMachine):
 
     def _tag_disputes(self, now: float) -> None:
         head = self.state.head
-        if bool(open_disputes(self.beliefs)) != head.has_dispute:
+        if bool(self.beliefs.contested and open_disputes(self.beliefs)) != head.has_dispute:
             head.has_dispute = not head.has_dispute
             self.records.tags[DISPUTED] = iso(now)
             if not head.has_dispute:
