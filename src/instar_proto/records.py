@@ -79,9 +79,6 @@ class Table(MutableMapping[str, V]):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def get(self, name: str, default: Any = None) -> Any:
-        return self.rows[name] if name in self else default  # Mapping's own raises at each miss.
-
     def clear(self) -> None:
         self.changed.update(dict.fromkeys(self.rows))
         for names in self._watchers:
