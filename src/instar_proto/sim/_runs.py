@@ -71,7 +71,7 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
         world.advance(0)
         told = len(lines)
         world.note("scenario", "the faults stop")
-        world.heal(_HEALING_SECONDS + world.config.models.open_for)
+        world.recover(_HEALING_SECONDS + world.config.models.open_for)
         for invariant in world.invariants:
             invariant.ended()
     except AssertionError as error:
