@@ -45,6 +45,10 @@ CALLS = {
     ],
     "Chats": [("instar.chats.", f"{AREAS}.chats.ChatsArea", "answer_with send")],
     "Forgetting": [("instar.", INSTAR, "forget export_person forget_person")],
+    "Hosting the core": [
+        ("host.", "instar_proto.runtime.Host", "start poll accept close"),
+        ("request.", "instar_proto.runtime.Request", "finish fail"),
+    ],
 }
 RESULTS = [
     *(f"instar_proto.conversation.{name}" for name in ("Turn", "Inbound", "Review", "TurnContext")),

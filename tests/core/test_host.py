@@ -9,6 +9,8 @@ from instar_proto import StateError, UsageError, conversation, flow
 from instar_proto.errors import TaskFailed
 from instar_proto.machine import Event, Machine, Notice, Reply, Task
 from instar_proto.message import Message
+from instar_proto.questions.confirmation import Confirmation
+from instar_proto.routing import RoutingSettings
 from instar_proto.runtime import AreaSpec, Host, MemoryStore, NoticeFilter
 
 
@@ -167,3 +169,13 @@ def test_a_task_or_machine_with_one_of_our_names_is_refused(rig):
         host.accept(Capture)
     with pytest.raises(UsageError, match="kind 'topic'"):
         host.assembly.add(AreaSpec(name="mine", machines=(Impostor,)), None)
+
+
+def test_a_mistake_in_the_background_is_a_warning_by_default(rig):
+    config = conversation.Config(models=RoutingSettings(order=("callable",)))
+    host = Host(conversation.assemble(config, token_hex), rig.store, lambda: rig.now)
+    host.start(flow.ask(Confirmation("We host in Oslo", "yes")))
+    [request] = host.poll()
+    request.finish("a bare string")
+    with pytest.warns(RuntimeWarning, match="must be a DoorResult"):
+        host.poll()

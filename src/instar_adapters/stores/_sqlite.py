@@ -276,7 +276,7 @@ class SQLiteStore(SqlStore):
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
         if self._peeker is None:
-            raise StoreError(f"{self.path} is closed")
+            raise StoreError(f"{self.path} is closed, or not yet open")
         self._require_current_format()
         try:
             try:

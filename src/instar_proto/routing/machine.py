@@ -13,6 +13,7 @@ from typing import Any, Self, get_args
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from instar_proto.errors import UsageError
 from instar_proto.machine import (
     Abandoned,
     Cancel,
@@ -115,6 +116,8 @@ class Router(Machine):
             trip = _Trip(event.id, event.question, route, event.must_parse, rank, doors, end)
             self._next_door(trip, now)
         elif isinstance(event, Done):
+            if not isinstance(event.value, DoorResult):
+                raise UsageError("the result of an Attempt must be a DoorResult")
             self._ended(event.id, event.value, now)
         elif isinstance(event, Failed):
             result = _TIMED_OUT if event.reason == "timeout" else DoorResult("error")

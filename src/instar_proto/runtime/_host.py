@@ -1,10 +1,11 @@
 """A host with no I/O, clock or event loop of its own."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, cast
 
-from instar_proto.errors import StateError, TaskFailed
+from instar_proto.errors import InstarError, StateError, TaskFailed
 from instar_proto.flow import Flow, key_of
 from instar_proto.machine import Event, Machine, Task, Tick
 from instar_proto.runtime._assembly import Assembly
@@ -36,16 +37,30 @@ class Request:
         return self._answer.done and not self._is_answered
 
     def finish(self, value: Any = None) -> None:
-        """Give the task's result. The host acts on it at its next `poll`."""
+        """End it well. The host acts on that at its next `poll`.
+
+        Args:
+            value: The task's result, such as a `DoorResult` for an `Attempt`.
+        """
         self._end(value, None)
 
     def fail(self, reason: str = "error") -> None:
-        """Say that it could not be done. `reason` is a short code that holds no user's text."""
+        """Say that it could not be done.
+
+        Args:
+            reason: A short code that holds no user's text.
+        """
         self._end(None, TaskFailed(reason))
 
     def _end(self, value: Any, error: TaskFailed | None) -> None:
         self._is_answered |= not self._answer.done
         self._answer.finish(value, error)
+
+
+def _warn(what: str, error: Exception) -> None:
+    # Another library's message may quote a user.
+    cause = error if isinstance(error, InstarError) else type(error).__name__
+    warnings.warn(f"{what} failed: {cause}", RuntimeWarning, stacklevel=2)
 
 
 class Host:
@@ -63,6 +78,7 @@ class Host:
         clock: Gives Unix seconds. It may step back.
         timer: Measures waits and time limits, as `time.monotonic` does. By default the clock.
         on_error: Told what failed in the background, where no caller waits, and why.
+            By default that is a `RuntimeWarning`.
     """
 
     def __init__(
@@ -72,7 +88,7 @@ class Host:
         clock: Callable[[], float],
         *,
         timer: Callable[[], float] | None = None,
-        on_error: Callable[[str, Exception], object] = lambda what, error: None,
+        on_error: Callable[[str, Exception], object] = _warn,
     ) -> None:
         self.assembly = assembly
         self.store = store
@@ -97,9 +113,15 @@ class Host:
             self.start(arm())
 
     def accept(self, task: type[Task[Any]], addresses: Collection[str] | None = None) -> None:
-        """Offer to do the stored tasks of a class, such as `Notice`, or those at some addresses.
+        """Offer to do the stored tasks of a class, such as `Notice`.
 
-        Others wait in the store for another process. Raises `UsageError` if its name is taken.
+        Args:
+            task: The class. Others wait in the store for another process.
+            addresses: Of tasks that have an address, take only these. By default every
+                `Notice`, and no such task of another class.
+
+        Raises:
+            UsageError: Another class of stored tasks has its name.
         """
         self._stepper.can_run(task, addresses)
         self._claim_at = self._clock()
@@ -109,13 +131,27 @@ class Host:
         self._claim_at = min(self._claim_at, due)
 
     def start(self, flow: Flow[T]) -> Run[T]:
-        """Begin a flow, which goes on in `poll`. Raises `StateError` once the host is closed."""
+        """Begin a flow, which goes on in `poll`.
+
+        Args:
+            flow: Such as `instar_proto.conversation.reply(...)`.
+
+        Returns:
+            Its run. Once that is `done`, `result()` gives the flow's value or raises its error.
+
+        Raises:
+            StateError: The host is closed.
+        """
         if self._is_closed:
             raise StateError("the host is closed")
         return self._scheduler.spawn(self._flows.run(flow))
 
     def poll(self) -> list[Request]:
-        """Do all that can be done now, and give the I/O that is newly wanted."""
+        """Do all that can be done now.
+
+        Returns:
+            The I/O that is newly wanted.
+        """
         requests: list[Request] = []
         while (more := self.step()) is not None:
             requests += more
