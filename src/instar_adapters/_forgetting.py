@@ -10,7 +10,7 @@ from instar_proto import conversation
 from instar_proto.conversation import ForgottenPerson
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, check_id, check_topic, checked_message
-from instar_proto.topics import events, flows
+from instar_proto.topics import flows
 
 
 class ForgettingCalls:
@@ -69,7 +69,7 @@ class ForgettingCalls:
         """
         if ref_id is not None:
             name, channel = check_topic(topic), scopes_for(self.config, topic, None)
-            await self.driver.run(flows.to_holder(name, channel, ref_id, events.Forget(ref_id)))
+            await self.driver.run(flows.forget_item(name, channel, ref_id))
         else:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))

@@ -10,6 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from instar_proto import flow
+from instar_proto.flow import Flow
 from instar_proto.machine import Event, Machine
 from instar_proto.records import Records
 from instar_proto.text import digest
@@ -18,6 +20,7 @@ __all__ = ["ForgetPerson", "People", "Person", "TopicMachine"]
 
 UNKNOWN = "\t"
 """Stands for the author of what store format 1 kept without one. No sender has such an id."""
+_PAGE = 500
 
 
 def tag_for(person: str) -> str:
@@ -98,3 +101,12 @@ class TopicMachine(Machine):
     def exported(self, person: Person, now: float) -> Mapping[str, Any]:
         """Its part of the topic's entry in an export: lists of what JSON can hold, by name."""
         return {}
+
+
+def all_tagged(machine: type[TopicMachine], tag: str) -> Flow[list[tuple[str, str]]]:
+    """Every page of `flow.tagged`."""
+    found = page = yield from flow.tagged(machine, tag, _PAGE)
+    while len(page) == _PAGE:
+        page = yield from flow.tagged(machine, tag, _PAGE, before=page[-1])
+        found = found + page
+    return found

@@ -256,6 +256,23 @@ async def test_her_scope_goes_whole_and_a_shared_one_loses_only_her_items(kit, m
     assert await kit.instar.topics.names() == ["his", "team"]
 
 
+@pytest.mark.parametrize("gone", ["the item", "its scope", "its conversation"])
+async def test_a_question_elsewhere_keeps_no_copy_of_what_is_forgotten(kit, model, gone):
+    await say(kit, "hers", ANNA, "Zebra is our rule", scopes=["team"])
+    await say(kit, "his", BOB, "Otter is our rule", scopes=["team"])
+    ref_id = (await kit.instar.topics.refs("team")).refs[0].ref_id
+    review = await kit.instar.review("his", "Does that rule hold?", scopes=["team"])
+    await kit.instar.sent(review, asked=ref_id)
+    assert any("topic/his" in str(row) for row in where(kit.store, "Zebra"))
+
+    which = {"the item": ("team", ref_id), "its scope": ("team",), "its conversation": ("hers",)}
+    await kit.instar.forget(*which[gone])
+    assert not any("topic/his" in str(row) for row in where(kit.store, "Zebra", "borrows/"))
+    await kit.instar.receive("his", "yes", sender=BOB, scopes=["team"])
+    await kit.advance(5)
+    assert "Zebra" not in await kit.instar.briefing("his", scopes=["team"])
+
+
 @pytest.mark.parametrize(("gone", "left"), [(ANNA, "Otter hosts us"), (BOB, "Zebra hosts us")])
 async def test_a_dispute_ends_with_either_party(model, gone, left):
     config = {"permissions": {"mode": "enforce", "users": {ANNA: "owner", BOB: "member"}}}

@@ -18,7 +18,7 @@ from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
 from instar_proto.message import public_topic_id, topic_for
-from instar_proto.people import UNKNOWN, ForgetPerson, Person, TopicMachine, tag_for
+from instar_proto.people import UNKNOWN, ForgetPerson, Person, TopicMachine, all_tagged, tag_for
 from instar_proto.records import decode
 from instar_proto.runtime import Assembly
 from instar_proto.times import iso
@@ -74,7 +74,7 @@ def forget_person(
 ) -> Flow[ForgottenPerson]:
     """Remove all that is stored of a person. `topics` are theirs alone, and go whole."""
     # Nothing of theirs may still be on its way to a scope when that is cleared.
-    for _, topic in (yield from _all_tagged(Topic, tag_for(person_id))):
+    for _, topic in (yield from all_tagged(Topic, tag_for(person_id))):
         yield from flow.send(Topic, topic, DropUnread(person_id))
         yield from reach_scopes(topic)
     person = yield from _find(assembly, person_id, topics)
@@ -111,7 +111,7 @@ def _find(assembly: Assembly, person_id: str, named: Collection[str]) -> Flow[Pe
     tasks = yield from flow.tasks_of(person_id)
     topics = {*named, *(topic for topic, _ in tasks if topic)}
     for machine in topic_machines(assembly):
-        topics.update(name for _, name in (yield from _all_tagged(machine, tag_for(person_id))))
+        topics.update(name for _, name in (yield from all_tagged(machine, tag_for(person_id))))
     for topic in sorted(topics):
         scopes = yield from flow.read(Topic, topic, lambda m, _: scopes_of(m.state, person_id))
         topics.update(scope for scope in scopes if _is_named_after(scope, person_id))
@@ -123,14 +123,6 @@ def _find(assembly: Assembly, person_id: str, named: Collection[str]) -> Flow[Pe
         if topic in named or (yield from _is_theirs(assembly, person, topic)):
             own.add(topic)
     return replace(person, own_topics=frozenset(own))
-
-
-def _all_tagged(machine: type[TopicMachine], tag: str) -> Flow[list[tuple[str, str]]]:
-    found = page = yield from flow.tagged(machine, tag, _PAGE)
-    while len(page) == _PAGE:
-        page = yield from flow.tagged(machine, tag, _PAGE, before=page[-1])
-        found = found + page
-    return found
 
 
 def _read_all(

@@ -140,5 +140,4 @@ def _forget(assembly: Assembly, topic: str) -> Flow[None]:
     if (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
         yield from flow.publish(Purge(topic))
     else:
-        yield from flow.send(Topic, topic, events.Forget())
-        yield from topics.flows.reach_scopes(topic)
+        yield from topics.flows.forget_topic(topic)

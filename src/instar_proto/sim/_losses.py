@@ -152,11 +152,7 @@ class ForgottenLeavesNoText(Invariant):
             elif isinstance(row, LogRow):
                 place, body = f"the journal {row.journal}", row.body
             else:
-                # A known gap: another conversation's open question keeps its copy of an item.
-                is_own = row[0] == f"{Topic.kind}/{topic}"
-                records = row[1].records.items()
-                kept = (body for name, body in records if is_own or not name.startswith("loan/"))
-                place, body = row[0], b"\n".join(kept)
+                place, body = row[0], b"\n".join(row[1].records.values())
             text = body.decode(errors="replace").lower()
             found = next((sign for sign in signs if sign in text), None)
             self.require(found is None, f'{topic} was forgotten, and {place} has "{found}"')

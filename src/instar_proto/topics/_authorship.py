@@ -127,7 +127,7 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
     for ref_id, loan in list(state.askable.loans.items()):
         if person.id in named_in(loan.ref):
             state.confirmations.drop(ref_id, head.turn, now)
-            del state.askable.loans[ref_id]
+            state.askable.give_back(ref_id)
     if ids:
         state.turns.summarise(None)
         intake.interrupt()  # The model is being shown their turns and items.

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from instar_proto.machine import Cancel, Effect, Event, IdSource, Notice, Purge, Task
 from instar_proto.records import Records
-from instar_proto.topics._backlog import Waiting
+from instar_proto.topics._backlog import Waiting, digest
 from instar_proto.topics._beliefs import Beliefs, Evidence, Ref
 
 _RETRY_SECONDS = 300.0
@@ -138,6 +138,17 @@ class Loan(Struct, frozen=True):
     ref: Ref
 
 
+class LoansEnded(Event, frozen=True):
+    """The scope no longer has these refs."""
+
+    ref_ids: tuple[str, ...]
+
+
+def borrower_tag(scope: str) -> str:
+    """What finds the topics that have a copy of one of a scope's refs."""
+    return f"borrows/{digest(scope)}"
+
+
 class Askable:
     """The refs that a question may be about: the topic's own, and copies lent by its scope.
 
@@ -148,6 +159,7 @@ class Askable:
         self._beliefs = beliefs
         self._outbox = outbox
         self.loans = records.table("loan", Loan)
+        self._tags = records.tags
         self.confidence = beliefs.confidence
 
     @property
@@ -163,6 +175,16 @@ class Askable:
         self._outbox.add(Parcel(loan.scope, event.at, event.message_id, evidence=event), event.at)
         return True
 
+    def borrow(self, loans: Iterable[Loan]) -> None:
+        for loan in loans:
+            self.loans[loan.ref.id] = loan
+            self._tags[borrower_tag(loan.scope)] = ""
+
+    def give_back(self, ref_id: str) -> None:
+        loan = self.loans.pop(ref_id, None)
+        if loan and all(other.scope != loan.scope for other in self.loans.values()):
+            del self._tags[borrower_tag(loan.scope)]
+
     def keep_only(self, ref_ids: Iterable[str]) -> None:
-        for ref_id in set(self.loans).difference(ref_ids):
-            del self.loans[ref_id]
+        for ref_id in sorted(set(self.loans).difference(ref_ids)):
+            self.give_back(ref_id)

@@ -43,6 +43,8 @@ from instar_proto.topics._finding import found_in as found_in
 from instar_proto.topics._finding import having as having
 from instar_proto.topics._finding import latest as latest
 from instar_proto.topics._finding import undecided as undecided
+from instar_proto.topics._forgetting import forget_item as forget_item
+from instar_proto.topics._forgetting import forget_topic as forget_topic
 from instar_proto.topics._gap import Unread, unread_for
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._reading import reach_scopes as reach_scopes

@@ -38,7 +38,7 @@ from instar_proto.topics._disputes import DISPUTED, open_disputes
 from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake
-from instar_proto.topics._outbox import Acknowledged, Delivered, writable
+from instar_proto.topics._outbox import Acknowledged, Delivered, LoansEnded, writable
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._speakers import Speakers
@@ -318,7 +318,7 @@ class Topic(TopicMachine):
             case events.Embedded(space, vectors):
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked():
-                state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
+                state.askable.borrow(event.loans)
                 return [Reply(vouching.asked(state, event, now))]
             case events.Answered(verdict, question_id):
                 question = state.confirmations.state.outstanding
@@ -336,6 +336,12 @@ class Topic(TopicMachine):
                 self._tagger.retitle(title, now, current=current)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
+            case LoansEnded(ref_ids):
+                for ref_id in ref_ids:
+                    state.confirmations.drop(ref_id, state.head.turn, now)
+                    state.askable.give_back(ref_id)
+                self._intake.interrupt()  # A model may be judging an answer about one.
+                return [Purge()]
             case events.DropUnread(sender):
                 for message_id in self.messages_of(sender):
                     self._intake.discard(message_id)
@@ -360,7 +366,7 @@ class Topic(TopicMachine):
         receipt = self._intake.accept(event.message, now, scopes=event.scopes, to=to)
         if receipt == "duplicate":
             return receipt
-        state.askable.loans.update({loan.ref.id: loan for loan in event.loans})
+        state.askable.borrow(event.loans)
         speakers = state.head.speakers
         if event.to and event.message.author == "agent":
             speakers.answered = digest(event.to)
