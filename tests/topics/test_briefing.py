@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto.errors import NotFound, UsageError
+from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.message import Message
 from instar_proto.topics import Topic, events
 from tests.support.http import client_for
@@ -80,6 +80,7 @@ async def test_a_pinned_item_comes_first_and_never_fades():
         await crowd(kit.instar, kind="rule", settled=True)
         await kit.restart(down=3000 * 86400)
         assert NEEDLE in await kit.instar.briefing("t", "invoice", 700)
+        assert [r.ref_id for r in (await kit.instar.topics.refs("t")).refs if r.pinned] == [item]
         await kit.instar.topics.unpin("t", item)
         assert NEEDLE not in await kit.instar.briefing("t", budget=100_000)
         with pytest.raises(NotFound):
@@ -103,6 +104,8 @@ async def test_a_reversal_is_listed_while_it_is_recent_or_relevant_and_nowhere_e
         old = await topics.record("t", NEEDLE, settled=True)
         await topics.pin("t", old)
         await topics.record("t", "Copies go to Dublin.", kind="rule", replaces=old)
+        with pytest.raises(StateError, match="replaced"):
+            await topics.pin("t", old)
         standing, withdrawn = sections(await kit.instar.briefing("t"))
         assert NEEDLE in withdrawn and NEEDLE not in standing
         await kit.advance(days=60)

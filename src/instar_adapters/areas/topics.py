@@ -228,6 +228,7 @@ class TopicsArea(Area):
 
         Raises:
             NotFound: There is no such item.
+            StateError: It has been replaced, retracted or finished, so no briefing would have it.
         """
         await self._send_about(topic, events.Pin(ref_id))
 

@@ -42,7 +42,7 @@ def show(
                 (
                     r.ref_id,
                     r.kind,
-                    "retired" if r.retired else r.tier,
+                    "retired" if r.retired else r.tier + ", pinned" * r.pinned,
                     f"{r.confidence:.2f}",
                     r.text,
                 )

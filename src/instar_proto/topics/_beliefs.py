@@ -14,7 +14,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.errors import NotFound, UsageError
+from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
@@ -173,6 +173,8 @@ class Beliefs:
     def pin(self, ref_id: str, pinned: bool = True) -> None:
         """Keep a ref from fading, or let it fade again."""
         ref = self.get(ref_id)
+        if pinned and ref.retired:
+            raise StateError("that item has been replaced, retracted or finished")
         ref.pinned = pinned
         self._refs[ref_id] = ref
 

@@ -85,6 +85,7 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     """Someone who may not change it has gone against it. It stands until that is decided."""
     disputes: tuple[str, ...] = ()
     """The items that it goes against, and that stand in its place meanwhile."""
+    pinned: bool = False
 
 
 class DisputeView(Struct, frozen=True, rename="camel"):
@@ -241,6 +242,7 @@ def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
     return RefView(
         *(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired),
         done=ref.done,
+        pinned=ref.pinned,
         stated_at=None if ref.stated_at is None else iso(ref.stated_at),
         stated_by=ref.stated_by,
         replaced_by=ref.replaced_by if ref.replaced_by in topic.beliefs.refs else None,
