@@ -116,7 +116,7 @@ class Router(Machine):
             trip = _Trip(event.id, event.question, route, event.must_parse, rank, doors, end)
             self._next_door(trip, now)
         elif isinstance(event, Done):
-            if not isinstance(event.value, DoorResult):
+            if event.id in self._running and not isinstance(event.value, DoorResult):
                 raise UsageError("the result of an Attempt must be a DoorResult")
             self._ended(event.id, event.value, now)
         elif isinstance(event, Failed):
