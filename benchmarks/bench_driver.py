@@ -68,9 +68,9 @@ def stall(seconds):
         pass
 
 
-@pytest.mark.parametrize("slowed", [False, True])
-def test_many_topics_share_commits(tmp_path, target, slowed):
-    """The target is for a disk with 0.3 ms commits; on a faster one, both sides' are padded."""
+@pytest.mark.parametrize("commit_seconds", [0.0003, 0.001])
+def test_many_topics_share_commits(tmp_path, target, commit_seconds):
+    """The target is for commits of 0.3 ms or more; on a faster disk, both sides' are padded."""
     numbers, padding = count(), 0
 
     class Padded(SQLiteStore):
@@ -97,12 +97,12 @@ def test_many_topics_share_commits(tmp_path, target, slowed):
             return await medians(bare, lambda: ours(instar), rounds=9)
 
     with bare_database(tmp_path / "bare.db") as db:
-        if slowed:
-            padding = max(0, 0.0003 - seconds(lambda: insert(db), 200))
+        padding = max(0, commit_seconds - seconds(lambda: insert(db), 200))
         loop, shared = anyio.run(measure)
     disk = f"{'padded ' if padding else ''}{loop / 500 * 1000:.2f} ms commits"
-    goal = {"at_least": 1} if slowed else {}
-    target(f"driver: 100 topics' events a second, against a loop of {disk}", loop / shared, **goal)
+    target(
+        f"driver: 100 topics' events a second, against a loop of {disk}", loop / shared, at_least=1
+    )
 
 
 WORKER = """

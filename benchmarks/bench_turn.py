@@ -82,11 +82,10 @@ def test_history_costs_nothing_cold_or_shared(tmp_path, target):
                     text = f"What is the plan for step {number}?"
                     await instar.receive(size, text, message_id=next(IDS))
                 assert await instar.topics.caught_up(size, 300)
-        for _ in range(40):
+        for size in sizes * 30:
             async with open_store() as instar:
                 await message(instar, "another")
-                for size in sizes:
-                    times["cold", size].append(await message(instar, size))
+                times["cold", size].append(await message(instar, size))
         async with open_store() as one, open_store() as other:
             for instar in (one, other) * 50:
                 for size in sizes:
