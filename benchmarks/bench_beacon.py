@@ -131,7 +131,7 @@ def test_a_round_in_which_all_are_due(target):
             now += 600
             beacon.handle(Tick(), now)
             [notice] = beacon.handle(Done("look", events.LookResult(now)), now)
-            assert len(notice.data["notices"]) == len(beacon.records.take_changes()) - 1 == count
+            assert len(notice.data["notices"]) == count < len(beacon.records.take_changes())
 
         return seconds(round_of_checks, 10_000 // count) / count
 

@@ -38,12 +38,13 @@ print(median(seconds(paths[0]) / seconds(paths[1]) for _ in range(15)))
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_briefing_against_a_bare_route(tmp_path, target, backend):
+@pytest.mark.parametrize("settings", [{}, {"max_per_section": 8}])
+def test_briefing_against_a_bare_route(tmp_path, target, backend, settings):
     async def bare(request):
         return PlainTextResponse("ok")
 
     async def measure():
-        async with Instar.open(tmp_path / "a.db") as instar:
+        async with Instar.open(tmp_path / "a.db", config={"topics": settings}) as instar:
             for number in range(100):
                 text = f"Decision number {number} is to keep things as they were agreed."
                 await instar.topics.record("t", text, settled=number % 2 == 0)
@@ -56,5 +57,6 @@ def test_briefing_against_a_bare_route(tmp_path, target, backend):
                 )
 
     share = 100 * anyio.run(measure, backend=backend)
-    name = f"GET briefing, 100 refs, of a bare route's rate ({backend})"
+    shown = ", 8 a section" if settings else ""
+    name = f"GET briefing, 100 refs{shown}, of a bare route's rate ({backend})"
     target(name, share, at_least=30, scale="%")

@@ -1,4 +1,5 @@
 import time
+from statistics import median
 
 import anyio
 import pytest
@@ -24,9 +25,9 @@ SHAPES = {
 def test_parsing_is_linear(target, shape):
     def cost(size, number):
         text = "## Constraints\n" + SHAPES[shape](size)
-        return seconds(lambda: org.parse(text), number)
+        return seconds(lambda: org.parse(text), number, 1)
 
-    ratio = cost(10_000, 1) / cost(1000, 10)
+    ratio = median(cost(10_000, 1) / cost(1000, 10) for _ in range(9))
     target(f"org: parsing ten times the text, {shape}", ratio, at_most=12)
 
 
