@@ -40,6 +40,8 @@ class Table(MutableMapping[str, V]):
     The order of rows does not survive a restore: put a sequence number in those that need one.
     """
 
+    __slots__ = ("_watchers", "changed", "rows")  # Each topic in memory has about twenty.
+
     def __init__(self, rows: dict[str, V]) -> None:
         self.rows = rows
         """For reading only, where a method call is too slow."""
@@ -98,6 +100,8 @@ class Lookup(Table[V]):
 
     To iterate over it, or to take its length, loads it whole.
     """
+
+    __slots__ = ("_load", "absent")
 
     def __init__(self, rows: dict[str, V], load: Callable[[str | None], None]) -> None:
         super().__init__(rows)

@@ -42,7 +42,8 @@ _PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?)]*")
 
 def one_line(text: str, limit: int | None = None) -> str:
     """Turn runs of whitespace, controls and colour codes into one space, then cut to `limit`."""
-    return _BREAKS.sub(" ", text).strip()[:limit]
+    is_clean = text.isprintable() and "  " not in text
+    return (text if is_clean else _BREAKS.sub(" ", text)).strip()[:limit]
 
 
 def comparable(text: str) -> str:

@@ -16,7 +16,7 @@ MAX_POSTED = 256
 MAX_CONFLICTS = 200
 
 _CACHE_BYTES = 24 * 1024 * 1024
-_BYTES_A_KEY = 2048
+_BYTES_A_KEY = 5 * 1024
 """Both are in stored bytes, which take several times as much in memory."""
 
 

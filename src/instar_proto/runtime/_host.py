@@ -177,9 +177,13 @@ class Host:
     @property
     def deadline(self) -> float | None:
         """When, by the clock, to call `poll` again if no request has ended. It may be past."""
+        if self._is_closed:
+            return None
         wait = self._scheduler.wait_left
-        due = min(self._next_timer()[0], math.inf if wait is None else self._clock() + wait)
-        return None if due == math.inf or self._is_closed else due
+        due = math.inf if wait is None else self._clock() + wait
+        if wait != 0 and (timer := self._next_timer()[0]) < due:
+            return timer
+        return None if due == math.inf else due
 
     def machine(self, machine: type[M], name: str) -> M:
         """A machine as it stands, to look at and not to keep. Raises `StoreError`."""

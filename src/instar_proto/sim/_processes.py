@@ -80,13 +80,14 @@ class Processes:
     def next_up(self, until: float) -> Process | None:
         """Let time pass until one has something to do, but not past `until` unless one is down."""
         times = [process.next_time for process in self.all]
-        soonest = max(min(times), self.all[0].now)
-        is_over = soonest > until and all(process.back_at is None for process in self.all)
-        for process in self.all:
-            process.skip_to(until if is_over else soonest)
-        if is_over and min(times) > self.all[0].now:
-            return None
-        now = self.all[0].now
+        soonest, now = min(times), self.all[0].now
+        if soonest > now:
+            is_over = soonest > until and all(process.back_at is None for process in self.all)
+            now = until if is_over else soonest
+            for process in self.all:
+                process.skip_to(now)
+            if is_over:
+                return None
         return self.pick([p for p, at in zip(self.all, times, strict=True) if at <= now], "turn")
 
     def _spread(self, commit: Commit) -> None:

@@ -6,7 +6,7 @@ Only a user can lift a ref to `authoritative`, and only a user can hold off its 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from math import inf
 from typing import Literal
@@ -77,6 +77,14 @@ def tier_of(confidence: float) -> Tier:
     return "tentative" if confidence >= TENTATIVE else "observation"
 
 
+def _rates(days: Mapping[RefKind, tuple[float, float]]) -> dict[RefKind, tuple[float, float]]:
+    """From each kind's grace and half-life in days, its grace in seconds and rate of decay."""
+    return {kind: (grace * DAY, -1 / (half * DAY)) for kind, (grace, half) in days.items()}
+
+
+_DECAY = _rates(_DECAY_DAYS)
+
+
 class Beliefs:
     """One topic's refs and their evidence."""
 
@@ -89,11 +97,8 @@ class Beliefs:
         self._settings = settings = settings or TopicSettings()
         records = records or Records()
         self._counts = Counter() if counts is None else counts
-        self._weights = WEIGHTS | settings.weights
-        self._decay = {
-            kind: (grace * DAY, -1 / (half_life * DAY))
-            for kind, (grace, half_life) in (_DECAY_DAYS | settings.decay).items()
-        }
+        self._weights = WEIGHTS | settings.weights if settings.weights else WEIGHTS
+        self._decay = _rates(_DECAY_DAYS | settings.decay) if settings.decay else _DECAY
         self._refs = records.table("ref", Ref)
         self._kept = records.table("evidence", Kept)
         self._affirmed = records.table("affirmed", list[str])
@@ -239,11 +244,11 @@ class Beliefs:
 
     def confidence(self, ref: Ref, now: float) -> float:
         confidence = ref.score / 100
-        if ref.clock is not None and not ref.pinned:
+        if (clock := ref.clock) is not None:
             grace, rate = self._decay[ref.kind]
-            if (overdue := now - ref.clock - grace) > 0:
+            if (overdue := now - clock - grace) > 0.0 and not ref.pinned:
                 confidence *= 2.0 ** (overdue * rate)
-        if (ref.conflicted or ref.is_rival) and confidence > 0.30:
+        if confidence > 0.30 and (ref.conflicted or ref.is_rival):
             return 0.30
         return confidence if ref.user_positives or confidence < AUTHORITATIVE else 0.69
 
