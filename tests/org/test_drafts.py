@@ -184,3 +184,10 @@ async def test_a_scope_that_nothing_names_brings_a_warning(gated, rules):
 def test_the_first_names_of_the_types_still_work():
     old = (org.Verdict, org.Intent, org.Outcome, org.Decision)
     assert old == (org.ReviewerVerdict, org.OrgIntent, org.ReviewOutcome, org.GateDecision)
+
+
+async def test_the_same_words_for_someone_else_replace_no_draft(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit:
+        for sender in ("c1", "c2", "c2"):
+            await kit.instar.org.evaluate("We pay 180.", session="s", topic="t", sender=sender)
+        assert sorted(draft.sender for draft in await kit.instar.org.drafts()) == ["c1", "c2"]

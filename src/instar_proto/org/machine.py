@@ -224,7 +224,8 @@ class ReviewQueue(Machine):
             older = draft.candidate
             if older.topic != newer.topic or older.audience != newer.audience:
                 continue
-            is_same_session = older.session == newer.session
+            senders = {older.sender, newer.sender} - {None}
+            is_same_session = older.session == newer.session and len(senders) < 2
             is_passed_by = goes_out(outcome) and (older.topic is not None or is_same_session)
             is_revised = newer.revision and draft.is_latest and not draft.is_overtaken
             # A repeat that is neither sent nor stored would leave nothing in its place.
