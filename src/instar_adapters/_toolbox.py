@@ -91,8 +91,9 @@ class Toolbox:
                 " `reply`, or inside `with instar.tools.turn(topic, sender=...)`"
             )
         action = checked_action(Action(tool.name, tool.arguments(args, kwargs), tool.action))
-        is_within_limits = await _holds(tool.only_if, action)
-        needs_approval = is_within_limits and await _holds(tool.approval, action)
+        values = {name: tool.restored(name, plain) for name, plain in action.arguments.items()}
+        is_within_limits = await _holds(tool.only_if, values)
+        needs_approval = is_within_limits and await _holds(tool.approval, values)
         call = ToolCall(action, tool.once, tool.key, is_within_limits, needs_approval)
 
         async def invoke(_: Invoke) -> Any:
@@ -119,6 +120,6 @@ class Toolbox:
         await self._driver.run(conversation.run_approved(task), {Invoke: invoke})
 
 
-async def _holds(test: bool | ArgumentTest, action: Action) -> bool:
-    answer = test(dict(action.arguments)) if callable(test) else test
+async def _holds(test: bool | ArgumentTest, arguments: dict[str, Any]) -> bool:
+    answer = test(dict(arguments)) if callable(test) else test
     return bool(await answer if inspect.isawaitable(answer) else answer)

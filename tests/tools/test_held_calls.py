@@ -146,3 +146,41 @@ def test_the_commands(cli, tmp_path):
     history = json.loads(cli("calls", "history", "--db", db, "--json")[1])["history"]
     assert [row["outcome"] for row in history] == ["held", "approved", "refused"]
     assert "finance" in cli("calls", "history", "--db", db)[1]
+
+
+async def test_a_later_message_corrects_a_held_call():
+    ran = []
+    async with Harness.open() as h:
+        refund = refund_tool(h.instar, ran, key="order", approval=lambda call: call["euros"] > 50)
+
+        async def ask(message_id, euros):
+            with h.instar.tools.turn("t", sender="u", message_id=message_id):
+                return await refund("A1", euros)
+
+        first = await ask(1, 800)
+        assert (await ask(2, 800.0)).call_id == first.call_id
+        await ask(3, 80)
+        assert [call.arguments["euros"] for call in await h.instar.tools.waiting()] == [80]
+        with pytest.raises(StateError, match="gave way"):
+            await h.instar.tools.approve(first.call_id)
+        await ask(4, 30)
+        assert (await ask(1, 800)).outcome == "replaced"
+        assert not await h.instar.tools.waiting()
+    assert ran == [("A1", 30)]
+
+
+async def test_a_call_inside_an_approved_one_is_no_redraft():
+    ran = []
+    async with Harness.open() as h:
+        refund = refund_tool(h.instar, ran)
+
+        @h.instar.tool(approval=True)
+        async def cancel(order: str):
+            return await refund(order, 20)
+
+        with h.instar.tools.turn("t", sender="u", message_id=1):
+            await refund("A1", 20)
+            held = await cancel("B2")
+        await h.instar.tools.approve(held.call_id)
+        await h.idle()
+    assert ran == [("A1", 20), ("B2", 20)]

@@ -236,6 +236,86 @@ async def test_a_call_that_was_cut_off_is_reported_and_not_repeated():
     assert (ran, [notice.kind for notice in h.notices]) == ([1], ["call-in-doubt"])
 
 
+@pytest.mark.parametrize("end", ["in-doubt", "done"])
+async def test_a_later_message_waits_to_learn_how_the_same_call_ended(end):
+    ran, got, go_on = [], {}, anyio.Event()
+    async with Harness.open() as h, anyio.create_task_group() as group:
+
+        @h.instar.tool
+        async def pay():
+            ran.append(1)
+            await go_on.wait()
+            return "paid"
+
+        async def ask(message_id, scope):
+            with scope, h.instar.tools.turn("t", sender="u", message_id=message_id):
+                got[message_id] = await pay()
+
+        group.start_soon(ask, 1, first := anyio.CancelScope())
+        await anyio.wait_all_tasks_blocked()
+        group.start_soon(ask, 2, anyio.CancelScope())
+        await anyio.wait_all_tasks_blocked()
+        assert ran == [1]
+        (first.cancel if end == "in-doubt" else go_on.set)()
+        await anyio.wait_all_tasks_blocked()
+        assert (getattr(got[2], "outcome", "done"), len(ran)) == (end, 1 + (end == "done"))
+
+
+async def test_a_call_in_doubt_stands_for_later_messages_until_staff_dismiss_it():
+    ran = []
+    async with Harness.open() as h:
+
+        @h.instar.tool
+        async def pay():
+            ran.append(1)
+            scope.cancel()
+            await anyio.lowlevel.checkpoint()
+            return "paid"
+
+        with anyio.CancelScope() as scope, h.instar.tools.turn("t", sender="u", message_id=1):
+            await pay()
+        await h.advance(minutes=20)
+        with h.instar.tools.turn("t", sender="u", message_id=2):
+            words = await pay()
+        assert (words.outcome, ran) == ("in-doubt", [1])
+        await h.instar.tools.refuse(words.call_id)
+        with h.instar.tools.turn("t", sender="u", message_id=3):
+            assert await pay() == "paid"
+
+
+async def test_the_tests_get_arguments_as_the_function_does():
+    async with Harness.open() as h:
+
+        @h.instar.tool(
+            only_if=lambda call: call["euros"] <= 50,
+            approval=lambda call: call["day"] == date(2027, 1, 1),
+        )
+        async def pay(euros: Decimal, day: date):
+            return "paid"
+
+        with h.instar.tools.turn("t", sender="u"):
+            assert await pay(Decimal(20), date(2027, 1, 2)) == "paid"
+            assert (await pay(Decimal(90), date(2027, 1, 2))).outcome == "out-of-limits"
+            assert (await pay(Decimal(20), date(2027, 1, 1))).outcome == "held"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"passwords": ["hunter"]},
+        {"api_keys": {"shop": "hunter"}},
+        {"credentials": "hunter"},
+        {"headers": [["Authorization", "Basic hunter"]]},
+        {"env": [{"name": "DB_PASSWORD", "value": "hunter"}]},
+    ],
+)
+async def test_a_secret_is_known_by_its_name_however_that_is_given(model, rules, arguments):
+    async with Harness.open(model=model, config=rules) as h:
+        await h.instar.check_action("t", "run", arguments | {"max_tokens": 512}, sender="u")
+    draft = model.shown[-1]["draft"]
+    assert "512" in draft and "hunter" not in draft
+
+
 async def test_secrets_reach_the_tool_and_its_caller_only(model, rules):
     async with Harness.open(model=model, config=rules) as h:
 

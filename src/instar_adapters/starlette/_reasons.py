@@ -32,6 +32,7 @@ CALL_OUTCOMES = {
     "refused": ("Refused", "bad", "was refused"),
     "dismissed": ("Dismissed", "", "was taken off the list while in doubt"),
     "expired": ("Expired", "warn", "waited too long, and never ran"),
+    "replaced": ("Replaced", "warn", "gave way to a later call, and never ran"),
 }
 _FLOOR_ACTIONS = {
     "prod-deploy": "a change to production",

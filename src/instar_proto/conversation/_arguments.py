@@ -21,7 +21,7 @@ _CUT = " [cut]"
 _NOT_A_LETTER = re.compile(r"[^a-z]+")
 _SECRET_ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "token", "authorization", "cookie"),
-    *("apikey", "accesskey", "secretkey", "privatekey", "credential", "credentials"),
+    *("apikey", "accesskey", "secretkey", "privatekey", "credential"),
     *("cardnumber", "cvv", "cvc"),
 )
 _SECRET_NAMES = ("pin", "pwd", "otp")
@@ -98,9 +98,13 @@ def without_secrets(value: Any) -> Any:
     match value:
         case str():
             return _text_without_secrets(value)
+        case [str(name), str(item)] if _is_secret(name, item):  # As headers often come.
+            return [redact(name), REDACTED]
         case list():
             return [without_secrets(item) for item in value]
         case dict():
+            if _is_secret(str(value.get("name", "")), value.get("value")):
+                value = value | {"value": REDACTED}
             return {
                 redact(name): REDACTED if _is_secret(name, item) else without_secrets(item)
                 for name, item in value.items()
@@ -126,7 +130,9 @@ def _text_without_secrets(text: str) -> str:
 
 def _is_secret(name: str, value: object) -> bool:
     letters = _NOT_A_LETTER.sub("", name.lower())
-    is_named = letters.endswith(_SECRET_ENDINGS) or letters in _SECRET_NAMES
+    # A number under a plural, such as `max_tokens`, only counts them.
+    singular = letters if isinstance(value, int | float) else letters.removesuffix("s")
+    is_named = singular.endswith(_SECRET_ENDINGS) or letters in _SECRET_NAMES
     return is_named and value is not None and not isinstance(value, bool)
 
 

@@ -8,7 +8,16 @@ from instar_proto.machine import Event, Journal, Task
 from instar_proto.text import digest
 
 CallState = Literal[
-    "held", "approved", "running", "done", "failed", "in-doubt", "refused", "expired", "forgotten"
+    "held",
+    "approved",
+    "running",
+    "done",
+    "failed",
+    "in-doubt",
+    "refused",
+    "expired",
+    "replaced",
+    "forgotten",
 ]
 STANDING: dict[CallState, str] = {
     "held": "has not run, and waits for a person's approval",
@@ -19,6 +28,7 @@ STANDING: dict[CallState, str] = {
     "in-doubt": "was cut off, and may or may not have acted",
     "refused": "was refused by a person, and has not run",
     "expired": "waited too long for approval, and has not run",
+    "replaced": "gave way to a later call with other arguments, and has not run",
     "forgotten": "was made before, and its record has been erased",
 }
 
@@ -56,7 +66,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     @property
     def is_unrun_repeat(self) -> bool:
         """Told that a repeat will not run, a user would think that the first call had not."""
-        return self.reason == "repeat" and self.state in ("refused", "expired")
+        return self.reason == "repeat" and self.state in ("refused", "expired", "replaced")
 
     def is_for(self, message_id: str | None) -> bool:
         if self.state == "forgotten" and message_id:

@@ -5,10 +5,12 @@ know whether the tool acted: the call is `in-doubt`, staff are told, and it neve
 
     (new) -> running -> done | failed | in-doubt
     (new) -> held -> approved -> running          held | approved -> refused | expired
+                                                  held -> replaced
 
 A call's real arguments are kept only while it waits. All else that is shown is redacted.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +19,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation import _call_records as events
-from instar_proto.conversation._arguments import as_text, storable, without_secrets
+from instar_proto.conversation._arguments import as_text, identity, storable, without_secrets
 from instar_proto.conversation._call_records import (
     CALL_LOG,
     STANDING,
@@ -98,11 +100,23 @@ class Calls(TopicMachine):
     def generation(self) -> int:
         return self._head.generation
 
-    def find(self, key: str, message_id: str) -> Call | None:
-        """The call that stands for this one: the message's own, or any that still waits."""
-        same = [call for call in self._calls.rows.values() if call.key == key]
-        own = next((call for call in same if call.is_for(message_id)), None)
-        return own or next((call for call in same if call.state in _NOT_STARTED), None)
+    def find(self, key: str, message_id: str, arguments: Mapping[str, Any]) -> Call | None:
+        """The call that stands for this one: the message's own, or one that waits or is in doubt.
+
+        A held call with other arguments does not, since the later message may have corrected it.
+        """
+        if own := next((call for call in self._with_key(key) if call.is_for(message_id)), None):
+            return own
+        for call in filter(_waits, self._with_key(key)):
+            if call.state != "held" or identity(self._arguments[call.id]) == identity(arguments):
+                return call
+        return None
+
+    def running(self, key: str) -> list[str]:
+        return [call.id for call in self._with_key(key) if call.state == "running"]
+
+    def _with_key(self, key: str) -> list[Call]:
+        return [call for call in self._calls.rows.values() if call.key == key]
 
     def get(self, call_id: str) -> Call | None:
         return self._calls.get(call_id)
@@ -215,13 +229,14 @@ class Calls(TopicMachine):
 
     def _claim(self, event: events.Claim, now: float) -> list[Effect]:
         new = event.call
-        if standing := self.find(new.key, new.message_id):
+        if standing := self.find(new.key, new.message_id, event.arguments):
             self._join(standing, new.message_id)
             return [Reply(standing)]
         if event.generation != self.generation:
             return [Reply(None)]
         # A model words its arguments differently each time, so a redraft's call may be the same.
-        for earlier in self.in_order():
+        is_inside_approved = new.attempt_id in self._calls
+        for earlier in () if is_inside_approved else self.in_order():
             is_alike = earlier.tool == new.tool and earlier.message_id in (
                 new.message_id,
                 digest(new.message_id),
@@ -237,7 +252,11 @@ class Calls(TopicMachine):
         if new.reason:
             self._arguments[new.id] = event.arguments
         new = replace(new, seq=self._head.seq, at=now)
-        effects = self._move(new, "held" if new.reason else "running", now)
+        effects: list[Effect] = []
+        for outdated in self._with_key(new.key):
+            if outdated.state == "held":
+                effects += self._move(outdated, "replaced", now)
+        effects += self._move(new, "held" if new.reason else "running", now)
         return [*effects, Reply(self._calls[new.id])]
 
     def _join(self, call: Call, message_id: str) -> None:

@@ -84,11 +84,16 @@ def call_tool(config: "Config", turn: TurnContext, call: ToolCall) -> Flow[CallR
     message_id = turn.message_id or turn.attempt_id
     named = action.arguments if call.key is None else [action.arguments.get(n) for n in call.key]
     key, generation = identity(action.name, turn.sender, named), 0
+
+    def look(calls: Calls, _: float) -> tuple[int, Call | None, list[str]]:
+        return calls.generation, calls.find(key, message_id, action.arguments), calls.running(key)
+
     try:
         if is_recorded or config.org.enabled:
-            generation, earlier = yield from flow.read(
-                Calls, topic, lambda m, _: (m.generation, m.find(key, message_id)), queued=True
-            )
+            generation, earlier, running = yield from flow.read(Calls, topic, look, queued=True)
+            if running and not earlier:  # It is another message's, and may yet end in doubt.
+                yield from _wait_for_end(topic, running[0])
+                _, earlier, _ = yield from flow.read(Calls, topic, look, queued=True)
             if earlier and is_recorded:
                 if not earlier.is_for(message_id):
                     yield from flow.send(Calls, topic, events.Join(earlier.id, message_id))
@@ -174,17 +179,21 @@ def _run(invoke: Invoke, call_id: str) -> Flow[Any]:
     return flow.holding(Calls, topic, events.Renew(call_id), events.Interrupt(call_id), run())
 
 
-def _standing(topic: str, call: Call) -> Flow[CallResult]:
-    """The answer to a call that is stored already. One that is running is waited for."""
-    call_id = call.id
-
+def _wait_for_end(topic: str, call_id: str) -> Flow[None]:
     def has_ended(machine: Calls, _: float) -> bool:
         return (found := machine.get(call_id)) is None or found.state != "running"
 
-    for _ in range(_LEASES_WAITED if call.state == "running" else 0):
+    for _ in range(_LEASES_WAITED):
         yield from flow.send(Calls, topic, Tick())  # No worker may be there to end the lease.
         if (yield from flow.wait_until(Calls, topic, has_ended, LEASE_SECONDS)):
             break
+
+
+def _standing(topic: str, call: Call) -> Flow[CallResult]:
+    """The answer to a call that is stored already. One that is running is waited for."""
+    call_id = call.id
+    if call.state == "running":
+        yield from _wait_for_end(topic, call_id)
     found, value = yield from flow.read(
         Calls, topic, lambda m, _: (m.get(call_id), m.result(call_id)), queued=True
     )
