@@ -24,6 +24,11 @@ SETTINGS = """
 [[operations]]
 include-path = "/threadline/hub/bind"
 checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
+
+# Sent as "not a list", `scopes=false` is in a URL a good list of one. The POST keeps this check.
+[[operations]]
+include-name = "GET /topic-intent/{topicId}/briefing"
+checks.negative_data_rejection.enabled = false
 """
 
 

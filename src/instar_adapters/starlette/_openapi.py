@@ -60,6 +60,8 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
                 },
             },
         }
+        if operation.media_type == "text/plain":  # The briefing's 400 can be empty text.
+            entry["responses"]["400"]["content"] = failure | success
         if "body" in takes:
             content = {"application/json": {"schema": schema(takes["body"])}}
             entry["requestBody"] = {"required": _is_required(takes["body"]), "content": content}
