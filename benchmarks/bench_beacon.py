@@ -82,10 +82,7 @@ def test_a_check_among_many(tmp_path, target, spread):
 
 @pytest.mark.timeout(600)
 def test_a_round_over_all_topics(tmp_path, target):
-    """Of 10,000 topics few stay in memory, so nearly every check has to load its own.
-
-    The two sides cannot take turns, so it compares CPU time, which a busy machine disturbs less.
-    """
+    """The two sides cannot take turns, so it compares CPU time, which noise disturbs less."""
 
     async def per_check(count, rounds):
         clock, times = VirtualClock(), []

@@ -20,6 +20,7 @@ _HEAD = "head"
 _TAGS = "tag"
 _LOOKUPS_KEPT = 64
 _MISSES_KEPT = 4096
+_BYTES_A_TABLE = 216
 _encode = msgspec.json.Encoder().encode
 _rows_of = attrgetter("rows")
 _decoder = cache(msgspec.json.Decoder)
@@ -194,6 +195,11 @@ class Records:
         """Roughly how many stored bytes it holds."""
         rows = sum(map(len, map(_rows_of, self._tables.values())), 1)
         return rows * self._bytes_seen // max(1, self._rows_seen)
+
+    @property
+    def weight(self) -> int:
+        """For a host's cache: `size`, with an allowance for what each table costs in memory."""
+        return self.size + _BYTES_A_TABLE * len(self._tables)
 
     def take_changes(self) -> dict[str, bytes | None]:
         """What changed since the last call: each record's JSON, or None if it was deleted."""

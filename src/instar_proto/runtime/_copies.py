@@ -16,7 +16,7 @@ MAX_POSTED = 256
 MAX_CONFLICTS = 200
 
 _CACHE_BYTES = 24 * 1024 * 1024
-_BYTES_A_KEY = 5 * 1024
+_BYTES_A_KEY = 512
 """Both are in stored bytes, which take several times as much in memory."""
 
 
@@ -151,7 +151,7 @@ class Copies(Generic[C]):
         """Note a copy's size after a load or a commit, and make room for it."""
         if self._copies.get(copy.key) is not copy:
             return
-        size = _BYTES_A_KEY + (copy.hosted.machine.records.size if copy.hosted else 0)
+        size = _BYTES_A_KEY + (copy.hosted.machine.records.weight if copy.hosted else 0)
         self._total += size - self._sizes.get(copy.key, 0)
         self._sizes[copy.key] = size
         for _ in range(len(self._copies) if self._total > _CACHE_BYTES else 0):
