@@ -25,7 +25,7 @@ from tests.support.postgres import running_server
 STORES = ("sqlite", "postgresql")
 TOPICS = [f"topic-{number}" for number in range(101)]
 CLIENTS = 16
-LIFETIME_SECONDS = (0.2, 2.0)
+LIFETIME_SECONDS = (0.2, 3.0)
 
 
 def run(store: str, kills: int, seed: int) -> float:

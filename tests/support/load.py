@@ -94,7 +94,8 @@ class Load:
             assert self._progress.wait_for(are_in, 60)
 
     def _post(self, url, done):
-        with httpx.Client(base_url=url, timeout=60) as client:
+        # It is plain HTTP, and loading certificates would take much of a short-lived server's time.
+        with httpx.Client(base_url=url, timeout=60, verify=False) as client:
             while not done.is_set():
                 with self._progress:
                     number = self._unsure.pop() if self._unsure else next(self._numbers)
