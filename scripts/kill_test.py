@@ -23,8 +23,10 @@ from tests.support.load import Load
 from tests.support.postgres import running_server
 
 STORES = ("sqlite", "postgresql")
-TOPICS = [f"topic-{number}" for number in range(101)]
+TOPICS = [f"topic-{number}" for number in range(2001)]
 CLIENTS = 16
+# Notices go one at a time through the one hub: with more of them, the clients mostly wait there.
+NOTICE_EVERY = 20
 LIFETIME_SECONDS = (0.2, 3.0)
 
 
@@ -35,7 +37,7 @@ def run(store: str, kills: int, seed: int) -> float:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         is_file = store == "sqlite"
         db = folder / "a.db" if is_file else stack.enter_context(running_server()).new_database()
-        load = Load(db, folder, TOPICS, CLIENTS)
+        load = Load(db, folder, TOPICS, CLIENTS, NOTICE_EVERY)
         for _ in range(kills):
             with load.server():
                 load.wait_for(1)

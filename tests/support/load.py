@@ -38,8 +38,8 @@ anyio.run(main, sys.argv[1])
 class Load:
     """Clients that post messages and cause notices. Like a platform, they resend what failed."""
 
-    def __init__(self, db, folder, topics=TOPICS, clients=4):
-        self.topics, self._clients = topics, clients
+    def __init__(self, db, folder, topics=TOPICS, clients=4, notice_every=4):
+        self.topics, self._clients, self._notice_every = topics, clients, notice_every
         self.db, self.outbox = str(db), folder / "outbox"
         self.acknowledged, self.statuses = set(), []
         self._unsure, self._numbers, self._crowds = [], count(), []
@@ -74,7 +74,7 @@ class Load:
     def messages(self):
         """How many have been acknowledged. The other requests cause notices."""
         with self._progress:
-            return sum(number % 4 != 0 for number in self.acknowledged)
+            return sum(number % self._notice_every != 0 for number in self.acknowledged)
 
     def pause(self):
         """Stop all clients, and leave the servers running."""
@@ -93,6 +93,14 @@ class Load:
         with self._progress:
             assert self._progress.wait_for(are_in, 60)
 
+    def _request(self, number):
+        if number % self._notice_every == 0:
+            body = {"threadId": str(number), "peer": "x"}
+            return {"url": "/threadline/hub/conversations", "json": body}
+        topic = self.topics[number % len(self.topics)]
+        body = {"author": "user", "text": f"Rule {number} applies", "messageId": str(number)}
+        return {"url": f"/topic-intent/{topic}/messages", "json": body}
+
     def _post(self, url, done):
         # It is plain HTTP, and loading certificates would take much of a short-lived server's time.
         with httpx.Client(base_url=url, timeout=60, verify=False) as client:
@@ -100,7 +108,7 @@ class Load:
                 with self._progress:
                     number = self._unsure.pop() if self._unsure else next(self._numbers)
                 try:
-                    status = client.post(**request(number, self.topics)).status_code
+                    status = client.post(**self._request(number)).status_code
                 except httpx.TransportError:
                     self._unsure.append(number)
                     return
@@ -126,13 +134,3 @@ class Load:
             (await instar.topics.telemetry(topic))["capture"]["turns_seen"] for topic in self.topics
         ]
         assert len(set(messages)) == len(messages) == sum(turns)
-
-
-def request(number, topics):
-    if number % 4 == 0:
-        return {
-            "url": "/threadline/hub/conversations",
-            "json": {"threadId": str(number), "peer": "x"},
-        }
-    body = {"author": "user", "text": f"Rule {number} applies", "messageId": str(number)}
-    return {"url": f"/topic-intent/{topics[number % len(topics)]}/messages", "json": body}
