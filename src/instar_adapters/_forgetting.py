@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from instar_adapters.anyio import Driver
-from instar_adapters.areas.base import scopes_for
 from instar_adapters.config import Config
 from instar_proto import conversation
 from instar_proto.conversation import ForgottenPerson
@@ -68,8 +67,7 @@ class ForgettingCalls:
             NotFound: There is no such item.
         """
         if ref_id is not None:
-            name, channel = check_topic(topic), scopes_for(self.config, topic, None)
-            await self.driver.run(flows.forget_item(name, channel, ref_id))
+            await self.driver.run(flows.forget_item(check_topic(topic), ref_id))
         else:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))

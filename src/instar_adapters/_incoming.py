@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-from instar_adapters.areas.base import scopes_for
-from instar_adapters.config import Config
 from instar_proto.conversation import Incoming
 from instar_proto.errors import UsageError
-from instar_proto.message import Message, check_id, check_topic
+from instar_proto.message import Message, check_id, check_topic, scopes_for
 
 
 def checked_incoming(
-    config: Config,
     topic: str | int,
     message: Message,
     channel: str | None,
@@ -20,7 +17,7 @@ def checked_incoming(
 ) -> Incoming:
     if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
         raise UsageError("anomaly must be a number from 0 to 1")
-    channel, named = optional_id(channel, "channel"), scopes_for(config, topic, scopes)
+    channel, named = optional_id(channel, "channel"), scopes_for(topic, scopes)
     return Incoming(check_topic(topic), message, channel, directed, anomaly, named)
 
 

@@ -88,9 +88,8 @@ class _Tools:
 
     async def search(self, query: str, limit: int = 10, topic: str | None = None) -> dict[str, Any]:
         """Find what the user has said about something, old items too. The best come first."""
-        return dict(
-            to_builtins(await self._instar.topics.search(self._topic(topic), query, limit=limit))
-        )
+        name, topics = self._topic(topic), self._instar.topics
+        return dict(to_builtins(await topics.search(name, query, limit=limit, scopes=self._scopes)))
 
     async def check_draft(
         self, draft: str, channel: str = CHANNEL, topic: str | None = None

@@ -20,7 +20,7 @@ from instar_adapters._toolbox import Toolbox
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Agent, Check, Stages, Wiring, scopes_for
+from instar_adapters.areas.base import Agent, Check, Stages, Wiring
 from instar_adapters.areas.beacon import BeaconArea
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.hub import HubArea
@@ -41,7 +41,7 @@ from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Review, Turn, Write
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
-from instar_proto.message import Author, check_text, check_topic, checked_message
+from instar_proto.message import Author, check_text, check_topic, checked_message, scopes_for
 from instar_proto.topics import TopicHooks
 
 __all__ = ["Agent", "Instar"]
@@ -185,7 +185,7 @@ class Instar(ForgettingCalls):
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
         said = checked_message(given, author, text, sender, at, sender_name)
-        incoming = checked_incoming(self.config, topic, said, channel, directed, anomaly, scopes)
+        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
             inbound = await self.driver.run(flow)
@@ -218,9 +218,8 @@ class Instar(ForgettingCalls):
             raise UsageError("budget must be a whole number of characters, at least 1")
         about = None if about is None else check_text(about, "about")
         assembly, name = self.driver.assembly, check_topic(topic)
-        named = scopes_for(self.config, name, scopes)
         flow = conversation.briefing(
-            assembly, self.config, name, about=about, budget=budget, scopes=named
+            assembly, self.config, name, about=about, budget=budget, scopes=scopes
         )
         return await self.driver.run(flow)
 
@@ -278,7 +277,7 @@ class Instar(ForgettingCalls):
             sender=optional_id(sender, "sender"),
             evidence=tuple(evidence_of(evidence)),
             metadata=metadata,
-            scopes=scopes_for(self.config, topic, scopes),
+            scopes=scopes_for(topic, scopes),
         )
         with observed("review", checked.topic) as noted:
             review = await self.driver.run(conversation.review(self.config, checked))
@@ -352,7 +351,7 @@ class Instar(ForgettingCalls):
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
         said = checked_message(given, author, text, sender, at, sender_name)
-        incoming = checked_incoming(self.config, topic, said, channel, directed, anomaly, scopes)
+        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
 
         writer = Writer(agent, "agent")
         rewriter = None if rewrite is None else Writer(rewrite, "rewrite")

@@ -70,11 +70,6 @@ def chat_of(topic: str) -> str:
     return ":".join(topic.split(":")[:2])
 
 
-def channel_scope(topic: str) -> tuple[str, ...]:
-    """A thread's chat, as its one scope. A chat itself has none."""
-    return () if (chat := chat_of(topic)) == topic else (chat,)
-
-
 def wake_up(topic: str, notice: Notice) -> Update | None:
     """The turn that a notice becomes, if it is for the agent and not for the chat."""
     if notice.kind != "promise-due":

@@ -36,6 +36,7 @@ FORWARDED = "forwarded:"
 """Before a sender's id, it stands for whoever wrote the words that this sender passed on."""
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
+_SLACK_THREAD = re.compile(r"(slack:[A-Z0-9]+):[0-9]+\.[0-9]+")
 
 
 class Message(Struct, frozen=True):
@@ -109,6 +110,13 @@ def check_scopes(scopes: Sequence[str | int] | None) -> tuple[str, ...]:
                 " (`topic_for` makes one from any other)"
             )
     return tuple(dict.fromkeys(map(str, scopes)))
+
+
+def scopes_for(topic: str | int, named: Sequence[str | int] | None = None) -> tuple[str, ...]:
+    """A conversation's scopes: those that a caller named, or else a Slack thread's channel."""
+    if named is None and (thread := _SLACK_THREAD.fullmatch(check_topic(topic))):
+        return (thread[1],)
+    return check_scopes(named)
 
 
 def topic_for(kind: str, key: str | int) -> str:

@@ -74,6 +74,25 @@ async def test_a_thread_lists_what_it_decided_and_its_host_can_act_on_that(slack
         assert [r.text for r in (await topics.refs(f"slack:{CHANNEL}")).refs] == ["We pay monthly"]
 
 
+async def test_a_thread_is_searched_with_its_channel_also_where_slack_is_not_set_up():
+    async with Harness.open(model=deciding()) as kit:
+        thread, topics = "slack:C1:17.5", kit.instar.topics
+        await kit.instar.receive(thread, "We host the shop in Dublin")
+        await kit.instar.receive("slack:C1:18.5", "We host nothing in Zurich")
+        await kit.instar.receive("slack:T1:D1", "We host a secret")
+        await topics.record(thread, "The shop opens at nine")
+        await kit.idle()
+
+        async def found(topic, query, **options):
+            return [ref.text for ref in (await topics.search(topic, query, **options)).refs]
+
+        assert await found(thread, "Zurich") == ["We host nothing in Zurich"]
+        assert await found(thread, "shop in Dublin", limit=1) == ["We host the shop in Dublin"]
+        assert await found(thread, "shop", scopes=[]) == ["The shop opens at nine"]
+        assert await found("other", "Zurich", scopes=["slack:C1"]) == ["We host nothing in Zurich"]
+        assert await found("slack:T1:D2", "secret") == []
+
+
 async def test_a_handler_may_name_other_scopes(slack):
     def setup(instar):
         instar.chats.on_message(lambda update: instar.chats.receive(update, scopes=["team"]))

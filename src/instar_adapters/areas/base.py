@@ -1,6 +1,6 @@
 """What the async faces of all areas share. A face is given what it needs, never the `Instar`."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import ClassVar, TypeAlias
 
 from msgspec import Struct, field
@@ -8,9 +8,7 @@ from msgspec import Struct, field
 from instar_adapters._check import Check
 from instar_adapters.anyio import Driver
 from instar_adapters.config import Config
-from instar_proto import inbox
 from instar_proto.conversation import TurnContext
-from instar_proto.message import check_scopes, check_topic
 
 __all__ = ["Area", "Check"]
 
@@ -62,12 +60,3 @@ class Area:
 
     async def _stop(self) -> None:
         """Shielded from cancellation, so it must be bounded. Tasks still run."""
-
-
-def scopes_for(
-    config: Config, topic: str | int, scopes: Sequence[str | int] | None
-) -> tuple[str, ...]:
-    """The scopes that a caller named. If it named none, a thread of our Slack has its channel."""
-    if scopes is None and config.slack.enabled and inbox.platform_of(check_topic(topic)) == "slack":
-        return inbox.channel_scope(str(topic))
-    return check_scopes(scopes)

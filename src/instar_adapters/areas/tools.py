@@ -10,12 +10,12 @@ from instar_adapters._agents import evidence_of
 from instar_adapters._current_turn import CURRENT_TURN, within
 from instar_adapters._observability import observed
 from instar_adapters._toolbox import Toolbox
-from instar_adapters.areas.base import Area, Wiring, scopes_for
+from instar_adapters.areas.base import Area, Wiring
 from instar_proto import conversation, flow
 from instar_proto.conversation import Action, ActionVerdict, CallEntry, TurnContext, WaitingCall
 from instar_proto.conversation._call_records import CALL_LOG
 from instar_proto.machine import Logged
-from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.message import check_id, check_text, check_topic, scopes_for
 
 __all__ = ["ToolsArea"]
 
@@ -79,7 +79,7 @@ class ToolsArea(Area):
             TooLarge: `arguments` is past its limit.
         """
         turn = _context(topic, sender, message_id, channel, message)
-        turn = replace(turn, scopes=scopes_for(self._config, topic, scopes))
+        turn = replace(turn, scopes=scopes_for(topic, scopes))
         call = Action(name, arguments, action, external, tuple(evidence_of(evidence)))
         with observed("check_action", turn.topic) as noted:
             verdict = await self._driver.run(conversation.check_action(self._config, turn, call))
@@ -116,7 +116,7 @@ class ToolsArea(Area):
         """
         attempt = check_id(attempt_id or self._driver.assembly.new_id(), "attempt_id")
         context = replace(_context(topic, sender, message_id, channel, message), attempt_id=attempt)
-        context = replace(context, scopes=scopes_for(self._config, topic, scopes))
+        context = replace(context, scopes=scopes_for(topic, scopes))
         with within(context, {}):
             yield context
 

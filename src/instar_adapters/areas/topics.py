@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from instar_adapters.areas.base import Area, Check, scopes_for
+from instar_adapters.areas.base import Area, Check
 from instar_proto import flow
 from instar_proto.conversation._tombstones import not_forgotten
 from instar_proto.errors import UsageError
@@ -11,10 +11,10 @@ from instar_proto.machine import Event
 from instar_proto.message import (
     Message,
     check_id,
-    check_scopes,
     check_text,
     check_topic,
     checked_message,
+    scopes_for,
 )
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import check_time
@@ -63,15 +63,23 @@ class TopicsArea(Area):
         """
         if at is not None:
             check_time(at, "at")
-        return await self._driver.run(flows.refs(*self._with_channel(topic), tier, at))
+        return await self._driver.run(flows.refs(self._name(topic), tier, at))
 
-    async def search(self, topic: str | int, query: str, *, limit: int = 10) -> views.RefList:
+    async def search(
+        self,
+        topic: str | int,
+        query: str,
+        *,
+        limit: int = 10,
+        scopes: Sequence[str | int] | None = None,
+    ) -> views.RefList:
         """Find the items that bear on some text: by its words, and by meaning with an embedder.
 
         Args:
             topic: The conversation.
             query: A few words, or a whole message.
             limit: The most items to give.
+            scopes: Topics that outlive this one, which are searched too.
 
         Returns:
             The matches, best first. Faded items are among them, and retired ones are not.
@@ -81,7 +89,7 @@ class TopicsArea(Area):
         """
         if type(limit) is not int or limit < 1:
             raise UsageError("limit must be a whole number, at least 1")
-        finding = flows.search(self._name(topic), check_text(query, "query"), limit)
+        finding = flows.search(self._name(topic), check_text(query, "query"), limit, scopes)
         return await self._driver.run(finding)
 
     async def pending(self, topic: str | int) -> views.PendingView:
@@ -120,9 +128,9 @@ class TopicsArea(Area):
         Raises:
             UsageError: An argument is not valid.
         """
-        wait, named = self._config.topics.capture_wait, scopes_for(self._config, topic, scopes)
+        wait = self._config.topics.capture_wait
         return await self._driver.run(
-            flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=named)
+            flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=scopes)
         )
 
     async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
@@ -167,7 +175,7 @@ class TopicsArea(Area):
         event = events.Record(check_text(text, "text"), kind, settled, replaces, by_operator)
         if replaces is None:
             return await self._send(topic, event)
-        return await self._driver.run(flows.to_holder(*self._with_channel(topic), replaces, event))
+        return await self._driver.run(flows.to_holder(self._name(topic), replaces, event))
 
     async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
         """Settle an item, and decide any dispute for it.
@@ -242,7 +250,7 @@ class TopicsArea(Area):
         `to` is their sender id: by default, the item's author's. A higher role can answer too.
         """
         sender = None if to is None else check_id(to, "to")
-        loans = await self._driver.run(flows.loans(*self._with_channel(topic), [ref_id]))
+        loans = await self._driver.run(flows.loans(self._name(topic), scopes_for(topic), [ref_id]))
         return await self._send(topic, events.Asked(ref_id, sender, loans))
 
     async def answer(
@@ -287,7 +295,7 @@ class TopicsArea(Area):
                 on_progress(progress.done)
 
         checked = await self._driver.run(not_forgotten(self._name(topic), checked))
-        capture = flows.backfill(self._name(topic), checked, check_scopes(scopes))
+        capture = flows.backfill(self._name(topic), checked, scopes)
         return await self._driver.run(capture, {flows.Progressed: report})
 
     async def expected_calls(self, topic: str | int, messages: Sequence[Message]) -> int:
@@ -350,10 +358,7 @@ class TopicsArea(Area):
     async def _send_about(
         self, topic: str | int, event: events.Confirm | events.Retract | events.Pin
     ) -> None:
-        await self._driver.run(flows.to_holder(*self._with_channel(topic), event.ref_id, event))
-
-    def _with_channel(self, topic: str | int) -> tuple[str, tuple[str, ...]]:
-        return self._name(topic), scopes_for(self._config, topic, None)
+        await self._driver.run(flows.to_holder(self._name(topic), event.ref_id, event))
 
     async def _unflushed(self, topic: str | int) -> dict[str, int]:
         return await self._driver.run(flow.tally(Topic, self._name(topic), {}))

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, TopicId
+from instar_adapters.cli._common import ConfigFile, Db, Json, Scopes, TopicId
 
 app = common.new_app()
 
@@ -13,12 +13,15 @@ def search(
     topic: TopicId,
     query: Annotated[str, typer.Argument(metavar="QUERY")],
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most items to list.")] = 10,
+    scopes: Scopes = None,
     db: Db = None,
     config: ConfigFile = None,
     json: Json = False,
 ) -> None:
     """List a topic's items that bear on some text, best first. Faded ones are found too."""
-    found = common.run(lambda instar: instar.topics.search(topic, query, limit=limit), db, config)
+    found = common.run(
+        lambda instar: instar.topics.search(topic, query, limit=limit, scopes=scopes), db, config
+    )
     if json:
         common.show_json(found)
     elif found.refs:

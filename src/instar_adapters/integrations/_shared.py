@@ -6,13 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_adapters._observability import observed
-from instar_adapters.areas.base import scopes_for
 from instar_adapters.instar import Instar
 from instar_proto.conversation import Inbound, Review, TurnContext, _resent
 from instar_proto.conversation._actions import Action, ActionVerdict, check_listed_tool
 from instar_proto.conversation._calls import reported
 from instar_proto.conversation._drafts import Drafts
-from instar_proto.message import check_id, check_topic
+from instar_proto.message import check_id, check_topic, scopes_for
 
 
 async def receive(instar: Instar, topic: str | int, text: str, **origin: Any) -> Inbound:
@@ -57,7 +56,7 @@ def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -
         for name in ("sender", "message_id", "channel")
     )
     turn = TurnContext(check_topic(topic), sender, message_id, channel, text)
-    scopes = scopes_for(instar.config, topic, origin["scopes"])
+    scopes = scopes_for(topic, origin["scopes"])
     return replace(turn, attempt_id=instar.driver.assembly.new_id(), scopes=scopes)
 
 

@@ -1,5 +1,6 @@
 """What the agent is told about a topic, and the ways in which something leaves it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,7 +13,7 @@ from instar_proto.conversation._calls import overtake
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Purge
-from instar_proto.message import Message
+from instar_proto.message import Message, scopes_for
 from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
 from instar_proto.topics import Topic, events
@@ -45,10 +46,10 @@ def briefing(
     queued: bool = False,
     about: str | None = None,
     budget: int | None = None,
-    scopes: tuple[str, ...] = (),
+    scopes: Sequence[str | int] | None = None,
 ) -> Flow[str]:
     """What other areas tell the agent, then the topic's own briefing."""
-    parts = []
+    parts, scopes = [], scopes_for(topic, scopes)
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
     if config.topics.enabled:

@@ -4,6 +4,7 @@ from functools import partial
 
 from instar_proto import flow
 from instar_proto.flow import Flow
+from instar_proto.message import scopes_for
 from instar_proto.people import all_tagged
 from instar_proto.topics._outbox import LoansEnded, borrower_tag, writable
 from instar_proto.topics._reading import reach_scopes
@@ -12,9 +13,9 @@ from instar_proto.topics.events import Forget
 from instar_proto.topics.machine import Topic
 
 
-def forget_item(topic: str, scopes: tuple[str, ...], ref_id: str) -> Flow[None]:
+def forget_item(topic: str, ref_id: str) -> Flow[None]:
     """Remove a ref from the topic, or from its writable scope if that holds it."""
-    lent = yield from loans(topic, scopes, [ref_id])
+    lent = yield from loans(topic, scopes_for(topic), [ref_id])
     holder = lent[0].scope if lent else topic
     yield from flow.send(Topic, holder, Forget(ref_id))
     yield from _end_loans(holder)

@@ -1,17 +1,19 @@
 """The topic area's flows. Briefing and ArcCheck fail open: a broken store stops no reply."""
 
 from collections.abc import Callable, Iterable, Sequence
+from heapq import merge
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._terms import terms_of
 from instar_proto._topic_tags import FORGOTTEN
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Event, Task, Tick
-from instar_proto.message import Message
+from instar_proto.message import Message, scopes_for
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.runtime import Assembly
 from instar_proto.text import without_blocks
@@ -58,9 +60,10 @@ from instar_proto.topics._scope_reads import (
     with_ranks,
 )
 from instar_proto.topics._scope_reads import loans as loans
-from instar_proto.topics._shortlist import Shortlist
+from instar_proto.topics._shortlist import Shortlist, ends_of
 from instar_proto.topics._spec import SPEC
 from instar_proto.topics._vectors import Meaning
+from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks, TopicSettings
@@ -89,7 +92,7 @@ def briefing(
     queued: bool = False,
     about: str | None = None,
     budget: int | None = None,
-    scopes: Sequence[str] = (),
+    scopes: Sequence[str | int] | None = None,
 ) -> Flow[str]:
     """The topic's briefing. `about` is embedded only if words alone would leave something out."""
 
@@ -98,14 +101,14 @@ def briefing(
             made = machine.briefing(now, about=about, budget=budget, meaning=meaning, beside=beside)
             return made, machine.embed_wait
 
-        beside = yield from offers(topic, scopes, about or "", meaning, budget, queued=queued)
+        beside = yield from offers(topic, named, about or "", meaning, budget, queued=queued)
         return (yield from flow.read(Topic, topic, view, queued=queued))
 
-    about = about and without_blocks(about)
+    about, named = about and without_blocks(about), scopes_for(topic, scopes)
     try:
         brief, wait = yield from read(None)
         crowded = about if about and brief.omitted else ""
-        if meaning := (yield from meaning_of(topic, crowded, wait, scopes)):
+        if meaning := (yield from meaning_of(topic, crowded, wait, named)):
             brief, _ = yield from read(meaning)
     except StoreError:
         return ""
@@ -119,7 +122,7 @@ def briefing(
     return brief.text
 
 
-def refs(topic: str, scopes: tuple[str, ...], tier: Tier, at: float | None) -> Flow[RefList]:
+def refs(topic: str, tier: Tier, at: float | None) -> Flow[RefList]:
     """A topic's items, after those that it has stated in its writable scope."""
 
     def view(machine: Topic, now: float) -> RefList:
@@ -127,27 +130,39 @@ def refs(topic: str, scopes: tuple[str, ...], tier: Tier, at: float | None) -> F
         return ref_list(machine, now if at is None else at, tier, said_in=said_in)
 
     own = yield from flow.read(Topic, topic, view)
-    if scope := writable(topic, scopes):
+    if scope := writable(topic, scopes_for(topic)):
         return replace(own, refs=(yield from flow.read(Topic, scope, view)).refs + own.refs)
     return own
 
 
-def to_holder(topic: str, scopes: tuple[str, ...], ref_id: str, event: Event[T]) -> Flow[T]:
+def to_holder(topic: str, ref_id: str, event: Event[T]) -> Flow[T]:
     """Send an event about a ref to the topic, or to its writable scope if that holds the ref."""
-    lent = yield from loans(topic, scopes, [ref_id])
+    lent = yield from loans(topic, scopes_for(topic), [ref_id])
     return (yield from flow.send(Topic, lent[0].scope if lent else topic, event))
 
 
-def search(topic: str, query: str, limit: int) -> Flow[RefList]:
-    """The items that bear on `query` and are not retired, best first."""
-    wait = yield from flow.read(Topic, topic, lambda m, _: m.embed_wait if m.beliefs.refs else None)
-    meaning = yield from meaning_of(topic, query, wait)
+def search(
+    topic: str, query: str, limit: int, scopes: Sequence[str | int] | None = None
+) -> Flow[RefList]:
+    """The items of a topic and its scopes that bear on `query` and are not retired, best first."""
+    named = scopes_for(topic, scopes)
+    wait = yield from flow.read(
+        Topic, topic, lambda m, _: m.embed_wait if m.beliefs.refs or named else None
+    )
+    meaning = yield from meaning_of(topic, query, wait, named)
 
     def view(machine: Topic, now: float) -> RefList:
         found = Shortlist(machine.beliefs, now, machine.about(query, meaning)).found(limit)
         return listed(machine, found, now)
 
-    return (yield from flow.read(Topic, topic, view))
+    each = []
+    for name in dict.fromkeys((topic, *named)):
+        each.append((yield from flow.read(Topic, name, view)))
+    # Scores are relative to a topic's best, so between topics the words in common decide.
+    asked = set(terms_of(ends_of(query, MAX_QUERY_CHARACTERS)))
+    lists = (found.refs for found in each)
+    best = merge(*lists, key=lambda ref: -len(asked.intersection(terms_of(ref.text))))
+    return replace(each[0], refs=list(best)[:limit])
 
 
 def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
@@ -233,7 +248,7 @@ def _parts(messages: Sequence[Message], settings: TopicSettings) -> list[tuple[M
 
 
 def backfill(
-    topic: str, messages: Sequence[Message], scopes: tuple[str, ...] = ()
+    topic: str, messages: Sequence[Message], scopes: Sequence[str | int] | None = None
 ) -> Flow[Backfilled]:
     """Capture past messages, a part at a time so that the backlog never overflows.
 
@@ -246,9 +261,9 @@ def backfill(
     def has_given_up(machine: Topic) -> bool:
         return machine.has_given_up
 
-    new = done = 0
+    new, done, named = 0, 0, scopes_for(topic, scopes)
     for part in _parts(messages, (yield from look(lambda machine: machine.settings))):
-        new += (yield from flow.send(Topic, topic, Backfill(part, scopes))).count("accepted")
+        new += (yield from flow.send(Topic, topic, Backfill(part, named))).count("accepted")
         done += len(part)
         while not (yield from _wait(topic, _STALLED_SECONDS, has_given_up)):
             if (yield from look(has_given_up)):
@@ -271,7 +286,7 @@ def check(
     wait: float,
     *,
     answers: str | None = None,
-    scopes: Sequence[str] = (),
+    scopes: Sequence[str | int] | None = None,
     may_ask: bool = True,
 ) -> Flow[ArcVerdict]:
     """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
@@ -279,9 +294,10 @@ def check(
     While capture is stalled it does not wait, and the model is shown the unread messages instead.
     Without `may_ask` it proposes no question, and so leaves the day's one to a later draft.
     """
+    named = scopes_for(topic, scopes)
     try:
         is_current = yield from _wait(topic, wait, lambda machine: machine.is_stalled)
-        verdict = yield from _check(topic, draft, answers, scopes, may_ask)
+        verdict = yield from _check(topic, draft, answers, named, may_ask)
     except StoreError:
         return unchecked("the store could not be used")
     return replace(verdict, caught_up=is_current and verdict.caught_up)

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
-from instar_adapters.areas.base import scopes_for
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
@@ -16,6 +15,7 @@ from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import page_of
 from instar_proto._terms import terms_of
 from instar_proto.errors import UsageError
+from instar_proto.message import scopes_for
 from instar_proto.text import comparable
 from instar_proto.topics import Ref, Topic
 
@@ -75,7 +75,7 @@ async def briefing(instar: Instar, request: Request, topic: str) -> Context:
         return None
     asked = inputs.from_query(request, _Query, {})
     try:
-        scopes = scopes_for(instar.config, topic, asked.scopes.replace(",", " ").split() or None)
+        scopes = scopes_for(topic, asked.scopes.replace(",", " ").split() or None)
     except UsageError as error:
         return {"asked": asked, "problem": str(error)}
     for scope in scopes:
