@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import instar_proto  # noqa: F401 (it keeps the old names of our modules importable)
-
 if TYPE_CHECKING:
     from instar_adapters._toolbox import NotRun
     from instar_adapters.config import Config

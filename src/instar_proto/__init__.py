@@ -1,10 +1,8 @@
 """The sans-IO core: state machines, flows and classifiers. `instar_adapters` does the I/O."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from instar_proto._moved import MovedModules
 from instar_proto.errors import (
     ConfigError,
     DamagedData,
@@ -38,8 +36,6 @@ __all__ = [
     "UsageError",
     "topic_for",
 ]
-
-sys.meta_path.append(MovedModules())
 
 _AREAS = ("topics", "routing", "org", "permissions", "hub", "beacon", "tunnel")
 

@@ -7,10 +7,8 @@ import pytest
 
 from instar_adapters.stores import MemoryStore, SQLiteStore
 from instar_adapters.stores.suite import StoreSuite
-from instar_adapters.testing import Harness
 from instar_proto import StoreError
 from instar_proto.runtime import Commit
-from tests.support.stores import ThirdPartyStore
 
 
 class TestMemory(StoreSuite):
@@ -18,24 +16,6 @@ class TestMemory(StoreSuite):
     def make_store(self):
         store = MemoryStore()
         return lambda: store
-
-
-class TestThirdParty(StoreSuite):
-    @pytest.fixture
-    def make_store(self):
-        store = ThirdPartyStore()
-        return lambda: store
-
-    @pytest.mark.anyio
-    async def test_a_conversation_runs_on_it(self, store):
-        async with Harness.open(store) as kit:
-            await kit.instar.receive("t", "Always answer in Dutch", message_id="1")
-            await kit.idle()
-            await kit.restart()
-            assert (await kit.instar.receive("t", "Again", message_id="1")).duplicate
-            assert "Dutch" in await kit.instar.briefing("t")
-            await kit.instar.forget("t")
-            assert "Dutch" not in await kit.instar.briefing("t")
 
 
 class TestSQLite(StoreSuite):

@@ -177,10 +177,10 @@ async def test_with_topics_off_every_path_is_503():
 
 async def test_a_damaged_topic_is_a_clean_error_but_briefing_and_arccheck_fail_open(tmp_path):
     class Damaged(SQLiteStore):
-        def load(self, key):
+        def changes(self, key, since, without=()):
             if key == "topic/42":
                 raise StoreError(f"{self.path} is damaged")
-            return super().load(key)
+            return super().changes(key, since, without)
 
     async with Harness.open(Damaged(tmp_path / "a.db")) as kit, client_for(kit.instar) as client:
         refs = await client.get(f"{T}/refs")

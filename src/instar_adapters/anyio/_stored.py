@@ -34,7 +34,7 @@ _MAX_LOOKUPS = 4
 
 
 class _Slot(Copy):
-    def __init__(self, key: str, stepper: Stepper, fetch: Fetch | None) -> None:
+    def __init__(self, key: str, stepper: Stepper, fetch: Fetch) -> None:
         super().__init__(key, stepper, fetch)
         self.queue = Queue()
         self.writes = 0
@@ -170,9 +170,7 @@ class StoredMachines:
         return [slot.key for slot in self._slots if slot.hosted and slot.hosted.due is not None]
 
     def _new_slot(self, key: str) -> _Slot:
-        store = self._store
-        fetch = partial(store.look_up_now, key) if store.has_look_up else None
-        return _Slot(key, self._stepper, fetch)
+        return _Slot(key, self._stepper, partial(self._store.look_up_now, key))
 
     def _slot(self, key: str) -> _Slot:
         if not self.queues.is_open:

@@ -5,8 +5,7 @@
         def make_store(self, tmp_path):
             return lambda: MyStore(tmp_path)
 
-Each call of `make_store` gives another unopened handle on the same, at first empty, data. A store
-that overrides none of the optional methods skips the tests of what format 2 added to the others.
+Each call of `make_store` gives another unopened handle on the same, at first empty, data.
 """
 
 from collections.abc import Callable, Iterator
@@ -47,12 +46,6 @@ def _bodies(store: Store, query: LogQuery) -> list[bytes]:
     return [row.body for row in store.log(query)]
 
 
-def _needs_format_2(store: Store) -> None:
-    optional = ("changes", "look_up", "tagged", "erase")
-    if all(getattr(type(store), name) is getattr(Store, name) for name in optional):
-        pytest.skip("this store has only the methods of format 1")
-
-
 def _write(store: Store, key: str, records: dict[str, bytes | None]) -> int:
     assert store.commit([Commit(key=key, version=store.version(key), records=records)]) == [True]
     return store.version(key)
@@ -88,7 +81,6 @@ class StoreSuite:
             assert Snapshot(found.version, found.due, records) == store.load("a/1")
 
     def test_changes_leave_out_the_bodies_that_the_reader_has(self, store: Store) -> None:
-        _needs_format_2(store)
         _write(store, "a/1", {"head": b"1", "x/1": b"2"})
         _write(store, "a/1", {"head": b"3"})
         assert store.changes("a/1", 1).records == {"head": b"3", "x/1": None}
@@ -132,7 +124,6 @@ class StoreSuite:
         assert store.load("a/2") == Snapshot(1, None, {"x": b"kept"})
 
     def test_an_erased_key_leaves_no_name_timer_or_task(self, store: Store) -> None:
-        _needs_format_2(store)
         store.commit([Commit(key="a/1", version=0, due=0, tasks=[_task("t", topic="x")])])
         store.erase("a/1")
         assert (store.load("a/1"), store.keys("a"), store.tasks()) == (Snapshot(), [], [])
@@ -146,7 +137,6 @@ class StoreSuite:
         assert (dumped, store.damaged()) == ([("a/1", Snapshot(1, None, {"x": b"1"}))], [])
 
     def test_a_journal_is_read_by_topic_or_person_and_backwards(self, store: Store) -> None:
-        _needs_format_2(store)
         rows = [LogRow("j", 0, b"%d" % n, f"t{n % 2}", person=f"p{n % 3}") for n in range(7)]
         store.commit([Commit(key="", logs=[*rows, LogRow("other", 0, b"9", "t0", person="p0")])])
         assert _bodies(store, LogQuery("j", 9, topic="t1")) == [b"1", b"3", b"5"]
@@ -160,7 +150,6 @@ class StoreSuite:
         assert _bodies(store, LogQuery("j", 9, person="p0")) == [b"6"]
 
     def test_a_purge_drops_a_persons_tasks_and_rows_under_every_key(self, store: Store) -> None:
-        _needs_format_2(store)
         kept = _task("kept", topic="t", person="stays")
         tasks = [_task("t", topic="t", person="gone"), kept]
         logs = [LogRow("j", 0, b"1", "t", person="gone"), LogRow("j", 0, b"2", "t")]
@@ -170,7 +159,6 @@ class StoreSuite:
         assert (store.tasks(), _bodies(store, LogQuery("j", 9, topic="t"))) == ([kept], [b"2"])
 
     def test_a_purged_row_takes_along_the_task_that_repeats_it(self, store: Store) -> None:
-        _needs_format_2(store)
         gone, kept = _task("gone", topic="t"), replace(_task("kept", topic="t"), body=b"2")
         logs = [LogRow("j", 0, task.body, "t") for task in (gone, kept)]
         store.commit([Commit(key="a/1", logs=logs, tasks=[gone, kept])])
@@ -179,7 +167,6 @@ class StoreSuite:
         assert (store.tasks(), _bodies(store, LogQuery("j", 9, topic="t"))) == ([kept], [b"2"])
 
     def test_a_filled_store_knows_its_people_and_tags(self, store: Store) -> None:
-        _needs_format_2(store)
         row = LogRow("j", 3, b"1", seq=4, person="p")
         rows: list[Dumped] = [("a/1", Snapshot(7, None, {"tag/t": b"1"})), _task("t", person="p")]
         store.fill([*rows, row])

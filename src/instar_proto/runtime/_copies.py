@@ -26,11 +26,11 @@ class Copy:
     It calls no store. Any method that reaches the machine may raise `RowsNeeded`.
     """
 
-    def __init__(self, key: str, stepper: Stepper, fetch: Fetch | None) -> None:
+    def __init__(self, key: str, stepper: Stepper, fetch: Fetch) -> None:
         self.key = key
         self.hosted: Hosted | None = None
         self.posted: list[tuple[Event[Any], float]] = []
-        self.looked_up = stepper.machine_class(key).looked_up if fetch else ()
+        self.looked_up = stepper.machine_class(key).looked_up
         self._stepper = stepper
         self._fetch = fetch
         self._replayed = 0

@@ -76,8 +76,7 @@ class Machines:
         self._store.erase(key)
 
     def _new_copy(self, key: str) -> Copy:
-        store = self._store
-        return Copy(key, self._stepper, partial(store.look_up, key) if store.has_look_up else None)
+        return Copy(key, self._stepper, partial(self._store.look_up, key))
 
     def _live(self, key: str) -> Hosted | None:
         if key not in self.live and not self._stepper.is_stored(key):

@@ -90,9 +90,6 @@ class TaskEnd(Struct, frozen=True):
     commit: Commit | None
 
 
-Sequel = TaskEnd
-
-
 class Stepper:
     """Makes one process's decisions. It holds no machine and calls no store but in `prune`."""
 

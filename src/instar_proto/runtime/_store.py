@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct, field
 
@@ -134,8 +134,7 @@ class TagQuery(Struct, frozen=True):
 class Store(ABC):
     """Every method raises `StoreError` on failure. A key's kind is the part before its first `/`.
 
-    A record's table is the part of its name before the first `/`. The methods that are not
-    abstract work on any store; override them to keep costs flat as the store grows.
+    A record's table is the part of its name before the first `/`.
     `instar_adapters.stores.suite.StoreSuite` tests an implementation against this contract.
     """
 
@@ -145,18 +144,6 @@ class Store(ABC):
     """How often to look for other processes' writes. None if there can be none."""
     notifies = False
     """Whether `wait_for_others` can tell of their writes sooner."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass that reads its own way, say to decrypt, must see every read."""
-        super().__init_subclass__(**options)
-        if "load" in vars(cls) and "changes" not in vars(cls):
-            for name in {"changes", "look_up", "look_up_now"} - vars(cls).keys():
-                setattr(cls, name, vars(Store)[name])
-
-    @property
-    def has_look_up(self) -> bool:
-        """Whether `look_up` is cheaper than `load`. If not, hosts keep a key's records whole."""
-        return type(self).look_up is not Store.look_up
 
     @abstractmethod
     def open(self) -> None:
@@ -175,40 +162,29 @@ class Store(ABC):
         """`version`, if it can be had without waiting. It spares a read its trip to a thread."""
         return None if self.blocking else self.version(key)
 
+    @abstractmethod
     def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
         """What a reader of version `since` lacks. The tables in `without` are not even walked."""
-        snapshot = self.load(key)
-        records = snapshot.records.items()
-        wanted = {name: body for name, body in records if name.partition("/")[0] not in without}
-        return Changes(snapshot.version, snapshot.due, {**wanted})
 
+    @abstractmethod
     def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
         """Those of these records that the key has."""
-        records = self.load(key).records
-        return {name: records[name] for name in names if name in records}
 
     def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
         """`look_up`, if it can be had without waiting."""
         return None if self.blocking else self.look_up(key, names)
 
+    @abstractmethod
     def tagged(self, query: TagQuery) -> list[tuple[bytes, str]]:
         """The body and the key of each match. No other key is read."""
-        name = f"tag/{query.tag}"
-        keys = self.keys(query.kind)
-        found = [(body, key) for key in keys for body in self.look_up(key, [name]).values()]
-        later = (match for match in found if query.before is None or match < query.before)
-        return sorted(later, reverse=True)[: query.limit]
 
+    @abstractmethod
     def erase(self, key: str) -> None:
         """Delete a key, damaged or not, with its records and tasks. No byte of them may remain.
 
         It then has version 0. If it is written again, its versions go on above all that it had,
         so that no process takes its copy of the old key for the new.
         """
-        # In these terms only the records can go.
-        while (snapshot := self.load(key)).records:
-            gone = dict.fromkeys(snapshot.records)
-            self.commit([Commit(key=key, version=snapshot.version, records=gone, scrub=True)])
 
     def damaged(self) -> list[str]:
         """The keys that have a record whose checksum is wrong. It reads the whole store."""
