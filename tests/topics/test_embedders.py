@@ -151,9 +151,17 @@ async def test_a_change_of_dimension_mixes_no_vectors_and_doctor_says_so():
         assert embed.texts.count(GLUTEN) == 2
 
 
-async def test_a_server_named_in_one_line_of_the_settings(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("most", "status"), [(32, 413), (10, 400), (1, 422)])
+async def test_a_server_named_in_the_settings_embeds_whatever_its_batch_limit(
+    tmp_path, monkeypatch, most, status
+):
+    sizes = []
+
     async def embeddings(request):
         body = await request.json()
+        sizes.append(len(body["input"]))
+        if sizes[-1] > most:
+            return JSONResponse({"message": f"batch size > maximum of {most}"}, status)
         assert (body["model"], request.headers["authorization"]) == ("small", "Bearer key")
         rows = enumerate(Embedder().vectors(body["input"]))
         return JSONResponse({"data": [{"index": n, "embedding": row} for n, row in rows][::-1]})
@@ -165,9 +173,11 @@ async def test_a_server_named_in_one_line_of_the_settings(tmp_path, monkeypatch)
     ) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "key")
-        async with Instar.open(":memory:", config=path) as instar:
+        async with Instar.open(tmp_path / "db") as instar:
             await fill(instar)
+        async with Instar.open(tmp_path / "db", config=path) as instar:
             assert GLUTEN in await instar.briefing("t", "Find a bakery", 500)
+    assert max(sizes) == 32
 
 
 def test_blocking_instar_takes_a_plain_function():

@@ -45,9 +45,12 @@ class OpenAIEmbedder(Embedder):
     async def embed(self, texts: list[str]) -> list[list[float]]:
         listed = msgspec.json.encode(texts).decode()
         result = await self._door.ask(Prompt("embeddings", "", listed, {}), "fast")
-        if result.text is None:
-            raise EmbedderFailed(result.detail or result.outcome)
-        return msgspec.json.decode(result.text, type=list[list[float]])
+        if result.text is not None:
+            return msgspec.json.decode(result.text, type=list[list[float]])
+        is_refused = result.rejected or (result.detail or "").startswith(("HTTP 400", "HTTP 422"))
+        if is_refused and (half := len(texts) // 2):  # Servers limit a batch, each in its own way.
+            return await self.embed(texts[:half]) + await self.embed(texts[half:])
+        raise EmbedderFailed(result.detail or result.outcome)
 
     async def aclose(self) -> None:
         await self._door.aclose()

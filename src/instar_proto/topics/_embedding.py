@@ -16,7 +16,7 @@ from instar_proto.topics._vectors import PROBE, Meaning, Space, Vector, compact
 from instar_proto.topics.events import Embed, Embedded
 from instar_proto.topics.machine import Topic
 
-_BATCH = 32
+_BATCH = 31  # With the probe, 32: a common limit.
 _BATCH_SECONDS = 120
 _ITEM_CHARACTERS, _MESSAGE_CHARACTERS = 400, 1000
 # Small models take 256 or 512 tokens, and some servers refuse a longer text. `_TOKEN` overcounts.
