@@ -110,6 +110,7 @@ async def test_openai_agents_redrafts_without_running_a_tool_again(instar):
     assert (turn.text, ran) == (GOOD, [True])
     first, last = model.first_call.system_instructions, model.last_call.system_instructions
     assert first.startswith("Be brief.") and DECISION in first and "REVIEW FEEDBACK" in last
+    assert [item["role"] for item in model.last_call.input[-2:]] == ["assistant", "user"]
     await assert_only_the_users_words_are_evidence(instar)
 
 

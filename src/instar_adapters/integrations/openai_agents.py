@@ -32,8 +32,9 @@ from instar_proto.errors import UsageError
 
 _Approve: TypeAlias = Callable[[ToolApprovalItem], bool | Awaitable[bool]]
 
+# Some servers move a system message to the front or refuse it here. No gate reads this one.
 _REDRAFT: TResponseInputItem = {
-    "role": "system",
+    "role": "user",
     "content": "That reply was not sent. Write it again, following the review feedback.",
 }
 _NOT_APPROVED = "This call was not run, as nobody approved it. Tell the user that it is not done."
