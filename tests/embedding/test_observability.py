@@ -67,4 +67,8 @@ async def test_a_model_call_follows_the_gen_ai_conventions_and_a_500_marks_it(re
     assert (bad.status.is_ok, bad.attributes["error.type"]) == (False, "500")
     [task] = [span for span in spans if span.context.span_id == bad.parent.span_id]
     assert not task.status.is_ok
-    assert "gen_ai.client.token.usage" in recorders[1].get_metrics_data().to_json()
+    [resource] = recorders[1].get_metrics_data().resource_metrics
+    points = {m.name: m.data.data_points[0] for s in resource.scope_metrics for m in s.metrics}
+    assert points["gen_ai.client.token.usage"].explicit_bounds[:3] == (1, 4, 16)
+    seconds = points["gen_ai.client.operation.duration"].explicit_bounds
+    assert (*seconds[:2], seconds[-1]) == (0.01, 0.02, 81.92)

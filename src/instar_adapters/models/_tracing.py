@@ -69,8 +69,15 @@ def _instruments() -> tuple[Any, Any, Any]:
     from opentelemetry import metrics, trace
 
     meter = metrics.get_meter("instar-proto", __version__)
+
+    def histogram(name: str, unit: str, bounds: list[float]) -> Any:
+        try:
+            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=bounds)
+        except TypeError:  # The host's OpenTelemetry is older than 1.30.
+            return meter.create_histogram(name, unit)
+
     return (
         trace.get_tracer("instar-proto", __version__),
-        meter.create_histogram("gen_ai.client.operation.duration", "s"),
-        meter.create_histogram("gen_ai.client.token.usage", "{token}"),
+        histogram("gen_ai.client.operation.duration", "s", [0.01 * 2**n for n in range(14)]),
+        histogram("gen_ai.client.token.usage", "{token}", [4**n for n in range(14)]),
     )
