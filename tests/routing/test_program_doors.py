@@ -125,6 +125,8 @@ async def test_codex_answers_with_its_last_message(programs):
     assert (verdict, record.input_tokens) == ("positive", 9)
     assert (programs.after("--sandbox"), programs.after("--disable")) == ("read-only", "shell_tool")
     assert programs.after("-c") == 'web_search="disabled"'
+    assert programs.seen("arguments").count("--disable") == 1  # An unknown name would fail it.
+    assert "features.image_generation=false" in programs.seen("arguments")
     assert "--model" not in programs.seen("arguments")
     await attempt("codex-cli:mine")
     assert programs.after("--model") == "mine"

@@ -15,10 +15,12 @@ from instar_proto.routing import DoorResult
 _FLAGS = (
     *("exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"),
     *("--ignore-user-config", "--ignore-rules", "-c", 'web_search="disabled"'),
+    # `--disable` fails on a name that this version lacks: right for the shell, and for it alone.
+    *("--disable", "shell_tool"),
 )
 _TOOLS = (
-    *("shell_tool", "unified_exec", "apps", "plugins", "hooks", "multi_agent"),
-    *("browser_use", "computer_use", "view_image"),
+    *("unified_exec", "apps", "plugins", "hooks", "multi_agent"),
+    *("browser_use", "computer_use", "view_image", "image_generation"),
 )
 
 
@@ -47,7 +49,7 @@ class CodexDoor(ProgramDoor):
     def arguments(self, prompt: Prompt, model: str, folder: Path) -> list[str]:
         arguments = [*_FLAGS, *(("--model", model) if model else ()), "--cd", str(folder)]
         for tool in _TOOLS:
-            arguments += ["--disable", tool]
+            arguments += ["-c", f"features.{tool}=false"]
         if self.settings.structured:
             (folder / "schema.json").write_text(schema_text(prompt), encoding="utf-8")
             arguments += ["--output-schema", str(folder / "schema.json")]

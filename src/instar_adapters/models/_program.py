@@ -109,7 +109,8 @@ def schema_text(prompt: Prompt) -> str:
 
 def exit_failure(status: int) -> DoorResult:
     """A program ended without an answer."""
-    return DoorResult("error", detail=f"no answer, and exit status {status}; is it logged in?")
+    detail = f"no answer, and exit status {status}; is it up to date, and logged in?"
+    return DoorResult("error", detail=detail)
 
 
 def reported_failure(message: str, prompt: Prompt, status: int | None = None) -> DoorResult:
