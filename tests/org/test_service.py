@@ -51,6 +51,15 @@ async def test_no_external_draft_goes_out_unreviewed(rules, script, policy, outc
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize("context", [None, {}, {"topicId": 7}, {"channel": None}])
+async def test_a_draft_with_no_channel_is_external(gated, model, context):
+    model.is_down = True
+    async with Harness.open(**gated()) as kit, client_for(kit.instar) as client:
+        reply = (await evaluate(client, context=context)).json()
+    assert (reply["pass"], reply["outcome"]) == (False, "queue")
+
+
+@pytest.mark.anyio
 async def test_revisions_end_in_a_hold_that_the_operator_sees_and_releases(gated):
     draft = "<b>We pay 180.</b>"
     async with Harness.open(**gated()) as kit, client_for(kit.instar) as client:

@@ -44,7 +44,8 @@ class Window(Struct, frozen=True, rename="camel"):
 class ReviewContext(Struct, frozen=True, rename="camel"):
     """`recipientId` is accepted for the TypeScript instar's clients, and has no effect.
 
-    `message` is what the draft answers, and `turns` were said before that.
+    With no `channel`, a draft counts as external. `message` is what it answers, and `turns` were
+    said before that.
     """
 
     channel: Id | None = None
@@ -150,7 +151,7 @@ async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
     decision = await instar.org.evaluate(
         body.message,
         session=body.session_id,
-        channel=context.channel or "direct",
+        channel=context.channel,
         external=context.is_external_facing,
         revision=body.stop_hook_active,
         topic=context.topic_id,
