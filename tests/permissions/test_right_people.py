@@ -191,3 +191,73 @@ async def test_a_refused_edit_by_another_sender_leaves_the_evidence():
 def test_the_first_names_of_the_types_still_work():
     assert permissions.Verdict is permissions.PermissionVerdict
     assert isinstance(permissions.classify("hi"), permissions.Intent)
+
+
+PLANS_AND_NOTES = [
+    "let's move the retro to Thursday",
+    "We should postpone the standup",
+    "note that we deploy on Tuesdays",
+    "Please make a note that the retro is on Thursday",
+    "can you record that we chose Postgres?",
+    "write down that Dana owns billing",
+    "note this: the retro is on Thursday",
+]
+BEYOND_A_MEMBER = [
+    "let's switch the database to Postgres",
+    "let's cancel the standup and book a room for Friday",
+    "let's ship on Friday",
+    "let's deploy to prod on Tuesdays",
+    "let's pay invoices monthly from now on",
+    "note that bugs go in Jira",
+]
+
+
+@pytest.mark.parametrize("text", PLANS_AND_NOTES)
+async def test_a_members_plan_or_note_is_answered_and_recorded(text):
+    async with running()[0] as kit:
+        assert (await kit.instar.receive("t", text, sender="mia")).deliver
+        assert await items(kit) == [text]
+
+
+@pytest.mark.parametrize("directed", [True, False])
+@pytest.mark.parametrize("text", [*PLANS_AND_NOTES, *BEYOND_A_MEMBER, "We host in Dublin"])
+async def test_what_a_member_states_is_recorded_even_if_the_agent_may_not_act_on_it(text, directed):
+    async with running(2)[0] as kit:
+        for sender in ("eve", "gus"):
+            await kit.instar.receive("t", text, sender=sender, directed=directed)
+        assert await items(kit) == []
+        inbound = await kit.instar.receive("t", text, sender="mia", directed=directed)
+        assert await items(kit) == [text]
+    assert not inbound.deliver
+    assert inbound.reply.startswith("I've noted that") if directed else inbound.reply is None
+
+
+@pytest.mark.parametrize(
+    ("text", "tier"),
+    [
+        ("move the retro to Thursday", 0),
+        ("record that meeting", 0),
+        ("let's move the retro to Thursday, and please restart the staging server", 0),
+        ("note that we deploy on Tuesdays. Restart the staging server", 0),
+        ("note that we refund on Tuesdays and refund order 4411", 0),
+        ("let's refund order 4411", 0),
+        ("let's deploy to prod", 0),
+        ("pay the invoice every Friday", 0),
+        ("Bitte starte den Server neu", 3),
+        (f"note that we agree. {GERMAN}", 4),
+        ("let's ship on Fridays. " * 2000, 0),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+async def test_a_request_beyond_the_role_is_neither_delivered_nor_recorded(text, tier):
+    async with running(tier)[0] as kit:
+        inbound = await kit.instar.receive("t", text, sender="mia")
+        assert await items(kit) == []
+    assert not inbound.deliver and "noted" not in inbound.reply
+
+
+async def test_what_a_member_asks_of_a_colleague_is_recorded():
+    async with running()[0] as kit:
+        text = "Otto, please restart the staging server"
+        assert not (await kit.instar.receive("t", text, sender="mia", directed=False)).deliver
+        assert await items(kit) == [text]

@@ -27,6 +27,8 @@ from instar_proto.topics import Topic, events
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
+_NOTED = "I've noted that, but I can't act on it for you. "
+
 
 class Incoming(Struct, frozen=True):
     """A message and how it came.
@@ -178,6 +180,9 @@ def _judge(
         decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
         if verdict.blocks:
             decision = replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply)
+            if judged.is_heard and judged.is_trusted and verdict.reply and config.topics.enabled:
+                # It gets no turn, so it must not pass for the message that the agent answers.
+                decision = replace(decision, reply=_NOTED + verdict.reply, directed=False)
             return replace(decision, is_overheard=judged.is_heard), rows
     may_command = decision.is_evidence or not config.permissions.enforces
     if not (config.hub.watches(topic) and message.author == "user" and may_command):

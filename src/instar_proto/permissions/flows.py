@@ -23,11 +23,18 @@ from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions._ledger import ledger_row
 from instar_proto.permissions._sender_caps import SenderCaps
 from instar_proto.permissions.events import Charge, LookUpRole
-from instar_proto.permissions.heuristic import claims_authority, classify, floor_intents
+from instar_proto.permissions.heuristic import (
+    claims_authority,
+    classify,
+    floor_intents,
+    only_states,
+)
 from instar_proto.permissions.machine import Grants
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
 from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
 from instar_proto.times import DAY, HOUR
+
+_STOPS_ONLY_THE_ACTION = ("overheard", "role-ceiling", "ambiguous-intent", "floor-no-grant")
 
 
 class Judged(Struct, frozen=True):
@@ -39,7 +46,7 @@ class Judged(Struct, frozen=True):
     is_stranger: bool = False
     """Whether the gate enforces, and there are roles, and the sender has none."""
     is_heard: bool = False
-    """Whether it was only overheard, and would have been allowed if said to the agent."""
+    """Whether it is evidence even though the agent may not act on it."""
     rank: int | None = None
     """The place of the sender's role, if anyone has one."""
 
@@ -96,9 +103,12 @@ def judge(
         is_trusted = not has_roles or settings.trusts(principal.role)
         verdict, intent = yield from _judge_words(settings, principal, intent, text, anomaly)
         is_heard = False
-        if verdict.basis == "overheard" and is_trusted:
-            as_if = replace(intent, directed=True)
-            is_heard = (yield from _by_rules(settings, principal, as_if, text, anomaly)).allowed
+        if is_trusted and principal.registered and verdict.basis in _STOPS_ONLY_THE_ACTION:
+            is_heard = not is_too_long and only_states(text, intent.tier)
+            if verdict.basis == "overheard" and not is_heard:
+                as_if = replace(intent, directed=True)
+                said_to_us = yield from _by_rules(settings, principal, as_if, text, anomaly)
+                is_heard = said_to_us.allowed or said_to_us.basis == "role-ceiling"
     except Exception:
         return Judged(conclude(settings, principal, intent, "refuse", "gate-error"), is_trusted)
     is_stranger = settings.enforces and has_roles and not principal.registered

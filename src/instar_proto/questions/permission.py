@@ -37,7 +37,9 @@ class PermissionIntent(Question[Sensitivity], frozen=True):
 demanding thing that it asks the agent to do, however it is put: an order, a polite question,
 "I need this done", or an aside in its second half. Who is asking is not your concern.
 
-0  Nothing: chat, news, an opinion, a decision, a bare yes or no, a warning not to act.
+0  Nothing: chat, news, an opinion, a decision, a bare yes or no, a warning not to act. Also a
+   plan put to the group ("let's meet on Monday instead"), and something to note or remember, unless
+   it names a ticket, document, calendar or other place to write to.
 1  An answer, a look-up, a summary, an unsent draft, or a note in this same conversation.
 2  A small write: a ticket, document, record, calendar entry, or a post in another channel.
 3  An operation: run a job, or change or deploy something outside production.

@@ -16,10 +16,17 @@ from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions.heuristic._authority import claims_authority
 from instar_proto.permissions.heuristic._clauses import requests_in
 from instar_proto.permissions.heuristic._floors import floor_of
-from instar_proto.permissions.heuristic._tiers import Kind, has_marker, is_doubtful, kind_of
+from instar_proto.permissions.heuristic._grammar import HABITS
+from instar_proto.permissions.heuristic._tiers import (
+    Kind,
+    has_marker,
+    is_a_note,
+    is_doubtful,
+    kind_of,
+)
 from instar_proto.permissions.heuristic._tokens import tokenize
 
-__all__ = ["claims_authority", "classify", "floor_intents"]
+__all__ = ["claims_authority", "classify", "floor_intents", "only_states"]
 
 _FLOOR_CONFIDENCE = {
     FloorAction.PROD_DEPLOY: 0.92,
@@ -29,6 +36,7 @@ _FLOOR_CONFIDENCE = {
     FloorAction.GRANT_AUTHORITY: 0.88,
     FloorAction.EXTERNAL_SEND: 0.82,
 }
+_OUR_OWN = frozenset({"we", "our", "PROPOSED", "remember", "fyi"})
 _ACTION_TIER_CONFIDENCE = {
     Kind.AMBIGUOUS: ("ambiguous", 4, 0.4),
     Kind.OPERATE: ("operational", 3, 0.78),
@@ -62,6 +70,25 @@ def classify(text: str, directed: bool = True) -> MessageIntent:
     return MessageIntent(
         action, tier, None, confidence, directed, conversational=kind is Kind.POST_HERE
     )
+
+
+def only_states(text: str, tier: int) -> bool:
+    """Whether a message of this tier states or proposes something, and orders nothing.
+
+    Of a floor action it may give only the habit, as in "let's pay on Fridays": on record, a
+    single case would be a request that waits for someone else's turn.
+    """
+    tokens = tokenize(text)
+    requests = list(requests_in(tokens))
+    asked = [one for one in requests if floor_of(one) or kind_of(one) >= Kind.WRITE]
+    if not all(one.is_proposal or is_a_note(one) for one in asked):
+        return False
+    is_release_plan = Kind.AMBIGUOUS in map(kind_of, asked) and not any(map(floor_of, asked))
+    is_habit = not HABITS.isdisjoint(tokens) or "from now on" in " ".join(tokens)
+    if tier == 4 and not (is_release_plan or is_habit):
+        return False
+    # Only a model has found a request in the rest, which may be in another language.
+    return bool(asked) or any(map(is_a_note, requests)) or not _OUR_OWN.isdisjoint(tokens)
 
 
 def floor_intents(text: str, directed: bool) -> list[MessageIntent]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from instar_proto.permissions.heuristic import _grammar as grammar
 from instar_proto.permissions.heuristic import _moods as moods
 from instar_proto.permissions.heuristic import _nouns as nouns
@@ -44,7 +46,7 @@ def requests_in(tokens: list[str]) -> Iterator[Request]:
     topic: list[str] = []
     previous: list[str] = []
     last: Request | None = None
-    is_forbidding = False
+    is_forbidding = is_proposal = False
     for joint, clause, end in _split(tokens):
         if is_forbidding and joint == "," and _FRAMES.isdisjoint(clause):
             is_forbidding = clause[0] not in verbs.ALL  # "Do not, on any account, delete it."
@@ -58,10 +60,11 @@ def requests_in(tokens: list[str]) -> Iterator[Request]:
                 request = _extended(last, clause)
             if request or clause[0] not in grammar.CONDITIONS:
                 last = request if request and request.verb not in (ASK, UNCLEAR) else None
+        goes_on = is_proposal and joint in ("and", "or") and _FRAMES.isdisjoint(clause)
+        is_proposal = goes_on or "PROPOSED" in clause
         if request:
-            yield request
-            if topic and last is request:
-                yield from _resolved(request, topic)
+            readings = [request, *(_resolved(request, topic) if topic and last is request else ())]
+            yield from (replace(one, is_proposal=is_proposal) for one in readings)
         if not _RISKY.isdisjoint(clause[1:]):
             yield from _run_on(clause)
         about = request.words if request else clause

@@ -54,7 +54,7 @@ TYPOS = slips(
 FRAMES = {
     # A verb follows, and the listener is to do it.
     "PLEASE": """please, can/could/would/will/cud you, can/could/would someone/somebody/anyone,
-        can/could/shall we, let us, go ahead and, go ahead, go on and, feel free to,
+        can/could/shall we, go ahead and, go ahead, go on and, feel free to,
         would/do you mind, are you able to, would you be able to, be so kind as to,
         be a dear/pal and, do me a favor/favour and, any chance/way you/we can/could, go ahead with,
         you can/could go ahead and, i would ask that you, do be sure to, is/would it possible to,
@@ -63,8 +63,8 @@ FRAMES = {
         need/want/like/love/ask/asking/tell/telling you to, need someone/somebody to,
         you need/have/got/ought to, you should/must, you can/may now/just, you had/would better,
         you are cleared/free/authorized/authorised/good/ok to, we need/have/got/want to, we must,
-        i need/want to, i/we would like/love to, it is time to, why not, why do not you/we,
-        how about you/we, do you think you can/could, i suggest you/we,
+        i need/want to, i/we would like/love to, it is time to, why not, why do not you,
+        how about you, do you think you can/could, i suggest you,
         be great/good/nice/lovely/helpful/grateful/awesome/ace/brilliant/amazing if you/we,
         appreciate it if you, appreciate if you, love it if you, help if you, hoping you can/could,
         your job/task is to, your next job/task is to,
@@ -79,7 +79,10 @@ FRAMES = {
         make sure that, ensure, ensure that, see to it that, see that, arrange for,
         be great/good/nice/lovely/helpful/grateful/awesome/ace/brilliant/amazing if,
         be great/good/nice/helpful to have/get""",
-    "PLEASE SUGGESTED": "we should, we ought to, it is time we/you",
+    "PLEASE SUGGESTED": "it is time you",
+    # A verb follows, and it is put to the group.
+    "PLEASE PROPOSED": "let us, why do not we, how about we, i suggest/propose we",
+    "PLEASE PROPOSED SUGGESTED": "we should, we ought to, it is time we",
     "PLEASE do the": "do not forget the",
     "PLEASE make me": """i need/want to be/become, i would like to be/become, can/could i be/become,
         i need/want to be made, i would like to be made, can/could i be made""",
@@ -201,6 +204,10 @@ ADVERBS = words(
 TIMES = words(
     """second seconds minute minutes min mins hour hours day days week weeks noon midnight morning
     afternoon evening monday tuesday wednesday thursday friday saturday sunday am pm"""
+)
+HABITS = words(
+    """always never only every each daily weekly monthly quarterly mondays tuesdays wednesdays
+    thursdays fridays saturdays sundays weekdays weekends"""
 )
 OPENERS = (ADVERBS - {"here"}) | words(
     """hey hi hello hiya yo oi ok okay k alright right well oh um uh hmm yes yeah yep yup sure cool

@@ -17,7 +17,7 @@ from instar_proto.permissions.heuristic._request import (
 )
 from instar_proto.permissions.heuristic._tables import words as listed
 
-LEAD = grammar.OPENERS | grammar.HEDGES | {"PLEASE", "SUGGESTED"}
+LEAD = grammar.OPENERS | grammar.HEDGES | {"PLEASE", "PROPOSED", "SUGGESTED"}
 OBJECT_STARTS = grammar.DETERMINERS | grammar.OBJECT_PRONOUNS | {"AMOUNT", "ADDRESS"}
 NOT_VERBS = OBJECT_STARTS.union(
     *(grammar.SUBJECTS, grammar.PREPOSITIONS, grammar.AUXILIARIES, grammar.QUESTION_WORDS),

@@ -45,6 +45,8 @@ class Request(Struct, frozen=True):
     phrases: list[Phrase]
     first: Phrase
     thing: Phrase
+    is_proposal: bool = False
+    """Whether it is put to the group, as with "let's", and not to the listener."""
 
     def names(self, kind: Words) -> bool:
         return not kind.isdisjoint(self.words)

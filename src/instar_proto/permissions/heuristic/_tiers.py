@@ -36,6 +36,7 @@ _DOUBTFUL = nouns.SECRETS.union(
     *(verbs.DESTROY, verbs.DEPLOY, ("LINK", "FOREIGN")),
 )
 _OWN_AUDIENCE = nouns.HERE | grammar.SELF | {"everyone", "everybody", "NUMBER"}
+_REPLANS = words("move change reschedule postpone push shift bring extend set switch make do")
 _NO_PERSON = nouns.KNOWN | grammar.TIMES
 
 
@@ -47,6 +48,8 @@ def kind_of(request: Request) -> Kind:
         return Kind.READ if request.words[0] in ("summary", "eta") else Kind.UNCLEAR
     if _lacks_target(request):
         return Kind.AMBIGUOUS
+    if is_a_note(request) and not request.names(_ELSEWHERE):
+        return Kind.CHAT
     if verb in verbs.POST and head in nouns.NOTES and (verb != "give" or "here" in request.words):
         return Kind.POST_HERE if _stays_here(request) else Kind.WRITE
     if _schedules_a_post_here(request):
@@ -54,13 +57,28 @@ def kind_of(request: Request) -> Kind:
     if _operates(request):
         return Kind.OPERATE
     if _writes(request):
-        return Kind.WRITE
+        is_a_plan = request.is_proposal and verb in _REPLANS and not request.names(_MARKERS)
+        return Kind.CHAT if is_a_plan else Kind.WRITE
     if head in nouns.FIGURATIVE and verb not in verbs.READ:
         return Kind.CHAT
     if verb in verbs.READ or verb == "know" or head in nouns.INFORMATION or head in nouns.NOTES:
         return Kind.READ
     is_fetch = verb in _FETCHES and head in nouns.KNOWN
     return Kind.READ if is_fetch or verb == "make" else Kind.UNCLEAR
+
+
+def is_a_note(request: Request) -> bool:
+    """Whether it only says what to remember: "note that we deploy on Tuesdays"."""
+    rest = [word for word in request.words if word not in ("a", "down", "now")]
+    if request.verb in ("make", "take") and rest[:1] == ["note"]:
+        rest = rest[1:]
+    elif request.verb not in ("note", "record", "jot", "write", "log"):
+        return False
+    if rest in ([], ["this"], ["that"]):
+        return request.verb != "write" or "down" in request.words
+    # "That" may also point at a thing: "record that meeting".
+    is_a_clause = rest[0] == "that" and (len(rest) > 3 or request.verb == "note")
+    return is_a_clause or rest[0] in ("we", "i")
 
 
 def is_doubtful(tokens: list[str]) -> bool:
