@@ -391,3 +391,61 @@ async def test_the_operator_is_not_told_that_a_promise_was_broken_while_messages
     await kit.advance(hours=2)
     [told] = [notice.text for notice in kit.notices if notice.kind == "promise-overdue"]
     assert "has not kept" not in told and "no model has read yet" in told
+
+
+THREAD, OTHER_THREAD = "slack:C1:1.5", "slack:C1:2.5"
+
+
+@pytest.mark.parametrize(
+    ("made_in", "answered_in"),
+    [(THREAD, OTHER_THREAD), ("slack:D1", "slack:D1:2.5"), ("slack:D1:2.5", "slack:D1")],
+)
+@pytest.mark.parametrize(
+    ("author", "text", "status"),
+    [("agent", "It is done.", "delivered"), ("user", "Never mind that", "withdrawn")],
+)
+async def test_a_promise_is_briefed_and_closed_anywhere_in_its_slack_channel(
+    kit, made_in, answered_in, author, text, status
+):
+    await say(kit, PROMISE, made_in)
+    await kit.restart()
+    assert "Report on the import" in (await kit.instar.receive(answered_in, "News?")).briefing
+    await kit.instar.receive(answered_in, text, author=author)
+    await kit.advance(days=1)
+    assert ((await only(kit)).status, kinds(kit)) == (status, [])
+    assert await kit.instar.briefing(answered_in) == ""
+
+
+@pytest.mark.parametrize("outside", ["slack:C2:1.5", "slack:C11:1.5", "slack:D1", "telegram:1"])
+async def test_a_promise_stays_in_its_channel(kit, outside):
+    await say(kit, PROMISE, THREAD)
+    assert await kit.instar.briefing(outside) == ""
+    assert await kit.instar.briefing(OTHER_THREAD, scopes=[]) == ""
+    await say(kit, "I'll add that it is done.", outside)
+    assert (await kit.instar.beacon.commitments(THREAD))[0].status == "pending"
+    await kit.instar.forget(THREAD)
+    assert await kit.instar.briefing(OTHER_THREAD) == ""
+
+
+async def test_the_same_words_in_another_thread_are_a_new_promise_unless_they_amend(kit, model):
+    await say(kit, PROMISE, THREAD)
+    await say(kit, PROMISE, OTHER_THREAD)
+
+    def put_off(data):
+        assert [one["inOtherThread"] for one in data["openPromises"]] == [True, True]
+        return {"promises": [reader(data)["promises"][0] | {"amends": "CMT-001"}]}
+
+    model.on(QUESTION, put_off)
+    await say(kit, "I'll have it in 90 minutes.", "slack:C1:3.5")
+    owed = [(one.topic, one.due_at - START) for one in await kit.instar.beacon.commitments()]
+    assert owed == [(THREAD, 5400), (OTHER_THREAD, 1200)]
+
+
+async def test_after_an_outage_a_channels_messages_are_read_in_their_order(kit, model):
+    model.on(QUESTION, unreachable)
+    await say(kit, "I'll report back in 600 minutes.", OTHER_THREAD)
+    await kit.advance(hours=1)
+    await say(kit, "It is done.", THREAD)
+    model.on(QUESTION, reader)
+    await kit.advance(days=1)
+    assert ((await only(kit)).status, kinds(kit)) == ("delivered", [])

@@ -1,6 +1,9 @@
 """The flows that notice promises in what the agent sends, and close them."""
 
 from datetime import date, datetime, time, tzinfo
+from functools import partial
+
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.beacon import events, flows
@@ -36,6 +39,7 @@ def hear_agent(topic: str, message: Message) -> Flow[None]:
     if text.strip() and (
         may_promise(text)
         or (yield from flow.read(Beacon, topic, lambda beacon, _: beacon.may_owe, queued=True))
+        or (yield from flows.other_threads(topic))
     ):
         yield from _hand_in(topic, message, text)
 
@@ -47,8 +51,8 @@ def hear_user(topic: str, message: Message) -> Flow[None]:
     if was_woken:
         yield from flow.send(Beacon, topic, events.UserWrote())
     if (
-        may_owe
-        and message.directed
+        message.directed
+        and (may_owe or (yield from flows.other_threads(topic)))
         and may_release(text := shortened(without_blocks(message.text)))
     ):
         yield from _hand_in(topic, message, text)
@@ -69,12 +73,18 @@ def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged
     message, pending = yield from flow.read(
         Beacon, task.topic, lambda m, _: m.to_judge(task.id, MAX_OPEN_PROMISES), queued=True
     )
-    if message is None or not (
-        pending or (message.author == "agent" and may_promise(message.text))
-    ):
+    if message is None:
+        return Judged()
+    elsewhere: list[Commitment] = []
+    for thread in (yield from flows.other_threads(task.topic)):
+        if not (yield from flows.has_read_up_to(thread, message.arrived_at, task.topic)):
+            return NotJudged()  # It may make the promise that this message keeps.
+        room = MAX_OPEN_PROMISES - len(pending) - len(elsewhere)
+        elsewhere += yield from flow.read(Beacon, thread, partial(_newest, room), queued=True)
+    if not (pending or elsewhere or (message.author == "agent" and may_promise(message.text))):
         return Judged()
     zone = zone_of(settings)
-    question = _question(message, pending, zone)
+    question = _question(message, pending, elsewhere, zone)
     answer = yield from flow.ask(question)
     changes = question.read(answer)
     if changes is None:
@@ -92,16 +102,27 @@ def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged
             made.append(Detected(name, promise.text, promise.quote, due))
     # A message cannot close what it puts off, nor what the host recorded after it.
     spared = {one.id for one in amended} | {
-        one.id for one in pending if one.quote is None and one.created_at > message.arrived_at
+        one.id
+        for one in pending + elsewhere
+        if one.quote is None and one.created_at > message.arrived_at
     }
-    snapshot = (yield from flows.snapshot(task.topic)) if made else None
-    return Judged(
-        tuple(made),
+    judged = Judged(
+        (),
         tuple(amended),
         tuple(name for name in changes.kept if name not in spared),
         tuple(name for name in changes.released if name not in spared),
-        None if snapshot is None else fingerprint(snapshot.text),
     )
+    # Each beacon takes from it only what concerns its own promises.
+    changed = ended | {one.id for one in amended}
+    for thread in dict.fromkeys(one.topic or "" for one in elsewhere if one.id in changed):
+        yield from flow.send(Beacon, thread, events.SaidElsewhere(judged, message.id, message.at))
+    snapshot = (yield from flows.snapshot(task.topic)) if made else None
+    baseline = None if snapshot is None else fingerprint(snapshot.text)
+    return replace(judged, made=tuple(made), baseline=baseline)
+
+
+def _newest(most: int, beacon: Beacon, _: float) -> list[Commitment]:
+    return beacon.newest(most)
 
 
 def due_time(text: str | None, zone: tzinfo, said_at: float) -> float | None:
@@ -118,17 +139,20 @@ def due_time(text: str | None, zone: tzinfo, said_at: float) -> float | None:
     return due if said_at < due <= said_at + _FURTHEST_DUE_SECONDS else None
 
 
-def _question(message: Unread, pending: list[Commitment], zone: tzinfo) -> PromiseDetection:
+def _question(
+    message: Unread, pending: list[Commitment], elsewhere: list[Commitment], zone: tzinfo
+) -> PromiseDetection:
     def local(seconds: float) -> str:
         return datetime.fromtimestamp(seconds, zone).isoformat(timespec="seconds")
+
+    def shown(one: Commitment, in_other_thread: bool) -> OpenPromise:
+        due = None if one.due_at is None else local(one.due_at)
+        return OpenPromise(one.id, one.gist, due, in_other_thread)
 
     weekday = _WEEKDAYS[datetime.fromtimestamp(message.at, zone).weekday()]
     return PromiseDetection(
         SentMessage(message.text, message.author, local(message.at), weekday),
-        tuple(
-            OpenPromise(one.id, one.gist, None if one.due_at is None else local(one.due_at))
-            for one in pending
-        ),
+        (*(shown(one, False) for one in pending), *(shown(one, True) for one in elsewhere)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Ids are global, but commitments live with their topics. These two machines bridge that."""
+"""Commitments live with their topics. Here they are found by id, and by Slack channel."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from instar_proto.beacon._commitment import commitment_id, number_of
 from instar_proto.errors import NotFound
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
+from instar_proto.message import scopes_for
 from instar_proto.records import Records
+from instar_proto.text import digest
 
 _IDS_PER_PAGE = 256
 
@@ -75,6 +77,13 @@ class DirectoryPage(Machine):
 
 def page_of(commitment_id: str) -> str:
     return str(number_of(commitment_id) // _IDS_PER_PAGE)
+
+
+def channel_tag(topic: str) -> str | None:
+    """On each beacon of a Slack channel that may owe something, with the time of its latest."""
+    if not topic.startswith("slack:"):
+        return None
+    return f"owing/{digest((scopes_for(topic) or (topic,))[0])}"
 
 
 def issue_id(topic: str) -> Flow[str]:

@@ -14,6 +14,8 @@ class Head(Struct, omit_defaults=True):
     """Expiries that go out with the look's result."""
     indexed_due: float | None = None
     """The earliest due time, as `DueTimes` was last told."""
+    is_listed: bool = False
+    """Whether it has its Slack channel's tag."""
 
     arrivals: int = 0
     """Messages that have waited for promise detection."""

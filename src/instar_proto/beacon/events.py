@@ -170,6 +170,14 @@ class Judged(Struct, frozen=True):
     baseline: bytes | None = None
 
 
+class SaidElsewhere(Event, frozen=True):
+    """What a message in another thread of the channel changes here. A repeat changes nothing."""
+
+    changes: Judged
+    message_id: str
+    at: float
+
+
 class NotJudged(Struct, frozen=True):
     """The fields are those of the model's `Answer`."""
 

@@ -1,7 +1,9 @@
 """The procedures that span a topic's beacon, the directory, a snapshot source and a model."""
 
+from contextlib import suppress
 from datetime import UTC, tzinfo
 from itertools import groupby
+from math import inf
 from typing import Any
 
 from msgspec import Struct
@@ -18,10 +20,11 @@ from instar_proto.beacon._commitment import (
     checked_words,
     number_of,
 )
-from instar_proto.beacon._directory import DirectoryPage, Unlist, issue_id, page_of
+from instar_proto.beacon._directory import DirectoryPage, Unlist, channel_tag, issue_id, page_of
 from instar_proto.beacon._snapshot import SourceSnapshot, excerpt, fingerprint
 from instar_proto.beacon._wording import asks_to_keep_watching, summary
 from instar_proto.beacon.machine import Beacon
+from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.errors import InstarError, StateError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message, check_id, check_topic
@@ -31,6 +34,7 @@ from instar_proto.text import block
 _NO_TOPIC = ""
 _MAX_IN_CONTEXT = 20
 _MAX_IN_BRIEFING = 5
+_MAX_THREADS = 40
 _READING_SECONDS = 30.0
 
 
@@ -143,9 +147,29 @@ def hear(topic: str, message: Message) -> Flow[None]:
         yield from flow.send(Beacon, topic, events.KeepWatching((yield from _baseline(topic))))
 
 
+def other_threads(topic: str) -> Flow[list[str]]:
+    """The rest of a topic's Slack channel that may owe something, the latest promised first."""
+    tag = channel_tag(topic)
+    listed = (yield from flow.tagged(Beacon, tag, _MAX_THREADS)) if tag else []
+    return [name for _, name in listed if name != topic]
+
+
+def has_read_up_to(thread: str, arrived_at: float, topic: str) -> Flow[bool]:
+    """Wait while a thread reads what came before a message of `topic`. False if it has not."""
+
+    def has_read(beacon: Beacon, _: float) -> bool:
+        return not beacon.has_unread_before(arrived_at, topic)
+
+    yield from flow.wait_until(
+        Beacon, thread, lambda m, now: has_read(m, now) or not m.is_reading, _READING_SECONDS
+    )
+    return (yield from flow.read(Beacon, thread, has_read, queued=True))
+
+
 def is_still_due(topic: str) -> Flow[bool]:
     """Whether a wake-up that has waited in line is wanted: the turn before may have kept it."""
-    yield from flow.wait_until(Beacon, topic, lambda m, _: not m.is_reading, _READING_SECONDS)
+    for name in (topic, *(yield from other_threads(topic))):
+        yield from flow.wait_until(Beacon, name, lambda m, _: not m.is_reading, _READING_SECONDS)
     return (yield from flow.read(Beacon, topic, lambda m, _: m.has_rung, queued=True))
 
 
@@ -157,6 +181,23 @@ def brief(topic: str, zone: tzinfo = UTC) -> Flow[str]:
         return (yield from flow.read(Beacon, topic, view, queued=True))
     except InstarError:
         return ""
+
+
+def brief_channel(topic: str, settings: BeaconSettings) -> Flow[str]:
+    """What the other threads of a topic's Slack channel are owed, the soonest due first."""
+
+    def view(beacon: Beacon, now: float) -> tuple[list[Commitment], int]:
+        return beacon.most_urgent(_MAX_IN_BRIEFING, now), beacon.pending_count
+
+    owed, total = list[Commitment](), 0
+    with suppress(InstarError):
+        for name in (yield from other_threads(topic)):
+            urgent, count = yield from flow.read(Beacon, name, view, queued=True)
+            owed, total = owed + urgent, total + count
+    owed.sort(key=lambda one: (one.due_at or inf, number_of(one.id)))
+    return _reminder(
+        owed[:_MAX_IN_BRIEFING], total, zone_of(settings), " elsewhere in this channel"
+    )
 
 
 def forget(topic: str) -> Flow[None]:
@@ -233,11 +274,11 @@ def _baseline(topic: str) -> Flow[bytes]:
     return fingerprint(shown.text) if shown else b""
 
 
-def _reminder(shown: list[Commitment], total: int, zone: tzinfo) -> str:
+def _reminder(shown: list[Commitment], total: int, zone: tzinfo, where: str = "") -> str:
     if not shown:
         return ""
-    lines = ["You promised these and have not yet delivered them:"]
+    lines = [f"You promised these{where} and have not yet delivered them:"]
     lines += [summary(one, zone) for one in shown]
     if total > len(shown):
         lines.append(f"…and {total - len(shown):,} more.")
-    return block("OPEN COMMITMENTS", lines)
+    return block(f"OPEN COMMITMENTS{where.upper()}", lines)

@@ -17,6 +17,7 @@ from instar_proto.beacon import events
 from instar_proto.beacon._checking import apply_look, is_lost, schedule
 from instar_proto.beacon._commitment import Commitment, Terms, checked_terms
 from instar_proto.beacon._commitments import Commitments, Entry, earliest
+from instar_proto.beacon._directory import channel_tag
 from instar_proto.beacon._head import Head
 from instar_proto.beacon._snapshot import differs
 from instar_proto.beacon._unread import UnreadMessages
@@ -65,7 +66,7 @@ class Beacon(TopicMachine):
         self._quiet = quiet_hours_of(self._settings)
         self._head = self.records.head(Head)
         self._commitments = Commitments(self.records)
-        self._tags = self.records.tags
+        self._tags, self._channel_tag = self.records.tags, channel_tag(name)
         self._unread = UnreadMessages(name, self._head, self.records, self._settings)
 
     @classmethod
@@ -116,9 +117,16 @@ class Beacon(TopicMachine):
 
     def to_judge(self, task_id: str, most: int) -> tuple[events.Unread | None, list[Commitment]]:
         """The message that a task is to read, and the newest pending commitments."""
+        return self._unread.oldest if task_id == self._head.reading else None, self.newest(most)
+
+    def newest(self, most: int) -> list[Commitment]:
         newest = islice(reversed(self._commitments.pending.values()), most)
-        unread = self._unread.oldest if task_id == self._head.reading else None
-        return unread, [entry.commitment for entry in newest][::-1]
+        return [entry.commitment for entry in newest][::-1]
+
+    def has_unread_before(self, arrived_at: float, topic: str) -> bool:
+        """Names break a tie, so that no two threads wait for each other."""
+        unread = self._unread
+        return bool(unread) and (unread.oldest.arrived_at, self.name) < (arrived_at, topic)
 
     @property
     def may_owe(self) -> bool:
@@ -184,6 +192,12 @@ class Beacon(TopicMachine):
             del self._tags[OWING]
         if self._unread:
             effects += self._unread.carry_on(now, self._new_id)
+        if tag := self._channel_tag:
+            if self.may_owe and (self.pending_count > owed or not self._head.is_listed):
+                self._tags[tag] = sortable(now)
+            elif self._head.is_listed and not self.may_owe:
+                del self._tags[tag]
+            self._head.is_listed = self.may_owe
         if self.earliest_due != self._head.indexed_due:
             self._head.indexed_due = self.earliest_due
             effects.append(events.IndexDueTime(self.name))
@@ -209,6 +223,8 @@ class Beacon(TopicMachine):
                 if unread.sender is not None:
                     self.people.add(unread.sender)
                 return self._unread.add(unread, now)
+            case events.SaidElsewhere(changes, message_id, at):
+                return self._apply(changes, message_id, at, now)
             case events.UserWrote():
                 self._head.wake_chain = 0
                 return []
@@ -280,13 +296,16 @@ class Beacon(TopicMachine):
         return self._arm(entry, now)
 
     def _read(self, result: events.Judged | events.NotJudged, now: float) -> list[Effect]:
-        head, pending = self._head, self._commitments.pending
-        head.reading = None
+        self._head.reading = None
         if isinstance(result, events.NotJudged):
             return self._unread.not_judged(result, now)
         said = self._unread.judged(now)
+        return self._apply(result, said.id, said.at, now)
+
+    def _apply(self, result: events.Judged, said_in: str, at: float, now: float) -> list[Effect]:
+        head, pending = self._head, self._commitments.pending
         for name in filter(pending.__contains__, result.kept):
-            self._handle(events.DeliverCommitment(name, said.id, "agent"), now)
+            self._handle(events.DeliverCommitment(name, said_in, "agent"), now)
         for name in filter(pending.__contains__, result.released):
             self._commitments.finish(
                 pending[name], "withdrawn", "Released by the user", now, "user"
@@ -297,23 +316,23 @@ class Beacon(TopicMachine):
             terms = Terms(enabled=result.baseline is not None, wake_agent=True)
             draft = Commitment(new.text, self.name, terms=terms, id=new.id, quote=new.quote)
             self._record(events.RecordCommitment(draft, result.baseline or b""), now)
-            pending[new.id].made_in = said.id
-            self._set_due(pending[new.id], new.due, said, now)
+            pending[new.id].made_in = said_in
+            self._set_due(pending[new.id], new.due, at, now)
         for again in result.amended:
             if entry := pending.get(again.id):
                 # With no new time it stays as it is, unless a user has asked after it.
                 is_renewed = entry.commitment.terms.wake_agent and entry.told_overdue
-                if again.due is not None or (is_renewed and not chain_at(head, said.at)):
-                    self._set_due(entry, again.due, said, now)
+                if again.due is not None or (is_renewed and not chain_at(head, at)):
+                    self._set_due(entry, again.due, at, now)
         return []
 
-    def _set_due(self, entry: Entry, due: float | None, said: events.Unread, now: float) -> None:
-        due = said.at + self._settings.default_due if due is None else due
+    def _set_due(self, entry: Entry, due: float | None, said_at: float, now: float) -> None:
+        due = said_at + self._settings.default_due if due is None else due
         times = {"next_update_due": due}
         if entry.commitment.quote is not None:
             times["hard_deadline"] = max(due, now) + self._settings.expire_days * DAY
         self._amend(events.Amend(entry.commitment.id, times), now)
-        entry.wake_chain = chain_at(self._head, said.at)
+        entry.wake_chain = chain_at(self._head, said_at)
         self._commitments.save(entry)
 
     def _wake(self, now: float) -> list[Effect]:

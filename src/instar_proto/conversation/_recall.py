@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from instar_proto import flow, hub, org, permissions, topics
+from instar_proto import beacon, flow, hub, org, permissions, topics
 from instar_proto.conversation import _arrivals as arrivals
 from instar_proto.conversation._arrivals import Arrivals, Decision
 from instar_proto.conversation._calls import overtake
@@ -52,6 +52,8 @@ def briefing(
     parts, scopes = [], scopes_for(topic, scopes)
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
+    if config.beacon.enabled and set(scopes_for(topic)) <= set(scopes):
+        parts.append((yield from beacon.flows.brief_channel(topic, config.beacon)))
     if config.topics.enabled:
         own = topics.flows.briefing(topic, queued=queued, about=about, budget=budget, scopes=scopes)
         parts.append((yield from own))

@@ -22,10 +22,11 @@ class SentMessage(Struct, frozen=True, rename="camel"):
     weekday: str = ""
 
 
-class OpenPromise(Struct, frozen=True):
+class OpenPromise(Struct, frozen=True, rename="camel", omit_defaults=True):
     id: str
     text: str
-    due: str | None = None
+    due: str | None
+    in_other_thread: bool = False
 
 
 class Promise(Struct, frozen=True):
@@ -72,6 +73,9 @@ If `message.author` is "agent":
 If `message.author` is "user", "promises" and "kept" are empty, and "released" has the ids of the
 open promises that the user plainly no longer wants ("never mind the report"). Impatience, thanks,
 "no rush" and a change of subject release nothing.
+
+An open promise with "inOtherThread" was made in another thread of this channel, perhaps to someone
+else. Keep, amend or release it only if this message plainly is about that same matter.
 
 When in doubt, leave a promise open. Reply with one JSON object:
 {"promises": [{"quote": "...", "text": "...", "due": null, "amends": null}], "kept": [],
