@@ -8,7 +8,7 @@ from instar_adapters.config import Config
 from instar_proto import conversation
 from instar_proto.conversation import ForgottenPerson
 from instar_proto.errors import UsageError
-from instar_proto.message import Author, check_id, check_topic, checked_message
+from instar_proto.message import Author, Message, check_id, check_topic, checked_message
 from instar_proto.topics import flows
 
 
@@ -24,20 +24,21 @@ class ForgettingCalls:
         *,
         sender: str | int | None = None,
         author: Author = "user",
+        replies_to: str | Message | None = None,
     ) -> None:
         """Give a message its new text, which is read in place of the old.
 
         The edit passes the permission gate, and undoes no later correction.
 
         Args:
-            topic, message_id, author: As they were for `receive`.
+            topic, message_id, author, replies_to: As they were for `receive`.
             text: The new text.
             sender: Who wrote it. With roles, an edit of an old message needs this.
 
         Raises:
             UsageError: An argument is not valid.
         """
-        message = checked_message(message_id, author, text, sender)
+        message = checked_message(message_id, author, text, sender, replies_to=replies_to)
         await self.driver.run(
             conversation.edited(self.driver.assembly, self.config, check_topic(topic), message)
         )

@@ -41,7 +41,14 @@ from instar_proto import conversation
 from instar_proto.conversation import Deliver, Draft, Inbound, Review, Turn, Write
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
-from instar_proto.message import Author, check_text, check_topic, checked_message, scopes_for
+from instar_proto.message import (
+    Author,
+    Message,
+    check_text,
+    check_topic,
+    checked_message,
+    scopes_for,
+)
 from instar_proto.topics import TopicHooks
 
 __all__ = ["Agent", "Instar"]
@@ -157,6 +164,7 @@ class Instar(ForgettingCalls):
         at: float | None = None,
         scopes: Sequence[str | int] | None = None,
         sender_name: str | None = None,
+        replies_to: str | Message | None = None,
     ) -> Inbound:
         """Pass a message through the gates, store it, and give the briefing for its answer.
 
@@ -175,6 +183,8 @@ class Instar(ForgettingCalls):
             at: When it was written, in Unix seconds. By default, now.
             scopes: Topics that outlive this one. All are briefed, and only the first is written to.
             sender_name: What briefings call the sender. It carries no authority.
+            replies_to: The earlier message that this one answers: the text of one of the agent's,
+                or a `Message` for anyone's. Capture reads it, and the briefing quotes it.
 
         Returns:
             What to do with it. Give it to the agent only if `deliver` is true.
@@ -184,7 +194,7 @@ class Instar(ForgettingCalls):
             StoreError: It may not have been stored. Pass it again with the same id.
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
-        said = checked_message(given, author, text, sender, at, sender_name)
+        said = checked_message(given, author, text, sender, at, sender_name, replies_to)
         incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
@@ -328,12 +338,13 @@ class Instar(ForgettingCalls):
         metadata: dict[str, Any] | None = None,
         scopes: Sequence[str | int] | None = None,
         sender_name: str | None = None,
+        replies_to: str | Message | None = None,
     ) -> Turn:
         """Run a whole turn around an agent, redrafts included. A message is answered once.
 
         Args:
             topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes,
-                sender_name: As for `receive`.
+                sender_name, replies_to: As for `receive`.
             agent: `agent(context, text)` gives a draft, whole or as a stream. With a third
                 parameter it also gets a `TurnContext`: topic, sender, recent turns and attempt.
             send: Gets the turn's `text` before that is noted as sent.
@@ -350,7 +361,7 @@ class Instar(ForgettingCalls):
             UsageError: An argument is not valid. Errors of your functions pass through.
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
-        said = checked_message(given, author, text, sender, at, sender_name)
+        said = checked_message(given, author, text, sender, at, sender_name, replies_to)
         incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
 
         writer = Writer(agent, "agent")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.machine import Notice
-from instar_proto.message import FORWARDED, Author, check_id, checked_message
+from instar_proto.message import FORWARDED, Author, Message, check_id, checked_message
 from instar_proto.text import one_line
 
 MAX_UPDATE_CHARACTERS = 100_000
@@ -33,6 +33,8 @@ class Update(Struct, frozen=True, kw_only=True):
     sender_name: str | None = None
     is_follow_up: bool = False
     """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
+    replies_to: Message | None = None
+    """The earlier message that its sender picked to answer."""
 
     @property
     def is_awaited(self) -> bool:
@@ -93,7 +95,13 @@ def checked_update(update: Update) -> Update:
     if update.kind not in ("message", "edit", "deletion"):
         raise UsageError("an update's kind must be message, edit or deletion")
     message = checked_message(
-        update.message_id, update.author, update.text, update.sender, update.at
+        update.message_id,
+        update.author,
+        update.text,
+        update.sender,
+        update.at,
+        None,
+        update.replies_to,
     )
     if len(message.text) > MAX_UPDATE_CHARACTERS:
         raise TooLarge(f"an update's text is over {MAX_UPDATE_CHARACTERS:,} characters")
@@ -103,4 +111,5 @@ def checked_update(update: Update) -> Update:
         message_id=message.id,
         text=message.text,
         sender=message.sender,
+        replies_to=message.replies_to,
     )

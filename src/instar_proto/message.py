@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.text import one_line, well_formed
+from instar_proto.text import one_line, redact, well_formed, without_blocks
 from instar_proto.times import check_time
 
 __all__ = [
@@ -30,10 +30,14 @@ Author = Literal["user", "agent", "system"]
 MAX_TEXT_CHARACTERS = 2 * 1024 * 1024
 MAX_ID_CHARACTERS = 256
 _NAME_CHARACTERS = 80
+_QUOTED_CHARACTERS = 4000
 MAX_SCOPES = 8
 
 FORWARDED = "forwarded:"
 """Before a sender's id, it stands for whoever wrote the words that this sender passed on."""
+
+ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
+"""A line that stands for a photo, a file or the like. It is not its sender's words."""
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
 _SLACK_THREAD = re.compile(r"(slack:[A-Z0-9]+):[0-9]+\.[0-9]+")
@@ -53,6 +57,8 @@ class Message(Struct, frozen=True):
     """The place of the sender's role, from 0 up, where there are roles. The gate sets it."""
     directed: bool = True
     """False if it answers nothing, as it is not for the agent."""
+    replies_to: "Message | None" = None
+    """The earlier message that its sender picked to answer. Its words are not theirs."""
 
 
 def checked_message(
@@ -62,6 +68,7 @@ def checked_message(
     sender: str | int | None = None,
     at: float | None = None,
     name: str | None = None,
+    replies_to: str | Message | None = None,
 ) -> Message:
     """Build a message from a caller's values, or raise an error that names the wrong one."""
     if author not in ("user", "agent", "system"):
@@ -73,7 +80,24 @@ def checked_message(
         None if sender is None else check_id(sender, "sender"),
         None if at is None else check_time(at, "at"),
         None if name is None else one_line(check_text(name, "sender_name"), _NAME_CHARACTERS),
+        replies_to=as_quoted(replies_to),
     )
+
+
+def as_quoted(given: str | Message | None) -> Message | None:
+    """What is kept of a message that is replied to: no secrets, and if long, no middle.
+
+    Text alone is the agent's. An id may be empty, as not every host has one.
+    """
+    if given is None:
+        return None
+    if not isinstance(given, Message):
+        given = Message("", "agent", check_text(given, "replies_to"))
+    said = checked_message(given.id or "-", given.author, given.text, given.sender, given.at)
+    text = redact(without_blocks(said.text)).strip()
+    if len(text) > _QUOTED_CHARACTERS:
+        text = f"{text[: _QUOTED_CHARACTERS - 1000]} … {text[-997:]}"
+    return Message(given.id and said.id, said.author, text, said.sender, said.at) if text else None
 
 
 def forwarder_of(sender: str | None) -> str | None:

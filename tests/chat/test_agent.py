@@ -85,6 +85,7 @@ async def test_a_url_gets_the_turn_as_json(telegram, monkeypatch):
             {"author": "agent", "sender": None, "text": "Gärna."},
             {"author": "user", "sender": str(USER), "text": "ok"},
         ],
+        "repliesTo": None,
         "scopes": [],
         "attempt": 1,
     }

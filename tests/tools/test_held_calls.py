@@ -58,6 +58,14 @@ async def test_it_is_overtaken_and_still_waits(change):
         assert [(c.state, c.overtaken) for c in await h.instar.tools.waiting()] == [("held", True)]
 
 
+async def test_an_edit_that_changes_no_text_overtakes_nothing():
+    async with Harness.open() as h:
+        await h.instar.receive("t", "Refund me", sender="u", message_id="1")
+        await hold(h.instar, [])
+        await h.instar.edited("t", "1", "Refund me", sender="u")
+        assert [call.overtaken for call in await h.instar.tools.waiting()] == [False]
+
+
 async def test_asking_again_holds_no_second_call():
     ran = []
     async with Harness.open() as h:

@@ -11,13 +11,17 @@ from instar_adapters.models._api import is_local
 from instar_adapters.settings.agent import AgentSettings
 from instar_proto.conversation import TurnContext
 from instar_proto.errors import ConfigError
-from instar_proto.message import Author
+from instar_proto.message import Author, Message
 
 _MAX_REPLY_BYTES = 1024 * 1024
 
 
 class _Reply(msgspec.Struct):
     text: str | None
+
+
+def _shown(said: Message) -> dict[str, str | None]:
+    return {"author": said.author, "sender": said.sender, "text": said.text}
 
 
 class UrlAnswerer(Answerer):
@@ -41,10 +45,8 @@ class UrlAnswerer(Answerer):
             "author": author,
             "text": text,
             "briefing": context,
-            "history": [
-                {"author": said.author, "sender": said.sender, "text": said.text}
-                for said in turn.turns
-            ],
+            "history": [_shown(said) for said in turn.turns],
+            "repliesTo": turn.replies_to and _shown(turn.replies_to),
             "scopes": turn.scopes,
             "attempt": turn.attempt,
         }

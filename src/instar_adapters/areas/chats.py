@@ -249,7 +249,11 @@ class ChatsArea(Area):
                     self._in_hand.discard(update.topic)
             elif update.kind == "edit":
                 await self._turns.edited(
-                    update.topic, update.message_id, update.text, sender=update.sender
+                    update.topic,
+                    update.message_id,
+                    update.text,
+                    sender=update.sender,
+                    replies_to=update.replies_to,
                 )
             else:
                 await self._turns.deleted(update.topic, update.message_id)
@@ -312,4 +316,5 @@ def _origin(update: Update, scopes: Sequence[str] | None) -> dict[str, Any]:
         "channel": update.platform,
         "directed": update.directed,
         "at": update.at,
+        "replies_to": update.replies_to,
     }

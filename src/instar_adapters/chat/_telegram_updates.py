@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from instar_adapters.chat._platform import Press
 from instar_adapters.chat._telegram_rich import RichText
+from instar_proto import message as core
 from instar_proto.inbox import Update, forwarded
 
 
@@ -50,6 +51,12 @@ class Title(Struct, frozen=True):
     name: str | None = None
 
 
+class Quote(Struct, frozen=True):
+    """The part of a message that a reply picks out."""
+
+    text: str = ""
+
+
 class Message(Struct, frozen=True):
     message_id: int
     chat: Chat
@@ -69,8 +76,13 @@ class Message(Struct, frozen=True):
     entities: tuple[Entity, ...] = ()
     caption_entities: tuple[Entity, ...] = ()
     reply_to_message: "Message | None" = None
+    quote: Quote | None = None
     forum_topic_created: Title | None = None
     forum_topic_edited: Title | None = None
+
+    @property
+    def is_forward(self) -> bool:
+        return bool(self.forward_origin or self.forward_date)
 
     @property
     def topic(self) -> str:
@@ -115,6 +127,7 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
     text, is_edit = message.text or message.caption or rich.text, envelope.message is None
     if not text and not is_edit:
         return None
+    quoted = _replied_to(message, bot)
     is_direct = message.chat.type == "private" or message.chat.id in direct_chats
     update = Update(
         id=f"edit {envelope.update_id}" if is_edit else str(message.message_id),
@@ -124,10 +137,11 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
         sender=str(sender.id),
         sender_name=(sender.first_name or None) if isinstance(sender, User) else None,
         kind="message" if not is_edit else "edit" if text else "deletion",
-        directed=is_direct or _replies_to(message, bot),
+        directed=is_direct or (quoted is not None and quoted.author == "agent"),
+        replies_to=quoted,
         at=message.date,
     )
-    if message.forward_origin or message.forward_date:
+    if message.is_forward:
         return forwarded(update, (message.forward_origin or Origin()).name)
     if message.via_bot:
         return forwarded(update, f"@{message.via_bot.username}")
@@ -143,12 +157,19 @@ def _request(text: str, bot: User) -> str:
     return re.sub(rf"(?i)^(?:\s*+{name}[\s,:]*+(?=.)|(/\w++){name})", r"\1", text)
 
 
-def _replies_to(message: Message, bot: User) -> bool:
+def _replied_to(message: Message, bot: User) -> core.Message | None:
+    parent, picked = message.reply_to_message, message.quote.text if message.quote else ""
     # Each plain message in a forum topic "replies" to its creation, which may be the bot's.
-    parent = message.reply_to_message
     if parent is None or parent.forum_topic_created is not None:
-        return False
-    return parent.author is not None and parent.author.id == bot.id
+        return core.Message("", "system", picked) if picked else None  # From another chat.
+    text = picked or parent.text or parent.caption or RichText(parent.rich_message).text
+    who = parent.sender_chat or parent.author
+    if parent.author and parent.author.id == bot.id:
+        return core.Message(str(parent.message_id), "agent", text, None, parent.date)
+    is_own = not (parent.is_forward or parent.via_bot or (isinstance(who, User) and who.is_bot))
+    author: core.Author = "user" if is_own else "system"
+    sender = str(who.id) if who else None
+    return core.Message(str(parent.message_id), author, text, sender, parent.date)
 
 
 def _mentions(message: Message, text: str, bot: User) -> bool:

@@ -16,6 +16,7 @@ from instar_proto.machine import Purge
 from instar_proto.message import Message, scopes_for
 from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
+from instar_proto.text import digest
 from instar_proto.topics import Topic, events
 
 if TYPE_CHECKING:
@@ -62,6 +63,13 @@ def briefing(
 
 def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
     """An edit passes the permission gate like a new message, and is never a hub command."""
+
+    def is_unchanged(machine: Topic, _: float) -> bool:
+        seen = machine.state.backlog.seen.get(message.id)
+        return seen is not None and seen.digest == digest(message.text)
+
+    if config.topics.enabled and (yield from flow.read(Topic, topic, is_unchanged, queued=True)):
+        return
     yield from org.flows.revised(topic, message.id, message.text)
     yield from overtake(topic, message.id, edited=True)
     if is_gated(config, topic):

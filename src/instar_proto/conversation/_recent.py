@@ -33,6 +33,8 @@ class TurnContext(Struct, frozen=True):
     attempt_id: str = ""
     """New for each run of the agent, so a redelivery's first draft differs from the original's."""
     scopes: tuple[str, ...] = ()
+    replies_to: Message | None = None
+    """The earlier message that this one answers, if its sender picked one."""
 
 
 class Exchange(Struct, frozen=True):

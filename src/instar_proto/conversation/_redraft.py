@@ -116,6 +116,7 @@ def _answer(
     topic, message = incoming.topic, incoming.message
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
     given = replace(given, attempt_id=(yield from flow.new_id()), scopes=incoming.scopes)
+    given = replace(given, replies_to=message.replies_to)
     if options.with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from history(config, topic, message.id)))
     drafts, text = Drafts(config, given, inbound, options.evidence, options.metadata), None

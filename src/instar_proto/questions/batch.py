@@ -6,6 +6,7 @@ import msgspec
 
 from instar_proto.questions._base import Question, list_of, object_of
 from instar_proto.questions.extraction import (
+    REPLY_NOTE,
     SCOPE_NOTE,
     SIGNAL_RULES,
     KnownRef,
@@ -47,7 +48,8 @@ Reply with one JSON object, with null for any key that does not apply:
     )
 
     def notes(self) -> str:
-        return SCOPE_NOTE if self.scope else ""
+        has_reply = any(turn.replies_to for turn in self.messages)
+        return (SCOPE_NOTE if self.scope else "") + (REPLY_NOTE if has_reply else "")
 
     def data(self) -> object:
         turns = msgspec.to_builtins(self.messages)

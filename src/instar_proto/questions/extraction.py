@@ -48,6 +48,11 @@ The agent has asked the user to confirm `toConfirm`. Add the key "verdict": "pos
 clearly confirms it; be sure), "negative" (rejects or corrects it), "ambiguous" or "non-responsive"
 (it is about something else, or answers another question). As signals, give only what it adds.
 """
+REPLY_NOTE = """
+`repliesTo` is the earlier message that the author picked to answer, however old it is. Their yes,
+no or "this one" is about that message, and not about any later turn. Its words are not the
+author's: report only what they accept or reject of it, and take no `quote` from it.
+"""
 SCOPE_NOTE = """
 `scope` names a record that outlives this conversation and is shared with others. Rules and facts
 are kept there. On a "new-ref", set "lasting" to false if it holds only here (this order, this
@@ -73,11 +78,12 @@ class KnownRef(Struct, frozen=True):
         return {"id": self.short_id or self.id, **kind, "text": self.text}
 
 
-class Turn(Struct, frozen=True, omit_defaults=True):
+class Turn(Struct, frozen=True, omit_defaults=True, rename="camel"):
     author: str
     text: str
     date: str | None = None
     sender: str | None = None
+    replies_to: "Turn | None" = None
 
 
 class Signal(Struct, frozen=True, rename="camel"):
@@ -169,10 +175,10 @@ Reply with one JSON object, with null for any key that does not apply:
     )
 
     def notes(self) -> str:
-        lasting = SCOPE_NOTE if self.scope else ""
+        notes = (SCOPE_NOTE if self.scope else "") + (REPLY_NOTE if self.message.replies_to else "")
         if self.answered_a_confirmation:
-            return lasting + _ANSWERED
-        return lasting + (_OPEN_QUESTION if self.to_confirm else "")
+            return notes + _ANSWERED
+        return notes + (_OPEN_QUESTION if self.to_confirm else "")
 
     def data(self) -> object:
         asked = {

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.message import Author, Message
+from instar_proto.message import ATTACHED, Author, Message, as_quoted
 from instar_proto.questions.extraction import Signals
 from instar_proto.records import Records
 from instar_proto.text import digest as digest
@@ -82,13 +82,13 @@ class Seen(Struct, frozen=True, omit_defaults=True):
 
 def excerpt(message: Message) -> Message:
     """What is stored and shown to a model: no secrets, and if long, no code and then no middle."""
-    text = without_blocks(message.text)
+    text = ATTACHED.sub("", without_blocks(message.text))
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = _CODE_BLOCK.sub("```\n```", text)
     text = redact(text)
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = f"{text[: MAX_MESSAGE_CHARACTERS - 1000]}{CUT}{text[-997:]}"
-    return replace(message, text=text)
+    return replace(message, text=text, replies_to=as_quoted(message.replies_to))
 
 
 class Line:

@@ -34,8 +34,9 @@ class Prefilter:
     def passes(self, message: Message, agent_said: str) -> bool:
         """Whether a model should read a message, given the agent's words just before it."""
         if message.author == "user":
-            is_asked = message.directed and has_question(agent_said)
-            return not is_trivial(message.text, is_asked=is_asked)
+            quoted = message.replies_to
+            is_asked = quoted.author == "agent" if quoted else has_question(agent_said)
+            return not is_trivial(message.text, is_asked=is_asked and message.directed)
         return (
             self._reads_agent
             and not is_trivial(message.text)
@@ -53,7 +54,7 @@ def batch_size(sifted: Iterable[tuple[Message, bool]]) -> int:
     """How many of the first messages go in one call. The last of them is one worth reading."""
     size, characters = 1, 0
     for count, (message, passes) in enumerate(islice(sifted, BATCH_MESSAGES), 1):
-        characters += len(message.text)
+        characters += len(message.text) + len(message.replies_to.text if message.replies_to else "")
         if characters > _BATCH_CHARACTERS:
             break
         if passes:

@@ -148,7 +148,9 @@ class Capturer:
         return self._state.turns.before(waiting.reread.arrival if waiting.reread else None)
 
     def _agent_said(self, waiting: Waiting) -> str:
-        """The agent's turns since a user last spoke to it, if this message can answer them."""
+        """The agent's words that a message answers: those it picks, or else the latest."""
+        if quoted := waiting.message.replies_to:
+            return quoted.text if quoted.author == "agent" and waiting.message.directed else ""
         before = (turn for turn in reversed(self._turns_before(waiting)) if turn.directed)
         turns = takewhile(lambda turn: turn.author == "agent", before)
         return "\n".join(reversed([turn.text for turn in turns if waiting.message.directed]))
@@ -180,8 +182,10 @@ class Capturer:
             return PROBE
         is_bare = head.stall and head.stall.doubts_context
         turns = [] if is_bare else [turn.turn() for turn in self._turns_before(waiting)]
-        before, earlier = turns[-1] if turns else None, tuple(turns[:-1])
         refs, message = self._state.askable.refs, waiting.message
+        if (quoted := message.replies_to) and not head.batch_end:
+            turns.append(as_turn(quoted, quoted.at))  # For a reply, that is the turn before.
+        before, earlier = turns[-1] if turns else None, tuple(turns[:-1])
         statement = "\n".join(refs[i].text for i in self._asked_about(waiting))
         if head.is_judging:
             agent_said = before.text if before and before.author == "agent" else None
@@ -190,6 +194,7 @@ class Capturer:
         messages = tuple(as_turn(each.message, min(each.at, now)) for each in batch)
         # "No, scrap that" names nothing, but the turn before it does.
         said = [*(turn.text for turn in messages), before.text[-300:] if before else ""]
+        said += (turn.replies_to.text[:300] for turn in messages if turn.replies_to)
         most = OFFERED_REFS_IN_BATCH if head.batch_end else OFFERED_REFS
         items = self._offered(About("\n".join(said), similarity), min(waiting.at, now), most)
         summary, scope = self._state.turns.summary, writable(self._topic, waiting.scopes)

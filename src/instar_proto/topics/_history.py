@@ -49,7 +49,7 @@ class History:
             return
         entries = self._entries()
         seq = entries[-1].seq + 1 if entries else 0
-        self._rows[message.id] = _Entry(replace(message, text=text), seq, now)
+        self._rows[message.id] = _Entry(replace(message, text=text, replies_to=None), seq, now)
         for entry in entries[: -self._most]:
             del self._rows[entry.message.id]
 

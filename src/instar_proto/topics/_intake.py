@@ -10,6 +10,7 @@ from instar_proto.topics._backlog import Reread, Seen, Waiting, digest, excerpt
 from instar_proto.topics._beliefs import STATES, Kept
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._speakers import may_answer
+from instar_proto.topics._stance import has_question
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Receipt
 from instar_proto.topics.settings import TopicSettings
@@ -70,7 +71,9 @@ class Intake:
         if question and (loan := self._state.askable.loans.get(question.ref_id)):
             is_live &= loan.scope == writable(self._topic, scopes)
         question_id = self._state.confirmations.put_to(message) if is_live else None
-        if not (question_id or may_answer(message, head.speakers.person(head.speakers.answered))):
+        # A reply says itself what it answers, whomever the agent has spoken to since.
+        last_answered = None if message.replies_to else head.speakers.answered
+        if not (question_id or may_answer(message, head.speakers.person(last_answered))):
             message = replace(message, directed=False)
         scopes = scopes if message.author == "user" else ()
         return self._enqueue(message, at, now, scopes, backfill=backfill, question_id=question_id)
@@ -133,8 +136,18 @@ class Intake:
         question = self._state.confirmations.state.outstanding
         is_open = question is not None and question.asked and not (reread or backfill)
         waiting.is_bystander = is_open and question_id is None
+        if question_id and message.replies_to and not self._is_last_question(message.replies_to):
+            waiting.question_id = None
         self._backlog.save(waiting)
         return "accepted"
+
+    def _is_last_question(self, quoted: Message) -> bool:
+        """By its letters alone, as a platform gives the agent's words back without their markup."""
+        said = [turn.text for turn in self._state.turns.before() if turn.author == "agent"]
+        unread = (w.message.text for w in reversed(self._backlog) if w.message.author == "agent")
+        last = next(unread, said[-1] if said else "")
+        part, whole = ("".join(filter(str.isalnum, text)) for text in (quoted.text, last))
+        return quoted.author == "agent" and has_question(quoted.text) and part in whole
 
     def _overflow(self, message_id: str) -> None:
         self._counts["capture.overflow"] += 1
@@ -150,6 +163,13 @@ class Intake:
     def discard(self, message_id: str) -> None:
         """Drop what is kept of a message's text."""
         self._state.history.drop(message_id)
+        for line in (self._backlog, self._backlog.aside):
+            for waiting in list(line):
+                if (quoted := waiting.message.replies_to) and quoted.id == message_id:
+                    # It stays a reply, or its yes would pass to the latest offer.
+                    gone = Message("", "system", "[deleted]")
+                    waiting.message = replace(waiting.message, replies_to=gone)
+                    line.save(waiting)
         self._discard_from_capture(message_id)
 
     def _discard_from_capture(self, message_id: str) -> None:

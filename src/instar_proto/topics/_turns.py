@@ -38,9 +38,11 @@ class Context(Struct, frozen=True, omit_defaults=True):
         return Turn(self.author, self.text, _date(self.at), self.sender)
 
 
-def as_turn(message: Message, at: float, most: int | None = None) -> Turn:
+def as_turn(message: Message, at: float | None, most: int | None = None) -> Turn:
     text = message.text if most is None else shortened(message.text, most)
-    return Turn(message.author, text, _date(at), message.sender)
+    earlier = message.replies_to
+    quoted = as_turn(earlier, earlier.at, most) if earlier else None
+    return Turn(message.author, text, _date(at), message.sender, quoted)
 
 
 def _date(at: float | None) -> str | None:

@@ -391,6 +391,8 @@ class Topic(TopicMachine):
         if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
             return
         self.state.history.revise(message)
+        if seen.author == "system":
+            self.state.backlog.seen[message.id] = replace(seen, digest=digest(message.text))
         if "system" in (seen.author, message.author):
             return  # Nobody gains a say, or takes another's, by editing.
         withdrawn = self._withdraw(message.id, now)

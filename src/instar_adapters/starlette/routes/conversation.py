@@ -12,13 +12,26 @@ from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_adapters.starlette.routes.topics import Ok
 from instar_proto.conversation import Review
 from instar_proto.errors import UsageError
-from instar_proto.message import Author, check_id, check_text
+from instar_proto.message import Author, Message, check_id, check_text
 from instar_proto.times import from_iso
 from instar_proto.topics import ArcVerdict
 
 api = Api("conversation", require=lambda instar: instar.topics.require_on())
 
 _TOPIC = "/topic-intent/{topicId}"
+
+
+class RepliedTo(Struct, frozen=True, rename="camel"):
+    """The earlier message that a message answers. Its words are never its sender's evidence."""
+
+    text: str
+    author: Author = "agent"
+    sender: Id | int | None = None
+    message_id: Id | int | None = None
+
+    def message(self) -> Message:
+        sender = None if self.sender is None else str(self.sender)
+        return Message(_message_id(self.message_id) or "", self.author, self.text, sender)
 
 
 class NewMessage(Struct, frozen=True, rename="camel"):
@@ -34,6 +47,7 @@ class NewMessage(Struct, frozen=True, rename="camel"):
     anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
     at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
     scopes: Scopes | None = None
+    replies_to: RepliedTo | None = None
 
 
 class Waiting(Struct, frozen=True):
@@ -57,10 +71,11 @@ class Received(Struct, frozen=True, rename="camel"):
     overflow: bool = False
 
 
-class Edit(Struct, frozen=True):
+class Edit(Struct, frozen=True, rename="camel"):
     author: Author
     text: str
     sender: Id | int | None = None
+    replies_to: RepliedTo | None = None
 
 
 class DraftToReview(Struct, frozen=True, rename="camel"):
@@ -122,6 +137,7 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
         anomaly=body.anomaly,
         at=None if body.at is None else from_iso(body.at, "at"),
         scopes=body.scopes,
+        replies_to=body.replies_to.message() if body.replies_to else None,
     )
     captured = None
     if query.wait and inbound.deliver:
@@ -142,7 +158,14 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
 async def edited(instar: Instar, topic_id: TopicId, message_id: Id, body: Edit) -> Ok:
     """A message has new text: its evidence goes, and the new text is captured."""
     known_as = check_id(message_id, "messageId")
-    await instar.edited(topic_id, known_as, body.text, sender=body.sender, author=body.author)
+    await instar.edited(
+        topic_id,
+        known_as,
+        body.text,
+        sender=body.sender,
+        author=body.author,
+        replies_to=body.replies_to.message() if body.replies_to else None,
+    )
     return Ok()
 
 
