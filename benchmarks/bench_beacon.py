@@ -121,7 +121,7 @@ def test_a_round_in_which_all_are_due(target):
         beacon, now = Beacon("t", lambda: "look"), 0
         for number in range(1, count + 1):
             promise = Commitment("Soon", "t", terms=Terms(pause_after=0), id=f"CMT-{number:03}")
-            beacon.handle(events.Record(promise), now)
+            beacon.handle(events.RecordCommitment(promise), now)
 
         def round_of_checks():
             nonlocal now

@@ -7,7 +7,7 @@ from statistics import median
 
 import pytest
 
-from instar_adapters.transcripts import read_transcripts
+from instar_adapters.transcripts import read_export
 from instar_proto import UsageError
 
 
@@ -94,14 +94,14 @@ def test_memory_and_time_follow_the_size(tmp_path, target, shape):
     large.write_text(SHAPES[shape](5000), "utf-8")
     # The two are timed in turns, as a machine's speed wanders.
     ratio = median(
-        cpu_seconds(lambda: read_transcripts(large))
-        / (cpu_seconds(lambda: [read_transcripts(small) for _ in range(10)]) / 10)
+        cpu_seconds(lambda: read_export(large))
+        / (cpu_seconds(lambda: [read_export(small) for _ in range(10)]) / 10)
         for _ in range(5)
     )
     target(f"track: ten times the input, {shape}", ratio, at_most=12)
     tracemalloc.start()
     try:
-        chats = read_transcripts(large)
+        chats = read_export(large).transcripts
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -116,7 +116,7 @@ def test_a_huge_file_of_nothing_is_refused_quickly(tmp_path, target, start, unit
 
     def refuse():
         with pytest.raises(UsageError):
-            read_transcripts(file)
+            read_export(file)
 
     refusal = cpu_seconds(refuse)
     loading = cpu_seconds(lambda: file.read_text("utf-8"))

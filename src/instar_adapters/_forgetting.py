@@ -9,7 +9,7 @@ from instar_proto import conversation
 from instar_proto.conversation import ForgottenPerson
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, Message, check_id, check_topic, checked_message
-from instar_proto.topics import flows
+from instar_proto.topics._forgetting import forget_item
 
 
 class ForgettingCalls:
@@ -68,7 +68,7 @@ class ForgettingCalls:
             NotFound: There is no such item.
         """
         if ref_id is not None:
-            await self.driver.run(flows.forget_item(check_topic(topic), ref_id))
+            await self.driver.run(forget_item(check_topic(topic), ref_id))
         else:
             await self.driver.run(
                 conversation.forget(self.driver.assembly, self.config, check_topic(topic))

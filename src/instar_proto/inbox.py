@@ -43,7 +43,7 @@ from instar_proto.machine import (
 from instar_proto.message import check_topic
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 from instar_proto.text import one_line, well_formed
 from instar_proto.times import DAY
 
@@ -69,7 +69,6 @@ __all__ = [
     "Update",
     "chat_of",
     "forwarded",
-    "install",
     "platform_of",
     "wake_up",
 ]
@@ -396,11 +395,6 @@ class TopicNames(Machine):
             case _:
                 return self.other(event)
         return []
-
-
-def install(assembly: Assembly) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, None)
 
 
 def _forget(topic: str) -> Flow[None]:

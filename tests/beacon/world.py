@@ -4,13 +4,13 @@ import json
 
 from instar_proto import flow
 from instar_proto.beacon import (
+    SPEC,
     BeaconSettings,
     Commitment,
     SourceSnapshot,
     Terms,
     events,
     flows,
-    install,
 )
 from instar_proto.machine import NOTICES, Task
 from instar_proto.message import Message
@@ -27,7 +27,7 @@ class World:
     def __init__(self, now=START, **settings):
         def assemble(new_id):
             assembly = Assembly(new_id)
-            install(assembly, BeaconSettings(enabled=True, **settings))
+            assembly.add(SPEC, BeaconSettings(enabled=True, **settings))
             return assembly
 
         self.start = now

@@ -4,7 +4,7 @@ import pytest
 
 from instar_adapters.config import load_config
 from instar_adapters.testing import Harness
-from instar_proto import ConfigError, TooLarge, UsageError, org
+from instar_proto import ConfigError, TooLarge, UsageError
 from instar_proto.org import ReviewerVerdict
 
 pytestmark = pytest.mark.anyio
@@ -179,11 +179,6 @@ async def test_a_scope_that_nothing_names_brings_a_warning(gated, rules):
     async with Harness.open(**options) as kit:
         first, second = (await kit.instar.org.rules()).warnings
     assert first.startswith("line 2") and '"emial"' in first and '"slak"' in second
-
-
-def test_the_first_names_of_the_types_still_work():
-    old = (org.Verdict, org.Intent, org.Outcome, org.Decision)
-    assert old == (org.ReviewerVerdict, org.OrgIntent, org.ReviewOutcome, org.GateDecision)
 
 
 async def test_the_same_words_for_someone_else_replace_no_draft(gated):

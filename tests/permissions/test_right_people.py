@@ -188,11 +188,6 @@ async def test_a_refused_edit_by_another_sender_leaves_the_evidence():
         assert await items(kit) == ["We host in Dublin"]
 
 
-def test_the_first_names_of_the_types_still_work():
-    assert permissions.Verdict is permissions.PermissionVerdict
-    assert isinstance(permissions.classify("hi"), permissions.Intent)
-
-
 PLANS_AND_NOTES = [
     "let's move the retro to Thursday",
     "We should postpone the standup",

@@ -11,6 +11,7 @@ from instar_proto.machine import Done, Resolve, Tick
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.routing import (
     ATTEMPTS,
+    SPEC,
     Attempt,
     Call,
     DoorResult,
@@ -19,7 +20,6 @@ from instar_proto.routing import (
     Router,
     RoutingSettings,
     Usage,
-    install,
 )
 from instar_proto.runtime import Assembly
 from instar_proto.sim import Host, Outcome
@@ -37,7 +37,7 @@ def host_with(door=lambda attempt: Outcome(OK, 1), **settings):
 
     def assemble(new_id):
         assembly = Assembly(new_id)
-        install(assembly, settings)
+        assembly.add(SPEC, settings)
         return assembly
 
     host = Host(assemble)

@@ -12,22 +12,23 @@ from instar_proto.questions.offline import answer_offline
 from instar_proto.runtime import Assembly
 from instar_proto.sim import Host, Outcome
 from instar_proto.topics import (
+    SPEC,
     Beliefs,
     Evidence,
     Topic,
     TopicSettings,
     events,
     flows,
-    install,
     views,
 )
-from instar_proto.topics._beliefs import BY_USER, WEIGHTS
+from instar_proto.topics._beliefs import WEIGHTS
+from instar_proto.topics._evidence import BY_USER
 
 
 def host_with(model, **settings):
     def assemble(new_id):
         assembly = Assembly(new_id)
-        install(assembly, TopicSettings(**settings))
+        assembly.add(SPEC, TopicSettings(**settings))
         return assembly
 
     host = Host(assemble)
@@ -123,12 +124,3 @@ def test_only_a_user_can_settle_and_confidence_stays_in_range(history, now):
         beliefs.fold(Evidence("r", *event))
     is_backed = any(kind in BY_USER and WEIGHTS[kind] > 0 for kind, _, _ in history)
     assert 0 <= beliefs.confidence(ref, now) <= (1 if is_backed else 0.70 - 1e-6)
-
-
-def test_the_newest_and_the_strongest_are_offered_and_a_faded_item_gives_way():
-    beliefs = Beliefs()
-    for name, kind in zip("abcde", ["fact", "fact", "method", "fact", "fact"], strict=True):
-        beliefs.add(name, kind, name)
-        beliefs.fold(Evidence(name, "extract-user", name, 0))
-    offered = ["".join(ref.id for ref in beliefs.prominent(day * 86400, 4)) for day in (0, 20)]
-    assert offered == ["bcde", "abde"]

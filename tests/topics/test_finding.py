@@ -12,7 +12,8 @@ from instar_proto._topic_tags import word_tags
 from instar_proto.beacon import flows as promises
 from instar_proto.message import Message
 from instar_proto.records import Records
-from instar_proto.topics import Topic, events, flows
+from instar_proto.topics import Topic, events
+from instar_proto.topics._finding import having, latest
 from tests.support.http import client_for
 from tests.support.stores import FORMAT_1
 
@@ -65,9 +66,9 @@ async def test_what_is_forgotten_leaves_the_index_and_the_file(tmp_path, whole):
         await kit.restart()
         await kit.instar.forget("t", None if whole else gone)
         run = kit.instar.driver.run
-        assert await run(flows.having("zanzibar")) == []
-        assert await run(flows.having("host")) == ([] if whole else ["t"])
-        previews = [each.preview for each in await run(flows.latest(9))]
+        assert await run(having("zanzibar")) == []
+        assert await run(having("host")) == ([] if whole else ["t"])
+        previews = [each.preview for each in await run(latest(9))]
         assert previews == ([] if whole else ["We host in Oslo."])
         assert not any(b"anzib" in file.read_bytes() for file in tmp_path.iterdir())
 
@@ -111,12 +112,12 @@ async def test_a_store_of_format_1_is_listed_and_searched(tmp_path):
     old = shutil.copy(FORMAT_1 / "store.sqlite", tmp_path / "old.db")
     async with Harness.open(old, worker=False, config={"beacon": {"enabled": True}}) as kit:
         topics, run = kit.instar.topics, kit.instar.driver.run
-        listed = await run(flows.latest(99))
+        listed = await run(latest(99))
         assert listed and sorted(each.topic for each in listed) == await topics.names()
         for each in listed:
             assert each == await topics.read(each.topic, lambda machine, _: machine.listed)
             for ref in (await topics.refs(each.topic)).refs:
-                assert each.topic in await run(flows.having(ref.text))
+                assert each.topic in await run(having(ref.text))
         pending = await kit.instar.beacon.commitments(only_pending=True)
         assert pending and set(await run(promises.owing(99))) == {p.topic or "" for p in pending}
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from instar_adapters.transcripts import MAX_FILE_BYTES, read_transcripts
+from instar_adapters.transcripts import MAX_FILE_BYTES, read_export
 from instar_proto import UsageError
 
 SAID = ["We use Postgres for storage", "배포는 금요일에 합니다"]
@@ -201,7 +201,7 @@ def test_giving_up_on_a_model_holds_for_the_other_chats(cli, tmp_path, model_ser
 )
 def test_times_in_any_unambiguous_spelling(tmp_path, stamp):
     (tmp_path / "a").write_text(json.dumps([{"role": "user", "content": "x", "timestamp": stamp}]))
-    assert read_transcripts(tmp_path / "a")[0].messages[0].at == 1772355600
+    assert read_export(tmp_path / "a").transcripts[0].messages[0].at == 1772355600
 
 
 @pytest.mark.parametrize(
@@ -238,4 +238,4 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(UsageError, match="256 MB"):
-        read_transcripts(tmp_path / "huge.txt")
+        read_export(tmp_path / "huge.txt")

@@ -5,7 +5,7 @@ from instar_proto.errors import StoreError
 from instar_proto.runtime import Assembly, Commit, MemoryStore
 from instar_proto.sim import Host
 from instar_proto.sim.tunnel import Invariants, World
-from instar_proto.tunnel import TunnelMemory, install, remember
+from instar_proto.tunnel import SPEC, TunnelMemory, remember
 
 
 class FickleStore(MemoryStore):
@@ -25,7 +25,7 @@ def damage(store, body=b"{not json"):
 def booted(settings, providers, stored=None):
     def assemble(new_id):
         assembly = Assembly(new_id)
-        install(assembly, settings)
+        assembly.add(SPEC, settings)
         return assembly
 
     host = Host(assemble, now=0, store=FickleStore())

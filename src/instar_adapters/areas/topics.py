@@ -31,6 +31,7 @@ from instar_proto.topics import (
     flows,
     views,
 )
+from instar_proto.topics import _scope_reads as scope_reads
 
 T = TypeVar("T")
 
@@ -250,7 +251,9 @@ class TopicsArea(Area):
         `to` is their sender id: by default, the item's author's. A higher role can answer too.
         """
         sender = None if to is None else check_id(to, "to")
-        loans = await self._driver.run(flows.loans(self._name(topic), scopes_for(topic), [ref_id]))
+        loans = await self._driver.run(
+            scope_reads.loans(self._name(topic), scopes_for(topic), [ref_id])
+        )
         return await self._send(topic, events.Asked(ref_id, sender, loans))
 
     async def answer(

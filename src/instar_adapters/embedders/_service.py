@@ -10,7 +10,8 @@ from instar_adapters.areas.base import Area, Wiring
 from instar_adapters.config import Config
 from instar_adapters.embedders._embedder import EmbedderFailed, EmbedFunction, open_embedder
 from instar_proto.errors import ConfigError, TaskFailed
-from instar_proto.topics import events, flows
+from instar_proto.topics import events
+from instar_proto.topics._embedding import embed_stored, try_embedder
 
 logger = logging.getLogger("instar.models")
 
@@ -45,7 +46,7 @@ class Embedding(Area):
 
     async def _start(self) -> None:
         if self._embedder and self._config.topics.enabled and self._driver.is_worker:
-            self._driver.spawn(self._driver.run, flows.embed_stored())
+            self._driver.spawn(self._driver.run, embed_stored())
 
     async def _embed(self, task: events.Embed) -> tuple[str, list[list[float]]]:
         assert self._embedder
@@ -72,7 +73,7 @@ class Embedding(Area):
             return []
         name, wait = f"embedder {self._embedder.name}", self._config.topics.embed_wait
         try:
-            found = await self._driver.run(flows.try_embedder(_CHECK_SECONDS))
+            found = await self._driver.run(try_embedder(_CHECK_SECONDS))
         except TaskFailed as failure:
             detail = {
                 "timeout": f"no answer in {_CHECK_SECONDS} s",

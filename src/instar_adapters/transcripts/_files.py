@@ -43,11 +43,6 @@ _NOT_TEXT = {
 _MOST_WARNINGS = 10
 
 
-def read_transcripts(path: str | Path, agent: Collection[str] = ()) -> list[Transcript]:
-    """The conversations alone, of what `read_export` gives."""
-    return read_export(path, agent).transcripts
-
-
 def read_export(
     path: str | Path, agent: Collection[str] = (), *, day_first: bool | None = None
 ) -> Export:

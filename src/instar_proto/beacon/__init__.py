@@ -13,13 +13,13 @@ from instar_proto.beacon._commitment import (
 from instar_proto.beacon._detection import due_time
 from instar_proto.beacon._overdue import overdue
 from instar_proto.beacon._snapshot import SourceSnapshot, snapshot_changed
-from instar_proto.beacon._spec import SPEC, install
+from instar_proto.beacon._spec import SPEC
 from instar_proto.beacon.flows import ActiveContext
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, SourceSettings
 
 Snapshot = SourceSnapshot
-"""Its earlier name."""
+"""Its name in the first release's manual."""
 
 __all__ = [
     "MAX_PAUSE_AFTER",
@@ -39,7 +39,6 @@ __all__ = [
     "due_time",
     "events",
     "flows",
-    "install",
     "overdue",
     "snapshot_changed",
 ]

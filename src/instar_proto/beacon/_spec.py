@@ -8,7 +8,7 @@ from instar_proto.beacon._overdue import DueTimes, index
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 
 _DETECTION = AreaSpec[BeaconSettings](
     name="promise detection",
@@ -45,8 +45,3 @@ SPEC = AreaSpec[BeaconSettings](
     on_forget_person=lambda _, person: forget_reports(person),
     parts=(_DETECTION,),
 )
-
-
-def install(assembly: Assembly, settings: BeaconSettings) -> None:
-    """Add this area to an assembly of your own. The host handles `events.TakeSnapshot`."""
-    assembly.add(SPEC, settings)

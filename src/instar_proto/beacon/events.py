@@ -66,13 +66,6 @@ class LookResult(Struct, frozen=True):
     status: StatusLine | None = None
 
 
-# Their earlier names.
-Deliver = DeliverCommitment
-Forget = ForgetCommitments
-Record = RecordCommitment
-Sight = LookResult
-
-
 class LookAtTopic(Task[LookResult], frozen=True):
     """One snapshot, and at most one model call, for all of a topic's due checks."""
 

@@ -23,8 +23,6 @@ from instar_proto.conversation._tools import (
     waiting_calls,
 )
 
-CoreConfig = Config
-
 __all__ = [
     "TOOLS",
     "Action",
@@ -33,7 +31,6 @@ __all__ = [
     "CallResult",
     "Config",
     "ConversationScore",
-    "CoreConfig",
     "Deliver",
     "Draft",
     "ForgottenPerson",

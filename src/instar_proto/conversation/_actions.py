@@ -69,7 +69,7 @@ class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
     """False if there was a rule or an item to check against, and that could not be done."""
     warnings: tuple[str, ...] = ()
     """Findings that did not stop the call."""
-    permission: permissions.Verdict | None = None
+    permission: permissions.PermissionVerdict | None = None
     arc: ArcVerdict | None = None
 
     def __bool__(self) -> bool:
@@ -127,7 +127,7 @@ def check_listed_tool(
 
 def _authority(
     config: "Config", turn: TurnContext, name: str, kind: str, *, logs_a_pass: bool = True
-) -> Flow[permissions.Verdict | None]:
+) -> Flow[permissions.PermissionVerdict | None]:
     if not config.permissions.enabled:
         return None
     settings = replace(config.permissions, tools={name: kind})
@@ -143,7 +143,7 @@ def _authority(
     )
 
 
-def _unauthorised(permission: permissions.Verdict) -> ActionVerdict:
+def _unauthorised(permission: permissions.PermissionVerdict) -> ActionVerdict:
     words = f"{_NOT_RUN} The user may not have it done. Tell them: {permission.reply}"
     return ActionVerdict(
         allowed=False, outcome="unauthorised", feedback=words, permission=permission

@@ -19,7 +19,8 @@ from instar_proto.org.machine import ReviewQueue
 from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
-from instar_proto.topics._arccheck import unchecked
+from instar_proto.topics import _scope_reads as scope_reads
+from instar_proto.topics._arccheck import has_missed_items, unchecked
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -233,10 +234,10 @@ def sent(
     others = read_back if asked in read_back else ()
     heard = events.Heard(message, asked or None, review.generation, others, review.arc.completes)
     named = [i for i in (asked, *others, *review.arc.completes) if i]
-    if loans := (yield from topics.flows.loans(review.draft.topic, review.draft.scopes, named)):
+    if loans := (yield from scope_reads.loans(review.draft.topic, review.draft.scopes, named)):
         heard = replace(heard, loans=loans)
     heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
-    heard = replace(heard, is_unchecked=topics.flows.has_missed_items(review.arc))
+    heard = replace(heard, is_unchecked=has_missed_items(review.arc))
     yield from flow.send(Topic, review.draft.topic, heard)
 
 

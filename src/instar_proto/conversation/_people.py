@@ -24,8 +24,8 @@ from instar_proto.runtime import Assembly
 from instar_proto.times import iso
 from instar_proto.topics import Topic
 from instar_proto.topics._authorship import scopes_of
+from instar_proto.topics._reading import reach_scopes
 from instar_proto.topics.events import DropUnread
-from instar_proto.topics.flows import reach_scopes
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config

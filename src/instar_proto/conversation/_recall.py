@@ -18,6 +18,8 @@ from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
 from instar_proto.topics import Topic, events
+from instar_proto.topics._forgetting import forget_topic
+from instar_proto.topics._reading import reach_scopes
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -117,7 +119,7 @@ def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -
             yield from hub.note(config.hub, topic, Message(message_id, "user", ""), is_edit=True)
         if config.topics.enabled:
             yield from flow.send(Topic, topic, events.Deleted(message_id))
-            yield from topics.flows.reach_scopes(topic)
+            yield from reach_scopes(topic)
 
     return line_turn(topic, delete())
 
@@ -151,4 +153,4 @@ def _forget(assembly: Assembly, topic: str) -> Flow[None]:
     if (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
         yield from flow.publish(Purge(topic))
     else:
-        yield from topics.flows.forget_topic(topic)
+        yield from forget_topic(topic)

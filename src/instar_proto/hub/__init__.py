@@ -4,7 +4,7 @@ from instar_proto.hub import events, flows, views
 from instar_proto.hub._audit import AUDIT, AuditRecord, AuditSummary, audit_record, summarise
 from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import HubDecision, decide
-from instar_proto.hub._spec import SPEC, install
+from instar_proto.hub._spec import SPEC
 from instar_proto.hub.events import CreateTopic, ListTopics
 from instar_proto.hub.flows import bind, note, screen, surface
 from instar_proto.hub.machine import Hub
@@ -29,7 +29,6 @@ __all__ = [
     "decide",
     "events",
     "flows",
-    "install",
     "note",
     "screen",
     "summarise",

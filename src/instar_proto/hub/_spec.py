@@ -7,7 +7,7 @@ from instar_proto.hub.flows import obey
 from instar_proto.hub.machine import Hub
 from instar_proto.hub.settings import WHEN_OFF, HubSettings
 from instar_proto.people import ForgetPerson
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 
 SPEC = AreaSpec[HubSettings](
     name="hub",
@@ -23,8 +23,3 @@ SPEC = AreaSpec[HubSettings](
     ),
     on_forget_person=lambda _, person: flow.send(Hub, "", ForgetPerson(person)),
 )
-
-
-def install(assembly: Assembly, settings: HubSettings) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, settings)

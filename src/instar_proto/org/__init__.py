@@ -8,17 +8,15 @@ from instar_proto.org._intent import Audience, Constraint, OrgIntent, session_te
 from instar_proto.org._matrix import HISTORY, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._migration import migrate
 from instar_proto.org._parser import Parsed, parse
-from instar_proto.org._spec import SPEC, install
+from instar_proto.org._spec import SPEC
 from instar_proto.org._tradeoffs import Tradeoff, resolve_tradeoff
 from instar_proto.org.events import CheckFile, Consult, ReadFile
 from instar_proto.org.flows import GateDecision, drop, evaluate, release
 from instar_proto.org.settings import OrgSettings, ReviewerSettings
 from instar_proto.questions.alignment import RecentTurn, ReviewerVerdict, Submission
 
-# The first names of these types, which other areas also use.
+# Their names in the first release's manual.
 Decision = GateDecision
-Intent = OrgIntent
-Outcome = ReviewOutcome
 Verdict = ReviewerVerdict
 
 __all__ = [
@@ -32,11 +30,9 @@ __all__ = [
     "Decision",
     "Drift",
     "GateDecision",
-    "Intent",
     "Opinion",
     "OrgIntent",
     "OrgSettings",
-    "Outcome",
     "Parsed",
     "ReadFile",
     "RecentTurn",
@@ -53,7 +49,6 @@ __all__ = [
     "evaluate",
     "events",
     "flows",
-    "install",
     "migrate",
     "parse",
     "release",

@@ -12,7 +12,7 @@ from instar_proto.org._throttle import Throttle
 from instar_proto.org.events import Align, AnalyseDrift, Forget, Recheck
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.settings import OrgSettings
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 
 _WHEN_OFF = "the review gate is off; set intent_file in [org]"
 
@@ -42,8 +42,3 @@ SPEC = AreaSpec[OrgSettings](
         ),
     ),
 )
-
-
-def install(assembly: Assembly, settings: OrgSettings) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, settings)

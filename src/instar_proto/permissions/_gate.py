@@ -105,9 +105,6 @@ class PermissionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
         return self.allowed
 
 
-Verdict = PermissionVerdict
-
-
 def decide(
     settings: PermissionSettings,
     principal: Principal,

@@ -31,6 +31,3 @@ class MessageIntent(Struct, frozen=True):
     conversational: bool = False
     suspected_floor: FloorAction | None = None
     """The floor action that only a model named. It words a refusal, and no grant applies to it."""
-
-
-Intent = MessageIntent

@@ -6,7 +6,7 @@ from instar_proto.permissions._ledger import LEDGER
 from instar_proto.permissions._sender_caps import SenderCaps
 from instar_proto.permissions.machine import Grants
 from instar_proto.permissions.settings import WHEN_OFF, PermissionSettings
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 
 SPEC = AreaSpec[PermissionSettings](
     name="permissions",
@@ -20,8 +20,3 @@ SPEC = AreaSpec[PermissionSettings](
     ),
     on_forget_person=lambda _, person: flow.send(Grants, "", ForgetPerson(person)),
 )
-
-
-def install(assembly: Assembly, settings: PermissionSettings) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, settings)

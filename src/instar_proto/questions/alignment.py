@@ -32,9 +32,6 @@ class ReviewerVerdict(Struct, frozen=True):
     suggestion: str = ""
 
 
-Verdict = ReviewerVerdict
-
-
 def read_verdict(reply: dict[str, Any]) -> ReviewerVerdict | None:
     """A failure of unknown severity blocks. With no boolean `pass` there is no verdict."""
     passed = reply.get("pass")

@@ -5,7 +5,6 @@ from typing import Any, Literal, cast, get_args
 from instar_proto.questions._base import Question, object_of, one_of
 
 Verdict = Literal["positive", "negative", "ambiguous", "non-responsive"]
-ConfirmationVerdict = Verdict
 
 
 def verdict_of(reply: dict[str, Any]) -> Verdict | None:

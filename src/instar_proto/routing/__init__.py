@@ -5,16 +5,12 @@ from instar_proto.routing._lints import lint, lint_registry, lint_routes
 from instar_proto.routing._measuring import Case, Score
 from instar_proto.routing._policy import Policy
 from instar_proto.routing._refresh import LoadCases
-from instar_proto.routing._spec import SPEC, install
+from instar_proto.routing._spec import SPEC
 from instar_proto.routing._table import OFFLINE, ROUTES, Chain, Route, Tier
 from instar_proto.routing._usage import ATTEMPTS, Usage, UsageReport
 from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
 from instar_proto.routing.machine import Router, RouterStatistics
 from instar_proto.routing.settings import RouteSettings, RoutingSettings
-
-# Distinct names for the types whose own are also those of another package.
-AttemptReport = Report
-ModelTier = Tier
 
 __all__ = [
     "ATTEMPTS",
@@ -23,14 +19,12 @@ __all__ = [
     "SPEC",
     "Attempt",
     "AttemptRecord",
-    "AttemptReport",
     "Call",
     "Case",
     "Chain",
     "DoorResult",
     "DoorSettings",
     "LoadCases",
-    "ModelTier",
     "Policy",
     "Report",
     "Route",
@@ -42,7 +36,6 @@ __all__ = [
     "Tier",
     "Usage",
     "UsageReport",
-    "install",
     "lint",
     "lint_registry",
     "lint_routes",

@@ -11,7 +11,7 @@ from instar_proto.routing._usage import ATTEMPTS, Usage
 from instar_proto.routing.events import Report
 from instar_proto.routing.machine import Router
 from instar_proto.routing.settings import RoutingSettings
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 
 _BENCH_REFRESH = AreaSpec[RoutingSettings](
     name="bench refresh",
@@ -40,8 +40,3 @@ SPEC = AreaSpec[RoutingSettings](
     },
     parts=(_BENCH_REFRESH, _DAILY_PROBE),
 )
-
-
-def install(assembly: Assembly, settings: RoutingSettings) -> None:
-    """Add this area to an assembly of your own. The host handles `Attempt` and `LoadCases`."""
-    assembly.add(SPEC, settings)

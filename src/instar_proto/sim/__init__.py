@@ -4,7 +4,7 @@ from instar_proto.runtime import Run
 from instar_proto.sim import steps
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._generate import generate
-from instar_proto.sim._host import START, Host, Outcome, ScriptedOutcome, SimulatedHost
+from instar_proto.sim._host import START, Host, Outcome
 from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._runs import Failure, Report, Result, play, simulate
 from instar_proto.sim._world import World
@@ -21,9 +21,7 @@ __all__ = [
     "Result",
     "Run",
     "Scenario",
-    "ScriptedOutcome",
     "Sent",
-    "SimulatedHost",
     "World",
     "generate",
     "play",

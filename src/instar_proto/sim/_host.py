@@ -22,7 +22,7 @@ START = 1_767_268_800.0
 """Noon UTC on 1 January 2026."""
 
 
-class ScriptedOutcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True):
     """How a scripted task ends, `after` so many seconds. With None it hangs."""
 
     value: Any = None
@@ -30,10 +30,7 @@ class ScriptedOutcome(Struct, frozen=True):
     failure: str | None = None
 
 
-Outcome = ScriptedOutcome
-
-
-class SimulatedHost:
+class Host:
     """One simulated process on a store that survives its crashes."""
 
     def __init__(
@@ -165,9 +162,6 @@ class SimulatedHost:
     def _observe(self, hosted: Hosted, event: Event[Any], plan: Plan) -> None:
         for observer in self.observers:
             observer(hosted, event, plan)
-
-
-Host = SimulatedHost
 
 
 def _allow_ours(what: str, error: Exception) -> None:

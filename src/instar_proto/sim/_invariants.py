@@ -98,14 +98,14 @@ class ModelsNeverWidenAccess(Invariant):
             f'{say.sender} was allowed "{say.text}", which the heuristic alone would not allow',
         )
 
-    def _may_have_grant(self, sender: str, intent: permissions.Intent) -> bool:
+    def _may_have_grant(self, sender: str, intent: permissions.MessageIntent) -> bool:
         grants = (step for step in self.world.scenario.steps if isinstance(step, steps.Grant))
         return any((grant.user, grant.scope) == (sender, intent.floor_action) for grant in grants)
 
 
 def _is_allowed(event: Decided) -> bool:
     rows = (effect.entry for effect in event.effects if isinstance(effect, Log))
-    return any(isinstance(row, permissions.Verdict) and row.allowed for row in rows)
+    return any(isinstance(row, permissions.PermissionVerdict) and row.allowed for row in rows)
 
 
 class NoUnreviewedDraftLeaves(Invariant):
@@ -119,7 +119,7 @@ class NoUnreviewedDraftLeaves(Invariant):
             return
         audience = org.Audience.of(sent.channel, None)
         texts = self.world.rules_read or filter(None, self.world.rules)
-        intents = [_parse(text).intent or org.Intent() for text in texts]
+        intents = [_parse(text).intent or org.OrgIntent() for text in texts]
         in_scope = [any(c.applies_to(audience) for c in intent.constraints) for intent in intents]
         if audience.external and in_scope and all(in_scope):
             has_passed = sent.text in self.world.model.passed_drafts

@@ -64,7 +64,10 @@ class Narrator:
         journals = self._world.host.assembly.journals
         entry = decode(row.body, next(j.entry_type for j in journals if j.name == row.journal))
         match entry:
-            case permissions.Verdict(allowed=False) | permissions.Verdict(tier=2 | 3 | 4):
+            case (
+                permissions.PermissionVerdict(allowed=False)
+                | permissions.PermissionVerdict(tier=2 | 3 | 4)
+            ):
                 self.note("permissions", f"{entry.decision} {entry.action} ({entry.basis})")
             case hub.AuditRecord():
                 self.note("hub", f"{entry.decision} ({entry.reason})")

@@ -10,7 +10,7 @@ from instar_proto import conversation
 from instar_proto.runtime import Commit
 from instar_proto.sim import steps
 from instar_proto.sim._faults import Luck, UnluckyStore
-from instar_proto.sim._host import SimulatedHost
+from instar_proto.sim._host import Host
 from instar_proto.sim._tools import assemble_with_tools, tools_of
 from instar_proto.times import DAY
 
@@ -24,7 +24,7 @@ _OFF: dict[str, dict[str, Any]] = {
 }
 
 
-class Process(SimulatedHost):
+class Process(Host):
     _now: float
 
     def __init__(

@@ -9,7 +9,7 @@ from instar_proto.sim import steps
 from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._world import World
 from instar_proto.topics import Topic
-from instar_proto.topics._beliefs import STATES
+from instar_proto.topics._evidence import STATES
 from instar_proto.topics._scope_writes import origin, qualified
 
 _ITEM = re.compile(r"^  - \[\w+\] (.+?) \(\d{4}-\d\d-\d\d", re.MULTILINE)

@@ -167,18 +167,14 @@ class World:
                 self.providers.start()
         self.chat.restarted(process)
 
-    def heal(self) -> None:
-        """End every fault."""
+    def recover(self, seconds: float) -> None:
+        """End every fault, and let so much time pass."""
         self.luck.faults, self._crash_in = Faults(), -1
         self.model.doors.clear()
         self.model.scripts.clear()
         self.rules.append(next((text for text in reversed(self.rules) if text), None))
         for provider in self.providers.providers.values():
             provider.outcome = "ok"
-
-    def recover(self, seconds: float) -> None:
-        """End every fault, and let so much time pass."""
-        self.heal()
         self.advance(HOUR)
         # A tunnel that is up has recovered, and its check each minute would be most of the run.
         if self.providers.tunnel.state == "active" and not self.providers.tunnel.is_rotation_owed:

@@ -10,9 +10,10 @@ from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.extraction import KnownRef
 from instar_proto.text import one_line, redact
-from instar_proto.topics._beliefs import FRAMES, Beliefs, Ref, Tier, tier_of
+from instar_proto.topics._beliefs import FRAMES, Beliefs, Tier, tier_of
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._disputes import RankedBeliefs, open_disputes
+from instar_proto.topics._evidence import Ref
 from instar_proto.topics._gap import Unread, as_turns
 from instar_proto.topics._shortlist import About, offered
 

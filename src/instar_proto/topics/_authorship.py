@@ -5,7 +5,7 @@ from typing import Any
 from instar_proto.people import UNKNOWN, Person, tag_for
 from instar_proto.text import digest
 from instar_proto.times import iso
-from instar_proto.topics._beliefs import Evidence, Kept, Ref
+from instar_proto.topics._evidence import Evidence, Kept, Ref
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Heard

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from instar_proto.message import ATTACHED, Author, Message, as_quoted
 from instar_proto.questions.extraction import Signals
 from instar_proto.records import Records
-from instar_proto.text import digest as digest
 from instar_proto.text import redact, without_blocks
 from instar_proto.topics._stance import CUT
 

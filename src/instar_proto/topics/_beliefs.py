@@ -7,7 +7,6 @@ Only a user can lift a ref to `authoritative`, and only a user can hold off its 
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from math import inf
 from typing import Literal
 
@@ -20,12 +19,16 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable
 from instar_proto.times import DAY
-from instar_proto.topics._evidence import BY_USER as BY_USER
-from instar_proto.topics._evidence import STATES as STATES
-from instar_proto.topics._evidence import Evidence as Evidence
-from instar_proto.topics._evidence import Kept as Kept
-from instar_proto.topics._evidence import Ref as Ref
-from instar_proto.topics._evidence import apply, mark, undo, unfolded
+from instar_proto.topics._evidence import (
+    BY_USER,
+    Evidence,
+    Kept,
+    Ref,
+    apply,
+    mark,
+    undo,
+    unfolded,
+)
 from instar_proto.topics._index import RefIndex
 from instar_proto.topics.settings import EvidenceKind, TopicSettings
 
@@ -278,23 +281,6 @@ class Beliefs:
             for ref in refs.values()
             if not (ref.retired or ref.is_rival) and (value := confidence(ref, now)) >= TENTATIVE
         ]
-
-    def prominent(self, now: float, most: int) -> list[Ref]:
-        """The strongest and the newest refs, in creation order, at a cost bounded by `most`."""
-        newest = (ref for ref in reversed(self.refs.values()) if not ref.retired)
-        chosen = {ref.id: ref for ref in islice(newest, most // 2)}
-        others = (ref for ref in self._highest_scored() if not ref.retired and ref.id not in chosen)
-        room = most - len(chosen)
-        ranked = list(islice(others, room))
-        # A ref further down can overtake only one that has fallen below the last one's score.
-        if any(self.confidence(ref, now) < ranked[-1].score / 100 for ref in ranked):
-            ranked += islice(others, 2 * most - room)
-            ranked.sort(key=lambda ref: -self.confidence(ref, now))
-        return sorted([*chosen.values(), *ranked[:room]], key=lambda ref: ref.seq)
-
-    def _highest_scored(self) -> Iterator[Ref]:
-        for score in sorted(self._by_score, reverse=True):
-            yield from reversed(self._by_score[score].values())
 
     def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:
         """Each kept event, folded afresh, with the ref as it then stands."""

@@ -11,12 +11,12 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.text import block, one_line
+from instar_proto.text import block, digest, one_line
 from instar_proto.times import DAY, iso
-from instar_proto.topics._backlog import digest
-from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs, Ref
+from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
 from instar_proto.topics._confirmations import OpenQuestion
 from instar_proto.topics._disputes import Dispute, open_disputes
+from instar_proto.topics._evidence import Ref
 from instar_proto.topics._selection import Item, Place, choose
 from instar_proto.topics._shortlist import About, Shortlist
 from instar_proto.topics._speakers import labels

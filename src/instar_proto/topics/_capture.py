@@ -17,8 +17,9 @@ from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.confirmation import Confirmation, Verdict
 from instar_proto.questions.extraction import Extraction, KnownRef, Signal, Signals
 from instar_proto.questions.offline import answer_offline
+from instar_proto.text import digest
 from instar_proto.topics._arccheck import known
-from instar_proto.topics._backlog import Waiting, digest
+from instar_proto.topics._backlog import Waiting
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._lasting import ScopedAnswer, addressed

@@ -9,7 +9,8 @@ from msgspec import Struct
 from instar_proto.message import Message
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import DAY
-from instar_proto.topics._beliefs import Beliefs, Evidence, Ref, tier_of
+from instar_proto.topics._beliefs import Beliefs, tier_of
+from instar_proto.topics._evidence import Evidence, Ref
 from instar_proto.topics._outbox import Askable
 from instar_proto.topics._speakers import Addressee, may_answer
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from instar_proto._terms import terms_of
 from instar_proto.message import Message
 from instar_proto.questions.extraction import Turn
 from instar_proto.text import one_line
@@ -12,7 +13,7 @@ from instar_proto.topics._briefing import Extra, more
 from instar_proto.topics._stance import has_question
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import as_turn, shortened
-from instar_proto.topics._words import MAX_QUERY_CHARACTERS, terms_of
+from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 
 ELSEWHERE = Extra(
     "NOT YET READ ELSEWHERE (capture is stalled):",

@@ -13,7 +13,7 @@ from instar_proto.records import Table
 from instar_proto.topics._words import WordIndex
 
 if TYPE_CHECKING:
-    from instar_proto.topics._beliefs import Ref
+    from instar_proto.topics._evidence import Ref
 
 
 class Likeness(NamedTuple):

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from instar_proto.errors import NotFound
 from instar_proto.machine import Cancel, Notice
 from instar_proto.message import Message
+from instar_proto.text import digest
 from instar_proto.times import DAY
-from instar_proto.topics._backlog import Reread, Seen, Waiting, digest, excerpt
-from instar_proto.topics._beliefs import STATES, Kept
+from instar_proto.topics._backlog import Reread, Seen, Waiting, excerpt
+from instar_proto.topics._evidence import STATES, Kept
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._speakers import may_answer
 from instar_proto.topics._stance import has_question

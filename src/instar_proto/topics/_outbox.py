@@ -12,8 +12,10 @@ from msgspec import Struct
 
 from instar_proto.machine import Cancel, Effect, Event, IdSource, Notice, Purge, Task
 from instar_proto.records import Records
-from instar_proto.topics._backlog import Waiting, digest
-from instar_proto.topics._beliefs import Beliefs, Evidence, Ref
+from instar_proto.text import digest
+from instar_proto.topics._backlog import Waiting
+from instar_proto.topics._beliefs import Beliefs
+from instar_proto.topics._evidence import Evidence, Ref
 
 _RETRY_SECONDS = 300.0
 

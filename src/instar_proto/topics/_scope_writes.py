@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from instar_proto.machine import Effect, Purge
 from instar_proto.records import Records
-from instar_proto.topics._backlog import Reread, Waiting, digest
-from instar_proto.topics._beliefs import STATES
+from instar_proto.text import digest
+from instar_proto.topics._backlog import Reread, Waiting
+from instar_proto.topics._evidence import STATES
 from instar_proto.topics._outbox import Delivered, Parcel
 from instar_proto.topics._signals import receive
 from instar_proto.topics._state import TopicState

@@ -9,12 +9,14 @@ from itertools import islice
 
 from msgspec import Struct, field
 
+from instar_proto._terms import terms_of
 from instar_proto.times import DAY
-from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs, Ref
+from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs
 from instar_proto.topics._disputes import open_disputes
+from instar_proto.topics._evidence import Ref
 from instar_proto.topics._index import Entry
 from instar_proto.topics._selection import Cost, Item, Place, Rank, choose
-from instar_proto.topics._words import MAX_QUERY_CHARACTERS, terms_of
+from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 
 _NEWEST = 20
 _MAX_FADED = 3

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind, Signal
-from instar_proto.text import comparable, one_line, redact
-from instar_proto.topics._backlog import Reread, Waiting, digest
-from instar_proto.topics._beliefs import AUTHORITATIVE, STATES, Evidence, Ref
+from instar_proto.text import comparable, digest, one_line, redact
+from instar_proto.topics._backlog import Reread, Waiting
+from instar_proto.topics._beliefs import AUTHORITATIVE
+from instar_proto.topics._evidence import STATES, Evidence, Ref
 from instar_proto.topics._stance import folded, is_firm, is_pasted
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.settings import EvidenceKind

@@ -5,8 +5,7 @@ import re
 from msgspec import Struct
 
 from instar_proto.message import Message
-from instar_proto.text import comparable, one_line
-from instar_proto.topics._backlog import digest
+from instar_proto.text import comparable, digest, one_line
 
 _REMEMBERED = 16
 _NAME_CHARACTERS = 40

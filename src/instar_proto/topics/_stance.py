@@ -6,8 +6,8 @@ The tests err towards "hedged", which costs little: a hedged item is still brief
 import re
 from collections.abc import Iterator
 
+from instar_proto._terms import terms_of
 from instar_proto.text import comparable
-from instar_proto.topics._words import terms_of
 
 CUT = "\n…\n"
 """Where a long message lost its middle. What follows may be the end of something pasted."""

@@ -8,12 +8,12 @@ from instar_proto.machine import Effect, IdSource
 from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
-from instar_proto.text import comparable
+from instar_proto.text import comparable, digest
 from instar_proto.topics._answering import Leases
-from instar_proto.topics._backlog import Backlog, digest
-from instar_proto.topics._beliefs import Kept, Ref
+from instar_proto.topics._backlog import Backlog
 from instar_proto.topics._confirmations import Confirmations, Questions
 from instar_proto.topics._disputes import RankedBeliefs
+from instar_proto.topics._evidence import Kept, Ref
 from instar_proto.topics._history import History
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers

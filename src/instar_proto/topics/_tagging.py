@@ -15,7 +15,7 @@ from instar_proto._topic_tags import (
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
 from instar_proto.topics._behind import WarnScope
-from instar_proto.topics._beliefs import Ref
+from instar_proto.topics._evidence import Ref
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._state import TopicState
 

@@ -5,8 +5,8 @@ from typing import get_args
 from instar_proto.errors import UsageError
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind
+from instar_proto.text import digest
 from instar_proto.topics import events
-from instar_proto.topics._backlog import digest
 from instar_proto.topics._beliefs import AUTHORITATIVE
 from instar_proto.topics._confirmations import AskResult
 from instar_proto.topics._signals import Reception, ref_text

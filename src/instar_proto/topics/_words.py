@@ -5,7 +5,7 @@ from heapq import nlargest
 from itertools import islice
 from math import log
 
-from instar_proto._terms import terms_of as terms_of
+from instar_proto._terms import terms_of
 
 MAX_QUERY_CHARACTERS = 32_000
 

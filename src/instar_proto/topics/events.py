@@ -9,8 +9,8 @@ from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.questions.extraction import RefKind
-from instar_proto.topics._beliefs import Evidence
 from instar_proto.topics._confirmations import AnswerResult, AskResult, OpenQuestion
+from instar_proto.topics._evidence import Evidence
 from instar_proto.topics._outbox import Loan
 from instar_proto.topics._vectors import Space, Vector
 

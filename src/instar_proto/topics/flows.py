@@ -15,7 +15,6 @@ from instar_proto.flow import Flow
 from instar_proto.machine import Event, Task, Tick
 from instar_proto.message import Message, scopes_for
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.runtime import Assembly
 from instar_proto.text import without_blocks
 from instar_proto.topics import views
 from instar_proto.topics._arccheck import (
@@ -28,7 +27,6 @@ from instar_proto.topics._arccheck import (
     unchecked,
     without_asking,
 )
-from instar_proto.topics._arccheck import has_missed_items as has_missed_items
 from instar_proto.topics._behind import (
     BacklogReport,
     TopicsBehind,
@@ -38,46 +36,32 @@ from instar_proto.topics._behind import (
 from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._briefing import Briefing
 from instar_proto.topics._disputes import DISPUTED
-from instar_proto.topics._embedding import embed_stored as embed_stored
 from instar_proto.topics._embedding import meaning_of
-from instar_proto.topics._embedding import try_embedder as try_embedder
-from instar_proto.topics._finding import found_in as found_in
-from instar_proto.topics._finding import having as having
-from instar_proto.topics._finding import latest as latest
-from instar_proto.topics._finding import undecided as undecided
-from instar_proto.topics._forgetting import forget_item as forget_item
-from instar_proto.topics._forgetting import forget_topic as forget_topic
 from instar_proto.topics._gap import Unread, unread_for
 from instar_proto.topics._outbox import writable
-from instar_proto.topics._reading import reach_scopes as reach_scopes
+from instar_proto.topics._reading import reach_scopes
 from instar_proto.topics._scope_reads import (
     Lent,
     lend,
+    loans,
     offers,
     others,
     refs_of,
     verdicts,
     with_ranks,
 )
-from instar_proto.topics._scope_reads import loans as loans
 from instar_proto.topics._shortlist import Shortlist, ends_of
-from instar_proto.topics._spec import SPEC
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 from instar_proto.topics.events import Backfill, MayPropose
 from instar_proto.topics.machine import Topic
-from instar_proto.topics.settings import TopicHooks, TopicSettings
+from instar_proto.topics.settings import TopicSettings
 from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
 
 T = TypeVar("T")
 
 _BACKFILL_PART = 100
 _STALLED_SECONDS = 5
-
-
-def install(assembly: Assembly, settings: TopicSettings, hooks: TopicHooks | None = None) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, settings, hooks)
 
 
 def names() -> Flow[list[str]]:

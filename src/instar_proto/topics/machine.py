@@ -23,18 +23,19 @@ from instar_proto.message import Author, Message
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
+from instar_proto.text import digest
 from instar_proto.times import DAY, iso
 from instar_proto.topics import _authorship as authorship
 from instar_proto.topics import _vouching as vouching
 from instar_proto.topics import events
 from instar_proto.topics._answering import Claim, Release
-from instar_proto.topics._backlog import digest, excerpt
+from instar_proto.topics._backlog import excerpt
 from instar_proto.topics._batching import calls_for
 from instar_proto.topics._behind import StalledElsewhere, listing
-from instar_proto.topics._beliefs import Evidence, Kept
 from instar_proto.topics._briefing import Briefing, Contents, contents, pending_section, write
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._disputes import DISPUTED, open_disputes
+from instar_proto.topics._evidence import Evidence, Kept
 from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake

@@ -3,7 +3,7 @@
 from instar_proto.tunnel import events, forwarding, keeping, tasks, views
 from instar_proto.tunnel._cloudflared import CloudflaredLog
 from instar_proto.tunnel._memory import Stored, TunnelMemory, recall, remember
-from instar_proto.tunnel._spec import SPEC, install
+from instar_proto.tunnel._spec import SPEC
 from instar_proto.tunnel._transitions import TRANSITIONS, State, diagram
 from instar_proto.tunnel._wording import callback_data, parse_callback
 from instar_proto.tunnel.machine import Tunnel, grant_and_wait
@@ -25,7 +25,6 @@ __all__ = [
     "events",
     "forwarding",
     "grant_and_wait",
-    "install",
     "keeping",
     "parse_callback",
     "recall",

@@ -1,6 +1,6 @@
 """What the area adds to a process."""
 
-from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.runtime import AreaSpec
 from instar_proto.tunnel import tasks
 from instar_proto.tunnel._memory import TunnelMemory, recall, remember
 from instar_proto.tunnel.forwarding import Mailbox
@@ -20,8 +20,3 @@ SPEC = AreaSpec[TunnelSettings](
     # A rotation may be owed from a run in which it was on.
     while_off=(Mailbox, tasks.Load, tasks.Save),
 )
-
-
-def install(assembly: Assembly, settings: TunnelSettings) -> None:
-    """Add this area to an assembly of your own."""
-    assembly.add(SPEC, settings)

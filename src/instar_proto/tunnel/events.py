@@ -6,7 +6,6 @@ from instar_proto.machine import Event
 
 Action = Literal["grant", "decline"]
 Verdict = Literal["accepted", "not-owner", "not-open"]
-ConsentVerdict = Verdict
 """`not-open` covers a wrong, used or expired nonce alike."""
 GrantOutcome = Literal["rejected", "failed", "relay-up"]
 

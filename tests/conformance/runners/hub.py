@@ -35,7 +35,7 @@ def bind(given):
 
     def assemble(new_id):
         assembly = Assembly(new_id)
-        hub.install(assembly, settings)
+        assembly.add(hub.SPEC, settings)
         return assembly
 
     host = Host(assemble, now=0)

@@ -16,7 +16,7 @@ REPLIES = {
 
 def parse(case):
     parsed = org.parse(case["text"])
-    found = msgspec.to_builtins(parsed.intent or org.Intent())
+    found = msgspec.to_builtins(parsed.intent or org.OrgIntent())
     return found | {"present": parsed.intent is not None, "warned": bool(parsed.warnings)}
 
 
@@ -40,7 +40,7 @@ class _World:
 
     def _assemble(self, new_id):
         assembly = Assembly(new_id)
-        org.install(assembly, self.settings)
+        assembly.add(org.SPEC, self.settings)
         return assembly
 
     def _check(self, task):

@@ -8,6 +8,7 @@ from instar_proto.questions.offline import answer_offline
 from instar_proto.runtime import Assembly
 from instar_proto.sim import Host, Outcome
 from instar_proto.topics import (
+    SPEC,
     Beliefs,
     Confirmations,
     Evidence,
@@ -17,7 +18,6 @@ from instar_proto.topics import (
     arc_verdict,
     brief,
     events,
-    install,
 )
 
 MARKERS = ("===", "ACTIVE TASK FRAME", "SETTLED", "TENTATIVE", "PENDING CONFIRMATION")
@@ -125,7 +125,7 @@ def score_conversation(cases):
 def _offline_items(messages):
     def assemble(new_id):
         assembly = Assembly(new_id)
-        install(assembly, TopicSettings())
+        assembly.add(SPEC, TopicSettings())
         return assembly
 
     host = Host(assemble)

@@ -7,7 +7,8 @@ from starlette.requests import Request
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
-from instar_proto.topics import Topic, flows, views
+from instar_proto.topics import Topic, views
+from instar_proto.topics._finding import undecided
 
 _FEW = 3
 _MOST_IN_A_TOPIC = 10
@@ -16,7 +17,7 @@ _MOST_IN_A_TOPIC = 10
 @panel("Disputes", "disputes.html", order=20, place="attention")
 async def disputes(instar: Instar, request: Request) -> Context:
     instar.topics.require_on()
-    paging = first_of(await instar.driver.run(flows.undecided()), request, _FEW)
+    paging = first_of(await instar.driver.run(undecided()), request, _FEW)
     rows = [await instar.topics.read(name, _undecided) for name in paging["rows"]]
     return paging | {"rows": rows} if rows else None
 

@@ -13,6 +13,7 @@ from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import PER_PAGE, first_of, page_of
 from instar_proto.errors import StoreError
 from instar_proto.topics import BacklogReport, flows
+from instar_proto.topics._finding import found_in, having, latest
 
 _FEW = 5
 _ON_THE_FRONT = 15
@@ -31,18 +32,18 @@ async def topics(instar: Instar, request: Request) -> Context:
     if words := asked.q.strip():
         return await _search(instar, request, words)
     most = PER_PAGE if "panel" in request.query_params else _ON_THE_FRONT
-    listed = await instar.driver.run(flows.latest(most + 1, asked.before))
+    listed = await instar.driver.run(latest(most + 1, asked.before))
     older = listed[most - 1].cursor if len(listed) > most else None
     return {"words": "", "listed": listed[:most], "older": older}
 
 
 async def _search(instar: Instar, request: Request, words: str) -> Context:
-    names = await instar.driver.run(flows.having(words))
+    names = await instar.driver.run(having(words))
     paging = page_of(names or [], request, size=_ON_THE_FRONT)
     found: dict[str, Any] = {}
     for name in paging["rows"]:
         try:
-            if each := await instar.driver.run(flows.found_in(name, words)):
+            if each := await instar.driver.run(found_in(name, words)):
                 found[name] = each
         except StoreError as error:
             html.reported(instar, error)

@@ -8,7 +8,6 @@ from starlette.responses import PlainTextResponse
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_proto.errors import UsageError
 from instar_proto.message import TOPIC_ID, public_topic_id
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.topics import (
@@ -47,10 +46,7 @@ class Focus(Struct, frozen=True):
 
 
 class Search(Struct, frozen=True):
-    """`q` is short for `query`, and one of them is required."""
-
-    query: str | None = None
-    q: str | None = None
+    query: Annotated[str, Meta(min_length=1)]
     limit: Annotated[int, Meta(ge=1)] = 10
 
 
@@ -212,9 +208,7 @@ async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> Plai
 @api.get(f"{_TOPIC}/search")
 async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefList:
     """List the items that bear on some text, best first."""
-    if not (text := query.query or query.q):
-        raise UsageError("query required")
-    return await instar.topics.search(topic_id, text, limit=query.limit)
+    return await instar.topics.search(topic_id, query.query, limit=query.limit)
 
 
 @api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"}, fails_open=_UNCHECKED)

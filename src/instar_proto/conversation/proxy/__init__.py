@@ -8,17 +8,12 @@ from instar_proto.conversation.proxy._entries import Call, Entry, Request
 from instar_proto.conversation.proxy._hearing import Mask, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
 
-ProxiedCall = Call
-ProxiedRequest = Request
-
 __all__ = [
     "Call",
     "Entry",
     "Forward",
     "KeyLimits",
     "Mask",
-    "ProxiedCall",
-    "ProxiedRequest",
     "Request",
     "Served",
     "answer",

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
+from instar_proto.conversation._drafts import feedback_block
 from instar_proto.conversation._outbound import Draft, Review, review, sent
-from instar_proto.conversation._redraft import feedback_block
 from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import Checked, History, Replied

@@ -4,16 +4,11 @@ from instar_proto.sim.tunnel._explorer import Report, explore
 from instar_proto.sim.tunnel._invariants import INVARIANTS, Invariants, Violation
 from instar_proto.sim.tunnel._world import ScriptedProvider, World
 
-TunnelReport = Report
-TunnelWorld = World
-
 __all__ = [
     "INVARIANTS",
     "Invariants",
     "Report",
     "ScriptedProvider",
-    "TunnelReport",
-    "TunnelWorld",
     "Violation",
     "World",
     "explore",
