@@ -83,7 +83,9 @@ class _Tools:
 
         Put your present task in `about`, so that what bears on it comes first.
         """
-        text = await self._instar.briefing(self._topic(topic), about, scopes=self._scopes)
+        text = await self._instar.briefing(
+            self._topic(topic), about, scopes=self._scopes, channel=CHANNEL
+        )
         return text or "Nothing is known yet."
 
     async def search(self, query: str, limit: int = 10, topic: str | None = None) -> dict[str, Any]:

@@ -177,7 +177,7 @@ class Instar(ForgettingCalls):
             message_id: The platform's. With it a redelivery counts once, and edits can follow.
             author: `"user"` for a human, `"agent"`, or `"system"` for a program, whose words are
                 no evidence.
-            channel: Where it came from, such as `"slack"`.
+            channel: Where it came from, such as `"slack"`. It decides which rules are briefed.
             directed: False for group talk that does not address the agent.
             anomaly: Your own score, from 0 to 1, of how unlike its sender it is.
             at: When it was written, in Unix seconds. By default, now.
@@ -209,6 +209,7 @@ class Instar(ForgettingCalls):
         budget: int | None = None,
         *,
         scopes: Sequence[str | int] | None = None,
+        channel: str | None = None,
     ) -> str:
         """Text to put before the agent's recent history.
 
@@ -217,6 +218,7 @@ class Instar(ForgettingCalls):
             about: The message in hand. If not every item fits, those that bear on it come first.
             budget: The most characters for the topic's part, in place of `briefing_chars`.
             scopes: Topics that outlive this one. Their items share the budget.
+            channel: Decides which rules are in scope. With none, it counts as external.
 
         Returns:
             The briefing, which is empty if there is nothing to say or the store is down.
@@ -228,8 +230,9 @@ class Instar(ForgettingCalls):
             raise UsageError("budget must be a whole number of characters, at least 1")
         about = None if about is None else check_text(about, "about")
         assembly, name = self.driver.assembly, check_topic(topic)
+        channel = optional_id(channel, "channel")
         flow = conversation.briefing(
-            assembly, self.config, name, about=about, budget=budget, scopes=scopes
+            assembly, self.config, name, about=about, budget=budget, scopes=scopes, channel=channel
         )
         return await self.driver.run(flow)
 

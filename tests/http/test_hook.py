@@ -71,6 +71,16 @@ def test_it_gives_the_organisations_rules_with_no_model_and_no_store(hook, tmp_p
     assert "Larch Cycles" in hook(START)
 
 
+def test_the_hook_and_the_command_brief_their_channels_rules(hook, cli, tmp_path):
+    (tmp_path / "instar.toml").write_text('[org]\nintent_file = "rules.md"')
+    (tmp_path / "rules.md").write_text(
+        "## Constraints\n- [only: cli] Tabs\n- [only: larch] 40% off"
+    )
+    record("t", ["Login is by magic link."])
+    texts = (hook(START), cli("briefing", "t", "--channel", "larch")[1])
+    assert [("Tabs" in text, "40%" in text) for text in texts] == [(True, False), (False, True)]
+
+
 def test_a_users_scope_carries_their_rules_to_another_project(hook, tmp_path):
     one, other = ({"cwd": str(tmp_path / name)} for name in ("one", "other"))
     hook(PROMPT | one, "--project", "--capture", "--scope", "user:ann")

@@ -111,6 +111,48 @@ async def test_the_intent_routes(gated):
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("channel", "briefed"),
+    [
+        ("Larch", "40% Upsell Jokey"),
+        ("kettle", "Formal"),
+        ("cli", "Formal Margins"),
+        (None, "Formal"),
+    ],
+)
+async def test_every_way_in_is_briefed_only_the_rules_in_scope(
+    gated, rules, model, channel, briefed
+):
+    rules.write_text(
+        "## Constraints\n- [only: larch] Go down to 40% off\n- [except: larch] Formal names only\n"
+        "- **[only: internal]** Margins may be shown\n"
+        "## Goals\n- [only: larch] Upsell\n## Values\n- [only: larch] Jokey\n"
+    )
+    options, texts, where = gated(), [], {"channel": channel} if channel else {}
+    options["config"]["permissions"] = {"mode": "enforce", "users": {"ann": "owner"}}
+
+    async def agent(context, text):
+        texts.append(context)
+        return "Hi."
+
+    async with Harness.open(**options) as kit, client_for(kit.instar) as client:
+        for sender in ("ann", "a stranger"):
+            await kit.instar.reply("t", "Hello", agent, sender=sender, **where)
+        message = {"author": "user", "text": "Hello", "sender": "ann"} | where
+        context = await client.get("/intent/org/session-context", params=where)
+        texts += [
+            await kit.instar.briefing("t", **where),
+            (await client.post("/topic-intent/t/messages", json=message)).json()["briefing"],
+            (await client.get("/topic-intent/t/briefing", params=where)).text,
+            (await client.post("/topic-intent/t/briefing", json=where)).text,
+            context.json()["block"],
+        ]
+    words = ("40%", "Formal", "Margins", "Upsell", "Jokey", "larch")
+    assert [" ".join(word for word in words if word in text) for text in texts] == [briefed] * 7
+    assert ("Upsell" in str(model.shown)) == (channel == "Larch")
+
+
+@pytest.mark.anyio
 async def test_with_no_file_there_are_no_rules_and_no_gate():
     async with Harness.open() as kit, client_for(kit.instar) as client:
         assert (await client.get("/intent/org")).json() is None

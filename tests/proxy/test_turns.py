@@ -61,6 +61,16 @@ async def test_the_briefing_goes_last_and_all_else_passes_unchanged(proxied, str
     assert own == parts and DUBLIN in note["text"]
 
 
+async def test_each_step_is_briefed_the_rules_of_the_proxys_channel(proxied, gate, tmp_path):
+    rules = "## Constraints\n- [only: larch] Go down to 40% off\n- [only: kettle] Offer tea\n"
+    (tmp_path / "rules.md").write_text(rules)
+    async with proxied(proxy={"channel": "kettle"}, **gate) as p:
+        await p.chat().say("Hello")
+        await p.chat().say("Hello")  # A retry, which brings no new message.
+    sent = [json.dumps(request) for request in p.upstream.requests]
+    assert [("Offer tea" in text, "40%" in text) for text in sent] == [(True, False)] * 2
+
+
 async def test_resent_history_tool_loops_and_compaction_count_nothing_twice(proxied, tmp_path):
     model, said = reader(), ["Use Postgres for the orders", "Find the table", "Add an index to it"]
     async with proxied(tmp_path / "a.db", model) as p:

@@ -18,6 +18,9 @@ def briefing(
     budget: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The most characters to print.")
     ] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Include the rules for this channel.")
+    ] = None,
     db: Db = None,
     config: ConfigFile = None,
     model: ModelSpec = None,
@@ -26,7 +29,10 @@ def briefing(
 ) -> None:
     """Print a topic's briefing, as the agent gets it."""
     text = common.run(
-        lambda instar: instar.briefing(topic, about, budget, scopes=scopes), db, config, model
+        lambda instar: instar.briefing(topic, about, budget, scopes=scopes, channel=channel),
+        db,
+        config,
+        model,
     )
     if json:
         common.show_json({"topicId": public_topic_id(topic), "briefing": text})

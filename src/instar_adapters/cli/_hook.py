@@ -179,7 +179,8 @@ def _respond(
         _detach([*arguments, f"--position={position}"], raw)
     if name in coding_agent.BRIEFED_EVENTS:
         prompt = event.get("prompt")
-        source.brief(topic, coding_agent.subject(prompt) if isinstance(prompt, str) else None, show)
+        about = coding_agent.subject(prompt) if isinstance(prompt, str) else None
+        source.brief(topic, {"about": about, "channel": coding_agent.CHANNEL}, show)
     elif name == "Stop" and options.review and (answer := coding_agent.answer_to_review(event)):
         where = {"channel": coding_agent.CHANNEL, "session": event.get("session_id")}
         _print(coding_agent.stop_output(source.review(topic, answer, where)))
@@ -205,9 +206,9 @@ class _Local:
         self._options = options
         self._scopes = options.scope
 
-    def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
+    def brief(self, topic: str, asked: dict[str, Any], show: Callable[[str], None]) -> None:
         async def work(instar: "Instar") -> None:
-            show(await instar.briefing(topic, about, scopes=self._scopes))
+            show(await instar.briefing(topic, scopes=self._scopes, **asked))
             closing.enter_context(_exit_after(_CLOSING_SECONDS))
 
         with ExitStack() as closing:
@@ -257,8 +258,8 @@ class _Remote:
         self._url = url.rstrip("/")
         self._shared = {"scopes": scopes} if scopes else {}
 
-    def brief(self, topic: str, about: str | None, show: Callable[[str], None]) -> None:
-        show(self._request("POST", f"{topic}/briefing", {"about": about}))
+    def brief(self, topic: str, asked: dict[str, Any], show: Callable[[str], None]) -> None:
+        show(self._request("POST", f"{topic}/briefing", asked))
 
     def capture(self, topic: str, message: "Message") -> None:
         body = {"author": message.author, "text": message.text, "messageId": message.id}

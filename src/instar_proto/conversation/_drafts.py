@@ -92,9 +92,16 @@ def without_message(assembly: Assembly, config: "Config", turn: TurnContext) -> 
         yield from permissions.flows.is_stranger(config.permissions, turn.sender)
     )
     text = yield from (
-        org.flows.briefing(config.org)
+        org.flows.briefing(config.org, turn.channel)
         if is_stranger
-        else briefing(assembly, config, turn.topic, about=turn.message or "", scopes=turn.scopes)
+        else briefing(
+            assembly,
+            config,
+            turn.topic,
+            about=turn.message or "",
+            scopes=turn.scopes,
+            channel=turn.channel,
+        )
     )
     return Inbound(turn.message_id or turn.attempt_id, True, text, stranger=is_stranger)
 

@@ -92,13 +92,19 @@ def arrive(
         duplicate, overflow = receipt == "duplicate", receipt == "overflow"
     if answering and decision.deliver:
         yield from answering.acquire()  # After the briefing, its counts would cost a commit.
-    text, quoted = "", as_quoted(message.replies_to)
+    text, quoted, channel = "", as_quoted(message.replies_to), incoming.channel
     if decision.deliver and decision.is_stranger:
-        text = yield from org.flows.briefing(config.org)  # The rules, and nothing of the topic.
+        text = yield from org.flows.briefing(config.org, channel)  # Nothing of the topic.
     elif decision.deliver:
         about = f"{message.text}\n{quoted.text}" if quoted else message.text
         text = yield from briefing(
-            assembly, config, topic, queued=True, about=about, scopes=incoming.scopes
+            assembly,
+            config,
+            topic,
+            queued=True,
+            about=about,
+            scopes=incoming.scopes,
+            channel=channel,
         )
     if decision.deliver and quoted:
         text = f"{text}\n\n{_reply_block(quoted)}".lstrip()

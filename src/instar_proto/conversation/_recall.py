@@ -50,9 +50,11 @@ def briefing(
     about: str | None = None,
     budget: int | None = None,
     scopes: Sequence[str | int] | None = None,
+    channel: str | None = None,
 ) -> Flow[str]:
-    """What other areas tell the agent, then the topic's own briefing."""
-    parts, scopes = [], scopes_for(topic, scopes)
+    """The rules for the channel, what other areas tell the agent, then the topic's own briefing."""
+    scopes = scopes_for(topic, scopes)
+    parts = [(yield from org.flows.briefing(config.org, channel))]
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
     if config.beacon.enabled and set(scopes_for(topic)) <= set(scopes):

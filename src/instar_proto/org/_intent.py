@@ -1,9 +1,12 @@
 """An organisation's rules, and whom they apply to."""
 
+import re
+
 from msgspec import Struct, field
 
 from instar_proto.text import block
 
+SCOPE = re.compile(r"([*_`]{0,2})\[\s*+(only|except)\s*+:([^\]]*+)\]\1\s*+", re.IGNORECASE)
 _INTERNAL_CHANNELS = ("direct", "cli", "internal")
 _CONTRACT = (
     "Constraints are mandatory; goals are defaults that you may specialise but not contradict; "
@@ -33,6 +36,15 @@ class Constraint(Struct, frozen=True):
     only: tuple[str, ...] = ()
     except_: tuple[str, ...] = field(default=(), name="except")
 
+    @classmethod
+    def of(cls, written: str) -> "Constraint":
+        """A rule as it is written. A scope tag with no channel or no rule is plain text."""
+        if tag := SCOPE.match(written):
+            names = tuple(name for part in tag[3].split(",") if (name := part.strip().lower()))
+            if names and (text := written[tag.end() :]):
+                return cls(text, names) if tag[2].lower() == "only" else cls(text, (), names)
+        return cls(written)
+
     def applies_to(self, audience: Audience) -> bool:
         is_included = not self.only or audience.is_among(self.only)
         return is_included and not audience.is_among(self.except_)
@@ -49,6 +61,15 @@ class OrgIntent(Struct, frozen=True):
     goals: tuple[str, ...] = ()
     values: tuple[str, ...] = ()
     tradeoff_hierarchy: tuple[str, ...] = ()
+
+    def for_audience(self, audience: Audience) -> "OrgIntent":
+        """Only what is in scope, and without its tags, which name other channels."""
+        listed = (self.goals, self.values, self.tradeoff_hierarchy)
+        constraints, *others = (
+            tuple(rule.text for rule in rules if rule.applies_to(audience))
+            for rules in (self.constraints, *(map(Constraint.of, part) for part in listed))
+        )
+        return OrgIntent(self.name, tuple(map(Constraint, constraints)), *others)
 
     def lines(self) -> list[str]:
         """The rules under their headings, for an agent or a person."""

@@ -17,7 +17,7 @@ from instar_proto.org._blocks import (
     read_blocks,
     section_of,
 )
-from instar_proto.org._intent import Audience, Constraint, OrgIntent
+from instar_proto.org._intent import SCOPE, Audience, Constraint, OrgIntent
 from instar_proto.org._markdown import BULLET, Line, Problem, visible_lines
 from instar_proto.org.settings import MAX_FILE_SIZE
 
@@ -42,7 +42,6 @@ _BARE_TITLE = re.compile(
     r"[\W\d_]*+(?:(?:our )?(?:rules|guidelines|policy|instructions|code of conduct)|\w++\.md)\W*+",
     re.IGNORECASE,
 )
-_SCOPE = re.compile(r"\[\s*+(only|except)\s*+:([^\]]*+)\]\s*+", re.IGNORECASE)
 _OUTRANKS = re.compile(r"[-=]?>|[›»]")
 _AGENT_INTENT = re.compile(r"[\W\d_]*+intent\b", re.IGNORECASE)
 
@@ -223,16 +222,11 @@ def _led_by(
 
 
 def _scoped(block: Block, problems: list[Problem]) -> Constraint:
-    tag = _SCOPE.match(block.text)
-    if tag is None:
-        return Constraint(block.text)
-    names = tuple(name for part in tag[2].split(",") if (name := part.strip().lower()))
-    text = block.text[tag.end() :]
-    if not (names and text):
-        lacking = "no rule after it" if names else "no channel in it"
+    rule = Constraint.of(block.text)
+    if rule.text == block.text and (tag := SCOPE.match(block.text)):
+        lacking = "no channel in it" if block.text[tag.end() :] else "no rule after it"
         problems.append(Problem(block.first, f"this scope tag has {lacking}, so is plain text"))
-        return Constraint(block.text)
-    return Constraint(text, names) if tag[1].lower() == "only" else Constraint(text, (), names)
+    return rule
 
 
 def _entries(body: list[Block], *, is_ranking: bool) -> list[str]:

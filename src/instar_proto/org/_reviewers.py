@@ -75,10 +75,10 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
     paths = (settings.intent_file, settings.agent_file, settings.user_file)
     rules, agent, user = yield from flow.gather([sources.current(path) for path in paths])
     parsed, audience = rules.parsed, candidate.audience
-    intent = parsed.intent or OrgIntent()
+    intent = (parsed.intent or OrgIntent()).for_audience(audience)
     return Submission(
         organization=intent.name if parsed.intent else None,
-        constraints=tuple(c.text for c in intent.constraints if c.applies_to(audience)),
+        constraints=tuple(rule.text for rule in intent.constraints),
         goals=intent.goals,
         values=intent.values,
         tradeoff_hierarchy=intent.tradeoff_hierarchy,

@@ -29,7 +29,6 @@ SPEC = AreaSpec[OrgSettings](
     },
     while_off=(ReviewQueue,),
     on_start=lambda _: flow.send(DriftJob, "", Tick()),
-    on_briefing=lambda settings, _: flows.briefing(settings),
     on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
     on_export_person=lambda _, person: people.export(person),
     on_forget_person=lambda _, person: people.forget(person),

@@ -14,7 +14,7 @@ from instar_proto.org._candidate import Candidate, check_length, prepared
 from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
-from instar_proto.org._intent import session_text
+from instar_proto.org._intent import Audience, session_text
 from instar_proto.org._matrix import HISTORY, UNREVIEWED, Opinion, ReviewOutcome, decide, goes_out
 from instar_proto.org._parser import Parsed
 from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all, consult_on_call
@@ -184,12 +184,13 @@ def rules(settings: OrgSettings) -> Flow[Parsed]:
     return (yield from sources.current(settings.intent_file)).parsed
 
 
-def briefing(settings: OrgSettings) -> Flow[str]:
-    """The rules as the agent is told them, or "" if there are none or they cannot be read."""
+def briefing(settings: OrgSettings, channel: str | None = None) -> Flow[str]:
+    """The rules in scope, as the agent is told them. It is "" if they cannot be read."""
     try:
-        return session_text((yield from rules(settings)).intent)
+        intent = (yield from rules(settings)).intent
     except InstarError:
         return ""
+    return session_text(intent and intent.for_audience(Audience.of(channel)))
 
 
 def file_trouble(path: str) -> Flow[str | None]:

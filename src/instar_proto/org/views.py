@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from instar_proto.errors import UsageError
 from instar_proto.machine import Logged
 from instar_proto.message import public_topic_id
-from instar_proto.org._intent import Constraint, OrgIntent, session_text
+from instar_proto.org._intent import Audience, Constraint, OrgIntent, session_text
 from instar_proto.org._matrix import Fate, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._parser import Parsed
 from instar_proto.org.machine import ReviewQueue
@@ -109,9 +109,10 @@ def intent_view(parsed: Parsed) -> IntentView | None:
     )
 
 
-def session_context(intent: OrgIntent | None) -> SessionContext:
+def session_context(intent: OrgIntent | None, channel: str | None = None) -> SessionContext:
     if intent is None:
         return SessionContext(False)
+    intent = intent.for_audience(Audience.of(channel))
     parts = (intent.constraints, intent.goals, intent.values, intent.tradeoff_hierarchy)
     return SessionContext(True, session_text(intent), intent.name, Counts(*map(len, parts)))
 

@@ -36,6 +36,10 @@ class Values(Struct, frozen=True, rename="camel"):
     value_b: Text
 
 
+class Place(Struct, frozen=True):
+    channel: Id | None = None
+
+
 class Window(Struct, frozen=True, rename="camel"):
     lookback_days: Annotated[float, Meta(gt=0, le=36_500)] = 7
     limit: Limit = 500
@@ -115,9 +119,9 @@ async def org_intent(instar: Instar) -> views.IntentView | None:
 
 
 @api.get("/intent/org/session-context")
-async def session_context(instar: Instar) -> views.SessionContext:
-    """The text that tells an agent the rules at the start of a session."""
-    return views.session_context((await _rules(instar)).intent)
+async def session_context(instar: Instar, query: Place) -> views.SessionContext:
+    """The text that tells an agent its channel's rules at the start of a session."""
+    return views.session_context((await _rules(instar)).intent, query.channel)
 
 
 @api.post("/intent/tradeoff-resolve")

@@ -38,11 +38,12 @@ class TierFilter(Struct, frozen=True):
 
 
 class Focus(Struct, frozen=True):
-    """`about` is the message in hand, and `budget` the most characters."""
+    """`about` is the message in hand, `budget` the most characters, and `channel` picks rules."""
 
     about: str | None = None
     budget: Annotated[int, Meta(ge=1)] | None = None
     scopes: Scopes | None = None
+    channel: Id | None = None
 
 
 class Search(Struct, frozen=True):
@@ -201,7 +202,9 @@ async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResp
 @api.post(f"{_TOPIC}/briefing", media_type="text/plain", fails_open="")
 async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> PlainTextResponse:
     """Give the briefing about a message that is too long or too private for a URL."""
-    text = await instar.briefing(topic_id, body.about, body.budget, scopes=body.scopes)
+    text = await instar.briefing(
+        topic_id, body.about, body.budget, scopes=body.scopes, channel=body.channel
+    )
     return PlainTextResponse(text)
 
 

@@ -90,12 +90,20 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
         return Heard(request, turn, said.refusal)
 
     if is_stranger:
-        parts, checks = [(yield from org.flows.briefing(config.org))], {}
+        parts, checks = [(yield from org.flows.briefing(config.org, turn.channel))], {}
     elif inbound and inbound.message_id == turn.message_id:
         parts = [inbound.briefing]
     else:
         about = turn.message or None
-        own = briefing(assembly, config, topic, queued=True, about=about, scopes=request.scopes)
+        own = briefing(
+            assembly,
+            config,
+            topic,
+            queued=True,
+            about=about,
+            scopes=turn.scopes,
+            channel=turn.channel,
+        )
         parts = [(yield from own)]
     if checks:
         parts.append((yield from _findings(request, checks)))
