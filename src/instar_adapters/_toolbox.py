@@ -100,7 +100,7 @@ class Toolbox:
             with carrying(turn):
                 return await tool.call(args, kwargs, turn)
 
-        work = conversation.call_tool(self._config, turn.context, call)
+        work = conversation.call_tool(self._driver.assembly, self._config, turn.context, call)
         # Tasks that the driver starts meanwhile, such as a notice's handler, are not in the turn.
         with carrying(None), observed("tool", turn.context.topic) as noted:
             result = await self._driver.run(work, {Invoke: invoke})

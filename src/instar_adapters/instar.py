@@ -293,7 +293,8 @@ class Instar(ForgettingCalls):
             scopes=scopes_for(topic, scopes),
         )
         with observed("review", checked.topic) as noted:
-            review = await self.driver.run(conversation.review(self.config, checked))
+            flow = conversation.review(self.driver.assembly, self.config, checked)
+            review = await self.driver.run(flow)
             noted |= review_attributes(review)
         return review
 
@@ -318,7 +319,7 @@ class Instar(ForgettingCalls):
         if not isinstance(review, Review):
             raise UsageError("sent takes the Review that `review` gave, not the draft")
         sent_id = optional_id(message_id, "message_id")
-        flow = conversation.sent(self.config, review, asked, sent_id, assembly=self.driver.assembly)
+        flow = conversation.sent(self.driver.assembly, self.config, review, asked, sent_id)
         await self.driver.run(flow)
 
     async def reply(

@@ -82,7 +82,8 @@ class ToolsArea(Area):
         turn = replace(turn, scopes=scopes_for(topic, scopes))
         call = Action(name, arguments, action, external, tuple(evidence_of(evidence)))
         with observed("check_action", turn.topic) as noted:
-            verdict = await self._driver.run(conversation.check_action(self._config, turn, call))
+            check = conversation.check_action(self._driver.assembly, self._config, turn, call)
+            verdict = await self._driver.run(check)
             noted |= {"outcome": verdict.outcome, "checked": verdict.checked}
         return verdict
 

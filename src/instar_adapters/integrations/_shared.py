@@ -65,7 +65,7 @@ class Answer:
 
     def __init__(self, instar: Instar, turn: TurnContext, inbound: Inbound) -> None:
         self.evidence: list[str] = []
-        self.drafts = Drafts(instar.config, turn, inbound, self.evidence)
+        self.drafts = Drafts(instar.driver.assembly, instar.config, turn, inbound, self.evidence)
         self._driver = instar.driver
 
     async def judge(self, text: str, *, is_last: bool | None = None) -> Review:
@@ -76,4 +76,4 @@ class Answer:
         return review
 
     async def sent(self, review: Review) -> None:
-        await self._driver.run(self.drafts.sent(self._driver.assembly, review))
+        await self._driver.run(self.drafts.sent(review))

@@ -29,6 +29,7 @@ from instar_proto.flow import Flow
 from instar_proto.message import check_id
 from instar_proto.permissions import FloorAction
 from instar_proto.permissions.settings import ACTION_TIERS
+from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict
 from instar_proto.topics._arccheck import NO_ITEMS, unchecked
@@ -87,7 +88,9 @@ def checked_action(action: Action) -> Action:
     return replace(action, arguments=checked_arguments(action.arguments), evidence=evidence)
 
 
-def check_action(config: "Config", turn: TurnContext, action: Action) -> Flow[ActionVerdict]:
+def check_action(
+    assembly: Assembly, config: "Config", turn: TurnContext, action: Action
+) -> Flow[ActionVerdict]:
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
     kind = _kind_of(config.permissions, action)

@@ -30,6 +30,7 @@ class Drafts:
 
     def __init__(
         self,
+        assembly: Assembly,
         config: "Config",
         turn: TurnContext,
         inbound: Inbound,
@@ -41,7 +42,7 @@ class Drafts:
         self.context = inbound.briefing
         """For a redraft, it ends with the feedback."""
         self.count = turn.attempt - 1
-        self._config, self._inbound = config, inbound
+        self._assembly, self._config, self._inbound = assembly, config, inbound
         self._evidence, self._metadata = evidence, metadata
         self._reply_id = f"reply-to-{inbound.message_id}"
         self._proposed: str | None = None
@@ -67,7 +68,7 @@ class Drafts:
             for_stranger=self._inbound.stranger,
             scopes=turn.scopes,
         )
-        reviewed = yield from review(self._config, draft)
+        reviewed = yield from review(self._assembly, self._config, draft)
         self.count += 1
         if wants_redraft(reviewed):
             if reviewed.arc.proposes_asking:
@@ -78,12 +79,12 @@ class Drafts:
             self.turn = replace(turn, attempt=self.count + 1, attempt_id=attempt_id)
         return reviewed
 
-    def sent(self, assembly: Assembly, reviewed: Review) -> Flow[None]:
+    def sent(self, reviewed: Review) -> Flow[None]:
         text = reviewed.draft.text
         # With no reading of the last draft, a question in it is taken for the one that we proposed.
         is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
         asked = self._proposed if is_unread_question else None
-        return sent(self._config, reviewed, asked, self._reply_id, assembly=assembly)
+        return sent(self._assembly, self._config, reviewed, asked, self._reply_id)
 
 
 def without_message(assembly: Assembly, config: "Config", turn: TurnContext) -> Flow[Inbound]:

@@ -139,9 +139,9 @@ def admitted(config: "Config", topic: str) -> Flow[bool]:
         return False
 
 
-def said(assembly: Assembly | None, config: "Config", topic: str, message: Message) -> Flow[None]:
+def said(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
     """Tell the areas what the agent sent: it may hold a promise, or an offer to be accepted."""
-    for listener in assembly.on_sent if assembly else ():
+    for listener in assembly.on_sent:
         yield from listener(topic, message)
     yield from hub.note(config.hub, topic, message)
 

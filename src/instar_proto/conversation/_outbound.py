@@ -76,7 +76,7 @@ class Review(Struct, frozen=True, kw_only=True):
     gate: org.GateDecision | None = None
 
 
-def review(config: "Config", draft: Draft) -> Flow[Review]:
+def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
     if config.permissions.enforces and (yield from _answers_stranger(config, draft)):
         draft = replace(draft, for_stranger=True)
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
@@ -205,18 +205,16 @@ def _advice(arc: ArcVerdict) -> list[str]:
 
 
 def sent(
+    assembly: Assembly,
     config: "Config",
     review: Review,
     asked: str | bool | None = None,
     message_id: str | None = None,
-    *,
-    assembly: Assembly | None = None,
 ) -> Flow[None]:
     """Note that a draft went out.
 
     `asked` is the item that it asks the user to confirm: an id, True for the one that ArcCheck
-    named, False for none, or None to go by ArcCheck's reading of the draft. With the host's
-    `assembly`, its areas hear of the message too, which promise detection needs.
+    named, False for none, or None to go by ArcCheck's reading of the draft.
     """
     if (yield from answers_forgotten(review.draft.topic, review.draft.answers)):
         return

@@ -122,7 +122,8 @@ def _answer(
     given = replace(given, replies_to=message.replies_to)
     if options.with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from history(config, topic, message.id)))
-    drafts, text = Drafts(config, given, inbound, options.evidence, options.metadata), None
+    drafts = Drafts(assembly, config, given, inbound, options.evidence, options.metadata)
+    text = None
     while True:
         written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
         text = check_text(written, "the agent's draft")
@@ -144,7 +145,7 @@ def _answer(
             yield from answering.release()
         return turn
     turn = yield from _say(Turn(text, inbound, reviewed, drafts.count))
-    yield from drafts.sent(assembly, reviewed)
+    yield from drafts.sent(reviewed)
     if not config.topics.enabled:
         yield from answering.close()
     return turn

@@ -112,23 +112,25 @@ class Rehearsal:
         return self._score
 
     def _turn(self, name: str, topic: str, so_far: Sequence[ScriptedTurn]) -> Flow[None]:
-        config, score, turn, number = self._config, self._score, so_far[-1], len(so_far)
+        assembly, config = self.assembly, self._config
+        score, turn, number = self._score, so_far[-1], len(so_far)
         yield from flow.perform(SkipTime(turn.days * DAY + _SECONDS_A_TURN))
         self._payer = score.instar
         message = checked_message(str(number), "user", turn.user, None)
-        yield from receive(self.assembly, config, Incoming(topic, message))
+        yield from receive(assembly, config, Incoming(topic, message))
         yield from _capture_at_rest(topic)
-        good = yield from review(config, Draft(topic, turn.agent, answers=message.id))
+        good = yield from review(assembly, config, Draft(topic, turn.agent, answers=message.id))
         self._payer = score.naive
         is_naively_sent_back = yield from self._naive_objects(so_far, turn.agent)
         is_caught = is_naively_caught = False
         if turn.conflict:
             self._payer = Figures()
-            bad = yield from review(config, Draft(topic, turn.conflict, answers=message.id))
+            draft = Draft(topic, turn.conflict, answers=message.id)
+            bad = yield from review(assembly, config, draft)
             is_caught = bad.redraft and bool(bad.arc.goes_against)
             is_naively_caught = yield from self._naive_objects(so_far, turn.conflict)
         self._payer = score.instar
-        yield from sent(config, good, assembly=self.assembly)
+        yield from sent(assembly, config, good)
         yield from _capture_at_rest(topic)
         if self._is_given_up:
             return

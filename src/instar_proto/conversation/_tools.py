@@ -30,7 +30,7 @@ from instar_proto.errors import NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import NOTICES, Purge, Task, Tick
 from instar_proto.message import TOPIC_ID, check_id, check_text
-from instar_proto.runtime import LEASE_SECONDS, AreaSpec
+from instar_proto.runtime import LEASE_SECONDS, AreaSpec, Assembly
 from instar_proto.text import block, one_line, redact
 
 if TYPE_CHECKING:
@@ -74,7 +74,9 @@ class CallResult(Struct, frozen=True):
     """Whether `value` is an earlier run's result, as JSON."""
 
 
-def call_tool(config: "Config", turn: TurnContext, call: ToolCall) -> Flow[CallResult]:
+def call_tool(
+    assembly: Assembly, config: "Config", turn: TurnContext, call: ToolCall
+) -> Flow[CallResult]:
     """Perform `Invoke` if the call may run and has not. The tool's own error passes through.
 
     Raises `UsageError` or `TooLarge` for bad arguments, before anything runs.
@@ -104,7 +106,7 @@ def call_tool(config: "Config", turn: TurnContext, call: ToolCall) -> Flow[CallR
     if not call.is_within_limits:
         yield from log_check(turn, action, _OUT_OF_LIMITS.outcome)
         return _OUT_OF_LIMITS
-    verdict = yield from check_action(config, turn, action)
+    verdict = yield from check_action(assembly, config, turn, action)
     if not verdict:
         return CallResult(verdict.outcome, verdict.feedback)
     if not is_recorded:

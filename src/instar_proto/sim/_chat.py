@@ -161,7 +161,7 @@ class Chat:
                 match step:
                     case flow.Perform(Write(_, given)):
                         if say.calls and given:
-                            yield from self._world.tools.call(delivery.process.config, given, say)
+                            yield from self._world.tools.call(delivery.process, given, say)
                         if luck.strikes(luck.faults.slow, "slow agent"):
                             seconds = round(luck.roll("agent") * _SLOWEST_AGENT_SECONDS, 3)
                             yield from flow.perform(Pause(seconds))

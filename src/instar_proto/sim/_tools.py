@@ -13,6 +13,7 @@ from instar_proto.sim._host import Outcome
 from instar_proto.sim.steps import Say, Scenario
 
 if TYPE_CHECKING:
+    from instar_proto.sim._processes import Process
     from instar_proto.sim._world import World
 
 
@@ -41,13 +42,13 @@ class Tools:
                 # This only says which tools it has: the assembly's flow does the task.
                 process.handle(RunApproved, lambda _: Outcome(), names)
 
-    def call(self, config: Config, turn: TurnContext, say: Say) -> Flow[None]:
+    def call(self, process: "Process", turn: TurnContext, say: Say) -> Flow[None]:
         """Make the call that comes before this draft."""
         words = say.calls[min(turn.attempt, len(say.calls)) - 1]
         name, _, argument = words.partition(" ")
         call = ToolCall(Action(name, {"what": argument}), needs_approval=say.needs_approval)
         with suppress(TaskFailed):  # The agent takes a tool's error in its stride.
-            result = yield from conversation.call_tool(config, turn, call)
+            result = yield from conversation.call_tool(process.assembly, process.config, turn, call)
             self._world.note("agent", f"calls {words}: {result.outcome}")
 
     def decide(self, config: Config, *, approve: bool) -> Flow[None]:

@@ -82,7 +82,7 @@ def answer(
             check = yield from flow.new_id()
             yield from _remember(heard, reply, check)
             return Served(None, _check_afterwards(assembly, config, heard, reply, check))
-        if stopped := (yield from _stopped_calls(config, heard, reply)):
+        if stopped := (yield from _stopped_calls(assembly, config, heard, reply)):
             if is_final:
                 return Served(_why_not(stopped))
             feedback = _calls_feedback(stopped, heard.is_stranger)
@@ -91,7 +91,7 @@ def answer(
             reviewed = None
             break
         draft = _draft(heard, reply, is_revision=reviewed is not None, is_final=is_final)
-        reviewed = yield from review(config, draft)
+        reviewed = yield from review(assembly, config, draft)
         if not reviewed.redraft:
             break
         feedback = feedback_block(reviewed)
@@ -156,7 +156,7 @@ def _draft(heard: Heard, reply: Entry, *, is_revision: bool, is_final: bool) -> 
 
 
 def _stopped_calls(
-    config: "Config", heard: Heard, reply: Entry
+    assembly: Assembly, config: "Config", heard: Heard, reply: Entry
 ) -> Flow[list[tuple[Call, ActionVerdict]]]:
     """Gates that only observe still see each call."""
     can_stop = _can_stop_calls(config)
@@ -170,7 +170,7 @@ def _stopped_calls(
             if number >= _MAX_CALLS:
                 raise UsageError(f"a reply may make {_MAX_CALLS} calls")
             action = Action(call.name, arguments, evidence=_results(heard))
-            return (yield from check_action(config, heard.turn, action))
+            return (yield from check_action(assembly, config, heard.turn, action))
         except UsageError as error:
             words = f"It cannot be checked: {error}."
             return ActionVerdict(allowed=False, outcome="unchecked", feedback=words, checked=False)
@@ -201,7 +201,7 @@ def _check_afterwards(
     with suppress(InstarError):
         if reply.text:
             draft = _draft(heard, reply, is_revision=False, is_final=True)
-            reviewed = yield from review(config, draft)
+            reviewed = yield from review(assembly, config, draft)
             yield from _note_sent(assembly, config, heard, reply, reviewed)
             arc = reviewed.arc
             if arc.kind == "acting-on-tentative" and arc.proposes_asking and arc.ref_id:
@@ -209,7 +209,7 @@ def _check_afterwards(
             items |= {clash.ref_id: True for clash in arc.goes_against}
             for asked in (arc.asks_about, *arc.also_asks_about):
                 items.pop(asked or "", None)
-        yield from _stopped_calls(config, heard, reply)
+        yield from _stopped_calls(assembly, config, heard, reply)
     yield from flow.post(History, digest(heard.turn.topic), Checked(check, tuple(items.items())))
 
 
@@ -221,7 +221,7 @@ def _note_sent(
         if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
             reply_id += f"-{name}"  # A further answer may ask or promise something else.
         with suppress(StoreError):  # The reply is paid for and has passed.
-            yield from sent(config, reviewed, None, reply_id, assembly=assembly)
+            yield from sent(assembly, config, reviewed, None, reply_id)
 
 
 def _remember(heard: Heard, reply: Entry, check: str | None = None) -> Flow[None]:
