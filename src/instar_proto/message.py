@@ -39,6 +39,9 @@ FORWARDED = "forwarded:"
 ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 """A line that stands for a photo, a file or the like. It is not its sender's words."""
 
+REPLY_TO = "reply-to-"
+"""Before a message's id, it makes the id of the agent's answer."""
+
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
 _SLACK_THREAD = re.compile(r"(slack:[A-Z0-9]+):[0-9]+\.[0-9]+")
 

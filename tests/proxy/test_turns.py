@@ -103,7 +103,7 @@ async def test_a_refused_message_never_reaches_the_model(proxied, tmp_path, stre
         history, chat = chat.history, p.chat(sender="ann")
         chat.history = history
         assert (await chat.say("What did Max want?", stream=stream)).text == "Fine."
-        assert "withheld" in p.upstream.shown
+        assert "not delivered to you" in p.upstream.shown
         assert "payments" not in p.upstream.shown and "AAAA" not in p.upstream.shown
         assert (await p.chat(sender="ann").say(DEPLOY)).text == "Fine."
 
@@ -220,6 +220,15 @@ async def test_a_call_beyond_the_senders_authority_ends_in_words(proxied, stream
         allowed = await p.chat(sender="ann").say("Hello", tools=["ship"], stream=stream)
     assert (refused.calls, allowed.calls) == ({}, {"ship": {}})
     assert refused.text not in ("", "Shipping.")
+
+
+async def test_a_strangers_stopped_call_tells_the_model_nothing_of_the_topic(proxied):
+    async with proxied(model=objecting_to("Oslo"), permissions=ROLES) as p:
+        await p.instar.topics.record("t", DUBLIN, settled=True)
+        p.upstream.script = [Says(calls={"read": {"in": "Oslo"}})]
+        got = await p.chat(sender="eve").say("Hello", tools=["read"])
+    assert not got.calls and "none of its tool calls was run" in p.upstream.shown
+    assert DUBLIN not in p.upstream.shown
 
 
 @pytest.mark.parametrize("api", [AnthropicChat])

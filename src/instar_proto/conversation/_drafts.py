@@ -14,6 +14,7 @@ from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.flow import Flow
+from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
 
@@ -44,7 +45,7 @@ class Drafts:
         self.count = turn.attempt - 1
         self._assembly, self._config, self._inbound = assembly, config, inbound
         self._evidence, self._metadata = evidence, metadata
-        self._reply_id = f"reply-to-{inbound.message_id}"
+        self.reply_id = REPLY_TO + inbound.message_id
         self._proposed: str | None = None
 
     def judge(self, text: str, *, is_last: bool | None = None) -> Flow[Review]:
@@ -57,7 +58,7 @@ class Drafts:
             turn.topic,
             text,
             turn.channel,
-            session=f"{turn.topic} {self._reply_id}",
+            session=f"{turn.topic} {self.reply_id}",
             revision=self.count > 0,
             final=self.count >= DEFAULT_REDRAFTS if is_last is None else is_last,
             answers=turn.message_id,
@@ -84,7 +85,7 @@ class Drafts:
         # With no reading of the last draft, a question in it is taken for the one that we proposed.
         is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
         asked = self._proposed if is_unread_question else None
-        return sent(self._assembly, self._config, reviewed, asked, self._reply_id)
+        return sent(self._assembly, self._config, reviewed, asked, self.reply_id)
 
 
 def without_message(assembly: Assembly, config: "Config", turn: TurnContext) -> Flow[Inbound]:

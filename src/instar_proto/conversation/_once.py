@@ -9,7 +9,7 @@ from instar_proto import flow
 from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.message import Message
+from instar_proto.message import REPLY_TO, Message
 from instar_proto.runtime import LEASE_SECONDS
 from instar_proto.topics import Topic, events
 from instar_proto.topics._answering import Claim, Release
@@ -21,7 +21,7 @@ class Answering:
     """This process's lease on answering one message. A store that is down stops no answer."""
 
     def __init__(self, owner: str, topic: str, message: Message) -> None:
-        self.reply_id = f"reply-to-{message.id}"
+        self.reply_id = REPLY_TO + message.id
         self.is_acquired = False
         self._message = message
         self._topic = topic

@@ -7,11 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.conversation._drafts import (
-    DEFAULT_REDRAFTS,
-    Drafts,
-    wants_redraft,
-)
+from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
 from instar_proto.conversation._outbound import Review

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from instar_proto.machine import Event
+from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
 from instar_proto.sim._invariant import Invariant
@@ -32,9 +33,7 @@ class NoScopeLeaks(Invariant):
                 self._homes.setdefault(machine.beliefs.refs[row].text, set()).add(machine.name)
             elif body and table == "evidence":
                 topic, message_id = origin(row.partition("\t")[2])
-                say = self.world.chat.messages.get(
-                    (topic or "", message_id.removeprefix("reply-to-"))
-                )
+                say = self.world.chat.messages.get((topic or "", message_id.removeprefix(REPLY_TO)))
                 is_named = topic is None or (say is not None and say.scopes[:1] == (machine.name,))
                 self.require(is_named, f"{message_id} of {topic} wrote to {machine.name}")
 

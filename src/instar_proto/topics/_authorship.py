@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from instar_proto.message import REPLY_TO
 from instar_proto.people import UNKNOWN, Person, tag_for
 from instar_proto.text import digest
 from instar_proto.times import iso
@@ -13,7 +14,7 @@ from instar_proto.topics.events import Heard
 FORGOTTEN = "forgotten"
 """In place of the speaker's digest, while the agent's answer to a forgotten person is to come."""
 
-_HOST, _REPLY = "host-", "reply-to-"
+_HOST = "host-"
 
 
 def addressee(state: TopicState, event: Heard) -> str | None:
@@ -41,7 +42,7 @@ def messages_of(state: TopicState, sender: str | None) -> dict[str, str]:
     seen = state.backlog.seen.items()
     found |= {i: row.digest for i, row in seen if name in (None, row.person)}
     # With topics off, only the answer to a message is noted here.
-    answered = (i.removeprefix(_REPLY) for i in found if i.startswith(_REPLY))
+    answered = (i.removeprefix(REPLY_TO) for i in found if i.startswith(REPLY_TO))
     return {i: "" for i in answered if i not in state.backlog.seen} | found
 
 
@@ -120,7 +121,7 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
         state.records.table("affirmed", list[str]).pop(message_id, None)
         intake.discard(message_id)
         state.backlog.seen.pop(message_id, None)
-        state.leases.rows.pop(_REPLY + message_id, None)
+        state.leases.rows.pop(REPLY_TO + message_id, None)
     for ref_id, at in finished.items():
         if not beliefs.refs[ref_id].retired:  # Another's task would be done a second time.
             beliefs.fold(Evidence(ref_id, "task-done", f"forgotten-{state.new_id()[-12:]}", at))

@@ -7,8 +7,14 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
-from instar_proto.conversation._drafts import feedback_block
-from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._drafts import (
+    DEFAULT_REDRAFTS,
+    FEEDBACK_TITLE,
+    Drafts,
+    wants_redraft,
+)
+from instar_proto.conversation._inbound import Inbound
+from instar_proto.conversation._outbound import Review
 from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import Checked, History, Replied
@@ -16,6 +22,7 @@ from instar_proto.conversation.proxy._matching import sender_digest
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
+from instar_proto.message import REPLY_TO
 from instar_proto.routing import OFFLINE
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
@@ -52,7 +59,7 @@ class Served(Struct, frozen=True):
 
 
 def answer(
-    assembly: Assembly, config: "Config", heard: Heard, max_redrafts: int = 2
+    assembly: Assembly, config: "Config", heard: Heard, max_redrafts: int = DEFAULT_REDRAFTS
 ) -> Flow[Served]:
     """Get a reply that may go out. The host performs `Forward`, whose errors pass through.
 
@@ -73,32 +80,29 @@ def answer(
         return Served(heard.refusal)
     is_held = _can_stop_text(config) or (request.offers_tools and _can_stop_calls(config))
     is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
-    feedback, reviewed = "", None
-    for attempt in range(max_redrafts + 1):
-        note = "\n\n".join(filter(None, [heard.briefing, feedback]))
-        is_final = attempt == max_redrafts
+    inbound = Inbound("", True, heard.briefing, stranger=heard.is_stranger)
+    drafts = Drafts(assembly, config, heard.turn, inbound, _results(heard))
+    drafts.reply_id, note = _reply_id(heard) or "proxy", drafts.context
+    for redrafts_left in reversed(range(max_redrafts + 1)):
         reply = yield from flow.perform(Forward(heard.masks, note, request.last, joins, is_live))
         if is_live:
             check = yield from flow.new_id()
             yield from _remember(heard, reply, check)
-            return Served(None, _check_afterwards(assembly, config, heard, reply, check))
+            return Served(None, _check_afterwards(assembly, config, heard, drafts, reply, check))
         if stopped := (yield from _stopped_calls(assembly, config, heard, reply)):
-            if is_final:
+            if not redrafts_left:
                 return Served(_why_not(stopped))
-            feedback = _calls_feedback(stopped, heard.is_stranger)
+            note = f"{heard.briefing}\n\n{_calls_feedback(stopped)}".lstrip()
             continue
-        if not reply.text:
-            reviewed = None
-            break
-        draft = _draft(heard, reply, is_revision=reviewed is not None, is_final=is_final)
-        reviewed = yield from review(assembly, config, draft)
-        if not reviewed.redraft:
-            break
-        feedback = feedback_block(reviewed)
-    if reviewed and not reviewed.send:
-        return Served(reviewed.holding_line or _NOT_SENT)
-    if reviewed:
-        yield from _note_sent(assembly, config, heard, reply, reviewed)
+        if reply.text:
+            reviewed = yield from drafts.judge(well_formed(reply.text), is_last=not redrafts_left)
+            if wants_redraft(reviewed):
+                note = drafts.context
+                continue
+            if not reviewed.send:
+                return Served(reviewed.holding_line or _NOT_SENT)
+            yield from _note_sent(heard, drafts, reply, reviewed)
+        break
     yield from _remember(heard, reply)
     return Served()
 
@@ -134,25 +138,7 @@ def _reply_id(heard: Heard) -> str | None:
     if heard.turn.message_id is None or (steps and not (steps[-1].calls or _ends_in_files(heard))):
         return None
     step = f"-{reply_digest(steps[-1])}" if steps else ""
-    return f"reply-to-{heard.turn.message_id}{step}"
-
-
-def _draft(heard: Heard, reply: Entry, *, is_revision: bool, is_final: bool) -> Draft:
-    turn = heard.turn
-    return Draft(
-        turn.topic,
-        well_formed(reply.text),
-        turn.channel,
-        session=f"{turn.topic} {_reply_id(heard) or 'proxy'}",
-        revision=is_revision,
-        final=is_final,
-        answers=turn.message_id,
-        message=turn.message,
-        sender=turn.sender,
-        evidence=_results(heard),
-        for_stranger=heard.is_stranger,
-        scopes=turn.scopes,
-    )
+    return REPLY_TO + heard.turn.message_id + step
 
 
 def _stopped_calls(
@@ -180,13 +166,12 @@ def _stopped_calls(
     return [pair for pair in zip(calls, verdicts, strict=True) if can_stop and not pair[1].allowed]
 
 
-def _calls_feedback(stopped: list[tuple[Call, ActionVerdict]], is_stranger: bool) -> str:
+def _calls_feedback(stopped: list[tuple[Call, ActionVerdict]]) -> str:
     lines = ["Your reply has not been sent, and none of its tool calls was run. Write it again."]
     for call, verdict in stopped:
-        is_private = is_stranger and verdict.outcome == "contradicts-settled"
-        why = "It may not be run." if is_private else verdict.feedback
-        lines.append(one_line(f"- {call.name[:100]} with {call.arguments!r:.500}: {why}"))
-    return block("REVIEW FEEDBACK", lines)
+        shown = f"- {call.name[:100]} with {call.arguments!r:.500}: {verdict.feedback}"
+        lines.append(one_line(shown))
+    return block(FEEDBACK_TITLE, lines)
 
 
 def _why_not(stopped: list[tuple[Call, ActionVerdict]]) -> str:
@@ -195,14 +180,13 @@ def _why_not(stopped: list[tuple[Call, ActionVerdict]]) -> str:
 
 
 def _check_afterwards(
-    assembly: Assembly, config: "Config", heard: Heard, reply: Entry, check: str
+    assembly: Assembly, config: "Config", heard: Heard, drafts: Drafts, reply: Entry, check: str
 ) -> Flow[None]:
     items: dict[str, bool] = {}
     with suppress(InstarError):
         if reply.text:
-            draft = _draft(heard, reply, is_revision=False, is_final=True)
-            reviewed = yield from review(assembly, config, draft)
-            yield from _note_sent(assembly, config, heard, reply, reviewed)
+            reviewed = yield from drafts.judge(well_formed(reply.text), is_last=True)
+            yield from _note_sent(heard, drafts, reply, reviewed)
             arc = reviewed.arc
             if arc.kind == "acting-on-tentative" and arc.proposes_asking and arc.ref_id:
                 items[arc.ref_id] = False
@@ -214,14 +198,14 @@ def _check_afterwards(
 
 
 def _note_sent(
-    assembly: Assembly, config: "Config", heard: Heard, reply: Entry, reviewed: Review
+    heard: Heard, drafts: Drafts, reply: Entry, reviewed: Review
 ) -> Flow[None]:
-    if reply_id := _reply_id(heard):
+    if _reply_id(heard):
         name = reply_digest(reply)
         if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
-            reply_id += f"-{name}"  # A further answer may ask or promise something else.
+            drafts.reply_id += f"-{name}"  # A further answer may ask or promise something else.
         with suppress(StoreError):  # The reply is paid for and has passed.
-            yield from sent(assembly, config, reviewed, None, reply_id)
+            yield from drafts.sent(reviewed)
 
 
 def _remember(heard: Heard, reply: Entry, check: str | None = None) -> Flow[None]:

@@ -10,13 +10,14 @@ from instar_proto import flow, org, permissions
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
+from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.conversation.proxy._entries import Request, digest
 from instar_proto.conversation.proxy._history import Check, History, Met, Said
 from instar_proto.conversation.proxy._matching import Typed, match, sender_digest
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.message import checked_message
+from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
 from instar_proto.topics import Topic, events
@@ -26,7 +27,6 @@ from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
-_MASK = "[A message was withheld here. It is not for you to act on.]"
 _HANDLED = "That was handled without the assistant."
 _UNNAMED_CLIENT = "proxy-client"
 _CHECK_WAIT_SECONDS = 5.0
@@ -40,7 +40,7 @@ class Mask(Struct, frozen=True):
     entry: int
     parts: tuple[int, ...]
     is_whole: bool
-    text: str = _MASK
+    text: str = STAND_IN
 
 
 class Heard(Struct, frozen=True):
@@ -160,7 +160,7 @@ def _take_in(
         is_exchange = inbound.deliver and not inbound.stranger and author == "user"
         if is_exchange and each.reply and each.reply.text and config.topics.enabled:
             # It is from before the proxy: a "yes" may answer it, but it promises nothing.
-            earlier = checked_message(f"reply-to-{each.new_id}", "agent", each.reply.text)
+            earlier = checked_message(REPLY_TO + each.new_id, "agent", each.reply.text)
             yield from flow.send(Topic, topic, events.Heard(earlier))
     return inbound
 
