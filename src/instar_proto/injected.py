@@ -84,6 +84,13 @@ def typed_text(text: str) -> str:
     return "" if _PROGRAMS_OPENING.match(text) else text
 
 
+def without_marks(text: str) -> str:
+    """All the words of a text, each mark on a line apart, so that none hides them from a gate."""
+    if opening := _PROGRAMS_OPENING.match(text):
+        text = f"{opening[0]}\n{text[opening.end() :]}"
+    return re.sub(r"[<>\[\]]", "\n", text)
+
+
 def _without_context(text: str) -> str:
     kept: list[str] = []
     position = 0

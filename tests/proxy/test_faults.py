@@ -3,10 +3,12 @@
 import json
 
 import anyio
+import httpx
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from instar_adapters import Instar
+from instar_adapters.starlette import Service
 from instar_adapters.testing import VirtualClock
 from instar_proto import ConfigError
 from tests.conftest import DEAD_END
@@ -62,6 +64,28 @@ async def test_a_key_is_limited_to_its_senders_and_scopes(proxied, api, monkeypa
         assert (await allowed.say("Hello")).text == "Fine."
 
 
+async def test_a_key_with_no_topics_reaches_only_those_that_it_began(
+    proxied, api, monkeypatch, tmp_path
+):
+    keys = {name: {"key_env": name.upper(), "senders": [name]} for name in ("ann", "bo", "cy")}
+    keys["cy"]["topics"] = ["cy-*"]
+    for name in keys:
+        monkeypatch.setenv(name.upper(), f"key-of-{name}")
+    async with proxied(tmp_path / "a.db", proxy={"keys": keys}, beacon={"enabled": True}) as p:
+        await p.chat("anns", "key-of-ann").say(RULE)
+        await p.chat("the-operators").say(RULE)
+        await p.instar.topics.record("team", RULE, settled=True)
+        await p.instar.promise("promised", "Send the report")
+    async with proxied(tmp_path / "a.db", proxy={"keys": keys}, hub={"topic": "hub"}) as p:
+        for topic in ("anns", "the-operators", "team", "promised", "hub", "slack:C1", "cy-1"):
+            with pytest.raises(api.sdk.PermissionDeniedError, match="may not use the topic"):
+                await p.chat(topic, "key-of-bo").say("What did we decide?")
+        assert not p.upstream.requests
+        await p.instar.topics.caught_up("anns")
+        await p.chat("anns", "key-of-ann").say("What did we decide?")
+        assert "Zanzibar" in p.upstream.shown
+
+
 async def test_other_endpoints_name_the_supported_ones(proxied, api):
     async with proxied() as p:
         with pytest.raises(api.sdk.NotFoundError, match=r"v1/chat/completions and .*v1/messages"):
@@ -85,6 +109,8 @@ async def test_bad_requests_get_an_error_in_the_apis_shape(proxied, api):
             content = body if isinstance(body, bytes) else json.dumps(body)
             response = await p.http.post(f"/proxy/{topic}{api.path}", content=content)
             assert response.status_code == status and response.json()["error"]["message"]
+            is_unread = topic == "a b" or len(content) > 200_000
+            assert (response.headers.get("connection") == "close") == is_unread
             assert ("type" in response.json()) == api.path.endswith("messages")
         assert not p.upstream.requests
         half_emoji = json.dumps({"messages": [{"role": "user", "content": "Hi \ud83d"}]})
@@ -117,6 +143,60 @@ async def test_an_upstream_that_is_no_model_or_is_not_there(proxied, api):
         with pytest.raises(api.sdk.InternalServerError, match="cannot connect"):
             await p.chat().say(RULE)
         assert await is_kept(p.instar)
+
+
+@pytest.mark.parametrize("key", ["sk-1234", "sk/the-upstreams-long-key"])
+async def test_the_upstreams_key_never_reaches_the_client(proxied, api, monkeypatch, key):
+    monkeypatch.setenv("UPSTREAM_KEY", key)
+    error = json.dumps({"type": "error", "error": {"message": f"Bad {key}"}})
+    answers = [
+        Response(error),
+        Response(error.replace("/", "\\/").replace("-", "\\u002D"), 400),
+        Response(f"event: error\ndata: {error}\n\n", media_type="text/event-stream"),
+        Response(f"data: {error}", media_type="text/event-stream"),
+        Response("No", 401, {"www-authenticate": f"Bad {key}"}),
+    ]
+    if len(key) > 20:
+        answers += [Says(f"Bad {key}" + " " * 40), Response('{"error": 1}', 200, {"x-key": key})]
+    body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hello"}]}
+    async with proxied() as p:
+        for answer in answers:
+            p.upstream.script = [answer]
+            response = await p.http.post(f"/proxy/t{api.path}", json=body)
+            got = f"{response.text} {response.headers.raw}"
+            assert key not in got and "[redacted]" in got
+
+
+@pytest.mark.parametrize("how", ["whole", "live", "held"])
+async def test_a_client_that_stops_reading_loses_its_place(proxied, api, how):
+    config, clock = HELD if how == "held" else {}, VirtualClock()
+    body = {"stream": how != "whole", "messages": [{"role": "user", "content": "Hello"}]}
+    stalled, ended = anyio.Event(), anyio.Event()
+
+    async def never_read(scope, receive, send):
+        async def stall(message):
+            if message.get("body"):
+                stalled.set()
+                await anyio.sleep_forever()
+
+        await Service.around(p.instar)(scope, receive, stall)
+        ended.set()
+        await Response()(scope, receive, send)
+
+    async with (
+        proxied(model=objecting_to("Oslo"), clock=clock, proxy={"max_open": 1}, **config) as p,
+        httpx.AsyncClient(transport=httpx.ASGITransport(never_read)) as client,
+        anyio.create_task_group() as group,
+    ):
+        url = f"{p.http.base_url}/proxy/t{api.path}"
+        group.start_soon(lambda: client.post(url, json=body, headers=p.http.headers))
+        await stalled.wait()
+        with pytest.raises(Exception, match="1 requests open"):
+            await p.chat().say("Hello")
+        clock.jump_to(clock.now() + 301)
+        with anyio.fail_after(30):
+            await ended.wait()
+        assert (await p.chat().say("Hello")).text == "Fine."
 
 
 @live_or_held

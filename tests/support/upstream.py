@@ -25,6 +25,7 @@ class Says:
     calls: dict = field(default_factory=dict)
     pause: anyio.Event | None = None
     cut: bytes | None = None
+    reasoning: str = ""
 
 
 class Upstream:
@@ -58,9 +59,9 @@ class Upstream:
         is_openai = request.url.path.endswith("completions")
         headers = {"x-request-id": "r1", "set-cookie": "seen=1"}
         if not body.get("stream"):
-            whole = (_completion if is_openai else _message)(says.text, calls)
+            whole = (_completion if is_openai else _message)(says.text, calls, says.reasoning)
             return JSONResponse(whole | {"novelty": 1}, headers=headers)
-        events = list((_chunks if is_openai else _events)(says.text, calls))
+        events = list((_chunks if is_openai else _events)(says.text, calls, says.reasoning))
         stream = self._stream(says, events, 1 if is_openai else 3)
         return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
 
@@ -84,18 +85,19 @@ def _halves(text):
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
-def _completion(text, calls):
+def _completion(text, calls, reasoning=""):
     listed = [
         {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
         for i, n, a in calls
     ]
     message = {"role": "assistant", "content": text} | ({"tool_calls": listed} if calls else {})
+    message |= {"reasoning_content": reasoning} if reasoning else {}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     head = {"id": "c1", "object": "chat.completion", "created": 1, "model": "m"}
     return head | {"choices": [choice], "usage": USAGE}
 
 
-def _chunks(text, calls):
+def _chunks(text, calls, reasoning):
     def chunk(delta, finish=None):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
         head = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
@@ -103,6 +105,8 @@ def _chunks(text, calls):
         return f"data: {json.dumps(head | {'choices': choices} | usage)}\n\n"
 
     first, second = _halves(text)
+    if reasoning:
+        yield chunk({"reasoning_content": reasoning})
     yield chunk({"role": "assistant", "content": first})
     yield chunk({"content": second})
     for index, (call_id, name, arguments) in enumerate(calls):
@@ -114,21 +118,28 @@ def _chunks(text, calls):
     yield "data: [DONE]\n\n"
 
 
-def _message(text, calls):
-    content = [{"type": "text", "text": text}]
+def _message(text, calls, reasoning=""):
+    content = [{"type": "thinking", "thinking": reasoning, "signature": "s"}] if reasoning else []
+    content += [{"type": "text", "text": text}]
     content += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
     head = {"id": "m1", "type": "message", "role": "assistant", "model": "m"}
     ending = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
     return head | ending | {"content": content, "usage": {"input_tokens": 7, "output_tokens": 3}}
 
 
-def _events(text, calls):
+def _events(text, calls, reasoning):
     def event(kind, **data):
         return f"event: {kind}\r\ndata: {json.dumps({'type': kind, **data})}\r\n\r\n"
 
-    whole = _message(text, calls)
+    whole = _message(text, calls, reasoning)
     yield event("message_start", message=whole | {"content": [], "stop_reason": None})
     for index, block in enumerate(whole["content"]):
+        if block["type"] == "thinking":
+            yield event("content_block_start", index=index, content_block=block | {"thinking": ""})
+            delta = {"type": "thinking_delta", "thinking": reasoning}
+            yield event("content_block_delta", index=index, delta=delta)
+            yield event("content_block_stop", index=index)
+            continue
         is_text = block["type"] == "text"
         empty = block | ({"text": ""} if is_text else {"input": {}})
         yield event("content_block_start", index=index, content_block=empty)

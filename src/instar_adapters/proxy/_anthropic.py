@@ -15,6 +15,7 @@ from instar_adapters.proxy._api import (
 from instar_proto.conversation.proxy import Call, Entry
 
 _MAX_CACHE_MARKS = 4
+_THINKING = ("thinking", "redacted_thinking")
 _ERRORS = {
     401: "authentication_error",
     403: "permission_error",
@@ -26,7 +27,7 @@ _ERRORS = {
 
 
 def _event(data: Json) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (data["type"].encode(), encoded(data))
+    return b"event: %s\ndata: %s\n\n" % (text_at(data, "type").encode(), encoded(data))
 
 
 class AnthropicApi(Api):
@@ -96,6 +97,24 @@ class AnthropicApi(Api):
     def error(self, status: int, message: str) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def event(self, data: Json) -> bytes:
+        return _event(data)
+
+    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
+        kept, dropped = [], set()
+        for piece in pieces:
+            for message in (piece, object_at(piece, "message")):
+                if blocks := objects(message.get("content")):
+                    message["content"] = [b for b in blocks if b.get("type") not in _THINKING]
+            if isinstance(place := piece.get("index"), int):
+                if object_at(piece, "content_block").get("type") in _THINKING:
+                    dropped.add(place)
+                if place in dropped:
+                    continue
+                piece["index"] -= sum(other < place for other in dropped)
+            kept.append(piece)
+        return kept
 
     def error_event(self, error: Json) -> bytes:
         return _event(error | {"type": "error"})

@@ -1,14 +1,24 @@
 """What the proxy must know of a model's API. It changes only the fields that it has to."""
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from instar_proto.conversation.proxy import Entry, Forward, Mask
 from instar_proto.errors import UsageError
 
 Json: TypeAlias = dict[str, Any]
+
+_CALLS = ("tool_calls", "function_call", "input", "partial_json")
+_LABEL = re.compile(
+    r"(?:.*_)?(?:id|type|role|model|object|name|provider|reason|status|tier|geo|severity|format"
+    r"|fingerprint|signature|obfuscation|at)"
+)
+_WORD = re.compile(r"[!-~]*")
+_OPAQUE_CHARACTERS = 200
 
 
 class ProxyError(Exception):
@@ -37,6 +47,8 @@ class Api(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
     keep_alive: ClassVar[bytes]
+    done: ClassVar[bytes] = b""
+    """What follows a stream's last JSON event."""
 
     @abstractmethod
     def entry(self, message: Json) -> Entry:
@@ -65,7 +77,14 @@ class Api(ABC):
     def error(self, status: int, message: str) -> Json: ...
 
     @abstractmethod
-    def error_event(self, error: Json) -> bytes: ...
+    def event(self, data: Json) -> bytes: ...
+
+    @abstractmethod
+    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
+        """Of a stream's events, or of one whole body. It may change them in place."""
+
+    def error_event(self, error: Json) -> bytes:
+        return self.event(error)
 
     def entries(self, request: Json) -> tuple[Entry, ...]:
         messages = request.get("messages")
@@ -114,6 +133,42 @@ def _masked(message: Json, mask: Mask) -> Json:
 
 def _is_text(part: Json) -> bool:
     return isinstance(part.get("text"), str)
+
+
+def asides(pieces: Sequence[Json], reply: Entry) -> str:
+    """The words in a body or in a stream's events that are neither in the reply nor its calls.
+
+    Servers add fields of their own, so every string counts but for labels and encoded data.
+    """
+    found: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+
+    def gather(value: object, path: tuple[str, ...], key: str) -> None:
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                if name not in _CALLS:
+                    gather(inner, (*path, str(value.get("index")), name), name)
+        elif isinstance(value, list):
+            for place, inner in enumerate(value):
+                gather(inner, (*path, str(place)), key)
+        elif isinstance(value, str) and not (_LABEL.fullmatch(key) and _WORD.fullmatch(value)):
+            extend(found[path], value, may_repeat="delta" not in path)
+
+    for piece in pieces:
+        gather(piece, (), "")
+    spoken, texts = reply.text, dict.fromkeys("".join(each).strip() for each in found.values())
+    return "\n".join(
+        text
+        for text in texts
+        if text not in spoken and not (len(text) > _OPAQUE_CHARACTERS and _WORD.fullmatch(text))
+    )
+
+
+def extend(pieces: list[str], piece: str, *, may_repeat: bool) -> None:
+    """Add a streamed piece. Outside a delta, a server may send all of the text so far again."""
+    if may_repeat and pieces and piece.startswith(pieces[-1]):
+        pieces.pop()
+    if piece:
+        pieces.append(piece)
 
 
 def texts_of(content: object) -> tuple[str, ...]:

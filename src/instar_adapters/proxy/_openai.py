@@ -9,6 +9,7 @@ from instar_adapters.proxy._api import (
     StreamReader,
     arguments_of,
     encoded,
+    extend,
     object_at,
     objects,
     text_at,
@@ -17,6 +18,7 @@ from instar_adapters.proxy._api import (
 from instar_proto.conversation.proxy import Call, Entry
 
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 _ERRORS = {
     401: ("invalid_request_error", "invalid_api_key"),
     403: ("permission_error", None),
@@ -28,6 +30,7 @@ class OpenAIApi(Api):
     name = "openai"
     path = "chat/completions"
     keep_alive = b": keep-alive\n\n"
+    done = b"data: [DONE]\n\n"
 
     def entry(self, message: Json) -> Entry:
         role, texts = message["role"].lower(), texts_of(message.get("content"))
@@ -41,8 +44,8 @@ class OpenAIApi(Api):
         """With `n` over 1, the choices are checked together."""
         if not isinstance(body.get("choices"), list):
             raise ValueError
-        messages = [object_at(choice, "message") for choice in objects(body["choices"])]
-        text = "\n\n".join("".join(_spoken(message)) for message in messages)
+        messages = [message for choice in objects(body["choices"]) for message in _said(choice)]
+        text = "\n\n".join(filter(None, dict.fromkeys("".join(_spoken(m)) for m in messages)))
         return Entry("agent", (text,), tuple(call for m in messages for call in _calls(m)))
 
     def stream_reader(self) -> StreamReader:
@@ -73,15 +76,27 @@ class OpenAIApi(Api):
         ]
         if object_at(request, "stream_options").get("include_usage"):
             chunks.append(head | {"choices": [], "usage": whole["usage"]})
-        return b"".join(b"data: %s\n\n" % data for data in [*map(encoded, chunks), b"[DONE]"])
+        return b"".join(map(self.event, chunks)) + self.done
 
     def error(self, status: int, message: str) -> Json:
         usual = "server_error" if status >= 500 else "invalid_request_error"
         kind, code = _ERRORS.get(status, (usual, None))
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
-    def error_event(self, error: Json) -> bytes:
-        return b"data: %s\n\n" % encoded(error)
+    def event(self, data: Json) -> bytes:
+        return b"data: %s\n\n" % encoded(data)
+
+    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
+        """The keys stay, as some servers want them back."""
+        for choice in (choice for piece in pieces for choice in objects(piece.get("choices"))):
+            for message in _said(choice):
+                message |= {key: type(message[key])() for key in _REASONING if message.get(key)}
+        return pieces
+
+
+def _said(choice: Json) -> tuple[Json, Json, Json]:
+    """Each place where a server may put a choice's words, in a stream or not."""
+    return object_at(choice, "message"), object_at(choice, "delta"), {"content": choice.get("text")}
 
 
 def _spoken(message: Json) -> tuple[str, ...]:
@@ -115,14 +130,18 @@ class _Chunks(StreamReader):
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: list[tuple[str, list[str], list[str]]] = []
         self._open_calls: dict[str, tuple[str, list[str], list[str]]] = {}
+        self._whole_calls: dict[str, Json] = {}
         self._usage: Json = {}
 
     def take(self, event: Json) -> None:
         self._usage = object_at(event, "usage") or self._usage
         for choice in objects(event.get("choices")):
-            number, delta = str(choice.get("index")), object_at(choice, "delta")
+            number, (message, delta, completion) = str(choice.get("index")), _said(choice)
             self.is_whole = self.is_whole or bool(choice.get("finish_reason"))
             self._texts[number] += filter(None, _spoken(delta))
+            self._texts[f"{number} text"] += filter(None, _spoken(completion))
+            extend(self._texts[f"{number} message"], "".join(_spoken(message)), may_repeat=True)
+            self._whole_calls |= {json.dumps(call): call for call in _listed_calls(message)}
             for piece in _listed_calls(delta):
                 self._take_call(f"{number} {piece.get('index')}", piece)
 
@@ -139,10 +158,11 @@ class _Chunks(StreamReader):
         arguments.append(written if isinstance(written, str) else json.dumps(written))
 
     def body(self) -> Json:
-        calls = [
+        calls: list[Json] = [
             {"id": call_id, "function": {"name": "".join(names), "arguments": "".join(arguments)}}
             for call_id, names, arguments in self._calls
         ]
+        calls += self._whole_calls.values()
         messages: list[Json] = [{"content": "".join(texts)} for texts in self._texts.values()]
         choices = [{"message": message} for message in [*messages, {"tool_calls": calls}]]
         return {"choices": choices, "usage": self._usage}

@@ -6,13 +6,16 @@ from typing import Any
 
 import anyio
 import httpx
+from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
-from instar_adapters.proxy._api import Api, Json, ProxyError, decoded, encoded, object_at
+from instar_adapters.proxy._api import Api, Json, ProxyError, asides, decoded, encoded, object_at
 from instar_adapters.proxy._upstream import Response
 from instar_proto.conversation.proxy import Entry, Forward
 
 KEEP_ALIVE_SECONDS = 3.0
+_PIECE_BYTES = 64 * 1024
+_ERROR_FIELDS = ("type", "code", "param", "message", "request_id", "error")
 
 Headers = list[tuple[bytes, bytes]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
@@ -34,6 +37,10 @@ class UpstreamError(Exception):
         self.body, self.status, self.headers = body, status, headers
 
 
+class ClientStalled(Exception):
+    """The client has stopped reading, so it cannot even be told."""
+
+
 class Output:
     """The response to the client. Once a stream has begun, a failure can only be an event in it."""
 
@@ -42,15 +49,37 @@ class Output:
         self._send = send
         self._lock = anyio.Lock(fast_acquire=True)
         self.has_begun = False
+        self.extra_headers: Headers = []
+
+    def give_up_after(self, clock: Clock, seconds: float) -> None:
+        """From now on, a client that takes nothing for so long is sent nothing more."""
+        send, is_stalled = self._send, False
+
+        async def bounded(message: dict[str, Any]) -> None:
+            nonlocal is_stalled
+            if not is_stalled:
+                with clock.move_on_after(seconds):
+                    return await send(message)
+            is_stalled = True
+            raise ClientStalled
+
+        self._send = bounded
 
     async def write(self, data: bytes, headers: Headers = _STREAM) -> None:
         async with self._lock:
             await self._begin(200, headers)
-            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+            await self._body(data, is_last=False)
 
     async def end(self, data: bytes, status: int = 200, headers: Headers = _JSON) -> None:
         await self._begin(status, [*headers, (b"content-length", b"%d" % len(data))])
-        await self._send({"type": "http.response.body", "body": data})
+        await self._body(data, is_last=True)
+
+    async def _body(self, data: bytes, *, is_last: bool) -> None:
+        """In pieces, so that a slow client is not taken for a stalled one."""
+        for start in range(0, len(data) or 1, _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            more = {"more_body": end < len(data) or not is_last}
+            await self._send({"type": "http.response.body", "body": data[start:end], **more})
 
     async def fail(self, error: ProxyError | UpstreamError) -> None:
         if isinstance(error, ProxyError):
@@ -67,8 +96,8 @@ class Output:
     async def _begin(self, status: int, headers: Headers) -> None:
         if not self.has_begun:
             self.has_begun = True
-            start = {"type": "http.response.start", "status": status, "headers": headers + _OURS}
-            await self._send(start)
+            headers = headers + _OURS + self.extra_headers
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
 
 class Relay:
@@ -85,17 +114,26 @@ class Relay:
         self._usage: Json = {}
 
     async def forward(self, task: Forward) -> Entry:
-        async with self._post(encoded(self._api.changed(self._request, task))) as response:
+        api, events, last = self._api, None, b""
+        async with self._post(encoded(api.changed(self._request, task))) as response:
             self._headers = response.headers
             if response.is_stream and response.status == 200:
-                body = await self._read_stream(response, task.live)
+                body, events, last = await self._read_stream(response, task)
             else:
-                body = await self._read_whole(response)
+                body = await self._read_whole(response, task)
         self._usage = object_at(body, "usage")
         try:
-            return self._api.reply(body)
+            reply = api.reply(body)
         except ValueError:
             raise ProxyError(502, _FOREIGN) from None
+        if not task.is_reviewed:
+            return reply
+        # The client gets only what we have parsed. Reasoning quotes rules and stopped drafts, so
+        # it is left out, unless the provider will want it back with a tool's result.
+        pieces = [body] if events is None else events
+        pieces = pieces if reply.calls else api.without_reasoning(pieces)
+        self._unsent = b"".join(map(encoded if events is None else api.event, pieces)) + last
+        return replace(reply, asides=asides(pieces, reply))
 
     async def keep_alive(self) -> None:
         """Run it beside the turn. Until the upstream accepts, its status can still be passed on."""
@@ -117,17 +155,24 @@ class Relay:
         else:
             await self._output.end(encoded(whole))
 
-    async def _read_whole(self, response: Response) -> Json:
+    async def _read_whole(self, response: Response, task: Forward) -> Json:
         self._unsent = await response.read()
         body = decoded(self._unsent) if response.status == 200 else None
         is_error = body and body.get("error") and not (body.get("choices") or body.get("content"))
         if response.status >= 400 or is_error:
-            raise UpstreamError(self._unsent, response.status, response.headers)
+            told = _bare(decoded(self._unsent)) if task.is_reviewed else None
+            raise UpstreamError(
+                encoded(told) if told else self._unsent, response.status, response.headers
+            )
         if body is None or self._output.has_begun:
             raise ProxyError(502, _FOREIGN)
         return body
 
-    async def _read_stream(self, response: Response, is_live: bool) -> Json:
+    async def _read_stream(
+        self, response: Response, task: Forward
+    ) -> tuple[Json, list[Json], bytes]:
+        """Gives the reply's body and, for a review, its events and what ends them."""
+        is_live, parsed = task.live, []
         if not self._request.get("stream"):
             raise ProxyError(502, _FOREIGN)
         await self._output.write(b"" if is_live else self._api.keep_alive, response.headers)
@@ -141,13 +186,15 @@ class Relay:
                 event = decoded(data) if data else {}
                 if self._api.is_last(data, event):
                     last = raw
+                    parsed += [event] if event else []
                 elif event is None:  # It cannot be checked, and no client could read it.
                     error = self._api.error_event(self._api.error(502, _FOREIGN))
                 elif event.get("error"):
-                    error = raw
+                    error = self._api.error_event(_bare(event)) if task.is_reviewed else raw
                 else:
                     reader.take(event)
                     read += raw
+                    parsed += [event] if event and task.is_reviewed else []
                     continue
                 break
             if is_live and read:
@@ -160,7 +207,13 @@ class Relay:
         with suppress(httpx.HTTPError):
             await response.drain()
         self._unsent = bytes(read) + (last or b"")
-        return reader.body()
+        return reader.body(), parsed, self._api.done if last else b""
+
+
+def _bare(error: Json | None) -> Json:
+    """An error without the unreviewed draft that some servers put beside or in it."""
+    kept = {key: value for key, value in (error or {}).items() if key in _ERROR_FIELDS}
+    return {key: _bare(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def _data_of(event: bytes) -> bytes:

@@ -18,6 +18,7 @@ from instar_adapters.settings.proxy import UpstreamSettings
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 _CLOSE_SECONDS = 1
+_SHORTEST_KEY, _LONGER_THAN_A_WORD = 4, 12
 _PASSED_UP = ("anthropic-", "openai-beta", "user-agent", "http-referer", "x-title", "traceparent")
 _KEPT_BACK = re.compile(
     rb"connection|keep-alive|te|trailer|transfer-encoding|upgrade|proxy-.*|content-(?:length|encoding)"
@@ -29,23 +30,27 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 class Response:
     def __init__(self, response: httpx.Response, clock: Clock, timeout: float, key: str) -> None:
         self.status = response.status_code
-        named = ((name.lower(), value) for name, value in response.headers.raw)
-        self.headers = [(name, value) for name, value in named if not _KEPT_BACK.fullmatch(name)]
+        self._key_length = len(key)
+        # As it is, or escaped for JSON or for a URL.
+        spellings = (rf"(?:\\?{re.escape(c)}|(?i:(?:%|\\u00){ord(c):02x}))" for c in key)
+        self._key = re.compile("".join(spellings).encode())
+        self.headers = [
+            (name.lower(), self._redacted(value))
+            for name, value in response.headers.raw
+            if not _KEPT_BACK.fullmatch(name.lower())
+        ]
         self.is_stream = "text/event-stream" in response.headers.get("content-type", "").lower()
         self._chunks = response.aiter_bytes()
         self._clock = clock
         self._timeout = timeout
-        self._key = key.encode()
         self._size = 0
         self._unread = bytearray()
 
     async def read(self) -> bytes:
-        """The whole body. An error's may quote the upstream's key, which no client may learn."""
+        """The whole body."""
         while chunk := await self._chunk():
             self._unread += chunk
-        body = bytes(self._unread)
-        is_secret = self.status >= 400 and len(self._key) >= 8
-        return body.replace(self._key, b"[redacted]") if is_secret else body
+        return self._redacted(bytes(self._unread))
 
     async def events(self) -> list[bytes]:
         """The stream's next whole events, as they were sent. At its end there are none."""
@@ -56,14 +61,20 @@ class Response:
                 starts = [0, *ends[:-1]]
                 events = [bytes(self._unread[a:b]) for a, b in zip(starts, ends, strict=True)]
                 del self._unread[: ends[-1]]
-                return events
+                return [self._redacted(event) for event in events]
         rest, self._unread = bytes(self._unread).strip(), bytearray()
-        return [rest + b"\n\n"] if rest else []
+        return [self._redacted(rest) + b"\n\n"] if rest else []
 
     async def drain(self) -> None:
         """Reach the body's end if it is near, so that the connection can be used again."""
         with self._clock.move_on_after(0.05):
             await anext(self._chunks, None)
+
+    def _redacted(self, data: bytes) -> bytes:
+        """No client may learn the upstream's key. A short one may be a plain word of a reply."""
+        is_error = self.status >= 400 or b'"error"' in data
+        is_secret = self._key_length >= (_SHORTEST_KEY if is_error else _LONGER_THAN_A_WORD)
+        return self._key.sub(b"[redacted]", data) if is_secret else data
 
     async def _chunk(self) -> bytes:
         with self._clock.move_on_after(self._timeout):

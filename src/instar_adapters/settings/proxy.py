@@ -44,7 +44,7 @@ class ProxySettings(Settings, frozen=True):
     channel: str | None = None
     max_redrafts: int = 2
     timeout: float = 300
-    """Seconds for which the upstream may be silent."""
+    """Seconds for which the upstream may be silent, or a client may read nothing."""
     max_open: int = 400
     """Requests at once. Each takes two file descriptors, of which 1,024 is a usual limit."""
     max_body_bytes: int = 32 * 1024 * 1024

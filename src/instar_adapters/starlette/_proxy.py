@@ -1,6 +1,7 @@
 """Everything under `/proxy`. It has its own keys, and speaks each client's API, errors included."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -11,7 +12,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.proxy._api import Api, ProxyError, decoded
 from instar_adapters.proxy._area import ANTHROPIC, OPENAI
-from instar_adapters.proxy._relay import Output, Relay, UpstreamError
+from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
 from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
@@ -28,14 +29,23 @@ class Proxy:
         self._instar = instar
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        with suppress(ClientStalled):
+            await self._respond(Request(scope, receive), send)
+
+    async def _respond(self, request: Request, send: Send) -> None:
         topic, _, path = request.path_params["rest"].partition("/")
         api = next((api for api in (OPENAI, ANTHROPIC) if path == f"v1/{api.path}"), None)
         likely = ANTHROPIC if "anthropic-version" in request.headers else OPENAI
         output, instar = Output(api or likely, send), None
+        if request.scope.get("http_version") == "1.1":
+            # Until the body is read: a server hangs up on an unread one, so the client is warned.
+            output.extra_headers = [(b"connection", b"close")]
         try:
             instar = self._instar()
+            output.give_up_after(instar.driver.clock, instar.config.proxy.timeout)
             await _serve(instar, request, topic, api, output)
+        except ClientStalled:
+            raise
         except (ProxyError, UpstreamError) as error:
             await output.fail(error)
         except Exception as error:
@@ -61,11 +71,18 @@ async def _serve(
 
     with instar.proxy.using(api) as upstream:
         body = decoded(await read_bytes(instar, request, config.proxy.max_body_bytes))
+        output.extra_headers = []
         if body is None:
             raise UsageError("the body must be a JSON object")
         has_tools = bool(body.get("tools") or body.get("functions"))
         how = (config.proxy.channel, author, bool(body.get("stream")), has_tools)
         asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
+        if key.must_have_begun(topic):
+            name = next(name for name, each in config.proxy.keys.items() if each is key)
+            if not await driver.run(proxy.claim(config, topic, name)):
+                raise ProxyError(
+                    403, f"this key may not use the topic {topic}: it did not begin it"
+                )
         # A client that leaves cancels only what follows, so its message is never lost.
         heard = await driver.run(proxy.hear(driver.assembly, config, asked))
         post = partial(

@@ -5,7 +5,7 @@ A host reads a request into `Entry` values, runs `hear` and then `answer`, and p
 
 from instar_proto.conversation.proxy._answering import Forward, Served, answer
 from instar_proto.conversation.proxy._entries import Call, Entry, Request
-from instar_proto.conversation.proxy._hearing import Mask, hear
+from instar_proto.conversation.proxy._hearing import Mask, claim, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "Request",
     "Served",
     "answer",
+    "claim",
     "hear",
 ]

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
@@ -41,7 +42,8 @@ class Forward(Task[Entry], frozen=True):
 
     `note` goes last, so that all before it stays in the provider's prefix cache: at the end of the
     entry at `place` if it `joins` that, or else in a user's message after it. A `live` reply goes
-    to the client as it comes, but for its last event.
+    to the client as it comes, but for its last event. Of one that `is_reviewed`, the client may get
+    no words but those in the result.
     """
 
     masks: tuple[Mask, ...]
@@ -49,6 +51,7 @@ class Forward(Task[Entry], frozen=True):
     place: int
     joins: bool
     live: bool
+    is_reviewed: bool = False
 
 
 class Served(Struct, frozen=True):
@@ -78,13 +81,15 @@ def answer(
     request = heard.request
     if heard.refusal is not None:
         return Served(heard.refusal)
-    is_held = _can_stop_text(config) or (request.offers_tools and _can_stop_calls(config))
+    is_held = _is_reviewed(config) or config.org.holds_contradictions
+    is_held = is_held or (request.offers_tools and _can_stop_calls(config))
     is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
     inbound = Inbound("", True, heard.briefing, stranger=heard.is_stranger)
     drafts = Drafts(assembly, config, heard.turn, inbound, _results(heard))
     drafts.reply_id, note = _reply_id(heard) or "proxy", drafts.context
     for redrafts_left in reversed(range(max_redrafts + 1)):
-        reply = yield from flow.perform(Forward(heard.masks, note, request.last, joins, is_live))
+        task = Forward(heard.masks, note, request.last, joins, is_live, _is_reviewed(config))
+        reply = yield from flow.perform(task)
         if is_live:
             check = yield from flow.new_id()
             yield from _remember(heard, reply, check)
@@ -94,8 +99,8 @@ def answer(
                 return Served(_why_not(stopped))
             note = f"{heard.briefing}\n\n{_calls_feedback(stopped)}".lstrip()
             continue
-        if reply.text:
-            reviewed = yield from drafts.judge(well_formed(reply.text), is_last=not redrafts_left)
+        if words := f"{reply.text}\n\n{reply.asides}".strip():
+            reviewed = yield from drafts.judge(well_formed(words), is_last=not redrafts_left)
             if wants_redraft(reviewed):
                 note = drafts.context
                 continue
@@ -107,15 +112,14 @@ def answer(
     return Served()
 
 
-def _can_stop_text(config: "Config") -> bool:
-    rules = config.org
-    return (rules.enabled and not rules.observes) or rules.holds_contradictions
+def _is_reviewed(config: "Config") -> bool:
+    return config.org.enabled and not config.org.observes
 
 
 def _can_stop_calls(config: "Config") -> bool:
     """The very message that is being answered may settle an item, so none need exist yet."""
     has_judge = any(door != OFFLINE for door in config.models.doors_in_use)
-    is_gated = config.permissions.enforces or (config.org.enabled and not config.org.observes)
+    is_gated = config.permissions.enforces or _is_reviewed(config)
     return is_gated or (config.topics.enabled and has_judge)
 
 
@@ -200,7 +204,9 @@ def _check_afterwards(
 def _note_sent(
     heard: Heard, drafts: Drafts, reply: Entry, reviewed: Review
 ) -> Flow[None]:
-    if _reply_id(heard):
+    if reply.text and _reply_id(heard):
+        # The asides were not said to the user.
+        reviewed = replace(reviewed, draft=replace(reviewed.draft, text=well_formed(reply.text)))
         name = reply_digest(reply)
         if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
             drafts.reply_id += f"-{name}"  # A further answer may ask or promise something else.

@@ -25,6 +25,8 @@ class Entry(Struct, frozen=True):
     calls: tuple[Call, ...] = ()
     results: tuple[str, ...] = ()
     """What tools returned."""
+    asides: str = ""
+    """Of a reply that `is_reviewed`, any other words that would reach the client with it."""
 
     @property
     def text(self) -> str:

@@ -7,16 +7,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
+from instar_proto.beacon.machine import Beacon
+from instar_proto.conversation._calls import Calls
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.conversation.proxy._entries import Request, digest
-from instar_proto.conversation.proxy._history import Check, History, Met, Said
-from instar_proto.conversation.proxy._matching import Typed, match, sender_digest
-from instar_proto.errors import StoreError, UsageError
+from instar_proto.conversation.proxy._history import Check, Claim, History, Met, Said
+from instar_proto.conversation.proxy._matching import (
+    MAX_NEW_MESSAGES,
+    REFUSAL_SECONDS,
+    Typed,
+    match,
+    sender_digest,
+)
+from instar_proto.errors import StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
+from instar_proto.injected import typed_text, without_marks
 from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
@@ -60,6 +69,15 @@ class Heard(Struct, frozen=True):
     """Digests of the replies to that message, if it has been answered already."""
 
 
+def claim(config: "Config", topic: str, key_name: str) -> Flow[bool]:
+    """Whether a key began this topic, which it does by being the first to use it."""
+    is_used = config.hub.topic is not None and topic == str(config.hub.topic)
+    for kind in (Topic, Calls, Beacon):
+        size = yield from flow.read(kind, topic, lambda m, _: m.records.size, queued=True)
+        is_used = is_used or size > 0
+    return (yield from flow.send(History, digest(topic), Claim(digest(key_name), not is_used)))
+
+
 def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     """Pass the new messages of a history through the gates, and store them.
 
@@ -80,6 +98,7 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     topic = request.topic
     typed, checks = yield from _recognise(request)
     is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
+    marked = yield from _refused_marks(config, request)
     inbound = yield from _take_in(assembly, config, request, typed, is_stranger)
     last = typed[-1] if typed else None
     said = last.said if last else None
@@ -88,6 +107,11 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
         turn = replace(turn, message_id=said.id, message=well_formed(last.text))
     elif last and said and last.reply is None:
         return Heard(request, turn, said.refusal)
+    is_only_marks = not (
+        request.entries[request.last].results or (last and last.entry == request.last)
+    )
+    if is_only_marks and (told := [why for mask, why in marked if mask.entry == request.last]):
+        return Heard(request, turn, told[0])
 
     if is_stranger:
         parts, checks = [(yield from org.flows.briefing(config.org, turn.channel))], {}
@@ -108,7 +132,8 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     if checks:
         parts.append((yield from _findings(request, checks)))
     text, since = "\n\n".join(filter(None, parts)), last.entry if last else 0
-    masks, replies = _masks(typed), said.replies if said and said.is_answered else ()
+    masks = (*(mask for mask, _ in marked), *_masks(typed))
+    replies = said.replies if said and said.is_answered else ()
     return Heard(request, turn, None, masks, text, tuple(checks), since, is_stranger, replies)
 
 
@@ -187,6 +212,56 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
         is_theirs = previous is None or previous.by == sender_digest(request)
         heard = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
         yield from flow.send(Topic, request.topic, heard)
+
+
+def _refused_marks(config: "Config", request: Request) -> Flow[list[tuple[Mask, str]]]:
+    """Gate the text in a client's marks, since anyone can type those. Gives masks and refusals."""
+    settings, name = config.permissions, digest(request.topic)
+    if not settings.enforces:
+        return []
+    # These rows have a sender of their own, so that none is taken for that person's last message.
+    by = digest("marked", sender_digest(request))
+    parts = [
+        (place, number, text, digest("marked", request.topic, text))
+        for place, entry in enumerate(request.entries)
+        for number, text in enumerate(entry.texts if entry.role == "user" else ())
+        if typed_text(text) != text.strip()
+    ]
+
+    def standing(history: History, now: float) -> dict[str, Said]:
+        found = {}
+        for place, _, _, key in parts:
+            rows = history.with_text(key)
+            if place == request.last:
+                rows = [row for row in rows if row.by == by and now <= row.at + REFUSAL_SECONDS]
+            if rows:  # The sender's own verdict, or in doubt a refusal.
+                found[key] = min(rows, key=lambda row: (row.by != by, row.refusal is None))
+            else:
+                found.pop(key, None)
+        return found
+
+    def judge(key: str, text: str) -> Flow[None]:
+        said = Said(digest(by, key), key, "", by)
+        if settings.users.get(request.sender or "") not in settings.floor_roles:
+            judged = yield from permissions.judge(settings, request.sender, without_marks(text))
+            verdict = replace(judged.verdict, topic=request.topic, channel=request.channel)
+            if verdict.blocks and verdict.role not in settings.floor_roles:
+                said = replace(said, refusal=verdict.reply or _HANDLED)
+                yield from flow.publish(permissions.ledger_row(verdict))
+        known[key] = said
+        yield from flow.post(History, name, Met(said, said.id))
+
+    known = yield from flow.read(History, name, standing, queued=True)
+    new = {key: text for _, _, text, key in parts if key not in known}
+    if len(new) > MAX_NEW_MESSAGES:
+        raise TooLarge(f"the history has over {MAX_NEW_MESSAGES:,} new texts in a client's marks")
+    for key, text in new.items():
+        yield from judge(key, text)
+    return [
+        (Mask(place, (number,), False, f"{STAND_IN}\n{typed_text(text)}".strip()), refusal)
+        for place, number, text, key in parts
+        if (refusal := known[key].refusal)
+    ]
 
 
 def _masks(typed: list[Typed]) -> tuple[Mask, ...]:

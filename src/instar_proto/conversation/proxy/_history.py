@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.conversation.proxy._entries import digest
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine
+from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 
@@ -78,6 +78,18 @@ class Checked(Event, frozen=True):
     items: tuple[tuple[str, bool], ...]
 
 
+class Claim(Event[bool], frozen=True):
+    """Gives whether this key began the topic. It does so now if the topic `is_unused`."""
+
+    key: str
+    is_unused: bool
+
+
+class _Head(Struct, omit_defaults=True):
+    begun_by: str | None = None
+    """The digest of a limited key's name."""
+
+
 class Forget(Event, frozen=True):
     pass
 
@@ -89,6 +101,7 @@ class History(Machine):
 
     def __init__(self, name: str, records: Records | None = None) -> None:
         super().__init__(name, records)
+        self._head = self.records.head(_Head)
         self.said = self.records.table("said", Said)
         self.checks = self.records.table("check", Check)
         # From here on, both tables keep the order in which their rows were added.
@@ -116,6 +129,10 @@ class History(Machine):
                     self.checks[name] = replace(self.checks[name], items=items)
                 else:
                     self.checks.pop(name, None)
+            case Claim(key, is_unused):
+                if is_unused and not (self._head.begun_by or self.said):
+                    self._head.begun_by = key
+                return [Reply(self._head.begun_by == key)]
             case Forget():
                 self.checks.clear()
             case _:
@@ -126,7 +143,7 @@ class History(Machine):
         for name in event.resent:
             if name in self.said:
                 self.said[name] = replace(self.said[name], is_resent=True)
-        if known := self.said.get(event.said.id):
+        if (known := self.said.get(event.said.id)) and known.id != event.replaces:
             self.said[known.id] = replace(known, after=event.said.after)
             return
         newest = next(reversed(self.said.rows.values()), None)

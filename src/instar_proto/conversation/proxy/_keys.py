@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 
+_CHAT_TOPICS = ("slack:*", "telegram:*")
+
 
 class KeyLimits(Settings, frozen=True):
     """Each list holds ids. One that ends in `*` stands for all that start so."""
@@ -15,7 +17,7 @@ class KeyLimits(Settings, frozen=True):
     read_only_scopes: tuple[str, ...] = ()
     """They may be named, but not first."""
     topics: tuple[str, ...] | None = None
-    """By default any but the scopes that this key may not write to."""
+    """By default, those that it began, and the scopes that it may write to."""
 
     def __post_init__(self) -> None:
         for pattern in (*self.senders, *self.scopes, *self.read_only_scopes, *(self.topics or ())):
@@ -28,10 +30,13 @@ class KeyLimits(Settings, frozen=True):
         is_one = len(self.senders) == 1 and not self.senders[0].endswith("*")
         return self.senders[0] if is_one else None
 
+    def must_have_begun(self, topic: str) -> bool:
+        return self.topics is None and not _is_among(topic, self.scopes)
+
     def objection(
         self, topic: str, sender: str | None, scopes: Sequence[str], keys: Iterable["KeyLimits"]
     ) -> str | None:
-        """Why a request is not allowed, or None. `keys` are all the keys that there are."""
+        """Why the settings forbid a request, or None. `keys` are all the keys that there are."""
         if sender is None and self.senders and "*" not in self.senders:
             return "this key must name a sender"
         if sender is not None and not _is_among(sender, self.senders):
@@ -40,12 +45,15 @@ class KeyLimits(Settings, frozen=True):
             if not _is_among(scope, self.scopes + (self.read_only_scopes if place else ())):
                 how = "name first" if _is_among(scope, self.read_only_scopes) else "use"
                 return f"this key may not {how} the scope {scope}"
-        if self.topics is not None:
-            is_allowed = _is_among(topic, self.topics)
-        else:
-            # A scope is a topic, so to name it in the path would be to write to it.
-            named = {p for key in keys for p in (*key.scopes, *key.read_only_scopes)} - {"*"}
-            is_allowed = _is_among(topic, self.scopes) or not _is_among(topic, named)
+        # A scope is a topic, so to name it in the path would be to write to it.
+        reserved = set(() if _is_among(topic, self.scopes) else self.read_only_scopes)
+        if self.must_have_begun(topic):
+            # It may not get in ahead of those whom the id is meant for.
+            for key in keys:
+                reserved.update(key.scopes, key.read_only_scopes, key.topics or ())
+            reserved.update(_CHAT_TOPICS)
+        is_listed = self.topics is None or _is_among(topic, self.topics)
+        is_allowed = is_listed and not _is_among(topic, reserved - {"*"})
         return None if is_allowed else f"this key may not use the topic {topic}"
 
 
