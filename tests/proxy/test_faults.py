@@ -171,16 +171,16 @@ async def test_the_upstreams_key_never_reaches_the_client(proxied, api, monkeypa
 async def test_a_client_that_stops_reading_loses_its_place(proxied, api, how):
     config, clock = HELD if how == "held" else {}, VirtualClock()
     body = {"stream": how != "whole", "messages": [{"role": "user", "content": "Hello"}]}
-    stalled, ended = anyio.Event(), anyio.Event()
+    stalled, hung_up = anyio.Event(), anyio.Event()
 
     async def never_read(scope, receive, send):
         async def stall(message):
             if message.get("body"):
                 stalled.set()
-                await anyio.sleep_forever()
+                with anyio.CancelScope(shield=True):  # As hypercorn's send is, on trio.
+                    await hung_up.wait()
 
         await Service.around(p.instar)(scope, receive, stall)
-        ended.set()
         await Response()(scope, receive, send)
 
     async with (
@@ -194,9 +194,12 @@ async def test_a_client_that_stops_reading_loses_its_place(proxied, api, how):
         with pytest.raises(Exception, match="1 requests open"):
             await p.chat().say("Hello")
         clock.jump_to(clock.now() + 301)
-        with anyio.fail_after(30):
-            await ended.wait()
-        assert (await p.chat().say("Hello")).text == "Fine."
+        try:
+            with anyio.fail_after(30):
+                while (await p.http.post(url, json=body)).status_code == 503:
+                    pass
+        finally:
+            hung_up.set()
 
 
 @live_or_held

@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 import httpx
+from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
@@ -51,17 +52,26 @@ class Output:
         self.has_begun = False
         self.extra_headers: Headers = []
 
-    def give_up_after(self, clock: Clock, seconds: float) -> None:
-        """From now on, a client that takes nothing for so long is sent nothing more."""
-        send, is_stalled = self._send, False
+    def give_up_after(self, seconds: float, clock: Clock, senders: TaskGroup) -> None:
+        """From now on, a client that takes nothing for so long is sent nothing more.
+
+        Each send has a task of its own, since hypercorn on trio lets none be cancelled.
+        """
+        send, taken = self._send, anyio.Event()
+        taken.set()
+
+        async def deliver(message: dict[str, Any]) -> None:
+            await send(message)
+            taken.set()
 
         async def bounded(message: dict[str, Any]) -> None:
-            nonlocal is_stalled
-            if not is_stalled:
-                with clock.move_on_after(seconds):
-                    return await send(message)
-            is_stalled = True
-            raise ClientStalled
+            nonlocal taken
+            if taken.is_set():
+                taken = anyio.Event()
+                senders.start_soon(deliver, message)
+                await clock.wait(taken, seconds)
+            if not taken.is_set():
+                raise ClientStalled
 
         self._send = bounded
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import cast
 
+from anyio.abc import TaskGroup
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
@@ -30,9 +31,10 @@ class Proxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientStalled):
-            await self._respond(Request(scope, receive), send)
+            async with task_group() as senders:
+                await self._respond(Request(scope, receive), send, senders)
 
-    async def _respond(self, request: Request, send: Send) -> None:
+    async def _respond(self, request: Request, send: Send, senders: TaskGroup) -> None:
         topic, _, path = request.path_params["rest"].partition("/")
         api = next((api for api in (OPENAI, ANTHROPIC) if path == f"v1/{api.path}"), None)
         likely = ANTHROPIC if "anthropic-version" in request.headers else OPENAI
@@ -42,7 +44,7 @@ class Proxy:
             output.extra_headers = [(b"connection", b"close")]
         try:
             instar = self._instar()
-            output.give_up_after(instar.driver.clock, instar.config.proxy.timeout)
+            output.give_up_after(instar.config.proxy.timeout, instar.driver.clock, senders)
             await _serve(instar, request, topic, api, output)
         except ClientStalled:
             raise
