@@ -201,9 +201,7 @@ def _check_afterwards(
     yield from flow.post(History, digest(heard.turn.topic), Checked(check, tuple(items.items())))
 
 
-def _note_sent(
-    heard: Heard, drafts: Drafts, reply: Entry, reviewed: Review
-) -> Flow[None]:
+def _note_sent(heard: Heard, drafts: Drafts, reply: Entry, reviewed: Review) -> Flow[None]:
     if reply.text and _reply_id(heard):
         # The asides were not said to the user.
         reviewed = replace(reviewed, draft=replace(reviewed.draft, text=well_formed(reply.text)))
