@@ -11,14 +11,14 @@ which only someone who can open the store can make.
 import hmac
 import re
 from hashlib import sha256
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.errors import ConfigError
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, IdSource, Journal, Machine, Reply, Setup, Task
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Journal, Reply, Setup, Task
 from instar_proto.records import Records, Table
 from instar_proto.runtime import AreaSpec
 from instar_proto.times import DAY, HOUR
@@ -112,22 +112,17 @@ class _Retired(Struct, frozen=True):
     at: float = 0
 
 
-class Access(Machine):
+class Access(ConfiguredMachine):
     kind = "access"
 
-    def __init__(self, name: str, new_id: IdSource, records: Records | None = None) -> None:
-        super().__init__(name, records)
-        self._new_id = new_id
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
         self._head = self.records.head(_Head)
         self._logins = self.records.table("login", float)
         self._acting = self.records.table("acting", float)
         self._links = self.records.table("link", float)
         self._submissions = self.records.table("submission", float)
         self._retired = self.records.table("retired", _Retired)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, setup.new_id, records)
 
     @property
     def credentials(self) -> Credentials | None:

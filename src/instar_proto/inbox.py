@@ -9,7 +9,7 @@ neither the agent's turn, whose tools may have acted, nor the parts that have go
 """
 
 from hashlib import blake2b
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -28,11 +28,11 @@ from instar_proto._updates import (
 from instar_proto.flow import Flow
 from instar_proto.machine import (
     Cancel,
+    ConfiguredMachine,
     Done,
     Effect,
     Event,
     Failed,
-    IdSource,
     Machine,
     Notice,
     Reply,
@@ -190,21 +190,16 @@ class _Waiting(Struct, frozen=True):
     at: float = 0
 
 
-class Inbox(TopicMachine):
+class Inbox(ConfiguredMachine, TopicMachine):
     """Named by its topic."""
 
     kind = "inbox"
 
-    def __init__(self, name: str, new_id: IdSource, records: Records | None = None) -> None:
-        super().__init__(name, records)
-        self._new_id = new_id
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
         self._head = self.records.head(_Head)
         self._waiting = self.records.table("waiting", _Waiting)
         self._seen = self.records.table("seen", _Seen)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, setup.new_id, records)
 
     @property
     def deadline(self) -> float | None:

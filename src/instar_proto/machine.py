@@ -26,6 +26,7 @@ __all__ = [
     "NOTICES",
     "Abandoned",
     "Cancel",
+    "ConfiguredMachine",
     "Done",
     "Effect",
     "Event",
@@ -237,7 +238,7 @@ class Machine(ABC):
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        """How a host makes any machine. Override it if the constructor takes more."""
+        """How a host makes any machine."""
         return cls(name, records)
 
     @abstractmethod
@@ -268,3 +269,15 @@ class Machine(ABC):
     def unexpected(self, event: Event[Any]) -> UsageError:
         """The error for an event that this machine does not take."""
         return UsageError(f"{type(self).__name__} takes no {type(event).__name__} event")
+
+
+class ConfiguredMachine(Machine):
+    """A machine whose constructor also takes its area's settings and source of ids."""
+
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records)
+        self._new_id = setup.new_id
+
+    @classmethod
+    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
+        return cls(name, records, setup)

@@ -5,7 +5,7 @@ conversation under the request's id, so a request that runs again finds the same
 requests never take one conversation.
 """
 
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
 from instar_proto.hub.events import Bound, Claim, Forget, Release, Said, Surface
 from instar_proto.hub.settings import HubSettings
-from instar_proto.machine import Effect, Event, Machine, Notice, Reply, Setup, Tick
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Notice, Reply, Setup, Tick
 from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records
@@ -64,22 +64,18 @@ class _Head(Struct, omit_defaults=True):
     """The hub's own, for a process that has no hub and is asked to forget it."""
 
 
-class Hub(Machine):
+class Hub(ConfiguredMachine):
     """There is one, named ""."""
 
     kind = "hub"
 
-    def __init__(self, name: str, settings: HubSettings, records: Records | None = None) -> None:
-        super().__init__(name, records)
-        self._settings = settings
-        self._topic = str(settings.topic)
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._settings: HubSettings = setup.settings
+        self._topic = str(self._settings.topic)
         self._head = self.records.head(_Head)
         self._rows = self.records.table("conversation", _Row)
         self._turns = self.records.table("turn", _Turn)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, setup.settings, records)
 
     @property
     def deadline(self) -> float | None:

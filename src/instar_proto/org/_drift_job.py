@@ -1,22 +1,12 @@
 """The drift analysis of the stored history, and its schedule."""
 
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.flow import Flow
-from instar_proto.machine import (
-    Done,
-    Effect,
-    Event,
-    Failed,
-    IdSource,
-    Machine,
-    Notice,
-    Setup,
-    Tick,
-)
+from instar_proto.machine import ConfiguredMachine, Done, Effect, Event, Failed, Notice, Setup, Tick
 from instar_proto.org import _sources as sources
 from instar_proto.org._drift import Drift, analyse_drift
 from instar_proto.org._matrix import HISTORY
@@ -40,20 +30,15 @@ class Schedule(Struct):
     running: str | None = None
 
 
-class DriftJob(Machine):
+class DriftJob(ConfiguredMachine):
     """Runs the analysis once a period, however many were missed. Its first tick arms it."""
 
     kind = "org-drift"
 
-    def __init__(self, every_days: float, new_id: IdSource, records: Records | None = None) -> None:
-        super().__init__("", records)
-        self._period = every_days * DAY
-        self._new_id = new_id
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._period: float = setup.settings.drift_every_days * DAY
         self._schedule = self.records.head(Schedule)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(setup.settings.drift_every_days, setup.new_id, records)
 
     @property
     def deadline(self) -> float | None:

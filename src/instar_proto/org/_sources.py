@@ -2,12 +2,12 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from instar_proto import flow
 from instar_proto.errors import ConfigError, TaskFailed
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Notice, Setup
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Notice, Setup
 from instar_proto.org._parser import Parsed, agent_intent, parse
 from instar_proto.org.events import Changed, CheckFile, Loaded, ReadFile, Unreadable
 from instar_proto.records import Records
@@ -30,24 +30,19 @@ class Copy:
         return agent_intent(self.text)
 
 
-class Source(Machine):
+class Source(ConfiguredMachine):
     """One file, named by its path."""
 
     kind = "org-source"
     stored = False
 
-    def __init__(self, name: str, *, holds_rules: bool, channels: tuple[str, ...] = ()) -> None:
-        super().__init__(name)
-        self._holds_rules = holds_rules
-        self._channels = channels
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._holds_rules = name == setup.settings.intent_file
+        self._channels: tuple[str, ...] = setup.settings.named_channels
         self.copy: Copy | None = None
         self.trouble: str | None = None
         self._loaded_at: float | None = None
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        settings = setup.settings
-        return cls(name, holds_rules=name == settings.intent_file, channels=settings.named_channels)
 
     def is_stale(self, now: float) -> bool:
         return self._loaded_at is None or now >= self._loaded_at + HOUR

@@ -1,9 +1,9 @@
 """The limit on reviews that a remote caller may ask for."""
 
 from collections import Counter, deque
-from typing import Any, Self
+from typing import Any
 
-from instar_proto.machine import Effect, Event, Machine, Reply, Setup
+from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.org.events import Admit
 from instar_proto.org.settings import REVIEWS_A_MINUTE
 from instar_proto.records import Records
@@ -16,14 +16,10 @@ class Throttle(Machine):
     kind = "org-throttle"
     stored = False
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, name: str, records: Records) -> None:
+        super().__init__(name, records)
         self._admitted: deque[tuple[float, str]] = deque()
         self._counts: Counter[str] = Counter()
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls()
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if not isinstance(event, Admit):

@@ -10,19 +10,19 @@ held, since only a person can tell whether it still fits.
 One queue serves all topics, so that an operator's list is one read. Each table has a bound.
 """
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound
 from instar_proto.machine import (
+    ConfiguredMachine,
     Done,
     Effect,
     Event,
     Failed,
     Log,
-    Machine,
     Notice,
     Reply,
     Setup,
@@ -105,21 +105,17 @@ class Waiting(Struct, frozen=True):
     """Whether it is its session's last draft, and so the one that a revision revises."""
 
 
-class ReviewQueue(Machine):
+class ReviewQueue(ConfiguredMachine):
     kind = "org-desk"
 
-    def __init__(self, settings: OrgSettings, records: Records | None = None) -> None:
-        super().__init__("", records)
-        self._settings = settings
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._settings: OrgSettings = setup.settings
         self._tickets = self.records.table("tickets", Ticket)
         self._retries = self.records.table("retries", Retries)
         self._drafts = self.records.table("drafts", Waiting)
         self.staff = self.records.table("staff", bool)
         """The digests of those whom the history names as having released or dropped a draft."""
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(setup.settings, records)
 
     @property
     def deadline(self) -> float | None:

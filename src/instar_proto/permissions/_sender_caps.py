@@ -1,27 +1,23 @@
 """How many model calls each sender has cost in vain. Each process counts for itself, in memory."""
 
-from typing import Any, Self
+from typing import Any
 
-from instar_proto.machine import Effect, Event, Machine, Reply, Setup
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Reply, Setup
 from instar_proto.permissions.events import Charge
 from instar_proto.records import Records
 
 _MAX_SENDERS = 100_000
 
 
-class SenderCaps(Machine):
+class SenderCaps(ConfiguredMachine):
     kind = "permission-caps"
     stored = False
 
-    def __init__(self, cap: int) -> None:
-        super().__init__()
-        self._cap = cap
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._cap: int = setup.settings.sender_cap
         self._charges: dict[str | None, list[tuple[float, float]]] = {}
         """When each was made and how long it counts. The sender charged last comes last."""
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(setup.settings.sender_cap)
 
     def is_capped(self, sender: str | None, now: float) -> bool:
         return len(self._counting(sender, now)) >= self._cap

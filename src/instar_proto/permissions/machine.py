@@ -1,11 +1,11 @@
 """The machine that keeps the grants."""
 
-from typing import Any, Self
+from typing import Any
 
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
-from instar_proto.machine import Effect, Event, IdSource, Machine, Reply, Setup, Tick
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Reply, Setup, Tick
 from instar_proto.message import check_id
 from instar_proto.people import ForgetPerson
 from instar_proto.permissions._grant import Grant
@@ -20,19 +20,14 @@ _KEPT_SECONDS = 90 * DAY
 _FORGOTTEN = "[forgotten]"
 
 
-class Grants(Machine):
+class Grants(ConfiguredMachine):
     """There is one, named "". A grant stays on record for 90 days after it expires."""
 
     kind = "grants"
 
-    def __init__(self, name: str, new_id: IdSource, records: Records | None = None) -> None:
-        super().__init__(name, records)
-        self._new_id = new_id
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
         self._grants = self.records.table("grant", Grant)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, setup.new_id, records)
 
     @property
     def deadline(self) -> float | None:

@@ -6,12 +6,21 @@ Tokens are known only afterwards.
 """
 
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from instar_proto.machine import Effect, Event, Journal, Machine, Notice, Reply, Setup, Tick
+from instar_proto.machine import (
+    ConfiguredMachine,
+    Effect,
+    Event,
+    Journal,
+    Notice,
+    Reply,
+    Setup,
+    Tick,
+)
 from instar_proto.records import Records
 from instar_proto.routing._table import OFFLINE, Route
 from instar_proto.routing.events import NO_ATTEMPT, AttemptRecord
@@ -91,18 +100,14 @@ def _date(day_number: float) -> str:
     return iso(day_number * DAY)[:10]
 
 
-class Usage(Machine):
+class Usage(ConfiguredMachine):
     kind = "usage"
 
-    def __init__(self, settings: RoutingSettings, records: Records | None = None) -> None:
-        super().__init__("", records)
-        self._settings = settings
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._settings: RoutingSettings = setup.settings
         self._head = self.records.head(_Head)
         self._rows = self.records.table("row", UsageRow)
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(setup.settings, records)
 
     def report(self, now: float, days: int = KEEP_DAYS) -> UsageReport:
         head = self._head if self._is_current(now) else _Head(_day(now))

@@ -8,11 +8,11 @@ The host supplies the lock. Asked by `SeekLock`, it waits for it and runs `hold`
 first, it cancels that, runs `lost`, and waits again.
 """
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from instar_proto import flow
 from instar_proto.flow import Flow
-from instar_proto.machine import Effect, Event, Machine, Reply, Setup, Task
+from instar_proto.machine import ConfiguredMachine, Effect, Event, Reply, Setup, Task
 from instar_proto.records import Records
 from instar_proto.tunnel._memory import recall
 from instar_proto.tunnel._saving import RETRY_SECONDS
@@ -59,24 +59,20 @@ class _FoundClean(Event, frozen=True):
     pass
 
 
-class Keeper(Machine):
+class Keeper(ConfiguredMachine):
     """This process's wish for a tunnel, and its claim to the lock."""
 
     kind = "tunnel-keeper"
     stored = False
 
-    def __init__(self, name: str = "", *, is_on: bool = True) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
         self.wanted: Start | None = None
         self.lock: Literal["unwanted", "sought", "held"] = "unwanted"
         self.is_settled = True
-        self._is_on = is_on
+        self._is_on: bool = setup.settings.enabled
         self._sought_at: float | None = None
         self._clean_at: float | None = None
-
-    @classmethod
-    def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        return cls(name, is_on=setup.settings.enabled)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
