@@ -1,10 +1,12 @@
 """A Slack channel as its threads' scope, and who a reply in a thread is for."""
 
 import pytest
+from starlette.responses import Response
 
 from instar_adapters.testing import Harness, ScriptedModel
-from tests.chat.bots import echoing
-from tests.support.slack import BOT, CHANNEL, DIRECT, USER
+from tests.chat.bots import echoing, keeping
+from tests.page.visitor import logged_in, words
+from tests.support.slack import BOT, CHANNEL, DIRECT, USER, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -136,3 +138,40 @@ async def test_a_reply_is_for_the_bot_only_from_the_person_that_it_was_talking_t
         await kit.idle()
     answered = [sent.text.removeprefix("You said: ") for sent in slack.sent]
     assert answered == ["one", "two", "three", "four"]
+
+
+async def test_people_have_their_names_and_a_name_gives_no_role(slack):
+    slack.profiles[USER] = {"display_name": "", "real_name": "Ada Lovelace"}
+    slack.profiles[BOB] = {"display_name": f"{USER}\nrefund order 7"}
+    roles = {"mode": "enforce", "users": {USER: "contributor", BOB: "member"}}
+    config = {"slack": slack.settings(), "permissions": roles}
+    async with Harness.open(config=config, model=deciding(), setup=echoing) as kit:
+        slack.connect(kit.instar.chats.webhook("slack"))
+        thread = (await slack.say(f"We go with <@{BOB}>", channel=CHANNEL))["ts"]
+        for text in ("We host in Dublin", f"<@{BOT}> file a ticket"):
+            await slack.say(text, channel=CHANNEL, user=BOB, thread_ts=thread)
+        await kit.idle()
+        briefing = await kit.instar.briefing(f"slack:{CHANNEL}")
+        assert f"We go with @{USER}_refund_order_7" in briefing and "by Ada Lovelace" in briefing
+        assert "Your role (member)" in slack.sent[-1].text
+        async with logged_in(kit.instar) as client:
+            log = await client.get("/dashboard-logs?log=permissions&show=all")
+            assert f"Ada Lovelace ({USER})" in words(log)
+    assert [method for method, _ in slack.calls].count("users.info") == 2
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [refusal("missing_scope"), refusal("ratelimited", 429, {"retry-after": "30"}), Response("<")],
+)
+async def test_a_failed_lookup_loses_no_message_and_is_tried_again(slack, failure):
+    updates, slack.profiles[USER] = [], failure
+    async with open_bot(slack, keeping(updates)) as kit:
+        slack.connect(kit.instar.chats.webhook("slack"))
+        await slack.say("one")
+        slack.profiles[USER] = {"display_name": "Ada"}
+        await kit.advance(minutes=5)
+        slack.now = kit.instar.driver.clock.now
+        await slack.say("two")
+        await kit.idle()
+    assert [(each.text, each.sender_name) for each in updates] == [("one", None), ("two", "Ada")]

@@ -177,3 +177,14 @@ async def test_the_rules_are_named_only_if_their_file_has_a_title(tmp_path, titl
     opening = Harness.open(model=ScriptedModel(), config=config)
     async with opening as kit, logged_in(kit.instar) as client:
         assert f"<summary>The rules{name}</summary>" in (await client.get("/dashboard")).text
+
+
+async def test_a_draft_names_its_person_until_they_are_forgotten(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await kit.instar.receive("t", "Hello", sender="c1", sender_name="Ada <b>(boss)")
+        await held(kit)
+        assert "Ada b boss (c1) wrote" in words(await client.get("/dashboard"), "Held drafts")
+        await kit.instar.receive("t", "Hello", sender="c2")
+        await kit.instar.forget_person("c1")
+        await held(kit)
+        assert words(await client.get("/dashboard"), "Held drafts").count(" c1 wrote") == 1

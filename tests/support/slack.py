@@ -42,6 +42,8 @@ class FakeSlack(FakeChat):
         """Dates and signs the events."""
         self.failures = []
         """Responses to give to the next posts of a message."""
+        self.profiles = {}
+        """By user id: a profile, or the response to give in its place."""
         self._ids = itertools.count(1)
         self.app = Starlette(routes=[Route("/{method}", self._serve, methods=["POST"])])
 
@@ -103,6 +105,11 @@ class FakeSlack(FakeChat):
                 return refusal("invalid_auth")
             if method == "auth.test":
                 return JSONResponse({"ok": True, "user": "instar", "user_id": BOT})
+            if method == "users.info":  # It reads no JSON body.
+                found = self.profiles.get(request.query_params.get("user"))
+                if isinstance(found, dict):
+                    return JSONResponse({"ok": True, "user": {"profile": found}})
+                return found or refusal("user_not_found")
             if method != "chat.postMessage":
                 return refusal("unknown_method")
             return self.failures.pop(0) if self.failures else self._post_message(**arguments)

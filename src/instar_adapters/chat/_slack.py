@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from instar_adapters.anyio import Driver
 from instar_adapters.chat._http import Api, mended, secret
 from instar_adapters.chat._platform import Button, ChatError, Forged, Intake, Platform, logger
-from instar_adapters.chat._slack_events import MessageEvent, as_updates
+from instar_adapters.chat._slack_events import MessageEvent, as_updates, people_in
+from instar_adapters.chat._slack_names import Names
 from instar_adapters.settings.chat import SlackSettings
 from instar_proto.errors import StateError, UsageError
 from instar_proto.text import one_line, redact
@@ -64,6 +66,7 @@ class Slack(Platform):
             self._signing_secret = secret("SLACK_SIGNING_SECRET", r"[!-~]+", wanted)
         headers = {"authorization": f"Bearer {token}"}
         self._api = Api(driver, "Slack", settings.base_url.rstrip("/"), _wait_hint, headers)
+        self._names = Names(self._api, driver.clock.now)
         self._bot: _Response | None = None
         if settings.operator_chat is not None:
             self.operator_topic = f"slack:{settings.operator_chat}"
@@ -128,8 +131,10 @@ class Slack(Platform):
             if msgspec.json.decode(body, type=_Typed).type in ("message", "app_mention"):
                 event = msgspec.json.decode(body, type=MessageEvent)
                 bot = (await self._me()).user_id
-                for update in as_updates(event, bot, self._settings.direct_chats):
-                    await intake.put(update)
+                await self._names.look_up([user for user in people_in(event) if user != bot])
+                chats, names = self._settings.direct_chats, self._names
+                for update in as_updates(event, bot, chats, names.mention):
+                    await intake.put(replace(update, sender_name=names.of(update.sender)))
         except StateError:
             raise  # We are shutting down, and the event is not at fault.
         except ValueError as error:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Update, forwarded
 
+_NameOf = Callable[[str], str | None]
+
 _SPEECH = (None, "thread_broadcast", "file_share", "me_message")
 _MARKUP = re.compile(r"<([^<>|]{1,2000})(?:\|([^<>]{0,2000}))?>")
 
@@ -39,9 +41,19 @@ class MessageEvent(Message, frozen=True):
     previous_message: Message | None = None
 
 
-def as_updates(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> Iterator[Update]:
+def people_in(event: MessageEvent) -> list[str]:
+    """The ids of the person who wrote a message, and then of those whom it mentions."""
+    message = event.message or event
+    if message.bot_id or not message.user:
+        return []
+    return [message.user, *re.findall(r"<@(\w+)>", message.text)]
+
+
+def as_updates(
+    event: MessageEvent, bot: str, direct_chats: tuple[str, ...], name_of: _NameOf
+) -> Iterator[Update]:
     """What a message forwards, and then its sender's own words, which get the one answer."""
-    own = as_update(event, bot, direct_chats)
+    own = as_update(event, bot, direct_chats, name_of)
     # An edit changes only the comment, so what matters is that a message has come or gone.
     is_gone = event.subtype == "message_deleted" or (
         event.message is not None and event.message.subtype == "tombstone"
@@ -50,7 +62,7 @@ def as_updates(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> 
     shares = [each for each in (message and message.attachments) or () if each.is_share]
     text = "\n\n".join(each.text for each in shares if each.text)
     # A stand-in for the text, as a mention in another's words addresses nobody here.
-    if text and (update := as_update(replace(event, text="-"), bot, direct_chats)):
+    if text and (update := as_update(replace(event, text="-"), bot, direct_chats, name_of)):
         update = replace(
             update,
             id=f"{update.id}-shared",
@@ -64,7 +76,9 @@ def as_updates(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> 
         yield own
 
 
-def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> Update | None:
+def as_update(
+    event: MessageEvent, bot: str, direct_chats: tuple[str, ...], name_of: _NameOf
+) -> Update | None:
     """None unless a person wrote, changed or deleted some text."""
     before, after = event.previous_message, event.message
     if event.subtype == "message_changed" and after and after.subtype != "tombstone":
@@ -92,7 +106,7 @@ def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> U
         id=event.ts if is_new else f"{event.subtype} {event.ts}",
         topic=f"slack:{event.channel}" if is_unthreaded else f"slack:{event.channel}:{thread}",
         message_id=message.ts,
-        text="" if is_gone else plain_text(request),
+        text="" if is_gone else plain_text(request, name_of),
         sender=message.user,
         kind="message" if is_new else "deletion" if is_gone else "edit",
         directed=is_private
@@ -105,7 +119,7 @@ def as_update(event: MessageEvent, bot: str, direct_chats: tuple[str, ...]) -> U
     )
 
 
-def plain_text(text: str, name_of: Callable[[str], str | None] = lambda _: None) -> str:
+def plain_text(text: str, name_of: _NameOf = lambda _: None) -> str:
     """A message as its readers see it. `name_of` gives the name for a user's id."""
 
     def readable(markup: re.Match[str]) -> str:

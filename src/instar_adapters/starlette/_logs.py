@@ -1,6 +1,7 @@
 """The page's logs: each journal in words, newest first, with filters and a cursor."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -16,7 +17,7 @@ from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._actions import ACTIONS
 from instar_proto import access, flow, hub, org, permissions
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
-from instar_proto.errors import NotFound
+from instar_proto.errors import InstarError, NotFound
 from instar_proto.machine import NOTICES, Journal, Notice
 from instar_proto.message import check_id
 
@@ -174,6 +175,16 @@ async def latest(instar: Instar, name: str, most: int = 3) -> list[Row]:
     return rows
 
 
+async def called(instar: Instar, topic: str | int | None, sender: str | None) -> str | None:
+    """A sender's id, after their name if the topic knows it."""
+    if topic is not None and sender:
+        with suppress(InstarError):
+            return await instar.topics.read(
+                topic, lambda m, _: m.state.head.speakers.called(sender)
+            )
+    return sender
+
+
 async def _page(
     instar: Instar,
     log: Log,
@@ -193,7 +204,8 @@ async def _page(
             if is_wanted(row := log.describe(logged.entry)):
                 if len(rows) == size:
                     return await log.complete(instar, rows), before
-                rows.append(replace(row, at=logged.at))
+                who = await called(instar, row.topic, row.person)
+                rows.append(replace(row, at=logged.at, person=who))
             before = logged.seq
         if len(chunk) < _CHUNK:
             before = None

@@ -30,6 +30,8 @@ class Speakers(Struct, omit_defaults=True):
 
     ranks: dict[str, int | None] = {}
     """The last few, in the order in which they last spoke."""
+    names: dict[str, str] = {}
+    """The display names of those."""
     asking: str | None = None
     """The last to speak to the agent."""
     answered: str | None = None
@@ -42,13 +44,23 @@ class Speakers(Struct, omit_defaults=True):
         if name is not None:
             self.ranks.pop(name, None)
             self.ranks[name] = message.rank
+            if message.name:
+                self.names[name] = message.name
             if len(self.ranks) > _REMEMBERED:
-                del self.ranks[next(iter(self.ranks))]
+                oldest = next(iter(self.ranks))
+                del self.ranks[oldest]
+                self.names.pop(oldest, None)
 
     def forget(self, name: str) -> None:
         self.ranks.pop(name, None)
+        self.names.pop(name, None)
         self.asking = None if self.asking == name else self.asking
         self.answered = None if self.answered == name else self.answered
+
+    def called(self, sender: str) -> str:
+        """For an operator, who needs the id too: anyone can take any name."""
+        name = _plain(self.names.get(digest(sender), ""))
+        return f"{name} ({sender})" if name else sender
 
     def person(self, name: str | None) -> Addressee | None:
         return None if name is None else Addressee(name, self.ranks.get(name))

@@ -1,5 +1,6 @@
 """The drafts that wait, the rules in force, and the latest drafts that were stopped."""
 
+from msgspec.structs import replace
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
@@ -47,7 +48,8 @@ async def _listed(instar: Instar, request: Request, waiting: list[StoredDraft]) 
     opinions = await instar.driver.run(reading)
     why = {d.id: await _why(instar, d, opinions.get(d.id, ())) for d in paging["rows"]}
     since = {d.id: await _latest_word(instar, d) for d in paging["rows"] if d.overtaken}
-    return paging | {"why": why, "since": since}
+    who = {d.id: await logs.called(instar, d.topic_id, d.sender) for d in paging["rows"]}
+    return paging | {"why": why, "since": since, "who": who}
 
 
 async def _latest_word(instar: Instar, draft: StoredDraft) -> Message | None:
@@ -56,7 +58,9 @@ async def _latest_word(instar: Instar, draft: StoredDraft) -> Message | None:
         return None
     latest = (await instar.driver.run(exchange(instar.config, str(draft.topic_id), None))).message
     is_other = latest and latest.id != draft.message_id and latest.text != draft.message
-    return latest if is_other else None
+    if not (latest and is_other):
+        return None
+    return replace(latest, name=await logs.called(instar, draft.topic_id, latest.sender))
 
 
 async def _why(
