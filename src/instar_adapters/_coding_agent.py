@@ -15,6 +15,7 @@ from instar_proto.text import block, well_formed
 
 MAX_OUTPUT_CHARACTERS = 9_900
 BRIEFED_EVENTS = ("SessionStart", "UserPromptSubmit")
+ID_PREFIX = "hook-"
 CHANNEL = "cli"
 """An internal one: the reader is the developer, and nothing is queued to be sent later."""
 
@@ -63,7 +64,7 @@ def message_in(
     identity = [event.get("session_id"), is_prompt, text]
     if position and (not is_prompt or event.get("source") == "user" or is_bare_answer(text)):
         identity.append(position)
-    message_id = f"hook-{sha256(json.dumps(identity).encode()).hexdigest()[:24]}"
+    message_id = f"{ID_PREFIX}{sha256(json.dumps(identity).encode()).hexdigest()[:24]}"
     if is_prompt:
         return checked_message(message_id, "user", text, sender)
     return checked_message(message_id, "agent", text)

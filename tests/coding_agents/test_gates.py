@@ -123,3 +123,29 @@ async def test_the_installed_command_works_from_any_folder(cli, models, tmp_path
         },
     )
     assert decision(json.loads(done.stdout)) == "deny"
+
+
+@pytest.mark.parametrize("trouble", ["down", "only on this prompt"])
+@pytest.mark.parametrize("next_event", [{"hook_event_name": "SessionStart"}, {"prompt": "Hello"}])
+async def test_the_next_run_reads_a_prompt_that_the_model_failed_on(
+    run_hook, models, cli, monkeypatch, trouble, next_event
+):
+    text = "We always indent with tabs."
+    signal = {"signal": "new-ref", "quote": text, "text": text, "refKind": "rule"}
+    detached = []
+    monkeypatch.setattr(command, "_detach", lambda arguments, _: detached.append(arguments))
+
+    async def run(event):
+        await run_hook(event, "--capture", "--model", MODEL)
+        await run_hook(event, *detached.pop(), "--detached")
+        return (await anyio.to_thread.run_sync(cli, "show", "first"))[1]
+
+    def reading(result):
+        return lambda data: result if data["message"]["text"] == text else {"signals": []}
+
+    prompt = {"hook_event_name": "UserPromptSubmit", "session_id": "first", "prompt": text}
+    models.on("topic-extraction", 400 if trouble == "down" else reading("No JSON"))
+    assert "tabs" not in await run(prompt)
+    models.on("topic-extraction", reading({"signals": [signal]}))
+    later = {"hook_event_name": "UserPromptSubmit", "session_id": "second"} | next_event
+    assert "tabs" in await run(later)

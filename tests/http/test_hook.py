@@ -201,7 +201,8 @@ def test_it_gives_up_whatever_hangs(tmp_path, stalls):
 def run_alone(seconds, *options, **how):
     """In a process of its own, which it may end, with that time limit."""
     program = (
-        f"import sys; from instar_adapters.cli import hook; hook._BRIEFING_SECONDS = {seconds};"
+        "import sys; from instar_adapters.cli import _hook as hook;"
+        f"hook._BRIEFING_SECONDS = {seconds};"
         "hook.app(sys.argv[1:], prog_name='hook'); print(*sys.modules, file=sys.stderr)"
     )
     command = [sys.executable, "-c", program, *options]

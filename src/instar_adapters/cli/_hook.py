@@ -172,10 +172,10 @@ def _respond(
 
     source = _Remote(options.url, options.scope) if options.url else _Local(options)
     if options.detached:
-        if message:
-            source.capture(topic, message)
+        source.capture(topic, message)
         return
-    if message:
+    # With no service, nothing but a later run reads what a model has failed on.
+    if message or (options.capture and not options.url and name in coding_agent.BRIEFED_EVENTS):
         _detach([*arguments, f"--position={position}"], raw)
     if name in coding_agent.BRIEFED_EVENTS:
         prompt = event.get("prompt")
@@ -214,8 +214,18 @@ class _Local:
         with ExitStack() as closing:
             self._run(work, create=False)
 
-    def capture(self, topic: str, message: "Message") -> None:
-        self._run(lambda it: it.topics.backfill(topic, [message], scopes=self._scopes), create=True)
+    def capture(self, topic: str, message: "Message | None") -> None:
+        from instar_adapters._coding_agent import ID_PREFIX
+        from instar_proto.topics.flows import resume
+
+        async def work(instar: "Instar") -> None:
+            topics = instar.topics
+            if message and (await topics.backfill(topic, [message], scopes=self._scopes)).degraded:
+                return
+            left_over = await topics.backlog()
+            await instar.driver.run(resume(left_over, ID_PREFIX, _CAPTURE_SECONDS))
+
+        self._run(work, create=message is not None)
 
     def review(self, topic: str, answer: str, where: dict[str, Any]) -> Any:
         return self._ask(lambda instar: instar.review(topic, answer, scopes=self._scopes, **where))
@@ -261,7 +271,8 @@ class _Remote:
     def brief(self, topic: str, asked: dict[str, Any], show: Callable[[str], None]) -> None:
         show(self._request("POST", f"{topic}/briefing", asked))
 
-    def capture(self, topic: str, message: "Message") -> None:
+    def capture(self, topic: str, message: "Message | None") -> None:
+        assert message
         body = {"author": message.author, "text": message.text, "messageId": message.id}
         self._request("POST", f"{topic}/messages", body | {"sender": message.sender})
 

@@ -53,7 +53,7 @@ from instar_proto.topics._scope_reads import (
 from instar_proto.topics._shortlist import Shortlist, ends_of
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
-from instar_proto.topics.events import Backfill, MayPropose
+from instar_proto.topics.events import Backfill, MayPropose, Retry
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings
 from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
@@ -236,7 +236,8 @@ def backfill(
 ) -> Flow[Backfilled]:
     """Capture past messages, a part at a time so that the backlog never overflows.
 
-    It stops when the model is down. The part in hand then waits in the store, in its order.
+    It stops when the model is down. The part in hand then waits in the store, in its order, and
+    the next call reads it first, even one with no messages.
     """
 
     def look(view: Callable[[Topic], T]) -> Flow[T]:
@@ -246,7 +247,7 @@ def backfill(
         return machine.has_given_up
 
     new, done, named = 0, 0, scopes_for(topic, scopes)
-    for part in _parts(messages, (yield from look(lambda machine: machine.settings))):
+    for part in _parts(messages, (yield from look(lambda machine: machine.settings))) or [()]:
         new += (yield from flow.send(Topic, topic, Backfill(part, named))).count("accepted")
         done += len(part)
         while not (yield from _wait(topic, _STALLED_SECONDS, has_given_up)):
@@ -262,6 +263,36 @@ def backfill(
     unread = yield from look(lambda machine: sum(machine.lacks(m.id) for m in messages))
     failure = yield from look(lambda machine: machine.state.head.last_failure)
     return Backfilled(new, unread, failure if unread else None)
+
+
+def resume(report: BacklogReport, prefix: str, run_seconds: float) -> Flow[None]:
+    """With no worker, read what earlier runs left of the messages whose ids start with `prefix`.
+
+    A run lasts `run_seconds` at most. One that is set aside is tried at doubling intervals.
+    """
+
+    def left(machine: Topic, now: float) -> tuple[list[str], bool]:
+        backlog = machine.state.backlog
+        again = [
+            aside.message.id
+            for aside in backlog.aside
+            if aside.message.id.startswith(prefix)
+            if now - aside.waits_since >= aside.waits_since - aside.at - run_seconds
+        ]
+        first = backlog.first
+        if first is None or not first.message.id.startswith(prefix):
+            return again, False
+        return again, machine.is_stalled or now - first.waits_since > run_seconds
+
+    behind = [row.topic_id for row in report.topics] + [row.topic_id for row in report.set_aside]
+    for topic in dict.fromkeys(map(str, behind)):
+        again, is_stuck = yield from flow.read(Topic, topic, left, queued=True)
+        for message_id in again:
+            yield from flow.send(Topic, topic, Retry(message_id))
+        if again or is_stuck:
+            yield from backfill(topic, ())
+            if (yield from flow.read(Topic, topic, lambda m, _: m.has_given_up, queued=True)):
+                return
 
 
 def check(
