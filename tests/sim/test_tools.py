@@ -42,7 +42,12 @@ def nothing_is_remembered(patch):
 
 
 def a_rewording_is_new(patch):
-    patch.setattr(Calls, "in_order", lambda self: [])
+    claim = Calls._claim
+
+    def as_first_draft(self, event, now):
+        return claim(self, replace(event, call=replace(event.call, attempt_id="")), now)
+
+    patch.setattr(Calls, "_claim", as_first_draft)
 
 
 def every_tool_only_reads(patch):

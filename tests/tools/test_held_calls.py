@@ -5,6 +5,7 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.testing import Harness
+from instar_proto import conversation
 from instar_proto.errors import NotFound, StateError
 from tests.support.http import client_for
 from tests.tools.test_tool import drafting, refund_tool
@@ -192,3 +193,50 @@ async def test_a_call_inside_an_approved_one_is_no_redraft():
         await h.instar.tools.approve(held.call_id)
         await h.idle()
     assert ran == [("A1", 20), ("B2", 20)]
+
+
+@pytest.mark.parametrize("timers_run", [True, False])
+async def test_an_approved_call_that_could_not_start_within_its_day_never_does(timers_run):
+    ran = []
+    async with Harness.open() as h:
+        call_id = await hold(h.instar, ran)
+        await h.restart(worker=timers_run)
+        await h.instar.tools.approve(call_id)
+        await h.advance(days=1, seconds=1)
+        # The task and the timer are then due together, and either may come first.
+        await h.instar.driver.run(
+            conversation.run_approved(conversation.RunApproved("t", "refund", id=call_id)),
+            {conversation.Invoke: lambda task: ran.append(task)},
+        )
+        await h.restart(worker=True, setup=lambda instar: refund_tool(instar, ran))
+        await h.advance(hours=1)
+    assert not ran and h.notices[-1].kind == "call-expired"
+
+
+async def test_a_held_call_stands_for_every_message_that_asked_for_it():
+    ran = []
+    async with Harness.open() as h:
+        refund = refund_tool(h.instar, ran, approval=lambda call: call["euros"] > 50)
+
+        async def ask(message_id, euros=80):
+            with h.instar.tools.turn("t", sender="u", message_id=message_id):
+                return await refund("A1", euros)
+
+        [call_id] = {(await ask(number)).call_id for number in range(30)}
+        await h.instar.tools.approve(call_id, by="finance")
+        await h.idle()
+        for number in range(100, 160):
+            await h.instar.tools.refuse((await ask(number, number)).call_id)
+        assert [await ask(number) for number in range(30)] == [{"confirmed": "A1"}] * 30
+        await h.instar.forget_person("finance")
+        assert b"finance" not in b"".join(h.store.load("calls/t").records.values())
+    assert ran == [("A1", 80)]
+
+
+async def test_the_held_calls_of_all_topics_are_listed():
+    async with Harness.open() as h:
+        refund = refund_tool(h.instar, [], approval=True)
+        for topic in range(1001):
+            with h.instar.tools.turn(topic, sender="u"):
+                await refund("A1")
+        assert len(await h.instar.tools.waiting()) == 1001

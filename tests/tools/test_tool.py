@@ -357,3 +357,44 @@ def test_a_blocking_tool_runs_once_on_the_calling_thread():
         with pytest.raises(UsageError, match="outside a turn"):
             refund("A1")
     assert threads == [threading.current_thread()]
+
+
+async def busy_topic(h, ran, calls):
+    """Ann's one call, then so many of Bob's. Gives a way to deliver a message of theirs."""
+
+    async def deliver(number, order=None):
+        with h.instar.tools.turn("t", sender="bob" if number else "ann", message_id=number):
+            return await refund_tool(h.instar, ran)(order or f"Order{number}")
+
+    for number in range(calls + 1):
+        await deliver(number)
+    return deliver
+
+
+async def test_a_result_is_kept_for_its_week_however_many_calls_follow():
+    ran = []
+    async with Harness.open() as h:
+        deliver = await busy_topic(h, ran, 1100)
+        await h.restart(down=6.9 * 24 * 3600)
+        h.store.load, load = None, h.store.load  # No turn may need all of the topic's calls.
+        assert await deliver(0) == {"confirmed": "Order0"}
+        assert (await deliver(1, "order 1")).outcome == "held"
+        await deliver(1101)
+        h.store.load = load
+        assert len(ran) == 1102
+        assert len(h.store.changes("calls/t", 0, ("past", "result")).records) < 100
+        await h.advance(days=1.2)
+        assert b"Order0" not in b"".join(h.store.load("calls/t").records.values())
+        await h.advance(days=15)
+        assert len(h.store.load("calls/t").records) < 10
+
+
+@pytest.mark.parametrize("whole", [True, False])
+async def test_a_call_from_long_ago_is_exported_and_forgotten_and_still_not_run_again(whole):
+    ran = []
+    async with Harness.open() as h:
+        deliver = await busy_topic(h, ran, 80)
+        assert "Order0" in str(await h.instar.export_person("ann"))
+        await (h.instar.forget("t") if whole else h.instar.forget_person("ann"))
+        assert b"Order0" not in b"".join(h.store.load("calls/t").records.values())
+        assert (await deliver(0)).outcome == "forgotten" and len(ran) == 81

@@ -8,9 +8,12 @@ know whether the tool acted: the call is `in-doubt`, staff are told, and it neve
                                                   held -> replaced
 
 A call's real arguments are kept only while it waits. All else that is shown is redacted.
+
+Calls that have ended move, all but the latest, to a table that is looked up by message. So each is
+kept for its whole time, and yet a turn costs no more for them. That table is swept once a day.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -42,6 +45,7 @@ from instar_proto.text import digest
 from instar_proto.times import DAY, HOUR, iso
 
 MAX_CALLS = 1000
+"""Of one message, or not yet ended."""
 MAX_HELD = 100
 SHOWN_CHARACTERS = 1500
 WAITING_TAG = "waiting"
@@ -49,7 +53,8 @@ WAITING_TAG = "waiting"
 _MAX_LOOKUPS = 12
 _LOOKUP_SECONDS = HOUR
 _EARLIER_CALLS = 3
-_MAX_JOINED = 20
+_BRIEFED_CALLS = 5
+_RECENT_CALLS = 50
 _KEPT_SECONDS = 7 * DAY
 _LASTS: dict[CallState, float] = {"running": LEASE_SECONDS, "approved": DAY, "in-doubt": 30 * DAY}
 _NOT_STARTED: tuple[CallState, ...] = ("held", "approved")
@@ -74,18 +79,20 @@ class _Head(Struct, omit_defaults=True):
     generation: int = 0
     """How often the topic has been forgotten."""
     tags: tuple[str, ...] = ()
+    sweep_at: float | None = None
 
 
 class Calls(TopicMachine):
     """One for each topic."""
 
     kind = "calls"
-    looked_up = ("result", "tag")
+    looked_up = ("past", "result", "tag")
 
     def __init__(self, name: str, records: Records | None = None) -> None:
         super().__init__(name, records)
         self._head = self.records.head(_Head)
         self._calls = self.records.table("call", Call)
+        self._past = self.records.lookup("past", list[Call])
         self._arguments = self.records.table("arguments", dict[str, Any])
         self._lookups = self.records.table("lookup", Lookup)
         self._results = self.records.lookup("result", list[Any])
@@ -94,7 +101,12 @@ class Calls(TopicMachine):
     @property
     def deadline(self) -> float | None:
         ends = [row.until for row in self._calls.rows.values()]
-        return min(ends + [row.until for row in self._lookups.rows.values()], default=None)
+        ends += [row.until for row in self._lookups.rows.values()]
+        return min(filter(None, (*ends, self._head.sweep_at)), default=None)
+
+    @property
+    def is_unknown(self) -> bool:
+        return not (self._head.seq or self._head.generation)
 
     @property
     def generation(self) -> int:
@@ -105,7 +117,7 @@ class Calls(TopicMachine):
 
         A held call with other arguments does not, since the later message may have corrected it.
         """
-        if own := next((call for call in self._with_key(key) if call.is_for(message_id)), None):
+        if own := next((call for call in self._made_for(message_id) if call.key == key), None):
             return own
         for call in filter(_waits, self._with_key(key)):
             if call.state != "held" or identity(self._arguments[call.id]) == identity(arguments):
@@ -118,14 +130,32 @@ class Calls(TopicMachine):
     def _with_key(self, key: str) -> list[Call]:
         return [call for call in self._calls.rows.values() if call.key == key]
 
-    def get(self, call_id: str) -> Call | None:
-        return self._calls.get(call_id)
+    def _made_for(self, message_id: str) -> list[Call]:
+        recent = [call for call in self._calls.rows.values() if call.is_for(message_id)]
+        return sorted([*self._past.get(digest(message_id), ()), *recent], key=_seq)
+
+    def _all(self) -> list[Call]:
+        """This loads the past ones."""
+        past = {call.id: call for calls in self._past.values() for call in calls}
+        return sorted((past | self._calls.rows).values(), key=_seq)
+
+    def get(self, call_id: str, message_id: str) -> Call | None:
+        return next((call for call in self._made_for(message_id) if call.id == call_id), None)
+
+    def is_running(self, call_id: str) -> bool:
+        return call_id in self._calls and self._calls[call_id].state == "running"
 
     def result(self, call_id: str) -> Any:
         return self._results.get(call_id, [None])[0]
 
     def in_order(self) -> list[Call]:
-        return sorted(self._calls.rows.values(), key=lambda call: call.seq)
+        """Those that have not ended, and the latest that have."""
+        return sorted(self._calls.rows.values(), key=_seq)
+
+    def briefed(self) -> list[Call]:
+        """The latest whose end the agent did not see."""
+        unseen = (call for call in self.in_order() if call.reason or call.state == "in-doubt")
+        return [call for call in unseen if not call.is_unrun_repeat][-_BRIEFED_CALLS:]
 
     def waiting(self, now: float) -> list[WaitingCall]:
         return [self._view(call) for call in self.in_order() if _waits(call) and now < call.until]
@@ -134,7 +164,8 @@ class Calls(TopicMachine):
         """For a reviewer, oldest first: what tools did for this message, and lately before it."""
         calls = [call for call in self.in_order() if call.state != "forgotten"]
         earlier = [call for call in calls if not call.is_for(message_id)][-_EARLIER_CALLS:]
-        own: list[Call | Lookup] = [call for call in calls if call.is_for(message_id)]
+        made = self._made_for(message_id) if message_id else []
+        own: list[Call | Lookup] = [call for call in made if call.state != "forgotten"]
         own += [row for row in self._lookups.values() if row.message_id in (message_id, None)]
         return [
             *(EARLIER + _reported(call) for call in earlier),
@@ -150,14 +181,20 @@ class Calls(TopicMachine):
         ]
 
     def messages_of(self, sender: str | None) -> dict[str, str]:
-        return {call.message_id: "" for call in self.in_order() if sender in (None, call.sender)}
+        return {call.message_id: "" for call in self._all() if sender in (None, call.sender)}
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
-        calls = [self._view(call) for call in self.in_order() if call.sender == person.id]
+        calls = [call for call in self._all() if call.sender == person.id]
         return {
-            "toolCalls": [{"call": call, "result": self._calls[call.id].outcome} for call in calls],
+            "toolCalls": [{"call": self._view(call), "result": call.outcome} for call in calls],
             "toolLookups": [row for row in self._lookups.values() if row.sender == person.id],
         }
+
+    def looks_up(self, event: Event[Any]) -> Collection[str]:
+        if not isinstance(event, events.Claim):
+            return ()
+        leaving = (name for call in self._leaving(event.call) for name, _ in _filed(call))
+        return {f"past/{name}" for name in (digest(event.call.message_id), *leaving)}
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         effects = self._dispatch(event, now)
@@ -209,8 +246,7 @@ class Calls(TopicMachine):
                 self.people.remove(person.id)
                 return self._forget(person.id, now)
             case events.ForgetStaff(name):
-                for decided in [each for each in self.in_order() if each.by == name]:
-                    self._calls[decided.id] = replace(decided, by=None)
+                self._rewrite(lambda each: replace(each, by=None) if each.by == name else each)
                 del self._tags[staff_tag(name)]
             case Tick():
                 return self._tick(now)
@@ -236,7 +272,8 @@ class Calls(TopicMachine):
             return [Reply(None)]
         # A model words its arguments differently each time, so a redraft's call may be the same.
         is_inside_approved = new.attempt_id in self._calls
-        for earlier in () if is_inside_approved else self.in_order():
+        made = self._made_for(new.message_id)
+        for earlier in () if is_inside_approved else made:
             is_alike = earlier.tool == new.tool and earlier.message_id in (
                 new.message_id,
                 digest(new.message_id),
@@ -244,7 +281,9 @@ class Calls(TopicMachine):
             if is_alike and earlier.attempt_id != new.attempt_id:
                 new = replace(new, reason="repeat", repeats=earlier.id)
                 break
-        if not self._make_room(new):
+        self._file_away(self._leaving(new))
+        is_full = max(len(made), len(self._calls)) >= MAX_CALLS
+        if is_full or (new.reason and len(self._arguments) >= MAX_HELD):
             return [Reply(None)]
         self._head.seq += 1
         if new.sender is not None:
@@ -261,20 +300,42 @@ class Calls(TopicMachine):
 
     def _join(self, call: Call, message_id: str) -> None:
         if not call.is_for(message_id):
-            self._calls[call.id] = replace(
-                call, also_for=(*call.also_for[-_MAX_JOINED:], message_id)
-            )
+            self._calls[call.id] = replace(call, also_for=(*call.also_for, message_id))
 
-    def _make_room(self, new: Call) -> bool:
-        if new.reason and len(self._arguments) >= MAX_HELD:
-            return False
-        if len(self._calls) < MAX_CALLS:
-            return True
+    def _leaving(self, new: Call) -> list[Call]:
+        """The ended calls that a new one moves to the past, a bounded number at a time."""
+        briefed = self.briefed()
+        return [
+            call
+            for call in self.in_order()[:-_RECENT_CALLS]
+            if not (_waits(call) or call.state == "running" or call in briefed)
+            if call.message_id != new.message_id
+        ][:_RECENT_CALLS]
+
+    def _file_away(self, calls: list[Call]) -> None:
+        for call in calls:
+            del self._calls[call.id]
+            self._head.sweep_at = min(call.until, self._head.sweep_at or call.until)
+            for name, copy in _filed(call):
+                self._past[name] = [*self._past.get(name, ()), copy]
+
+    def _sweep(self, now: float) -> None:
+        for name, calls in list(self._past.items()):
+            if over := [call for call in calls if now >= call.until]:
+                self._past[name] = [call for call in calls if now < call.until]
+                if not self._past[name]:
+                    del self._past[name]
+                for call in over:
+                    self._drop_contents(call)
+        self._head.sweep_at = now + DAY if self._past else None
+
+    def _rewrite(self, change: Callable[[Call], Call]) -> None:
+        for name, calls in list(self._past.items()):
+            if (changed := list(map(change, calls))) != calls:
+                self._past[name] = changed
         for call in self.in_order():
-            if not (_waits(call) or call.state == "running" or call.message_id == new.message_id):
-                self._delete(call)
-                return True
-        return False
+            if (new := change(call)) is not call:
+                self._calls[call.id] = new
 
     def _refuse(self, call: Call, event: events.Refuse, now: float) -> list[Effect]:
         if call.state == "in-doubt":
@@ -343,7 +404,10 @@ class Calls(TopicMachine):
             elif call.state in _NOT_STARTED:
                 effects += [Cancel(call.id), *self._move(call, "expired", now)]
             else:
-                self._delete(call)
+                del self._calls[call.id]
+                self._drop_contents(call)
+        if self._head.sweep_at is not None and now >= self._head.sweep_at:
+            self._sweep(now)
         for name in [name for name, row in self._lookups.items() if now >= row.until]:
             del self._lookups[name]
         return effects
@@ -353,24 +417,26 @@ class Calls(TopicMachine):
         self._head.generation += 1
         theirs = [call for call in self.in_order() if person in (None, call.sender)]
         cancels: list[Effect] = [Cancel(call.id) for call in theirs if call.state == "approved"]
-        for call in theirs:
-            if call.state == "forgotten":
-                continue
-            self._delete(call)
+
+        def erased(call: Call) -> Call:
+            if call.state == "forgotten" or person not in (None, call.sender):
+                return call
+            self._drop_contents(call)
             stub = Call(call.id, call.tool, call.key, digest(call.message_id), call.attempt_id)
-            self._calls[call.id] = replace(
+            return replace(
                 stub,
                 state="forgotten",
                 seq=call.seq,
                 also_for=tuple(map(digest, call.also_for)),
                 until=now + _KEPT_SECONDS,
             )
+
+        self._rewrite(erased)
         for name in [name for name, row in self._lookups.items() if person in (None, row.sender)]:
             del self._lookups[name]
         return cancels
 
-    def _delete(self, call: Call) -> None:
-        del self._calls[call.id]
+    def _drop_contents(self, call: Call) -> None:
         self._arguments.pop(call.id, None)
         if call.state == "done":
             del self._results[call.id]
@@ -427,6 +493,17 @@ def _reported(row: Call | Lookup) -> str:
     if isinstance(row, Lookup) or row.state == "done":
         return f"{call} returned {row.outcome}"
     return f"{call} {STANDING[row.state]}"
+
+
+def _seq(call: Call) -> int:
+    return call.seq
+
+
+def _filed(call: Call) -> Iterator[tuple[str, Call]]:
+    """A call's copy for each message that it was made for, under that message's digest."""
+    for message_id in (call.message_id, *call.also_for):
+        name = message_id if call.state == "forgotten" else digest(message_id)
+        yield name, replace(call, also_for=(message_id,) if message_id != call.message_id else ())
 
 
 def _waits(call: Call) -> bool:
