@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import httpx
-from fastapi import Body, FastAPI, Header
+from fastapi import Body, FastAPI, Header, HTTPException
 
 from instar_adapters.starlette import Service
+from instar_proto import AnswerPending
 from instar_proto.conversation import TurnContext
 from instar_proto.machine import Notice
 
@@ -108,9 +109,12 @@ async def chat(
     text: Annotated[str, Body(max_length=4000)],
     message_id: Annotated[str, Body(pattern=r"^[\w-]{1,64}$")],
 ) -> dict[str, str | None]:
-    turn = await service.instar.reply(
-        x_customer, text, agent, sender=x_customer, message_id=message_id, channel="web"
-    )
+    try:
+        turn = await service.instar.reply(
+            x_customer, text, agent, sender=x_customer, message_id=message_id, channel="web"
+        )
+    except AnswerPending as pending:
+        raise HTTPException(503, str(pending), {"Retry-After": "20"}) from None
     return {"text": turn.text}
 
 

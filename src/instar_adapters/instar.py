@@ -363,6 +363,7 @@ class Instar(ForgettingCalls):
 
         Raises:
             UsageError: An argument is not valid. Errors of your functions pass through.
+            AnswerPending: After 20 s another process is still on it. Do not acknowledge it.
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
         said = checked_message(given, author, text, sender, at, sender_name, replies_to)

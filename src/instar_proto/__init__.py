@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from instar_proto.errors import (
+    AnswerPending,
     ConfigError,
     DamagedData,
     FeatureOff,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AnswerPending",
     "ConfigError",
     "DamagedData",
     "FeatureOff",

@@ -41,6 +41,10 @@ class StoreUnavailable(StoreError):
     """The store's server is down or does not answer. A write under way may have counted."""
 
 
+class AnswerPending(InstarError):
+    """Another process is still answering this message, and may yet fail. Deliver it again later."""
+
+
 class TaskFailed(InstarError):
     """A task's I/O failed. `reason` is a short code, such as `timeout` or `error`."""
 

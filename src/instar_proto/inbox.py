@@ -8,6 +8,7 @@ An answer is stored too, and sent a part at a time by `Say` tasks. A failed send
 neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
 """
 
+from collections.abc import Collection
 from hashlib import blake2b
 from typing import Any, Literal
 
@@ -78,7 +79,6 @@ MAX_NAMES = 1000
 MAX_NAME_CHARACTERS = 128
 KEEP_SECONDS = 7 * DAY
 
-_MAX_SEEN = 2 * MAX_WAITING
 _FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
 _DELAYED = "I cannot answer just now. I have your message, and will try again."
 _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
@@ -180,7 +180,6 @@ class _Head(Struct):
 
 
 class _Seen(Struct, frozen=True):
-    seq: int = 0
     at: float = 0
     is_answered: bool = False
 
@@ -194,12 +193,13 @@ class Inbox(ConfiguredMachine, TopicMachine):
     """Named by its topic."""
 
     kind = "inbox"
+    looked_up = ("seen",)
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:
         super().__init__(name, records, setup)
         self._head = self.records.head(_Head)
         self._waiting = self.records.table("waiting", _Waiting)
-        self._seen = self.records.table("seen", _Seen)
+        self._seen = self.records.lookup("seen", _Seen)
 
     @property
     def deadline(self) -> float | None:
@@ -218,6 +218,12 @@ class Inbox(ConfiguredMachine, TopicMachine):
     def _updates_of(self, sender: str | None) -> dict[str, Update]:
         rows = self._waiting.items()
         return {name: row.update for name, row in rows if sender in (None, row.update.sender)}
+
+    def looks_up(self, event: Event[Any]) -> Collection[str]:
+        match event:
+            case Arrived(Update(id=update_id)) | Answered(update_id):
+                return (f"seen/{update_id}",)
+        return ()
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         head = self._head
@@ -259,7 +265,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
         effects += self._start_next(now)
         if not head.unsaid:
             head.unsaid_to = None
-        if head.sweep_at is None and (self._seen or head.handling or head.saying):
+        if head.sweep_at is None and (self._seen.rows or head.handling or head.saying):
             head.sweep_at = now + DAY
         return effects
 
@@ -292,14 +298,11 @@ class Inbox(ConfiguredMachine, TopicMachine):
             self.people.add(update.sender)
         head.arrivals += 1
         self._waiting[str(head.arrivals)] = _Waiting(update, now)
-        self._seen[update.id] = _Seen(head.arrivals, now)
-        if len(self._seen) > _MAX_SEEN + 100:
-            for name in sorted(self._seen, key=lambda name: self._seen[name].seq)[:-_MAX_SEEN]:
-                del self._seen[name]
+        self._seen[update.id] = _Seen(now)
         return "stored"
 
     def _answer(self, update_id: str, parts: tuple[str, ...], now: float) -> None:
-        seen = self._seen.get(update_id, _Seen(self._head.arrivals, now))
+        seen = self._seen.get(update_id, _Seen(now))
         if not seen.is_answered:
             self._seen[update_id] = replace(seen, is_answered=True)
             self._head.unsaid += parts
@@ -342,7 +345,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
     def _sweep(self, now: float) -> list[Effect]:
         """Apply the retention, also to what no process has had a handler for."""
         head, oldest = self._head, now - KEEP_SECONDS
-        head.sweep_at = None
+        head.sweep_at, waiting = None, len(self._waiting)
         for table in (self._seen, self._waiting):
             for name in [name for name in table if table[name].at <= oldest]:
                 del table[name]
@@ -353,6 +356,9 @@ class Inbox(ConfiguredMachine, TopicMachine):
         if head.saying and head.saying.since <= oldest:
             stale.append(Cancel(head.saying.task_id))
             head.saying, head.unsaid = None, []
+        if stale or len(self._waiting) < waiting:
+            text = f"Messages in {self.name} waited a week to be handled or sent, and were dropped."
+            stale.append(Notice("chat-expired", text, about=self.name))
         return stale
 
 

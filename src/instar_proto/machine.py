@@ -213,7 +213,8 @@ class Logged(Struct, Generic[Entry], frozen=True):
     entry: Entry
 
 
-NOTICES = Journal("notices", Notice, keep_entries=10_000, keep_days=7)
+NOTICES = Journal("notices", Notice, keep_entries=1_000_000, keep_days=7)
+"""A client that polls has no other copy of a released draft, so no busy week may fill it."""
 
 
 class Setup(Struct, frozen=True):

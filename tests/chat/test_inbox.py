@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from instar_adapters.testing import Harness
 from instar_proto import conversation, flow, inbox
-from instar_proto.errors import UsageError
+from instar_proto.errors import AnswerPending, UsageError
 from instar_proto.inbox import Answered, Arrived, Handle, Inbox, Named, Say, TopicNames, Update
 from instar_proto.machine import NOTICES
 from instar_proto.sim import Host, Outcome
@@ -107,16 +108,19 @@ def test_what_nobody_handles_expires():
     assert b"first words" in bot.stored() and b"second words" in bot.stored()
     bot.host.advance(2 * DAY)
     assert b"words" not in bot.stored()
+    assert [row.entry.kind for row in bot.host.run(flow.entries(NOTICES, 9))] == ["chat-expired"]
     assert bot.host.run(flow.read(Inbox, TOPIC, lambda box, _: box.deadline)) is None
 
 
-def test_remembered_ids_are_bounded():
+def test_ids_are_remembered_for_a_week_however_many_come():
     bot = Bot()
     for n in range(2200):
         bot.put(f"m{n}")
         bot.host.advance(10)
-    assert len(bot.host.store.load(f"inbox/{TOPIC}").records) < 2110
-    assert bot.put("m200") == "duplicate"
+    bot.host.advance(6 * DAY)
+    assert bot.put("m0") == "duplicate"
+    bot.host.advance(2 * DAY)
+    assert len(bot.host.store.load(f"inbox/{TOPIC}").records) < 5
 
 
 def test_forgetting_removes_what_waits_and_a_redelivery_revives_nothing():
@@ -144,3 +148,19 @@ def test_a_chat_keeps_its_newest_names():
     for n in range(inbox.MAX_NAMES + 1):
         names.handle(Named(f"web:1:{n}", "name"), n)
     assert [topic.number for topic in names.topics()] == list(range(inbox.MAX_NAMES, 0, -1))
+
+
+@pytest.mark.anyio
+async def test_an_update_that_another_process_is_answering_is_neither_done_nor_parked():
+    tries = []
+
+    async def handle(update):
+        tries.append(update.id)
+        if len(tries) < 8:
+            raise AnswerPending
+
+    async with Harness.open(setup=lambda instar: instar.chats.on_message(handle)) as kit:
+        update = Update(id="1", topic=TOPIC, message_id="1", text="Hello")
+        await kit.instar.driver.run(flow.send(Inbox, TOPIC, Arrived(update)))
+        await kit.advance(hours=1)
+    assert len(tries) == 8 and not kit.notices

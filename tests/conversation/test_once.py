@@ -6,7 +6,7 @@ import pytest
 
 from instar_proto import conversation
 from instar_proto.conversation import Config, Deliver, Incoming, Write
-from instar_proto.errors import TaskFailed
+from instar_proto.errors import AnswerPending, TaskFailed
 from instar_proto.message import Message
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
@@ -76,8 +76,9 @@ def test_a_second_process_stays_out_however_long_the_agent_takes(pair):
     first = pair.deliver_to(0)
     for _ in range(3):
         second = pair.deliver_to(1)
-        pair.wait(LEASE_SECONDS)
-        assert second.result().text is None
+        pair.wait(LEASE_SECONDS + 1)
+        with pytest.raises(AnswerPending):
+            second.result()
     pair.answer(0, "Hi.")
     assert (first.result().text, pair.sent, len(pair.asked)) == ("Hi.", ["Hi."], 1)
 
@@ -90,7 +91,32 @@ def test_it_takes_over_from_one_that_died_and_that_one_stays_silent_if_it_wakes(
     pair.alive.append(pair.hosts[0])
     pair.answer(0, "Late.")
     pair.answer(1, "Hi.")
-    assert (first.result().text, pair.sent) == (None, ["Hi."])
+    with pytest.raises(AnswerPending):  # When it woke, the other had yet to answer.
+        first.result()
+    assert pair.sent == ["Hi."]
+
+
+def test_a_redelivery_does_not_return_before_someone_has_answered(pair):
+    pair.deliver_to(0)
+    second = pair.deliver_to(1)
+    pair.wait(LEASE_SECONDS / 2)
+    assert not second.done
+    pair.answer(0, "Hi.")
+    assert (second.result().text, second.result().inbound.duplicate) == (None, True)
+
+
+def test_a_message_whose_holder_dies_late_is_left_for_the_next_delivery(pair):
+    pair.deliver_to(0)
+    second = pair.deliver_to(1)
+    pair.wait(LEASE_SECONDS / 2)
+    pair.alive.pop(0)
+    pair.wait(LEASE_SECONDS)
+    with pytest.raises(AnswerPending):
+        second.result()
+    pair.deliver_to(1)
+    pair.wait(LEASE_SECONDS)
+    pair.answer(1, "Hi.")
+    assert pair.sent == ["Hi."]
 
 
 def test_an_agent_that_fails_leaves_the_message_to_the_next_delivery_at_once(pair):

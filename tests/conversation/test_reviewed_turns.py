@@ -246,3 +246,31 @@ async def test_a_review_in_your_own_loop_tells_a_strangers_agent_no_item(model):
         await kit.instar.receive("t", "hello again", sender="eve")
         assert "Dublin" not in repr(await review())
         assert "Dublin" in (await review(message_id="olga's")).feedback
+
+
+@pytest.mark.parametrize("has_topics", [True, False])
+@pytest.mark.parametrize("staff", ["release", "drop", "wait"])
+async def test_a_held_draft_is_the_only_one_though_its_holding_line_was_not_sent(
+    model, org, staff, has_topics
+):
+    async def broken(text):
+        raise ConnectionError
+
+    config = {"org": org, "topics": {"enabled": has_topics}}
+    async with Harness.open(model=model, config=config) as kit:
+
+        def deliver(draft, **options):
+            return kit.instar.reply("t", "Money back", saying(draft), message_id="1", **options)
+
+        with pytest.raises(ConnectionError):
+            await deliver("Your refund is coming.", send=broken)
+        [draft] = await kit.instar.org.drafts()
+        if staff != "wait":
+            await getattr(kit.instar.org, staff)(draft.id)
+            await kit.advance(days=6)
+        await kit.restart()
+        texts = [(await deliver("A refund, again.")).text for _ in range(2)]
+        assert texts == [HELD if staff == "wait" else None, None]
+        assert len(await kit.instar.org.drafts()) == (staff == "wait")
+        await kit.advance(days=30)
+        assert not any("stored/" in name for name in kit.store.load("org-desk/").records)

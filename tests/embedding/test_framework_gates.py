@@ -174,6 +174,16 @@ async def test_pydantic_ai_masks_a_refused_message_that_is_resent(instar, is_pro
     assert "thanks" in seen[0] and REFUND not in seen[0]
 
 
+async def test_a_refused_message_stays_masked_however_many_follow_it():
+    from instar_adapters.testing import Harness
+    from instar_proto.conversation._resent import note_verdict, withheld
+
+    async with Harness.open() as kit:
+        for number in range(2002):
+            await kit.instar.driver.run(note_verdict("t", f"No. {number}", deliver=False))
+        assert await kit.instar.driver.run(withheld("t", ["No. 0", "thanks"])) == {"No. 0"}
+
+
 async def test_pydantic_ai_drops_an_earlier_runs_stopped_draft(instar):
     seen = []
     agent = pydantic_agent(instar, [BAD, GOOD], seen)

@@ -42,6 +42,7 @@ def assert_no_field_is_dropped(kit, folder, gone=frozenset()):
     with (folder / "export.jsonl").open() as file:
         keys = [line["key"] for line in map(msgspec.json.decode, file) if line["type"] == "machine"]
     for key in keys:
+        unused = {*gone, *(["seq"] if key.startswith("inbox/") else [])}  # It ordered evictions.
         snapshot = kit.store.load(key)
         records = kit.instar.driver.stepper.restore(key, snapshot).machine.records
         read = {"head": records._head} | {
@@ -52,4 +53,7 @@ def assert_no_field_is_dropped(kit, folder, gone=frozenset()):
         read |= {f"tag/{name}": value for name, value in records.tags.items()}
         for name, body in snapshot.records.items():
             stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
-            assert not isinstance(stored, dict) or stored.keys() - gone <= kept.keys(), (key, name)
+            assert not isinstance(stored, dict) or stored.keys() - unused <= kept.keys(), (
+                key,
+                name,
+            )

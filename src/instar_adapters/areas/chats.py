@@ -12,7 +12,14 @@ from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, 
 from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
 from instar_proto.conversation._tombstones import is_forgotten
-from instar_proto.errors import ConfigError, FeatureOff, StoreError, TaskFailed, UsageError
+from instar_proto.errors import (
+    AnswerPending,
+    ConfigError,
+    FeatureOff,
+    StoreError,
+    TaskFailed,
+    UsageError,
+)
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
@@ -245,6 +252,8 @@ class ChatsArea(Area):
                 self._in_hand.add(update.topic)
                 try:
                     await handler(update)
+                except AnswerPending:
+                    raise TaskFailed("declined") from None  # It stays, at the cost of no attempt.
                 finally:
                     self._in_hand.discard(update.topic)
             elif update.kind == "edit":

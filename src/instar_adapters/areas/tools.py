@@ -125,7 +125,7 @@ class ToolsArea(Area):
         """The calls that are held, approved but not yet run, or in doubt; oldest first.
 
         Args:
-            topic: Only this one's. Without it, those of up to 1,000 topics.
+            topic: Only this one's. Without it, those of all topics.
 
         Returns:
             Each with its `id`, `state`, `tool`, `arguments`, `topic_id` and `sender`.

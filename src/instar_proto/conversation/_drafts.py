@@ -47,6 +47,7 @@ class Drafts:
         self._evidence, self._metadata = evidence, metadata
         self.reply_id = REPLY_TO + inbound.message_id
         self._proposed: str | None = None
+        self.session = f"{turn.topic} {self.reply_id}"
 
     def judge(self, text: str, *, is_last: bool | None = None) -> Flow[Review]:
         """Review a draft. If the result's `wants_redraft`, `turn` and `context` are the next's.
@@ -58,7 +59,7 @@ class Drafts:
             turn.topic,
             text,
             turn.channel,
-            session=f"{turn.topic} {self.reply_id}",
+            session=self.session,
             revision=self.count > 0,
             final=self.count >= DEFAULT_REDRAFTS if is_last is None else is_last,
             answers=turn.message_id,

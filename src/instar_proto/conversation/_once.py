@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation._tombstones import is_forgotten
-from instar_proto.errors import StoreError
+from instar_proto.errors import AnswerPending, StoreError
 from instar_proto.flow import Flow
 from instar_proto.message import REPLY_TO, Message
 from instar_proto.runtime import LEASE_SECONDS
 from instar_proto.topics import Topic, events
-from instar_proto.topics._answering import Claim, Release
+from instar_proto.topics._answering import Claim, Release, Standing
 
 T = TypeVar("T")
 
@@ -34,15 +34,19 @@ class Answering:
             yield from flow.post(Topic, self._topic, self._claim)
 
     def acquire(self) -> Flow[None]:
-        """Find out whether to answer. A holder is given the time to show that it is alive."""
+        """Find out whether to answer. A holder is given the time to finish, or to prove dead."""
+
+        def is_free(topic: Topic, now: float) -> bool:
+            return self._standing(topic, now) != "taken"
+
         try:
             standing = yield from flow.send(Topic, self._topic, self._claim)
             if standing == "taken":
-                yield from self._watch_holder()
+                yield from flow.wait_until(Topic, self._topic, is_free, LEASE_SECONDS)
                 standing = yield from flow.send(Topic, self._topic, self._claim)
         except StoreError:
             standing = "yours"
-        self.is_acquired = standing == "yours"
+        self.is_acquired = _is_ours(standing)
 
     def hold(self, work: Flow[T]) -> Flow[T]:
         """Keep the lease for as long as `work` runs, and give it up if that fails."""
@@ -50,13 +54,9 @@ class Answering:
         return flow.holding(Topic, self._topic, renewal, self._release, work)
 
     def is_ours(self) -> Flow[bool]:
-        """False if this process was held up for so long that another took over."""
-
-        def view(topic: Topic, now: float) -> bool:
-            return topic.state.leases.standing(self._claim, now) == "yours"
-
+        """False if this process was held up for so long that another has answered."""
         with suppress(StoreError):
-            return (yield from flow.read(Topic, self._topic, view, queued=True))
+            return _is_ours((yield from flow.read(Topic, self._topic, self._standing, queued=True)))
         return True
 
     def close(self, generation: int | None = None) -> Flow[None]:
@@ -71,14 +71,12 @@ class Answering:
         with suppress(StoreError):
             yield from flow.send(Topic, self._topic, self._release)
 
-    def _watch_holder(self) -> Flow[None]:
-        def lease_of(topic: Topic, _: float) -> object:
-            return topic.state.leases.rows.get(self.reply_id)
+    def _standing(self, topic: Topic, now: float) -> Standing:
+        return topic.state.leases.standing(self._claim, now)
 
-        first = yield from flow.read(Topic, self._topic, lease_of, queued=True)
 
-        def has_moved(topic: Topic, now: float) -> bool:
-            is_taken = topic.state.leases.standing(self._claim, now) == "taken"
-            return not is_taken or lease_of(topic, now) != first
-
-        yield from flow.wait_until(Topic, self._topic, has_moved, LEASE_SECONDS)
+def _is_ours(standing: Standing) -> bool:
+    """To return from a turn tells a queue that the message is done with, so a doubt is raised."""
+    if standing == "taken":
+        raise AnswerPending("another process is still answering this message; deliver it later")
+    return standing == "yours"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto import flow
+from instar_proto import flow, org
 from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
@@ -83,6 +83,7 @@ def reply(
     Raises:
         UsageError: `max_redrafts` is out of range, evidence or metadata is not JSON, or a draft
             is not text.
+        AnswerPending: Another process is still answering the message.
     """
     if not 0 <= max_redrafts <= MAX_REDRAFTS:
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
@@ -120,12 +121,21 @@ def _answer(
         given = replace(given, turns=(yield from history(config, topic, message.id)))
     drafts = Drafts(assembly, config, given, inbound, options.evidence, options.metadata)
     text = None
+    # With topics off, nothing says whether a message has come before.
+    if inbound.duplicate or not config.topics.enabled:
+        line = yield from org.flows.line_for_stored(config.org, drafts.session)
+        if line is not None:
+            turn = yield from _say(Turn(line or None, replace(inbound, duplicate=True)))
+            yield from answering.close()
+            return turn
     while True:
         written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
         text = check_text(written, "the agent's draft")
         if not text.strip():
             yield from answering.close()
             return Turn(None, inbound, None, drafts.count + 1)
+        if not (yield from answering.is_ours()):  # Before a review can store a second draft.
+            return Turn(None, replace(inbound, duplicate=True), None, drafts.count + 1)
         reviewed = yield from drafts.judge(text, is_last=drafts.count == options.max_redrafts)
         if not wants_redraft(reviewed):
             break

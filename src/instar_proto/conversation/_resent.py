@@ -1,8 +1,8 @@
 """What a host that is given a whole transcript for each turn must know of its earlier messages.
 
 A message that a gate stopped is still in that transcript, and one that passed may have been
-rewritten since. Only digests are kept: the newest 2,000 of each sort for a topic. Those of
-stopped messages outlast `forget`, as the client's transcript does.
+rewritten since. Only digests are kept: a topic's newest 2,000 that passed, and all that were
+stopped. Those outlast `forget`, as the client's transcript does.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from instar_proto import flow
 from instar_proto.conversation._arguments import identity
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
-from instar_proto.records import Records, Table
+from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import well_formed
 
@@ -45,30 +45,30 @@ class Resent(Machine):
     """Its name is the digest of its topic."""
 
     kind = "resent"
+    looked_up = ("withheld",)
 
     def __init__(self, name: str, records: Records | None = None) -> None:
         super().__init__(name, records)
         self._head = self.records.head(_Head)
-        self.withheld = self.records.table("withheld", tuple[int, str])
+        self.withheld = self.records.lookup("withheld", tuple[int, str])
         self.first_texts = self.records.table("first", tuple[int, str])
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Judged(digest, True):
-                self._keep(self.withheld, digest, "")
+                self.withheld[digest] = (0, "")
             case Judged(digest, False):
-                self.withheld.pop(digest, None)
+                del self.withheld[digest]
             case Shown(messages):
-                return [
-                    Reply([self._keep(self.first_texts, *pair) != pair[1] for pair in messages])
-                ]
+                return [Reply([self._first_text(*pair) != pair[1] for pair in messages])]
             case Forget():
                 self.first_texts.clear()
             case _:
                 return self.other(event)
         return []
 
-    def _keep(self, table: Table[tuple[int, str]], name: str, value: str) -> str:
+    def _first_text(self, name: str, value: str) -> str:
+        table = self.first_texts
         if name not in table:
             if len(table) >= MAX_KEPT:
                 del table[min(table, key=table.rows.__getitem__)]
@@ -89,7 +89,7 @@ def withheld(topic: str, texts: Sequence[str]) -> Flow[set[str]]:
     """Those of these texts that no model may be shown."""
 
     def view(machine: Resent, _: float) -> set[str]:
-        return {text for text in texts if machine.withheld and _digest(text) in machine.withheld}
+        return {text for text in texts if _digest(text) in machine.withheld}
 
     return flow.read(Resent, _digest(topic), view, queued=True)
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.errors import InstarError, UsageError
+from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text
 from instar_proto.org import _conflicts as conflicts
@@ -152,6 +152,25 @@ def _name(by: str | None) -> str | None:
     return None if by is None else check_id(by, "by")
 
 
+def line_for_stored(settings: OrgSettings, session: str) -> Flow[str | None]:
+    """The holding line for a session's stored draft: "" if that has left, None if it had none."""
+
+    def view(queue: ReviewQueue, now: float) -> str | None:
+        if (draft_id := queue.stored_for(session)) is None:
+            return None
+        draft = queue.find(draft_id, now)
+        return _holding_line(settings, draft.state) if draft else ""
+
+    try:
+        return (yield from flow.read(ReviewQueue, "", view, queued=True))
+    except StoreError:
+        return None
+
+
+def _holding_line(settings: OrgSettings, outcome: ReviewOutcome) -> str:
+    return settings.line_when_held if outcome == "hold" else settings.holding_line
+
+
 def revised(topic: str, message_id: str, text: str) -> Flow[None]:
     """A message was edited or, with blank text, deleted: stored drafts keep no older copy."""
     return flow.send(ReviewQueue, "", Revised(topic, message_id, text))
@@ -247,7 +266,6 @@ def _worded(
     if outcome in UNREVIEWED:
         categories.append(_INFRASTRUCTURE)
     feedback = [] if send else [*map(_remark, findings), _WHAT_NEXT.get(outcome, "")]
-    line = settings.line_when_held if outcome == "hold" else settings.holding_line
     return GateDecision(
         send=send,
         outcome=outcome,
@@ -255,7 +273,7 @@ def _worded(
         issue_categories=tuple(dict.fromkeys(categories)),
         warnings=tuple(_remark(f) for f in findings if send or not f.is_blocker),
         retry_count=ruling.retry_count,
-        holding_line=line if outcome in _WHAT_NEXT else None,
+        holding_line=_holding_line(settings, outcome) if outcome in _WHAT_NEXT else None,
         draft_id=review_id if ruling.is_stored else None,
     )
 

@@ -63,7 +63,7 @@ MAX_DRAFTS = 500
 
 _OPERATOR = "operator"
 _MAX_SESSIONS = 2000
-_MAX_REVISED = 100
+_REDELIVERY_SECONDS = 7 * DAY
 _RECHECK_SECONDS = (10.0, 30.0, 60.0, 120.0, 300.0)
 _RECHECKS_AT_ONCE = 8
 _STORED = ("queue", "hold")
@@ -105,12 +105,26 @@ class Waiting(Struct, frozen=True):
     """Whether it is its session's last draft, and so the one that a revision revises."""
 
 
+class _Stored(Struct, frozen=True):
+    """That a message has had a stored draft, kept after that has left: a redelivery gets none."""
+
+    draft_id: str
+    until: float
+
+
+class _Head(Struct, omit_defaults=True):
+    sweep_at: float | None = None
+
+
 class ReviewQueue(ConfiguredMachine):
     kind = "org-desk"
+    looked_up = ("stored",)
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:
         super().__init__(name, records, setup)
         self._settings: OrgSettings = setup.settings
+        self._head = self.records.head(_Head)
+        self._stored = self.records.lookup("stored", _Stored)
         self._tickets = self.records.table("tickets", Ticket)
         self._retries = self.records.table("retries", Retries)
         self._drafts = self.records.table("drafts", Waiting)
@@ -120,7 +134,8 @@ class ReviewQueue(ConfiguredMachine):
     @property
     def deadline(self) -> float | None:
         rechecks = (draft.recheck_at for draft in self._next_in_queue())
-        return min((*map(self.expiry, self._drafts.rows.values()), *rechecks), default=None)
+        times = (*map(self.expiry, self._drafts.rows.values()), *rechecks, self._head.sweep_at)
+        return min(filter(None, times), default=None)
 
     def expiry(self, draft: Waiting) -> float:
         return draft.at + self._settings.keep_draft_hours * HOUR
@@ -133,6 +148,11 @@ class ReviewQueue(ConfiguredMachine):
     def find(self, draft_id: str, now: float) -> Waiting | None:
         draft = self._drafts.get(draft_id)
         return draft if draft and now < self.expiry(draft) else None
+
+    def stored_for(self, session: str) -> str | None:
+        """The id of the last draft that a session had stored in answer to a message."""
+        row = self._stored.get(digest(session))
+        return row.draft_id if row else None
 
     def has_ticket(self, draft_id: str) -> bool:
         return draft_id in self._tickets
@@ -203,6 +223,10 @@ class ReviewQueue(ConfiguredMachine):
             effects.append(self._hold(replace(draft, is_overtaken=is_overtaken)))
         elif is_stored:
             self._drafts[draft.id] = _rescheduled(draft, now)
+        if is_stored and candidate.message_id is not None:
+            until = self.expiry(draft) + _REDELIVERY_SECONDS
+            self._stored[digest(candidate.session)] = _Stored(draft.id, until)
+            self._head.sweep_at = self._head.sweep_at or until
         if opinions and not any(opinion.abstained for opinion in opinions):
             self._hasten()
         return [*effects, _logged(draft, outcome), Reply(Ruling(outcome, count, is_stored))]
@@ -246,7 +270,7 @@ class ReviewQueue(ConfiguredMachine):
     def _revised(self, event: Revised) -> list[Effect]:
         effects: list[Effect] = []
         for review_id, ticket in self._tickets_of(event.topic):
-            revised = (*ticket.revised[-_MAX_REVISED:], event.message_id)
+            revised = tuple(sorted({*ticket.revised, event.message_id}))
             self._tickets[review_id] = replace(ticket, revised=revised)
         for draft in self._drafts_of(event.topic):
             new = with_revised(draft.candidate, event.message_id, event.text)
@@ -276,6 +300,10 @@ class ReviewQueue(ConfiguredMachine):
         return [self._hold(draft), _logged(draft, "hold")]
 
     def _tick(self, now: float) -> list[Effect]:
+        if self._head.sweep_at is not None and now >= self._head.sweep_at:
+            for name in [name for name, row in self._stored.items() if now >= row.until]:
+                del self._stored[name]
+            self._head.sweep_at = now + DAY if self._stored else None
         aged = [draft for draft in self._drafts.values() if now >= self.expiry(draft)]
         effects = [effect for draft in aged for effect in self._expire(draft, "too-old")]
         due = [draft for draft in self._next_in_queue() if draft.recheck_at <= now]

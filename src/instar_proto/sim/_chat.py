@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from instar_proto import conversation, flow, inbox
 from instar_proto.conversation import Deliver, Inbound, Incoming, Write
-from instar_proto.errors import StoreError, TaskFailed
+from instar_proto.errors import AnswerPending, StoreError, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import Notice, Task
 from instar_proto.message import Message
@@ -123,7 +123,7 @@ class Chat:
             try:
                 inbound = yield from self._turn(delivery)
                 break
-            except (StoreError, TaskFailed):
+            except (AnswerPending, StoreError, TaskFailed):
                 delay = _REDELIVERY_SECONDS
                 if delivery.has_sent:
                     self.in_doubt.add(name)
