@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from instar_adapters.cli import main
+from tests.support.manual import RELEASES, ROOT
 
 settings.register_profile("quick", derandomize=True, database=None, max_examples=50, deadline=None)
 settings.load_profile("quick")
@@ -48,3 +49,15 @@ def cli(tmp_path, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def examples(request, tmp_path_factory):
+    """The folder of examples that `each_examples` chose, beside its release's frozen pages."""
+    if (release := getattr(request, "param", "today")) == "today":
+        return ROOT / "examples"
+    folder = tmp_path_factory.mktemp("release")
+    for path, text in RELEASES[release].items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text)
+    return folder / "examples"

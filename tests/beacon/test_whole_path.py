@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from instar_adapters.snapshots import SourceSnapshot
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, FeatureOff, NotFound, UsageError
 from instar_proto.sim import START
+from tests.support.manual import each_examples
 from tests.support.telegram import USER, fake_telegram
 
 pytestmark = pytest.mark.anyio
@@ -216,8 +216,9 @@ async def test_a_bad_source_in_the_config_is_named(source):
             pass
 
 
-def test_the_example_runs():
-    example = Path(__file__).parents[2] / "examples" / "beacon.py"
+@each_examples("beacon.py")
+def test_the_example_runs(examples):
+    example = examples / "beacon.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True)
     assert [line.split(":")[0] for line in done.stdout.splitlines() if " min " in line] == [
         " 10 min  Making progress",

@@ -6,17 +6,15 @@ import socket
 import sys
 import time
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import pytest
 
+from tests.support.manual import documented, each_examples, is_whole
 from tests.support.models import fake_models
 from tests.support.slack import BOT, CHANNEL
 
 pytestmark = pytest.mark.anyio
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -24,12 +22,12 @@ def anyio_backend():
     return "asyncio"  # The bot's process chooses its own.
 
 
-def pointed_at(fake, name, folder):
+def pointed_at(fake, examples, name, folder):
     fake.now = time.time
-    settings = (ROOT / "examples" / f"{name}.toml").read_text()
+    settings = (examples / f"{name}.toml").read_text()
     copy = folder / f"{name}.toml"
     copy.write_text(settings.replace("enabled = true", f'enabled = true\nbase_url = "{fake.url}"'))
-    return ROOT / "examples" / f"{name}.py", copy
+    return examples / f"{name}.py", copy
 
 
 @asynccontextmanager
@@ -57,13 +55,15 @@ async def converse(fake, start, member, stranger):
     assert (first.returncode, second.returncode, len(fake.sent)) == (0, 0, 4)
 
 
-async def test_the_telegram_bot_holds_a_conversation_across_a_restart(telegram, tmp_path):
-    command = pointed_at(telegram, "telegram_bot", tmp_path)
+@each_examples("telegram_bot.py", "telegram_bot.toml")
+async def test_the_telegram_bot_holds_a_conversation_across_a_restart(telegram, examples, tmp_path):
+    command = pointed_at(telegram, examples, "telegram_bot", tmp_path)
     await converse(telegram, lambda: running(*command), {"user": 1002}, {"user": 5})
 
 
-async def test_the_slack_bot_holds_a_conversation_across_a_restart(slack, tmp_path):
-    command = pointed_at(slack, "slack_bot", tmp_path)
+@each_examples("slack_bot.py", "slack_bot.toml")
+async def test_the_slack_bot_holds_a_conversation_across_a_restart(slack, examples, tmp_path):
+    command = pointed_at(slack, examples, "slack_bot", tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         slack.connect(f"http://127.0.0.1:{listener.getsockname()[1]}/slack/events")
 
@@ -73,8 +73,11 @@ async def test_the_slack_bot_holds_a_conversation_across_a_restart(slack, tmp_pa
         await converse(slack, start, {"user": "U0MEMBER"}, {"user": "U0OTHER", "channel": "D0X"})
 
 
-async def test_the_first_example_in_the_manual_runs(telegram, tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/chat.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize(
+    "code",
+    [pytest.param(b.code, id=b.id) for b in documented("python", "chat.md") if is_whole(b.code)],
+)
+async def test_the_first_example_in_the_manual_runs(telegram, tmp_path, code):
     assert '{"enabled": True}' in code
     async with running(
         "-c", code.replace('{"enabled": True}', repr(telegram.settings())), cwd=tmp_path
@@ -94,9 +97,10 @@ def read_databases(data):
     return {"signals": [stated | {"text": f"We use {named[0]}", "replaces": replaces}]}
 
 
-async def test_a_team_disagrees_across_threads_until_its_owner_decides(slack, tmp_path):
-    program, _ = pointed_at(slack, "slack_bot", tmp_path)
-    _, settings = pointed_at(slack, "team_bot", tmp_path)
+@each_examples("slack_bot.py", "team_bot.toml")
+async def test_a_team_disagrees_across_threads_until_its_owner_decides(slack, examples, tmp_path):
+    program, _ = pointed_at(slack, examples, "slack_bot", tmp_path)
+    _, settings = pointed_at(slack, examples, "team_bot", tmp_path)
 
     async def answer(user, text, channel=CHANNEL):
         count = len(slack.sent)

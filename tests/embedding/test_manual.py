@@ -9,21 +9,20 @@ import pytest
 
 from instar_adapters.cli._init import STARTER
 from instar_adapters.config import load_config
-from tests.support.manual import PAGES, ROOT, blocks, is_whole
+from tests.support.manual import PAGES, ROOT, blocks, documented, each_examples, is_whole
 
 # The chat tests run their page's bot against a fake, and tests/manual follows the tutorial.
 RUN_ELSEWHERE = ("chat.md", "tutorial.md")
 
 
 def programs():
-    for page in PAGES:
-        for number, code in enumerate(blocks(page, "python"), 1):
-            if is_whole(code) and page.name not in RUN_ELSEWHERE:
-                yield pytest.param(code, id=f"{page.name}-{number}")
+    for block in documented("python"):
+        if is_whole(block.code) and block.page not in RUN_ELSEWHERE:
+            yield pytest.param(block.code, id=block.id)
 
 
-def run(folder, *arguments):
-    shutil.copytree(ROOT / "examples", folder / "examples", dirs_exist_ok=True)
+def run(folder, *arguments, examples=ROOT / "examples"):
+    shutil.copytree(examples, folder / "examples", dirs_exist_ok=True)
     done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
@@ -46,26 +45,35 @@ def test_the_readme_shows_what_the_demo_prints(tmp_path):
     assert re.sub(r"\d{4}-\d\d-\d\d", "", printed) == re.sub(r"\d{4}-\d\d-\d\d", "", shown)
 
 
+@each_examples("demo.py", "test_bot.py")
+def test_the_demo_and_the_example_of_a_test_run(tmp_path, examples):
+    assert "I will put it in Oslo." in run(tmp_path, "examples/demo.py", examples=examples)
+    if examples != ROOT / "examples":  # pytest collects today's by itself.
+        run(tmp_path, "-m", "pytest", "examples/test_bot.py", "-k", "asyncio", examples=examples)
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())
     assert {page.name for page in PAGES[1:]} == set(listed)
 
 
-def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path):
+@each_examples("core_by_hand.py")
+def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path, examples):
     code = (
         "import runpy, sys; runpy.run_path('examples/core_by_hand.py'); import instar_proto.sim;"
         "print({'anyio', 'asyncio', 'trio', 'httpx', 'instar_adapters'} & sys.modules.keys())"
     )
-    out = run(tmp_path, "-c", code)
+    out = run(tmp_path, "-c", code, examples=examples)
     assert "first of May" in out and out.endswith("It has faded.\n\nset()\n")
 
 
-def test_a_host_of_ones_own_runs_a_gated_turn_with_no_async_library_or_simulator(tmp_path):
+@each_examples("own_host.py")
+def test_a_host_of_ones_own_runs_a_gated_turn_with_no_async_library(tmp_path, examples):
     code = (
         "import runpy, sys; runpy.run_path('examples/own_host.py');"
         "print({'anyio', 'asyncio', 'trio', 'instar_proto.sim'} & sys.modules.keys())"
     )
-    out = run(tmp_path, "-c", code)
+    out = run(tmp_path, "-c", code, examples=examples)
     assert "[rule] Always host customer data in Dublin." in out and out.endswith("set()\n")
     assert "needs the owner role" in out
     assert len((ROOT / "examples" / "own_host.py").read_text().splitlines()) < 60
@@ -96,7 +104,7 @@ def test_init_writes_settings_that_work_with_every_comment_taken_out(cli, tmp_pa
     assert config.beacon.enabled and config.org.enabled and config.tunnel.allowed_relays
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         text = (page.parent / path if path else page).read_text(errors="replace")

@@ -14,8 +14,7 @@ import pytest
 
 from instar_adapters.areas.tunnel import TunnelArea
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, running_service
-
-SCRIPT = Path(__file__).parents[2] / "examples" / "curl.sh"
+from tests.support.manual import each_examples
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -41,10 +40,15 @@ def test_it_refuses_a_huge_body_follows_a_rotation_and_stops_cleanly(tmp_path, b
     assert "retired" in log and TOKEN not in log
 
 
-def test_curl_alone_settles_an_item_and_reads_it_after_a_restart(tmp_path):
+@each_examples("curl.sh")
+def test_curl_alone_settles_an_item_and_reads_it_after_a_restart(tmp_path, examples):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     output = subprocess.check_output(
-        ["sh", SCRIPT], cwd=tmp_path, env={**os.environ, "PATH": path}, text=True, timeout=100
+        ["sh", examples / "curl.sh"],
+        cwd=tmp_path,
+        env={**os.environ, "PATH": path, "TMPDIR": str(tmp_path)},
+        text=True,
+        timeout=100,
     )
     steps = ['"tier":"tentative"', '"tier":"authoritative"', "restart", "SETTLED"]
     places = [output.rindex(step) for step in steps]

@@ -19,20 +19,20 @@ from typer.main import get_command
 
 from instar_adapters.config import load_config
 from tests.manual.test_tutorial import serving
-from tests.support.manual import PAGES, ROOT, blocks
+from tests.support.manual import ROOT, documented
 
 
-def sessions(page):
-    """Each block as a script, without what it prints."""
+def sessions(page=None):
+    """Each distinct block as a script, without what it prints."""
     typed = r"(?m)^\$ ((?:.*[\\|]\n)*.*\n)"
-    return ["".join(re.findall(typed, b)) for b in blocks(page, "console")] + blocks(page, "sh")
+    scripts = ["".join(re.findall(typed, block.code)) for block in documented("console", page)]
+    return list(dict.fromkeys(scripts + [block.code for block in documented("sh", page)]))
 
 
 def commands():
-    for page in PAGES:
-        for script in sessions(page):
-            for line in re.findall(r"instar-proto ([^\n&)]+)", re.sub(r" +#.*", "", script)):
-                yield pytest.param(shlex.split(line), id=f"{page.name}: {line[:30]}")
+    scripts = re.sub(r" +#.*", "", "".join(sessions()))
+    for line in dict.fromkeys(re.findall(r"instar-proto ([^\n&)]+)", scripts)):
+        yield pytest.param(shlex.split(line), id=line[:40])
 
 
 @pytest.mark.parametrize("words", list(commands()))
@@ -87,25 +87,27 @@ def follow(script, home, model_url):
     return (home / "printed").read_text()
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    ("page", "words", "printed"),
-    [
+def runnable():
+    for page, words, printed in [
         ("topics.md", "track", "We use Postgres for everything."),
         ("track.md", "track", "Always use shelf 2."),
         ("org.md", "org show", "what we pay our suppliers"),
         ("hooks.md", "install-hooks", "settings.json"),
         ("http.md", "curl", "We host in Oslo."),
-    ],
-)
-def test_a_session_runs_as_written(home, page, words, printed):
-    [script] = [script for script in sessions(ROOT / "docs" / page) if words in script]
+    ]:
+        scripts = [script for script in sessions(page) if words in script]
+        assert scripts
+        yield from (pytest.param(script, printed, id=page) for script in scripts)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("script", "printed"), list(runnable()))
+def test_a_session_runs_as_written(home, script, printed):
     with serving(ROOT, None, "python examples/stand_in_model.py 0") as url:
         assert printed in follow(script, home, url)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml")], ids=lambda p: p.name)
-def test_its_settings_load(tmp_path, page):
-    for settings in blocks(page, "toml"):
-        (tmp_path / "instar.toml").write_text(settings)
-        load_config(tmp_path / "instar.toml")
+@pytest.mark.parametrize("settings", documented("toml"), ids=lambda block: block.id)
+def test_its_settings_load(tmp_path, settings):
+    (tmp_path / "instar.toml").write_text(settings.code)
+    load_config(tmp_path / "instar.toml")

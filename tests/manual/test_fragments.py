@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+from functools import partial
 from types import SimpleNamespace
 from zipfile import ZipFile
 
@@ -13,14 +14,15 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from instar_adapters import Instar
+from instar_adapters import Instar, snapshots
 from instar_adapters.chat import Platform, Update
 from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto import beacon, org, permissions
 from tests.chat.bots import echo, echoing
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, EXAMPLES, TOKEN
 from tests.support.loopback import serving
-from tests.support.manual import PAGES, ROOT, blocks, is_whole
+from tests.support.manual import documented, is_whole
 from tests.support.slack import fake_slack
 from tests.support.telegram import fake_telegram
 
@@ -30,17 +32,19 @@ COVERED = set()
 
 
 def fragment(page, words):
-    """Gives the test `run(**names)`, for the page's one block that has the words."""
-    [code] = [code for code in blocks(ROOT / "docs" / page, "python") if words in code]
-    COVERED.add(code)
+    """Gives the test `run(**names)`, for the page's block with the words, in each of its forms."""
+    found = [block for block in documented("python", page) if words in block.code]
+    assert found
+    COVERED.update(found)
 
-    async def run(**names):
+    async def run(code, /, **names):
         result = eval(compile(code, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
         if inspect.isawaitable(result):
             await result
         return SimpleNamespace(**names)
 
-    return pytest.mark.parametrize("run", [run], ids=[page])
+    runs = [pytest.param(partial(run, block.code), id=block.id) for block in found]
+    return pytest.mark.parametrize("run", runs)
 
 
 @pytest.fixture
@@ -249,6 +253,11 @@ async def test_a_tunnel_to_ones_own_app(run, tmp_path, monkeypatch, capsys):
 
 
 def test_no_block_is_left_out():
-    pages = [page for page in PAGES if page.name != "tutorial.md"]
-    left = [code for page in pages for code in blocks(page, "python") if not is_whole(code)]
-    assert [code for code in left if code not in COVERED] == []
+    left = [block for block in documented("python") if block.page != "tutorial.md"]
+    assert [block.id for block in left if not is_whole(block.code) and block not in COVERED] == []
+
+
+def test_the_types_that_the_first_release_names_are_there():
+    assert snapshots.Snapshot("text", "session") == beacon.Snapshot("text", "session")
+    assert isinstance(permissions.classify("hi"), permissions.Intent)
+    assert (permissions.Verdict, org.Decision) == (permissions.PermissionVerdict, org.GateDecision)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from tests.support.manual import ROOT
+from tests.support.manual import RELEASES, ROOT
 
 FILE_NAME = re.compile(r"(?:#|<!--) (Add to )?([\w-]+\.\w+)( -->)?\n")
 
@@ -53,14 +53,33 @@ def assert_shown(shown, out):
     assert re.fullmatch("(?s:.*)".join(map(re.escape, parts)), out), out
 
 
-def follow(folder, env):
-    page, call_id = (ROOT / "docs/tutorial.md").read_text(), ""
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+def steps_of(page):
+    return tuple(re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+
+
+def tutorials():
+    """Today's, and each release's that has the reader type something else."""
+    pages = {"today": (ROOT / "docs/tutorial.md").read_text()}
+    pages |= {name: files.get("docs/tutorial.md", "") for name, files in RELEASES.items()}
+    distinct = {}
+    for name, page in pages.items():
+        if typed := "".join(
+            "".join(re.findall(r"(?m)^\$ .*", block)) if language == "console" else block
+            for language, block in steps_of(page)
+        ):
+            distinct.setdefault(typed, name)
+    return list(distinct.values())
+
+
+def follow(folder, env, page, *, is_as_shown):
+    call_id = ""
+    for language, block in steps_of(page):
         if language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
                 out = output_of(folder, env, command.replace("CALL_ID", call_id))
                 call_id = out.split()[0] if command.endswith("calls list") else call_id
-                assert_shown(shown.replace("CALL_ID", call_id), out)
+                if is_as_shown:
+                    assert_shown(shown.replace("CALL_ID", call_id), out)
         elif language != "sh":
             is_added, name, _ = FILE_NAME.match(block).groups()
             with (folder / name).open("a" if is_added else "w") as file:
@@ -68,10 +87,12 @@ def follow(folder, env):
 
 
 @pytest.mark.timeout(300)
-def test_each_step_prints_what_the_page_shows(tmp_path):
-    with serving(ROOT, None, "python examples/stand_in_model.py 0") as url:
+@pytest.mark.parametrize("examples", tutorials(), indirect=True)
+def test_each_step_runs_and_prints_what_todays_page_shows(tmp_path, examples):
+    root = examples.parent
+    with serving(root, None, "python examples/stand_in_model.py 0") as url:
         env = os.environ | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
-        follow(tmp_path, env)
+        follow(tmp_path, env, (root / "docs/tutorial.md").read_text(), is_as_shown=root == ROOT)
         with serving(tmp_path, env, "instar-proto serve --port 0 --json") as service:
             link = output_of(tmp_path, env, f"instar-proto login --url {service}")
             address, key = link.strip().split("?key=")

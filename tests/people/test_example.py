@@ -2,19 +2,17 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
+from tests.support.manual import each_examples
 from tests.support.models import fake_models
 
-pytestmark = pytest.mark.anyio
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "returning_customer.py"
+pytestmark = [pytest.mark.anyio, each_examples("returning_customer.py")]
 
 
-async def third_briefing(capsys, *model):
-    await runpy.run_path(str(EXAMPLE))["main"](*model)
+async def third_briefing(examples, capsys, *model):
+    await runpy.run_path(str(examples / "returning_customer.py"))["main"](*model)
     briefing, _, end = capsys.readouterr().out.partition("ticket-3 agent: ")[2].partition("=== END")
     assert re.search(r"Refunds over 50 euros need a manager \(.*fixed\)", briefing)
     assert "kettle" not in briefing and "does not apply" not in briefing
@@ -22,8 +20,8 @@ async def third_briefing(capsys, *model):
     return briefing
 
 
-async def test_with_no_model_both_addresses_are_quoted_and_the_newer_is_first(capsys):
-    briefing = await third_briefing(capsys)
+async def test_with_no_model_both_addresses_are_quoted_and_the_newer_is_first(examples, capsys):
+    briefing = await third_briefing(examples, capsys)
     assert briefing.index("4 Oak Road") < briefing.index("12 Elm Street")
 
 
@@ -43,13 +41,13 @@ def read(data):
     return stating("task", text, "kettle") if "kettle" in text else {"signals": []}
 
 
-async def test_with_a_model_the_old_address_is_withdrawn(capsys, monkeypatch):
+async def test_with_a_model_the_old_address_is_withdrawn(examples, capsys, monkeypatch):
     async with fake_models() as model:
         model.on("topic-extraction", read)
         model.on("arccheck", {"contradicts": [], "actsOn": []})
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         monkeypatch.setenv("OPENAI_API_KEY", "test-only")
-        briefing = await third_briefing(capsys, "openai:any")
+        briefing = await third_briefing(examples, capsys, "openai:any")
     settled, _, withdrawn = briefing.partition("WITHDRAWN")
     assert "4 Oak Road" in settled and "TENTATIVE" not in settled and "Elm" not in settled
     assert "12 Elm Street" in withdrawn

@@ -20,8 +20,7 @@ from instar_proto.sim.tunnel import ScriptedProvider
 from instar_proto.topics import _signals as signals
 from instar_proto.topics._stall import Stall
 from instar_proto.tunnel import Tunnel
-
-TOUR = Path(__file__).parents[2] / "examples" / "tour.toml"
+from tests.support.manual import each_examples
 
 
 def test_a_fixed_set_of_seeds_holds_every_invariant():
@@ -43,12 +42,13 @@ def test_the_digest_depends_on_the_seed_and_on_nothing_else():
     assert len({sim.play(sim.generate(seed, length=10)).digest for seed in (7, 8)}) == 2
 
 
-def test_the_tour_visits_all_seven_areas_and_survives_faults(cli):
-    status, out, _ = cli("replay", TOUR)
+@each_examples("tour.toml")
+def test_the_tour_visits_all_seven_areas_and_survives_faults(cli, examples):
+    status, out, _ = cli("replay", examples / "tour.toml")
     areas = {line[16:28].strip() for line in out.splitlines()}
     assert status == 0
     assert areas >= {"topics", "routing", "org", "permissions", "hub", "beacon", "tunnel"}
-    tour = msgspec.toml.decode(TOUR.read_bytes(), type=sim.Scenario)
+    tour = msgspec.toml.decode((examples / "tour.toml").read_bytes(), type=sim.Scenario)
     unlucky = replace(tour, faults=sim.Faults(0.2, 0.2, 0.2, 0.2, store=0.02, crash=0.01))
     assert not sim.simulate(0, 10, scenario=unlucky).violations
 

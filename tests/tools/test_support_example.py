@@ -3,7 +3,6 @@
 import json
 import runpy
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import httpx
@@ -11,11 +10,11 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.support import models
+from tests.support.manual import each_examples
 from tests.support.models import completion, fake_models
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, each_examples("support_agent.py")]
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "support_agent.py"
 TOKEN = "a-long-enough-token-for-staff"
 
 
@@ -37,7 +36,7 @@ def as_reviewer(data):
 
 
 @pytest.fixture
-def shop(monkeypatch, tmp_path):
+def shop(examples, monkeypatch, tmp_path):
     judge = models.FakeModels._answer
 
     async def answer(self, request):
@@ -52,7 +51,7 @@ def shop(monkeypatch, tmp_path):
             fake.on("value-alignment", as_reviewer)
             fake.on("arccheck", {"contradicts": [], "actsOn": []})
             monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
-            example = runpy.run_path(str(EXAMPLE))
+            example = runpy.run_path(str(examples / "support_agent.py"))
             app, headers = example["app"], {"X-Customer": "c9", "Authorization": f"Bearer {TOKEN}"}
             client = httpx.AsyncClient(
                 transport=httpx.ASGITransport(app), base_url="http://127.0.0.1", headers=headers
