@@ -26,18 +26,67 @@ _SECRETS = re.compile(
     re.VERBOSE,
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)")
+# A value ends where a command or another parameter starts: a reviewer must still see those.
+_VALUE = r"""
+    [bru]?(?P<mark>"{3}|'{3}|\\?["'])(?![\s,)])
+    (?:(?!(?P=mark)|\$\(|`)(?:\\.|.)){4,200}+(?P=mark)
+  | `[^\s`]{4,200}+`
+  | (?!["']{1,2}[\s,;)}])(?:(?!\$\(|&&|\|\||&\w{1,40}+=)[^\s,;`]){4,}+
+"""
+# What may follow `password =` or `password:` in a program without being the password.
+_CODE = r"""
+    (?:none|null|true|false|undefined|await|lambda|string|bytes|secretstr|optional)\b(?!-)
+  | \\?["']?(?:\$\{|\{\{|\$\(|(?-i:\$[A-Z_]{3,60}+)\b|\{[a-z_.]{1,60}+\})
+  | (?:\$?[a-z_]{1,60}+(?:\d{1,3}+[a-z_]{0,60}+)?(?:\??\.|::|->)){0,8}+\$?[a-z_]{1,60}+\d{0,3}+
+    (?:\((?!\d{4})|\[(?!\d\d))
+  | (?:
+        (?:[a-z_]{1,60}+\??\.){1,8}+[a-z_]{1,60}+
+      | \$?(?:[a-z_]{1,40}(?:_|(?-i:(?=[A-Z]))))?(?:pass(?:word|wd)|secret|token|key|hash|pwd?)
+        (?:_[a-z]{1,20}+)?
+    )(?(spaced)(?![^\s,;):}])|(?:[,;)}]|\ or\ ))
+"""
 _LABELLED = re.compile(
-    r"""
+    rf"""
     (?P<label>
-        (?:pass(?:word|wd|phrase)|secret|token|(?:api|access|secret|private)[ _-]?key|\bpin)
-        ["']?(?:\ {0,3}(?P<assigned>=)\ {0,3}|\ {0,3}:\ {0,3}|\ (?:is|to)\ )
-      | \bbearer[ ]
+        (?:
+            pass(?:word|wd|phrase) | secret | token | (?:\b|_)(?:pin|pwd) | _pass(?=\W{{0,3}}=)
+          | (?:api|access|account|secret|private|signing|encryption|master)[ _-]?key(?:_base)?
+        )
+        (?:
+            (?:\\?["']\]?)?(?::\ ?(?:str|string|bytes|secretstr))?
+            (?P<assigned>(?P<spaced>[ \t]{{1,40}}+)?(?::=|=>|={{1,3}}+))[ \t]{{0,40}}+
+          | (?:\\?["'])?(?P<colon>\ {{0,3}}:)[ \t]{{0,40}}+
+          | \ (?:is|to)[ ]
+        )
+        (?(assigned)(?!{_CODE})|(?(colon)(?!{_CODE})))
+      | (?:\bbearer|authorization["']?:\ ["']?basic|--password)\ (?!-|{_CODE})
+      | (?:
+            (?:set_?password|secretstr|password_hash)\(
+          | (?:\(["']|env\.)(?-i:[A-Z_]{{0,40}}(?:PASSWORD|SECRET|TOKEN|_KEY))
+            (?:["'],|(?:["']\))?\ (?:or|\|\||\?\?))\ ?(?!["'](?-i:[A-Z_]{{1,60}}+)["'])
+        )(?=b?["'])
+      | (?P<tag><(?:password|secret|token|apikey)>)(?=[^\s<]{{4,1000}}+</)
     )
-    (?P<value>"[^"\n]{4,200}"|'[^'\n]{4,200}'|[^\s,;]{4,}+)
+    (?P<value>(?(tag)[^<]++|(?:{_VALUE})))
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?)]*")
+_IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security")
+_PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?):\"]*")
+
+_DIGITS = re.compile(r"\d(?:[ .\xa0-]?\d){12,}+")
+_CARD_SHAPE = re.compile(r"\b(?=(\d{4}(\D)(?:\d{6}\2\d{4,5}|\d{4}\2\d{4}\2\d{4})|\d{13,19})\b)")
+_ISSUED = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}")
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+_NUMBER_OF = r"""(?:[\W_]{0,3}(?:number|no|nr|id|code|is)){0,2}[\W_]{0,5}$"""
+_CARD = re.compile(rf"(?:card|\bvisa|\bamex|\bcc|\bpan){_NUMBER_OF}", re.IGNORECASE)
+_NO_CARD = re.compile(
+    rf"""(?:order|\bord|invoice|tracking|\bref|reference|serial|imei|booking|ticket|(?:\b|_)id)
+    {_NUMBER_OF} | (?:[a-z]|[a-z\d]-)$  # Or it is part of a longer code.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_CARD_CODE = re.compile(r"(\b(?:cv[vc]2?|security code)(?: is)?\W{0,4})\d{3,4}\b", re.IGNORECASE)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -60,18 +109,43 @@ def well_formed(text: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Hide well-known key shapes, passwords in URLs, and values labelled as a secret."""
-    text = _SECRETS.sub(REDACTED, text)
+    """Hide well-known key shapes, card numbers, passwords in URLs, and labelled secrets."""
+    text = _DIGITS.sub(_hide_cards, _SECRETS.sub(REDACTED, text))
     if "://" in text:
         text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
-    return _LABELLED.sub(_hide_labelled, text)
+    if not _IN_LABELS.search(text.casefold()):  # Far quicker than the patterns.
+        return text
+    return _LABELLED.sub(_hide_labelled, _CARD_CODE.sub(rf"\1{REDACTED}", text))
 
 
 def _hide_labelled(match: re.Match[str]) -> str:
     # "the token is expired" names no secret; "token=expired" may.
-    if not match["assigned"] and _PLAIN_WORD.fullmatch(match["value"]):
+    is_prose = not (match["assigned"] or match["tag"]) and _PLAIN_WORD.fullmatch(match["value"])
+    if is_prose or match["value"].rstrip(").:]}\"'") == REDACTED[:-1]:
         return match[0]
     return match["label"] + REDACTED
+
+
+def _hide_cards(run: re.Match[str]) -> str:
+    """A number is a card's if it is called one, or has an issuer's prefix and its check digit."""
+    before = run.string[max(0, run.start() - 40) : run.start()]
+    is_named = _CARD.search(before) is not None
+    if not is_named and _NO_CARD.search(before):
+        return run[0]
+    kept, position = [], 0
+    for found in _CARD_SHAPE.finditer(run[0]):
+        start, end = found.span(1)
+        is_free = start >= position and run[0][start - 1 : start] != "."  # Nor a fraction.
+        if is_free and ((is_named and not start) or _is_card(found[1])):
+            kept += [run[0][position:start], REDACTED]
+            position = end
+    return "".join([*kept, run[0][position:]])
+
+
+def _is_card(number: str) -> bool:
+    digits = str(int("".join(filter(str.isdecimal, number))))  # In ASCII, from any script.
+    weighted = digits[::-2] + digits[-2::-2].translate(_DOUBLED)
+    return _ISSUED.fullmatch(digits) is not None and sum(map(int, weighted)) % 10 == 0
 
 
 def block(title: str, lines: Iterable[str]) -> str:

@@ -18,7 +18,7 @@ from instar_proto.questions.hub import (
     OfferedConversation,
     OfferedTopic,
 )
-from instar_proto.text import one_line
+from instar_proto.text import one_line, redact
 
 MAX_MESSAGE_CHARACTERS = 2000
 MAX_NAME_CHARACTERS = 200
@@ -96,7 +96,9 @@ def decide(
         return HubDecision("prefilter-skip", reason)
     shown = (waiting or ())[-_MAX_WAITING:]
     choices = tuple(OfferedConversation(n, c.peer, c.subject) for n, c in enumerate(shown, 1))
-    question = HubIntent(text, _window(settings, context), _offered(settings, topics), choices)
+    question = HubIntent(
+        redact(text), _window(settings, context), _offered(settings, topics), choices
+    )
     answer = yield from flow.ask(question)
     read = question.read(answer)
     if read is None:
