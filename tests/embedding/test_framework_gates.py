@@ -241,6 +241,29 @@ async def test_agents_sdk_ends_the_run_for_a_tool_that_takes_no_guardrail(instar
     assert "Moving money" in turn.text and not ran
 
 
+@pytest.mark.parametrize(("sender", "runs"), [("owner", 1), ("member", 0)])
+async def test_agents_sdk_checks_a_custom_tool_of_an_agent_that_is_a_tool(instar, sender, runs):
+    from agents import Agent, AgentHooks, CustomTool, RunConfig
+    from agents.testing import ScriptedModel, assistant_message, function_call
+    from openai.types.responses import ResponseCustomToolCall
+
+    from instar_adapters.integrations.openai_agents import reply
+
+    class Own(AgentHooks):
+        async def on_start(self, context, agent):
+            started.append(agent.name)
+
+    ran, started, config = [], [], RunConfig(tracing_disabled=True)
+    pay = CustomTool("pay", "Pays.", lambda context, text: ran.append(text) or "paid")
+    call = ResponseCustomToolCall(type="custom_tool_call", call_id="2", name="pay", input="5")
+    model = ScriptedModel([[call], [assistant_message("Paid.")]])
+    clerk = Agent("clerk", model=model, tools=[pay], hooks=Own()).as_tool("clerk", "A clerk.")
+    steps = [[function_call("clerk", {"input": "Pay"}, call_id="1")], [assistant_message(GOOD)]]
+    agent = Agent("a", model=ScriptedModel(steps), tools=[clerk])
+    await reply(instar, "shop", ASK, agent, run_config=config, sender=sender)
+    assert (len(ran), started) == (runs, ["clerk"])
+
+
 @pytest.mark.parametrize(
     ("sender", "approve", "runs"),
     [("owner", None, 0), ("owner", lambda call: True, 1), ("member", lambda call: True, 0)],

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, cast
 
 from agents import (
     Agent,
+    AgentHooks,
     FunctionTool,
     RunConfig,
     RunContextWrapper,
@@ -164,17 +165,38 @@ async def _authorise(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutpu
 _GUARDRAIL: ToolInputGuardrail[Any] = ToolInputGuardrail(_authorise, name="instar")
 
 
-def _add_guardrails(agent: Agent[Any], seen: set[int]) -> None:
-    """Before the agent runs, which lists its servers' tools. One that is a tool gets no hooks."""
-    seen.add(id(agent))
+class _NestedHooks(AgentHooks[Any]):
+    """For an agent that is a tool, as the run's hooks do not reach it. Its own still run."""
+
+    def __init__(self, own: Any) -> None:
+        self._own = own or AgentHooks()
+        for name in dir(self):
+            if name.startswith("on_") and name != "on_tool_start":
+                setattr(self, name, getattr(self._own, name))
+
+    async def on_tool_start(self, context: RunContextWrapper[Any], agent: Any, tool: Tool) -> None:
+        if hooks := _HOOKS.get():
+            await hooks.on_tool_start(context, agent, tool)
+        await self._own.on_tool_start(context, agent, tool)
+
+
+def _add_guardrails(
+    agent: Agent[Any], seen: set[tuple[int, bool]], is_nested: bool = False
+) -> None:
+    """Before the agent runs, which lists its servers' tools."""
+    seen.add((id(agent), is_nested))
+    if is_nested and not isinstance(agent.hooks, _NestedHooks):
+        agent.hooks = _NestedHooks(agent.hooks)
     functions = [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
     owners: list[Any] = [*functions, *agent.mcp_servers]
     for owner in owners:
         if _GUARDRAIL not in (guardrails := owner.tool_input_guardrails or ()):
             owner.tool_input_guardrails = [_GUARDRAIL, *guardrails]
-    for other in (*agent.handoffs, *(getattr(tool, "_agent_instance", None) for tool in functions)):
-        if isinstance(other, Agent) and id(other) not in seen:
-            _add_guardrails(other, seen)
+    others: list[tuple[object, bool]] = [(other, is_nested) for other in agent.handoffs]
+    others += [(getattr(tool, "_agent_instance", None), True) for tool in functions]
+    for other, is_inside in others:
+        if isinstance(other, Agent) and (id(other), is_inside) not in seen:
+            _add_guardrails(other, seen, is_inside)
 
 
 def _with(briefing: str, run_config: RunConfig | None) -> RunConfig:
