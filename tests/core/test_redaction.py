@@ -141,3 +141,14 @@ async def test_no_question_and_no_row_holds_a_secret(tmp_path):
     for place, text in (asked | {"store": stored}).items():
         assert "4111 1111" not in text and "tangerine" not in text, place
     assert code in asked["topic-extraction"] and code in stored
+
+
+@pytest.mark.anyio
+async def test_a_calls_reviewer_sees_the_order_number_and_not_the_card():
+    model, shown = ScriptedModel(), []
+    model.on("arccheck", lambda data: shown.append(str(data)) or {"contradicts": [], "actsOn": []})
+    async with Harness.open(model=model) as kit:
+        await kit.instar.topics.record("t", "Never refund on Sundays.", settled=True)
+        arguments = {"orderId": "4242424242424242", "to": 4111111111111111}
+        await kit.instar.check_action("t", "refund", arguments)
+    assert "4242424242424242" in shown[0] and "4111" not in shown[0]

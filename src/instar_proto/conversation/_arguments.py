@@ -105,11 +105,17 @@ def without_secrets(value: Any) -> Any:
         case dict():
             if _is_secret(str(value.get("name", "")), value.get("value")):
                 value = value | {"value": REDACTED}
-            return {
-                redact(name): REDACTED if _is_secret(name, item) else without_secrets(item)
-                for name, item in value.items()
-            }
+            return {redact(name): _under(name, item) for name, item in value.items()}
     return value
+
+
+def _under(name: str, value: Any) -> Any:
+    if _is_secret(name, value):
+        return REDACTED
+    if isinstance(value, int | str) and len(digits := str(value)) > 12 and digits.isdecimal():
+        # Only its name tells an order's number from a card's.
+        return value if redact(f"{name}: {digits}").endswith(digits) else REDACTED
+    return without_secrets(value)
 
 
 def as_text(value: Any, limit: int | None = None) -> str:
