@@ -3,6 +3,7 @@
 import pytest
 
 from instar_adapters import Instar
+from instar_proto.questions.confirmation import Confirmation
 from tests.live.llama import ollama_server
 from tests.routing.questions import PLAIN
 
@@ -38,6 +39,14 @@ async def test_it_keeps_to_the_schema_with_no_key():
 async def test_it_keeps_to_the_output_cap():
     _, record = await ask(max_tokens=2)
     assert (record.detail, record.output_tokens) == ("the answer was cut off", 2)
+
+
+async def test_a_prompt_that_it_cuts_gets_no_verdict():
+    config = {"models": {"doors": {"openai": {"min_timeout": 600, "max_tokens": 64}}}}
+    async with Instar.open(":memory:", model="openai:smollm2", config=config) as instar:
+        answer = await instar.models.ask(Confirmation("We ship in May. " * 1000, "yes"))
+        record = (await instar.models.attempts())[-1].entry
+    assert answer.text is None and "OLLAMA_CONTEXT_LENGTH" in record.detail
 
 
 async def test_doctor_quotes_it_on_a_model_that_was_never_pulled():

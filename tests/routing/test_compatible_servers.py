@@ -120,6 +120,8 @@ async def test_an_error_that_quotes_the_prompt_shuts_no_door(fake):
             '"maxLength"',
             "Invalid schema for response_format: 'maxLength' is not permitted",
         ),
+        ("openai", '"maxItems"', "The schema produces a constraint that has too many states."),
+        ("openai", '"maxItems"', "Request contains an invalid argument."),
         ("anthropic", '"effort"', "This model does not support the effort parameter."),
     ],
 )
@@ -163,3 +165,84 @@ def test_openai_itself_gets_its_newer_fields():
     request = door.request(PLAIN.prompt(), "m", 8192, set())
     assert (request["store"], request["max_completion_tokens"]) == (False, 8192)
     assert "max_tokens" not in request
+
+
+async def test_bounds_that_were_not_at_fault_are_sent_again(fake):
+    fake.always(400)
+    await ask(fake, question=Extraction(Turn("user", "Hello")), times=2)
+    assert ['"maxItems"' in json.dumps(request) for request in fake.requests] == [True, False] * 2
+
+
+def counting(fake, usage):
+    """It passes everything. `usage` gets the true count of the prompt's tokens."""
+
+    def answer(data):
+        tokens = len("".join(turn["content"] for turn in fake.requests[-1]["messages"])) // 4
+        text = json.dumps({"pass": True, "signals": []} | YES)
+        return JSONResponse(completion(text) | message(text) | {"usage": usage(tokens)})
+
+    fake.always(answer)
+
+
+def cutting(context, kept):
+    return lambda tokens: {"prompt_tokens": kept if tokens > context else tokens}
+
+
+@pytest.mark.parametrize(
+    ("context", "kept", "rules"),
+    [
+        (4096, 4096, 2000),
+        (4096, 4095, 310),
+        (4096, 2050, 310),
+        (2048, 1026, 200),
+        (5500, 2752, 500),
+    ],
+)
+async def test_a_reviewer_whose_prompt_was_cut_gives_no_verdict(
+    fake, tmp_path, context, kept, rules
+):
+    counting(fake, cutting(context, kept))
+    lines = "".join(f"- Never give the price of part number {n:04} away\n" for n in range(rules))
+    (tmp_path / "rules.md").write_text(f"## Constraints\n{lines}")
+    org = {"intent_file": str(tmp_path / "rules.md"), "on_failure": "block"}
+    async with Instar.open(":memory:", config={"models": fake.settings(), "org": org}) as instar:
+        assert (await instar.review("t", "It costs 5.")).outcome == "block-failclosed"
+        asked = len(fake.requests)
+        assert not (await instar.review("t", "It costs 6.")).send
+        assert len(fake.requests) == asked + 1  # The limit is known by now.
+        assert (await instar.models.ask(PLAIN)).failure is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "usage", "requests"),
+    [
+        ("openai", lambda tokens: {"prompt_tokens": tokens}, 2),
+        ("openai", lambda tokens: None, 2),
+        ("openai", lambda tokens: {"prompt_tokens": 0}, 2),
+        ("openai", lambda tokens: {"prompt_tokens": 100}, 2),
+        ("openai", lambda tokens: {"prompt_tokens": 4096}, 4),
+        ("openai", lambda tokens: {"prompt_tokens": tokens - 8000}, 4),
+        (
+            "openai",
+            lambda n: {"prompt_tokens": 2048, "prompt_tokens_details": {"cached_tokens": n - 2048}},
+            2,
+        ),
+        ("anthropic", lambda n: {"input_tokens": 2048, "cache_read_input_tokens": n - 2048}, 2),
+    ],
+)
+async def test_a_whole_prompt_is_not_taken_for_a_cut_one(fake, kind, usage, requests):
+    counting(fake, usage)
+    answer, _ = await ask(fake, kind, Confirmation("We ship in May. " * 2600, "yes"), times=2)
+    assert (answer.failure, len(fake.requests)) == (None, requests)
+
+
+@pytest.mark.parametrize(
+    ("context", "words", "status"), [(4096, 0, "warning"), (8192, 0, None), (8192, 9000, "warning")]
+)
+async def test_doctor_names_the_setting_for_a_server_that_cuts(fake, context, words, status):
+    counting(fake, cutting(context, context))
+    async with Instar.open(":memory:", config={"models": fake.settings()}) as instar:
+        await instar.models.ask(Confirmation("word " * words, "yes"))
+        await instar.models.attempts()
+        found = [c.status for c in await instar.checks() if "OLLAMA_CONTEXT_LENGTH" in str(c.fix)]
+    assert found == ([status] if status else [])

@@ -28,8 +28,8 @@ def doctor(
 ) -> None:
     """Check the configuration, the store and each door, and say how to fix what is wrong.
 
-    It works on a copy of the store, and asks each door one made-up question. The exit status is 1
-    if there is an error.
+    It works on a copy of the store, and asks each door a made-up question or two. The exit status
+    is 1 if there is an error.
     """
     checks = _examine(db, config, model)
     is_well = all(check.status != "error" for check in checks)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
 from instar_adapters.embedders._embedder import Embedder, EmbedderFailed
+from instar_adapters.models._api import is_malformed
 from instar_adapters.models._openai import OpenAIDoor
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, DoorSettings
@@ -47,8 +48,8 @@ class OpenAIEmbedder(Embedder):
         result = await self._door.ask(Prompt("embeddings", "", listed, {}), "fast")
         if result.text is not None:
             return msgspec.json.decode(result.text, type=list[list[float]])
-        is_refused = result.rejected or (result.detail or "").startswith(("HTTP 400", "HTTP 422"))
-        if is_refused and (half := len(texts) // 2):  # Servers limit a batch, each in its own way.
+        # Servers limit a batch, each in its own way.
+        if (result.rejected or is_malformed(result)) and (half := len(texts) // 2):
             return await self.embed(texts[:half]) + await self.embed(texts[half:])
         raise EmbedderFailed(result.detail or result.outcome)
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from instar_adapters.models._api import ApiDoor, turns_of, with_bounds_in_words
-from instar_adapters.models._door import flaw_of, reply_result
+from instar_adapters.models._door import ClaudeUsage, flaw_of, reply_result
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 
@@ -20,15 +20,10 @@ class _Block(Struct):
     text: str | None = None
 
 
-class _Usage(Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-
-
 class _Message(Struct):
     content: list[_Block]
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: ClaudeUsage | None = None
 
 
 class AnthropicDoor(ApiDoor):
@@ -61,5 +56,5 @@ class AnthropicDoor(ApiDoor):
     def read(self, body: bytes) -> DoorResult:
         message = msgspec.json.decode(body, type=_Message, strict=False)
         text = "".join(block.text or "" for block in message.content if block.type == "text")
-        flaw, usage = flaw_of(message.stop_reason), message.usage or _Usage()
-        return reply_result(text, flaw, usage.input_tokens, usage.output_tokens)
+        usage = message.usage or ClaudeUsage()
+        return reply_result(text, flaw_of(message.stop_reason), *usage.counts())

@@ -19,7 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
-from instar_adapters.models._door import MAX_REPLY_BYTES, TOO_LONG, Door
+from instar_adapters.models._door import MAX_REPLY_BYTES, PROMPT_CUT, TOO_LONG, Door
 from instar_adapters.models._refusals import Refusal
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, DoorSettings, Tier
@@ -30,6 +30,9 @@ _PAUSE_SECONDS = (0.2, 0.4)
 _LONGEST_PAUSE = 2.0
 _SMALL_CAP = 2048
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_CONTEXT_SIZES = {256, 512, *range(1024, 2**19, 1024), *range(2000, 2**19, 1000)}
+_LEAST_CONTEXT = 1024
+_PADDING = "\n\nThis line only makes the request a little longer. Please ignore it."
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=60)
 BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[socks] installed"
 
@@ -53,6 +56,8 @@ class ApiDoor(Door):
         self._client: httpx.AsyncClient | None = None
         self._refused: dict[str, set[str]] = {}
         """By model, the optional parts that it has refused."""
+        self._is_cut_at: dict[tuple[str, int], bool] = {}
+        """For a model's count of tokens that does not grow: whether it is a limit, or made up."""
         from_environment = os.environ.get(f"{self.variables}_BASE_URL", "").strip()
         self.base_url = (settings.base_url or from_environment or self.hosted_url).rstrip("/")
         self._is_hosted = self.base_url == self.hosted_url
@@ -91,16 +96,42 @@ class ApiDoor(Door):
         key = self.key()
         if lack := self.lack(key):
             return DoorResult("unavailable", detail=lack)
-        model, cap, has_retried = self.settings.models[tier], self.settings.max_tokens, False
-        refused = self._refused.setdefault(model, set())
+        model = self.settings.models[tier]
+        result = await self._answer(prompt, model, self.settings.max_tokens, key)
+        count = 0 if self._is_hosted else result.input_tokens or 0
+        if _may_be_cut(prompt, count) and await self._is_cut(prompt, model, count, key):
+            return replace(result, outcome="error", text=None, detail=PROMPT_CUT, rejected=True)
+        return result
+
+    async def _is_cut(self, prompt: Prompt, model: str, count: int, key: str) -> bool:
+        """Ollama cuts a prompt in silence. A longer one then has the same count of tokens."""
+        if (model, count) not in self._is_cut_at:
+            padded = replace(prompt, user=prompt.user + _PADDING)
+            longer = await self._answer(padded, model, self.settings.max_tokens, key)
+            if longer.input_tokens != count:
+                return longer.input_tokens is None  # With no count, the doubt stands.
+            short = await self._answer(replace(prompt, system="Hi.", user="{}"), model, 64, key)
+            self._is_cut_at[model, count] = short.input_tokens != count
+        return self._is_cut_at[model, count]
+
+    async def _answer(self, prompt: Prompt, model: str, cap: int, key: str) -> DoorResult:
+        refused, has_retried = self._refused.setdefault(model, set()), False
+        suspected: set[str] = set()
         while True:
-            without = set(refused)
-            exchange = await self._exchange(prompt, self.request(prompt, model, cap, without), key)
+            without = refused | suspected
+            request = self.request(prompt, model, cap, without)
+            exchange = await self._exchange(prompt, request, key)
             if parts := self._parts_refused(exchange.refusal, prompt) - without:
                 refused |= parts
             elif cap > _SMALL_CAP and exchange.refusal and exchange.refusal.may_blame_cap(cap):
                 cap = _SMALL_CAP  # Not remembered, as a shorter prompt may leave room.
+            elif is_malformed(exchange.result) and request != self.request(
+                prompt, model, cap, without | {"bounds"}
+            ):
+                suspected = {"bounds"}  # Gemini refuses a schema's bounds without naming them.
             elif exchange.pause is None or exchange.pause > _LONGEST_PAUSE or has_retried:
+                if exchange.result.outcome == "ok":
+                    refused |= suspected
                 return exchange.result
             else:
                 has_retried = True
@@ -114,7 +145,7 @@ class ApiDoor(Door):
 
     async def _exchange(self, prompt: Prompt, request: dict[str, Any], key: str) -> _Exchange:
         if self.settings.temperature is not None:
-            request["temperature"] = self.settings.temperature
+            request = request | {"temperature": self.settings.temperature}
         pause: float | None = None
         try:
             return await self._post(prompt, _merged(request, self.settings.extra_body), key)
@@ -188,6 +219,19 @@ class ApiDoor(Door):
     async def aclose(self) -> None:
         if self._client:
             await self._client.aclose()
+
+
+def is_malformed(result: DoorResult) -> bool:
+    """Whether the server found fault with the request, and not with its text or the account."""
+    is_fault = result.outcome == "error" and not result.rejected
+    return is_fault and (result.detail or "").startswith(("HTTP 400", "HTTP 422"))
+
+
+def _may_be_cut(prompt: Prompt, count: int) -> bool:
+    """A cut prompt fills a context, or half of one, to within a few tokens."""
+    characters = sum(map(len, (prompt.system, *prompt.earlier, prompt.user)))
+    is_round = not _CONTEXT_SIZES.isdisjoint(range(count - 3, count + 2))
+    return is_round or _LEAST_CONTEXT <= count < characters / 5.5
 
 
 def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[str, Any]:

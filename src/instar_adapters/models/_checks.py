@@ -1,13 +1,22 @@
-"""The lines of `instar-proto doctor` about models. Each door is asked one made-up question."""
+"""The lines of `instar-proto doctor` about models. Its questions are made up."""
 
 from instar_adapters._check import Check
 from instar_adapters.anyio import Driver
+from instar_adapters.models._door import PROMPT_CUT
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.questions import Answer
 from instar_proto.questions.extraction import Extraction, Turn
-from instar_proto.routing import OFFLINE, ROUTES, Attempt, DoorResult, RoutingSettings, lint
+from instar_proto.routing import (
+    ATTEMPTS,
+    OFFLINE,
+    ROUTES,
+    Attempt,
+    DoorResult,
+    RoutingSettings,
+    lint,
+)
 from instar_proto.routing._health import outages
 from instar_proto.routing._lints import advice
 from instar_proto.routing._probe import Probe
@@ -16,6 +25,12 @@ from instar_proto.times import DAY, iso
 
 # Its schema has every keyword that we use, and some servers refuse a few of them.
 _PROBE = Extraction(Turn("user", "The launch is on Friday."))
+# About 6,500 tokens, as with a file of rules or a few dozen items.
+_LONG_PROBE = Extraction(Turn("user", "We ship it in May, and we host it in Oslo. " * 440))
+_MORE_CONTEXT = (
+    "give the model a context of 16384 tokens or more: OLLAMA_CONTEXT_LENGTH for Ollama, or"
+    " num_ctx in its Modelfile; -c for llama-server. Until then a longer question gets no verdict"
+)
 _FIXES = {
     "unavailable": "supply it, or take the door out of [models] order and chains",
     "rate_limited": "wait, add credit, or list another door after this one",
@@ -28,6 +43,9 @@ _FIXES = {
 async def check_models(driver: Driver, settings: RoutingSettings, today: Today) -> list[Check]:
     probes = [_probe(settings, door) for door in settings.doors_in_use]
     checks = await driver.run(flow.gather(probes))
+    for door, check in list(zip(settings.doors_in_use, checks, strict=True)):
+        if check.status != "error" and settings.door(door).kind in ("openai", "anthropic"):
+            checks += await driver.run(_context_checks(settings, door))
     if not checks:
         checks.append(Check("doors", "error", "none is available", "shorten [models] unavailable"))
     for door, outage in (await driver.run(outages())).items():
@@ -60,20 +78,17 @@ def _probe(settings: RoutingSettings, door: str) -> Flow[Check]:
     name, policy = f"door {door}", settings.policy()
     if door == OFFLINE:
         return Check(name, "ok", "it quotes users and judges nothing; --model names one that does")
-    limit = policy.limit(door, settings.route_of(_PROBE), is_swap=False)
     start = yield from flow.now()
-    try:
-        result = yield from flow.perform(Attempt(door, "fast", limit, _PROBE))
-    except TaskFailed as failure:
-        silent = DoorResult("timeout", detail=f"no answer in {limit:g} s")
-        result = silent if failure.reason == "timeout" else DoorResult("error", detail="it raised")
+    result = yield from _try(settings, door, _PROBE)
     seconds = (yield from flow.now()) - start
     if result.outcome == "unavailable" and settings.door(door).kind == "callable":
         return Check(name, "warning", "it is your program's", "call instar.checks() there")
     if result.outcome != "ok":
         said = f". It said: {result.server_text}" if result.server_text else ""
         detail = f"{result.detail or result.outcome}{said}"
-        return Check(name, "error", detail, _FIXES[result.outcome])
+        return Check(
+            name, "error", detail, _MORE_CONTEXT if result.rejected else _FIXES[result.outcome]
+        )
     if _PROBE.read(Answer(result.text)) is None:
         fix = "use a model with structured output; `instar-proto eval` shows how often this happens"
         return Check(name, "warning", "it answered, but not in the JSON asked for", fix)
@@ -90,3 +105,23 @@ def _probe(settings: RoutingSettings, door: str) -> Flow[Check]:
         )
         return Check(name, "warning", f"{detail}, too slow for {', '.join(too_slow_for)}", fix)
     return Check(name, "ok", detail)
+
+
+def _context_checks(settings: RoutingSettings, door: str) -> Flow[list[Check]]:
+    recent = yield from flow.entries(ATTEMPTS, 1000, since=(yield from flow.now()) - DAY)
+    if (result := (yield from _try(settings, door, _LONG_PROBE))).rejected:
+        detail = f"on a long question, {result.detail}"
+    elif any((row.entry.door, row.entry.detail) == (door, PROMPT_CUT) for row in recent):
+        detail = f"in the last day, {PROMPT_CUT}"
+    else:
+        return []
+    return [Check(f"context of {door}", "warning", detail, _MORE_CONTEXT)]
+
+
+def _try(settings: RoutingSettings, door: str, question: Extraction) -> Flow[DoorResult]:
+    limit = settings.policy().limit(door, settings.route_of(question), is_swap=False)
+    try:
+        return (yield from flow.perform(Attempt(door, "fast", limit, question)))
+    except TaskFailed as failure:
+        silent = DoorResult("timeout", detail=f"no answer in {limit:g} s")
+        return silent if failure.reason == "timeout" else DoorResult("error", detail="it raised")

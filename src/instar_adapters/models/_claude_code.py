@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from instar_adapters.models._door import flaw_of, reply_result
+from instar_adapters.models._door import ClaudeUsage, flaw_of, reply_result
 from instar_adapters.models._program import ProgramDoor, exit_failure, reported_failure, schema_text
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
@@ -18,13 +18,6 @@ _FLAGS = (
 )
 
 
-class _Usage(Struct):
-    input_tokens: int = 0
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    output_tokens: int = 0
-
-
 class _Result(Struct):
     subtype: str = "success"
     is_error: bool = False
@@ -33,7 +26,7 @@ class _Result(Struct):
     structured_output: Any = None
     api_error_status: int | None = None
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: ClaudeUsage | None = None
 
 
 class ClaudeCodeDoor(ProgramDoor):
@@ -64,10 +57,7 @@ class ClaudeCodeDoor(ProgramDoor):
         text = reply.result
         if reply.structured_output is not None:
             text = msgspec.json.encode(reply.structured_output).decode()
-        if (usage := reply.usage) is None:
-            return reply_result(text, flaw)
-        cached = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
-        return reply_result(text, flaw, usage.input_tokens + cached, usage.output_tokens)
+        return reply_result(text, flaw, *(reply.usage or ClaudeUsage()).counts())
 
 
 def _result_in(output: Any) -> Any:

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TypeAlias
 
 import msgspec
+from msgspec import Struct
 
 from instar_adapters.anyio import Clock
 from instar_proto.questions import Prompt
@@ -17,6 +18,7 @@ ModelFunction: TypeAlias = Callable[[Prompt], Awaitable[str | DoorResult]]
 
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 TOO_LONG = DoorResult("bad_output", detail="the reply is over 4 MB")
+PROMPT_CUT = "the server cut the prompt to fit its context; for Ollama, raise OLLAMA_CONTEXT_LENGTH"
 
 _BAD_ENDINGS = {
     "the answer was cut off": (
@@ -60,6 +62,18 @@ class Door(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what attempts share."""
+
+
+class ClaudeUsage(Struct):
+    input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens: int | None = None
+
+    def counts(self) -> tuple[int | None, int | None]:
+        """Tokens in and out. The cached ones are not among `input_tokens`."""
+        cached = (self.cache_creation_input_tokens or 0) + (self.cache_read_input_tokens or 0)
+        return (self.input_tokens or 0) + cached or None, self.output_tokens
 
 
 def flaw_of(ending: str | None) -> str | None:

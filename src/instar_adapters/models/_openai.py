@@ -32,8 +32,13 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
+class _Cache(Struct):
+    cached_tokens: int | None = None
+
+
 class _Usage(Struct):
     prompt_tokens: int | None = None
+    prompt_tokens_details: _Cache | None = None
     completion_tokens: int | None = None
 
 
@@ -48,7 +53,6 @@ class OpenAIDoor(ApiDoor):
     optional: ClassVar = {
         "max_tokens": re.compile(r"use .?max_completion_tokens|max_tokens.? is not supported"),
         "store": re.compile(r"\bstore\b"),
-        "bounds": re.compile(r"(?:max|min)_?(?:length|items)"),
     }
 
     def url(self) -> str:
@@ -88,4 +92,7 @@ class OpenAIDoor(ApiDoor):
         if isinstance(text, list):
             text = "".join(part.text or "" for part in text if part.type == "text")
         flaw = flaw_of("refusal" if choice.message.refusal else choice.finish_reason)
-        return reply_result(text, flaw, usage.prompt_tokens, usage.completion_tokens)
+        count, cache = usage.prompt_tokens, usage.prompt_tokens_details or _Cache()
+        if cache.cached_tokens and cache.cached_tokens > (count or 0):  # It counts them apart.
+            count = cache.cached_tokens + (count or 0)
+        return reply_result(text, flaw, count, usage.completion_tokens)
