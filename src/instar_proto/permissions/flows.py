@@ -32,6 +32,7 @@ from instar_proto.permissions.heuristic import (
 from instar_proto.permissions.machine import Grants
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
 from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
+from instar_proto.text import redact
 from instar_proto.times import DAY, HOUR
 
 _STOPS_ONLY_THE_ACTION = ("overheard", "role-ceiling", "ambiguous-intent", "floor-no-grant")
@@ -145,7 +146,7 @@ def _judge_words(
         basis: Basis = "sender-cap" if principal.registered else "unregistered"
         refusal = conclude(settings, principal, heuristic, "refuse", basis)
         return replace(refusal, degrade="sender-cap"), heuristic
-    intent, degrade = yield from reconcile(heuristic, text)
+    intent, degrade = yield from reconcile(heuristic, redact(text))
     verdict = yield from _by_rules(settings, principal, intent, text, anomaly)
     if intent.tier == 4 and verdict.decision == "clarify":
         # The heuristic cannot name it however it is restated, so to ask for that would never end.
