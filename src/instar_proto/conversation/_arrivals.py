@@ -16,6 +16,7 @@ from instar_proto.machine import Effect, Event, Reply, Task, Tick
 from instar_proto.message import Message
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
+from instar_proto.text import redact
 from instar_proto.times import DAY
 
 MAX_DECISIONS = 1000
@@ -183,7 +184,7 @@ class Arrivals(TopicMachine):
                 return self._decided(event, now)
             case Revised(message_id, text):
                 if (place := self._places.get(message_id)) and place.message:
-                    place.message = replace(place.message, text=text)
+                    place.message = replace(place.message, text=redact(text))
                     self._places[message_id] = place
             case Left(message_id):
                 self._places.pop(message_id, None)
@@ -217,6 +218,7 @@ class Arrivals(TopicMachine):
             self.people.add(message.sender)
         place = self._place(message.id, now)
         if decision.is_kept and not place.is_forgotten:
+            message = replace(message, text=redact(message.text))
             place.message = replace(message, rank=decision.rank, directed=decision.directed)
             place.is_evidence, place.scopes = decision.is_evidence, event.scopes
             place.is_tracked = decision.is_tracked
