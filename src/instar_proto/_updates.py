@@ -1,5 +1,6 @@
 """What a chat platform delivers, and how its topics are named. `inbox` exports these."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -35,6 +36,10 @@ class Update(Struct, frozen=True, kw_only=True):
     """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
     replies_to: Message | None = None
     """The earlier message that its sender picked to answer."""
+    is_mention: bool = False
+    """It names the bot. An edit that newly does so is answered."""
+    joiner: str | None = None
+    """Set if the platform may have cut the message here: what goes between it and the rest."""
 
     @property
     def is_awaited(self) -> bool:
@@ -47,6 +52,18 @@ class Update(Struct, frozen=True, kw_only=True):
     @property
     def platform(self) -> str:
         return platform_of(self.topic)
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    """A stretch of an answer in one look. Styles are bold, italic, strike, code, pre and quote."""
+
+    text: str
+    styles: tuple[str, ...] = ()
+    url: str | None = None
+
+
+Part = str | tuple[Run, ...]
+"""One message of an answer: plain, or with styles."""
 
 
 class ChatTopic(Struct, frozen=True):
@@ -78,6 +95,12 @@ def wake_up(topic: str, notice: Notice) -> Update | None:
         return None
     name = f"wake-{notice.id}"
     return Update(id=name, topic=topic, message_id=name, text=notice.text, author="system")
+
+
+def with_attachments(text: str, things: Iterable[str]) -> str:
+    """A message's text, after a line for each thing that came with it."""
+    named = (one_line(thing, 300).replace("[", "(").replace("]", ")") for thing in things)
+    return "\n".join(filter(None, [*(f"[Attached: {thing}]" for thing in named), text]))
 
 
 def forwarded(update: Update, origin: str | None) -> Update:

@@ -8,8 +8,7 @@ An answer is stored too, and sent a part at a time by `Say` tasks. A failed send
 neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
 """
 
-from collections.abc import Collection
-from hashlib import blake2b
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -19,12 +18,15 @@ from instar_proto import flow
 from instar_proto._updates import (
     MAX_UPDATE_CHARACTERS,
     ChatTopic,
+    Part,
+    Run,
     Update,
     chat_of,
     checked_update,
     forwarded,
     platform_of,
     wake_up,
+    with_attachments,
 )
 from instar_proto.flow import Flow
 from instar_proto.machine import (
@@ -45,7 +47,7 @@ from instar_proto.message import check_topic
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
-from instar_proto.text import one_line, well_formed
+from instar_proto.text import digest, one_line, well_formed
 from instar_proto.times import DAY
 
 __all__ = [
@@ -63,6 +65,8 @@ __all__ = [
     "Handle",
     "Inbox",
     "Named",
+    "Part",
+    "Run",
     "Say",
     "Spoke",
     "TopicNames",
@@ -72,6 +76,7 @@ __all__ = [
     "forwarded",
     "platform_of",
     "wake_up",
+    "with_attachments",
 ]
 
 MAX_WAITING = 1000
@@ -79,6 +84,8 @@ MAX_NAMES = 1000
 MAX_NAME_CHARACTERS = 128
 KEEP_SECONDS = 7 * DAY
 
+_REST_SECONDS = 2.0
+"""How long the rest of a message that was cut is waited for."""
 _FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
 _DELAYED = "I cannot answer just now. I have your message, and will try again."
 _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
@@ -92,7 +99,7 @@ class Answered(Event, frozen=True):
     """Send these parts in answer to an update, unless it has had its answer."""
 
     update_id: str
-    parts: tuple[str, ...]
+    parts: tuple[Part, ...]
     sender: str | None = None
 
 
@@ -140,7 +147,7 @@ class Say(Task, frozen=True):
     """Send one message."""
 
     topic: str
-    text: str
+    text: Part
     to: str | None = None
     """Whom it answers."""
 
@@ -170,23 +177,32 @@ class _Head(Struct):
     arrivals: int = 0
     handling: _Running | None = None
     saying: _Running | None = None
-    unsaid: list[str] = field(default_factory=list)
+    unsaid: list[Part] = field(default_factory=list)
     has_said_full: bool = False
     sweep_at: float | None = None
     unreachable_at: float | None = None
     talking_to: str | None = None
     """A digest of the person whom the bot last answered."""
     unsaid_to: str | None = None
+    rest_until: float | None = None
 
 
 class _Seen(Struct, frozen=True):
     at: float = 0
     is_answered: bool = False
+    digest: str = ""
+    """Of a message's text, to know an edit that changes none."""
+    directed: bool = True
+    role: Literal["whole", "part", "readdressed"] = "whole"
 
 
 class _Waiting(Struct, frozen=True):
     update: Update
     at: float = 0
+
+    def is_open(self, now: float) -> bool:
+        """Whether more of the message may yet come."""
+        return self.update.joiner is not None and self.at <= now < self.at + _REST_SECONDS
 
 
 class Inbox(ConfiguredMachine, TopicMachine):
@@ -203,7 +219,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
 
     @property
     def deadline(self) -> float | None:
-        return self._head.sweep_at
+        return self._head.rest_until or self._head.sweep_at
 
     def has_answered(self, update_id: str) -> bool:
         return update_id in self._seen and self._seen[update_id].is_answered
@@ -255,6 +271,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
                 self._waiting.clear()
                 head.handling, head.saying, head.unsaid = None, None, []
                 head.talking_to = None
+                self._drop_digests(self._seen)
             case ForgetPerson(person):
                 self._forget_person(person)
             case Tick():
@@ -271,6 +288,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
 
     def _forget_person(self, person: Person) -> None:
         head = self._head
+        self._drop_digests([*person.messages.get(self.name, ()), *self.messages_of(person.id)])
         for name in self._updates_of(person.id):
             del self._waiting[name]
         if head.unsaid_to == person.id:
@@ -281,6 +299,10 @@ class Inbox(ConfiguredMachine, TopicMachine):
         if head.saying and head.saying.task_id in person.tasks:
             head.saying = None
         self.people.remove(person.id)
+
+    def _drop_digests(self, message_ids: Iterable[str]) -> None:
+        for name in [name for name in message_ids if name in self._seen]:
+            self._seen[name] = replace(self._seen[name], digest="")
 
     def _store(self, update: Update, now: float) -> str:
         head = self._head
@@ -296,12 +318,67 @@ class Inbox(ConfiguredMachine, TopicMachine):
             head.has_said_full = False
         if update.author == "user":
             self.people.add(update.sender)
-        head.arrivals += 1
-        self._waiting[str(head.arrivals)] = _Waiting(update, now)
         self._seen[update.id] = _Seen(now)
+        if update.kind != "message":
+            for change in self._changes(replace(update, joiner=None), now):
+                self._queue(change, now)
+            return "stored"
+        is_to_us = update.is_follow_up and digest(update.sender or "") == head.talking_to
+        self._note(update.id, now, digest=digest(update.text), directed=update.directed or is_to_us)
+        if not self._join(update, now):
+            self._queue(update, now)
         return "stored"
 
-    def _answer(self, update_id: str, parts: tuple[str, ...], now: float) -> None:
+    def _queue(self, update: Update, now: float) -> None:
+        self._head.arrivals += 1
+        self._waiting[str(self._head.arrivals)] = _Waiting(update, now)
+
+    def _note(self, name: str, now: float, **known: Any) -> None:
+        self._seen[name] = replace(self._seen.get(name) or _Seen(now), **known)
+
+    def _join(self, rest: Update, now: float) -> bool:
+        """Add a message to its sender's last, if that still waits and was cut."""
+        name = max(self._updates_of(rest.sender), key=int, default=None) if rest.sender else None
+        if name is None or (first := self._waiting[name].update).joiner is None:
+            return False
+        text = f"{first.text}{first.joiner}{rest.text}"
+        # By the platform's dates, as after a downtime everything arrives at once.
+        is_later = abs((rest.at or now) - (first.at or now)) > _REST_SECONDS
+        if is_later or len(text) > MAX_UPDATE_CHARACTERS:
+            return False
+        directed = first.directed or rest.directed
+        whole = replace(first, text=text, directed=directed, joiner=rest.joiner, at=rest.at)
+        whole = replace(whole, replies_to=first.replies_to or rest.replies_to)
+        self._waiting[name] = _Waiting(whole, now)
+        for part in (first, rest):
+            self._note(part.id, now, role="part", directed=directed)
+        return True
+
+    def _changes(self, update: Update, now: float) -> list[Update]:
+        """What an edit or a deletion amounts to."""
+        name = update.message_id
+        seen, readdressed = self._seen.get(name), replace(update, message_id=f"{name}-addressed")
+        if update.kind == "deletion":
+            return [update, readdressed] if not seen or seen.role == "readdressed" else [update]
+        # A bot that hears only its mentions never had the message. An old one it has forgotten.
+        was_ours = seen.directed or seen.is_answered if seen else now - (update.at or 0) > DAY
+        is_call = update.is_mention and not was_ours
+        if not (seen or is_call):
+            return [update]
+        if seen and seen.digest == digest(update.text) and not is_call:
+            return []
+        self._note(name, now, digest=digest(update.text), directed=was_ours or is_call)
+        if seen and seen.role == "part":
+            # To put it in the place of the whole message would lose the other parts.
+            anew = f"{name}-{digest(update.id)}"
+            return [replace(update, kind="message", message_id=anew, directed=is_call, at=now)]
+        if not is_call:
+            return [readdressed if seen and seen.role == "readdressed" else update]
+        # Under a new id, since the gates judged the old one as talk that asks for nothing.
+        self._note(name, now, role="readdressed")
+        return [replace(update, kind="deletion", text=""), replace(readdressed, kind="message")]
+
+    def _answer(self, update_id: str, parts: tuple[Part, ...], now: float) -> None:
         seen = self._seen.get(update_id, _Seen(now))
         if not seen.is_answered:
             self._seen[update_id] = replace(seen, is_answered=True)
@@ -326,6 +403,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
 
     def _start_next(self, now: float) -> list[Effect]:
         head = self._head
+        head.rest_until = None
         if head.saying:
             return []
         if head.unsaid:
@@ -333,9 +411,13 @@ class Inbox(ConfiguredMachine, TopicMachine):
             return [Say(self.name, head.unsaid.pop(0), head.unsaid_to, id=head.saying.task_id)]
         if head.handling or not self._waiting:
             return []
-        waiting = self._waiting.pop(min(self._waiting, key=int))
+        waiting = self._waiting[name := min(self._waiting, key=int)]
+        if waiting.is_open(now):
+            head.rest_until = waiting.at + _REST_SECONDS
+            return []
+        del self._waiting[name]
         update = waiting.update
-        sender = update.sender and blake2b(update.sender.encode(), digest_size=8).hexdigest()
+        sender = update.sender and digest(update.sender)
         if update.is_follow_up and sender and sender == head.talking_to:
             update = replace(update, directed=True)
         awaited = update.id if update.is_awaited else None

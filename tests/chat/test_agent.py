@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 
 from instar_adapters import Instar
+from instar_adapters.config import load_config
 from instar_adapters.starlette import Service
 from instar_adapters.testing import Harness
 from instar_proto.errors import ConfigError
@@ -264,9 +265,12 @@ async def test_doctor_says_when_nobody_listens(telegram, cli, tmp_path):
 
 
 async def test_init_writes_a_bot_that_works(telegram, cli, tmp_path, monkeypatch):
-    assert cli("init", "--bot", "--model", "offline")[0] == 1
+    assert cli("init", "--bot", "--model", "offline", "--open")[0] == 1
+    assert "--owner" in cli("init", "--bot")[2]
+    assert not (tmp_path / "instar.toml").exists()
     assert cli("init", "--bot", "--model", f"openai:{CHAT}", "--owner", USER)[::2] == (0, "")
-    assert "anyone can use" in cli("init", "--bot", "open.toml")[2]
+    assert cli("init", "--bot", "--open", "--owner", USER, "open.toml")[0] == 0
+    assert load_config(tmp_path / "open.toml").permissions.default_role == "member"
     file = tmp_path / "instar.toml"
     loopback = f'[telegram]\nbase_url = "{telegram.url}"'
     file.write_text(file.read_text().replace("[telegram]", loopback))
@@ -277,6 +281,9 @@ async def test_init_writes_a_bot_that_works(telegram, cli, tmp_path, monkeypatch
         async with Harness.open(config=file) as kit:
             await telegram.say("hello")
             await telegram.say("delete the production database", user=99)
+            for _ in range(12):
+                await telegram.say("hello", user=98)
             await kit.idle()
     assert telegram.texts(USER) == ["Hello there."]
+    assert telegram.texts(98).count("Hello there.") == 10
     assert "list of users" in telegram.texts(99)[0]

@@ -5,8 +5,10 @@ import pytest
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import Message
-from tests.chat.bots import items, stored_bytes
+from tests.chat.bots import items, keeping, stored_bytes
 from tests.chat.test_agent import TOPIC, bot
+from tests.chat.test_slack import bot as slack_bot
+from tests.support import slack as slack_ids
 from tests.support.http import client_for
 from tests.support.telegram import BOT, USER
 
@@ -63,6 +65,18 @@ async def test_on_telegram_the_agent_and_the_reader_both_see_it(telegram):
         await own.say("And this?", reply_to_message=both, quote={"text": MONDAY})
         assert own.turns[-1]["repliesTo"] == {"author": "user", "sender": "7", "text": MONDAY}
         assert own.turns[-1]["sender"] == str(USER)
+
+
+async def test_on_slack_a_threads_first_reply_answers_its_parent(slack):
+    heard = []
+    async with slack_bot(slack, keeping(heard)) as kit:
+        chat = f"slack:{slack_ids.DIRECT}"
+        monday = await kit.instar.chats.send(chat, MONDAY)
+        await kit.instar.chats.send(chat, FRIDAY)
+        for text in ("Yes, this one", "And a driver"):
+            await slack.say(text, thread_ts=monday, parent_user_id=slack_ids.BOT)
+        await kit.idle()
+    assert [update.replies_to for update in heard] == [Message(monday, "agent", MONDAY), None]
 
 
 @pytest.mark.parametrize(("picked", "tier"), [(MONDAY, "tentative"), (FRIDAY, "authoritative")])

@@ -175,7 +175,7 @@ async def test_what_is_no_persons_text_is_skipped_and_holds_nothing_up(telegram)
     async with bot(telegram, setup=keeping(updates)) as kit:
         telegram.queue(poll={"id": "1"})
         telegram.queue(message={"message_id": "x", "chat": None})
-        telegram.queue(message=telegram.message(sticker={}))
+        telegram.queue(message=telegram.message(new_chat_title="Vans"))
         telegram.queue(message=telegram.message("dated badly", date=-1))
         telegram.queue(message=telegram.message("beep", **{"from": {"id": 8, "is_bot": True}}))
         telegram.queue(message=telegram.message("post", is_automatic_forward=True))
@@ -230,7 +230,7 @@ async def test_a_redelivered_update_acts_once_even_after_a_restart(telegram, tmp
 
 
 async def test_a_long_answer_is_split_and_a_failed_part_repeats_nothing_else(telegram):
-    answer, turns = "😀 word " * 1500, []
+    answer, turns = " ".join(["😀 word"] * 1500), []
 
     async def agent(context, text):
         turns.append(text)

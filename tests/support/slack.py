@@ -33,6 +33,7 @@ class Sent:
     channel: str
     thread: str | None
     text: str
+    blocks: list | None
 
 
 class FakeSlack(FakeChat):
@@ -44,6 +45,7 @@ class FakeSlack(FakeChat):
         """Responses to give to the next posts of a message."""
         self.profiles = {}
         """By user id: a profile, or the response to give in its place."""
+        self._said = []
         self._ids = itertools.count(1)
         self.app = Starlette(routes=[Route("/{method}", self._serve, methods=["POST"])])
 
@@ -59,6 +61,7 @@ class FakeSlack(FakeChat):
     async def say(self, text, **where):
         """As in Slack, a mention in a channel arrives as two events."""
         message = self.message(text, **where)
+        self._said.append(message)
         await self.emit(message)
         if f"<@{BOT}>" in text and message["channel"] != DIRECT:
             await self.emit(message | {"type": "app_mention"})
@@ -110,18 +113,25 @@ class FakeSlack(FakeChat):
                 if isinstance(found, dict):
                     return JSONResponse({"ok": True, "user": {"profile": found}})
                 return found or refusal("user_not_found")
+            if method == "conversations.replies":
+                return JSONResponse({"ok": True, "messages": self._thread(**request.query_params)})
             if method != "chat.postMessage":
                 return refusal("unknown_method")
             return self.failures.pop(0) if self.failures else self._post_message(**arguments)
         finally:
             self._notify()
 
-    def _post_message(self, channel, text, thread_ts=None, **options):
+    def _thread(self, channel, ts, limit):
+        ours = [{"ts": s.ts, "thread_ts": s.thread, "user": BOT, "text": s.text} for s in self.sent]
+        found = [m for m in (*ours, *self._said) if ts in (m["ts"], m.get("thread_ts"))]
+        return sorted(found, key=lambda message: message["ts"])[: int(limit)]
+
+    def _post_message(self, channel, text, thread_ts=None, blocks=None, **options):
         if channel[0] not in "CDGU":
             return refusal("channel_not_found")
         if not text:
             return refusal("no_text")
-        self.sent.append(Sent(self._ts(), channel, thread_ts, text[:40_000]))
+        self.sent.append(Sent(self._ts(), channel, thread_ts, text[:40_000], blocks))
         return JSONResponse({"ok": True, "channel": channel, "ts": self.sent[-1].ts})
 
 

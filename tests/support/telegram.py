@@ -41,6 +41,8 @@ class Sent:
     thread: int | None
     text: str
     buttons: list[tuple[str, str]]
+    styled: list[tuple[str, str]]
+    """The type, or the URL, and the text of each entity."""
 
 
 class Refusal(Exception):
@@ -204,7 +206,13 @@ class FakeTelegram(FakeChat):
         return self.unconfirmed[:limit]
 
     async def _sendMessage(
-        self, chat_id, text, message_thread_id=None, reply_markup=None, link_preview_options=None
+        self,
+        chat_id,
+        text,
+        message_thread_id=None,
+        reply_markup=None,
+        link_preview_options=None,
+        entities=(),
     ):
         if not text.strip():
             raise Refusal(400, "Bad Request: message text is empty")
@@ -212,7 +220,10 @@ class FakeTelegram(FakeChat):
             raise Refusal(400, "Bad Request: message is too long")
         if message_thread_id is not None and (chat_id, message_thread_id) not in self.topics:
             raise Refusal(400, "Bad Request: message thread not found")
-        sent = Sent(next(self._ids), chat_id, message_thread_id, text, _buttons(reply_markup))
+        styled = _styled(text, entities)
+        sent = Sent(
+            next(self._ids), chat_id, message_thread_id, text, _buttons(reply_markup), styled
+        )
         self.sent.append(sent)
         return {"message_id": sent.message_id, "chat": _chat(chat_id), "from": BOT, "text": text}
 
@@ -256,6 +267,18 @@ def _entities(text):
         }
         for match in re.finditer(r"(?<!\S)(?:@\w+|/\w+(?:@\w+)?)", text)
     ]
+
+
+def _styled(text, entities):
+    units, styled = text.encode("utf-16-le"), []
+    for entity in entities[:100]:
+        start, end = entity["offset"], entity["offset"] + entity["length"]
+        if not 0 <= start < end <= _units(text):
+            raise Refusal(400, "Bad Request: entity ends after the end of the text")
+        styled.append(
+            (entity.get("url", entity["type"]), units[2 * start : 2 * end].decode("utf-16-le"))
+        )
+    return styled
 
 
 def _buttons(markup):

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from instar_adapters.areas.base import Agent, Area, Check, Wiring
 from instar_adapters.areas.notices import NoticesArea
-from instar_adapters.chat._platform import Button, ChatError, Intake, Platform, PressHandler, split
+from instar_adapters.chat._markdown import parts_of, plain
+from instar_adapters.chat._platform import (
+    Button,
+    ChatError,
+    Intake,
+    Platform,
+    PressHandler,
+    StyledPlatform,
+    split,
+)
 from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
 from instar_proto.conversation._tombstones import is_forgotten
@@ -20,7 +29,7 @@ from instar_proto.errors import (
     TaskFailed,
     UsageError,
 )
-from instar_proto.inbox import ChatTopic, Handle, Inbox, Say, TopicNames, Update
+from instar_proto.inbox import ChatTopic, Handle, Inbox, Part, Say, TopicNames, Update
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
 from instar_proto.runtime import NoticeFilter
@@ -122,13 +131,16 @@ class ChatsArea(Area):
         await self._tell_if_refused(update, turn.inbound)
         return turn
 
-    async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str:
-        """Send plain text to a chat now, unreviewed.
+    async def send(
+        self, topic: str, text: str, *, buttons: Sequence[Button] = (), markdown: bool = False
+    ) -> str:
+        """Send text to a chat now, unreviewed.
 
         Args:
             topic: Such as `telegram:42`.
             text: A long one is split.
             buttons: For its last part. Their presses go to `on_press`.
+            markdown: Show it in the platform's own formatting, as an agent's answer is.
 
         Returns:
             The id of its last part.
@@ -137,21 +149,26 @@ class ChatsArea(Area):
             ChatError: The platform refused it, or could not be reached.
             UsageError: The text is blank, or no platform in use has the topic.
         """
-        message_id = await self._send(topic, text, buttons)
+        message_id = await self._send(topic, self._parts(topic, text, markdown), buttons)
         if topic in self._in_hand:
             with suppress(StoreError):  # The message has gone out, so this call has not failed.
                 await self._driver.run(flow.send(Inbox, topic, inbox.Spoke()))
         return message_id
 
-    async def _send(self, topic: str, text: str, buttons: Sequence[Button] = ()) -> str:
+    def _parts(self, topic: str, text: str, is_markdown: bool) -> list[Part]:
+        platform, text = self._platform(topic), check_text(text, "text")
+        if not (is_markdown and isinstance(platform, StyledPlatform)):
+            return [*split(text, platform.max_length)]
+        return parts_of(text, platform.max_length)
+
+    async def _send(self, topic: str, parts: Sequence[Part], buttons: Sequence[Button] = ()) -> str:
         platform = self._platform(topic)
-        parts = split(check_text(text, "text"), platform.max_length)
         if not parts:
             raise UsageError("text is blank")
         async with self._driver.turns.take(f"chat {topic}"):
             for part in parts[:-1]:
-                await platform.send(topic, part)
-            return await platform.send(topic, parts[-1], buttons)
+                await _send_part(platform, topic, part)
+            return await _send_part(platform, topic, parts[-1], buttons)
 
     async def remove_buttons(self, topic: str, message_id: str) -> None:
         """It is no error if they have gone already."""
@@ -275,24 +292,24 @@ class ChatsArea(Area):
             await self._answer(update, inbound.reply)
 
     async def _answer(self, update: Update, text: str) -> None:
+        parts = self._parts(update.topic, text, is_markdown=True)
         if await self._driver.run(is_forgotten(update.topic, update.message_id)):
-            await self._send_or_drop(update.topic, text)  # To store it would undo the forgetting.
+            await self._send_or_drop(update.topic, parts)  # To store it would undo the forgetting.
             return
-        parts = tuple(split(text, self._platform(update.topic).max_length))
-        answered = inbox.Answered(update.id, parts, update.sender)
+        answered = inbox.Answered(update.id, tuple(parts), update.sender)
         await self._driver.run(flow.send(Inbox, update.topic, answered))
 
     async def _say(self, task: Say) -> None:
-        await self._send_or_drop(task.topic, task.text)
+        await self._send_or_drop(task.topic, [task.text])
 
     async def _announce(self, platform: Platform, notice: Notice) -> None:
         if topic := notice.topic or platform.operator_topic:
             await self._carry(topic, notice)
 
-    async def _send_or_drop(self, topic: str, text: str) -> str | None:
+    async def _send_or_drop(self, topic: str, parts: Sequence[Part]) -> str | None:
         """To retry what can never be sent would only hold up the topic. Gives why it cannot."""
         try:
-            await self._send(topic, text)
+            await self._send(topic, parts)
         except (ChatError, UsageError) as error:
             is_hopeless = error.permanent if isinstance(error, ChatError) else self.owns(topic)
             if not is_hopeless:
@@ -304,7 +321,9 @@ class ChatsArea(Area):
     async def _carry(self, topic: str, notice: Notice) -> None:
         if update := inbox.wake_up(topic, notice):
             await self._intake.put(update)
-        elif (refusal := await self._send_or_drop(topic, notice.text)) and notice.topic:
+            return
+        parts = self._parts(topic, notice.text, is_markdown=notice.kind == "draft-released")
+        if (refusal := await self._send_or_drop(topic, parts)) and notice.topic:
             await self._driver.run(flow.send(Inbox, topic, inbox.Unreachable(refusal)))
 
     def _platform(self, topic: str) -> Platform:
@@ -313,6 +332,22 @@ class ChatsArea(Area):
             in_use = ", ".join(self._platforms) or "none"
             raise FeatureOff(f"no chat platform has the topic {topic!r}; in use: {in_use}")
         return self._platforms[name]
+
+
+async def _send_part(
+    platform: Platform, topic: str, part: Part, buttons: Sequence[Button] = ()
+) -> str:
+    if not isinstance(part, str) and isinstance(platform, StyledPlatform):
+        try:
+            return await platform.send(topic, "".join(run.text for run in part), buttons, part)
+        except ChatError as error:
+            if not error.permanent:
+                raise
+    # It may be the formatting that was refused. With its links spelt out, the text is longer.
+    *first, last = split(part if isinstance(part, str) else plain(part), platform.max_length)
+    for text in first:
+        await platform.send(topic, text)
+    return await platform.send(topic, last, buttons)
 
 
 def _origin(update: Update, scopes: Sequence[str] | None) -> dict[str, Any]:

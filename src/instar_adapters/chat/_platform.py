@@ -12,12 +12,14 @@ from instar_adapters.anyio import Driver
 from instar_proto import flow
 from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import FeatureOff, InstarError, NotFound, UsageError
-from instar_proto.inbox import Arrived, Inbox, Named, TopicNames, Update, chat_of
+from instar_proto.inbox import Arrived, Inbox, Named, Run, TopicNames, Update, chat_of
 from instar_proto.message import check_topic
 from instar_proto.topics import Topic
 from instar_proto.topics.events import Titled
 
 logger = logging.getLogger("instar.chat")
+
+NOT_SHOWN = "content not shown"
 
 _PRESS_SECONDS = 10
 _BOUNDARIES = ("\n\n", "\n", " ")
@@ -133,6 +135,16 @@ class Platform(ABC):
     async def check(self) -> str:
         """Try the credentials, for `instar-proto doctor`, and say whose they are."""
         return "added by the host"
+
+
+class StyledPlatform(Platform):
+    """One of ours, which can show a model's Markdown in its own formatting."""
+
+    @abstractmethod
+    async def send(
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+    ) -> str:
+        """`runs` are the same text with its styles, if it has any."""
 
 
 def split(text: str, limit: int) -> list[str]:

@@ -3,8 +3,11 @@
 import hmac
 import html
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,11 +15,18 @@ from msgspec.structs import replace
 
 from instar_adapters.anyio import Driver
 from instar_adapters.chat._http import Api, mended, secret
-from instar_adapters.chat._platform import Button, ChatError, Forged, Intake, Platform, logger
-from instar_adapters.chat._slack_events import MessageEvent, as_updates, people_in
+from instar_adapters.chat._platform import Button, ChatError, Forged, Intake, StyledPlatform, logger
+from instar_adapters.chat._slack_events import (
+    Message,
+    MessageEvent,
+    as_updates,
+    people_in,
+    replied_to,
+)
 from instar_adapters.chat._slack_names import Names
 from instar_adapters.settings.chat import SlackSettings
 from instar_proto.errors import StateError, UsageError
+from instar_proto.inbox import Run, Update
 from instar_proto.text import one_line, redact
 
 if TYPE_CHECKING:
@@ -24,15 +34,22 @@ if TYPE_CHECKING:
 
 _TOPIC = re.compile(r"slack:([A-Z0-9]+)(?::([0-9]+\.[0-9]+))?")
 _FRESH_SECONDS = 300
+_PARENT_SECONDS = 1.0
+"""Of the three in which Slack wants an event answered."""
+_ADDRESS = re.compile(r"(https?://[^\s<>]*[^\s<>.,;:!?)'\"])")
+_SECTIONS = {"pre": "rich_text_preformatted", "quote": "rich_text_quote"}
 _PERMANENT_ERRORS = (
     "cannot_reply_to_message",
     "channel_not_found",
+    "invalid_blocks",
     "is_archived",
+    "msg_blocks_too_long",
     "msg_too_long",
     "no_text",
     "not_in_channel",
     "restricted_action",
 )
+"""How their names start: a read-only channel, for one, is `restricted_action_read_only_channel`."""
 
 
 class _Request(Struct, frozen=True):
@@ -51,9 +68,10 @@ class _Response(Struct, frozen=True):
     ts: str = ""
     user: str = ""
     user_id: str = ""
+    messages: tuple[Message, ...] = ()
 
 
-class Slack(Platform):
+class Slack(StyledPlatform):
     name = "slack"
 
     def __init__(self, settings: SlackSettings, driver: Driver) -> None:
@@ -71,7 +89,9 @@ class Slack(Platform):
         if settings.operator_chat is not None:
             self.operator_topic = f"slack:{settings.operator_chat}"
 
-    async def send(self, topic: str, text: str, buttons: Sequence[Button] = ()) -> str:
+    async def send(
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+    ) -> str:
         address = _TOPIC.fullmatch(topic)
         if address is None:
             raise UsageError("a Slack topic is slack:CHANNEL or slack:CHANNEL:THREAD_TS")
@@ -82,6 +102,7 @@ class Slack(Platform):
             channel=address[1],
             thread_ts=address[2],
             text=html.escape(text, quote=False),  # Or a draft could hold <!channel>.
+            blocks=_blocks(runs) if runs else None,
             mrkdwn=False,
             unfurl_links=False,
             unfurl_media=False,
@@ -134,11 +155,23 @@ class Slack(Platform):
                 await self._names.look_up([user for user in people_in(event) if user != bot])
                 chats, names = self._settings.direct_chats, self._names
                 for update in as_updates(event, bot, chats, names.mention):
-                    await intake.put(replace(update, sender_name=names.of(update.sender)))
+                    named = replace(update, sender_name=names.of(update.sender))
+                    await intake.put(await self._with_parent(named, event, bot))
         except StateError:
             raise  # We are shutting down, and the event is not at fault.
         except ValueError as error:
             logger.warning("skipped a malformed Slack event: %s", type(error).__name__)
+
+    async def _with_parent(self, update: Update, event: MessageEvent, bot: str) -> Update:
+        """A thread's first reply answers its parent, which its topic may never have had."""
+        is_elsewhere = event.parent_user_id == bot or event.channel.startswith("D")
+        if is_elsewhere and event.thread_ts not in (None, event.ts):
+            query = urlencode({"channel": event.channel, "ts": event.thread_ts, "limit": 2})
+            with suppress(ChatError), self._clock.move_on_after(_PARENT_SECONDS):
+                said = (await self._call(f"conversations.replies?{query}")).messages
+                if [message.ts for message in said[:2]] == [event.thread_ts, event.ts]:
+                    return replace(update, replies_to=replied_to(said[0], bot))
+        return update
 
     async def _me(self) -> _Response:
         if self._bot is None:
@@ -154,8 +187,31 @@ class Slack(Platform):
         if not answer.ok:
             reason = one_line(redact(answer.error), 200)
             message = f"Slack {method} got {response.status_code}: {reason}"
-            raise ChatError(message, permanent=answer.error in _PERMANENT_ERRORS)
+            raise ChatError(message, permanent=answer.error.startswith(_PERMANENT_ERRORS))
         return answer
+
+
+def _blocks(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """In rich text nothing is parsed, so no words can become a mention."""
+
+    def section_of(run: Run) -> str:
+        kinds = (kind for style, kind in _SECTIONS.items() if style in run.styles)
+        return next(kinds, "rich_text_section")
+
+    def elements(run: Run) -> Iterator[dict[str, Any]]:
+        style = {name: True for name in run.styles if name not in _SECTIONS}
+        is_whole = run.url or {"code", "pre"} & set(run.styles)
+        for n, text in enumerate([run.text] if is_whole else _ADDRESS.split(run.text)):
+            url = text if n % 2 else run.url
+            element = {"type": "link" if url else "text", "text": text, "url": url, "style": style}
+            if text:
+                yield {key: value for key, value in element.items() if value}
+
+    sections = [
+        {"type": kind, "elements": [element for run in group for element in elements(run)]}
+        for kind, group in groupby(runs, section_of)
+    ]
+    return [{"type": "rich_text", "elements": sections}]
 
 
 def _wait_hint(response: "httpx.Response") -> float:

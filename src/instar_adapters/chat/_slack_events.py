@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Update, forwarded
+from instar_adapters.chat._platform import NOT_SHOWN
+from instar_proto import message as core
+from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Update, forwarded, with_attachments
 
 _NameOf = Callable[[str], str | None]
 
@@ -22,6 +24,18 @@ class Attachment(Struct, frozen=True):
     text: str | None = None
 
 
+class File(Struct, frozen=True):
+    name: str | None = None
+    mimetype: str | None = None
+    subtype: str | None = None
+
+    @property
+    def description(self) -> str:
+        kind = "an image" if (self.mimetype or "").startswith("image/") else "a file"
+        kind = "a voice note" if self.subtype == "slack_audio" else kind
+        return ", ".join(filter(None, [kind, self.name, NOT_SHOWN]))
+
+
 class Message(Struct, frozen=True):
     """`ts` is a message's id within its channel, and also its time."""
 
@@ -33,6 +47,11 @@ class Message(Struct, frozen=True):
     parent_user_id: str | None = None
     text: str = ""
     attachments: tuple[Attachment, ...] | None = None
+    files: tuple[File, ...] | None = None
+
+    def readable(self, text: str, name_of: _NameOf = lambda _: None) -> str:
+        files = (file.description for file in self.files or ())
+        return with_attachments(plain_text(text, name_of), files)
 
 
 class MessageEvent(Message, frozen=True):
@@ -62,7 +81,9 @@ def as_updates(
     shares = [each for each in (message and message.attachments) or () if each.is_share]
     text = "\n\n".join(each.text for each in shares if each.text)
     # A stand-in for the text, as a mention in another's words addresses nobody here.
-    if text and (update := as_update(replace(event, text="-"), bot, direct_chats, name_of)):
+    if text and (
+        update := as_update(replace(event, text="-", files=None), bot, direct_chats, name_of)
+    ):
         update = replace(
             update,
             id=f"{update.id}-shared",
@@ -79,20 +100,20 @@ def as_updates(
 def as_update(
     event: MessageEvent, bot: str, direct_chats: tuple[str, ...], name_of: _NameOf
 ) -> Update | None:
-    """None unless a person wrote, changed or deleted some text."""
+    """None unless a person sent, changed or deleted something."""
     before, after = event.previous_message, event.message
     if event.subtype == "message_changed" and after and after.subtype != "tombstone":
         # A link's preview, or a first reply, also counts as a change.
         if before and before.text == after.text:
             return None
-        message, is_gone = after, not after.text
+        message, is_gone = after, not (after.text or after.files)
     elif event.subtype in ("message_changed", "message_deleted") and before:
         message, is_gone = before, True
     else:
         message, is_gone = event, False
     if message.subtype not in _SPEECH or message.bot_id or message.user in (None, bot, "USLACKBOT"):
         return None
-    if not (message.text or is_gone):
+    if not (message.text or message.files or is_gone):
         return None
 
     is_new, is_private = message is event, event.channel.startswith("D")
@@ -101,22 +122,31 @@ def as_update(
     is_unthreaded = is_private and thread == message.ts
     mention = rf"<@{re.escape(bot)}(?:\|[^<>]*+)?>"
     request = re.sub(rf"^\s*+{mention}[\s,:]*+(?=.)", "", message.text)
+    is_mention = re.search(mention, message.text) is not None
     return Update(
         # A mention comes twice, as two events that share only the message's ts.
         id=event.ts if is_new else f"{event.subtype} {event.ts}",
         topic=f"slack:{event.channel}" if is_unthreaded else f"slack:{event.channel}:{thread}",
         message_id=message.ts,
-        text="" if is_gone else plain_text(request, name_of),
+        text="" if is_gone else message.readable(request, name_of),
         sender=message.user,
         kind="message" if is_new else "deletion" if is_gone else "edit",
         directed=is_private
         or event.channel in direct_chats
         or message.parent_user_id == bot
-        or re.search(mention, message.text) is not None,
+        or is_mention,
+        is_mention=is_mention,
         at=float(message.ts),
         # "@bob, what do you think?" is for Bob, whoever the bot was talking to.
         is_follow_up=thread != message.ts and not re.match(r"\s*+<[@!]", message.text),
     )
+
+
+def replied_to(parent: Message, bot: str) -> core.Message:
+    if parent.user == bot:
+        return core.Message(parent.ts, "agent", parent.readable(parent.text))
+    author: core.Author = "system" if parent.bot_id else "user"
+    return core.Message(parent.ts, author, parent.readable(parent.text), parent.user)
 
 
 def plain_text(text: str, name_of: _NameOf = lambda _: None) -> str:

@@ -16,7 +16,7 @@ from instar_adapters.chat._platform import (
     ChatError,
     Forged,
     Intake,
-    Platform,
+    StyledPlatform,
     logger,
     split,
 )
@@ -27,9 +27,11 @@ from instar_adapters.chat._telegram_updates import (
     User,
     as_update,
     topic_id,
+    units,
 )
 from instar_adapters.settings.chat import TelegramSettings
 from instar_proto.errors import StateError, TooLarge, UsageError
+from instar_proto.inbox import Run
 from instar_proto.text import REDACTED, one_line, well_formed
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ T = TypeVar("T")
 
 _TOPIC = re.compile(r"telegram:(-?[0-9]{1,19})(?::([0-9]{1,19}))?")
 _WANTED = ("message", "edited_message", "callback_query")
+_ENTITIES = {"strike": "strikethrough", "quote": "blockquote"}
+_MENTION = re.compile(r"(?<![\w/@.])(@[A-Za-z]\w{3,})", re.ASCII)
 _POLL_SECONDS = 50
 _MAX_DATA_BYTES = 64
 _MAX_ANSWER_LENGTH = 200
@@ -74,7 +78,7 @@ class _Created(Struct, frozen=True):
     message_thread_id: int
 
 
-class Telegram(Platform):
+class Telegram(StyledPlatform):
     name = "telegram"
     max_length = 4096
 
@@ -92,7 +96,9 @@ class Telegram(Platform):
         if settings.operator_chat is not None:
             self.operator_topic = topic_id(settings.operator_chat)
 
-    async def send(self, topic: str, text: str, buttons: Sequence[Button] = ()) -> str:
+    async def send(
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+    ) -> str:
         chat, thread = _address(topic)
         if not all(0 < len(button.data.encode()) <= _MAX_DATA_BYTES for button in buttons):
             raise TooLarge(f"a button's data must be 1 to {_MAX_DATA_BYTES} bytes")
@@ -103,6 +109,7 @@ class Telegram(Platform):
             chat_id=chat,
             message_thread_id=thread,
             text=text,
+            entities=_entities(runs) or None,
             reply_markup={"inline_keyboard": [row]} if row else None,
             # Telegram fetches a link to preview it, which would use up a private one.
             link_preview_options={"is_disabled": True},
@@ -250,6 +257,29 @@ class Telegram(Platform):
         reason = one_line(answer.description.replace(self._token, REDACTED), 200)
         status = response.status_code
         raise ChatError(f"Telegram {method} got {status}: {reason}", permanent=status in (400, 403))
+
+
+def _entities(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Telegram finds @names in any text but code, and code may lie only in a quotation."""
+    entities: list[dict[str, Any]] = []
+    last: dict[tuple[str, str | None], dict[str, Any]] = {}
+    offset = 0
+    for run in runs:
+        for n, piece in enumerate(_MENTION.split(run.text)):
+            styles = {*run.styles, *["code"] * (n % 2)}
+            if run.url:
+                styles = (styles - {"code"}) | {"text_link"}
+            elif fixed := styles & {"code", "pre"}:
+                styles = {max(fixed)} | (styles & {"quote"})
+            for style in sorted(styles) if piece else ():
+                key = (style, run.url if style == "text_link" else None)
+                if key not in last or last[key]["offset"] + last[key]["length"] != offset:
+                    last[key] = {"type": _ENTITIES.get(style, style), "offset": offset, "length": 0}
+                    last[key] |= {"url": key[1]} if key[1] else {}
+                    entities.append(last[key])
+                last[key]["length"] += units(piece)
+            offset += units(piece)
+    return entities
 
 
 async def _note_name(message: Message, intake: Intake) -> None:

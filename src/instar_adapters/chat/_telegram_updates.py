@@ -1,15 +1,25 @@
 """Telegram's updates: the fields that we read, and what they mean to us."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from instar_adapters.chat._platform import Press
+from instar_adapters.chat._platform import NOT_SHOWN, Press
 from instar_adapters.chat._telegram_rich import RichText
 from instar_proto import message as core
-from instar_proto.inbox import Update, forwarded
+from instar_proto.inbox import Update, forwarded, with_attachments
+
+_LONGEST = 4096
+"""An app cuts a longer text into several messages, at a gap in the second half of each."""
+_MARKED: dict[str, Callable[[str, str], str]] = {
+    "blockquote": lambda text, _: "\n> " + text.replace("\n", "\n> "),
+    "expandable_blockquote": lambda text, _: "\n> " + text.replace("\n", "\n> "),
+    "pre": lambda text, _: f"```\n{text}\n```",
+    "text_link": lambda text, url: f"{text} ({url})",
+}
 
 
 class User(Struct, frozen=True):
@@ -45,6 +55,25 @@ class Entity(Struct, frozen=True):
     offset: int = 0
     length: int = 0
     user: User | None = None
+    url: str = ""
+
+
+class Thing(Struct, frozen=True):
+    """Anything that a message carries beside its text."""
+
+    file_name: str = ""
+    emoji: str = ""
+    title: str = ""
+    question: str = ""
+    address: str = ""
+    first_name: str = ""
+    phone_number: str = ""
+    latitude: float | None = None
+    longitude: float | None = None
+
+    @property
+    def details(self) -> str:
+        return ", ".join(str(value) for value in astuple(self) if value not in ("", None))
 
 
 class Title(Struct, frozen=True):
@@ -79,6 +108,67 @@ class Message(Struct, frozen=True):
     quote: Quote | None = None
     forum_topic_created: Title | None = None
     forum_topic_edited: Title | None = None
+    media_group_id: str | None = None
+    photo: tuple[Thing, ...] = ()
+    animation: Thing | None = None
+    audio: Thing | None = None
+    checklist: Thing | None = None
+    contact: Thing | None = None
+    dice: Thing | None = None
+    document: Thing | None = None
+    location: Thing | None = None
+    paid_media: Thing | None = None
+    poll: Thing | None = None
+    sticker: Thing | None = None
+    story: Thing | None = None
+    venue: Thing | None = None
+    video: Thing | None = None
+    video_note: Thing | None = None
+    voice: Thing | None = None
+
+    @property
+    def attachments(self) -> list[str]:
+        """One at most: an animation also comes as a document, and a venue as a location."""
+        told = {
+            "a venue": self.venue,
+            "a location": self.location,
+            "a contact": self.contact,
+            "a sticker": self.sticker,
+        }
+        closed = {
+            "a photo": self.photo[0] if self.photo else None,
+            "a voice note": self.voice,
+            "an animation": self.animation,
+            "a video": self.video or self.video_note,
+            "an audio file": self.audio,
+            "a file": self.document,
+            "a poll": self.poll,
+            "a checklist": self.checklist,
+            "a throw of dice": self.dice,
+            "a story": self.story,
+            "paid media": self.paid_media,
+        }
+        return [
+            ", ".join(filter(None, [kind, thing.details, NOT_SHOWN if kind in closed else ""]))
+            for kind, thing in (told | closed).items()
+            if thing
+        ][:1]
+
+    @property
+    def words(self) -> str:
+        """Its text, with what the entities set apart or hide put back as it would be typed."""
+        rest = (self.text or self.caption).encode("utf-16-le")
+        marked = [each for each in self.entities or self.caption_entities if each.type in _MARKED]
+        done, start = [], 0
+        for entity in sorted(marked, key=lambda each: (each.offset, -each.length)):
+            if (begin := 2 * entity.offset) >= start:
+                end = begin + 2 * max(0, entity.length)
+                text = _decoded(rest[begin:end])
+                done += [_decoded(rest[start:begin]), _MARKED[entity.type](text, entity.url)]
+                start = end
+        return (
+            "".join([*done, _decoded(rest[start:])]).strip("\n") or RichText(self.rich_message).text
+        )
 
     @property
     def is_forward(self) -> bool:
@@ -114,8 +204,17 @@ def topic_id(chat: int, thread: int | None = None) -> str:
     return f"telegram:{chat}" if thread is None else f"telegram:{chat}:{thread}"
 
 
+def units(text: str) -> int:
+    """A text's length as Telegram counts it."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _decoded(utf16: bytes) -> str:
+    return utf16.decode("utf-16-le", errors="replace")
+
+
 def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> Update | None:
-    """None unless a person wrote or changed some text."""
+    """None unless a person sent or changed something."""
     message = envelope.message or envelope.edited_message
     if message is None or message.is_automatic_forward:
         return None
@@ -123,31 +222,33 @@ def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> U
     sender = message.sender_chat or message.author
     if sender is None or (isinstance(sender, User) and sender.is_bot):
         return None
-    rich = RichText(message.rich_message)
-    text, is_edit = message.text or message.caption or rich.text, envelope.message is None
-    if not text and not is_edit:
+    text = with_attachments(_request(message.words, bot), message.attachments)
+    is_edit, size = envelope.message is None, units(message.text)
+    if message.location if is_edit else not text:  # A live location is edited as it moves.
         return None
+    joiner = "" if size == _LONGEST and not message.is_forward else "\n"
     quoted = _replied_to(message, bot)
     is_direct = message.chat.type == "private" or message.chat.id in direct_chats
     update = Update(
         id=f"edit {envelope.update_id}" if is_edit else str(message.message_id),
         topic=message.topic,
         message_id=str(message.message_id),
-        text=_request(text, bot),
+        text=text,
         sender=str(sender.id),
         sender_name=(sender.first_name or None) if isinstance(sender, User) else None,
         kind="message" if not is_edit else "edit" if text else "deletion",
         directed=is_direct or (quoted is not None and quoted.author == "agent"),
         replies_to=quoted,
         at=message.date,
+        joiner=joiner if size >= _LONGEST // 2 or message.media_group_id else None,
     )
     if message.is_forward:
         return forwarded(update, (message.forward_origin or Origin()).name)
     if message.via_bot:
         return forwarded(update, f"@{message.via_bot.username}")
     # Only now, as a mention in another's words addresses nobody here.
-    if _mentions(message, text, bot) or rich.addresses(bot.id, bot.username):
-        return replace(update, directed=True)
+    if _mentions(message, bot) or RichText(message.rich_message).addresses(bot.id, bot.username):
+        return replace(update, directed=True, is_mention=True)
     return update
 
 
@@ -162,7 +263,7 @@ def _replied_to(message: Message, bot: User) -> core.Message | None:
     # Each plain message in a forum topic "replies" to its creation, which may be the bot's.
     if parent is None or parent.forum_topic_created is not None:
         return core.Message("", "system", picked) if picked else None  # From another chat.
-    text = picked or parent.text or parent.caption or RichText(parent.rich_message).text
+    text = picked or with_attachments(parent.words, parent.attachments)
     who = parent.sender_chat or parent.author
     if parent.author and parent.author.id == bot.id:
         return core.Message(str(parent.message_id), "agent", text, None, parent.date)
@@ -172,14 +273,14 @@ def _replied_to(message: Message, bot: User) -> core.Message | None:
     return core.Message(str(parent.message_id), author, text, sender, parent.date)
 
 
-def _mentions(message: Message, text: str, bot: User) -> bool:
-    units, ours = text.encode("utf-16-le"), bot.username.lower()
+def _mentions(message: Message, bot: User) -> bool:
+    utf16, ours = (message.text or message.caption).encode("utf-16-le"), bot.username.lower()
     for entity in message.entities or message.caption_entities:
         if entity.user and entity.user.id == bot.id:
             return True
         if entity.type in ("mention", "bot_command"):
-            span = units[2 * entity.offset : 2 * (entity.offset + entity.length)]
-            _, at, name = span.decode("utf-16-le", errors="replace").partition("@")
+            span = utf16[2 * entity.offset : 2 * (entity.offset + entity.length)]
+            _, at, name = _decoded(span).partition("@")
             if name.lower() == ours if at else entity.offset == 0:
                 return True
     return False

@@ -17,7 +17,7 @@ app = common.new_app()
 STARTER = """\
 # Settings for instar-proto. Only topics is on until you uncomment more.
 # Secrets come from the environment, and paths are relative to this file.
-# `instar-proto doctor` checks it all. `instar-proto init --bot` writes a Telegram bot's.
+# `instar-proto doctor` checks it all. `init --bot --owner ID` writes a Telegram bot's.
 
 db = "instar.db"  # Or a postgresql:// URL.
 
@@ -78,6 +78,7 @@ enabled = true
 # By Telegram user id. `instar-proto permissions ledger` shows the id of anyone who has written.
 mode = "{mode}"
 {if_owner}users = {{ "{owner}" = "owner" }}
+{if_open}default_role = "member"  # For everyone else.
 
 [beacon]
 enabled = true
@@ -103,22 +104,28 @@ def init(
     owner: Annotated[
         int | None, typer.Option(metavar="ID", min=1, help="Your Telegram user id, for the bot.")
     ] = None,
+    is_open: Annotated[
+        bool, typer.Option("--open", help="Let anyone use the bot, at your model key's expense.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a short, commented instar.toml. An existing one is left alone."""
-    bot = bot or model is not None or owner is not None
-    _write(file, _bot_settings((model or _BOT_MODEL).strip(), owner) if bot else STARTER)
+    bot = bot or is_open or model is not None or owner is not None
+    if bot and owner is None and not is_open:
+        raise UsageError(
+            "say who may use the bot: --owner with your Telegram user id (a number),"
+            " or --open to let anyone use it at your model key's expense"
+        )
+    _write(file, _bot_settings((model or _BOT_MODEL).strip(), owner, is_open) if bot else STARTER)
     if bot and not os.path.lexists(prompt_file := file.with_name(_PROMPT_FILE)):
         _write(prompt_file, f"{DEFAULT_INSTRUCTIONS}\n")
-    if bot and owner is None:
-        common.warn("with no --owner, anyone can use the bot until you enforce [permissions]")
     if json:
         common.show_json({"file": str(file)})
     else:
         common.show(f"Wrote {file}. Edit it, then run `instar-proto doctor`.")
 
 
-def _bot_settings(model: str, owner: int | None) -> str:
+def _bot_settings(model: str, owner: int | None, is_open: bool) -> str:
     chatting_door(RoutingSettings(), model)
     return BOT.format(
         model=msgspec.json.encode(model).decode(),
@@ -126,6 +133,7 @@ def _bot_settings(model: str, owner: int | None) -> str:
         owner=owner or 123456789,
         if_owner="" if owner else "# ",
         mode="enforce" if owner else "observe",
+        if_open="" if owner and is_open else "# ",
     )
 
 

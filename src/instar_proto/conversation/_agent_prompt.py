@@ -7,7 +7,7 @@ from instar_proto.message import Message, forwarder_of
 from instar_proto.questions import Prompt
 from instar_proto.questions._reader import END_OF_THOUGHT, START_OF_THOUGHT
 
-DEFAULT_INSTRUCTIONS = "You are a helpful assistant in a chat. Answer briefly, in plain text."
+DEFAULT_INSTRUCTIONS = "You are a helpful assistant in a chat. Answer briefly."
 
 _NAME = "agent"
 _GAP = "[Earlier messages are not shown.]"

@@ -139,7 +139,10 @@ def _judge_words(
     alone = yield from _by_rules(settings, principal, heuristic, text, anomaly)
     if alone.basis == "asking-is-free":
         return alone, heuristic
-    if (reason := _needs_no_model(heuristic)) or not alone.allowed:
+    reason = _needs_no_model(heuristic)
+    # A stranger's small talk costs the gate no call, but its answer costs the agent one.
+    is_strangers = settings.enforces and settings.has_roles and not principal.registered
+    if (reason and not (is_strangers and heuristic.directed)) or not alone.allowed:
         return replace(alone, degrade=reason or "refusal-deterministic"), heuristic
     # Past the cap the message is refused: to let the heuristic stand would reward a flood.
     if not (yield from _is_within_cap(settings, principal, heuristic.directed)):

@@ -15,6 +15,8 @@ from instar_proto.text import redact, without_blocks
 from instar_proto.topics._stance import CUT
 
 MAX_MESSAGE_CHARACTERS = 4000
+"""For one call. A user's new message may be longer, and is then read in parts."""
+_MOST_IN_PARTS = 20_000
 
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
@@ -56,6 +58,15 @@ class Waiting(Struct, omit_defaults=True):
     scopes: tuple[str, ...] = ()
     scope_forgets: int | None = None
     """How often its scope had forgotten something, when the model was shown that scope."""
+    read_to: int = 0
+    """Where its next part starts."""
+
+    @property
+    def part(self) -> str:
+        """What a model reads of it next: up to the end of a line or a sentence, if one is near."""
+        rest, most = self.message.text[self.read_to :], MAX_MESSAGE_CHARACTERS
+        cuts = (rest.rfind(gap, most // 2, most) for gap in ("\n", ". ", "。", " "))
+        return rest if len(rest) <= most else rest[: next((n + 1 for n in cuts if n > 0), most)]
 
     @property
     def arrival(self) -> int:
@@ -79,14 +90,15 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     """The digest of its sender or, for the agent's, of whom it answered."""
 
 
-def excerpt(message: Message) -> Message:
+def excerpt(message: Message, *, in_parts: bool = False) -> Message:
     """What is stored and shown to a model: no secrets, and if long, no code and then no middle."""
     text = ATTACHED.sub("", without_blocks(message.text))
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = _CODE_BLOCK.sub("```\n```", text)
     text = redact(text)
-    if len(text) > MAX_MESSAGE_CHARACTERS:
-        text = f"{text[: MAX_MESSAGE_CHARACTERS - 1000]}{CUT}{text[-997:]}"
+    most = _MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
+    if len(text) > most:
+        text = f"{text[: most - 1000]}{CUT}{text[-997:]}"
     return replace(message, text=text, replies_to=as_quoted(message.replies_to))
 
 

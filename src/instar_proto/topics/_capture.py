@@ -19,7 +19,7 @@ from instar_proto.questions.extraction import Extraction, KnownRef, Signal, Sign
 from instar_proto.questions.offline import answer_offline
 from instar_proto.text import digest
 from instar_proto.topics._arccheck import known
-from instar_proto.topics._backlog import Waiting
+from instar_proto.topics._backlog import MAX_MESSAGE_CHARACTERS, Waiting
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._lasting import ScopedAnswer, addressed
@@ -28,7 +28,7 @@ from instar_proto.topics._shortlist import About, offered
 from instar_proto.topics._signals import receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
 from instar_proto.topics._state import TopicState
-from instar_proto.topics._turns import Context, as_turn
+from instar_proto.topics._turns import Context, as_turn, shortened
 from instar_proto.topics.events import Capture
 from instar_proto.topics.settings import TopicSettings, consult
 
@@ -118,7 +118,8 @@ class Capturer:
         for count, waiting in enumerate(self._backlog):
             is_special = waiting.reread or waiting.answered or self._asked_about(waiting)
             is_elsewhere = waiting.message.author == "user" and waiting.scopes != scopes
-            if is_special or is_elsewhere or count == BATCH_MESSAGES:
+            is_long = len(waiting.message.text) > MAX_MESSAGE_CHARACTERS
+            if is_special or is_elsewhere or is_long or count == BATCH_MESSAGES:
                 return
             yield waiting
 
@@ -190,9 +191,9 @@ class Capturer:
         statement = "\n".join(refs[i].text for i in self._asked_about(waiting))
         if head.is_judging:
             agent_said = before.text if before and before.author == "agent" else None
-            return Confirmation(statement, message.text, agent_said) if statement else None
+            return Confirmation(statement, waiting.part, agent_said) if statement else None
         batch = self._batch() or [waiting]
-        messages = tuple(as_turn(each.message, min(each.at, now)) for each in batch)
+        messages = tuple(as_turn(replace(w.message, text=w.part), min(w.at, now)) for w in batch)
         # "No, scrap that" names nothing, but the turn before it does.
         said = [*(turn.text for turn in messages), before.text[-300:] if before else ""]
         said += (turn.replies_to.text[:300] for turn in messages if turn.replies_to)
@@ -336,14 +337,19 @@ class Capturer:
                 if ended := signal.ref_id if signal.signal in _ENDS else signal.replaces:
                     state.confirmations.drop(ended, waiting.turn, now)
         self._head.last_capture_at = now
-        self._finish(waiting, now)
+        if (end := waiting.read_to + len(waiting.part)) < len(waiting.message.text):
+            waiting.read_to, waiting.signals = end, None
+            self._backlog.save(waiting)
+        else:
+            self._finish(waiting, now)
 
     def _skip(self, waiting: Waiting, now: float) -> None:
         self._counts["capture.prefilter_skipped"] += 1
         self._finish(waiting, now)
 
     def _finish(self, waiting: Waiting, now: float) -> None:
-        message, at = waiting.message, min(waiting.at, now)
+        text, at = shortened(waiting.message.text, MAX_MESSAGE_CHARACTERS), min(waiting.at, now)
+        message = replace(waiting.message, text=text)
         self._backlog.remove(waiting)
         self._state.turns.add(message, at, waiting.arrival, now)
         if message.author == "user":

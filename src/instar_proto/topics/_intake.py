@@ -100,8 +100,8 @@ class Intake:
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
         self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
-        waiting.message = excerpt(replace(waiting.message, text=message.text))
-        waiting.signals = None
+        waiting.message = excerpt(replace(waiting.message, text=message.text), in_parts=True)
+        waiting.signals, waiting.read_to = None, 0
         if confirmed:
             waiting.reread = reread
         self._backlog.save(waiting)
@@ -132,7 +132,8 @@ class Intake:
             self._overflow(message.id)
             return "overflow"
         head.arrivals += 1
-        waiting = Waiting(head.arrivals, excerpt(message), at, head.turn, backfill, question_id)
+        kept = excerpt(message, in_parts=not backfill)
+        waiting = Waiting(head.arrivals, kept, at, head.turn, backfill, question_id)
         waiting.reread, waiting.since, waiting.scopes = reread, now, scopes
         question = self._state.confirmations.state.outstanding
         is_open = question is not None and question.asked and not (reread or backfill)
