@@ -1,5 +1,6 @@
 """The HTTP doors, from `Instar` to a loopback server, held to the official SDKs' types."""
 
+import gzip
 import json
 import logging
 import os
@@ -62,6 +63,15 @@ async def test_a_key_chooses_no_door_and_stays_with_its_vendor(fake, monkeypatch
     assert not fake.requests
     await attempt(fake.door())
     assert "authorization" not in fake.headers[0]
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+async def test_a_reply_that_is_packed_twice_is_not_unpacked(fake, rounds):
+    body = json.dumps(completion(json.dumps(YES))).encode()
+    for _ in range(rounds):
+        body = gzip.compress(body)
+    fake.always(Response(body, headers={"content-encoding": ", ".join(["gzip"] * rounds)}))
+    assert ((await attempt(fake.door())).outcome == "ok") == (rounds == 1)
 
 
 async def every_request(fake, kind):

@@ -1,7 +1,12 @@
 """Files as they are really found: damaged, translated, mixed with others, or no chat at all."""
 
+import bz2
+import gzip
 import json
+import lzma
+import tracemalloc
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -274,3 +279,40 @@ def test_an_archive_with_no_chat(unzip, files, cause):
 )
 def test_the_chat_is_found_among_other_files(unzip, files):
     assert said(unzip(files)) == HI
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_an_archive_that_understates_its_size_is_not_unpacked(tmp_path, method):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", method) as archive:
+        archive.writestr("conversations.json", b" " * 20_000_000)
+        archive.filelist[0].file_size = 1000
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match="the archive cannot be read"):
+            read_export(tmp_path / "a.zip")
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_files_that_are_only_looked_into_count_towards_the_limit(unzip, monkeypatch):
+    monkeypatch.setattr("instar_adapters.transcripts._files.MAX_FILE_BYTES", 2**20)
+    beside = {f"{n}/result.json": b" " * 600_000 for n in range(2)}
+    with pytest.raises(UsageError, match="over the limit"):
+        unzip({"conversations.json": SESSION} | beside)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_file_is_named_and_not_unpacked(read, pack):
+    with pytest.raises(UsageError, match="compressed; unpack it"):
+        read(pack(SESSION.encode()))
+
+
+def test_a_damaged_archive_is_read_or_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("é.jsonl", SESSION)
+    whole = (tmp_path / "a.zip").read_bytes()
+    for place in range(len(whole)):
+        (tmp_path / "a.zip").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        with suppress(UsageError):
+            assert said(read_export(tmp_path / "a.zip")) == HI

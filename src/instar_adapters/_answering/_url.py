@@ -7,7 +7,7 @@ import msgspec
 
 from instar_adapters._answering._base import Answerer, NoAnswer
 from instar_adapters.chat._http import mended
-from instar_adapters.models._api import is_local
+from instar_adapters.models._api import is_local, new_client
 from instar_adapters.settings.agent import AgentSettings
 from instar_proto.conversation import TurnContext
 from instar_proto.errors import ConfigError
@@ -34,7 +34,7 @@ class UrlAnswerer(Answerer):
                 raise ConfigError(f"[agent]: {name} is {'malformed' if key else 'not set'}")
             headers["authorization"] = f"Bearer {key}"
         direct = httpx.AsyncHTTPTransport() if is_local(url) else None
-        self._client = httpx.AsyncClient(headers=headers, timeout=None, transport=direct)
+        self._client = new_client(headers, transport=direct)
 
     async def draft(self, author: Author, context: str, text: str, turn: TurnContext) -> str:
         request = {

@@ -6,6 +6,7 @@ import random
 import re
 import ssl
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -74,7 +75,7 @@ class ApiDoor(Door):
             # Text for a model on this machine must not leave it by the environment's proxy.
             direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if is_local(self.base_url) else None
             with suppress(ImportError, ValueError):
-                self._client = httpx.AsyncClient(timeout=None, limits=_LIMITS, transport=direct)
+                self._client = new_client(limits=_LIMITS, transport=direct)
         return self._client
 
     def headers(self, key: str) -> dict[str, str]:
@@ -254,6 +255,23 @@ def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[s
 def turns_of(prompt: Prompt) -> list[dict[str, str]]:
     texts = (*prompt.earlier, prompt.user)
     return [{"role": "assistant" if n % 2 else "user", "content": t} for n, t in enumerate(texts)]
+
+
+def new_client(headers: Mapping[str, str] | None = None, **options: Any) -> httpx.AsyncClient:
+    """A client with no timeout, whose replies swell at most as far as one round of gzip allows."""
+
+    async def check_packing(response: httpx.Response) -> None:
+        # httpx unpacks a whole chunk before a caller can count it.
+        packing = response.headers.get("content-encoding", "").lower()
+        if "," in packing or packing in ("br", "zstd"):
+            raise httpx.DecodingError("the reply is packed in a way that was not asked for")
+
+    return httpx.AsyncClient(
+        headers={"accept-encoding": "gzip, deflate", **(headers or {})},
+        timeout=None,
+        event_hooks={"response": [check_packing]},
+        **options,
+    )
 
 
 def is_local(url: str) -> bool:

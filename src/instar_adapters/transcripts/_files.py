@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from msgspec.structs import replace
 
@@ -23,7 +23,9 @@ from instar_proto.text import one_line, well_formed
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 
-_CHAT_ENDINGS = (".json", ".jsonl", ".ndjson", ".md", ".txt")
+# OpenClaw renames a session that has ended.
+_ENDED = r"\.jsonl\.(?:reset|deleted)\.[\w.:-]+\Z"
+_CHAT_ENDING = re.compile(rf"\.(?:json|jsonl|ndjson|md|txt)\Z|{_ENDED}", re.IGNORECASE)
 # An export with one of these files keeps its chats there, and attachments in the others.
 _MAIN_FILE = re.compile(
     r"(?:.*/)?(?:conversations(?:-\d+)?\.json|(?P<common>result\.json)|_chat\.txt)", re.IGNORECASE
@@ -34,9 +36,11 @@ _ATTACHED = re.compile(
 )
 _NO_CHAT = re.compile(
     r"(?:^|/)(?:\._|\.DS_Store|memory/[^/]*\.md\Z|(?:__MACOSX|\.git|node_modules|tool-results)/)"
+    r"|\.checkpoint\.[\w-]+\.jsonl"
 )
 _NOT_TEXT = {
-    (b"PK\x03\x04", b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!\x1a"): "it is an archive; unpack it",
+    (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!\x1a"): "it is an archive; unpack it",
+    (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "it is compressed; unpack it",
     (b"%PDF-", b"{\\rtf", b"\xd0\xcf\x11\xe0"): "it is a document; copy its text to a text file",
     (b"\x89PNG", b"\xff\xd8\xff"): "it is a picture",
 }
@@ -65,7 +69,7 @@ def read_export(
             loader.read_path(Path(path))
         except OSError as error:
             raise UsageError(error.strerror or "it cannot be read") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise UsageError(f"the archive cannot be read ({error})") from None
         return loader.export()
 
@@ -84,18 +88,17 @@ class _Loader:
         if path.is_dir():
             files = (file for file in path.rglob("*") if file.is_file())
             sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
-            self._read_many(sizes, lambda name: (path / name).read_bytes(), path.resolve().name)
+            self._read_many(sizes, lambda name: _bytes(path / name), path.resolve().name)
             return
         if path.is_file() and _is_zip(path):
             with zipfile.ZipFile(path) as archive:
                 sizes = {m.filename: m.file_size for m in archive.infolist() if not m.is_dir()}
                 if "[Content_Types].xml" in sizes:
                     raise UsageError("it is an Office document; copy its text to a text file")
-                self._read_many(sizes, archive.read, path.stem)
+                self._read_many(sizes, partial(_unpacked, archive), path.stem)
             return
         _check_size(path.stat().st_size)
-        name = path.resolve().parent.name if path.name == "_chat.txt" else path.stem
-        self._read_one(source_of(_utf8(_bytes(path))), name)
+        self._read_one(source_of(_utf8(_bytes(path))), _name(path, path.resolve().parent.name))
 
     def export(self) -> Export:
         if not self._transcripts:
@@ -110,15 +113,23 @@ class _Loader:
         skipped_most_first = dict(self._skipped.most_common())
         return Export(self._transcripts, list(self._formats), skipped_most_first, warnings)
 
-    def _read_many(self, sizes: Mapping[str, int], read: Callable[[str], bytes], name: str) -> None:
+    def _read_many(self, sizes: Mapping[str, int], get: Callable[[str], bytes], name: str) -> None:
         files = sorted(member for member in sizes if not _NO_CHAT.search(member))
         if not files:
             raise UsageError("it holds no chat files")
         # AI Studio's prompts have no ending, and another file at least tells why it is no chat.
-        names = [member for member in files if member.lower().endswith(_CHAT_ENDINGS)] or files
+        names = [member for member in files if _CHAT_ENDING.search(member)] or files
+        opened: set[str] = set()
+        total = 0
+
+        def read(member: str) -> bytes:
+            nonlocal total  # What is only looked into counts too.
+            total += 0 if member in opened else sizes[member]
+            opened.add(member)
+            _check_size(total)
+            return get(member)
 
         def load(member: str) -> Document:
-            _check_size(sizes[member])
             return Document(_utf8(read(member)))
 
         if slack.is_export(names, load):
@@ -127,15 +138,16 @@ class _Loader:
             self._keep(slack.SLACK.name, slack.read_export(names, load, reading), reading)
             return
         self._skipped.update("file of another kind" for _ in range(len(files) - len(names)))
-        chats = _without_attachments(names, sizes, read)
+        chats = _without_attachments(names, read)
         self._skipped.update("file beside the export" for _ in range(len(names) - len(chats)))
         _check_size(sum(sizes[member] for member in chats))
         for member in chats:
             path = PurePosixPath(member)
-            stem = path.parent.name or name if path.name == "_chat.txt" else path.stem
             try:
                 with place(member):
-                    self._read_one(source_of(_utf8(read(member))), stem)
+                    self._read_one(
+                        source_of(_utf8(read(member))), _name(path, path.parent.name or name)
+                    )
             except UsageError as error:
                 if len(chats) == 1:
                     raise
@@ -170,21 +182,17 @@ class _Loader:
         self._warnings += reading.warnings
 
 
-def _without_attachments(
-    names: list[str], sizes: Mapping[str, int], read: Callable[[str], bytes]
-) -> list[str]:
+def _without_attachments(names: list[str], read: Callable[[str], bytes]) -> list[str]:
     """A file that was sent in a chat may look like a chat, and is nobody's typed words."""
     mains: set[PurePosixPath] = set()
     attached: set[PurePosixPath] = set()
     for member in names:
         path, main = PurePosixPath(member), _MAIN_FILE.fullmatch(member)
         if main and main["common"]:  # Other programs than Telegram use this name.
-            _check_size(sizes[member])
             main = main if b'"messages"' in read(member).replace(b"\0", b"") else None
         if main:
             mains.add(path)
         elif _WHATSAPP_FILE.search(member) and len(names) > 1:
-            _check_size(sizes[member])
             sent = _ATTACHED.findall(read(member))
             attached |= {path.parent / name.decode(errors="replace") for name in sent} - {path}
     exports = {path.parent for path in mains}
@@ -194,6 +202,23 @@ def _without_attachments(
         if (path := PurePosixPath(member)) in mains
         or (path not in attached and exports.isdisjoint(path.parents))
     ]
+
+
+def _name(path: PurePath, folder: str) -> str:
+    """A session keeps its name when it ends, so that it is not counted again."""
+    return (
+        folder if path.name == "_chat.txt" else PurePath(re.sub(_ENDED, ".jsonl", path.name)).stem
+    )
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more is unpacked than the stated size, which has been checked against the limit."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        # Python unpacks the other methods without a bound.
+        raise zipfile.BadZipFile(f"{name!r} is not packed with Deflate; unpack the archive first")
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)
 
 
 def _is_zip(path: Path) -> bool:
@@ -214,6 +239,8 @@ def _utf8(data: bytes) -> bytes:
     for starts, cause in _NOT_TEXT.items():
         if data.startswith(starts):
             raise UsageError(cause)
+    if data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
+        raise UsageError("it is an archive; unpack it")
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)

@@ -12,6 +12,7 @@ from anyio.abc import SocketAttribute, SocketStream
 from msgspec import Meta, Struct
 
 from instar_adapters.anyio import Clock
+from instar_adapters.models._api import new_client
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
 
@@ -51,7 +52,7 @@ class Localtunnel(Provider):
         body = b""
         try:
             async with (
-                httpx.AsyncClient(timeout=None) as client,
+                new_client() as client,
                 client.stream("GET", self._url.join("/?new")) as response,
             ):
                 if response.status_code != 200:
