@@ -20,6 +20,7 @@ CHANNEL = "cli"
 """An internal one: the reader is the developer, and nothing is queued to be sent later."""
 
 _MAX_REASON_CHARACTERS = 4000
+_SLASH_COMMAND = re.compile(r"\A\s*+/([\w:-]+)\s")
 _NOT_TYPED = re.compile(r"\s*(?:<[\w-]+[\s>]|/[\w:-]+(?:\s|$))")
 _PERSONS_SOURCES = (None, "user", "startup", "resume", "clear", "compact", "fork")
 """The last five say how a session began, and nothing of who wrote a prompt."""
@@ -49,16 +50,18 @@ def message_in(
     """What the user or the agent said, if anything.
 
     A prompt has no author. One that shows signs of a program (a `source` other than the user, a
-    subagent's, a tagged notification, a slash command) is left out. One with no `source` may be a
-    scheduled one, so it counts once in a session, unless it is only a yes or no. All else is new
-    at each `position`.
+    subagent's, a tagged notification, a bare slash command) is left out. One with no `source` may
+    be a scheduled one, so it counts once in a session, unless it is only a yes or no. All else is
+    new at each `position`.
     """
     is_prompt = event["hook_event_name"] == "UserPromptSubmit"
     text = event.get("prompt" if is_prompt else "last_assistant_message")
     if not text or event.get("agent_id"):
         return None
     if is_prompt:
-        text = typed_text(text)
+        text = typed_text(
+            _SLASH_COMMAND.sub(r"<command-name>\1</command-name><command-args>", text)
+        )
         if not text or event.get("source") not in _PERSONS_SOURCES or _NOT_TYPED.match(text):
             return None
     identity = [event.get("session_id"), is_prompt, text]

@@ -13,7 +13,7 @@ _CONTEXT_TAGS = (
     "|state_snapshot|turn_aborted|skill|subagent_notification|user_shell_command|user_action"
     "|in-app-browser-context|additional_data|attached_files|user_info|relevant-memories"
     "|task-notification|local-command-[a-z]{1,20}|tool_response|recommended_plugins"
-    "|goal_context|codex_internal_context|hook_prompt"
+    "|goal_context|codex_internal_context|hook_prompt|active_memory_plugin"
 )
 _CONTEXT = re.compile(rf"(?<!`)<({_CONTEXT_TAGS})(?:\s[^<>]{{0,500}})?>")
 
@@ -38,6 +38,15 @@ _PROGRAMS_OPENING = re.compile(
     | \[CONTEXT\ (?:COMPACTION|SUMMARY)
     | A\ new\ session\ was\ started\ via\ /new
     | Read\ HEARTBEAT\.md\ if\ it\ exists
+    | \[(?:OpenClaw\ (?:heartbeat|room\ event|[a-z]++\ (?:wake|completion))|System(?:\ Message)?\]
+        |Subagent\ (?:Context|Task)\]|Inter-session\ message|Internal\ task\ completion)
+    | A\ scheduled\ (?:reminder\ has\ been|cron\ event\ was)\ triggered
+    | An\ async\ command\ (?:you\ ran\ earlier|the\ user\ already|completion\ event|did\ not\ run)
+    | A\ (?:background|subagent|cron)\ (?:task|job)\ "[^\n]{0,300}"\ just\ \w
+    | OpenClaw\ runtime\ (?:context|event)\ (?:\(internal\)|for\ the\ )
+    | Continue\ where\ you\ left\ off\.\ The\ previous\ model\ attempt
+    | Agent-to-agent\ announce\ step
+    | You\ are\ running\ a\ boot\ check
     | Pre-compaction\ memory\ flush
     | \[cron:
     | \[(?:System|SYSTEM):\ [^\n\]]*+\]\s*+\Z
@@ -53,6 +62,17 @@ _EDITOR_STATE = re.compile(
     r"\s*+# (?:Context from my IDE setup|Files mentioned by the user|Selected text):"
 )
 _REQUEST = re.compile(r"^## My request(?: for Codex)?:", re.MULTILINE)
+# Claude Code puts the message first for a command that prompts the model, else the name.
+_COMMAND = re.compile(
+    r"\s*+(?P<prompts><command-message>[^<]*+</command-message>)?"
+    r"\s*+<command-name>/?(?P<name>[^<]*+)</command-name>"
+    r"\s*+(?:<command-message>[^<]*+</command-message>)?\s*+<command-args>"
+)
+_SETTINGS = re.compile(
+    r"add-dir|agents|bug|compact|config|export|feedback|mcp|model|permissions|plugins?|rename|resume"
+)
+_PLAN = re.compile(r"\s*+Implement the following plan:.*before exiting plan mode", re.DOTALL)
+PLAN_FEEDBACK = "\nUser feedback on this plan:"
 _ATTACHED_FILES = "--- Content from referenced files ---"
 
 
@@ -71,9 +91,17 @@ def typed_text(text: str) -> str:
     Returns:
         The person's words without surrounding space, or "" if there are none.
     """
-    if _PROGRAMS_OPENING.match(text):
+    if _PROGRAMS_OPENING.match(text) and not _COMMAND.match(text):
         return ""
     text = _without_context(without_blocks(text)).partition(_ATTACHED_FILES)[0]
+    if command := _COMMAND.match(text):
+        text = text[command.end() :].partition("</command-args>")[0]
+        if not command["prompts"] and (
+            len(text.split()) < 2 or _SETTINGS.fullmatch(command["name"])
+        ):
+            return ""
+    elif plan := _PLAN.match(text):
+        text = text[plan.end() :].partition(PLAN_FEEDBACK)[2]
     if _EDITOR_STATE.match(text) or _REQUEST.match(text.lstrip()):
         # The last heading counts, as a selection above it may quote one.
         _, *requests = _REQUEST.split(text.lstrip())

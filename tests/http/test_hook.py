@@ -134,6 +134,7 @@ def test_what_a_program_wrote_is_not_the_users():
     assert coding_agent.message_in(PROMPT | {"prompt": "Stop hook feedback: use tabs"}) is None
     beside = {"source": "user", "prompt": "<ide_selection>x = 1</ide_selection> We use tabs."}
     assert coding_agent.message_in(PROMPT | beside).text == "We use tabs."
+    assert coding_agent.message_in(PROMPT | {"prompt": "/plan Use tabs."}).text == "Use tabs."
     assert coding_agent.message_in(PROMPT | {"prompt": "/etc/hosts is ours"}).author == "user"
     assert coding_agent.message_in(PROMPT).id == coding_agent.message_in(dict(PROMPT)).id
     stop = START | {"hook_event_name": "Stop", "last_assistant_message": "Shall I use tabs?"}

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from instar_adapters.transcripts._lines import fenced_lines, lines
+from instar_adapters.transcripts._lines import fenced_lines, lines, quoted_labels
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import Transcript
 
 _START = re.compile(rb"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
-_MARKED = re.compile(r"(?:####|>)(?:\s|$)")
+_USERS = re.compile(r"####(?:\s|$)")
+_PROGRAMS = re.compile(r">(?:\s|$)")
 _COMMAND = re.compile(r"/([a-z-]+)(?:\s+|$)|!")
-_ANSWER_ENDS = ("> Tokens: ", "> ^C")
 _PROMPT_COMMANDS = ("code", "ask", "architect", "context")
 
 
@@ -31,17 +31,23 @@ def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
         yield chat.transcript(f"aider-{time}", f"Aider session of {time}")
 
 
-def _read_session(text: bytes, is_untrimmed: bool, time: str, chat: Chat, reading: Reading) -> None:
-    def writer(marked: tuple[str, bool]) -> str:
-        line, is_fenced = marked
-        if is_fenced or not _MARKED.match(line):
-            return "agent"
-        if line.startswith(">"):
-            return "program"
-        return "user" if line[-2:].isspace() or not is_untrimmed else "agent"
+def _writers(text: bytes, is_untrimmed: bool) -> Iterator[tuple[str, str]]:
+    """Each line, and who wrote it."""
 
+    def looks_typed(line: str) -> bool:
+        return bool(_USERS.match(line)) and (line[-2:].isspace() or not is_untrimmed)
+
+    quoted = quoted_labels(text, looks_typed, stop="> ^C")
+    numbered = enumerate(lines(text))
+    for is_typed, run in groupby(numbered, lambda n: looks_typed(n[1]) and n[0] not in quoted):
+        for line, is_fenced in fenced_lines("\n".join(line for _, line in run).encode()):
+            is_programs = _PROGRAMS.match(line) and not is_fenced
+            yield line, "user" if is_typed else "program" if is_programs else "agent"
+
+
+def _read_session(text: bytes, is_untrimmed: bool, time: str, chat: Chat, reading: Reading) -> None:
     commanded = None  # `/code text` is logged again as `text`.
-    for who, run in groupby(fenced_lines(text, ("#### ", "> "), _ANSWER_ENDS), writer):
+    for who, run in groupby(_writers(text, is_untrimmed), lambda written: written[1]):
         if who == "program":
             reading.skip("program output")
         elif who == "agent":

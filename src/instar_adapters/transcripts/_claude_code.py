@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from instar_adapters.transcripts._json import Document, fields, is_set, string, word
+from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
+from instar_adapters.transcripts._parts import rewound, spoken_text
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import Transcript
+from instar_proto.injected import PLAN_FEEDBACK
 
 _OWN_TYPES = ("file-history-snapshot", "queue-operation", "permission-mode", "last-prompt")
 _NOT_SPOKEN = {
@@ -28,6 +30,7 @@ def _is_row(row: dict[str, Any]) -> bool:
 def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
     chat = Chat(reading)
     titles: dict[str, Any] = {}
+    undone = rewound(_links(document))
 
     def speech() -> Iterator[tuple[str, Any, Any]]:
         """Each spoken row's answer id, which is "" for a person's, with its content and time."""
@@ -40,8 +43,12 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
             if word(attachment.get("type")) == "queued_command":
                 row |= attachment
                 kind, message = "user", {"content": attachment.get("prompt")}
+            if row.get("plancontent"):  # The agent's plan, to which the user may have added.
+                said = spoken_text("agent", message.get("content"), reading.skip)
+                message["content"] = said.partition(PLAN_FEEDBACK)[2] or {"type": "agent's plan"}
             ids = {string(row.get("uuid")), string(row.get("source_uuid"))} - {""}
-            if reason := "repeat" if ids & seen else _why_not_speech(kind, row, message):
+            reason = "repeat" if ids & seen else _why_not_speech(kind, row, message)
+            if reason := reason or ("rewound turn" if ids & undone else None):
                 reading.skip(reason)
                 continue
             seen |= ids
@@ -59,6 +66,25 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
         if parts:
             chat.say("agent", parts, started)
     yield chat.transcript(title=titles.get("customtitle") or titles.get("aititle"))
+
+
+def _links(document: Document) -> Iterator[tuple[str, str, bool]]:
+    previous_parent = "none yet"
+    for row in document.objects(lambda _: None):
+        kind, message = word(row.get("type")), fields(row.get("message"))
+        content = message.get("content")
+        is_prompt = (
+            kind == "user"
+            and not _why_not_speech(kind, row, message)
+            and all(fields(part).get("type") != "tool_result" for part in items(content))
+            and bool(spoken_text("user", content, lambda _: None))
+        )
+        parent = string(row.get("parentuuid") or row.get("logicalparentuuid"))
+        # A first prompt can be rewound too, unless the file has no chain to tell by.
+        start = f"start of {row.get('sessionid')}" if is_prompt and previous_parent else ""
+        yield string(row.get("uuid")), parent or start, is_prompt
+        if kind in ("user", "assistant"):
+            previous_parent = parent
 
 
 def _why_not_speech(kind: str, row: dict[str, Any], message: dict[str, Any]) -> str | None:

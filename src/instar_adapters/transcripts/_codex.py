@@ -37,7 +37,14 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
         source, author, content = _speech(row)
         if source == "session_meta":
             is_subagent |= "subagent" in fields(fields(row.get("payload")).get("source"))
-        if author is None or author == "system":
+        if source == "thread_rolled_back":
+            turns = fields(row.get("payload")).get("num_turns")
+            while isinstance(turns, int) and turns > 0 and chat.messages:
+                turns -= chat.messages.pop().author == "user"
+                reading.skip("rewound turn")
+            recorded.clear()
+            kept.clear()
+        elif author is None or author == "system":
             reading.skip("system or tool message" if author else source)
         elif is_subagent:
             reading.skip("subagent message")

@@ -10,7 +10,7 @@ from instar_adapters.transcripts._codex import CODEX
 from instar_adapters.transcripts._discord import DISCORD
 from instar_adapters.transcripts._gemini import AI_STUDIO, GEMINI_CLI
 from instar_adapters.transcripts._json import Document, fields, is_list, items
-from instar_adapters.transcripts._openclaw import OPENCLAW
+from instar_adapters.transcripts._openclaw import OPENCLAW, TRAJECTORY
 from instar_adapters.transcripts._plain import PLAIN
 from instar_adapters.transcripts._reading import Format, Reading
 from instar_adapters.transcripts._roles import GEMINI, LANGCHAIN, MESSAGES, RESPONSES, SHAREGPT
@@ -25,7 +25,7 @@ from instar_proto.errors import TooLarge, UsageError
 _EXPORTS = (CHATGPT, CLAUDE, OPEN_WEBUI, AI_STUDIO, DISCORD)
 _JSON_FORMATS = (
     *_EXPORTS,
-    *(CODEX, GEMINI_CLI, CLAUDE_CODE, OPENCLAW),
+    *(CODEX, GEMINI_CLI, CLAUDE_CODE, OPENCLAW, TRAJECTORY),
     *(SHAREGPT, TELEGRAM, GEMINI, LANGCHAIN, RESPONSES, MESSAGES, SLACK),
 )
 _TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)

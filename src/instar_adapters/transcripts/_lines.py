@@ -4,7 +4,8 @@ A text is kept as UTF-8: as a string, one emoji would make all of it four bytes 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 _LINE = re.compile(rb"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
@@ -17,15 +18,9 @@ def lines(text: bytes) -> Iterator[str]:
         yield _COLOUR.sub("", found[1].decode(errors="ignore")).lstrip("\ufeff")
 
 
-def fenced_lines(
-    text: bytes, no_fence: tuple[str, ...] = (), cut_off: tuple[str, ...] = ()
-) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether a closed fence holds it: a pasted log's `User:` is no turn.
-
-    A line that starts with one of `no_fence` opens and closes nothing. One that starts with one
-    of `cut_off` shows that an open fence was never closed.
-    """
-    spans = _fences(text, no_fence, cut_off) if b"```" in text or b"~~~" in text else iter(())
+def fenced_lines(text: bytes) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether a closed fence holds it: a pasted log's `User:` is no turn."""
+    spans = _fences(text) if b"```" in text or b"~~~" in text else iter(())
     span = next(spans, None)
     for number, line in enumerate(lines(text)):
         if span and number > span[1]:
@@ -33,15 +28,46 @@ def fenced_lines(
         yield line, span is not None and number > span[0]
 
 
-def _fences(
-    text: bytes, no_fence: tuple[str, ...], cut_off: tuple[str, ...]
-) -> Iterator[tuple[int, int]]:
+def quoted_labels(
+    text: bytes, is_label: Callable[[str], object], *, after: str = "", stop: str = "\n"
+) -> set[int]:
+    """The numbers of the lines that look like a turn's label, but that a code fence holds.
+
+    An answer that was stopped leaves its fence open, and then no later turn has a closing mark
+    left over. A true label follows the line `after`, and `stop` opens a line of a stopped turn.
+    """
+    quoted: set[int] = set()
+    if b"```" not in text and b"~~~" not in text:
+        return quoted
+    inside: list[int] | None = None
+    marks, last, previous, is_stopped = 0, "", "", False
+    for number, line in enumerate(chain(lines(text), [None])):
+        if line is not None and not is_label(line):
+            is_stopped |= line.startswith(stop)
+            if (line.count("```") % 2 or line.startswith("~~~")) and not line.startswith("> "):
+                marks, last = marks + 1, line
+        elif line and marks % 2 and after and previous != after:
+            quoted.add(number)
+        else:
+            if is_stopped:
+                inside = None
+            elif marks % 2 and inside and not last.strip("`~ \t"):
+                quoted.update(inside)
+                inside = None
+            elif marks % 2:
+                inside = []
+            if inside is not None:
+                inside.append(number)
+            marks, is_stopped = 0, False
+        previous = (line or "").strip() or previous
+    return quoted
+
+
+def _fences(text: bytes) -> Iterator[tuple[int, int]]:
     opener, opened_at = "", 0
     for number, line in enumerate(lines(text)):
-        if line.startswith(cut_off):
-            opener = ""
         marks = _FENCE.findall(line)
-        if len(marks) % 2 == 0 or line.startswith(no_fence):
+        if len(marks) % 2 == 0:
             continue
         mark = marks[-1].strip()
         if not opener:

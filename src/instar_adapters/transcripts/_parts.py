@@ -1,7 +1,7 @@
 """A message's content, and a conversation's branches, as most JSON formats have them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from instar_adapters.transcripts._json import fields, is_set, string, word
@@ -53,6 +53,31 @@ def without_elements(text: str, opening: re.Pattern[str]) -> str:
         end = text.find(closing, found.end())
         position = len(text) if end < 0 else end + len(closing)
     return "".join([*kept, text[position:]])
+
+
+def rewound(rows: Iterable[tuple[str, str, bool]]) -> set[str]:
+    """The ids of a session's rows that its user went back on.
+
+    A row is its id, its parent's and whether it is a typed prompt. Only prompts that follow the
+    same turn are rivals: parallel tools and hooks fork a session too, and its chain may have gaps.
+    """
+    turn_of: dict[str, str] = {}
+    before: dict[str, str] = {}
+    for key, parent, is_prompt in rows:
+        if key and key not in turn_of:
+            turn = turn_of.get(parent, parent)
+            turn_of[key] = key if is_prompt or not turn else turn
+            if is_prompt and turn:
+                before[key] = turn
+    chosen: dict[str, str] = {}
+    for prompt in reversed(before):
+        while prompt in before and before[prompt] not in chosen:
+            chosen[before[prompt]], prompt = prompt, before[prompt]
+    left: set[str] = set()
+    for prompt, turn in before.items():
+        if turn in left or chosen[turn] != prompt:
+            left.add(prompt)
+    return {key for key, turn in turn_of.items() if turn in left}
 
 
 def current_branch(

@@ -54,7 +54,9 @@ class _Entry(Struct):
 
 
 def _is_entry(record: dict[str, Any]) -> bool:
-    return "ts" in record and "role" not in record
+    """Logs have a `ts` too."""
+    is_message = record.get("type") == "message" or record.keys() & {"text", "subtype"}
+    return "ts" in record and "role" not in record and bool(is_message)
 
 
 def _read_one_day(document: Document, reading: Reading) -> Iterator[Transcript]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 
-from instar_adapters.transcripts._lines import fenced_lines, lines
+from instar_adapters.transcripts._lines import fenced_lines, lines, quoted_labels
 from instar_adapters.transcripts._parts import without_elements
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import Transcript
@@ -15,6 +15,7 @@ _LABEL = re.compile(r"\s*+_\*\*(user|assistant|agent)\b(.{0,200})\*\*_\s*+", re.
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:?\d\d)?")
 _TITLE = re.compile(r"# (.{1,300}?)(?: \(\d{4}-[^()]{0,30}\))?\s*")
 _NOT_SPEECH = re.compile(r"(?<!`)<(think|tool-use)[\s>]")
+_TOOL_TAG = re.compile(rb"(?<![^\r\n])<tool-use[\s>]|(?<!`)</tool-use>(?=[ \t]*+(?:[\r\n]|\Z))")
 
 
 def _is_history(head: bytes) -> bool:
@@ -23,17 +24,26 @@ def _is_history(head: bytes) -> bool:
 
 
 def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
-    chat, turns = Chat(reading), _turns(text)
+    chat, turns = Chat(reading), _turns(_without_tool_calls(text, reading))
     _, preamble = next(turns)
     title = next((found[1] for line in preamble if (found := _TITLE.fullmatch(line))), None)
     started = _TIME.search("\n".join(preamble))
+    seen: set[str] = set()
+    is_in_call = False
     for label, body in turns:
         assert label is not None
+        said = "\n".join(body).strip()
+        # A tool that read this very file, and was cut short, gives earlier turns again.
+        opening = label[0].strip() + ("" if _TIME.search(label[2]) else said.split("\n")[0][:30])
+        if is_in_call and opening in seen:
+            reading.skip("tool call")
+            continue
+        seen.add(opening)
+        is_in_call = label[1].lower() != "user" and _ends_in_a_call(said)
         notes = label[2].lower()
         if "sidechain" in notes or "<synthetic>" in notes:
             reading.skip("subagent message" if "sidechain" in notes else "error text")
             continue
-        said = "\n".join(body)
         if _NOT_SPEECH.search(said) and label[1].lower() != "user":
             reading.skip("thinking or tool call")
             said = without_elements(said, _NOT_SPEECH)
@@ -47,7 +57,7 @@ def _turns(text: bytes) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
     """Each label with the lines under it, after those that come before any label."""
     label: re.Match[str] | None = None
     body: list[str] = []
-    quoted = _quoted_labels(text) if b"```" in text or b"~~~" in text else set()
+    quoted = quoted_labels(text, _LABEL.fullmatch, after="---")
     for number, line in enumerate(lines(text)):
         if (found := _LABEL.fullmatch(line)) and number not in quoted:
             yield label, body
@@ -57,31 +67,30 @@ def _turns(text: bytes) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
     yield label, body
 
 
-def _quoted_labels(text: bytes) -> set[int]:
-    """The lines of labels that a code fence holds.
+def _without_tool_calls(text: bytes, reading: Reading) -> bytes:
+    """A call's output may quote any part of a history, with labels and other calls in it."""
+    opened: list[int] = []
+    calls: list[tuple[int, int]] = []
+    for tag in _TOOL_TAG.finditer(text):
+        if not tag[0].startswith(b"</"):
+            opened.append(tag.start())
+        elif opened or (calls and text[tag.start() - 1] in b"\r\n"):
+            # With none open, the last call was closed too early by what it quoted.
+            start = opened.pop() if opened else calls[-1][0]
+            while calls and calls[-1][0] >= start:
+                calls.pop()
+            calls.append((start, tag.end()))
+    kept, position = [], 0
+    for start, end in calls:
+        reading.skip("tool call")
+        kept.append(text[position:start])
+        position = end
+    return b"".join([*kept, text[position:]])
 
-    An answer that was stopped leaves its fence open. The next label then follows a rule, and no
-    later turn has a closing mark left over.
-    """
-    quoted: set[int] = set()
-    inside: list[int] | None = None
-    marks, last, previous = 0, "", ""
-    for number, line in enumerate(chain(lines(text), ["---", "_**User**_"])):
-        if line.count("```") % 2 or line.startswith("~~~"):
-            marks, last = marks + 1, line
-        elif marks % 2 and previous != "---" and _LABEL.fullmatch(line):
-            quoted.add(number)
-        elif _LABEL.fullmatch(line):
-            if marks % 2 and inside and not last.strip("`~ \t"):
-                quoted.update(inside)
-                inside = None
-            elif marks % 2:
-                inside = []
-            if inside is not None:
-                inside.append(number)
-            marks = 0
-        previous = line.strip() or previous
-    return quoted
+
+def _ends_in_a_call(said: str) -> bool:
+    is_fenced = "Tool use:" in said and said.count("```") % 2 == 1
+    return is_fenced or "<tool-use" in said or said.count("<details") > said.count("</details")
 
 
 def _blocks(turn: str, reading: Reading) -> Iterator[str]:
