@@ -197,7 +197,7 @@ async def test_an_edit_counts_for_the_next_review(gated, rules, model):
         await kit.instar.review("t", "Hello.")
         await kit.idle()
         assert model.shown[-1]["constraints"] == ["Constrants: Never joke"]
-        rules.write_text("## Constraints\n## Notes\n- Never joke\n")
+        rules.write_text("## Constraints\n<!-- - Never joke -->\n")
         await kit.instar.review("t", "Hello.")
         await kit.idle()
     assert "Never joke" not in str(model.shown[-1])

@@ -170,7 +170,7 @@ def test_show_needs_no_database_and_names_what_is_wrong(cli, tmp_path):
     assert "the whole document counts as the rules" in cli("org", "show", "a.md")[1]
     (tmp_path / "a.md").write_text("## Goals\n## Rules\n- Never joke\n")
     status, out, err = cli("org", "show", "a.md", "--json")
-    assert (status, json.loads(out)) == (0, None) and "line 3" in err
+    assert (status, json.loads(out)["constraints"][0]["text"], err) == (0, "Never joke", "")
     (tmp_path / "a.md").write_text("## Constraints\n- Never joke\n", encoding="utf-16")
     status, _, err = cli("org", "show", "a.md")
     assert status == 1 and "UTF-8" in err

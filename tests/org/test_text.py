@@ -42,7 +42,7 @@ def test_odd_markdown_keeps_its_rules(body, expected):
 
 
 def test_warnings_name_the_line_in_the_file():
-    text = "---\na: b\n---\n<!--\n\n-->\n- lost\n## Constraints\n- [only: ] x\n```\n<!--"
+    text = "---\na: b\n---\n<!--\n\n-->\n- [except:] y\n## Constraints\n- [only: ] x\n```\n<!--"
     lines = [warning.split(":")[0] for warning in org.parse(text).warnings]
     assert lines == ["line 7", "line 9", "line 10", "line 11"]
 
@@ -57,7 +57,7 @@ def test_rules_that_markdown_hides_by_accident_are_warned_of(text):
 def test_the_result_is_bounded_by_the_input():
     text = "## Constraints\n" + "long " * 2000 + ":\n" + "- a\n" * 2000
     assert sum(len(c.text) for c in org.parse(text).intent.constraints) < len(text)
-    assert len(org.parse("- a\n" * 2000 + "## Goals").warnings) == 101
+    assert len(org.parse("# Appendix\n" + "- a\n" * 2000 + "## Goals").warnings) == 101
     with pytest.raises(TooLarge):
         org.parse("x" * (2**20 + 1))
 
@@ -107,17 +107,25 @@ def test_a_draft_can_pose_neither_as_instructions_nor_as_the_verdict():
 
 
 @pytest.mark.parametrize(
-    ("heading", "is_warned"),
+    ("text", "rules"),
     [
-        ("## Contraints", True),
-        ("## CONSTRIANTS:", True),
-        ("## Legal constraints", True),
-        ("## Contracts", False),
-        ("## Background", False),
-        ("# Our shop's constraints", False),
+        (
+            "## Safety\n- No medical advice\n- Refunds",
+            ["Safety: No medical advice", "Safety: Refunds"],
+        ),
+        ("## Contraints\nKeine Rechtsberatung.", ["Contraints: Keine Rechtsberatung."]),
+        ("# Shop\n## Off limits\n- politics", ["Shop: Off limits: politics"]),
+        ("### Never\n- upsell", ["Never: upsell"]),
+        ("\nDo not:\n- upsell", ["Do not: upsell"]),
+        ("\nNever give legal advice.\n\nWe review these yearly.", ["Never give legal advice."]),
+        ("## Appendix\n- suppliers\n- Never name them", ["Appendix: Never name them"]),
+        ("# Organizational Intent: A\nWe sell bikes.\n\nNever lie.", ["Never lie."]),
+        ("## Safety\n- [only: sms] No links", ["[only: sms] Safety: No links"]),
     ],
 )
-def test_prose_under_a_heading_that_nearly_opens_constraints_is_warned_of(heading, is_warned):
-    parsed = org.parse(f"{heading}\nNever give legal advice.\n## Goals\n- Be brief")
-    assert parsed.intent.constraints == ()
-    assert [warning[:7] for warning in parsed.warnings] == ["line 1:"] * is_warned
+def test_what_stands_outside_a_known_section_is_enforced(cli, tmp_path, text, rules):
+    (tmp_path / "a.md").write_text(f"## Goals\n- Be brief\n{text}")
+    status, out, _ = cli("org", "show", "a.md")
+    constraints, goals = out.split("GOALS")
+    assert (status, constraints.splitlines()[2:]) == (0, [f"- {rule}" for rule in rules])
+    assert goals.splitlines()[1:] == ["- Be brief"]

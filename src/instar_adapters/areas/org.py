@@ -46,7 +46,12 @@ class OrgArea(Area):
         self._triage: Callable[[Submission], Awaitable[bool]] | None = None
         self._has_started = False
         self._watchers = {
-            path: FileWatcher(Path(path), self._driver.clock, settings.settle_seconds)
+            path: FileWatcher(
+                Path(path),
+                self._driver.clock,
+                settings.settle_seconds,
+                path == settings.intent_file,
+            )
             for path in (settings.intent_file, settings.agent_file, settings.user_file)
             if path is not None and settings.enabled
         }

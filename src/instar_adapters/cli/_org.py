@@ -111,7 +111,7 @@ def drift(
 @app.command()
 def migrate(file: Annotated[Path, typer.Argument(metavar="FILE")], json: Json = False) -> None:
     """Add a section about the gate to an agent's instruction file, once."""
-    before = read_markdown(file)
+    before = read_markdown(file).text
     after = org.migrate(before)
     if after == before:
         _report({"changed": False}, f"{file} has the section already.", json)
@@ -125,7 +125,8 @@ def _parse(file: Path | None, config: Path | None) -> org.Parsed:
     path = file or settings.intent_file
     if path is None:
         raise FeatureOff("there is no intent file; set intent_file in [org]")
-    return org.parse(read_markdown(Path(path)), settings.named_channels)
+    loaded = read_markdown(Path(path), holds_rules=True)
+    return org.parse(loaded.text, settings.named_channels, loaded.imported)
 
 
 def _described(draft: views.StoredDraft) -> str:

@@ -7,7 +7,7 @@ from instar_proto.org._drift import Drift, analyse_drift
 from instar_proto.org._intent import Audience, Constraint, OrgIntent, session_text
 from instar_proto.org._matrix import HISTORY, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._migration import migrate
-from instar_proto.org._parser import Parsed, parse
+from instar_proto.org._parser import Parsed, imports_in, parse
 from instar_proto.org._spec import SPEC
 from instar_proto.org._tradeoffs import Tradeoff, resolve_tradeoff
 from instar_proto.org.events import CheckFile, Consult, ReadFile
@@ -49,6 +49,7 @@ __all__ = [
     "evaluate",
     "events",
     "flows",
+    "imports_in",
     "migrate",
     "parse",
     "release",

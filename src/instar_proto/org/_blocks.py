@@ -1,10 +1,9 @@
 """Lines into headings, list items and paragraphs."""
 
 import re
-from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
-from instar_proto.org._markdown import BULLET, Line
+from instar_proto.org._markdown import BULLET, IMPORT, Line
 from instar_proto.text import one_line
 
 Section = Literal["constraints", "goals", "values", "hierarchy"]
@@ -23,7 +22,6 @@ _RULE = re.compile(r"([-*_])(?:\s*+\1){2,}+")
 _UNDERLINE = re.compile(r"=++|-{2,}+")
 _BOLD = re.compile(r"\*\*(?:[^*]|\*(?!\*))++\*\*|__(?:[^_]|_(?!_))++__")
 _ITEM_OPENING = re.compile(r"(?:>\s++)*+(?:\[[ xX]?\](?:\s++|$))?")
-_LONG_WORD = re.compile(r"\b[a-z]{10,12}\b")
 _NESTING = 2
 _LOWEST_LEVEL = 6
 
@@ -46,12 +44,6 @@ def section_of(title: str, *, bare: bool = False) -> Section | None:
         return None
     sections: tuple[Section, ...] = ("constraints", "goals", "values", "hierarchy")
     return next(section for section in sections if found[section])
-
-
-def hints_at_constraints(title: str) -> bool:
-    """Whether a title has that word in it, even misspelt."""
-    words = _LONG_WORD.findall(title[:100].lower())
-    return bool(get_close_matches("constraints", words, 1, 0.85))
 
 
 def is_bold(text: str) -> bool:
@@ -129,6 +121,8 @@ class _Reader:
             return True
         if self._opening is None or self._after_gap:
             return False
+        if any(text[:1] == "@" and IMPORT.fullmatch(text) for text in (self._parts[0], line.text)):
+            return False  # An import must not take the scope of the rule above it.
         # A label set tight between two lists belongs to the second, not to the item above it.
         return not (
             self._is_item

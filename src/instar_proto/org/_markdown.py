@@ -4,11 +4,19 @@ This is not CommonMark, on purpose: there an unclosed fence or comment swallows 
 file, and an indented list is code. Either would drop rules without a word.
 """
 
+import posixpath
 import re
 from itertools import accumulate
 from typing import NamedTuple
 
 BULLET = re.compile(r"(?:[-*+]|\d{1,9}[.)])(?:\s++|$)|•\s*+")
+
+IMPORT = re.compile(
+    r"`[^`]*+`|(?<![^\s(*])@((?:[^\s@`*()\\]|\\ ){0,200}?"
+    r"\.(?:md|markdown|mdc|txt|[a-z]{1,20}rules))(?![\w/-]|\.\w)",
+    re.IGNORECASE,
+)
+"""`@AGENTS.md`, or a code span, which imports nothing. Files of other kinds are not rules."""
 
 _LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
 _QUOTE_MARKERS = re.compile(r"\A(\s*+)(?:>\ ?(?:\ {1,3}(?=>))?)++")
@@ -43,6 +51,15 @@ def visible_lines(text: str, problems: list[Problem]) -> list[Line]:
         lines.append(Line(start + 1, len(kept) - len(kept.lstrip()), kept.strip()))
         start = end + 1
     return lines
+
+
+def imported_paths(line: str, importer: str) -> list[str]:
+    """The files that a line of `importer` imports. All paths start at the first file's folder."""
+    names = (
+        [name.replace("\\ ", " ") for name in IMPORT.findall(line) if name] if "@" in line else []
+    )
+    folder = posixpath.dirname(importer)
+    return [posixpath.normpath(n if n[0] == "~" else posixpath.join(folder, n)) for n in names]
 
 
 def _after_front_matter(raw: list[str], problems: list[Problem]) -> int:

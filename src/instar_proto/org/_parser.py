@@ -1,8 +1,9 @@
 """ORG-INTENT.md into an `OrgIntent`, in time linear in its size."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,13 +13,12 @@ from instar_proto.org._blocks import (
     Block,
     Section,
     ends_in_colon,
-    hints_at_constraints,
     is_bold,
     read_blocks,
     section_of,
 )
 from instar_proto.org._intent import SCOPE, Audience, Constraint, OrgIntent
-from instar_proto.org._markdown import BULLET, Line, Problem, visible_lines
+from instar_proto.org._markdown import BULLET, IMPORT, Line, Problem, imported_paths, visible_lines
 from instar_proto.org.settings import MAX_FILE_SIZE
 
 _WHOLE_DOCUMENT = (
@@ -42,8 +42,19 @@ _BARE_TITLE = re.compile(
     r"[\W\d_]*+(?:(?:our )?(?:rules|guidelines|policy|instructions|code of conduct)|\w++\.md)\W*+",
     re.IGNORECASE,
 )
+_ASIDE = re.compile(r"[\W\d_]*+(?:non[- ]?goals|appendix)\W*+", re.IGNORECASE)
+_BAN = r"never|do not|don['’]t|must not|avoid|forbidden|prohibited|banned"
+_OPENS_BANS = re.compile(rf"[\W\d_]*+(?:{_BAN})\b", re.IGNORECASE)
+_ORDER = re.compile(
+    rf"(?<![a-z])(?:{_BAN}|always|must|shall|may not|under no|not allowed)(?![a-z])"
+    r"|\A\W*+(?:no|only|except)\b",
+    re.IGNORECASE,
+)
 _OUTRANKS = re.compile(r"[-=]?>|[›»]")
 _AGENT_INTENT = re.compile(r"[\W\d_]*+intent\b", re.IGNORECASE)
+
+_Part = tuple[Section | None, Block, list[Block]]
+"""A heading and its body, with the known section that it opens."""
 
 
 class Parsed(Struct, frozen=True):
@@ -71,49 +82,100 @@ class Parsed(Struct, frozen=True):
         return "\n".join(lines)
 
 
-def parse(text: str, channels: Iterable[str] = ()) -> Parsed:
-    """Read a rules file. A document with none of the known sections counts whole as constraints.
+class _File(NamedTuple):
+    """A file to read, and where it was imported: in an otherwise empty section, or in a scope."""
+
+    path: str = ""
+    section: Section | None = None
+    scope: Constraint = Constraint("")
+
+    def within(self, rule: Constraint) -> Constraint:
+        return rule if rule.only or rule.except_ else replace(self.scope, text=rule.text)
+
+
+def parse(
+    text: str, channels: Iterable[str] = (), imported: Mapping[str, str | None] | None = None
+) -> Parsed:
+    """Read a rules file. What stands outside the known sections counts as constraints.
 
     Args:
         text: The file, in Markdown.
         channels: Those that a scope tag may name without a warning, beside the common ones.
+        imported: The text of each file that it imports, by its path from the file's folder.
 
     Raises:
         TooLarge: If the text is over 1 MB.
     """
     if len(text) > MAX_FILE_SIZE:
         raise TooLarge(f"the intent file is over the limit of {MAX_FILE_SIZE:,} characters")
-    problems: list[Problem] = []
-    lines = visible_lines(text, problems)
-    blocks = read_blocks(lines)
-    constraints: list[tuple[Block, Constraint]] = []
-    listed: dict[Section, list[str]] = {"goals": [], "values": [], "hierarchy": []}
-    sections = list(_sections(blocks))
-    is_whole = not any(section for section, _, _ in sections)
-    if is_whole:
-        constraints += _whole_document(sections, problems)
-    for section, heading, body in () if is_whole else sections:
-        if section is None:
-            problems += _unenforced(heading, body)
-        elif section == "constraints":
-            constraints += _constraints(body, problems)
-        else:
-            listed[section] += _entries(body, is_ranking=section == "hierarchy")
-    problems += _unknown_channels(constraints, channels)
-    intent = OrgIntent(
-        _name(blocks),
-        tuple(constraint for _, constraint in constraints),
-        tuple(listed["goals"]),
-        tuple(listed["values"]),
-        tuple(listed["hierarchy"]),
-    )
-    is_present = bool(constraints) or any(listed.values())
+    texts, channels = {**(imported or {}), "": text}, tuple(channels)
+    rules = _Rules()
+    files, warnings = [_File()], list[str]()
+    for file in files:
+        problems: list[Problem] = []
+        for line, found in rules.read(texts[file.path] or "", file, channels, problems):
+            if texts.get(found.path) is None:
+                cause = "is missing or outside the project, so its rules are not enforced"
+                problems.append(Problem(line, f"@{found.path} {cause}"))
+            elif found not in files:
+                # Imported in two different ways, a file applies everywhere.
+                is_new = all(found.path != other.path for other in files)
+                files += [found] if is_new else {_File(found.path)} - {*files}
+        where = f"{file.path}, " if file.path else ""
+        warnings += [f"{where}line {line}: {cause}" for line, cause in sorted(problems)]
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS:] = [f"and {len(warnings) - _MAX_WARNINGS:,} more"]
+    lists = [tuple(entries) for entries in rules.listed.values()]
+    if not (rules.constraints or any(lists)):
+        return Parsed(None, tuple(warnings), text, tuple(rules.outline))
     return Parsed(
-        intent if is_present else None,
-        (*([_WHOLE_DOCUMENT] if is_whole and is_present else []), *_warnings(problems)),
+        OrgIntent(rules.name or "Unknown", tuple(rules.constraints), *lists),
+        (*([] if rules.has_sections else [_WHOLE_DOCUMENT]), *warnings),
         text,
-        _outline(lines, blocks, constraints),
+        tuple(rules.outline),
     )
+
+
+def imports_in(text: str, path: str = "") -> list[str]:
+    """The paths of the files that a rules file imports. `path` is its own, if it was imported."""
+    lines = visible_lines(text, []) if imported_paths(text.replace("`", " "), path) else []
+    return [found for block in read_blocks(lines) for found in imported_paths(block.text, path)]
+
+
+class _Rules:
+    """Gathers the files' rules. Each is read alone, so that its headings end with it."""
+
+    def __init__(self) -> None:
+        self.name = ""
+        self.has_sections = False
+        self.constraints: list[Constraint] = []
+        self.listed: dict[Section, list[str]] = {"goals": [], "values": [], "hierarchy": []}
+        self.outline: list[tuple[str, Constraint | None]] = []
+
+    def read(
+        self, text: str, file: _File, channels: Iterable[str], problems: list[Problem]
+    ) -> list[tuple[int, _File]]:
+        """Gives the files that this one imports, each with its line."""
+        lines = visible_lines(text, problems)
+        blocks = read_blocks(lines)
+        sections = list(_sections(blocks, file.section))
+        imports = list(_take_imports(sections, file))
+        self.has_sections |= any(section for section, _, _ in sections)
+        self.name = self.name or _name(blocks)
+        found = list(_outside(sections, problems))
+        for section, _, body in sections:
+            if section == "constraints":
+                found += _constraints(body, problems)
+            elif section:
+                entries, remarks = _entries(body, is_ranking=section == "hierarchy")
+                self.listed[section] += [str(file.within(Constraint.of(e))) for e in entries]
+                found += [(b, _scoped(b, problems)) for b in remarks if _ORDER.search(b.text)]
+        found.sort(key=lambda pair: pair[0].first)
+        problems += _unknown_channels(found, channels)
+        self.constraints += [file.within(rule) for _, rule in found]
+        if not file.path:
+            self.outline += _outline(lines, blocks, found)
+        return imports
 
 
 def agent_intent(text: str) -> str:
@@ -128,15 +190,19 @@ def agent_intent(text: str) -> str:
     return "\n".join(body)
 
 
-def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, Block, list[Block]]]:
-    section: Section | None = None
+def _sections(blocks: list[Block], first: Section | None) -> Iterator[_Part]:
+    section = first if all(block.kind != "heading" for block in blocks) else None
     heading = Block("heading", 0, 0, "")
     body: list[Block] = []
     for block in blocks:
-        if block.kind == "heading":
+        is_lead_in = block.kind == "paragraph" and ends_in_colon(block.text)
+        if is_lead_in and section not in (None, "constraints") and _OPENS_BANS.match(block.text):
+            yield section, heading, body  # Else its list would be goals, of the opposite sense.
+            section, heading, body = "constraints", heading, []
+        elif block.kind == "heading":
             is_deeper = section is not None and block.level > heading.level
             opened = section_of(block.text, bare=is_deeper)
-            if opened or not is_deeper:
+            if opened or not is_deeper or _OPENS_BANS.match(block.text):
                 yield section, heading, body
                 section, heading, body = opened, block, []
                 continue
@@ -144,24 +210,48 @@ def _sections(blocks: list[Block]) -> Iterator[tuple[Section | None, Block, list
     yield section, heading, body
 
 
-def _whole_document(
-    sections: list[tuple[Section | None, Block, list[Block]]], problems: list[Problem]
-) -> Iterator[tuple[Block, Constraint]]:
+def _take_imports(sections: list[_Part], importer: _File) -> Iterator[tuple[int, _File]]:
+    """A block that only imports is no rule itself, and is taken out."""
+    for section, heading, body in sections:
+        imports = [(block, imported_paths(block.text, importer.path)) for block in body]
+        kept = [block for block, paths in imports if not (paths and _only_imports(block))]
+        body[:] = kept or [heading] * bool(body)  # With no body, the heading would be a rule.
+        for block, paths in imports:
+            scope = replace(importer.within(Constraint.of(block.text)), text="")
+            for path in paths:
+                yield block.first, _File(path, None if kept else section, scope)
+
+
+def _only_imports(block: Block) -> bool:
+    rest = IMPORT.sub(lambda found: "" if found[1] else found[0], Constraint.of(block.text).text)
+    return not any(map(str.isalnum, rest))
+
+
+def _outside(sections: list[_Part], problems: list[Problem]) -> Iterator[tuple[Block, Constraint]]:
     """Each rule keeps its headings, since a list under "Never" means its opposite without them."""
+    is_whole = not any(section for section, _, _ in sections)
     above: list[Block] = []
-    for index, (_, heading, body) in enumerate(sections):
+    for index, (section, heading, body) in enumerate(sections):
         above = [outer for outer in above[-6:] if outer.level < heading.level]
+        if section:
+            continue
         has_parts = index + 1 < len(sections) and sections[index + 1][1].level > heading.level
         is_sentence = len(heading.text.split()) >= _FEWEST_WORDS_IN_A_RULE and heading.level > 1
-        if is_sentence and not (body or has_parts):
+        is_title, is_aside = _TITLE.match(heading.text), _ASIDE.fullmatch(heading.text)
+        if is_sentence and not (body or has_parts or is_title):
             body = [heading._replace(kind="paragraph")]
-        elif heading.text and not (
-            _TITLE.match(heading.text) or _BARE_TITLE.fullmatch(heading.text)
-        ):
+        elif heading.text and not (is_title or _BARE_TITLE.fullmatch(heading.text)):
             above.append(heading)
         label = "".join(f"{h.text[:_MAX_HEADING_CHARACTERS].rstrip(':')}: " for h in above[-2:])
         for block, rule in _constraints(body, problems, skips_labels=False):
-            yield block, replace(rule, text=label + rule.text)
+            is_background = is_aside or (is_title and block.kind == "paragraph")
+            if is_whole or not is_background or _ORDER.search(str(rule)):
+                yield block, replace(rule, text=label + rule.text)
+            else:
+                advice = (
+                    "this reads as background, so is not enforced; a rule goes under Constraints"
+                )
+                problems.append(Problem(block.first, advice))
 
 
 def _unknown_channels(
@@ -174,17 +264,6 @@ def _unknown_channels(
                 known.add(name)  # One warning for a name is enough.
                 fix = "if it is not misspelt, list it in org.channels"
                 yield Problem(block.first, f'nothing names a channel "{name[:40]}": {fix}')
-
-
-def _unenforced(heading: Block, body: list[Block]) -> list[Problem]:
-    """What looks like rules outside any section. Prose under the file's title does not."""
-    if items := [block for block in body if block.kind == "item"]:
-        outside = "this list item is outside any section, so is not enforced"
-        return [Problem(item.first, outside) for item in items]
-    if body and heading.level > 1 and hints_at_constraints(heading.text):
-        advice = 'this heading does not start with "Constraints", so its text is not enforced'
-        return [Problem(heading.first, advice)]
-    return []
 
 
 def _constraints(
@@ -229,28 +308,21 @@ def _scoped(block: Block, problems: list[Problem]) -> Constraint:
     return rule
 
 
-def _entries(body: list[Block], *, is_ranking: bool) -> list[str]:
-    entries = [block.text for block in body if block.kind == "item"] or [
-        block.text
-        for block in body
-        if block.kind == "paragraph" and (not is_ranking or _OUTRANKS.search(block.text))
-    ]
-    if not is_ranking:
-        return entries
-    return [rank for entry in entries for part in _OUTRANKS.split(entry) if (rank := part.strip())]
+def _entries(body: list[Block], *, is_ranking: bool) -> tuple[list[str], list[Block]]:
+    """A section's entries, and the paragraphs that stand beside them and lead into nothing."""
+    prose = [block for block in body if block.kind == "paragraph"]
+    used = {block: block.text for block in body if block.kind == "item"} or {
+        block: block.text for block in prose if not is_ranking or _OUTRANKS.search(block.text)
+    }
+    remarks = [block for block in prose if block not in used and not ends_in_colon(block.text)]
+    parts = (_OUTRANKS.split(text) if is_ranking else [text] for text in used.values())
+    return [entry for ranks in parts for rank in ranks if (entry := rank.strip())], remarks
 
 
 def _name(blocks: list[Block]) -> str:
     titles = (_TITLE.match(block.text) for block in blocks if block.kind == "heading")
     names = (title[1].strip("*_ ") for title in titles if title)
-    return next(filter(None, names), "Unknown")[:_MAX_NAME_CHARACTERS]
-
-
-def _warnings(problems: list[Problem]) -> tuple[str, ...]:
-    shown = [f"line {line}: {text}" for line, text in sorted(problems)[:_MAX_WARNINGS]]
-    if len(problems) > _MAX_WARNINGS:
-        shown.append(f"and {len(problems) - _MAX_WARNINGS:,} more")
-    return tuple(shown)
+    return next(filter(None, names), "")[:_MAX_NAME_CHARACTERS]
 
 
 def _outline(

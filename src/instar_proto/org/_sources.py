@@ -17,13 +17,14 @@ from instar_proto.times import HOUR
 class Copy:
     """A file's text, and what is read from it when first needed."""
 
-    def __init__(self, text: str = "", channels: tuple[str, ...] = ()) -> None:
-        self.text = text
+    def __init__(self, loaded: Loaded, channels: tuple[str, ...] = ()) -> None:
+        self.loaded = loaded
+        self.text = loaded.text
         self._channels = channels
 
     @cached_property
     def parsed(self) -> Parsed:
-        return parse(self.text, self._channels)
+        return parse(self.text, self._channels, self.loaded.imported)
 
     @cached_property
     def agent_intent(self) -> str:
@@ -52,22 +53,28 @@ class Source(ConfiguredMachine):
             case Changed():
                 self._loaded_at = None
                 return []
-            case Loaded(text):
-                return self._loaded(text, now)
+            case Loaded():
+                return self._loaded(event, now)
             case Unreadable(reason):
                 return self._unreadable(reason)
             case _:
                 return self.other(event)
 
-    def _loaded(self, text: str, now: float) -> list[Effect]:
+    def _loaded(self, loaded: Loaded, now: float) -> list[Effect]:
         earlier = self.copy
-        if earlier and earlier.text.strip() and not text.strip():
+        is_same = earlier is not None and earlier.loaded == loaded
+        copy = earlier if earlier and is_same else Copy(loaded, self._channels)
+        if earlier and earlier.text.strip() and not loaded.text.strip():
             return self._unreadable("is empty")  # A save that got no further than truncating it.
-        self._loaded_at, self.trouble = now, None
-        if earlier and earlier.text == text:
-            return []
-        self.copy = Copy(text, self._channels)
-        if not (self._holds_rules and earlier):
+        for path, text in loaded.imported.items():
+            had_text = earlier and (earlier.loaded.imported.get(path) or "").strip()
+            # A file whose only rules cannot be found must not pass for one that has none.
+            if not (text or "").strip() and (had_text or (text is None and not copy.parsed.intent)):
+                return self._unreadable(
+                    f"imports {path}, which is missing, empty or outside the project"
+                )
+        self._loaded_at, self.trouble, self.copy = now, None, copy
+        if is_same or not (self._holds_rules and earlier):
             return []
         before, after = earlier.parsed, self.copy.parsed
         if before.intent and not after.intent:
@@ -93,7 +100,7 @@ def _kinds(warnings: tuple[str, ...]) -> Counter[str]:
 def current(path: str | None) -> Flow[Copy]:
     """Raises `ConfigError` if the file has never been read. With no path, the copy is empty."""
     if path is None:
-        return Copy()
+        return Copy(Loaded(""))
     # In turn, so that no review runs on the old rules while another waits for the new.
     return (yield from flow.in_turn(f"org file {path}", _refreshed(path)))
 
@@ -103,7 +110,8 @@ def _refreshed(path: str) -> Flow[Copy]:
         if (yield from flow.perform(CheckFile(path))):
             yield from flow.send(Source, path, Changed())
         if (yield from flow.read(Source, path, Source.is_stale)):
-            yield from flow.send(Source, path, Loaded((yield from flow.perform(ReadFile(path)))))
+            read = yield from flow.perform(ReadFile(path))
+            yield from flow.send(Source, path, Loaded(read) if isinstance(read, str) else read)
     except TaskFailed as failure:
         is_code = failure.reason in ("timeout", "error", "no_handler")
         reason = f"cannot be read ({failure.reason})" if is_code else failure.reason

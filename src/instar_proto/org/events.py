@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from instar_proto.machine import Event, Task
 from instar_proto.org._candidate import Candidate
@@ -96,9 +96,10 @@ class Changed(Event, frozen=True):
 
 
 class Loaded(Event, frozen=True):
-    """A file has been read."""
+    """A file has been read, with the files that it imports. One that was not found is None."""
 
     text: str
+    imported: dict[str, str | None] = field(default_factory=dict)
 
 
 class Unreadable(Event, frozen=True):
@@ -116,7 +117,7 @@ class CheckFile(Task[bool], frozen=True):
         return 60
 
 
-class ReadFile(Task[str], frozen=True):
+class ReadFile(Task[str | Loaded], frozen=True):
     """The file's text. A failure's reason is fit to follow the path in a sentence."""
 
     path: str
