@@ -32,7 +32,7 @@ def llama_server(log, *, embeddings=False):
 
 @contextmanager
 def ollama_server(folder):
-    """Gives the root URL of an Ollama with `smollm2` and `minilm`. Its files go in `folder`."""
+    """Gives the root URL of an Ollama with `smollm2`, `cramped` and `minilm`, kept in `folder`."""
     program, url = _program("ollama", "ollama"), f"http://127.0.0.1:{_free_port()}"
     with socket.socket() as nowhere:
         nowhere.bind(("127.0.0.1", 0))  # As its proxy, this keeps it from calling home.
@@ -40,7 +40,9 @@ def ollama_server(folder):
         proxy = f"http://127.0.0.1:{nowhere.getsockname()[1]}"
         variables |= {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
         with _running([program, "serve"], url, folder / "log", variables):
-            for name, model in (("smollm2", _model()), ("minilm", _embedder())):
+            cramped = f"{_model()}\nPARAMETER num_ctx 256"
+            models = {"smollm2": _model(), "cramped": cramped, "minilm": _embedder()}
+            for name, model in models.items():
                 (folder / "Modelfile").write_text(f"FROM {model}\nPARAMETER num_thread 1\n")
                 subprocess.run([program, "create", name], cwd=folder, env=variables, check=True)
             yield url

@@ -25,10 +25,10 @@ def base_url(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server}/v1")
 
 
-async def ask(model="smollm2", **door):
+async def ask(model="smollm2", question=PLAIN, **door):
     config = {"models": {"doors": {"openai": {"min_timeout": 600, "temperature": 0, **door}}}}
     async with Instar.open(":memory:", model=f"openai:{model}", config=config) as instar:
-        return await instar.models.ask(PLAIN), (await instar.models.attempts())[-1].entry
+        return await instar.models.ask(question), (await instar.models.attempts())[-1].entry
 
 
 async def test_it_keeps_to_the_schema_with_no_key():
@@ -42,10 +42,9 @@ async def test_it_keeps_to_the_output_cap():
 
 
 async def test_a_prompt_that_it_cuts_gets_no_verdict():
-    config = {"models": {"doors": {"openai": {"min_timeout": 600, "max_tokens": 64}}}}
-    async with Instar.open(":memory:", model="openai:smollm2", config=config) as instar:
-        answer = await instar.models.ask(Confirmation("We ship in May. " * 1000, "yes"))
-        record = (await instar.models.attempts())[-1].entry
+    answer, record = await ask(
+        "cramped", Confirmation("We ship in May. " * 50, "yes"), max_tokens=32
+    )
     assert answer.text is None and "OLLAMA_CONTEXT_LENGTH" in record.detail
 
 
