@@ -43,6 +43,7 @@ _CODE = r"""
         (?:[a-z_]{1,60}+\??\.){1,8}+[a-z_]{1,60}+
       | \$?(?:[a-z_]{1,40}(?:_|(?-i:(?=[A-Z]))))?(?:pass(?:word|wd)|secret|token|key|hash|pwd?)
         (?:_[a-z]{1,20}+)?
+      | (?-i:[a-z]{1,20}+_[a-z]{1,20}+)
     )(?(spaced)(?![^\s,;):}])|(?:[,;)}]|\ or\ ))
 """
 _LABELLED = re.compile(
@@ -51,6 +52,7 @@ _LABELLED = re.compile(
         (?:
             pass(?:word|wd|phrase) | secret | token | (?:\b|_)(?:pin|pwd) | _pass(?=\W{{0,3}}=)
           | (?:api|access|account|secret|private|signing|encryption|master)[ _-]?key(?:_base)?
+          | (?-i:_KEY)(?=[^\w\n]{{1,9}}[a-z_-]{{0,60}}+\d[\w-]{{3}})
         )
         (?:
             (?:\\?["']\]?)?(?::\ ?(?:str|string|bytes|secretstr))?
@@ -74,8 +76,8 @@ _LABELLED = re.compile(
 _IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security")
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?):\"]*")
 
-_DIGITS = re.compile(r"\d(?:[ .\xa0-]?\d){12,}+")
-_CARD_SHAPE = re.compile(r"\b(?=(\d{4}(\D)(?:\d{6}\2\d{4,5}|\d{4}\2\d{4}\2\d{4})|\d{13,19})\b)")
+_DIGITS = re.compile(r"\d(?:[ .\xa0\u2009-\u2013\u202f\u3000-]{0,3}\d){12,}+")
+_CARD_SHAPE = re.compile(r"\b(?=(\d{4}(\D+)(?:\d{6}\2\d{4,5}|\d{4}\2\d{4}\2\d{4})|\d{13,19})\b)")
 _ISSUED = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 _NUMBER_OF = r"""(?:[\W_]{0,3}(?:number|no|nr|id|code|is)){0,2}[\W_]{0,5}$"""

@@ -36,6 +36,8 @@ mysql --password «hunter2» shop
 Authorization: Basic «YW5uOmxldG1laW4=»
 curl 'https://shop.test/?token=«abcd1234»&action=wipe'
 TOKEN=«abcd1234»&&reboot
+ENV['STRIPE_KEY'] = «'abcd1234'»
+«4111 - 1111 - 1111 - 1111»
 charge my card «4111 1111 1111 1111»
 use «5555-5555-5555-4444» for order 12
 «3782 822463 10005» and «6011111111111117» 12/28 cvv «123»
@@ -65,6 +67,7 @@ password = input("Password: ").strip()
 print("token: " + token + "!")
 fields = ("password", "email")
 max_tokens = 4096
+password = user_input; CACHE_KEY = 'users:v2'
 if token is None: return {"token": token}
 TOKEN=`curl shop.test` SECRET="a $(reboot)"
 order 4111111111111111, invoice no. 5555 5555 5555 4444 and ORD-4242424242424242
