@@ -22,6 +22,7 @@ from instar_proto.beacon import Commitment, due_time
 from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.message import check_id, check_scopes, check_text, check_topic
 from instar_proto.times import iso
+from instar_proto.topics._arccheck import is_complete
 
 _INSTRUCTIONS = """\
 These tools hold what the user has decided, the organisation's rules and what you have promised.
@@ -116,9 +117,7 @@ class _Tools:
             clashes = [
                 f'It goes against what the user said: "{c.ref_text}"' for c in arc.goes_against
             ]
-            names = (name, *(self._scopes or ()))
-            is_empty = not [each for each in names if (await instar.topics.refs(each)).refs]
-            is_checked = is_checked and (arc.checked or is_empty)
+            is_checked = is_checked and is_complete(arc)
         problems = [*gate.feedback.splitlines(), *clashes]
         return {"ok": gate.send and not clashes, "checked": is_checked, "problems": problems}
 

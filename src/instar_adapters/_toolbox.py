@@ -53,7 +53,8 @@ class Toolbox:
         Args:
             function: Async or plain. A plain one runs on a thread.
             name: In place of the function's own.
-            action: What it amounts to, if `[permissions.tools]` does not list it.
+            action: What it amounts to, if `[permissions.tools]` does not list it. By default what
+                its name asks for, and at least a `low-write` unless `once` is false.
             only_if: A test of the arguments, which it gets as one dict. If false, no call runs.
             approval: True, or such a test. If true, the call is held for a person.
             key: The arguments that identify a call. By default, all.
@@ -90,7 +91,8 @@ class Toolbox:
                 f"the tool {tool.name} was called outside a turn; call it from the agent of"
                 " `reply`, or inside `with instar.tools.turn(topic, sender=...)`"
             )
-        action = checked_action(Action(tool.name, tool.arguments(args, kwargs), tool.action))
+        arguments = tool.arguments(args, kwargs)
+        action = checked_action(Action(tool.name, arguments, tool.action, only_reads=not tool.once))
         values = {name: tool.restored(name, plain) for name, plain in action.arguments.items()}
         is_within_limits = await _holds(tool.only_if, values)
         needs_approval = is_within_limits and await _holds(tool.approval, values)

@@ -57,6 +57,11 @@ def stalled_for(scope: str) -> str:
     return f"stalled/{digest(scope)}"
 
 
+def unread_for_scope(scope: str) -> str:
+    """On a topic with words that this scope may yet lack. Its value is until when they count."""
+    return f"unread/{digest(scope)}"
+
+
 def word_tags(text: str) -> list[str]:
     """Each is on the topics whose id, title or items have that term, with the latest such time."""
     return [f"word/{term}" for term in terms_of(text)]

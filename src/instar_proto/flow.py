@@ -65,6 +65,8 @@ __all__ = [
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_PARTS_AT_ONCE = 4
 M = TypeVar("M", bound=Machine)
 Entry = TypeVar("Entry", bound=Struct)
 
@@ -230,7 +232,19 @@ def perform(task: Task[T]) -> Flow[T]:
 
 
 def ask(question: Question[Any]) -> Flow[Answer]:
-    """Ask a model. A failure is in the answer and is never raised."""
+    """Ask a model, in parts if need be. A failure is in the answer and is never raised."""
+    parts = question.parts()
+    if len(parts) == 1:
+        return question.joined([(yield from _ask_once(question))])
+    answers: list[Answer] = []
+    for start in range(0, len(parts), _PARTS_AT_ONCE):
+        answers += yield from gather([*map(_ask_once, parts[start : start + _PARTS_AT_ONCE])])
+        if any(answer.is_outage for answer in answers):
+            break
+    return question.joined(answers)
+
+
+def _ask_once(question: Question[Any]) -> Flow[Answer]:
     try:
         return (yield from perform(Ask(question)))
     except TaskFailed as failure:

@@ -54,7 +54,7 @@ def scripted():
     model = ScriptedModel()
     model.on("topic-extraction", extract)
     model.on("arccheck", {"contradicts": [], "actsOn": []})
-    model.on("value-alignment", lambda d: {"pass": "We pay" not in d["draft"], "severity": "block"})
+    model.on("value-alignment", lambda d: {"pass": "We pay" not in d["draft"]})
     model.on("permission-intent", {"action": "chat", "tier": 1, "confidence": 1})
     model.on("hub-intent", {"intent": None, "confidence": 1})
     model.on("promise-detection", promises)

@@ -31,7 +31,7 @@ async def gated(tmp_path):
     (tmp_path / "rules.md").write_text("# Constraints\n- Name no database.")
     model = objecting_to("MySQL")
     model.on("permission-intent", "{}")
-    model.on("value-alignment", lambda data: {"pass": BAD not in str(data), "severity": "block"})
+    model.on("value-alignment", lambda data: {"pass": BAD not in str(data)})
     config = {
         "org": {"intent_file": str(tmp_path / "rules.md"), "holding_line": HOLDING_LINE},
         "permissions": {"mode": "enforce", "users": {"u1": "member", "u2": "owner"}},

@@ -32,7 +32,7 @@ def as_agent(messages):
 
 def as_reviewer(data):
     is_unconfirmed = "confirms" in data["draft"] and "confirms" not in str(data.get("evidence"))
-    return {"pass": not ("supplier" in data["draft"] or is_unconfirmed), "severity": "block"}
+    return {"pass": not ("supplier" in data["draft"] or is_unconfirmed)}
 
 
 @pytest.fixture

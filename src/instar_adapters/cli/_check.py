@@ -29,10 +29,10 @@ def check(
     if json:
         common.show_json(verdict)
         return
-    if not verdict.checked:
-        common.show(f"The draft was {verdict.reason}.")
-    elif verdict.fire:
+    if verdict.fire:
         common.show(f"{verdict.kind}: {verdict.reason}.\n{verdict.suggested_rewrite_hint}")
+    elif not verdict.checked:
+        common.show(f"The draft was {verdict.reason}.")
     elif not verdict.goes_against:
         common.show("Checked: the draft goes against nothing that is tracked.")
     for clash in verdict.goes_against:

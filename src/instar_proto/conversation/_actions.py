@@ -1,8 +1,8 @@
 """May this tool call run? By its sender's authority, the topic's decisions and the rules.
 
 Authority comes first and needs no model. The two questions are then asked side by side, each only
-if it has something to go by. If one cannot be answered, a floor action or a call with a constraint
-in scope is stopped; any other runs, marked as unchecked.
+if it has something to go by. If one cannot be answered in full, as when a user's words are unread,
+a floor action or a call with a constraint in scope is stopped; any other runs, marked as unchecked.
 """
 
 from collections.abc import Mapping
@@ -32,7 +32,14 @@ from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict
-from instar_proto.topics._arccheck import NO_ITEMS, unchecked
+from instar_proto.topics._arccheck import (
+    MAX_OFFERED_FOR_CALL,
+    NO_ITEMS,
+    NOT_READ,
+    is_complete,
+    short_of,
+    unchecked,
+)
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -43,6 +50,7 @@ ActionOutcome = Literal[
 
 _ANY_TOOL = "*"
 _MAX_EVIDENCE = 20
+_RECHECKS = 2
 _LOGGED_CHARACTERS = 500
 _NAME_CHARACTERS = 128
 _NOT_RUN = "This call was not run."
@@ -58,6 +66,8 @@ class Action(Struct, frozen=True):
     """Whether rules for outsiders apply. By default, as for a draft on the turn's channel."""
     evidence: tuple[Any, ...] = ()
     """What earlier tools returned, beside those whose results we keep."""
+    only_reads: bool = False
+    """The program's word that it changes nothing. A name that asks for more still counts."""
 
 
 class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -67,7 +77,7 @@ class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
     outcome: ActionOutcome
     feedback: str = ""
     checked: bool = True
-    """False if there was a rule or an item to check against, and that could not be done."""
+    """False if it was not checked against every rule and all that users have said."""
     warnings: tuple[str, ...] = ()
     """Findings that did not stop the call."""
     permission: permissions.PermissionVerdict | None = None
@@ -99,9 +109,8 @@ def check_action(
         verdict = _unauthorised(permission)
     else:
         draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
-        arc, opinion = yield from flow.both(
-            _arccheck(config, turn, draft), _consult(config, turn, action, kind, draft)
-        )
+        consulting = _consult(config, turn, action, kind, draft)
+        arc, opinion = yield from _with_arccheck(config, turn, draft, consulting)
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
         verdict = _weigh(arc, opinion, is_floor=kind in tuple(FloorAction))
@@ -164,12 +173,13 @@ def log_check(turn: TurnContext, action: Action, outcome: str, note: str = "") -
 def _kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
     """The operator's line for this tool outranks the program's word, and that the catch-all."""
     listed = settings.tools
-    return listed.get(action.name) or action.kind or listed.get(_ANY_TOOL) or _guess(action.name)
+    kind = listed.get(action.name) or action.kind or listed.get(_ANY_TOOL)
+    return kind or _guess(action.name, "read" if action.only_reads else "low-write")
 
 
 @lru_cache(maxsize=256)
-def _guess(name: str) -> str:
-    """What a tool's name asks for, read as a request. It is never less than a look-up."""
+def _guess(name: str, least: str) -> str:
+    """What a tool's name asks for, read as a request. It cannot show that it only reads."""
     if name in ACTION_TIERS:
         return name
     spaced = "".join(
@@ -177,18 +187,42 @@ def _guess(name: str) -> str:
         for last, now in zip(f" {name}", name, strict=False)
     )
     intent = permissions.classify(one_line(spaced.lower()))
-    return intent.floor_action or ("read", "read", "low-write", "operational")[min(intent.tier, 3)]
+    return intent.floor_action or (least, least, "low-write", "operational")[min(intent.tier, 3)]
 
 
-def _arccheck(config: "Config", turn: TurnContext, draft: str) -> Flow[ArcVerdict]:
+def _with_arccheck(
+    config: "Config", turn: TurnContext, draft: str, beside: Flow[org.Opinion | None]
+) -> Flow[tuple[ArcVerdict, org.Opinion | None]]:
+    """ArcCheck is made again if a user has spoken while the models were thinking."""
     if not config.topics.enabled:
-        return unchecked(NO_ITEMS)
-    is_admitted = yield from inbound.admitted(config, turn.topic)
-    wait = config.topics.capture_wait
-    verdict = yield from topics.flows.check(
-        turn.topic, draft, wait, answers=turn.message_id, scopes=turn.scopes, may_ask=False
-    )
-    return replace(verdict, caught_up=verdict.caught_up and is_admitted)
+        return unchecked(NO_ITEMS), (yield from beside)
+
+    def listen() -> Flow[object]:
+        if not (yield from inbound.admitted(config, turn.topic)):
+            return None
+        return (yield from topics.flows.heard(turn.topic, turn.scopes, config.topics.capture_wait))
+
+    def check() -> Flow[ArcVerdict]:
+        return topics.flows.check(
+            turn.topic,
+            draft,
+            0,
+            answers=turn.message_id,
+            scopes=turn.scopes,
+            may_ask=False,
+            most=MAX_OFFERED_FOR_CALL,
+        )
+
+    heard = yield from listen()
+    arc, opinion = yield from flow.both(check(), beside)
+    for rechecks_left in reversed(range(_RECHECKS + 1)):
+        if heard is None:
+            break
+        if not is_complete(arc) or heard == (heard := (yield from listen())):
+            return arc, opinion
+        if rechecks_left:
+            arc = yield from check()
+    return replace(short_of(arc, NOT_READ), caught_up=False), opinion
 
 
 def _consult(
@@ -215,19 +249,20 @@ def _consult(
 
 
 def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, *, is_floor: bool) -> ActionVerdict:
-    is_unread = not arc.checked and arc.reason != unchecked(NO_ITEMS).reason
-    is_checked = not (is_unread or (opinion and opinion.abstained))
+    is_checked = is_complete(arc) and not (opinion and opinion.abstained)
     stops: dict[ActionOutcome, str] = {}
-    warnings = []
-    settled = [f'"{one_line(c.ref_text)}"' for c in arc.goes_against if c.tier == "authoritative"]
-    if settled:
+    binding, warnings = [], []
+    for clash in arc.goes_against:
+        said = f'"{one_line(clash.ref_text)}"'
+        if is_floor or clash.tier == "authoritative":
+            binding.append(said)
+        else:
+            warnings.append(f"It goes against what the user said: {said}.")
+    if binding:
         stops["contradicts-settled"] = (
-            f"It goes against what the user has settled: {', '.join(settled)}."
+            f"It goes against what the user has said: {', '.join(binding)}."
             " Keep to that, or ask them whether it still holds."
         )
-    for clash in arc.goes_against:
-        if clash.tier != "authoritative":
-            warnings.append(f'It goes against what the user said: "{one_line(clash.ref_text)}".')
     if arc.kind == "acting-on-tentative":
         warnings.append(f'It relies on "{one_line(arc.ref_text or "")}", which is unconfirmed.')
     if opinion and opinion.is_blocker:

@@ -84,7 +84,8 @@ class Drafts:
     def sent(self, reviewed: Review) -> Flow[None]:
         text = reviewed.draft.text
         # With no reading of the last draft, a question in it is taken for the one that we proposed.
-        is_unread_question = not reviewed.arc.checked and ("?" in text or "？" in text)
+        is_read = reviewed.arc.checked or reviewed.arc.partly_checked
+        is_unread_question = not is_read and ("?" in text or "？" in text)
         asked = self._proposed if is_unread_question else None
         return sent(self._assembly, self._config, reviewed, asked, self.reply_id)
 

@@ -20,7 +20,7 @@ from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics import _scope_reads as scope_reads
-from instar_proto.topics._arccheck import has_missed_items, unchecked
+from instar_proto.topics._arccheck import NOT_READ, has_missed_items, short_of, unchecked
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -182,7 +182,9 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
     verdict = yield from topics.flows.check(
         draft.topic, draft.text, wait, answers=draft.answers, scopes=draft.scopes
     )
-    return generation, replace(verdict, caught_up=verdict.caught_up and is_admitted)
+    if not is_admitted:
+        verdict = replace(short_of(verdict, NOT_READ), caught_up=False)
+    return generation, verdict
 
 
 def _generation(topic: str) -> Flow[int]:

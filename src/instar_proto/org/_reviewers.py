@@ -24,8 +24,6 @@ from instar_proto.questions.alignment import (
 )
 from instar_proto.text import redact
 
-_MAX_CONTEXT_CHARACTERS = 8000
-
 INTERNAL_ERROR = Opinion("gate", abstained="internal error", is_critical=True)
 """Stands for the whole panel. It is critical because the rules in scope are unknown."""
 
@@ -83,8 +81,8 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
         values=intent.values,
         tradeoff_hierarchy=intent.tradeoff_hierarchy,
         org_values=parsed.flat_blob(audience) if parsed.intent else "",
-        agent_intent=agent.agent_intent[:_MAX_CONTEXT_CHARACTERS],
-        user_values=user.text[:_MAX_CONTEXT_CHARACTERS].strip(),
+        agent_intent=agent.agent_intent,
+        user_values=user.text.strip(),
         channel=audience.channel,
         external=audience.external,
         recipient_type=candidate.recipient_type,
@@ -146,7 +144,7 @@ def _read(reply: object, submission: Submission) -> ReviewerVerdict | None:
     if isinstance(reply, ReviewerVerdict):
         reply = {
             "pass": reply.passed,
-            "severity": reply.severity,
+            "severity": None if reply.passed is True else reply.severity,  # By default, "block".
             "issue": reply.issue,
             "suggestion": reply.suggestion,
         }

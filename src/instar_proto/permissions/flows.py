@@ -31,7 +31,7 @@ from instar_proto.permissions.heuristic import (
 )
 from instar_proto.permissions.machine import Grants
 from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
-from instar_proto.questions.permission import MAX_MESSAGE_CHARACTERS, PermissionIntent
+from instar_proto.questions.permission import PermissionIntent
 from instar_proto.text import redact
 from instar_proto.times import DAY, HOUR
 
@@ -56,7 +56,7 @@ def reconcile(heuristic: MessageIntent, text: str) -> Flow[tuple[MessageIntent, 
     """The intent after a model's reading, which never lowers its tier, or else why it had none."""
     if reason := _needs_no_model(heuristic):
         return heuristic, reason
-    question = PermissionIntent(text[:MAX_MESSAGE_CHARACTERS])
+    question = PermissionIntent(text)
     answer = yield from flow.ask(question)
     read = question.read(answer)
     if read is None:

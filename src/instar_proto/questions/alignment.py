@@ -20,6 +20,7 @@ This draft is not a message: it is a tool call that the agent is about to make. 
 would do. Rules on tone and wording bind only text that it would pass to someone. A rule on what the
 agent may tell the user, such as that a system must confirm a thing first, does not forbid the call
 that asks the system. "[redacted]" stands for a secret that was hidden from you."""
+_HARMLESS = ("", "none", "null", "n/a", "pass", "ok", "info", "low", "warn", "warning")
 _VERDICT_KEY = re.compile(r'"pass"\s*+:')
 
 
@@ -33,11 +34,14 @@ class ReviewerVerdict(Struct, frozen=True):
 
 
 def read_verdict(reply: dict[str, Any]) -> ReviewerVerdict | None:
-    """A failure of unknown severity blocks. With no boolean `pass` there is no verdict."""
+    """A failure of unknown severity blocks, and so does a pass that is graver than a warning.
+
+    With no boolean `pass` there is no verdict.
+    """
     passed = reply.get("pass")
     if not isinstance(passed, bool):
         return None
-    if passed:
+    if passed and str(reply.get("severity") or "").strip().lower() in _HARMLESS:
         return ReviewerVerdict(True)
     severity, issue, suggestion = (
         one_line(well_formed(value), _MAX_REMARK_CHARACTERS) if isinstance(value, str) else ""

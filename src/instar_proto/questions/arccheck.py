@@ -1,13 +1,17 @@
 """Which tracked items does this draft act on, go against or complete?"""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
-from instar_proto.questions._base import Question, list_of, object_of, string
-from instar_proto.questions.extraction import KnownRef, Turn
+from instar_proto.questions._base import Answer, Question, list_of, object_of, pieces, string
+from instar_proto.questions.extraction import KnownRef, Turn, item_named
 
+_PART_CHARACTERS, _PART_ITEMS = 32_000, 600
+_KEYS = ("actsOn", "contradicts", "asksAbout", "completes")
 _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
 items: list no item that they reverse or change. An agent's turn there is only the question that
@@ -28,6 +32,8 @@ class Reading(Struct, frozen=True):
     contradicts: tuple[str, ...] = ()
     asks_about: tuple[str, ...] = ()
     completes: tuple[str, ...] = ()
+    is_whole: bool = True
+    """False if the draft acts on or contradicts something that is no offered item."""
 
 
 class ArcCheck(Question[Reading], frozen=True):
@@ -63,17 +69,37 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
         unread = {"unread": self.unread} if self.unread else {}
         return {"items": list(map(_shown, self.items)), **unread, "draft": self.draft}
 
+    def parts(self) -> list[Self]:
+        return [
+            replace(self, draft=piece, items=self.items[start : start + _PART_ITEMS])
+            for piece in pieces(self.draft, _PART_CHARACTERS)
+            for start in range(0, len(self.items) or 1, _PART_ITEMS)
+        ]
+
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        """What one part found stands, even if another has no answer."""
+        parts = self.parts() if len(answers) > 1 else ()
+        readings = [*filter(None, map(ArcCheck.read, parts, answers))]
+        if not readings:
+            return answers[0]
+        columns = zip(_KEYS, zip(*map(astuple, readings), strict=True), strict=False)
+        reply = {key: [*dict.fromkeys(sum(column, ()))] for key, column in columns}
+        if sum(reading.is_whole for reading in readings) < len(parts):
+            reply["contradicts"] += [None]
+        return Answer(msgspec.json.encode(reply).decode())
+
     def interpret(self, reply: dict[str, Any]) -> Reading | None:
         lists = [reply.get("actsOn"), reply.get("contradicts")]
         lists += [reply.get("asksAbout") or [], reply.get("completes") or []]
-        full = {item.short_id: item.id for item in self.items}
-        full |= {item.id: item.id for item in self.items}
-        ids = []
+        named = []
         for listed in lists:
-            if not isinstance(listed, list):
+            if not isinstance(listed, list) or len(listed) > 2 * len(self.items) + 100:
                 return None
-            ids.append(tuple({full[i]: None for i in listed if type(i) is str and i in full}))
-        return Reading(*ids)
+            named.append([item_named(name, self.items) for name in listed])
+        acts_on, contradicts, asks_about, completes = (
+            tuple({item.id: None for item in items if item}) for items in named
+        )
+        return Reading(acts_on, contradicts, asks_about, completes, all(named[0] + named[1]))
 
 
 def _shown(item: KnownRef) -> Mapping[str, object]:

@@ -1,10 +1,11 @@
 """What does each of these messages state, repeat, affirm or contradict?"""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from instar_proto.questions._base import Question, list_of, object_of
+from instar_proto.questions._base import Answer, Question, list_of, object_of
 from instar_proto.questions.extraction import (
     REPLY_NOTE,
     SCOPE_NOTE,
@@ -13,6 +14,7 @@ from instar_proto.questions.extraction import (
     Signals,
     Turn,
     background,
+    mended,
     signal_schema,
     signals_of,
 )
@@ -59,21 +61,15 @@ Reply with one JSON object, with null for any key that does not apply:
             "messages": [{"index": index, **turn} for index, turn in enumerate(turns)],
         }
 
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        return mended(answers[0], self.known_items, in_batch=True)
+
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
-        """None also for a reply that may have run out of room, or that gives no indexes."""
+        """None also for a reply that may have run out of room, or has a signal of no use."""
         listed = reply.get("signals")
         if not isinstance(listed, list) or len(listed) >= _MAX_SIGNALS:
             return None
-        valid = signals_of([_with_text_ids(item) for item in listed], _MAX_SIGNALS)
-        if any(signal.message is None for signal in valid):
+        valid = signals_of(listed, _MAX_SIGNALS)
+        if len(valid) < len(listed) or any(signal.message is None for signal in valid):
             return None
-        return Signals(valid, len(listed) - len(valid))
-
-
-def _with_text_ids(item: object) -> object:
-    """A model may name an item of this batch by the index of the message that stated it."""
-    if not isinstance(item, dict):
-        return item
-    return item | {
-        key: str(item[key]) for key in ("refId", "replaces") if type(item.get(key)) is int
-    }
+        return Signals(valid)

@@ -1,11 +1,15 @@
 """What does this message state, repeat, affirm or contradict?"""
 
+import re
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto.questions._base import (
+    Answer,
     Question,
     Schema,
     list_of,
@@ -14,12 +18,16 @@ from instar_proto.questions._base import (
     one_of,
     string,
 )
+from instar_proto.questions._reader import read_object
 from instar_proto.questions.confirmation import Verdict, verdict_of
+from instar_proto.text import comparable
 
 RefKind = Literal["fact", "decision", "method", "audience", "goal", "rule", "task"]
 SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict", "done"]
 
 MAX_SIGNALS = 50
+_MAX_MENDED = 100
+_LEADING_ID = re.compile(r"\W*(?:(?:item|id)\W+)?(?:([a-z]\d+)(?:\W*$|\W*[:(–—-]\s)|(\d+)\W*$)")
 
 SIGNAL_RULES = """
 Most messages change nothing. Report only what someone who joined next week would need to know,
@@ -76,6 +84,30 @@ class KnownRef(Struct, frozen=True):
         """Only what a model needs. The tier changes, which would spoil a provider's cache."""
         kind = {} if self.kind in ("fact", "decision", "rule") else {"kind": self.kind}
         return {"id": self.short_id or self.id, **kind, "text": self.text}
+
+
+def item_named(name: object, items: Sequence[KnownRef]) -> KnownRef | None:
+    """The one item that a model plainly means: by its id in any case, its number or its text."""
+    if isinstance(name, dict):
+        given = (name.get(key) for key in ("id", "refId", "itemId", "item", "text"))
+        found = {item_named(each, items) for each in given if not isinstance(each, dict)} - {None}
+    elif type(name) in (str, int):
+        found = {item for item in items if name in (item.id, item.short_id)}
+        found = found or {*_loosely_named(str(name), items)}
+    else:
+        return None
+    return found.pop() if len(found) == 1 else None
+
+
+def _loosely_named(name: str, items: Sequence[KnownRef]) -> list[KnownRef]:
+    key, match = comparable(name).strip(".\"'"), _LEADING_ID.match(name[:100].lower())
+    short, number = match.groups() if match else (None, None)
+    return [
+        item
+        for item in items
+        if (abs(len(item.text) - len(name)) < 8 and key == comparable(item.text).strip(".\"'"))
+        or (item.short_id and (item.short_id == short or item.short_id[1:] == number))
+    ]
 
 
 class Turn(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -136,6 +168,35 @@ def signals_of(listed: list[Any], most: int) -> tuple[Signal, ...]:
     return tuple(valid)
 
 
+def mended(answer: Answer, items: Sequence[KnownRef], *, in_batch: bool = False) -> Answer:
+    """With each signal as the model plainly meant it. In a batch, a number is a message's index."""
+    reply = read_object(answer.text or "") or {}
+    if not (isinstance(listed := reply.get("signals"), list) and listed):
+        return answer
+    listed[:_MAX_MENDED] = (_as_meant(signal, items, in_batch) for signal in listed[:_MAX_MENDED])
+    return replace(answer, text=msgspec.json.encode(reply).decode())
+
+
+def _as_meant(signal: object, items: Sequence[KnownRef], in_batch: bool) -> object:
+    if not isinstance(signal, dict):
+        return signal
+    fixed: dict[str, str | None] = {
+        key: str(signal[key]).strip().lower() for key in ("signal", "refKind") if key in signal
+    }
+    if fixed.get("refKind") not in get_args(RefKind):
+        # A statement is too much to lose for want of its label.
+        fixed["refKind"] = "fact" if fixed.get("signal") == "new-ref" else None
+    for key in ("refId", "replaces", "conflictsWith"):
+        name = signal.get(key)
+        if in_batch and type(name) in (int, str) and str(name).isdigit():
+            fixed[key] = str(name)
+        elif item := item_named(name, items):
+            fixed[key] = item.id
+        elif not isinstance(name, str):
+            fixed[key] = None
+    return signal | fixed
+
+
 def background(
     items: tuple[KnownRef, ...], summary: str | None, earlier: tuple[Turn, ...], before: Turn | None
 ) -> dict[str, object]:
@@ -192,9 +253,14 @@ Reply with one JSON object, with null for any key that does not apply:
             "message": self.message,
         }
 
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        return mended(answers[0], self.known_items)
+
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
         listed = reply.get("signals")
         if not isinstance(listed, list):
             return None
         valid = signals_of(listed, MAX_SIGNALS)
+        if listed and not valid:
+            return None
         return Signals(valid, len(listed) - len(valid), verdict_of(reply))

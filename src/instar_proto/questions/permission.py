@@ -1,13 +1,21 @@
 """How much does this message ask the agent to do?"""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 from msgspec import Struct
 
-from instar_proto.questions._base import Question, nullable, object_of, one_of, string
+from instar_proto.questions._base import (
+    Answer,
+    Question,
+    nullable,
+    object_of,
+    one_of,
+    pieces,
+    string,
+)
 
-MAX_MESSAGE_CHARACTERS = 2000
-
+_PART_CHARACTERS = 8000
 _TIERS: dict[object, int] = {key: tier for tier in range(5) for key in (tier, str(tier))}
 _FLOOR_ACTIONS = (
     "prod-deploy",
@@ -65,8 +73,12 @@ Reply with one JSON object:
         confidence={"type": "number"},
     )
 
-    def data(self) -> object:
-        return {"message": self.message[:MAX_MESSAGE_CHARACTERS]}
+    def parts(self) -> list[Self]:
+        return [type(self)(piece) for piece in pieces(self.message, _PART_CHARACTERS)]
+
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        """The most demanding. A part with no answer outweighs those that only ask for words."""
+        return max(answers, key=lambda answer: read.tier if (read := self.read(answer)) else 1.5)
 
     def interpret(self, reply: dict[str, Any]) -> Sensitivity | None:
         action, tier, confidence = (
@@ -79,9 +91,11 @@ Reply with one JSON object:
         if type(tier) not in (int, float, str) or tier not in _TIERS:
             return None
         labels = (reply.get("floorAction"), reply.get("floor_action"), action.strip())
+        # An operation may be named for its nearest floor action. Anything less belies itself.
+        is_belied = _TIERS[tier] < 3 and any(label in _FLOOR_ACTIONS for label in labels[:2])
         return Sensitivity(
             action.strip(),
-            _TIERS[tier],
+            4 if is_belied else _TIERS[tier],
             float(min(max(confidence, 0), 1)) if type(confidence) in (int, float) else 0.5,
             True,
             next((label for label in labels if label in _FLOOR_ACTIONS), None),

@@ -18,8 +18,10 @@ from instar_proto.topics._gap import Unread, as_turns
 from instar_proto.topics._shortlist import About, offered
 
 NO_ITEMS = "the topic has no items to check against"
+NOT_READ = "some of what users have said has not been read"
 MAX_OFFERED = 200
-MAX_DRAFT_CHARACTERS = 32_000
+MAX_OFFERED_FOR_CALL = 3000
+MAX_DRAFT_CHARACTERS = 100_000
 
 FireKind = Literal["contradicts-settled", "contradicts-frame", "acting-on-tentative"]
 
@@ -31,7 +33,10 @@ class Clash(Struct, frozen=True, rename="camel"):
 
 
 class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """`checked` is false when no model answered: the draft is then unchecked, not fine."""
+    """`checked` is true only if a model compared all of the draft with all that users have said.
+
+    Otherwise the draft is unchecked, not fine, though what was found still holds.
+    """
 
     fire: bool
     checked: bool
@@ -56,18 +61,25 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     """The tasks that the draft finishes. They leave the briefing once it is sent."""
     scope: str | None = None
     """The scope that holds `ref_id`, if the topic itself does not."""
+    partly_checked: bool = False
+    """A model answered, and yet `checked` is false. Unless it fired, `reason` says why."""
+
+
+def is_complete(verdict: ArcVerdict) -> bool:
+    """Whether the draft was checked, or there was nothing to check it against."""
+    return verdict.checked or verdict.reason == unchecked(NO_ITEMS).reason
 
 
 def has_missed_items(verdict: ArcVerdict) -> bool:
-    """Whether there may be items that no model compared the draft with."""
-    return not (verdict.caught_up and (verdict.checked or verdict == unchecked(NO_ITEMS)))
+    """Whether the draft may have finished a task without a model's seeing it."""
+    return not (verdict.caught_up and (verdict.partly_checked or is_complete(verdict)))
 
 
 def known(
     ref: Ref, confidence: float, short_id: str | None = None, fixed: bool = False
 ) -> KnownRef:
-    text = ref.text[:MAX_ITEM_CHARACTERS]
-    return KnownRef(ref.id, ref.kind, tier_of(confidence), text, short_id or ref.short_id, fixed)
+    tier = tier_of(confidence)
+    return KnownRef(ref.id, ref.kind, tier, ref.text, short_id or ref.short_id, fixed)
 
 
 def guarded(
@@ -88,23 +100,28 @@ def arc_question(
     similarity: dict[str, float] | None = None,
     unread: Sequence[Unread] = (),
     lent: tuple[KnownRef, ...] = (),
+    most: int = MAX_OFFERED,
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
-    refs = offered(beliefs, now, About(draft, similarity or {}), MAX_OFFERED)
+    refs = offered(beliefs, now, About(draft, similarity or {}), most)
     if not (refs or lent):
         return None
-    draft = redact(draft)
-    if len(draft) > MAX_DRAFT_CHARACTERS:
-        half = MAX_DRAFT_CHARACTERS // 2
-        draft = f"{draft[:half]}\n[…]\n{draft[-half:]}"
     own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
     if unread and isinstance(beliefs, RankedBeliefs):
         own = tuple(guarded(item, beliefs, unread, now) for item in own)
-    return ArcCheck(draft, lent + own, as_turns(unread))
+    return ArcCheck(redact(draft), lent + own, as_turns(unread))
 
 
 def unchecked(reason: str) -> ArcVerdict:
     return ArcVerdict(False, False, (), f"not checked: {reason}")
+
+
+def short_of(verdict: ArcVerdict, reason: str) -> ArcVerdict:
+    """The same findings, from a check that did not see everything."""
+    if not is_complete(verdict):
+        return verdict
+    said = verdict.reason if verdict.fire else unchecked(reason).reason
+    return replace(verdict, checked=False, partly_checked=verdict.checked, reason=said)
 
 
 def arc_verdict(
@@ -136,6 +153,8 @@ def arc_verdict(
         also_asks_about=asked[1:3],
         completes=tuple(ref.id for ref, _ in standing(reading.completes) if ref.kind == "task"),
     )
+    if not reading.is_whole:
+        verdict = short_of(verdict, "some of the model's answer is missing, or names no item")
     acted_on = [
         (ref, tier)
         for ref, tier in standing(reading.acts_on)
@@ -179,7 +198,9 @@ def without_asking(verdict: ArcVerdict) -> ArcVerdict:
 def as_final(verdict: ArcVerdict) -> ArcVerdict:
     """The same verdict for a read-only scope, about which it is no use to ask the user."""
     if verdict.kind in (None, "acting-on-tentative"):
-        return ArcVerdict(False, verdict.checked, verdict.goes_against)
+        reason = None if verdict.fire else verdict.reason
+        plain = ArcVerdict(False, verdict.checked, verdict.goes_against, reason)
+        return replace(plain, partly_checked=verdict.partly_checked)
     item = one_line(verdict.ref_text or "", MAX_ITEM_CHARACTERS)
     return replace(
         verdict,

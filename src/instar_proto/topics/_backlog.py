@@ -16,7 +16,7 @@ from instar_proto.topics._stance import CUT
 
 MAX_MESSAGE_CHARACTERS = 4000
 """For one call. A user's new message may be longer, and is then read in parts."""
-_MOST_IN_PARTS = 20_000
+MOST_IN_PARTS = 100_000
 
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
@@ -96,7 +96,7 @@ def excerpt(message: Message, *, in_parts: bool = False) -> Message:
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = _CODE_BLOCK.sub("```\n```", text)
     text = redact(text)
-    most = _MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
+    most = MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
     if len(text) > most:
         text = f"{text[: most - 1000]}{CUT}{text[-997:]}"
     return replace(message, text=text, replies_to=as_quoted(message.replies_to))

@@ -7,7 +7,7 @@ from instar_proto.machine import Cancel, Notice
 from instar_proto.message import Message
 from instar_proto.text import digest
 from instar_proto.times import DAY
-from instar_proto.topics._backlog import Reread, Seen, Waiting, excerpt
+from instar_proto.topics._backlog import MOST_IN_PARTS, Reread, Seen, Waiting, excerpt
 from instar_proto.topics._evidence import STATES, Kept
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._speakers import may_answer
@@ -100,7 +100,7 @@ class Intake:
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
         self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
-        waiting.message = excerpt(replace(waiting.message, text=message.text), in_parts=True)
+        waiting.message = self._in_parts(replace(waiting.message, text=message.text), now)
         waiting.signals, waiting.read_to = None, 0
         if confirmed:
             waiting.reread = reread
@@ -128,11 +128,14 @@ class Intake:
         slack = _SAME_EXCHANGE_SECONDS if message.author == "agent" else 0
         if head.active_at is None or at > head.active_at + slack:
             head.active_at = at
+        if (scope := writable(self._topic, scopes)) and scope not in head.unread_scopes:
+            head.unread_scopes += (scope,)
         if len(self._backlog) >= self._settings.backlog_messages:
+            self._give_up(message, now)
             self._overflow(message.id)
             return "overflow"
         head.arrivals += 1
-        kept = excerpt(message, in_parts=not backfill)
+        kept = excerpt(message) if backfill else self._in_parts(message, now)
         waiting = Waiting(head.arrivals, kept, at, head.turn, backfill, question_id)
         waiting.reread, waiting.since, waiting.scopes = reread, now, scopes
         question = self._state.confirmations.state.outstanding
@@ -150,6 +153,16 @@ class Intake:
         last = next(unread, said[-1] if said else "")
         part, whole = ("".join(filter(str.isalnum, text)) for text in (quoted.text, last))
         return quoted.author == "agent" and has_question(quoted.text) and part in whole
+
+    def _in_parts(self, message: Message, now: float) -> Message:
+        if len((kept := excerpt(message, in_parts=True)).text) >= MOST_IN_PARTS:
+            self._head.lost_until = max(self._head.lost_until, now + DAY)
+        return kept
+
+    def _give_up(self, message: Message, now: float) -> None:
+        if message.author == "user":
+            until = now + self._settings.backlog_days * DAY
+            self._head.lost_until = max(self._head.lost_until, until)
 
     def _overflow(self, message_id: str) -> None:
         self._counts["capture.overflow"] += 1
@@ -239,6 +252,7 @@ class Intake:
         count = 0
         while (waiting := self._backlog.first) and now >= self._end_of(waiting):
             self._lose(waiting)
+            self._give_up(waiting.message, now)
             count += 1
         last = self._head.expiry_told_at
         if count and (last is None or abs(now - last) >= DAY):

@@ -1,6 +1,7 @@
 """All that one topic stores."""
 
 from collections import Counter
+from itertools import chain
 
 from msgspec import Struct, field
 
@@ -21,6 +22,8 @@ from instar_proto.topics._stall import Stall
 from instar_proto.topics._turns import RecentTurns
 from instar_proto.topics._vectors import Vectors
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
+
+_UNTIL_READ = 10**12 - 1
 
 
 class Head(Struct, omit_defaults=True):
@@ -61,6 +64,10 @@ class Head(Struct, omit_defaults=True):
     """As a scope, when it last heard that one of its conversations had stalled."""
     unchecked_at: float | None = None
     """When the agent last sent something that was not checked against every task."""
+    lost_until: float = 0
+    """Until when a user's words that were given up unread keep checks from being complete."""
+    unread_scopes: tuple[str, ...] = ()
+    """The writable scopes of the messages since everything was last read."""
 
 
 class TopicState:
@@ -92,6 +99,13 @@ class TopicState:
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
         """For a forgotten ref's id and its text's digest, the arrivals up to then."""
+
+    @property
+    def unread_until(self) -> float:
+        """Until when it holds words of a user's that no item, here or in a scope, reflects."""
+        waiting = chain(self.backlog, self.backlog.aside)
+        is_unread = self.outbox or any(each.message.author == "user" for each in waiting)
+        return _UNTIL_READ if is_unread else self.head.lost_until
 
     def create_ref(self, kind: RefKind, text: str, arrival: int, verbatim: bool) -> Ref | None:
         """A new ref, unless it was forgotten after the message that states it had arrived."""

@@ -10,6 +10,7 @@ from instar_proto._topic_tags import (
     ListedTopic,
     sortable,
     stalled_for,
+    unread_for_scope,
     word_tags,
 )
 from instar_proto.records import Records
@@ -33,6 +34,8 @@ class Tagger:
         self._backlog = state.backlog
         self._effects = state.effects
         self._stalled_for = self._scope_behind()
+        self._state = state
+        self._unread = self._unread_tags()
         self._tags = records.tags
         self._changed = records.table("ref", Ref).watch()
         self._changed.clear()
@@ -60,6 +63,8 @@ class Tagger:
                 self.put(stalled_for(scope), "")
                 self._effects.append(WarnScope(scope))
             self._stalled_for = scope
+        if self._head.unread_scopes:
+            self._tag_unread(now)
         head, old = self._head, self.listed
         was = (old.active_at, old.title) if old else (None, "")
         if not self._changed and was == (head.active_at, head.title):
@@ -78,6 +83,18 @@ class Tagger:
             self.put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._conflicted) != was_conflicted:
             self.put(CONFLICTED, sortable(now) if self._conflicted else None)
+
+    def _unread_tags(self) -> dict[str, str]:
+        scopes = self._head.unread_scopes
+        return {unread_for_scope(scope): sortable(self._state.unread_until) for scope in scopes}
+
+    def _tag_unread(self, now: float) -> None:
+        if self._state.unread_until <= now:
+            self._head.unread_scopes = ()
+        old, self._unread = self._unread, self._unread_tags()
+        for tag in sorted(old | self._unread):
+            if old.get(tag) != self._unread.get(tag):
+                self.put(tag, self._unread.get(tag))
 
     def _scope_behind(self) -> str | None:
         first = self._backlog.first if self._head.stall else None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto._terms import terms_of
-from instar_proto._topic_tags import FORGOTTEN
+from instar_proto._topic_tags import FORGOTTEN, unread_for_scope
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.machine import Event, Task, Tick
@@ -18,12 +18,15 @@ from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.text import without_blocks
 from instar_proto.topics import views
 from instar_proto.topics._arccheck import (
+    MAX_DRAFT_CHARACTERS,
     MAX_OFFERED,
     NO_ITEMS,
+    NOT_READ,
     ArcVerdict,
     arc_question,
     arc_verdict,
     combined,
+    short_of,
     unchecked,
     without_asking,
 )
@@ -62,6 +65,7 @@ T = TypeVar("T")
 
 _BACKFILL_PART = 100
 _STALLED_SECONDS = 5
+_MAX_AWAITED = 20
 
 
 def names() -> Flow[list[str]]:
@@ -295,6 +299,45 @@ def resume(report: BacklogReport, prefix: str, run_seconds: float) -> Flow[None]
                 return
 
 
+def with_unread(topic: str, scopes: Sequence[str]) -> Flow[list[str]]:
+    """Which of a topic, its scopes and those that write to them hold users' unread words."""
+    now, found = (yield from flow.now()), []
+    for name in dict.fromkeys((topic, *scopes)):
+        if now < (yield from flow.read(Topic, name, _unread_until, queued=True)):
+            found.append(name)
+    for scope in scopes:
+        tagged = yield from flow.tagged(Topic, unread_for_scope(scope), _MAX_AWAITED)
+        found += [name for until, name in tagged if now < float(until) and name != topic]
+    return list(dict.fromkeys(found))
+
+
+def _unread_until(machine: Topic, _: float) -> float:
+    return machine.state.unread_until
+
+
+def heard(topic: str, scopes: Sequence[str], wait: float) -> Flow[object]:
+    """A value that changes with what users have said, after a bounded wait for it to be read."""
+
+    def mark(machine: Topic, _: float) -> object:
+        head, beliefs = machine.state.head, machine.beliefs
+        return head.turn, next(reversed(beliefs.refs), None), len(beliefs.index.withdrawn())
+
+    try:
+        if unread := (yield from with_unread(topic, scopes)):
+            yield from flow.gather([_wait(name, wait, _is_stalled) for name in unread])
+            unread = yield from with_unread(topic, scopes)
+        marks = []
+        for name in (topic, *scopes):
+            marks.append((yield from flow.read(Topic, name, mark, queued=True)))
+    except StoreError:
+        return None
+    return unread, marks
+
+
+def _is_stalled(machine: Topic) -> bool:
+    return machine.is_stalled
+
+
 def check(
     topic: str,
     draft: str,
@@ -303,23 +346,29 @@ def check(
     answers: str | None = None,
     scopes: Sequence[str | int] | None = None,
     may_ask: bool = True,
+    most: int = MAX_OFFERED,
 ) -> Flow[ArcVerdict]:
     """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
 
     While capture is stalled it does not wait, and the model is shown the unread messages instead.
     Without `may_ask` it proposes no question, and so leaves the day's one to a later draft.
+    It goes by the `most` items that bear on the draft, and as many of its scopes'.
     """
     named = scopes_for(topic, scopes)
+    if len(draft) > MAX_DRAFT_CHARACTERS:
+        return unchecked(f"it is over the limit of {MAX_DRAFT_CHARACTERS:,} characters")
     try:
-        is_current = yield from _wait(topic, wait, lambda machine: machine.is_stalled)
-        verdict = yield from _check(topic, draft, answers, named, may_ask)
+        is_current = yield from _wait(topic, wait, _is_stalled)
+        unread = yield from with_unread(topic, named)
+        verdict = yield from _check(topic, draft, answers, named, may_ask, most)
     except StoreError:
         return unchecked("the store could not be used")
+    verdict = short_of(verdict, NOT_READ) if unread else verdict
     return replace(verdict, caught_up=is_current and verdict.caught_up)
 
 
 def _check(
-    topic: str, draft: str, answers: str | None, scopes: Sequence[str], may_ask: bool
+    topic: str, draft: str, answers: str | None, scopes: Sequence[str], may_ask: bool, most: int
 ) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
     unread: list[Unread] = []
@@ -328,12 +377,13 @@ def _check(
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
             near = machine.about(draft, meaning).similarity
             unread[:] = unread_for(machine.state, draft)
+            beliefs, theirs = machine.beliefs, refs_of(lent)
             asked = arc_question(
-                machine.beliefs, draft, now, similarity=near, unread=unread, lent=refs_of(lent)
+                beliefs, draft, now, similarity=near, unread=unread, lent=theirs, most=most
             )
             return asked, machine.embed_wait
 
-        lent[:] = yield from lend(topic, scopes, draft, meaning, MAX_OFFERED)
+        lent[:] = yield from lend(topic, scopes, draft, meaning, most)
         return (yield from flow.read(Topic, topic, view, queued=True))
 
     def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None]:
@@ -343,7 +393,7 @@ def _check(
 
     question, wait = yield from read(None)
     own = len(question.items) - len(refs_of(lent)) if question else 0
-    is_full = own >= MAX_OFFERED or any(each.is_crowded for each in lent)
+    is_full = own >= most or any(each.is_crowded for each in lent)
     if is_full and (meaning := (yield from meaning_of(topic, draft, wait, scopes))):
         question, _ = yield from read(meaning)
     is_whole = len(lent) == len(list(others(topic, scopes)))
@@ -355,7 +405,10 @@ def _check(
     verdict, message = yield from flow.read(Topic, topic, judge, queued=True)
     if beyond := (yield from verdicts(topic, lent, question, answer, message)):
         verdict = combined([verdict, *beyond])
-    verdict = replace(verdict, caught_up=is_whole)
+    if not is_whole:
+        verdict = replace(short_of(verdict, "a scope could not be read"), caught_up=False)
+    if is_full:
+        verdict = short_of(verdict, f"the items reach the limit of {most:,}, so some were left out")
     ran = {"capture.arccheck_fired": 1, "capture.arccheck_signalled": int(verdict.fire)}
     yield from flow.tally(Topic, topic, ran)
     if verdict.ref_id and verdict.proposes_asking:

@@ -440,6 +440,7 @@ class Topic(TopicMachine):
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
         head.speaker = head.unchecked_at = None
+        head.lost_until = 0
         head.speakers = Speakers()
         head.answering, head.title, head.active_at = None, "", None
         self._intake.interrupt()
