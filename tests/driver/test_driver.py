@@ -1,5 +1,6 @@
 """The driver's rules, on a small machine of the test's own."""
 
+import sqlite3
 import threading
 from contextlib import asynccontextmanager
 
@@ -250,3 +251,41 @@ async def test_one_process_at_a_time_owns_a_service(tmp_path):
         await kit.advance(120)
         assert owners == ["successor"]
         assert not kit.store.lock("poller", "another", kit.clock.now(), kit.clock.now() + 20)
+
+
+async def test_a_locked_file_costs_a_call_one_wait(tmp_path):
+    class Waits(SQLiteStore):
+        full_waits = 0
+
+        def _begin(self, db):
+            [milliseconds] = db.execute("PRAGMA busy_timeout").fetchone()
+            self.full_waits += other.in_transaction and milliseconds == 100
+            super()._begin(db)
+
+    store = Waits(tmp_path / "a.db", lock_timeout=0.1)
+    other = sqlite3.connect(store.path, isolation_level=None, check_same_thread=False)
+    async with Harness.open(store) as kit:
+
+        @kit.instar.tool
+        async def pay():
+            other.execute("BEGIN IMMEDIATE")
+            return "paid"
+
+        async def finish_the_tool():
+            with kit.instar.tools.turn("t", message_id="1"):
+                results.append(await pay())
+
+        results = []
+        async with anyio.create_task_group() as group:
+            group.start_soon(finish_the_tool)
+            await kit.advance(minutes=1)
+        assert (await kit.instar.review("t", "Done.")).send
+        assert (results, store.full_waits) == (["paid"], 1)
+        other.close()
+        other = sqlite3.connect(store.path, isolation_level=None, check_same_thread=False)
+        await kit.instar.receive("t", "It works again.")
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked"):
+            await kit.instar.receive("t", "And waits again.")
+        assert store.full_waits == 2
+        other.close()

@@ -204,7 +204,7 @@ async def test_a_hung_program_and_its_child_are_killed(programs, end):
             else:
                 group.cancel_scope.cancel()
         with anyio.fail_after(30):
-            while is_running(grandchild) or harness.instar.driver.jobs.in_handlers:  # noqa: ASYNC110
+            while is_running(grandchild) or harness.instar.driver.in_handlers:  # noqa: ASYNC110
                 await anyio.sleep(0.01)
         with pytest.raises(ProcessLookupError):
             os.kill(child, 0)  # A zombie would still be found.

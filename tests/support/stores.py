@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from instar_adapters.stores import MemoryStore, SQLiteStore, backup
+from instar_proto.runtime import Stepper
 
 FORMAT_1 = Path(__file__).parents[1] / "driver" / "format-1"
 FORMAT_2 = FORMAT_1.with_name("format-2")
@@ -44,7 +45,7 @@ def assert_no_field_is_dropped(kit, folder, gone=frozenset()):
     for key in keys:
         unused = {*gone, *(["seq"] if key.startswith("inbox/") else [])}  # It ordered evictions.
         snapshot = kit.store.load(key)
-        records = kit.instar.driver.stepper.restore(key, snapshot).machine.records
+        records = Stepper(kit.instar.driver.assembly, "").restore(key, snapshot).machine.records
         read = {"head": records._head} | {
             f"{prefix}/{name}": row
             for prefix, table in records._tables.items()

@@ -1,4 +1,4 @@
-"""The one driver. It runs on asyncio and trio alike, and hosts any machine, flow and task."""
+"""The driver, which does a host's I/O on asyncio and trio alike."""
 
 from instar_adapters.anyio._clock import Clock, SystemClock
 from instar_adapters.anyio._driver import Driver

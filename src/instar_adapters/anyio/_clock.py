@@ -15,6 +15,10 @@ class Clock(ABC):
     def now(self) -> float:
         """Unix seconds."""
 
+    def monotonic(self) -> float:
+        """The seconds by which `move_on_after` measures."""
+        return self.now()
+
     @abstractmethod
     def move_on_after(self, seconds: float | None) -> AbstractContextManager[anyio.CancelScope]:
         """A scope that is cancelled after so many seconds of this clock, or with None never."""
@@ -33,6 +37,9 @@ class SystemClock(Clock):
     def now(self) -> float:
         return time.time()
 
+    def monotonic(self) -> float:
+        return time.monotonic()
+
     def move_on_after(self, seconds: float | None) -> AbstractContextManager[anyio.CancelScope]:
         return anyio.move_on_after(None if seconds is None else max(0, seconds))
 
@@ -45,6 +52,9 @@ class LoopClock(SystemClock):
 
     def now(self) -> float:
         return self._offset + anyio.current_time()
+
+    def monotonic(self) -> float:
+        return anyio.current_time()
 
     def move_on_after(self, seconds: float | None) -> AbstractContextManager[anyio.CancelScope]:
         # A mock clock lands exactly on a deadline, which rounding may put just short of ours.

@@ -1,7 +1,7 @@
 """Small pieces of concurrency that anyio leaves to its users."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
@@ -18,8 +18,6 @@ class Outcome(Generic[T]):
     is_done = False
     _error: Exception | None = None
     _ready: anyio.Event | None = None
-    then: Callable[[], object] | None = None
-    """Called by whoever ends it."""
 
     def set(self, value: T) -> None:
         self._value, self.is_done = value, True
@@ -44,9 +42,6 @@ class Outcome(Generic[T]):
         if ready := self._ready:
             self._ready = None
             ready.set()
-        if then := self.then:
-            self.then = None
-            then()
 
 
 class Turns:
@@ -56,15 +51,14 @@ class Turns:
         self._lines: dict[str, deque[anyio.Event | None]] = {}
 
     @asynccontextmanager
-    async def take(self, name: str) -> AsyncIterator[bool]:
-        """Gives whether it had to wait."""
+    async def take(self, name: str) -> AsyncIterator[None]:
         line = self._lines.setdefault(name, deque())
         called = anyio.Event() if line else None
         line.append(called)
         try:
             if called:
                 await called.wait()
-            yield called is not None
+            yield
         finally:
             line.remove(called)
             if not line:

@@ -1,47 +1,66 @@
-"""The driver's life, and the joints between its parts.
+"""The I/O of a `Host` on asyncio or trio: its requests, its clock and the store's threads.
 
-It has two task groups. Commits run in one that outlasts them all. Tasks, timers and services
+It has two task groups. The host's own runs in one that outlasts the other. Handlers and services
 run in one that shutdown cancels; whatever they leave stored is released for the next worker.
 """
 
 import logging
+import math
 import traceback
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from instar_adapters._observability import observed
 from instar_adapters.anyio._clock import Clock
-from instar_adapters.anyio._commits import StoreCalls
-from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
-from instar_adapters.anyio._flows import FlowRunner, OwnHandlers
-from instar_adapters.anyio._jobs import Jobs
-from instar_adapters.anyio._live import LiveMachine
-from instar_adapters.anyio._stored import StoredMachines
-from instar_adapters.anyio._worker import Worker, run_as_owner
-from instar_proto.errors import InstarError
+from instar_adapters.anyio._concurrency import Turns, task_group
+from instar_adapters.anyio._store_threads import StoreThreads
+from instar_proto.errors import InstarError, StateError, StoreError, TaskFailed
 from instar_proto.flow import Flow
-from instar_proto.machine import Event, Task
-from instar_proto.runtime import Assembly, Commit, Plan, Stepper, Store, TaskEnd
-from instar_proto.runtime._copies import POST_SECONDS
-from instar_proto.runtime._steps import RENEW_SECONDS
+from instar_proto.machine import Task
+from instar_proto.runtime import (
+    LEASE_SECONDS,
+    Assembly,
+    Commit,
+    Host,
+    Request,
+    Run,
+    Save,
+    Store,
+    StoreCall,
+)
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Task[Any])
 Args = TypeVarTuple("Args")
+Handlers = Mapping[type[Task[Any]], Callable[[Any], Awaitable[Any]]]
 
 logger = logging.getLogger("instar.driver")
 
-_TALLY_SECONDS = 5.0
+_STEPS_WITHOUT_A_PAUSE = 64
+_RENEW_SECONDS = LEASE_SECONDS / 4
+_LISTEN_SECONDS = 0.25
+"""A thread cannot be cancelled, so this is what listening may add to a shutdown."""
+
+
+class _Caller:
+    """An async task that waits for a run, and meanwhile does that run's own tasks."""
+
+    def __init__(self) -> None:
+        self.requests: deque[Request] = deque()
+        self.woken: anyio.Event | None = None
+
+    def wake(self) -> None:
+        if self.woken:
+            self.woken.set()
 
 
 class Driver:
-    """Hosts an assembly on a store. With `worker=False` it runs only the work that it causes."""
-
-    stored: StoredMachines
+    """Runs a `Host` on the event loop. With `worker=False` it runs only the work that it causes."""
 
     def __init__(
         self, assembly: Assembly, store: Store, clock: Clock, *, worker: bool = True
@@ -50,23 +69,36 @@ class Driver:
         self.store = store
         self.clock = clock
         self.is_worker = worker
+        self.host = Host(
+            assembly,
+            store,
+            clock.now,
+            timer=clock.monotonic,
+            on_error=self.report,
+            worker=False,
+            store_requests=True,
+            around_task=_traced,
+        )
+        self.host.on_commit.append(self._committed)
         self.grace_seconds = 2.0
         """How long a normal exit lets stored tasks finish before it hands them back."""
         self.activity = 0
         """Grows whenever anything happens, which is how a test can tell that nothing does."""
-        self.stepper = Stepper(assembly, assembly.process_id)
-        self.calls = StoreCalls(store)
-        self.jobs = Jobs(self)
+        self.in_handlers: dict[Request, int] = {}
+        """For each handler call under way, the id of its async task."""
+        self.calls = StoreThreads(store)
         self.turns = Turns()
         self.logged = anyio.Event()
         """Set, and replaced, when a journal may have grown."""
         self.closers = AsyncExitStack()
         """Unwound once no task runs any more: the place for a handler's HTTP client."""
-        self._worker = Worker(self)
-        self._live: dict[str, LiveMachine] = {}
-        self._is_saving = self._is_tallying = False
+        self._handlers: dict[type[Task[Any]], Callable[[Any], Awaitable[Any]]] = {}
+        self._callers: dict[Run[Any], _Caller] = {}
+        self._host_group: TaskGroup | None = None
         self._work_group: TaskGroup | None = None
         self._stop = anyio.Event()
+        self._wake = anyio.Event()
+        self._wakes_at = -math.inf
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -76,22 +108,42 @@ class Driver:
                 await group.start(self._serve)
                 yield
                 with anyio.move_on_after(self.grace_seconds):
-                    await self.jobs.finish_stored()
+                    await self.wait(self.host.finish_stored())
             finally:
                 self._stop.set()
 
     async def start_worker(self) -> None:
         if self.is_worker:
-            for arm in self.assembly.on_start:
-                await self.run(arm())
-            self.spawn(self._worker.run)
+            await self.wait(self.host.start_worker())
             if self.store.notifies and self.store.poll_seconds:
-                self.spawn(self._worker.listen)
+                self.spawn(self._listen)
 
-    async def run(self, flow: Flow[T], handlers: OwnHandlers | None = None) -> T:
-        """Run a flow. `handlers` serve this run's own tasks, and their errors pass through."""
+    async def run(self, flow: Flow[T], handlers: Handlers | None = None) -> T:
+        """Run a flow. `handlers` do its own tasks in this async task; their errors pass through."""
         await anyio.lowlevel.checkpoint()
-        return await FlowRunner(self, handlers or {}).run(flow)
+        return await self.wait(self.host.start(flow, handlers or ()), handlers)
+
+    async def wait(self, run: Run[T], handlers: Handlers | None = None) -> T:
+        """Wait for one of the host's runs. To cancel the wait cancels the run."""
+        caller = self._callers[run] = _Caller()
+        run.then(caller.wake)
+        try:
+            self._poll()
+            while not run.done:
+                if handlers and caller.requests:
+                    request = caller.requests.popleft()
+                    await self._answer(request, handlers[type(request.task)](request.task))
+                elif self._host_group is None:
+                    raise StateError("Instar is closed")
+                else:
+                    caller.woken = anyio.Event()
+                    await caller.woken.wait()
+            return run.result()
+        finally:
+            del self._callers[run]
+            if not run.done:
+                run.cancel()
+                self._poll()
 
     def handle(
         self,
@@ -104,9 +156,9 @@ class Driver:
         Of stored tasks that have an address, only those at `addresses` are taken. Raises
         `UsageError` if another class of stored tasks has the same name.
         """
-        self.stepper.can_run(task, addresses)
-        self.jobs.handlers[task] = handler
-        self._worker.expect(0)
+        self.host.accept(task, addresses)
+        self._handlers[task] = handler
+        self._wake.set()
 
     def spawn(self, service: Callable[[*Args], Awaitable[object]], *args: *Args) -> bool:
         """Run something until it ends or the driver does. False if the driver has ended."""
@@ -116,10 +168,6 @@ class Driver:
         self._work_group.start_soon(self._guard, service, args)
         return True
 
-    async def run_as_owner(self, name: str, service: Callable[[], Awaitable[None]]) -> None:
-        """Run a service in one process at a time. It is cancelled and retried if the lock goes."""
-        await run_as_owner(self, name, service)
-
     def report(self, what: str, error: Exception) -> None:
         """Log a failure. Another library's message may quote a user or a secret: it stays out."""
         if isinstance(error, InstarError):
@@ -128,92 +176,128 @@ class Driver:
             place = "".join(traceback.format_tb(error.__traceback__, limit=-3))
             logger.error("%s raised %s\n%s", what, type(error).__name__, place.rstrip())
 
-    async def send(self, key: str, event: Event[Any], base: Commit | None = None) -> Any:
-        live = self.live(key)
-        return live.send(event) if live else await self.stored.send(key, event, base).get()
+    async def lock(self, name: str, seconds: float = LEASE_SECONDS) -> bool:
+        """Take or extend a lease that one process holds at a time. With 0 seconds, end it."""
+        now, owner = self.clock.now(), self.assembly.process_id
+        return await self.calls.call(self.store.lock, name, owner, now, now + seconds)
 
-    def live(self, key: str) -> LiveMachine | None:
-        """The machine under a key, unless it is a stored one."""
-        live = self._live.get(key)
-        if live is None and not self.stepper.is_stored(key):
-            live = self._live[key] = LiveMachine(key, self.stepper, self.clock, self._dispatch)
-            self.spawn(live.keep_time)
-        return live
+    async def run_as_owner(self, name: str, service: Callable[[], Awaitable[None]]) -> None:
+        """Run a service in one process at a time. It is cancelled and retried if the lock goes."""
+        if self.store.poll_seconds is None:
+            return await service()
+        clock, held_until, has_finished = self.clock, 0.0, False
 
-    async def conclude(self, key: str, sequel: TaskEnd) -> None:
-        """Report a task's end. If that fails, a stored task's lease lapses and it runs again."""
+        async def hold() -> bool:
+            nonlocal held_until
+            now = clock.now()
+            with suppress(StoreError):
+                held_until = now + LEASE_SECONDS if await self.lock(name) else 0
+            # Stop before the lease can lapse, or two owners would overlap.
+            return clock.now() + _RENEW_SECONDS < held_until
+
+        async def keep_holding(scope: anyio.CancelScope) -> None:
+            await clock.sleep(_RENEW_SECONDS)
+            while await hold():
+                await clock.sleep(_RENEW_SECONDS)
+            scope.cancel()
+
         try:
-            if sequel.event is not None:
-                await self.send(key, sequel.event, sequel.commit)
-            elif sequel.commit is not None:
-                await self.stored.apply(Plan(sequel.commit)).get()
-        except Exception as error:
-            self.report(f"ending a task of {key or 'the host'}", error)
-
-    def tally(self, key: str, counts: dict[str, int]) -> dict[str, int]:
-        if counts:
-            self.stored.tallies.setdefault(key, Counter()).update(counts)
-            self._is_tallying = self._is_tallying or self.spawn(self._keep_tallying)
-        return dict(self.stored.tallies.get(key, ()))
-
-    def save_later(self) -> None:
-        """See that what has been posted is committed in time."""
-        self._is_saving = self._is_saving or self.spawn(self._keep_saving)
-
-    async def save_now(self) -> bool:
-        """Commit what has been posted. What fails stays posted, and the result is then False."""
-        return await self._await_saves(
-            [self.stored.send(key, None) for key in [*self.stored.unsaved]]
-        )
-
-    async def _keep_saving(self) -> None:
-        try:
-            while self.stored.unsaved:
-                due = self.stored.save_at
-                await self.clock.sleep(min(POST_SECONDS, due - self.clock.now()))
-                if self.stored.save_at == due and not await self._await_saves(
-                    self.stored.save_posted()
-                ):
-                    await self.clock.sleep(RENEW_SECONDS)
+            while not has_finished:
+                while not await hold():
+                    await clock.sleep(_RENEW_SECONDS)
+                async with task_group() as group:
+                    group.start_soon(keep_holding, group.cancel_scope)
+                    await service()
+                    has_finished = True
+                    group.cancel_scope.cancel()
         finally:
-            self._is_saving = False
+            with anyio.CancelScope(shield=True), suppress(StoreError):
+                if held_until:
+                    await self.lock(name, 0)
+        return None
 
-    async def _keep_tallying(self) -> None:
-        await self.clock.sleep(_TALLY_SECONDS)
-        self._is_tallying = False
-        await self._save_tallies()
+    def _poll(self) -> None:
+        """Let the host go on for a while, and start the I/O that it wants."""
+        if self._host_group is None:
+            return
+        for _ in range(_STEPS_WITHOUT_A_PAUSE):
+            if (requests := self.host.step()) is None:
+                break
+            self.activity += 1
+            for request in requests:
+                self._start(request, self._host_group)
+        # A timer that is now too early does no harm, and costs less than to move it each time.
+        wait = self.host.wait_left
+        if wait is not None and self.clock.monotonic() + wait < self._wakes_at - 1e-6:
+            self._wake.set()
 
-    async def _save_tallies(self) -> None:
-        await self._await_saves([self.stored.send(key, None) for key in [*self.stored.tallies]])
+    def _start(self, request: Request, group: TaskGroup) -> None:
+        task = request.task
+        if type(task) is Save:
+            self.calls.add(task.commit, request)
+        elif type(task) is StoreCall:
+            group.start_soon(self._call_store, request, task)
+        elif request.caller:
+            if caller := self._callers.get(request.caller):
+                caller.requests.append(request)
+                caller.wake()
+        elif type(task) in self._handlers and self._work_group:
+            request.context.run(self._work_group.start_soon, self._call_handler, request)
+        else:
+            request.fail("no_handler")
 
-    async def _await_saves(self, saves: list[Outcome[Any]]) -> bool:
-        failure = None
-        for save in saves:
+    async def _call_store(self, request: Request, task: StoreCall) -> None:
+        await self._answer(request, self.calls.call(task.method, *task.args))
+
+    async def _call_handler(self, request: Request) -> None:
+        self.in_handlers[request] = anyio.get_current_task().id
+        try:
+            with anyio.CancelScope() as scope:
+                request.answer.then(scope.cancel)
+                if not request.is_cancelled:
+                    await self._answer(request, self._handlers[type(request.task)](request.task))
+        finally:
+            del self.in_handlers[request]
+            self.activity += 1
+            if not request.answer.done:  # The driver is ending.
+                request.fail()
+                self._poll()
+
+    async def _answer(self, request: Request, work: Awaitable[Any]) -> None:
+        try:
+            value = await work
+        except Exception as error:
+            request.finish(error=error)
+        else:
+            request.finish(value)
+        self._poll()
+
+    async def _keep_time(self) -> None:
+        while True:
+            self._wakes_at = -math.inf
+            self._poll()
+            self._wake, wait = anyio.Event(), self.host.wait_left
+            if wait == 0:
+                await anyio.lowlevel.checkpoint()
+            else:
+                self._wakes_at = math.inf if wait is None else self.clock.monotonic() + wait
+                await self.clock.wait(self._wake, wait)
+
+    async def _listen(self) -> None:
+        while True:
             try:
-                await save.get()
-            except Exception as error:
-                failure = error
-        if failure:
-            self.report("saving counts", failure)
-        return failure is None
+                if await self.calls.call(self.store.wait_for_others, _LISTEN_SECONDS):
+                    self.host.expect(0)
+                    self._wake_followers()
+                    self._poll()
+            except StoreError:
+                await self.clock.sleep(_RENEW_SECONDS)  # Polling goes on, and reports the outage.
 
-    def _dispatch(self, key: str, plan: Plan) -> None:
-        self.activity += 1
-        for task_id in plan.cancels:
-            self.jobs.cancel(key, task_id)
-        for job in plan.jobs:
-            self.jobs.start(job)
-        if plan.publish and self.stored.queues.is_open:
-            published = self.stepper.publish(plan.publish, self.clock.now())
-            self.spawn(self.stored.apply(published, in_order=True).get)
-        if commit := plan.commit:
-            self._worker.expect(commit.due)
-            for row in (*commit.rescheduled, *commit.tasks):
-                self._worker.expect(row.due)
-            if commit.logs:
-                self.wake_followers()
+    def _committed(self, commit: Commit) -> None:
+        if commit.logs:
+            self._wake_followers()
 
-    def wake_followers(self) -> None:
+    def _wake_followers(self) -> None:
         self.logged.set()
         self.logged = anyio.Event()
 
@@ -229,23 +313,31 @@ class Driver:
         with anyio.CancelScope(shield=True):
             await self.calls.call(self.store.open)
             try:
-                async with task_group() as commits:
-                    self.stored = StoredMachines(
-                        self.stepper, self.calls, self.clock, commits, self._dispatch
-                    )
-                    commits.start_soon(self.calls.keep_committing)
-                    async with self.closers, task_group() as work:
-                        self._work_group = work
-                        self.spawn(self.jobs.keep_leases)
+                async with task_group() as self._host_group:
+                    self._host_group.start_soon(self._keep_time)
+                    self._host_group.start_soon(self.calls.keep_committing, self._poll)
+                    async with self.closers, task_group() as self._work_group:
                         task_status.started()
                         await self._stop.wait()
+                        self.host.stop()
+                        self._work_group.cancel_scope.cancel()
                         self._work_group = None
-                        work.cancel_scope.cancel()
-                    await self._save_tallies()
-                    await self.save_now()
-                    await self.stored.queues.close()
-                    commits.cancel_scope.cancel()
-                release = (self.store.release, self.stepper.owner, self.clock.now())
-                await self._guard(self.calls.call, release)
+                    await self._guard(self.wait, (self.host.close(),))
+                    self._host_group.cancel_scope.cancel()
+                    self._host_group = None
             finally:
+                for caller in self._callers.values():
+                    caller.wake()
                 await self.calls.call(self.store.close)
+
+
+@contextmanager
+def _traced(task: Task[Any]) -> Iterator[None]:
+    # A stored task outlives the call that caused it, so it starts a trace of its own.
+    with observed("task", task.topic_id(), is_root=task.durable) as noted:
+        noted["kind"] = type(task).__name__
+        try:
+            yield
+        except TaskFailed as failure:
+            noted["failure"] = failure.reason
+            raise

@@ -43,7 +43,7 @@ class NoticesArea(Area):
         if addresses := [address for _, only in self._handlers for address in only.addresses]:
             self._driver.handle(Notice, self._deliver, addresses)
         else:
-            self._driver.stepper.cannot_run(Notice)
+            self._driver.host.decline(Notice)
 
     async def _deliver(self, notice: Notice) -> None:
         async with self._driver.turns.take(f"notice {notice.topic}"):

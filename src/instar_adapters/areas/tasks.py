@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from instar_adapters.areas.base import Area
 from instar_proto.errors import NotFound
-from instar_proto.runtime import Commit, Plan, StoredTask
+from instar_proto.runtime import Commit, StoredTask
 from instar_proto.times import iso
 
 
@@ -41,12 +41,12 @@ class TasksArea(Area):
     async def retry(self, task_id: str) -> None:
         """Give a parked task five more attempts."""
         task = replace(await self._parked(task_id), due=self._driver.clock.now(), attempts=0)
-        await self._driver.stored.apply(Plan(Commit(key=task.key, rescheduled=[task]))).get()
+        await self._driver.wait(self._driver.host.amend(Commit(key=task.key, rescheduled=[task])))
 
     async def drop(self, task_id: str) -> None:
         """Delete a parked task."""
         task = await self._parked(task_id)
-        await self._driver.stored.apply(Plan(Commit(key=task.key, finished=[task.id]))).get()
+        await self._driver.wait(self._driver.host.amend(Commit(key=task.key, finished=[task.id])))
 
     async def _parked(self, task_id: str) -> StoredTask:
         for task in await self._driver.calls.call(self._driver.store.tasks):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.areas.access import AccessArea
@@ -254,9 +254,7 @@ class TunnelArea(Area):
 
     @property
     def _machine(self) -> Tunnel:
-        live = self._driver.live(flow.key_of(Tunnel, self._name))
-        assert live is not None
-        return cast("Tunnel", live.hosted.machine)
+        return self._driver.host.machine(Tunnel, self._name)
 
     async def _send(self, event: Event[T]) -> T:
         return await self._driver.run(flow.send(Tunnel, self._name, event))

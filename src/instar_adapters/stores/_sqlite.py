@@ -16,6 +16,7 @@ from instar_proto.runtime import FORMAT_VERSION, Commit
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024
 _MIGRATION_WAIT_SECONDS = 600
+_LOCKED_OUT_SECONDS = 0.05
 _SCRUB_SECONDS = 0.1
 """How long a commit waits for readers to let it empty the log, and the pause between tries."""
 _LAST_SCRUB_SECONDS = 3.0
@@ -57,6 +58,10 @@ PRAGMA user_version = 2;
 """
 
 
+def _wait_for_locks(db: sqlite3.Connection, seconds: float) -> None:
+    db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+
 class _Malformed(StoreError):
     pass
 
@@ -84,6 +89,7 @@ class SQLiteStore(SqlStore):
         self._writer: sqlite3.Connection | None = None
         self._peeker: sqlite3.Connection | None = None
         self._readers: list[sqlite3.Connection] = []
+        self._is_locked_out = False
         self._owes_scrub = False
         self._is_scrubbing_later = False
 
@@ -170,7 +176,7 @@ class SQLiteStore(SqlStore):
     def _migrate(self, db: sqlite3.Connection, *, is_new: bool) -> None:
         """Whoever gets the lock first does it all in one transaction, and the others wait."""
         if not is_new:
-            db.execute(f"PRAGMA busy_timeout = {_MIGRATION_WAIT_SECONDS * 1000}")
+            _wait_for_locks(db, _MIGRATION_WAIT_SECONDS)
         with self._writing():
             [stored_format] = db.execute("PRAGMA user_version").fetchone()
             self._check_format(self.path, stored_format)
@@ -179,7 +185,7 @@ class SQLiteStore(SqlStore):
                     for statement in script.split(";"):
                         db.execute(statement)
                 _dumps.upgrade_contents(db)
-        db.execute(f"PRAGMA busy_timeout = {int(self._lock_timeout * 1000)}")
+        _wait_for_locks(db, self._lock_timeout)
 
     def _connect(self, access: str = "", *, timeout: float | None = None) -> sqlite3.Connection:
         db = sqlite3.connect(
@@ -296,7 +302,7 @@ class SQLiteStore(SqlStore):
             if (db := self._writer) is None:
                 raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
             try:
-                db.execute("BEGIN IMMEDIATE")
+                self._begin(db)
                 try:
                     yield db
                     db.execute("COMMIT")
@@ -305,6 +311,22 @@ class SQLiteStore(SqlStore):
                         db.execute("ROLLBACK")
             except sqlite3.Error as error:
                 raise self._translated(error) from None
+
+    def _begin(self, db: sqlite3.Connection) -> None:
+        """Take the write lock. Once a wait for it is in vain, writes fail fast until it is had.
+
+        A call makes several writes, and would otherwise wait for each of them.
+        """
+        try:
+            db.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                self._is_locked_out = True
+                _wait_for_locks(db, min(self._lock_timeout, _LOCKED_OUT_SECONDS))
+            raise
+        if self._is_locked_out:
+            self._is_locked_out = False
+            _wait_for_locks(db, self._lock_timeout)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from instar_adapters.testing._clock import VirtualClock
 from instar_adapters.testing._model import ScriptedModel
 from instar_proto.errors import UsageError
 from instar_proto.machine import Notice
+from instar_proto.runtime import Request
 from instar_proto.sim import START
 from instar_proto.times import DAY, HOUR
 
@@ -40,7 +41,7 @@ class Harness:
         """Real seconds for which `idle` waits on outside I/O before it takes it to hang."""
         self._group = group
         self._options = options
-        self._hanging: set[object] = set()
+        self._hanging: set[Request] = set()
 
     @classmethod
     @asynccontextmanager
@@ -108,9 +109,9 @@ class Harness:
         while quiet < _QUIET_ROUNDS:
             await anyio.lowlevel.checkpoint()
             quiet += 1
-            if driver.activity != seen or driver.stored.queues.busy or driver.calls.in_flight:
+            if driver.activity != seen or driver.calls.is_busy:
                 seen, quiet, last_change = driver.activity, 0, time.monotonic()
-                if driver.calls.in_flight:
+                if driver.calls.is_busy:
                     await anyio.sleep(0.0002)
             elif quiet == _QUIET_ROUNDS and (outside := self._outside_calls()):
                 quiet = 0
@@ -118,8 +119,8 @@ class Harness:
                 if time.monotonic() - last_change > self.patience:
                     self._hanging |= outside
 
-    def _outside_calls(self) -> set[object]:
-        calls = self.instar.driver.jobs.in_handlers
+    def _outside_calls(self) -> set[Request]:
+        calls = self.instar.driver.in_handlers
         self._hanging &= calls.keys()
         waiting = {call for call, task_id in calls.items() if task_id not in self.clock.sleepers}
         return waiting - self._hanging

@@ -10,7 +10,6 @@ from instar_adapters.anyio import Driver
 from instar_adapters.anyio._concurrency import task_group
 from instar_proto import flow
 from instar_proto.errors import StoreError
-from instar_proto.runtime import LEASE_SECONDS
 from instar_proto.tunnel import Tunnel, keeping
 
 logger = logging.getLogger("instar.tunnel")
@@ -33,10 +32,8 @@ async def _seek(driver: Driver, name: str) -> None:
 async def _is_free(driver: Driver, lock: str) -> bool:
     if driver.store.poll_seconds is None:
         return True
-    now = driver.clock.now()
-    lease = (lock, driver.stepper.owner, now, now + LEASE_SECONDS)
     with suppress(StoreError):
-        return await driver.calls.call(driver.store.lock, *lease)
+        return await driver.lock(lock)
     return False
 
 

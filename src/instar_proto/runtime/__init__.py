@@ -1,18 +1,17 @@
-"""What any host of machines must decide, decided once for the driver and the simulator."""
+"""The host of machines and flows, how areas are added to it, and the store that it needs."""
 
 from instar_proto.runtime._assembly import AreaSpec, Assembly
-from instar_proto.runtime._host import Host, Request
+from instar_proto.runtime._host import Host
 from instar_proto.runtime._memory import MemoryStore
 from instar_proto.runtime._notices import NoticeFilter
+from instar_proto.runtime._requests import Request, Save, StoreCall
 from instar_proto.runtime._scheduler import Run
 from instar_proto.runtime._steps import (
     LEASE_SECONDS,
     MAX_ATTEMPTS,
     Hosted,
-    Job,
     Plan,
     Stepper,
-    TaskEnd,
     decode_rows,
 )
 from instar_proto.runtime._store import (
@@ -43,7 +42,6 @@ __all__ = [
     "Dumped",
     "Host",
     "Hosted",
-    "Job",
     "LogQuery",
     "LogRow",
     "MemoryStore",
@@ -51,12 +49,13 @@ __all__ = [
     "Plan",
     "Request",
     "Run",
+    "Save",
     "Snapshot",
     "Stepper",
     "Store",
+    "StoreCall",
     "StoredTask",
     "TagQuery",
-    "TaskEnd",
     "Work",
     "decode_rows",
     "upgraded",

@@ -1,19 +1,15 @@
 """A process's copies of stored machines: what they lack, what they owe, and which may go."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from instar_proto.errors import UsageError
 from instar_proto.machine import Effect, Event, Log, Machine, Reply
 from instar_proto.records import Fetch
+from instar_proto.runtime._scheduler import Run
 from instar_proto.runtime._steps import Hosted, Plan, Stepper
 from instar_proto.runtime._store import Changes, Commit, Snapshot
-
-POST_SECONDS = 0.5
-"""The longest that a posted event waits for its commit."""
-MAX_POSTED = 256
-MAX_CONFLICTS = 200
 
 _CACHE_BYTES = 24 * 1024 * 1024
 _BYTES_A_KEY = 512
@@ -31,6 +27,12 @@ class Copy:
         self.hosted: Hosted | None = None
         self.posted: list[tuple[Event[Any], float]] = []
         self.looked_up = stepper.machine_class(key).looked_up
+        self.queue: deque[Run[Any]] = deque()
+        """The work on this key, in order. The first is under way."""
+        self.writes = 0
+        """How much of that work is to commit."""
+        self.is_ahead = False
+        """The machine holds a step whose commit is under way."""
         self._stepper = stepper
         self._fetch = fetch
         self._replayed = 0
@@ -121,25 +123,22 @@ class Copy:
     @property
     def is_idle(self) -> bool:
         """Whether it may leave memory."""
-        return not self.posted
+        return not (self.posted or self.queue)
 
 
-C = TypeVar("C", bound=Copy)
-
-
-class Copies(Generic[C]):
+class Copies:
     """By key. Past a bound on their size, those that were used longest ago leave."""
 
-    def __init__(self, make: Callable[[str], C]) -> None:
+    def __init__(self, make: Callable[[str], Copy]) -> None:
         self._make = make
-        self._copies: OrderedDict[str, C] = OrderedDict()
+        self._copies: OrderedDict[str, Copy] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self._total = 0
 
-    def __iter__(self) -> Iterator[C]:
+    def __iter__(self) -> Iterator[Copy]:
         return iter(self._copies.values())
 
-    def get(self, key: str) -> C:
+    def get(self, key: str) -> Copy:
         if copy := self._copies.get(key):
             self._copies.move_to_end(key)
             return copy
@@ -147,7 +146,7 @@ class Copies(Generic[C]):
         self.weigh(copy)
         return copy
 
-    def weigh(self, copy: C) -> None:
+    def weigh(self, copy: Copy) -> None:
         """Note a copy's size after a load or a commit, and make room for it."""
         if self._copies.get(copy.key) is not copy:
             return

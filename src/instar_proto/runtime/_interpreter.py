@@ -1,58 +1,57 @@
-"""The synchronous host's way to carry out the steps that a flow yields."""
+"""How each step that a flow yields is carried out."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from instar_proto import flow as steps
+from instar_proto.errors import StateError
 from instar_proto.flow import Flow, Step
-from instar_proto.machine import Abandoned, Event, Tallied, Task
-from instar_proto.runtime._machines import Machines
-from instar_proto.runtime._scheduler import Process, Run, Scheduler
-from instar_proto.runtime._steps import RENEW_SECONDS, WATCH_SECONDS, Plan, Stepper, look_in_store
-from instar_proto.runtime._store import Store
+from instar_proto.machine import Abandoned, Task
+from instar_proto.runtime._requests import Request
+from instar_proto.runtime._scheduler import Process, Run, result_of
+from instar_proto.runtime._steps import look_in_store
+
+if TYPE_CHECKING:
+    from instar_proto.runtime._engine import Engine
 
 T = TypeVar("T")
 
+_STEPS_WITHOUT_A_PAUSE = 64
+_WATCH_SECONDS = 0.1
+"""How often a waiting flow looks for another process's step."""
+_ENDED: Run[None] = Run()
+_ENDED.finish()
+
 
 class Interpreter:
-    def __init__(
-        self,
-        stepper: Stepper,
-        machines: Machines,
-        store: Store,
-        scheduler: Scheduler,
-        clock: Callable[[], float],
-        perform: Callable[[Task[Any]], Process[Any]],
-        send_quietly: Callable[[str, Event[Any] | None], None],
-    ) -> None:
-        self._stepper = stepper
-        self._machines = machines
-        self._store = store
-        self._scheduler = scheduler
-        self._clock = clock
-        self._perform = perform
-        self._send_quietly = send_quietly
-        self._requests: dict[tuple[str, str], Run[Any]] = {}
-        self._watched: dict[str, Run[None]] = {}
-        self._turns: dict[str, Run[None]] = {}
+    """One flow under way, with the flows inside it."""
 
-    def stepped(self, key: str, plan: Plan) -> None:
-        """Wake the flows that wait on a machine."""
-        for resolve in plan.resolves:
-            if request := self._requests.pop((key, resolve.id), None):
-                request.finish(resolve.value)
-        if watched := self._watched.pop(key, None):
-            watched.finish()
+    def __init__(
+        self, engine: "Engine", own: Collection[type[Task[Any]]] = (), run: Run[Any] | None = None
+    ) -> None:
+        self.caller = run
+        self._engine = engine
+        self._machines = engine.machines
+        self._own = own
+        self._checked: set[str] = set()
+        """Keys whose versions it has seen since it last waited, and need not ask for again."""
 
     def run(self, flow: Flow[T]) -> Process[T]:
+        count = 0
         try:
             step = next(flow)
             while True:
+                if (count := count + 1) % _STEPS_WITHOUT_A_PAUSE == 0:
+                    yield from self._slowly([_ENDED])
                 try:
-                    result = yield from self._carry_out(step)
-                except AssertionError:
-                    raise
+                    if at_once := self._AT_ONCE.get(type(step)):
+                        result = at_once(self, step)
+                    else:
+                        carry_out = self._WAITING.get(type(step), Interpreter._look)
+                        result = yield from carry_out(self, step)
                 except Exception as error:
+                    self._checked.clear()
                     step = flow.throw(error)
                 else:
                     step = flow.send(result)
@@ -61,106 +60,160 @@ class Interpreter:
         finally:
             flow.close()
 
-    def _carry_out(self, step: Step) -> Process[Any]:
-        machines, result = self._machines, None
-        match step:
-            case steps.Read(key, view):
-                return machines.read(key, view)
-            case steps.Send(key, event, None):
-                result = machines.send(key, event)
-            case steps.Send(key, event, str(await_id)):
-                return (yield from self._request(key, event, await_id))
-            case steps.Post(key, event):
-                return machines.post(key, event)
-            case steps.Perform(task):
-                return (yield from self._perform(task))
-            case steps.Now():
-                return self._clock()
-            case steps.NewId():
-                return self._stepper.assembly.new_id()
-            case steps.Tally(key, counts):
-                if counts:
-                    self._scheduler.spawn(self.run(_post(key, Tallied(counts))))
-                return {}
-            case steps.WaitUntil():
-                return (yield from self._wait_until(step))
-            case steps.Publish(effects):
-                machines.publish(effects)
-            case steps.Erase(key):
-                machines.erase(key)
-            case steps.Gather(flows):
-                return (yield from self._gather(flows))
-            case steps.InTurn(name, flow):
-                return (yield from self._in_turn(name, flow))
-            case steps.Holding():
-                return (yield from self._holding(step))
-            case _:
-                for key in list(machines.unsaved):
-                    self._send_quietly(key, None)
-                return look_in_store(self._store, step, self._clock())
-        yield from self._scheduler.give_way()  # Others, or a crash, can come between two commits.
+    def _now(self, step: steps.Now) -> float:
+        return self._engine.clock()
+
+    def _new_id(self, step: steps.NewId) -> str:
+        return self._engine.assembly.new_id()
+
+    def _tally(self, step: steps.Tally) -> dict[str, int]:
+        if step.counts:
+            self._machines.tallies.setdefault(step.key, Counter()).update(step.counts)
+            self._engine.save_tallies_later()
+        return dict(self._machines.tallies.get(step.key, ()))
+
+    def _read(self, step: steps.Read) -> Process[Any]:
+        key = step.key
+        if live := self._machines.find_live(key):
+            return step.view(live.machine, self._engine.clock())
+        result = yield from self._machines.read(key, step.view, step.queued, key in self._checked)
+        if step.queued:  # Any other may have been of a second copy.
+            self._checked.add(key)
         return result
 
-    def _request(self, key: str, event: Event[Any], await_id: str) -> Process[Any]:
-        request = self._requests[key, await_id] = Run[Any]()
+    def _send(self, step: steps.Send) -> Process[Any]:
+        key = step.key
+        if live := self._machines.find_live(key):
+            if step.await_id is None:
+                return self._machines.tell(live, step.event)
+            return (yield from self._slowly(self._request(step, step.await_id)))
+        sending = self._machines.send(key, step.event, None, key in self._checked)
+        yield sending  # Even if it is done: others, or a crash, can come between two commits.
+        self._checked = {key}
+        return sending.result()
+
+    def _request(self, step: steps.Send, await_id: str) -> Process[Any]:
+        engine, name = self._engine, (step.key, await_id)
+        resolved: Run[Any] = Run()
+        engine.awaited[name] = resolved
         try:
-            self._machines.send(key, event)
-            yield request
-            return request.result()
+            self._machines.tell(self._machines.live[step.key], step.event)
+            return (yield from result_of(resolved))
         finally:
-            if self._requests.pop((key, await_id), None):
-                self._scheduler.soon(lambda: self._send_quietly(key, Abandoned(await_id)))
+            if engine.awaited.pop(name, None):
+                engine.send_later(step.key, Abandoned(await_id))
+
+    def _post(self, step: steps.Post) -> Process[Any]:
+        if live := self._machines.find_live(step.key):
+            return self._machines.tell(live, step.event)
+        reply = yield from self._machines.post(step.key, step.event, step.key in self._checked)
+        self._checked.add(step.key)
+        return reply
+
+    def _perform(self, step: steps.Perform) -> Process[Any]:
+        if type(step.task) not in self._own:
+            return (yield from self._slowly(self._engine.perform(step.task)))
+        self._engine.requests.append(request := Request(step.task, self.caller))
+        return (yield from self._slowly(result_of(request.answer)))
 
     def _wait_until(self, step: steps.WaitUntil) -> Process[bool]:
-        is_shared = self._store.poll_seconds and self._stepper.is_stored(step.key)
-        end = self._scheduler.alarm(step.seconds)
-        try:
-            while not self._machines.read(step.key, step.test):
-                if end.done:
-                    return False
-                either = self._scheduler.alarm(WATCH_SECONDS if is_shared else None)
-                self._watched.setdefault(step.key, Run()).then(either.finish)
-                end.then(either.finish)
-                yield either
+        engine, key, read = self._engine, step.key, steps.Read(step.key, step.test, True)
+        if (yield from self._read(read)):
             return True
+        is_shared = engine.store.poll_seconds and engine.stepper.is_stored(key)
+        end = engine.scheduler.alarm(step.seconds)
+        wakes = engine.watchers.setdefault(key, {})
+        wakes[self] = end
+        end.then(lambda: self in wakes and wakes[self].finish())
+        try:
+            while not end.done:
+                self._checked.clear()
+                # Set before the look, so that a step during it is not missed.
+                wake = wakes[self] = engine.scheduler.alarm(_WATCH_SECONDS if is_shared else None)
+                if (yield from self._read(read)):
+                    return True
+                yield wake
+            self._checked.clear()
+            return False
         finally:
             end.finish()
+            del wakes[self]
+            if not wakes:
+                del engine.watchers[key]
 
-    def _gather(self, flows: Sequence[Flow[T]]) -> Process[list[T]]:
-        runs = [self._scheduler.spawn(self.run(flow)) for flow in flows]
+    def _publish(self, step: steps.Publish) -> Process[None]:
+        plan = self._engine.stepper.publish(step.effects, self._engine.clock())
+        return self._slowly(result_of(self._machines.apply(plan)))
+
+    def _erase(self, step: steps.Erase) -> Process[None]:
+        return self._slowly(result_of(self._machines.erase(step.key)))
+
+    def _in_turn(self, step: steps.InTurn) -> Process[Any]:
+        turns = self._engine.turns
+        line = turns.setdefault(step.name, [])
+        mine: Run[None] = Run()
+        line.append(mine)
         try:
-            yield from runs
+            if line[0] is not mine:
+                yield from self._slowly(result_of(mine))
+            return (yield from self.run(step.flow))
+        finally:
+            line.remove(mine)
+            if line:
+                line[0].finish()
+            else:
+                del turns[step.name]
+
+    def _holding(self, step: steps.Holding) -> Process[Any]:
+        self._engine.hold(step)
+        try:
+            return (yield from self.run(step.flow))
+        except BaseException:
+            self._engine.send_later(step.key, step.release)
+            raise
+        finally:
+            del self._engine.held[id(step)]
+
+    def _gather(self, step: steps.Gather) -> Process[list[Any]]:
+        engine = self._engine
+        runs = [
+            engine.scheduler.spawn(Interpreter(engine, self._own, self.caller).run(flow))
+            for flow in step.flows
+        ]
+        try:
+            yield from self._slowly(run for run in runs if not run.done)
         finally:
             for run in runs:
                 run.cancel()
         return [run.result() for run in runs]
 
-    def _in_turn(self, name: str, flow: Flow[T]) -> Process[T]:
-        turns, mine = self._turns, Run[None]()
-        before, turns[name] = turns.get(name), mine
-        try:
-            if before:
-                yield before
-            return (yield from self.run(flow))
-        finally:
-            if before:
-                before.then(mine.finish)
-            else:
-                mine.finish()
-            if turns.get(name) is mine and mine.done:
-                del turns[name]
+    def _look(self, step: Step) -> Process[Any]:
+        engine = self._engine
+        if self._machines.drained:
+            raise StateError("the host is closed")
+        yield from engine.save(self._machines.unsaved)
+        look = self._machines.call(look_in_store, engine.store, step, engine.clock())
+        return (yield from self._slowly(look))
 
-    def _holding(self, step: steps.Holding) -> Process[Any]:
-        run = self._scheduler.spawn(self.run(step.flow))
-        try:
-            while not (yield from self._scheduler.wait(run, RENEW_SECONDS)):
-                self._send_quietly(step.key, step.renew)
-            return run.result()
-        except BaseException:
-            run.cancel()
-            self._scheduler.soon(lambda: self._send_quietly(step.key, step.release))
-            raise
+    def _slowly(self, waiting: Any) -> Process[Any]:
+        result = yield from waiting
+        self._checked.clear()
+        return result
 
-
-def _post(key: str, event: Event[Any]) -> Flow[None]:
-    yield steps.Post(key, event)
+    _AT_ONCE: ClassVar[dict[type[Step], Callable[[Any, Any], Any]]] = {
+        steps.Now: _now,
+        steps.NewId: _new_id,
+        steps.Tally: _tally,
+    }
+    _WAITING: ClassVar[dict[type[Step], Callable[[Any, Any], Process[Any]]]] = {
+        steps.Read: _read,
+        steps.Send: _send,
+        steps.Post: _post,
+        steps.Perform: _perform,
+        steps.WaitUntil: _wait_until,
+        steps.Publish: _publish,
+        steps.Erase: _erase,
+        steps.InTurn: _in_turn,
+        steps.Holding: _holding,
+        steps.Gather: _gather,
+    }

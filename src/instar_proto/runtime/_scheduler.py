@@ -3,6 +3,8 @@
 import heapq
 from collections import deque
 from collections.abc import Callable, Generator
+from contextvars import copy_context
+from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from instar_proto.errors import StateError
@@ -10,18 +12,25 @@ from instar_proto.errors import StateError
 T = TypeVar("T")
 
 Process: TypeAlias = Generator["Run[Any]", None, T]
-"""It yields what it waits for, and goes on once that is done."""
+"""A generator that yields what it waits for, and goes on once that is done."""
+
+_SPENT_ALARMS_KEPT = 1024
 
 
 class Run(Generic[T]):
-    """A flow that a host has started. Once it is `done`, it has a `result`."""
+    """A result to come, such as a started flow's. Once it is `done`, it has a `result`."""
+
+    __slots__ = ("_callbacks", "_context", "_process", "_value", "done", "error")
 
     def __init__(self, process: Process[T] | None = None) -> None:
         self.done = False
         self.error: Exception | None = None
-        self.process = process
+        self._process = process
+        if process:
+            # Like an async task, it keeps the context variables of whoever started it.
+            self._context = copy_context()
         self._value: Any = None
-        self._callbacks: list[Callable[[], None]] = []
+        self._callbacks: list[Callable[[], object]] = []
 
     def result(self) -> T:
         """Give its value, or raise its error. Raises `StateError` if it has not ended."""
@@ -32,12 +41,13 @@ class Run(Generic[T]):
         return cast("T", self._value)
 
     def finish(self, value: Any = None, error: Exception | None = None) -> None:
+        """End it, unless it has ended."""
         if not self.done:
-            self.done, self._value, self.error, self.process = True, value, error, None
-            for callback in self._callbacks:
-                callback()
+            self.done, self._value, self.error, self._process = True, value, error, None
+            while self._callbacks:
+                self._callbacks.pop(0)()
 
-    def then(self, callback: Callable[[], None]) -> None:
+    def then(self, callback: Callable[[], object]) -> None:
         """Have a function called when it ends, or now if it has."""
         if self.done:
             callback()
@@ -46,73 +56,85 @@ class Run(Generic[T]):
 
     def cancel(self) -> None:
         """Stop it where it waits. It never ends."""
-        process, self.process = self.process, None
+        process, self._process = self._process, None
         if process and not process.gi_running:  # type: ignore[attr-defined]
-            process.close()
+            self._context.run(process.close)
+
+    def advance(self) -> "Run[Any] | None":
+        """For a scheduler: go on to the next wait, and give what is waited for."""
+        if process := self._process:
+            try:
+                awaited = self._context.run(next, process)
+                if self._process:
+                    return awaited
+                self._context.run(process.close)  # It has had itself cancelled.
+            except StopIteration as stop:
+                self.finish(stop.value)
+            except Exception as error:
+                self.finish(error=error)
+        return None
+
+
+def result_of(run: Run[T]) -> Process[T]:
+    """Wait for a run, if need be, and give its result."""
+    if not run.done:
+        yield run
+    return run.result()
 
 
 class Scheduler:
+    """The runs that can go on, first come first served, and the alarms that are set."""
+
     def __init__(self, timer: Callable[[], float]) -> None:
+        self.ready: deque[Run[Any]] = deque()
         self._timer = timer
-        self._ready: deque[Callable[[], None]] = deque()
         self._alarms: list[tuple[float, int, Run[None]]] = []
         self._alarms_set = 0
 
     @property
     def wait_left(self) -> float | None:
         """Seconds until there is something to do, or None if there is nothing."""
-        if self._ready:
-            return 0
+        return 0 if self.ready else self._to_next_alarm()
+
+    def _to_next_alarm(self) -> float | None:
         while self._alarms and self._alarms[0][2].done:
             heapq.heappop(self._alarms)
         # Rounding must not leave a virtual clock just short of an alarm.
         return max(0, round(self._alarms[0][0] - self._timer(), 6)) if self._alarms else None
 
     def run_next(self) -> None:
-        """Call this only when `wait_left` is 0."""
-        if self._ready:
-            self._ready.popleft()()
-        else:
-            heapq.heappop(self._alarms)[2].finish()
+        """Let the first run that is ready go on."""
+        run = self.ready.popleft()
+        if awaited := run.advance():
+            awaited.then(partial(self.ready.append, run))
 
-    def soon(self, action: Callable[[], None]) -> None:
-        self._ready.append(action)
+    def ring(self) -> bool:
+        """End the first alarm if it is due. False if none is."""
+        if self._to_next_alarm() != 0:
+            return False
+        heapq.heappop(self._alarms)[2].finish()
+        return True
 
     def alarm(self, seconds: float | None) -> Run[None]:
         """A run that ends after so long, unless something else finishes it first."""
-        alarm = Run[None]()
+        alarm: Run[None] = Run()
         if seconds is not None:
             self._alarms_set += 1
+            if self._alarms_set % _SPENT_ALARMS_KEPT == 0:
+                self._alarms = sorted(each for each in self._alarms if not each[2].done)
             heapq.heappush(self._alarms, (self._timer() + seconds, self._alarms_set, alarm))
         return alarm
 
     def spawn(self, process: Process[T]) -> Run[T]:
         run = Run(process)
-        self.soon(lambda: self._resume(run))
+        self.ready.append(run)
         return run
 
     def wait(self, run: Run[Any], seconds: float | None) -> Process[bool]:
         """Wait for a run to end, but no longer than this. Gives whether it has."""
-        either = self.alarm(seconds)
-        run.then(either.finish)
+        either = run
+        if seconds is not None:
+            either = self.alarm(seconds)
+            run.then(either.finish)
         yield either
         return run.done
-
-    def give_way(self) -> Process[None]:
-        turn = Run[None]()
-        turn.finish()
-        yield turn
-
-    def _resume(self, run: Run[Any]) -> None:
-        if run.process is None:
-            return
-        try:
-            awaited = next(run.process)
-        except StopIteration as stop:
-            run.finish(stop.value)
-        except AssertionError:
-            raise  # A failed check is no outcome of the flow's.
-        except Exception as error:
-            run.finish(error=error)
-        else:
-            awaited.then(lambda: self.soon(lambda: self._resume(run)))

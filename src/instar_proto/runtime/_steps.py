@@ -43,8 +43,6 @@ from instar_proto.times import DAY, HOUR
 
 LEASE_SECONDS = 20.0
 RENEW_SECONDS = LEASE_SECONDS / 4
-WATCH_SECONDS = 0.1
-"""How often a waiting flow looks for another process's step."""
 _RETRY_SECONDS = (5.0, 30.0, 120.0, 600.0)
 MAX_ATTEMPTS = len(_RETRY_SECONDS) + 1
 

@@ -1,7 +1,7 @@
 """Seeded bad luck."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from hashlib import blake2b
 from itertools import compress
 from typing import Any
@@ -42,16 +42,26 @@ class Luck:
 
 
 class UnluckyStore(MemoryStore):
+    """A store whose calls take time, as a database's do, and whose commits may fail."""
+
+    blocking = True
     poll_seconds: float | None  # type: ignore[assignment]
 
     def __init__(self, luck: Luck) -> None:
         super().__init__()
         self.on_commit: list[Callable[[Commit], None]] = []
         self.on_failure: list[Callable[[Commit], None]] = []
-        self._luck = luck
+        self.luck = luck
+        self._is_remote = luck.strikes(0.25, "remote store")
+
+    def version_now(self, key: str) -> int | None:
+        return None if self._is_remote else self.version(key)
+
+    def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
+        return None if self._is_remote else self.look_up(key, names)
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        if self._luck.strikes(self._luck.faults.store, commits[0].key):
+        if self.luck.strikes(self.luck.faults.store, commits[0].key):
             for listener in self.on_failure:
                 listener(commits[0])
             raise StoreError("a simulated commit failed")

@@ -4,6 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -12,7 +13,17 @@ from instar_proto import flow, runtime
 from instar_proto.errors import InstarError, StateError
 from instar_proto.flow import Flow
 from instar_proto.machine import Event, IdSource, Machine, Task
-from instar_proto.runtime import Assembly, Hosted, MemoryStore, Plan, Request, Run, Store
+from instar_proto.runtime import (
+    Assembly,
+    Hosted,
+    MemoryStore,
+    Plan,
+    Request,
+    Run,
+    Save,
+    Store,
+    StoreCall,
+)
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Machine)
@@ -50,6 +61,7 @@ class Host:
         self._addresses: dict[type[Task[Any]], Collection[str] | None] = {}
         self._now = now
         self._clock_error = 0.0
+        self._failed_checks: list[Exception] = []
         self._boot()
 
     def _boot(self) -> None:
@@ -57,7 +69,12 @@ class Host:
         self._planned = 0
         self.assembly = self._assemble(lambda: f"{self._ids.getrandbits(128):032x}")
         self._host = runtime.Host(
-            self.assembly, self.store, lambda: self._now, timer=self._timer, on_error=_allow_ours
+            self.assembly,
+            self.store,
+            lambda: self._now,
+            timer=self._timer,
+            on_error=self._allow_ours,
+            store_requests=True,
         )
         self._host.observers.append(self._observe)
         for task, addresses in self._addresses.items():
@@ -78,7 +95,9 @@ class Host:
         self._host.accept(task, addresses)
 
     def start(self, flow: Flow[T]) -> Run[T]:
-        return self._host.start(flow)
+        run = self._host.start(flow)
+        run.then(lambda: self._note_failed_check(run.error))
+        return run
 
     def run(self, flow: Flow[T], *, within: float = 3600) -> T:
         """Let time pass until a flow has ended, and give its result."""
@@ -112,7 +131,7 @@ class Host:
             try:
                 yield flow.Send(key, event)
             except Exception as error:
-                _allow_ours(key, error)
+                self._allow_ours(key, error)
 
         self._after(after, lambda: self.start(again()))
 
@@ -129,6 +148,12 @@ class Host:
 
     def step(self, until: float) -> bool:
         """Do the next thing, unless it is later than `until`."""
+        has_stepped = self._step(until)
+        if self._failed_checks:
+            raise self._failed_checks.pop(0)
+        return has_stepped
+
+    def _step(self, until: float) -> bool:
         while (requests := self._host.step()) is None:
             if self._later and self._later[0][0] + self._clock_error <= self._now:
                 heapq.heappop(self._later)[2]()
@@ -137,8 +162,27 @@ class Host:
                 return False
             self._now = max(self._now, soonest)
         for request in requests:
-            self._script(request)
+            if isinstance(request.task, Save | StoreCall):
+                self._after(self.store_delay(), partial(self._call_store, request))
+            else:
+                self._script(request)
         return True
+
+    def store_delay(self) -> float:
+        """How long the next call of a `blocking` store takes."""
+        return 0
+
+    def _call_store(self, request: Request) -> None:
+        try:
+            match request.task:
+                case Save(commit=commit):
+                    [result] = self.store.commit([commit])
+                case StoreCall(method=method, args=args):
+                    result = method(*args)
+        except InstarError as error:
+            request.finish(error=error)
+        else:
+            request.finish(result)
 
     def _script(self, request: Request) -> None:
         handler = self._handlers.get(type(request.task))
@@ -160,11 +204,20 @@ class Host:
         heapq.heappush(self._later, (self._timer() + seconds, self._planned, action))
 
     def _observe(self, hosted: Hosted, event: Event[Any], plan: Plan) -> None:
-        for observer in self.observers:
-            observer(hosted, event, plan)
+        try:
+            for observer in self.observers:
+                observer(hosted, event, plan)
+        except Exception as error:
+            self._failed_checks.append(error)
 
+    def _note_failed_check(self, error: Exception | None) -> None:
+        """The host would take it for a flow's outcome, so `step` raises it instead."""
+        if isinstance(error, AssertionError):
+            self._failed_checks.append(error)
 
-def _allow_ours(what: str, error: Exception) -> None:
-    """As in the driver, our own errors lead to a retry. Any other is a bug."""
-    if not isinstance(error, InstarError):
-        raise AssertionError(f"no-crash: {what} raised {error!r}") from error
+    def _allow_ours(self, what: str, error: Exception) -> None:
+        """Our own errors lead to a retry. Any other is a bug."""
+        if not isinstance(error, InstarError | AssertionError):
+            cause, error = error, AssertionError(f"no-crash: {what} raised {error!r}")
+            error.__cause__ = cause
+        self._note_failed_check(error)

@@ -14,6 +14,7 @@ from instar_proto.sim._host import Host
 from instar_proto.sim._tools import assemble_with_tools, tools_of
 from instar_proto.times import DAY
 
+_SLOWEST_STORE_SECONDS = 0.05
 _OFF: dict[str, dict[str, Any]] = {
     "topics": {"enabled": False},
     "org": {"mode": "off"},
@@ -31,6 +32,7 @@ class Process(Host):
         self, scenario: steps.Scenario, index: int, config: conversation.Config, store: UnluckyStore
     ) -> None:
         self.index = index
+        self._luck = store.luck
         self.role = scenario.processes[index]
         off = (*self.role.off, "tunnel") if index else ()
         sections = {area: replace(getattr(config, area), **_OFF[area]) for area in off}
@@ -50,6 +52,11 @@ class Process(Host):
     @property
     def next_time(self) -> float:
         return super().next_time if self.back_at is None else self.back_at
+
+    def store_delay(self) -> float:
+        luck = self._luck
+        is_slow = luck.strikes(luck.faults.slow, "slow store")
+        return round(luck.roll("store delay") * _SLOWEST_STORE_SECONDS, 3) if is_slow else 0
 
     def skip_to(self, now: float) -> None:
         self._now = max(self._now, now)

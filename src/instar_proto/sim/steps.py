@@ -45,7 +45,7 @@ class Faults(_Data, frozen=True):
     """Each is a chance, from 0 to 1. Slow replies also come out of order."""
 
     slow: float = 0
-    """That a model, a snapshot or a send takes up to 20 s, or hangs."""
+    """That a model, a snapshot or a send takes up to 20 s, or hangs; and a store call 50 ms."""
     failed: float = 0
     nonsense: float = 0
     """That a model's reply is garbled, or a lie that should gain it nothing."""

@@ -1,0 +1,309 @@
+"""What goes on inside a `Host` beside its flows: tasks, leases, timers and stored work."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from msgspec.structs import replace
+
+from instar_proto.errors import TaskFailed
+from instar_proto.flow import Holding
+from instar_proto.machine import Event, Task, Tick
+from instar_proto.runtime._assembly import Assembly
+from instar_proto.runtime._interpreter import Interpreter
+from instar_proto.runtime._machines import POST_SECONDS, Machines
+from instar_proto.runtime._requests import Request
+from instar_proto.runtime._scheduler import Process, Run, Scheduler, result_of
+from instar_proto.runtime._steps import LEASE_SECONDS, RENEW_SECONDS, Job, Plan, Stepper, TaskEnd
+from instar_proto.runtime._store import Commit, Store
+from instar_proto.times import HOUR
+
+_TALLY_SECONDS = 5.0
+_MAX_RUNNING = 256
+
+
+class _Running:
+    run: Run[None]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.has_result = False
+
+
+class Engine:
+    """The state that a host's flows share, and the processes that it runs for itself."""
+
+    def __init__(
+        self,
+        assembly: Assembly,
+        store: Store,
+        clock: Callable[[], float],
+        timer: Callable[[], float],
+        on_error: Callable[[str, Exception], object],
+        around_task: Callable[[Task[Any]], AbstractContextManager[object]],
+        hands_out_store_calls: bool,
+    ) -> None:
+        self.assembly = assembly
+        self.store = store
+        self.clock = clock
+        self.stepper = Stepper(assembly, assembly.process_id)
+        self.scheduler = Scheduler(timer)
+        self.requests: list[Request] = []
+        hand_out = self.requests.append if hands_out_store_calls else None
+        self.machines = Machines(self.stepper, store, clock, self._act, hand_out)
+        self.awaited: dict[tuple[str, str], Run[Any]] = {}
+        """By a live machine's key and an id, those who wait for its `Resolve`."""
+        self.watchers: dict[str, dict[object, Run[None]]] = {}
+        """By key, the alarms that its next step ends."""
+        self.turns: dict[str, list[Run[None]]] = {}
+        self.held: dict[int, Holding] = {}
+        self.on_commit: list[Callable[[Commit], None]] = []
+        self.is_stopped = False
+        self._on_error = on_error
+        self._around_task = around_task
+        self._jobs: dict[tuple[str, str], _Running] = {}
+        self._services: dict[Callable[[], Process[None]], Run[None]] = {}
+        self._live_due: dict[str, float] = {}
+        self._worker_due = math.inf
+        self._worker_wake: Run[None] = Run()
+        self._worker_wake.finish()
+        self._looked_at = self._prune_at = 0.0
+
+    # Timers by the wall clock. The scheduler's alarms measure waits.
+
+    @property
+    def next_due(self) -> float:
+        worker = math.inf if self._worker_wake.done else self._worker_due
+        return min([worker, *self._live_due.values()])
+
+    def ring(self) -> bool:
+        """Act on one timer that is due. False if none is."""
+        now = self.clock()
+        if not self._worker_wake.done and not self._looked_at <= now < self._worker_due:
+            self._worker_wake.finish()
+            return True
+        for key, due in self._live_due.items():
+            if due <= now:
+                del self._live_due[key]
+                self.send_later(key, Tick())
+                return True
+        return False
+
+    def expect(self, due: float | None) -> None:
+        """Something in the store is due then."""
+        if due is not None and due < self._worker_due:
+            self._worker_due = due
+
+    # What follows a step.
+
+    def _act(self, key: str, plan: Plan) -> None:
+        for task_id in plan.cancels:
+            if (running := self._jobs.pop((key, task_id), None)) and not running.has_result:
+                running.run.cancel()
+                running.run.finish()
+        for job in plan.jobs:
+            self._start_job(job)
+        for resolve in plan.resolves:
+            if resolved := self.awaited.pop((key, resolve.id), None):
+                resolved.finish(resolve.value)
+        for wake in self.watchers.get(key, {}).values():
+            wake.finish()
+        if commit := plan.commit:
+            for due in (commit.due, *(row.due for row in (*commit.rescheduled, *commit.tasks))):
+                self.expect(due)
+            for listener in self.on_commit:
+                listener(commit)
+        elif live := self.machines.live.get(key):
+            if (deadline := live.machine.deadline) is None or self.is_stopped:
+                self._live_due.pop(key, None)
+            else:
+                self._live_due[key] = deadline
+            if plan.publish and not self.machines.drained:
+                self._publish(self.stepper.publish(plan.publish, self.clock()))
+        elif self.machines.unsaved:
+            self.serve(self._keep_saving)
+
+    def _publish(self, plan: Plan) -> None:
+        saving = self.machines.apply(plan, in_order=True)
+        saving.then(lambda: saving.error and self._on_error("publishing", saving.error))
+
+    def send_later(self, key: str, event: Event[Any]) -> Run[None]:
+        return self.scheduler.spawn(self._quietly(f"a step of {key}", self._send(key, event)))
+
+    def _send(self, key: str, event: Event[Any] | None, base: Commit | None = None) -> Process[Any]:
+        if event is not None and (live := self.machines.find_live(key)):
+            return self.machines.tell(live, event)
+        return (yield from result_of(self.machines.send(key, event, base)))
+
+    def _quietly(self, what: str, work: Process[Any]) -> Process[None]:
+        try:
+            yield from work
+        except Exception as error:
+            self._on_error(what, error)
+
+    def serve(self, service: Callable[[], Process[None]]) -> None:
+        """Start one of the engine's own processes, unless it is running."""
+        running = self._services.get(service)
+        if (running is None or running.done) and not self.is_stopped:
+            self._services[service] = self.scheduler.spawn(self._quietly("the host", service()))
+
+    def stop(self) -> None:
+        """Cancel tasks and timers. What they leave stored is for the next worker."""
+        self.is_stopped = True
+        self._worker_wake.finish()
+        self._live_due.clear()
+        for run in [*self._services.values(), *(each.run for each in self._jobs.values())]:
+            run.cancel()
+
+    # Saving what was posted and tallied.
+
+    def save(self, keys: Iterable[str]) -> Process[bool]:
+        """What fails stays posted, and the result is then False."""
+        return self._saved([self.machines.send(key, None) for key in [*keys]])
+
+    def _saved(self, saves: list[Run[Any]]) -> Process[bool]:
+        yield from (save for save in saves if not save.done)
+        failure = next((save.error for save in saves if save.error), None)
+        if failure:
+            self._on_error("saving counts", failure)
+        return failure is None
+
+    def _keep_saving(self) -> Process[None]:
+        machines = self.machines
+        while machines.unsaved:
+            due = machines.save_at
+            yield self.scheduler.alarm(min(POST_SECONDS, due - self.clock()))
+            if machines.save_at == due and not (yield from self._saved(machines.save_posted())):
+                yield self.scheduler.alarm(RENEW_SECONDS)
+
+    def save_tallies_later(self) -> None:
+        self.serve(self._keep_tallying)
+
+    def _keep_tallying(self) -> Process[None]:
+        while self.machines.tallies:
+            yield self.scheduler.alarm(_TALLY_SECONDS)
+            if not (yield from self.save(self.machines.tallies)):
+                return  # The next count tries again.
+
+    # Tasks.
+
+    def perform(self, task: Task[Any]) -> Process[Any]:
+        """Run a task as its flow, or else hand it out. Raises `TaskFailed`."""
+        with self._around_task(task):
+            as_flow, limit = self.assembly.flows.get(type(task)), task.time_limit()
+            try:
+                if as_flow is None:
+                    self.requests.append(request := Request(task))
+                    run = request.answer
+                elif limit is None:
+                    return (yield from Interpreter(self).run(as_flow(task)))
+                else:
+                    run = self.scheduler.spawn(Interpreter(self).run(as_flow(task)))
+                try:
+                    if not (yield from self.scheduler.wait(run, limit)):
+                        raise TaskFailed("timeout")
+                    return run.result()
+                finally:
+                    run.cancel()
+                    run.finish()
+            except TaskFailed:
+                raise
+            except Exception as error:
+                self._on_error(f"the task {type(task).__name__}", error)
+                raise TaskFailed("error") from None
+
+    def _start_job(self, job: Job) -> None:
+        name = (job.key, job.task.id or f"anonymous {id(job)}")
+        earlier = self._jobs.get(name)
+        if (earlier and not earlier.has_result) or self.is_stopped:
+            return
+        running = self._jobs[name] = _Running(job)
+        running.run = self.scheduler.spawn(self._run_job(name, running))
+        if job.row:
+            self.serve(self._keep_leases)
+
+    def _run_job(self, name: tuple[str, str], running: _Running) -> Process[None]:
+        job = running.job
+        try:
+            try:
+                end = self.stepper.succeeded(job, (yield from self.perform(job.task)))
+            except TaskFailed as failure:
+                end = self.stepper.failed(job, failure.reason, self.clock())
+            running.has_result = True
+            if self._jobs.get(name) is running:  # Its own flow may have had it cancelled.
+                yield from self._conclude(job.key, end)
+        finally:
+            if self._jobs.get(name) is running:
+                del self._jobs[name]
+
+    def _conclude(self, key: str, end: TaskEnd) -> Process[None]:
+        """If this fails, a stored task's lease lapses and it runs again."""
+        try:
+            if end.event is not None:
+                yield from self._send(key, end.event, end.commit)
+            elif end.commit is not None:
+                yield from result_of(self.machines.apply(Plan(end.commit)))
+        except Exception as error:
+            self._on_error(f"ending a task of {key or 'the host'}", error)
+
+    def finish_stored(self) -> Process[None]:
+        """Wait until no stored task is running here."""
+        while stored := [each.run for each in self._jobs.values() if each.job.row]:
+            yield from stored
+
+    def hold(self, lease: Holding) -> None:
+        """Keep a machine's lease alive along with the tasks', until it leaves `held`."""
+        self.held[id(lease)] = lease
+        self.serve(self._keep_leases)
+
+    def _keep_leases(self) -> Process[None]:
+        while True:
+            yield self.scheduler.alarm(RENEW_SECONDS)
+            for lease in self.held.values():
+                self.send_later(lease.key, lease.renew)
+            if names := [name for name, running in self._jobs.items() if running.job.row]:
+                lease_until = (self.stepper.owner, names, self.clock() + LEASE_SECONDS)
+                renewing = self.machines.call(self.store.renew, *lease_until)
+                yield from self._quietly("renewing leases", renewing)
+            elif not self.held:
+                return
+
+    # Work that the store hands out: due deadlines, stored tasks and retention.
+
+    def work(self) -> Process[None]:
+        while True:
+            self._worker_due = math.inf
+            try:
+                self.expect((yield from self._claim()))
+            except Exception as error:
+                self._on_error("claiming stored work", error)
+                self.expect(self.clock() + RENEW_SECONDS)
+            self._worker_wake = self.scheduler.alarm(self.store.poll_seconds or HOUR)
+            yield self._worker_wake
+
+    def _claim(self) -> Process[float | None]:
+        now, stepper, machines = self.clock(), self.stepper, self.machines
+        is_set_back, self._looked_at = now < self._looked_at - LEASE_SECONDS, now
+        if is_set_back:
+            # Deadlines that the wrong clock set would come late, so their machines may think again.
+            timed = [copy.key for copy in machines.copies if copy.hosted and copy.hosted.due]
+            yield from [self.send_later(key, Tick()) for key in timed]
+        if is_set_back or now >= self._prune_at:
+            self._prune_at = now + HOUR
+            yield from machines.call(stepper.prune, self.store, now)
+        claim, is_full = stepper.claim(now), len(self._jobs) >= _MAX_RUNNING
+        if is_full:
+            claim = replace(claim, task_kinds=())
+            self.expect(now + 1)
+        work = yield from machines.call(self.store.claim, claim)
+        steps = [self.send_later(key, Tick()) for key in work.keys]
+        for row in sorted(work.tasks, key=lambda row: row.created):
+            if (row.key, row.id) not in self._jobs:
+                recovered = stepper.recover(row, now)
+                if isinstance(recovered, Job):
+                    self._start_job(recovered)
+                else:
+                    steps.append(self.scheduler.spawn(self._conclude(row.key, recovered)))
+        yield from steps
+        return work.next_due
