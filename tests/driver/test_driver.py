@@ -272,7 +272,7 @@ async def test_a_locked_file_costs_a_call_one_wait(tmp_path):
             return "paid"
 
         async def finish_the_tool():
-            with kit.instar.tools.turn("t", message_id="1"):
+            with kit.instar.tools.turn("t", sender="u", message_id="1"):
                 results.append(await pay())
 
         results = []
