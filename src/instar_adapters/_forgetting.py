@@ -9,7 +9,6 @@ from instar_proto import conversation
 from instar_proto.conversation import ForgottenPerson
 from instar_proto.errors import UsageError
 from instar_proto.message import Author, Message, check_id, check_topic, checked_message
-from instar_proto.topics._forgetting import forget_item
 
 
 class ForgettingCalls:
@@ -62,17 +61,14 @@ class ForgettingCalls:
 
         Args:
             topic: The conversation. Its message ids stay, so that a redelivery revives nothing.
-            ref_id: Only this item, with the recent turns, which may repeat it.
+            ref_id: Only this item, of the topic or a scope that it writes to, with the sentences
+                that it rests on and all that repeats it.
 
         Raises:
             NotFound: There is no such item.
         """
-        if ref_id is not None:
-            await self.driver.run(forget_item(check_topic(topic), ref_id))
-        else:
-            await self.driver.run(
-                conversation.forget(self.driver.assembly, self.config, check_topic(topic))
-            )
+        assembly, name = self.driver.assembly, check_topic(topic)
+        await self.driver.run(conversation.forget(assembly, self.config, name, ref_id))
 
     async def export_person(
         self, id: str | int, *, topics: Sequence[str | int] = ()

@@ -1,14 +1,15 @@
 """A text's terms, which need no set-up, in any script.
 
 English loses its stop words and endings. Other scripts are matched by short runs of characters,
-which needs neither spaces nor a grammar. Stored tags hold terms, so a change here needs a
-migration, or older items are no longer found across topics.
+which needs neither spaces nor a grammar. The store's index is made of terms, so a change here
+needs a migration.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from zlib import crc32
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; Korean glues on particles.
 _HAN = "\u3400-\u9fff"
@@ -17,12 +18,6 @@ _RUN = re.compile(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 _CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))\b")
-_VOWEL = re.compile("[aeiouy]")
-_INFLECTION = re.compile(r"(?:ing|(?<!e)ed)$")
-_DERIVATION = re.compile(
-    r"(?<=\w{4})(?:(?:i[sz])?ation|i[sz]e|ment|ness|ful|ity|ive|ous|ance|ence|ant|ent|able|ate"
-    r"|(?<=[st])ion|ical|ic|al|er|ly)$"
-)
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -80,14 +75,16 @@ def _latin(word: str) -> tuple[str, ...]:
 
 def _stem(word: str) -> str:
     """Not always a word, but the same for "deploy", "deploys", "deployed" and "deployment"."""
-    if len(word) > 4 and word.endswith(("ies", "ied")):
-        word = word[:-3] + "y"
-    elif len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
-        word = word[:-1]
-    if len(bare := _INFLECTION.sub("", word)) > 1 and _VOWEL.search(bare):
-        # "stored" has lost the e of "store", which the endings below may need.
-        word = bare + "e" if bare != word and bare.endswith(("at", "iz", "is", "us")) else bare
-    word = _DERIVATION.sub("", _DERIVATION.sub("", word))
-    if len(word) > 3 and (word[-1] in "ey" or word[-1] == word[-2]):
-        word = word[:-1]
-    return word
+    # Its package loads every language, which a program that makes no terms need not wait for.
+    from snowballstemmer.english_stemmer import EnglishStemmer
+
+    return str(EnglishStemmer().stemWord(word))
+
+
+def term_code(term: str) -> int:
+    """The 32 bits that stand for a term in the store's index."""
+    return crc32(term.encode()) - 2**31
+
+
+def codes_of(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(term_code, terms_of(text))))

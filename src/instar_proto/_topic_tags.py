@@ -1,11 +1,7 @@
-"""The tags by which topics are listed and searched without being loaded.
-
-A topic keeps them as it changes, and the upgrade from store format 1 writes them once.
-"""
+"""The tags by which topics are listed without being loaded."""
 
 from msgspec import Struct
 
-from instar_proto._terms import terms_of
 from instar_proto.text import digest
 
 ACTIVE = "active"
@@ -62,6 +58,6 @@ def unread_for_scope(scope: str) -> str:
     return f"unread/{digest(scope)}"
 
 
-def word_tags(text: str) -> list[str]:
-    """Each is on the topics whose id, title or items have that term, with the latest such time."""
-    return [f"word/{term}" for term in terms_of(text)]
+def in_scope(scope: str) -> str:
+    """On a topic in which a message has named this scope."""
+    return f"scope/{digest(scope)}"

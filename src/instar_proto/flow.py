@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 
+from instar_proto._terms import term_code
 from instar_proto.errors import TaskFailed
 from instar_proto.machine import Event, Journal, Log, Logged, Machine, Purge, Task
 from instar_proto.questions import Answer, Ask, Question
@@ -26,10 +27,13 @@ __all__ = [
     "Gather",
     "Holding",
     "InTurn",
+    "ListHaving",
     "ListNames",
+    "ListPostings",
     "ListTagged",
     "ListTasks",
     "NewId",
+    "Note",
     "Now",
     "Perform",
     "Post",
@@ -45,14 +49,17 @@ __all__ = [
     "entries",
     "erase",
     "gather",
+    "having",
     "holding",
     "in_turn",
     "key_of",
     "names",
     "new_id",
+    "note",
     "now",
     "perform",
     "post",
+    "postings",
     "publish",
     "read",
     "request",
@@ -153,6 +160,21 @@ class ListTagged(Step, frozen=True):
     tag: str
     limit: int
     before: tuple[str, str] | None
+
+
+class ListPostings(Step, frozen=True):
+    key: str
+    terms: tuple[int, ...]
+    limit: int
+
+
+class ListHaving(Step, frozen=True):
+    term: int
+
+
+class Note(Step, frozen=True):
+    key: str
+    event: Event[Any]
 
 
 class ListTasks(Step, frozen=True):
@@ -274,6 +296,25 @@ def in_turn(name: str, flow: Flow[T]) -> Flow[T]:
 def tally(machine: type[Machine], name: str, counts: dict[str, int]) -> Flow[dict[str, int]]:
     """Count reads without a commit, and give the counts that the machine has yet to hear of."""
     return cast("dict[str, int]", (yield Tally(key_of(machine, name), counts)))
+
+
+def note(machine: type[Machine], name: str, event: Event[None]) -> Flow[None]:
+    """Leave an event for a stored machine's next commit, or at most 5 s. Nothing sees it sooner."""
+    yield Note(key_of(machine, name), event)
+
+
+def postings(
+    machine: type[Machine], name: str, terms: Sequence[str], limit: int
+) -> Flow[dict[str, list[int]]]:
+    """For each term that a machine has indexed, its highest `limit` documents, highest first."""
+    codes = tuple(map(term_code, terms))
+    found = (yield ListPostings(key_of(machine, name), codes, limit)) if codes else []
+    return {term: documents for term, documents in zip(terms, found, strict=True) if documents}
+
+
+def having(term: str) -> Flow[dict[str, int]]:
+    """The machines with a term in a document that is found across them, and its latest `at`."""
+    return cast("dict[str, int]", (yield ListHaving(term_code(term))))
 
 
 def names(machine: type[Machine]) -> Flow[list[str]]:

@@ -29,6 +29,7 @@ from instar_proto._updates import (
     with_attachments,
 )
 from instar_proto.flow import Flow
+from instar_proto.history import ForgetEchoes
 from instar_proto.machine import (
     Cancel,
     ConfiguredMachine,
@@ -209,6 +210,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
     """Named by its topic."""
 
     kind = "inbox"
+    forgets_itself = True
     looked_up = ("seen",)
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:
@@ -265,6 +267,8 @@ class Inbox(ConfiguredMachine, TopicMachine):
                     text = f"A notice for {self.name} could not be sent, and was dropped: {reason}"
                     data = {"topic": self.name}
                     effects.append(Notice("chat-unreachable", text, None, data, self.name))
+            case ForgetEchoes():
+                pass  # What waits here was written after the item, and has yet to be answered.
             case Forget():
                 # The purge that follows removes the stored tasks. To cancel them here would stop
                 # a handler that is itself doing the forgetting.

@@ -32,6 +32,7 @@ __all__ = [
     "Event",
     "Failed",
     "IdSource",
+    "Index",
     "Journal",
     "Log",
     "Logged",
@@ -151,6 +152,19 @@ class Purge(Effect, frozen=True):
     person: str | None = None
     rows: tuple[int, ...] = ()
     """Single journal rows to drop, by `seq`. An undelivered notice goes with its row."""
+
+
+class Index(Effect, frozen=True):
+    """Change the terms by which one of the machine's documents is found. With None, drop them all.
+
+    A `document` above 0 is found by `flow.postings`, and any other by `flow.having`.
+    """
+
+    document: int | None
+    added: tuple[int, ...] = ()
+    removed: tuple[int, ...] = ()
+    """Terms, as `term_code` gives them, so that the index holds no word."""
+    at: int = 0
 
 
 class Log(Effect, frozen=True):

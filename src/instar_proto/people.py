@@ -6,7 +6,7 @@ machines are reached through `AreaSpec.on_export_person` and `on_forget_person`.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -88,6 +88,12 @@ class TopicMachine(Machine):
     """A stored machine that is named by a topic. It takes `ForgetPerson`.
 
     If the topic is one person's alone, forgetting them erases the machine instead.
+    """
+
+    forgets_itself: ClassVar[bool] = False
+    """True if its area's `on_forget` clears it, and it takes `ForgetEchoes`.
+
+    Otherwise forgetting its topic erases it.
     """
 
     def __init__(self, name: str = "", records: Records | None = None) -> None:

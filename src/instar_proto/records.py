@@ -19,7 +19,7 @@ Fetch: TypeAlias = Callable[[Collection[str]], Mapping[str, bytes] | None]
 _HEAD = "head"
 _TAGS = "tag"
 _LOOKUPS_KEPT = 64
-_MISSES_KEPT = 4096
+_FETCHED_KEPT = 1024
 _BYTES_A_TABLE = 216
 _encode = msgspec.json.Encoder().encode
 _rows_of = attrgetter("rows")
@@ -159,7 +159,7 @@ class Records:
         self._head_body = b"null"
         self._fetch = fetch
         self._is_whole = fetch is None
-        self._rows_seen = self._bytes_seen = 0
+        self._rows_seen = self._bytes_seen = self._fetched = 0
         for full_name, body in (saved or {}).items():
             table, _, name = full_name.partition("/")
             self._saved.setdefault(table, {})[name] = body
@@ -218,21 +218,22 @@ class Records:
         self._bytes_seen += sum(map(len, filter(None, changes.values())))
         return changes
 
-    def prefetch(self, names: Collection[str]) -> bool:
-        """For a host: fetch these looked-up records. False if it must `supply` them."""
+    def lacking(self, names: Collection[str]) -> list[str]:
+        """Fetch these looked-up records. Gives those that the host must `supply`."""
         unknown = [name for name in names if not self._knows(name)]
-        if unknown and self._fetch:
-            if (found := self._fetch(unknown)) is None:
-                return False
+        if unknown and self._fetch and (found := self._fetch(unknown)) is not None:
             self.supply(unknown, found)
-        return True
+            return []
+        return unknown
+
+    def need(self, names: Collection[str]) -> None:
+        """Have these looked-up records at hand, which is quicker than to fetch each when used."""
+        if not self._is_whole and (unknown := self.lacking(names)):
+            raise RowsNeeded(unknown)
 
     def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
         """For a host: these records were looked up. With None, there are no more to be found."""
-        for each in self._tables.values():
-            # A machine that is only read never reaches `take_changes`.
-            if isinstance(each, Lookup) and len(each.absent) > _MISSES_KEPT and not each.changed:
-                each.absent.clear()
+        self._fetched += self._rows_seen if names is None else len(names)
         for full_name in names or ():
             if not self._knows(full_name):
                 prefix, _, name = full_name.partition("/")
@@ -242,6 +243,14 @@ class Records:
                 else:
                     table.absent.add(name)
         self._is_whole |= names is None
+
+    def trim(self) -> None:
+        """For a host, between uses: a machine that is only read never reaches `take_changes`."""
+        if self._fetched > _FETCHED_KEPT:
+            self._fetched = 0
+            for table in self._tables.values():
+                if isinstance(table, Lookup) and not table.changed:
+                    self._let_go(table)
 
     def catch_up(self, records: Mapping[str, bytes | None]) -> None:
         """For a host: take `Changes.records`. The machine must then be made from these afresh."""
@@ -271,9 +280,10 @@ class Records:
         return self._is_whole or not isinstance(table, Lookup) or table.knows(name)
 
     def _load(self, table: str, name: str | None) -> None:
-        names = () if name is None else (f"{table}/{name}",)
-        if not (self._is_whole or (names and self.prefetch(names))):
-            raise RowsNeeded(names)
+        if name is not None:
+            self.need([f"{table}/{name}"])
+        elif not self._is_whole:
+            raise RowsNeeded
 
     def _let_go(self, table: "Lookup[Any]") -> None:
         if self._fetch:

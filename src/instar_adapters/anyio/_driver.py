@@ -132,7 +132,7 @@ class Driver:
             while not run.done:
                 if handlers and caller.requests:
                     request = caller.requests.popleft()
-                    await self._answer(request, handlers[type(request.task)](request.task))
+                    await self._answer(request, handlers[type(request.task)], request.task)
                 elif self._host_group is None:
                     raise StateError("Instar is closed")
                 else:
@@ -236,7 +236,7 @@ class Driver:
         if type(task) is Save:
             self.calls.add(task.commit, request)
         elif type(task) is StoreCall:
-            group.start_soon(self._call_store, request, task)
+            group.start_soon(self._answer, request, self._call_store, task)
         elif request.caller:
             if caller := self._callers.get(request.caller):
                 caller.requests.append(request)
@@ -246,8 +246,8 @@ class Driver:
         else:
             request.fail("no_handler")
 
-    async def _call_store(self, request: Request, task: StoreCall) -> None:
-        await self._answer(request, self.calls.call(task.method, *task.args))
+    async def _call_store(self, task: StoreCall) -> Any:
+        return await self.calls.call(task.method, *task.args)
 
     async def _call_handler(self, request: Request) -> None:
         self.in_handlers[request] = anyio.get_current_task().id
@@ -255,7 +255,7 @@ class Driver:
             with anyio.CancelScope() as scope:
                 request.answer.then(scope.cancel)
                 if not request.is_cancelled:
-                    await self._answer(request, self._handlers[type(request.task)](request.task))
+                    await self._answer(request, self._handlers[type(request.task)], request.task)
         finally:
             del self.in_handlers[request]
             self.activity += 1
@@ -263,9 +263,11 @@ class Driver:
                 request.fail()
                 self._poll()
 
-    async def _answer(self, request: Request, work: Awaitable[Any]) -> None:
+    async def _answer(
+        self, request: Request, handler: Callable[[K], Awaitable[Any]], task: K
+    ) -> None:
         try:
-            value = await work
+            value = await handler(task)
         except Exception as error:
             request.finish(error=error)
         else:

@@ -32,10 +32,17 @@ from instar_proto.topics import (
     views,
 )
 from instar_proto.topics import _scope_reads as scope_reads
+from instar_proto.topics._messages import MAX_MESSAGES, MessageView, messages, search_messages
 
 T = TypeVar("T")
 
 _LATE_SECONDS = 60
+
+
+def _limit(limit: int) -> int:
+    if type(limit) is not int or not 1 <= limit <= MAX_MESSAGES:
+        raise UsageError(f"limit must be a whole number from 1 to {MAX_MESSAGES:,}")
+    return limit
 
 
 class TopicsArea(Area):
@@ -92,6 +99,51 @@ class TopicsArea(Area):
             raise UsageError("limit must be a whole number, at least 1")
         finding = flows.search(self._name(topic), check_text(query, "query"), limit, scopes)
         return await self._driver.run(finding)
+
+    async def messages(
+        self,
+        topic: str | int,
+        *,
+        before: int | None = None,
+        limit: int = 50,
+        refused: bool = False,
+    ) -> list[MessageView]:
+        """List a conversation's newest messages, redacted.
+
+        Args:
+            topic: The conversation. An unknown one has none.
+            before: The `seq` of a message, for the page before it.
+            limit: The most to give, up to 1,000.
+            refused: True gives the words that a gate refused too. They are for no agent.
+
+        Returns:
+            The messages, oldest first.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        if before is not None and (type(before) is not int or before < 0):
+            raise UsageError("before must be the seq of a message")
+        return await self._driver.run(messages(self._name(topic), before, _limit(limit), refused))
+
+    async def search_messages(
+        self, topic: str | int, query: str, *, limit: int = 10
+    ) -> list[MessageView]:
+        """Find a conversation's messages by their words, in any form and any script.
+
+        Args:
+            topic: The conversation.
+            query: A few words, or a whole message. It has no operators.
+            limit: The most to give, up to 1,000.
+
+        Returns:
+            The matches, best first. None of them was refused.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        words = check_text(query, "query")
+        return await self._driver.run(search_messages(self._name(topic), words, _limit(limit)))
 
     async def pending(self, topic: str | int) -> views.PendingView:
         return await self.read(topic, lambda machine, _: views.pending_view(machine))

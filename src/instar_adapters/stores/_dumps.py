@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import astuple
 
-from instar_adapters.stores import _records
+from instar_adapters.stores import _records, _terms
 from instar_adapters.stores._records import Connection, marks
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.runtime import Dumped, LogRow, Snapshot, StoredTask, upgraded
@@ -92,3 +92,4 @@ def _insert(db: Connection, row: Dumped) -> None:
         values = (key, key.partition("/")[0], snapshot.version, snapshot.due)
         db.execute("INSERT INTO machines VALUES (?, ?, ?, ?)", values)
         _records.write(db, [(key, snapshot.version, snapshot.records)])
+        _terms.change(db, key, snapshot.terms)

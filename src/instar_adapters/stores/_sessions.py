@@ -22,7 +22,8 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 20_000,
 }
 _TABLE = re.compile(
-    r"\b(FROM|INTO|UPDATE|TABLE|ON) (?=(?:format|machines|records|tasks|logs|locks)\b)"
+    r"\b(FROM|INTO|UPDATE|TABLE|ON|JOIN) "
+    r"(?=(?:format|machines|records|sources|terms|tasks|logs|locks)\b)"
 )
 _RECOVERY_SECONDS = 0.25
 """What a call waits for a silent server to be heard from again."""

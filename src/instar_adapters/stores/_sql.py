@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores import _dumps, _records, _terms
 from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
 from instar_adapters.stores._records import Connection, batches, marks
 from instar_proto.errors import DamagedData, StoreError
+from instar_proto.machine import Index
 from instar_proto.runtime import (
     FORMAT_VERSION,
     Changes,
@@ -91,9 +92,22 @@ class SqlStore(Store):
                 (f"tag/{query.tag}", query.kind, *(query.before or ()), query.limit),
             ).fetchall()
 
+    def postings(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
+        with self._reading() as db:
+            return _terms.postings(db, key, terms, limit)
+
+    def having(self, term: int) -> list[tuple[str, int]]:
+        with self._reading() as db:
+            return _terms.having(db, term)
+
     def erase(self, key: str) -> None:
         with self._writing() as db:
-            _records.erase(db, key)
+            self._erase(db, key)
+
+    @staticmethod
+    def _erase(db: Connection, key: str) -> None:
+        _records.erase(db, key)
+        _terms.change(db, key, [Index(None)])
 
     def damaged(self) -> list[str]:
         keys: list[str] = []
@@ -123,6 +137,8 @@ class SqlStore(Store):
             results.append(version != 0)
             if version and commit.records:
                 written.append((commit.key, version, commit.records))
+            if version:
+                _terms.change(db, commit.key, commit.terms)
             if version != 0:
                 _write_tasks_and_logs(db, commit)
         _records.write(db, written)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores import _dumps, _records, _terms
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.runtime import FORMAT_VERSION, Commit
@@ -55,6 +55,14 @@ CREATE TABLE format (version_floor INTEGER NOT NULL, probe BLOB);
 INSERT INTO format VALUES (0, NULL);
 PRAGMA user_version = 2;
 {_dumps.INDEXES_OF_FORMAT_2}
+"""
+_TO_FORMAT_3 = """
+CREATE TABLE sources (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
+CREATE TABLE terms (
+    source INTEGER, term INTEGER, document INTEGER, at INTEGER NOT NULL,
+    PRIMARY KEY (source, term, document)) WITHOUT ROWID;
+CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
+PRAGMA user_version = 3
 """
 
 
@@ -181,7 +189,7 @@ class SQLiteStore(SqlStore):
             [stored_format] = db.execute("PRAGMA user_version").fetchone()
             self._check_format(self.path, stored_format)
             if stored_format < FORMAT_VERSION:
-                for script in (_FORMAT_1, _TO_FORMAT_2)[stored_format:]:
+                for script in (_FORMAT_1, _TO_FORMAT_2, _TO_FORMAT_3)[stored_format:]:
                     for statement in script.split(";"):
                         db.execute(statement)
                 _dumps.upgrade_contents(db)
@@ -220,6 +228,12 @@ class SQLiteStore(SqlStore):
         except sqlite3.Error:
             return None
 
+    def postings_now(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]] | None:
+        try:
+            return _terms.postings(self._peeker, key, terms, limit) if self._peeker else None
+        except sqlite3.Error:
+            return None
+
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         results = super().commit(commits)
         if any(commit.scrub for commit in commits):
@@ -234,7 +248,7 @@ class SQLiteStore(SqlStore):
         except _Malformed:  # A damaged tag no longer matches its entry in the index.
             with self._writing() as db:
                 db.execute("REINDEX records_tags")
-                _records.erase(db, key)
+                self._erase(db, key)
         self._scrub()
 
     def _scrub(self) -> None:

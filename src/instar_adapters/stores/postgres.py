@@ -65,6 +65,14 @@ ALTER TABLE format ADD version_floor bigint NOT NULL DEFAULT 0, ADD probe bytea;
 UPDATE format SET version = 2;
 {_dumps.INDEXES_OF_FORMAT_2}
 """
+_TO_FORMAT_3 = """
+CREATE TABLE sources (number bigserial PRIMARY KEY, key text COLLATE "C" NOT NULL UNIQUE);
+CREATE TABLE terms (
+    source bigint, term integer, document bigint, at bigint NOT NULL,
+    PRIMARY KEY (source, term, document));
+CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
+UPDATE format SET version = 3
+"""
 
 
 class PostgresStore(SqlStore):
@@ -127,7 +135,7 @@ class PostgresStore(SqlStore):
             if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'instar'").fetchall():
                 db.execute("CREATE SCHEMA instar")
             if stored_format < FORMAT_VERSION:
-                for script in (_FORMAT_1, _TO_FORMAT_2)[stored_format:]:
+                for script in (_FORMAT_1, _TO_FORMAT_2, _TO_FORMAT_3)[stored_format:]:
                     db.execute(script)
                 _dumps.upgrade_contents(db)
 

@@ -4,11 +4,12 @@ from collections import Counter
 from hashlib import blake2b
 from heapq import heapify, heappop, heappush, nsmallest
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from instar_proto.beacon._commitment import Closer, Commitment, Status, number_of
 from instar_proto.errors import NotFound, StateError
+from instar_proto.history import Echoes
 from instar_proto.people import Person
 from instar_proto.records import Records
 from instar_proto.text import digest
@@ -131,6 +132,11 @@ class Commitments:
             if entry.made_in in messages
             or (entry.commitment.request and digest(entry.commitment.request) in texts)
         ]
+
+    def repeating(self, echoes: Echoes) -> list[Entry]:
+        """Those whose words repeat a forgotten item."""
+        entries = self.entries.values()
+        return [each for each in entries if echoes.is_anywhere_in(to_builtins(each.commitment))]
 
     def save(self, entry: Entry) -> Commitment:
         self.entries[entry.commitment.id] = entry

@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, time, tzinfo
 from functools import partial
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -11,10 +12,11 @@ from instar_proto.beacon._commitment import Commitment
 from instar_proto.beacon._cues import may_promise, may_release, shortened
 from instar_proto.beacon._directory import issue_id
 from instar_proto.beacon._snapshot import fingerprint
-from instar_proto.beacon.events import Detected, Judged, NotJudged, Unread
+from instar_proto.beacon.events import Detected, Judged, NotJudged
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow
+from instar_proto.history import Entry, Followed, Recorded
 from instar_proto.message import Message
 from instar_proto.questions.promises import (
     MAX_OPEN_PROMISES,
@@ -24,65 +26,117 @@ from instar_proto.questions.promises import (
     SentMessage,
     wording,
 )
-from instar_proto.text import redact, without_blocks
+from instar_proto.text import without_blocks
 from instar_proto.times import DAY
 
 _HISTORY_SECONDS = 7 * DAY
 """A message that is older when it arrives is being imported, and nobody waits on its promises."""
+_ROWS_AT_ONCE = 200
 _FURTHEST_DUE_SECONDS = 3650 * DAY
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def hear_agent(topic: str, message: Message) -> Flow[None]:
+def may_matter(topic: str, message: Message) -> Flow[events.FollowRecord | None]:
     """With no cue and nothing open, this is one read and no commit."""
-    text = shortened(without_blocks(message.text))
-    if text.strip() and (
-        may_promise(text)
+    now, text = (yield from flow.now()), shortened(without_blocks(message.text))
+    is_users = message.author == "user"
+    if not text.strip() or now - (message.at or now) > _HISTORY_SECONDS:
+        return None
+    if is_users and not (message.directed and may_release(text)):
+        return None
+    is_wanted = (
+        (not is_users and may_promise(text))
         or (yield from flow.read(Beacon, topic, lambda beacon, _: beacon.may_owe, queued=True))
         or (yield from flows.other_threads(topic))
-    ):
-        yield from _hand_in(topic, message, text)
-
-
-def hear_user(topic: str, message: Message) -> Flow[None]:
-    may_owe, was_woken = yield from flow.read(
-        Beacon, topic, lambda beacon, _: (beacon.may_owe, beacon.was_woken), queued=True
     )
-    if was_woken:
+    return events.FollowRecord(topic, message.id) if is_wanted else None
+
+
+def hear_user(topic: str) -> Flow[None]:
+    if (yield from flow.read(Beacon, topic, lambda beacon, _: beacon.was_woken, queued=True)):
         yield from flow.send(Beacon, topic, events.UserWrote())
-    if (
-        message.directed
-        and (may_owe or (yield from flows.other_threads(topic)))
-        and may_release(text := shortened(without_blocks(message.text)))
-    ):
-        yield from _hand_in(topic, message, text)
 
 
-def _hand_in(topic: str, message: Message, text: str) -> Flow[None]:
-    now = yield from flow.now()
-    at = now if message.at is None else min(message.at, now)
-    if at >= now - _HISTORY_SECONDS:
-        is_users = message.author == "user"
-        sender = message.sender if is_users else None
-        unread = Unread(message.id, "user" if is_users else "agent", redact(text), at, now, sender)
-        yield from flow.send(Beacon, topic, events.Said(unread))
+def follow(task: events.FollowRecord) -> Flow[None]:
+    def view(machine: Recorded, _: float) -> events.Said | None:
+        entry = machine.history.find(task.message_id)
+        is_there = entry and entry.fate != "gone"
+        last = machine.history.cursors.last
+        return events.Said(entry.seq, last, entry.kept_at) if entry and is_there else None
+
+    # Those that came meanwhile are read too: when they did, nothing was known to be open.
+    if said := (yield from flow.read(Recorded, task.topic, view, queued=True)):
+        yield from flow.send(Beacon, task.topic, said)
 
 
 def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged | NotJudged]:
-    """Judge a topic's oldest unread message. The beacon applies the result in one step."""
-    message, pending = yield from flow.read(
+    """Judge the next message that may matter. The beacon applies the result in one step."""
+    (read_to, unread_to), pending = yield from flow.read(
         Beacon, task.topic, lambda m, _: m.to_judge(task.id, MAX_OPEN_PROMISES), queued=True
     )
-    if message is None:
-        return Judged()
+    threads = yield from flows.other_threads(task.topic)
+    too_old_after = max(settings.keep_days, 30) * DAY
+
+    def find(machine: Recorded, now: float) -> tuple[Entry | None, Judged, bool]:
+        history, too_old = machine.history, 0
+        end = min(unread_to, read_to + _ROWS_AT_ONCE, history.decided_to)
+        end = unread_to if history.cursors.last < unread_to else end  # It has been erased.
+        rows = takewhile(lambda entry: entry.seq <= end, history.after(read_to))
+        for entry in rows:
+            if _is_worth_reading(entry, bool(pending or threads)):
+                if now < entry.kept_at + too_old_after and not too_old:
+                    later = next(rows, None)
+                    place = Judged(seq=entry.seq, message_id=entry.id, at=entry.at)
+                    place = replace(place, next_at=later.kept_at if later else None)
+                    return entry, place, bool(history.cursors.held)
+                if now < entry.kept_at + too_old_after:
+                    end = entry.seq - 1
+                    break
+                too_old += 1
+        return None, Judged(seq=end, too_old=too_old), bool(history.cursors.held)
+
+    entry, place, is_held = yield from flow.read(Recorded, task.topic, find, queued=True)
+    if entry is None and place.seq <= read_to < unread_to:
+        return NotJudged()  # The next message is still at the gates.
+    judged = place
+    if entry is not None:
+        message = replace(entry, text=shortened(entry.text))
+        result = yield from _judge(settings, task.topic, message, place, pending, threads)
+        if isinstance(result, NotJudged):
+            return replace(result, seq=entry.seq)
+        judged = result
+    if is_held:
+        yield from flow.note(Recorded, task.topic, Followed(place.seq))
+    return judged
+
+
+def _is_worth_reading(entry: Entry, may_owe: bool) -> bool:
+    text = shortened(entry.text)
+    if not (text and entry.verdict.is_kept and entry.verdict.is_evidence):
+        return False
+    if entry.delay > _HISTORY_SECONDS or entry.author == "system":
+        return False
+    if entry.author == "agent":
+        return may_owe or may_promise(text)
+    return may_owe and entry.directed and may_release(text)
+
+
+def _judge(
+    settings: BeaconSettings,
+    topic: str,
+    message: Entry,
+    place: Judged,
+    pending: list[Commitment],
+    threads: list[str],
+) -> Flow[Judged | NotJudged]:
     elsewhere: list[Commitment] = []
-    for thread in (yield from flows.other_threads(task.topic)):
-        if not (yield from flows.has_read_up_to(thread, message.arrived_at, task.topic)):
+    for thread in threads:
+        if not (yield from flows.has_read_up_to(thread, message.kept_at, topic)):
             return NotJudged()  # It may make the promise that this message keeps.
         room = MAX_OPEN_PROMISES - len(pending) - len(elsewhere)
         elsewhere += yield from flow.read(Beacon, thread, partial(_newest, room), queued=True)
     if not (pending or elsewhere or (message.author == "agent" and may_promise(message.text))):
-        return Judged()
+        return place
     zone = zone_of(settings)
     question = _question(message, pending, elsewhere, zone)
     answer = yield from flow.ask(question)
@@ -98,25 +152,25 @@ def detect(settings: BeaconSettings, task: events.DetectPromises) -> Flow[Judged
         if name := promise.amends or _repeated(promise, message, still_open):
             amended.append(Detected(name, promise.text, promise.quote, due))
         else:
-            name = yield from issue_id(task.topic)
+            name = yield from issue_id(topic)
             made.append(Detected(name, promise.text, promise.quote, due))
     # A message cannot close what it puts off, nor what the host recorded after it.
     spared = {one.id for one in amended} | {
         one.id
         for one in pending + elsewhere
-        if one.quote is None and one.created_at > message.arrived_at
+        if one.quote is None and one.created_at > message.kept_at
     }
-    judged = Judged(
-        (),
-        tuple(amended),
-        tuple(name for name in changes.kept if name not in spared),
-        tuple(name for name in changes.released if name not in spared),
+    judged = replace(
+        place,
+        amended=tuple(amended),
+        kept=tuple(name for name in changes.kept if name not in spared),
+        released=tuple(name for name in changes.released if name not in spared),
     )
     # Each beacon takes from it only what concerns its own promises.
     changed = ended | {one.id for one in amended}
     for thread in dict.fromkeys(one.topic or "" for one in elsewhere if one.id in changed):
-        yield from flow.send(Beacon, thread, events.SaidElsewhere(judged, message.id, message.at))
-    snapshot = (yield from flows.snapshot(task.topic)) if made else None
+        yield from flow.send(Beacon, thread, events.SaidElsewhere(judged))
+    snapshot = (yield from flows.snapshot(topic)) if made else None
     baseline = None if snapshot is None else fingerprint(snapshot.text)
     return replace(judged, made=tuple(made), baseline=baseline)
 
@@ -140,7 +194,7 @@ def due_time(text: str | None, zone: tzinfo, said_at: float) -> float | None:
 
 
 def _question(
-    message: Unread, pending: list[Commitment], elsewhere: list[Commitment], zone: tzinfo
+    message: Entry, pending: list[Commitment], elsewhere: list[Commitment], zone: tzinfo
 ) -> PromiseDetection:
     def local(seconds: float) -> str:
         return datetime.fromtimestamp(seconds, zone).isoformat(timespec="seconds")
@@ -151,12 +205,17 @@ def _question(
 
     weekday = _WEEKDAYS[datetime.fromtimestamp(message.at, zone).weekday()]
     return PromiseDetection(
-        SentMessage(message.text, message.author, local(message.at), weekday),
+        SentMessage(
+            message.text,
+            "user" if message.author == "user" else "agent",
+            local(message.at),
+            weekday,
+        ),
         (*(shown(one, False) for one in pending), *(shown(one, True) for one in elsewhere)),
     )
 
 
-def _repeated(promise: Promise, message: Unread, pending: list[Commitment]) -> str | None:
+def _repeated(promise: Promise, message: Entry, pending: list[Commitment]) -> str | None:
     """The open promise with the same words, for a model that does not say what it amends.
 
     A host records the agent's own words, where a model gives a summary of them.

@@ -17,10 +17,16 @@ class Head(Struct, omit_defaults=True):
     is_listed: bool = False
     """Whether it has its Slack channel's tag."""
 
-    arrivals: int = 0
-    """Messages that have waited for promise detection."""
+    read_to: int = 0
+    """Promise detection's cursor: the `seq` of the last message that it has passed."""
+    unread_to: int = 0
+    """How far it has to read."""
+    judged_to: int = 0
+    """The cursor jumps over what cannot matter, and may come back, but never behind this."""
+    unread_since: float = 0
+    """When the message after the cursor was stored."""
     reading: str | None = None
-    """The id of the task that reads the oldest of them."""
+    """The id of the task that reads the next message."""
     retry_at: float | None = None
     failures: int = 0
     """Readings in a row that came to nothing."""

@@ -13,9 +13,12 @@ from instar_proto.runtime import AreaSpec
 _DETECTION = AreaSpec[BeaconSettings](
     name="promise detection",
     is_on=lambda settings: settings.detect,
-    tasks={events.DetectPromises: detection.detect},
-    on_user_message=lambda _, topic, message: detection.hear_user(topic, message),
-    on_sent=lambda _, topic, message: detection.hear_agent(topic, message),
+    tasks={
+        events.FollowRecord: lambda _, task: detection.follow(task),
+        events.DetectPromises: detection.detect,
+    },
+    on_user_message=lambda _, topic, message: detection.hear_user(topic),
+    follows=lambda _, topic, message: detection.may_matter(topic, message),
 )
 
 

@@ -1,6 +1,6 @@
 """What a `Beacon` takes, and the tasks that it gives. A `baseline` is a snapshot's fingerprint."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -123,21 +123,25 @@ class IndexDueTime(Task, frozen=True):
     answered = False
 
 
-class Unread(Struct, frozen=True):
-    """A message that waits for promise detection. `at` is when it was written."""
+class FollowRecord(Task, frozen=True):
+    """Point the beacon to a message that may make or end a promise. It commits with its row."""
 
-    id: str
-    author: Literal["agent", "user"]
-    text: str
-    at: float
-    arrived_at: float
-    sender: str | None = None
+    topic: str
+    message_id: str
+
+    durable = True
+    answered = False
+
+    def topic_id(self) -> str:
+        return self.topic
 
 
 class Said(Event, frozen=True):
-    """Have a message read for promises. A repeat changes nothing."""
+    """Have the record read for promises, from one `seq` to the `last`. A repeat changes nothing."""
 
-    message: Unread
+    seq: int
+    last: int
+    kept_at: float
 
 
 class UserWrote(Event, frozen=True):
@@ -161,14 +165,20 @@ class Judged(Struct, frozen=True):
     kept: tuple[str, ...] = ()
     released: tuple[str, ...] = ()
     baseline: bytes | None = None
+    seq: int = 0
+    """How far the record has now been read."""
+    message_id: str = ""
+    at: float = 0
+    next_at: float | None = None
+    """When the message after it was stored."""
+    too_old: int = 0
+    """How many were passed over, as they had waited too long."""
 
 
 class SaidElsewhere(Event, frozen=True):
     """What a message in another thread of the channel changes here. A repeat changes nothing."""
 
     changes: Judged
-    message_id: str
-    at: float
 
 
 class NotJudged(Struct, frozen=True):
@@ -176,10 +186,11 @@ class NotJudged(Struct, frozen=True):
 
     is_outage: bool = True
     retry_at: float | None = None
+    seq: int = 0
 
 
 class DetectPromises(Task[Judged | NotJudged], frozen=True):
-    """Judge a topic's oldest unread message, which stays with the beacon."""
+    """Judge a topic's next message after the beacon's cursor."""
 
     topic: str
 

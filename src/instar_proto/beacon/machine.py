@@ -26,6 +26,7 @@ from instar_proto.beacon._wording import Item, Kind, message, unread_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
+from instar_proto.history import ForgetEchoes
 from instar_proto.machine import (
     Cancel,
     Done,
@@ -51,6 +52,7 @@ class Beacon(TopicMachine):
     """Its name is its topic. Commitments without one, which are never watched, are under ""."""
 
     kind = "beacon"
+    forgets_itself = True
     looked_up = ("tag",)
 
     def __init__(
@@ -67,7 +69,7 @@ class Beacon(TopicMachine):
         self._head = self.records.head(Head)
         self._commitments = Commitments(self.records)
         self._tags, self._channel_tag = self.records.tags, channel_tag(name)
-        self._unread = UnreadMessages(name, self._head, self.records, self._settings)
+        self._unread = UnreadMessages(name, self._head, self._settings)
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
@@ -97,8 +99,7 @@ class Beacon(TopicMachine):
         return self._commitments.due.lowest
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
-        unread = list(self._unread.of_person(person).values())
-        return {"commitments": self.made_to(person), "unreadForPromises": unread}
+        return {"commitments": self.made_to(person)}
 
     def made_to(self, person: Person) -> list[Commitment]:
         """The commitments that go when they are forgotten."""
@@ -115,9 +116,11 @@ class Beacon(TopicMachine):
             raise StateError(f"the idempotency key belongs to {entry.commitment.id}, which differs")
         return self._view(entry, now)
 
-    def to_judge(self, task_id: str, most: int) -> tuple[events.Unread | None, list[Commitment]]:
-        """The message that a task is to read, and the newest pending commitments."""
-        return self._unread.oldest if task_id == self._head.reading else None, self.newest(most)
+    def to_judge(self, task_id: str, most: int) -> tuple[tuple[int, int], list[Commitment]]:
+        """The part of the record that a task is to read, and the newest pending commitments."""
+        head = self._head
+        cursor = (head.read_to, head.unread_to) if task_id == head.reading else (0, 0)
+        return cursor, self.newest(most)
 
     def newest(self, most: int) -> list[Commitment]:
         newest = islice(reversed(self._commitments.pending.values()), most)
@@ -125,8 +128,7 @@ class Beacon(TopicMachine):
 
     def has_unread_before(self, arrived_at: float, topic: str) -> bool:
         """Names break a tie, so that no two threads wait for each other."""
-        unread = self._unread
-        return bool(unread) and (unread.oldest.arrived_at, self.name) < (arrived_at, topic)
+        return bool(self._unread) and (self._head.unread_since, self.name) < (arrived_at, topic)
 
     @property
     def may_owe(self) -> bool:
@@ -172,8 +174,8 @@ class Beacon(TopicMachine):
         times = [commitments.hard_deadlines.lowest]
         if commitments.finished.lowest is not None:
             times.append(commitments.finished.lowest + self._settings.keep_days * DAY)
-        if self._unread:
-            times.append(self._unread.deadline)
+        if (reading := self._unread.deadline) is not None:
+            times.append(reading)
         if (alarm := commitments.alarms.lowest) is not None:
             times.append(max(alarm, head.quiet_until, self._unread.caught_up_by))
         if head.look:
@@ -219,12 +221,13 @@ class Beacon(TopicMachine):
                 return [Reply(self.commitment(self._record(event, now).id, now))]
             case events.Amend():
                 return [Reply(self.commitment(self._amend(event, now).id, now))]
-            case events.Said(unread):
-                if unread.sender is not None:
-                    self.people.add(unread.sender)
-                return self._unread.add(unread, now)
-            case events.SaidElsewhere(changes, message_id, at):
-                return self._apply(changes, message_id, at, now)
+            case events.Said():
+                self._unread.add(event, now)
+            case ForgetEchoes(echoes):
+                repeating = self._commitments.repeating(echoes)
+                return self._unread.restart() + self._discard(repeating, now)
+            case events.SaidElsewhere(changes):
+                return self._apply(changes, now)
             case events.UserWrote():
                 self._head.wake_chain = 0
                 return []
@@ -252,7 +255,7 @@ class Beacon(TopicMachine):
             case ForgetPerson(person):
                 self.people.remove(person.id)
                 theirs = self._commitments.made_to(person, self.name)
-                return self._unread.forget_person(person) + self._discard(theirs, now)
+                return self._unread.restart() + self._discard(theirs, now)
         return self.other(event)
 
     def _view(self, entry: Entry, now: float | None) -> Commitment:
@@ -299,10 +302,10 @@ class Beacon(TopicMachine):
         self._head.reading = None
         if isinstance(result, events.NotJudged):
             return self._unread.not_judged(result, now)
-        said = self._unread.judged(now)
-        return self._apply(result, said.id, said.at, now)
+        return self._unread.judged(result, now) + self._apply(result, now)
 
-    def _apply(self, result: events.Judged, said_in: str, at: float, now: float) -> list[Effect]:
+    def _apply(self, result: events.Judged, now: float) -> list[Effect]:
+        said_in, at = result.message_id, result.at
         head, pending = self._head, self._commitments.pending
         for name in filter(pending.__contains__, result.kept):
             self._handle(events.DeliverCommitment(name, said_in, "agent"), now)
@@ -444,7 +447,7 @@ class Beacon(TopicMachine):
         head.look, head.checked_at, head.held = None, None, []
         head.wake_chain, head.woke_at = 0, 0
         everything = list(self._commitments.entries.values())
-        return cancels + self._unread.forget() + self._discard(everything, now)
+        return cancels + self._unread.restart(skip_all=True) + self._discard(everything, now)
 
     def _discard(self, entries: list[Entry], now: float) -> list[Effect]:
         ids = [entry.commitment.id for entry in entries]

@@ -14,7 +14,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions, topics
-from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation._arguments import (
     as_text,
     checked_arguments,
@@ -198,8 +197,6 @@ def _with_arccheck(
         return unchecked(NO_ITEMS), (yield from beside)
 
     def listen() -> Flow[object]:
-        if not (yield from inbound.admitted(config, turn.topic)):
-            return None
         return (yield from topics.flows.heard(turn.topic, turn.scopes, config.topics.capture_wait))
 
     def check() -> Flow[ArcVerdict]:

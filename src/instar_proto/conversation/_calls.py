@@ -35,6 +35,7 @@ from instar_proto.conversation._call_records import (
 )
 from instar_proto.errors import NotFound, StateError, StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import ForgetEchoes
 from instar_proto.machine import Cancel, Effect, Event, Notice, Reply, Tick
 from instar_proto.message import public_topic_id
 from instar_proto.org._candidate import EARLIER
@@ -86,6 +87,7 @@ class Calls(TopicMachine):
     """One for each topic."""
 
     kind = "calls"
+    forgets_itself = True
     looked_up = ("past", "result", "tag")
 
     def __init__(self, name: str, records: Records | None = None) -> None:
@@ -240,6 +242,8 @@ class Calls(TopicMachine):
             case events.Overtake():
                 for held in self.overtaken_by(event):
                     self._calls[held.id] = replace(held, is_overtaken=True)
+            case ForgetEchoes():
+                pass
             case events.Forget():
                 return self._forget(None, now)
             case ForgetPerson(person):

@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from instar_proto import access, beacon, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
-from instar_proto.conversation import _inbound as inbound
 from instar_proto.conversation import _outbound as outbound
-from instar_proto.conversation._arrivals import Arrivals, MoveLine
 from instar_proto.conversation._resent import RESENT
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tombstones import Tombstones
@@ -59,18 +57,16 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
     assembly = Assembly(new_id)
     hooks = hooks or TopicHooks()
     hooks = replace(hooks, rank_of=hooks.rank_of or config.permissions.rank_of)
+    if config.hub.topic is not None:
+        hooks = replace(hooks, context_turns=config.hub.max_turns)
     if config.models.embed:
         hooks = replace(hooks, has_embedder=True)
     for area in AREAS:
         assembly.add(area, getattr(config, area.name, None), hooks)
     joints = AreaSpec[Config](
         name="conversation",
-        machines=(
-            Arrivals,
-            Tombstones,
-        ),
+        machines=(Tombstones,),
         tasks={
-            MoveLine: lambda _, task: inbound.move_line(assembly, config, task.topic),
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
             RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
         },

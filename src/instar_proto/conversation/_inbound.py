@@ -1,4 +1,4 @@
-"""The one way in: the permission gate, then the hub gate, then capture."""
+"""The one way in: the permission gate, then the hub gate, then the record."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -8,18 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, hub, org, permissions
-from instar_proto.conversation._arrivals import (
-    Arrivals,
-    Arrived,
-    Decided,
-    Decision,
-    Left,
-)
 from instar_proto.conversation._once import Answering
-from instar_proto.conversation._recall import briefing, is_gated, line_turn, message_turn
+from instar_proto.conversation._recall import briefing, is_gated, message_turn
 from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import Verdict
 from instar_proto.machine import Log, Task
 from instar_proto.message import Message, as_quoted
 from instar_proto.runtime import Assembly
@@ -80,16 +74,14 @@ def arrive(
         return Inbound(message.id, deliver=False, duplicate=True, reason="forgotten")
     if is_gated(config, topic):
         gates = _through_gates(assembly, config, incoming, answering)
-        decision, duplicate = yield from message_turn(topic, message.id, gates)
-        overflow = decision.deliver and (yield from _has_overflowed(config, topic, message.id))
+        decision, receipt = yield from message_turn(topic, message.id, gates)
     else:
         if answering:
             yield from answering.reserve()
         message = replace(message, directed=incoming.directed)
-        admit = _admit(assembly, config, topic, message, incoming.scopes)
-        decision = Decision()
-        receipt = yield from (line_turn(topic, admit) if assembly.on_user_message else admit)
-        duplicate, overflow = receipt == "duplicate", receipt == "overflow"
+        heard = events.Heard(message, scopes=incoming.scopes)
+        decision, receipt = heard.verdict, (yield from record(assembly, config, topic, heard))
+    duplicate, overflow = receipt == "duplicate", receipt == "overflow"
     if answering and decision.deliver:
         yield from answering.acquire()  # After the briefing, its counts would cost a commit.
     text, quoted, channel = "", as_quoted(message.replies_to), incoming.channel
@@ -105,6 +97,7 @@ def arrive(
             about=about,
             scopes=incoming.scopes,
             channel=channel,
+            message_id=message.id,
         )
     if decision.deliver and quoted:
         text = f"{text}\n\n{_reply_block(quoted)}".lstrip()
@@ -124,67 +117,74 @@ def _reply_block(quoted: Message) -> str:
     return block("REPLY", [lead, msgspec.json.encode(said).decode()])
 
 
-def admitted(config: "Config", topic: str) -> Flow[bool]:
-    """Wait for the messages delivered so far to reach their topic. False if time ran out."""
-    if not is_gated(config, topic):
-        return True
-    try:
-        count = yield from flow.read(Arrivals, topic, lambda line, _: line.arrivals, queued=True)
-        return (
-            yield from flow.wait_until(
-                Arrivals, topic, lambda line, _: line.has_passed(count), config.topics.capture_wait
-            )
-        )
-    except StoreError:
-        return False
+def record(
+    assembly: Assembly, config: "Config", topic: str, heard: events.Heard
+) -> Flow[events.Receipt]:
+    """Tell the areas of a message, and store it with the tasks of those that are to read it.
 
+    The record comes last, since the areas are not told of a message that it has.
+    """
 
-def said(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
-    """Tell the areas what the agent sent: it may hold a promise, or an offer to be accepted."""
-    for listener in assembly.on_sent:
-        yield from listener(topic, message)
-    yield from hub.note(config.hub, topic, message)
+    def is_known(machine: Topic, _: float) -> bool:
+        return message.id in machine.history
+
+    def tell_and_store() -> Flow[events.Receipt]:
+        tasks = []
+        if is_wanted and not (yield from flow.read(Topic, topic, is_known, queued=True)):
+            # Words that are no evidence answer nothing, so they release the agent from no promise.
+            told = message if verdict.is_evidence else replace(message, directed=False)
+            for listener in listeners:
+                yield from listener(topic, told)
+            for follows in assembly.followers:
+                tasks.append((yield from follows(topic, told)))
+        followers = tuple(filter(None, tasks))
+        is_context = bool(followers) or config.hub.watches(topic)
+        if not (config.topics.enabled or is_context or verdict.is_judged):
+            return "accepted"
+        stored = replace(heard, followers=followers, is_context=is_context)
+        return (yield from flow.send(Topic, topic, stored))
+
+    message, verdict = heard.message, heard.verdict
+    listeners = assembly.on_user_message if message.author == "user" else []
+    is_wanted = verdict.is_kept and message.author != "system" and (listeners or assembly.followers)
+    # In turn, or a message whose areas are slow would be overtaken by the next.
+    return flow.in_turn(f"record {topic}", tell_and_store()) if is_wanted else tell_and_store()
 
 
 def _through_gates(
     assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
-) -> Flow[tuple[Decision, bool]]:
-    topic, message = incoming.topic, incoming.message
-    earlier, was_seen = None, False
+) -> Flow[tuple[Verdict, events.Receipt]]:
+    """A message takes its place as it arrives, and is judged alongside others.
+
+    Its verdict commits with its ledger rows and its command, and the first verdict stands.
+    """
+    topic, arrived = incoming.topic, events.Arrived(incoming.message.id)
     with suppress(StoreError):
-        earlier = yield from flow.post(Arrivals, topic, Arrived(message.id))
-        # A topic remembers ids for longer than the gates do.
-        was_seen = yield from _has_seen(config, topic, message.id)
-    if earlier:
-        decision = earlier
-    else:
-        decision, effects = yield from _judge(config, incoming)
-        decided = Decided(message, decision, effects, incoming.scopes)
-        try:
-            earlier = yield from flow.send(Arrivals, topic, decided)
-        except StoreError:
-            # A failed ledger or audit write changes no decision, and a refusal needs no store.
-            commands = tuple(effect for effect in effects if isinstance(effect, Task))
-            try:
-                earlier = yield from flow.send(Arrivals, topic, replace(decided, effects=commands))
-            except StoreError:
-                if decision.is_kept or commands:
-                    raise
-                return decision, was_seen
-    if answering and (earlier or decision).deliver:
+        if earlier := (yield from flow.post(Topic, topic, arrived)):
+            return earlier, "duplicate"
+    heard = yield from _judge(config, incoming)
+    if answering and heard.verdict.deliver:
         yield from answering.reserve()
-    yield from move_line(assembly, config, topic)
-    return earlier or decision, was_seen or earlier is not None
+    try:
+        receipt = yield from record(assembly, config, topic, heard)
+    except StoreError:
+        # A failed ledger or audit write changes no decision, and a refusal needs no store.
+        commands = tuple(effect for effect in heard.effects if isinstance(effect, Task))
+        try:
+            receipt = yield from record(assembly, config, topic, replace(heard, effects=commands))
+        except StoreError:
+            if heard.verdict.is_kept or commands:
+                raise
+            return heard.verdict, "accepted"
+    if receipt == "duplicate":  # Another process was quicker.
+        return (yield from flow.post(Topic, topic, arrived)) or heard.verdict, receipt
+    return heard.verdict, receipt
 
 
-def _judge(
-    config: "Config", incoming: Incoming
-) -> Flow[tuple[Decision, tuple[Log | Task[Any], ...]]]:
-    topic, message = incoming.topic, incoming.message
-    is_evidence = message.author != "system"
-    decision = Decision(is_evidence=is_evidence, sender=message.sender, directed=incoming.directed)
-    decision = replace(decision, is_tracked=config.topics.enabled)
-    rows: tuple[Log, ...] = ()
+def _judge(config: "Config", incoming: Incoming) -> Flow[events.Heard]:
+    topic, message = incoming.topic, replace(incoming.message, directed=incoming.directed)
+    decision = Verdict(is_evidence=message.author != "system", is_judged=True)
+    effects: tuple[Log | Task[Any], ...] = ()
     # With no sender, a system message is the host's own. With one, it is another bot's.
     is_outsider = message.author == "user" or (message.author == "system" and message.sender)
     if config.permissions.enabled and is_outsider:
@@ -196,83 +196,20 @@ def _judge(
             anomaly=incoming.anomaly,
         )
         verdict = replace(judged.verdict, topic=topic, channel=incoming.channel)
-        rows = (permissions.ledger_row(verdict),)
-        decision = replace(decision, is_stranger=judged.is_stranger, rank=judged.rank)
-        decision = replace(decision, is_evidence=is_evidence and judged.is_trusted)
+        effects, message = (permissions.ledger_row(verdict),), replace(message, rank=judged.rank)
+        is_evidence = decision.is_evidence and judged.is_trusted
+        decision = replace(decision, is_stranger=judged.is_stranger, is_evidence=is_evidence)
         if verdict.blocks:
-            decision = replace(decision, deliver=False, reason=verdict.basis, reply=verdict.reply)
-            if judged.is_heard and judged.is_trusted and verdict.reply and config.topics.enabled:
+            reply = verdict.reply
+            if judged.is_heard and judged.is_trusted and reply and config.topics.enabled:
                 # It gets no turn, so it must not pass for the message that the agent answers.
-                decision = replace(decision, reply=_NOTED + verdict.reply, directed=False)
-            return replace(decision, is_overheard=judged.is_heard), rows
-    may_command = decision.is_evidence or not config.permissions.enforces
-    if not (config.hub.watches(topic) and message.author == "user" and may_command):
-        return decision, rows
-    screened = yield from hub.screen(config.hub, message.text, message.sender)
-    if screened.decision.consume:
-        decision = replace(decision, deliver=False, reason=screened.decision.reason)
-    return decision, (*rows, *screened.effects)
-
-
-def move_line(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
-    """Admit every message whose turn has come. Each step may be repeated after a crash."""
-
-    def move() -> Flow[None]:
-        while up := (
-            yield from flow.read(Arrivals, topic, lambda line, _: line.next_up(), queued=True)
-        ):
-            assert up.message is not None
-            yield from _admit(
-                assembly, config, topic, up.message, up.scopes, up.is_evidence, up.is_tracked
-            )
-            yield from flow.post(Arrivals, topic, Left(up.message.id))
-
-    return line_turn(topic, move())
-
-
-def _admit(
-    assembly: Assembly,
-    config: "Config",
-    topic: str,
-    message: Message,
-    scopes: tuple[str, ...],
-    is_evidence: bool = True,
-    is_tracked: bool = False,
-) -> Flow[events.Receipt]:
-    """Hand on a delivered message, and say what its topic made of it.
-
-    The topic comes last, since a message that it knows is not handed on again.
-    """
-    listeners = {"user": assembly.on_user_message, "agent": assembly.on_sent}.get(
-        message.author, []
-    )
-    is_wanted = listeners or config.hub.watches(topic)
-    if is_wanted and not (yield from _has_seen(config, topic, message.id)):
-        # Words that are no evidence answer nothing, so they release the agent from no promise.
-        told = message if is_evidence else replace(message, directed=False)
-        for listener in listeners:
-            yield from listener(topic, told)
-        yield from hub.note(config.hub, topic, message)
-    if not (config.topics.enabled or is_tracked):
-        return "accepted"
-    heard = message if is_evidence else replace(message, author="system")
-    return (yield from flow.send(Topic, topic, events.Heard(heard, scopes=scopes)))
-
-
-def _has_overflowed(config: "Config", topic: str, message_id: str) -> Flow[bool]:
-    """Whoever moved the line got the receipt, so the topic is asked."""
-
-    def view(machine: Topic, _: float) -> bool:
-        seen = machine.state.backlog.seen.get(message_id)
-        return seen is not None and seen.fate == "degraded" and machine.state.head.has_overflowed
-
-    if config.topics.enabled:
-        with suppress(StoreError):
-            return (yield from flow.read(Topic, topic, view, queued=True))
-    return False
-
-
-def _has_seen(config: "Config", topic: str, message_id: str) -> Flow[bool]:
-    if not config.topics.enabled:
-        return False
-    return (yield from flow.read(Topic, topic, lambda m, _: m.has_seen(message_id), queued=True))
+                reply, message = _NOTED + reply, replace(message, directed=False)
+            decision = replace(decision, deliver=False, reason=verdict.basis, reply=reply)
+            decision = replace(decision, is_overheard=judged.is_heard)
+    may_command = decision.deliver and (decision.is_evidence or not config.permissions.enforces)
+    if config.hub.watches(topic) and message.author == "user" and may_command:
+        screened = yield from hub.screen(config.hub, message.text, message.sender)
+        effects += screened.effects
+        if screened.decision.consume:
+            decision = replace(decision, deliver=False, reason=screened.decision.reason)
+    return events.Heard(message, scopes=incoming.scopes, verdict=decision, effects=effects)

@@ -9,6 +9,7 @@ from instar_proto import flow
 from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import AnswerPending, StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import Verdict
 from instar_proto.message import REPLY_TO, Message
 from instar_proto.runtime import LEASE_SECONDS
 from instar_proto.topics import Topic, events
@@ -59,12 +60,24 @@ class Answering:
             return _is_ours((yield from flow.read(Topic, self._topic, self._standing, queued=True)))
         return True
 
-    def close(self, generation: int | None = None) -> Flow[None]:
-        """Note that the message has had its answer, where the topic does not get to hear that."""
+    def close(self, generation: int | None = None, told: str | None = None) -> Flow[None]:
+        """Note that the message is done with, though no draft went out. `told` is our own line."""
         if not (yield from is_forgotten(self._topic, self._message.id)):
             stand_in = Message(self.reply_id, "system", "")
             heard = events.Heard(stand_in, None, generation, to=self._message.sender)
+            heard = replace(heard, verdict=Verdict(reply=told))
             yield from flow.send(Topic, self._topic, heard)
+
+    def first_answer(self) -> Flow[str | None]:
+        """What the sender was told when the message first came, if the record still has it."""
+
+        def view(topic: Topic, _: float) -> str | None:
+            entry = topic.history.find(self.reply_id)
+            return (entry.text or entry.verdict.reply) if entry else None
+
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, self._topic, view, queued=True))
+        return None
 
     def release(self) -> Flow[None]:
         """Leave the message unanswered, for its next delivery."""

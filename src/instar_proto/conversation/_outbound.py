@@ -1,5 +1,6 @@
 """The one way out."""
 
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -7,12 +8,12 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
-from instar_proto.conversation._arrivals import Arrivals, Decision
 from instar_proto.conversation._calls import results_for
 from instar_proto.conversation._recent import exchange
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
+from instar_proto.history import Drafted, Entry
 from instar_proto.message import Message
 from instar_proto.org.events import RecordRelease
 from instar_proto.org.machine import ReviewQueue
@@ -20,10 +21,13 @@ from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics import _scope_reads as scope_reads
-from instar_proto.topics._arccheck import NOT_READ, has_missed_items, short_of, unchecked
+from instar_proto.topics._arccheck import has_missed_items, unchecked
+from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
+
+_LOOKS_BACK = 100
 
 
 class Draft(Struct, frozen=True):
@@ -89,7 +93,7 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
     advice = _advice(arc)
     decision = gate or org.GateDecision(send=True, outcome="pass")
     findings = decision.warnings if decision.send else (decision.feedback,)
-    return Review(
+    reviewed = Review(
         id=(yield from flow.new_id()),
         draft=draft,
         send=decision.send,
@@ -102,6 +106,12 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
         generation=generation,
         gate=gate,
     )
+    if config.topics.enabled:
+        clashes = tuple(clash.ref_id for clash in arc.goes_against)
+        noted = Drafted(as_stored(draft.text), reviewed.outcome, arc.checked, clashes)
+        noted = replace(noted, feedback=as_stored("\n".join([*findings, *advice])))
+        yield from flow.note(Topic, draft.topic, events.TurnNoted(draft.answers, draft=noted))
+    return reviewed
 
 
 def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
@@ -109,19 +119,18 @@ def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
 
     A user's unanswered message comes first, so a stranger cannot cut in to stop its check.
     """
-    message_id = draft.answers
 
-    def decision_of(arrivals: Arrivals, _: float) -> Decision | None:
-        return arrivals.decision(message_id) if message_id else arrivals.last_delivered()
+    def answered(machine: Topic, _: float) -> Entry | None:
+        if message_id := draft.answers or machine.state.head.answering:
+            return machine.history.find(message_id)
+        latest = islice(machine.history.before(), _LOOKS_BACK)
+        return next((e for e in latest if e.verdict.is_judged and e.verdict.deliver), None)
 
     try:
-        if message_id is None and config.topics.enabled:
-            unanswered = flow.read(Topic, draft.topic, lambda m, _: m.state.head.answering)
-            message_id = yield from unanswered
-        decision = yield from flow.read(Arrivals, draft.topic, decision_of, queued=True)
+        entry = yield from flow.read(Topic, draft.topic, answered, queued=True)
     except StoreError:
         return False
-    return decision is not None and decision.is_stranger and draft.sender in (None, decision.sender)
+    return entry is not None and entry.verdict.is_stranger and draft.sender in (None, entry.sender)
 
 
 def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
@@ -177,13 +186,10 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         generation = None
     if draft.for_stranger:
         return generation, unchecked("the draft answers a stranger")
-    is_admitted = yield from inbound.admitted(config, draft.topic)
     wait = config.topics.capture_wait
     verdict = yield from topics.flows.check(
         draft.topic, draft.text, wait, answers=draft.answers, scopes=draft.scopes
     )
-    if not is_admitted:
-        verdict = replace(short_of(verdict, NOT_READ), caught_up=False)
     return generation, verdict
 
 
@@ -221,9 +227,6 @@ def sent(
     if (yield from answers_forgotten(review.draft.topic, review.draft.answers)):
         return
     message = Message(message_id or f"sent-{review.id}", "agent", review.draft.text)
-    yield from inbound.said(assembly, config, review.draft.topic, message)
-    if not config.topics.enabled:
-        return
     if asked is True:
         asked = review.arc.asks_about or review.arc.ref_id
         if asked is None:
@@ -238,7 +241,7 @@ def sent(
         heard = replace(heard, loans=loans)
     heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
     heard = replace(heard, is_unchecked=has_missed_items(review.arc))
-    yield from flow.send(Topic, review.draft.topic, heard)
+    yield from inbound.record(assembly, config, review.draft.topic, heard)
 
 
 def record_release(assembly: Assembly, config: "Config", task: RecordRelease) -> Flow[None]:
@@ -251,7 +254,5 @@ def record_release(assembly: Assembly, config: "Config", task: RecordRelease) ->
     ):
         return
     message = Message(f"released-{task.id}", "agent", task.text)
-    yield from inbound.said(assembly, config, task.topic, message)
-    if config.topics.enabled:
-        heard = events.Heard(message, None, generation, to=task.sender, is_unchecked=True)
-        yield from flow.send(Topic, task.topic, heard)
+    heard = events.Heard(message, None, generation, to=task.sender, is_unchecked=True)
+    yield from inbound.record(assembly, config, task.topic, heard)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation import _tombstones as tombstones
-from instar_proto.conversation._recall import forget, line_turn, topic_machines
+from instar_proto.conversation._recall import forget, topic_machines
 from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PAGE = 500
 _SLACK_DIRECT_CHAT = "slack:D"
 
 
@@ -100,9 +99,8 @@ def forget_person(
         else:
             yield from tombstones.add(topic, person.messages[topic])
             yield from _purge_unattributed_rows(assembly, topic)
-            yield from line_turn(topic, _leave(assembly, person, topic))
+            yield from _leave(assembly, person, topic)
             shared.append(public_topic_id(topic))
-    yield from _drop_unattributed_turns()
     yield from flow.publish(Purge(person=person_id))
     return ForgottenPerson(erased, shared)
 
@@ -169,10 +167,3 @@ def _purge_unattributed_rows(assembly: Assembly, topic: str) -> Flow[None]:
         rows += (row.seq for row in found)
     if rows:
         yield from flow.publish(Purge(rows=tuple(rows)))
-
-
-def _drop_unattributed_turns() -> Flow[None]:
-    """Nor did it say who wrote a topic's last turn. Any may be theirs, so all go, once."""
-    nobody = ForgetPerson(Person(UNKNOWN, {}))
-    while page := (yield from flow.tagged(Topic, tag_for(UNKNOWN), _PAGE)):
-        yield from flow.gather([flow.send(Topic, name, nobody) for _, name in page])

@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
-from instar_proto import beacon, flow, hub, org, permissions, topics
-from instar_proto.conversation import _arrivals as arrivals
-from instar_proto.conversation._arrivals import Arrivals, Decision
+from instar_proto import beacon, flow, org, permissions, topics
 from instar_proto.conversation._calls import overtake
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import Echoes, Entry, ForgetEchoes
 from instar_proto.machine import Purge
 from instar_proto.message import Message, scopes_for
 from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
 from instar_proto.topics import Topic, events
-from instar_proto.topics._forgetting import forget_topic
+from instar_proto.topics._forgetting import forget_item, forget_topic
 from instar_proto.topics._reading import reach_scopes
 
 if TYPE_CHECKING:
@@ -36,11 +37,6 @@ def message_turn(topic: str, message_id: str, work: Flow[T]) -> Flow[T]:
     return flow.in_turn(f"message {topic} {message_id}", work)
 
 
-def line_turn(topic: str, work: Flow[T]) -> Flow[T]:
-    """Nothing changes a message while it is on its way from the line to its topic."""
-    return flow.in_turn(f"line {topic}", work)
-
-
 def briefing(
     assembly: Assembly,
     config: "Config",
@@ -51,6 +47,7 @@ def briefing(
     budget: int | None = None,
     scopes: Sequence[str | int] | None = None,
     channel: str | None = None,
+    message_id: str | None = None,
 ) -> Flow[str]:
     """The rules for the channel, what other areas tell the agent, then the topic's own briefing."""
     scopes = scopes_for(topic, scopes)
@@ -60,7 +57,9 @@ def briefing(
     if config.beacon.enabled and set(scopes_for(topic)) <= set(scopes):
         parts.append((yield from beacon.flows.brief_channel(topic, config.beacon)))
     if config.topics.enabled:
-        own = topics.flows.briefing(topic, queued=queued, about=about, budget=budget, scopes=scopes)
+        own = topics.flows.briefing(
+            topic, queued=queued, about=about, budget=budget, scopes=scopes, message_id=message_id
+        )
         parts.append((yield from own))
     return "\n\n".join(part for part in parts if part)
 
@@ -68,62 +67,51 @@ def briefing(
 def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
     """An edit passes the permission gate like a new message, and is never a hub command."""
 
-    def is_unchanged(machine: Topic, _: float) -> bool:
-        seen = machine.state.backlog.seen.get(message.id)
-        return seen is not None and seen.digest == digest(message.text)
-
-    if config.topics.enabled and (yield from flow.read(Topic, topic, is_unchanged, queued=True)):
-        return
-    yield from org.flows.revised(topic, message.id, message.text)
-    yield from overtake(topic, message.id, edited=True)
-    if is_gated(config, topic):
-        yield from message_turn(topic, message.id, _edit_through_gates(config, topic, message))
-    elif config.topics.enabled:
-        yield from line_turn(topic, flow.send(Topic, topic, events.Edited(message)))
-
-
-def _edit_through_gates(config: "Config", topic: str, message: Message) -> Flow[None]:
-    known = yield from flow.read(Arrivals, topic, lambda m, _: m.decision(message.id), queued=True)
-    first = known or Decision(sender=message.sender)
-    if not (first.is_kept and first.is_evidence):
-        return
-    message = replace(message, sender=message.sender or first.sender)
-    if config.permissions.enabled and message.author == "user":
-        judged = yield from permissions.judge(
-            config.permissions, message.sender, message.text, directed=first.directed
+    def edit() -> Flow[None]:
+        first = yield from flow.read(
+            Topic, topic, lambda m, _: m.history.find(message.id), queued=True
         )
-        with suppress(StoreError):
-            row = permissions.ledger_row(replace(judged.verdict, source="edit", topic=topic))
-            yield from flow.publish(row)
-        is_refused = judged.verdict.blocks and not judged.is_heard
-        if not judged.is_trusted or (is_refused and message.sender != first.sender):
+        if first and first.digest == digest(message.text):
             return
-        message = replace(message, rank=judged.rank, directed=first.directed)
-        if is_refused:
-            message = replace(message, text="")  # The old words are gone, and the new don't count.
+        yield from org.flows.revised(topic, message.id, message.text)
+        yield from overtake(topic, message.id, edited=True)
+        if first and (judged := (yield from _judged_edit(config, topic, first, message))):
+            yield from flow.send(Topic, topic, events.Edited(judged))
 
-    def revise() -> Flow[None]:
-        if message.author != "system":
-            yield from flow.send(Arrivals, topic, arrivals.Revised(message.id, message.text))
-            yield from hub.note(config.hub, topic, message, is_edit=True)
-        if config.topics.enabled:
-            yield from flow.send(Topic, topic, events.Edited(message))
+    return message_turn(topic, message.id, edit())
 
-    yield from line_turn(topic, revise())
+
+def _judged_edit(config: "Config", topic: str, first: Entry, edit: Message) -> Flow[Message | None]:
+    """What to put in a message's place, if anything."""
+    if not (config.permissions.enabled and edit.author == "user" and first.verdict.is_kept):
+        return edit
+    if not first.verdict.is_evidence:
+        return None
+    edit = replace(edit, sender=edit.sender or first.sender)
+    judged = yield from permissions.judge(
+        config.permissions, edit.sender, edit.text, directed=first.directed
+    )
+    with suppress(StoreError):
+        row = permissions.ledger_row(replace(judged.verdict, source="edit", topic=topic))
+        yield from flow.publish(row)
+    is_refused = judged.verdict.blocks and not judged.is_heard
+    if not judged.is_trusted or (is_refused and edit.sender != first.sender):
+        return None
+    # If it is refused, the old words are gone, and the new ones do not count.
+    return replace(edit, rank=judged.rank, text="" if is_refused else edit.text)
 
 
 def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
-    def delete() -> Flow[None]:
-        yield from org.flows.revised(topic, message_id, "")
-        yield from overtake(topic, message_id, edited=True)
-        if is_gated(config, topic):
-            yield from flow.send(Arrivals, topic, arrivals.Revised(message_id, ""))
-            yield from hub.note(config.hub, topic, Message(message_id, "user", ""), is_edit=True)
-        if config.topics.enabled:
-            yield from flow.send(Topic, topic, events.Deleted(message_id))
-            yield from reach_scopes(topic)
+    """Remove a message's words and its evidence."""
+    yield from org.flows.revised(topic, message_id, "")
+    yield from overtake(topic, message_id, edited=True)
+    if config.topics.enabled or not (yield from _is_unknown(topic)):
+        yield from flow.send(Topic, topic, events.Deleted(message_id))
+        yield from reach_scopes(topic)
 
-    return line_turn(topic, delete())
+
+def _is_unknown(topic: str) -> Flow[bool]:
+    return flow.read(Topic, topic, lambda machine, _: machine.is_unknown, queued=True)
 
 
 def topic_machines(assembly: Assembly) -> list[type[TopicMachine]]:
@@ -133,8 +121,15 @@ def topic_machines(assembly: Assembly) -> list[type[TopicMachine]]:
     return sorted(chosen, key=lambda machine: issubclass(machine, Topic))
 
 
-def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
-    """Remove a topic from every area. A machine that is damaged goes with its tombstones."""
+def forget(
+    assembly: Assembly, config: "Config", topic: str, ref_id: str | None = None
+) -> Flow[None]:
+    """Remove a topic from every area, or else one item with the words that say it.
+
+    A machine that is damaged goes with its tombstones.
+    """
+    if ref_id is not None:
+        return (yield from forget_item(topic, ref_id, partial(_forget_echoes, assembly)))
     try:
         yield from _forget(assembly, topic)
     except DamagedData:
@@ -149,10 +144,25 @@ def forget(assembly: Assembly, config: "Config", topic: str) -> Flow[None]:
 
 def _forget(assembly: Assembly, topic: str) -> Flow[None]:
     """The purge comes last, to take all the areas' bytes with it."""
-    yield from line_turn(topic, flow.send(Arrivals, topic, arrivals.Forget()))
     for remove in assembly.on_forget:
         yield from remove(topic)
-    if (yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)):
+    for machine in topic_machines(assembly):
+        if not machine.forgets_itself:
+            yield from flow.erase(machine, topic)
+    if (yield from _is_unknown(topic)):
         yield from flow.publish(Purge(topic))
     else:
         yield from forget_topic(topic)
+
+
+def _forget_echoes(assembly: Assembly, topic: str, echoes: Echoes) -> Flow[None]:
+    """Take a forgotten item out of all that the areas hold of a topic, beside its record."""
+    for machine in topic_machines(assembly):
+        if machine.forgets_itself:
+            yield from flow.send(machine, topic, ForgetEchoes(echoes))
+    rows: list[int] = []
+    for journal in assembly.journals:
+        logged = yield from flow.entries(journal, journal.keep_entries, topic=topic)
+        rows += (r.seq for r in logged if echoes.is_anywhere_in(msgspec.to_builtins(r.entry)))
+    if rows:
+        yield from flow.publish(Purge(rows=tuple(rows)))

@@ -1,20 +1,27 @@
 """What was said before a draft or a tool call, for those who judge it and for the agent."""
 
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.topics import Topic
+from instar_proto.topics._backlog import excerpt
+from instar_proto.topics._turns import evidence_before, shortened
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 MAX_TURNS = 6
+_MESSAGE_CHARACTERS, _HISTORY_CHARACTERS = 6000, 24_000
+_LOOKS_BACK = 10
+"""So many rows are looked at for each message wanted, as some were refused or are gone."""
 
 
 class TurnContext(Struct, frozen=True):
@@ -53,38 +60,48 @@ def exchange(
 
     A store that is down gives no turns.
     """
-    said: tuple[Message, ...] = ()
+
+    def view(machine: Topic, _: float) -> Exchange:
+        history = machine.history
+        latest = list(islice(evidence_before(history), 2 * MAX_TURNS))
+        users = (turn for turn in latest if turn.author == "user")
+        found = message_id or next((t.id for t in users if text in (None, t.text)), None)
+        if not (entry := history.find(found)) or entry.is_refused or not entry.text:
+            return Exchange(None, tuple(map(excerpt, latest[:MAX_TURNS]))[::-1])
+        turns = islice(evidence_before(history, entry.seq), MAX_TURNS)
+        since = (e for e in history.after(entry.seq) if e.verdict.is_kept and e.text)
+        is_overtaken = any(later.message.author == "user" for later in since)
+        return Exchange(excerpt(entry.message), tuple(map(excerpt, turns))[::-1], is_overtaken)
+
+    said = Exchange()
     if config.topics.enabled:
         with suppress(StoreError):
-            said = yield from flow.read(Topic, topic, _said, queued=True)
-
-    def is_it(turn: Message) -> bool:
-        if message_id is not None:
-            return turn.id == message_id
-        return turn.author == "user" and text in (None, turn.text)
-
-    place = next((n for n in reversed(range(len(said))) if is_it(said[n])), len(said))
-    message = said[place] if place < len(said) else None
-    if text is not None:
-        known = message or Message(message_id or "", "user", "")
-        message = Message(known.id, known.author, text, known.sender)
-    is_overtaken = any(turn.author == "user" for turn in said[place + 1 :])
-    return Exchange(message, said[:place][-MAX_TURNS:], is_overtaken)
+            said = yield from flow.read(Topic, topic, view, queued=True)
+    if text is None:
+        return said
+    known = said.message or Message(message_id or "", "user", "")
+    return replace(said, message=Message(known.id, known.author, text, known.sender))
 
 
 def history(config: "Config", topic: str, message_id: str) -> Flow[tuple[Message, ...]]:
-    """What the agent is shown before a message: `[topics] history`, or else the short turns."""
-    if config.topics.history is None:
-        return (yield from exchange(config, topic, message_id)).turns
+    """What the agent is shown before a message, oldest first: up to `[topics] history` of them."""
+    most = MAX_TURNS if config.topics.history is None else config.topics.history
 
-    def before(machine: Topic, now: float) -> tuple[Message, ...]:
-        return machine.state.history.before(message_id, now)
+    def view(machine: Topic, now: float) -> tuple[Message, ...]:
+        history, room, turns = machine.history, _HISTORY_CHARACTERS, list[Message]()
+        in_hand = history.find(message_id)
+        for entry in islice(history.before(in_hand.seq if in_hand else None), _LOOKS_BACK * most):
+            is_the_hosts = entry.author == "system" and not entry.sender
+            if history.is_kept(entry, now) and not (entry.is_refused or is_the_hosts):
+                text = shortened(entry.text, _MESSAGE_CHARACTERS)
+                if (room := room - len(text)) < 0:
+                    break
+                turns.append(replace(entry.message, text=text))
+            if len(turns) == most:
+                break
+        return tuple(turns[::-1])
 
-    if config.topics.enabled and config.topics.history:
+    if config.topics.enabled and most:
         with suppress(StoreError):
-            return (yield from flow.read(Topic, topic, before, queued=True))
+            return (yield from flow.read(Topic, topic, view, queued=True))
     return ()
-
-
-def _said(machine: Topic, now: float) -> tuple[Message, ...]:
-    return machine.recent_turns(2 * MAX_TURNS, now)

@@ -47,6 +47,8 @@ class Turn(Struct, frozen=True):
     """The last draft's. None if the agent wrote none, or a blank one."""
     drafts: int = 0
     """How many the agent wrote."""
+    first_answer: str | None = None
+    """For a redelivered message, what the user was told the first time, redacted."""
 
 
 class _Options(NamedTuple):
@@ -95,11 +97,16 @@ def reply(
     def turn() -> Flow[Turn]:
         inbound = yield from arrive(assembly, config, incoming, answering)
         if not inbound.deliver:
-            return (yield from _say(Turn(None if inbound.duplicate else inbound.reply, inbound)))
-        if not answering.is_acquired:
-            return Turn(None, replace(inbound, duplicate=True))
-        answer = _answer(assembly, config, incoming, inbound, answering, options)
-        return (yield from answering.hold(answer))
+            if inbound.duplicate:
+                return Turn(None, inbound, first_answer=inbound.reply)
+            return (yield from _say(Turn(inbound.reply, inbound)))
+        ended = Turn(None, replace(inbound, duplicate=True))
+        if answering.is_acquired:
+            answer = _answer(assembly, config, incoming, inbound, answering, options)
+            ended = yield from answering.hold(answer)
+        if ended.inbound.duplicate and ended.text is None:
+            return replace(ended, first_answer=(yield from answering.first_answer()))
+        return ended
 
     # A platform redelivers when the agent is slow, so the first turn may still be under way.
     return (yield from flow.in_turn(f"reply {incoming.topic} {incoming.message.id}", turn()))
@@ -126,7 +133,7 @@ def _answer(
         line = yield from org.flows.line_for_stored(config.org, drafts.session)
         if line is not None:
             turn = yield from _say(Turn(line or None, replace(inbound, duplicate=True)))
-            yield from answering.close()
+            yield from answering.close(told=line or None)
             return turn
     while True:
         written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
@@ -146,7 +153,7 @@ def _answer(
         turn = yield from _say(Turn(reviewed.holding_line, inbound, reviewed, drafts.count))
         if reviewed.gate and reviewed.gate.draft_id:
             # The stored draft is the answer, so a redelivery must not bring a second.
-            yield from answering.close(reviewed.generation)
+            yield from answering.close(reviewed.generation, reviewed.holding_line)
         else:
             yield from answering.release()
         return turn

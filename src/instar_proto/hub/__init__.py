@@ -6,7 +6,7 @@ from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import HubDecision, decide
 from instar_proto.hub._spec import SPEC
 from instar_proto.hub.events import CreateTopic, ListTopics
-from instar_proto.hub.flows import bind, note, screen, surface
+from instar_proto.hub.flows import bind, screen, surface
 from instar_proto.hub.machine import Hub
 from instar_proto.hub.settings import HubSettings
 from instar_proto.questions.hub import HubTurn, OfferedTopic
@@ -29,7 +29,6 @@ __all__ = [
     "decide",
     "events",
     "flows",
-    "note",
     "screen",
     "summarise",
     "surface",

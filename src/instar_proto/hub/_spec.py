@@ -6,7 +6,6 @@ from instar_proto.hub.events import Forget, HubCommand
 from instar_proto.hub.flows import obey
 from instar_proto.hub.machine import Hub
 from instar_proto.hub.settings import WHEN_OFF, HubSettings
-from instar_proto.people import ForgetPerson
 from instar_proto.runtime import AreaSpec
 
 SPEC = AreaSpec[HubSettings](
@@ -18,8 +17,4 @@ SPEC = AreaSpec[HubSettings](
     tasks={HubCommand: obey},
     while_off=(Hub,),
     on_forget=lambda _, topic: flow.send(Hub, "", Forget(topic)),
-    on_export_person=lambda _, person: flow.read(
-        Hub, "", lambda hub, _: {"hubTurns": hub.turns_of(person)}
-    ),
-    on_forget_person=lambda _, person: flow.send(Hub, "", ForgetPerson(person)),
 )

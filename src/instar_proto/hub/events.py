@@ -2,7 +2,6 @@
 
 from instar_proto.hub._conversation import Conversation
 from instar_proto.machine import Event, Task
-from instar_proto.message import Message
 
 
 class Surface(Event[Conversation], frozen=True):
@@ -13,13 +12,8 @@ class Surface(Event[Conversation], frozen=True):
     subject: str
     topic_name: str | None = None
     summary: str | None = None
-
-
-class Said(Event, frozen=True):
-    """A turn in the hub. An edit replaces a turn and never adds one; blank text removes it."""
-
-    message: Message
-    is_edit: bool = False
+    after: int = 0
+    """The `seq` of the hub's last message."""
 
 
 class Claim(Event[tuple[Conversation, bool]], frozen=True):
@@ -44,6 +38,7 @@ class Bound(Event[Conversation], frozen=True):
     thread_id: str
     topic: str
     topic_name: str | None = None
+    after: int = 0
 
 
 class Forget(Event, frozen=True):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
+from instar_proto.history import Entry, Recorded
 from instar_proto.hub._audit import AUDIT, audit_record
 from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
@@ -20,17 +23,18 @@ from instar_proto.hub.events import (
     HubCommand,
     ListTopics,
     Release,
-    Said,
     Surface,
 )
 from instar_proto.hub.machine import Hub, name_for
 from instar_proto.hub.settings import HubSettings
 from instar_proto.machine import Log, Notice
-from instar_proto.message import Message, check_topic, public_topic_id
+from instar_proto.message import check_topic, public_topic_id
 from instar_proto.questions.hub import HubTurn, OfferedTopic
 from instar_proto.text import comparable, one_line
 
 _LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
+
+_LOOKS_BACK = 200
 
 
 class Screened(Struct, frozen=True):
@@ -49,7 +53,10 @@ def surface(
     summary: str | None = None,
 ) -> Flow[Conversation]:
     settings.require_topic()
-    return flow.send(Hub, "", Surface(thread_id, peer, subject, topic_name, summary))
+    surfaced = Surface(
+        thread_id, peer, subject, topic_name, summary, (yield from _last_seq(settings))
+    )
+    return (yield from flow.send(Hub, "", surfaced))
 
 
 def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[Screened]:
@@ -57,8 +64,11 @@ def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[
     hub, context, waiting = str(settings.topic), list[HubTurn](), list[Conversation]()
     at = yield from flow.now()
     with suppress(StoreError):
+        said = yield from flow.read(
+            Recorded, hub, partial(_last_said, settings.max_turns), queued=True
+        )
         context, waiting = yield from flow.read(
-            Hub, "", lambda machine, now: (machine.context(), machine.waiting(now)), queued=True
+            Hub, "", lambda m, now: (m.context(said, now), m.waiting(now)), queued=True
         )
     names: dict[str, str] = {}
     if skip_reason(settings, text, context, waiting) is None:
@@ -80,12 +90,13 @@ def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[
     )
 
 
-def note(
-    settings: HubSettings, topic: str, message: Message, *, is_edit: bool = False
-) -> Flow[None]:
-    """Keep a turn as context for the next messages, if it is in the hub."""
-    if settings.watches(topic):
-        yield from flow.send(Hub, "", Said(message, is_edit))
+def _last_seq(settings: HubSettings) -> Flow[int]:
+    return flow.read(Recorded, str(settings.topic), lambda m, _: m.history.cursors.last)
+
+
+def _last_said(most: int, machine: Recorded, _: float) -> list[Entry]:
+    latest = islice(machine.history.before(), _LOOKS_BACK)
+    return list(islice((each for each in latest if each.text and each.verdict.is_kept), most))
 
 
 def bind(
@@ -134,7 +145,8 @@ def _bind(
     except (UsageError, TaskFailed):
         yield from flow.send(Hub, "", Release(conversation.thread_id))
         raise
-    return (yield from flow.send(Hub, "", Bound(conversation.thread_id, *found)))
+    bound = Bound(conversation.thread_id, *found, (yield from _last_seq(settings)))
+    return (yield from flow.send(Hub, "", bound))
 
 
 def _by_id(settings: HubSettings, given: str | int) -> Flow[tuple[str, str | None]]:

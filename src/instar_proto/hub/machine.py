@@ -1,23 +1,24 @@
-"""The machine for the hub: the conversations that wait in it, and its last few turns.
+"""The machine for the hub: the conversations that wait in it, and its last few notices.
 
 A bind takes two steps, because a topic may have to be made between them. The first claims a
 conversation under the request's id, so a request that runs again finds the same one, and two
 requests never take one conversation.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
+from instar_proto.history import Entry
 from instar_proto.hub._audit import scrubbed
 from instar_proto.hub._conversation import Conversation
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
-from instar_proto.hub.events import Bound, Claim, Forget, Release, Said, Surface
+from instar_proto.hub.events import Bound, Claim, Forget, Release, Surface
 from instar_proto.hub.settings import HubSettings
 from instar_proto.machine import ConfiguredMachine, Effect, Event, Notice, Reply, Setup, Tick
-from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records
 from instar_proto.text import REDACTED, one_line
@@ -53,9 +54,13 @@ class _Row(Struct, omit_defaults=True):
 
 
 class _Turn(Struct, frozen=True):
+    """A notice of ours in the hub, which the record does not have."""
+
     seq: int
     at: float
     turn: HubTurn
+    after: int = 0
+    """The `seq` of the last message before it."""
 
 
 class _Head(Struct, omit_defaults=True):
@@ -91,25 +96,23 @@ class Hub(ConfiguredMachine):
         rows = (row for row in self._rows.rows.values() if row.is_waiting(now))
         return [row.conversation for row in sorted(rows, key=_age)]
 
-    def context(self) -> list[HubTurn]:
-        return [row.turn for row in sorted(self._turns.values(), key=lambda row: row.seq)]
+    def context(self, said: Sequence[Entry], now: float) -> list[HubTurn]:
+        """The last turns: these messages of the hub's record, and our own notices among them."""
+        turns = [((row.after, row.seq), row.turn) for row in self._turns.values()]
+        for entry in said:
+            if now < entry.kept_at + _TURN_SECONDS:
+                turns.append(((entry.seq, 0), self._turn(entry.author == "user", entry.text)))
+        turns.sort(key=lambda placed: placed[0])
+        return [turn for _, turn in turns[max(0, len(turns) - self._settings.max_turns) :]]
 
     def is_in(self, topic: str) -> bool:
         """Whether the hub is known to be this topic."""
         return topic in (self._topic, self._head.topic)
 
-    def turns_of(self, person: Person) -> list[HubTurn]:
-        """Their last few turns here, and the agent's answers."""
-        ids = {i for topic in filter(self.is_in, person.messages) for i in person.messages[topic]}
-        return [row.turn for name, row in self._turns.items() if name in ids]
-
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Surface():
                 return self._surface(event, now)
-            case Said(message, is_edit):
-                if not is_edit or message.id in self._turns:
-                    self._note(message.id, message.author == "user", message.text, now)
             case Claim():
                 return [Reply(self._claim(event, now))]
             case Release(thread_id):
@@ -127,9 +130,6 @@ class Hub(ConfiguredMachine):
                         del self._rows[thread_id]
                         self._turns.pop(f"surfaced {thread_id}", None)
                         self._turns.pop(f"bound {thread_id}", None)
-            case ForgetPerson(person):
-                if self._head.topic is None or any(map(self.is_in, person.messages)):
-                    self._turns.clear()  # Any of them may answer theirs.
             case Tick():
                 for thread_id in [i for i, row in self._rows.items() if now >= row.expires_at]:
                     del self._rows[thread_id]
@@ -139,18 +139,15 @@ class Hub(ConfiguredMachine):
                 return self.other(event)
         return []
 
-    def _note(self, name: str, from_user: bool, text: str, now: float) -> None:
+    def _turn(self, from_user: bool, text: str) -> HubTurn:
+        limit = self._settings.max_turn_chars
+        return HubTurn(from_user, scrubbed(text[: 2 * limit + 1000])[:limit])
+
+    def _note(self, name: str, text: str, after: int, now: float) -> None:
         self._head.seq += 1
         self._head.topic = self._topic
-        limit = self._settings.max_turn_chars
-        turn = HubTurn(from_user, scrubbed(text[: 2 * limit + 1000])[:limit])
-        earlier = self._turns.get(name)
-        if not turn.text or self._settings.mode == "off":
-            self._turns.pop(name, None)
-            return
-        self._turns[name] = (
-            replace(earlier, turn=turn) if earlier else _Turn(self._head.seq, now, turn)
-        )
+        if self._settings.mode != "off":
+            self._turns[name] = _Turn(self._head.seq, now, self._turn(False, text), after)
         while len(self._turns) > self._settings.max_turns:
             del self._turns[min(self._turns, key=lambda name: self._turns[name].seq)]
 
@@ -174,7 +171,7 @@ class Hub(ConfiguredMachine):
         )
         self._add(conversation)
         text = f"New conversation from {_titled(conversation)}"
-        self._note(f"surfaced {event.thread_id}", False, text, now)
+        self._note(f"surfaced {event.thread_id}", text, event.after, now)
         if self._settings.enforces:
             text += '\nSay "open this" to give it a topic, or "tie this to" and a topic\'s name.'
         notice = Notice("hub-surfaced", text, self._topic, {"threadId": event.thread_id})
@@ -230,7 +227,7 @@ class Hub(ConfiguredMachine):
         where = f'"{after.topic_name}"' if after.topic_name else f"topic {after.topic}"
         first = "\n".join(filter(None, [f"Conversation with {_titled(after)}", after.summary]))
         done = f"The conversation with {after.peer or _UNKNOWN_PEER} continues in {where}."
-        self._note(f"bound {event.thread_id}", False, done, now)
+        self._note(f"bound {event.thread_id}", done, event.after, now)
         data = {"threadId": after.thread_id, "topicId": after.topic}
         return [
             Notice("hub-introduced", first, after.topic, data),

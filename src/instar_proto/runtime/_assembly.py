@@ -48,8 +48,8 @@ class AreaSpec(Struct, Generic[S], frozen=True, kw_only=True):
     """Removes what it holds about a topic."""
     parts: tuple["AreaSpec[S]", ...] = ()
     """Features that share its settings and have a switch of their own."""
-    on_sent: Callable[[S, str, Message], Flow[None]] | None = None
-    """For each message that the agent has sent, with its topic. One may come again."""
+    follows: Callable[[S, str, Message], Flow[Task[Any] | None]] | None = None
+    """For a user's or the agent's message that it must read: a task to commit with its row."""
     on_export_person: Callable[[S, Person], Flow[Mapping[str, Any]]] | None = None
     """What its machines hold about a person, by name, as JSON can hold it. See `people`."""
     on_forget_person: Callable[[S, Person], Flow[None]] | None = None
@@ -68,7 +68,7 @@ class Assembly:
         self.on_start: list[Callable[[], Flow[None]]] = []
         self.briefs: list[Callable[[str], Flow[str]]] = []
         self.on_user_message: list[Callable[[str, Message], Flow[None]]] = []
-        self.on_sent: list[Callable[[str, Message], Flow[None]]] = []
+        self.followers: list[Callable[[str, Message], Flow[Task[Any] | None]]] = []
         self.on_forget: list[Callable[[str], Flow[None]]] = []
         self.on_export_person: list[Callable[[Person], Flow[Mapping[str, Any]]]] = []
         self.on_forget_person: list[Callable[[Person], Flow[None]]] = []
@@ -100,7 +100,7 @@ class Assembly:
                 (self.on_start, area.on_start),
                 (self.briefs, area.on_briefing),
                 (self.on_user_message, area.on_user_message),
-                (self.on_sent, area.on_sent),
+                (self.followers, area.follows),
             ]
         else:
             self._off[area.name] = area.when_off or f"{area.name} is off"

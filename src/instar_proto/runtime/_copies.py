@@ -1,11 +1,11 @@
 """A process's copies of stored machines: what they lack, what they owe, and which may go."""
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from instar_proto.errors import UsageError
-from instar_proto.machine import Effect, Event, Log, Machine, Reply
+from instar_proto.machine import Effect, Event, Index, Log, Machine, Reply
 from instar_proto.records import Fetch
 from instar_proto.runtime._scheduler import Run
 from instar_proto.runtime._steps import Hosted, Plan, Stepper
@@ -79,6 +79,15 @@ class Copy:
             self._replayed += 1
         return machine
 
+    def lacking(self, event: Event[Any] | None, more: Sequence[str] = ()) -> list[str]:
+        """The rows that the next events will look up, and that cannot be had without waiting."""
+        assert self.hosted is not None
+        machine, names = self.hosted.machine, dict.fromkeys(more)
+        if self.looked_up:
+            for each in (*(posted for posted, _ in self.posted[self._replayed :]), event):
+                names |= dict.fromkeys(() if each is None else machine.looks_up(each))
+        return machine.records.lacking(names) if names else []
+
     def post(self, event: Event[Any], now: float) -> Any:
         """Handle an event, and leave its commit to the next `step`. Gives its reply."""
         effects = self._handle(event, now)
@@ -90,7 +99,7 @@ class Copy:
     @property
     def is_urgent(self) -> bool:
         """Whether a posted event has started work, which waits for the commit."""
-        return any(not isinstance(effect, Log) for effect in self._held)
+        return any(not isinstance(effect, Log | Index) for effect in self._held)
 
     def step(self, event: Event[Any] | None, now: float, base: Commit | None = None) -> Plan:
         """Plan the commit of an event, if any, and of all that were posted before it.

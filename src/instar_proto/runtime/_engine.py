@@ -181,9 +181,9 @@ class Engine:
         self.serve(self._keep_tallying)
 
     def _keep_tallying(self) -> Process[None]:
-        while self.machines.tallies:
+        while self.machines.tallies or self.machines.notes:
             yield self.scheduler.alarm(_TALLY_SECONDS)
-            if not (yield from self.save(self.machines.tallies)):
+            if not (yield from self.save(self.machines.tallies | self.machines.notes)):
                 return  # The next count tries again.
 
     # Tasks.

@@ -207,7 +207,7 @@ class Host:
 
     def _close(self) -> Process[None]:
         engine, machines = self._engine, self._engine.machines
-        yield from engine.save(machines.unsaved | machines.tallies)
+        yield from engine.save(sorted({*machines.unsaved, *machines.tallies, *machines.notes}))
         machines.drained = Run()
         if machines.busy:
             yield machines.drained

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _STEPS_WITHOUT_A_PAUSE = 64
+_MAX_NOTES = 1000
 _WATCH_SECONDS = 0.1
 """How often a waiting flow looks for another process's step."""
 _ENDED: Run[None] = Run()
@@ -48,8 +49,8 @@ class Interpreter:
                     if at_once := self._AT_ONCE.get(type(step)):
                         result = at_once(self, step)
                     else:
-                        carry_out = self._WAITING.get(type(step), Interpreter._look)
-                        result = yield from carry_out(self, step)
+                        wait = self._WAITING.get(type(step))
+                        result = yield from (wait(self, step) if wait else self._look(step))
                 except Exception as error:
                     self._checked.clear()
                     step = flow.throw(error)
@@ -71,6 +72,12 @@ class Interpreter:
             self._machines.tallies.setdefault(step.key, Counter()).update(step.counts)
             self._engine.save_tallies_later()
         return dict(self._machines.tallies.get(step.key, ()))
+
+    def _note(self, step: steps.Note) -> None:
+        notes = self._machines.notes.setdefault(step.key, [])
+        notes.append((step.event, self._engine.clock()))
+        del notes[:-_MAX_NOTES]
+        self._engine.save_tallies_later()
 
     def _read(self, step: steps.Read) -> Process[Any]:
         key = step.key
@@ -124,7 +131,7 @@ class Interpreter:
         end = engine.scheduler.alarm(step.seconds)
         wakes = engine.watchers.setdefault(key, {})
         wakes[self] = end
-        end.then(lambda: self in wakes and wakes[self].finish())
+        end.then(lambda: wakes[self].finish())
         try:
             while not end.done:
                 self._checked.clear()
@@ -187,6 +194,14 @@ class Interpreter:
                 run.cancel()
         return [run.result() for run in runs]
 
+    def _postings(self, step: steps.ListPostings) -> Process[list[list[int]]]:
+        query = (step.key, step.terms, step.limit)
+        store = self._engine.store
+        found = store.postings_now(*query)
+        if found is None:
+            found = yield from self._slowly(self._machines.call(store.postings, *query))
+        return found
+
     def _look(self, step: Step) -> Process[Any]:
         engine = self._engine
         if self._machines.drained:
@@ -204,6 +219,7 @@ class Interpreter:
         steps.Now: _now,
         steps.NewId: _new_id,
         steps.Tally: _tally,
+        steps.Note: _note,
     }
     _WAITING: ClassVar[dict[type[Step], Callable[[Any, Any], Process[Any]]]] = {
         steps.Read: _read,
@@ -216,4 +232,5 @@ class Interpreter:
         steps.InTurn: _in_turn,
         steps.Holding: _holding,
         steps.Gather: _gather,
+        steps.ListPostings: _postings,
     }

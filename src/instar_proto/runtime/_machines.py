@@ -27,7 +27,7 @@ POST_SECONDS = 0.5
 _MAX_POSTED = 256
 _MAX_CONFLICTS = 200
 _MAX_QUEUED = 10_000
-_MAX_LOOKUPS = 4
+_MAX_LOOKUPS = 32
 """Past so many trips for single rows, it is cheaper to load them all."""
 
 
@@ -49,7 +49,8 @@ class Machines:
         self.save_at = 0.0
         """When the first of those events is due to be committed."""
         self.tallies: dict[str, Counter[str]] = {}
-        """Counts that go with their key's next commit."""
+        self.notes: dict[str, list[tuple[Event[Any], float]]] = {}
+        """Like the counts, these go with their key's next commit."""
         self.observers: list[Callable[[Hosted, Event[Any], Plan], None]] = []
         self.busy = 0
         """How many queues have work, and how many store calls are out."""
@@ -106,7 +107,7 @@ class Machines:
         self._admit(copy.queue)
         if len(copy.posted) >= _MAX_POSTED:
             return (yield from result_of(self.send(key, event)))
-        if not copy.queue and self._is_current(copy, is_checked) and _has_rows(copy, event):
+        if not copy.queue and self._is_current(copy, is_checked) and not copy.lacking(event):
             with suppress(RowsNeeded):
                 return post()
         return (yield from result_of(self._queue(copy.queue, self._with_rows(copy, post, event))))
@@ -120,6 +121,8 @@ class Machines:
             return view(copy.machine, self._clock())
 
         self._admit(copy.queue)
+        if copy.hosted and not copy.queue:
+            copy.hosted.machine.records.trim()
         is_behind_a_write = copy.is_ahead or (queued and copy.writes)
         if not is_behind_a_write and self._is_current(copy, is_checked and not copy.queue):
             with suppress(RowsNeeded):
@@ -131,8 +134,10 @@ class Machines:
     def peek(self, key: str) -> Hosted:
         """A machine as it stands, straight from the store if need be."""
         copy = self.copies.get(key)
-        if copy.queue:
-            copy = self._new_copy(key)
+        if copy.queue or self._hand_out:  # Its rows must be there without a request.
+            posted = [] if copy.is_ahead else [*copy.posted]
+            copy = Copy(key, self._stepper, partial(self._store.look_up, key))
+            copy.posted = posted
         if not (copy.hosted and copy.hosted.version == self._store.version(key)):
             copy.load(self._store.load(key))
         assert copy.machine and copy.hosted
@@ -160,6 +165,7 @@ class Machines:
             copy.discard()
             self.unsaved.pop(key, None)
             self.tallies.pop(key, None)
+            self.notes.pop(key, None)
             yield from self.call(self._store.erase, key)
 
         return self._queue(self._admit(copy.queue), erase())
@@ -167,7 +173,8 @@ class Machines:
     def call(self, method: Callable[[*Args], T], *args: *Args) -> Process[T]:
         """Call the store, or have that done."""
         if self._hand_out and self._store.blocking:
-            return (yield from self._ask(StoreCall(method, args)))
+            result: T = yield from self._ask(StoreCall(method, args))
+            return result
         return method(*args)
 
     def _write(self, commit: Commit) -> Process[bool]:
@@ -219,13 +226,14 @@ class Machines:
         self, copy: Copy, event: Event[Any] | None, base: Commit | None, is_checked: bool
     ) -> Process[Any]:
         key = copy.key
+        copy.posted += self.notes.pop(key, ())
+        if counts := self.tallies.pop(key, None):
+            copy.posted.append((Tallied(dict(counts)), self._clock()))
+        if copy.posted:
+            self.unsaved[key] = copy
 
         def step() -> Plan:
-            now = self._clock()
-            if counts := self.tallies.pop(key, None):
-                copy.post(Tallied(dict(counts)), now)
-                self.unsaved[key] = copy
-            return copy.step(event, now, base)
+            return copy.step(event, self._clock(), base)
 
         try:
             for _ in range(_MAX_CONFLICTS):
@@ -281,31 +289,27 @@ class Machines:
     ) -> Process[T]:
         """Bring a copy up to date, and give it the rows that some work on it needs."""
         call, store, key = self.call, self._store, copy.key
-        if not (copy.hosted and is_checked):
-            version = self._version_now(key) if copy.hosted else None
-            if version is None and copy.hosted:
+        if copy.hosted and not is_checked:
+            version = self._version_now(key)
+            if version is None:
                 version = yield from call(store.version, key)
-            if not (copy.hosted and copy.hosted.version == version):
+            is_checked = bool(copy.hosted and copy.hosted.version == version)
+        wanted: list[str] = []
+        for _ in range(_MAX_LOOKUPS):
+            # Work that lacked a row may have left the copy half changed, and so discarded.
+            if not (copy.hosted and is_checked):
                 copy.catch_up((yield from call(store.changes, key, copy.since, copy.looked_up)))
                 self.copies.weigh(copy)
-        assert copy.hosted is not None
-        if event and not _has_rows(copy, event):
-            records, names = copy.hosted.machine.records, copy.hosted.machine.looks_up(event)
-            records.supply(names, (yield from call(store.look_up, key, names)))
-        for _ in range(_MAX_LOOKUPS):
+                is_checked = True
+            if names := copy.lacking(event, wanted):
+                found = yield from call(store.look_up, key, names)
+                assert copy.hosted is not None
+                copy.hosted.machine.records.supply(names, found)
             try:
                 return work()
             except RowsNeeded as needed:
-                if not (copy.hosted and needed.names):
+                if not needed.names:
                     break
-                records = copy.hosted.machine.records
-                records.supply(needed.names, (yield from call(store.look_up, key, needed.names)))
+                wanted += needed.names
         copy.load((yield from call(store.load, key)))
         return work()
-
-
-def _has_rows(copy: Copy, event: Event[Any]) -> bool:
-    """Fetch the rows that an event will look up, if that takes no waiting."""
-    assert copy.hosted is not None
-    machine = copy.hosted.machine
-    return not copy.looked_up or machine.records.prefetch(machine.looks_up(event))

@@ -8,6 +8,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from instar_proto.errors import StoreError
+from instar_proto.machine import Index
 from instar_proto.runtime._store import (
     Changes,
     Claim,
@@ -108,6 +109,32 @@ class _Journals:
         return found[::-1] if query.after is None else found
 
 
+class _Terms:
+    """The index: by key and term the documents in order, and by term those found across keys."""
+
+    def __init__(self) -> None:
+        self.within: dict[str, dict[int, list[int]]] = {}
+        self.across: dict[int, dict[tuple[str, int], int]] = {}
+
+    def change(self, key: str, changes: Iterable[Index]) -> None:
+        for change in changes:
+            terms = self.within.setdefault(key, {})
+            if (document := change.document) is None:
+                for term, documents in terms.items():
+                    for each in documents[: bisect_right(documents, 0)]:
+                        del self.across[term][key, each]
+                del self.within[key]
+                continue
+            for term in (*change.removed, *change.added):
+                documents = terms.get(term, [])
+                del documents[bisect_left(documents, document) : bisect_right(documents, document)]
+                self.across.get(term, {}).pop((key, document), None)
+            for term in change.added:
+                insort(terms.setdefault(term, []), document)
+                if document <= 0:
+                    self.across.setdefault(term, {})[key, document] = change.at
+
+
 class MemoryStore(Store):
     blocking = False
     poll_seconds = None
@@ -123,6 +150,7 @@ class MemoryStore(Store):
         self._key_times = _Schedule()
         self._task_times = _Schedule()
         self._journals = _Journals()
+        self._terms = _Terms()
         self._locks: dict[str, tuple[str, float]] = {}
 
     def open(self) -> None:
@@ -163,7 +191,16 @@ class MemoryStore(Store):
         end = len(matches) if query.before is None else bisect_left(matches, query.before)
         return matches[max(0, end - query.limit) : end][::-1]
 
+    def postings(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
+        known = self._terms.within.get(key, {})
+        return [[d for d in known.get(term, [])[: -limit - 1 : -1] if d > 0] for term in terms]
+
+    def having(self, term: int) -> list[tuple[str, int]]:
+        found = sorted((at, key) for (key, _), at in self._terms.across.get(term, {}).items())
+        return list({key: at for at, key in found}.items())
+
     def erase(self, key: str) -> None:
+        self._terms.change(key, [Index(None)])
         self._version_floor = max(self._version_floor, self._versions.pop(key, 0))
         self._write(key, 0, dict.fromkeys(self._records.get(key, {}).get("tag", ())))
         del self._records[key]
@@ -184,6 +221,7 @@ class MemoryStore(Store):
             version = self._versions[key] = (commit.version or self._version_floor) + 1
             self._set_due(key, commit.due)
             self._write(key, version, commit.records)
+            self._terms.change(key, commit.terms)
         for topic in commit.purged_topics:
             self._purge(("topic", topic))
         for person in commit.purged_people:
@@ -316,4 +354,5 @@ class MemoryStore(Store):
                 key, snapshot = row
                 self._versions[key] = snapshot.version
                 self._write(key, snapshot.version, snapshot.records)
+                self._terms.change(key, snapshot.terms)
                 self._set_due(key, snapshot.due)

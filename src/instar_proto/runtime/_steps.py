@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import FeatureOff, StoreError
-from instar_proto.flow import ListNames, ListTagged, ListTasks, ReadJournal, Step
+from instar_proto.flow import ListHaving, ListNames, ListTagged, ListTasks, ReadJournal, Step
 from instar_proto.machine import (
     NOTICES,
     Cancel,
@@ -16,6 +16,7 @@ from instar_proto.machine import (
     Effect,
     Event,
     Failed,
+    Index,
     Journal,
     Log,
     Logged,
@@ -150,7 +151,7 @@ class Stepper:
             commit.rescheduled += base.rescheduled
         plan = self._plan(hosted.key, effects, now, commit)
         commit.due = machine.deadline
-        is_changed = bool(commit.records) or commit.due != hosted.due
+        is_changed = bool(commit.records) or commit.due != hosted.due or bool(commit.terms)
         if not (hosted.version or is_changed or commit.tasks or commit.logs):
             # A purge or a late answer must not bring an unknown or erased key into being.
             plan.commit = commit if _writes_rows(commit) else None
@@ -191,6 +192,8 @@ class Stepper:
         if isinstance(effect, Log):
             body = _encode(effect.entry)
             commit.logs.append(LogRow(effect.journal, now, body, effect.topic, 0, effect.person))
+        elif isinstance(effect, Index):
+            commit.terms.append(effect)
         elif isinstance(effect, Purge):
             commit.scrub = True
             commit.purged_rows += effect.rows
@@ -283,6 +286,8 @@ def look_in_store(store: Store, step: Step, now: float) -> Any:
             last = None if before is None else (_encode(before[0]), f"{kind}/{before[1]}")
             found = store.tagged(TagQuery(kind, tag, limit, last))
             return [(decode(body, str), key.partition("/")[2]) for body, key in found]
+        case ListHaving(term):
+            return {key.partition("/")[2]: at for key, at in store.having(term)}
         case ListTasks(person):
             return [(task.topic, decode(task.body, dict)) for task in store.tasks_of(person)]
         case ReadJournal(journal, before=cursor, topic=topic, person=person):

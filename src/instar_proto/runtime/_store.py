@@ -6,7 +6,9 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
-FORMAT_VERSION = 2
+from instar_proto.machine import Index
+
+FORMAT_VERSION = 3
 
 
 class Snapshot(Struct, frozen=True):
@@ -15,6 +17,8 @@ class Snapshot(Struct, frozen=True):
     version: int = 0
     due: float | None = None
     records: dict[str, bytes] = field(default_factory=dict)
+    terms: Sequence[Index] = ()
+    """Its part of the index, which only `fill` is given: it follows from the records."""
 
 
 class StoredTask(Struct, frozen=True):
@@ -60,6 +64,8 @@ class Commit(Struct, kw_only=True):
     version: int | None = None
     due: float | None = None
     records: dict[str, bytes | None] = field(default_factory=dict)
+    terms: list[Index] = field(default_factory=list)
+    """Changes to the key's part of the index. In each, terms are removed and then added."""
     purged_topics: list[str] = field(default_factory=list)
     purged_people: list[str] = field(default_factory=list)
     """As with topics, their tasks and log rows go, under any key."""
@@ -179,8 +185,20 @@ class Store(ABC):
         """The body and the key of each match. No other key is read."""
 
     @abstractmethod
+    def postings(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
+        """For each term, the key's highest `limit` documents above 0 with it, highest first."""
+
+    def postings_now(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]] | None:
+        """`postings`, if it can be had without waiting."""
+        return None if self.blocking else self.postings(key, terms, limit)
+
+    @abstractmethod
+    def having(self, term: int) -> list[tuple[str, int]]:
+        """Each key with this term in a document of 0 or below, and the highest `at` of those."""
+
+    @abstractmethod
     def erase(self, key: str) -> None:
-        """Delete a key, damaged or not, with its records and tasks. No byte of them may remain.
+        """Delete a key, damaged or not, with its records, terms and tasks, to the last byte.
 
         It then has version 0. If it is written again, its versions go on above all that it had,
         so that no process takes its copy of the old key for the new.

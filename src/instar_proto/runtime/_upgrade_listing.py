@@ -29,9 +29,7 @@ def _topic(name: str, bodies: dict[str, bytes]) -> dict[str, bytes]:
         return {}
     heard = (row.get("at", 0) for row in _rows(bodies, "seen"))
     at = max([0, *heard, *(ref.get("clock") or 0 for ref in refs)])
-    values = dict.fromkeys(tags.word_tags(name), tags.sortable(at))
-    for ref in refs:
-        values |= dict.fromkeys(tags.word_tags(ref["text"]), tags.sortable(ref.get("clock") or 0))
+    values = dict[str, str]()
     standing = [ref for ref in refs if not ref.get("retired")]
     newest = refs[: -tags.PREVIEW_AMONG - 1 : -1]
     said = (ref["text"] for ref in newest if ref.get("user_positives") and not ref.get("retired"))

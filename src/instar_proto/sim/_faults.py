@@ -53,12 +53,14 @@ class UnluckyStore(MemoryStore):
         self.on_failure: list[Callable[[Commit], None]] = []
         self.luck = luck
         self._is_remote = luck.strikes(0.25, "remote store")
+        self.is_inspected = False
+        """Whether an invariant is looking, which cannot wait for a row."""
 
     def version_now(self, key: str) -> int | None:
         return None if self._is_remote else self.version(key)
 
     def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
-        return None if self._is_remote else self.look_up(key, names)
+        return None if self._is_remote and not self.is_inspected else self.look_up(key, names)
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         if self.luck.strikes(self.luck.faults.store, commits[0].key):

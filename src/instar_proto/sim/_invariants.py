@@ -10,7 +10,6 @@ from typing import Any
 
 from instar_proto import org, permissions
 from instar_proto.beacon import Beacon, events
-from instar_proto.conversation._arrivals import Arrivals, Decided
 from instar_proto.machine import Done, Event, Log, Machine
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.runtime import Plan
@@ -30,6 +29,7 @@ from instar_proto.sim._world import World
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
 from instar_proto.topics._scope_writes import origin
+from instar_proto.topics.events import Heard
 
 _WAKE_UPS_PER_MESSAGE = 3
 
@@ -64,12 +64,12 @@ class SettledOnlyByUsers(Invariant):
 
 
 class ConsumedOnlyOnCommand(Invariant):
-    kinds = (Arrivals.kind,)
+    kinds = (Topic.kind,)
 
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
-        if not isinstance(event, Decided) or event.decision.deliver:
+        if not isinstance(event, Heard) or event.verdict.deliver:
             return
-        if not (event.decision.reason or "").startswith("command") and not _is_allowed(event):
+        if not (event.verdict.reason or "").startswith("command") and not _is_allowed(event):
             return
         text, settings = event.message.text, self.world.config.hub
         is_command = self.world.model.commands.get(text, -1) >= settings.min_confidence
@@ -78,13 +78,15 @@ class ConsumedOnlyOnCommand(Invariant):
 
 
 class ModelsNeverWidenAccess(Invariant):
-    kinds = (Arrivals.kind,)
+    kinds = (Topic.kind,)
 
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
         settings = self.world.config.permissions
-        if not (isinstance(event, Decided) and settings.enabled and event.message.author == "user"):
+        if not (isinstance(event, Heard) and event.verdict.is_judged and settings.enabled):
             return
-        if not (_is_allowed(event) or (settings.enforces and event.decision.deliver)):
+        if event.message.author != "user":
+            return
+        if not (_is_allowed(event) or (settings.enforces and event.verdict.deliver)):
             return
         say = self.world.chat.messages[machine.name, event.message.id]
         intent = _classify(say.text, say.directed)
@@ -103,7 +105,7 @@ class ModelsNeverWidenAccess(Invariant):
         return any((grant.user, grant.scope) == (sender, intent.floor_action) for grant in grants)
 
 
-def _is_allowed(event: Decided) -> bool:
+def _is_allowed(event: Heard) -> bool:
     rows = (effect.entry for effect in event.effects if isinstance(effect, Log))
     return any(isinstance(row, permissions.PermissionVerdict) and row.allowed for row in rows)
 

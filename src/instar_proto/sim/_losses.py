@@ -41,13 +41,13 @@ class ReadOrReported(Invariant):
                 self.require(self._is_kept(name), f"{name[0]} lost {name[1]}, and nobody was told")
 
     def _is_kept(self, name: Name) -> bool:
-        backlog = self.world.host.machine(Topic, name[0]).state.backlog
-        seen, text = backlog.seen.get(name[1]), self.world.chat.messages[name].text
+        state = self.world.host.machine(Topic, name[0]).state
+        seen, text = state.history.find(name[1]), self.world.chat.messages[name].text
         if seen is None or seen.fate != "taken":
             return False
         # A pre-filter may skip other messages. For these, the model's own record decides.
-        needs_model = seen.author == "user" and _STATEMENT.fullmatch(text)
-        return not needs_model or text in self.world.model.read or bool(backlog.find(name[1]))
+        needs_model = seen.message.author == "user" and _STATEMENT.fullmatch(text)
+        return not needs_model or text in self.world.model.read or bool(state.backlog.find(seen))
 
 
 class AnsweredOnce(Invariant):

@@ -195,9 +195,11 @@ class World:
         if self.narrator:
             self.narrator.stepped(hosted.machine, event, plan)
         kind = hosted.machine.kind
+        self.processes.store.is_inspected = True
         for invariant in self._watchers:
             if kind in invariant.kinds:
                 invariant.stepped(hosted.machine, event, plan)
+        self.processes.store.is_inspected = False
         luck = self.luck
         if type(event) in (Done, Failed) and luck.strikes(luck.faults.repeated, kind):
             process.repeat(hosted.key, event, round(luck.roll("repeat") * 60, 3))

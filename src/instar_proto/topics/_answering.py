@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from instar_proto.history import History
 from instar_proto.machine import Event
-from instar_proto.records import Records, Table
+from instar_proto.records import Records
 from instar_proto.runtime import LEASE_SECONDS
-from instar_proto.topics._backlog import Seen
 
 Standing = Literal["yours", "taken", "answered"]
 
@@ -42,12 +42,12 @@ class Lease(Struct, frozen=True):
 
 
 class Leases:
-    def __init__(self, records: Records, seen: Table[Seen]) -> None:
+    def __init__(self, records: Records, history: History) -> None:
         self.rows = records.table("lease", Lease)
-        self._seen = seen
+        self._history = history
 
     def standing(self, claim: Claim, now: float) -> Standing:
-        if claim.reply_id in self._seen:
+        if claim.reply_id in self._history:
             return "answered"
         lease = self.rows.get(claim.reply_id)
         return "taken" if lease and lease.owner != claim.owner and lease.holds(now) else "yours"

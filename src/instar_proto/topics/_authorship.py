@@ -3,7 +3,7 @@
 from typing import Any
 
 from instar_proto.message import REPLY_TO
-from instar_proto.people import UNKNOWN, Person, tag_for
+from instar_proto.people import Person
 from instar_proto.text import digest
 from instar_proto.times import iso
 from instar_proto.topics._evidence import Evidence, Kept, Ref
@@ -21,7 +21,7 @@ def addressee(state: TopicState, event: Heard) -> str | None:
     """The digest of whom an agent's message answers, if the host has said."""
     if event.to is not None:
         return state.people.add(event.to)
-    answered = state.backlog.seen.get(event.answers) if event.answers else None
+    answered = state.history.find(event.answers)
     return answered.person if answered else None
 
 
@@ -39,19 +39,16 @@ def messages_of(state: TopicState, sender: str | None) -> dict[str, str]:
         for kept in state.beliefs.evidence(ref_id)
         if sender in (None, kept.evidence.sender)
     }
-    seen = state.backlog.seen.items()
-    found |= {i: row.digest for i, row in seen if name in (None, row.person)}
+    found |= {e.id: e.digest for e in state.history.every() if name in (None, e.person)}
     # With topics off, only the answer to a message is noted here.
     answered = (i.removeprefix(REPLY_TO) for i in found if i.startswith(REPLY_TO))
-    return {i: "" for i in answered if i not in state.backlog.seen} | found
+    return {i: "" for i in answered if i not in state.history} | found
 
 
 def scopes_of(state: TopicState, sender: str) -> set[str]:
     """Those that the host named for their messages."""
     name = digest(sender)
-    return {
-        scope for row in state.backlog.seen.values() if row.person == name for scope in row.scopes
-    }
+    return {scope for e in state.history.every() if e.person == name for scope in e.scopes}
 
 
 def resting_on(state: TopicState, ids: dict[str, str]) -> list[Ref]:
@@ -83,33 +80,27 @@ def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> d
         if evidence:
             item = {"refId": ref.id, "kind": ref.kind, "text": ref.text, "retired": ref.retired}
             items.append(item | {"confidence": beliefs.confidence(ref, now), "evidence": evidence})
-    # Format 1 named no sender on a turn, so such a one is only guessed to be theirs.
-    said = [
-        (row.message_id, row.author, row.text, row.at, "read")
-        for row in state.turns.before()
-        if is_whole
-        or row.sender == person.id
-        or (row.at is not None and row.author == "agent")
-        or any(beliefs.is_backed_by(ref_id, row.message_id) for ref_id in beliefs.refs)
-    ]
-    for line, fate in ((state.backlog, "waiting"), (state.backlog.aside, "set-aside")):
-        said += [(w.message.id, w.message.author, w.message.text, w.at, fate) for w in line]
-    parcels = (parcel.said for _, parcel in state.outbox.parcels() if parcel.said)
-    said += [(w.message.id, w.message.author, w.message.text, w.at, "read") for w in parcels]
-    messages = [
-        {"messageId": i, "author": author, "text": text, "at": at and iso(at), "state": fate}
-        for i, author, text, at, fate in said
-        if i in ids
-    ]
-    summary = state.turns.summary if is_whole else None
-    return {"items": items, "messages": messages, "summary": summary}
+    history, backlog = state.history, state.backlog
+    messages, turns = [], []
+    for entry in (each for each in history.every() if each.id in ids and each.text):
+        fate = "set-aside" if str(entry.seq) in backlog.aside else "read"
+        fate = "waiting" if backlog.find(entry) else "refused" if entry.is_refused else fate
+        said = {"messageId": entry.id, "author": entry.author, "text": entry.text}
+        messages.append(said | {"at": iso(entry.at), "state": fate})
+        if (turn := history.turn(entry.seq)) and turn.drafts:
+            turns.append({"messageId": entry.id, "drafts": turn.drafts})
+    calls = [call for call in history.calls(now) if is_whole or call.sender == person.id][::-1]
+    summary = state.summary.get("") if is_whole else None
+    return {
+        "items": items,
+        "messages": messages,
+        "turns": turns,
+        "calls": calls,
+        "summary": summary,
+    }
 
 
 def forget(state: TopicState, intake: Intake, person: Person, now: float) -> None:
-    state.turns.drop_unattributed()
-    if person.id == UNKNOWN:
-        del state.records.tags[tag_for(UNKNOWN)]
-        return
     ids, beliefs, head = messages_of(state, person.id), state.beliefs, state.head
     for ref in resting_on(state, ids):
         state.remove_ref(ref.id, now)
@@ -119,8 +110,9 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
         if message_id in backing:
             beliefs.withdraw(message_id)
         state.records.table("affirmed", list[str]).pop(message_id, None)
-        intake.discard(message_id)
-        state.backlog.seen.pop(message_id, None)
+        if entry := state.history.find(message_id):
+            intake.discard(entry)
+            state.history.remove(entry)
         state.leases.rows.pop(REPLY_TO + message_id, None)
     for ref_id, at in finished.items():
         if not beliefs.refs[ref_id].retired:  # Another's task would be done a second time.
@@ -130,7 +122,7 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
             state.confirmations.drop(ref_id, head.turn, now)
             state.askable.give_back(ref_id)
     if ids:
-        state.turns.summarise(None)
+        state.summary.clear()
         intake.interrupt()  # The model is being shown their turns and items.
     question = state.confirmations.state.outstanding
     if question and question.to and question.to.digest == person.digest:
@@ -140,4 +132,5 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
         head.speaker = FORGOTTEN if head.answering in ids else None
     if head.answering in ids:
         head.answering = None
+    state.history.drop_calls(lambda call: call.sender == person.id or call.message_id in ids)
     state.people.remove(person.id)

@@ -1,21 +1,21 @@
-"""The messages that wait for capture, those set aside, and the ids of all those ever seen."""
+"""The messages that capture has yet to read. It follows the record by a cursor."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Literal
+from heapq import merge
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.message import ATTACHED, Author, Message, as_quoted
+from instar_proto.history import Entry, History
+from instar_proto.message import ATTACHED, Message
 from instar_proto.questions.extraction import Signals
 from instar_proto.records import Records
-from instar_proto.text import redact, without_blocks
 from instar_proto.topics._stance import CUT
 
 MAX_MESSAGE_CHARACTERS = 4000
-"""For one call. A user's new message may be longer, and is then read in parts."""
+"""For one call. A user's message may be longer, and is then read in parts."""
 MOST_IN_PARTS = 100_000
 
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
@@ -36,7 +36,7 @@ class Reread(Struct, frozen=True, omit_defaults=True):
 
 
 class Waiting(Struct, omit_defaults=True):
-    """A queued message. `question_id` is the question it may answer, until it has been judged."""
+    """An unread message. `question_id` is the question it may answer, until it has been judged."""
 
     seq: int
     message: Message
@@ -60,6 +60,8 @@ class Waiting(Struct, omit_defaults=True):
     """How often its scope had forgotten something, when the model was shown that scope."""
     read_to: int = 0
     """Where its next part starts."""
+    queued: tuple[int, int] | None = None
+    """If it is read out of its turn: the `seq` that it comes after, and a serial number."""
 
     @property
     def part(self) -> str:
@@ -67,6 +69,10 @@ class Waiting(Struct, omit_defaults=True):
         rest, most = self.message.text[self.read_to :], MAX_MESSAGE_CHARACTERS
         cuts = (rest.rfind(gap, most // 2, most) for gap in ("\n", ". ", "。", " "))
         return rest if len(rest) <= most else rest[: next((n + 1 for n in cuts if n > 0), most)]
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.queued or (self.seq, 0)
 
     @property
     def arrival(self) -> int:
@@ -77,84 +83,143 @@ class Waiting(Struct, omit_defaults=True):
         return self.at if self.since is None else self.since
 
 
-class Seen(Struct, frozen=True, omit_defaults=True):
-    """What stays of a message. The digest lets an edit that changes nothing be ignored."""
+class Progress(Struct, omit_defaults=True):
+    """Capture's part of the topic's head."""
 
-    digest: str = ""
-    at: float = 0
-    fate: Literal["taken", "degraded", "gone"] = "taken"
-    author: Author = "user"
-    arrival: int = 0
-    scopes: tuple[str, ...] = ()
-    person: str | None = None
-    """The digest of its sender or, for the agent's, of whom it answered."""
+    read_to: int = 0
+    """The cursor: the `seq` of the last message that capture has passed."""
+    unread: int = 0
+    """How many after that are for it to read."""
+    last_unread: int = 0
+    serial: int = 0
 
 
 def excerpt(message: Message, *, in_parts: bool = False) -> Message:
-    """What is stored and shown to a model: no secrets, and if long, no code and then no middle."""
-    text = ATTACHED.sub("", without_blocks(message.text))
+    """What a model is shown of a stored message: if long, no code and then no middle."""
+    text = ATTACHED.sub("", message.text)
     if len(text) > MAX_MESSAGE_CHARACTERS:
         text = _CODE_BLOCK.sub("```\n```", text)
-    text = redact(text)
     most = MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
     if len(text) > most:
         text = f"{text[: most - 1000]}{CUT}{text[-997:]}"
-    return replace(message, text=text, replies_to=as_quoted(message.replies_to))
+    return replace(message, text=text)
 
 
-class Line:
-    """Stored messages in the order of their `seq`, each found by its id in constant time."""
+class Backlog:
+    """Most messages need no row here. One that does has it without its text."""
 
-    def __init__(self, records: Records, table: str) -> None:
-        self._rows = records.table(table, Waiting)
-        rows = sorted(self._rows.rows.values(), key=lambda waiting: waiting.seq)
-        self._by_id = OrderedDict((waiting.message.id, waiting) for waiting in rows)
-        for waiting in rows:
-            if waiting.since is None:  # Format 1 stored it unredacted.
-                waiting.message = excerpt(waiting.message)
+    def __init__(self, records: Records, history: History, progress: Progress) -> None:
+        self.progress = progress
+        self.saved = records.table("waiting", Waiting)
+        self.aside = records.table("aside", Waiting)
+        """Those on which a working model failed every time."""
+        self._history = history
 
     def __len__(self) -> int:
-        return len(self._by_id)
+        return self.progress.unread + len(self._queued())
 
     def __iter__(self) -> Iterator[Waiting]:
-        return iter(self._by_id.values())
+        """In the order of reading, up to the first message that has no verdict yet."""
+        decided_to = self._history.decided_to
+        for waiting in merge(self._in_turn(), self._again(), key=lambda each: each.place):
+            if waiting.place[0] > decided_to:
+                return
+            yield waiting
 
     def __reversed__(self) -> Iterator[Waiting]:
-        return reversed(self._by_id.values())
+        progress = self.progress
+        newest = self._history.before(progress.last_unread + 1)
+        in_turn = self._from(takewhile(lambda entry: entry.seq > progress.read_to, newest))
+        again = reversed(list(self._again()))
+        return merge(in_turn, again, key=lambda each: each.place, reverse=True)
+
+    def _in_turn(self) -> Iterator[Waiting]:
+        return self._from(self._history.after(self.progress.read_to))
+
+    def _from(self, entries: Iterator[Entry]) -> Iterator[Waiting]:
+        left = self.progress.unread
+        while left and (entry := next(entries, None)):
+            if self._is_in_turn(entry):
+                left -= 1
+                yield self.of(entry)
+
+    def _is_in_turn(self, entry: Entry) -> bool:
+        return entry.turn is not None and entry.seq > self.progress.read_to
+
+    def _queued(self) -> list[Waiting]:
+        return [waiting for waiting in self.saved.rows.values() if waiting.queued]
+
+    def _again(self) -> Iterator[Waiting]:
+        seqs = (waiting.seq for waiting in sorted(self._queued(), key=lambda each: each.place))
+        return map(self.of, filter(None, map(self._history.get, seqs)))
+
+    def of(self, entry: Entry) -> Waiting:
+        """A message as capture reads it. After changing that, `save` it."""
+        message = excerpt(entry.message, in_parts=True)
+        if saved := self.saved.get(str(entry.seq)):
+            return replace(saved, message=replace(message, replies_to=saved.message.replies_to))
+        turn, since = entry.turn or 0, entry.kept_at
+        return Waiting(entry.seq, message, entry.at, turn, since=since, scopes=entry.scopes)
 
     @property
     def first(self) -> Waiting | None:
-        return next(iter(self._by_id.values()), None)
+        return next(iter(self), None) if self else None
+
+    def find(self, entry: Entry | None) -> Waiting | None:
+        is_unread = entry and (self._is_in_turn(entry) or str(entry.seq) in self.saved)
+        return self.of(entry) if entry and is_unread else None
+
+    def has_read(self, seq: int) -> bool:
+        """Whether nothing up to a message waits any more."""
+        progress = self.progress
+        is_passed = not progress.unread or progress.read_to >= seq
+        return is_passed and all(waiting.place[0] > seq for waiting in self._queued())
+
+    @property
+    def last(self) -> int:
+        """What `has_read` must be true of, for all that waits now to have been read."""
+        return max([self.progress.last_unread, *(each.place[0] for each in self._queued())])
+
+    def is_wanted(self, seq: int) -> bool:
+        """Whether a message that the cursor has passed may yet be read."""
+        return str(seq) in self.saved or str(seq) in self.aside
+
+    def add(self, entry: Entry) -> None:
+        """Count a message that has just been given a `turn`."""
+        self.progress.unread += 1
+        self.progress.last_unread = max(self.progress.last_unread, entry.seq)
+
+    def add_again(self, waiting: Waiting) -> None:
+        """Queue a message that the cursor has passed, behind all that wait now."""
+        progress = self.progress
+        progress.serial += 1
+        waiting.queued = (max(progress.read_to, progress.last_unread), progress.serial)
+        self.save(waiting)
 
     def save(self, waiting: Waiting) -> None:
-        """Add a message at the end, or store a change to one."""
-        self._by_id[waiting.message.id] = self._rows[str(waiting.seq)] = waiting
+        self.saved[str(waiting.seq)] = without_text(waiting)
 
-    def find(self, message_id: str) -> Waiting | None:
-        return self._by_id.get(message_id)
+    def remove(self, waiting: Waiting, *, is_first: bool = True) -> None:
+        self.saved.pop(str(waiting.seq), None)
+        if not waiting.queued:
+            self.progress.unread -= 1
+            if is_first:
+                self.progress.read_to = waiting.seq
+            elif entry := self._history.get(waiting.seq):
+                self._history.amend(entry, turn=None)
 
-    def remove(self, waiting: Waiting) -> None:
-        del self._by_id[waiting.message.id], self._rows[str(waiting.seq)]
+    def catch_up(self) -> None:
+        """Move the cursor over what is not for capture."""
+        progress, decided_to = self.progress, self._history.decided_to
+        if not progress.unread:
+            progress.read_to = max(progress.read_to, decided_to)
 
     def clear(self) -> None:
-        self._by_id.clear()
-        self._rows.clear()
-
-
-class Backlog(Line):
-    def __init__(self, records: Records) -> None:
-        super().__init__(records, "waiting")
-        self.seen = records.lookup("seen", Seen)
-        self.aside = Line(records, "aside")
-
-    def mark(self, message_id: str, fate: Literal["taken", "degraded", "gone"]) -> None:
-        seen = self.seen.get(message_id) or Seen()
-        is_gone = fate == "gone"
-        self.seen[message_id] = replace(Seen(person=seen.person) if is_gone else seen, fate=fate)
-
-    def forget(self) -> None:
-        """Drop all text. The ids stay, so that a redelivered message revives nothing."""
-        self.clear()
+        self.saved.clear()
         self.aside.clear()
-        for message_id in list(self.seen):
-            self.mark(message_id, "gone")
+        self.progress.unread = 0
+
+
+def without_text(waiting: Waiting) -> Waiting:
+    said = waiting.message
+    return replace(waiting, message=Message(said.id, said.author, "", replies_to=said.replies_to))

@@ -42,10 +42,11 @@ class BacklogReport(Struct, frozen=True, rename="camel"):
 
 def backlog_of(topic: str, state: TopicState, now: float) -> BacklogReport:
     name, head, backlog = public_topic_id(topic), state.head, state.backlog
-    aside = [SetAside(name, w.message.id, w.failure, iso(w.waits_since)) for w in backlog.aside]
-    if backlog.first is None:
+    asides = sorted(backlog.aside.values(), key=lambda waiting: waiting.seq)
+    aside = [SetAside(name, w.message.id, w.failure, iso(w.waits_since)) for w in asides]
+    if not backlog:
         return BacklogReport(0, 0, [], aside)
-    age = max(0.0, now - backlog.first.waits_since)
+    age = max(0.0, now - first.waits_since) if (first := backlog.first) else 0.0
     failure = head.last_failure if head.stall else None
     retry_at = None if head.retry_at is None else iso(head.retry_at)
     row = TopicBacklog(name, len(backlog), age, failure, retry_at)
@@ -94,6 +95,19 @@ class Unlisted(Event, frozen=True):
     topic: str
 
 
+class Retaining(Event, frozen=True):
+    """A worker starts with this limit on how long messages are kept, or with None."""
+
+    seconds: float | None
+
+
+class ApplyRetention(Task, frozen=True):
+    """Have every topic go by a shorter limit, also one in which nobody writes again."""
+
+    durable = True
+    answered = False
+
+
 class TopicsBehind(Machine):
     """The topics that are stalled or hold set-aside messages, so that nobody has to load them all.
 
@@ -105,6 +119,7 @@ class TopicsBehind(Machine):
     def __init__(self, name: str = "", records: Records | None = None) -> None:
         super().__init__(name, records)
         self._serials = self.records.table("topic", int)
+        self._limit = self.records.table("retention", float)
 
     @property
     def topics(self) -> list[str]:
@@ -117,6 +132,13 @@ class TopicsBehind(Machine):
                 if event.serial % 2 == 0:
                     del self._serials[event.topic]
             return []
+        if isinstance(event, Retaining):
+            old, new = self._limit.get("seconds"), event.seconds
+            if new is None:
+                self._limit.pop("seconds", None)
+            elif new != old:
+                self._limit["seconds"] = new
+            return [ApplyRetention()] if new is not None and (old is None or new < old) else []
         if isinstance(event, Unlisted):
             self._serials.pop(event.topic, None)
             return []

@@ -56,6 +56,8 @@ class Briefing(Struct, frozen=True):
     tentative: Section
     pending: str | None
     withdrawn: tuple[str, ...] = ()
+    by_holder: dict[str, tuple[int, ...]] = {}
+    """The `seq` of each ref in it, by its scope or else under the empty name."""
 
     @property
     def omitted(self) -> int:
@@ -246,7 +248,12 @@ def _laid_out(
             lines += [heading, *map(_line, shown), *([more(omitted)] if omitted else [])]
     frame, settled, tentative = sections
     text = block(_TITLE, lines + tail) if lines or tail else ""
-    return Briefing(text, frame, settled, tentative, pending, tuple(i.id for i in withdrawn))
+    held: dict[str, list[int]] = {}
+    for item in (*items, *withdrawn):
+        held.setdefault(item.holder, []).append(item.seq)
+    by_holder = {holder: tuple(sorted(seqs)) for holder, seqs in held.items()}
+    retired = tuple(item.id for item in withdrawn)
+    return Briefing(text, frame, settled, tentative, pending, retired, by_holder)
 
 
 def _order(item: Item) -> tuple[float, float, int]:

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_proto.machine import Cancel
+from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.confirmation import Confirmation, Verdict
@@ -28,7 +29,7 @@ from instar_proto.topics._shortlist import About, offered
 from instar_proto.topics._signals import receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
 from instar_proto.topics._state import TopicState
-from instar_proto.topics._turns import Context, as_turn, shortened
+from instar_proto.topics._turns import as_turn, turns_before
 from instar_proto.topics.events import Capture
 from instar_proto.topics.settings import TopicSettings, consult
 
@@ -55,13 +56,13 @@ class Capturer:
 
     @property
     def deadline(self) -> float | None:
-        # A waiting message may answer the question or need the turns before, so those wait.
+        # A waiting message may answer the open question, so that does not lapse meanwhile.
         state = self._state
-        idle = (state.confirmations.deadline, state.turns.deadline)
-        times = (self._intake.deadline, *((self._head.retry_at,) if self._backlog else idle))
-        if state.outbox:
-            times = (state.outbox.state.retry_at,)
-        return min((time for time in times if time is not None), default=None)
+        due = self._head.retry_at if self._backlog else state.confirmations.deadline
+        due = state.outbox.state.retry_at if state.outbox else due
+        return min(
+            (time for time in (due, self._intake.deadline) if time is not None), default=None
+        )
 
     @property
     def scopes(self) -> tuple[str, ...]:
@@ -72,7 +73,7 @@ class Capturer:
     def advance(self, now: float) -> None:
         """Work through the backlog until it needs a model or has to wait."""
         head, state = self._head, self._state
-        self._intake.expire_aside(now)
+        self._intake.expire(now)
         if head.stall and head.stall.is_from_the_future(now):
             head.stall.since, head.stall.failed_at = min(head.stall.since, now), now
             head.retry_at = None
@@ -86,7 +87,7 @@ class Capturer:
         if not self._backlog:
             head.stall, head.retry_at, head.has_overflowed = None, None, False
             state.confirmations.sweep(head.turn, now)
-            state.turns.expire(now)
+        self._backlog.catch_up()
 
     def _needs_model(self, waiting: Waiting, now: float) -> bool:
         """False if the message was finished or deferred instead."""
@@ -102,7 +103,7 @@ class Capturer:
             self._failed(waiting, Answer(failure="shed"), now)
             return False
         # While the model may be down, one message is the cheapest way to find out.
-        if not head.stall and waiting.seq > head.singly_until:
+        if not head.stall and waiting.place[0] > head.singly_until:
             run = list(self._plain_run())
             sifted = self.prefilter.sift((w.message for w in run), self._agent_said(waiting))
             if (size := batch_size(sifted)) > 1:
@@ -124,7 +125,8 @@ class Capturer:
             yield waiting
 
     def _batch(self) -> list[Waiting]:
-        return list(takewhile(lambda w: w.seq <= self._head.batch_end, self._backlog))
+        end = (self._head.batch_end, 0)
+        return list(takewhile(lambda waiting: waiting.place <= end, self._backlog))
 
     def _asked_about(self, waiting: Waiting) -> list[str]:
         """The refs that a message may say yes or no to, if that still matters."""
@@ -146,8 +148,11 @@ class Capturer:
         is_next = question is None or question.age(waiting.turn) <= 1
         return is_next and _is_bare(text)
 
-    def _turns_before(self, waiting: Waiting) -> list[Context]:
-        return self._state.turns.before(waiting.reread.arrival if waiting.reread else None)
+    def _turns_before(self, waiting: Waiting) -> list[Message]:
+        history = self._state.history
+        if waiting.reread and not ((last := history.get(waiting.seq - 1)) and last.text):
+            return []  # An old "do that" must not adopt some other proposal.
+        return turns_before(history, waiting.seq)
 
     def _agent_said(self, waiting: Waiting) -> str:
         """The agent's words that a message answers: those it picks, or else the latest."""
@@ -183,7 +188,7 @@ class Capturer:
         if head.stall and head.stall.probing:
             return PROBE
         is_bare = head.stall and head.stall.doubts_context
-        turns = [] if is_bare else [turn.turn() for turn in self._turns_before(waiting)]
+        turns = [] if is_bare else [as_turn(turn, turn.at) for turn in self._turns_before(waiting)]
         refs, message = self._state.askable.refs, waiting.message
         if (quoted := message.replies_to) and not head.batch_end:
             turns.append(as_turn(quoted, quoted.at))  # For a reply, that is the turn before.
@@ -199,7 +204,7 @@ class Capturer:
         said += (turn.replies_to.text[:300] for turn in messages if turn.replies_to)
         most = OFFERED_REFS_IN_BATCH if head.batch_end else OFFERED_REFS
         items = self._offered(About("\n".join(said), similarity), min(waiting.at, now), most)
-        summary, scope = self._state.turns.summary, writable(self._topic, waiting.scopes)
+        summary, scope = self._state.summary.get(""), writable(self._topic, waiting.scopes)
         if head.batch_end:
             return BatchExtraction(messages, before, items, summary, earlier, scope)
         return Extraction(
@@ -348,10 +353,8 @@ class Capturer:
         self._finish(waiting, now)
 
     def _finish(self, waiting: Waiting, now: float) -> None:
-        text, at = shortened(waiting.message.text, MAX_MESSAGE_CHARACTERS), min(waiting.at, now)
-        message = replace(waiting.message, text=text)
+        message, at = waiting.message, min(waiting.at, now)
         self._backlog.remove(waiting)
-        self._state.turns.add(message, at, waiting.arrival, now)
         if message.author == "user":
             self._state.confirmations.sweep(waiting.turn, at)
 

@@ -1,4 +1,4 @@
-"""Listing and searching all topics through their tags. No other topic is loaded."""
+"""Listing and searching all topics through their tags and terms. No other topic is loaded."""
 
 from heapq import nlargest
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto._terms import terms_of
-from instar_proto._topic_tags import ACTIVE, CONFLICTED, ListedTopic, word_tags
+from instar_proto._topic_tags import ACTIVE, CONFLICTED, ListedTopic
 from instar_proto.flow import Flow
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics.machine import Topic
@@ -48,16 +48,15 @@ def having(query: str) -> Flow[list[str] | None]:
 
     None if the query has no word that is indexed, such as one of only "the" and "it".
     """
-    times: dict[str, str] | None = None
-    for tag in word_tags(query)[:_MAX_TERMS]:
-        tagged = yield from flow.tagged(Topic, tag, _ALL)
-        if times is None:
-            times = {name: at for at, name in tagged}
-        else:
-            times = {name: max(at, times[name]) for at, name in tagged if name in times}
+    times: dict[str, int] | None = None
+    for term in terms_of(query)[:_MAX_TERMS]:
+        found = yield from flow.having(term)
+        if times is not None:
+            found = {name: max(at, times[name]) for name, at in found.items() if name in times}
+        times = found
         if not times:
             break
-    return None if times is None else sorted(times, key=times.__getitem__, reverse=True)
+    return None if times is None else sorted(times, key=lambda n: (times[n], n), reverse=True)
 
 
 def found_in(topic: str, query: str) -> Flow[FoundTopic | None]:

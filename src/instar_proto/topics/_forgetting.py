@@ -1,36 +1,75 @@
 """Forgetting in a topic, and in the other topics that its items have reached."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from instar_proto import flow
+from instar_proto._topic_tags import in_scope
 from instar_proto.flow import Flow
+from instar_proto.history import Echoes
+from instar_proto.history._passages import PASSAGES
 from instar_proto.message import scopes_for
 from instar_proto.people import all_tagged
-from instar_proto.topics._outbox import LoansEnded, borrower_tag, writable
+from instar_proto.topics._evidence import STATES
+from instar_proto.topics._outbox import LoansEnded, borrower_tag
 from instar_proto.topics._reading import reach_scopes
-from instar_proto.topics._scope_reads import loans
-from instar_proto.topics.events import Forget
+from instar_proto.topics._scope_writes import origin
+from instar_proto.topics.events import Forget, Unsay
 from instar_proto.topics.machine import Topic
 
+_ALL = 10**9
+_Quotes = dict[str, dict[str, tuple[str, ...]]]
+"""By topic and message, the words that an item rests on."""
 
-def forget_item(topic: str, ref_id: str) -> Flow[None]:
-    """Remove a ref from the topic, or from its writable scope if that holds it."""
-    lent = yield from loans(topic, scopes_for(topic), [ref_id])
-    holder = lent[0].scope if lent else topic
+
+def forget_item(
+    topic: str, ref_id: str, elsewhere: Callable[[str, Echoes], Flow[None]]
+) -> Flow[None]:
+    """Remove an item from the topic, or from a scope that it writes to, with all its words.
+
+    `elsewhere` takes them out of a topic's other machines. The item goes last, so after a crash
+    the same call finds what is left.
+    """
+    holder = yield from _holder(topic, ref_id)
+    echoes, quotes = yield from flow.read(Topic, holder, partial(_words, ref_id), queued=True)
+    briefed = [name for _, name in (yield from all_tagged(Topic, in_scope(holder)))]
+    for name in dict.fromkeys((*quotes, *briefed, holder)):
+        postings = yield from flow.postings(Topic, name, sorted(echoes.telling), _ALL)
+        seqs = sorted({number // PASSAGES for numbers in postings.values() for number in numbers})
+        yield from elsewhere(name, echoes)
+        yield from flow.send(Topic, name, Unsay(echoes, quotes.get(name, {}), tuple(seqs)))
     yield from flow.send(Topic, holder, Forget(ref_id))
     yield from _end_loans(holder)
 
 
+def _holder(topic: str, ref_id: str) -> Flow[str]:
+    named: Sequence[str] = yield from flow.read(Topic, topic, lambda m, _: m.written_scopes)
+    for name in dict.fromkeys((topic, *scopes_for(topic), *named)):
+        if (yield from flow.read(Topic, name, lambda m, _: ref_id in m.beliefs.refs, queued=True)):
+            return name
+    return topic
+
+
+def _words(ref_id: str, machine: Topic, _: float) -> tuple[Echoes, _Quotes]:
+    beliefs = machine.beliefs
+    texts, quotes = [beliefs.get(ref_id).text], _Quotes()
+    for event in (kept.evidence for kept in beliefs.evidence(ref_id)):
+        # What took it back is mostly about what replaced it, and a "yes" says nothing of it.
+        if not (event.retires or event.verdict):
+            topic, message_id = origin(event.message_id)
+            said = (event.quote,) if event.quote else ()
+            quotes.setdefault(topic or machine.name, {})[message_id] = said
+            texts += said if event.kind in STATES else ()
+    others = (ref.text for ref in beliefs.refs.values() if ref.id != ref_id)
+    return Echoes.of(texts, others), quotes
+
+
 def forget_topic(topic: str) -> Flow[None]:
     """Remove a topic's items and messages, and what they added to its scopes."""
-
-    def written(machine: Topic, _: float) -> set[str | None]:
-        return {writable(topic, seen.scopes) for seen in machine.state.backlog.seen.values()}
-
-    scopes = yield from flow.read(Topic, topic, written, queued=True)
+    scopes = yield from flow.read(Topic, topic, lambda m, _: m.written_scopes, queued=True)
     yield from flow.send(Topic, topic, Forget())
     yield from reach_scopes(topic)
-    for lender in (topic, *sorted(filter(None, scopes))):
+    for lender in (topic, *sorted(scopes)):
         yield from _end_loans(lender)
 
 

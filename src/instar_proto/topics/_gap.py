@@ -12,7 +12,7 @@ from instar_proto.topics._batching import is_trivial
 from instar_proto.topics._briefing import Extra, more
 from instar_proto.topics._stance import has_question
 from instar_proto.topics._state import TopicState
-from instar_proto.topics._turns import as_turn, shortened
+from instar_proto.topics._turns import as_turn, shortened, turns_before
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 
 ELSEWHERE = Extra(
@@ -47,7 +47,7 @@ class Unread(NamedTuple):
 def _unread(state: TopicState, longest: int) -> Iterator[Unread]:
     """Oldest first. Only evidence is ever in the backlog."""
     waits = list(islice(reversed(state.backlog), _LOOKS_BACK))[::-1]
-    before = state.turns.before() if 0 < len(waits) < _LOOKS_BACK else []
+    before = turns_before(state.history, waits[0].seq) if waits else []
     agent_said = next((turn for turn in reversed(before) if turn.directed), None)
     last = agent_said.text if agent_said and agent_said.author == "agent" else ""
     for waiting in waits:

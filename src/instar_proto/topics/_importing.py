@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from instar_proto.topics._backlog import Seen
+from instar_proto.history import Entry
 from instar_proto.topics._signals import ref_text
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Import
@@ -22,12 +22,12 @@ def import_state(state: TopicState, source: Import) -> int:
             added += 1
         folded = {kept.evidence.message_id for kept in beliefs.evidence(ref.id)}
         for event in ref.evidence:
-            seen = state.backlog.seen.get(event.message_id)
+            seen = state.history.find(event.message_id)
             if event.message_id in folded or (seen and seen.fate == "gone"):
                 continue
             beliefs.fold(event)
             if seen is None:
-                state.backlog.seen[event.message_id] = Seen(at=event.at)
+                state.history.add(Entry(state.history.next_seq(), event.message_id, at=event.at))
     head.turn = max(head.turn, source.turn)
     if head.imported:
         return added

@@ -1,22 +1,34 @@
-"""How messages enter a topic's backlog, and every way but being read in which they leave it."""
+"""How messages enter a topic's record, and every way but being read in which they leave capture."""
 
 from msgspec.structs import replace
 
-from instar_proto.errors import NotFound
+from instar_proto.errors import NotFound, StateError
+from instar_proto.history import Entry, Verdict
+from instar_proto.history._history import Place
 from instar_proto.machine import Cancel, Notice
-from instar_proto.message import Message
-from instar_proto.text import digest
+from instar_proto.message import Message, as_quoted
+from instar_proto.text import digest, redact, without_blocks
 from instar_proto.times import DAY
-from instar_proto.topics._backlog import MOST_IN_PARTS, Reread, Seen, Waiting, excerpt
+from instar_proto.topics._backlog import MOST_IN_PARTS, Reread, Waiting, excerpt, without_text
 from instar_proto.topics._evidence import STATES, Kept
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._speakers import may_answer
 from instar_proto.topics._stance import has_question
 from instar_proto.topics._state import TopicState
-from instar_proto.topics.events import Receipt
+from instar_proto.topics._turns import evidence_before
+from instar_proto.topics.events import Heard, Receipt
 from instar_proto.topics.settings import TopicSettings
 
 _SAME_EXCHANGE_SECONDS = 60
+_MAX_PLACES = 10_000
+_PLACE_SECONDS = 45.0
+"""Longer than both gates can take. After it, the judging process has died or was cancelled."""
+_DELETED = Message("", "system", "[deleted]")
+
+
+def as_stored(text: str) -> str:
+    """No secrets, and none of our own blocks."""
+    return redact(without_blocks(text)).strip()
 
 
 class Intake:
@@ -25,148 +37,175 @@ class Intake:
         self._state = state
         self._settings = settings
         self._head = state.head
+        self._history = state.history
         self._backlog = state.backlog
         self._counts = state.counts
 
+    def keep_place(self, message_id: str, now: float) -> Verdict | None:
+        """Gives a message's earlier verdict, or else keeps its place while the gates judge it."""
+        history = self._history
+        if earlier := history.find(message_id):
+            return earlier.verdict if earlier.verdict.is_judged else None
+        if message_id not in history.places:
+            if len(history.places) >= _MAX_PLACES:
+                raise StateError(f"{_MAX_PLACES:,} of this topic's messages wait at the gates")
+            history.places[message_id] = Place(history.next_seq(), now)
+        return None
+
     def accept(
-        self,
-        message: Message,
-        now: float,
-        *,
-        backfill: bool = False,
-        scopes: tuple[str, ...] = (),
-        to: str | None = None,
+        self, heard: Heard, now: float, *, backfill: bool = False, to: str | None = None
     ) -> Receipt:
         """`to` is the digest of whom an agent's message answers, if not of the last to write."""
-        head = self._head
-        if seen := self._backlog.seen.get(message.id):
-            if not (backfill and seen.fate == "degraded"):
+        head, history, message = self._head, self._history, heard.message
+        if known := history.find(message.id):
+            if not (backfill and known.fate == "degraded"):
                 return "duplicate"
-            self._discard_from_capture(message.id)
-            reread = Reread(seen.arrival)
-            return self._enqueue(message, seen.at, now, seen.scopes, backfill=True, reread=reread)
-        if message.author == "user":
-            rank = self._state.beliefs.rank_of(message.sender, message.rank)
-            message = replace(message, rank=rank)
-            head.speakers.heard(message)
-        elif message.author == "agent":
-            head.speakers.answered = head.speakers.asking
+            self.stop_waiting(known)
+            known = history.amend(known, text=as_stored(message.text))
+            return self._read_again(known, Reread(known.seq), now, backfill=True)
+        place = history.places.pop(message.id, None)
+        seq = place.seq if place else history.next_seq()
         if message.author == "user" or (message.author == "system" and message.sender):
             to = self._state.people.add(message.sender) or None
-            head.speaker = to if message.directed else head.speaker
+            head.speaker = to if message.directed and heard.verdict.is_kept else head.speaker
         else:
             to = to or head.speaker
-        self._backlog.seen[message.id] = Seen(person=to)
-        if message.author != "system":
-            self._counts["capture.turns_seen"] += 1
-            head.turn += message.author == "user"
-            head.answering = message.id if message.author == "user" and not backfill else None
-            if head.stall and head.retry_at is not None:
-                head.retry_at = min(head.retry_at, head.stall.hurried_try)
-        if not backfill:
-            self._state.history.add(message, now)
         # A time in the future would hold off decay and outrank every later correction.
         at = now if message.at is None else min(message.at, now)
-        question = self._state.confirmations.state.outstanding
-        is_live = message.author == "user" and not backfill
-        if question and (loan := self._state.askable.loans.get(question.ref_id)):
-            is_live &= loan.scope == writable(self._topic, scopes)
-        question_id = self._state.confirmations.put_to(message) if is_live else None
-        # A reply says itself what it answers, whomever the agent has spoken to since.
-        last_answered = None if message.replies_to else head.speakers.answered
-        if not (question_id or may_answer(message, head.speakers.person(last_answered))):
-            message = replace(message, directed=False)
-        scopes = scopes if message.author == "user" else ()
-        return self._enqueue(message, at, now, scopes, backfill=backfill, question_id=question_id)
+        answered = history.find(heard.answers)
+        entry = Entry(
+            seq,
+            message.id,
+            message.author,
+            as_stored(message.text) if self._settings.enabled or heard.is_context else "",
+            at,
+            now - at,
+            message.sender,
+            message.name,
+            message.rank,
+            message.directed,
+            heard.verdict,
+            digest=digest(message.text),
+            person=to,
+            answers=answered.seq if answered else None,
+            scopes=heard.scopes if message.author != "agent" else (),
+        )
+        if place and place.is_forgotten:
+            history.add(entry := replace(entry, text=""))
+            history.drop(entry)
+            return "duplicate"
+        if answered:
+            history.note_sent(answered.seq, entry.text)
+        self._state.note_scopes(entry.scopes if heard.verdict.is_kept else ())
+        is_evidence = entry.message.author != "system" and heard.verdict.is_kept
+        if is_evidence and self._settings.enabled:
+            return self._take(entry, as_quoted(message.replies_to), now, backfill)
+        history.add(entry, is_fleeting=not self._settings.enabled)
+        return "accepted"
 
-    def revise(self, message: Message, seen: Seen, withdrawn: list[Kept], now: float) -> None:
+    def _take(self, entry: Entry, quoted: Message | None, now: float, backfill: bool) -> Receipt:
+        """Store a message that is for capture to read."""
+        head, confirmations = self._head, self._state.confirmations
+        is_users = entry.author == "user"
+        if is_users:
+            entry = replace(entry, rank=self._state.beliefs.rank_of(entry.sender, entry.rank))
+            head.speakers.heard(entry.message)
+        else:
+            head.speakers.answered = head.speakers.asking
+        self._counts["capture.turns_seen"] += 1
+        head.turn += is_users
+        if entry.seq > self._backlog.progress.last_unread:  # Verdicts may come out of order.
+            head.answering = entry.id if is_users and not backfill else None
+        if head.stall and head.retry_at is not None:
+            head.retry_at = min(head.retry_at, head.stall.hurried_try)
+        # An agent's prompt answer would cost the index a write, and tell nobody anything.
+        slack = 0 if is_users else _SAME_EXCHANGE_SECONDS
+        if head.active_at is None or entry.at > head.active_at + slack:
+            head.active_at = entry.at
+
+        question, is_live = confirmations.state.outstanding, is_users and not backfill
+        if question and (loan := self._state.askable.loans.get(question.ref_id)):
+            is_live &= loan.scope == writable(self._topic, entry.scopes)
+        question_id = confirmations.put_to(entry.message) if is_live else None
+        # A reply says itself what it answers, whomever the agent has spoken to since.
+        last_answered = head.speakers.person(None if quoted else head.speakers.answered)
+        if not (question_id or may_answer(entry.message, last_answered)):
+            entry = replace(entry, directed=False)
+        if not self._has_room(entry, now):
+            self._history.add(replace(entry, fate="degraded"))
+            return "overflow"
+        is_open = question is not None and question.asked and not backfill
+        is_bystander = is_open and question_id is None
+        if question_id and quoted and not self._is_last_question(quoted):
+            question_id = None
+        self._history.add(entry := replace(entry, turn=head.turn))
+        self._backlog.add(entry)
+        if backfill or question_id or is_bystander or quoted:
+            waiting = self._backlog.of(entry)
+            waiting.message = replace(waiting.message, replies_to=quoted)
+            waiting.backfill, waiting.question_id = backfill, question_id
+            waiting.is_bystander = is_bystander
+            self._backlog.save(waiting)
+        return "accepted"
+
+    def _is_last_question(self, quoted: Message) -> bool:
+        """By its letters alone, as a platform gives the agent's words back without their markup."""
+        last = next((m.text for m in evidence_before(self._history) if m.author == "agent"), "")
+        part, whole = ("".join(filter(str.isalnum, text)) for text in (quoted.text, last))
+        return quoted.author == "agent" and has_question(quoted.text) and part in whole
+
+    def revise(self, entry: Entry, edit: Message, withdrawn: list[Kept], now: float) -> None:
         """Read an edited message, in the role that the `withdrawn` evidence shows it had."""
         events = [kept.evidence for kept in withdrawn]
         confirmed = [event.ref_id for event in events if event.verdict]
         reread = Reread(
-            seen.arrival,
+            entry.seq,
             tuple(event.ref_id for event in events if event.kind in STATES),
             confirmed[0] if confirmed else None,
             tuple(event.ref_id for event in events if event.kind == "extract-user-firm"),
             tuple(confirmed[1:]),
         )
-        waiting = self._backlog.find(message.id)
+        waiting = self._backlog.find(entry)
         if waiting is None:
-            if said := next((e for e in events if message.sender in (None, e.sender)), None):
-                rank = said.rank if message.rank is None else message.rank
-                message = replace(message, sender=said.sender, name=said.sender_name, rank=rank)
-            self._discard_from_capture(message.id)
-            self._enqueue(message, seen.at, now, seen.scopes, reread=reread)
+            self.stop_waiting(entry)
+            self._read_again(entry, reread, now, quoted=as_quoted(edit.replies_to))
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
-        self._backlog.seen[message.id] = replace(seen, digest=digest(message.text))
-        waiting.message = self._in_parts(replace(waiting.message, text=message.text), now)
+        self._note_cut(entry, now)
         waiting.signals, waiting.read_to = None, 0
         if confirmed:
             waiting.reread = reread
         self._backlog.save(waiting)
         self._stop_reading(waiting)
 
-    def _enqueue(
+    def _read_again(
         self,
-        message: Message,
-        at: float,
+        entry: Entry,
+        reread: Reread,
         now: float,
-        scopes: tuple[str, ...],
         *,
         backfill: bool = False,
-        question_id: str | None = None,
-        reread: Reread | None = None,
+        quoted: Message | None = None,
     ) -> Receipt:
-        head = self._head
-        arrival = reread.arrival if reread else head.arrivals + 1
-        seen = Seen(digest(message.text), at, author=message.author, arrival=arrival, scopes=scopes)
-        self._backlog.seen[message.id] = replace(seen, person=self._backlog.seen[message.id].person)
-        if message.author == "system":
-            return "accepted"
-        # An agent's prompt answer would cost the index a write, and tell nobody anything.
-        slack = _SAME_EXCHANGE_SECONDS if message.author == "agent" else 0
-        if head.active_at is None or at > head.active_at + slack:
-            head.active_at = at
-        if (scope := writable(self._topic, scopes)) and scope not in head.unread_scopes:
-            head.unread_scopes += (scope,)
-        if len(self._backlog) >= self._settings.backlog_messages:
-            self._give_up(message, now)
-            self._overflow(message.id)
+        if not self._has_room(entry, now):
+            self._history.amend(entry, fate="degraded")
             return "overflow"
-        head.arrivals += 1
-        kept = excerpt(message) if backfill else self._in_parts(message, now)
-        waiting = Waiting(head.arrivals, kept, at, head.turn, backfill, question_id)
-        waiting.reread, waiting.since, waiting.scopes = reread, now, scopes
-        question = self._state.confirmations.state.outstanding
-        is_open = question is not None and question.asked and not (reread or backfill)
-        waiting.is_bystander = is_open and question_id is None
-        if question_id and message.replies_to and not self._is_last_question(message.replies_to):
-            waiting.question_id = None
-        self._backlog.save(waiting)
+        waiting = self._backlog.of(self._history.amend(entry, fate="taken"))
+        waiting.message = replace(waiting.message, replies_to=quoted)
+        waiting.turn, waiting.since = self._head.turn, now
+        waiting.reread, waiting.backfill = reread, backfill
+        self._backlog.add_again(waiting)
         return "accepted"
 
-    def _is_last_question(self, quoted: Message) -> bool:
-        """By its letters alone, as a platform gives the agent's words back without their markup."""
-        said = [turn.text for turn in self._state.turns.before() if turn.author == "agent"]
-        unread = (w.message.text for w in reversed(self._backlog) if w.message.author == "agent")
-        last = next(unread, said[-1] if said else "")
-        part, whole = ("".join(filter(str.isalnum, text)) for text in (quoted.text, last))
-        return quoted.author == "agent" and has_question(quoted.text) and part in whole
-
-    def _in_parts(self, message: Message, now: float) -> Message:
-        if len((kept := excerpt(message, in_parts=True)).text) >= MOST_IN_PARTS:
-            self._head.lost_until = max(self._head.lost_until, now + DAY)
-        return kept
-
-    def _give_up(self, message: Message, now: float) -> None:
-        if message.author == "user":
-            until = now + self._settings.backlog_days * DAY
-            self._head.lost_until = max(self._head.lost_until, until)
-
-    def _overflow(self, message_id: str) -> None:
+    def _has_room(self, entry: Entry, now: float) -> bool:
+        """Whether a message can wait to be read. Checks must know of any words that never are."""
+        if scope := writable(self._topic, entry.scopes):
+            self._head.unread_scopes.setdefault(scope, 0)
+        if len(self._backlog) < self._settings.backlog_messages:
+            self._note_cut(entry, now)
+            return True
+        self._give_up(entry.message, now)
         self._counts["capture.overflow"] += 1
-        self._backlog.mark(message_id, "degraded")
         if not self._head.has_overflowed:
             self._head.has_overflowed = True
             self._tell(
@@ -174,29 +213,39 @@ class Intake:
                 f"{len(self._backlog):,} messages wait to be read, which is the limit. Further"
                 " ones are delivered but will not be read, until a model has caught up.",
             )
+        return False
 
-    def discard(self, message_id: str) -> None:
-        """Drop what is kept of a message's text."""
-        self._state.history.drop(message_id)
-        for line in (self._backlog, self._backlog.aside):
-            for waiting in list(line):
-                if (quoted := waiting.message.replies_to) and quoted.id == message_id:
+    def _note_cut(self, entry: Entry, now: float) -> None:
+        is_long = len(entry.text) >= MOST_IN_PARTS
+        if is_long and len(excerpt(entry.message, in_parts=True).text) >= MOST_IN_PARTS:
+            self._head.lost_until = max(self._head.lost_until, now + DAY)
+
+    def _give_up(self, message: Message, now: float) -> None:
+        if message.author == "user":
+            until = now + self._settings.backlog_days * DAY
+            self._head.lost_until = max(self._head.lost_until, until)
+
+    def discard(self, entry: Entry) -> None:
+        """Drop a message's text, wherever the topic has it."""
+        self.stop_waiting(entry)
+        self._history.drop(entry)
+        for table in (self._backlog.saved, self._backlog.aside):
+            for name, waiting in list(table.items()):
+                if (quoted := waiting.message.replies_to) and quoted.id == entry.id:
                     # It stays a reply, or its yes would pass to the latest offer.
-                    gone = Message("", "system", "[deleted]")
-                    waiting.message = replace(waiting.message, replies_to=gone)
-                    line.save(waiting)
-        self._discard_from_capture(message_id)
+                    waiting.message = replace(waiting.message, replies_to=_DELETED)
+                    table[name] = waiting
 
-    def _discard_from_capture(self, message_id: str) -> None:
-        self._state.turns.drop(message_id)
-        if aside := self._backlog.aside.find(message_id):
-            self._backlog.aside.remove(aside)
-        if waiting := self._backlog.find(message_id):
+    def stop_waiting(self, entry: Entry) -> None:
+        """Take a message out of capture."""
+        self._backlog.aside.pop(str(entry.seq), None)
+        if waiting := self._backlog.find(entry):
             self._stop_reading(waiting)
-            self._backlog.remove(waiting)
+            self._backlog.remove(waiting, is_first=False)
 
     def _stop_reading(self, waiting: Waiting) -> None:
-        if waiting is self._backlog.first or waiting.seq <= self._head.batch_end:
+        first = self._backlog.first
+        if (first and first.seq == waiting.seq) or waiting.place[0] <= self._head.batch_end:
             self.interrupt()
 
     def interrupt(self) -> None:
@@ -211,10 +260,8 @@ class Intake:
     def set_aside(self, waiting: Waiting, now: float) -> None:
         message_id, failure = waiting.message.id, self._head.last_failure
         self._lose(waiting)
-        self._head.arrivals += 1
-        reread = waiting.reread or Reread(waiting.seq)
-        aside = replace(waiting, seq=self._head.arrivals, reread=reread, since=now, failure=failure)
-        self._backlog.aside.save(aside)
+        aside = replace(waiting, reread=waiting.reread or Reread(waiting.seq), failure=failure)
+        self._backlog.aside[str(waiting.seq)] = without_text(replace(aside, since=now))
         self._tell(
             "capture-set-aside",
             f"the model failed on message {message_id} every time ({failure}), so it was set aside"
@@ -225,14 +272,15 @@ class Intake:
     def retry(self, message_id: str | None, now: float) -> int:
         """Queue one set-aside message again, or all."""
         backlog, head = self._backlog, self._head
-        chosen = [aside for aside in backlog.aside if message_id in (None, aside.message.id)]
+        asides = sorted(backlog.aside.values(), key=lambda aside: aside.seq)
+        chosen = [aside for aside in asides if message_id in (None, aside.message.id)]
         if message_id is not None and not chosen:
             raise NotFound(f"this topic has no set-aside message {message_id!r:.80}")
+        self._history.fetch(aside.seq for aside in chosen)
         for aside in chosen:
-            backlog.aside.remove(aside)
-            backlog.mark(aside.message.id, "taken")
-            head.arrivals += 1
-            backlog.save(replace(aside, seq=head.arrivals, since=now, failure=None, backfill=False))
+            del backlog.aside[str(aside.seq)]
+            self._set_fate(aside, "taken")
+            backlog.add_again(replace(aside, since=now, failure=None, backfill=False))
         if backlog and head.task_id is None:
             # A deadline leaves the reading to a worker: a one-off command may have no model.
             head.retry_at = now + 0.001
@@ -240,12 +288,15 @@ class Intake:
 
     @property
     def deadline(self) -> float | None:
-        aside = self._backlog.aside.first
-        return None if aside is None else self._end_of(aside)
+        ends = [place.at + _PLACE_SECONDS for place in self._history.places.values()]
+        return min([*ends, *map(self._end_of, self._backlog.aside.values())], default=None)
 
-    def expire_aside(self, now: float) -> None:
-        while (aside := self._backlog.aside.first) and now >= self._end_of(aside):
-            self._backlog.aside.remove(aside)
+    def expire(self, now: float) -> None:
+        places, asides = self._history.places, self._backlog.aside
+        for name in [name for name, place in places.items() if now >= place.at + _PLACE_SECONDS]:
+            del places[name]
+        for name in [name for name, aside in asides.items() if now >= self._end_of(aside)]:
+            del asides[name]
 
     def expire_waiting(self, now: float) -> None:
         """Give up what has waited too long. Only a failure leads here: a long downtime does not."""
@@ -268,8 +319,12 @@ class Intake:
 
     def _lose(self, waiting: Waiting) -> None:
         self._counts["capture.messages_degraded"] += 1
-        self._backlog.mark(waiting.message.id, "degraded")
         self._backlog.remove(waiting)
+        self._set_fate(waiting, "degraded")
+
+    def _set_fate(self, waiting: Waiting, fate: str) -> None:
+        if entry := self._history.get(waiting.seq):
+            self._history.amend(entry, fate=fate)
 
     def _tell(self, kind: str, text: str, **data: str) -> None:
         """A notice for the operator. It names the topic, but is not addressed to it."""

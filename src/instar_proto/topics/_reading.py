@@ -1,12 +1,15 @@
 """The topic area's background work."""
 
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from instar_proto import flow
+from instar_proto.errors import DamagedData
 from instar_proto.flow import Flow
+from instar_proto.machine import Tick
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.extraction import Extraction
@@ -81,6 +84,12 @@ def reach_scopes(topic: str) -> Flow[None]:
     """Bring a topic's scopes up to date now, so that what it lost is gone from them as well."""
     if last := (yield from forward(topic)):
         yield from flow.send(Topic, topic, Acknowledged(last))
+
+
+def tick_all() -> Flow[None]:
+    for name in (yield from flow.names(Topic)):
+        with suppress(DamagedData):
+            yield from flow.send(Topic, name, Tick())
 
 
 def list_behind(task: ListBehind) -> Flow[None]:

@@ -64,6 +64,8 @@ def offers(
             recall_faded=settings.recall_faded,
             is_alone=False,
         )
+        for item in (*offer.items, *offer.withdrawn):
+            item.holder = scope.name
         if is_fixed:
             return as_fixed(offer), False
         warned_at = scope.state.head.warned_at

@@ -54,6 +54,8 @@ class Item(Struct, eq=False, gc=False):
     """It is a task, and the agent has since said something that no model compared with it."""
     sender: str | None = None
     sender_name: str | None = None
+    holder: str = ""
+    """The scope that it is from, if any."""
     by: str = ""
     """What the briefing calls its author, if it names them."""
     line: str = ""

@@ -1,10 +1,14 @@
 """What the area adds to a process."""
 
+from math import inf
+
 from instar_proto import flow
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import _reading as reading
 from instar_proto.topics._behind import (
+    ApplyRetention,
     ListBehind,
+    Retaining,
     StalledElsewhere,
     TopicsBehind,
     Unlisted,
@@ -15,6 +19,11 @@ from instar_proto.topics._outbox import ForwardToScope
 from instar_proto.topics.events import Capture, EmbedItems
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings
+
+
+def _retain(seconds: float) -> flow.Flow[None]:
+    return flow.send(TopicsBehind, "", Retaining(None if seconds == inf else seconds))
+
 
 SPEC = AreaSpec[TopicSettings](
     name="topics",
@@ -27,6 +36,9 @@ SPEC = AreaSpec[TopicSettings](
         ListBehind: lambda _, task: reading.list_behind(task),
         WarnScope: lambda _, task: flow.send(Topic, task.scope, StalledElsewhere()),
         EmbedItems: lambda _, task: embed_items(task.topic),
+        ApplyRetention: lambda _, task: reading.tick_all(),
     },
+    while_off=(Topic,),
+    on_start=lambda settings: _retain(settings.retention().seconds),
     on_forget=lambda _, topic: flow.send(TopicsBehind, "", Unlisted(topic)),
 )

@@ -5,21 +5,21 @@ from itertools import chain
 
 from msgspec import Struct, field
 
+from instar_proto._topic_tags import in_scope
+from instar_proto.history import Cursors, History
 from instar_proto.machine import Effect, IdSource
 from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable, digest
 from instar_proto.topics._answering import Leases
-from instar_proto.topics._backlog import Backlog
+from instar_proto.topics._backlog import Backlog, Progress
 from instar_proto.topics._confirmations import Confirmations, Questions
 from instar_proto.topics._disputes import RankedBeliefs
 from instar_proto.topics._evidence import Kept, Ref
-from instar_proto.topics._history import History
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
-from instar_proto.topics._turns import RecentTurns
 from instar_proto.topics._vectors import Vectors
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
@@ -28,7 +28,8 @@ _UNTIL_READ = 10**12 - 1
 
 class Head(Struct, omit_defaults=True):
     turn: int = 0
-    arrivals: int = 0
+    history: Cursors = field(default_factory=Cursors)
+    progress: Progress = field(default_factory=Progress)
     generation: int = 0
     """How often the topic has been forgotten."""
     questions: Questions = field(default_factory=Questions)
@@ -62,12 +63,14 @@ class Head(Struct, omit_defaults=True):
     """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
     warned_at: float | None = None
     """As a scope, when it last heard that one of its conversations had stalled."""
+    stalled_for: str | None = None
+    """The scope that the message at which capture is stalled may write to."""
     unchecked_at: float | None = None
     """When the agent last sent something that was not checked against every task."""
     lost_until: float = 0
     """Until when a user's words that were given up unread keep checks from being complete."""
-    unread_scopes: tuple[str, ...] = ()
-    """The writable scopes of the messages since everything was last read."""
+    unread_scopes: dict[str, float] = {}
+    """The writable scopes of the messages since all was last read, with their tags' values."""
 
 
 class TopicState:
@@ -90,20 +93,31 @@ class TopicState:
             lambda statement: consult(hooks.still_relevant, statement, default=True),
         )
         self.vectors = Vectors(records)
-        self.backlog = Backlog(records)
-        self.leases = Leases(records, self.backlog.seen)
-        self.turns = RecentTurns(records)
-        self.history = History(records, settings)
         self.effects: list[Effect] = []
         """What the event in hand has given rise to so far. It is empty between events."""
+        retention = settings.retention(hooks.context_turns)
+        self.history = History(records, self.head.history, retention, self.effects)
+        self.backlog = Backlog(records, self.history, self.head.progress)
+        self.leases = Leases(records, self.history)
+        self.summary = records.table("summary", str)
+        """The host's, under "", as context for the reader."""
+        self.scopes = records.table("scope", bool)
+        """Each that a message has named, and whether one named it first, to write to."""
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
-        """For a forgotten ref's id and its text's digest, the arrivals up to then."""
+        """For a forgotten ref's id and its text's digest, the last message's `seq` then."""
+
+    def note_scopes(self, scopes: tuple[str, ...]) -> None:
+        for scope in scopes:
+            if scope not in self.scopes:
+                self.records.tags[in_scope(scope)] = ""
+            if self.scopes.get(scope) not in (True, scope == scopes[0]):
+                self.scopes[scope] = scope == scopes[0]
 
     @property
     def unread_until(self) -> float:
         """Until when it holds words of a user's that no item, here or in a scope, reflects."""
-        waiting = chain(self.backlog, self.backlog.aside)
+        waiting = chain(reversed(self.backlog), self.backlog.aside.values())
         is_unread = self.outbox or any(each.message.author == "user" for each in waiting)
         return _UNTIL_READ if is_unread else self.head.lost_until
 
@@ -119,8 +133,8 @@ class TopicState:
         for kept in self.beliefs.evidence(ref_id):
             event = kept.evidence
             if kept.by_user and kept.weight > 0 and event.at >= at:
-                seen = self.backlog.seen.get(event.message_id) if event.at == at else None
-                if event.at > at or (seen and seen.arrival > arrival):
+                said = self.history.find(event.message_id) if event.at == at else None
+                if event.at > at or (said and said.seq > arrival):
                     return True
         return False
 
@@ -140,7 +154,8 @@ class TopicState:
 
     def forget_ref(self, ref_id: str, now: float) -> None:
         ref = self.beliefs.get(ref_id)
-        self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = self.head.arrivals
+        last = self.history.cursors.last
+        self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = last
         # Its messages' words may stand as a quote on another ref, such as the one that it replaced.
         self.beliefs.unquote({kept.evidence.message_id for kept in self.beliefs.evidence(ref_id)})
         self.remove_ref(ref_id, now)

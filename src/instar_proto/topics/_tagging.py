@@ -1,7 +1,8 @@
-"""Keeping a topic's tags in step with it, at a cost that follows each change and not its size."""
+"""Keeping a topic's tags, and its items' terms, in step with it."""
 
 from itertools import islice
 
+from instar_proto._terms import codes_of
 from instar_proto._topic_tags import (
     ACTIVE,
     CONFLICTED,
@@ -11,8 +12,8 @@ from instar_proto._topic_tags import (
     sortable,
     stalled_for,
     unread_for_scope,
-    word_tags,
 )
+from instar_proto.machine import Index
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
 from instar_proto.topics._behind import WarnScope
@@ -33,20 +34,19 @@ class Tagger:
         self._beliefs = state.beliefs
         self._backlog = state.backlog
         self._effects = state.effects
-        self._stalled_for = self._scope_behind()
         self._state = state
-        self._unread = self._unread_tags()
         self._tags = records.tags
         self._changed = records.table("ref", Ref).watch()
         self._changed.clear()
         refs = state.beliefs.refs.values()
-        self._texts = {ref.id: ref.text for ref in refs}
+        self._texts = {ref.id: (-ref.seq, ref.text) for ref in refs}
+        """Each with its document's number in the index."""
         self._standing = {ref.id for ref in refs if not ref.retired}
         self._conflicted = {ref.id for ref in refs if ref.conflicted and not ref.retired}
         self.listed = self._listed()
         """None while the topic has no content."""
         if self.listed:
-            self._texts[_LABEL] = self._label()
+            self._texts[_LABEL] = (0, self._label())
 
     def retitle(self, title: str, now: float, *, current: bool) -> None:
         head = self._head
@@ -56,73 +56,67 @@ class Tagger:
                 head.active_at = now
 
     def update(self, now: float) -> None:
-        if (scope := self._scope_behind()) != self._stalled_for:
-            if self._stalled_for:
-                self.put(stalled_for(self._stalled_for), None)
+        if (scope := self._scope_behind()) != self._head.stalled_for:
+            if self._head.stalled_for:
+                self.put(stalled_for(self._head.stalled_for), None)
             if scope:
                 self.put(stalled_for(scope), "")
                 self._effects.append(WarnScope(scope))
-            self._stalled_for = scope
+            self._head.stalled_for = scope
         if self._head.unread_scopes:
             self._tag_unread(now)
         head, old = self._head, self.listed
         was = (old.active_at, old.title) if old else (None, "")
         if not self._changed and was == (head.active_at, head.title):
             return
-        was_conflicted, lost = bool(self._conflicted), []
+        was_conflicted = bool(self._conflicted)
         for ref_id in sorted(self._changed):
-            lost += self._follow(ref_id, now)
+            self._follow(ref_id, now)
         self._changed.clear()
         self.listed = self._listed()
-        lost += self._index(_LABEL, self._label() if self.listed else None, head.active_at or 0)
-        if lost:
-            kept = {tag for text in self._texts.values() for tag in word_tags(text)}
-            for tag in sorted(set(lost) - kept):
-                del self._tags[tag]
+        self._index(_LABEL, (0, self._label()) if self.listed else None, head.active_at or 0)
         if self.listed != old:
             self.put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._conflicted) != was_conflicted:
             self.put(CONFLICTED, sortable(now) if self._conflicted else None)
 
-    def _unread_tags(self) -> dict[str, str]:
-        scopes = self._head.unread_scopes
-        return {unread_for_scope(scope): sortable(self._state.unread_until) for scope in scopes}
-
     def _tag_unread(self, now: float) -> None:
-        if self._state.unread_until <= now:
-            self._head.unread_scopes = ()
-        old, self._unread = self._unread, self._unread_tags()
-        for tag in sorted(old | self._unread):
-            if old.get(tag) != self._unread.get(tag):
-                self.put(tag, self._unread.get(tag))
+        tagged, until = self._head.unread_scopes, self._state.unread_until
+        for scope, old in sorted(tagged.items()):
+            if until <= now:
+                self.put(unread_for_scope(scope), None)
+                del tagged[scope]
+            elif until != old:
+                self.put(unread_for_scope(scope), sortable(until))
+                tagged[scope] = until
 
     def _scope_behind(self) -> str | None:
         first = self._backlog.first if self._head.stall else None
         return writable(self._topic, first.scopes) if first else None
 
-    def _follow(self, ref_id: str, now: float) -> list[str]:
+    def _follow(self, ref_id: str, now: float) -> None:
         self._standing.discard(ref_id)
         self._conflicted.discard(ref_id)
         if (ref := self._beliefs.refs.get(ref_id)) is None:
-            return self._index(ref_id, None, now)
+            self._index(ref_id, None, now)
+            return
         if not ref.retired:
             self._standing.add(ref_id)
         if ref.conflicted and not ref.retired:
             self._conflicted.add(ref_id)
         at = min(now, max(ref.clock or 0, ref.retired_at or 0))
         self._head.active_at = max(at, self._head.active_at or 0)
-        return self._index(ref_id, ref.text, at)
+        self._index(ref_id, (-ref.seq, ref.text), at)
 
-    def _index(self, name: str, text: str | None, at: float) -> list[str]:
-        """Gives the tags of the text that it replaces."""
-        if (old := self._texts.get(name)) == text:
-            return []
-        if text is None:
+    def _index(self, name: str, new: tuple[int, str] | None, at: float) -> None:
+        if (old := self._texts.get(name)) == new:
+            return
+        if old:
             del self._texts[name]
-        else:
-            self._texts[name] = text
-            self._tags.update(dict.fromkeys(word_tags(text), sortable(at)))
-        return word_tags(old) if old else []
+            self._effects.append(Index(old[0], removed=codes_of(old[1])))
+        if new:
+            self._texts[name] = new
+            self._effects.append(Index(new[0], codes_of(new[1]), at=int(at)))
 
     def _label(self) -> str:
         return f"{self._topic} {self._head.title}"

@@ -1,41 +1,38 @@
-"""The last few turns and the host's summary, which a model needs to understand the next message."""
+"""The turns before a message, as a model needs them to understand it."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from operator import attrgetter
+from itertools import islice
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto.history import History
 from instar_proto.message import Message
 from instar_proto.questions.extraction import Turn
-from instar_proto.records import Records
-from instar_proto.text import redact
 from instar_proto.times import DAY
+from instar_proto.topics._backlog import excerpt
 
 _TURNS = 6
 _EARLIER_CHARACTERS = 400
-_MAX_SUMMARY_CHARACTERS = 2000
-_KEEP_SECONDS = 7 * DAY
-_NEWEST, _SUMMARY = "before", "summary"
+_LOOKS_BACK = 80
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_expiry_of = attrgetter("expires_at")
 
 
-class Context(Struct, frozen=True, omit_defaults=True):
-    """A kept turn, or the summary."""
+def evidence_before(history: History, seq: int | None = None) -> Iterator[Message]:
+    """What the agent and those whose words count have said lately, newest first."""
+    for entry in islice(history.before(seq, page=2 * _TURNS), _LOOKS_BACK):
+        # One that was never read may be what the model refuses.
+        is_usable = entry.text and entry.fate == "taken" and entry.verdict.is_kept
+        if is_usable and (message := entry.message).author != "system":
+            yield message
 
-    text: str
-    author: str = ""
-    message_id: str = ""
-    expires_at: float | None = None
-    arrival: int = 0
-    at: float | None = None
-    sender: str | None = None
-    directed: bool = True
 
-    def turn(self) -> Turn:
-        return Turn(self.author, self.text, _date(self.at), self.sender)
+def turns_before(history: History, seq: int) -> list[Message]:
+    """Oldest first. The newest is as the reader gets any message, and the others are short."""
+    turns = list(islice(evidence_before(history, seq), _TURNS))[::-1]
+    short = [replace(turn, text=shortened(turn.text, _EARLIER_CHARACTERS)) for turn in turns[:-1]]
+    return [*short, *map(excerpt, turns[-1:])]
 
 
 def as_turn(message: Message, at: float | None, most: int | None = None) -> Turn:
@@ -60,71 +57,3 @@ def shortened(text: str, most: int) -> str:
     """Both ends, as a turn's point or question is seldom in its middle."""
     half = (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]} … {text[-half:]}"
-
-
-class RecentTurns:
-    """The newest turn is kept whole and the others short, each for a week at most."""
-
-    def __init__(self, records: Records) -> None:
-        self._rows = records.table("context", Context)
-
-    @property
-    def deadline(self) -> float | None:
-        return min(filter(None, map(_expiry_of, self._rows.rows.values())), default=None)
-
-    @property
-    def summary(self) -> str | None:
-        row = self._rows.get(_SUMMARY)
-        return row.text if row else None
-
-    def summarise(self, summary: str | None) -> None:
-        self._rows.pop(_SUMMARY, None)
-        if summary:
-            self._rows[_SUMMARY] = Context(redact(summary)[:_MAX_SUMMARY_CHARACTERS])
-
-    def before(self, reread_arrival: int | None = None) -> list[Context]:
-        """The turns before the next message, oldest first, or before one that is read again."""
-        turns = [row for _, row in self._turns()]
-        if reread_arrival is None:
-            return turns
-        turns = [row for row in turns if row.arrival < reread_arrival]
-        # An old "do that" must not adopt some other proposal.
-        return turns if turns and turns[-1].arrival == reread_arrival - 1 else []
-
-    def _turns(self) -> list[tuple[str, Context]]:
-        rows = [(name, row) for name, row in self._rows.rows.items() if name != _SUMMARY]
-        return sorted(rows, key=lambda named: named[1].arrival)
-
-    def add(self, message: Message, at: float, arrival: int, now: float) -> None:
-        expiry = now + _KEEP_SECONDS
-        row = Context(message.text, message.author, message.id, expiry, arrival, at, message.sender)
-        row, other = replace(row, directed=message.directed), self._rows.get(_NEWEST)
-        if other and other.arrival > arrival:
-            row, other = other, row
-        self._rows[_NEWEST] = row
-        if other:
-            short = replace(other, text=shortened(other.text, _EARLIER_CHARACTERS))
-            self._rows[str(other.arrival)] = short
-        for name, _ in self._turns()[:-_TURNS]:
-            del self._rows[name]
-
-    def drop(self, message_id: str) -> None:
-        for name, row in self._turns():
-            if row.message_id == message_id:
-                del self._rows[name]
-
-    def drop_unattributed(self) -> None:
-        """Those that format 1 stored, which has neither their time nor their sender."""
-        for name, row in self._turns():
-            if row.at is None:
-                del self._rows[name]
-
-    def expire(self, now: float) -> None:
-        if now < (self.deadline or now):
-            return
-        for name, row in self._turns():
-            if row.expires_at is not None and now >= row.expires_at:
-                del self._rows[name]
-
-    def clear(self) -> None:
-        self._rows.clear()

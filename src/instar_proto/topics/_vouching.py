@@ -18,7 +18,7 @@ def _vouched(
     state: TopicState, now: float, by_operator: bool, rank: int | None = None
 ) -> Reception:
     message = Message(f"host-{state.new_id()}", "user", "", rank=rank)
-    return Reception(state, message, now, state.head.arrivals + 1, by_operator=by_operator)
+    return Reception(state, message, now, state.history.cursors.last + 1, by_operator=by_operator)
 
 
 def record(state: TopicState, event: events.Record, now: float) -> str:

@@ -1,10 +1,11 @@
 """What a `Topic` takes, and the tasks that it gives."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from instar_proto.machine import Event, Task
+from instar_proto import history
+from instar_proto.machine import Effect, Event, Task
 from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.questions.confirmation import Verdict
@@ -15,10 +16,17 @@ from instar_proto.topics._outbox import Loan
 from instar_proto.topics._vectors import Space, Vector
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
+_DELIVERED = history.Verdict()
+
+
+class Arrived(Event[history.Verdict | None], frozen=True):
+    """A message is at the gates. Gives its earlier verdict, or else keeps its place."""
+
+    message_id: str
 
 
 class Heard(Event[Receipt], frozen=True):
-    """A message to capture. `asked` is the ref that an agent's message asks the user about.
+    """A message for the record. `asked` is the ref that an agent's message asks the user about.
 
     An agent's message may give the `generation` that its draft was written in; it is dropped if
     the topic has been forgotten since.
@@ -41,6 +49,28 @@ class Heard(Event[Receipt], frozen=True):
     """The id of the message that it answers. It is forgotten with that one's sender."""
     is_unchecked: bool = False
     """It is a draft that went out, and `completes` may lack a task that it finishes."""
+    verdict: history.Verdict = _DELIVERED
+    effects: tuple[Effect, ...] = ()
+    """The gates' rows and commands. They are committed with it, unless it is a duplicate."""
+    followers: tuple[Task[Any], ...] = ()
+    """Likewise, the tasks of other areas that are to read it."""
+    is_context: bool = False
+    """Whether another area needs its text for a while, even with topics off."""
+
+
+class TurnNoted(Event, frozen=True):
+    """The briefing, or a draft, for a message: by default the one that awaits its answer."""
+
+    message_id: str | None
+    briefed: dict[str, tuple[int, ...]] | None = None
+    draft: history.Drafted | None = None
+
+
+class CallNoted(Event, frozen=True):
+    """A tool call has ended. It is dropped if the topic is no longer in that `generation`."""
+
+    call: history.Called
+    generation: int
 
 
 class Backfill(Event[list[Receipt]], frozen=True):
@@ -147,6 +177,15 @@ class Forget(Event, frozen=True):
     """Remove a ref, or with None the whole topic, for good."""
 
     ref_id: str | None = None
+
+
+class Unsay(Event, frozen=True):
+    """Remove a forgotten item's words from the record. `quotes` are by message id."""
+
+    echoes: history.Echoes
+    quotes: dict[str, tuple[str, ...]]
+    candidates: tuple[int, ...]
+    """The `seq` of other messages that may repeat it."""
 
 
 class DropUnread(Event, frozen=True):

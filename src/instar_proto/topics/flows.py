@@ -56,7 +56,7 @@ from instar_proto.topics._scope_reads import (
 from instar_proto.topics._shortlist import Shortlist, ends_of
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
-from instar_proto.topics.events import Backfill, MayPropose, Retry
+from instar_proto.topics.events import Backfill, MayPropose, Retry, TurnNoted
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings
 from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
@@ -81,8 +81,12 @@ def briefing(
     about: str | None = None,
     budget: int | None = None,
     scopes: Sequence[str | int] | None = None,
+    message_id: str | None = None,
 ) -> Flow[str]:
-    """The topic's briefing. `about` is embedded only if words alone would leave something out."""
+    """The topic's briefing. With a `message_id`, that message's turn notes what was in it.
+
+    `about` is embedded only if words alone would leave something out.
+    """
 
     def read(meaning: Meaning | None) -> Flow[tuple[Briefing, float | None]]:
         def view(machine: Topic, now: float) -> tuple[Briefing, float | None]:
@@ -107,6 +111,8 @@ def briefing(
             "capture.briefing_refs_tentative": len(brief.tentative.shown),
         }
         yield from flow.tally(Topic, topic, served)
+        if message_id is not None:
+            yield from flow.note(Topic, topic, TurnNoted(message_id, briefed=brief.by_holder))
     return brief.text
 
 
@@ -163,7 +169,9 @@ def _wait(topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool]
 
     def start(machine: Topic, now: float) -> tuple[int, bool]:
         head = machine.state.head
-        return head.arrivals, head.stall is not None and head.stall.is_from_the_future(now)
+        return machine.state.backlog.last, head.stall is not None and head.stall.is_from_the_future(
+            now
+        )
 
     is_captured = False
 
@@ -264,7 +272,12 @@ def backfill(
         yield from flow.perform(Progressed(done))
         if (yield from look(has_given_up)):
             break
-    unread = yield from look(lambda machine: sum(machine.lacks(m.id) for m in messages))
+
+    def count_unread(machine: Topic) -> int:
+        machine.history.fetch_named(message.id for message in messages)
+        return sum(machine.lacks(message.id) for message in messages)
+
+    unread = yield from look(count_unread)
     failure = yield from look(lambda machine: machine.state.head.last_failure)
     return Backfilled(new, unread, failure if unread else None)
 
@@ -279,7 +292,7 @@ def resume(report: BacklogReport, prefix: str, run_seconds: float) -> Flow[None]
         backlog = machine.state.backlog
         again = [
             aside.message.id
-            for aside in backlog.aside
+            for aside in backlog.aside.values()
             if aside.message.id.startswith(prefix)
             if now - aside.waits_since >= aside.waits_since - aside.at - run_seconds
         ]

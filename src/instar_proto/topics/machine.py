@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
-from typing import Any, Self, cast
+from typing import Any, Self
 
-from msgspec.structs import replace
-
-from instar_proto._topic_tags import FORGOTTEN, ListedTopic
+from instar_proto._topic_tags import FORGOTTEN, ListedTopic, in_scope
+from instar_proto.history import Entry, Followed, ForgetEchoes, Recorded
+from instar_proto.history._history import TABLES
 from instar_proto.machine import (
     Done,
     Effect,
@@ -19,8 +19,8 @@ from instar_proto.machine import (
     Tallied,
     Tick,
 )
-from instar_proto.message import Author, Message
-from instar_proto.people import ForgetPerson, Person, TopicMachine
+from instar_proto.message import Message
+from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
 from instar_proto.text import digest
@@ -38,22 +38,24 @@ from instar_proto.topics._disputes import DISPUTED, open_disputes
 from instar_proto.topics._evidence import Evidence, Kept
 from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
-from instar_proto.topics._intake import Intake
+from instar_proto.topics._intake import Intake, as_stored
 from instar_proto.topics._outbox import Acknowledged, Delivered, LoansEnded, writable
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._tagging import Tagger
+from instar_proto.topics._turns import evidence_before
+from instar_proto.topics._unsaying import unsay
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
-_ONLY_BOOKKEEPING = (Claim, Release, Tallied)
+_ONLY_BOOKKEEPING = (Claim, Release, Tallied, events.Arrived, events.TurnNoted, events.CallNoted)
+_MAX_SUMMARY_CHARACTERS = 2000
 
 
-class Topic(TopicMachine):
-    kind = "topic"
-    looked_up = ("seen", "tag")
+class Topic(Recorded):
+    looked_up = (*TABLES, "tag")
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Topic(TopicMachine):
         self.settings = settings or TopicSettings()
         self.state = TopicState(self.records, self.settings, hooks or TopicHooks(), new_id)
         """For reading only."""
-        self.beliefs = self.state.beliefs
+        self.beliefs, self.history = self.state.beliefs, self.state.history
         self._intake = Intake(name, self.state, self.settings)
         self._tagger = Tagger(name, self.state, self.records)
         self._capturer = Capturer(name, self.state, self._intake, self.settings)
@@ -79,7 +81,7 @@ class Topic(TopicMachine):
 
     @property
     def deadline(self) -> float | None:
-        capture, history = self._capturer.deadline, self.state.history.deadline
+        capture, history = self._capturer.deadline, self.history.deadline
         return capture if history is None else min(history, capture or history)
 
     def question(
@@ -161,8 +163,9 @@ class Topic(TopicMachine):
         """Whether the last try to read a waiting message, or to write to a scope, failed."""
         return self.state.head.stall is not None or self.state.outbox.state.retry_at is not None
 
-    def expected_calls(self, messages: Iterable[Message]) -> int:
+    def expected_calls(self, messages: Sequence[Message]) -> int:
         """The model calls that one `Backfill` of these takes, if each is answered."""
+        self.history.fetch_named(message.id for message in messages)
         unread = (excerpt(m) for m in messages if m.author != "system" and self.lacks(m.id))
         return calls_for(list(self._capturer.prefilter.sift(unread, "")))
 
@@ -175,7 +178,7 @@ class Topic(TopicMachine):
     @property
     def is_unknown(self) -> bool:
         """Whether nothing of it is stored."""
-        return not (self.records.size or self.state.backlog.seen)
+        return not (self.records.size or self.history.cursors.last)
 
     @property
     def listed(self) -> ListedTopic | None:
@@ -193,46 +196,48 @@ class Topic(TopicMachine):
         theirs = authorship.resting_on(self.state, self.messages_of(person.id))
         return len(theirs) == len(self.beliefs.refs)
 
-    def has_seen(self, message_id: str) -> bool:
-        return message_id in self.state.backlog.seen
+    @property
+    def written_scopes(self) -> list[str]:
+        """The scopes that its messages may have changed."""
+        return [s for s, is_first in self.state.scopes.items() if is_first and s != self.name]
 
-    def recent_turns(self, most: int, now: float) -> tuple[Message, ...]:
-        """The last turns that it still has, read or not, oldest first; redacted and shortened."""
-        turns = {
-            row.arrival: Message(row.message_id, cast("Author", row.author), row.text, row.sender)
-            for row in self.state.turns.before()
-            if row.expires_at and now < row.expires_at
-        }
-        unread = islice(reversed(self.state.backlog), most)
-        turns |= {waiting.arrival: waiting.message for waiting in unread}
-        return tuple(turns[arrival] for arrival in sorted(turns)[-most:])
+    def recent_turns(self, most: int) -> tuple[Message, ...]:
+        """The last turns whose words count, read or not, oldest first, and shortened if long."""
+        return tuple(map(excerpt, islice(evidence_before(self.history), most)))[::-1]
 
     def lacks(self, message_id: str) -> bool:
         """Whether a message is unknown, or known but not read."""
-        seen = self.state.backlog.seen.get(message_id)
-        return seen is None or seen.fate == "degraded" or bool(self.state.backlog.find(message_id))
+        entry = self.history.find(message_id)
+        return entry is None or entry.fate == "degraded" or bool(self.state.backlog.find(entry))
 
     def has_dropped(self, message_id: str) -> bool:
         """Whether a message was deleted or forgotten, and so is never read again."""
-        seen = self.state.backlog.seen.get(message_id)
-        return seen is not None and seen.fate == "gone"
+        entry = self.history.find(message_id)
+        return entry is not None and entry.fate == "gone"
 
-    def has_captured(self, arrivals: int) -> bool:
-        """Whether the first so many messages have all left the backlog, and reached their scope."""
-        first = self.state.backlog.first
-        return (first is None or first.seq > arrivals) and not self.state.outbox
+    def has_captured(self, seq: int) -> bool:
+        """Whether the messages up to this one have all been read, and reached their scope."""
+        return self.state.backlog.has_read(seq) and not self.state.outbox
 
     def looks_up(self, event: Event[Any]) -> Collection[str]:
+        ids: Iterable[str | None] = ()
         match event:
-            case events.Heard(message, to=None, answers=str(answers)):
-                return (f"seen/{message.id}", f"seen/{answers}")
-            case events.Heard(message) | events.Edited(message):
-                return (f"seen/{message.id}",)
-            case events.Backfill(messages):
-                return [f"seen/{message.id}" for message in messages]
+            case Tallied() | Release() | events.CallNoted():
+                return ()
             case Claim(reply_id):
-                return (f"seen/{reply_id}",)
-        return ()
+                return (f"id/{reply_id}",)
+            case events.Heard(message, answers=answers):
+                ids = (message.id, answers)
+            case events.Edited(message):
+                ids = (message.id,)
+            case events.Arrived(message_id) | events.Deleted(message_id):
+                ids = (message_id,)
+            case events.TurnNoted(message_id):
+                ids = (message_id or self.state.head.answering,)
+            case events.Backfill(messages):
+                ids = (message.id for message in messages)
+        named = [f"id/{name}" for name in ids if name]
+        return named + self.history.names_at_hand(self.state.backlog.progress.read_to)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         if isinstance(event, _ONLY_BOOKKEEPING):
@@ -242,6 +247,8 @@ class Topic(TopicMachine):
         if self.is_forgotten != was_forgotten:
             self._tagger.put(FORGOTTEN, None if was_forgotten else "")
         self._capturer.advance(now)
+        backlog = self.state.backlog
+        self.history.let_go(now, backlog.progress.read_to, backlog.is_wanted)
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
         if self.state.askable.loans:
             self.state.askable.keep_only(self.state.confirmations.ref_ids)
@@ -265,8 +272,25 @@ class Topic(TopicMachine):
     def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
         state, capturer = self.state, self._capturer
         match event:
+            case events.Arrived(message_id):
+                return [Reply(self._intake.keep_place(message_id, now))]
             case events.Heard():
-                return [Reply(self._heard(event, now))]
+                if (receipt := self._heard(event, now)) == "duplicate":
+                    return [Reply(receipt)]
+                if event.followers and (entry := self.history.find(event.message.id)):
+                    self.history.hold(entry.seq)
+                return [*event.effects, *event.followers, Reply(receipt)]
+            case Followed(seq):
+                self.history.followed(seq)
+            case events.TurnNoted(message_id, briefed, draft):
+                entry = self.history.find(message_id or state.head.answering)
+                if entry and self.history.is_kept(entry, now):
+                    self.history.note_turn(entry.seq, now, briefed=briefed, draft=draft)
+            case events.CallNoted(call, generation):
+                if generation == state.head.generation:
+                    if call.sender is not None:
+                        state.people.add(call.sender)
+                    self.history.add_call(call, now)
             case Delivered():
                 return self._as_scope.take(event, now)
             case StalledElsewhere():
@@ -283,7 +307,7 @@ class Topic(TopicMachine):
             case Failed(task_id, reason):
                 capturer.answered(task_id, Answer(failure=reason), now)
             case Tick():
-                state.history.expire(now)
+                self.history.expire(now)
             case Claim(is_renewal=True) if self.is_unknown:
                 pass
             case Claim():
@@ -297,16 +321,15 @@ class Topic(TopicMachine):
                 self._intake.interrupt()
                 state.effects += state.outbox.restart()
                 state.head.stall = None
-                accept = self._intake.accept
-                return [Reply([accept(m, now, backfill=True, scopes=scopes) for m in messages])]
+                heard = (events.Heard(message, scopes=scopes) for message in messages)
+                return [Reply([self._intake.accept(each, now, backfill=True) for each in heard])]
             case events.Retry(message_id):
                 return [Reply(self._intake.retry(message_id, now))]
             case events.Edited(message):
                 self._edited(message, now)
             case events.Deleted(message_id):
                 self._withdraw(message_id, now)
-                state.backlog.mark(message_id, "gone")
-                self._intake.discard(message_id)
+                self._intake.discard(self.history.find(message_id) or self._unseen(message_id))
                 return [Purge()]
             case events.Record():
                 return [Reply(vouching.record(state, event, now))]
@@ -332,11 +355,20 @@ class Topic(TopicMachine):
             case events.MayPropose(ref_id):
                 return [Reply(self._may_propose(ref_id, now))]
             case events.Summarised(summary):
-                state.turns.summarise(summary)
+                state.summary.clear()
+                if summary:
+                    state.summary[""] = as_stored(summary)[:_MAX_SUMMARY_CHARACTERS]
             case events.Titled(title, current):
                 self._tagger.retitle(title, now, current=current)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
+            case events.Unsay():
+                unsay(state, self._intake, event)
+                return [Purge()]
+            case ForgetEchoes(echoes) if echoes.is_in(state.head.title):
+                state.head.title = ""
+            case ForgetEchoes():
+                pass
             case LoansEnded(ref_ids):
                 for ref_id in ref_ids:
                     state.confirmations.drop(ref_id, state.head.turn, now)
@@ -344,8 +376,8 @@ class Topic(TopicMachine):
                 self._intake.interrupt()  # A model may be judging an answer about one.
                 return [Purge()]
             case events.DropUnread(sender):
-                for message_id in self.messages_of(sender):
-                    self._intake.discard(message_id)
+                for entry in filter(None, map(self.history.find, self.messages_of(sender))):
+                    self._intake.stop_waiting(entry)
             case ForgetPerson(person):
                 authorship.forget(state, self._intake, person, now)
             case events.Import():
@@ -364,7 +396,7 @@ class Topic(TopicMachine):
             state.head.speaker = None
             if event.message.author == "agent" and to is None:
                 return "duplicate"
-        receipt = self._intake.accept(event.message, now, scopes=event.scopes, to=to)
+        receipt = self._intake.accept(event, now, to=to)
         if receipt == "duplicate":
             return receipt
         state.askable.borrow(event.loans)
@@ -387,21 +419,37 @@ class Topic(TopicMachine):
             state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked, asked)
         return receipt
 
-    def _edited(self, message: Message, now: float) -> None:
-        seen = self.state.backlog.seen.get(message.id)
-        if seen is None or seen.fate == "gone" or seen.digest == digest(message.text):
+    def _unseen(self, message_id: str) -> Entry:
+        """A row for a message that is deleted before it has come, so that it never does."""
+        place = self.history.places.pop(message_id, None)
+        entry = Entry(place.seq if place else self.history.next_seq(), message_id)
+        self.history.add(entry)
+        return entry
+
+    def _edited(self, edit: Message, now: float) -> None:
+        entry = self.history.find(edit.id)
+        if entry is None or entry.fate == "gone" or entry.digest == digest(edit.text):
             return
-        self.state.history.revise(message)
-        if seen.author == "system":
-            self.state.backlog.seen[message.id] = replace(seen, digest=digest(message.text))
-        if "system" in (seen.author, message.author):
-            return  # Nobody gains a say, or takes another's, by editing.
-        withdrawn = self._withdraw(message.id, now)
-        self._intake.revise(replace(message, author=seen.author), seen, withdrawn, now)
+        is_theirs = edit.sender in (None, entry.sender)
+        counted = entry.verdict.is_kept and entry.message.author != "system"
+        is_evidence = counted and edit.author != "system"
+        # Nobody gains a say, or takes another's, by editing.
+        if not (is_evidence or (is_theirs and not counted)):
+            return
+        text = as_stored(edit.text) if self.settings.enabled or entry.text else ""
+        changes: dict[str, Any] = {"text": text, "digest": digest(edit.text)}
+        if not is_theirs:
+            changes |= {"sender": edit.sender, "name": edit.name, "rank": edit.rank}
+            changes["person"] = self.state.people.add(edit.sender)
+        elif edit.rank is not None:
+            changes["rank"] = edit.rank
+        entry = self.history.amend(entry, **changes)
+        if is_evidence and self.settings.enabled:
+            self._intake.revise(entry, edit, self._withdraw(edit.id, now), now)
 
     def _withdraw(self, message_id: str, now: float) -> list[Kept]:
-        seen = self.state.backlog.seen.get(message_id)
-        if seen and (scope := writable(self.name, seen.scopes)):
+        entry = self.history.find(message_id)
+        if entry and (scope := writable(self.name, entry.scopes)):
             self.state.outbox.withdraw([scope], message_id, now)
         return self.state.withdraw(message_id, now)
 
@@ -420,21 +468,20 @@ class Topic(TopicMachine):
         if ref_id is not None:
             state.forget_ref(ref_id, now)
             self._as_scope.forgot("item", now)
-            state.turns.clear()  # They and the summary may repeat it.
-            state.history.clear()
             self._intake.interrupt()
             return [Purge()]
         self._as_scope.forgot("all", now)
-        written = (writable(self.name, seen.scopes) for seen in state.backlog.seen.values())
-        state.outbox.withdraw(filter(None, written), None, now)
+        state.outbox.withdraw(self.written_scopes, None, now)
+        for scope in list(state.scopes):
+            del state.scopes[scope], self.records.tags[in_scope(scope)]
         questions = state.confirmations.state
         questions.outstanding, questions.queue = None, []
         for ref in list(self.beliefs.refs.values()):
             state.remove_ref(ref.id, now)
-            state.tombstones[ref.id] = state.head.arrivals
-        state.turns.clear()
-        state.history.clear()
-        state.backlog.forget()
+            state.tombstones[ref.id] = self.history.cursors.last
+        state.summary.clear()
+        state.backlog.clear()
+        self.history.clear()
         state.counts.clear()
         head = state.head
         head.generation += 1

@@ -1,13 +1,16 @@
 """The `[topics]` section, and the tests that only a host can make."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Literal
 
 from msgspec import Struct, field
 
 from instar_proto.errors import ConfigError
+from instar_proto.history import Retention
 from instar_proto.machine import Settings
 from instar_proto.questions.extraction import RefKind
+from instar_proto.times import DAY
 
 EvidenceKind = Literal[
     "extract-user",
@@ -26,6 +29,7 @@ EvidenceKind = Literal[
 ]
 
 BRIEFING_CHARS = 8000
+_CONTEXT_TURNS, _CONTEXT_SECONDS = 6, 7 * DAY
 
 
 class TopicSettings(Settings, frozen=True):
@@ -50,8 +54,9 @@ class TopicSettings(Settings, frozen=True):
     backlog_days: float = 30
     """How long a message waits for a model, or once set aside for the operator."""
     history: int | None = None
-    """How many messages are kept for the agent. By default 20 with an `[agent]`, or else none."""
-    history_days: float = 7
+    """How many messages an agent is given. With 0, none is kept beyond the last few turns."""
+    history_days: float | None = None
+    """How long messages are kept. By default, until they are forgotten."""
     keep_decisions_in: tuple[str, ...] = ("slack:",)
     """A scope whose id starts with one of these keeps decisions, as well as rules and facts."""
 
@@ -62,7 +67,7 @@ class TopicSettings(Settings, frozen=True):
             raise ConfigError("backlog_days must be over 0 and at most 3,650")
         if not 0 <= (self.history or 0) <= 200:
             raise ConfigError("history must be 0 to 200 messages")
-        if not 0 < self.history_days <= 3650:
+        if self.history_days is not None and not 0 < self.history_days <= 3650:
             raise ConfigError("history_days must be over 0 and at most 3,650")
         if self.briefing_chars < 1:
             raise ConfigError("briefing_chars must be at least 1")
@@ -79,6 +84,11 @@ class TopicSettings(Settings, frozen=True):
             if not (grace >= 0 and half_life > 0):
                 raise ConfigError(f"decay.{kind} needs a grace of 0 or more and a half-life over 0")
 
+    def retention(self, context_turns: int = 0) -> Retention:
+        limit = inf if self.history_days is None else self.history_days * DAY
+        seconds = 0 if self.history == 0 else limit
+        return Retention(seconds, max(_CONTEXT_TURNS, context_turns), min(limit, _CONTEXT_SECONDS))
+
 
 class TopicHooks(Struct):
     """Optional, quick and synchronous. One that raises counts as not set."""
@@ -93,6 +103,8 @@ class TopicHooks(Struct):
     """Whether the host performs `Embed` tasks. It is set for you if `[models] embed` is."""
     rank_of: Callable[[str | None, int | None], int | None] | None = None
     """A sender's rank now, given the one that their message had. `[permissions]` sets it."""
+    context_turns: int = 0
+    """How many of the last turns another area reads. `[hub]` sets it."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:

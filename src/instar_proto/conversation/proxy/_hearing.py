@@ -32,6 +32,7 @@ from instar_proto.text import block, one_line, well_formed
 from instar_proto.topics import Topic, events
 from instar_proto.topics._backlog import excerpt
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
+from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -199,11 +200,13 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
         return
     seen = checked_message(f"before-{new.new_id}", "agent", new.follows.text)
 
+    stored = replace(seen, text=as_stored(seen.text))
+
     def is_missing(machine: Topic, now: float) -> bool:
-        if not (turns := machine.recent_turns(1, now)):
+        if not (turns := machine.recent_turns(1)):
             # Turns that were forgotten do not come back from the client's copy.
             return machine.is_unknown and not machine.is_forgotten
-        return turns[0].author != "agent" or turns[0].text.strip() != excerpt(seen).text.strip()
+        return turns[0].author != "agent" or turns[0].text.strip() != excerpt(stored).text.strip()
 
     answers = previous.id if previous else None
     if not (yield from flow.read(Topic, request.topic, is_missing, queued=True)):

@@ -1,0 +1,27 @@
+"""The record of each conversation: what was said and done in it, once and in order.
+
+It is part of the topic's machine, so its rows commit with the steps that they come from. Every
+area reads it through this package, and none keeps a message of its own.
+"""
+
+from instar_proto.history._echoes import Echoes, ForgetEchoes
+from instar_proto.history._history import Cursors, Followed, History, Recorded, Retention
+from instar_proto.history._rows import Called, Drafted, Entry, TurnRow, Verdict
+from instar_proto.history._search import Found, search
+
+__all__ = [
+    "Called",
+    "Cursors",
+    "Drafted",
+    "Echoes",
+    "Entry",
+    "Followed",
+    "ForgetEchoes",
+    "Found",
+    "History",
+    "Recorded",
+    "Retention",
+    "TurnRow",
+    "Verdict",
+    "search",
+]

@@ -1,0 +1,366 @@
+"""One topic's record in its machine's tables. No row is loaded until it is asked for."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from math import inf
+from typing import Any, TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from instar_proto.history._echoes import FORGOTTEN, Echoes
+from instar_proto.history._passages import reindexed
+from instar_proto.history._rows import Called, Drafted, Entry, TurnRow
+from instar_proto.machine import Effect, Event, Index, Purge
+from instar_proto.people import TopicMachine
+from instar_proto.records import Records, Table
+from instar_proto.times import DAY, HOUR
+
+Row = TypeVar("Row", Entry, TurnRow, Called)
+
+TABLES = ("message", "id", "turn", "call")
+RECENT = 16
+"""So many of the last messages are fetched ahead of any step that may want some."""
+
+_DETAIL_SECONDS = 30 * DAY
+_MOST_AT_A_TICK = 500
+_EARLY_SHARE = 0.005
+"""A row may go by this share of its time early, so that one tick does for many."""
+_MAX_DRAFTS = 12
+
+
+class Retention(Struct, frozen=True):
+    """How long a record keeps text."""
+
+    seconds: float
+    """With 0, a message is kept only while it is unread or among the last `context`."""
+    context: int
+    context_seconds: float
+
+    @property
+    def detail_seconds(self) -> float:
+        """For turns' rows and tool results. A reviewer needs those of the turn in hand."""
+        return min(self.seconds or HOUR, _DETAIL_SECONDS)
+
+
+class _Oldest(Struct, omit_defaults=True):
+    """The first row of a table that retention has yet to take, and when it was stored."""
+
+    seq: int = 1
+    kept_at: float | None = None
+
+
+class Cursors(Struct, omit_defaults=True):
+    """The record's part of its machine's head."""
+
+    last: int = 0
+    last_call: int = 0
+    messages: _Oldest = field(default_factory=_Oldest)
+    turns: _Oldest = field(default_factory=_Oldest)
+    calls: _Oldest = field(default_factory=_Oldest)
+    held: tuple[int, int] | None = None
+    """The first and the last message that another area has yet to read. Their text stays."""
+    fleeting_due: float | None = None
+
+
+class Place(Struct, frozen=True):
+    """The `seq` that is kept for a message while the gates judge it."""
+
+    seq: int
+    at: float
+    is_forgotten: bool = False
+
+
+class History:
+    """Changes to the index go to `effects`."""
+
+    def __init__(
+        self, records: Records, cursors: Cursors, retention: Retention, effects: list[Effect]
+    ) -> None:
+        self.cursors = cursors
+        self.retention = retention
+        self.places = records.table("place", Place)
+        self._records = records
+        self._effects = effects
+        self._entries = records.lookup("message", Entry)
+        self._ids = records.lookup("id", int)
+        self._turns = records.lookup("turn", TurnRow)
+        self._calls = records.lookup("call", Called)
+        self._fleeting = records.table("fleeting", float)
+        """By `seq`, the messages that are not to be kept, with when they go at the latest."""
+
+    # Reading.
+
+    def __contains__(self, message_id: str) -> bool:
+        return message_id in self._ids
+
+    def get(self, seq: int) -> Entry | None:
+        return self._entries.get(str(seq))
+
+    def find(self, message_id: str | None) -> Entry | None:
+        seq = None if message_id is None else self._ids.get(message_id)
+        return None if seq is None else self.get(seq)
+
+    def fetch(self, seqs: Iterable[int]) -> None:
+        """Have these messages at hand, in one trip to the store."""
+        self._records.need([f"message/{seq}" for seq in seqs])
+
+    def fetch_named(self, message_ids: Iterable[str]) -> None:
+        names = list(message_ids)
+        self._records.need([f"id/{name}" for name in names])
+        self.fetch(self._ids[name] for name in names if name in self._ids)
+
+    def before(self, seq: int | None = None, *, page: int = RECENT) -> Iterator[Entry]:
+        """The messages before one, or else all, newest first. Those long expired are left out."""
+        last = self.cursors.last if seq is None else min(seq - 1, self.cursors.last)
+        first = min([self.cursors.messages.seq, *map(int, self._fleeting.rows)])
+        return self._walk("message", self._entries, range(last, first - 1, -1), page)
+
+    def after(self, seq: int, *, page: int = RECENT) -> Iterator[Entry]:
+        """The messages after one, in order."""
+        return self._walk("message", self._entries, range(seq + 1, self.cursors.last + 1), page)
+
+    def every(self) -> list[Entry]:
+        """All messages, with or without their text. It loads the whole topic."""
+        return sorted(self._entries.values(), key=lambda entry: entry.seq)
+
+    def calls(self, now: float) -> Iterator[Called]:
+        """Newest first."""
+        seqs = range(self.cursors.last_call, self.cursors.calls.seq - 1, -1)
+        since = now - self.retention.detail_seconds
+        return (c for c in self._walk("call", self._calls, seqs, RECENT) if c.kept_at > since)
+
+    def turn(self, seq: int) -> TurnRow | None:
+        return self._turns.get(str(seq))
+
+    def _walk(self, name: str, table: Table[Row], seqs: range, page: int) -> Iterator[Row]:
+        while seqs:
+            self._records.need([f"{name}/{seq}" for seq in seqs[:page]])
+            yield from filter(None, (table.get(str(seq)) for seq in seqs[:page]))
+            seqs, page = seqs[page:], 4 * page
+
+    @property
+    def decided_to(self) -> int:
+        """The last `seq` before which no message waits for its verdict."""
+        return min((p.seq - 1 for p in self.places.rows.values()), default=self.cursors.last)
+
+    def is_kept(self, entry: Entry, now: float) -> bool:
+        """Whether it has text that is there to stay, and not only for the next few turns."""
+        is_in_time = now < entry.kept_at + self.retention.seconds
+        return bool(entry.text) and is_in_time and str(entry.seq) not in self._fleeting
+
+    def names_at_hand(self, cursor: int) -> list[str]:
+        """The records that a step is likely to want: the last rows, and those about a cursor."""
+        last = self.cursors.last
+        near = range(max(1, cursor - RECENT), min(last, cursor + 3 * RECENT) + 1)
+        seqs = {*near, *range(max(1, last - RECENT), last + 1)}
+        return [f"turn/{last}", f"turn/{last - 1}", *(f"message/{seq}" for seq in seqs)]
+
+    # Writing.
+
+    def next_seq(self) -> int:
+        self.cursors.last += 1
+        return self.cursors.last
+
+    def add(self, entry: Entry, *, is_fleeting: bool = False) -> None:
+        self._ids[entry.id] = entry.seq
+        self._entries[str(entry.seq)] = entry
+        if not entry.text:
+            return
+        if is_fleeting or not self.retention.seconds:
+            self._fleeting[str(entry.seq)] = entry.kept_at + self.retention.context_seconds
+            return
+        _note_oldest(self.cursors.messages, entry.seq, entry.kept_at)
+        self._effects += reindexed(entry.seq, "", entry.text)
+
+    def amend(self, entry: Entry, **changes: Any) -> Entry:
+        new = self._entries[str(entry.seq)] = replace(entry, **changes)
+        if new.text and not entry.text:
+            if entry.seq < self.cursors.messages.seq or not self.retention.seconds:
+                self._fleeting[str(entry.seq)] = 0.0  # Its time is past, so it is only to be read.
+            else:
+                _note_oldest(self.cursors.messages, entry.seq, entry.kept_at)
+        if new.text != entry.text:
+            is_indexed = str(entry.seq) not in self._fleeting
+            self._effects += reindexed(entry.seq, entry.text, new.text if is_indexed else "")
+        if not new.text and str(entry.seq) in self._fleeting:
+            del self._fleeting[str(entry.seq)]
+        return new
+
+    def drop(self, entry: Entry) -> None:
+        """Remove a message's text and its turn's row. Its id stays."""
+        self.amend(entry, text="")
+        self._entries[str(entry.seq)] = _stub(entry)
+        self.drop_turn(entry.seq)
+
+    def remove(self, entry: Entry) -> None:
+        """Remove what is left of a message that has been dropped."""
+        del self._entries[str(entry.seq)], self._ids[entry.id]
+
+    def clear(self) -> None:
+        """Remove all text, and the whole index. The ids stay, so a redelivery revives nothing."""
+        cursors = self.cursors
+        for entry in self.every():
+            self._entries[str(entry.seq)] = _stub(entry)
+        for table in (self._turns, self._calls, self._fleeting):
+            table.clear()
+        for message_id, place in list(self.places.items()):
+            self.places[message_id] = replace(place, is_forgotten=True)
+        cursors.messages, cursors.turns = _Oldest(cursors.last + 1), _Oldest(cursors.last + 1)
+        cursors.calls = _Oldest(cursors.last_call + 1)
+        cursors.held = cursors.fleeting_due = None
+        self._effects.append(Index(None))
+
+    def note_turn(
+        self,
+        seq: int,
+        now: float,
+        *,
+        briefed: dict[str, tuple[int, ...]] | None = None,
+        draft: Drafted | None = None,
+    ) -> None:
+        row = self.turn(seq) or TurnRow(seq, now)
+        drafts = (*row.drafts, draft)[-_MAX_DRAFTS:] if draft else row.drafts
+        # A redelivery is briefed again, but the first briefing is the one that was answered.
+        shown = row.briefed if briefed is None or row.drafts else briefed
+        self._turns[str(seq)] = replace(row, briefed=shown, drafts=drafts)
+        _note_oldest(self.cursors.turns, seq, now)
+
+    def note_sent(self, seq: int, text: str) -> None:
+        """The draft with this text is now a message, and is not kept twice."""
+        if (row := self.turn(seq)) and row.drafts and row.drafts[-1].text == text:
+            sent = replace(row.drafts[-1], text="")
+            self._turns[str(seq)] = replace(row, drafts=(*row.drafts[:-1], sent))
+
+    def add_call(self, call: Called, now: float) -> None:
+        cursors = self.cursors
+        cursors.last_call += 1
+        row = replace(call, seq=cursors.last_call, after=cursors.last, kept_at=now)
+        self._calls[str(row.seq)] = row
+        _note_oldest(cursors.calls, row.seq, now)
+
+    def drop_turn(self, seq: int) -> None:
+        del self._turns[str(seq)]
+
+    def unindexed(self) -> list[Entry]:
+        """The messages that are kept only as context."""
+        self.fetch(map(int, self._fleeting))
+        return list(filter(None, map(self.get, map(int, self._fleeting))))
+
+    def rewrite_details(self, echoes: Echoes) -> None:
+        """Take a forgotten item's words out of every draft and call."""
+        seqs, without = range(self.cursors.turns.seq, self.cursors.last + 1), echoes.without
+        for row in list(self._walk("turn", self._turns, seqs, 256)):
+            drafts = [
+                replace(each, text=without(each.text), feedback=without(each.feedback))
+                for each in row.drafts
+            ]
+            if tuple(drafts) != row.drafts:
+                self._turns[str(row.seq)] = replace(row, drafts=tuple(drafts))
+        for call in list(self.calls(-inf)):
+            if echoes.is_in_json(call.arguments) or echoes.is_in_json(call.result):
+                self._calls[str(call.seq)] = replace(call, arguments=FORGOTTEN, result=FORGOTTEN)
+
+    def drop_calls(self, is_chosen: Callable[[Called], bool]) -> None:
+        for call in list(filter(is_chosen, self.calls(-inf))):
+            del self._calls[str(call.seq)]
+
+    # Retention.
+
+    @property
+    def deadline(self) -> float | None:
+        times = [self.cursors.fleeting_due or inf]
+        times += (o.kept_at + seconds for o, seconds in self._limits() if o.kept_at is not None)
+        return None if min(times) == inf else min(times)
+
+    def _limits(self) -> list[tuple[_Oldest, float]]:
+        cursors, detail = self.cursors, self.retention.detail_seconds
+        return [
+            (cursors.messages, self.retention.seconds),
+            (cursors.turns, detail),
+            (cursors.calls, detail),
+        ]
+
+    def expire(self, now: float) -> None:
+        """Take the rows whose time is up. A message that is still unread goes with `let_go`."""
+        cursors, (messages, turns, calls) = self.cursors, self._limits()
+        is_context = not self.retention.seconds
+        for entry in self._expired("message", self._entries, *messages, cursors.last, now):
+            if entry.text:
+                self._effects += reindexed(entry.seq, entry.text, "")
+                until = entry.kept_at + self.retention.context_seconds if is_context else now
+                self._fleeting[str(entry.seq)] = until
+        for turn in self._expired("turn", self._turns, *turns, cursors.last, now):
+            del self._turns[str(turn.seq)]
+        for call in self._expired("call", self._calls, *calls, cursors.last_call, now):
+            del self._calls[str(call.seq)]
+
+    def _expired(
+        self, name: str, table: Table[Row], oldest: _Oldest, seconds: float, last: int, now: float
+    ) -> Iterator[Row]:
+        if oldest.kept_at is None or now < oldest.kept_at + seconds:
+            return
+        self._effects.append(Purge())
+        end = min(last + 1, oldest.seq + _MOST_AT_A_TICK)
+        for row in self._walk(name, table, range(oldest.seq, end), RECENT):
+            if now < row.kept_at + seconds * (1 - _EARLY_SHARE):
+                oldest.seq, oldest.kept_at = row.seq, row.kept_at
+                return
+            yield row
+        oldest.seq, oldest.kept_at = end, now + 0.001 - seconds if end <= last else None
+
+    def hold(self, seq: int) -> None:
+        if self.retention.seconds < inf or str(seq) in self._fleeting:
+            first, last = self.cursors.held or (seq, seq)
+            self.cursors.held = (min(first, seq), max(last, seq))
+
+    def followed(self, seq: int) -> None:
+        if held := self.cursors.held:
+            self.cursors.held = (max(held[0], seq + 1), held[1]) if seq < held[1] else None
+
+    def let_go(self, now: float, read_to: int, is_wanted: Callable[[int], bool]) -> None:
+        """Remove the text that is not to be kept, once it is read and no longer context."""
+        cursors, due = self.cursors, inf
+        if self._fleeting.rows:
+            end = min(read_to + 1, cursors.held[0] if cursors.held else inf)
+            read = sorted((s for s in map(int, self._fleeting.rows) if s < end), reverse=True)
+            spent = []
+            for newer, seq in zip(count(), (seq for seq in read if not is_wanted(seq))):
+                until = self._fleeting[str(seq)]
+                if now >= until or newer >= self.retention.context:
+                    spent.append(seq)
+                    self._effects += [Purge()] if now >= until else []
+                else:
+                    due = min(due, until)
+            self.fetch(spent)
+            for entry in filter(None, map(self.get, spent)):
+                self.amend(entry, text="")
+        cursors.fleeting_due = None if due == inf else due
+
+
+class Followed(Event, frozen=True):
+    """The areas that were to read a topic's messages have come to this one."""
+
+    seq: int
+
+
+class Recorded(TopicMachine):
+    """The machine that holds a topic's record, for an area that reads it and knows no more."""
+
+    kind = "topic"
+    forgets_itself = True
+    history: History
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        return self.other(event)
+
+
+def _stub(entry: Entry) -> Entry:
+    verdict = replace(entry.verdict, is_evidence=False)
+    return Entry(entry.seq, entry.id, verdict=verdict, fate="gone", person=entry.person)
+
+
+def _note_oldest(oldest: _Oldest, seq: int, kept_at: float) -> None:
+    if oldest.kept_at is None or seq < oldest.seq:
+        oldest.seq = min(oldest.seq, seq)
+        oldest.kept_at = min(kept_at, oldest.kept_at or kept_at)

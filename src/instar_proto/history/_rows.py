@@ -1,0 +1,115 @@
+"""The rows of the record. Their fields are part of the store format."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from instar_proto.message import Author, Message
+
+Fate = Literal["taken", "degraded", "gone"]
+"""`degraded` was never read by capture, and `gone` was deleted or forgotten."""
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """What the gates decided about a message. `reply` is our own wording, never its sender's."""
+
+    deliver: bool = True
+    reason: str | None = None
+    reply: str | None = None
+    is_evidence: bool = True
+    is_overheard: bool = False
+    """It is not for the agent to answer, and yet it is evidence."""
+    is_stranger: bool = False
+    is_judged: bool = False
+    """False where no gate was on."""
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it is part of the conversation."""
+        return self.deliver or self.is_overheard
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """One message, redacted. When its text goes the rest stays, so that it counts only once."""
+
+    seq: int
+    id: str
+    author: Author = "user"
+    text: str = ""
+    at: float = 0
+    """When it was written."""
+    delay: float = 0
+    """How much later it was stored."""
+    sender: str | None = None
+    name: str | None = None
+    rank: int | None = None
+    directed: bool = True
+    verdict: Verdict = Verdict()
+    fate: Fate = "taken"
+    digest: str = ""
+    """Of the text as it came, by which an edit that changes nothing is known."""
+    person: str | None = None
+    """The digest of its sender or, for the agent's, of whom it answered."""
+    answers: int | None = None
+    """For the agent's, the `seq` of the message that it answered."""
+    scopes: tuple[str, ...] = ()
+    turn: int | None = None
+    """How many messages users had written by then. None if it is not for capture to read."""
+
+    @property
+    def kept_at(self) -> float:
+        return self.at + self.delay
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether a gate kept its words from the agent."""
+        return not self.verdict.is_kept or (not self.verdict.deliver and bool(self.verdict.reply))
+
+    @property
+    def message(self) -> Message:
+        """As models are shown it: whoever's words are no evidence counts as `system`."""
+        author = self.author if self.verdict.is_evidence else "system"
+        return Message(
+            self.id, author, self.text, self.sender, self.at, self.name, self.rank, self.directed
+        )
+
+
+class Drafted(Struct, frozen=True, omit_defaults=True):
+    """A draft, and what each check said of it."""
+
+    text: str
+    """Empty for the one that was sent, which is a message."""
+    outcome: str
+    """The review gate's, or `no-gate`."""
+    is_checked: bool = False
+    """Whether it was checked against the items."""
+    goes_against: tuple[str, ...] = ()
+    """The ids of those that it went against."""
+    feedback: str = ""
+
+
+class TurnRow(Struct, frozen=True, omit_defaults=True):
+    """How the message with this `seq` was answered."""
+
+    seq: int
+    kept_at: float
+    briefed: dict[str, tuple[int, ...]] = {}
+    """By the scope that holds them, or "" for the topic, the `seq` of each item in the briefing."""
+    drafts: tuple[Drafted, ...] = ()
+
+
+class Called(Struct, frozen=True, omit_defaults=True):
+    """A tool call that has ended, with its result. Both are redacted, and cut if very long."""
+
+    tool: str
+    arguments: str
+    result: str
+    message_id: str | None = None
+    sender: str | None = None
+    call_id: str | None = None
+    """None for a tool that only reads."""
+    has_failed: bool = False
+    seq: int = 0
+    after: int = 0
+    """The `seq` of the last message before it."""
+    kept_at: float = 0

@@ -1,0 +1,73 @@
+"""A topic's messages as callers are shown them: the newest, or the best for a query."""
+
+from itertools import islice
+
+from msgspec import Struct
+
+from instar_proto import flow, history
+from instar_proto.flow import Flow
+from instar_proto.history import Entry
+from instar_proto.message import Author
+from instar_proto.times import iso
+from instar_proto.topics.machine import Topic
+
+MAX_MESSAGES = 1000
+
+
+class MessageView(Struct, frozen=True, rename="camel"):
+    """One message of the record, redacted."""
+
+    seq: int
+    """Its place in the conversation. Pass it as `before` for the page before."""
+    message_id: str
+    author: Author
+    text: str | None
+    """None if a gate refused it, unless such words were asked for."""
+    at: str
+    sender: str | None
+    sender_name: str | None
+    delivered: bool
+    """Whether the gates let it through to the agent."""
+    reason: str | None
+    """A gate's code for why they did not."""
+    stranger: bool
+    """Its sender had no role, so its words are no evidence."""
+    passage: str | None = None
+    """In a search, the part of it that matched best."""
+
+
+def messages(
+    topic: str, before: int | None, limit: int, with_refused: bool
+) -> Flow[list[MessageView]]:
+    """The newest messages before a `seq`, oldest first."""
+
+    def view(machine: Topic, now: float) -> list[MessageView]:
+        record = machine.history
+        rows = record.before(before, page=limit + 4) if record.retention.seconds else ()
+        kept = islice((entry for entry in rows if record.is_kept(entry, now)), limit)
+        return [_view(entry, with_refused) for entry in kept][::-1]
+
+    return (yield from flow.read(Topic, topic, view, queued=True))
+
+
+def search_messages(topic: str, query: str, limit: int) -> Flow[list[MessageView]]:
+    """The messages that bear most on a query, best first. None of them was refused."""
+    found = yield from history.search(topic, query, limit)
+    return [_view(each.entry, False, each.entry.text[each.start : each.end]) for each in found]
+
+
+def _view(entry: Entry, with_refused: bool, passage: str | None = None) -> MessageView:
+    verdict = entry.verdict
+    return MessageView(
+        entry.seq,
+        entry.id,
+        entry.author,
+        entry.text if with_refused or not entry.is_refused else None,
+        iso(entry.at),
+        entry.sender,
+        entry.name,
+        verdict.deliver,
+        verdict.reason,
+        verdict.is_stranger,
+        passage,
+    )
