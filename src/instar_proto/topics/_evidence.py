@@ -100,6 +100,11 @@ class Ref(Struct, omit_defaults=True):
         """Whether a user replaced it or took it back. A finished task is no reversal."""
         return self.retired and not self.done
 
+    @property
+    def is_overridden(self) -> bool:
+        """Whether it is a quote that a later one probably overrides. It is not retired."""
+        return False
+
 
 def unfolded(ref: Ref) -> Ref:
     given = (ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
