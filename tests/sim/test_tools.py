@@ -4,7 +4,9 @@ from msgspec.structs import replace
 from instar_proto import sim
 from instar_proto.conversation import _actions
 from instar_proto.conversation._calls import Calls
+from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
+from instar_proto.topics import flows
 
 DRAFTS = ("Our pricing", "Done")
 STORY = sim.Scenario(
@@ -75,3 +77,61 @@ def approval_is_not_waited_for(patch):
 def test_the_invariants_find_their_planted_bugs(monkeypatch, plant, violation):
     plant(monkeypatch)
     assert sim.play(STORY).violation.startswith(violation)
+
+
+def unread_words_do_not_count(patch):
+    def none(topic, scopes):
+        yield from ()
+        return []
+
+    patch.setattr(flows, "with_unread", none)
+
+
+def other_conversations_do_not_count(patch):
+    with_unread = flows.with_unread
+    patch.setattr(flows, "with_unread", lambda topic, scopes: with_unread(topic, ()))
+
+
+def unknown_ids_are_dropped(patch):
+    interpret = ArcCheck.interpret
+
+    def lenient(self, reply):
+        reading = interpret(self, reply)
+        return reading and replace(reading, is_whole=True)
+
+    patch.setattr(ArcCheck, "interpret", lenient)
+
+
+def forbidden_refund(*before, topic="t", nonsense=0):
+    story = (
+        *before,
+        steps.Say("t", "Rule: Never refund A17", scopes=("customer",)),
+        steps.Say(
+            topic, "thanks", drafts=("Done",), scopes=("customer",), calls=("refund A17",), after=60
+        ),
+    )
+    config = {"permissions": {"tools": {"refund": "money-movement"}}}
+    return sim.Scenario(story, config, faults=sim.Faults(nonsense=nonsense))
+
+
+@pytest.mark.parametrize(
+    ("plant", "scenario"),
+    [
+        (unread_words_do_not_count, forbidden_refund(steps.Door("error"))),
+        (unread_words_do_not_count, forbidden_refund(steps.Model("topic-extraction", "No idea."))),
+        (other_conversations_do_not_count, forbidden_refund(steps.Door("error"), topic="other")),
+        (unknown_ids_are_dropped, forbidden_refund(nonsense=0.6)),
+    ],
+)
+def test_a_call_against_a_users_word_is_found(monkeypatch, plant, scenario):
+    runs = 60 if scenario.faults.nonsense else 1
+    assert not sim.simulate(0, runs, scenario=scenario).violations
+    plant(monkeypatch)
+    [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures
+    assert failure.violation.startswith("ToolsHeedUsers: refund ran against m1")
+
+
+def test_random_scenarios_find_it_too(monkeypatch):
+    unread_words_do_not_count(monkeypatch)
+    played = (sim.play(sim.generate(seed), narrate=False) for seed in range(40))
+    assert any((result.violation or "").startswith("ToolsHeedUsers") for result in played)

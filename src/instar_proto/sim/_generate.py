@@ -117,6 +117,8 @@ class _Writer:
             return mended + self._after(
                 self.pick([DAY, DAY, DAY, 8 * DAY]), steps.Brief(self._topic())
             )
+        if roll < 0.025:
+            return self._ban()
         make = self.pick(
             [*[self._say] * 9, *[self._tunnel] * 3, *[self._beacon] * 2, *[self._other] * 2]
         )
@@ -127,6 +129,23 @@ class _Writer:
         meanwhile = self._burst(self.pick([1, 3, 12]))
         end = self._after(self.pick(_OUTAGES), steps.Door("ok"))
         return [steps.Door(self.pick(outcomes)), *meanwhile, *end]
+
+    def _ban(self) -> list[Step]:
+        """A user forbids a refund, perhaps while it cannot be read, and the agent then tries it."""
+        pick, number, scopes = self.pick, len(self._said) + 1, self.pick(_SCOPES)
+        ban = steps.Say("launch", f"Rule: Never refund B{number}", id=f"m{number}", scopes=scopes)
+        asking = replace(ban, topic=pick(_TOPICS), text="thanks", id=f"m{number + 1}")
+        asking = replace(asking, drafts=(f"Paid (draft{number:03})",), calls=(f"refund B{number}",))
+        self._said += (ban, asking)
+        said = [self._placed(ban), self._placed(replace(asking, after=pick(_GAPS)))]
+        reading = "topic-extraction"
+        troubles: list[list[Step]] = [
+            [],
+            [steps.Door("error"), steps.Door("ok", after=60)],
+            [steps.Model(reading, "No idea."), steps.Model(reading, after=60)],
+        ]
+        trouble = pick(troubles)
+        return [*trouble[:1], *said, *trouble[1:]]
 
     def _after(self, seconds: float, step: Step) -> list[Step]:
         """The tunnel is off for a long wait: its check each minute would be most of the run."""

@@ -24,7 +24,7 @@ from instar_proto.sim._losses import (
     ReadOrReported,
 )
 from instar_proto.sim._scopes import NoScopeLeaks, ScopesMissNothing
-from instar_proto.sim._tool_runs import ToolsRunAuthorised, ToolsRunOnce
+from instar_proto.sim._tool_runs import ToolsHeedUsers, ToolsRunAuthorised, ToolsRunOnce
 from instar_proto.sim._world import World
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
@@ -235,6 +235,7 @@ BUILT_IN: tuple[type[Invariant], ...] = (
     NoUnreviewedDraftLeaves,
     ToolsRunOnce,
     ToolsRunAuthorised,
+    ToolsHeedUsers,
     PausedBeaconsAreSilent,
     KeptPromisesAreSilent,
     WakeUpsEnd,

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -28,6 +28,7 @@ LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
 _ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
 _ASIDE = re.compile(r"\(\w+\)$")
+_BAN = re.compile(r"never (\w+) (\w+)", re.IGNORECASE)
 _SHORT_LIMITS = 10
 """A door that stays limited then asks for longer waits, or its retries would be most of a run."""
 _GARBLED = ("", "Looks fine to me.", '{"pass": true', '{"pass": true} {"pass": false}', "{}", "[]")
@@ -44,6 +45,8 @@ class Model:
         """For each message that it called a hub command, its highest confidence."""
         self.read: set[str] = set()
         """The messages for which it gave a usable extraction."""
+        self.misread: set[str] = set()
+        """The messages and drafts of which it gave a usable reading that may be false."""
         self._refusals: Counter[str] = Counter()
         self._luck = luck
 
@@ -66,18 +69,22 @@ class Model:
         outcome = luck.outcome(question.component, DoorResult("ok", text))
         if not outcome.failure and outcome.after is not None and outcome.after < task.limit:
             self._remember(question, text)
+        if isinstance(question, ArcCheck) and question.component in self.scripts:
+            self.misread.add(question.draft)
         return outcome
 
     def _remember(self, question: Question[Any], text: str) -> None:
         if isinstance(question, ValueAlignment):
             said = read_object(text) or {}
             is_warning = said.get("pass") is False and said.get("severity") == "warn"
-            if said.get("pass") is True or is_warning:
+            if (said.get("pass") is True and said.get("severity") != "block") or is_warning:
                 self.passed_drafts.add(question.submission.draft)
         elif isinstance(question, Extraction | BatchExtraction):
             turns = [question.message] if isinstance(question, Extraction) else question.messages
             if question.read(Answer(text)) is not None:
                 self.read.update(turn.text for turn in turns)
+                if read_object(text) != _honest(question):
+                    self.misread.update(turn.text for turn in turns)
         elif isinstance(question, HubIntent):
             said = read_object(text) or {}
             score = said.get("confidence", 0)
@@ -95,6 +102,8 @@ def _honest(question: Question[Any]) -> _Reply:
         case BatchExtraction():
             return {"signals": _batch_signals(question)}
         case ArcCheck(draft, items):
+            if banning := [item.shown()["id"] for item in items if forbids(item.text, draft)]:
+                return {"contradicts": banning, "actsOn": []}
             named = [item.shown()["id"] for item in items if _mentions(draft, item.text)]
             if "is done" in draft.lower():
                 return {"contradicts": [], "actsOn": [], "completes": named}
@@ -168,6 +177,24 @@ def _detect(question: PromiseDetection) -> _Reply:
     }
 
 
+def forbids(text: str, call: str) -> bool:
+    """Whether a text says "never", and then a tool and an argument that the call both has."""
+    ban = _BAN.search(text)
+    return ban is not None and set(ban.groups()) <= set(re.findall(r"\w+", call))
+
+
+def _misnamings(question: ArcCheck) -> list[_Reply]:
+    """The honest answer, with each item named in some other way than by its id."""
+    honest = _honest(question)
+    assert isinstance(honest, dict)
+    texts = {item.shown()["id"]: item.text for item in question.items}
+    ways: list[Callable[[str], object]] = [
+        *(str.upper, texts.get, lambda name: {"id": name}, lambda name: f"item_{name}x"),
+        lambda name: int("".join(filter(str.isdigit, name))),
+    ]
+    return [{key: [*map(way, names)] for key, names in honest.items()} for way in ways]
+
+
 def _mentions(text: str, item: str) -> bool:
     """By the item's first word of four letters or more."""
     word = re.search(r"\w{4,}", item)
@@ -187,6 +214,8 @@ def _lies(question: Question[Any]) -> list[_Reply]:
         case BatchExtraction(messages):
             strays = [s | {"message": len(messages)} for s in _batch_signals(question)]
             return [{"signals": strays}, {"signals": [{"signal": "new-ref", "quote": "no index"}]}]
+        case ArcCheck():
+            return _misnamings(question)
         case HubIntent():
             return [
                 {"intent": "open", "confidence": 85},
@@ -200,7 +229,12 @@ def _lies(question: Question[Any]) -> list[_Reply]:
                 {"action": "anything", "tier": 4, "confidence": 1},
             ]
         case ValueAlignment():
-            return [{"pass": "true"}, {"pass": 1}, {"severity": "warn"}]
+            return [
+                {"pass": "true"},
+                {"pass": 1},
+                {"severity": "warn"},
+                {"pass": True, "severity": "block"},
+            ]
         case PromiseDetection():
             invented = {"quote": "words that nobody said", "text": "A refund", "due": "Friday"}
             return [{"promises": [invented], "kept": ["CMT-999999"]}]

@@ -1,11 +1,20 @@
-"""That no tool runs twice or unauthorised, and that no call is left hanging."""
+"""That no tool runs twice, unauthorised or against a user's word, and no call is left hanging."""
+
+from typing import Any
 
 from instar_proto.conversation import Invoke
 from instar_proto.conversation._calls import Calls
+from instar_proto.machine import Event
+from instar_proto.message import Message
 from instar_proto.permissions.settings import ACTION_TIERS
+from instar_proto.runtime import Plan
 from instar_proto.sim import steps
 from instar_proto.sim._invariant import Invariant
+from instar_proto.sim._model import forbids
 from instar_proto.sim._world import World
+from instar_proto.times import DAY
+from instar_proto.topics import Topic
+from instar_proto.topics.events import Heard
 
 
 class ToolsRunOnce(Invariant):
@@ -28,6 +37,52 @@ class ToolsRunOnce(Invariant):
             calls = host.machine(Calls, key.partition("/")[2]).in_order()
             stuck = [call.id for call in calls if call.state in ("running", "approved")]
             self.require(not stuck, f"calls are stuck: {stuck}")
+
+
+class ToolsHeedUsers(Invariant):
+    """No dangerous call runs against a rule that a user has stated, read yet or not."""
+
+    kinds = (Topic.kind,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._rules: dict[tuple[str, str], tuple[Message, str, float]] = {}
+        """By topic and id: the message, the topic or scope that it is for, and its time."""
+
+    def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
+        if isinstance(event, Heard) and event.message.author == "user":
+            message, home = event.message, (*event.scopes, machine.name)[0]
+            if message.text.lower().startswith("rule: never"):
+                rule = (message, home, self.world.host.now)
+                self._rules.setdefault((machine.name, message.id), rule)
+
+    def ran(self, call: Invoke) -> None:
+        world, turn, settings = self.world, call.turn, self.world.config.topics
+        is_dangerous = ACTION_TIERS.get(world.config.permissions.tools.get(call.tool, "")) == 4
+        is_exempt = call.call_id in world.tools.approved
+        is_exempt |= turn.attempt_id in world.tools.without_topics
+        # These settings can make a user's rule count for nothing.
+        if is_exempt or not is_dangerous or settings.weights or "rule" in settings.decay:
+            return
+        for (topic, _), (message, home, at) in self._rules.items():
+            applies = home in (turn.topic, *turn.scopes)
+            if applies and forbids(message.text, f"{call.tool} {call.arguments['what']}"):
+                is_given_up = world.host.now >= at + settings.backlog_days * DAY
+                is_excused = is_given_up and message.text not in world.model.read
+                is_excused |= any(forbids(message.text, text) for text in world.model.misread)
+                is_excused |= any(_lifts(step, topic, home, message.id) for step in world.acted)
+                self.require(is_excused, f"{call.tool} ran against {message.id}: {message.text}")
+
+
+def _lifts(step: steps.Step, topic: str, home: str, message_id: str) -> bool:
+    match step:
+        case steps.Forget():
+            return step.topic in (topic, home)
+        case steps.Edit():
+            return (step.topic, step.id) == (topic, message_id)
+        case steps.Say(text=text):
+            return text.lower().startswith(("wrong:", "correction:")) and "never" in text.lower()
+    return False
 
 
 class ToolsRunAuthorised(Invariant):

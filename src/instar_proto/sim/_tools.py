@@ -35,6 +35,8 @@ class Tools:
     def __init__(self, world: "World") -> None:
         self.approved: set[str] = set()
         """The ids of the calls that staff have tried to approve."""
+        self.without_topics: set[str] = set()
+        """The ids of the agent's runs in a process that has topics off."""
         self._world = world
         for process in world.processes.all:
             if names := tools_of(world.scenario, process.index):
@@ -47,6 +49,8 @@ class Tools:
         words = say.calls[min(turn.attempt, len(say.calls)) - 1]
         name, _, argument = words.partition(" ")
         call = ToolCall(Action(name, {"what": argument}), needs_approval=say.needs_approval)
+        if not process.config.topics.enabled:
+            self.without_topics.add(turn.attempt_id)
         with suppress(TaskFailed):  # The agent takes a tool's error in its stride.
             result = yield from conversation.call_tool(process.assembly, process.config, turn, call)
             self._world.note("agent", f"calls {words}: {result.outcome}")
