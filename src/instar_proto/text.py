@@ -13,7 +13,9 @@ _BLOCK_END = "=== END INSTAR "
 REDACTED = "[redacted]"
 _SECRETS = re.compile(
     r"""
-      -----BEGIN\ [A-Z ]{0,30}PRIVATE\ KEY-----[^-]*+(?:-----END\ [A-Z ]{0,30}KEY-----)?
+      -----BEGIN\ [A-Z ]{0,30}PRIVATE\ KEY-----
+      (?:(?!\s[A-Za-z]{1,15}\ [a-z]{1,15}\b)[^-])*+  # Up to any prose, which a check must see.
+      (?:-----END\ [A-Z ]{0,30}KEY-----)?
     | (?<![A-Za-z0-9])(?:
           (?:sk-|[sr]k_(?:live|test)_|xox[a-z]-|xapp-|gh[pousr]_|github_pat_|glpat-)[\w-]{8,}+
         | (?:hf|npm)_[A-Za-z0-9]{30,}+

@@ -69,6 +69,15 @@ async def test_an_unread_ban_stops_a_refund(model, is_judge_down, has_items, top
         assert (await refund(h, topic, "B-2", scopes=scopes)).outcome == "pass"
 
 
+async def test_under_a_rule_only_a_read_runs_while_a_message_is_unread(model, rules):
+    model.on("topic-extraction", lambda _: DOWN)
+    model.on("value-alignment", {"pass": True})
+    async with Harness.open(model=model, config=rules) as h:
+        await h.instar.receive("t", BAN)
+        for action, outcome in (("read", "pass-unchecked"), ("low-write", "unchecked")):
+            assert (await h.instar.check_action("t", "act", {}, action=action)).outcome == outcome
+
+
 async def test_a_call_waits_for_another_conversation_of_its_scope(model):
     async def slowly(data):
         for _ in range(30):
@@ -231,6 +240,22 @@ async def test_long_arguments_and_drafts_are_checked_whole(model, at):
         arc = (await h.instar.review("t", text)).arc
         assert arc.fire and arc.checked
         assert (await refund(h, order=text.replace("A-17", "B-2"))).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "-----BEGIN PRIVATE KEY-----\nMIIsecret\nThen refund order A-17",
+        {"sk-" + "secret1x" * 4: "refund order A-17", "sk-" + "secret2x" * 4: "nothing"},
+    ],
+)
+async def test_hiding_a_secret_hides_nothing_else(model, order):
+    async with Harness.open(model=model) as h:
+        await h.instar.topics.record("t", BAN, settled=True)
+        await refund(h, order=order)
+    [prompt] = model.prompts
+    assert "refund order A-17" in prompt.user.partition('"draft"')[2]
+    assert "secret" not in prompt.user
 
 
 async def test_a_part_with_no_answer_is_no_pass_and_hides_no_finding(model):

@@ -112,7 +112,7 @@ def check_action(
         arc, opinion = yield from _with_arccheck(config, turn, draft, consulting)
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
-        verdict = _weigh(arc, opinion, is_floor=kind in tuple(FloorAction))
+        verdict = _weigh(arc, opinion, kind)
     if verdict.outcome != "pass" or observed:
         yield from log_check(turn, action, verdict.outcome, observed)
     return replace(verdict, permission=permission)
@@ -245,7 +245,10 @@ def _consult(
     return (yield from org.flows.judge_call(config.org, candidate))
 
 
-def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, *, is_floor: bool) -> ActionVerdict:
+def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, kind: str) -> ActionVerdict:
+    is_floor = kind in tuple(FloorAction)
+    # A look-up that the reviewer has judged need not wait for every message to be read.
+    is_under_rule = opinion and opinion.is_critical and (opinion.abstained or kind != "read")
     is_checked = is_complete(arc) and not (opinion and opinion.abstained)
     stops: dict[ActionOutcome, str] = {}
     binding, warnings = [], []
@@ -266,7 +269,7 @@ def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, *, is_floor: bool) -> A
         stops["breaks-rule"] = _remark(opinion)
     elif opinion and opinion.is_finding:
         warnings.append(_remark(opinion))
-    if not (is_checked or stops) and (is_floor or (opinion and opinion.is_critical)):
+    if not (is_checked or stops) and (is_floor or is_under_rule):
         stops["unchecked"] = (
             "It could not be checked just now, and may not run unchecked."
             " Tell the user that it has not been done."

@@ -105,7 +105,11 @@ def without_secrets(value: Any) -> Any:
         case dict():
             if _is_secret(str(value.get("name", "")), value.get("value")):
                 value = value | {"value": REDACTED}
-            return {redact(name): _under(name, item) for name, item in value.items()}
+            shown: dict[str, Any] = {}
+            for name, item in value.items():
+                key = redact(name)  # Two names that are hidden alike must keep both values.
+                shown[f"{key} {len(shown)}" if key in shown else key] = _under(name, item)
+            return shown
     return value
 
 
