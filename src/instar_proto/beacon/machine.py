@@ -223,6 +223,7 @@ class Beacon(TopicMachine):
                 return [Reply(self.commitment(self._amend(event, now).id, now))]
             case events.Said():
                 self._unread.add(event, now)
+                return []
             case ForgetEchoes(echoes):
                 repeating = self._commitments.repeating(echoes)
                 return self._unread.restart() + self._discard(repeating, now)
