@@ -18,8 +18,6 @@ from instar_proto.text import digest
 
 __all__ = ["ForgetPerson", "People", "Person", "TopicMachine"]
 
-UNKNOWN = "\t"
-"""Stands for the author of what store format 1 kept without one. No sender has such an id."""
 _PAGE = 500
 
 

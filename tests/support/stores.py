@@ -19,7 +19,8 @@ def contents(store):
     with closing(store):
         store.open()
         store.dump(parts.append)
-    return parts
+    keys = sorted((part for part in parts if isinstance(part, tuple)), key=lambda part: part[0])
+    return keys + parts[len(keys) :]
 
 
 def format_1_contents():

@@ -1,95 +1,143 @@
-"""The SQL that goes through a whole store: dumping, filling and upgrading format 1."""
+"""The SQL that goes through a whole store: dumping, filling and migrating it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from msgspec.structs import astuple
 
 from instar_adapters.stores import _records, _terms
 from instar_adapters.stores._records import Connection, marks
 from instar_proto.errors import DamagedData, StoreError
-from instar_proto.runtime import Dumped, LogRow, Snapshot, StoredTask, upgraded
+from instar_proto.machine import Index
+from instar_proto.migrations import indexed, is_dissolved, upgraded
+from instar_proto.runtime import Dumped, LogRow, Snapshot, StoredTask
 
 _TASK_1 = "key, id, kind, body, topic, created, due, attempts, owner, reason"
 _ROW_1 = "journal, at, body, topic, seq"
 TASK = f"{_TASK_1}, person"
 ROW = f"{_ROW_1}, person"
-INSERT_TASK = f"INSERT INTO tasks ({TASK}) VALUES {marks(11)} ON CONFLICT DO NOTHING"
+INSERT_TASK = f"INSERT INTO jobs ({TASK}) VALUES {marks(11)} ON CONFLICT DO NOTHING"
+_ROWS_AT_ONCE = 100
 
-INDEXES_OF_FORMAT_2 = """
-CREATE INDEX tasks_topic ON tasks (topic) WHERE topic IS NOT NULL;
-CREATE INDEX tasks_person ON tasks (person) WHERE person IS NOT NULL;
-CREATE INDEX logs_topic ON logs (topic, journal, seq) WHERE topic IS NOT NULL;
-CREATE INDEX logs_person ON logs (person, journal, seq) WHERE person IS NOT NULL
+INDEXES = """
+CREATE INDEX versions_due ON versions (kind, due);
+CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
+CREATE INDEX jobs_due ON jobs (kind, due);
+CREATE INDEX jobs_topic ON jobs (topic) WHERE topic IS NOT NULL;
+CREATE INDEX jobs_person ON jobs (person) WHERE person IS NOT NULL;
+CREATE INDEX journal_rows_journal ON journal_rows (journal, seq);
+CREATE INDEX journal_rows_topic ON journal_rows (topic, journal, seq) WHERE topic IS NOT NULL;
+CREATE INDEX journal_rows_person ON journal_rows (person, journal, seq) WHERE person IS NOT NULL
 """
 
 
-def tasks(db: Connection, columns: str = TASK) -> list[StoredTask]:
-    rows = db.execute(f"SELECT {columns} FROM tasks ORDER BY created, key, id").fetchall()
+class Layout(NamedTuple):
+    """Where a format has each part.
+
+    Format 3 renamed the tables that a write begins with, so that a process of an earlier release
+    that still runs can write nothing.
+    """
+
+    keys: str
+    tasks: str
+    rows: str
+    records: str = "records"
+    checksum: str = "checksum"
+
+
+LAYOUTS = {
+    1: Layout("machines", f"{_TASK_1} FROM tasks", f"{_ROW_1} FROM logs", checksum="NULL"),
+    2: Layout("machines", f"{TASK} FROM tasks", f"{ROW} FROM logs"),
+    3: Layout("versions", f"{TASK} FROM jobs", f"{ROW} FROM journal_rows"),
+}
+
+
+def tasks(db: Connection, layout: Layout = LAYOUTS[3]) -> list[StoredTask]:
+    rows = db.execute(f"SELECT {layout.tasks} ORDER BY created, key, id").fetchall()
     return [StoredTask(*row) for row in rows]
 
 
-def parts(db: Connection, on_damage: Callable[[str], None]) -> Iterator[Dumped]:
-    yield from sound_keys(db, on_damage)
-    yield from tasks(db)
-    yield from _rows(db, ROW)
-
-
-def sound_keys(db: Connection, on_damage: Callable[[str], None]) -> Iterator[Dumped]:
-    for (key,) in db.execute("SELECT key FROM machines ORDER BY key").fetchall():
-        try:
-            yield key, _records.snapshot(db, key)
-        except DamagedData:
-            on_damage(key)
-
-
-def parts_of_format_1(db: Connection) -> Iterator[Dumped]:
-    keys = db.execute("SELECT key, version, due FROM machines ORDER BY key").fetchall()
-    for key, version, due in keys:
-        records = db.execute("SELECT name, body FROM records WHERE key = ?", (key,)).fetchall()
-        yield key, Snapshot(version, due, dict(records))
-    yield from tasks(db, _TASK_1)
-    yield from _rows(db, _ROW_1)
-
-
-def _rows(db: Connection, columns: str) -> Iterator[LogRow]:
-    query, after = f"SELECT {columns} FROM logs WHERE seq > ? ORDER BY seq LIMIT 1000", 0
+def parts(db: Connection, layout: Layout, on_damage: Callable[[str], None]) -> Iterator[Dumped]:
+    yield from sound_keys(db, layout, on_damage)
+    yield from tasks(db, layout)
+    query, after = f"SELECT {layout.rows} WHERE seq > ? ORDER BY seq LIMIT 1000", 0
     while rows := [LogRow(*row) for row in db.execute(query, (after,)).fetchall()]:
         yield from rows
         after = rows[-1].seq
 
 
-def fill(db: Connection, rows: Iterable[Dumped]) -> None:
-    for table in ("machines", "tasks", "logs"):
+def sound_keys(
+    db: Connection, layout: Layout, on_damage: Callable[[str], None]
+) -> Iterator[Dumped]:
+    query = f"SELECT name, body, {layout.checksum} FROM {layout.records} WHERE key = ?"
+    keys = db.execute(f"SELECT key, version, due FROM {layout.keys} ORDER BY key").fetchall()
+    for key, version, due in keys:
+        try:
+            rows = db.execute(query, (key,)).fetchall()
+            records = {row[0]: _records.checked(key, *row) for row in rows}
+        except DamagedData:
+            on_damage(key)
+        else:
+            yield key, Snapshot(version, due, records)
+
+
+def fill(db: Connection, dumped: Iterable[Dumped]) -> None:
+    for table in ("versions", "jobs", "journal_rows"):
         if db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall():
             raise StoreError("the store is not empty")
-    for row in rows:
-        _insert(db, row)
+    for kind, some in groupby(dumped, type):
+        while batch := list(islice(some, _ROWS_AT_ONCE if kind is LogRow else 1)):
+            _insert(db, batch)
 
 
-def upgrade_contents(db: Connection) -> None:
-    """Bring the data of format 1 up to date, in tables that have the new columns already."""
-    for old in parts_of_format_1(db):
-        new = upgraded(old)
-        if isinstance(old, tuple):  # Changed or not, its records need versions and checksums.
-            db.execute("DELETE FROM records WHERE key = ?", (old[0],))
-            db.execute("DELETE FROM machines WHERE key = ?", (old[0],))
-        elif new == old:
-            continue
-        elif isinstance(old, StoredTask):
-            db.execute("DELETE FROM tasks WHERE key = ? AND id = ?", (old.key, old.id))
-        else:
-            db.execute("DELETE FROM logs WHERE seq = ?", (old.seq,))
-        _insert(db, new)
-
-
-def _insert(db: Connection, row: Dumped) -> None:
-    if isinstance(row, StoredTask):
-        db.execute(INSERT_TASK, astuple(row))
-    elif isinstance(row, LogRow):
-        db.execute(f"INSERT INTO logs ({ROW}) VALUES {marks(6)}", astuple(row))
-    else:
-        key, snapshot = row
+def _insert(db: Connection, batch: list[Dumped]) -> None:
+    if isinstance(first := batch[0], StoredTask):
+        db.execute(INSERT_TASK, astuple(first))
+    elif isinstance(first, tuple):
+        key, snapshot = first
         values = (key, key.partition("/")[0], snapshot.version, snapshot.due)
-        db.execute("INSERT INTO machines VALUES (?, ?, ?, ?)", values)
+        db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", values)
         _records.write(db, [(key, snapshot.version, snapshot.records)])
         _terms.change(db, key, snapshot.terms)
+    else:
+        rows = [value for row in batch if isinstance(row, LogRow) for value in astuple(row)]
+        sql = f"INSERT INTO journal_rows ({ROW}) VALUES {', '.join([marks(6)] * len(batch))}"
+        db.execute(sql, rows)
+
+
+def migrate(db: Connection, stored_format: int, create_tables: Callable[[], object]) -> None:
+    """Copy an earlier format's tables into new ones, and drop them. The caller moves the `seq`."""
+    floor = 0
+    if stored_format > 1:
+        [(floor,)] = db.execute("SELECT version_floor FROM format").fetchall()
+    db.execute("DROP TABLE IF EXISTS format")
+    db.execute("ALTER TABLE records RENAME TO old_records")
+    create_tables()
+    db.execute("UPDATE format SET version_floor = ?", (floor,))
+    db.execute("INSERT INTO leases SELECT * FROM locks")
+    damaged: list[str] = []
+    old = parts(db, LAYOUTS[stored_format]._replace(records="old_records"), damaged.append)
+    fill(db, map(indexed, upgraded(old, stored_format)))
+    for key in damaged:
+        if not is_dissolved(key):
+            _copy_damaged(db, key, LAYOUTS[stored_format].checksum)
+
+
+def _copy_damaged(db: Connection, key: str, checksum: str) -> None:
+    """It keeps its old shape. So that no call takes a topic for sound, its head fails too."""
+    _terms.change(db, key, [Index(None)])
+    for table in ("records", "versions"):  # What other keys carried to it.
+        db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+    db.execute("INSERT INTO versions SELECT * FROM machines WHERE key = ?", (key,))
+    db.execute(
+        "INSERT INTO records (key, name, version, checksum, body) SELECT key, name, 1, CASE"
+        f" WHEN name = ? THEN -1 ELSE coalesce({checksum}, -1) END, body"
+        " FROM old_records WHERE key = ?",
+        ("head" if key.startswith("topic/") else "", key),
+    )
+
+
+def drop_old_tables(db: Connection) -> None:
+    for table in ("machines", "old_records", "tasks", "logs", "locks"):
+        db.execute(f"DROP TABLE {table}")

@@ -27,7 +27,7 @@ class Connection(Protocol):
 
 
 def version(db: Connection, key: str) -> int:
-    rows = db.execute("SELECT version FROM machines WHERE key = ?", (key,)).fetchall()
+    rows = db.execute("SELECT version FROM versions WHERE key = ?", (key,)).fetchall()
     return int(rows[0][0]) if rows else 0
 
 
@@ -49,7 +49,7 @@ def changes(db: Connection, key: str, since: int, without: Collection[str]) -> C
             current, due = number, its_due
         elif name not in without:  # A record with a table's bare name lies outside its range.
             is_known = since and body is None
-            records[name] = None if is_known else _checked(key, name, body, number)
+            records[name] = None if is_known else checked(key, name, body, number)
     if since > current and records:  # The store has been put back to an earlier state.
         return changes(db, key, 0, without)
     return Changes(current, due, records)
@@ -67,7 +67,7 @@ def _changes_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]
     for prefix in sorted(f"{table}/" for table in without):
         ranges.append((start, prefix))
         start = f"{prefix[:-1]}0"  # The character after the slash.
-    head = "SELECT NULL, NULL, version, due FROM machines WHERE key = ?"
+    head = "SELECT NULL, NULL, version, due FROM versions WHERE key = ?"
     return head + f"{part} AND name < ?" * len(ranges) + part, [*ranges, (start,)]
 
 
@@ -78,7 +78,7 @@ def look_up(db: Connection, key: str, names: Collection[str]) -> dict[str, bytes
             f"SELECT name, body, checksum FROM records WHERE key = ? AND name IN {marks(len(some))}"
         )
         for name, body, checksum in db.execute(sql, (key, *some)).fetchall():
-            found[name] = _checked(key, name, body, checksum)
+            found[name] = checked(key, name, body, checksum)
     return found
 
 
@@ -86,13 +86,13 @@ def advance(db: Connection, commit: Commit) -> int:
     """Give the key its next version. 0 if it no longer has the one that the commit read."""
     key = commit.key
     if commit.version:
-        sql = "UPDATE machines SET version = version + 1, due = ? WHERE key = ? AND version = ?"
+        sql = "UPDATE versions SET version = version + 1, due = ? WHERE key = ? AND version = ?"
         is_done = db.execute(sql, (commit.due, key, commit.version)).rowcount
         return commit.version + 1 if is_done else 0
     # NOT EXISTS is of the same moment as the floor, which a rival may be raising to erase the key.
     is_done = db.execute(
-        "INSERT INTO machines SELECT ?, ?, version_floor + 1, ? FROM format"
-        " WHERE NOT EXISTS (SELECT 1 FROM machines WHERE key = ?) ON CONFLICT DO NOTHING",
+        "INSERT INTO versions SELECT ?, ?, version_floor + 1, ? FROM format"
+        " WHERE NOT EXISTS (SELECT 1 FROM versions WHERE key = ?) ON CONFLICT DO NOTHING",
         (key, key.partition("/")[0], commit.due, key),
     ).rowcount
     return version(db, key) if is_done else 0
@@ -127,10 +127,10 @@ def _upsert(rows: int) -> str:
 
 def erase(db: Connection, key: str) -> None:
     # This locks the key, so that the version read next is its last.
-    db.execute("UPDATE machines SET due = NULL WHERE key = ?", (key,))
+    db.execute("UPDATE versions SET due = NULL WHERE key = ?", (key,))
     if last := version(db, key):
         db.execute("UPDATE format SET version_floor = ? WHERE version_floor < ?", (last, last))
-    for table in ("records", "tasks", "machines"):
+    for table in ("records", "jobs", "versions"):
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
 
 
@@ -149,7 +149,8 @@ def _checksum(key: str, name: str, body: bytes) -> int:
     return crc32(body, crc32(f"{key} {name}".encode()))
 
 
-def _checked(key: str, name: str, body: object, checksum: int) -> bytes:
-    if not isinstance(body, bytes) or _checksum(key, name, body) != checksum:
+def checked(key: str, name: str, body: object, checksum: int | None) -> bytes:
+    """Format 1 has None for a checksum."""
+    if not isinstance(body, bytes) or checksum not in (None, _checksum(key, name, body)):
         raise DamagedData(f"a stored record of {key} is damaged: its checksum is wrong")
     return body

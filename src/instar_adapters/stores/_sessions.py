@@ -22,8 +22,9 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 20_000,
 }
 _TABLE = re.compile(
-    r"\b(FROM|INTO|UPDATE|TABLE|ON|JOIN) "
-    r"(?=(?:format|machines|records|sources|terms|tasks|logs|locks)\b)"
+    r"\b(FROM|INTO|UPDATE|TABLE|EXISTS|ON|JOIN) "
+    r"(?=(?:format|versions|records|sources|terms|jobs|journal_rows|leases"
+    r"|machines|old_records|tasks|logs|locks)\b)"  # These are an earlier format's.
 )
 _RECOVERY_SECONDS = 0.25
 """What a call waits for a silent server to be heard from again."""

@@ -13,6 +13,7 @@ from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
 from instar_adapters.stores._records import Connection, batches, marks
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.machine import Index
+from instar_proto.migrations import upgraded
 from instar_proto.runtime import (
     FORMAT_VERSION,
     Changes,
@@ -26,7 +27,6 @@ from instar_proto.runtime import (
     StoredTask,
     TagQuery,
     Work,
-    upgraded,
 )
 
 PROBE_BYTES = 16 * 1024
@@ -54,9 +54,13 @@ class SqlStore(Store):
     def _at_one_moment(self) -> AbstractContextManager[Connection]:
         """A long read, which sees no later commit and holds up none."""
 
+    @property
+    def _layout(self) -> _dumps.Layout:
+        return _dumps.LAYOUTS[self.stored_format]
+
     def _require_current_format(self) -> None:
         if self.stored_format < FORMAT_VERSION:
-            raise StoreError("a read-only store of format 1 can only be exported")
+            raise StoreError("a read-only store of an earlier format can only be exported")
 
     @staticmethod
     def _check_format(name: object, version: int) -> None:
@@ -111,19 +115,19 @@ class SqlStore(Store):
 
     def damaged(self) -> list[str]:
         keys: list[str] = []
-        if self.stored_format > 1:
+        if self.stored_format:
             with self._at_one_moment() as db:
-                for _ in _dumps.sound_keys(db, keys.append):
+                for _ in _dumps.sound_keys(db, self._layout, keys.append):
                     pass
         return keys
 
     def check_health(self) -> None:
         with self._writing() as db:
-            db.execute("UPDATE format SET probe = ?", (os.urandom(PROBE_BYTES),))
+            db.execute("UPDATE format SET health_probe = ?", (os.urandom(PROBE_BYTES),))
 
     def keys(self, kind: str) -> list[str]:
         with self._reading() as db:
-            rows = db.execute("SELECT key FROM machines WHERE kind = ?", (kind,)).fetchall()
+            rows = db.execute("SELECT key FROM versions WHERE kind = ?", (kind,)).fetchall()
         return sorted(key for (key,) in rows)
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
@@ -151,11 +155,11 @@ class SqlStore(Store):
         if next_due is None or next_due > claim.now:
             return Work([], [], next_due)
         with self._writing() as db:
-            keys = [key for (key,) in self._due(db, "key", "machines", claim.machine_kinds, claim)]
+            keys = [key for (key,) in self._due(db, "key", "versions", claim.machine_kinds, claim)]
             for some in batches(keys):
-                sql = f"UPDATE machines SET due = ? WHERE key IN {marks(len(some))}"
+                sql = f"UPDATE versions SET due = ? WHERE key IN {marks(len(some))}"
                 db.execute(sql, (claim.until, *some))
-            rows = self._due(db, TASK, "tasks", claim.task_kinds, claim)
+            rows = self._due(db, TASK, "jobs", claim.task_kinds, claim)
             tasks = [
                 replace(task, due=claim.until, owner=claim.owner, attempts=task.attempts + 1)
                 for task in (StoredTask(*row) for row in rows)
@@ -182,16 +186,16 @@ class SqlStore(Store):
     def renew(self, owner: str, tasks: Collection[tuple[str, str]], until: float) -> None:
         with self._writing() as db:
             for key, task_id in sorted(tasks):
-                sql = "UPDATE tasks SET due = ? WHERE key = ? AND id = ? AND owner = ?"
+                sql = "UPDATE jobs SET due = ? WHERE key = ? AND id = ? AND owner = ?"
                 db.execute(sql, (until, key, task_id, owner))
 
     def release(self, owner: str, now: float) -> None:
         with self._reading() as db:
-            if not db.execute("SELECT 1 FROM tasks WHERE owner = ? LIMIT 1", (owner,)).fetchall():
+            if not db.execute("SELECT 1 FROM jobs WHERE owner = ? LIMIT 1", (owner,)).fetchall():
                 return
         with self._writing() as db:
             db.execute(
-                "UPDATE tasks SET due = ?, owner = NULL, attempts = attempts - 1 WHERE owner = ?",
+                "UPDATE jobs SET due = ?, owner = NULL, attempts = attempts - 1 WHERE owner = ?",
                 (now, owner),
             )
 
@@ -199,9 +203,9 @@ class SqlStore(Store):
         with self._writing() as db:
             return bool(
                 db.execute(
-                    "INSERT INTO locks (name, owner, until) VALUES (?, ?, ?) ON CONFLICT (name)"
+                    "INSERT INTO leases (name, owner, until) VALUES (?, ?, ?) ON CONFLICT (name)"
                     " DO UPDATE SET owner = excluded.owner, until = excluded.until"
-                    " WHERE locks.owner = excluded.owner OR locks.until <= ?",
+                    " WHERE leases.owner = excluded.owner OR leases.until <= ?",
                     (name, owner, until, now),
                 ).rowcount
             )
@@ -211,7 +215,7 @@ class SqlStore(Store):
             return _dumps.tasks(db)
 
     def tasks_of(self, person: str) -> list[StoredTask]:
-        sql = f"SELECT {TASK} FROM tasks WHERE person = ? ORDER BY created"
+        sql = f"SELECT {TASK} FROM jobs WHERE person = ? ORDER BY created"
         with self._reading() as db:
             return [StoredTask(*row) for row in db.execute(sql, (person,)).fetchall()]
 
@@ -226,7 +230,8 @@ class SqlStore(Store):
             "at >= ?": query.since,
         }
         given = {test: value for test, value in tests.items() if value is not None}
-        sql = f"SELECT {ROW} FROM logs WHERE {' AND '.join(given)} ORDER BY seq {order} LIMIT ?"
+        where = " AND ".join(given)
+        sql = f"SELECT {ROW} FROM journal_rows WHERE {where} ORDER BY seq {order} LIMIT ?"
         with self._reading() as db:
             rows = db.execute(sql, (*given.values(), query.limit)).fetchall()
         return sorted((LogRow(*row) for row in rows), key=lambda row: row.seq)
@@ -234,20 +239,20 @@ class SqlStore(Store):
     def prune_log(self, journal: str, keep: int, before: float) -> None:
         with self._writing() as db:
             db.execute(
-                "DELETE FROM logs WHERE journal = ? AND (at < ? OR seq <= (SELECT seq FROM logs"
-                " WHERE journal = ? ORDER BY seq DESC LIMIT 1 OFFSET ?))",
+                "DELETE FROM journal_rows WHERE journal = ? AND (at < ? OR seq <= (SELECT seq"
+                " FROM journal_rows WHERE journal = ? ORDER BY seq DESC LIMIT 1 OFFSET ?))",
                 (journal, before, journal, keep),
             )
 
     def prune_tasks(self, kind: str, before: float) -> None:
         with self._writing() as db:
-            db.execute("DELETE FROM tasks WHERE kind = ? AND created < ?", (kind, before))
+            db.execute("DELETE FROM jobs WHERE kind = ? AND created < ?", (kind, before))
 
     def dump(self, write: Callable[[Dumped], None]) -> None:
         damaged: list[str] = []
         with self._at_one_moment() as db:
-            old = map(upgraded, _dumps.parts_of_format_1(db))
-            for part in old if self.stored_format == 1 else _dumps.parts(db, damaged.append):
+            parts = _dumps.parts(db, self._layout, damaged.append)
+            for part in upgraded(parts, self.stored_format):
                 write(part)
         if damaged:
             raise DamagedData(f"the records of {', '.join(damaged)} are damaged")
@@ -258,7 +263,7 @@ class SqlStore(Store):
 
 
 def _next_due(db: Connection, claim: Claim) -> float | None:
-    tables = ["machines"] * len(claim.machine_kinds) + ["tasks"] * len(claim.task_kinds)
+    tables = ["versions"] * len(claim.machine_kinds) + ["jobs"] * len(claim.task_kinds)
     if not tables:
         return None
     firsts = ", ".join(f"(SELECT min(due) FROM {table} WHERE kind = ?)" for table in tables)
@@ -269,23 +274,25 @@ def _next_due(db: Connection, claim: Claim) -> float | None:
 def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
     key = commit.key
     for topic in commit.purged_topics:
-        db.execute("DELETE FROM tasks WHERE topic = ?", (topic,))
-        db.execute("DELETE FROM logs WHERE topic = ?", (topic,))
+        db.execute("DELETE FROM jobs WHERE topic = ?", (topic,))
+        db.execute("DELETE FROM journal_rows WHERE topic = ?", (topic,))
     for person in commit.purged_people:
-        db.execute("DELETE FROM tasks WHERE person = ?", (person,))
-        db.execute("DELETE FROM logs WHERE person = ?", (person,))
+        db.execute("DELETE FROM jobs WHERE person = ?", (person,))
+        db.execute("DELETE FROM journal_rows WHERE person = ?", (person,))
     for seq in commit.purged_rows:
-        for row in db.execute("SELECT topic, body FROM logs WHERE seq = ?", (seq,)).fetchall():
-            db.execute("DELETE FROM tasks WHERE topic = ? AND body = ?", row)
-        db.execute("DELETE FROM logs WHERE seq = ?", (seq,))
+        for row in db.execute(
+            "SELECT topic, body FROM journal_rows WHERE seq = ?", (seq,)
+        ).fetchall():
+            db.execute("DELETE FROM jobs WHERE topic = ? AND body = ?", row)
+        db.execute("DELETE FROM journal_rows WHERE seq = ?", (seq,))
     for task_id in commit.finished:
-        db.execute("DELETE FROM tasks WHERE key = ? AND id = ?", (key, task_id))
+        db.execute("DELETE FROM jobs WHERE key = ? AND id = ?", (key, task_id))
     _reschedule(db, commit.rescheduled)
     for task in commit.tasks:
         db.execute(INSERT_TASK, astuple(task))
     for row in commit.logs:
         db.execute(
-            "INSERT INTO logs (journal, at, body, topic, person) VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO journal_rows (journal, at, body, topic, person) VALUES (?, ?, ?, ?, ?)",
             (row.journal, row.at, row.body, row.topic, row.person),
         )
 
@@ -293,7 +300,6 @@ def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
 def _reschedule(db: Connection, tasks: Iterable[StoredTask]) -> None:
     for task in tasks:
         db.execute(
-            "UPDATE tasks SET due = ?, attempts = ?, owner = ?, reason = ?"
-            " WHERE key = ? AND id = ?",
+            "UPDATE jobs SET due = ?, attempts = ?, owner = ?, reason = ? WHERE key = ? AND id = ?",
             (task.due, task.attempts, task.owner, task.reason, task.key, task.id),
         )

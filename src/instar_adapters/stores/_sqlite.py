@@ -22,48 +22,41 @@ _SCRUB_SECONDS = 0.1
 _LAST_SCRUB_SECONDS = 3.0
 _IS_TAG = "substr(name, 1, 4) = 'tag/'"
 _KIND = "substr(key, 1, instr(key, '/') - 1)"
-_FORMAT_1 = f"""
-CREATE TABLE machines (
+_SCHEMA = f"""
+CREATE TABLE format (version_floor INTEGER NOT NULL, health_probe BLOB);
+INSERT INTO format VALUES (0, NULL);
+CREATE TABLE versions (
     key TEXT PRIMARY KEY, kind TEXT NOT NULL, version INTEGER NOT NULL, due REAL) WITHOUT ROWID;
-CREATE INDEX machines_due ON machines (kind, due);
-CREATE TABLE records (
-    key TEXT, name TEXT, body BLOB NOT NULL, PRIMARY KEY (key, name)) WITHOUT ROWID;
-CREATE TABLE tasks (
-    key TEXT, id TEXT, kind TEXT NOT NULL, body BLOB NOT NULL, topic TEXT, created REAL NOT NULL,
-    due REAL, attempts INTEGER NOT NULL, owner TEXT, reason TEXT,
-    PRIMARY KEY (key, id)) WITHOUT ROWID;
-CREATE INDEX tasks_due ON tasks (kind, due);
-CREATE TABLE logs (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT, journal TEXT NOT NULL, at REAL NOT NULL,
-    body BLOB NOT NULL, topic TEXT);
-CREATE INDEX logs_journal ON logs (journal, seq);
-CREATE TABLE locks (name TEXT PRIMARY KEY, owner TEXT NOT NULL, until REAL NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID}
-"""
-# The new columns have no defaults, so a process of format 1 that still runs can write no record.
-_TO_FORMAT_2 = f"""
-ALTER TABLE records RENAME TO old_records;
 CREATE TABLE records (
     key TEXT, name TEXT, version INTEGER NOT NULL, checksum INTEGER NOT NULL, body BLOB NOT NULL,
     PRIMARY KEY (key, name)) WITHOUT ROWID;
-INSERT INTO records SELECT key, name, 0, 0, CAST(body AS BLOB) FROM old_records;
-DROP TABLE old_records;
-CREATE INDEX records_tags ON records (name, {_KIND}, body, key) WHERE {_IS_TAG};
-ALTER TABLE tasks ADD COLUMN person TEXT;
-ALTER TABLE logs ADD COLUMN person TEXT;
-CREATE TABLE format (version_floor INTEGER NOT NULL, probe BLOB);
-INSERT INTO format VALUES (0, NULL);
-PRAGMA user_version = 2;
-{_dumps.INDEXES_OF_FORMAT_2}
-"""
-_TO_FORMAT_3 = """
+CREATE INDEX records_by_tag ON records (name, {_KIND}, body, key) WHERE {_IS_TAG};
 CREATE TABLE sources (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
 CREATE TABLE terms (
     source INTEGER, term INTEGER, document INTEGER, at INTEGER NOT NULL,
     PRIMARY KEY (source, term, document)) WITHOUT ROWID;
-CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
-PRAGMA user_version = 3
+CREATE TABLE jobs (
+    key TEXT, id TEXT, kind TEXT NOT NULL, body BLOB NOT NULL, topic TEXT, created REAL NOT NULL,
+    due REAL, attempts INTEGER NOT NULL, owner TEXT, reason TEXT, person TEXT,
+    PRIMARY KEY (key, id)) WITHOUT ROWID;
+CREATE TABLE journal_rows (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, journal TEXT NOT NULL, at REAL NOT NULL,
+    body BLOB NOT NULL, topic TEXT, person TEXT);
+CREATE TABLE leases (name TEXT PRIMARY KEY, owner TEXT NOT NULL, until REAL NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+{_dumps.INDEXES}
 """
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    for statement in _SCHEMA.split(";"):  # `executescript` would end the transaction.
+        db.execute(statement)
+
+
+def _leniently(text: bytes) -> str:
+    """A damaged name then fails its checksum, like any other damage."""
+    return text.decode(errors="replace")
 
 
 def _wait_for_locks(db: sqlite3.Connection, seconds: float) -> None:
@@ -188,11 +181,15 @@ class SQLiteStore(SqlStore):
         with self._writing():
             [stored_format] = db.execute("PRAGMA user_version").fetchone()
             self._check_format(self.path, stored_format)
-            if stored_format < FORMAT_VERSION:
-                for script in (_FORMAT_1, _TO_FORMAT_2, _TO_FORMAT_3)[stored_format:]:
-                    for statement in script.split(";"):
-                        db.execute(statement)
-                _dumps.upgrade_contents(db)
+            if not stored_format:
+                _create_tables(db)
+            elif stored_format < FORMAT_VERSION:
+                db.text_factory = _leniently
+                _dumps.migrate(db, stored_format, lambda: _create_tables(db))
+                db.execute("DELETE FROM sqlite_sequence WHERE name = 'journal_rows'")
+                db.execute("UPDATE sqlite_sequence SET name = 'journal_rows' WHERE name = 'logs'")
+                _dumps.drop_old_tables(db)
+                db.text_factory = str
         _wait_for_locks(db, self._lock_timeout)
 
     def _connect(self, access: str = "", *, timeout: float | None = None) -> sqlite3.Connection:
@@ -247,7 +244,7 @@ class SQLiteStore(SqlStore):
             super().erase(key)
         except _Malformed:  # A damaged tag no longer matches its entry in the index.
             with self._writing() as db:
-                db.execute("REINDEX records_tags")
+                db.execute("REINDEX records_by_tag")
                 self._erase(db, key)
         self._scrub()
 
@@ -288,8 +285,7 @@ class SQLiteStore(SqlStore):
     @contextmanager
     def _at_one_moment(self) -> Iterator[sqlite3.Connection]:
         with self._errors(), closing(self._connect()) as db:
-            # A damaged name then fails its checksum, like any other damage.
-            db.text_factory = lambda text: text.decode(errors="replace")
+            db.text_factory = _leniently
             db.execute("BEGIN")
             yield db
 

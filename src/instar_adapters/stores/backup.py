@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 from os import PathLike, fsync
 from os.path import lexists
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 from zlib import crc32
 
 import msgspec
@@ -21,6 +21,7 @@ from msgspec.structs import asdict
 
 from instar_adapters.stores._damage import dump_sound
 from instar_proto.errors import DamagedData, StoreError, UsageError
+from instar_proto.migrations import indexed, upgraded
 from instar_proto.runtime import (
     FORMAT_VERSION,
     Dumped,
@@ -28,7 +29,6 @@ from instar_proto.runtime import (
     Snapshot,
     Store,
     StoredTask,
-    upgraded,
 )
 
 _HEADER_TAG = "instar-proto-export"
@@ -131,7 +131,10 @@ def export(
 def restore(store: Store, path: str | PathLike[str]) -> dict[str, int]:
     """Fill an open, empty store from an export, wholly or not at all. Gives what was read."""
     counts = Counter(dict.fromkeys(_COUNTED.values(), 0))
-    store.fill(_read(path, counts))
+    lines = _read(path, counts)
+    header = cast("_Header", next(lines))
+    parts = (_as_dumped(line) for line in lines if isinstance(line, _Machine | _Task | _Row))
+    store.fill(map(indexed, upgraded(parts, header.format)))
     return dict(counts)
 
 
@@ -150,7 +153,7 @@ def _may_replace(path: Path) -> bool:
     return not start or _HEADER_TAG.encode() in start
 
 
-def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[Dumped]:
+def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[_Line]:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             yield from _checked(file, counts)
@@ -162,7 +165,7 @@ def _read(path: str | PathLike[str], counts: Counter[str]) -> Iterator[Dumped]:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[Dumped]:
+def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[_Line]:
     decoder, last, its_format = msgspec.json.Decoder(_Line), None, 0
     for number, text in enumerate(file, 1):
         if not text.strip():
@@ -185,7 +188,7 @@ def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[Dumped]:
         last = line
         if isinstance(line, _Machine | _Task | _Row):
             counts[_COUNTED[type(line)]] += 1
-            yield upgraded(_as_dumped(line)) if its_format == 1 else _as_dumped(line)
+        yield line
     if not isinstance(last, _End) or last.lines != counts.total():
         raise UsageError("the export is cut off, or lines are missing")
 

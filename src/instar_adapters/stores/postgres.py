@@ -5,13 +5,16 @@ It uses psycopg's blocking API, from the driver's threads: the async one does no
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 from instar_adapters.stores import _dumps
 from instar_adapters.stores._sessions import Deadlock, Session, Sessions, errors
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import StoreError
 from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
+
+T = TypeVar("T")
 
 _SCHEMA_LOCK = 0x494E5354_01
 _LOG_LOCK = 0x494E5354_02
@@ -31,48 +34,43 @@ BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
 SET LOCAL idle_in_transaction_session_timeout = 0
 """
 _KIND = "split_part(key, '/', 1)"
-_FORMAT_1 = """
-CREATE TABLE format (version integer NOT NULL);
-INSERT INTO format VALUES (1);
-CREATE TABLE machines (
-    key text COLLATE "C" PRIMARY KEY, kind text NOT NULL, version bigint NOT NULL, due float8);
-CREATE INDEX machines_due ON machines (kind, due);
-CREATE TABLE records (
-    key text COLLATE "C", name text COLLATE "C", body bytea NOT NULL, PRIMARY KEY (key, name));
-CREATE TABLE tasks (
-    key text COLLATE "C", id text COLLATE "C", kind text NOT NULL, body bytea NOT NULL, topic text,
-    created float8 NOT NULL, due float8, attempts integer NOT NULL, owner text, reason text,
-    PRIMARY KEY (key, id));
-CREATE INDEX tasks_due ON tasks (kind, due);
-CREATE TABLE logs (
-    seq bigserial PRIMARY KEY, journal text NOT NULL, at float8 NOT NULL, body bytea NOT NULL,
-    topic text);
-CREATE INDEX logs_journal ON logs (journal, seq);
-CREATE TABLE locks (name text PRIMARY KEY, owner text NOT NULL, until float8 NOT NULL)
-"""
-# The new columns have no defaults, so a process of format 1 that still runs can write no record.
 # An index on `body` itself would make every update of any record write to every index.
-_TO_FORMAT_2 = f"""
-LOCK TABLE instar.machines, instar.tasks, instar.logs, instar.records;
-ALTER TABLE records
-    ADD version bigint NOT NULL DEFAULT 0, ADD checksum bigint NOT NULL DEFAULT 0,
-    ADD tag_body bytea GENERATED ALWAYS AS (CASE WHEN left(name, 4) = 'tag/' THEN body END) STORED;
-ALTER TABLE records ALTER version DROP DEFAULT, ALTER checksum DROP DEFAULT;
-CREATE INDEX records_tags ON records (name, {_KIND}, tag_body, key) WHERE tag_body IS NOT NULL;
-ALTER TABLE tasks ADD person text;
-ALTER TABLE logs ADD person text;
-ALTER TABLE format ADD version_floor bigint NOT NULL DEFAULT 0, ADD probe bytea;
-UPDATE format SET version = 2;
-{_dumps.INDEXES_OF_FORMAT_2}
-"""
-_TO_FORMAT_3 = """
+_SCHEMA = f"""
+CREATE TABLE format (version integer NOT NULL, version_floor bigint NOT NULL, health_probe bytea);
+INSERT INTO format VALUES ({FORMAT_VERSION}, 0, NULL);
+CREATE TABLE versions (
+    key text COLLATE "C" PRIMARY KEY, kind text NOT NULL, version bigint NOT NULL, due float8);
+CREATE TABLE records (
+    key text COLLATE "C", name text COLLATE "C", version bigint NOT NULL, checksum bigint NOT NULL,
+    body bytea NOT NULL,
+    tag_body bytea GENERATED ALWAYS AS (CASE WHEN left(name, 4) = 'tag/' THEN body END) STORED,
+    CONSTRAINT records_by_name PRIMARY KEY (key, name));
+CREATE INDEX records_by_tag ON records (name, {_KIND}, tag_body, key) WHERE tag_body IS NOT NULL;
 CREATE TABLE sources (number bigserial PRIMARY KEY, key text COLLATE "C" NOT NULL UNIQUE);
 CREATE TABLE terms (
     source bigint, term integer, document bigint, at bigint NOT NULL,
     PRIMARY KEY (source, term, document));
-CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
-UPDATE format SET version = 3
+CREATE TABLE jobs (
+    key text COLLATE "C", id text COLLATE "C", kind text NOT NULL, body bytea NOT NULL, topic text,
+    created float8 NOT NULL, due float8, attempts integer NOT NULL, owner text, reason text,
+    person text, PRIMARY KEY (key, id));
+CREATE TABLE journal_rows (
+    seq bigserial PRIMARY KEY, journal text NOT NULL, at float8 NOT NULL, body bytea NOT NULL,
+    topic text, person text);
+CREATE TABLE leases (name text PRIMARY KEY, owner text NOT NULL, until float8 NOT NULL);
+{_dumps.INDEXES}
 """
+_LOCK_OLD_TABLES = """
+LOCK TABLE instar.machines, instar.tasks, instar.logs, instar.records, instar.locks, instar.format
+"""
+_SET_SEQ = "SELECT setval('instar.journal_rows_seq_seq', {})"
+
+
+def _despite_deadlocks(transaction: Callable[[], T]) -> T:
+    for _ in range(_DEADLOCK_TRIES - 1):
+        with suppress(Deadlock):
+            return transaction()
+    return transaction()
 
 
 class PostgresStore(SqlStore):
@@ -105,7 +103,7 @@ class PostgresStore(SqlStore):
             if self._read_only:
                 self.stored_format = stored_format
             elif stored_format < FORMAT_VERSION:
-                self._migrate()
+                _despite_deadlocks(self._migrate)
         except BaseException:
             self.close()
             raise
@@ -134,22 +132,22 @@ class PostgresStore(SqlStore):
             # A role may own the schema without being allowed to create one.
             if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'instar'").fetchall():
                 db.execute("CREATE SCHEMA instar")
-            if stored_format < FORMAT_VERSION:
-                for script in (_FORMAT_1, _TO_FORMAT_2, _TO_FORMAT_3)[stored_format:]:
-                    db.execute(script)
-                _dumps.upgrade_contents(db)
+            if not stored_format:
+                db.execute(_SCHEMA)
+            elif stored_format < FORMAT_VERSION:
+                db.execute(_LOCK_OLD_TABLES)
+                # Making a large topic's record takes a while between two statements.
+                db.execute("SET LOCAL idle_in_transaction_session_timeout = '600s'")
+                _dumps.migrate(db, stored_format, lambda: db.execute(_SCHEMA))
+                db.execute(_SET_SEQ.format("last_value") + " FROM instar.logs_seq_seq")
+                _dumps.drop_old_tables(db)
 
     def close(self) -> None:
         self._sessions.close()
         self._stop_listening()
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        for _ in range(_DEADLOCK_TRIES - 1):
-            try:
-                return self._commit(commits)
-            except Deadlock:
-                continue
-        return self._commit(commits)
+        return _despite_deadlocks(lambda: self._commit(commits))
 
     def _commit(self, commits: Sequence[Commit]) -> list[bool]:
         with self._writing() as db:
@@ -160,7 +158,7 @@ class PostgresStore(SqlStore):
                 # Rows are locked in one order, or two batches could wait for each other.
                 keys = [commit.key for commit in commits if commit.version]
                 db.execute(
-                    "SELECT FROM machines WHERE key = ANY(?) ORDER BY key FOR UPDATE", (keys,)
+                    "SELECT FROM versions WHERE key = ANY(?) ORDER BY key FOR UPDATE", (keys,)
                 )
             results = self._apply(db, commits)
             if any(map(self._concerns_others, commits)):
@@ -198,9 +196,9 @@ class PostgresStore(SqlStore):
 
     def fill(self, rows: Iterable[Dumped]) -> None:
         with self._writing() as db:
-            db.execute("LOCK TABLE instar.machines, instar.tasks, instar.logs")
+            db.execute("LOCK TABLE instar.versions, instar.jobs, instar.journal_rows")
             _dumps.fill(db, rows)
-            db.execute("SELECT setval('instar.logs_seq_seq', max(seq)) FROM logs")
+            db.execute(_SET_SEQ.format("max(seq)") + " FROM journal_rows")
 
     def _reading(self) -> AbstractContextManager[Session]:
         self._require_current_format()

@@ -18,7 +18,7 @@ from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
 from instar_proto.message import public_topic_id, topic_for
-from instar_proto.people import UNKNOWN, ForgetPerson, Person, TopicMachine, all_tagged, tag_for
+from instar_proto.people import ForgetPerson, Person, TopicMachine, all_tagged, tag_for
 from instar_proto.records import decode
 from instar_proto.runtime import Assembly
 from instar_proto.times import iso
@@ -98,7 +98,6 @@ def forget_person(
             erased.append(public_topic_id(topic))
         else:
             yield from tombstones.add(topic, person.messages[topic])
-            yield from _purge_unattributed_rows(assembly, topic)
             yield from _leave(assembly, person, topic)
             shared.append(public_topic_id(topic))
     yield from flow.publish(Purge(person=person_id))
@@ -157,13 +156,3 @@ def _is_named_after(topic: str, person_id: str) -> bool:
 def _leave(assembly: Assembly, person: Person, topic: str) -> Flow[None]:
     for machine in topic_machines(assembly):
         yield from flow.send(machine, topic, ForgetPerson(person))
-
-
-def _purge_unattributed_rows(assembly: Assembly, topic: str) -> Flow[None]:
-    """Format 1 did not say whom a review, an audit row or a released draft was about."""
-    rows: list[int] = []
-    for journal in assembly.journals:
-        found = yield from flow.entries(journal, journal.keep_entries, topic=topic, person=UNKNOWN)
-        rows += (row.seq for row in found)
-    if rows:
-        yield from flow.publish(Purge(rows=tuple(rows)))

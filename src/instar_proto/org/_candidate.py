@@ -87,7 +87,7 @@ def with_revised(candidate: Candidate, message_id: str, text: str) -> Candidate:
 
 
 def answers(candidate: Candidate, person: Person) -> bool:
-    """One that does not say whom it answers, as none of format 1 does, may answer anyone there."""
+    """One that does not say whom it answers may answer anyone there."""
     messages = person.messages.get(candidate.topic or "")
     if candidate.sender is not None or messages is None:
         return candidate.sender == person.id

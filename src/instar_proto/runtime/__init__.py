@@ -28,7 +28,6 @@ from instar_proto.runtime._store import (
     TagQuery,
     Work,
 )
-from instar_proto.runtime._upgrade import upgraded
 
 __all__ = [
     "FORMAT_VERSION",
@@ -58,5 +57,4 @@ __all__ = [
     "TagQuery",
     "Work",
     "decode_rows",
-    "upgraded",
 ]

@@ -254,17 +254,14 @@ class Stepper:
         except StoreError:
             damaged = replace(row, due=None, owner=None, reason="damaged")
             return TaskEnd(None, Commit(key=row.key, rescheduled=[damaged]))
-        if (kind := _kind(job.task)) != row.kind:  # Store format 1 had no addresses.
-            filed = replace(row, kind=kind, due=now, owner=None, attempts=row.attempts - 1)
-            return TaskEnd(None, Commit(key=row.key, finished=[row.id], tasks=[filed]))
         return self.failed(job, "crashed", now) if row.attempts > MAX_ATTEMPTS else job
 
     def prune(self, store: Store, now: float) -> None:
         """Apply each journal's retention. Undelivered notices last as long as their journal's."""
         for journal in self.assembly.journals:
             store.prune_log(journal.name, journal.keep_entries, now - journal.keep_days * DAY)
-        for kind in ("Notice", *(f"Notice:{address}" for address in ADDRESSES)):
-            store.prune_tasks(kind, now - NOTICES.keep_days * DAY)
+        for address in ADDRESSES:
+            store.prune_tasks(f"Notice:{address}", now - NOTICES.keep_days * DAY)
 
     @staticmethod
     def log_query(step: ReadJournal, now: float) -> LogQuery:

@@ -258,7 +258,7 @@ class Store(ABC):
 
     @abstractmethod
     def dump(self, write: Callable[[Dumped], None]) -> None:
-        """Pass on every key, task and row, as of one moment. Rows come in order of `seq`.
+        """Pass on every key, task and row, as of one moment. Keys are sorted, and rows by `seq`.
 
         Damaged keys are left out, and named by a `DamagedData` once all the rest has been passed.
         """

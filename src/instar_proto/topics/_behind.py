@@ -4,11 +4,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from instar_proto.machine import Effect, Event, Machine, Task
+from instar_proto.machine import Effect, Event, Machine, Notice, Task
 from instar_proto.message import public_topic_id
 from instar_proto.records import Records
 from instar_proto.times import iso
 from instar_proto.topics._state import TopicState
+
+_KEPT_FOR_GOOD = (
+    "Messages are now kept, redacted, until they are forgotten. To limit that, set `history_days`"
+    " under `[topics]`, or `history = 0` to keep only the last few turns."
+)
 
 
 class SetAside(Struct, frozen=True, rename="camel"):
@@ -134,11 +139,13 @@ class TopicsBehind(Machine):
             return []
         if isinstance(event, Retaining):
             old, new = self._limit.get("seconds"), event.seconds
+            if new == old:
+                return []
             if new is None:
-                self._limit.pop("seconds", None)
-            elif new != old:
-                self._limit["seconds"] = new
-            return [ApplyRetention()] if new is not None and (old is None or new < old) else []
+                del self._limit["seconds"]
+                return [Notice("messages-kept", _KEPT_FOR_GOOD)]
+            self._limit["seconds"] = new
+            return [ApplyRetention()] if old is None or new < old else []
         if isinstance(event, Unlisted):
             self._serials.pop(event.topic, None)
             return []

@@ -125,12 +125,6 @@ class Beliefs:
                 self.contested.add(kept.evidence.ref_id)
         for ref in self.refs.values():
             self._by_score.setdefault(ref.score, {})[ref.id] = ref
-            if ref.stated_at is None:
-                # Format 1 kept no dates on a ref. Its score stays as it was stored.
-                for _, past in self.replay(ref.id):
-                    ref.stated_at, ref.stated_by = past.stated_at, past.stated_by
-                    ref.holder = past.holder
-                    ref.retired_at = past.retired_at if ref.retired else None
 
     def add(
         self,

@@ -1,0 +1,30 @@
+"""A topic's part of the index, made anew from its records."""
+
+from contextlib import suppress
+
+from instar_proto._terms import codes_of
+from instar_proto.errors import DamagedData
+from instar_proto.history import Entry
+from instar_proto.history._passages import reindexed
+from instar_proto.machine import Index
+from instar_proto.migrations._bodies import Bodies
+from instar_proto.records import decode
+from instar_proto.topics._evidence import Ref
+from instar_proto.topics._state import Head
+
+
+def terms_in(topic: str, bodies: Bodies) -> list[Index]:
+    terms: list[Index] = []
+    for full_name, body in bodies.items():
+        table, _, name = full_name.partition("/")
+        with suppress(DamagedData):
+            if table == "message" and f"fleeting/{name}" not in bodies:
+                entry = decode(body, Entry)
+                terms += reindexed(entry.seq, "", entry.text)
+            elif table == "ref":
+                ref = decode(body, Ref)
+                at = max(ref.clock or 0, ref.retired_at or 0)
+                terms.append(Index(-ref.seq, codes_of(ref.text), at=int(at)))
+            elif table == "head" and (head := decode(body, Head)).active_at is not None:
+                terms.append(Index(0, codes_of(f"{topic} {head.title}"), at=int(head.active_at)))
+    return terms
