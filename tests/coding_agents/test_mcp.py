@@ -42,7 +42,7 @@ async def test_the_command_serves_on_stdio(models, tmp_path):
         command=COMMAND[0], args=arguments, cwd=tmp_path, env=dict(os.environ)
     )
     async with Client(server) as client:
-        assert len((await client.list_tools()).tools) == 8
+        assert len((await client.list_tools()).tools) == 10
         await use(client, "make_promise", text="Report on the import")
         briefing = (await use(client, "briefing"))["result"]
         assert all(part in briefing for part in ("Postgres", "Never force", "on the import"))

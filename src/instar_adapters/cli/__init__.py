@@ -13,6 +13,8 @@ _COMMANDS = {
         "show": "List a topic's items, or the topics",
         "briefing": "Print a topic's briefing",
         "search": "Find a topic's items that bear on some text",
+        "messages": "List a topic's newest messages",
+        "search-messages": "Find a topic's messages by their words",
         "pin": "Keep an item in every briefing",
         "unpin": "Let a pinned item fade again",
         "check": "Check a draft against a topic",
@@ -91,5 +93,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _help() -> str:
     lines = ["Usage: instar-proto COMMAND [--help]", "", "Keeps a chat agent coherent and safe."]
     for title, group in _COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:<15}{what}" for name, what in group.items())]
+        lines += ["", f"{title}:", *(f"  {name:<17}{what}" for name, what in group.items())]
     return "\n".join(lines)

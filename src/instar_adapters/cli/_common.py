@@ -68,7 +68,7 @@ DASHED_ARGUMENTS = {"ignore_unknown_options": True}
 
 # A command starts cold: within a turn's deadline it would never get to use the local embedder.
 _MODEL_LOAD_SECONDS = 60
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def new_app(summary: str | None = None) -> typer.Typer:
@@ -126,7 +126,8 @@ def warn(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    print(_CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text))
 
 
 def show_counts(done: str, counts: dict[str, int], as_json: bool) -> None:

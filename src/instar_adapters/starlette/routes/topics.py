@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 from starlette.responses import PlainTextResponse
 
 from instar_adapters.instar import Instar
@@ -20,6 +21,7 @@ from instar_proto.topics import (
     views,
 )
 from instar_proto.topics._arccheck import unchecked
+from instar_proto.topics._messages import MAX_MESSAGES, MessageView
 
 api = Api("topics", require=lambda instar: instar.topics.require_on())
 
@@ -49,6 +51,23 @@ class Focus(Struct, frozen=True):
 class Search(Struct, frozen=True):
     query: Annotated[str, Meta(min_length=1)]
     limit: Annotated[int, Meta(ge=1)] = 10
+
+
+class MessageSearch(Struct, frozen=True):
+    query: Text
+    limit: Annotated[int, Meta(ge=1, le=MAX_MESSAGES)] = 10
+
+
+class MessagePage(Struct, frozen=True):
+    """`before` is a message's `seq`. `refused` adds what a gate refused, which is for no agent."""
+
+    before: Annotated[int, Meta(ge=0)] | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_MESSAGES)] = 50
+    refused: bool = False
+
+
+class Messages(Struct, frozen=True):
+    messages: list[MessageView]
 
 
 class Telemetry(Struct, frozen=True, rename="camel"):
@@ -212,6 +231,18 @@ async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> Plai
 async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefList:
     """List the items that bear on some text, best first."""
     return await instar.topics.search(topic_id, query.query, limit=query.limit)
+
+
+@api.get(f"{_TOPIC}/messages")
+async def messages(instar: Instar, topic_id: TopicId, query: MessagePage) -> Messages:
+    """List the newest messages, redacted, oldest first."""
+    return Messages(await instar.topics.messages(topic_id, **asdict(query)))
+
+
+@api.get(f"{_TOPIC}/search-messages")
+async def search_messages(instar: Instar, topic_id: TopicId, query: MessageSearch) -> Messages:
+    """List the messages that bear on some text, best first."""
+    return Messages(await instar.topics.search_messages(topic_id, query.query, limit=query.limit))
 
 
 @api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"}, fails_open=_UNCHECKED)
