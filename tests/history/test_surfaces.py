@@ -97,7 +97,6 @@ def test_the_commands_list_search_and_print_safely(cli):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_mcp_gives_no_refused_word_and_no_other_topic():
     async with Instar.open(":memory:", config=GATED) as instar:
         await talk(instar)

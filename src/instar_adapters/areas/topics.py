@@ -124,6 +124,8 @@ class TopicsArea(Area):
         """
         if before is not None and (type(before) is not int or before < 0):
             raise UsageError("before must be the seq of a message")
+        if type(refused) is not bool:
+            raise UsageError("refused must be True or False")
         return await self._driver.run(messages(self._name(topic), before, _limit(limit), refused))
 
     async def search_messages(

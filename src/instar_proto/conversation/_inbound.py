@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from instar_proto import flow, hub, org, permissions
 from instar_proto.conversation._once import Answering
-from instar_proto.conversation._recall import briefing, is_gated, message_turn
+from instar_proto.conversation._recall import briefing, is_gated, message_turn, quoted_in
 from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.history import Verdict
 from instar_proto.machine import Log, Task
-from instar_proto.message import Message, as_quoted
+from instar_proto.message import Message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block
 from instar_proto.topics import Topic, events
@@ -84,7 +84,7 @@ def arrive(
     duplicate, overflow = receipt == "duplicate", receipt == "overflow"
     if answering and decision.deliver:
         yield from answering.acquire()  # After the briefing, its counts would cost a commit.
-    text, quoted, channel = "", as_quoted(message.replies_to), incoming.channel
+    text, quoted, channel = "", (yield from quoted_in(topic, message)), incoming.channel
     if decision.deliver and decision.is_stranger:
         text = yield from org.flows.briefing(config.org, channel)  # Nothing of the topic.
     elif decision.deliver:
@@ -183,6 +183,7 @@ def _through_gates(
 
 def _judge(config: "Config", incoming: Incoming) -> Flow[events.Heard]:
     topic, message = incoming.topic, replace(incoming.message, directed=incoming.directed)
+    message = replace(message, replies_to=(yield from quoted_in(topic, message)))
     decision = Verdict(is_evidence=message.author != "system", is_judged=True)
     effects: tuple[Log | Task[Any], ...] = ()
     # With no sender, a system message is the host's own. With one, it is another bot's.

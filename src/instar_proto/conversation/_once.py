@@ -72,8 +72,9 @@ class Answering:
         """What the sender was told when the message first came, if the record still has it."""
 
         def view(topic: Topic, _: float) -> str | None:
-            entry = topic.history.find(self.reply_id)
-            return (entry.text or entry.verdict.reply) if entry else None
+            asked, entry = map(topic.history.find, (self._message.id, self.reply_id))
+            is_theirs = asked is None or asked.sender == self._message.sender
+            return (entry.text or entry.verdict.reply) if entry and is_theirs else None
 
         with suppress(StoreError):
             return (yield from flow.read(Topic, self._topic, view, queued=True))

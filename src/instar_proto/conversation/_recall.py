@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 
 from instar_proto import beacon, flow, org, permissions, topics
 from instar_proto.conversation._calls import overtake
+from instar_proto.conversation._resent import STAND_IN
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.flow import Flow
 from instar_proto.history import Echoes, Entry, ForgetEchoes
 from instar_proto.machine import Purge
-from instar_proto.message import Message, scopes_for
+from instar_proto.message import Message, as_quoted, scopes_for
 from instar_proto.people import TopicMachine
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 T = TypeVar("T")
+
+_LOOKS_BACK = 100
 
 
 def is_gated(config: "Config", topic: str) -> bool:
@@ -64,6 +68,29 @@ def briefing(
     return "\n\n".join(part for part in parts if part)
 
 
+def quoted_in(topic: str, message: Message) -> Flow[Message | None]:
+    """What a message replies to, without its words if a gate refused them or has yet to say."""
+    if not (quoted := as_quoted(message.replies_to)):
+        return None
+
+    def is_refused(machine: Topic, _: float) -> bool:
+        history = machine.history
+        if quoted.id in history.places:
+            return True
+        entry = history.find(quoted.id or None) or next(
+            (e for e in islice(history.before(), _LOOKS_BACK) if e.text == quoted.text), None
+        )
+        if entry is None or not entry.is_refused:
+            return False
+        # Talk that was only not meant for the agent is another person's to point it to.
+        return entry.verdict.reason != "overheard" or entry.sender == message.sender
+
+    with suppress(StoreError):
+        if (yield from flow.read(Topic, topic, is_refused, queued=True)):
+            return replace(quoted, text=STAND_IN)
+    return quoted
+
+
 def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -> Flow[None]:
     """An edit passes the permission gate like a new message, and is never a hub command."""
 
@@ -83,11 +110,12 @@ def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -
 
 def _judged_edit(config: "Config", topic: str, first: Entry, edit: Message) -> Flow[Message | None]:
     """What to put in a message's place, if anything."""
-    if not (config.permissions.enabled and edit.author == "user" and first.verdict.is_kept):
+    edit = replace(edit, replies_to=(yield from quoted_in(topic, edit)))
+    sender = edit.sender or first.sender
+    is_outsider = edit.author == "user" or (edit.author == "system" and sender)
+    if not (config.permissions.enabled and is_outsider and first.verdict.is_kept):
         return edit
-    if not first.verdict.is_evidence:
-        return None
-    edit = replace(edit, sender=edit.sender or first.sender)
+    edit = replace(edit, sender=sender)
     judged = yield from permissions.judge(
         config.permissions, edit.sender, edit.text, directed=first.directed
     )
@@ -95,7 +123,8 @@ def _judged_edit(config: "Config", topic: str, first: Entry, edit: Message) -> F
         row = permissions.ledger_row(replace(judged.verdict, source="edit", topic=topic))
         yield from flow.publish(row)
     is_refused = judged.verdict.blocks and not judged.is_heard
-    if not judged.is_trusted or (is_refused and edit.sender != first.sender):
+    would_count = first.verdict.is_evidence and not judged.is_trusted
+    if would_count or (is_refused and edit.sender != first.sender):
         return None
     # If it is refused, the old words are gone, and the new ones do not count.
     return replace(edit, rank=judged.rank, text="" if is_refused else edit.text)

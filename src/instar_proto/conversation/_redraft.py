@@ -11,6 +11,7 @@ from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_re
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
 from instar_proto.conversation._outbound import Review
+from instar_proto.conversation._recall import quoted_in
 from instar_proto.conversation._recent import TurnContext, history
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
@@ -123,7 +124,7 @@ def _answer(
     topic, message = incoming.topic, incoming.message
     given = TurnContext(topic, message.sender, message.id, incoming.channel, message.text)
     given = replace(given, attempt_id=(yield from flow.new_id()), scopes=incoming.scopes)
-    given = replace(given, replies_to=message.replies_to)
+    given = replace(given, replies_to=(yield from quoted_in(topic, message)))
     if options.with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from history(config, topic, message.id)))
     drafts = Drafts(assembly, config, given, inbound, options.evidence, options.metadata)

@@ -74,12 +74,14 @@ def search(topic: str, query: str, limit: int) -> Flow[list[Found]]:
         scores, best = candidates(postings, weights), dict[int, int]()
         for number in sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True):
             best.setdefault(number // PASSAGES, number % PASSAGES)
-            if len(best) >= limit + _SPARE_CANDIDATES:
+        found: list[Found] = []
+        seqs, enough = list(best), limit + _SPARE_CANDIDATES
+        for place, seq in enumerate(seqs):  # However many were refused, they crowd out none.
+            if len(found) == enough:
                 break
-        history.fetch(best)
-        found = []
-        for entry in filter(None, map(history.get, best)):
-            if history.is_kept(entry, now) and not entry.is_refused:
+            if place % enough == 0:
+                history.fetch(seqs[place : place + enough])
+            if (entry := history.get(seq)) and history.is_kept(entry, now) and not entry.is_refused:
                 for start, end in passages(entry.text)[best[entry.seq] :][:1]:
                     weight = score(terms_of(entry.text[start:end]), weights)
                     found.append(Found(entry, start, end, weight))

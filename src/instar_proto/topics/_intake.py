@@ -94,8 +94,8 @@ class Intake:
             history.add(entry := replace(entry, text=""))
             history.drop(entry)
             return "duplicate"
-        if answered:
-            history.note_sent(answered.seq, entry.text)
+        if message.author == "agent" and (asked := answered or history.find(head.answering)):
+            history.note_sent(asked.seq, entry.text)
         self._state.note_scopes(entry.scopes if heard.verdict.is_kept else ())
         is_evidence = entry.message.author != "system" and heard.verdict.is_kept
         if is_evidence and self._settings.enabled:

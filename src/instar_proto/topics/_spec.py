@@ -25,6 +25,13 @@ def _retain(seconds: float) -> flow.Flow[None]:
     return flow.send(TopicsBehind, "", Retaining(None if seconds == inf else seconds))
 
 
+# Also with topics off, as what they stored while on is still there.
+_RETENTION = AreaSpec[TopicSettings](
+    name="retention",
+    tasks={ApplyRetention: lambda _, task: reading.tick_all()},
+    on_start=lambda settings: _retain(settings.retention().seconds),
+)
+
 SPEC = AreaSpec[TopicSettings](
     name="topics",
     is_on=lambda settings: settings.enabled,
@@ -36,9 +43,8 @@ SPEC = AreaSpec[TopicSettings](
         ListBehind: lambda _, task: reading.list_behind(task),
         WarnScope: lambda _, task: flow.send(Topic, task.scope, StalledElsewhere()),
         EmbedItems: lambda _, task: embed_items(task.topic),
-        ApplyRetention: lambda _, task: reading.tick_all(),
     },
     while_off=(Topic,),
-    on_start=lambda settings: _retain(settings.retention().seconds),
+    parts=(_RETENTION,),
     on_forget=lambda _, topic: flow.send(TopicsBehind, "", Unlisted(topic)),
 )

@@ -227,7 +227,7 @@ class Topic(Recorded):
             case Claim(reply_id):
                 return (f"id/{reply_id}",)
             case events.Heard(message, answers=answers):
-                ids = (message.id, answers)
+                ids = (message.id, answers or self.state.head.answering)
             case events.Edited(message):
                 ids = (message.id,)
             case events.Arrived(message_id) | events.Deleted(message_id):
