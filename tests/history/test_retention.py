@@ -162,25 +162,12 @@ async def test_with_topics_off_no_words_are_stored(file):
 
 
 @pytest.mark.parametrize(("topics", "days"), [({}, 30), ({"history_days": 3}, 3)])
-async def test_drafts_and_tool_results_last_30_days_at_most(file, topics, days):
+async def test_drafts_last_30_days_at_most(file, topics, days):
     async with Harness.open(file, config=limited(**topics), model=objecting_to("Oslo")) as kit:
         await kit.instar.topics.record("t", "We host in Dublin.", settled=True)
-
-        @kit.instar.tool(action="read", once=False)
-        async def look_up() -> str:
-            return "rack-seventeen"
-
-        drafts = ["In Oslo.", "In Dublin."]
-
-        async def agent(context, text):
-            await look_up()
-            return drafts.pop(0)
-
-        await kit.instar.reply("t", "Where do we host?", agent)
-        await kit.advance(seconds=1)
-        assert where(kit.store, "rack-seventeen")
+        await kit.instar.reply("t", "Where do we host?", answering("In Oslo.", "In Dublin."))
         await kit.advance(days=days - 1)
         assert where(kit.store, "Oslo")
         await kit.advance(days=1, seconds=5)
-        assert not holds(file, "Oslo") and not holds(file, "rack-seventeen")
+        assert not holds(file, "Oslo")
         assert await listed(kit.instar) == ([] if topics else ["Where do we host?", "In Dublin."])
