@@ -41,22 +41,27 @@ class Table(MutableMapping[str, V]):
     The order of rows does not survive a restore: put a sequence number in those that need one.
     """
 
-    __slots__ = ("_watchers", "changed", "rows")  # Each topic in memory has about twenty.
+    __slots__ = ("changed", "rows", "watchers")  # Each topic in memory has about twenty.
 
     def __init__(self, rows: dict[str, V]) -> None:
         self.rows = rows
         """For reading only, where a method call is too slow."""
         self.changed: dict[str, None] = {}
-        self._watchers: tuple[set[str], ...] = ()
+        self.watchers: tuple[set[str], ...] = ()
 
     def watch(self) -> set[str]:
         """The rows' names, and from now on that of each row that changes, for an index to drain."""
-        self._watchers += (set(self.rows),)
-        return self._watchers[-1]
+        self.watchers += (set(self.rows),)
+        return self.watchers[-1]
 
-    def restart(self, rows: dict[str, V]) -> None:
-        """For `Records.catch_up`. Those who watched belonged to the machine that is replaced."""
-        self.rows, self._watchers = rows, ()
+    def arrive(self, name: str, row: V | None) -> None:
+        """For `Records.catch_up`: a row as the store has it, so that there is nothing to save."""
+        if row is None:
+            self.rows.pop(name, None)
+        else:
+            self.rows[name] = row
+        for names in self.watchers:
+            names.add(name)
 
     def __getitem__(self, name: str) -> V:
         return self.rows[name]
@@ -64,13 +69,13 @@ class Table(MutableMapping[str, V]):
     def __setitem__(self, name: str, row: V) -> None:
         self.rows[name] = row
         self.changed[name] = None
-        for names in self._watchers:
+        for names in self.watchers:
             names.add(name)
 
     def __delitem__(self, name: str) -> None:
         del self.rows[name]
         self.changed[name] = None
-        for names in self._watchers:
+        for names in self.watchers:
             names.add(name)
 
     def __contains__(self, name: object) -> bool:
@@ -84,7 +89,7 @@ class Table(MutableMapping[str, V]):
 
     def clear(self) -> None:
         self.changed.update(dict.fromkeys(self.rows))
-        for names in self._watchers:
+        for names in self.watchers:
             names.update(self.rows)
         self.rows.clear()
 
@@ -155,6 +160,7 @@ class Records:
         self._saved: dict[str, dict[str, bytes]] = {}
         self._tables: dict[str, Table[Any]] = {}
         self._row_types: dict[str, type] = {}
+        self._derived: dict[type, Any] = {}
         self._head: object = None
         self._head_body = b"null"
         self._fetch = fetch
@@ -184,6 +190,16 @@ class Records:
         if name not in self._tables:
             self._tables[name] = Lookup(self._decoded(name, row_type), partial(self._load, name))
         return self._tables[name]
+
+    def derived(self, kind: type[V], *args: Any) -> V:
+        """`kind(*args)`, or the one that an earlier machine on these records made.
+
+        It is for what costs much to build, and follows its tables by `watch`. It is made afresh
+        once one of those has lost a row in the store, or has had a change taken back.
+        """
+        if kind not in self._derived:
+            self._derived[kind] = kind(*args)
+        return cast("V", self._derived[kind])
 
     @property
     def tags(self) -> Table[str]:
@@ -252,23 +268,46 @@ class Records:
                 if isinstance(table, Lookup) and not table.changed:
                     self._let_go(table)
 
-    def catch_up(self, records: Mapping[str, bytes | None]) -> None:
-        """For a host: take `Changes.records`. The machine must then be made from these afresh."""
-        earlier, self._saved = self._saved, {}
-        earlier.setdefault(_HEAD, {"": self._head_body})
-        kept: dict[str, dict[str, Any]] = {prefix: {} for prefix in self._tables}
-        for full_name, body in records.items():
-            prefix, _, name = full_name.partition("/")
-            if prefix not in kept:
-                self._saved.setdefault(prefix, {})[name] = body or earlier[prefix][name]
-            elif body is not None:
-                kept[prefix][name] = decode(body, self._row_types[prefix])
-            elif name in self._tables[prefix].rows:
-                kept[prefix][name] = self._tables[prefix].rows[name]
-        for prefix, table in self._tables.items():
+    def catch_up(
+        self,
+        records: Mapping[str, bytes | None],
+        listed: Collection[str] | None,
+        reverted: Mapping[str, bytes | None],
+    ) -> None:
+        """For a host: take a `Changes`. The machine must then be made from these afresh.
+
+        `reverted` has the stored body, if any, of each record whose change was never committed.
+        """
+        self._saved.setdefault(_HEAD, {"": self._head_body})
+        for table in self._tables.values():
             if isinstance(table, Lookup):
                 self._let_go(table)
-            table.restart(kept[prefix])
+        for full_name, body in reverted.items():
+            self._take(full_name, body)
+        listed = [*self._tables, *self._saved] if listed is None else listed
+        for prefix in listed:
+            held = self._tables[prefix].rows if prefix in self._tables else self._saved.get(prefix)
+            for full_name in [_HEAD if prefix == _HEAD else f"{prefix}/{n}" for n in held or ()]:
+                if full_name not in records:
+                    self._take(full_name, None)
+        for full_name, body in records.items():
+            if body is not None:
+                self._take(full_name, body)
+        undone = {*listed, *(name.partition("/")[0] for name in reverted)}
+        if any(self._tables[prefix].watchers for prefix in undone.intersection(self._tables)):
+            self._derived.clear()
+            for table in self._tables.values():
+                table.watchers = ()
+
+    def _take(self, full_name: str, body: bytes | None) -> None:
+        prefix, _, name = full_name.partition("/")
+        if prefix in self._tables:
+            row = None if body is None else decode(body, self._row_types[prefix])
+            self._tables[prefix].arrive(name, row)
+        elif body is None:
+            self._saved.get(prefix, {}).pop(name, None)
+        else:
+            self._saved.setdefault(prefix, {})[name] = body
 
     def _decoded(self, table: str, row_type: type[V]) -> dict[str, V]:
         self._row_types[table] = row_type

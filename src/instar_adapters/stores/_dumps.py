@@ -21,6 +21,7 @@ INSERT_TASK = f"INSERT INTO jobs ({TASK}) VALUES {marks(11)} ON CONFLICT DO NOTH
 _ROWS_AT_ONCE = 100
 
 INDEXES = """
+CREATE INDEX records_by_version ON records (key, version);
 CREATE INDEX versions_due ON versions (kind, due);
 CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
 CREATE INDEX jobs_due ON jobs (kind, due);

@@ -12,6 +12,11 @@ from instar_proto.runtime import Changes, Commit, Snapshot
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 64
+_NOTE_DELETION = (
+    "INSERT INTO deletions VALUES (?, ?, ?)"
+    " ON CONFLICT (key, prefix) DO UPDATE SET version = excluded.version"
+)
+"""It names only the table: a deleted record's own name may be something to forget."""
 
 
 class Cursor(Protocol):
@@ -38,30 +43,54 @@ def snapshot(db: Connection, key: str) -> Snapshot:
 
 
 def changes(db: Connection, key: str, since: int, without: Collection[str]) -> Changes:
-    sql, ranges = _changes_query(frozenset(without))
-    parameters: list[object] = [key]
-    for bounds in ranges:
-        parameters += (since, key, *bounds)
+    if since:
+        return _changes_since(db, key, since, without)
+    sql, ranges = _whole_query(frozenset(without))
+    parameters = [key, *(value for bounds in ranges for value in (key, *bounds))]
     current, due = 0, None
     records: dict[str, bytes | None] = {}
     for name, body, number, its_due in db.execute(sql, parameters).fetchall():
         if name is None:
             current, due = number, its_due
         elif name not in without:  # A record with a table's bare name lies outside its range.
-            is_known = since and body is None
-            records[name] = None if is_known else checked(key, name, body, number)
-    if since > current and records:  # The store has been put back to an earlier state.
-        return changes(db, key, 0, without)
+            records[name] = checked(key, name, body, number)
     return Changes(current, due, records)
 
 
+def _changes_since(db: Connection, key: str, since: int, without: Collection[str]) -> Changes:
+    ranges = [bound for table in without for bound in (f"{table}/", f"{table}0")]
+    parameters = (key, key, since, *ranges, *(key, since, "/", *without) * 2, key)
+    rows = db.execute(_since_query(len(without)), parameters).fetchall()
+    parts: list[list[Any]] = [[], [], [], [], []]
+    for part, *row in rows:
+        parts[part].append(row)
+    head, [[_, _, oldest, _]], written, listed, named = parts
+    if not (head and oldest) or not oldest <= since <= head[0][2]:
+        return changes(db, key, 0, without)  # It was erased, or put back to an earlier state.
+    records: dict[str, bytes | None] = {row[0]: None for row in named}
+    records |= {name: checked(key, name, body, checksum) for name, body, checksum, _ in written}
+    records = {n: body for n, body in records.items() if n.partition("/")[0] not in without}
+    return Changes(head[0][2], head[0][3], records, {row[0] for row in listed})
+
+
 @lru_cache(64)
-def _changes_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]:
+def _since_query(left_out: int) -> str:
+    """One statement, so that all is of one moment. Each row begins with its part's number."""
+    lost = f"d.key = ? AND d.version > ? AND prefix NOT IN {marks(left_out + 1)}"
+    return f"""
+        SELECT 0, NULL, NULL, version, due FROM versions WHERE key = ?
+        UNION ALL SELECT 2, name, body, checksum, NULL FROM records WHERE key = ? AND version > ?
+            {" AND (name >= ? AND name < ?) IS NOT TRUE" * left_out}
+        UNION ALL SELECT 3, prefix, NULL, NULL, NULL FROM deletions AS d WHERE {lost}
+        UNION ALL SELECT 4, name, NULL, NULL, NULL FROM deletions AS d CROSS JOIN records AS r
+            WHERE {lost} AND r.key = d.key AND name >= prefix AND name < prefix || '0'
+        UNION ALL SELECT 1, NULL, NULL, min(version), NULL FROM records WHERE key = ?"""
+
+
+@lru_cache(64)
+def _whole_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]:
     """One statement, so that all is of one moment, over the ranges between the tables left out."""
-    part = (
-        " UNION ALL SELECT name, CASE WHEN version > ? THEN body END, checksum, NULL"
-        " FROM records WHERE key = ? AND name >= ?"
-    )
+    part = " UNION ALL SELECT name, body, checksum, NULL FROM records WHERE key = ? AND name >= ?"
     ranges: list[tuple[str, ...]] = []
     start = ""
     for prefix in sorted(f"{table}/" for table in without):
@@ -112,6 +141,8 @@ def write(db: Connection, written: Iterable[tuple[str, int, Mapping[str, bytes |
         for names in batches(gone):
             sql = f"DELETE FROM records WHERE key = ? AND name IN {marks(len(names))}"
             db.execute(sql, (key, *names))
+        for prefix in sorted({name.partition("/")[0] for name in gone}):
+            db.execute(_NOTE_DELETION, (key, prefix, at_version))
     for rows in batches(list(kept.values())):
         db.execute(_upsert(len(rows)), list(chain.from_iterable(rows)))
 
@@ -130,7 +161,7 @@ def erase(db: Connection, key: str) -> None:
     db.execute("UPDATE versions SET due = NULL WHERE key = ?", (key,))
     if last := version(db, key):
         db.execute("UPDATE format SET version_floor = ? WHERE version_floor < ?", (last, last))
-    for table in ("records", "jobs", "versions"):
+    for table in ("records", "deletions", "jobs", "versions"):
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
 
 

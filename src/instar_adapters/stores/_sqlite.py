@@ -22,6 +22,7 @@ _SCRUB_SECONDS = 0.1
 _LAST_SCRUB_SECONDS = 3.0
 _IS_TAG = "substr(name, 1, 4) = 'tag/'"
 _KIND = "substr(key, 1, instr(key, '/') - 1)"
+# `records` has a rowid, as otherwise each row of over a kilobyte would take a page of its own.
 _SCHEMA = f"""
 CREATE TABLE format (version_floor INTEGER NOT NULL, health_probe BLOB);
 INSERT INTO format VALUES (0, NULL);
@@ -29,8 +30,10 @@ CREATE TABLE versions (
     key TEXT PRIMARY KEY, kind TEXT NOT NULL, version INTEGER NOT NULL, due REAL) WITHOUT ROWID;
 CREATE TABLE records (
     key TEXT, name TEXT, version INTEGER NOT NULL, checksum INTEGER NOT NULL, body BLOB NOT NULL,
-    PRIMARY KEY (key, name)) WITHOUT ROWID;
+    PRIMARY KEY (key, name));
 CREATE INDEX records_by_tag ON records (name, {_KIND}, body, key) WHERE {_IS_TAG};
+CREATE TABLE deletions (
+    key TEXT, prefix TEXT, version INTEGER NOT NULL, PRIMARY KEY (key, prefix)) WITHOUT ROWID;
 CREATE TABLE sources (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
 CREATE TABLE terms (
     source INTEGER, term INTEGER, document INTEGER, at INTEGER NOT NULL,

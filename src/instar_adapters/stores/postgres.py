@@ -46,6 +46,9 @@ CREATE TABLE records (
     tag_body bytea GENERATED ALWAYS AS (CASE WHEN left(name, 4) = 'tag/' THEN body END) STORED,
     CONSTRAINT records_by_name PRIMARY KEY (key, name));
 CREATE INDEX records_by_tag ON records (name, {_KIND}, tag_body, key) WHERE tag_body IS NOT NULL;
+CREATE TABLE deletions (
+    key text COLLATE "C", prefix text COLLATE "C", version bigint NOT NULL,
+    PRIMARY KEY (key, prefix));
 CREATE TABLE sources (number bigserial PRIMARY KEY, key text COLLATE "C" NOT NULL UNIQUE);
 CREATE TABLE terms (
     source bigint, term integer, document bigint, at bigint NOT NULL,

@@ -46,6 +46,10 @@ def _bodies(store: Store, query: LogQuery) -> list[bytes]:
     return [row.body for row in store.log(query)]
 
 
+def _is_listed(name: str, changes: Changes) -> bool:
+    return changes.listed is None or name.partition("/")[0] in changes.listed
+
+
 def _write(store: Store, key: str, records: dict[str, bytes | None]) -> int:
     assert store.commit([Commit(key=key, version=store.version(key), records=records)]) == [True]
     return store.version(key)
@@ -77,14 +81,17 @@ class StoreSuite:
         for since in (0, 1, 99):
             found = store.changes("a/1", since)
             have = known if since == 1 else {}
-            records = {name: body or have[name] for name, body in found.records.items()}
+            records = {n: body for n, body in have.items() if not _is_listed(n, found)}
+            records |= {name: body or have[name] for name, body in found.records.items()}
             assert Snapshot(found.version, found.due, records) == store.load("a/1")
 
-    def test_changes_leave_out_the_bodies_that_the_reader_has(self, store: Store) -> None:
-        _write(store, "a/1", {"head": b"1", "x/1": b"2"})
-        _write(store, "a/1", {"head": b"3"})
-        assert store.changes("a/1", 1).records == {"head": b"3", "x/1": None}
-        assert store.changes("a/1", 2).records == {"head": None, "x/1": None}
+    def test_changes_name_an_old_record_only_if_its_table_has_lost_one(self, store: Store) -> None:
+        _write(store, "a/1", dict.fromkeys(["head", "x/1", "y/1", "y/2", "z/1", "z/2"], b"1"))
+        _write(store, "a/1", {"head": b"2", "y/2": None, "z/2": None, "z/3": b"3"})
+        found = store.changes("a/1", 1, ["z"])
+        assert (found.records, {*(found.listed or ())}) == ({"head": b"2", "y/1": None}, {"y"})
+        found = store.changes("a/1", 2)
+        assert not (found.records or found.listed or found.listed is None)
 
     def test_changes_leave_out_whole_tables_and_not_their_neighbours(self, store: Store) -> None:
         kept = ["head", "m-/1", "m.", "m0", "m0/1", "mm/1", "z/\U0001f600", "é/1"]
@@ -120,7 +127,7 @@ class StoreSuite:
         assert (store.load("a/1").records, store.tagged(TagQuery("a", "t", 9))) == ({}, [])
         assert store.commit([Commit(key="a/1", version=last)]) == [False]
         assert _write(store, "a/1", {"x": b"3"}) > last
-        assert store.changes("a/1", last).records == {"x": b"3"}
+        assert store.changes("a/1", last) == Changes(store.version("a/1"), None, {"x": b"3"})
         assert store.load("a/2") == Snapshot(1, None, {"x": b"kept"})
 
     def test_an_erased_key_leaves_no_name_timer_or_task(self, store: Store) -> None:

@@ -1,12 +1,12 @@
 """A process's copies of stored machines: what they lack, what they owe, and which may go."""
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from instar_proto.errors import UsageError
 from instar_proto.machine import Effect, Event, Index, Log, Machine, Reply
-from instar_proto.records import Fetch
+from instar_proto.records import Fetch, Records
 from instar_proto.runtime._scheduler import Run
 from instar_proto.runtime._steps import Hosted, Plan, Stepper
 from instar_proto.runtime._store import Changes, Commit, Snapshot
@@ -14,6 +14,14 @@ from instar_proto.runtime._store import Changes, Commit, Snapshot
 _CACHE_BYTES = 24 * 1024 * 1024
 _BYTES_A_KEY = 512
 """Both are in stored bytes, which take several times as much in memory."""
+
+
+class Earlier(NamedTuple):
+    """Records that are as the store had them at `version`, but for those named in `unsaved`."""
+
+    records: Records
+    version: int
+    unsaved: list[str]
 
 
 class Copy:
@@ -37,19 +45,30 @@ class Copy:
         self._fetch = fetch
         self._replayed = 0
         self._held: list[Effect] = []
+        self.earlier: Earlier | None = None
+        """With no machine, what the last one left."""
 
-    @property
-    def since(self) -> int:
-        """The version from which changed rows are enough to catch up."""
-        return self.hosted.version if self.hosted and not self._replayed else 0
+    def outdate(self, refused: Commit | None = None) -> None:
+        """As `discard`, for a machine that is sound: its records are kept, to be caught up."""
+        if (hosted := self.hosted) is None:
+            return
+        self.discard()
+        records, version = hosted.machine.records, hosted.version
+        names = [*records.take_changes(), *(refused.records if refused else ())]
+        if refused and refused.version is not None:
+            version = refused.version
+        unsaved = [name for name in names if name.partition("/")[0] not in self.looked_up]
+        self.earlier = Earlier(records, version, unsaved) if version else None
 
-    def catch_up(self, changes: Changes) -> None:
-        """Take what `Store.changes` gave for `since`."""
-        if self.hosted and self.since and changes.version:
-            records = self.hosted.machine.records
+    def catch_up(self, changes: Changes, found: Mapping[str, bytes]) -> None:
+        """Take what `Store.changes` gave, and what was `found` of `earlier.unsaved` before that."""
+        if (earlier := self.earlier) and changes.version:
             self.discard()
-            records.catch_up(changes.records)
-            self.hosted = self._stepper.host(self.key, records, changes.version, changes.due)
+            reverted = {name: found.get(name) for name in earlier.unsaved}
+            earlier.records.catch_up(changes.records, changes.listed, reverted)
+            self.hosted = self._stepper.host(
+                self.key, earlier.records, changes.version, changes.due
+            )
         else:
             bodies = {name: body for name, body in changes.records.items() if body is not None}
             self.load(Snapshot(changes.version, changes.due, bodies), is_whole=False)
@@ -62,7 +81,7 @@ class Copy:
 
     def discard(self) -> None:
         """The machine no longer matches the store. What was posted is handled again later."""
-        self.hosted, self._replayed, self._held = None, 0, []
+        self.hosted, self.earlier, self._replayed, self._held = None, None, 0, []
 
     @property
     def machine(self) -> Machine:
@@ -104,7 +123,7 @@ class Copy:
     def step(self, event: Event[Any] | None, now: float, base: Commit | None = None) -> Plan:
         """Plan the commit of an event, if any, and of all that were posted before it.
 
-        Follow it with `committed` or, if the commit fails or conflicts, with `discard`.
+        Follow it with `committed` or else, as its commit was not made, with `outdate`.
         """
         assert self.machine and self.hosted
         effects = [] if event is None else self._handle(event, now)

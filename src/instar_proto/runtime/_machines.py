@@ -265,7 +265,7 @@ class Machines:
         finally:
             copy.is_ahead = False
             if not is_applied:
-                copy.discard()
+                copy.outdate(commit)
 
     def _stepped(self, hosted: Hosted, event: Event[Any], plan: Plan) -> None:
         for observer in self.observers:
@@ -279,6 +279,17 @@ class Machines:
         """False if it is not, or if to know would mean waiting."""
         hosted = copy.hosted
         return bool(hosted and (is_checked or self._version_now(copy.key) == hosted.version))
+
+    def _catch_up(self, copy: Copy) -> Process[None]:
+        copy.outdate()
+        since, unsaved = copy.earlier[1:] if copy.earlier else (0, [])
+        # In this order: a record that is written between the two calls is among the changes.
+        found = self._store.look_up_now(copy.key, unsaved) if unsaved else {}
+        if found is None:
+            found = yield from self.call(self._store.look_up, copy.key, unsaved)
+        changes = yield from self.call(self._store.changes, copy.key, since, copy.looked_up)
+        copy.catch_up(changes, found)
+        self.copies.weigh(copy)
 
     def _with_rows(
         self,
@@ -298,8 +309,7 @@ class Machines:
         for _ in range(_MAX_LOOKUPS):
             # Work that lacked a row may have left the copy half changed, and so discarded.
             if not (copy.hosted and is_checked):
-                copy.catch_up((yield from call(store.changes, key, copy.since, copy.looked_up)))
-                self.copies.weigh(copy)
+                yield from self._catch_up(copy)
                 is_checked = True
             if names := copy.lacking(event, wanted):
                 found = yield from call(store.look_up, key, names)

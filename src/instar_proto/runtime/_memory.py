@@ -144,6 +144,8 @@ class MemoryStore(Store):
         self._version_floor = 0
         self._records: dict[str, dict[str, dict[str, tuple[int, bytes]]]] = {}
         """By key, table and name: the version that wrote it, and the body."""
+        self._deletions: dict[str, dict[str, int]] = {}
+        """By key and table, the version that last deleted a record."""
         self._tags: dict[tuple[str, str], list[tuple[bytes, str]]] = {}
         self._tasks_about: dict[_Subject, dict[tuple[str, str], None]] = {}
         self._tasks: dict[tuple[str, str], StoredTask] = {}
@@ -169,14 +171,18 @@ class MemoryStore(Store):
         return self._versions.get(key, 0)
 
     def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
-        version = self.version(key)
+        version, due = self.version(key), self._key_times.due.get((key, ""))
+        tables = {p: table for p, table in self._records.get(key, {}).items() if p not in without}
+        rows = [(prefix, *row) for prefix, table in tables.items() for row in table.items()]
+        if since > version or all(written > since for _, _, (written, _) in rows):
+            return Changes(version, due, {name: body for _, name, (_, body) in rows})
+        listed = {prefix for prefix in tables if self._deletions[key].get(prefix, 0) > since}
         records = {
-            name: None if written <= since <= version else body
-            for prefix, table in self._records.get(key, {}).items()
-            if prefix not in without
-            for name, (written, body) in table.items()
+            name: body if written > since else None
+            for prefix, name, (written, body) in rows
+            if written > since or prefix in listed
         }
-        return Changes(version, self._key_times.due.get((key, "")), records)
+        return Changes(version, due, records, listed)
 
     def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
         tables = self._records.get(key, {})
@@ -203,7 +209,7 @@ class MemoryStore(Store):
         self._terms.change(key, [Index(None)])
         self._version_floor = max(self._version_floor, self._versions.pop(key, 0))
         self._write(key, 0, dict.fromkeys(self._records.get(key, {}).get("tag", ())))
-        del self._records[key]
+        del self._records[key], self._deletions[key]
         self._set_due(key, None)
         self._drop([name for name in self._tasks if name[0] == key])
 
@@ -242,7 +248,7 @@ class MemoryStore(Store):
         return True
 
     def _write(self, key: str, version: int, records: Mapping[str, bytes | None]) -> None:
-        tables = self._records.setdefault(key, {})
+        tables, deletions = self._records.setdefault(key, {}), self._deletions.setdefault(key, {})
         for name, body in records.items():
             table = tables.setdefault(name.partition("/")[0], {})
             if name.startswith("tag/"):
@@ -256,6 +262,7 @@ class MemoryStore(Store):
                     del self._tags[tag]
             if body is None:
                 table.pop(name, None)
+                deletions[name.partition("/")[0]] = version
             else:
                 table[name] = (version, body)
 

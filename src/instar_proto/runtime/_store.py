@@ -122,7 +122,9 @@ class Changes(Struct, frozen=True):
     version: int
     due: float | None
     records: dict[str, bytes | None]
-    """Each record that it has now. None stands for a body that the reader has already."""
+    """Each that has been written since. None stands for a body that the reader has already."""
+    listed: Collection[str] | None = None
+    """The tables that may have lost a record, all of whose records are named. None means all."""
 
 
 class TagQuery(Struct, frozen=True):
@@ -170,7 +172,10 @@ class Store(ABC):
 
     @abstractmethod
     def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
-        """What a reader of version `since` lacks. The tables in `without` are not even walked."""
+        """What a reader of version `since` lacks. It costs what has changed, not the key's size.
+
+        The tables in `without` are left out.
+        """
 
     @abstractmethod
     def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:

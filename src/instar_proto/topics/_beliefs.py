@@ -8,7 +8,7 @@ Only a user can lift a ref to `authoritative`, and only a user can hold off its 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from math import inf
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +33,8 @@ from instar_proto.topics._index import RefIndex
 from instar_proto.topics.settings import EvidenceKind, TopicSettings
 
 Tier = Literal["observation", "tentative", "authoritative"]
+
+_Row = TypeVar("_Row", Ref, Kept)
 
 AUTHORITATIVE = 0.70 - 1e-9
 TENTATIVE = 0.30 - 1e-9
@@ -88,6 +90,13 @@ def _rates(days: Mapping[RefKind, tuple[float, float]]) -> dict[RefKind, tuple[f
 _DECAY = _rates(_DECAY_DAYS)
 
 
+def _drained(names: set[str], rows: Mapping[str, _Row]) -> list[_Row]:
+    """The rows that a watcher names, in the order of their making."""
+    found = sorted((rows[name] for name in names if name in rows), key=lambda row: row.seq)
+    names.clear()
+    return found
+
+
 class Beliefs:
     """One topic's refs and their evidence."""
 
@@ -99,7 +108,6 @@ class Beliefs:
     ) -> None:
         self._settings = settings = settings or TopicSettings()
         records = records or Records()
-        self._counts = Counter() if counts is None else counts
         self._weights = WEIGHTS | settings.weights if settings.weights else WEIGHTS
         self._decay = _rates(_DECAY_DAYS | settings.decay) if settings.decay else _DECAY
         self._refs = records.table("ref", Ref)
@@ -108,23 +116,42 @@ class Beliefs:
         self._people = People(records)
         self.index = RefIndex(self._refs)
 
-        self.refs = {ref.id: ref for ref in sorted(self._refs.rows.values(), key=lambda r: r.seq)}
+        self.refs: dict[str, Ref] = {}
         """By id, in creation order. For reading only."""
-        self._by_text = {comparable(ref.text): ref for ref in self.refs.values()}
+        self._by_text: dict[str, Ref] = {}
         self._by_score: dict[int, dict[str, Ref]] = {}
-        self._evidence: dict[str, dict[str, Kept]] = {ref_id: {} for ref_id in self.refs}
-        self._by_short_id = {ref.short_id: ref.id for ref in self.refs.values()}
+        self._evidence: dict[str, dict[str, Kept]] = {}
+        self._by_short_id: dict[str, str] = {}
         self._issued = records.table("issued", int)
-        self._seq = max([self._issued.get("seq", 0), *(ref.seq for ref in self.refs.values())])
-        self.contested = {ref.id for ref in self.refs.values() if ref.is_rival}
+        self._seq = self._issued.get("seq", 0)
+        self.contested: set[str] = set()
         """The refs that are or have been in a dispute."""
-        for kept in sorted(self._kept.rows.values(), key=lambda kept: kept.seq):
-            self._evidence[kept.evidence.ref_id][kept.evidence.message_id] = kept
+        self._new_refs, self._new_kept = self._refs.watch(), self._kept.watch()
+        self.catch_up(Counter() if counts is None else counts)
+
+    def catch_up(self, counts: Counter[str]) -> None:
+        """Take in the rows that have come from the store, and count in `counts` from now on."""
+        self._counts = counts
+        self._seq = max(self._seq, self._issued.get("seq", 0))
+        for ref in _drained(self._new_refs, self._refs.rows):
+            if old := self.refs.get(ref.id):
+                del self._by_score[old.score][ref.id]
+            self.refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
+            if self._by_text.setdefault(text := comparable(ref.text), ref).seq <= ref.seq:
+                self._by_text[text] = ref
+            self._by_short_id[ref.short_id] = ref.id
+            self._evidence.setdefault(ref.id, {})
+            self._seq = max(self._seq, ref.seq)
+            if ref.is_rival:
+                self.contested.add(ref.id)
+        for kept in _drained(self._new_kept, self._kept.rows):
+            event, by_message = kept.evidence, self._evidence[kept.evidence.ref_id]
+            if by_message.get(event.message_id, kept).seq != kept.seq:
+                del by_message[event.message_id]  # What replaces an event goes last.
+            by_message[event.message_id] = kept
             self._seq = max(self._seq, kept.seq)
-            if kept.evidence.kind == "objection":
-                self.contested.add(kept.evidence.ref_id)
-        for ref in self.refs.values():
-            self._by_score.setdefault(ref.score, {})[ref.id] = ref
+            if event.kind == "objection":
+                self.contested.add(event.ref_id)
 
     def add(
         self,

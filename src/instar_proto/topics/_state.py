@@ -83,7 +83,8 @@ class TopicState:
         self.new_id = new_id
         self.head = records.head(Head)
         self.head.counts = self.counts = Counter(self.head.counts)
-        self.beliefs = RankedBeliefs(settings, records, self.counts, hooks)
+        self.beliefs = records.derived(RankedBeliefs, settings, records, self.counts, hooks)
+        self.beliefs.catch_up(self.counts)
         self.outbox = Outbox(records, self.head.sending)
         self.askable = Askable(self.beliefs, self.outbox, records)
         self.confirmations = Confirmations(

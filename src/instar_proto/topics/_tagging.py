@@ -25,6 +25,27 @@ _LABEL = ""
 """Stands among the refs' ids for the topic's own id and title."""
 
 
+class _Known:
+    """What the tags and the index say of the refs, but for those that have `changed`."""
+
+    def __init__(self, records: Records) -> None:
+        self._refs = records.table("ref", Ref)
+        self.changed = self._refs.watch()
+        self.texts: dict[str, tuple[int, str] | None] = {}
+        """Each with its document's number in the index."""
+        self.standing: set[str] = set()
+        self.conflicted: set[str] = set()
+
+    def note(self, ref_id: str) -> Ref | None:
+        self.standing.discard(ref_id)
+        self.conflicted.discard(ref_id)
+        if (ref := self._refs.rows.get(ref_id)) and not ref.retired:
+            self.standing.add(ref_id)
+            if ref.conflicted:
+                self.conflicted.add(ref_id)
+        return ref
+
+
 class Tagger:
     """What it remembers follows from the state, so that it never has to read a tag."""
 
@@ -36,17 +57,14 @@ class Tagger:
         self._effects = state.effects
         self._state = state
         self._tags = records.tags
-        self._changed = records.table("ref", Ref).watch()
-        self._changed.clear()
-        refs = state.beliefs.refs.values()
-        self._texts = {ref.id: (-ref.seq, ref.text) for ref in refs}
-        """Each with its document's number in the index."""
-        self._standing = {ref.id for ref in refs if not ref.retired}
-        self._conflicted = {ref.id for ref in refs if ref.conflicted and not ref.retired}
+        self._known = known = records.derived(_Known, records)
+        for ref_id in known.changed:
+            ref = known.note(ref_id)
+            known.texts[ref_id] = (-ref.seq, ref.text) if ref else None
+        known.changed.clear()
         self.listed = self._listed()
         """None while the topic has no content."""
-        if self.listed:
-            self._texts[_LABEL] = (0, self._label())
+        known.texts[_LABEL] = (0, self._label()) if self.listed else None
 
     def retitle(self, title: str, now: float, *, current: bool) -> None:
         head = self._head
@@ -67,18 +85,18 @@ class Tagger:
             self._tag_unread(now)
         head, old = self._head, self.listed
         was = (old.active_at, old.title) if old else (None, "")
-        if not self._changed and was == (head.active_at, head.title):
+        if not self._known.changed and was == (head.active_at, head.title):
             return
-        was_conflicted = bool(self._conflicted)
-        for ref_id in sorted(self._changed):
+        was_conflicted = bool(self._known.conflicted)
+        for ref_id in sorted(self._known.changed):
             self._follow(ref_id, now)
-        self._changed.clear()
+        self._known.changed.clear()
         self.listed = self._listed()
         self._index(_LABEL, (0, self._label()) if self.listed else None, head.active_at or 0)
         if self.listed != old:
             self.put(ACTIVE, self.listed.value if self.listed else None)
-        if bool(self._conflicted) != was_conflicted:
-            self.put(CONFLICTED, sortable(now) if self._conflicted else None)
+        if bool(self._known.conflicted) != was_conflicted:
+            self.put(CONFLICTED, sortable(now) if self._known.conflicted else None)
 
     def _tag_unread(self, now: float) -> None:
         tagged, until = self._head.unread_scopes, self._state.unread_until
@@ -95,27 +113,21 @@ class Tagger:
         return writable(self._topic, first.scopes) if first else None
 
     def _follow(self, ref_id: str, now: float) -> None:
-        self._standing.discard(ref_id)
-        self._conflicted.discard(ref_id)
-        if (ref := self._beliefs.refs.get(ref_id)) is None:
+        if (ref := self._known.note(ref_id)) is None:
             self._index(ref_id, None, now)
             return
-        if not ref.retired:
-            self._standing.add(ref_id)
-        if ref.conflicted and not ref.retired:
-            self._conflicted.add(ref_id)
         at = min(now, max(ref.clock or 0, ref.retired_at or 0))
         self._head.active_at = max(at, self._head.active_at or 0)
         self._index(ref_id, (-ref.seq, ref.text), at)
 
     def _index(self, name: str, new: tuple[int, str] | None, at: float) -> None:
-        if (old := self._texts.get(name)) == new:
+        if (old := self._known.texts.get(name)) == new:
             return
         if old:
-            del self._texts[name]
+            del self._known.texts[name]
             self._effects.append(Index(old[0], removed=codes_of(old[1])))
         if new:
-            self._texts[name] = new
+            self._known.texts[name] = new
             self._effects.append(Index(new[0], codes_of(new[1]), at=int(at)))
 
     def _label(self) -> str:
@@ -128,7 +140,9 @@ class Tagger:
         newest = islice(reversed(self._beliefs.refs.values()), PREVIEW_AMONG)
         standing = (ref for ref in newest if not (ref.retired or ref.is_rival))
         preview = next((ref.text for ref in standing if ref.user_positives), "")
-        return ListedTopic(head.active_at, self._topic, len(self._standing), head.title, preview)
+        return ListedTopic(
+            head.active_at, self._topic, len(self._known.standing), head.title, preview
+        )
 
     def put(self, tag: str, value: str | None) -> None:
         if value is None:
