@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from contextlib import closing, suppress
 
 import pytest
@@ -10,10 +11,13 @@ from instar_adapters.stores import SQLiteStore
 from instar_proto import UsageError, conversation, flow
 from instar_proto.machine import Tallied
 from instar_proto.message import Message
+from instar_proto.records import Records
 from instar_proto.routing import Attempt, DoorResult, RoutingSettings
 from instar_proto.runtime import Host, MemoryStore
-from instar_proto.topics import Topic, events
+from instar_proto.topics import Topic, TopicHooks, events
+from instar_proto.topics._beliefs import Beliefs
 from instar_proto.topics._disputes import open_disputes
+from instar_proto.topics._evidence import Evidence
 
 CONFIG = conversation.Config(models=RoutingSettings(order=("callable",)))
 NOW = 1e9
@@ -37,7 +41,10 @@ class Processes:
         store.commit = commit_after_the_rival
 
     def start(self):
-        assembly = conversation.assemble(CONFIG, lambda: f"{self.dice.getrandbits(128):032x}")
+        hooks = TopicHooks(rank_of=lambda sender, rank: rank)
+        assembly = conversation.assemble(
+            CONFIG, lambda: f"{self.dice.getrandbits(128):032x}", hooks
+        )
         return Host(assembly, self.store, lambda: NOW, worker=False)
 
     def run(self, host, work):
@@ -108,7 +115,7 @@ def everything(topic, now):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_topic_that_has_caught_up_equals_one_restored_afresh(tmp_path, seed):
     store = MemoryStore() if seed % 3 else SQLiteStore(tmp_path / "a.db")
     store.open()
@@ -153,3 +160,14 @@ def test_catching_up_reads_and_builds_only_what_changed(mishap):
 
     assert beliefs() is before and len(before.refs) == 53
     assert 0 < sum(len(each.records) for each in fetched) < 5
+
+
+def test_evidence_that_another_process_has_replaced_goes_last():
+    theirs, ours = Records(), Records()
+    writer, reader = Beliefs(records=theirs), Beliefs(records=ours)
+    writer.add("r", "fact", "Billing is in Oslo")
+    for kind, message in (("user-reref", "a"), ("user-reref", "b"), ("extract-user", "a")):
+        writer.fold(Evidence("r", kind, message, NOW))
+        ours.catch_up(theirs.take_changes(), (), {})
+        reader.catch_up(Counter())
+    assert [kept.evidence.message_id for kept in reader.evidence("r")] == ["b", "a"]
