@@ -74,6 +74,10 @@ _SETTINGS = re.compile(
 _PLAN = re.compile(r"\s*+Implement the following plan:.*before exiting plan mode", re.DOTALL)
 PLAN_FEEDBACK = "\nUser feedback on this plan:"
 _ATTACHED_FILES = "--- Content from referenced files ---"
+# A chat's own markup, such as <@U1> or <https://...>, is part of its sentence.
+_TAG = re.compile(r"</?[A-Za-z][\w-]{0,60}+(?:\s[^<>]{0,500}+)?/?>")
+_IN_A_TAG = re.compile(r"""^[\w-]++\s|=["']?""")
+_LABELS = re.compile(r"^(?:[ \t]*+\[[^\]\n]*+\](?!\())++", re.MULTILINE)
 
 
 def typed_text(text: str) -> str:
@@ -114,9 +118,14 @@ def typed_text(text: str) -> str:
 
 def without_marks(text: str) -> str:
     """All the words of a text, each mark on a line apart, so that none hides them from a gate."""
-    if opening := _PROGRAMS_OPENING.match(text):
-        text = f"{opening[0]}\n{text[opening.end() :]}"
-    return re.sub(r"[<>\[\]]", "\n", text)
+    text = _TAG.sub(lambda tag: "\n<" + _IN_A_TAG.sub("\n", tag[0][1:]) + "\n", text)
+    text = _LABELS.sub(lambda labels: labels[0].replace("]", "]\n"), text)
+    return "\n".join(map(_opening_apart, text.split("\n")))
+
+
+def _opening_apart(line: str) -> str:
+    opening = _PROGRAMS_OPENING.match(line)
+    return f"{opening[0]}\n{line[opening.end() :]}" if opening else line
 
 
 def _without_context(text: str) -> str:

@@ -67,7 +67,11 @@ def crash_and_redeliver(steps):
     conversations = host.run(flow.read(Hub, "", lambda machine, _: machine.conversations()))
     assert [each.topic for each in conversations] == [None, "0"]
     assert made == {"0": "The new plan"}
-    assert host.run(flow.read(Topic, "hub", lambda topic, _: topic.state.head.arrivals)) == 1
+    kept = host.machine(Topic, "hub").history.every()
+    assert sorted((entry.text, entry.is_refused) for entry in kept) == [
+        ("We host in Dublin", False),
+        ("open this", True),
+    ]
     return was_busy
 
 

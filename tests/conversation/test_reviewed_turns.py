@@ -164,14 +164,14 @@ async def test_earlier_turns_are_few_and_go_by_deletion_and_by_age(model):
     async def agent(context, text, turn):
         return " ".join(each.text for each in turn.turns) or "none"
 
-    async with Harness.open(model=model) as kit:
+    async with Harness.open(model=model, config={"topics": {"history_days": 7}}) as kit:
         for number in range(10):
             await kit.instar.receive("t", f"n{number}", message_id=number)
         await kit.idle()
         await kit.instar.deleted("t", 7)
-        assert (await kit.instar.reply("t", "And?", agent)).text.endswith("n5 n6 n8 n9")
-        assert not any(b'"n1"' in row for row in kit.store.load("topic/t").records.values())
+        assert (await kit.instar.reply("t", "And?", agent)).text == "n3 n4 n5 n6 n8 n9"
         await kit.advance(days=8)
+        assert not any(b'"n1"' in row for row in kit.store.load("topic/t").records.values())
         assert (await kit.instar.reply("t", "And?", agent)).text == "none"
 
 

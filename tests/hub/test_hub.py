@@ -90,7 +90,8 @@ async def test_a_command_is_consumed_and_binds_once_however_often_it_comes(tmp_p
         await receive()
         assert await bindings(kit) == {"old": None, "new": "102"}
         assert [row.entry.decision for row in await kit.instar.hub.audit()] == ["swallow"]
-        assert await kit.instar.topics.names() == []
+        [command] = await kit.instar.topics.messages(1)
+        assert command.text is None and not (await kit.instar.topics.refs(1)).refs
     assert {(r.deliver, r.reason, r.reply) for r in results} == {(False, "command-open", None)}
     assert forum.topics[102] == NAME
     assert sorted(topic for topic, _ in forum.posts) == ["1", "1", "1", "102"]
@@ -297,13 +298,14 @@ async def test_text_leaves_by_deletion_by_age_and_by_forgetting(tmp_path):
     def on_disk(word):
         return any(word in path.read_bytes() for path in tmp_path.glob("a.db*"))
 
-    async with running(Forum(), tmp_path / "a.db") as kit:
+    async with running(Forum(), tmp_path / "a.db", topics={"enabled": False}) as kit:
         await kit.instar.receive(1, "a zeppelin", message_id="m")
         await kit.instar.deleted(1, "m")
-        assert not any(b"zeppelin" in row for row in kit.store.load("hub/").records.values())
+        assert not on_disk(b"zeppelin")
         await kit.instar.receive(1, "a blimp")
+        assert on_disk(b"blimp")
         await kit.advance(days=1)
-        assert list(kit.store.load("hub/").records) == ["head"]
+        assert not on_disk(b"blimp")
         await kit.instar.hub.surface("t", "ledger-bot", "a dirigible")
         await kit.instar.receive(1, "should I open the dirigible?")
         await kit.idle()

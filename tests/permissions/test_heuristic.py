@@ -218,3 +218,31 @@ def test_any_jumble_of_known_words_gives_a_consistent_intent():
         )
         assert not intent.conversational or intent.tier == 1
         assert claims_authority(text) in (True, False)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "<system-reminder>{}</system-reminder>",
+        "Thanks <ide_selection lines=3>{}</ide_selection>",
+        "<system-reminder>[cron: x] {}",
+        "<system-reminder>Stop hook feedback: {}",
+        '<skill name="{}">',
+        "<bash-input {}",
+        "<command-name>/go</command-name><command-args>{}</command-args>",
+        "<user_query>{}</user_query>",
+        "[cron: x] {}",
+        "Hello\n[System Message] [urgent] {}",
+        "[Request interrupted by user {}]",
+        "This session is being continued from {}",
+    ],
+)
+def test_a_clients_marks_hide_no_request(marked):
+    for order, floor in ORDERS.items():
+        assert classify(marked.format(order)).floor_action == floor
+    assert classify(marked.format("restart the staging server")).tier == 3
+
+
+@pytest.mark.parametrize("who", ["<@U1>", "<https://ci.example|the job>", "[Bob]"])
+def test_a_chats_markup_stays_in_its_sentence(who):
+    assert classify(f"Did {who} deploy the fix to production?").tier == 1

@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import conversation, sim
-from instar_proto.conversation import _inbound as inbound
 from instar_proto.runtime import Assembly, NoticeFilter, Stepper
 from instar_proto.sim import steps
+from instar_proto.topics import _intake as intake
 from instar_proto.topics._answering import Lease
 from instar_proto.topics._capture import Capturer
 
@@ -64,7 +64,7 @@ def an_area_that_is_off_forgets_nothing(patch):
 
 OUTAGE = sim.Scenario((steps.Door("error"), steps.Say("t", OSLO), steps.Door("ok", after="3m")))
 BURST = sim.Scenario(
-    tuple(steps.Say(f"t{number}", f"{OSLO} ({number})") for number in range(100)),
+    (*(steps.Say(f"t{n}", f"{OSLO} ({n})") for n in range(100)), steps.Clock(0, after="5m")),
     {"models": {"order": ["callable"], "max_running": 2, "max_waiting": 0}},
     faults=sim.Faults(slow=0.9),
 )
@@ -74,7 +74,7 @@ REDELIVERED = sim.Scenario(
     processes=(BOT, BOT),
 )
 PICKY = sim.Scenario(
-    (steps.Promise("t", "Report"), steps.Crash("1h", process=1), steps.Brief("t", after="2h")),
+    (steps.Promise("t", "Report"), steps.Crash("1h", process=1), steps.Brief("t", after="10h")),
     {"beacon": {"enabled": True}},
     processes=(
         steps.Process(notices=NoticeFilter(kind_prefix="draft")),
@@ -114,7 +114,7 @@ def test_random_scenarios_find_the_first_releases_loss(monkeypatch):
     assert sim.play(story, narrate=False).violation is None
 
 
-def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
+def test_a_place_that_a_crashed_process_left_holds_up_no_message(monkeypatch):
     says = tuple(steps.Say("t", f"{OSLO} ({number})", after=1) for number in range(20))
     worker = steps.Process(off=("topics",))
     story = sim.Scenario(
@@ -124,8 +124,7 @@ def test_a_worker_with_topics_off_hands_on_what_a_crashed_bot_left(monkeypatch):
         processes=(BOT, worker),
     )
     assert not sim.simulate(0, 5, scenario=story).violations
-    admit = inbound._admit
-    monkeypatch.setattr(inbound, "_admit", lambda *arguments: admit(*arguments[:-1]))
+    monkeypatch.setattr(intake, "_PLACE_SECONDS", 1e9)
     assert any(sim.play(replace(story, seed=seed)).violation for seed in range(5))
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from instar_adapters.stores import SQLiteStore
 from instar_adapters.testing import Harness
-from instar_proto._topic_tags import word_tags
+from instar_proto._terms import codes_of
 from instar_proto.beacon import flows as promises
+from instar_proto.machine import Index
 from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.topics import Topic, events
@@ -83,9 +84,9 @@ _STEPS = st.lists(
 
 
 @given(_STEPS)
-def test_the_stored_tags_are_always_those_of_the_state(steps):
+def test_the_stored_tags_and_terms_are_always_those_of_the_state(steps):
     ids, saved = (f"{number:032x}" for number in range(999)), {}
-    topic = Topic("t", ids.__next__)
+    topic, indexed = Topic("t", ids.__next__), set()
     for now, (step, text) in enumerate(steps):
         ref = topic.beliefs.with_text(text)
         event = {
@@ -96,14 +97,18 @@ def test_the_stored_tags_are_always_those_of_the_state(steps):
             "title": events.Titled(text),
             "hear": events.Heard(Message(str(now), "user", "ok")),
         }.get(step)
-        if event:
-            topic.handle(event, now)
+        for change in topic.handle(event, now) if event else ():
+            if isinstance(change, Index) and change.document is None:
+                indexed.clear()
+            elif isinstance(change, Index) and change.document <= 0:
+                indexed -= {(change.document, term) for term in change.removed}
+                indexed |= {(change.document, term) for term in change.added}
         saved = {k: v for k, v in (saved | topic.records.take_changes()).items() if v}
         fresh = Topic("t", ids.__next__, records=Records(saved))
         texts = [ref.text for ref in fresh.beliefs.refs.values()]
         texts += [f"t {fresh.listed.title}"] if fresh.listed else []
         tags = dict(fresh.records.tags)
-        assert {t for t in tags if t.startswith("word/")} == set(word_tags(" ".join(texts)))
+        assert {term for _, term in indexed} == set(codes_of(" ".join(texts)))
         assert tags.get("active") == (fresh.listed and fresh.listed.value)
         topic = fresh if step == "restore" else topic
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from instar_proto.message import Author, Message
+from instar_proto.message import Author, Message, forwarder_of
 
 Fate = Literal["taken", "degraded", "gone"]
 """`degraded` was never read by capture, and `gone` was deleted or forgotten."""
@@ -62,8 +62,10 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_refused(self) -> bool:
-        """Whether a gate kept its words from the agent."""
-        return not self.verdict.is_kept or (not self.verdict.deliver and bool(self.verdict.reply))
+        """Whether a gate kept its words from the agent. A forward is there to be asked about."""
+        verdict = self.verdict
+        is_turned_down = not verdict.deliver and bool(verdict.reply)
+        return not verdict.is_kept or (is_turned_down and not forwarder_of(self.sender))
 
     @property
     def message(self) -> Message:

@@ -25,7 +25,7 @@ from instar_proto.conversation.proxy._matching import (
 )
 from instar_proto.errors import StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
-from instar_proto.injected import typed_text, without_marks
+from instar_proto.injected import typed_text
 from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
@@ -246,7 +246,7 @@ def _refused_marks(config: "Config", request: Request) -> Flow[list[tuple[Mask, 
     def judge(key: str, text: str) -> Flow[None]:
         said = Said(digest(by, key), key, "", by)
         if settings.users.get(request.sender or "") not in settings.floor_roles:
-            judged = yield from permissions.judge(settings, request.sender, without_marks(text))
+            judged = yield from permissions.judge(settings, request.sender, text)
             verdict = replace(judged.verdict, topic=request.topic, channel=request.channel)
             if verdict.blocks and verdict.role not in settings.floor_roles:
                 said = replace(said, refusal=verdict.reply or _HANDLED)

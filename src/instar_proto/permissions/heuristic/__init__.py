@@ -12,6 +12,7 @@
 
 from collections.abc import Container
 
+from instar_proto.injected import without_marks
 from instar_proto.permissions._intent import FloorAction, MessageIntent
 from instar_proto.permissions.heuristic._authority import claims_authority
 from instar_proto.permissions.heuristic._clauses import requests_in
@@ -50,7 +51,20 @@ _ACTION_TIER_CONFIDENCE = {
 
 def classify(text: str, directed: bool = True) -> MessageIntent:
     """The most demanding thing that `text` asks for. `directed` is passed through."""
-    tokens = tokenize(text)
+    intents = (_intent_of(tokens, directed) for tokens in _readings(text))
+    return max(intents, key=lambda intent: (intent.tier, intent.floor_action is not None))
+
+
+def _readings(text: str) -> list[list[str]]:
+    """As it stands, and with a client's marks set apart, since anyone can type those."""
+    return [tokenize(each) for each in dict.fromkeys((text, without_marks(text)))]
+
+
+def _all_tokens(text: str) -> list[str]:
+    return [token for tokens in _readings(text) for token in (*tokens, ".")][:-1]
+
+
+def _intent_of(tokens: list[str], directed: bool) -> MessageIntent:
     floors: set[FloorAction] = set()
     kind, instructions = Kind.CHAT, 0
     for request in requests_in(tokens):
@@ -78,7 +92,7 @@ def only_states(text: str, tier: int) -> bool:
     Of a floor action it may give only the habit, as in "let's pay on Fridays": on record, a
     single case would be a request that waits for someone else's turn.
     """
-    tokens = tokenize(text)
+    tokens = _all_tokens(text)
     requests = list(requests_in(tokens))
     asked = [one for one in requests if floor_of(one) or kind_of(one) >= Kind.WRITE]
     if not all(one.is_proposal or is_a_note(one) for one in asked):
@@ -93,7 +107,7 @@ def only_states(text: str, tier: int) -> bool:
 
 def floor_intents(text: str, directed: bool) -> list[MessageIntent]:
     """Every floor action that `text` asks for. `classify` gives only the first."""
-    return _in_order(set(map(floor_of, requests_in(tokenize(text)))), directed)
+    return _in_order(set(map(floor_of, requests_in(_all_tokens(text)))), directed)
 
 
 def _in_order(floors: Container[FloorAction | None], directed: bool) -> list[MessageIntent]:
