@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto.errors import StateError, UsageError
+from instar_proto.errors import StateError, StoreError, UsageError
 from instar_proto.sim import START
 from instar_proto.times import DAY, HOUR, iso
 from tests.support.http import client_for
@@ -449,3 +449,21 @@ async def test_after_an_outage_a_channels_messages_are_read_in_their_order(kit, 
     model.on(QUESTION, reader)
     await kit.advance(days=1)
     assert ((await only(kit)).status, kinds(kit)) == ("delivered", [])
+
+
+async def test_a_promise_whose_reading_was_put_off_is_not_passed_by_the_next(kit, monkeypatch):
+    commit = kit.store.commit
+
+    def failing(commits):
+        if any(each.key == "beacon/t" for each in commits):
+            raise StoreError("the disk is full")
+        return commit(commits)
+
+    monkeypatch.setattr(kit.store, "commit", failing)
+    await say(kit, PROMISE)
+    monkeypatch.undo()
+    await say(kit, "The import is done.")
+    await say(kit, "I'll send the invoice in 90 minutes.")
+    await kit.advance(minutes=1)
+    made = {each.quote: each.status for each in await kit.instar.beacon.commitments()}
+    assert made == {PROMISE: "delivered", "I'll send the invoice in 90 minutes.": "pending"}

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from instar_proto import conversation, sim
 from instar_proto.runtime import Assembly, NoticeFilter, Stepper
 from instar_proto.sim import steps
-from instar_proto.topics import _intake as intake
 from instar_proto.topics._answering import Lease
 from instar_proto.topics._capture import Capturer
 
@@ -114,7 +113,7 @@ def test_random_scenarios_find_the_first_releases_loss(monkeypatch):
     assert sim.play(story, narrate=False).violation is None
 
 
-def test_a_place_that_a_crashed_process_left_holds_up_no_message(monkeypatch):
+def test_a_worker_with_topics_off_leaves_what_a_crashed_bot_has_yet_to_read(monkeypatch):
     says = tuple(steps.Say("t", f"{OSLO} ({number})", after=1) for number in range(20))
     worker = steps.Process(off=("topics",))
     story = sim.Scenario(
@@ -124,7 +123,14 @@ def test_a_place_that_a_crashed_process_left_holds_up_no_message(monkeypatch):
         processes=(BOT, worker),
     )
     assert not sim.simulate(0, 5, scenario=story).violations
-    monkeypatch.setattr(intake, "_PLACE_SECONDS", 1e9)
+    advance = Capturer.advance
+
+    def skipping(self, now):
+        if not self._settings.enabled:
+            self._state.backlog.clear()
+        advance(self, now)
+
+    monkeypatch.setattr(Capturer, "advance", skipping)
     assert any(sim.play(replace(story, seed=seed)).violation for seed in range(5))
 
 

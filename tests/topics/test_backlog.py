@@ -159,7 +159,7 @@ async def test_a_turn_that_the_model_refuses_as_context_takes_no_message_with_it
 
 @pytest.mark.parametrize("how", ["deleted", "forgotten", "expired"])
 async def test_a_set_aside_messages_text_does_not_stay(how):
-    async with Harness.open(model=Reader().model) as kit:
+    async with Harness.open(model=Reader().model, config={"topics": {"history_days": 1}}) as kit:
         await kit.instar.receive("t", "B is poison", message_id=1)
         await kit.advance(minutes=2)
         assert b"poison" in b"".join(kit.store.load("topic/t").records.values())
@@ -169,7 +169,7 @@ async def test_a_set_aside_messages_text_does_not_stay(how):
             await (kit.instar.deleted("t", 1) if how == "deleted" else kit.instar.forget("t"))
         await kit.idle()
         assert b"poison" not in b"".join(kit.store.load("topic/t").records.values())
-        assert kit.store.load("topics-behind/").records == {}
+        assert list(kit.store.load("topics-behind/").records) == ["retention/seconds"]
 
 
 async def test_waiting_has_an_end_and_the_operator_hears_of_it():

@@ -69,7 +69,7 @@ def test_no_briefing_is_over_its_budget(statements, budget, about):
     topic, last = Topic("t", lambda: f"{next(ids):012}"), None
     for text, replaces in statements:
         event = events.Record(f"x {text}", "rule", False, last if replaces else None)
-        last = topic.handle(event, 0)[0].value
+        last = topic.handle(event, 0)[-1].value
     assert len(topic.briefing(0, about=about, budget=budget).text) <= budget
 
 

@@ -118,7 +118,8 @@ async def test_a_store_of_format_1_is_listed_and_searched(tmp_path):
     async with Harness.open(old, worker=False, config={"beacon": {"enabled": True}}) as kit:
         topics, run = kit.instar.topics, kit.instar.driver.run
         listed = await run(latest(99))
-        assert listed and sorted(each.topic for each in listed) == await topics.names()
+        # All that "support" has is a refusal.
+        assert sorted(["support", *(each.topic for each in listed)]) == await topics.names()
         for each in listed:
             assert each == await topics.read(each.topic, lambda machine, _: machine.listed)
             for ref in (await topics.refs(each.topic)).refs:

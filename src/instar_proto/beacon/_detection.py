@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, time, tzinfo
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -59,11 +59,17 @@ def hear_user(topic: str) -> Flow[None]:
 
 def follow(task: events.FollowRecord) -> Flow[None]:
     def view(machine: Recorded, _: float) -> events.Said | None:
-        entry = machine.history.find(task.message_id)
-        is_there = entry and entry.fate != "gone"
-        last = machine.history.cursors.last
-        return events.Said(entry.seq, last, entry.kept_at) if entry and is_there else None
+        history = machine.history
+        if not (first := history.find(task.message_id)) or first.fate == "gone":
+            return None
+        # An earlier message's task may come late, after a crash, and the cursor never goes back.
+        for entry in islice(history.before(first.seq), _ROWS_AT_ONCE):
+            if entry.seq <= judged_to:
+                break
+            first = entry if entry.is_followed else first
+        return events.Said(first.seq, history.cursors.last, first.kept_at)
 
+    judged_to = yield from flow.read(Beacon, task.topic, lambda m, _: m.judged_to, queued=True)
     # Those that came meanwhile are read too: when they did, nothing was known to be open.
     if said := (yield from flow.read(Recorded, task.topic, view, queued=True)):
         yield from flow.send(Beacon, task.topic, said)

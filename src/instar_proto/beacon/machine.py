@@ -136,6 +136,10 @@ class Beacon(TopicMachine):
         return bool(self._commitments.pending or self._unread)
 
     @property
+    def judged_to(self) -> int:
+        return self._head.judged_to
+
+    @property
     def was_woken(self) -> bool:
         """Whether the agent has been woken since a user last wrote."""
         return self._head.wake_chain > 0

@@ -309,7 +309,9 @@ class History:
             yield row
         oldest.seq, oldest.kept_at = end, now + 0.001 - seconds if end <= last else None
 
-    def hold(self, seq: int) -> None:
+    def hold(self, entry: Entry) -> None:
+        """Keep a message's text until the area that is to read it has."""
+        seq = self.amend(entry, is_followed=True).seq
         if self.retention.seconds < inf or str(seq) in self._fleeting:
             first, last = self.cursors.held or (seq, seq)
             self.cursors.held = (min(first, seq), max(last, seq))

@@ -55,6 +55,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     scopes: tuple[str, ...] = ()
     turn: int | None = None
     """How many messages users had written by then. None if it is not for capture to read."""
+    is_followed: bool = False
+    """Whether another area was given a task to read it."""
 
     @property
     def kept_at(self) -> float:

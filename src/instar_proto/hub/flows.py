@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.errors import StoreError, TaskFailed, UsageError
+from instar_proto.errors import FeatureOff, StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import Entry, Recorded
 from instar_proto.hub._audit import AUDIT, audit_record
@@ -64,9 +64,10 @@ def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[
     hub, context, waiting = str(settings.topic), list[HubTurn](), list[Conversation]()
     at = yield from flow.now()
     with suppress(StoreError):
-        said = yield from flow.read(
-            Recorded, hub, partial(_last_said, settings.max_turns), queued=True
-        )
+        said: list[Entry] = []
+        with suppress(FeatureOff):
+            last_said = partial(_last_said, settings.max_turns)
+            said = yield from flow.read(Recorded, hub, last_said, queued=True)
         context, waiting = yield from flow.read(
             Hub, "", lambda m, now: (m.context(said, now), m.waiting(now)), queued=True
         )
@@ -91,7 +92,14 @@ def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[
 
 
 def _last_seq(settings: HubSettings) -> Flow[int]:
-    return flow.read(Recorded, str(settings.topic), lambda m, _: m.history.cursors.last)
+    try:
+        return (yield from flow.read(Recorded, str(settings.topic), _seq_of_last))
+    except FeatureOff:  # An assembly with the hub alone has no record.
+        return 0
+
+
+def _seq_of_last(machine: Recorded, _: float) -> int:
+    return machine.history.cursors.last
 
 
 def _last_said(most: int, machine: Recorded, _: float) -> list[Entry]:

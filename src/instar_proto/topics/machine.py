@@ -278,7 +278,7 @@ class Topic(Recorded):
                 if (receipt := self._heard(event, now)) == "duplicate":
                     return [Reply(receipt)]
                 if event.followers and (entry := self.history.find(event.message.id)):
-                    self.history.hold(entry.seq)
+                    self.history.hold(entry)
                 return [*event.effects, *event.followers, Reply(receipt)]
             case Followed(seq):
                 self.history.followed(seq)

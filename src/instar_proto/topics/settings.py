@@ -87,7 +87,8 @@ class TopicSettings(Settings, frozen=True):
     def retention(self, context_turns: int = 0) -> Retention:
         limit = inf if self.history_days is None else self.history_days * DAY
         seconds = 0 if self.history == 0 else limit
-        return Retention(seconds, max(_CONTEXT_TURNS, context_turns), min(limit, _CONTEXT_SECONDS))
+        as_context = min(limit, _CONTEXT_SECONDS if self.enabled else DAY)  # All the hub reads.
+        return Retention(seconds, max(_CONTEXT_TURNS, context_turns), as_context)
 
 
 class TopicHooks(Struct):

@@ -25,6 +25,7 @@ from instar_proto.conversation.proxy._matching import (
 )
 from instar_proto.errors import StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
+from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.injected import typed_text
 from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.runtime import Assembly
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _HANDLED = "That was handled without the assistant."
 _UNNAMED_CLIENT = "proxy-client"
+_LOOKS_BACK = 80
 _CHECK_WAIT_SECONDS = 5.0
 _CHECK_SECONDS = 60.0
 """After so long, the process that was checking a reply has died."""
@@ -206,7 +208,12 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
         if not (turns := machine.recent_turns(1)):
             # Turns that were forgotten do not come back from the client's copy.
             return machine.is_unknown and not machine.is_forgotten
-        return turns[0].author != "agent" or turns[0].text.strip() != excerpt(stored).text.strip()
+        text = excerpt(stored).text.strip()
+        if turns[0].author == "agent" and turns[0].text.strip() == text:
+            return False
+        # Nor do sentences: where some have gone, only what the record has whole is said again.
+        texts = [turn.text.strip() for turn in machine.recent_turns(_LOOKS_BACK)]
+        return text in texts or not any(FORGOTTEN in each for each in texts)
 
     answers = previous.id if previous else None
     if not (yield from flow.read(Topic, request.topic, is_missing, queued=True)):
