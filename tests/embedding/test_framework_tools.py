@@ -95,7 +95,7 @@ async def test_pydantic_ai_output_is_no_tool_for_the_catch_all(options):
         ).output == 7
 
 
-async def test_pydantic_ai_reviews_with_this_prompts_results_only(instar, options):
+async def test_pydantic_ai_keeps_each_result_once(instar, options):
     from pydantic_ai import ToolReturn
 
     async def photo() -> ToolReturn:
@@ -105,7 +105,7 @@ async def test_pydantic_ai_reviews_with_this_prompts_results_only(instar, option
     first = await agent.run(ASK)
     assert "aisle 9" in options["model"].prompts[-1].user
     await agent.run("thanks", message_history=first.all_messages())
-    assert "aisle 9" not in options["model"].prompts[-1].user
+    assert options["model"].prompts[-1].user.count("aisle 9") == 1
 
 
 def deferring_agent(instar, replies, seen, sender, kind="client", name="pay"):

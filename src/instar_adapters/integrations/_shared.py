@@ -1,6 +1,6 @@
 """What the three integrations have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,8 +9,8 @@ from instar_adapters._observability import observed
 from instar_adapters.instar import Instar
 from instar_proto.conversation import Inbound, Review, TurnContext, _resent
 from instar_proto.conversation._actions import Action, ActionVerdict, check_listed_tool
-from instar_proto.conversation._calls import reported
 from instar_proto.conversation._drafts import Drafts
+from instar_proto.conversation._results import Reported, note_reported
 from instar_proto.message import check_id, check_topic, scopes_for
 
 
@@ -43,10 +43,10 @@ def words_for_user(refused: ActionVerdict | None) -> str:
     return "" if permission is None else permission.reply or ""
 
 
-def as_evidence(instar: Instar, tool: str, arguments: object, result: object) -> list[str]:
-    """The reviewer has a wrapped tool's result already."""
-    is_wanted = instar.config.org.enabled and tool not in instar.tools.wrapped
-    return [reported(tool, arguments, result)] if is_wanted else []
+async def note_results(instar: Instar, turn: TurnContext, calls: Iterable[Reported]) -> None:
+    """The record has those of wrapped tools already."""
+    if bare := [call for call in calls if call.tool not in instar.tools.wrapped]:
+        await instar.driver.run(note_reported(turn, bare))
 
 
 def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -> TurnContext:
@@ -64,8 +64,7 @@ class Answer:
     """The core's `Drafts`, for a framework that calls its model itself."""
 
     def __init__(self, instar: Instar, turn: TurnContext, inbound: Inbound) -> None:
-        self.evidence: list[str] = []
-        self.drafts = Drafts(instar.driver.assembly, instar.config, turn, inbound, self.evidence)
+        self.drafts = Drafts(instar.driver.assembly, instar.config, turn, inbound)
         self._driver = instar.driver
 
     async def judge(self, text: str, *, is_last: bool | None = None) -> Review:

@@ -23,6 +23,7 @@ from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, TurnContext
 from instar_proto.conversation._drafts import wants_redraft
 from instar_proto.conversation._resent import STAND_IN, rewritten
+from instar_proto.conversation._results import Reported
 from instar_proto.errors import UsageError
 from instar_proto.message import check_topic
 
@@ -193,10 +194,12 @@ class _Step:
                 turn = replace(turn, attempt=earlier["attempt"], attempt_id=earlier["attempt_id"])
         answer = shared.Answer(self._instar, turn, inbound)
         calls = {c["id"]: c for m in self._since for c in getattr(m, "tool_calls", ())}
-        for result in self._since:
-            if isinstance(result, ToolMessage) and (call := calls.get(result.tool_call_id)):
-                used = (call["name"], call["args"], result.content)
-                answer.evidence += shared.as_evidence(self._instar, *used)
+        results = (
+            Reported(result.tool_call_id, call["name"], call["args"], result.content)
+            for result in self._since
+            if isinstance(result, ToolMessage) and (call := calls.get(result.tool_call_id))
+        )
+        await shared.note_results(self._instar, turn, results)
         history, drafts = await self._masked(), answer.drafts
         while True:
             draft = await self._write(drafts.context, history, drafts.turn)

@@ -24,11 +24,11 @@ from agents import (
 )
 from agents.run import DEFAULT_MAX_TURNS, CallModelData, ModelInputData
 
-from instar_adapters._agents import evidence_of
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import ActionVerdict, Turn
 from instar_proto.conversation._resent import STAND_IN
+from instar_proto.conversation._results import Reported
 from instar_proto.errors import UsageError
 
 _Approve: TypeAlias = Callable[[ToolApprovalItem], bool | Awaitable[bool]]
@@ -75,8 +75,6 @@ async def reply(
     """
     prompt = _user_item(text)
     items: list[Any] = []
-    given = evidence_of(options.pop("evidence", ()))
-    evidence: list[object] = []
     hooks = _ToolHooks(instar)
 
     async def run(start: Any, config: RunConfig) -> RunResult:
@@ -100,21 +98,19 @@ async def reply(
             return hooks.aborted_with
         finally:
             _HOOKS.reset(token)
-            evidence[:] = [*hooks.evidence, *given]
         if not isinstance(result.final_output, str):
             raise UsageError("the agent's output must be text for it to be reviewed")
         agent, items = result.last_agent, [*result.to_input_list(), _REDRAFT]
         return result.final_output
 
     words = _words(prompt)
-    turn = await instar.reply(topic, words, write, evidence=evidence, **options)
+    turn = await instar.reply(topic, words, write, **options)
     await shared.note_verdict(instar, topic, words, turn.inbound)
     return turn
 
 
 class _ToolHooks(RunHooks[Any]):
     def __init__(self, instar: Instar) -> None:
-        self.evidence: list[str] = []
         self.aborted_with: str | None = None
         self._instar = instar
 
@@ -151,7 +147,9 @@ class _ToolHooks(RunHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Any, tool: Tool, result: object
     ) -> None:
         arguments = getattr(context, "tool_arguments", None)
-        self.evidence += shared.as_evidence(self._instar, tool.name, arguments, result)
+        if turn := self._instar.tools.current:
+            call = Reported(getattr(context, "tool_call_id", ""), tool.name, arguments, result)
+            await shared.note_results(self._instar, turn, [call])
 
 
 async def _authorise(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
@@ -171,13 +169,20 @@ class _NestedHooks(AgentHooks[Any]):
     def __init__(self, own: Any) -> None:
         self._own = own or AgentHooks()
         for name in dir(self):
-            if name.startswith("on_") and name != "on_tool_start":
+            if name.startswith("on_") and not name.startswith("on_tool_"):
                 setattr(self, name, getattr(self._own, name))
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Any, tool: Tool) -> None:
         if hooks := _HOOKS.get():
             await hooks.on_tool_start(context, agent, tool)
         await self._own.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(
+        self, context: RunContextWrapper[Any], agent: Any, tool: Tool, result: object
+    ) -> None:
+        if hooks := _HOOKS.get():
+            await hooks.on_tool_end(context, agent, tool, result)
+        await self._own.on_tool_end(context, agent, tool, result)
 
 
 def _add_guardrails(

@@ -39,6 +39,7 @@ from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review, feedback_block
 from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft, without_message
 from instar_proto.conversation._resent import STAND_IN
+from instar_proto.conversation._results import Reported
 from instar_proto.errors import InstarError
 from instar_proto.message import Author
 
@@ -147,9 +148,7 @@ class _Gates(AbstractCapability[Any]):
         self, ctx: RunContext[Any], messages: list[ModelMessage]
     ) -> list[ModelMessage]:
         answer = await self.answer(ctx)
-        answer.evidence[:] = [
-            piece for used in _used(messages) for piece in shared.as_evidence(self.instar, *used)
-        ]
+        await shared.note_results(self.instar, answer.drafts.turn, _used(messages))
         texts = [text for part in _prompts(messages) for text in _texts(part.content)]
         stopped = await shared.withheld(self.instar, answer.drafts.turn.topic, texts)
         return [_masked(m, stopped) for m in _without_stopped_drafts(messages, ctx.run_id)]
@@ -260,10 +259,10 @@ def _prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
     return [part for m in messages for part in m.parts if isinstance(part, UserPromptPart)]
 
 
-def _used(messages: Sequence[ModelMessage]) -> list[tuple[str, object, object]]:
+def _used(messages: Sequence[ModelMessage]) -> list[Reported]:
     """Each tool, its arguments and its result, since the last prompt. The client's count too."""
     arguments: dict[str, object] = {}
-    used: list[tuple[str, object, object]] = []
+    used: list[Reported] = []
     for message in messages:
         arguments |= {p.tool_call_id: p.args for p in message.parts if isinstance(p, ToolCallPart)}
         results = [p for p in message.parts if isinstance(p, ToolReturnPart)]
@@ -271,7 +270,8 @@ def _used(messages: Sequence[ModelMessage]) -> list[tuple[str, object, object]]:
             used.clear()
         for part in results:
             if not _is_feedback(part):
-                used.append((part.tool_name, arguments.get(part.tool_call_id), part.content))
+                given = arguments.get(part.tool_call_id)
+                used.append(Reported(part.tool_call_id, part.tool_name, given, part.content))
     return used
 
 

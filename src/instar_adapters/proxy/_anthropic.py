@@ -43,8 +43,13 @@ class AnthropicApi(Api):
                 for block in _blocks(content, "tool_use")
             )
             return Entry("agent", texts_of(content), tuple(calls))
-        results = ("\n".join(texts_of(b.get("content"))) for b in _blocks(content, "tool_result"))
-        return Entry("other" if role == "system" else "user", texts_of(content), (), tuple(results))
+        blocks = list(_blocks(content, "tool_result"))
+        return Entry(
+            "other" if role == "system" else "user",
+            texts_of(content),
+            results=tuple("\n".join(texts_of(block.get("content"))) for block in blocks),
+            result_ids=tuple(text_at(block, "tool_use_id") for block in blocks),
+        )
 
     def noted(self, request: Json, message: Json, note: str) -> Json:
         """The note is a block of its own, after the client's last cache mark."""

@@ -37,7 +37,8 @@ class OpenAIApi(Api):
         if role == "assistant":
             return Entry("agent", _spoken(message), _calls(message))
         if role in ("tool", "function"):
-            return Entry("other", results=("\n".join(texts),))
+            call_id = text_at(message, "tool_call_id")
+            return Entry("other", results=("\n".join(texts),), result_ids=(call_id,))
         return Entry("other" if role in ("system", "developer") else "user", texts)
 
     def reply(self, body: Json) -> Entry:

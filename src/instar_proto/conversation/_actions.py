@@ -21,8 +21,7 @@ from instar_proto.conversation._arguments import (
     without_secrets,
 )
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
-from instar_proto.conversation._calls import results_for
-from instar_proto.conversation._recent import TurnContext, exchange
+from instar_proto.conversation._recent import TurnContext, exchange, results_for
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id

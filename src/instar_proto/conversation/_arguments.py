@@ -16,6 +16,8 @@ from instar_proto.text import REDACTED, redact, well_formed
 MAX_ARGUMENT_BYTES = 64 * 1024
 MAX_RESULT_BYTES = 256 * 1024
 MAX_DEPTH = 32
+KEPT_CHARACTERS = 20_000
+"""Of a call's arguments, and of its result, in the record."""
 
 _CUT = " [cut]"
 _NOT_A_LETTER = re.compile(r"[^a-z]+")
@@ -126,6 +128,14 @@ def as_text(value: Any, limit: int | None = None) -> str:
     """JSON as a model or a log may see it."""
     text = msgspec.json.encode(without_secrets(value)).decode()
     return text if limit is None else _cut(text, limit)
+
+
+def as_kept(value: object) -> str:
+    """Anything as the record's JSON. What is too long becomes a text with its beginning."""
+    plain = without_secrets(storable(value))
+    text = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+    shown = plain if len(text) <= KEPT_CHARACTERS else _cut(text, KEPT_CHARACTERS)
+    return msgspec.json.encode(shown).decode()
 
 
 def _text_without_secrets(text: str) -> str:

@@ -46,9 +46,9 @@ class Call(Struct, frozen=True, omit_defaults=True):
     channel: str | None = None
     state: CallState = "running"
     arguments: str = ""
-    """Redacted and cut, as is `outcome`."""
+    """Redacted and cut."""
     outcome: str = ""
-    """Its result, the class of its error, or why staff refused it."""
+    """The class of its error, or why staff refused it."""
     seq: int = 0
     at: float = 0
     until: float = 0
@@ -72,18 +72,6 @@ class Call(Struct, frozen=True, omit_defaults=True):
         if self.state == "forgotten" and message_id:
             message_id = digest(message_id)
         return message_id == self.message_id or message_id in self.also_for
-
-
-class Lookup(Struct, frozen=True, omit_defaults=True):
-    """What a tool that only reads has returned, kept for a short while for the reviewer."""
-
-    tool: str
-    arguments: str
-    outcome: str
-    message_id: str | None = None
-    sender: str | None = None
-    seq: int = 0
-    until: float = 0
 
 
 class Claim(Event[Call | None], frozen=True):
@@ -137,11 +125,6 @@ class Refuse(Event, frozen=True):
     id: str
     by: str | None = None
     reason: str = ""
-
-
-class LookedUp(Event, frozen=True):
-    lookup: Lookup
-    generation: int
 
 
 class Overtake(Event, frozen=True):

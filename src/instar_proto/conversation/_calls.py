@@ -14,7 +14,6 @@ kept for its whole time, and yet a turn costs no more for them. That table is sw
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -22,28 +21,26 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto.conversation import _call_records as events
-from instar_proto.conversation._arguments import as_text, identity, storable, without_secrets
+from instar_proto.conversation._arguments import as_text, identity, without_secrets
 from instar_proto.conversation._call_records import (
     CALL_LOG,
     STANDING,
     Call,
     CallEntry,
     CallState,
-    Lookup,
     RunApproved,
     WaitingCall,
 )
-from instar_proto.errors import NotFound, StateError, StoreError
+from instar_proto.errors import NotFound, StateError
 from instar_proto.flow import Flow
 from instar_proto.history import ForgetEchoes
 from instar_proto.machine import Cancel, Effect, Event, Notice, Reply, Tick
 from instar_proto.message import public_topic_id
-from instar_proto.org._candidate import EARLIER
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import LEASE_SECONDS
 from instar_proto.text import digest
-from instar_proto.times import DAY, HOUR, iso
+from instar_proto.times import DAY, iso
 
 MAX_CALLS = 1000
 """Of one message, or not yet ended."""
@@ -51,9 +48,6 @@ MAX_HELD = 100
 SHOWN_CHARACTERS = 1500
 WAITING_TAG = "waiting"
 
-_MAX_LOOKUPS = 12
-_LOOKUP_SECONDS = HOUR
-_EARLIER_CALLS = 3
 _BRIEFED_CALLS = 5
 _RECENT_CALLS = 50
 _KEPT_SECONDS = 7 * DAY
@@ -96,14 +90,12 @@ class Calls(TopicMachine):
         self._calls = self.records.table("call", Call)
         self._past = self.records.lookup("past", list[Call])
         self._arguments = self.records.table("arguments", dict[str, Any])
-        self._lookups = self.records.table("lookup", Lookup)
         self._results = self.records.lookup("result", list[Any])
         self._tags = self.records.tags
 
     @property
     def deadline(self) -> float | None:
         ends = [row.until for row in self._calls.rows.values()]
-        ends += [row.until for row in self._lookups.rows.values()]
         return min(filter(None, (*ends, self._head.sweep_at)), default=None)
 
     @property
@@ -162,17 +154,17 @@ class Calls(TopicMachine):
     def waiting(self, now: float) -> list[WaitingCall]:
         return [self._view(call) for call in self.in_order() if _waits(call) and now < call.until]
 
-    def evidence(self, message_id: str | None) -> list[str]:
-        """For a reviewer, oldest first: what tools did for this message, and lately before it."""
-        calls = [call for call in self.in_order() if call.state != "forgotten"]
-        earlier = [call for call in calls if not call.is_for(message_id)][-_EARLIER_CALLS:]
-        made = self._made_for(message_id) if message_id else []
-        own: list[Call | Lookup] = [call for call in made if call.state != "forgotten"]
-        own += [row for row in self._lookups.values() if row.message_id in (message_id, None)]
-        return [
-            *(EARLIER + _reported(call) for call in earlier),
-            *(_reported(row) for row in sorted(own, key=lambda row: row.seq)),
+    def unsettled(self) -> list[Call]:
+        """The latest that have no result, and so no row in the record."""
+        calls = self.in_order()
+        return [c for c in calls if c.state not in ("done", "failed", "forgotten")][
+            -_BRIEFED_CALLS:
         ]
+
+    def outcome(self, call: Call) -> str:
+        """Its result, redacted and cut, or else the class of its error or why it was refused."""
+        is_done = call.state == "done"
+        return as_text(self.result(call.id), SHOWN_CHARACTERS) if is_done else call.outcome
 
     def overtaken_by(self, event: events.Overtake) -> list[Call]:
         return [
@@ -187,10 +179,7 @@ class Calls(TopicMachine):
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
         calls = [call for call in self._all() if call.sender == person.id]
-        return {
-            "toolCalls": [{"call": self._view(call), "result": call.outcome} for call in calls],
-            "toolLookups": [row for row in self._lookups.values() if row.sender == person.id],
-        }
+        return {"toolCalls": [{"call": self._view(c), "result": self.outcome(c)} for c in calls]}
 
     def looks_up(self, event: Event[Any]) -> Collection[str]:
         if not isinstance(event, events.Claim):
@@ -225,8 +214,7 @@ class Calls(TopicMachine):
                 self._calls[call.id] = replace(call, until=now + LEASE_SECONDS)
             case events.Finish(_, result, None) if call and call.state in ("running", "in-doubt"):
                 self._results[call.id] = [result]
-                done = replace(call, outcome=as_text(result, SHOWN_CHARACTERS))
-                return self._move(done, "done", now, result=without_secrets(result))
+                return self._move(call, "done", now, result=without_secrets(result))
             case events.Finish(_, _, str(error)) if call and call.state in ("running", "in-doubt"):
                 return self._move(replace(call, outcome=error), "failed", now, error=error)
             case events.Interrupt() if call and call.state == "running":
@@ -237,8 +225,6 @@ class Calls(TopicMachine):
                 return [*self._move(call, "approved", now), task]
             case events.Refuse():
                 return self._refuse(_in_state(call, now, *_NOT_STARTED, "in-doubt"), event, now)
-            case events.LookedUp(lookup, generation) if generation == self.generation:
-                self._keep_lookup(lookup, now)
             case events.Overtake():
                 for held in self.overtaken_by(event):
                     self._calls[held.id] = replace(held, is_overtaken=True)
@@ -260,7 +246,6 @@ class Calls(TopicMachine):
                 | events.Renew()
                 | events.Finish()
                 | events.Interrupt()
-                | events.LookedUp()
             ):
                 pass  # Too late: the call has moved on, or was forgotten.
             case _:
@@ -389,15 +374,6 @@ class Calls(TopicMachine):
         )
         return CALL_LOG.log(entry, self.name, call.sender)
 
-    def _keep_lookup(self, lookup: Lookup, now: float) -> None:
-        self._head.seq += 1
-        seq = self._head.seq
-        if lookup.sender is not None:
-            self.people.add(lookup.sender)
-        self._lookups[str(seq)] = replace(lookup, seq=seq, until=now + _LOOKUP_SECONDS)
-        for name in sorted(self._lookups, key=int)[:-_MAX_LOOKUPS]:
-            del self._lookups[name]
-
     def _tick(self, now: float) -> list[Effect]:
         effects: list[Effect] = []
         for call in self.in_order():
@@ -412,8 +388,6 @@ class Calls(TopicMachine):
                 self._drop_contents(call)
         if self._head.sweep_at is not None and now >= self._head.sweep_at:
             self._sweep(now)
-        for name in [name for name, row in self._lookups.items() if now >= row.until]:
-            del self._lookups[name]
         return effects
 
     def _forget(self, person: str | None, now: float) -> list[Effect]:
@@ -436,8 +410,6 @@ class Calls(TopicMachine):
             )
 
         self._rewrite(erased)
-        for name in [name for name, row in self._lookups.items() if person in (None, row.sender)]:
-            del self._lookups[name]
         return cancels
 
     def _drop_contents(self, call: Call) -> None:
@@ -465,15 +437,6 @@ class Calls(TopicMachine):
         )
 
 
-def results_for(topic: str, message_id: str | None) -> Flow[list[str]]:
-    """What a reviewer is shown of the topic's calls. A store that is down gives none."""
-    with suppress(StoreError):
-        return (
-            yield from flow.read(Calls, topic, lambda m, _: m.evidence(message_id), queued=True)
-        )
-    return []
-
-
 def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]:
     """Mark the held calls that a new message, or a change to their own, may have outdated."""
     event = events.Overtake(message_id, edited)
@@ -484,19 +447,6 @@ def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]
 def staff_tag(name: str) -> str:
     """For a topic in which someone has approved or refused a call."""
     return f"staff/{digest(name)}"
-
-
-def reported(tool: str, arguments: object, result: object) -> str:
-    """For a reviewer: a call of which nothing is stored."""
-    given, got = (as_text(storable(each), SHOWN_CHARACTERS) for each in (arguments, result))
-    return _reported(Lookup(tool, given, got))
-
-
-def _reported(row: Call | Lookup) -> str:
-    call = f"The call to the tool {row.tool} with {row.arguments}"
-    if isinstance(row, Lookup) or row.state == "done":
-        return f"{call} returned {row.outcome}"
-    return f"{call} {STANDING[row.state]}"
 
 
 def _seq(call: Call) -> int:

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
-from instar_proto.conversation._calls import results_for
-from instar_proto.conversation._recent import exchange
+from instar_proto.conversation._recent import exchange, results_for
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -157,7 +156,7 @@ def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
     said = yield from exchange(config, draft.topic, draft.answers, draft.message)
     message = said.message or Message("", "user", "")
     message_id = draft.answers or message.id or None
-    results = [] if draft.for_stranger else (yield from results_for(draft.topic, message_id))
+    results = yield from results_for(draft.topic, message_id, own_only=draft.for_stranger)
     return org.Candidate(
         draft.text,
         draft.session or draft.topic,

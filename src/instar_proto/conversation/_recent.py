@@ -8,9 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto.conversation._call_records import STANDING
+from instar_proto.conversation._calls import Calls
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import Called
 from instar_proto.message import Message
+from instar_proto.org._candidate import EARLIER
 from instar_proto.topics import Topic
 from instar_proto.topics._backlog import excerpt
 from instar_proto.topics._turns import evidence_before, shortened
@@ -81,6 +85,36 @@ def exchange(
         return said
     known = said.message or Message(message_id or "", "user", "")
     return replace(said, message=Message(known.id, known.author, text, known.sender))
+
+
+def results_for(topic: str, message_id: str | None, *, own_only: bool = False) -> Flow[list[str]]:
+    """What a reviewer is shown of the topic's calls. A store that is down gives none."""
+
+    def ended(machine: Topic, now: float) -> list[tuple[bool, str]]:
+        return [
+            (row.message_id in (message_id, None), f"{row.tool} with {row.arguments} {_end(row)}")
+            for row in islice(machine.history.calls(now), 20)
+        ][::-1]
+
+    def unsettled(machine: Calls, _: float) -> list[tuple[bool, str]]:
+        return [
+            (call.is_for(message_id), f"{call.tool} with {call.arguments} {STANDING[call.state]}")
+            for call in machine.unsettled()
+        ]
+
+    found = []
+    with suppress(StoreError):
+        found += yield from flow.read(Topic, topic, ended, queued=True)
+        found += yield from flow.read(Calls, topic, unsettled, queued=True)
+    return [
+        f"{'' if is_own else EARLIER}The call to the tool {words}"
+        for is_own, words in found
+        if is_own or not own_only
+    ]
+
+
+def _end(row: Called) -> str:
+    return STANDING["failed"] if row.has_failed else f"returned {row.result}"
 
 
 def history(config: "Config", topic: str, message_id: str) -> Flow[tuple[Message, ...]]:

@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.conversation import _call_records as events
 from instar_proto.conversation._actions import Action, check_action, checked_action, log_check
-from instar_proto.conversation._arguments import as_text, identity, storable
+from instar_proto.conversation._arguments import as_kept, as_text, identity, storable
 from instar_proto.conversation._call_records import (
     CALL_LOG,
     STANDING,
     Call,
-    Lookup,
     RunApproved,
     WaitingCall,
 )
@@ -26,6 +25,7 @@ from instar_proto.conversation._calls import (
     staff_tag,
 )
 from instar_proto.conversation._recent import TurnContext, exchange
+from instar_proto.conversation._results import called, forgets, note_call
 from instar_proto.errors import NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import NOTICES, Purge, Task, Tick
@@ -89,18 +89,17 @@ def call_tool(
     def look(calls: Calls, _: float) -> tuple[int, Call | None, list[str]]:
         return calls.generation, calls.find(key, message_id, action.arguments), calls.running(key)
 
-    try:
-        if is_recorded or config.org.enabled:
+    if is_recorded:
+        try:
             generation, earlier, running = yield from flow.read(Calls, topic, look, queued=True)
             if running and not earlier:  # It is another message's, and may yet end in doubt.
                 yield from _wait_for_end(topic, running[0])
                 _, earlier, _ = yield from flow.read(Calls, topic, look, queued=True)
-            if earlier and is_recorded:
+            if earlier:
                 if not earlier.is_for(message_id):
                     yield from flow.send(Calls, topic, events.Join(earlier.id, message_id))
                 return (yield from _standing(topic, earlier, message_id))
-    except StoreError:
-        if is_recorded:
+        except StoreError:
             return _UNRECORDED
     if not call.is_within_limits:
         yield from log_check(turn, action, _OUT_OF_LIMITS.outcome)
@@ -109,7 +108,8 @@ def call_tool(
     if not verdict:
         return CallResult(verdict.outcome, verdict.feedback)
     if not is_recorded:
-        return (yield from _look_up(config, turn, action, generation))
+        lookup = Invoke(action.name, dict(action.arguments), turn)
+        return CallResult("done", (yield from _invoke(lookup)))
     new = Call(
         f"{(yield from flow.new_id())[-12:]}@{topic}",
         action.name,
@@ -147,16 +147,18 @@ _OUT_OF_LIMITS = CallResult(
 )
 
 
-def _look_up(
-    config: "Config", turn: TurnContext, action: Action, generation: int
-) -> Flow[CallResult]:
-    value = yield from flow.perform(Invoke(action.name, dict(action.arguments), turn))
-    if config.org.enabled:
-        shown = (as_text(each, SHOWN_CHARACTERS) for each in (action.arguments, storable(value)))
-        lookup = Lookup(action.name, next(shown), next(shown), turn.message_id, turn.sender)
-        with suppress(StoreError):
-            yield from flow.post(Calls, turn.topic, events.LookedUp(lookup, generation))
-    return CallResult("done", value)
+def _invoke(invoke: Invoke) -> Flow[Any]:
+    """Run the tool, and write how that ended into the record."""
+    turn, began = invoke.turn, (yield from forgets(invoke.turn.topic))
+    row = replace(called(turn, invoke.tool, invoke.arguments, None), call_id=invoke.call_id)
+    try:
+        value = yield from flow.perform(invoke)
+    except Exception as error:
+        failed = replace(row, result=as_kept(type(error).__name__), has_failed=True)
+        yield from note_call(turn, failed, began)
+        raise
+    yield from note_call(turn, replace(row, result=as_kept(value)), began)
+    return value
 
 
 def _run(invoke: Invoke, call_id: str) -> Flow[Any]:
@@ -170,7 +172,7 @@ def _run(invoke: Invoke, call_id: str) -> Flow[Any]:
 
     def run() -> Flow[Any]:
         try:
-            value = yield from flow.perform(invoke)
+            value = yield from _invoke(invoke)
         except Exception as error:
             yield from finish(events.Finish(call_id, error=type(error).__name__))
             raise
@@ -210,7 +212,9 @@ def _standing(topic: str, call: Call, message_id: str) -> Flow[CallResult]:
         )
         if first and first.state != "forgotten":
             words += f" That call, with {first.arguments}, {STANDING[first.state]}."
-            words += f" It returned {first.outcome}." if first.state == "done" else ""
+        if first and first.state == "done":
+            result = yield from flow.read(Calls, topic, lambda m, _: m.outcome(first))
+            words += f" It returned {result}."
     elif call.state in ("refused", "failed") and call.outcome:
         words += f" ({call.outcome})"
     words += " Do not repeat it, and tell the user how things stand."

@@ -103,7 +103,7 @@ class TurnRow(Struct, frozen=True, omit_defaults=True):
 
 
 class Called(Struct, frozen=True, omit_defaults=True):
-    """A tool call that has ended, with its result. Both are redacted, and cut if very long."""
+    """A tool call that has ended, with its result. Both are JSON: redacted, and cut if long."""
 
     tool: str
     arguments: str
@@ -113,6 +113,9 @@ class Called(Struct, frozen=True, omit_defaults=True):
     call_id: str | None = None
     """None for a tool that only reads."""
     has_failed: bool = False
+    """If so, `result` is the class of its error."""
+    report: str = ""
+    """For one that a framework or a client ran, a digest by which it is known again."""
     seq: int = 0
     after: int = 0
     """The `seq` of the last message before it."""

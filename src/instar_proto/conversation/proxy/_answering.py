@@ -1,6 +1,7 @@
 """The way out: ask the model, check its reply and its tool calls, and redraft."""
 
 from contextlib import suppress
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from instar_proto.conversation._drafts import (
 )
 from instar_proto.conversation._inbound import Inbound
 from instar_proto.conversation._outbound import Review
+from instar_proto.conversation._results import Reported, note_reported
 from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import Checked, History, Replied
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 _MAX_CALLS = 128
-_MAX_RESULTS = 20
 _NOT_DONE = "I have not done that: a step that it needs did not pass our checks."
 _NOT_SENT = "I cannot send my reply to that."
 
@@ -85,7 +86,8 @@ def answer(
     is_held = is_held or (request.offers_tools and _can_stop_calls(config))
     is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
     inbound = Inbound("", True, heard.briefing, stranger=heard.is_stranger)
-    drafts = Drafts(assembly, config, heard.turn, inbound, _results(heard))
+    yield from note_reported(heard.turn, _results(heard))
+    drafts = Drafts(assembly, config, heard.turn, inbound)
     drafts.reply_id, note = _reply_id(heard) or "proxy", drafts.context
     for redrafts_left in reversed(range(max_redrafts + 1)):
         task = Forward(heard.masks, note, request.last, joins, is_live, _is_reviewed(config))
@@ -123,9 +125,17 @@ def _can_stop_calls(config: "Config") -> bool:
     return is_gated or (config.topics.enabled and has_judge)
 
 
-def _results(heard: Heard) -> tuple[str, ...]:
-    results = [text for entry in heard.request.entries[heard.since :] for text in entry.results]
-    return tuple(map(well_formed, results[-_MAX_RESULTS:]))
+def _results(heard: Heard) -> list[Reported]:
+    """Those since the message, and any that came just before it, which the model has yet to see."""
+    calls, found = dict[str, Call](), list[Reported]()
+    for place, entry in enumerate(heard.request.entries):
+        if entry.role == "agent" and place < heard.since:
+            found.clear()
+        calls |= {call.id: call for call in entry.calls}
+        for result, call_id in zip_longest(entry.results, entry.result_ids, fillvalue=""):
+            call = calls.get(call_id, Call(call_id, "unknown", None))
+            found.append(Reported(call_id, call.name, call.arguments, result))
+    return found
 
 
 def _ends_in_files(heard: Heard) -> bool:
@@ -159,7 +169,7 @@ def _stopped_calls(
         try:
             if number >= _MAX_CALLS:
                 raise UsageError(f"a reply may make {_MAX_CALLS} calls")
-            action = Action(call.name, arguments, evidence=_results(heard))
+            action = Action(call.name, arguments)
             return (yield from check_action(assembly, config, heard.turn, action))
         except UsageError as error:
             words = f"It cannot be checked: {error}."

@@ -27,6 +27,8 @@ class Entry(Struct, frozen=True):
     """What tools returned."""
     asides: str = ""
     """Of a reply that `is_reviewed`, any other words that would reach the client with it."""
+    result_ids: tuple[str, ...] = ()
+    """For each result, the id of its call."""
 
     @property
     def text(self) -> str:
