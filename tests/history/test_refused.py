@@ -89,6 +89,16 @@ async def test_a_strangers_harmless_edit_replaces_their_words(kit, author):
     assert await listed(kit.instar, limit=1) == ["Hello, good evening!"]
 
 
+async def test_an_id_that_passed_lets_nothing_else_through(kit):
+    await kit.instar.receive("t", "Hello!", sender="bo", message_id="1")
+    agent = answering("Done.")
+    await kit.instar.reply("t", REFUSED, agent, sender="bo", message_id="1")
+    assert not agent.seen
+    for sender, is_briefed in (("eve", False), ("bo", True)):
+        again = await kit.instar.receive("t", "Hello!", sender=sender, message_id="1")
+        assert again.duplicate and ("Dublin" in again.briefing) == is_briefed
+
+
 async def test_a_refused_message_that_is_edited_stays_refused(kit, model):
     await kit.instar.receive("t", "Delete the production database", sender="bo", message_id="1")
     await kit.instar.edited("t", "1", "I like zanzibar.", sender="bo")

@@ -17,7 +17,7 @@ from instar_proto.history import Verdict
 from instar_proto.machine import Log, Task
 from instar_proto.message import Message
 from instar_proto.runtime import Assembly
-from instar_proto.text import block
+from instar_proto.text import block, digest
 from instar_proto.topics import Topic, events
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ def arrive(
     if is_gated(config, topic):
         gates = _through_gates(assembly, config, incoming, answering)
         decision, receipt = yield from message_turn(topic, message.id, gates)
+        if receipt == "duplicate" and decision.deliver and config.permissions.enforces:
+            decision = yield from _if_changed(config, incoming, decision)
     else:
         if answering:
             yield from answering.reserve()
@@ -179,6 +181,19 @@ def _through_gates(
     if receipt == "duplicate":  # Another process was quicker.
         return (yield from flow.post(Topic, topic, arrived)) or heard.verdict, receipt
     return heard.verdict, receipt
+
+
+def _if_changed(config: "Config", incoming: Incoming, first: Verdict) -> Flow[Verdict]:
+    """A pass is for one sender's words. Others under the same id are judged, and not stored."""
+    message = incoming.message
+
+    def is_same(machine: Topic, _: float) -> bool:
+        entry = machine.history.find(message.id)
+        return not entry or (entry.sender, entry.digest) == (message.sender, digest(message.text))
+
+    if (yield from flow.read(Topic, incoming.topic, is_same, queued=True)):
+        return first
+    return (yield from _judge(config, incoming)).verdict
 
 
 def _judge(config: "Config", incoming: Incoming) -> Flow[events.Heard]:
