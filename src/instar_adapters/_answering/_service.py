@@ -23,7 +23,7 @@ _CHECK_SECONDS = 60
 
 
 def with_agent(config: Config) -> Config:
-    """A configured agent has no history of its own, so by default one is kept for it."""
+    """A configured agent has no history of its own, so by default it is given a longer one."""
     if not config.agent.enabled or config.topics.history is not None:
         return config
     return replace(config, topics=replace(config.topics, history=_HISTORY))
