@@ -77,6 +77,11 @@ class People:
         if tag_for(sender) in self._records.tags:
             del self._records.tags[tag_for(sender)]
 
+    @property
+    def only(self) -> str | None:
+        """The digest of the one person who has written, if that is all and they have a name."""
+        return next(iter(self._digests)) or None if len(self._digests) == 1 else None
+
     def has_others(self, sender: str) -> bool:
         """Whether anyone else has written."""
         return len(self._digests) > (digest(sender) in self._digests)

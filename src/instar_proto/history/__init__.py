@@ -6,10 +6,11 @@ area reads it through this package, and none keeps a message of its own.
 
 from instar_proto.history._echoes import Echoes, ForgetEchoes
 from instar_proto.history._history import Cursors, Followed, History, Recorded, Retention
-from instar_proto.history._rows import Called, Drafted, Entry, TurnRow, Verdict
+from instar_proto.history._rows import Briefed, Called, Drafted, Entry, TurnRow, Verdict
 from instar_proto.history._search import Found, search
 
 __all__ = [
+    "Briefed",
     "Called",
     "Cursors",
     "Drafted",

@@ -5,12 +5,12 @@ from itertools import count
 from math import inf
 from typing import Any, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from instar_proto.history._echoes import FORGOTTEN, Echoes
 from instar_proto.history._passages import reindexed
-from instar_proto.history._rows import Called, Drafted, Entry, TurnRow
+from instar_proto.history._rows import Briefed, Called, Drafted, Entry, TurnRow
 from instar_proto.machine import Effect, Event, Index, Purge
 from instar_proto.people import TopicMachine
 from instar_proto.records import Records, Table
@@ -18,7 +18,7 @@ from instar_proto.times import DAY, HOUR
 
 Row = TypeVar("Row", Entry, TurnRow, Called)
 
-TABLES = ("message", "id", "turn", "call")
+TABLES = ("message", "id", "turn", "call", "meaning")
 RECENT = 16
 """So many of the last messages are fetched ahead of any step that may want some."""
 
@@ -61,6 +61,8 @@ class Cursors(Struct, omit_defaults=True):
     held: tuple[int, int] | None = None
     """The first and the last message that another area has yet to read. Their text stays."""
     fleeting_due: float | None = None
+    embedded_to: int | None = None
+    """How far an embedder has read, if one ever has."""
 
 
 class Place(Struct, frozen=True):
@@ -86,6 +88,8 @@ class History:
         self._ids = records.lookup("id", int)
         self._turns = records.lookup("turn", TurnRow)
         self._calls = records.lookup("call", Called)
+        self.meanings = records.lookup("meaning", Raw)
+        """By `seq`, what an embedder made of a message. It goes when the text changes."""
         self._fleeting = records.table("fleeting", float)
         """By `seq`, the messages that are not to be kept, with when they go at the latest."""
 
@@ -101,9 +105,9 @@ class History:
         seq = None if message_id is None else self._ids.get(message_id)
         return None if seq is None else self.get(seq)
 
-    def fetch(self, seqs: Iterable[int]) -> None:
-        """Have these messages at hand, in one trip to the store."""
-        self._records.need([f"message/{seq}" for seq in seqs])
+    def fetch(self, seqs: Iterable[int], table: str = "message") -> None:
+        """Have these rows at hand, in one trip to the store."""
+        self._records.need([f"{table}/{seq}" for seq in dict.fromkeys(seqs)])
 
     def fetch_named(self, message_ids: Iterable[str]) -> None:
         names = list(message_ids)
@@ -181,11 +185,16 @@ class History:
             else:
                 _note_oldest(self.cursors.messages, entry.seq, entry.kept_at)
         if new.text != entry.text:
+            self._unembed(entry)
             is_indexed = str(entry.seq) not in self._fleeting
             self._effects += reindexed(entry.seq, entry.text, new.text if is_indexed else "")
         if not new.text and str(entry.seq) in self._fleeting:
             del self._fleeting[str(entry.seq)]
         return new
+
+    def _unembed(self, entry: Entry) -> None:
+        if self.cursors.embedded_to is not None:
+            del self.meanings[str(entry.seq)]
 
     def drop(self, entry: Entry) -> None:
         """Remove a message's text and its turn's row. Its id stays."""
@@ -202,7 +211,7 @@ class History:
         cursors = self.cursors
         for entry in self.every():
             self._entries[str(entry.seq)] = _stub(entry)
-        for table in (self._turns, self._calls, self._fleeting):
+        for table in (self._turns, self._calls, self._fleeting, self.meanings):
             table.clear()
         for message_id, place in list(self.places.items()):
             self.places[message_id] = replace(place, is_forgotten=True)
@@ -216,7 +225,7 @@ class History:
         seq: int,
         now: float,
         *,
-        briefed: dict[str, tuple[int, ...]] | None = None,
+        briefed: Briefed | None = None,
         draft: Drafted | None = None,
     ) -> None:
         row = self.turn(seq) or TurnRow(seq, now)
@@ -287,6 +296,7 @@ class History:
         is_context = not self.retention.seconds
         for entry in self._expired("message", self._entries, *messages, cursors.last, now):
             if entry.text:
+                self._unembed(entry)
                 self._effects += reindexed(entry.seq, entry.text, "")
                 until = entry.kept_at + self.retention.context_seconds if is_context else now
                 self._fleeting[str(entry.seq)] = until

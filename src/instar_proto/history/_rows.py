@@ -92,13 +92,21 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     feedback: str = ""
 
 
+class Briefed(Struct, frozen=True, omit_defaults=True):
+    """What was in a briefing, by reference. The empty name stands for the topic itself."""
+
+    items: dict[str, tuple[int, ...]] = {}
+    """By the scope that holds them, the `seq` of each."""
+    messages: tuple[tuple[str, int], ...] = ()
+    """The conversation and the `seq` of each that it quoted."""
+
+
 class TurnRow(Struct, frozen=True, omit_defaults=True):
     """How the message with this `seq` was answered."""
 
     seq: int
     kept_at: float
-    briefed: dict[str, tuple[int, ...]] = {}
-    """By the scope that holds them, or "" for the topic, the `seq` of each item in the briefing."""
+    briefed: Briefed | None = None
     drafts: tuple[Drafted, ...] = ()
 
 

@@ -44,8 +44,13 @@ def rarities(postings: Mapping[str, Sequence[int]], limit: int, last: int) -> di
         having = float(len({number // PASSAGES for number in numbers}))
         if len(numbers) >= limit:
             having *= last / max(1, last - numbers[-1] // PASSAGES + 1)
-        weights[term] = log(1 + (max(0, last - having) + 0.5) / (having + 0.5))
+        weights[term] = rarity(having, last)
     return weights
+
+
+def rarity(having: float, total: int) -> float:
+    """How much a term tells, if so many messages have it."""
+    return log(1 + (max(0, total - having) + 0.5) / (having + 0.5))
 
 
 def candidates(postings: Mapping[str, Sequence[int]], weights: Mapping[str, float]) -> Counter[int]:

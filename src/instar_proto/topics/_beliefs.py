@@ -115,6 +115,8 @@ class Beliefs:
         self._affirmed = records.table("affirmed", list[str])
         self._people = People(records)
         self.index = RefIndex(self._refs)
+        self._by_message: dict[str, set[str]] = {}
+        self._changed_evidence: set[str] | None = None
 
         self.refs: dict[str, Ref] = {}
         """By id, in creation order. For reading only."""
@@ -186,6 +188,16 @@ class Beliefs:
 
     def kept(self, ref_id: str, message_id: str) -> Kept:
         return self._evidence[ref_id][message_id]
+
+    def from_message(self, message_id: str) -> list[Kept]:
+        """The events that a message gave."""
+        if self._changed_evidence is None:
+            self._changed_evidence = self._kept.watch()
+        while self._changed_evidence:
+            ref_id, _, name = self._changed_evidence.pop().partition("\t")
+            self._by_message.setdefault(name, set()).add(ref_id)
+        names = (f"{ref_id}\t{message_id}" for ref_id in self._by_message.get(message_id, ()))
+        return [self._kept[name] for name in sorted(names) if name in self._kept]
 
     def is_backed_by(self, ref_id: str, message_id: str) -> bool:
         kept = self._evidence[ref_id].get(message_id)

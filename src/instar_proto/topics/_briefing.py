@@ -17,7 +17,8 @@ from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
 from instar_proto.topics._confirmations import OpenQuestion
 from instar_proto.topics._disputes import Dispute, open_disputes
 from instar_proto.topics._evidence import Ref
-from instar_proto.topics._selection import Item, Place, choose
+from instar_proto.topics._quoting import HEADING, Passage, Quoted, size_of
+from instar_proto.topics._selection import Item, Place, Rank, choose
 from instar_proto.topics._shortlist import About, Shortlist
 from instar_proto.topics._speakers import labels
 from instar_proto.topics.settings import BRIEFING_CHARS
@@ -38,6 +39,7 @@ _QUOTES_NOTE = (
 )
 _FIXED_NOTE = "Items marked fixed cannot be changed in this conversation, whoever asks."
 _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
+_PASSAGES_SHARE = (0.5, 0.9)
 _BARE_CHARACTERS, _DATED_CHARACTERS = len("  - [rule] \n"), len("  - [rule]  (2026-01-01)\n")
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
@@ -58,6 +60,8 @@ class Briefing(Struct, frozen=True):
     withdrawn: tuple[str, ...] = ()
     by_holder: dict[str, tuple[int, ...]] = {}
     """The `seq` of each ref in it, by its scope or else under the empty name."""
+    quoted: tuple[tuple[str, int], ...] = ()
+    """Likewise, the conversation and the `seq` of each earlier message that it quotes."""
 
     @property
     def omitted(self) -> int:
@@ -205,7 +209,12 @@ def as_fixed(offer: Contents) -> Contents:
     return replace(offer, items=items, extras=())
 
 
-def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> Briefing:
+def write(
+    offers: Sequence[Contents],
+    budget: int,
+    most: int | None = None,
+    earlier: Sequence[Passage] = (),
+) -> Briefing:
     items = [item for offer in offers for item in offer.items]
     names = _name_authors(items, offers)
     totals = sum((offer.totals for offer in offers), Counter[Place]())
@@ -219,16 +228,46 @@ def write(offers: Sequence[Contents], budget: int, most: int | None = None) -> B
     may_fit = sum(map(_least_cost, items)) <= budget
     if may_fit and len(items) == sum(totals[place] for place in _HEADINGS) and not most:
         whole = _laid_out(items, totals, _lines([reversals, *extras]), pending, withdrawn)
-        if len(whole.text) <= budget:
+        if len(whole.text) <= budget and not earlier:
             return whole
     room = budget - _overhead(totals, _notes(items))
     tail = _lines(extras, min(room, budget * _EXTRAS_SHARE))
     listed = _lines([reversals], min(room - _size(tail), budget * _WITHDRAWN_SHARE))
     room -= _size(listed + tail)
-    chosen = choose(items, room, _cost, newest_share=_NEWEST_SHARE, most=most)
+    chosen, quoted = _share_out(items, earlier, room, most)
+    said = (item for item in items if item.id in quoted.absorbed and item not in chosen)
+    totals -= Counter(item.place for item in said)
     shown = withdrawn[: max(0, len(listed) - 1)]
-    briefing = _laid_out(chosen, totals, listed + tail, pending if tail else None, shown)
+    lines = listed + tail + quoted.lines
+    briefing = _laid_out(chosen, totals, lines, pending if tail else None, shown)
+    places = tuple(sorted({(each.elsewhere, each.seq) for each, _ in quoted.passages}))
+    briefing = replace(briefing, quoted=places)
     return briefing if len(briefing.text) <= budget else replace(briefing, text="")
+
+
+def _share_out(
+    items: list[Item], earlier: Sequence[Passage], room: int, most: int | None
+) -> tuple[list[Item], Quoted]:
+    """Pins, the frame and rules keep their room. Passages get a share of the rest, or more."""
+
+    def best(among: list[Item], room: int) -> list[Item]:
+        return choose(among, room, _cost, newest_share=_NEWEST_SHARE, most=most)
+
+    if not earlier:
+        return best(items, room), Quoted((), (), 0)
+    others = [item for item in items if item.rank is Rank.OTHER]
+    rest = room - sum(_cost(item) for item in items if item.rank is not Rank.OTHER)
+    # Most of what no model has judged is chatter, but an instruction must not give way to it.
+    claimed = sum(_cost(item) for item in others if not item.is_chatter)
+    share = min(_PASSAGES_SHARE[1] * rest, max(_PASSAGES_SHARE[0] * rest, rest - claimed))
+    share = max(0, min(size_of(earlier) + len(HEADING), max(share, rest - sum(map(_cost, others)))))
+    chosen = best(items, room - int(share))
+    quoted = Quoted(earlier, chosen, room - sum(map(_cost, chosen)))
+    left = [item for item in items if item.id not in quoted.absorbed]
+    again = best(left, room - _size(quoted.lines))
+    # A sentence that was cut from a passage must stay as its item.
+    staying = [item for item in chosen if item.id not in quoted.absorbed]
+    return again if set(staying) <= set(again) else staying, quoted
 
 
 def _laid_out(

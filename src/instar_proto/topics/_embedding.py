@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from msgspec import Struct
@@ -40,9 +41,24 @@ def _short(text: str) -> str:
 
 
 def meaning_of(
-    topic: str, text: str, seconds: float | None, scopes: Sequence[str] = ()
+    topic: str,
+    text: str,
+    seconds: float | None,
+    scopes: Sequence[str] = (),
+    *,
+    messages_to: int = 0,
 ) -> Flow[Meaning | None]:
-    """A text's vector, once the topics' items have theirs, or what there is when time is up."""
+    """A text's vector, once the topics' items have theirs, or what there is when time is up.
+
+    The topic's messages are waited for too, up to the `seq` `messages_to`.
+    """
+
+    def is_ready(name: str, machine: Topic, _: float) -> bool:
+        lacks = name == topic and machine.history.cursors.last - machine.unembedded < messages_to
+        has_none = not (machine.beliefs.refs or (name == topic and messages_to))
+        is_current = has_none or machine.state.vectors.are_in(space)
+        return is_current and not (lacks or machine.lacks_vectors)
+
     if seconds is None or not text.strip():
         return None
     start = yield from flow.now()
@@ -50,17 +66,17 @@ def meaning_of(
     try:
         space, [vector] = yield from embed([excerpt], seconds)
         for name in (topic, *scopes):
-            if not (yield from _is_embedded(name, space)):
+            if not (yield from flow.read(Topic, name, partial(is_ready, name), queued=True)):
                 yield from flow.send(Topic, name, Embedded(space))
                 left = max(0, min(seconds, start + seconds - (yield from flow.now())))
-                yield from flow.wait_until(Topic, name, lambda m, _: not m.lacks_vectors, left)
+                yield from flow.wait_until(Topic, name, partial(is_ready, name), left)
     except (TaskFailed, StoreError):
         return None
     return Meaning(space, vector)
 
 
 def embed_items(topic: str) -> Flow[None]:
-    """Embed the items that lack a vector, newest first. After a failure, the next item retries."""
+    """Embed the items that lack a vector, and then the messages. After a failure, the next retry."""
     return flow.in_turn(f"embed {topic}", _embed_items(topic))
 
 
@@ -84,6 +100,24 @@ def _embed_items(topic: str) -> Flow[None]:
                 Topic, topic, Embedded(space, tuple(zip(texts, vectors, strict=True)))
             )
             done.update(texts)
+        yield from _embed_messages(topic)
+
+
+def _embed_messages(topic: str) -> Flow[None]:
+    def batch(machine: Topic, now: float) -> tuple[int, dict[int, str]] | None:
+        return (
+            machine.state.message_vectors.lacking(_BATCH, now) if machine.unembedded > 0 else None
+        )
+
+    ends: list[int] = []
+    while lacking := (yield from flow.read(Topic, topic, batch, queued=True)):
+        end, texts = lacking
+        if ends.count(end) > 1:
+            return  # The embedder keeps changing.
+        ends.append(end)
+        space, vectors = yield from embed(list(texts.values()), _BATCH_SECONDS)
+        embedded = tuple(zip(texts, texts.values(), vectors, strict=True))
+        yield from flow.send(Topic, topic, Embedded(space, (), embedded, end))
 
 
 def embed_stored() -> Flow[None]:

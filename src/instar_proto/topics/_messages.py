@@ -3,12 +3,15 @@
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow, history
 from instar_proto.flow import Flow
 from instar_proto.history import Entry
+from instar_proto.history._search import query_terms
 from instar_proto.message import Author
 from instar_proto.times import iso
+from instar_proto.topics._taken_back import Said, judge, said_in
 from instar_proto.topics.machine import Topic
 
 MAX_MESSAGES = 1000
@@ -34,6 +37,8 @@ class MessageView(Struct, frozen=True, rename="camel"):
     """Its sender had no role, so its words are no evidence."""
     passage: str | None = None
     """In a search, the part of it that matched best."""
+    taken_back: tuple[str, ...] = ()
+    """In a search, its sentences that no longer hold: those of a retired item, and the answer."""
 
 
 def messages(
@@ -52,11 +57,24 @@ def messages(
 
 def search_messages(topic: str, query: str, limit: int) -> Flow[list[MessageView]]:
     """The messages that bear most on a query, best first. None of them was refused."""
+
+    def with_answered(machine: Topic, _: float) -> list[Said]:
+        machine.history.fetch(each.entry.answers or each.entry.seq - 1 for each in found)
+        return [said_in(topic, machine.history, each.entry) for each in found]
+
     found = yield from history.search(topic, query, limit)
-    return [_view(each.entry, False, each.entry.text[each.start : each.end]) for each in found]
+    said = (yield from flow.read(Topic, topic, with_answered, queued=True)) if found else []
+    yield from judge(said, query_terms(query))
+    views = []
+    for each, one in zip(found, said, strict=True):
+        text = each.entry.text
+        stale = tuple(text[start:end] for start, end in one.taken_back(0, len(text)))
+        passage = text[each.start : each.end]
+        views.append(replace(_view(each.entry, False), passage=passage, taken_back=stale))
+    return views
 
 
-def _view(entry: Entry, with_refused: bool, passage: str | None = None) -> MessageView:
+def _view(entry: Entry, with_refused: bool) -> MessageView:
     verdict = entry.verdict
     return MessageView(
         entry.seq,
@@ -69,5 +87,4 @@ def _view(entry: Entry, with_refused: bool, passage: str | None = None) -> Messa
         verdict.deliver,
         verdict.reason,
         verdict.is_stranger,
-        passage,
     )

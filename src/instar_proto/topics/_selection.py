@@ -18,6 +18,7 @@ _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
 _MISSES = 8
 _QUOTE_RELEVANCE = 0.1
+_CUED = 0.3
 
 
 class Rank(IntEnum):
@@ -60,6 +61,11 @@ class Item(Struct, eq=False, gc=False):
     """What the briefing calls its author, if it names them."""
     line: str = ""
     """How a briefing shows it, once that has been worked out."""
+
+    @property
+    def is_chatter(self) -> bool:
+        """Whether it is a quote that nobody has judged, with little sign of being an instruction."""
+        return self.verbatim and self.place == "tentative" and self.strength < _CUED
 
 
 Cost = Callable[[Item], int]

@@ -106,6 +106,13 @@ def is_pasted(quote: str, message: str) -> bool:
     return key not in folded(typed) and any(key in folded(part) for part in pasted)
 
 
+def pasted_spans(message: str) -> list[tuple[int, int]]:
+    """Where a message is fenced, block-quoted or forwarded."""
+    forwarded = _FORWARDED.search(message) or _LEAD_IN.search(message)
+    rest = [(forwarded.start(), len(message))] if forwarded else []
+    return [*(found.span() for found in _SET_APART.finditer(message)), *rest]
+
+
 def _typed_and_pasted(message: str) -> tuple[str, list[str]]:
     text = _SET_APART.sub(_GAP, message)
     start = forwarded.start() if (forwarded := _FORWARDED.search(text)) else len(text)

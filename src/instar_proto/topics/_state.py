@@ -1,6 +1,7 @@
 """All that one topic stores."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain
 
 from msgspec import Struct, field
@@ -8,6 +9,7 @@ from msgspec import Struct, field
 from instar_proto._topic_tags import in_scope
 from instar_proto.history import Cursors, History
 from instar_proto.machine import Effect, IdSource
+from instar_proto.message import scopes_for
 from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
@@ -20,7 +22,7 @@ from instar_proto.topics._evidence import Kept, Ref
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
-from instar_proto.topics._vectors import Vectors
+from instar_proto.topics._vectors import MessageVectors, Vectors
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
 _UNTIL_READ = 10**12 - 1
@@ -63,6 +65,8 @@ class Head(Struct, omit_defaults=True):
     """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
     warned_at: float | None = None
     """As a scope, when it last heard that one of its conversations had stalled."""
+    related: tuple[str, float] | None = None
+    """Its tag among the conversations that may quote one another, and the time on that."""
     stalled_for: str | None = None
     """The scope that the message at which capture is stalled may write to."""
     unchecked_at: float | None = None
@@ -98,6 +102,7 @@ class TopicState:
         """What the event in hand has given rise to so far. It is empty between events."""
         retention = settings.retention(hooks.context_turns)
         self.history = History(records, self.head.history, retention, self.effects)
+        self.message_vectors = MessageVectors(self.history, self.vectors)
         self.backlog = Backlog(records, self.history, self.head.progress)
         self.leases = Leases(records, self.history)
         self.summary = records.table("summary", str)
@@ -107,6 +112,17 @@ class TopicState:
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
         """For a forgotten ref's id and its text's digest, the last message's `seq` then."""
+
+    def related_tag(self, topic: str, scopes: Sequence[str]) -> str | None:
+        """What finds the conversations that may quote one another, for one with these scopes.
+
+        They have the same first scope, and are one person's alone or threads of that channel.
+        """
+        written = {scope for scope, is_first in self.scopes.items() if is_first}
+        if not scopes or written - {scopes[0]}:
+            return None
+        who = "threads" if scopes[0] in scopes_for(topic) else self.people.only
+        return who and f"related/{digest(f'{scopes[0]} {who}')}"
 
     def note_scopes(self, scopes: tuple[str, ...]) -> None:
         for scope in scopes:

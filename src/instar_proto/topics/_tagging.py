@@ -16,6 +16,7 @@ from instar_proto._topic_tags import (
 from instar_proto.machine import Index
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
+from instar_proto.times import HOUR
 from instar_proto.topics._behind import WarnScope
 from instar_proto.topics._evidence import Ref
 from instar_proto.topics._outbox import writable
@@ -83,6 +84,8 @@ class Tagger:
             self._head.stalled_for = scope
         if self._head.unread_scopes:
             self._tag_unread(now)
+        if self._state.scopes.rows or self._head.related:
+            self._tag_related()
         head, old = self._head, self.listed
         was = (old.active_at, old.title) if old else (None, "")
         if not self._known.changed and was == (head.active_at, head.title):
@@ -97,6 +100,19 @@ class Tagger:
             self.put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._known.conflicted) != was_conflicted:
             self.put(CONFLICTED, sortable(now) if self._known.conflicted else None)
+
+    def _tag_related(self) -> None:
+        head, state = self._head, self._state
+        tag = state.related_tag(
+            self._topic, [name for name, first in state.scopes.items() if first]
+        )
+        old, at = head.related or (None, 0)
+        if old and old != tag:
+            self.put(old, None)
+            head.related = None
+        if tag and head.active_at and (old != tag or head.active_at > at + HOUR):
+            self.put(tag, sortable(head.active_at))
+            head.related = (tag, head.active_at)
 
     def _tag_unread(self, now: float) -> None:
         tagged, until = self._head.unread_scopes, self._state.unread_until

@@ -62,7 +62,7 @@ class TurnNoted(Event, frozen=True):
     """The briefing, or a draft, for a message: by default the one that awaits its answer."""
 
     message_id: str | None
-    briefed: dict[str, tuple[int, ...]] | None = None
+    briefed: history.Briefed | None = None
     draft: history.Drafted | None = None
 
 
@@ -132,6 +132,10 @@ class Embedded(Event, frozen=True):
 
     space: Space
     vectors: tuple[tuple[str, Vector], ...] = ()
+    passages: tuple[tuple[int, str, Vector], ...] = ()
+    """Each with its number and its text."""
+    read_to: int = 0
+    """The `seq` of the last message that those are from."""
 
 
 class Asked(Event[AskResult], frozen=True):

@@ -1,6 +1,8 @@
 """The topic area's flows. Briefing and ArcCheck fail open: a broken store stops no reply."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from heapq import merge
 from typing import TypeVar
 
@@ -12,6 +14,7 @@ from instar_proto._terms import terms_of
 from instar_proto._topic_tags import FORGOTTEN, unread_for_scope
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.history import Briefed
 from instar_proto.machine import Event, Task, Tick
 from instar_proto.message import Message, scopes_for
 from instar_proto.questions.arccheck import ArcCheck
@@ -42,7 +45,9 @@ from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._gap import Unread, unread_for
 from instar_proto.topics._outbox import writable
+from instar_proto.topics._quoting import Passage
 from instar_proto.topics._reading import reach_scopes
+from instar_proto.topics._recall import Outlook, earlier, outlook
 from instar_proto.topics._scope_reads import (
     Lent,
     lend,
@@ -85,21 +90,34 @@ def briefing(
 ) -> Flow[str]:
     """The topic's briefing. With a `message_id`, that message's turn notes what was in it.
 
-    `about` is embedded only if words alone would leave something out.
+    `about` is embedded only if there are messages to recall, or items that do not fit.
     """
 
     def read(meaning: Meaning | None) -> Flow[tuple[Briefing, float | None]]:
         def view(machine: Topic, now: float) -> tuple[Briefing, float | None]:
-            made = machine.briefing(now, about=about, budget=budget, meaning=meaning, beside=beside)
+            made = machine.briefing(
+                now, about=about, budget=budget, meaning=meaning, beside=beside, earlier=quotes
+            )
             return made, machine.embed_wait
 
+        quotes: list[Passage] = []
+        if about and seen.is_open:
+            with suppress(StoreError):  # The items are briefed all the same.
+                quotes = yield from earlier(topic, seen, about, named, meaning, message_id)
         beside = yield from offers(topic, named, about or "", meaning, budget, queued=queued)
         return (yield from flow.read(Topic, topic, view, queued=queued))
 
     about, named = about and without_blocks(about), scopes_for(topic, scopes)
     try:
-        brief, wait = yield from read(None)
-        crowded = about if about and brief.omitted else ""
+        seen, meaning = Outlook(0, None), None
+        if about:
+            seen = yield from flow.read(Topic, topic, partial(outlook, named), queued=queued)
+        if about and seen.is_open:
+            meaning = yield from meaning_of(
+                topic, about, seen.embed_wait, named, messages_to=seen.last
+            )
+        brief, wait = yield from read(meaning)
+        crowded = about if about and brief.omitted and not seen.is_open else ""
         if meaning := (yield from meaning_of(topic, crowded, wait, named)):
             brief, _ = yield from read(meaning)
     except StoreError:
@@ -112,7 +130,9 @@ def briefing(
         }
         yield from flow.tally(Topic, topic, served)
         if message_id is not None:
-            yield from flow.note(Topic, topic, TurnNoted(message_id, briefed=brief.by_holder))
+            yield from flow.note(
+                Topic, topic, TurnNoted(message_id, Briefed(brief.by_holder, brief.quoted))
+            )
     return brief.text
 
 

@@ -40,6 +40,7 @@ from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake, as_stored
 from instar_proto.topics._outbox import Acknowledged, Delivered, LoansEnded, writable
+from instar_proto.topics._quoting import Passage
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._speakers import Speakers
@@ -52,6 +53,7 @@ from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 _ONLY_BOOKKEEPING = (Claim, Release, Tallied, events.Arrived, events.TurnNoted, events.CallNoted)
 _MAX_SUMMARY_CHARACTERS = 2000
+_EMBED_BATCH = 16
 
 
 class Topic(Recorded):
@@ -99,11 +101,12 @@ class Topic(Recorded):
         budget: int | None = None,
         meaning: Meaning | None = None,
         beside: Sequence[Contents] = (),
+        earlier: Sequence[Passage] = (),
     ) -> Briefing:
         """In at most `budget` characters and `most` items a section; by default the settings'.
 
         If not all fits, it prefers what bears on the text `about`, whose vector is `meaning`.
-        `beside` is what its scopes offer.
+        `beside` is what its scopes offer, and `earlier` the passages that it may quote.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
         question = self.state.confirmations.state.outstanding
@@ -122,10 +125,10 @@ class Topic(Recorded):
             recall_faded=self.settings.recall_faded,
             extras=extras,
             speakers=self.state.head.speakers.ranks,
-            is_alone=not any(offer.items for offer in beside),
+            is_alone=not earlier and not any(offer.items for offer in beside),
             unchecked_at=self.state.head.unchecked_at,
         )
-        return write([own, *beside], budget, most)
+        return write([own, *beside], budget, most, earlier)
 
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
@@ -149,6 +152,11 @@ class Topic(Recorded):
     @property
     def lacks_vectors(self) -> bool:
         return self.state.hooks.has_embedder and len(self.state.vectors) < len(self.beliefs.refs)
+
+    @property
+    def unembedded(self) -> int:
+        """How many messages wait for the embedder, if there is one."""
+        return self.state.message_vectors.lag if self.state.hooks.has_embedder else 0
 
     @property
     def has_given_up(self) -> bool:
@@ -257,7 +265,9 @@ class Topic(Recorded):
         effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
         self.state.effects.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
-        if is_due and self.lacks_vectors:
+        # Messages wait until they fill a batch, or a briefing wants them.
+        is_wanted = isinstance(event, events.Embedded) and not event.vectors
+        if (is_due and self.lacks_vectors) or self.unembedded >= (1 if is_wanted else _EMBED_BATCH):
             effects.append(events.EmbedItems(self.name, id="embed"))
         return effects
 
@@ -340,6 +350,10 @@ class Topic(Recorded):
             case events.Pin(ref_id, pinned):
                 self.beliefs.pin(ref_id, pinned)
             case events.Embedded(space, vectors):
+                if not state.vectors.are_in(space):
+                    state.message_vectors.restart()
+                elif event.read_to:
+                    state.message_vectors.add(event.read_to, event.passages)
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked():
                 state.askable.borrow(event.loans)
