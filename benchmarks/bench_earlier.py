@@ -67,6 +67,11 @@ def plain_search(chat):
         yield "\n".join(kept)
 
 
+def chats_in(folder, name):
+    paths = sorted(Path(folder, "recall").glob(f"{name}-*.json"))
+    return [json.loads(path.read_bytes()) for path in paths]
+
+
 async def briefings_of(chat, **options):
     said = [
         Message(m["id"], m["author"], m["text"], m["sender"], m["at"]) for m in chat["messages"]
@@ -94,8 +99,7 @@ async def test_evidence_that_is_quoted(name, embed, target):
     if embed and not find_spec("onnxruntime"):
         pytest.skip("the local extra is not installed")
     ours, plain = [], []
-    for path in sorted(Path(folder, "recall").glob(f"{name}-*.json")):
-        chat = json.loads(path.read_bytes())
+    for chat in chats_in(folder, name):
         ours += share_quoted(chat, await briefings_of(chat, embed=embed))
         plain += [] if embed else share_quoted(chat, plain_search(chat))
     label = f"{name}: evidence quoted, {'with MiniLM' if embed else 'by words'}"

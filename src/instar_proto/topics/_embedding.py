@@ -76,7 +76,7 @@ def meaning_of(
 
 
 def embed_items(topic: str) -> Flow[None]:
-    """Embed the items that lack a vector, and then the messages. After a failure, the next retry."""
+    """Embed the items that lack a vector, then the messages. After a failure, the next retries."""
     return flow.in_turn(f"embed {topic}", _embed_items(topic))
 
 

@@ -34,11 +34,11 @@ RECENT_SECONDS = 600.0
 _POSTINGS, _TERMS = 200, 20
 _RELATED, _RELATED_LOADED = 40, 4
 _CANDIDATES = 90
-_NEIGHBOURS = {1: 0.45, 2: 0.2}
+_NEIGHBOURS = {1: 0.55, 2: 0.3, 3: 0.15}
 _SAME_MESSAGE = 0.2
-_AGENT, _OTHER_SPEAKER, _NAMED_TIME = 0.45, 0.55, 1.6
-_USUAL_CHARACTERS, _LENGTH_WEIGHT = 150, 0.15
-_BEARS_ON, _TELLING_TERMS, _OF_THE_BEST = 0.25, 4, 0.12
+_AGENT, _OTHER_SPEAKER, _NAMED_TIME = 0.35, 0.55, 1.6
+_USUAL_CHARACTERS, _LENGTH_WEIGHT = 150, 0.3
+_BEARS_ON, _TELLING_TERMS, _OF_THE_BEST = 0.2, 4, 0.12
 _SOMEWHAT_SIMILAR, _PLAINLY_SIMILAR, _MEANING = 0.25, 0.5, 1.0
 _VAGUE = frozenset(
     terms_of(
@@ -176,9 +176,9 @@ def _pick(
         if entry is None or not history.is_kept(entry, now) or machine.state.backlog.find(entry):
             continue
         is_in_hand = entry.id == message_id or entry.text == about
-        if end is None or not (is_in_hand or now - entry.at < RECENT_SECONDS):
-            if _may_quote(said := said_in(machine.name, history, entry)):
-                rows[seq] = said, passages(entry.text)
+        is_at_hand = end is not None and (is_in_hand or now - entry.at < RECENT_SECONDS)
+        if not is_at_hand and _may_quote(said := said_in(machine.name, history, entry)):
+            rows[seq] = said, passages(entry.text)
     named = _named(about, (said.entry for said, _ in rows.values()))
     picked = []
     for number, score in numbers:

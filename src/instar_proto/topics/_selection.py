@@ -18,7 +18,7 @@ _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
 _MISSES = 8
 _QUOTE_RELEVANCE = 0.1
-_CUED = 0.3
+_CUED = 0.45
 
 
 class Rank(IntEnum):
@@ -64,7 +64,7 @@ class Item(Struct, eq=False, gc=False):
 
     @property
     def is_chatter(self) -> bool:
-        """Whether it is a quote that nobody has judged, with little sign of being an instruction."""
+        """Whether it is an unjudged quote with little sign of being an instruction."""
         return self.verbatim and self.place == "tentative" and self.strength < _CUED
 
 
