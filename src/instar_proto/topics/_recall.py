@@ -182,9 +182,10 @@ def _pick(
     named = _named(about, (said.entry for said, _ in rows.values()))
     picked = []
     for number, score in numbers:
-        said, spans = rows.get(number // PASSAGES, (None, []))
-        if said and number % PASSAGES < len(spans):
-            entry, span = said.entry, spans[number % PASSAGES]
+        seq, place = divmod(number, PASSAGES)
+        if seq in rows and place < len(rows[seq][1]):
+            said, span = rows[seq][0], rows[seq][1][place]
+            entry = said.entry
             if entry.author == "agent":
                 score *= _AGENT
             elif named and entry.sender not in named:
