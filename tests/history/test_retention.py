@@ -171,3 +171,22 @@ async def test_drafts_last_30_days_at_most(file, topics, days):
         await kit.advance(days=1, seconds=5)
         assert not holds(file, "Oslo")
         assert await listed(kit.instar) == ([] if topics else ["Where do we host?", "In Dublin."])
+
+
+@pytest.mark.parametrize(("topics", "days"), [({}, 30), ({"history_days": 3}, 3)])
+async def test_a_tools_result_lasts_30_days_at_most(file, topics, days):
+    async with Harness.open(file, config=limited(**topics), model=objecting_to("Oslo")) as kit:
+
+        @kit.instar.tool(action="read", once=False)
+        async def look_up() -> str:
+            return "rack-seventeen"
+
+        async def agent(context, text):
+            await look_up()
+            return "In Dublin."
+
+        await kit.instar.reply("t", "Where do we host?", agent)
+        await kit.advance(days=days - 1)
+        assert where(kit.store, "rack-seventeen")
+        await kit.advance(days=1, seconds=5)
+        assert not holds(file, "rack-seventeen")
