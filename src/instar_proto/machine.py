@@ -152,6 +152,8 @@ class Purge(Effect, frozen=True):
     person: str | None = None
     rows: tuple[int, ...] = ()
     """Single journal rows to drop, by `seq`. An undelivered notice goes with its row."""
+    is_last: bool = False
+    """It ends a call that forgets, so the store may do what is too slow for every step."""
 
 
 class Index(Effect, frozen=True):

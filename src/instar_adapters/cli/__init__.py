@@ -51,6 +51,7 @@ _COMMANDS = {
         "tasks": "List, retry or drop stored background work",
         "export-person": "Print all that is stored of one person",
         "forget-person": "Remove one person from every topic for good",
+        "vacuum": "Rewrite a SQLite store, to leave no trace of what was forgotten",
         "export": "Write the whole store to a file",
         "restore": "Fill an empty store from an export",
     },

@@ -108,8 +108,7 @@ class SqlStore(Store):
         with self._writing() as db:
             self._erase(db, key)
 
-    @staticmethod
-    def _erase(db: Connection, key: str) -> None:
+    def _erase(self, db: Connection, key: str) -> None:
         _records.erase(db, key)
         _terms.change(db, key, [Index(None)])
 

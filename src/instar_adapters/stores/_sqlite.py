@@ -4,14 +4,16 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from math import inf
 from pathlib import Path
 
 from instar_adapters.stores import _dumps, _records, _terms
+from instar_adapters.stores._records import Connection
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import DamagedData, StoreError
-from instar_proto.runtime import FORMAT_VERSION, Commit
+from instar_proto.runtime import FORMAT_VERSION, Claim, Commit, Work
 
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024
@@ -20,6 +22,14 @@ _LOCKED_OUT_SECONDS = 0.05
 _SCRUB_SECONDS = 0.1
 """How long a commit waits for readers to let it empty the log, and the pause between tries."""
 _LAST_SCRUB_SECONDS = 3.0
+_VACUUM_AT_ONCE_BYTES = 16 * 1024 * 1024
+_VACUUM_AT_CLOSE_BYTES = 256 * 1024 * 1024
+_QUIET_SECONDS = 10.0
+"""A larger file is rewritten once nobody has written for so long."""
+_REST_FACTOR = 100
+"""After that, the next rewrite waits so many times as long as it took."""
+_OWED = "owed vacuum"
+"""A row of `leases`, whose owner is new at each deletion."""
 _IS_TAG = "substr(name, 1, 4) = 'tag/'"
 _KIND = "substr(key, 1, instr(key, '/') - 1)"
 # `records` has a rowid, as otherwise each row of over a kilobyte would take a page of its own.
@@ -66,6 +76,10 @@ def _wait_for_locks(db: sqlite3.Connection, seconds: float) -> None:
     db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
 
 
+def _owe_vacuum(db: Connection) -> None:
+    db.execute("INSERT OR REPLACE INTO leases VALUES (?, hex(randomblob(8)), 0)", (_OWED,))
+
+
 class _Malformed(StoreError):
     pass
 
@@ -96,6 +110,10 @@ class SQLiteStore(SqlStore):
         self._is_locked_out = False
         self._owes_scrub = False
         self._is_scrubbing_later = False
+        self._has_forgotten = False
+        self._next_vacuum_at = 0.0
+        self._is_wanted = False
+        """Whether a write of this process waits, to which an idle vacuum gives way."""
 
     def open(self) -> None:
         try:
@@ -105,6 +123,9 @@ class SQLiteStore(SqlStore):
                 else:
                     self._open_for_writing()
                 self._peeker = self._connect(timeout=0)
+                # A process may have ended before it could.
+                self._vacuum_if_owed(_VACUUM_AT_ONCE_BYTES)
+                self._empty_log()
         except BaseException:
             self.close()
             raise
@@ -118,7 +139,6 @@ class SQLiteStore(SqlStore):
         self._writer.execute("PRAGMA secure_delete = ON")
         if stored_format < FORMAT_VERSION:
             self._migrate(self._writer, is_new=not stored_format)
-        self._empty_log()  # A process may have ended before it could.
 
     def _open_for_reading(self) -> None:
         self._access = self._harmless_access()
@@ -208,6 +228,9 @@ class SQLiteStore(SqlStore):
         return db
 
     def close(self) -> None:
+        self._is_wanted = True
+        if self._has_forgotten:
+            self._vacuum_if_owed(_VACUUM_AT_CLOSE_BYTES)
         if self._owes_scrub:
             self._try_to_scrub(_LAST_SCRUB_SECONDS)
         with self._write_lock:
@@ -236,9 +259,73 @@ class SQLiteStore(SqlStore):
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         results = super().commit(commits)
+        if any(commit.ends_forgetting for commit in commits):
+            self._has_forgotten = True
+            if not self._is_scrubbing_later:  # Each would add the whole file to the log.
+                self._vacuum_if_owed(_VACUUM_AT_ONCE_BYTES)
         if any(commit.scrub for commit in commits):
             self._scrub()
         return results
+
+    def _apply(self, db: Connection, commits: Sequence[Commit]) -> list[bool]:
+        if any(commit.scrub for commit in commits):
+            _owe_vacuum(db)
+        return super()._apply(db, commits)
+
+    def _erase(self, db: Connection, key: str) -> None:
+        _owe_vacuum(db)
+        super()._erase(db, key)
+
+    def claim(self, claim: Claim) -> Work:
+        """A worker asks often, which makes this the place to notice that the store is quiet."""
+        if time.monotonic() >= self._next_vacuum_at:
+            self._next_vacuum_at = time.monotonic() + _QUIET_SECONDS
+            with suppress(OSError):
+                written_at = Path(f"{self.path}-wal").stat().st_mtime
+                if time.time() >= written_at + _QUIET_SECONDS and self.owes_vacuum:
+                    self._next_vacuum_at = inf
+                    threading.Thread(target=self._vacuum_while_idle, daemon=True).start()
+        return super().claim(claim)
+
+    @property
+    def owes_vacuum(self) -> bool:
+        """Whether anything has been forgotten since the file was last rewritten."""
+        with self._reading() as db:
+            return bool(db.execute("SELECT 1 FROM leases WHERE name = ?", (_OWED,)).fetchall())
+
+    def vacuum(self) -> None:
+        """Rewrite the file, so that no copy of what was forgotten is left. Writers wait meanwhile.
+
+        `secure_delete` overwrites a row, but not the copy that SQLite may have left in a page's
+        unused middle when it once moved that row to another page.
+        """
+        self._vacuum(lambda: False)
+        self._try_to_scrub(_LAST_SCRUB_SECONDS)
+
+    def _vacuum(self, gives_way: Callable[[], bool]) -> None:
+        with self._write_lock, self._errors():
+            if (db := self._writer) is None:
+                raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
+            owed = db.execute("SELECT name, owner FROM leases WHERE name = ?", (_OWED,)).fetchall()
+            db.set_progress_handler(gives_way, 1000)
+            try:
+                db.execute("VACUUM")
+            finally:
+                db.set_progress_handler(None, 0)
+            self._owes_scrub = True
+            db.executemany("DELETE FROM leases WHERE name = ? AND owner = ?", owed)
+
+    def _vacuum_if_owed(self, most_bytes: int) -> None:
+        with suppress(StoreError, OSError):  # It stays owed, as on a disk that is full.
+            if self._writer and self.path.stat().st_size <= most_bytes and self.owes_vacuum:
+                self._vacuum(lambda: False)
+
+    def _vacuum_while_idle(self) -> None:
+        started, self._is_wanted = time.monotonic(), False
+        with suppress(StoreError):
+            self._vacuum(lambda: self._is_wanted)
+            self._scrub()
+        self._next_vacuum_at = started + _REST_FACTOR * (time.monotonic() - started)
 
     def erase(self, key: str) -> None:
         if not self.version(key):
@@ -264,6 +351,8 @@ class SQLiteStore(SqlStore):
         while self._is_scrubbing_later:
             time.sleep(_SCRUB_SECONDS)
             self._empty_log()
+            if self._has_forgotten and not self._owes_scrub:
+                self._vacuum_if_owed(_VACUUM_AT_ONCE_BYTES)
             with self._write_lock:
                 if not self._owes_scrub or self._writer is None:
                     self._is_scrubbing_later = False
@@ -311,6 +400,7 @@ class SQLiteStore(SqlStore):
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        self._is_wanted = True
         with self._write_lock:
             if (db := self._writer) is None:
                 raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")

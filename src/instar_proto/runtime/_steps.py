@@ -196,6 +196,7 @@ class Stepper:
             commit.terms.append(effect)
         elif isinstance(effect, Purge):
             commit.scrub = True
+            commit.ends_forgetting |= effect.is_last
             commit.purged_rows += effect.rows
             if effect.topic is not None:
                 commit.purged_topics.append(effect.topic)

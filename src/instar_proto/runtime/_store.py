@@ -80,6 +80,8 @@ class Commit(Struct, kw_only=True):
     logs: list[LogRow] = field(default_factory=list)
     scrub: bool = False
     """Afterwards, no deleted byte may remain in the store's files."""
+    ends_forgetting: bool = False
+    """With `scrub`: what is slow about that can no longer be left for later."""
 
 
 class Claim(Struct, frozen=True):
