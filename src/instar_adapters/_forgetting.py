@@ -43,7 +43,7 @@ class ForgettingCalls:
         )
 
     async def deleted(self, topic: str | int, message_id: str | int) -> None:
-        """Take a message's evidence away, and with it any item that had no other.
+        """Remove a message's words, evidence and promises, and any item that had no other.
 
         Args:
             topic, message_id: As they were for `receive`. An unknown message is no error.

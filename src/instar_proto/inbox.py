@@ -8,7 +8,7 @@ An answer is stored too, and sent a part at a time by `Say` tasks. A failed send
 neither the agent's turn, whose tools may have acted, nor the parts that have gone out.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -29,7 +29,8 @@ from instar_proto._updates import (
     with_attachments,
 )
 from instar_proto.flow import Flow
-from instar_proto.history import ForgetEchoes
+from instar_proto.history import Echoes, ForgetEchoes, ForgetMessage
+from instar_proto.history._echoes import DELETED
 from instar_proto.machine import (
     Cancel,
     ConfiguredMachine,
@@ -44,7 +45,7 @@ from instar_proto.machine import (
     Task,
     Tick,
 )
-from instar_proto.message import check_topic
+from instar_proto.message import Message, check_topic
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
@@ -172,6 +173,8 @@ class _Running(Struct, frozen=True):
     sender: str | None = None
     """A digest."""
     has_said_delayed: bool = False
+    messages: tuple[str, ...] = ()
+    """The ids of those whose words the task holds."""
 
 
 class _Head(Struct):
@@ -217,6 +220,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
         super().__init__(name, records, setup)
         self._head = self.records.head(_Head)
         self._waiting = self.records.table("waiting", _Waiting)
+        self._parked = self.records.table("parked", _Running)
         self._seen = self.records.lookup("seen", _Seen)
 
     @property
@@ -267,12 +271,22 @@ class Inbox(ConfiguredMachine, TopicMachine):
                     text = f"A notice for {self.name} could not be sent, and was dropped: {reason}"
                     data = {"topic": self.name}
                     effects.append(Notice("chat-unreachable", text, None, data, self.name))
-            case ForgetEchoes():
-                pass  # What waits here was written after the item, and has yet to be answered.
+            case ForgetEchoes(echoes):
+                # A waiting message's own words are new, and have yet to be answered.
+                self._requote(event.quoted_without)
+                effects += self._drop_parked(event.quotes)
+                head.unsaid = [_part_without(part, echoes) for part in head.unsaid]
+            case ForgetMessage(gone, said):
+                self._requote(lambda q: DELETED if gone == q.id or said == digest(q.text) else q)
+                effects += self._drop_parked([gone])
+                for name, update in self._updates_of(None).items():
+                    if update.message_id == gone and update.kind != "deletion":
+                        del self._waiting[name]
             case Forget():
                 # The purge that follows removes the stored tasks. To cancel them here would stop
                 # a handler that is itself doing the forgetting.
                 self._waiting.clear()
+                self._parked.clear()
                 head.handling, head.saying, head.unsaid = None, None, []
                 head.talking_to = None
                 self._drop_digests(self._seen)
@@ -295,6 +309,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
         self._drop_digests([*person.messages.get(self.name, ()), *self.messages_of(person.id)])
         for name in self._updates_of(person.id):
             del self._waiting[name]
+        self._requote(lambda quoted: DELETED if person.wrote(self.name, quoted) else quoted)
         if head.unsaid_to == person.id:
             head.unsaid = []
         # As for a topic, their stored tasks are left to the purge.
@@ -303,6 +318,17 @@ class Inbox(ConfiguredMachine, TopicMachine):
         if head.saying and head.saying.task_id in person.tasks:
             head.saying = None
         self.people.remove(person.id)
+
+    def _drop_parked(self, message_ids: Collection[str]) -> list[Effect]:
+        rows = self._parked.items()
+        names = [name for name, row in rows if any(each in message_ids for each in row.messages)]
+        return [Cancel(self._parked.pop(name).task_id) for name in names]
+
+    def _requote(self, change: Callable[[Message], Message | None]) -> None:
+        for name, row in list(self._waiting.items()):
+            if quoted := row.update.replies_to:
+                update = replace(row.update, replies_to=change(quoted))
+                self._waiting[name] = replace(row, update=update)
 
     def _drop_digests(self, message_ids: Iterable[str]) -> None:
         for name in [name for name in message_ids if name in self._seen]:
@@ -399,8 +425,11 @@ class Inbox(ConfiguredMachine, TopicMachine):
         elif head.handling and head.handling.task_id == task_id:
             if is_parked and head.handling.directed_update:
                 self._answer(head.handling.directed_update, (_GAVE_UP,), now)
-            head.handling = None
+            ended, head.handling = head.handling, None
             if is_parked:
+                self._parked[task_id] = _Running(task_id, ended.since, messages=ended.messages)
+                if len(self._parked) > MAX_WAITING:
+                    del self._parked[min(self._parked, key=lambda name: self._parked[name].since)]
                 text = f"A message in {self.name} failed at every attempt, and has been parked."
                 return [Notice("chat-parked", text, about=self.name)]
         return []
@@ -425,7 +454,8 @@ class Inbox(ConfiguredMachine, TopicMachine):
         if update.is_follow_up and sender and sender == head.talking_to:
             update = replace(update, directed=True)
         awaited = update.id if update.is_awaited else None
-        head.handling = _Running(self._new_id(), waiting.at, awaited, sender)
+        ids = (update.message_id, *([update.replies_to.id] if update.replies_to else []))
+        head.handling = _Running(self._new_id(), waiting.at, awaited, sender, messages=ids)
         return [Handle(update, id=head.handling.task_id)]
 
     def _sweep(self, now: float) -> list[Effect]:
@@ -446,6 +476,11 @@ class Inbox(ConfiguredMachine, TopicMachine):
             text = f"Messages in {self.name} waited a week to be handled or sent, and were dropped."
             stale.append(Notice("chat-expired", text, about=self.name))
         return stale
+
+
+def _part_without(part: Part, echoes: Echoes) -> Part:
+    text = part if isinstance(part, str) else "".join(run.text for run in part)
+    return part if (left := echoes.without(text)) == text else left
 
 
 class _Name(Struct, frozen=True):
@@ -477,6 +512,9 @@ class TopicNames(Machine):
                     del self._names[self.topics()[-1].id]
             case Forget(topic):
                 self._names.pop(topic, None)
+            case ForgetEchoes(echoes, topic):
+                if topic in self._names and echoes.is_anywhere_in(self._names[topic].name):
+                    del self._names[topic]
             case Tick():
                 pass
             case _:

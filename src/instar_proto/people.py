@@ -13,6 +13,7 @@ from msgspec import Struct
 from instar_proto import flow
 from instar_proto.flow import Flow
 from instar_proto.machine import Event, Machine
+from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.text import digest
 
@@ -43,6 +44,10 @@ class Person(Struct, frozen=True):
     def digest(self) -> str:
         """What stands for their id in a row that has no other use for it."""
         return digest(self.id)
+
+    def wrote(self, topic: str, quoted: Message) -> bool:
+        """Whether a quoted message is theirs, or an answer to them."""
+        return quoted.sender == self.id or quoted.id in self.messages.get(topic, ())
 
 
 class ForgetPerson(Event, frozen=True):
@@ -90,14 +95,12 @@ class People:
 class TopicMachine(Machine):
     """A stored machine that is named by a topic. It takes `ForgetPerson`.
 
+    One that keeps words also takes `history.ForgetEchoes` and `history.ForgetMessage`.
     If the topic is one person's alone, forgetting them erases the machine instead.
     """
 
     forgets_itself: ClassVar[bool] = False
-    """True if its area's `on_forget` clears it, and it takes `ForgetEchoes`.
-
-    Otherwise forgetting its topic erases it.
-    """
+    """True if its area's `on_forget` clears it. Otherwise forgetting its topic erases it."""
 
     def __init__(self, name: str = "", records: Records | None = None) -> None:
         super().__init__(name, records)

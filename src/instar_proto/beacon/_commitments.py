@@ -4,7 +4,7 @@ from collections import Counter
 from hashlib import blake2b
 from heapq import heapify, heappop, heappush, nsmallest
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.beacon._commitment import Closer, Commitment, Status, number_of
@@ -134,9 +134,22 @@ class Commitments:
         ]
 
     def repeating(self, echoes: Echoes) -> list[Entry]:
-        """Those whose words repeat a forgotten item."""
-        entries = self.entries.values()
-        return [each for each in entries if echoes.is_anywhere_in(to_builtins(each.commitment))]
+        """Those that repeat forgotten words. One whose request alone does, loses only that."""
+        for entry in list(self.entries.values()):
+            self._set_request(entry, echoes.without(entry.commitment.request))
+        said = ((each, each.commitment) for each in self.entries.values())
+        return [e for e, c in said if echoes.is_anywhere_in([c.text, c.quote, c.resolution])]
+
+    def drop_requests(self, text_digest: str) -> None:
+        """Where a request is a deleted message, word for word."""
+        for entry in list(self.entries.values()):
+            if entry.commitment.request and digest(entry.commitment.request) == text_digest:
+                self._set_request(entry, "")
+
+    def _set_request(self, entry: Entry, request: str) -> None:
+        if request != entry.commitment.request:
+            entry.commitment = replace(entry.commitment, request=request)
+            self.save(entry)
 
     def save(self, entry: Entry) -> Commitment:
         self.entries[entry.commitment.id] = entry

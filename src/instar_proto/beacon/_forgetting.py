@@ -5,8 +5,9 @@ from instar_proto.beacon import events, flows
 from instar_proto.beacon._overdue import index
 from instar_proto.beacon.machine import Beacon
 from instar_proto.flow import Flow
+from instar_proto.history import ForgetMessage
 from instar_proto.machine import NOTICES, Purge
-from instar_proto.people import Person
+from instar_proto.people import ForgetPerson, Person
 
 
 def forget_topic(topic: str) -> Flow[None]:
@@ -17,15 +18,23 @@ def forget_topic(topic: str) -> Flow[None]:
     yield from index(topic)
 
 
-def forget_reports(person: Person) -> Flow[None]:
-    """A report quotes its promises, which may have been made to several people."""
-    rows = []
+def forget_person(person: Person) -> Flow[None]:
     for topic in person.messages:
         theirs = yield from flow.read(Beacon, topic, lambda m, _: m.made_to(person), queued=True)
-        if ids := {commitment.id for commitment in theirs}:
-            for row in (yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)):
-                is_report = row.entry.kind in ("beacon", "promise-due")
-                if is_report and any(each["id"] in ids for each in row.entry.data["notices"]):
-                    rows.append(row.seq)
-    if rows:
+        yield from _purge_reports(topic, {commitment.id for commitment in theirs})
+        yield from flow.send(Beacon, topic, ForgetPerson(person))
+
+
+def forget_promises(topic: str, gone: ForgetMessage) -> Flow[None]:
+    """Those that a deleted message made, with the reports on them."""
+    made = yield from flow.read(Beacon, topic, lambda m, _: m.made_in(gone.message_id), queued=True)
+    yield from _purge_reports(topic, {entry.commitment.id for entry in made})
+    yield from flow.send(Beacon, topic, gone)
+
+
+def _purge_reports(topic: str, ids: set[str]) -> Flow[None]:
+    """A report quotes its promises, which may have been made to several people."""
+    logged = (yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)) if ids else []
+    reports = (row for row in logged if row.entry.kind in ("beacon", "promise-due"))
+    if rows := [r.seq for r in reports if any(n["id"] in ids for n in r.entry.data["notices"])]:
         yield from flow.publish(Purge(rows=tuple(rows)))

@@ -3,7 +3,7 @@
 from instar_proto.beacon import _detection as detection
 from instar_proto.beacon import events, flows
 from instar_proto.beacon._directory import DirectoryPage, IdCounter
-from instar_proto.beacon._forgetting import forget_reports, forget_topic
+from instar_proto.beacon._forgetting import forget_person, forget_topic
 from instar_proto.beacon._overdue import DueTimes, index
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, zone_of
@@ -45,6 +45,6 @@ SPEC = AreaSpec[BeaconSettings](
     on_briefing=lambda settings, topic: flows.brief(topic, zone_of(settings)),
     on_user_message=lambda _, topic, message: flows.hear(topic, message),
     on_forget=lambda _, topic: forget_topic(topic),
-    on_forget_person=lambda _, person: forget_reports(person),
+    on_forget_person=lambda _, person: forget_person(person),
     parts=(_DETECTION,),
 )

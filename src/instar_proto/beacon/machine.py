@@ -26,7 +26,7 @@ from instar_proto.beacon._wording import Item, Kind, message, unread_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
-from instar_proto.history import ForgetEchoes
+from instar_proto.history import ForgetEchoes, ForgetMessage
 from instar_proto.machine import (
     Cancel,
     Done,
@@ -106,6 +106,9 @@ class Beacon(TopicMachine):
         if self.name in person.own_topics:
             return list(self.commitments())
         return [entry.commitment for entry in self._commitments.made_to(person, self.name)]
+
+    def made_in(self, message_id: str) -> list[Entry]:
+        return [each for each in self._commitments.entries.values() if each.made_in == message_id]
 
     def recorded_as(self, key: str, draft: Commitment, now: float) -> Commitment | None:
         """The commitment with an idempotency key. Raises `StateError` if it is another promise."""
@@ -231,6 +234,9 @@ class Beacon(TopicMachine):
             case ForgetEchoes(echoes):
                 repeating = self._commitments.repeating(echoes)
                 return self._unread.restart() + self._discard(repeating, now)
+            case ForgetMessage(message_id, said):
+                self._commitments.drop_requests(said)
+                return self._unread.restart() + self._discard(self.made_in(message_id), now)
             case events.SaidElsewhere(changes):
                 return self._apply(changes, now)
             case events.UserWrote():

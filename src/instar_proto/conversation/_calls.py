@@ -33,7 +33,8 @@ from instar_proto.conversation._call_records import (
 )
 from instar_proto.errors import NotFound, StateError
 from instar_proto.flow import Flow
-from instar_proto.history import ForgetEchoes
+from instar_proto.history import Echoes, ForgetEchoes
+from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.machine import Cancel, Effect, Event, Notice, Reply, Tick
 from instar_proto.message import public_topic_id
 from instar_proto.people import ForgetPerson, Person, TopicMachine
@@ -228,8 +229,8 @@ class Calls(TopicMachine):
             case events.Overtake():
                 for held in self.overtaken_by(event):
                     self._calls[held.id] = replace(held, is_overtaken=True)
-            case ForgetEchoes():
-                pass
+            case ForgetEchoes(echoes):
+                return self._unsay(echoes, now)
             case events.Forget():
                 return self._forget(None, now)
             case ForgetPerson(person):
@@ -411,6 +412,25 @@ class Calls(TopicMachine):
 
         self._rewrite(erased)
         return cancels
+
+    def _unsay(self, echoes: Echoes, now: float) -> list[Effect]:
+        """A call loses what repeats forgotten words. If it has not started, it then never does."""
+        effects: list[Effect] = []
+        for call in self.in_order():
+            if call.state in _NOT_STARTED and echoes.is_anywhere_in(self._arguments[call.id]):
+                refusal = events.Refuse(call.id, reason="its arguments have been forgotten")
+                effects += self._refuse(replace(call, arguments=FORGOTTEN), refusal, now)
+        for call_id, result in list(self._results.items()):
+            if echoes.is_anywhere_in(result):
+                self._results[call_id] = [FORGOTTEN]
+
+        def without(call: Call) -> Call:
+            texts = {"arguments": call.arguments, "outcome": call.outcome}
+            lost = {name: FORGOTTEN for name, text in texts.items() if echoes.is_in_json(text)}
+            return replace(call, **lost) if lost else call
+
+        self._rewrite(without)
+        return effects
 
     def _drop_contents(self, call: Call) -> None:
         self._arguments.pop(call.id, None)

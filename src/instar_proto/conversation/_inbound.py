@@ -81,6 +81,7 @@ def arrive(
         if answering:
             yield from answering.reserve()
         message = replace(message, directed=incoming.directed)
+        message = replace(message, replies_to=(yield from quoted_in(topic, message)))
         heard = events.Heard(message, scopes=incoming.scopes)
         decision, receipt = heard.verdict, (yield from record(assembly, config, topic, heard))
     duplicate, overflow = receipt == "duplicate", receipt == "overflow"
@@ -224,7 +225,7 @@ def _judge(config: "Config", incoming: Incoming) -> Flow[events.Heard]:
             decision = replace(decision, is_overheard=judged.is_heard)
     may_command = decision.deliver and (decision.is_evidence or not config.permissions.enforces)
     if config.hub.watches(topic) and message.author == "user" and may_command:
-        screened = yield from hub.screen(config.hub, message.text, message.sender)
+        screened = yield from hub.screen(config.hub, message.text, message.sender, message.id)
         effects += screened.effects
         if screened.decision.consume:
             decision = replace(decision, deliver=False, reason=screened.decision.reason)

@@ -5,6 +5,7 @@ call finds what is left.
 """
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -12,8 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._topic_tags import in_scope
 from instar_proto.conversation import _tombstones as tombstones
-from instar_proto.conversation._recall import forget, topic_machines
+from instar_proto.conversation._recall import forget_echoes, forget_whole, topic_machines
 from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
@@ -23,9 +25,9 @@ from instar_proto.records import decode
 from instar_proto.runtime import Assembly
 from instar_proto.times import iso
 from instar_proto.topics import Topic
-from instar_proto.topics._authorship import scopes_of
+from instar_proto.topics._authorship import first_said, known_of, scopes_of, unsaying
 from instar_proto.topics._reading import reach_scopes
-from instar_proto.topics.events import DropUnread
+from instar_proto.topics.events import DropUnread, Unsay
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -77,11 +79,13 @@ def forget_person(
         yield from flow.send(Topic, topic, DropUnread(person_id))
         yield from reach_scopes(topic)
     person = yield from _find(assembly, person_id, topics)
+    for topic in sorted(t for t in person.own_topics if not person.messages[t]):
+        yield from flow.send(Topic, topic, DropUnread(person_id))  # It is then found by its tag.
     for remove in assembly.on_forget_person:
         yield from remove(person)
+    yield from _unsay(assembly, person, topics)
     erased, shared = [], []
-    # A shared scope must see whose its items are before their conversations withdraw them, and
-    # one in which they never wrote is found only through those conversations.
+    # A shared scope must see whose its items are before their conversations withdraw them.
     order = sorted(
         person.messages, key=lambda t: (t in person.own_topics, bool(person.messages[t]))
     )
@@ -92,7 +96,7 @@ def forget_person(
         ):
             everyones = yield from _messages(assembly, topic, None)
             yield from tombstones.add(topic, everyones, is_whole=True)
-            yield from forget(assembly, config, topic)
+            yield from forget_whole(assembly, topic)
             for machine in topic_machines(assembly):
                 yield from flow.erase(machine, topic)
             erased.append(public_topic_id(topic))
@@ -100,8 +104,40 @@ def forget_person(
             yield from tombstones.add(topic, person.messages[topic])
             yield from _leave(assembly, person, topic)
             shared.append(public_topic_id(topic))
-    yield from flow.publish(Purge(person=person_id))
+    yield from flow.publish(Purge(person=person_id, is_last=True))
     return ForgottenPerson(erased, shared)
+
+
+def _unsay(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[None]:
+    """Take their name and their items out of what others wrote, and were told, about them."""
+    names: set[str] = set()
+    items: dict[str, list[str]] = {}
+    topics = set(person.messages)
+    for topic in person.messages:
+        is_own = topic in person.own_topics
+        called, items[topic] = yield from flow.read(
+            Topic, topic, partial(_known, person, is_own), queued=True
+        )
+        names |= called
+        if is_own:
+            topics.update(name for _, name in (yield from all_tagged(Topic, in_scope(topic))))
+
+    def view(machine: Topic, _: float) -> Unsay:
+        state, topic, first = machine.state, machine.name, first_said(machine.state)
+        texts = [text for each in (topic, *state.scopes) for text in items.get(each, ())]
+        scope = first.scopes[0] if first and first.scopes else topic
+        is_named = scope in named or any(_is_named_after(t, person.id) for t in (topic, scope))
+        began = first is not None and first.person == person.digest
+        return unsaying(state, topic, person, names, texts, began or is_named, began and is_named)
+
+    for topic in sorted(topics - person.own_topics):
+        event = yield from flow.read(Topic, topic, view, queued=True)
+        yield from forget_echoes(assembly, event.words)
+        yield from flow.send(Topic, topic, event)
+
+
+def _known(person: Person, is_own: bool, machine: Topic, _: float) -> tuple[set[str], list[str]]:
+    return known_of(machine.state, person, is_own)
 
 
 def _find(assembly: Assembly, person_id: str, named: Collection[str]) -> Flow[Person]:

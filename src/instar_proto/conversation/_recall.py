@@ -1,28 +1,33 @@
 """What the agent is told about a topic, and the ways in which something leaves it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from instar_proto import beacon, flow, org, permissions, topics
+from instar_proto.beacon._forgetting import forget_promises
 from instar_proto.conversation._calls import overtake
 from instar_proto.conversation._resent import STAND_IN
-from instar_proto.errors import DamagedData, StoreError
+from instar_proto.errors import DamagedData, StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.history import Echoes, Entry, ForgetEchoes
-from instar_proto.machine import Purge
+from instar_proto.history import Entry, ForgetEchoes, ForgetMessage
+from instar_proto.history._echoes import FORGOTTEN
+from instar_proto.hub._audit import AUDIT
+from instar_proto.inbox import TopicNames, chat_of, platform_of
+from instar_proto.machine import NOTICES, Event, Journal, Purge
 from instar_proto.message import Message, as_quoted, scopes_for
+from instar_proto.org.machine import ReviewQueue
 from instar_proto.people import TopicMachine
+from instar_proto.permissions._ledger import LEDGER
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
 from instar_proto.topics import Topic, events
-from instar_proto.topics._forgetting import forget_item, forget_topic
-from instar_proto.topics._reading import reach_scopes
+from instar_proto.topics._forgetting import forget_item, forget_message, forget_topic
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -30,6 +35,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LOOKS_BACK = 100
+_ONLY_NAMES = ("type", "id", "kind", "tool", "outcome", "topic", "about", "session", "sender")
+"""Fields of journals' rows that quote nobody."""
 
 
 def is_gated(config: "Config", topic: str) -> bool:
@@ -69,25 +76,30 @@ def briefing(
 
 
 def quoted_in(topic: str, message: Message) -> Flow[Message | None]:
-    """What a message replies to, without its words if a gate refused them or has yet to say."""
+    """What a message replies to, without words that are forgotten, refused or not yet judged."""
     if not (quoted := as_quoted(message.replies_to)):
         return None
 
-    def is_refused(machine: Topic, _: float) -> bool:
+    def shown(machine: Topic, _: float) -> str:
         history = machine.history
         if quoted.id in history.places:
-            return True
+            return STAND_IN
         entry = history.find(quoted.id or None) or next(
             (e for e in islice(history.before(), _LOOKS_BACK) if e.text == quoted.text), None
         )
-        if entry is None or not entry.is_refused:
-            return False
+        if entry is None:
+            return quoted.text
         # Talk that was only not meant for the agent is another person's to point it to.
-        return entry.verdict.reason != "overheard" or entry.sender == message.sender
+        is_pointed_to = entry.verdict.reason == "overheard" and entry.sender != message.sender
+        if entry.is_refused and not is_pointed_to:
+            return STAND_IN
+        if entry.fate == "gone":
+            return FORGOTTEN
+        return entry.text if FORGOTTEN in entry.text else quoted.text
 
     with suppress(StoreError):
-        if (yield from flow.read(Topic, topic, is_refused, queued=True)):
-            return replace(quoted, text=STAND_IN)
+        text = yield from flow.read(Topic, topic, shown, queued=True)
+        return as_quoted(replace(quoted, text=text)) if text != quoted.text else quoted
     return quoted
 
 
@@ -131,12 +143,24 @@ def _judged_edit(config: "Config", topic: str, first: Entry, edit: Message) -> F
 
 
 def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
-    """Remove a message's words and its evidence."""
+    """Remove a message's words, its evidence, and the promises that it made."""
+    entry = yield from flow.read(Topic, topic, lambda m, _: m.history.find(message_id), queued=True)
+    gone = ForgetMessage(message_id, entry.digest if entry else "")
     yield from org.flows.revised(topic, message_id, "")
     yield from overtake(topic, message_id, edited=True)
+    if entry:  # Its row in the hub's audit was stored with it.
+        near = yield from flow.entries(AUDIT, 200, after=0, since=entry.kept_at - 1, topic=topic)
+        if rows := tuple(row.seq for row in near if row.entry.message_id == message_id):
+            yield from flow.publish(Purge(rows=rows))
+    if (draft_id := message_id.removeprefix("released-")) != message_id:
+        yield from _purge(NOTICES, topic, lambda notice: notice.data.get("draftId") == draft_id)
+    yield from forget_promises(topic, gone)
+    yield from _tell_machines(assembly, topic, gone)
     if config.topics.enabled or not (yield from _is_unknown(topic)):
-        yield from flow.send(Topic, topic, events.Deleted(message_id))
-        yield from reach_scopes(topic)
+        yield from forget_message(topic, message_id)
+    # A model may have been reading it for promises meanwhile.
+    yield from forget_promises(topic, gone)
+    yield from flow.publish(Purge(is_last=True))
 
 
 def _is_unknown(topic: str) -> Flow[bool]:
@@ -153,12 +177,16 @@ def topic_machines(assembly: Assembly) -> list[type[TopicMachine]]:
 def forget(
     assembly: Assembly, config: "Config", topic: str, ref_id: str | None = None
 ) -> Flow[None]:
-    """Remove a topic from every area, or else one item with the words that say it.
+    """Remove a topic from every area, or else one item with the words that say it."""
+    if ref_id is None:
+        yield from forget_whole(assembly, topic)
+    else:
+        yield from forget_item(topic, ref_id, partial(forget_echoes, assembly))
+    yield from flow.publish(Purge(is_last=True))
 
-    A machine that is damaged goes with its tombstones.
-    """
-    if ref_id is not None:
-        return (yield from forget_item(topic, ref_id, partial(_forget_echoes, assembly)))
+
+def forget_whole(assembly: Assembly, topic: str) -> Flow[None]:
+    """A machine that is damaged goes with its tombstones."""
     try:
         yield from _forget(assembly, topic)
     except DamagedData:
@@ -184,14 +212,30 @@ def _forget(assembly: Assembly, topic: str) -> Flow[None]:
         yield from forget_topic(topic)
 
 
-def _forget_echoes(assembly: Assembly, topic: str, echoes: Echoes) -> Flow[None]:
-    """Take a forgotten item out of all that the areas hold of a topic, beside its record."""
-    for machine in topic_machines(assembly):
-        if machine.forgets_itself:
-            yield from flow.send(machine, topic, ForgetEchoes(echoes))
-    rows: list[int] = []
+def forget_echoes(assembly: Assembly, words: ForgetEchoes) -> Flow[None]:
+    """Take forgotten words out of all that the areas hold of a topic, beside its record."""
+
+    def repeats(row: msgspec.Struct) -> bool:
+        fields = msgspec.to_builtins(row)
+        return words.echoes.is_anywhere_in([v for n, v in fields.items() if n not in _ONLY_NAMES])
+
+    yield from _tell_machines(assembly, words.topic, words)
+    yield from flow.send(ReviewQueue, "", words)
+    if platform_of(words.topic):
+        yield from flow.send(TopicNames, chat_of(words.topic), words)
     for journal in assembly.journals:
-        logged = yield from flow.entries(journal, journal.keep_entries, topic=topic)
-        rows += (r.seq for r in logged if echoes.is_anywhere_in(msgspec.to_builtins(r.entry)))
-    if rows:
-        yield from flow.publish(Purge(rows=tuple(rows)))
+        if journal is not LEDGER:  # It holds no text.
+            yield from _purge(journal, words.topic, repeats)
+
+
+def _tell_machines(assembly: Assembly, topic: str, event: Event) -> Flow[None]:
+    for machine in topic_machines(assembly):
+        if not issubclass(machine, Topic):
+            with suppress(UsageError):  # One that keeps no words need not take it.
+                yield from flow.send(machine, topic, event)
+
+
+def _purge(journal: Journal[Any], topic: str, is_chosen: Callable[[Any], bool]) -> Flow[None]:
+    logged = yield from flow.entries(journal, journal.keep_entries, topic=topic)
+    if rows := tuple(row.seq for row in logged if is_chosen(row.entry)):
+        yield from flow.publish(Purge(rows=rows))

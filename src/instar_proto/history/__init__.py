@@ -4,7 +4,7 @@ It is part of the topic's machine, so its rows commit with the steps that they c
 area reads it through this package, and none keeps a message of its own.
 """
 
-from instar_proto.history._echoes import Echoes, ForgetEchoes
+from instar_proto.history._echoes import Echoes, ForgetEchoes, ForgetMessage
 from instar_proto.history._history import Cursors, Followed, History, Recorded, Retention
 from instar_proto.history._rows import Briefed, Called, Drafted, Entry, TurnRow, Verdict
 from instar_proto.history._search import Found, search
@@ -18,6 +18,7 @@ __all__ = [
     "Entry",
     "Followed",
     "ForgetEchoes",
+    "ForgetMessage",
     "Found",
     "History",
     "Recorded",

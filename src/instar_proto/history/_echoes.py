@@ -1,46 +1,85 @@
-"""What repeats an item that is being forgotten, in a message or in any other text."""
+"""What repeats words that are being forgotten, in a message or in any other text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto._terms import terms_of
 from instar_proto.history._passages import sentences
 from instar_proto.machine import Event
+from instar_proto.message import Message
 
 FORGOTTEN = "[forgotten]"
+DELETED = Message("", "system", "[deleted]")
+"""In place of a quoted message. The reply stays one, or its yes would pass to the latest offer."""
 _MOSTLY = 0.6
 _RUN = 3
 _IDENTIFIER = re.compile(r"(?=.*\d).{5,}").fullmatch
+_CAPITALISED = re.compile(r"(?<=[\w,] )[A-ZÀ-Þ]\w+")
+_CALENDAR = """monday tuesday wednesday thursday friday saturday sunday january february march april
+    june july august september october november december today tomorrow day week month year"""
 
 
 class Echoes(Struct, frozen=True):
-    """The terms of an item and of the quotes that it rests on. It is never stored."""
+    """The terms of what is being forgotten. It is never stored."""
 
-    statements: tuple[tuple[str, ...], ...]
-    telling: frozenset[str]
-    """Those that set it apart from the items that stay."""
+    statements: Mapping[str, list[tuple[str, ...]]]
+    """By each term that sets them apart from what stays, the terms of those that have it."""
+    keys: frozenset[str]
+    """Of those terms, the ones that carry the point: proper names, and a statement's last."""
+    giveaways: frozenset[str] = frozenset()
+    """The keys that the agent can have had from nowhere else, so that one alone is an echo."""
+    names: str = ""
+    """A pattern for what a forgotten person is called."""
+    is_everything: bool = False
+    """Whether all that no user wrote counts, as the whole topic was about that person."""
 
     @classmethod
     def of(cls, texts: Iterable[str], others: Iterable[str]) -> Self:
-        statements = tuple(filter(None, map(terms_of, texts)))
-        own = frozenset(term for terms in statements for term in terms)
-        return cls(statements, own.difference(*map(terms_of, others)) or own)
+        """`others` are what stays. Their terms tell nothing, unless there are no others."""
+        by_text = {text: terms for text in texts if (terms := terms_of(text))}
+        own = frozenset(term for terms in by_text.values() for term in terms)
+        telling = own.difference(*map(terms_of, others)) or own
+        statements: dict[str, list[tuple[str, ...]]] = {}
+        keys: set[str] = set()
+        for text, terms in by_text.items():
+            keys.update(terms[-1:], terms_of(" ".join(_CAPITALISED.findall(text))))
+            for term in telling.intersection(terms):
+                statements.setdefault(term, []).append(terms)
+        # Other scripts' terms are runs of a few characters, which many words share.
+        words = (key for key in keys & telling if key.isalpha() and key < "\u0370" and len(key) > 2)
+        return cls(statements, frozenset(words).difference(terms_of(_CALENDAR)))
+
+    def beside(self, staying: Iterable[str]) -> Self:
+        """With the keys as giveaways, but for those that some sentence which stays has too."""
+        return replace(self, giveaways=self.keys.difference(*map(terms_of, staying)))
+
+    def others_in(self, text: str) -> Iterator[str]:
+        """A user's sentences that do not say it."""
+        parts = (text[start:end] for start, end in sentences(text))
+        return (part for part in parts if not self.is_in(part, loosely=False))
 
     def is_in(self, text: str, *, loosely: bool = True) -> bool:
         """Whether a text says it again. Loosely, a part will do, as an agent may put it."""
-        said = terms_of(text)
-        if not (shared := self.telling.intersection(said)):
-            return False
-        if any(map(_IDENTIFIER, shared)):
+        if loosely and self.is_everything:
+            return text not in ("", FORGOTTEN)
+        if self.names and re.search(self.names, text):
             return True
-        for terms in self.statements:
-            if len(set(terms).intersection(said)) >= len(terms) * (_MOSTLY if loosely else 1):
-                return True
-            if loosely and any(shared.intersection(run) for run in _runs(terms) & _runs(said)):
+        said = terms_of(text)
+        if not (shared := self.statements.keys() & said):
+            return False
+        if any(map(_IDENTIFIER, shared)) or (loosely and shared & self.giveaways):
+            return True
+        runs = {run for run in _runs(said) if (shared if loosely else self.keys).intersection(run)}
+        for terms in {terms for term in shared for terms in self.statements[term]}:
+            common, keys = set(terms).intersection(said), self.keys.intersection(terms)
+            is_mostly = loosely and len(common) >= len(terms) * _MOSTLY
+            has_the_point = len(common) >= _RUN or not keys or bool(keys & common)
+            if len(common) == len(terms) or (is_mostly and has_the_point) or runs & _runs(terms):
                 return True
         return False
 
@@ -52,8 +91,9 @@ class Echoes(Struct, frozen=True):
             return any(map(self.is_anywhere_in, values)) or self.is_in(fields)
         text = str(value) if isinstance(value, str | int) else ""
         terms = set(terms_of(text))
-        is_a_part = bool(terms & self.telling) and any(terms <= set(s) for s in self.statements)
-        return is_a_part or self.without(text) != text
+        # A small number alone is as likely to be a quantity.
+        wholes = (s for term in terms for s in self.statements.get(term, ()) if len(text) > 2)
+        return any(map(terms.issubset, wholes)) or self.without(text) != text
 
     def is_in_json(self, text: str) -> bool:
         """Like `is_anywhere_in`, for JSON that may have been cut, or for plain text."""
@@ -75,9 +115,31 @@ class Echoes(Struct, frozen=True):
 
 
 class ForgetEchoes(Event, frozen=True):
-    """For each `TopicMachine`: remove what repeats a forgotten item. A repeat changes nothing."""
+    """For each `TopicMachine`: remove what repeats forgotten words. A repeat changes nothing."""
 
     echoes: Echoes
+    topic: str = ""
+    quotes: Mapping[str, tuple[str, ...]] = {}
+    """By message id, the words that a forgotten item rests on."""
+
+    def message_without(self, message_id: str | None, text: str, *, loosely: bool = True) -> str:
+        """What is left of a message, or of a copy of one."""
+        if not text or (quotes := self.quotes.get(message_id or "")) is None:
+            return self.echoes.without(text, loosely=loosely)
+        left = self.echoes.without(text, loosely=loosely, quotes=quotes)
+        # If nothing shows which of its sentences the item rests on, any of them may be.
+        return left if FORGOTTEN in left else FORGOTTEN
+
+    def quoted_without(self, quoted: Message | None) -> Message | None:
+        return quoted and replace(quoted, text=self.message_without(quoted.id, quoted.text))
+
+
+class ForgetMessage(Event, frozen=True):
+    """For each `TopicMachine`: remove what is kept of a deleted message."""
+
+    message_id: str
+    digest: str = ""
+    """Of its text, if that is known."""
 
 
 def spans_of(quote: str, text: str) -> list[tuple[int, int]]:

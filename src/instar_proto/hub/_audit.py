@@ -27,6 +27,7 @@ class AuditRecord(Struct, frozen=True, rename="camel"):
     target_topic_id: int | str | None = None
     confidence: float = 0
     preview: str = ""
+    message_id: str | None = None
 
 
 AUDIT = Journal("hub", AuditRecord, keep_entries=10_000, keep_days=30)

@@ -59,7 +59,9 @@ def surface(
     return (yield from flow.send(Hub, "", surfaced))
 
 
-def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[Screened]:
+def screen(
+    settings: HubSettings, text: str, sender: str | None = None, message_id: str | None = None
+) -> Flow[Screened]:
     """Judge a user's message in the hub. It fails open."""
     hub, context, waiting = str(settings.topic), list[HubTurn](), list[Conversation]()
     at = yield from flow.now()
@@ -82,7 +84,9 @@ def screen(settings: HubSettings, text: str, sender: str | None = None) -> Flow[
     if record is None:
         return Screened(decision)
     target = ids[decision.target.id] if decision.target else None
-    record = replace(record, target_topic_id=target and public_topic_id(target))
+    record = replace(
+        record, target_topic_id=target and public_topic_id(target), message_id=message_id
+    )
     row = AUDIT.log(record, hub, sender)
     if not (decision.consume and decision.intent):
         return Screened(decision, (row,))

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.history import ForgetEchoes
 from instar_proto.message import Message
 from instar_proto.org._intent import Audience
 from instar_proto.people import Person
@@ -84,6 +85,18 @@ def with_revised(candidate: Candidate, message_id: str, text: str) -> Candidate:
         return candidate
     turns = (replace(t, text=text) if t.id == message_id else t for t in candidate.turns)
     return replace(candidate, turns=_shown_turns(turns))
+
+
+def without_echoes(candidate: Candidate, words: ForgetEchoes) -> Candidate:
+    of, echoes = candidate, words.echoes
+    return replace(
+        of,
+        text=echoes.without(of.text),
+        message=words.message_without(of.message_id, of.message),
+        turns=tuple(replace(t, text=words.message_without(t.id, t.text)) for t in of.turns),
+        evidence=tuple(piece for piece in of.evidence if not echoes.is_in_json(piece)),
+        metadata={name: v for name, v in of.metadata.items() if not echoes.is_anywhere_in(v)},
+    )
 
 
 def answers(candidate: Candidate, person: Person) -> bool:

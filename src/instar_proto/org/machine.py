@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound
+from instar_proto.history import ForgetEchoes
 from instar_proto.machine import (
     ConfiguredMachine,
     Done,
@@ -29,7 +30,13 @@ from instar_proto.machine import (
     Tick,
 )
 from instar_proto.message import public_topic_id
-from instar_proto.org._candidate import Candidate, answers, with_revised, without_context
+from instar_proto.org._candidate import (
+    Candidate,
+    answers,
+    with_revised,
+    without_context,
+    without_echoes,
+)
 from instar_proto.org._matrix import (
     HISTORY,
     UNREVIEWED,
@@ -190,6 +197,8 @@ class ReviewQueue(ConfiguredMachine):
             case Forget(topic):
                 self._forget(topic)
                 return []
+            case ForgetEchoes():
+                return self._unsay(event)
             case ForgetPerson(person):
                 self._forget_person(person)
                 return []
@@ -365,6 +374,22 @@ class ReviewQueue(ConfiguredMachine):
             del self._tickets[review_id]
         for session in [name for name, row in self._retries.items() if row.topic == topic]:
             del self._retries[session]
+
+    def _unsay(self, words: ForgetEchoes) -> list[Effect]:
+        """A draft that loses words goes out only if a person releases it."""
+        effects: list[Effect] = []
+        for review_id, _ in self._tickets_of(words.topic):
+            del self._tickets[review_id]  # What is under review may repeat them.
+        for draft in self._drafts_of(words.topic):
+            candidate, without = without_echoes(draft.candidate, words), words.echoes.without
+            opinions = tuple(
+                replace(each, issue=without(each.issue), suggestion=without(each.suggestion))
+                for each in draft.opinions
+            )
+            self._drafts[draft.id] = replace(draft, candidate=candidate, opinions=opinions)
+            if candidate.text != draft.candidate.text:
+                effects += self._overtake(self._drafts[draft.id])
+        return effects
 
     def _forget_person(self, person: Person) -> None:
         for draft in list(self._drafts.values()):

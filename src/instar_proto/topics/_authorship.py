@@ -1,7 +1,15 @@
 """What in a topic is one person's: to give it to them, or to remove it."""
 
+import re
+from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
+from instar_proto._topic_tags import in_scope
+from instar_proto.history import Echoes, Entry, ForgetEchoes
+from instar_proto.history._echoes import DELETED
+from instar_proto.history._passages import sentences
 from instar_proto.message import REPLY_TO
 from instar_proto.people import Person
 from instar_proto.text import digest
@@ -9,12 +17,14 @@ from instar_proto.times import iso
 from instar_proto.topics._evidence import Evidence, Kept, Ref
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._state import TopicState
-from instar_proto.topics.events import Heard
+from instar_proto.topics.events import Heard, Unsay
 
 FORGOTTEN = "forgotten"
 """In place of the speaker's digest, while the agent's answer to a forgotten person is to come."""
 
 _HOST = "host-"
+_HAS_DETAILS = re.compile(r"[\d@]|[\w,] [A-ZÀ-Þ]\w").search
+_NAME_PART = re.compile(r"[^\W\d_]{3,}|[^\W\x00-\u036f]{2,}")
 
 
 def addressee(state: TopicState, event: Heard) -> str | None:
@@ -68,6 +78,65 @@ def resting_on(state: TopicState, ids: dict[str, str]) -> list[Ref]:
     ]
 
 
+def first_said(state: TopicState) -> Entry | None:
+    """The first message of a user's."""
+    return next((e for e in state.history.every() if e.author == "user"), None)
+
+
+def known_of(state: TopicState, person: Person, is_whole: bool) -> tuple[set[str], list[str]]:
+    """Their display names, and the words of the items that go with them."""
+    beliefs, ids = state.beliefs, messages_of(state, person.id)
+    refs = beliefs.refs.values() if is_whole else resting_on(state, ids)
+    events = [kept.evidence for ref in refs for kept in beliefs.evidence(ref.id)]
+    quotes = [event.quote for event in events if event.quote and event.message_id in ids]
+    names = {e.name for e in state.history.every() if e.sender == person.id and e.name}
+    return names, [*(ref.text for ref in refs), *quotes]
+
+
+def unsaying(
+    state: TopicState,
+    topic: str,
+    person: Person,
+    names: Collection[str],
+    texts: list[str],
+    was_theirs: bool,
+    is_about_them: bool,
+) -> Unsay:
+    """What takes a person out of what the agent said to others in a topic that stays.
+
+    If it `was_theirs`, they are taken out of the others' own sentences and items too.
+    """
+    entries, refs = [entry for entry in state.history.every() if entry.text], state.beliefs.refs
+    own = [e.text for e in entries if e.sender == person.id and e.author == "user"]
+    others = [e for e in entries if e.author == "user" and e.sender != person.id]
+    # A name is matched with its capitals, so that Bill takes no bill along.
+    parts = {*names, *(p for name in names for p in _NAME_PART.findall(name) if not p.islower())}
+    parts -= {part for e in others for part in (e.name, *_NAME_PART.findall(e.name or ""))}
+    parts |= {person.id} if len(person.id) > 4 else set()
+    pattern = "|".join(rf"(?<![A-Za-z0-9]){re.escape(p)}(?![A-Za-z0-9])" for p in sorted(parts))
+    going = {ref.id for ref in resting_on(state, messages_of(state, person.id))}
+    staying = [*(e.text for e in others), *(r.text for r in refs.values() if r.id not in going)]
+    theirs: tuple[str, ...] = ()
+    if was_theirs:
+        parts_said = (text[start:end] for text in own for start, end in sentences(text))
+        texts = [*texts, *filter(_HAS_DETAILS, parts_said)]
+        said = replace(Echoes.of(texts, ()), names=pattern)
+        ids = messages_of(state, person.id)
+        theirs = tuple(
+            ref.id
+            for ref in refs.values()
+            if said.is_in(ref.text, loosely=False)
+            if all(kept.evidence.message_id not in ids for kept in state.beliefs.evidence(ref.id))
+        )
+        staying = [other for text in staying for other in said.others_in(text)]
+    echoes = Echoes.of(texts, staying).beside(staying)
+    echoes = replace(echoes, names=pattern, is_everything=is_about_them)
+    chosen = (
+        e for e in entries if e.person != person.digest and (was_theirs or e.author != "user")
+    )
+    return Unsay(ForgetEchoes(echoes, topic), tuple(entry.seq for entry in chosen), theirs)
+
+
 def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> dict[str, Any]:
     ids, beliefs = messages_of(state, None if is_whole else person.id), state.beliefs
     items = []
@@ -100,7 +169,7 @@ def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> d
     }
 
 
-def forget(state: TopicState, intake: Intake, person: Person, now: float) -> None:
+def forget(state: TopicState, intake: Intake, topic: str, person: Person, now: float) -> None:
     ids, beliefs, head = messages_of(state, person.id), state.beliefs, state.head
     for ref in resting_on(state, ids):
         state.remove_ref(ref.id, now)
@@ -132,5 +201,24 @@ def forget(state: TopicState, intake: Intake, person: Person, now: float) -> Non
         head.speaker = FORGOTTEN if head.answering in ids else None
     if head.answering in ids:
         head.answering = None
+    _drop_scopes(state, topic, person.own_topics)
+    for table in (state.backlog.saved, state.backlog.aside):
+        for name, waiting in list(table.items()):
+            if (quoted := waiting.message.replies_to) and person.wrote(topic, quoted):
+                waiting.message = replace(waiting.message, replies_to=DELETED)
+                table[name] = waiting
     state.history.drop_calls(lambda call: call.sender == person.id or call.message_id in ids)
     state.people.remove(person.id)
+
+
+def _drop_scopes(state: TopicState, topic: str, gone: Collection[str]) -> None:
+    """A scope that went whole may be named after them. No other becomes writable in its place."""
+    for scope in [scope for scope in state.scopes if scope in gone]:
+        del state.scopes[scope], state.records.tags[in_scope(scope)]
+    for entry in state.history.every():
+        if any(scope in gone for scope in entry.scopes):
+            scopes = tuple(topic if scope in gone else scope for scope in entry.scopes)
+            state.history.amend(entry, scopes=tuple(dict.fromkeys(scopes)))
+            state.history.drop_turn(entry.seq)  # It says what was briefed from where.
+            if waiting := state.backlog.saved.get(str(entry.seq)):
+                state.backlog.save(replace(waiting, scopes=tuple(dict.fromkeys(scopes))))

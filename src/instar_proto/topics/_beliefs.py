@@ -6,7 +6,7 @@ Only a user can lift a ref to `authoritative`, and only a user can hold off its 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 from typing import Literal, TypeVar
 
@@ -203,13 +203,12 @@ class Beliefs:
         kept = self._evidence[ref_id].get(message_id)
         return kept is not None and kept.by_user and kept.weight > 0
 
-    def unquote(self, message_ids: set[str]) -> None:
-        """Remove what is kept of these messages' words. Their evidence stays."""
-        for ref_id, by_message in self._evidence.items():
-            for message_id in message_ids.intersection(by_message):
-                kept = by_message[message_id]
+    def unquote(self, is_chosen: Callable[[Evidence], bool]) -> None:
+        """Remove what some events keep of their messages' words. The events stay."""
+        for name, kept in list(self._kept.rows.items()):
+            if kept.evidence.quote and is_chosen(kept.evidence):
                 kept.evidence = replace(kept.evidence, quote=None)
-                self._kept[f"{ref_id}\t{message_id}"] = kept
+                self._kept[name] = kept
 
     def pin(self, ref_id: str, pinned: bool = True) -> None:
         """Keep a ref from fading, or let it fade again."""

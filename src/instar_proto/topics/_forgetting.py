@@ -6,7 +6,7 @@ from functools import partial
 from instar_proto import flow
 from instar_proto._topic_tags import in_scope
 from instar_proto.flow import Flow
-from instar_proto.history import Echoes
+from instar_proto.history import Echoes, ForgetEchoes
 from instar_proto.history._passages import PASSAGES
 from instar_proto.message import scopes_for
 from instar_proto.people import all_tagged
@@ -14,7 +14,7 @@ from instar_proto.topics._evidence import STATES
 from instar_proto.topics._outbox import LoansEnded, borrower_tag
 from instar_proto.topics._reading import reach_scopes
 from instar_proto.topics._scope_writes import origin
-from instar_proto.topics.events import Forget, Unsay
+from instar_proto.topics.events import Deleted, Forget, Unsay
 from instar_proto.topics.machine import Topic
 
 _ALL = 10**9
@@ -23,7 +23,7 @@ _Quotes = dict[str, dict[str, tuple[str, ...]]]
 
 
 def forget_item(
-    topic: str, ref_id: str, elsewhere: Callable[[str, Echoes], Flow[None]]
+    topic: str, ref_id: str, elsewhere: Callable[[ForgetEchoes], Flow[None]]
 ) -> Flow[None]:
     """Remove an item from the topic, or from a scope that it writes to, with all its words.
 
@@ -31,15 +31,43 @@ def forget_item(
     the same call finds what is left.
     """
     holder = yield from _holder(topic, ref_id)
-    echoes, quotes = yield from flow.read(Topic, holder, partial(_words, ref_id), queued=True)
     briefed = [name for _, name in (yield from all_tagged(Topic, in_scope(holder)))]
-    for name in dict.fromkeys((*quotes, *briefed, holder)):
-        postings = yield from flow.postings(Topic, name, sorted(echoes.telling), _ALL)
-        seqs = sorted({number // PASSAGES for numbers in postings.values() for number in numbers})
-        yield from elsewhere(name, echoes)
-        yield from flow.send(Topic, name, Unsay(echoes, quotes.get(name, {}), tuple(seqs)))
+    for name in (*briefed, holder):
+        yield from reach_scopes(name)  # A parcel on its way has a copy of its message.
+    echoes, quotes = yield from flow.read(Topic, holder, partial(_words, ref_id), queued=True)
+    scopes = yield from flow.read(Topic, holder, lambda m, _: m.written_scopes)
+    candidates: dict[str, tuple[int, ...]] = {}
+    staying: list[str] = []
+    for name in [*sorted({*quotes, *briefed, *scopes} - {holder}), holder]:
+        postings = yield from flow.postings(Topic, name, sorted(echoes.statements), _ALL)
+        seqs = {number // PASSAGES for numbers in postings.values() for number in numbers}
+        view = partial(_around, ForgetEchoes(echoes, name, quotes.get(name, {})), seqs)
+        candidates[name], others = yield from flow.read(Topic, name, view, queued=True)
+        staying += others
+    echoes = echoes.beside(staying)
+    for name, found in candidates.items():
+        words = ForgetEchoes(echoes, name, quotes.get(name, {}))
+        yield from elsewhere(words)
+        yield from flow.send(Topic, name, Unsay(words, found))
     yield from flow.send(Topic, holder, Forget(ref_id))
     yield from _end_loans(holder)
+
+
+def _around(
+    words: ForgetEchoes, seqs: set[int], machine: Topic, _: float
+) -> tuple[tuple[int, ...], list[str]]:
+    """The messages that may repeat an item, and the sentences there that owe nothing to it."""
+    history = machine.history
+    history.fetch_named(words.quotes)
+    history.fetch(seqs)
+    entries = [*filter(None, map(history.get, sorted(seqs))), *history.unindexed()]
+    stated = min((entry.seq for entry in map(history.find, words.quotes) if entry), default=0)
+    staying = [
+        words.message_without(entry.id, entry.text, loosely=entry.author != "user")
+        for entry in entries
+        if entry.author == "user" or entry.seq < stated
+    ]
+    return tuple(entry.seq for entry in entries), staying
 
 
 def _holder(topic: str, ref_id: str) -> Flow[str]:
@@ -70,6 +98,15 @@ def forget_topic(topic: str) -> Flow[None]:
     yield from flow.send(Topic, topic, Forget())
     yield from reach_scopes(topic)
     for lender in (topic, *sorted(scopes)):
+        yield from _end_loans(lender)
+
+
+def forget_message(topic: str, message_id: str) -> Flow[None]:
+    """Remove a message's words and its evidence, here and in its scope."""
+    entry = yield from flow.read(Topic, topic, lambda m, _: m.history.find(message_id), queued=True)
+    yield from flow.send(Topic, topic, Deleted(message_id))
+    yield from reach_scopes(topic)
+    for lender in dict.fromkeys((topic, *(entry.scopes[:1] if entry else ()))):
         yield from _end_loans(lender)
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError
 from instar_proto.history import Entry, Verdict
+from instar_proto.history._echoes import DELETED
 from instar_proto.history._history import Place
 from instar_proto.machine import Cancel, Notice
 from instar_proto.message import Message, as_quoted
@@ -23,7 +24,6 @@ _SAME_EXCHANGE_SECONDS = 60
 _MAX_PLACES = 10_000
 _PLACE_SECONDS = 45.0
 """Longer than both gates can take. After it, the judging process has died or was cancelled."""
-_DELETED = Message("", "system", "[deleted]")
 
 
 def as_stored(text: str) -> str:
@@ -231,9 +231,9 @@ class Intake:
         self._history.drop(entry)
         for table in (self._backlog.saved, self._backlog.aside):
             for name, waiting in list(table.items()):
-                if (quoted := waiting.message.replies_to) and quoted.id == entry.id:
-                    # It stays a reply, or its yes would pass to the latest offer.
-                    waiting.message = replace(waiting.message, replies_to=_DELETED)
+                quoted = waiting.message.replies_to
+                if quoted and (quoted.id == entry.id or quoted.text == entry.text):
+                    waiting.message = replace(waiting.message, replies_to=DELETED)
                     table[name] = waiting
 
     def stop_waiting(self, entry: Entry) -> None:

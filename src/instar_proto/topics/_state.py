@@ -174,5 +174,6 @@ class TopicState:
         last = self.history.cursors.last
         self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = last
         # Its messages' words may stand as a quote on another ref, such as the one that it replaced.
-        self.beliefs.unquote({kept.evidence.message_id for kept in self.beliefs.evidence(ref_id)})
+        its_own = {kept.evidence.message_id for kept in self.beliefs.evidence(ref_id)}
+        self.beliefs.unquote(lambda event: event.message_id in its_own)
         self.remove_ref(ref_id, now)

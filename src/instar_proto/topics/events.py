@@ -184,12 +184,13 @@ class Forget(Event, frozen=True):
 
 
 class Unsay(Event, frozen=True):
-    """Remove a forgotten item's words from the record. `quotes` are by message id."""
+    """Remove forgotten words from the record, and from the quotes on the items that stay."""
 
-    echoes: history.Echoes
-    quotes: dict[str, tuple[str, ...]]
+    words: history.ForgetEchoes
     candidates: tuple[int, ...]
-    """The `seq` of other messages that may repeat it."""
+    """The `seq` of the messages that may repeat them."""
+    ref_ids: tuple[str, ...] = ()
+    """Items that go too."""
 
 
 class DropUnread(Event, frozen=True):

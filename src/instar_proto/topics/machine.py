@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, Self
 
 from instar_proto._topic_tags import FORGOTTEN, ListedTopic, in_scope
-from instar_proto.history import Entry, Followed, ForgetEchoes, Recorded
+from instar_proto.history import Entry, Followed, Recorded
 from instar_proto.history._history import TABLES
 from instar_proto.machine import (
     Done,
@@ -23,7 +23,7 @@ from instar_proto.message import Message
 from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
-from instar_proto.text import digest
+from instar_proto.text import comparable, digest
 from instar_proto.times import DAY, iso
 from instar_proto.topics import _authorship as authorship
 from instar_proto.topics import _vouching as vouching
@@ -339,7 +339,12 @@ class Topic(Recorded):
                 self._edited(message, now)
             case events.Deleted(message_id):
                 self._withdraw(message_id, now)
-                self._intake.discard(self.history.find(message_id) or self._unseen(message_id))
+                entry = self.history.find(message_id) or self._unseen(message_id)
+                if entry.text:
+                    state.summary.clear()
+                    if comparable(entry.text).startswith(comparable(state.head.title.rstrip(".…"))):
+                        state.head.title = ""  # Many hosts name a topic by its first words.
+                self._intake.discard(entry)
                 return [Purge()]
             case events.Record():
                 return [Reply(vouching.record(state, event, now))]
@@ -377,12 +382,8 @@ class Topic(Recorded):
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
             case events.Unsay():
-                unsay(state, self._intake, event)
+                unsay(state, self._intake, event, now)
                 return [Purge()]
-            case ForgetEchoes(echoes) if echoes.is_in(state.head.title):
-                state.head.title = ""
-            case ForgetEchoes():
-                pass
             case LoansEnded(ref_ids):
                 for ref_id in ref_ids:
                     state.confirmations.drop(ref_id, state.head.turn, now)
@@ -390,10 +391,11 @@ class Topic(Recorded):
                 self._intake.interrupt()  # A model may be judging an answer about one.
                 return [Purge()]
             case events.DropUnread(sender):
+                state.people.mention(sender)
                 for entry in filter(None, map(self.history.find, self.messages_of(sender))):
                     self._intake.stop_waiting(entry)
             case ForgetPerson(person):
-                authorship.forget(state, self._intake, person, now)
+                authorship.forget(state, self._intake, self.name, person, now)
             case events.Import():
                 return [Reply(import_state(state, event))]
             case _:
