@@ -116,7 +116,7 @@ class _Tools:
     ) -> dict[str, Any]:
         """Find what you or anyone said in the conversation, by its words. The best come first.
 
-        `passage` is the part that matched. The user may have changed their mind since.
+        `passage` is the part that matched. Sentences in `takenBack` no longer hold.
         """
         topics = self._instar.topics
         return _quoted(await topics.search_messages(self._topic(topic), query, limit=limit))

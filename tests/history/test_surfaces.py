@@ -120,3 +120,14 @@ async def test_mcp_gives_no_refused_word_and_no_other_topic():
             for tool, arguments in (("messages", {}), ("search_messages", {"query": "kiln"})):
                 result = await client.call_tool(tool, {"topic": "other", **arguments})
                 assert result.is_error and "only the topic t" in result.content[0].text
+
+
+def test_the_search_command_says_what_was_taken_back(cli):
+    async def fill():
+        async with Instar.open("instar.db") as instar:
+            await say(instar, "We host everything in Dublin.")
+            await instar.topics.caught_up("t")
+            await instar.topics.retract("t", (await instar.topics.refs("t")).refs[0].ref_id)
+
+    anyio.run(fill)
+    assert "taken back: We host everything in Dublin." in cli("search-messages", "t", "Dublin")[1]

@@ -23,7 +23,7 @@ async def assert_noted(instar, item, holders=("", "team")):
     question, answer = await instar.topics.messages("t")
     assert (question.text, answer.text) == (QUESTION, "In Dublin.")
     row = await instar.topics.read("t", lambda topic, _: topic.history.turn(question.seq))
-    assert {holder: len(items) for holder, items in row.briefed.items()} == dict.fromkeys(
+    assert {holder: len(items) for holder, items in row.briefed.items.items()} == dict.fromkeys(
         holders, 1
     )
     stopped, sent = row.drafts

@@ -51,3 +51,5 @@ def show_messages(found: Sequence[MessageView], as_json: bool, if_none: str) -> 
         common.show(" ".join(" ".join(filter(None, parts)).split()))
         for line in (each.passage or each.text or "").splitlines():
             common.show(f"  | {line}")
+        for sentence in each.taken_back:
+            common.show(f"  taken back: {' '.join(sentence.split())}")
