@@ -1,12 +1,17 @@
 import json
 import os
+import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 
+from instar_adapters.stores import SQLiteStore, backup
 from instar_adapters.testing import Harness
 from instar_proto import flow
 from instar_proto.machine import Notice
+from instar_proto.runtime import FORMAT_VERSION
+from instar_proto.topics._finding import having
 
 
 @pytest.fixture
@@ -29,7 +34,7 @@ def test_an_export_is_private_and_restores_even_after_windows_saved_it(cli, expo
     [
         (lambda lines: lines[:-1], "cut off"),
         (lambda lines: [lines[0], *lines[2:]], "missing"),
-        (lambda lines: [lines[0].replace("2", "99"), *lines[1:]], "upgrade"),
+        (lambda lines: [lines[0].replace(str(FORMAT_VERSION), "99"), *lines[1:]], "upgrade"),
         (lambda lines: lines[1:], "line 1"),
         (lambda lines: [lines[0], lines[1][:40]], "line 2"),
     ],
@@ -57,6 +62,28 @@ def test_a_restore_reads_a_pipe_and_an_export_does_not_replace_one(cli, tmp_path
         assert cli("restore", f"/dev/fd/{reader}", "--db", "new.db")[0] == 0
     os.mkfifo(tmp_path / "pipe")
     assert cli("export", "pipe")[0] == 1 and (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.anyio
+async def test_a_restored_store_has_the_same_index(tmp_path):
+    def terms(name):
+        with closing(sqlite3.connect(tmp_path / name)) as db:
+            sql = "SELECT key, term, document FROM terms JOIN sources ON number = source"
+            return sorted(db.execute(sql))
+
+    async with Harness.open(tmp_path / "a.db") as kit:
+        await kit.instar.receive("t", "Hello there. " * 50 + "The walrus sings on Fridays.")
+        await kit.instar.topics.record("t", "We host in Oslo")
+        await kit.instar.topics.set_title("t", "The launch")
+        await kit.idle()
+        backup.export(kit.store, tmp_path / "export")
+    with closing(SQLiteStore(tmp_path / "b.db")) as store:
+        store.open()
+        backup.restore(store, tmp_path / "export")
+    assert terms("b.db") == terms("a.db")
+    async with Harness.open(tmp_path / "b.db") as kit:
+        assert await kit.instar.topics.search_messages("t", "singing")
+        assert await kit.instar.driver.run(having("Oslo launch")) == ["t"]
 
 
 @pytest.mark.anyio

@@ -2,6 +2,7 @@
 
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from instar_adapters.stores import MemoryStore, backup
-from instar_proto import UsageError
+from instar_adapters.testing import Harness
+from instar_proto import DamagedData, UsageError
 from tests.routing.test_commands import doctor
 from tests.support.http import COMMAND
 from tests.support.stores import FORMAT_1, contents
@@ -34,7 +36,7 @@ def spoil(name):
         assert changed.rowcount
 
 
-@pytest.mark.parametrize("record", ["head", "ref/", "seen/"])
+@pytest.mark.parametrize("record", ["head", "ref/", "message/", "id/"])
 def test_doctor_and_export_name_a_damaged_topic_and_forget_clears_it(cli, tracked, record):
     spoil(record)
     status, checks = doctor(cli)
@@ -50,6 +52,19 @@ def test_doctor_and_export_name_a_damaged_topic_and_forget_clears_it(cli, tracke
 
     assert cli("forget", "spoilt")[0] == 0
     assert doctor(cli)[0] == 0 and b"Friday" not in Path("instar.db").read_bytes()
+
+
+@pytest.mark.anyio
+async def test_a_damaged_message_names_its_topic_and_spoils_no_other(tracked):
+    spoil("message/1")
+    async with Harness.open("instar.db", now=time.time()) as kit:
+        topics = kit.instar.topics
+        with pytest.raises(DamagedData, match="topic/spoilt"):
+            await topics.messages("spoilt")
+        with pytest.raises(DamagedData, match="topic/spoilt"):
+            await topics.search_messages("spoilt", "Friday")
+        assert (await kit.instar.receive("sound", "And Tuesday")).deliver
+        assert len(await topics.search_messages("sound", "Monday Tuesday")) == 2
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +109,7 @@ def in_own_mounts(script):
 @pytest.mark.parametrize("files", ["instar.db", "instar.db instar.db-wal"])
 def test_export_reads_a_store_on_a_read_only_file_system(cli, tracked, files):
     with closing(sqlite3.connect("instar.db")) as keeps_the_log:
-        keeps_the_log.execute("SELECT 1 FROM machines")
+        keeps_the_log.execute("SELECT 1 FROM versions")
         cli("forget", "spoilt")
         cli("track", "sound.txt", "--topic", "only-in-the-log")
         ended = in_own_mounts(

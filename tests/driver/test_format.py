@@ -1,5 +1,8 @@
 """Data of store format 1 opens whole. Never write the files in format-1/ again."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,7 @@ from instar_proto import hub, org, permissions, routing, tunnel
 from instar_proto.machine import NOTICES
 from instar_proto.runtime import LogQuery, decode_rows
 from instar_proto.sim import START
+from tests.people.scene import where
 from tests.support.stores import assert_no_field_is_dropped, lay_out
 
 pytestmark = pytest.mark.anyio
@@ -76,10 +80,29 @@ async def test_its_unfinished_work_and_timers_go_on(kit):
     await kit.advance(minutes=10)
     assert pages == ["Page one", "Page two"]
     assert "Invoices are never deleted" in await kit.instar.briefing("later")
-    assert [notice.kind for notice in kit.notices] == ["hello", "beacon"]
+    assert [notice.kind for notice in kit.notices] == ["hello", "messages-kept", "beacon"]
     assert kit.store.tasks() == []
 
 
 async def test_no_stored_field_is_dropped_in_reading(kit):
-    # `attempt_times` served a limit on a topic's calls, which is gone.
-    assert_no_field_is_dropped(kit, FIXTURE, gone={"attempt_times"})
+    assert_no_field_is_dropped(kit, FIXTURE)
+
+
+async def test_its_items_have_their_dates_and_its_turns_their_senders(kit):
+    dublin = (await kit.instar.topics.refs("launch")).refs[0]
+    stated = await kit.instar.topics.read("launch", lambda t, _: t.beliefs.get(dublin.ref_id))
+    assert (stated.stated_at, stated.stated_by) == (START, "1")
+    [found] = await kit.instar.topics.search_messages("launch", "hosting")
+    assert (found.text, found.sender) == ("We host everything in Dublin", "1")
+
+
+async def test_words_that_may_be_anyones_do_not_come_along(tmp_path):
+    old = shutil.copy(FIXTURE / "store.sqlite", tmp_path / "old.db")
+    with closing(sqlite3.connect(old)) as db, db:
+        for table in ("records", "machines"):  # As without gates, which alone named the senders.
+            db.execute(f"DELETE FROM {table} WHERE key LIKE 'arrivals/%'")
+    async with Harness.open(old, now=START + 60, worker=False) as kit:
+        assert where(kit.store, '"thanks"', "open this?") == []
+        [review] = kit.store.log(LogQuery("reviews", 9))
+        assert b"hold" in review.body and b"price" not in review.body
+        assert (await kit.instar.receive("hub", "Hello", message_id="m3")).duplicate

@@ -1,13 +1,15 @@
-"""Data of store format 2 opens whole. Once that is released, never write format-2/ again."""
+"""Data of store format 2 opens whole. Never write the files in format-2/ again."""
 
 import pytest
 
 from instar_adapters.integrations._shared import withheld
 from instar_proto import tunnel
 from instar_proto.runtime import LogQuery, decode_rows
+from instar_proto.topics._finding import having
 from tests.chat.test_chats import Pager
 from tests.driver import every_area
 from tests.driver.every_area import END, REFUSED, opened, refunder, saying, scripted
+from tests.people.scene import where
 from tests.support.http import TOKEN
 from tests.support.stores import FORMAT_2, assert_no_field_is_dropped, lay_out
 
@@ -116,6 +118,21 @@ async def test_its_unfinished_work_and_timers_go_on(kit):
     kinds = {notice.kind for notice in kit.notices}
     assert {"hello", "call-done", "draft-released", "model-back", "beacon"} <= kinds
     assert kit.store.tasks() == []
+
+
+async def test_its_messages_and_items_are_found_and_its_calls_are_in_the_record(kit):
+    topics = kit.instar.topics
+    said = await topics.search_messages("launch", "hosting")
+    assert [message.sender for message in sorted(said, key=lambda m: m.seq)] == [
+        "ana",
+        "ana",
+        "ben",
+    ]
+    assert await kit.instar.driver.run(having("Oslo")) == ["launch"]
+    assert await kit.instar.driver.run(having("outage")) == ["pager:1:2"]
+    [call] = await topics.read("refunds", lambda topic, now: list(topic.history.calls(now)))
+    assert (call.tool, call.after, "Refunded 20" in call.result) == ("refund", 1, True)
+    assert where(kit.store, "tag/word/", "arrivals/") == []
 
 
 async def test_no_stored_field_is_dropped_in_reading(kit):

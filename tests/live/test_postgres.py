@@ -6,17 +6,28 @@ import psycopg
 import pytest
 
 from instar_adapters import Instar
-from instar_adapters.stores import MemoryStore, backup
 from instar_adapters.stores.postgres import PostgresStore
 from instar_adapters.stores.suite import StoreSuite
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
-from tests.driver.test_migration import assert_opens_whole
+from tests.driver.test_migration import (
+    assert_nothing_is_numbered_again,
+    assert_only_launch_is_damaged,
+    assert_opens_whole,
+)
 from tests.people.scene import where
 from tests.support.load import CONFIG, TOPICS, Load
 from tests.support.postgres import running_server
-from tests.support.stores import FORMAT_1, FORMAT_2, contents, format_1_contents
+from tests.support.stores import (
+    FORMAT_1,
+    FORMAT_2,
+    MOMENTS,
+    OLD_WRITES,
+    contents,
+    exported_contents,
+    killed_at,
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,28 +53,45 @@ class TestPostgres(StoreSuite):
             PostgresStore(url).open()
 
 
-def test_format_1_is_read_untouched_and_then_migrated_once(url):
-    def stored_format():
-        with psycopg.connect(url) as db:
-            return db.execute("SELECT version FROM instar.format").fetchall()
-
+def query(url, sql):
     with psycopg.connect(url) as db:
-        db.execute((FORMAT_1 / "postgres.sql").read_text())
-    assert contents(PostgresStore(url, read_only=True)) == format_1_contents()
-    assert stored_format() == [(1,)]
+        cursor = db.execute(sql)
+        return cursor.description and cursor.fetchall()
+
+
+@pytest.fixture(params=[FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def frozen(request, url):
+    query(url, (request.param / "postgres.sql").read_text())
+    return request.param
+
+
+def test_an_earlier_format_is_read_untouched_and_then_migrated_once(server, url, frozen):
+    assert contents(PostgresStore(url, read_only=True)) == exported_contents(frozen)
+    for moment in MOMENTS:
+        killed_at(moment, url)
+    assert query(url, "SELECT version FROM instar.format") == [(int(frozen.name[-1]),)]
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(contents, [PostgresStore(url) for _ in range(3)]))
-    assert (found, stored_format()) == ([format_1_contents()] * 3, [(2,)])
-    with psycopg.connect(url) as db, pytest.raises(psycopg.errors.NotNullViolation):
-        db.execute("INSERT INTO instar.records VALUES ('topic/launch', 'by format 1', '1')")
+    assert found == [exported_contents(frozen)] * 3
+    contents(PostgresStore(new := server.new_database()))
+    indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'instar' ORDER BY 1"
+    assert query(url, indexes) == query(new, indexes)
+    for table in OLD_WRITES:
+        with pytest.raises(psycopg.errors.UndefinedTable):
+            query(url, f"DELETE FROM instar.{table}")
 
 
-def test_format_2_holds_what_its_export_holds(url):
-    with psycopg.connect(url) as db:
-        db.execute((FORMAT_2 / "postgres.sql").read_text())
-    exported = MemoryStore()
-    backup.restore(exported, FORMAT_2 / "export.jsonl")
-    assert contents(PostgresStore(url)) == contents(exported)
+def test_no_cursor_or_version_is_used_again_after_a_migration(url, frozen):
+    query(url, "SELECT setval('instar.logs_seq_seq', 900)")
+    if floor := 70 * (frozen == FORMAT_2):
+        query(url, f"UPDATE instar.format SET version_floor = {floor}")
+    assert_nothing_is_numbered_again(PostgresStore(url), 900, floor)
+
+
+@pytest.mark.anyio
+async def test_a_damaged_topic_stays_so_after_a_migration(url, frozen):
+    query(url, "UPDATE instar.records SET body = '{' WHERE key = 'topic/launch' AND name > 'seen'")
+    await assert_only_launch_is_damaged(url)
 
 
 def test_no_error_shows_the_password(url):

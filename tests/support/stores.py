@@ -1,6 +1,9 @@
-"""The frozen stores of each format."""
+"""The frozen stores of each format, and what their migrations are tested with."""
 
 import shutil
+import signal
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +14,8 @@ from instar_proto.runtime import Stepper
 
 FORMAT_1 = Path(__file__).parents[1] / "driver" / "format-1"
 FORMAT_2 = FORMAT_1.with_name("format-2")
+OLD_WRITES = ("machines", "tasks", "logs", "locks")
+"""Each write of formats 1 and 2 needs one of these tables."""
 
 
 def contents(store):
@@ -23,10 +28,38 @@ def contents(store):
     return keys + parts[len(keys) :]
 
 
-def format_1_contents():
+def exported_contents(frozen):
     store = MemoryStore()
-    backup.restore(store, FORMAT_1 / "export.jsonl")
+    backup.restore(store, frozen / "export.jsonl")
     return contents(store)
+
+
+def format_1_contents():
+    return exported_contents(FORMAT_1)
+
+
+_DYING = """
+import os, signal, sys
+from instar_adapters.stores import _dumps, backup, store_for
+
+def dying(*arguments, done=getattr(_dumps, sys.argv[1]), calls=[]):
+    calls.append(done(*arguments))
+    if len(calls) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+setattr(_dumps, sys.argv[1], dying)
+store = store_for(sys.argv[3])
+store.open()
+backup.restore(store, sys.argv[4])
+"""
+MOMENTS = [("_insert", 20), ("drop_old_tables", 1)]
+"""Halfway through the keys, and just before the commit."""
+
+
+def killed_at(moment, db, export=""):
+    """Open a store, and then restore an export, in a process that dies at that moment."""
+    command = [sys.executable, "-c", _DYING, *map(str, (*moment, db, export))]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
 
 
 def lay_out(frozen, db):
@@ -39,12 +72,10 @@ def lay_out(frozen, db):
             backup.restore(store, frozen)
 
 
-def assert_no_field_is_dropped(kit, folder, gone=frozenset()):
-    """Each of the export's records is read by its machine, with all of its fields."""
-    with (folder / "export.jsonl").open() as file:
-        keys = [line["key"] for line in map(msgspec.json.decode, file) if line["type"] == "machine"]
-    for key in keys:
-        unused = {*gone, *(["seq"] if key.startswith("inbox/") else [])}  # It ordered evictions.
+def assert_no_field_is_dropped(kit, folder):
+    """Each of the migrated export's records is read by its machine, with all of its fields."""
+    for key in (part[0] for part in exported_contents(folder) if isinstance(part, tuple)):
+        unused = {"seq"} if key.startswith("inbox/") else set()  # It ordered evictions.
         snapshot = kit.store.load(key)
         records = Stepper(kit.instar.driver.assembly, "").restore(key, snapshot).machine.records
         read = {"head": records._head} | {

@@ -42,6 +42,8 @@ def _insert(rows: int) -> str:
 
 
 def postings(db: Connection, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
+    if not terms:
+        return []
     found: list[list[int]] = [[] for _ in terms]
     parameters = [value for term in terms for value in (key, term, limit)]
     for place, document in db.execute(_postings(len(terms)), parameters).fetchall():

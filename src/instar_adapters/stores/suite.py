@@ -17,6 +17,7 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto.errors import StoreError
+from instar_proto.machine import Index
 from instar_proto.runtime import (
     Changes,
     Claim,
@@ -53,6 +54,10 @@ def _is_listed(name: str, changes: Changes) -> bool:
 def _write(store: Store, key: str, records: dict[str, bytes | None]) -> int:
     assert store.commit([Commit(key=key, version=store.version(key), records=records)]) == [True]
     return store.version(key)
+
+
+def _index(store: Store, key: str, *terms: Index) -> None:
+    assert store.commit([Commit(key=key, version=store.version(key), terms=list(terms))]) == [True]
 
 
 class StoreSuite:
@@ -117,6 +122,46 @@ class StoreSuite:
         assert first == [(b"3", "a/2"), (b"2", "a/3")]
         assert store.tagged(TagQuery("a", "t", 2, before=first[-1])) == [(b"2", "a/1")]
         assert store.tagged(TagQuery("a", "none", 2)) == []
+
+    def test_postings_are_one_keys_highest_documents(self, store: Store) -> None:
+        low, high, far = -(2**31), 2**31 - 1, 2**40
+        _index(store, "a/1", *(Index(n, (low, 7)) for n in (2, far, 1, 0, -1)), Index(5, (high,)))
+        _index(store, "a/2", Index(9, (7, 8)))
+        expected = [[5], [far, 2], [], [far, 2]]
+        assert store.postings("a/1", [high, 7, 8, low], 2) == expected
+        assert store.postings_now("a/1", [high, 7, 8, low], 2) in (expected, None)
+        assert store.postings("a/1", [7], 9) == [[far, 2, 1]]
+        assert (store.postings("a/3", [7], 9), store.postings("a/1", [], 9)) == ([[]], [])
+
+    def test_keys_are_found_by_a_term_of_their_other_documents(self, store: Store) -> None:
+        _index(store, "a/1", Index(0, (7,), at=3), Index(-1, (7,), at=5), Index(1, (7,), at=9))
+        _index(store, "a/2", Index(-4, (7, 8), at=4))
+        _index(store, "a/3", Index(1, (7,)))
+        assert (sorted(store.having(7)), store.having(6)) == ([("a/1", 5), ("a/2", 4)], [])
+        _index(store, "a/1", Index(-1, removed=(7,)))
+        _index(store, "a/2", Index(-4, removed=(7,)))
+        assert (store.having(7), store.having(8)) == ([("a/1", 3)], [("a/2", 4)])
+
+    def test_terms_change_in_order_and_not_with_a_stale_commit(self, store: Store) -> None:
+        many = tuple(range(100, 300))
+        _index(store, "a/1", Index(1, (7, 8, *many)), Index(2, (7,)), Index(2, (7,)))
+        _index(store, "a/1", Index(1, (8, 9), (7, 8, *many)), Index(3, (7,)), Index(3, (), (6, 7)))
+        stale = Commit(key="a/1", version=1, terms=[Index(None), Index(4, (7,))])
+        assert store.commit([stale]) == [False]
+        assert store.postings("a/1", [7, 8, 9, 299], 9) == [[2], [1], [1], []]
+
+    def test_a_keys_terms_are_dropped_or_erased_together(self, store: Store) -> None:
+        for key in ("a/1", "a/2", "a/3"):
+            _index(store, key, Index(1, (7,)), Index(0, (7,)))
+        _index(store, "a/2", Index(2, (7,)), Index(None), Index(3, (7,)))
+        store.erase("a/3")
+        _index(store, "a/4", Index(4, (7,)))
+        found = [store.postings(key, [7], 9) for key in ("a/1", "a/2", "a/3", "a/4")]
+        assert (found, store.having(7)) == ([[[1]], [[3]], [[]], [[4]]], [("a/1", 0)])
+
+    def test_a_filled_store_has_the_terms_that_it_was_given(self, store: Store) -> None:
+        store.fill([("a/1", Snapshot(3, terms=[Index(1, (7,)), Index(0, (7,), at=5)]))])
+        assert (store.postings("a/1", [7], 9), store.having(7)) == ([[1]], [("a/1", 5)])
 
     def test_an_erased_key_has_no_records_and_repeats_no_version(self, store: Store) -> None:
         _write(store, "a/2", {"x": b"kept"})

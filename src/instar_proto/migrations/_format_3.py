@@ -1,7 +1,8 @@
 """From format 2 to 3: the copies of messages that each area kept move into their topic's record.
 
 Keys come sorted, so the other machines' rows are at hand when their `topic/` key comes. A beacon
-and the hub point into the record, so they are held back until it has been made.
+and the hub point into the record, so they are held back until it has been made. So is a topic with
+recent words and a scope, which may have forgotten what they said.
 """
 
 from collections import defaultdict
@@ -50,14 +51,23 @@ class _Upgrade:
     def __init__(self) -> None:
         self._carried: defaultdict[str, Carried] = defaultdict(Carried)
         self._held: dict[str, Snapshot] = {}
+        self._with_scopes: dict[str, Snapshot] = {}
+        self._forgot_at: dict[str, float] = {}
         self._only_writers: dict[str | None, str | None] = {}
 
     def key(self, key: str, snapshot: Snapshot) -> Iterator[Dumped]:
         kind, _, name = key.partition("/")
-        if kind == "topic":
-            yield self._topic(name, snapshot)
-            return
         bodies = snapshot.records
+        if kind == "topic":
+            with suppress(*UNREADABLE):
+                if forgettings := table(bodies, "forgetting").values():
+                    self._forgot_at[name] = max(row["at"] for row in forgettings)
+            has_words = any(each.startswith(("context/", "history/")) for each in bodies)
+            if has_words and any(b'"scopes":' in body for body in bodies.values()):
+                self._with_scopes[name] = snapshot
+            else:
+                yield self._topic(name, snapshot)
+            return
         with suppress(*UNREADABLE):
             if kind == "arrivals":
                 carried = self._carried[name]
@@ -79,6 +89,8 @@ class _Upgrade:
             yield key, snapshot
 
     def keys_held_back(self) -> Iterator[Dumped]:
+        while self._with_scopes:
+            yield self._topic(*self._with_scopes.popitem())
         for name, carried in sorted(self._carried.items()):
             if carried.has_messages:  # Topics were off, or the gates let nothing through.
                 yield self._topic(name, Snapshot(1))
@@ -118,28 +130,31 @@ class _Upgrade:
     def _topic(self, name: str, snapshot: Snapshot) -> Dumped:
         carried = self._carried.pop(name, None) or Carried()
         try:
-            record = NewRecord(name, snapshot, carried)
+            record = NewRecord(name, snapshot, carried, self._forgot_at)
         except UNREADABLE:
             # With no head that fits, it is refused as damaged, and forgetting it erases it.
             old = snapshot.records
             spoilt = old | {"head": b"null", "old-head": old.get("head", b"{}")}
             return f"topic/{name}", replace(snapshot, records=spoilt)
         self._only_writers[name] = record.only_writer
-        if record.for_beacon:
-            first, last = record.for_beacon[0], record.for_beacon[-1]
-            cursor = {"read_to": first.seq - 1, "judged_to": first.seq - 1, "unread_to": last.seq}
-            beacon = self._held[f"beacon/{name}"]
-            self._amend(f"beacon/{name}", "head", cursor | {"unread_since": first.kept_at})
-            due = min(first.kept_at, beacon.due or first.kept_at)
-            self._held[f"beacon/{name}"] = replace(self._held[f"beacon/{name}"], due=due)
-        if (said := carried.hub_turns) is not None:
-            for notice, row in table(self._held[_HUB].records, "turn").items():
-                earlier = (i for i, turn in said.items() if turn["seq"] < row["seq"])
-                after = max((record.seqs.get(i, 0) for i in earlier), default=0)
-                self._amend(_HUB, f"turn/{notice}", {"after": after})
+        with suppress(*UNREADABLE):
+            if record.for_beacon:
+                first, last = record.for_beacon[0], record.for_beacon[-1]
+                cursor = {
+                    "read_to": first.seq - 1,
+                    "judged_to": first.seq - 1,
+                    "unread_to": last.seq,
+                }
+                self._amend(f"beacon/{name}", "head", **cursor, unread_since=first.kept_at)
+                self._held[f"beacon/{name}"] = replace(self._held[f"beacon/{name}"], due=first.at)
+            if (said := carried.hub_turns) is not None:
+                for notice, row in table(self._held[_HUB].records, "turn").items():
+                    earlier = (i for i, turn in said.items() if turn["seq"] < row["seq"])
+                    after = max((record.seqs.get(i, 0) for i in earlier), default=0)
+                    self._amend(_HUB, f"turn/{notice}", after=after)
         return f"topic/{name}", record.snapshot
 
-    def _amend(self, key: str, name: str, fields: dict[str, float]) -> None:
+    def _amend(self, key: str, name: str, /, **fields: float) -> None:
         bodies = self._held[key].records
         bodies[name] = encode(decode(bodies[name], dict) | fields)
 

@@ -52,7 +52,10 @@ class Carried(Struct):
 
 
 class NewRecord:
-    def __init__(self, topic: str, old: Snapshot, carried: Carried) -> None:
+    def __init__(
+        self, topic: str, old: Snapshot, carried: Carried, forgot_at: dict[str, float]
+    ) -> None:
+        """`forgot_at` has when each topic last forgot something."""
         self._topic, self._carried = topic, carried
         self._seen = table(old.records, "seen")
         self._history = table(old.records, "history")
@@ -72,7 +75,8 @@ class NewRecord:
         self.seqs: dict[str, int] = {}
         self._senders: set[str] = set()
         self._due = [] if old.due is None else [old.due]
-        self._add_messages()
+        scopes = {scope for row in self._seen.values() for scope in row.get("scopes", ())}
+        self._add_messages(max(forgot_at.get(name, -1) for name in (topic, *scopes)))
         self._renumber()
         self._queue_waiting()
         self._admit_those_in_line()
@@ -150,7 +154,7 @@ class NewRecord:
         others_in_order = sorted((i for i in others if i not in self._in_line), key=kept_at)
         return list(merge(sorted(self._seen, key=arrival), others_in_order, key=kept_at))
 
-    def _add_messages(self) -> None:
+    def _add_messages(self, forgot_at: float) -> None:
         state, known = self._state, self._copies()
         history, speaker = state.history, None
         for message_id in self._in_order(known):
@@ -164,7 +168,8 @@ class NewRecord:
             elif entry.author == "agent" and message_id not in self._seen:
                 entry = replace(entry, person=speaker)
             state.note_scopes(entry.scopes)
-            is_fleeting = message_id not in self._seen  # Topics were off.
+            # It goes when it would have, if topics were off or it may say what was forgotten since.
+            is_fleeting = message_id not in self._seen or entry.kept_at <= forgot_at
             history.add(entry, is_fleeting=is_fleeting)
             if entry.text:
                 # Its topic is then looked at no later than it was, and finds its own deadline.
