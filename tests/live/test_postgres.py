@@ -76,6 +76,7 @@ def test_an_earlier_format_is_read_untouched_and_then_migrated_once(server, url,
     contents(PostgresStore(new := server.new_database()))
     indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'instar' ORDER BY 1"
     assert query(url, indexes) == query(new, indexes)
+    assert query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []
     for table in OLD_WRITES:
         with pytest.raises(psycopg.errors.UndefinedTable):
             query(url, f"DELETE FROM instar.{table}")

@@ -23,7 +23,7 @@ _CONNECTION_DEFAULTS = {
 }
 _TABLE = re.compile(
     r"\b(FROM|INTO|UPDATE|TABLE|EXISTS|ON|JOIN) "
-    r"(?=(?:format|versions|records|sources|terms|jobs|journal_rows|leases"
+    r"(?=(?:format|versions|records|deletions|sources|terms|jobs|journal_rows|leases"
     r"|machines|old_records|tasks|logs|locks)\b)"  # These are an earlier format's.
 )
 _RECOVERY_SECONDS = 0.25

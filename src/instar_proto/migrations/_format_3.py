@@ -78,8 +78,7 @@ class _Upgrade:
             elif kind == "beacon":
                 bodies = self._beacon(name, bodies)
             elif kind == "calls":
-                self._carried[name].calls = list(table(bodies, "call").values())
-                bodies = without(bodies, "lookup")
+                bodies = self._calls(name, bodies)
             elif kind == "hub":
                 bodies = self._hub(bodies)
         snapshot = replace(snapshot, records=bodies)
@@ -109,6 +108,16 @@ class _Upgrade:
         if (tag := channel_tag(topic)) and (unread or f"tag/{OWING}" in bodies):
             bodies[f"tag/{tag}"], head["is_listed"] = bodies.get(f"tag/{OWING}", b'""'), True
         return bodies | {"head": encode(head)}
+
+    def _calls(self, topic: str, bodies: Bodies) -> Bodies:
+        calls = table(bodies, "call")
+        if ended := [call for call in calls.values() if call.get("state") in ("done", "failed")]:
+            self._carried[topic].calls = ended
+        bodies = without(bodies, "lookup")
+        for name, call in calls.items():
+            if call.get("state") == "done":  # Its result moves to the record.
+                bodies[f"call/{name}"] = encode({n: v for n, v in call.items() if n != "outcome"})
+        return bodies
 
     def _hub(self, bodies: Bodies) -> Bodies:
         turns = table(bodies, "turn")

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from heapq import merge
 from itertools import count
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from instar_proto.history import Called, Entry, Verdict
 from instar_proto.message import REPLY_TO, Message
-from instar_proto.migrations._bodies import Bodies, Json, table, without
+from instar_proto.migrations._bodies import Bodies, Json, encode, table, without
 from instar_proto.migrations._format_2 import UNKNOWN
 from instar_proto.people import tag_for
 from instar_proto.records import Records, decode
@@ -45,10 +44,11 @@ class Carried(Struct):
     hub_turns: dict[str, Json] | None = None
     """None unless it is the hub's topic."""
     calls: list[Json] = []
+    """The tool calls that have run."""
 
     @property
     def has_messages(self) -> bool:
-        return bool(self.decisions or self.unread or self.hub_turns)
+        return bool(self.decisions or self.unread or self.hub_turns or self.calls)
 
 
 class NewRecord:
@@ -264,16 +264,16 @@ class NewRecord:
     def _add_calls(self) -> None:
         history = self._state.history
         for row in sorted(self._carried.calls, key=lambda call: call.get("seq", 0)):
-            if row.get("state") in ("done", "failed"):
-                fields: dict[str, Any] = {"arguments": "", "result": row.get("outcome", "")}
-                fields |= row | {"call_id": row["id"], "has_failed": row["state"] == "failed"}
-                last = history.cursors.last
-                history.cursors.last = self.seqs.get(row["message_id"], last)  # It comes after it.
-                history.add_call(msgspec.convert(fields, Called), row["at"])
-                history.cursors.last = last
-                if (sender := row.get("sender")) is not None:
-                    self._state.people.add(sender)
-                self._due.append(row["at"] + CONTEXT_SECONDS)
+            fields = row | {"call_id": row["id"], "has_failed": row["state"] == "failed"}
+            fields["arguments"] = _as_json(row.get("arguments", ""))
+            fields["result"] = _as_json(row.get("outcome", ""))
+            last = history.cursors.last
+            history.cursors.last = self.seqs.get(row["message_id"], last)  # The call follows that.
+            history.add_call(msgspec.convert(fields, Called), row["at"])
+            history.cursors.last = last
+            if (sender := row.get("sender")) is not None:
+                self._state.people.add(sender)
+            self._due.append(row["at"] + CONTEXT_SECONDS)
 
     def _hold_for_beacon(self) -> list[Entry]:
         if (unread := self._carried.unread) is None:
@@ -284,6 +284,15 @@ class NewRecord:
         if entries:
             history.cursors.held = (entries[0].seq, entries[-1].seq)
         return entries
+
+
+def _as_json(shown: str) -> str:
+    """Format 2 kept a text as it was, and cut JSON anywhere."""
+    try:
+        msgspec.json.decode(shown)
+    except msgspec.DecodeError:
+        return encode(shown).decode()
+    return shown
 
 
 def _line(bodies: Bodies, name: str) -> list[Waiting]:
