@@ -64,7 +64,8 @@ def as_messages(messages, prefix=""):
 
 def standing_lines(briefing):
     assert len(briefing) <= BUDGET
-    return [line for line in briefing.split("\nWITHDRAWN")[0].splitlines() if line[:4] == "  - "]
+    standing = re.split(r"\n(?:WITHDRAWN|PROBABLY OVERRIDDEN|EARLIER MESSAGES)", briefing)[0]
+    return [line for line in standing.splitlines() if line[:4] == "  - "]
 
 
 def standing_and_replaced(sessions):
@@ -142,7 +143,8 @@ def test_memorycode_with_a_perfect_extractor(dialogues, target):
         target(f"{title}, naive", share(counts, f"{name} naive", name), scale="%")
 
 
-def test_memorycode_offline(dialogues, target):
+@pytest.mark.parametrize(("half", "first"), [("tuned on", 0), ("held out", 1)])
+def test_memorycode_offline(dialogues, target, half, first):
     def names_it(instruction, texts):
         names = [
             rf"(?<!\w){re.escape(name.lstrip('@'))}(?!\w)" for name in QUOTED.findall(instruction)
@@ -150,7 +152,7 @@ def test_memorycode_offline(dialogues, target):
         return any(re.search(names[0], text) for text in texts)
 
     counts = Counter()
-    for sessions in dialogues:
+    for sessions in dialogues[first::2]:
         plain, about = anyio.run(briefed_after, sessions, 1)
         naive = newest_that_fit([t for s in sessions for t in said_by_user(s["messages"])])
         shown = {"plain": standing_lines(plain), "about": standing_lines(about), "naive": naive}
@@ -161,14 +163,15 @@ def test_memorycode_offline(dialogues, target):
                 counts[name] += 1
                 counts.update(f"{name} {way}" for way in shown if names_it(text, shown[way]))
         counts["settled"] += "\nSETTLED" in plain
-    title = f"MemoryCode, offline: of {counts['standing']} that name something"
+    title = f"MemoryCode, offline, {half}: of {counts['standing']} that name something"
     for way, words in (("plain", "briefed"), ("about", "for a request"), ("naive", "naive")):
         found, goal = share(counts, f"standing {way}", "standing"), None if way == "naive" else 85
         target(f"{title}, {words}", found, at_least=goal, scale="%")
-    for way, words in (("plain", "still briefed"), ("naive", "naive")):
-        title = f"MemoryCode, offline: of {counts['replaced']} replaced ones, {words}"
-        target(title, share(counts, f"replaced {way}", "replaced"), scale="%")
-    target("MemoryCode, offline: briefings with SETTLED", counts["settled"], at_most=0, scale="")
+    title = f"MemoryCode, offline, {half}: of {counts['replaced']} replaced ones"
+    for way, words in (("plain", "as standing"), ("about", "for a request"), ("naive", "naive")):
+        found, goal = share(counts, f"replaced {way}", "replaced"), None if way == "naive" else 35
+        target(f"{title}, {words}", found, at_most=goal, scale="%")
+    target(f"MemoryCode, offline, {half}: with SETTLED", counts["settled"], at_most=0, scale="")
 
 
 @pytest.mark.timeout(900)

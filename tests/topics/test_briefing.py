@@ -199,7 +199,7 @@ async def test_offline_keeps_a_correction_as_long_and_as_widely_as_the_rule_it_o
         await kit.instar.receive("t", "Actually the train was late.", scopes=["ann"])
         await kit.idle()
         text = await kit.instar.briefing("next", scopes=["ann"])
-    assert text.index('[rule] "Actually the venue') < text.index("12k")
+    assert text.index('"Actually the venue') < text.index("12k")
     assert "train" not in text
 
 

@@ -114,4 +114,4 @@ def test_the_same_words_in_two_untimed_chats_are_two_messages(cli, tmp_path):
 def test_half_an_emoji_does_not_make_a_statement_a_question(cli, tmp_path):
     message = {"role": "user", "content": "We host in Oslo \ud83d"}
     (tmp_path / "chat.json").write_text(json.dumps([message]))
-    assert '[decision] "We host in Oslo \ufffd"' in cli("track", "chat.json")[1]
+    assert '- "We host in Oslo \ufffd"' in cli("track", "chat.json")[1]

@@ -34,7 +34,7 @@ def explain(
 
 def _story(ref: RefDiagnostics) -> str:
     lines = [
-        f"{ref.ref_id}  {ref.kind}, {ref.tier}, confidence {ref.confidence:.2f}",
+        f"{ref.ref_id}  {ref.kind if ref.text else 'quote'}, {ref.tier}, confidence {ref.confidence:.2f}",
         f"  {ref.text or '(a verbatim quote; `instar-proto show` prints it)'}",
     ]
     if earlier := ref.evidence_count - len(ref.recent_evidence):

@@ -25,7 +25,10 @@ def search(
     if json:
         common.show_json(found)
     elif found.refs:
-        rows = ((ref.ref_id, ref.kind, f"{ref.confidence:.2f}", ref.text) for ref in found.refs)
+        rows = (
+            (r.ref_id, "quote" if r.verbatim else r.kind, f"{r.confidence:.2f}", r.text)
+            for r in found.refs
+        )
         common.show_table(("Item", "Kind", "Confidence", "Text"), rows)
     else:
         common.warn(f"no item of topic {topic} matches; `instar-proto show` lists what there is")

@@ -41,8 +41,12 @@ def show(
             (
                 (
                     r.ref_id,
-                    r.kind,
-                    "retired" if r.retired else r.tier + ", pinned" * r.pinned,
+                    "quote" if r.verbatim else r.kind,
+                    "retired"
+                    if r.retired
+                    else "overridden"
+                    if r.overridden
+                    else r.tier + ", pinned" * r.pinned,
                     f"{r.confidence:.2f}",
                     r.text,
                 )

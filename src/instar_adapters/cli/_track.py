@@ -16,6 +16,7 @@ from instar_proto.message import public_topic_id
 from instar_proto.text import one_line, redact
 from instar_proto.times import iso
 from instar_proto.topics import Backfilled, Topic
+from instar_proto.topics._backlog import MOST_IN_PARTS
 
 app = common.new_app()
 
@@ -76,6 +77,10 @@ def track(
     chats = export.transcripts if topic is None else [export.merged(topic)]
     if not any(message.author == "agent" for chat in chats for message in chat.messages):
         common.warn("every message is taken for a user's; if the agent wrote some, use --agent")
+
+    said = (m.text for chat in chats for m in chat.messages if m.author == "user")
+    if too_long := sum(len(text) > MOST_IN_PARTS for text in said):
+        common.warn(f"{_messages(too_long)} over {MOST_IN_PARTS:,} characters: not read whole")
 
     async def work(instar: Instar) -> None:
         if instar.models.can_judge and not pick and len(export.transcripts) > _MANY_CHATS:

@@ -75,6 +75,7 @@ _EVIDENCE: dict[EvidenceKind, str] = {
     "pending-confirm-negative": "denied it",
     "contradiction": "went against it",
     "conflict-mark": "said something that set it against another item",
+    "override": "said something that probably overrides it",
     "objection": "objected, without the rank to change it",
     "task-done": "marked it done",
     "extract-agent": "said it",

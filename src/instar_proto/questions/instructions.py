@@ -20,7 +20,8 @@ _PREFERENCE = _any_of(
     |eat|drink|use|do))|id rather|allergic|allergy|intolerant|vegan|vegetarian"""
 )
 _BINDING = re.compile(
-    r"\b(?:must|mustnt|not allowed|required to|forbidden)\b"
+    r"\b(?:must(?! (?:have been|feel|be (?:so |really )?(?:tough|hard|nice|exciting)))"
+    r"|mustnt|not allowed|required to|forbidden)\b"
     r"|(?:^|[,;:] |\b(?:and|but|please|also) )(?:dont|do not|avoid|only|no \w+(?: \w+)?(?:[,.]|$))"
 )
 _DIRECTIVE = _any_of(
@@ -51,6 +52,10 @@ _NAME = re.compile(
 )
 _NUMBER = re.compile(r"\d|\b(?:once|twice)\b")
 _PROPER_NOUN = re.compile(r"(?<=[a-z] )[A-Z]\w")
+_RULE_WITHIN = re.compile(
+    r"(?<= )(?:(?:do not|don['’]t|not) )?(?:always|never|from now on|do not|don['’]t) [^;]{5,120}(?!\w)",
+    re.IGNORECASE,
+)
 _LONG = 200
 
 
@@ -76,6 +81,11 @@ def reads_like_a_rule(sentence: str) -> bool:
     if _NAME.search(sentence) and (_PRACTICE.search(plain) or "should" in plain):
         return True
     return _lasts(plain) and not _PLEASANTRY.search(plain)
+
+
+def rules_within(text: str) -> list[str]:
+    """The stretches of a run-on text that begin like a rule."""
+    return _RULE_WITHIN.findall(text) if len(text) > _LONG // 2 else []
 
 
 def corrected(sentence: str) -> str:

@@ -13,8 +13,14 @@ import msgspec
 from instar_proto._terms import terms_of
 from instar_proto.questions._base import Question
 from instar_proto.questions.confirmation import Confirmation, Verdict
+from instar_proto.questions.corrections import is_correction, overridden, points_of
 from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, KnownRef, RefKind, Signal
-from instar_proto.questions.instructions import corrected, instruction_cues, reads_like_a_rule
+from instar_proto.questions.instructions import (
+    corrected,
+    instruction_cues,
+    reads_like_a_rule,
+    rules_within,
+)
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -27,6 +33,7 @@ _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bvs\.)(?<!\b[DM]r\.)(?<!\bMrs\.)(?<!\bSt\.)"
     r"(?<!\b\d\.)\s+|(?<=[。！？])|\n"
 )
+_WRAPPED = re.compile(r"\n(?<=[^\n]{59}[a-z,]\n)(?=[a-z])")
 _LIST_MARKER = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+")
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _PASTED = re.compile(r">|Traceback \(|File \"|at \S+\(|[\w.]*(?:Error|Exception):|/\w+$|\$ ")
@@ -78,7 +85,22 @@ _CHATTER = _words(
     |(?:ive|i have) been (?:staring|stuck|up|at this)
     |(?:i )?(?:just )?got (?:this|pulled|distracted)
     |i need (?:some |your )?help|(?:i )?hope (?:you|that)|have a (?:good|nice|great)|long day
-    |one thing at a time|(?:scrap|scratch|forget) (?:that|it)$|(?:ive |i )?changed my mind$)"""
+    |one thing at a time|(?:scrap|scratch|forget) (?:that|it)$|(?:ive |i )?changed my mind$
+    |change of plans?$|on second thoughts?$)"""
+)
+_SMALL_TALK = _words(
+    r"""(?:now |first |well |no )*(?:(?:that|this|it) (?:must (?:have been|ve been|feel)|mustve been
+    |(?:must be|sounds|seems|is|was) (?:so |really |very |quite )?(?:tough|hard|rough|exciting|nice
+    |awful|difficult|frustrating|stressful|fun|scary|interesting|wonderful|fantastic)\b(?! to)
+    |sounds like|(?:will|should|can|would) (?:really |also )?help\b|covers\b)
+    |(?:thats|its|what|such) (?:an? |so |really |such an? )*(?:great|wonderful|fantastic|excellent
+    |awesome|amazing|lovely|shame|pity|pleasure|exciting|interesting)\b|its been (?:a pleasure|great)
+    |(?:im |i am |were |we are )?(?:so |really |very )?(?:glad|proud|thrilled|delighted|sorry to hear
+    |happy (?:to hear|for you)|looking forward)\b|i (?:really )?(?:appreciate|look forward)\b
+    |congrat|well done|good luck|keep (?:it up|up the)|take care$|youre doing|you(?:ve)? got this
+    |i (?:just |also )?want(?:ed)? to (?:touch base|check in|catch up|(?:talk|chat) (?:to|with) you
+    |give you (?:an update|some|a few))|(?:lets )?mov(?:e|ing) on\b
+    |(?:feel free|dont hesitate) to (?:ask|reach|come))"""
 )
 _THANKS_OR_APOLOGY = _words(
     r"(?:thanks|thank you|thx|cheers|sorry|apologies) (?:for|about|so much|a lot|again)\b|ugh\b"
@@ -102,7 +124,14 @@ _OWN_AFFAIRS = _words(
     |\b(?:im|i am|we are) (?:now )?(?:based|located|living|called|from|an? (?!bit|little))"""
 )
 _SEQUEL = _words(r"(?:(?:and|then|also|please) )*\w+ (?:it|them|into)\b")
+_RETHINK = _words(
+    r"""\b(?:change of plans?|(?:scrap|scratch|forget) (?:that|it)|changed my mind|correction
+    |on second thoughts?)$"""
+)
+_MAY_GO_ON = re.compile(r"""[\d:;`"]| '|, (?:but|so) | but |\b(?:please|instead|use)\b""")
 _MAX_JOINED_CHARACTERS = 200
+_LONG_SENTENCE = 300
+_NEAR = 5
 
 
 def answer_offline(question: Question[Any]) -> str | None:
@@ -118,7 +147,8 @@ def _likeliest(signals: list[Signal]) -> list[Signal]:
     """As many as one message may hold, in their order."""
     if len(signals) <= MAX_SIGNALS:
         return signals
-    ranked = sorted(range(len(signals)), key=lambda n: -instruction_cues(signals[n].text or ""))
+    claims = [(s.ref_kind != "rule", not s.text, -instruction_cues(s.text or "")) for s in signals]
+    ranked = sorted(range(len(signals)), key=claims.__getitem__)
     return [signals[n] for n in sorted(ranked[:MAX_SIGNALS])]
 
 
@@ -147,6 +177,13 @@ def _signals(question: Extraction) -> Iterator[Signal]:
         asked = None
     sentences = _sentences(question.message.text)
     sentences = _with_sequels(sentences, question.message.text)
+    sentences = [point for sentence in sentences for point in _points(sentence)]
+    known = {item.text: item for item in question.known_items if not item.fixed}
+    turns = (turn for turn in (*question.earlier_turns, before) if turn and turn.author == "user")
+    last = next((t.text for t in reversed(list(turns)) if t.sender == question.message.sender), "")
+    just_said = sorted((text for text in known if text in last), key=last.index)
+    stated: list[str] = []
+    lead_in = ""
     for index, sentence in enumerate(sentences):
         text = None
         if _is_acceptance(sentence):
@@ -160,19 +197,39 @@ def _signals(question: Extraction) -> Iterator[Signal]:
         if text:
             # Said again with another full stop, it is still the known item.
             text = next((i.text for i in question.known_items if _same(i.text, text)), text)
-            kind = _kind(sentence, question.known_items)
-            yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind)
+            # Within one message, statements of one shape are a list.
+            meant = lead_in + text
+            here = stated[-_NEAR:] if is_correction(meant) else []
+            olds = overridden(meant, [*known, *here], [*just_said, *here])
+            olds = [old for old in olds if old != text]
+            kind = _kind(sentence, question.known_items, [known[o] for o in olds if o in known])
+            first, *others = [known[old].id if old in known else old for old in olds] or [None]
+            yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind, replaces=first)
+            yield from (Signal("contradict", sentence, ref_id=old) for old in others[:_NEAR])
+            # An edited message is read after those that corrected it.
+            for later in filter(
+                is_correction, (each for each in known if each not in (text, *olds))
+            ):
+                if overridden(later, [text]):
+                    yield Signal("conflict", sentence, ref_id=text, conflicts_with=known[later].id)
+            stated.append(text)
+        lead_in = "Change of plan, " if not text and _RETHINK.search(_plain(sentence)) else ""
 
 
-def _kind(sentence: str, known: tuple[KnownRef, ...]) -> RefKind:
+def _points(sentence: str) -> list[str]:
+    """A briefing shows only the start of a very long sentence, so its rules are quoted apart."""
+    return [*points_of(sentence), *rules_within(sentence[_LONG_SENTENCE:])]
+
+
+def _kind(sentence: str, known: tuple[KnownRef, ...], olds: list[KnownRef]) -> RefKind:
     """Rules and facts are what a scope keeps for the next conversation."""
     if reads_like_a_rule(sentence):
         return "rule"
-    if terms := set(terms_of(corrected(sentence))):
-        # It must last as long, and reach as far, as what it may override.
-        kinds = {item.kind for item in known if not terms.isdisjoint(terms_of(item.text))}
-        if "rule" in kinds or "fact" in kinds:
-            return "rule" if "rule" in kinds else "fact"
+    # It must last as long, and reach as far, as what it may override.
+    if not olds and (terms := set(terms_of(corrected(sentence)))):
+        olds = [item for item in known if not terms.isdisjoint(terms_of(item.text))]
+    if kinds := {item.kind for item in olds} & {"rule", "fact"}:
+        return "rule" if "rule" in kinds else "fact"
     return "fact" if _OWN_AFFAIRS.search(_plain(sentence)) else "decision"
 
 
@@ -201,7 +258,8 @@ def _same(one: str, other: str) -> bool:
 
 
 def _sentences(text: str) -> list[str]:
-    parts = (part.strip() for part in _SENTENCE_END.split(_CODE_BLOCK.sub("\n", text)))
+    text = _WRAPPED.sub(" ", _CODE_BLOCK.sub("\n\n", text))
+    parts = (part.strip() for part in _SENTENCE_END.split(text))
     return [part[m.end() :] if (m := _LIST_MARKER.match(part)) else part for part in parts if part]
 
 
@@ -255,6 +313,9 @@ def _states_something(sentence: str, *, is_answer: bool) -> bool:
     if not body or _PLAIN_NO.fullmatch(body):
         return False
     if _CHATTER.match(body) and not (" but " in body or any(c.isdigit() for c in body)):
+        return False
+    is_small_talk = _SMALL_TALK.match(plain) or _SMALL_TALK.match(body)
+    if is_small_talk and not (_MAY_GO_ON.search(sentence) or reads_like_a_rule(sentence)):
         return False
     if _POLITE_ORDER.match(body):
         return len(body.split()) > 3

@@ -18,6 +18,9 @@ MAX_MESSAGE_CHARACTERS = 4000
 """For one call. A user's message may be longer, and is then read in parts."""
 MOST_IN_PARTS = 100_000
 
+_OVERLAP = 300
+_SENTENCE_ENDS = ("\n\n", ".\n", ". ", "。", "! ", "? ")
+_FENCE = re.compile(r"(```|~~~).*?(?:\1|(?P<open>\Z))", re.DOTALL)
 _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
 
@@ -65,10 +68,11 @@ class Waiting(Struct, omit_defaults=True):
 
     @property
     def part(self) -> str:
-        """What a model reads of it next: up to the end of a line or a sentence, if one is near."""
-        rest, most = self.message.text[self.read_to :], MAX_MESSAGE_CHARACTERS
-        cuts = (rest.rfind(gap, most // 2, most) for gap in ("\n", ". ", "。", " "))
-        return rest if len(rest) <= most else rest[: next((n + 1 for n in cuts if n > 0), most)]
+        """What a model reads of it next. If that starts inside a code block, it says so."""
+        text, start = self.message.text, self.read_to
+        blocks = _FENCE.finditer(text, 0, start)
+        fence = next((f"{block[1]}\n" for block in blocks if block["open"] is not None), "")
+        return fence + text[start : part_from(text, start)[0]]
 
     @property
     def place(self) -> tuple[int, int]:
@@ -94,12 +98,28 @@ class Progress(Struct, omit_defaults=True):
     serial: int = 0
 
 
+def part_from(text: str, start: int) -> tuple[int, int]:
+    """Where a part ends and the next starts. They overlap unless a sentence ends there."""
+    half, end = start + MAX_MESSAGE_CHARACTERS // 2, start + MAX_MESSAGE_CHARACTERS
+    if end >= len(text):
+        return len(text), len(text)
+    if (cut := max(text.rfind(gap, half, end) for gap in _SENTENCE_ENDS) + 1) > 0:
+        return cut, cut
+
+    def gap_before(limit: int) -> int:
+        cuts = (text.rfind(gap, limit - _OVERLAP, limit) + 1 for gap in "\n ")
+        return next(filter(None, cuts), limit)
+
+    end = gap_before(end)
+    return end, gap_before(end - _OVERLAP)
+
+
 def excerpt(message: Message, *, in_parts: bool = False) -> Message:
-    """What a model is shown of a stored message: if long, no code and then no middle."""
+    """What a model is shown of a stored message: if too long, no code and then no middle."""
     text = ATTACHED.sub("", message.text)
-    if len(text) > MAX_MESSAGE_CHARACTERS:
-        text = _CODE_BLOCK.sub("```\n```", text)
     most = MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
+    if len(text) > most:
+        text = _CODE_BLOCK.sub("```\n```", text)
     if len(text) > most:
         text = f"{text[: most - 1000]}{CUT}{text[-997:]}"
     return replace(message, text=text)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from instar_proto.message import Message
+from instar_proto.topics._backlog import MAX_MESSAGE_CHARACTERS, part_from
 from instar_proto.topics._stance import has_question
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
@@ -55,7 +56,7 @@ def batch_size(sifted: Iterable[tuple[Message, bool]]) -> int:
     size, characters = 1, 0
     for count, (message, passes) in enumerate(islice(sifted, BATCH_MESSAGES), 1):
         characters += len(message.text) + len(message.replies_to.text if message.replies_to else "")
-        if characters > _BATCH_CHARACTERS:
+        if characters > _BATCH_CHARACTERS or len(message.text) > MAX_MESSAGE_CHARACTERS:
             break
         if passes:
             size = count
@@ -66,7 +67,8 @@ def calls_for(sifted: Sequence[tuple[Message, bool]]) -> int:
     """The calls that a backlog of these takes, if each is answered."""
     calls = position = 0
     while position < len(sifted):
-        passes = sifted[position][1]
-        calls += passes
+        (message, passes), start = sifted[position], 0
+        while passes and start < len(message.text):
+            calls, start = calls + 1, part_from(message.text, start)[1]
         position += batch_size(sifted[position : position + BATCH_MESSAGES]) if passes else 1
     return calls

@@ -54,6 +54,7 @@ WEIGHTS: dict[EvidenceKind, int] = {
     "extract-user-firm": 80,
     "task-done": 0,
     "objection": 0,
+    "override": 0,
 }
 _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "fact": (30, 180),
@@ -126,6 +127,8 @@ class Beliefs:
         self._by_short_id: dict[str, str] = {}
         self._issued = records.table("issued", int)
         self._seq = self._issued.get("seq", 0)
+        self.overrode: dict[str | None, dict[str, None]] = {}
+        """By a quote's id, those that it has overridden. Some may have been removed since."""
         self.contested: set[str] = set()
         """The refs that are or have been in a dispute."""
         self._new_refs, self._new_kept = self._refs.watch(), self._kept.watch()
@@ -152,6 +155,8 @@ class Beliefs:
                 del by_message[event.message_id]  # What replaces an event goes last.
             by_message[event.message_id] = kept
             self._seq = max(self._seq, kept.seq)
+            if kept.marks_override:
+                self.overrode.setdefault(event.replaced_by, {})[event.ref_id] = None
             if event.kind == "objection":
                 self.contested.add(event.ref_id)
 
@@ -241,10 +246,13 @@ class Beliefs:
         row_name = f"{ref.id}\t{message_id}"
         if old is not None and old.evidence.kind == "objection" and not event.replaced_by:
             return False
+        if kind == "override":
+            self.overrode.setdefault(event.replaced_by, {})[ref.id] = None
         if kind == "objection":
             self.contested.add(ref.id)
         elif old is not None and abs(weight) <= abs(old.weight):
-            if marks_conflict or marks_done or event.retires:
+            if marks_conflict or marks_done or event.retires or kind == "override":
+                old.marks_override |= kind == "override"
                 old.marks_conflict |= marks_conflict
                 old.marks_done |= marks_done
                 if event.retires:
@@ -260,6 +268,7 @@ class Beliefs:
             self._people.add(event.sender)
         self._seq += 1
         kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict, marks_done)
+        kept.marks_override = kind == "override"
         apply(ref, kept)
         by_message[message_id] = self._kept[row_name] = kept
         self._refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
@@ -311,7 +320,8 @@ class Beliefs:
             for score, refs in self._by_score.items()
             if score >= 30
             for ref in refs.values()
-            if not (ref.retired or ref.is_rival) and (value := confidence(ref, now)) >= TENTATIVE
+            if not (ref.retired or ref.is_rival or ref.is_overridden)
+            and (value := confidence(ref, now)) >= TENTATIVE
         ]
 
     def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:
@@ -322,11 +332,13 @@ class Beliefs:
             apply(ref, kept)
             yield kept, replace(ref, places_taken=dict(ref.places_taken))
 
-    def withdraw(self, message_id: str) -> list[Kept]:
-        """Remove a message's evidence and fold the rest again. Gives what was removed."""
-        self._affirmed.pop(message_id, None)
+    def withdraw(self, message_id: str, only: str | None = None) -> list[Kept]:
+        """Remove and give a message's evidence, on all refs or `only` one, and fold the rest."""
+        if only is None:
+            self._affirmed.pop(message_id, None)
         removed = []
-        for ref_id in [i for i, by_message in self._evidence.items() if message_id in by_message]:
+        among = self._evidence if only is None else [only]
+        for ref_id in [i for i in among if message_id in self._evidence[i]]:
             removed.append(self._evidence[ref_id].pop(message_id))
             del self._kept[f"{ref_id}\t{message_id}"]
             del self._by_score[self.refs[ref_id].score][ref_id]

@@ -32,6 +32,7 @@ _HEADINGS: dict[Place, str] = {
     "tentative": "TENTATIVE (said but not confirmed; check before a step that is hard to undo):",
 }
 _WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever the history says):"
+_OVERRIDDEN = "PROBABLY OVERRIDDEN (a later quote seems to replace these; go by the later one):"
 _DISPUTED = "DISPUTED (keep to what stands, until its author or a higher role decides):"
 _MAX_DISPUTES, _SIDE_CHARACTERS = 10, 200
 _QUOTES_NOTE = (
@@ -39,8 +40,9 @@ _QUOTES_NOTE = (
 )
 _FIXED_NOTE = "Items marked fixed cannot be changed in this conversation, whoever asks."
 _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
+_OVERRIDDEN_SHARE = 0.04
 _PASSAGES_SHARE = (0.5, 0.9)
-_BARE_CHARACTERS, _DATED_CHARACTERS = len("  - [rule] \n"), len("  - [rule]  (2026-01-01)\n")
+_BARE_CHARACTERS, _DATED_CHARACTERS = len('  - ""\n'), len('  - "" (2026-01-01)\n')
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
 
@@ -127,7 +129,7 @@ def contents(
     `unchecked_at` is when the agent last said something that may have finished a task unnoticed.
     """
     shortlist = Shortlist(beliefs, now, about)
-    totals, withdrawn = shortlist.totals, shortlist.withdrawn()
+    totals, withdrawn = shortlist.totals, shortlist.withdrawn() + shortlist.overridden()
     speakers = frozenset(speakers)
     is_alone = is_alone and len(speakers) < 2  # Names take room too.
     extras = (*_disputed(beliefs, now), *extras)
@@ -141,7 +143,11 @@ def contents(
     elif not is_alone:
         items = shortlist.candidates(_HEADINGS, budget, _least_cost, 0)
     else:
-        others = [*(line for e in extras for line in (e.heading, *e.lines)), _WITHDRAWN]
+        others = [
+            *(line for e in extras for line in (e.heading, *e.lines)),
+            _WITHDRAWN,
+            _OVERRIDDEN,
+        ]
         beside = (
             _overhead(totals + Counter(_HEADINGS.keys()), [_QUOTES_NOTE])
             + _size(others)
@@ -224,20 +230,25 @@ def write(
         sections[extra.heading] = sections.get(extra.heading, ()) + _attributed(extra, names)
     extras = [Extra(*section) for section in sections.items()]
     pending = next((offer.pending for offer in offers if offer.pending), None)
-    reversals = Extra(_WITHDRAWN, tuple(_line(item) for item in withdrawn))
+    reversals, overridden = (
+        Extra(heading, tuple(_line(item) for item in withdrawn if item.place == place))
+        for place, heading in (("withdrawn", _WITHDRAWN), ("overridden", _OVERRIDDEN))
+    )
     may_fit = sum(map(_least_cost, items)) <= budget
     if may_fit and len(items) == sum(totals[place] for place in _HEADINGS) and not most:
-        whole = _laid_out(items, totals, _lines([reversals, *extras]), pending, withdrawn)
+        whole = _laid_out(items, totals, _lines([reversals, overridden, *extras]), pending, withdrawn)
         if len(whole.text) <= budget and not earlier:
             return whole
     room = budget - _overhead(totals, _notes(items))
     tail = _lines(extras, min(room, budget * _EXTRAS_SHARE))
     listed = _lines([reversals], min(room - _size(tail), budget * _WITHDRAWN_SHARE))
     room -= _size(listed + tail)
-    chosen, quoted = _share_out(items, earlier, room, most)
+    kept = _size(_lines([overridden], min(room, budget * _OVERRIDDEN_SHARE)))
+    chosen, quoted = _share_out(items, earlier, room - kept, most)
+    listed += _lines([overridden], room - sum(map(_cost, chosen)) - _size(quoted.lines))
     said = (item for item in items if item.id in quoted.absorbed and item not in chosen)
     totals -= Counter(item.place for item in said)
-    shown = withdrawn[: max(0, len(listed) - 1)]
+    shown = [item for item in withdrawn if item.line in listed]
     lines = listed + tail + quoted.lines
     briefing = _laid_out(chosen, totals, lines, pending if tail else None, shown)
     places = tuple(sorted({(each.elsewhere, each.seq) for each, _ in quoted.passages}))
@@ -291,7 +302,7 @@ def _laid_out(
     for item in (*items, *withdrawn):
         held.setdefault(item.holder, []).append(item.seq)
     by_holder = {holder: tuple(sorted(seqs)) for holder, seqs in held.items()}
-    retired = tuple(item.id for item in withdrawn)
+    retired = tuple(item.id for item in withdrawn if item.place == "withdrawn")
     return Briefing(text, frame, settled, tentative, pending, retired, by_holder)
 
 
@@ -374,7 +385,7 @@ def _date(day: float) -> str:
 
 def _statement(item: Item | Ref) -> str:
     text = one_line(item.text, MAX_ITEM_CHARACTERS)
-    return f'[{item.kind}] "{text}"' if item.verbatim else f"[{item.kind}] {text}"
+    return f'"{text}"' if item.verbatim else f"[{item.kind}] {text}"
 
 
 def pending_section(item: Ref, question: OpenQuestion) -> Extra:

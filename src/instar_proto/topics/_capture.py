@@ -20,7 +20,7 @@ from instar_proto.questions.extraction import Extraction, KnownRef, Signal, Sign
 from instar_proto.questions.offline import answer_offline
 from instar_proto.text import digest
 from instar_proto.topics._arccheck import known
-from instar_proto.topics._backlog import MAX_MESSAGE_CHARACTERS, Waiting
+from instar_proto.topics._backlog import Waiting, part_from
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._lasting import ScopedAnswer, addressed
@@ -119,8 +119,7 @@ class Capturer:
         for count, waiting in enumerate(self._backlog):
             is_special = waiting.reread or waiting.answered or self._asked_about(waiting)
             is_elsewhere = waiting.message.author == "user" and waiting.scopes != scopes
-            is_long = len(waiting.message.text) > MAX_MESSAGE_CHARACTERS
-            if is_special or is_elsewhere or is_long or count == BATCH_MESSAGES:
+            if is_special or is_elsewhere or count == BATCH_MESSAGES:
                 return
             yield waiting
 
@@ -342,8 +341,9 @@ class Capturer:
                 if ended := signal.ref_id if signal.signal in _ENDS else signal.replaces:
                     state.confirmations.drop(ended, waiting.turn, now)
         self._head.last_capture_at = now
-        if (end := waiting.read_to + len(waiting.part)) < len(waiting.message.text):
-            waiting.read_to, waiting.signals = end, None
+        text = waiting.message.text
+        if (start := part_from(text, waiting.read_to)[1]) < len(text):
+            waiting.read_to, waiting.signals = start, None
             self._backlog.save(waiting)
         else:
             self._finish(waiting, now)

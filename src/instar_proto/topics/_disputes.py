@@ -130,8 +130,8 @@ class RankedBeliefs(Beliefs):
     def _retire(self, ref: Ref, event: Evidence, successor: str | None) -> None:
         super().fold(_ending(ref, event, successor))
 
-    def withdraw(self, message_id: str) -> list[Kept]:
-        removed = super().withdraw(message_id)
+    def withdraw(self, message_id: str, only: str | None = None) -> list[Kept]:
+        removed = super().withdraw(message_id, only)
         self._mark_rivals()
         return removed
 

@@ -11,7 +11,7 @@ _RESOLVES_CONFLICT = frozenset(
 )
 STATES = frozenset({"extract-user", "extract-user-firm"})
 BACKS = STATES | {"user-affirm", "pending-confirm-positive"}
-BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref", "objection"}
+BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref", "objection", "override"}
 _COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
 
 
@@ -51,6 +51,7 @@ class Kept(Struct, omit_defaults=True):
     counted: bool = False
     marks_conflict: bool = False
     marks_done: bool = False
+    marks_override: bool = False
 
 
 class Ref(Struct, omit_defaults=True):
@@ -89,6 +90,7 @@ class Ref(Struct, omit_defaults=True):
     """The sender of each that has not been overruled, by message."""
     is_rival: bool = False
     """It was put in the place of a ref that still stands. Like `pinned`, it is not folded."""
+    overridden_at: float | None = None
 
     @property
     def short_id(self) -> str:
@@ -103,7 +105,7 @@ class Ref(Struct, omit_defaults=True):
     @property
     def is_overridden(self) -> bool:
         """Whether it is a quote that a later one probably overrides. It is not retired."""
-        return False
+        return self.overridden_at is not None and not (self.retired or self.pinned)
 
 
 def unfolded(ref: Ref) -> Ref:
@@ -151,7 +153,7 @@ def apply(ref: Ref, kept: Kept) -> None:
                 elif kind in BACKS:
                     _back(ref, event)
                 ref.retired = ref.done = False
-                ref.retired_at = ref.replaced_by = None
+                ref.retired_at = ref.replaced_by = ref.overridden_at = None
             ref.user_positives += 1
             if at > ref.clock:
                 ref.clock = at
@@ -176,6 +178,9 @@ def mark(ref: Ref, kept: Kept) -> None:
     event = kept.evidence
     if kept.marks_conflict:
         ref.conflicted = True
+    if kept.marks_override and not ref.retired:
+        ref.overridden_at = event.at if ref.overridden_at is None else ref.overridden_at
+        ref.replaced_by = event.replaced_by or ref.replaced_by
     if event.retires or (kept.marks_done and not ref.retired):
         ref.retired, ref.done, ref.objections = True, not event.retires, {}
         ref.retired_at, ref.replaced_by = event.at, event.replaced_by or ref.replaced_by

@@ -83,7 +83,7 @@ def _words(ref_id: str, machine: Topic, _: float) -> tuple[Echoes, _Quotes]:
     texts, quotes = [beliefs.get(ref_id).text], _Quotes()
     for event in (kept.evidence for kept in beliefs.evidence(ref_id)):
         # What took it back is mostly about what replaced it, and a "yes" says nothing of it.
-        if not (event.retires or event.verdict):
+        if not (event.retires or event.verdict or event.kind == "override"):
             topic, message_id = origin(event.message_id)
             said = (event.quote,) if event.quote else ()
             quotes.setdefault(topic or machine.name, {})[message_id] = said

@@ -37,7 +37,8 @@ class RefIndex:
         self._refs = refs
         self._groups: dict[Likeness, list[Entry]] = {}
         self._withdrawn: list[Entry] = []
-        self._filed: dict[str, tuple[Likeness | None, Entry]] = {}
+        self._overridden: list[Entry] = []
+        self._filed: dict[str, tuple[Likeness | None, list[Entry], Entry]] = {}
         self._words = WordIndex()
         self._unfiled: set[str] | None = None
         self._unworded: set[str] | None = None
@@ -51,6 +52,11 @@ class RefIndex:
         """The refs that a user replaced or took back, in the order in which they did."""
         self._file()
         return self._withdrawn
+
+    def overridden(self) -> list[Entry]:
+        """The quotes that later ones override, in the order in which they did."""
+        self._file()
+        return self._overridden
 
     def cues(self, ref_id: str) -> int | None:
         self._file()
@@ -78,18 +84,22 @@ class RefIndex:
                 self._take_out(*self._filed.pop(ref_id))
             if (ref := self._refs.rows.get(ref_id)) is None:
                 continue
-            if not (ref.retired or ref.is_rival):
+            likeness = None
+            if ref.is_overridden:
+                entries, at = self._overridden, ref.overridden_at
+            elif not (ref.retired or ref.is_rival):
                 cues = instruction_cues(ref.text) if ref.verbatim else None
                 is_users = ref.user_positives > 0
                 likeness = Likeness(ref.kind, ref.score, ref.conflicted, ref.pinned, is_users, cues)
-                self._filed[ref_id] = likeness, (entry := (ref.clock or 0, ref.seq, ref_id))
-                insort(self._groups.setdefault(likeness, []), entry)
+                entries, at = self._groups.setdefault(likeness, []), ref.clock
             elif ref.withdrawn:
-                self._filed[ref_id] = None, (entry := (ref.retired_at or 0, ref.seq, ref_id))
-                insort(self._withdrawn, entry)
+                entries, at = self._withdrawn, ref.retired_at
+            else:
+                continue
+            self._filed[ref_id] = likeness, entries, (entry := (at or 0, ref.seq, ref_id))
+            insort(entries, entry)
 
-    def _take_out(self, likeness: Likeness | None, entry: Entry) -> None:
-        entries = self._groups[likeness] if likeness else self._withdrawn
+    def _take_out(self, likeness: Likeness | None, entries: list[Entry], entry: Entry) -> None:
         del entries[bisect_left(entries, entry)]
         if likeness and not entries:
             del self._groups[likeness]

@@ -14,7 +14,7 @@ from instar_proto.topics._backlog import MOST_IN_PARTS, Reread, Waiting, excerpt
 from instar_proto.topics._evidence import STATES, Kept
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._speakers import may_answer
-from instar_proto.topics._stance import has_question
+from instar_proto.topics._stance import CUT, has_question
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import evidence_before
 from instar_proto.topics.events import Heard, Receipt
@@ -216,9 +216,18 @@ class Intake:
         return False
 
     def _note_cut(self, entry: Entry, now: float) -> None:
-        is_long = len(entry.text) >= MOST_IN_PARTS
-        if is_long and len(excerpt(entry.message, in_parts=True).text) >= MOST_IN_PARTS:
+        if entry.author != "user" or len(entry.text) <= MOST_IN_PARTS:
+            return
+        is_cut = CUT in excerpt(entry.message, in_parts=True).text
+        if is_cut:
             self._head.lost_until = max(self._head.lost_until, now + DAY)
+        self._tell(
+            "capture-cut",
+            f"message {entry.id} has {len(entry.text):,} characters, and the limit is"
+            f" {MOST_IN_PARTS:,}. It is read without its code blocks"
+            + (", and without what is then still too much, near its end." if is_cut else "."),
+            messageId=entry.id,
+        )
 
     def _give_up(self, message: Message, now: float) -> None:
         if message.author == "user":

@@ -9,7 +9,7 @@ from instar_proto.machine import Effect, Purge
 from instar_proto.records import Records
 from instar_proto.text import digest
 from instar_proto.topics._backlog import Reread, Waiting
-from instar_proto.topics._evidence import STATES
+from instar_proto.topics._evidence import STATES, Ref
 from instar_proto.topics._outbox import Delivered, Parcel
 from instar_proto.topics._signals import receive
 from instar_proto.topics._state import TopicState
@@ -97,6 +97,10 @@ class ScopeWrites:
     def _withdraw_all(self, prefix: str, now: float) -> None:
         """A conversation is forgotten. What it took back stays so, without a word of it."""
         beliefs = self._state.beliefs
+
+        def has_ended(ref: Ref) -> bool:
+            return ref.retired or ref.is_overridden
+
         its_own = [
             kept
             for ref_id in beliefs.refs
@@ -106,13 +110,13 @@ class ScopeWrites:
         ends = [
             kept.evidence
             for kept in its_own
-            if (kept.evidence.retires or kept.marks_done)
-            and beliefs.refs[kept.evidence.ref_id].retired
+            if (kept.evidence.retires or kept.marks_done or kept.evidence.kind == "override")
+            and has_ended(beliefs.refs[kept.evidence.ref_id])
         ]
         for name in dict.fromkeys(kept.evidence.message_id for kept in its_own):
             self._state.withdraw(name, now)
         for end in ends:
-            if (ref := beliefs.refs.get(end.ref_id)) and not ref.retired:
+            if (ref := beliefs.refs.get(end.ref_id)) and not has_ended(ref):
                 name = f"forgotten-{self._state.new_id()[-12:]}"
                 blank = replace(end, message_id=name, sender=None, quote=None, replaced_by=None)
                 beliefs.fold(replace(blank, sender_name=None, rank=None))

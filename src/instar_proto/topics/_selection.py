@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from instar_proto.questions.extraction import RefKind
 
-Place = Literal["frame", "settled", "tentative", "observation", "withdrawn", "rival"]
+Place = Literal["frame", "settled", "tentative", "observation", "withdrawn", "overridden", "rival"]
 
 _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25

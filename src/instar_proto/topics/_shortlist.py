@@ -21,6 +21,7 @@ from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 _NEWEST = 20
 _MAX_FADED = 3
 _DISPUTES = 10
+_OVERRIDDEN = 20
 _RECENT_REVERSALS, _RELEVANT_REVERSALS, _RECENT_SECONDS = 3, 3, 30 * DAY
 _BEST_MATCHES = 12
 _PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR, _FAINTLY_SIMILAR = 0.4, 0.2, 0.05
@@ -82,6 +83,8 @@ class Shortlist:
         place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
         if ref.retired:
             place, at = "withdrawn", ref.retired_at
+        elif ref.is_overridden:
+            place = "overridden"
         elif ref.is_rival:
             place = "rival"
         elif confidence < TENTATIVE and not ref.pinned:
@@ -150,6 +153,14 @@ class Shortlist:
         items = [self.item(i) for at, _, i in latest if self._now - at <= _RECENT_SECONDS]
         if len(items) < len(entries):
             items = self._plainly_about(lambda ref: ref.withdrawn, _RELEVANT_REVERSALS) + items
+        return list(dict.fromkeys(items))
+
+    def overridden(self) -> list[Item]:
+        """The overridden quotes that the text is plainly about, then the latest."""
+        entries = self._beliefs.index.overridden()
+        items = [self.item(ref_id) for _, _, ref_id in reversed(entries[-_OVERRIDDEN:])]
+        if len(entries) > _RELEVANT_REVERSALS:
+            items = self._plainly_about(lambda ref: ref.is_overridden, _RELEVANT_REVERSALS) + items
         return list(dict.fromkeys(items))
 
     def found(self, most: int) -> list[Ref]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from instar_proto.message import Message
+from instar_proto.questions.corrections import is_correction, is_personal
 from instar_proto.questions.extraction import RefKind, Signal
 from instar_proto.text import comparable, digest, one_line, redact
 from instar_proto.topics._backlog import Reread, Waiting
@@ -16,6 +17,7 @@ from instar_proto.topics.settings import EvidenceKind
 
 MAX_REF_CHARACTERS = 1000
 _MAX_QUOTE_CHARACTERS = 200
+_MAX_INHERITED = 3
 
 _FROM_USER: dict[str, EvidenceKind] = {
     "reref": "user-reref",
@@ -120,6 +122,12 @@ class Reception:
         ref = self._named(signal.ref_id, labels)
         if ref is None:
             return False
+        if self._verbatim:
+            if signal.signal == "contradict":
+                self._override(ref, self._beliefs.with_text(ref_text(signal.quote or "")))
+            elif (later := self._named(signal.conflicts_with, labels)) and self._is_newer(later.id):
+                self._override(later, ref)
+            return True
         if signal.signal == "conflict":
             return self._take_conflict(ref, self._named(signal.conflicts_with, labels))
         kind = (_FROM_USER if self._by_user else _FROM_AGENT).get(signal.signal)
@@ -191,11 +199,17 @@ class Reception:
         """Take a statement: a new ref, or a repeat of the one that has its text."""
         stated: EvidenceKind = "extract-user-firm" if firm else "extract-user"
         if ref := self._beliefs.with_text(text):
+            successor = self._beliefs.refs.get(ref.replaced_by or "")
+            if successor and ref.is_overridden:
+                self._override(successor, ref)
+            if self._by_user and (ref.retired or ref.is_overridden):
+                # A message has one event for a ref, and one that ended it gives way to this.
+                self._beliefs.withdraw(self._message.id, ref.id)
+                ref = self._beliefs.refs[ref.id]
             # Stating what was retired, refuted or only the agent's idea makes it stand again;
             # a mere mention's weight would leave the user's own words unbriefed.
             restated = ref.retired or ref.score < (70 if firm else 30)
             restated |= self._takes_a_stand(ref, firm)
-            successor = self._beliefs.refs.get(ref.replaced_by or "")
             if successor and replaces is None and not self._may_change(successor):
                 replaces = successor.id
             evidence = (stated if restated else "user-reref") if self._by_user else "agent-reref"
@@ -207,12 +221,38 @@ class Reception:
             return None
         self.fold(ref.id, evidence)
         if self._by_user and replaces in self._beliefs.refs and replaces != ref.id:
-            if not self._is_newer(replaces):
+            if self._verbatim:
+                self._override(self._beliefs.refs[replaces], ref)
+            elif not self._is_newer(replaces):
                 self.fold(replaces, "contradiction", retires=True, by=ref.id)
             elif not self._is_newer(ref.id):
                 # The model saw the two in the wrong order: this is the one that was corrected.
                 self.fold(ref.id, evidence, retires=True, by=replaces)
         return ref
+
+    def _override(self, old: Ref, new: Ref | None) -> None:
+        """Mark the earlier of two quotes. `new` is this message's, unless its scope has that."""
+        beliefs, message = self._beliefs, self._message
+        if not old.verbatim or old.retired or is_pasted(self._quote or "", message.text):
+            return
+        said = Evidence(old.id, "override", message.id, self._at, sender=message.sender)
+        said = replace(said, rank=message.rank, sender_name=message.name, quote=self._quote)
+        if self._is_newer(old.id):
+            if new is None or self._is_newer(new.id):
+                return
+            last = [kept for kept in beliefs.evidence(old.id) if kept.weight > 0][-1].evidence
+            old, new, said = new, old, replace(last, kind="override")
+        if said.sender != old.stated_by:
+            text = said.quote or ""
+            is_entitled = is_correction(text) or beliefs.outranks(old, said.sender, said.rank)
+            if not is_entitled or is_personal(text) or is_personal(old.text):
+                return
+        # What the old one overrode must not come back if only the old one's message is deleted.
+        before = map(beliefs.refs.get, [*beliefs.overrode.get(old.id, ())][-_MAX_INHERITED:])
+        for ref in (*(each for each in before if each and each.is_overridden), old):
+            if ref is not new and beliefs.may_change(ref, said.sender, said.rank, said.at):
+                event = replace(said, ref_id=ref.id, replaced_by=new.id if new else None)
+                self.events += beliefs.fold(event)
 
     def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
         """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""

@@ -159,7 +159,8 @@ class TopicState:
         """Remove a message's evidence, and the refs that have no other."""
         withdrawn = self.beliefs.withdraw(message_id)
         for kept in withdrawn:
-            if not self.beliefs.evidence(kept.evidence.ref_id):
+            left = self.beliefs.evidence(kept.evidence.ref_id)
+            if all(each.evidence.kind == "override" for each in left):
                 self.remove_ref(kept.evidence.ref_id, now)
         return withdrawn
 

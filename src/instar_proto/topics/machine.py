@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from instar_proto._topic_tags import FORGOTTEN, ListedTopic, in_scope
 from instar_proto.history import Entry, Followed, Recorded
 from instar_proto.history._history import TABLES
@@ -174,7 +176,8 @@ class Topic(Recorded):
     def expected_calls(self, messages: Sequence[Message]) -> int:
         """The model calls that one `Backfill` of these takes, if each is answered."""
         self.history.fetch_named(message.id for message in messages)
-        unread = (excerpt(m) for m in messages if m.author != "system" and self.lacks(m.id))
+        new = (m for m in messages if m.author != "system" and self.lacks(m.id))
+        unread = (excerpt(replace(m, text=as_stored(m.text)), in_parts=True) for m in new)
         return calls_for(list(self._capturer.prefilter.sift(unread, "")))
 
     @property

@@ -26,6 +26,7 @@ EvidenceKind = Literal[
     "extract-user-firm",
     "task-done",
     "objection",
+    "override",
 ]
 
 BRIEFING_CHARS = 8000

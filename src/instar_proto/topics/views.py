@@ -87,6 +87,10 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     disputes: tuple[str, ...] = ()
     """The items that it goes against, and that stand in its place meanwhile."""
     pinned: bool = False
+    verbatim: bool = False
+    """It is an unjudged quote, whose `kind` is only a guess at how long to keep it."""
+    overridden: bool = False
+    """A later quote probably overrides it. It is briefed apart, and not checked against."""
 
 
 class DisputeView(Struct, frozen=True, rename="camel"):
@@ -244,6 +248,8 @@ def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
         *(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired),
         done=ref.done,
         pinned=ref.pinned,
+        verbatim=ref.verbatim,
+        overridden=ref.is_overridden,
         stated_at=None if ref.stated_at is None else iso(ref.stated_at),
         stated_by=ref.stated_by,
         replaced_by=ref.replaced_by if ref.replaced_by in topic.beliefs.refs else None,

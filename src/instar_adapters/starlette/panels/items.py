@@ -19,14 +19,14 @@ from instar_proto.message import scopes_for
 from instar_proto.text import comparable
 from instar_proto.topics import Ref, Topic
 
-_Standing = Literal["settled", "tentative", "observed", "retired"]
+_Standing = Literal["settled", "tentative", "observed", "overridden", "retired"]
 
 _TIERS: dict[str, _Standing] = {
     "authoritative": "settled",
     "tentative": "tentative",
     "observation": "observed",
 }
-_ORDER = (*_TIERS.values(), "retired")
+_ORDER = (*_TIERS.values(), "overridden", "retired")
 _EVENTS_SHOWN = 10
 _OWN_PART = "\n=== INSTAR TOPIC BRIEFING ===\n"
 
@@ -102,6 +102,8 @@ async def pending(instar: Instar, topic: str) -> Context:
 
 
 def _standing(topic: Topic, ref: Ref, now: float) -> _Standing:
+    if ref.is_overridden:
+        return "overridden"
     return "retired" if ref.retired else _TIERS[topic.beliefs.project(ref, now).tier]
 
 
@@ -122,7 +124,7 @@ def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, 
     return {
         "id": ref.id,
         "text": ref.text,
-        "kind": ref.kind,
+        "kind": "quote" if ref.verbatim else ref.kind,
         "standing": _standing(topic, ref, now),
         "confidence": topic.beliefs.confidence(ref, now),
         "is_done": ref.done,
