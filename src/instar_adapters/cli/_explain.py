@@ -33,8 +33,9 @@ def explain(
 
 
 def _story(ref: RefDiagnostics) -> str:
+    kind = "quote" if ref.text is None else ref.kind
     lines = [
-        f"{ref.ref_id}  {ref.kind if ref.text else 'quote'}, {ref.tier}, confidence {ref.confidence:.2f}",
+        f"{ref.ref_id}  {kind}, {ref.tier}, confidence {ref.confidence:.2f}",
         f"  {ref.text or '(a verbatim quote; `instar-proto show` prints it)'}",
     ]
     if earlier := ref.evidence_count - len(ref.recent_evidence):

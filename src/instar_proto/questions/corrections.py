@@ -20,26 +20,33 @@ _MONTH = "(?:jan|febr)uary|march|april|(?-i:May)|ju(?:ne|ly)|august|(?:septem|oc
 _VALUE = _any_of(
     rf"""(?P<name>'[^'\s][^']{{0,39}}'|"[^"]{{1,40}}"|“[^”]{{1,40}}”|`[^`]{{1,60}}`)
     |(?P<address>[\w.+-]{{1,64}}@[\w.-]+\w|https?://\S+\w)
+    |(?P<street>\d+\w? (?:\w+ ){{1,2}}(?:street|st|road|rd|lane|avenue|ave)(?:, (?-i:[A-Z])\w+)?)
+    |(?P<phone>\+?\d{{2,4}}(?:[ -]\d{{3,6}}){{1,3}})
     |(?P<day>(?:mon|tues|wednes|thurs|fri|satur|sun)days?|tomorrow|\d{{4}}-\d\d-\d\d
-    |(?:\d\d?(?:st|nd|rd|th)? (?:of )?)?(?:{_MONTH})(?: \d\d?(?:st|nd|rd|th)?)?|\d\d?(?:st|nd|rd|th))
+    |(?:\d\d?(?:st|nd|rd|th)? (?:of )?)?(?:{_MONTH})(?: \d\d?(?:st|nd|rd|th)?)?
+    |\d\d?(?:st|nd|rd|th))
     |(?P<time>\d\d?(?::\d\d)? ?[ap]m|\d\d?:\d\d|noon|midnight|(?<=\bat )\d\d?(?! \w))
     |(?P<number>[$€£]?\d(?:[\d,.]*\d)?(?:k|%)?|two|three|four|five|six|seven|eight|nine|ten|twelve)
     |(?P<colour>red|orange|yellow|green|blue|purple|pink|brown|black|white|gr[ae]y|navy|teal)
     |(?P<language>english|french|german|spanish|italian|portuguese|dutch|japanese|chinese)
     |(?P<manner>tabs|spaces|metric|imperial|celsius|fahrenheit|(?:in)?formal|casual|daily|weekly
-    |monthly|(?:camel|snake|pascal|kebab|upper|lower)[ _-]?case)
+    |monthly|single|double|(?:camel|snake|pascal|kebab|upper|lower)[ _-]?case)
     |(?P<proper>(?<=[\w,:] )(?-i:(?!I\b)[A-Z][\w+#-]*(?: (?!I\b)[A-Z][\w+#-]*){{0,3}}))"""
 )
 _CHANGE = _any_of(
     """instead|after all|change of plans?|changed? (?:my|our) minds?|on second thoughts?|i meant
-    |correction|(?:scra(?:p|tch)|forget) (?:that|it)|(?:^|(?<=[,:] )|(?<=ly )|(?<=lets ))make (?:that|it)
+    |correction|(?:scra(?:p|tch)|forget) (?:that|it)|(?:^|(?<=[,:] )|(?<=ly )
+    |(?<=lets ))make (?:that|it)
     (?= \\S+(?: \\S+)?$)|(?:(?:switch|chang|reschedul|postpon)(?:e|ed|ing)?|moved|migrated|raised
-    |lowered|(?:move|push|pushed)(?=.* to (?:\\d|\\w+day)))(?=(?: \\S+){0,4} to (?!how|the \\w+ing))"""
+    |lowered|(?:move|push|pushed)(?=.* to (?:\\d|\\w+day)))(?=(?: \\S+){0,4} to (?!how
+    |the \\w+ing))"""
 )
 _SECOND_THOUGHT = _any_of("actually|^(?:no|sorry|wait|oops|update)(?=[,:])|(?:is|are) now")
-_ADDITION = _any_of("also|too(?=\\W*$)|as well|additionally|in addition|another|plus|extra|second")
+_ADDITION = _any_of("""also|too(?=\\W*$)|as well|additionally|in addition|another|either|plus|extra
+    |second""")
 _REJECTED = _any_of(
-    """(?:instead of|rather than|no longer|no more|(?<=, )not|^not(?=[^,]+,)|stop(?:ped)?(?= \\w+ing)
+    """(?:instead of|rather than|no longer|no more|(?<=, )not|^not(?=[^,]+,)
+    |stop(?:ped)?(?= \\w+ing)
     |(?:^|(?<=[,:] )|(?<=lets ))(?:scrap|forget(?: about)?|cancel|drop|ditch)(?= (?:the|my|our) )
     |(?:dont|do not|doesnt|not)(?=[^,;]+ any ?more)|from(?=(?: \\S+){1,2} to ))
     (?P<what> .+?)(?=[,;]|\\.?$| to (?=[A-Z\\d])| but | and | any ?more)"""
@@ -47,9 +54,11 @@ _REJECTED = _any_of(
 _NEGATION = _any_of("never|not|no|dont|doesnt|cant|cannot|wont|shouldnt|mustnt|isnt|arent|avoid")
 _ONE_OF_MANY = _any_of(
     """add|adding|import|include|install|invite|buy|bring|order|attach|support|allow|accept|cc|tag
+    |create
     |(?:i|we) (?:really )?(?:like|love|enjoy|hate|know|speak)(?! to| you| it)|allergic|can
     |(?:have|has|got|book|schedule|is|theres) an?|(?:free|busy|away|off|available|closed|open)
-    |(?:i|we|he|she|they)(?: have| just)* (?!mov|switch|chang|decid|agree|need)(?:\\w+ed|went|ran|saw|met|had
+    |(?:i|we|he|she|they)(?: have| just)* (?!mov|switch|chang|decid|agree|need)(?:\\w+ed|went|ran
+    |saw|met|had
     |spent|paid|got|took|made|bought|read|did)|was|were"""
 )
 _PERSONAL = _any_of("i(?! (?:would )?(?:like|want|need) you| meant)|my(?! mind)|me")
@@ -63,7 +72,8 @@ _LEADS_TO_A_NAME = _any_of(
 )
 _LEADS_TO_A_PROPER_NOUN = _any_of(
     """(?:is|are|be|now|called|named|call (?:it|me)|(?:is|are|be|lives?|based|located) (?:in|at)
-    |works? (?:at|for)|(?:deploy|host|ship|deliver|run|meet)\\w*(?: \\w+){0,2} (?:to|on|in|at))(?= $)"""
+    |works? (?:at|for)|(?:deploy|host|ship|deliver|run|meet|write)\\w*(?: \\w+){0,2} (?:to|on|in
+    |at))(?= $)"""
 )
 _LEADS_TO_A_LABEL = _any_of(
     """(?:order|ticket|issue|invoice|room|step|item|task|bug|page|line|chapter|table|day|week|flight
@@ -77,7 +87,8 @@ _FRAMING = frozenset(
         """always never dont lets like want need prefer make sure ensure
         remember going moving forward henceforth today use keep set go name firstly secondly
         lastly finally similarly additionally regarding convention prefix suffix well new still
-        first letter word string sorry wait oops update actually instead rather longer anymore every decided put think"""
+        first letter word string sorry wait oops update actually instead rather longer anymore
+        every decided put think"""
     )
 )
 _SAME_MEANING = {
@@ -154,6 +165,7 @@ def _claim(sentence: str) -> _Claim:
             values["proper"] = values.get("proper", frozenset()) | {choice["what"].lower()}
             rest = rest.replace(choice["what"], "", 1)
         settable.add("proper")
+    is_one_of_many = bool(_ONE_OF_MANY.search(rest))
     rest = _HOME.sub(lambda found: f"{found[1]}home", rest)
     rest = _SECOND_THOUGHT.sub("", _CHANGE.sub("", rest.replace("  ", " it ")))
     for pattern, word in _SAME_MEANING.items():
@@ -168,7 +180,7 @@ def _claim(sentence: str) -> _Claim:
         frozenset(settable),
         rejected,
         bool(_NEGATION.search(_SECOND_THOUGHT.sub("", text))),
-        bool(_ONE_OF_MANY.search(rest)),
+        is_one_of_many,
         is_addition,
         is_change,
         is_correction,
@@ -243,6 +255,8 @@ def _rejects(new: _Claim, old: _Claim) -> bool:
     """It names what no longer holds, and that is much of what the earlier one said."""
     if not new.rejected or old.is_negative or not new.rejected <= (terms := old.terms):
         return False
+    if len(new.terms) == 1 and len(terms) <= _MAX_LOOSE_TERMS and not old.is_one_of_many:
+        return True  # "Use this instead of that" needs no subject.
     return 2 * len(terms & (new.rejected | new.subject)) >= len(terms) - bool(old.values)
 
 
@@ -259,7 +273,8 @@ def _fit(new: _Claim, old: _Claim, is_just_said: bool) -> float:
         is_another = "proper" in differing and len(differing) > 1
         is_about = is_within or (is_just_said and new.is_change and overlap >= 0.5)
         return 1 + overlap if is_about and not is_another else 0
-    if new.terms <= old.terms or new.is_negative or new.values.keys() != old.values.keys():
+    is_comparable = new.values.keys() == old.values.keys() or (new.is_change and overlap > 0.6)
+    if new.terms <= old.terms or new.is_negative or new.rejected or not is_comparable:
         return 0
     if max(len(new.subject), len(old.subject)) > _MAX_LOOSE_TERMS:
         return 0  # Long sentences share words by chance.

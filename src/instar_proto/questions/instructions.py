@@ -53,7 +53,8 @@ _NAME = re.compile(
 _NUMBER = re.compile(r"\d|\b(?:once|twice)\b")
 _PROPER_NOUN = re.compile(r"(?<=[a-z] )[A-Z]\w")
 _RULE_WITHIN = re.compile(
-    r"(?<= )(?:(?:do not|don['’]t|not) )?(?:always|never|from now on|do not|don['’]t) [^;]{5,120}(?!\w)",
+    r"(?<= )(?:(?:do not|don['’]t|not) )?(?:always|never|from now on|do not|don['’]t)"
+    r" [^;]{5,120}(?!\w)",
     re.IGNORECASE,
 )
 _LONG = 200

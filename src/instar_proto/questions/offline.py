@@ -94,8 +94,10 @@ _SMALL_TALK = _words(
     |awful|difficult|frustrating|stressful|fun|scary|interesting|wonderful|fantastic)\b(?! to)
     |sounds like|(?:will|should|can|would) (?:really |also )?help\b|covers\b)
     |(?:thats|its|what|such) (?:an? |so |really |such an? )*(?:great|wonderful|fantastic|excellent
-    |awesome|amazing|lovely|shame|pity|pleasure|exciting|interesting)\b|its been (?:a pleasure|great)
-    |(?:im |i am |were |we are )?(?:so |really |very )?(?:glad|proud|thrilled|delighted|sorry to hear
+    |awesome|amazing|lovely|shame|pity|pleasure|exciting|interesting)\b|its been (?:a pleasure
+    |great)
+    |(?:im |i am |were |we are )?(?:so |really |very )?(?:glad|proud|thrilled|delighted
+    |sorry to hear
     |happy (?:to hear|for you)|looking forward)\b|i (?:really )?(?:appreciate|look forward)\b
     |congrat|well done|good luck|keep (?:it up|up the)|take care$|youre doing|you(?:ve)? got this
     |i (?:just |also )?want(?:ed)? to (?:touch base|check in|catch up|(?:talk|chat) (?:to|with) you
