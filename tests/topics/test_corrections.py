@@ -2,7 +2,7 @@
 
 import pytest
 
-from instar_adapters.testing import Harness
+from instar_adapters.testing import Harness, ScriptedModel
 
 pytestmark = pytest.mark.anyio
 
@@ -65,6 +65,9 @@ Always run the tests first. | Push the fix to staging.
 We open at 9am on Mondays. | We open at 10am on Saturdays.
 The staging port is 8080. | The production port is 9090.
 I like the colour blue. | I like the colour green.
+Rule number 1 applies. | Rule number 2 applies.
+Server 3 uses port 80. | Server 4 uses port 90.
+I love Italian food. | I love Japanese food.
 Flight 12 leaves from Oslo. | Flight 14 leaves from Oslo.
 Remind me on Monday to water the plants. | Remind me on Friday to pay the rent.
 Send the invoice on Monday. | Should we send the invoice on Tuesday instead?
@@ -203,6 +206,12 @@ async def test_a_read_only_scope_and_a_pin_are_not_overridden(kit):
     scopes = ["customer:c1", "team:a"]
     await say(kit, "Always reply in German.", TUESDAY, scopes=scopes)
     assert len(await standing(kit, scopes=scopes)) == 4
+
+
+async def test_the_offline_reply_retires_nothing_when_a_model_passes_it_on():
+    async with Harness.open(model=ScriptedModel()) as kit:
+        await say(kit, MONDAY, TUESDAY)
+        assert [ref.retired for ref in (await kit.instar.topics.refs("t")).refs] == [False] * 2
 
 
 async def test_sympathy_is_not_quoted_and_a_quote_has_no_kind(kit):

@@ -75,9 +75,10 @@ _LEADS_TO_A_PROPER_NOUN = _any_of(
     |works? (?:at|for)|(?:deploy|host|ship|deliver|run|meet|write)\\w*(?: \\w+){0,2} (?:to|on|in
     |at))(?= $)"""
 )
-_LEADS_TO_A_LABEL = _any_of(
-    """(?:order|ticket|issue|invoice|room|step|item|task|bug|page|line|chapter|table|day|week|flight
-    |^(?:the )?(?!use|say|try|no)\\w+)(?= #?$)|\\w+[#-]$"""
+_LEADS_TO_AN_AMOUNT = _any_of(
+    """(?:is|are|be|to|at|of|in|for|with|by|under|over|than|most|least|within|every|after|about|now
+    |only|just|us(?:e|ing)|costs?|ha(?:ve|s)|need|want|meant|say|it|that|port|version|size|python
+    |max|limit|budget|timeout|actually|no):?,?(?= $)"""
 )
 _GOVERNS_BOTH = _any_of("if|when|whenever|unless|between|only|^(?:for|on|in|at|after|before)")
 _CHOICE = _any_of("us(?:e|ing) (?P<what>[\\w.+#-]+) (?:for|as)")
@@ -150,7 +151,9 @@ def _claim(sentence: str) -> _Claim:
     settable, rest, end = set(), "", 0
     for found in _VALUE.finditer(text):
         kind, before = found.lastgroup or "", text[: found.start()]
-        if not before or (kind == "number" and _LEADS_TO_A_LABEL.search(before)):
+        # "Order 17" and "order 18" are two things, not two values.
+        is_label = kind == "number" and found[0][0] not in "$€£"
+        if not before or (is_label and not _LEADS_TO_AN_AMOUNT.search(before)):
             continue
         value = found[0].lower().strip("'\"“”`")
         value = value.removesuffix("s") if kind == "day" else value

@@ -26,6 +26,8 @@ RefKind = Literal["fact", "decision", "method", "audience", "goal", "rule", "tas
 SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict", "done"]
 
 MAX_SIGNALS = 50
+QUOTED = "quoted"
+"""The stance of the offline door's signals, which retire nothing whoever passes them on."""
 _MAX_MENDED = 100
 _LEADING_ID = re.compile(r"\W*(?:(?:item|id)\W+)?(?:([a-z]\d+)(?:\W*$|\W*[:(–—-]\s)|(\d+)\W*$)")
 

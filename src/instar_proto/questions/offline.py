@@ -9,12 +9,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from instar_proto._terms import terms_of
 from instar_proto.questions._base import Question
 from instar_proto.questions.confirmation import Confirmation, Verdict
 from instar_proto.questions.corrections import is_correction, overridden, points_of
-from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, KnownRef, RefKind, Signal
+from instar_proto.questions.extraction import (
+    MAX_SIGNALS,
+    QUOTED,
+    Extraction,
+    KnownRef,
+    RefKind,
+    Signal,
+)
 from instar_proto.questions.instructions import (
     corrected,
     instruction_cues,
@@ -139,7 +147,8 @@ _NEAR = 5
 def answer_offline(question: Question[Any]) -> str | None:
     """The reply's text, or None for a question to which this door is no provider."""
     if isinstance(question, Extraction):
-        return msgspec.json.encode({"signals": _likeliest(list(_signals(question)))}).decode()
+        signals = [replace(signal, stance=QUOTED) for signal in _signals(question)]
+        return msgspec.json.encode({"signals": _likeliest(signals)}).decode()
     if isinstance(question, Confirmation):
         return msgspec.json.encode({"verdict": _verdict(question.user_reply)}).decode()
     return None
@@ -205,9 +214,10 @@ def _signals(question: Extraction) -> Iterator[Signal]:
             olds = overridden(meant, [*known, *here], [*just_said, *here])
             olds = [old for old in olds if old != text]
             kind = _kind(sentence, question.known_items, [known[o] for o in olds if o in known])
-            first, *others = [known[old].id if old in known else old for old in olds] or [None]
+            names = [known[old].id if old in known else old for old in olds]
+            first = names[0] if names else None
             yield Signal("new-ref", quote=sentence, text=text, ref_kind=kind, replaces=first)
-            yield from (Signal("contradict", sentence, ref_id=old) for old in others[:_NEAR])
+            yield from (Signal("contradict", sentence, ref_id=old) for old in names[1:_NEAR])
             # An edited message is read after those that corrected it.
             for later in filter(
                 is_correction, (each for each in known if each not in (text, *olds))

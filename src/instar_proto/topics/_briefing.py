@@ -236,7 +236,9 @@ def write(
     )
     may_fit = sum(map(_least_cost, items)) <= budget
     if may_fit and len(items) == sum(totals[place] for place in _HEADINGS) and not most:
-        whole = _laid_out(items, totals, _lines([reversals, overridden, *extras]), pending, withdrawn)
+        whole = _laid_out(
+            items, totals, _lines([reversals, overridden, *extras]), pending, withdrawn
+        )
         if len(whole.text) <= budget and not earlier:
             return whole
     room = budget - _overhead(totals, _notes(items))

@@ -74,4 +74,5 @@ def addressed(
 
 
 def _rejection(signal: Signal, name: str, *, lasting: bool) -> Signal:
-    return Signal("contradict", signal.quote, ref_id=name, message=signal.message, lasting=lasting)
+    rejection = Signal("contradict", signal.quote, ref_id=name, stance=signal.stance)
+    return replace(rejection, message=signal.message, lasting=lasting)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from instar_proto.message import Message
 from instar_proto.questions.corrections import is_correction, is_personal
-from instar_proto.questions.extraction import RefKind, Signal
+from instar_proto.questions.extraction import QUOTED, RefKind, Signal
 from instar_proto.text import comparable, digest, one_line, redact
 from instar_proto.topics._backlog import Reread, Waiting
 from instar_proto.topics._beliefs import AUTHORITATIVE
@@ -122,7 +122,7 @@ class Reception:
         ref = self._named(signal.ref_id, labels)
         if ref is None:
             return False
-        if self._verbatim:
+        if signal.stance == QUOTED:
             if signal.signal == "contradict":
                 self._override(ref, self._beliefs.with_text(ref_text(signal.quote or "")))
             elif (later := self._named(signal.conflicts_with, labels)) and self._is_newer(later.id):
@@ -153,7 +153,8 @@ class Reception:
             self._counts["capture.firm_refused"] += 1
             firm = False
         old = self._named(signal.replaces, labels)
-        if old and self._is_out_of_reach(old, signal):
+        is_guess = signal.stance == QUOTED and not self._verbatim
+        if old and (is_guess or self._is_out_of_reach(old, signal)):
             old = None
         ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm)
         if ref and signal.message is not None:
