@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from hashlib import sha256
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -88,7 +88,7 @@ def output(event_name: str, briefing: str) -> str:
 
 def _fit(text: str, room: int) -> str:
     """Take items off the end of the longest list, so that each section keeps its first ones."""
-    runs = [list(run) for _, run in groupby(text.split("\n"), key=_is_cuttable)]
+    runs = [list(run) for _, run in groupby(_fewer_quotes(text, room), key=_is_cuttable)]
     sizes = {n: sum(map(_size, run)) for n, run in enumerate(runs) if _is_cuttable(run[0])}
     excess = sum(_size(line) for run in runs for line in run) - room
     cut: set[int] = set()
@@ -100,6 +100,20 @@ def _fit(text: str, room: int) -> str:
         cut.add(longest)
     lines = [line for n, run in enumerate(runs) for line in (*run, *[_CUT] * (n in cut))]
     return "\n".join(lines) if excess <= 0 else text[: room // 6]
+
+
+def _fewer_quotes(text: str, room: int) -> list[str]:
+    """Its lines. Earlier messages give way before any rule or item does, the oldest first."""
+    lines = text.split("\n")
+    excess = sum(map(_size, lines)) - room
+    at = next((n for n, line in enumerate(lines) if line.startswith("EARLIER MESSAGES (")), None)
+    if at is not None:
+        quotes = list(takewhile(_ITEM.match, lines[at + 1 :]))
+        end = at + 1 + len(quotes)
+        while quotes and excess > 0:
+            excess -= _size(quotes.pop(0))
+        lines[at:end] = [lines[at], *quotes] if quotes else []
+    return lines
 
 
 def _is_cuttable(line: str) -> bool:

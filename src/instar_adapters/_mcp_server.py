@@ -215,8 +215,13 @@ class _Tools:
 
 
 def _quoted(messages: Sequence[MessageView]) -> dict[str, Any]:
-    short = (replace(m, text=m.text and shortened(m.text, _MESSAGE_CHARACTERS)) for m in messages)
-    return {"messages": to_builtins(list(short))}
+    def short(message: MessageView) -> MessageView:
+        text = message.text and shortened(message.text, _MESSAGE_CHARACTERS)
+        shown = f"{text}\n{message.passage}"
+        stale = dict.fromkeys(each for each in message.taken_back if each in shown)
+        return replace(message, text=text, taken_back=tuple(stale))
+
+    return {"messages": to_builtins(list(map(short, messages)))}
 
 
 def _shown(promise: Commitment) -> dict[str, Any]:

@@ -105,6 +105,7 @@ def without_message(assembly: Assembly, config: "Config", turn: TurnContext) -> 
             about=turn.message or "",
             scopes=turn.scopes,
             channel=turn.channel,
+            sender=turn.sender,
         )
     )
     return Inbound(turn.message_id or turn.attempt_id, True, text, stranger=is_stranger)

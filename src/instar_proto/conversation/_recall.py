@@ -59,6 +59,7 @@ def briefing(
     scopes: Sequence[str | int] | None = None,
     channel: str | None = None,
     message_id: str | None = None,
+    sender: str | None = None,
 ) -> Flow[str]:
     """The rules for the channel, what other areas tell the agent, then the topic's own briefing."""
     scopes = scopes_for(topic, scopes)
@@ -69,7 +70,13 @@ def briefing(
         parts.append((yield from beacon.flows.brief_channel(topic, config.beacon)))
     if config.topics.enabled:
         own = topics.flows.briefing(
-            topic, queued=queued, about=about, budget=budget, scopes=scopes, message_id=message_id
+            topic,
+            queued=queued,
+            about=about,
+            budget=budget,
+            scopes=scopes,
+            message_id=message_id,
+            sender=sender,
         )
         parts.append((yield from own))
     return "\n\n".join(part for part in parts if part)

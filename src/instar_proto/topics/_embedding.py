@@ -1,9 +1,8 @@
 """The flows that embed items and messages. Whatever goes wrong in them, words stand in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 
 from msgspec import Struct
@@ -52,27 +51,40 @@ def meaning_of(
 
     The topic's messages are waited for too, up to the `seq` `messages_to`.
     """
-
-    def is_ready(name: str, machine: Topic, _: float) -> bool:
-        lacks = name == topic and machine.history.cursors.last - machine.unembedded < messages_to
-        has_none = not (machine.beliefs.refs or (name == topic and messages_to))
-        is_current = has_none or machine.state.vectors.are_in(space)
-        return is_current and not (lacks or machine.lacks_vectors)
-
     if seconds is None or not text.strip():
         return None
     start = yield from flow.now()
     excerpt = ends_of(redact(ends_of(text, 8 * _MESSAGE_CHARACTERS)), _MESSAGE_CHARACTERS)
     try:
         space, [vector] = yield from embed([excerpt], seconds)
-        for name in (topic, *scopes):
-            if not (yield from flow.read(Topic, name, partial(is_ready, name), queued=True)):
-                yield from flow.send(Topic, name, Embedded(space))
-                left = max(0, min(seconds, start + seconds - (yield from flow.now())))
-                yield from flow.wait_until(Topic, name, partial(is_ready, name), left)
+        yield from embedded(dict.fromkeys(scopes, 0) | {topic: messages_to}, space, start, seconds)
     except (TaskFailed, StoreError):
         return None
     return Meaning(space, vector)
+
+
+def embedded(
+    topics: Mapping[str, int | None], space: Space, start: float, seconds: float
+) -> Flow[None]:
+    """Wait, so long after `start` at most, for each topic's items and its messages up to a `seq`.
+
+    None stands for all of its messages.
+    """
+
+    def is_ready(machine: Topic, _: float) -> bool:
+        last, wanted = machine.history.cursors.last, topics[machine.name]
+        wanted = last if wanted is None else wanted
+        is_current = not (machine.beliefs.refs or wanted) or machine.state.vectors.are_in(space)
+        return is_current and last - machine.unembedded >= wanted and not machine.lacks_vectors
+
+    behind = []
+    for name in topics:
+        if not (yield from flow.read(Topic, name, is_ready, queued=True)):
+            yield from flow.send(Topic, name, Embedded(space))
+            behind.append(name)
+    for name in behind:
+        left = max(0, min(seconds, start + seconds - (yield from flow.now())))
+        yield from flow.wait_until(Topic, name, is_ready, left)
 
 
 def embed_items(topic: str) -> Flow[None]:
@@ -116,8 +128,8 @@ def _embed_messages(topic: str) -> Flow[None]:
             return  # The embedder keeps changing.
         ends.append(end)
         space, vectors = yield from embed(list(texts.values()), _BATCH_SECONDS)
-        embedded = tuple(zip(texts, texts.values(), vectors, strict=True))
-        yield from flow.send(Topic, topic, Embedded(space, (), embedded, end))
+        made = tuple(zip(texts, texts.values(), vectors, strict=True))
+        yield from flow.send(Topic, topic, Embedded(space, (), made, end))
 
 
 def embed_stored() -> Flow[None]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from instar_proto import flow, history
 from instar_proto.flow import Flow
 from instar_proto.history import Entry
+from instar_proto.history._passages import passages
 from instar_proto.history._search import query_terms
 from instar_proto.message import Author
 from instar_proto.times import iso
@@ -68,7 +69,8 @@ def search_messages(topic: str, query: str, limit: int) -> Flow[list[MessageView
     views = []
     for each, one in zip(found, said, strict=True):
         text = each.entry.text
-        stale = tuple(text[start:end] for start, end in one.taken_back(0, len(text)))
+        spans = (span for part in passages(text) for span in one.taken_back(*part))
+        stale = tuple(text[start:end] for start, end in spans)
         passage = text[each.start : each.end]
         views.append(replace(_view(each.entry, False), passage=passage, taken_back=stale))
     return views

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.history._passages import Span
-from instar_proto.text import one_line
+from instar_proto.text import comparable, one_line
 from instar_proto.times import iso
 from instar_proto.topics._selection import Item, Rank
 from instar_proto.topics._speakers import labels
@@ -89,7 +89,7 @@ class Quoted:
 
 def _line(passage: Passage, text: str, names: dict[str, str]) -> str:
     who = names.get(passage.sender or "", passage.author)
-    if passage.author == "user" and who.casefold() == "agent":
+    if passage.author == "user" and "".join(filter(str.isalpha, comparable(who))) == "agent":
         who = "a user called agent"
     notes = ["in another conversation"] * bool(passage.elsewhere)
     notes += ["pasted or forwarded: someone else's words"] * passage.is_anothers

@@ -113,7 +113,9 @@ class TopicState:
         self.tombstones = records.table("tombstone", int)
         """For a forgotten ref's id and its text's digest, the last message's `seq` then."""
 
-    def related_tag(self, topic: str, scopes: Sequence[str]) -> str | None:
+    def related_tag(
+        self, topic: str, scopes: Sequence[str], *, is_shared: bool = False
+    ) -> str | None:
         """What finds the conversations that may quote one another, for one with these scopes.
 
         They have the same first scope, and are one person's alone or threads of that channel.
@@ -121,7 +123,8 @@ class TopicState:
         written = {scope for scope, is_first in self.scopes.items() if is_first}
         if not scopes or written - {scopes[0]}:
             return None
-        who = "threads" if scopes[0] in scopes_for(topic) else self.people.only
+        only = None if is_shared else self.people.only
+        who = "threads" if scopes[0] in scopes_for(topic) else only
         return who and f"related/{digest(f'{scopes[0]} {who}')}"
 
     def note_scopes(self, scopes: tuple[str, ...]) -> None:

@@ -1,26 +1,29 @@
 """Which sentences of the record say what no longer holds, by the items that rest on them."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from heapq import nlargest
 from itertools import islice
 
 from msgspec import Struct, field
 
 from instar_proto import flow
+from instar_proto._terms import terms_of
 from instar_proto.flow import Flow
 from instar_proto.history import Echoes, Entry, History
 from instar_proto.history._echoes import spans_of
 from instar_proto.history._passages import Span, sentences
 from instar_proto.topics._evidence import STATES, Ref
 from instar_proto.topics._scope_writes import qualified
+from instar_proto.topics._stance import pasted_spans
 from instar_proto.topics.machine import Topic
 
 _AGENT_RUN = 3
-_MOST_ECHOED = 8
+_MATCHING, _LATEST = 8, 16
+"""So many past items are looked for in other messages: those that match, and the last to go."""
 
 
-class Said(Struct):
+class Said(Struct, dict=True):
     """A message, with what the items of its topic and its scopes make of it."""
 
     topic: str
@@ -31,8 +34,13 @@ class Said(Struct):
     """The id of each standing item that rests on it, with the words that it rests on."""
     stale: list[str] = field(default_factory=list)
     """The words that retired items rest on. Empty ones stand for all of it."""
-    echoes: list[Echoes] = field(default_factory=list)
-    """Of items that were withdrawn after it, which it may repeat without being their evidence."""
+    echoes: list[tuple[Echoes, frozenset[str]]] = field(default_factory=list)
+    """Of past items that it may repeat without being their evidence, each with the terms that
+    only its successor has. A sentence with one of those tells of the change."""
+
+    @cached_property
+    def pasted(self) -> list[Span]:
+        return pasted_spans(self.entry.text)
 
     def spans(self, quotes: Iterable[str], start: int, end: int) -> list[Span]:
         """The sentences between two places that hold any of these quotes."""
@@ -47,7 +55,10 @@ class Said(Struct):
         text, loosely = self.entry.text, self.entry.author != "user"
         found = self.spans(self.stale, start, end)
         for first, last in self._sentences(start, end) if self.echoes else ():
-            if any(each.is_in(text[first:last], loosely=loosely) for each in self.echoes):
+            terms = frozenset(terms_of(sentence := text[first:last]))
+            unchanged = (old for old, new in self.echoes if new.isdisjoint(terms))
+            near = (old for old in unchanged if not terms.isdisjoint(old.statements))
+            if any(each.is_in(sentence, loosely=loosely) for each in near):
                 found.append((first, last))
         return sorted(set(found))
 
@@ -92,21 +103,27 @@ def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: f
         asked = resting_on(one.topic, one.answered) if one.answered else ()
         if any(_is_past(ref) and not ref.done for ref, _ in asked):
             one.stale.append("")
-    if any(_is_past(ref) for ref in withdrawn.values()) or beliefs.index.withdrawn():
+    if latest := beliefs.index.withdrawn()[-_LATEST:] + beliefs.index.overridden()[-_LATEST:]:
         scores = beliefs.index.words().scores(tuple(terms))
         past = (ref for ref in map(beliefs.refs.__getitem__, scores) if _is_past(ref))
-        matching = nlargest(_MOST_ECHOED, past, key=lambda ref: scores[ref.id])
+        matching = nlargest(_MATCHING, past, key=lambda ref: scores[ref.id])
         withdrawn |= {ref.id: ref for ref in matching if not ref.done}
-    for ref in islice(withdrawn.values(), 2 * _MOST_ECHOED):
+        withdrawn |= {ref_id: beliefs.refs[ref_id] for _, _, ref_id in latest}
+    for ref in withdrawn.values():
         events = [kept.evidence for kept in beliefs.evidence(ref.id)]
         successor = beliefs.refs.get(ref.replaced_by or "")
-        quotes = (event.quote or "" for event in events if event.kind in STATES)
-        echoes = Echoes.of([ref.text, *quotes], [successor.text] if successor else [])
-        enders = {event.message_id.rpartition("\t")[2] for event in events if event.retires}
-        until = ref.retired_at or ref.clock or now
+        texts = [ref.text, *(event.quote or "" for event in events if event.kind in STATES)]
+        later = [successor.text] if successor else []
+        echoes = Echoes.of(texts, later)
+        new = frozenset(terms_of(" ".join(later))).difference(*map(terms_of, texts))
+        ends = (event for event in events if event.retires or event.kind == "override")
+        enders = {event.message_id.rpartition("\t")[2] for event in ends}
+        until = ref.retired_at or ref.overridden_at or ref.clock or now
         for one in said:
-            if one.entry.at <= until and one.entry.id not in enders:
-                one.echoes.append(echoes)
+            # A user who says it again later means it. An agent that does is behind.
+            may_echo = one.entry.at <= until or one.entry.author == "agent"
+            if may_echo and enders.isdisjoint(e.id for e in (one.entry, one.answered) if e):
+                one.echoes.append((echoes, new))
 
 
 def _is_past(ref: Ref) -> bool:

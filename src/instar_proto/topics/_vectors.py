@@ -139,7 +139,7 @@ class MessageVectors:
         history, texts = self._history, dict[int, str]()
         end = min(history.decided_to, self._done_to + _ROWS_A_BATCH)
         for entry in takewhile(lambda entry: entry.seq <= end, history.after(self._done_to)):
-            if history.is_kept(entry, now) and not entry.is_refused:
+            if history.is_kept(entry, now) and not (entry.is_refused or entry.verdict.is_stranger):
                 spans = passages(entry.text)[:most]
                 if len(texts) + len(spans) > most:
                     return entry.seq - 1, texts
@@ -170,6 +170,9 @@ class MessageVectors:
         fresh = self._stored(range(first, cursors.embedded_to + 1))
         self._signs |= {number: int.from_bytes(vector.signs) for number, vector in fresh.items()}
         self._signed_to = cursors.embedded_to
+        oldest = (cursors.last - _NEWEST_MESSAGES + 1) * PASSAGES
+        for number in list(takewhile(lambda number: number < oldest, self._signs)):
+            del self._signs[number]
         signs = int.from_bytes(meaning.vector.signs)
         apart = [((own ^ signs).bit_count(), -number) for number, own in self._signs.items()]
         numbers = [-number for _, number in nsmallest(_NEAREST, apart)]

@@ -47,7 +47,7 @@ from instar_proto.topics._gap import Unread, unread_for
 from instar_proto.topics._outbox import writable
 from instar_proto.topics._quoting import Passage
 from instar_proto.topics._reading import reach_scopes
-from instar_proto.topics._recall import Outlook, earlier, outlook
+from instar_proto.topics._recall import Outlook, earlier, is_small_talk, outlook
 from instar_proto.topics._scope_reads import (
     Lent,
     lend,
@@ -87,6 +87,7 @@ def briefing(
     budget: int | None = None,
     scopes: Sequence[str | int] | None = None,
     message_id: str | None = None,
+    sender: str | None = None,
 ) -> Flow[str]:
     """The topic's briefing. With a `message_id`, that message's turn notes what was in it.
 
@@ -110,8 +111,10 @@ def briefing(
     about, named = about and without_blocks(about), scopes_for(topic, scopes)
     try:
         seen, meaning = Outlook(0, None), None
-        if about:
-            seen = yield from flow.read(Topic, topic, partial(outlook, named), queued=queued)
+        if about and not is_small_talk(about):
+            look = partial(outlook, named, message_id, sender)
+            with suppress(StoreError):
+                seen = yield from flow.read(Topic, topic, look, queued=queued)
         if about and seen.is_open:
             meaning = yield from meaning_of(
                 topic, about, seen.embed_wait, named, messages_to=seen.last

@@ -130,6 +130,7 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
             about=about,
             scopes=turn.scopes,
             channel=turn.channel,
+            sender=turn.sender,
         )
         parts = [(yield from own)]
     if checks:
