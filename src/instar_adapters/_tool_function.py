@@ -13,11 +13,15 @@ import msgspec
 from instar_adapters._current_turn import OpenTurn
 from instar_proto.conversation._actions import Action, checked_action
 from instar_proto.conversation._arguments import checked_arguments
+from instar_proto.conversation._results import PastCall
 from instar_proto.errors import TooLarge, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ArgumentTest: TypeAlias = Callable[[dict[str, Any]], bool | Awaitable[bool]]
+ArgumentTest: TypeAlias = (
+    Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    | Callable[[dict[str, Any], list[PastCall]], bool | Awaitable[bool]]
+)
 
 _FRAMEWORK_CONTEXT = re.compile(
     r"\b(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig"
@@ -33,6 +37,7 @@ class ToolOptions(TypedDict, total=False):
     approval: bool | ArgumentTest
     key: Iterable[str] | str
     once: bool
+    review: bool
     ignore: Iterable[str] | str
 
 
@@ -48,6 +53,9 @@ class ToolFunction:
         self.only_if: bool | ArgumentTest = options.get("only_if") or True
         self.approval = options.get("approval", False)
         self.once = options.get("once", True)
+        self.review = options.get("review", True)
+        self.description = "" if isinstance(function, partial) else inspect.getdoc(function) or ""
+        self.reads_calls = takes_calls(self.only_if) or takes_calls(self.approval)
         self.key = None if options.get("key") is None else _names(options["key"])
         code = getattr(inspect.unwrap(function), "__qualname__", self.name)
         self.origin = f"{getattr(function, '__module__', '')}.{code}"
@@ -144,8 +152,21 @@ def _check(function: object, options: ToolOptions) -> None:
         raise UsageError("only_if must be a function of the call's arguments")
     if not (isinstance(approval := options.get("approval", False), bool) or callable(approval)):
         raise UsageError("approval must be True, False or a function of the call's arguments")
+    if not isinstance(options.get("review", True), bool):
+        raise UsageError("review must be True or False")
     if options.get("key") is not None and not options.get("once", True):
         raise UsageError("key has no use with once=False")
+
+
+def takes_calls(test: object) -> bool:
+    """Whether a test needs a second argument. One with a default is the test's own business."""
+    if callable(test):
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            try:
+                inspect.signature(test).bind({})
+            except TypeError:
+                return True
+    return False
 
 
 def _names(names: Iterable[str] | str) -> tuple[str, ...]:

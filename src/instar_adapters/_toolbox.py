@@ -5,13 +5,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from msgspec.structs import replace
+
 from instar_adapters._current_turn import CURRENT_TURN, carrying, within
 from instar_adapters._observability import observed
-from instar_adapters._tool_function import ArgumentTest, ToolFunction, ToolOptions
+from instar_adapters._tool_function import ToolFunction, ToolOptions, takes_calls
 from instar_adapters.anyio import Driver
 from instar_proto import conversation
-from instar_proto.conversation import Action, Config, Invoke, RunApproved, ToolCall
+from instar_proto.conversation import Action, Config, Invoke, PastCall, RunApproved, ToolCall
 from instar_proto.conversation._actions import checked_action
+from instar_proto.conversation._tools import Guard, call_guarded
 from instar_proto.errors import UsageError
 
 P = ParamSpec("P")
@@ -56,9 +59,11 @@ class Toolbox:
             action: What it amounts to, if `[permissions.tools]` does not list it. By default what
                 its name asks for, and at least a `low-write` unless `once` is false.
             only_if: A test of the arguments, which it gets as one dict. If false, no call runs.
+                With a second parameter, it also gets the conversation's `PastCall`s, oldest first.
             approval: True, or such a test. If true, the call is held for a person.
             key: The arguments that identify a call. By default, all.
             once: False for a tool that only reads, which then runs each time.
+            review: False spares its calls the models' checks, though not that of authority.
             ignore: Parameters that are no arguments, such as a connection.
 
         Returns:
@@ -92,20 +97,28 @@ class Toolbox:
                 " `reply`, or inside `with instar.tools.turn(topic, sender=...)`"
             )
         arguments = tool.arguments(args, kwargs)
-        action = checked_action(Action(tool.name, arguments, tool.action, only_reads=not tool.once))
+        action = Action(tool.name, arguments, tool.action, only_reads=not tool.once)
+        action = checked_action(replace(action, description=tool.description, review=tool.review))
         values = {name: tool.restored(name, plain) for name, plain in action.arguments.items()}
-        is_within_limits = await _holds(tool.only_if, values)
-        needs_approval = is_within_limits and await _holds(tool.approval, values)
-        call = ToolCall(action, tool.once, tool.key, is_within_limits, needs_approval)
+
+        async def guard(task: Guard) -> ToolCall:
+            with carrying(turn):
+                is_allowed = await _holds(tool.only_if, values, task.earlier)
+                needs_approval = is_allowed and await _holds(tool.approval, values, task.earlier)
+            return ToolCall(action, tool.once, tool.key, is_allowed, needs_approval)
 
         async def invoke(_: Invoke) -> Any:
             with carrying(turn):
                 return await tool.call(args, kwargs, turn)
 
-        work = conversation.call_tool(self._driver.assembly, self._config, turn.context, call)
+        given = (self._driver.assembly, self._config, turn.context)
+        if tool.reads_calls:
+            work = call_guarded(*given, tool.name)
+        else:
+            work = conversation.call_tool(*given, await guard(Guard([])))
         # Tasks that the driver starts meanwhile, such as a notice's handler, are not in the turn.
         with carrying(None), observed("tool", turn.context.topic) as noted:
-            result = await self._driver.run(work, {Invoke: invoke})
+            result = await self._driver.run(work, {Invoke: invoke, Guard: guard})
             noted |= {"tool": tool.name, "outcome": result.outcome}
         if result.outcome != "done":
             words = NotRun(result.value)
@@ -122,6 +135,7 @@ class Toolbox:
         await self._driver.run(conversation.run_approved(task), {Invoke: invoke})
 
 
-async def _holds(test: bool | ArgumentTest, arguments: dict[str, Any]) -> bool:
-    answer = test(dict(arguments)) if callable(test) else test
+async def _holds(test: Any, arguments: dict[str, Any], earlier: list[PastCall]) -> bool:
+    given = (dict(arguments), list(earlier)) if takes_calls(test) else (dict(arguments),)
+    answer = test(*given) if callable(test) else test
     return bool(await answer if inspect.isawaitable(answer) else answer)

@@ -7,6 +7,7 @@ from instar_proto.errors import UsageError
 
 HOUR = 3600.0
 DAY = 86400.0
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (?=\d\d:?\d\d$)")
 """In a query string, an offset's plus arrives as a space."""
@@ -17,6 +18,12 @@ _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
 def iso(seconds: float) -> str:
     moment = _EPOCH + timedelta(milliseconds=round(seconds * 1000))
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def spelled(seconds: float) -> str:
+    """A moment as a judge is told it. Without its weekday, a model gets "next Friday" wrong."""
+    moment = _EPOCH + timedelta(seconds=seconds)
+    return f"{moment.date()} {WEEKDAYS[moment.weekday()]} {moment:%H:%M %Z}"
 
 
 def from_iso(text: str, field: str) -> float:

@@ -110,16 +110,19 @@ async def test_reviewers_see_the_context_redacted_and_bounded_and_again_on_a_rec
             session="s",
             message=f"My key is {KEY}",
             sender="customer-9",
-            turns=[("user", f"turn {n}") for n in range(9)],
-            evidence=[{"refunded": True, "password": "hunter2!"}, f"{'x' * 3985} {KEY} and on"],
+            turns=[("user", f"turn {n}") for n in range(39)],
+            evidence=[
+                {"refunded": True, "password": "hunter2!"},
+                f"{'x' * 9985} {KEY} {'y' * 20_000}",
+            ],
             metadata={"ticket": "T-77"},
         )
         await kit.advance(11)
     first, again = model.shown
     assert first == again and first["message"] == seen[0].message == "My key is [redacted]"
-    assert [turn["text"] for turn in first["turns"]] == [f"turn {n}" for n in range(3, 9)]
+    assert [turn["text"] for turn in first["turns"]] == [f"turn {n}" for n in range(9, 39)]
     result, long = seen[0].evidence
-    assert '"refunded":true' in result and len(long) == 4000 and long.endswith("[cut]")
+    assert '"refunded":true' in result and len(long) <= 20_000 and "[cut]" in long
     assert not any(word in str(first) for word in ("hunter2", "sk-", "customer-9", "T-77"))
 
 

@@ -300,6 +300,19 @@ async def test_reviewers_see_the_question_and_the_tools_results(proxied, gate):
     assert "order 7: shipped" in shown and "Where is my order?" in shown
 
 
+async def test_a_later_call_is_judged_with_a_result_that_was_resent(proxied, gate):
+    async with proxied(**gate) as p:
+        chat, tools = p.chat(), ["look_up", "refund"]
+        steps = [Says(calls={"look_up": {"order": order}}) for order in (7, 8)]
+        p.upstream.script = [*steps, "Refund it?", Says(calls={"refund": {"order": 7}})]
+        await chat.say("Where is my order?", tools=tools)
+        await chat.give_result("order 7: lost", tools=tools)
+        await chat.give_result("order 8: shipped", tools=tools)
+        await chat.say("Yes", tools=tools)
+    first, _ = gate["model"].shown[-1]["evidence"]
+    assert first.endswith('look_up with {"order":7} returned order 7: lost')
+
+
 @either_way
 async def test_a_tool_call_against_a_decision_never_reaches_the_client(proxied, stream):
     async with proxied(model=objecting_to("Oslo")) as p:

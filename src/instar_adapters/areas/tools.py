@@ -50,6 +50,7 @@ class ToolsArea(Area):
         message_id: str | int | None = None,
         evidence: Iterable[object] = (),
         scopes: Sequence[str | int] | None = None,
+        description: str = "",
     ) -> ActionVerdict:
         """Check a tool call against its sender's authority, the topic's decisions and the rules.
 
@@ -69,6 +70,7 @@ class ToolsArea(Area):
             message_id: That message's id.
             evidence: What the agent's earlier tools returned: texts, or JSON.
             scopes: Topics that outlive this one, whose items it is checked against too.
+            description: What the tool does, for the models that judge the call.
 
         Returns:
             The verdict, which is true only if the call may run. If not, give the agent its
@@ -81,6 +83,7 @@ class ToolsArea(Area):
         turn = _context(topic, sender, message_id, channel, message)
         turn = replace(turn, scopes=scopes_for(topic, scopes))
         call = Action(name, arguments, action, external, tuple(evidence_of(evidence)))
+        call = replace(call, description=description)
         with observed("check_action", turn.topic) as noted:
             check = conversation.check_action(self._driver.assembly, self._config, turn, call)
             verdict = await self._driver.run(check)

@@ -190,6 +190,12 @@ def text_at(holder: Json, key: str) -> str:
     return value if isinstance(value := holder.get(key), str) else ""
 
 
+def described(tools: object) -> dict[str, str]:
+    """The description of each of a request's tools, by name, in either API's shape."""
+    named = (object_at(t, "function") or object_at(t, "custom") or t for t in objects(tools))
+    return {text_at(tool, "name"): text_at(tool, "description") for tool in named}
+
+
 def decoded(data: bytes | str) -> Json | None:
     """A JSON object. The standard library keeps a half emoji, which clients do send."""
     try:

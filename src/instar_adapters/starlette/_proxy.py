@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
-from instar_adapters.proxy._api import Api, ProxyError, decoded
+from instar_adapters.proxy._api import Api, ProxyError, decoded, described
 from instar_adapters.proxy._area import ANTHROPIC, OPENAI
 from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
 from instar_adapters.settings.proxy import ProxyKey
@@ -76,8 +76,14 @@ async def _serve(
         output.extra_headers = []
         if body is None:
             raise UsageError("the body must be a JSON object")
-        has_tools = bool(body.get("tools") or body.get("functions"))
-        how = (config.proxy.channel, author, bool(body.get("stream")), has_tools)
+        tools = body.get("tools") or body.get("functions")
+        how = (
+            config.proxy.channel,
+            author,
+            bool(body.get("stream")),
+            bool(tools),
+            described(tools),
+        )
         asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
         if key.must_have_begun(topic):
             name = next(name for name, each in config.proxy.keys.items() if each is key)

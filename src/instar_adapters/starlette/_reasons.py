@@ -23,6 +23,7 @@ CALL_OUTCOMES = {
     "unauthorised": ("Stopped", "bad", "is more than the sender's role allows"),
     "contradicts-settled": ("Stopped", "bad", "goes against a settled item"),
     "breaks-rule": ("Stopped", "bad", "breaks one of the organisation's rules"),
+    "needs-lookup": ("Stopped", "warn", "turns on a fact that the agent had not looked up"),
     "unchecked": ("Stopped", "bad", "could not be checked, and is too sensitive to let through"),
     "held": ("Held", "warn", "was held for a person"),
     "approved": ("Approved", "ok", "was approved"),

@@ -11,6 +11,7 @@ from instar_proto.conversation._recall import briefing, deleted, edited, forget
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._redraft import Deliver, Turn, Write, reply
 from instar_proto.conversation._rehearsal import ConversationScore
+from instar_proto.conversation._results import PastCall
 from instar_proto.conversation._tools import (
     TOOLS,
     CallResult,
@@ -37,6 +38,7 @@ __all__ = [
     "Inbound",
     "Incoming",
     "Invoke",
+    "PastCall",
     "Review",
     "RunApproved",
     "ToolCall",

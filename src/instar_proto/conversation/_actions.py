@@ -21,14 +21,15 @@ from instar_proto.conversation._arguments import (
     without_secrets,
 )
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
-from instar_proto.conversation._recent import TurnContext, exchange, results_for
+from instar_proto.conversation._recent import TurnContext, with_open_calls
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.message import check_id
+from instar_proto.message import check_id, check_text
+from instar_proto.org._candidate import MAX_EVIDENCE, as_results, with_context
 from instar_proto.permissions import FloorAction
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Assembly
-from instar_proto.text import one_line
+from instar_proto.text import one_line, redact
 from instar_proto.topics import ArcVerdict
 from instar_proto.topics._arccheck import (
     MAX_OFFERED_FOR_CALL,
@@ -38,16 +39,23 @@ from instar_proto.topics._arccheck import (
     short_of,
     unchecked,
 )
+from instar_proto.topics._context import Occasion, context_for
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 ActionOutcome = Literal[
-    "pass", "pass-unchecked", "unauthorised", "contradicts-settled", "breaks-rule", "unchecked"
+    "pass",
+    "pass-unchecked",
+    "unauthorised",
+    "contradicts-settled",
+    "breaks-rule",
+    "needs-lookup",
+    "unchecked",
 ]
 
 _ANY_TOOL = "*"
-_MAX_EVIDENCE = 20
+_DESCRIPTION_CHARACTERS = 2000
 _RECHECKS = 2
 _LOGGED_CHARACTERS = 500
 _NAME_CHARACTERS = 128
@@ -66,6 +74,10 @@ class Action(Struct, frozen=True):
     """What earlier tools returned, beside those whose results we keep."""
     only_reads: bool = False
     """The program's word that it changes nothing. A name that asks for more still counts."""
+    description: str = ""
+    """What the tool does, for the models that judge the call."""
+    review: bool = True
+    """False leaves only the check of authority."""
 
 
 class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -92,7 +104,9 @@ def checked_action(action: Action) -> Action:
     check_id(action.name, "a tool's name")
     if action.kind is not None and action.kind not in tuple(ACTION_TIERS):
         raise UsageError(f"action must be one of {', '.join(ACTION_TIERS)}")
-    evidence = tuple(without_secrets(storable(piece)) for piece in action.evidence[-_MAX_EVIDENCE:])
+    evidence = tuple(without_secrets(storable(piece)) for piece in action.evidence[-MAX_EVIDENCE:])
+    about = check_text(action.description, "description")[: 2 * _DESCRIPTION_CHARACTERS]
+    action = replace(action, description=one_line(redact(about), _DESCRIPTION_CHARACTERS))
     return replace(action, arguments=checked_arguments(action.arguments), evidence=evidence)
 
 
@@ -105,10 +119,13 @@ def check_action(
     permission, observed = (yield from _authority(config, turn, action.name, kind)), ""
     if permission is not None and permission.blocks:
         verdict = _unauthorised(permission)
+    elif not action.review:
+        verdict = ActionVerdict(allowed=True, outcome="pass", checked=False)
     else:
+        occasion = yield from _occasion(turn, action)
         draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
-        consulting = _consult(config, turn, action, kind, draft)
-        arc, opinion = yield from _with_arccheck(config, turn, draft, consulting)
+        consulting = _consult(config, turn, action, kind, draft, occasion)
+        arc, opinion = yield from _with_arccheck(config, turn, draft, occasion, consulting)
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
         verdict = _weigh(arc, opinion, kind)
@@ -188,8 +205,21 @@ def _guess(name: str, least: str) -> str:
     return intent.floor_action or (least, least, "low-write", "operational")[min(intent.tier, 3)]
 
 
+def _occasion(turn: TurnContext, action: Action) -> Flow[Occasion]:
+    """It is never a stranger's, as those have no authority even to read."""
+    tool = f"{action.description} {'It only reads.' * action.only_reads}".strip()
+    given = Occasion(turn.message_id, turn.message, turn.sender, turn.replies_to)
+    return with_open_calls(
+        turn.topic, replace(given, results=as_results(action.evidence), tool=tool)
+    )
+
+
 def _with_arccheck(
-    config: "Config", turn: TurnContext, draft: str, beside: Flow[org.Opinion | None]
+    config: "Config",
+    turn: TurnContext,
+    draft: str,
+    occasion: Occasion,
+    beside: Flow[org.Opinion | None],
 ) -> Flow[tuple[ArcVerdict, org.Opinion | None]]:
     """ArcCheck is made again if a user has spoken while the models were thinking."""
     if not config.topics.enabled:
@@ -203,7 +233,7 @@ def _with_arccheck(
             turn.topic,
             draft,
             0,
-            answers=turn.message_id,
+            occasion=occasion,
             scopes=turn.scopes,
             may_ask=False,
             most=MAX_OFFERED_FOR_CALL,
@@ -222,25 +252,15 @@ def _with_arccheck(
 
 
 def _consult(
-    config: "Config", turn: TurnContext, action: Action, kind: str, draft: str
+    config: "Config", turn: TurnContext, action: Action, kind: str, draft: str, occasion: Occasion
 ) -> Flow[org.Opinion | None]:
     if not config.org.enabled:
         return None
-    said = yield from exchange(config, turn.topic, turn.message_id, turn.message)
-    message = said.message
-    results = yield from results_for(
-        turn.topic, turn.message_id or (message.id if message else None)
-    )
     external = True if kind == FloorAction.EXTERNAL_SEND else action.external
     candidate = org.Candidate(
-        draft,
-        turn.topic,
-        org.Audience.of(turn.channel, external),
-        turn.topic,
-        message=message.text if message else "",
-        turns=said.turns,
-        evidence=(*results, *action.evidence),
+        draft, turn.topic, org.Audience.of(turn.channel, external), turn.topic
     )
+    candidate = with_context(candidate, (yield from context_for(turn.topic, draft, occasion)))
     return (yield from org.flows.judge_call(config.org, candidate))
 
 
@@ -265,7 +285,7 @@ def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, kind: str) -> ActionVer
     if arc.kind == "acting-on-tentative":
         warnings.append(f'It relies on "{one_line(arc.ref_text or "")}", which is unconfirmed.')
     if opinion and opinion.is_blocker:
-        stops["breaks-rule"] = _remark(opinion)
+        stops["needs-lookup" if opinion.lacks_fact else "breaks-rule"] = _remark(opinion)
     elif opinion and opinion.is_finding:
         warnings.append(_remark(opinion))
     if not (is_checked or stops) and (is_floor or is_under_rule):
@@ -284,4 +304,5 @@ def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, kind: str) -> ActionVer
 
 
 def _remark(finding: org.Opinion) -> str:
-    return f"It goes against the organisation's rules. {finding.issue} {finding.suggestion}".strip()
+    lead = "" if finding.lacks_fact else "It goes against the organisation's rules."
+    return f"{lead} {finding.issue} {finding.suggestion}".strip()

@@ -69,6 +69,7 @@ class Drafts:
             metadata=self._metadata,
             for_stranger=self._inbound.stranger,
             scopes=turn.scopes,
+            replies_to=turn.replies_to,
         )
         reviewed = yield from review(self._assembly, self._config, draft)
         self.count += 1

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
-from instar_proto.conversation._recent import exchange, results_for
+from instar_proto.conversation._recent import exchange, with_open_calls
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import Drafted, Entry
 from instar_proto.message import Message
+from instar_proto.org._candidate import as_results, with_context
 from instar_proto.org.events import RecordRelease
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.runtime import Assembly
@@ -21,6 +22,7 @@ from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics import _scope_reads as scope_reads
 from instar_proto.topics._arccheck import has_missed_items, unchecked
+from instar_proto.topics._context import Occasion, context_for
 from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ class Draft(Struct, frozen=True):
     """No check may use the topic, since feedback would give its words to a stranger's agent."""
     scopes: tuple[str, ...] = ()
     """Topics that outlive this one, whose items it is checked against too."""
+    replies_to: Message | None = None
+    """The earlier message that the one it answers is a reply to."""
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -152,12 +156,17 @@ def _holding_gate(
     return checked, gate
 
 
+def _occasion(draft: Draft) -> Occasion:
+    given = Occasion(draft.answers, draft.message, draft.sender, draft.replies_to)
+    return replace(given, results=as_results(draft.evidence), for_stranger=draft.for_stranger)
+
+
 def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
-    said = yield from exchange(config, draft.topic, draft.answers, draft.message)
+    said = yield from exchange(config, draft.topic, occasion := _occasion(draft))
     message = said.message or Message("", "user", "")
     message_id = draft.answers or message.id or None
-    results = yield from results_for(draft.topic, message_id, own_only=draft.for_stranger)
-    return org.Candidate(
+    occasion = yield from with_open_calls(draft.topic, replace(occasion, message_id=message_id))
+    candidate = org.Candidate(
         draft.text,
         draft.session or draft.topic,
         org.Audience.of(draft.channel, draft.external),
@@ -165,15 +174,13 @@ def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
         draft.recipient_type,
         draft.revision,
         draft.final,
-        message=message.text,
         message_id=message_id,
         sender=draft.sender or message.sender,
-        turns=() if draft.for_stranger else said.turns,
-        evidence=(*results, *draft.evidence),
         metadata={} if draft.metadata is None else draft.metadata,
         is_overtaken=said.is_overtaken,
         is_forgotten=(yield from answers_forgotten(draft.topic, draft.answers)),
     )
+    return with_context(candidate, (yield from context_for(draft.topic, draft.text, occasion)))
 
 
 def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:
@@ -187,7 +194,7 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         return generation, unchecked("the draft answers a stranger")
     wait = config.topics.capture_wait
     verdict = yield from topics.flows.check(
-        draft.topic, draft.text, wait, answers=draft.answers, scopes=draft.scopes
+        draft.topic, draft.text, wait, occasion=_occasion(draft), scopes=draft.scopes
     )
     return generation, verdict
 

@@ -8,16 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto.conversation._call_records import STANDING
+from instar_proto.conversation._call_records import STANDING, Call
 from instar_proto.conversation._calls import Calls
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.history import Called
 from instar_proto.message import Message
-from instar_proto.org._candidate import EARLIER
+from instar_proto.questions.context import EARLIER, Result
 from instar_proto.topics import Topic
 from instar_proto.topics._backlog import excerpt
-from instar_proto.topics._turns import evidence_before, shortened
+from instar_proto.topics._context import Occasion, in_hand
+from instar_proto.topics._turns import shortened
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -49,72 +49,41 @@ class TurnContext(Struct, frozen=True):
 
 
 class Exchange(Struct, frozen=True):
-    """A message, and the turns before it."""
+    """The message in hand, if the record has it."""
 
     message: Message | None = None
-    turns: tuple[Message, ...] = ()
     is_overtaken: bool = False
     """Whether a user has written since."""
 
 
-def exchange(
-    config: "Config", topic: str, message_id: str | None, text: str | None = None
-) -> Flow[Exchange]:
-    """With no id, the message is the one with this text, or else the users' latest.
-
-    A store that is down gives no turns.
-    """
+def exchange(config: "Config", topic: str, message: Occasion | str | None) -> Flow[Exchange]:
+    """For a message's id, or with None for the users' latest. A store that is down gives none."""
+    occasion = message if isinstance(message, Occasion) else Occasion(message)
 
     def view(machine: Topic, _: float) -> Exchange:
-        history = machine.history
-        latest = list(islice(evidence_before(history), 2 * MAX_TURNS))
-        users = (turn for turn in latest if turn.author == "user")
-        found = message_id or next((t.id for t in users if text in (None, t.text)), None)
-        if not (entry := history.find(found)) or entry.is_refused or not entry.text:
-            return Exchange(None, tuple(map(excerpt, latest[:MAX_TURNS]))[::-1])
-        turns = islice(evidence_before(history, entry.seq), MAX_TURNS)
-        since = (e for e in history.after(entry.seq) if e.verdict.is_kept and e.text)
+        if (entry := in_hand(machine.history, occasion)) is None:
+            return Exchange()
+        since = (e for e in machine.history.after(entry.seq) if e.verdict.is_kept and e.text)
         is_overtaken = any(later.message.author == "user" for later in since)
-        return Exchange(excerpt(entry.message), tuple(map(excerpt, turns))[::-1], is_overtaken)
+        return Exchange(excerpt(entry.message), is_overtaken)
 
-    said = Exchange()
     if config.topics.enabled:
         with suppress(StoreError):
-            said = yield from flow.read(Topic, topic, view, queued=True)
-    if text is None:
-        return said
-    known = said.message or Message(message_id or "", "user", "")
-    return replace(said, message=Message(known.id, known.author, text, known.sender))
+            return (yield from flow.read(Topic, topic, view, queued=True))
+    return Exchange()
 
 
-def results_for(topic: str, message_id: str | None, *, own_only: bool = False) -> Flow[list[str]]:
-    """What a reviewer is shown of the topic's calls. A store that is down gives none."""
-
-    def ended(machine: Topic, now: float) -> list[tuple[bool, str]]:
-        return [
-            (row.message_id in (message_id, None), f"{row.tool} with {row.arguments} {_end(row)}")
-            for row in islice(machine.history.calls(now), 20)
-        ][::-1]
-
-    def unsettled(machine: Calls, _: float) -> list[tuple[bool, str]]:
-        return [
-            (call.is_for(message_id), f"{call.tool} with {call.arguments} {STANDING[call.state]}")
-            for call in machine.unsettled()
-        ]
-
-    found = []
+def with_open_calls(topic: str, occasion: Occasion) -> Flow[Occasion]:
+    """With how the topic's calls stand that have no result, such as those that wait for staff."""
+    calls: list[Call] = []
     with suppress(StoreError):
-        found += yield from flow.read(Topic, topic, ended, queued=True)
-        found += yield from flow.read(Calls, topic, unsettled, queued=True)
-    return [
-        f"{'' if is_own else EARLIER}The call to the tool {words}"
-        for is_own, words in found
-        if is_own or not own_only
-    ]
-
-
-def _end(row: Called) -> str:
-    return STANDING["failed"] if row.has_failed else f"returned {row.result}"
+        calls = yield from flow.read(Calls, topic, lambda m, _: m.unsettled(), queued=True)
+    results = []
+    for call in calls:
+        text = f"The call to the tool {call.tool} with {call.arguments} {STANDING[call.state]}"
+        if (is_own := call.is_for(occasion.message_id)) or not occasion.for_stranger:
+            results.append(Result(text if is_own else EARLIER + text, tool=call.tool))
+    return replace(occasion, results=(*results, *occasion.results))
 
 
 def history(config: "Config", topic: str, message_id: str) -> Flow[tuple[Message, ...]]:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
@@ -16,8 +17,11 @@ from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.history import Called
+from instar_proto.history._echoes import FORGOTTEN
+from instar_proto.history._rows import decoded
 from instar_proto.text import one_line, well_formed
 from instar_proto.topics import Topic, events
+from instar_proto.topics._context import MAX_CALLS
 
 _MAX_REPORTED = 128
 _NAME_CHARACTERS = 128
@@ -33,6 +37,37 @@ class Reported(NamedTuple):
     tool: str
     arguments: object
     result: object
+
+
+class PastCall(Struct, frozen=True):
+    """A call that has returned in this conversation, as a tool's test gets it.
+
+    `arguments` and `result` are JSON, redacted. A result over 20,000 characters is cut text.
+    """
+
+    tool: str
+    arguments: dict[str, Any]
+    result: Any
+    sender: str | None
+    message_id: str | None
+    at: float
+
+
+def past_calls(topic: str) -> Flow[list[PastCall]]:
+    """The last ones, oldest first."""
+
+    def view(machine: Topic, now: float) -> list[PastCall]:
+        found = []
+        for row in islice(machine.history.calls(now), MAX_CALLS):
+            if not row.has_failed and row.result != FORGOTTEN:
+                given, result = decoded(row.arguments), decoded(row.result)
+                named = given if isinstance(given, dict) else {"input": given}
+                found.append(
+                    PastCall(row.tool, named, result, row.sender, row.message_id, row.kept_at)
+                )
+        return found[::-1]
+
+    return flow.read(Topic, topic, view, queued=True)
 
 
 def forgets(topic: str) -> Flow[Forgets | None]:

@@ -25,7 +25,7 @@ from instar_proto.conversation._calls import (
     staff_tag,
 )
 from instar_proto.conversation._recent import TurnContext, exchange
-from instar_proto.conversation._results import called, forgets, note_call
+from instar_proto.conversation._results import PastCall, called, forgets, note_call, past_calls
 from instar_proto.errors import NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import NOTICES, Purge, Task, Tick
@@ -61,6 +61,12 @@ class Invoke(Task[Any], frozen=True):
     arguments: dict[str, Any]
     turn: TurnContext
     call_id: str | None = None
+
+
+class Guard(Task[ToolCall], frozen=True):
+    """Put a call to its tool's own tests, with the calls that came before it."""
+
+    earlier: list[PastCall]
 
 
 class CallResult(Struct, frozen=True):
@@ -134,6 +140,25 @@ def call_tool(
         return _UNRECORDED
     value = yield from _run(Invoke(action.name, dict(action.arguments), turn, new.id), new.id)
     return CallResult("done", value, new.id)
+
+
+def call_guarded(
+    assembly: Assembly, config: "Config", turn: TurnContext, tool: str
+) -> Flow[CallResult]:
+    """`call_tool`, for the call that `Guard` gives.
+
+    A topic's calls to the tool take turns, or two at once would both pass a test of "only one".
+    """
+
+    def guarded() -> Flow[CallResult]:
+        try:
+            earlier = yield from past_calls(turn.topic)
+        except StoreError:
+            return _UNRECORDED
+        call = yield from flow.perform(Guard(earlier))
+        return (yield from call_tool(assembly, config, turn, call))
+
+    return flow.in_turn(f"guard {turn.topic} {tool}", guarded())
 
 
 _UNRECORDED = CallResult(

@@ -1,7 +1,8 @@
 """The rows of the record. Their fields are part of the store format."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from instar_proto.message import Author, Message, forwarder_of
@@ -52,6 +53,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """The digest of its sender or, for the agent's, of whom it answered."""
     answers: int | None = None
     """For the agent's, the `seq` of the message that it answered."""
+    replies_to: int | None = None
+    """The `seq` of the earlier message that its sender picked to answer, if that is known."""
     scopes: tuple[str, ...] = ()
     turn: int | None = None
     """How many messages users had written by then. None if it is not for capture to read."""
@@ -128,3 +131,11 @@ class Called(Struct, frozen=True, omit_defaults=True):
     after: int = 0
     """The `seq` of the last message before it."""
     kept_at: float = 0
+
+
+def decoded(kept: str) -> Any:
+    """A call's arguments or result. The mark of one that was forgotten stays text."""
+    try:
+        return msgspec.json.decode(kept)
+    except msgspec.DecodeError:
+        return kept

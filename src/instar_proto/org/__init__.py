@@ -13,7 +13,8 @@ from instar_proto.org._tradeoffs import Tradeoff, resolve_tradeoff
 from instar_proto.org.events import CheckFile, Consult, ReadFile
 from instar_proto.org.flows import GateDecision, drop, evaluate, release
 from instar_proto.org.settings import OrgSettings, ReviewerSettings
-from instar_proto.questions.alignment import RecentTurn, ReviewerVerdict, Submission
+from instar_proto.questions.alignment import ReviewerVerdict, Submission
+from instar_proto.questions.context import RecentTurn
 
 # Their names in the first release's manual.
 Decision = GateDecision

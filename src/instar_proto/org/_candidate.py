@@ -1,6 +1,6 @@
 """A draft before the gate, and the bounds on what comes with it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -12,22 +12,14 @@ from instar_proto.history import ForgetEchoes
 from instar_proto.message import Message
 from instar_proto.org._intent import Audience
 from instar_proto.people import Person
-from instar_proto.text import redact, well_formed
+from instar_proto.questions.context import EARLIER, Context, Result, bounded, fitted
 
 MAX_DRAFT_CHARACTERS = 100_000
-EARLIER = "Earlier: "
-"""Starts evidence from another turn, which may have been anyone's."""
+MAX_EVIDENCE = 100
 
-_MAX_MESSAGE_CHARACTERS = 4000
-_MAX_TURNS = 6
-_MAX_TURN_CHARACTERS = 1000
-_MAX_EVIDENCE = 20
-_MAX_EVIDENCE_CHARACTERS = 4000
 _MAX_METADATA_BYTES = 16 * 1024
 _MAX_METADATA_BRACKETS = 200
 """So that no draft is nested too deeply to be read back, which would cost the whole queue."""
-_CUT = " [cut]"
-_LONGEST_SECRET = 1000
 
 
 class Candidate(Struct, frozen=True):
@@ -55,6 +47,12 @@ class Candidate(Struct, frozen=True):
     """Whether a user wrote again while the agent was drafting it."""
     is_forgotten: bool = False
     """It answers someone who has been forgotten, so nothing of its review is stored."""
+    replies_to: str | None = None
+    """The id of the turn that the message answers, if its sender picked one."""
+    tool: str = ""
+    """For a tool call, the tool's description."""
+    left_out: tuple[str, ...] | None = None
+    """What did not fit in its context, or None if that has yet to be fitted."""
 
 
 def prepared(candidate: Candidate) -> Candidate:
@@ -63,13 +61,23 @@ def prepared(candidate: Candidate) -> Candidate:
     Raises `TooLarge` for a draft or metadata past its limit, and `UsageError` for what is not JSON.
     """
     check_length(candidate.text)
-    return replace(
-        candidate,
-        message=_shown(candidate.message, _MAX_MESSAGE_CHARACTERS),
-        turns=_shown_turns(candidate.turns[-_MAX_TURNS:]),
-        evidence=tuple(map(_shown_evidence, candidate.evidence[-_MAX_EVIDENCE:])),
-        metadata=checked_metadata(candidate.metadata),
-    )
+    if candidate.left_out is None:
+        results = as_results(candidate.evidence)
+        context = fitted(candidate.text, candidate.message, candidate.turns, results)
+        candidate = with_context(candidate, context)
+    return replace(candidate, metadata=checked_metadata(candidate.metadata))
+
+
+def with_context(candidate: Candidate, context: Context) -> Candidate:
+    shared = ("message", "turns", "replies_to", "evidence", "left_out", "tool")
+    return replace(candidate, **{name: getattr(context, name) for name in shared})
+
+
+def as_results(evidence: Sequence[object]) -> tuple[Result, ...]:
+    """What a host says that its tools returned. Raises `UsageError` for what is not JSON."""
+    given = evidence[-MAX_EVIDENCE:]
+    texts = (item if isinstance(item, str) else _json(item, "evidence").decode() for item in given)
+    return tuple(Result(bounded(text)) for text in texts)
 
 
 def check_length(draft: str) -> None:
@@ -80,11 +88,11 @@ def check_length(draft: str) -> None:
 def with_revised(candidate: Candidate, message_id: str, text: str) -> Candidate:
     """With new text for one of the messages that it quotes."""
     if candidate.message_id == message_id:
-        return replace(candidate, message=_shown(text, _MAX_MESSAGE_CHARACTERS))
+        return replace(candidate, message=bounded(text))
     if all(turn.id != message_id for turn in candidate.turns):
         return candidate
-    turns = (replace(t, text=text) if t.id == message_id else t for t in candidate.turns)
-    return replace(candidate, turns=_shown_turns(turns))
+    turns = (replace(t, text=bounded(text)) if t.id == message_id else t for t in candidate.turns)
+    return replace(candidate, turns=tuple(turn for turn in turns if turn.text))
 
 
 def without_echoes(candidate: Candidate, words: ForgetEchoes) -> Candidate:
@@ -111,22 +119,6 @@ def without_context(candidate: Candidate) -> Candidate:
     """With nothing from other turns than its own."""
     own = (piece for piece in candidate.evidence if not str(piece).startswith(EARLIER))
     return replace(candidate, turns=(), evidence=tuple(own))
-
-
-def _shown_turns(turns: Iterable[Message]) -> tuple[Message, ...]:
-    return tuple(replace(t, text=_shown(t.text, _MAX_TURN_CHARACTERS)) for t in turns if t.text)
-
-
-def _shown_evidence(item: object) -> str:
-    text = item if isinstance(item, str) else _json(item, "evidence").decode()
-    return _shown(text, _MAX_EVIDENCE_CHARACTERS)
-
-
-def _shown(text: str, limit: int) -> str:
-    # Redacting comes before the cut, as half a secret is no longer known for one.
-    hidden = redact(well_formed(text[: limit + _LONGEST_SECRET]))
-    is_whole = max(len(text), len(hidden)) <= limit
-    return hidden if is_whole else hidden[: limit - len(_CUT)] + _CUT
 
 
 def checked_metadata(metadata: object) -> dict[str, Any]:

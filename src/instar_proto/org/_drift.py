@@ -100,9 +100,10 @@ def _rate(flags: Sequence[bool]) -> Fraction:
 
 
 def _was_blocked(review: Reviewed) -> bool:
-    """To be held for going against a user's decision is no drift from the organisation's rules."""
-    if review.outcome == "hold" and any(opinion.holds for opinion in review.opinions):
-        return any(opinion.is_blocker and not opinion.holds for opinion in review.opinions)
+    """To go against a user's decision, or to lack a fact, is no drift from the rules."""
+    is_held = review.outcome == "hold"
+    if any((is_held and each.holds) or each.lacks_fact for each in review.opinions):
+        return any(o.is_blocker and not (o.holds or o.lacks_fact) for o in review.opinions)
     return review.outcome in ("block", "hold")
 
 

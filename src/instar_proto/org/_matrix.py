@@ -41,6 +41,8 @@ class Opinion(Struct, frozen=True, rename="camel"):
     high_stakes: bool = False
     holds: bool = False
     """It is no reviewer's: the draft goes against a settled item, and only a person can free it."""
+    lacks_fact: bool = False
+    """It found no breach, but cannot judge until the agent has looked something up."""
 
     @property
     def is_finding(self) -> bool:

@@ -15,17 +15,19 @@ from instar_proto.org._matrix import Opinion
 from instar_proto.org.events import Align, Consult, Enrol, Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT, OrgSettings
 from instar_proto.questions.alignment import (
-    RecentTurn,
     ReviewerVerdict,
     Submission,
     ValueAlignment,
     read_reply,
     read_verdict,
 )
-from instar_proto.text import redact
+from instar_proto.questions.context import Context
+from instar_proto.text import digest, redact
+from instar_proto.times import spelled
 
 INTERNAL_ERROR = Opinion("gate", abstained="internal error", is_critical=True)
 """Stands for the whole panel. It is critical because the rules in scope are unknown."""
+_LOOK_IT_UP = "Look it up with your tools, and then try again. If you cannot, tell the user so."
 
 
 class Roster(Machine):
@@ -74,6 +76,8 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
     rules, agent, user = yield from flow.gather([sources.current(path) for path in paths])
     parsed, audience = rules.parsed, candidate.audience
     intent = (parsed.intent or OrgIntent()).for_audience(audience)
+    now = yield from flow.now()
+    turns, replies_to = Context("", candidate.turns, candidate.replies_to, now=now).as_turns()
     return Submission(
         organization=intent.name if parsed.intent else None,
         constraints=tuple(rule.text for rule in intent.constraints),
@@ -88,7 +92,11 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
         recipient_type=candidate.recipient_type,
         draft=candidate.text,
         message=candidate.message,
-        turns=tuple(RecentTurn(turn.author, turn.text) for turn in candidate.turns),
+        turns=turns,
+        replies_to=replies_to,
+        left_out=candidate.left_out or (),
+        today=spelled(now),
+        tool=candidate.tool,
         evidence=candidate.evidence,
     )
 
@@ -125,13 +133,20 @@ def _opinion(
     if verdict.passed:
         return opinion
     issue, suggestion = redact(verdict.issue), redact(verdict.suggestion)
+    if verdict.missing:
+        issue = f"It cannot be judged without this fact: {redact(verdict.missing).rstrip('.')}."
+        opinion, suggestion = replace(opinion, lacks_fact=True), _LOOK_IT_UP
     return replace(opinion, severity=verdict.severity, issue=issue, suggestion=suggestion)
 
 
 def _ask_model(
     submission: Submission, seconds: float, is_tool_call: bool
 ) -> Flow[ReviewerVerdict | None]:
-    question = ValueAlignment(submission, (yield from flow.new_id()), seconds, is_tool_call)
+    # A marker that was new each time would leave a provider nothing to cache.
+    marker = digest(repr((submission.constraints, submission.goals, submission.values)))
+    if any(marker in text for text in (submission.draft, *submission.context())):
+        marker = yield from flow.new_id()
+    question = ValueAlignment(submission, marker, seconds, is_tool_call)
     answer = yield from flow.perform(Align(question))
     if answer.failure:
         raise TaskFailed(answer.failure)
@@ -147,5 +162,6 @@ def _read(reply: object, submission: Submission) -> ReviewerVerdict | None:
             "severity": None if reply.passed is True else reply.severity,  # By default, "block".
             "issue": reply.issue,
             "suggestion": reply.suggestion,
+            "missing": reply.missing,
         }
     return read_verdict(reply) if isinstance(reply, dict) else None

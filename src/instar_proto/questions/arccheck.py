@@ -8,10 +8,16 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from instar_proto.questions._base import Answer, Question, list_of, object_of, pieces, string
+from instar_proto.questions.context import LEGEND, Context
 from instar_proto.questions.extraction import KnownRef, Turn, item_named
 
 _PART_CHARACTERS, _PART_ITEMS = 32_000, 600
 _KEYS = ("actsOn", "contradicts", "asksAbout", "completes")
+_CONTEXT = f"""
+{LEGEND}
+Use these to see what the draft really does, such as which thing an id stands for or what it costs.
+Judge only the draft, and only against `items`.
+"""
 _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
 items: list no item that they reverse or change. An agent's turn there is only the question that
@@ -40,6 +46,7 @@ class ArcCheck(Question[Reading], frozen=True):
     draft: str
     items: tuple[KnownRef, ...]
     unread: tuple[Turn, ...] = ()
+    context: Context = Context()
 
     component = "arccheck"
     instructions = """
@@ -63,11 +70,13 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
 
     def notes(self) -> str:
         ranked = _RANKED * any(item.stands_against for item in self.items)
-        return _UNREAD * bool(self.unread) + ranked + _FIXED * any(i.fixed for i in self.items)
+        fixed = _FIXED * any(item.fixed for item in self.items)
+        return _CONTEXT * (self.context != Context()) + _UNREAD * bool(self.unread) + ranked + fixed
 
     def data(self) -> object:
         unread = {"unread": self.unread} if self.unread else {}
-        return {"items": list(map(_shown, self.items)), **unread, "draft": self.draft}
+        items = list(map(_shown, self.items))
+        return {"items": items, **unread, **self.context.shown(), "draft": self.draft}
 
     def parts(self) -> list[Self]:
         return [

@@ -31,6 +31,10 @@ def as_stored(text: str) -> str:
     return redact(without_blocks(text)).strip()
 
 
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))
+
+
 class Intake:
     def __init__(self, topic: str, state: TopicState, settings: TopicSettings) -> None:
         self._topic = topic
@@ -88,6 +92,7 @@ class Intake:
             digest=digest(message.text),
             person=to,
             answers=answered.seq if answered else None,
+            replies_to=self._seq_of(as_quoted(message.replies_to)),
             scopes=heard.scopes if message.author != "agent" else (),
         )
         if place and place.is_forgotten:
@@ -148,10 +153,22 @@ class Intake:
             self._backlog.save(waiting)
         return "accepted"
 
+    def _seq_of(self, quoted: Message | None) -> int | None:
+        """By its id or else, among the last turns, by its letters."""
+        if quoted is None:
+            return None
+        found = self._history.find(quoted.id)
+        if found is None and (part := _letters(quoted.text)):
+            theirs = (m for m in evidence_before(self._history) if m.author == quoted.author)
+            found = self._history.find(
+                next((m.id for m in theirs if part in _letters(m.text)), None)
+            )
+        return found.seq if found else None
+
     def _is_last_question(self, quoted: Message) -> bool:
         """By its letters alone, as a platform gives the agent's words back without their markup."""
         last = next((m.text for m in evidence_before(self._history) if m.author == "agent"), "")
-        part, whole = ("".join(filter(str.isalnum, text)) for text in (quoted.text, last))
+        part, whole = _letters(quoted.text), _letters(last)
         return quoted.author == "agent" and has_question(quoted.text) and part in whole
 
     def revise(self, entry: Entry, edit: Message, withdrawn: list[Kept], now: float) -> None:

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from instar_proto.history import History
 from instar_proto.message import Message
 from instar_proto.questions.extraction import Turn
-from instar_proto.times import DAY
+from instar_proto.times import DAY, WEEKDAYS
 from instar_proto.topics._backlog import excerpt
 
 _TURNS = 6
 _EARLIER_CHARACTERS = 400
 _LOOKS_BACK = 80
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 def evidence_before(history: History, seq: int | None = None) -> Iterator[Message]:
@@ -50,7 +49,7 @@ def _date(at: float | None) -> str | None:
 @lru_cache(32)
 def _date_of_day(number: float) -> str:
     day = datetime.fromtimestamp(number * DAY, UTC).date()
-    return f"{day} {_WEEKDAYS[day.weekday()]}"
+    return f"{day} {WEEKDAYS[day.weekday()]}"
 
 
 def shortened(text: str, most: int) -> str:

@@ -41,6 +41,7 @@ from instar_proto.topics._behind import (
 )
 from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._briefing import Briefing
+from instar_proto.topics._context import Occasion, context_for
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._gap import Unread, unread_for
@@ -379,7 +380,7 @@ def check(
     draft: str,
     wait: float,
     *,
-    answers: str | None = None,
+    occasion: Occasion | None = None,
     scopes: Sequence[str | int] | None = None,
     may_ask: bool = True,
     most: int = MAX_OFFERED,
@@ -396,7 +397,7 @@ def check(
     try:
         is_current = yield from _wait(topic, wait, _is_stalled)
         unread = yield from with_unread(topic, named)
-        verdict = yield from _check(topic, draft, answers, named, may_ask, most)
+        verdict = yield from _check(topic, draft, occasion or Occasion(), named, may_ask, most)
     except StoreError:
         return unchecked("the store could not be used")
     verdict = short_of(verdict, NOT_READ) if unread else verdict
@@ -404,7 +405,7 @@ def check(
 
 
 def _check(
-    topic: str, draft: str, answers: str | None, scopes: Sequence[str], may_ask: bool, most: int
+    topic: str, draft: str, occasion: Occasion, scopes: Sequence[str], may_ask: bool, most: int
 ) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
     unread: list[Unread] = []
@@ -424,7 +425,7 @@ def _check(
 
     def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None]:
         assert question is not None
-        message = answers or machine.state.head.answering
+        message = occasion.message_id or machine.state.head.answering
         return arc_verdict(machine.beliefs, question, answer, now, answers=message), message
 
     question, wait = yield from read(None)
@@ -437,6 +438,7 @@ def _check(
         return unchecked(NO_ITEMS) if is_whole else unchecked("a scope could not be read")
     if lent and any(each.message.rank is not None for each in unread):
         question = yield from with_ranks(question, writable(topic, tuple(scopes)), unread)
+    question = replace(question, context=(yield from context_for(topic, draft, occasion)))
     answer = yield from flow.ask(question)
     verdict, message = yield from flow.read(Topic, topic, judge, queued=True)
     if beyond := (yield from verdicts(topic, lent, question, answer, message)):

@@ -30,6 +30,7 @@ class ActionToCheck(Struct, frozen=True, rename="camel"):
     message_id: Id | int | None = None
     evidence: tuple[Any, ...] = ()
     scopes: Scopes | None = None
+    description: str = ""
 
 
 class OfTopic(Struct, frozen=True, rename="camel"):

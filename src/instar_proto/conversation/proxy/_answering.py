@@ -169,7 +169,9 @@ def _stopped_calls(
         try:
             if number >= _MAX_CALLS:
                 raise UsageError(f"a reply may make {_MAX_CALLS} calls")
-            action = Action(call.name, arguments)
+            action = Action(
+                call.name, arguments, description=heard.request.descriptions.get(call.name, "")
+            )
             return (yield from check_action(assembly, config, heard.turn, action))
         except UsageError as error:
             words = f"It cannot be checked: {error}."

@@ -46,6 +46,8 @@ class Request(Struct, frozen=True):
     author: Author = "user"
     streams: bool = False
     offers_tools: bool = False
+    descriptions: dict[str, str] = {}
+    """Of the tools that it offers, by name."""
 
     @property
     def last(self) -> int:

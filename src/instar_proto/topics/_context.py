@@ -1,0 +1,109 @@
+"""Reading the record for a judge. Both checks, of drafts and of tool calls, come through here."""
+
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.history import Called, Entry, History
+from instar_proto.history._rows import decoded
+from instar_proto.message import Message, as_quoted
+from instar_proto.questions.context import EARLIER, MAX_TURNS, Context, Result, fitted
+from instar_proto.times import HOUR, spelled
+from instar_proto.topics._turns import evidence_before
+from instar_proto.topics.machine import Topic
+
+MAX_CALLS = 500
+_CALLS_CHARACTERS = 1_000_000
+_LOOKS_BACK = 12
+
+
+class Occasion(Struct, frozen=True):
+    """What a draft or a call is for, as far as the caller knows it beside the record."""
+
+    message_id: str | None = None
+    message: str | None = None
+    sender: str | None = None
+    replies_to: Message | None = None
+    results: tuple[Result, ...] = ()
+    tool: str = ""
+    """The description of the one that is called."""
+    for_stranger: bool = False
+    """Then a judge sees only that turn, as its feedback goes to a stranger's agent."""
+
+
+def in_hand(history: History, occasion: Occasion) -> Entry | None:
+    """The message that is answered. With no id: the one with its text, or the users' latest."""
+    found = occasion.message_id
+    if found is None and occasion.for_stranger:
+        latest = islice(history.before(), _LOOKS_BACK)
+        theirs = (
+            e for e in latest if e.verdict.is_stranger and occasion.sender in (None, e.sender)
+        )
+        found = next((entry.id for entry in theirs), None)
+    elif found is None:
+        users = (t for t in islice(evidence_before(history), _LOOKS_BACK) if t.author == "user")
+        found = next((turn.id for turn in users if occasion.message in (None, turn.text)), None)
+    entry = history.find(found)
+    return entry if entry and entry.text and not entry.is_refused else None
+
+
+def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:
+    """If the store is down, it holds only what the caller gave, and says so."""
+
+    def view(machine: Topic, now: float) -> Context:
+        history, is_on = machine.history, machine.settings.enabled
+        entry = in_hand(history, occasion) if is_on else None
+        turns: list[Message] = []
+        quoted = as_quoted(occasion.replies_to)
+        if is_on and not occasion.for_stranger:
+            turns += islice(evidence_before(history, entry.seq if entry else None), MAX_TURNS + 1)
+            earlier = history.get(entry.replies_to) if entry and entry.replies_to else None
+            if not quoted and earlier and earlier.text and not earlier.is_refused:
+                quoted = earlier.message
+        results, is_all = _results(history, entry, occasion, now)
+        message = entry.text if entry and occasion.message is None else occasion.message
+        made = fitted(draft, message or "", turns[::-1], [*results, *occasion.results], quoted)
+        return made if is_all else replace(made, left_out=(*made.left_out, "Older tool results."))
+
+    context = None
+    with suppress(StoreError):
+        context = yield from flow.read(Topic, topic, view, queued=True)
+    if context is None:
+        given = fitted(draft, occasion.message or "", (), occasion.results)
+        context = replace(given, left_out=("The conversation, which could not be read.",))
+    return replace(context, tool=occasion.tool, now=(yield from flow.now()))
+
+
+def _results(
+    history: History, entry: Entry | None, occasion: Occasion, now: float
+) -> tuple[list[Result], bool]:
+    """Oldest first, and whether that is all of them. A lookup that was repeated counts once."""
+    message_id = entry.id if entry else occasion.message_id
+    sender = occasion.sender or (entry.sender if entry else None)
+    since = entry.seq if entry else history.cursors.last
+    found: dict[object, Result] = {}
+    room = _CALLS_CHARACTERS
+    for count, row in enumerate(history.calls(now)):
+        if count == MAX_CALLS or (room := room - len(row.arguments) - len(row.result)) < 0:
+            return list(found.values())[::-1], occasion.for_stranger
+        is_own = row.message_id == message_id if row.message_id else row.after >= since
+        if not occasion.for_stranger or (is_own and row.sender == sender):
+            same = row.call_id or row.report or (row.tool, row.arguments, row.result)
+            found.setdefault(same, _worded(row, is_own, now))
+    return list(found.values())[::-1], True
+
+
+def _worded(row: Called, is_own: bool, now: float) -> Result:
+    result = decoded(row.result)
+    # Text that holds JSON would be escaped twice.
+    end = f"returned {result if isinstance(result, str) and result else row.result}"
+    end = "ended with an error" if row.has_failed else end
+    when = f", on {spelled(row.kept_at)}," if now - row.kept_at > HOUR else ""
+    text = f"The call to the tool {row.tool} with {row.arguments}{when} {end}"
+    matters = is_own or row.call_id is not None
+    return Result(text if is_own else EARLIER + text, matters, row.tool, row.arguments)
