@@ -198,6 +198,7 @@ async def forget_the_address(instar):
     ("forget", "words"),
     [
         (forget_the_address, OLD_ADDRESS),
+        (lambda instar: instar.deleted("new", "reply-to-9"), ("check your refund",)),
         (lambda instar: instar.forget_person(ANNA), (*OLD_ADDRESS, "Vestergaard", ANNA)),
     ],
 )
@@ -222,7 +223,7 @@ async def test_whichever_write_fails_calling_again_finishes_it(model, tmp_path, 
             finally:
                 store.writes_left = None
                 assert where(store, *words) == [], writes
-    assert 5 < writes < 199
+    assert 2 < writes < 199
 
 
 async def staff_write(kit, scopes):
@@ -300,6 +301,24 @@ async def test_a_deleted_message_takes_its_promise_and_its_copies(model, tmp_pat
         left = {promise.text for promise in await instar.beacon.commitments()}
         assert left == {"I'll send the Otter one.", "Report back"}
         assert "Otter" in repr(await instar.hub.audit())
+
+
+async def test_the_agents_nod_does_not_keep_a_deleted_messages_item(model):
+    async with Harness.open(model=model, config={"topics": {"read_agent_messages": True}}) as kit:
+        instar = kit.instar
+        await instar.receive("t", "I have type 1 diabetes", message_id="a")
+        await kit.idle()
+        text = "Shall I choose a menu with no sugar?"
+        model.on(
+            "topic-extraction",
+            lambda data: {"signals": [{"signal": "reref", "refId": data["knownItems"][0]["id"]}]},
+        )
+        await instar.receive("t", text, author="agent")
+        await kit.advance(hours=1)
+        await kit.idle()
+        assert where(kit.store, "agent-reref")
+        await instar.deleted("t", "a")
+        assert where(kit.store, "diabetes") == []
 
 
 async def test_a_promise_that_is_being_read_when_its_message_goes_is_not_made(model):

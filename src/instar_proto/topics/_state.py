@@ -18,7 +18,7 @@ from instar_proto.topics._answering import Leases
 from instar_proto.topics._backlog import Backlog, Progress
 from instar_proto.topics._confirmations import Confirmations, Questions
 from instar_proto.topics._disputes import RankedBeliefs
-from instar_proto.topics._evidence import Kept, Ref
+from instar_proto.topics._evidence import STATES, Kept, Ref
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
@@ -166,6 +166,13 @@ class TopicState:
             if all(each.evidence.kind == "override" for each in left):
                 self.remove_ref(kept.evidence.ref_id, now)
         return withdrawn
+
+    def drop_unbacked(self, withdrawn: list[Kept], now: float) -> None:
+        """Remove the refs that a deleted message stated, and that only the agent has repeated."""
+        for event in (kept.evidence for kept in withdrawn if kept.by_user):
+            is_stated = event.kind in STATES and event.ref_id in self.beliefs.refs
+            if is_stated and not any(k.by_user for k in self.beliefs.evidence(event.ref_id)):
+                self.remove_ref(event.ref_id, now)
 
     def remove_ref(self, ref_id: str, now: float) -> None:
         self.confirmations.drop(ref_id, self.head.turn, now)

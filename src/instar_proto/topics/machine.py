@@ -341,7 +341,7 @@ class Topic(Recorded):
             case events.Edited(message):
                 self._edited(message, now)
             case events.Deleted(message_id):
-                self._withdraw(message_id, now)
+                state.drop_unbacked(self._withdraw(message_id, now), now)
                 entry = self.history.find(message_id) or self._unseen(message_id)
                 if entry.text:
                     state.summary.clear()
