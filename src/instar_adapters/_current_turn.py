@@ -20,6 +20,8 @@ class OpenTurn(Struct):
     is_open: bool = True
     run_plain: Callable[[Callable[[], Any]], Awaitable[Any]] = anyio.to_thread.run_sync
     """Runs a tool that is not async."""
+    depth: int = 0
+    """How many calls whose tests read earlier calls it is inside."""
 
 
 CURRENT_TURN: ContextVar[OpenTurn | None] = ContextVar("instar turn", default=None)

@@ -22,8 +22,10 @@ from instar_proto import __version__, org
 from instar_proto.beacon import Commitment, due_time
 from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.message import check_id, check_scopes, check_text, check_topic
+from instar_proto.org._candidate import with_context
 from instar_proto.times import iso
 from instar_proto.topics._arccheck import is_complete
+from instar_proto.topics._context import Occasion, context_for
 from instar_proto.topics._messages import MessageView
 from instar_proto.topics._turns import shortened
 
@@ -136,7 +138,8 @@ class _Tools:
         gate = org.GateDecision(send=True, outcome="pass")
         if instar.config.org.enabled:
             # A real review may queue the draft, and release it to the topic later.
-            candidate = org.Candidate(draft, name, audience, name)
+            context = await instar.driver.run(context_for(name, draft, Occasion()))
+            candidate = with_context(org.Candidate(draft, name, audience, name), context)
             gate = await instar.driver.run(org.flows.preview(instar.config.org, candidate))
         clashes, is_checked = [], gate.outcome not in ("pass-failopen", "block-failclosed")
         if instar.config.topics.enabled:

@@ -100,25 +100,29 @@ class Toolbox:
         action = Action(tool.name, arguments, tool.action, only_reads=not tool.once)
         action = checked_action(replace(action, description=tool.description, review=tool.review))
         values = {name: tool.restored(name, plain) for name, plain in action.arguments.items()}
+        inner = replace(turn, depth=turn.depth + 1) if tool.reads_calls else turn
 
         async def guard(task: Guard) -> ToolCall:
-            with carrying(turn):
+            with carrying(inner):
                 is_allowed = await _holds(tool.only_if, values, task.earlier)
                 needs_approval = is_allowed and await _holds(tool.approval, values, task.earlier)
             return ToolCall(action, tool.once, tool.key, is_allowed, needs_approval)
 
         async def invoke(_: Invoke) -> Any:
-            with carrying(turn):
+            with carrying(inner):
                 return await tool.call(args, kwargs, turn)
 
         given = (self._driver.assembly, self._config, turn.context)
         if tool.reads_calls:
-            work = call_guarded(*given, tool.name)
+            work = call_guarded(*given, turn.depth)
         else:
             work = conversation.call_tool(*given, await guard(Guard([])))
         # Tasks that the driver starts meanwhile, such as a notice's handler, are not in the turn.
         with carrying(None), observed("tool", turn.context.topic) as noted:
-            result = await self._driver.run(work, {Invoke: invoke, Guard: guard})
+            try:
+                result = await self._driver.run(work, {Invoke: invoke, Guard: guard})
+            finally:
+                inner.is_open &= inner is turn  # A copy must not outlive the turn.
             noted |= {"tool": tool.name, "outcome": result.outcome}
         if result.outcome != "done":
             words = NotRun(result.value)

@@ -216,6 +216,16 @@ async def test_a_tool_outside_reply(run, instar):
     assert refunds == ["A-17"]
 
 
+@fragment("tools.md", "is_refundable")
+async def test_a_guard_that_reads_earlier_calls(run, instar):
+    find = instar.tool(lambda order: {"refundable": order == "A"}, name="find_order", once=False)
+    refund = (await run(instar=instar)).refund_order
+    with instar.tools.turn("t", sender="u"):
+        assert (await refund("A")).outcome == "out-of-limits"
+        await find("A"), await find("B")
+        assert ((await refund("B")).outcome, await refund("A")) == ("out-of-limits", "Refunded A.")
+
+
 @fragment("track.md", "read_export")
 async def test_reading_an_export(run, instar):
     def chat(title, text):

@@ -226,3 +226,25 @@ async def test_guards_may_take_the_earlier_calls(model):
                     group.start_soon(try_refund, booking)
             assert await tip() == "ok"
         assert sorted(getattr(each, "outcome", each) for each in got) == ["held", "paid"]
+
+
+async def test_a_guarded_tool_may_call_itself(model):
+    async with Harness.open(model=model) as h:
+
+        @h.instar.tool(only_if=lambda call, earlier: True)
+        async def count(number: int) -> int:
+            return number and 1 + await count(number - 1)
+
+        with anyio.fail_after(20), h.instar.tools.turn("t", sender="u"):
+            assert await count(2) == 2
+
+
+async def test_a_lookup_costs_no_commit_and_an_acting_call_is_on_disk(model, tmp_path):
+    async with Harness.open(tmp_path / "a.db", model=model) as h:
+        find, cancel = tools(h.instar)
+        with h.instar.tools.turn("t", sender="u"):
+            await find("QX41")
+            assert not h.store.version("topic/t")
+            await cancel("QX41")
+            async with Harness.open(tmp_path / "a.db", model=model) as other:
+                assert [row["tool"] for row in await rows(other)] == ["find", "cancel"]

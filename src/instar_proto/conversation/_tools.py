@@ -143,11 +143,12 @@ def call_tool(
 
 
 def call_guarded(
-    assembly: Assembly, config: "Config", turn: TurnContext, tool: str
+    assembly: Assembly, config: "Config", turn: TurnContext, depth: int
 ) -> Flow[CallResult]:
     """`call_tool`, for the call that `Guard` gives.
 
-    A topic's calls to the tool take turns, or two at once would both pass a test of "only one".
+    A topic's guarded calls take turns, or two at once would both pass a test of "only one". One
+    that is made inside `depth` others does not wait for those.
     """
 
     def guarded() -> Flow[CallResult]:
@@ -158,7 +159,7 @@ def call_guarded(
         call = yield from flow.perform(Guard(earlier))
         return (yield from call_tool(assembly, config, turn, call))
 
-    return flow.in_turn(f"guard {turn.topic} {tool}", guarded())
+    return flow.in_turn(f"guard {turn.topic} {depth}", guarded())
 
 
 _UNRECORDED = CallResult(

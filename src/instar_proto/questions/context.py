@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -33,6 +34,7 @@ _MAX_IDENTIFIERS = 64
 _LONGEST_SECRET = 1000
 _CUT = " [cut] "
 _WORD = re.compile(r"\w(?:[\w@.-]{1,78}\w|\w)", re.ASCII)
+_PART = re.compile(r"[a-z0-9]+")
 _TELLS_APART = re.compile(r"[\d_@]|^[A-Z]{5,}$").search
 _ARGUMENT = re.compile(r'[:\[,]"([^"\\]{2,80})"(?!:)')
 
@@ -170,20 +172,14 @@ def _sharing(
     """By place, how much each shares. A rare identifier counts most, and twice as an argument."""
     arguments = [each.arguments.lower() for each in results]
     texts = arguments if in_arguments else [each.text.lower() for each in results]
+    parts_of = cache(lambda text: frozenset(_PART.findall(text)))
+
+    def names(text: str, name: str) -> bool:
+        return name in text and parts_of(name) <= parts_of(text)  # A-17 is not in A-170.
+
     scores: Counter[int] = Counter()
     for name in identifiers:
-        places = [place for place, text in enumerate(texts) if _names(text, name)]
+        places = [place for place, text in enumerate(texts) if names(text, name)]
         for place in places:
-            scores[place] += (1 + _names(arguments[place], name)) * 1_000_000 // len(places)
+            scores[place] += (1 + names(arguments[place], name)) * 1_000_000 // len(places)
     return scores
-
-
-def _names(text: str, name: str) -> bool:
-    """Whether a text has the name, and not just a longer one."""
-    start = text.find(name)
-    while start >= 0:
-        around = text[max(0, start - 1) : start] + text[start + len(name) : start + len(name) + 1]
-        if not any(each.isascii() and each.isalnum() for each in around):
-            return True
-        start = text.find(name, start + 1)
-    return False
