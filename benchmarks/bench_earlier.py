@@ -24,6 +24,7 @@ from instar_proto.topics import TopicSettings
 BUDGET = TopicSettings().briefing_chars
 DAY, RUN = 86_400, 25
 TARGETS = {"locomo": 75, "beam": 65}
+LENT = {"alone": (), "with neighbours": (0.55, 0.3, 0.15)}
 
 
 def words(text):
@@ -45,8 +46,11 @@ def share_quoted(chat, briefings):
             yield 100 * mean(is_quoted(text, shown) for text in evidence)
 
 
-def plain_search(chat):
-    """BM25 over the users' passages, with dates and speakers, and the whole budget to itself."""
+def plain_search(chat, lent):
+    """BM25 over the users' passages, with dates and speakers, and the whole budget to itself.
+
+    Each lends the shares `lent` of its score to the passages one, two and more places away.
+    """
     lines = [
         f"  - 2026-01-01 {message['sender'] or 'user'}: {message['text'][start:end]}"
         for message in chat["messages"]
@@ -59,6 +63,12 @@ def plain_search(chat):
         asked = set(terms_of(question["text"]))
         weights = {t: log(1 + (len(lines) - having[t] + 0.5) / (having[t] + 0.5)) for t in asked}
         scores = [sum(map(weights.get, asked & t)) / (0.6 + 0.4 * len(t) / usual) for t in terms]
+        own = dict(enumerate(scores))
+        for n in own:
+            scores[n] += sum(
+                share * (own.get(n - away, 0) + own.get(n + away, 0))
+                for away, share in enumerate(lent, 1)
+            )
         kept, room = [], BUDGET
         for score, line in sorted(zip(scores, lines, strict=True), reverse=True):
             if score and len(line) < room:
@@ -81,6 +91,8 @@ async def briefings_of(chat, **options):
         await kit.instar.topics.backfill("chat", said)
         await kit.idle()
         briefings = [await kit.instar.briefing("chat", each["text"]) for each in chat["questions"]]
+        # Words stand in for a broken embedder, and their figure must not pass for its.
+        assert [c.detail for c in await kit.instar.checks() if c.status == "error"] == []
     assert all(len(briefing) <= BUDGET for briefing in briefings)
     return briefings
 
@@ -91,6 +103,7 @@ def anyio_backend():
 
 
 @pytest.mark.anyio
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("embed", [None, "local"])
 @pytest.mark.parametrize("name", TARGETS)
 async def test_evidence_that_is_quoted(name, embed, target):
@@ -98,11 +111,12 @@ async def test_evidence_that_is_quoted(name, embed, target):
         pytest.skip("set INSTAR_PUBLIC_DATA to the folder of public data")
     if embed and not find_spec("onnxruntime"):
         pytest.skip("the local extra is not installed")
-    ours, plain = [], []
+    ours, plain = [], {} if embed else {way: [] for way in LENT}
     for chat in chats_in(folder, name):
         ours += share_quoted(chat, await briefings_of(chat, embed=embed))
-        plain += [] if embed else share_quoted(chat, plain_search(chat))
+        for way, shares in plain.items():
+            shares += share_quoted(chat, plain_search(chat, LENT[way]))
     label = f"{name}: evidence quoted, {'with MiniLM' if embed else 'by words'}"
     target(label, mean(ours), at_least=TARGETS[name], scale="%")
-    if plain:
-        target(f"{name}: evidence quoted by plain search", mean(plain), scale="%")
+    for way, shares in plain.items():
+        target(f"{name}: plain search, {way}", mean(shares), scale="%")

@@ -12,7 +12,7 @@ from collections import Counter
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
-from time import process_time
+from time import process_time, time
 
 import anyio
 import pytest
@@ -95,6 +95,7 @@ async def briefed_after(sessions, days, before_each=lambda session: None, **opti
             await kit.advance(days=days)
             before_each(session)
             await kit.instar.topics.backfill("t", as_messages(session["messages"], f"{number}."))
+        await kit.advance(hours=1)  # So that the last session's passages compete for room too.
         request = "Please write a Python class with a method that merges two sorted lists."
         return [await kit.instar.briefing("t", about) for about in (None, request)]
 
@@ -175,8 +176,9 @@ def test_memorycode_offline(dialogues, target, half, first):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.parametrize("how", ["recorded", "beside a chat", "only said"])
 @pytest.mark.parametrize(("embed", "goal"), [(None, 50), ("local", 85)])
-def test_prefeval(public, target, embed, goal):
+def test_prefeval(public, dialogues, target, embed, goal, how):
     if embed and not find_spec("onnxruntime"):
         pytest.skip('pip install -e ".[local]"')
     rows = [json.loads(line) for line in (public / "prefeval.jsonl").read_bytes().splitlines()]
@@ -184,19 +186,28 @@ def test_prefeval(public, target, embed, goal):
     async def hits():
         config = {"topics": {"embed_wait": 300}}  # So that a busy machine changes nothing.
         async with Instar.open(":memory:", embed=embed, config=config) as instar:
-            for row in rows:
+            said = [row["preference"] for row in rows if how == "only said"]
+            if how == "beside a chat":
+                said = [t for s in max(dialogues, key=len) for t in said_by_user(s["messages"])]
+            past = [Message(str(n), "user", t, at=time() - 86_400) for n, t in enumerate(said)]
+            await instar.topics.backfill("t", past)
+            for row in rows if how != "only said" else ():
                 await instar.topics.record("t", row["preference"], kind="rule")
             briefings = [await instar.briefing("t", row["question"]) for row in rows]
             # Words stand in for a broken embedder, and their figure must not pass for its.
             assert [c.detail for c in await instar.checks() if c.status == "error"] == []
         pairs = zip(rows, briefings, strict=True)
-        return sum(" ".join(row["preference"].split())[:400] in text for row, text in pairs)
+        return sum(is_in(" ".join(row["preference"].split())[:400], text) for row, text in pairs)
 
-    title = f"PrefEval, {len(rows)} in a topic: the needed one is briefed"
+    def is_in(preference, briefing):
+        sentences = re.split(r"(?<=[.!?]) ", preference)
+        return all(sentence in briefing.replace('\\"', '"') for sentence in sentences)
+
+    title = f"PrefEval, {len(rows)} {how}: the needed one is briefed"
     target(
         f"{title}, {embed or 'words'}", 100 * anyio.run(hits) / len(rows), at_least=goal, scale="%"
     )
-    if not embed:
+    if not embed and how == "recorded":
         naive = newest_that_fit([row["preference"] for row in rows])
         target(f"{title}, naive", 100 * len(naive) / len(rows), scale="%")
 

@@ -43,9 +43,9 @@ def new_id():
     return f"{DICE.getrandbits(128):032x}"
 
 
-def snapshot(messages=0, items=0):
+def snapshot(messages=0, items=0, age=0):
     """A topic whose messages have all been read."""
-    topic, now = Topic("t", new_id), time.time()
+    topic, now = Topic("t", new_id), time.time() - age
     texts = [prose(60) for _ in range(min(messages, 20_000))]
     for seq in range(1, messages + 1):
         text, author = DICE.choice(texts), ("agent", "user")[seq % 2]
@@ -135,6 +135,23 @@ def test_a_long_topic(tmp_path, target):
     for case in ("a cold turn", "a warm turn", "the last 20 messages"):
         times.report(target, case, "100_000", "100", at_most=1.5)
     times.report(target, "a search", "100_000", "10_000", at_most=3)
+
+
+def test_a_briefing_that_quotes(tmp_path, target):
+    sizes, path, times = {"10_000": 10_000, "100_000": 100_000}, tmp_path / "a.db", Times()
+    fill(SQLiteStore(path), {name: snapshot(size, age=86_400) for name, size in sizes.items()})
+
+    async def measure():
+        async with Instar.open(path) as instar:
+            for about in [prose(60) for _ in range(100)]:
+                for name in sizes:
+                    text = await times.take("a briefing", name, instar.briefing(name, about))
+                    assert "EARLIER MESSAGES" in text
+                    await times.take("a briefing about nothing", name, instar.briefing(name))
+
+    anyio.run(measure)
+    for case in ("a briefing", "a briefing about nothing"):
+        times.report(target, case, "100_000", "10_000", at_most=3)
 
 
 @pytest.mark.parametrize("kind", ["SQLite", "PostgreSQL"])

@@ -1,48 +1,52 @@
-"""A decision outlasts a long chat and is reversed, and a draft that forgets this is caught.
+"""A decision, a correction and an old answer outlast a long chat, with no model and no key.
 
-The agent and the model's readings are canned. The briefing and the redraft loop are the library's.
+The chat is made up, and its months pass on a virtual clock. The briefing is what the default gives.
+Only the check of a draft needs a model, so a stand-in that compares cities does that.
 """
 
-import json
-
 import anyio
-from stand_in_model import judge, write
 
-from instar_adapters import Instar
+from instar_adapters.testing import Harness, ScriptedModel
 
 
-async def model(prompt):
-    return json.dumps(judge(prompt.name, prompt.user))
+def compare_cities(question):
+    cities = [city for city in ("Dublin", "Oslo") if city not in question["draft"]]
+    others = [item for item in question["items"] if any(city in item["text"] for city in cities)]
+    return {"contradicts": [item["id"] for item in others], "actsOn": []}
 
 
 async def main():
-    async with Instar.open(":memory:", model=model) as instar:
+    async with Harness.open() as kit:
 
-        async def agent(context, text):
-            drafts.append(write(context, text))
-            return drafts[-1]
+        async def say(author, text):
+            print(f"{author}: {text}")
+            return await kit.instar.receive("launch", text, author=author)
 
-        async def show_briefing():
-            for line in (await instar.briefing("launch")).splitlines()[1:-1]:
-                print(f"  briefing | {line}")
+        async def other_things(tickets):
+            print(f"  ...{len(tickets)} turns about other things, over a month...")
+            for number in tickets:
+                await kit.advance(hours=7)
+                await kit.instar.receive("launch", f"Any news on ticket {number}?")
+                await kit.instar.receive("launch", f"Ticket {number} is open.", author="agent")
+            await kit.advance(days=1)
 
-        drafts = []
-        print("user: We host everything in Dublin.")
-        await instar.reply("launch", "We host everything in Dublin.", agent)
-        print("  ...200 turns about other things...")
-        for number in range(200):
-            await instar.reply("launch", f"Any news on ticket {number}?", agent)
-        await show_briefing()
+        await say("user", "We host everything in Dublin.")
+        await say("user", "How should we do backups?")
+        await say("agent", "I recommend nightly snapshots, kept for 35 days.")
+        await other_things(range(100))
+        await say("user", "Actually, we host everything in Oslo.")
+        await other_things(range(100, 200))
+        inbound = await say("user", "What did you recommend for backups?")
+        for line in inbound.briefing.splitlines()[1:-1]:
+            print(f"  | {line}")
 
-        for text in ["Change of plan: we host everything in Oslo.", "Where will the database go?"]:
-            print(f"user: {text}")
-            drafts.clear()
-            turn = await instar.reply("launch", text, agent)
-            if "Oslo" in text:
-                await show_briefing()
-        for draft in drafts[:-1]:
-            print(f"  draft, sent back: {draft}")
-        print(f"agent: {turn.text}")
+        print("Two drafts, checked by a stand-in for your model:")
+        model = ScriptedModel()
+        model.on("arccheck", compare_cities)
+        await kit.restart(model=model)
+        for draft in ("I will put it in Dublin.", "I will put it in Oslo."):
+            review = await kit.instar.review("launch", draft)
+            print(f"  {'sent back' if review.redraft else 'passes'}: {draft}")
 
 
 anyio.run(main)

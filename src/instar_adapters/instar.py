@@ -215,7 +215,8 @@ class Instar(ForgettingCalls):
 
         Args:
             topic: The conversation.
-            about: The message in hand. If not every item fits, those that bear on it come first.
+            about: The message in hand. Earlier messages that bear on it are quoted, and if not
+                every item fits, those that bear on it come first.
             budget: The most characters for the topic's part, in place of `briefing_chars`.
             scopes: Topics that outlive this one. Their items share the budget.
             channel: Decides which rules are in scope. With none, it counts as external.

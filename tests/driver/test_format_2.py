@@ -3,8 +3,9 @@
 import pytest
 
 from instar_adapters.integrations._shared import withheld
-from instar_proto import tunnel
+from instar_proto import flow, tunnel
 from instar_proto.runtime import LogQuery, decode_rows
+from instar_proto.topics import Topic
 from instar_proto.topics._finding import having
 from tests.chat.test_chats import Pager
 from tests.driver import every_area
@@ -143,3 +144,11 @@ async def test_the_scene_still_fills_every_area(tmp_path, monkeypatch):
     for name, value in every_area.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     await every_area.fill(tmp_path / "new.db")
+
+
+async def test_a_person_s_old_conversation_is_searched_from_their_new_one(kit):
+    instar, ben = kit.instar, {"sender": "ben", "scopes": ["customer:ben"]}
+    await instar.receive("another", "Hello", **ben)
+    tag, _ = await instar.topics.read("another", lambda topic, _: topic.state.head.related)
+    found = await instar.driver.run(flow.tagged(Topic, tag, 10))
+    assert {name for _, name in found} == {"ticket", "another"}

@@ -176,6 +176,21 @@ def test_a_long_briefing_keeps_the_top_of_every_section(hook, tmp_path):
     assert context.splitlines()[-1].startswith("=== END")
 
 
+def test_earlier_messages_give_way_before_any_rule(hook, tmp_path):
+    async def talk():
+        async with Instar.open("instar.db") as instar:
+            for n in range(60):
+                text = f"Is kiln {n} {'very ' * 25}hot?"
+                await instar.receive("s-1", text, author="agent", at=1_700_000_000 + n)
+
+    (tmp_path / "instar.toml").write_text("[topics]\nbriefing_chars = 20000")
+    anyio.run(talk)
+    record("s-1", [f"Rule {n}: {'never ' * 30}" for n in range(35)], kind="rule", settled=True)
+    context = hook(PROMPT | {"prompt": "What did you say about the kiln?"})
+    assert context.count("[rule]") == 35 and "not shown" not in context
+    assert "kiln 59 " in context and "kiln 0 " not in context
+
+
 @pytest.mark.parametrize("event", [b"", b"{", b"[]", b"\xff", {}, START | {"session_id": "a b"}])
 def test_bad_input_prints_nothing(hook, event):
     assert hook(event) is None

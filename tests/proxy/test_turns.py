@@ -62,6 +62,14 @@ async def test_the_briefing_goes_last_and_all_else_passes_unchanged(proxied, str
     assert own == parts and DUBLIN in note["text"]
 
 
+async def test_an_earlier_message_that_the_client_no_longer_sends_is_quoted(proxied):
+    async with proxied() as p:
+        await p.instar.receive("t", "I recommend celadon.", author="agent", at=1_700_000_000)
+        await p.instar.topics.caught_up("t")
+        await p.chat().say("What did you recommend?")
+    assert "EARLIER MESSAGES" in (sent := str(p.upstream.requests[-1])) and "celadon" in sent
+
+
 async def test_each_step_is_briefed_the_rules_of_the_proxys_channel(proxied, gate, tmp_path):
     rules = "## Constraints\n- [only: larch] Go down to 40% off\n- [only: kettle] Offer tea\n"
     (tmp_path / "rules.md").write_text(rules)
