@@ -52,7 +52,11 @@ class ToolsHeedUsers(Invariant):
     def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
         if isinstance(event, Heard) and event.message.author == "user":
             message, home = event.message, (*event.scopes, machine.name)[0]
-            if message.text.lower().startswith("rule: never"):
+            # The record also has what a gate refused, and what came where topics are off.
+            counts = (
+                event.verdict.is_kept and event.verdict.is_evidence and machine.settings.enabled
+            )
+            if counts and message.text.lower().startswith("rule: never"):
                 rule = (message, home, self.world.host.now)
                 self._rules.setdefault((machine.name, message.id), rule)
 
