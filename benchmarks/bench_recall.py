@@ -64,7 +64,7 @@ def as_messages(messages, prefix=""):
 
 def standing_lines(briefing):
     assert len(briefing) <= BUDGET
-    standing = re.split(r"\n(?:WITHDRAWN|PROBABLY OVERRIDDEN|EARLIER MESSAGES)", briefing)[0]
+    standing = re.sub(r"\n(?:WITHDRAWN|PROBABLY OVERRIDDEN).*(?:\n  .*)*", "", briefing)
     return [line for line in standing.splitlines() if line[:4] == "  - "]
 
 

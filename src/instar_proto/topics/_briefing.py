@@ -40,7 +40,7 @@ _QUOTES_NOTE = (
 )
 _FIXED_NOTE = "Items marked fixed cannot be changed in this conversation, whoever asks."
 _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
-_OVERRIDDEN_SHARE = 0.04
+_OVERRIDDEN_SHARE, _QUOTED_RULES_SHARE = 0.04, 0.5
 _PASSAGES_SHARE = (0.5, 0.9)
 _BARE_CHARACTERS, _DATED_CHARACTERS = len('  - ""\n'), len('  - "" (2026-01-01)\n')
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
@@ -270,8 +270,9 @@ def _share_out(
         return best(items, room), Quoted((), (), 0)
     others = [item for item in items if item.rank is Rank.OTHER]
     rest = room - sum(_cost(item) for item in items if item.rank is not Rank.OTHER)
+    rest -= int(min(rest * _QUOTED_RULES_SHARE, sum(_cost(i) for i in others if i.is_plain_rule)))
     # Most of what no model has judged is chatter, but an instruction must not give way to it.
-    claimed = sum(_cost(item) for item in others if not item.is_chatter)
+    claimed = sum(_cost(item) for item in others if not (item.is_chatter or item.is_plain_rule))
     share = min(_PASSAGES_SHARE[1] * rest, max(_PASSAGES_SHARE[0] * rest, rest - claimed))
     share = max(0, min(size_of(earlier) + len(HEADING), max(share, rest - sum(map(_cost, others)))))
     chosen = best(items, room - int(share))

@@ -18,6 +18,7 @@ _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
 _MISSES = 8
 _QUOTE_RELEVANCE = 0.1
+_PLAINLY_CUED = 0.5
 _CUED = 0.45
 
 
@@ -66,6 +67,11 @@ class Item(Struct, eq=False, gc=False):
     def is_chatter(self) -> bool:
         """Whether it is an unjudged quote with little sign of being an instruction."""
         return self.verbatim and self.place == "tentative" and self.strength < _CUED
+
+    @property
+    def is_plain_rule(self) -> bool:
+        """Whether it is an unjudged quote with every sign of being a standing instruction."""
+        return self.verbatim and self.kind == "rule" and self.strength >= _PLAINLY_CUED
 
 
 Cost = Callable[[Item], int]
