@@ -222,7 +222,7 @@ async def test_sympathy_is_not_quoted_and_a_quote_has_no_kind(kit):
 
 async def test_earlier_messages_do_not_bring_an_overridden_value_back(kit):
     await say(kit, "The Lisbon launch is on Monday.")
-    await kit.instar.sent("t", "Noted, the Lisbon launch is on Monday.")
+    await say(kit, "Noted, the Lisbon launch is on Monday.", author="agent")
     await say(kit, "Actually, the Lisbon launch is on Tuesday.")
     await kit.advance(days=1)
     text = await kit.instar.briefing("t", "When is the Lisbon launch?")
