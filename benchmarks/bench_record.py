@@ -126,13 +126,20 @@ def test_a_long_topic(tmp_path, target):
                 await instar.topics.messages("another")
                 last = instar.topics.messages(name, limit=20)
                 assert len(await times.take("the last 20 messages", name, last)) == 20
+        async with (
+            Instar.open(path, model=chat.model) as one,
+            Instar.open(path, model=chat.model) as other,
+        ):
+            for instar in (one, other) * 20:
+                for name in ("100", "100_000"):
+                    await times.take("a turn of two processes", name, chat.turn(instar, name))
         async with Instar.open(path) as instar:
             for query in [prose(40) for _ in range(100)]:
                 for name in ("10_000", "100_000"):
                     await times.take("a search", name, instar.topics.search_messages(name, query))
 
     anyio.run(measure)
-    for case in ("a cold turn", "a warm turn", "the last 20 messages"):
+    for case in ("a cold turn", "a warm turn", "a turn of two processes", "the last 20 messages"):
         times.report(target, case, "100_000", "100", at_most=1.5)
     times.report(target, "a search", "100_000", "10_000", at_most=3)
 

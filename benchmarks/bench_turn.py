@@ -1,11 +1,10 @@
-"""What a user pays for: a whole turn, with its capture, and how that grows with history."""
+"""What a user pays for: a whole turn, with its capture."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -15,7 +14,7 @@ import anyio
 import pytest
 
 from benchmarks import turns
-from benchmarks.conftest import RELEASE
+from benchmarks.conftest import RELEASE, SECOND_RELEASE, source_of
 from instar_adapters import Instar
 
 ROUNDS = 9
@@ -43,22 +42,28 @@ def turn_process(folder, source, options):
 
 
 @pytest.mark.parametrize("is_gated", [False, True])
-def test_a_turn_against_the_last_release(tmp_path, target, release, is_gated):
-    sources = {"old": release, "new": Path(__file__).parents[1] / "src"}
+def test_a_turn_against_the_releases(tmp_path, target, release, is_gated):
+    sources = {
+        "now": Path(__file__).parents[1] / "src",
+        RELEASE: release,
+        SECOND_RELEASE: source_of(SECOND_RELEASE, tmp_path),
+    }
     with ExitStack() as stack:
         sides = [
             stack.enter_context(turn_process(tmp_path / name, source, ["gated"] * is_gated))
             for name, source in sources.items()
         ]
-        old, new = zip(*([run() for run in sides] for _ in range(ROUNDS)), strict=True)
+        new, *olds = zip(*([run() for run in sides] for _ in range(ROUNDS)), strict=True)
 
     name = "turn, gates and a daily cap on" if is_gated else "turn"
-    share = median(ours["cpu"] / theirs["cpu"] for theirs, ours in zip(old, new, strict=True))
     target(f"{name}: CPU", 1000 * median(one["cpu"] for one in new), scale="ms")
-    target(f"{name}: CPU, against {RELEASE}", share, at_most=None if is_gated else 0.5)
-    commits = [median(one["commits"] for one in side) for side in (old, new)]
-    target(f"{name}: commits in {RELEASE}", commits[0], scale="")
-    target(f"{name}: commits", commits[1], at_most=6 if is_gated else 3, scale="")
+    commits = median(one["commits"] for one in new)
+    target(f"{name}: commits", commits, at_most=6 if is_gated else 3, scale="")
+    for commit, old in zip((RELEASE, SECOND_RELEASE), olds, strict=True):
+        share = median(ours["cpu"] / theirs["cpu"] for theirs, ours in zip(old, new, strict=True))
+        goal = 0.5 if commit == RELEASE and not is_gated else None
+        target(f"{name}: CPU, against {commit}", share, at_most=goal)
+        target(f"{name}: commits in {commit}", median(one["commits"] for one in old), scale="")
 
 
 async def message(instar, topic):
@@ -67,34 +72,6 @@ async def message(instar, topic):
     await instar.receive(topic, f"What is the plan for step {number}?", message_id=number)
     assert await instar.topics.caught_up(topic, 30)
     return time.process_time() - start
-
-
-def test_history_costs_nothing_cold_or_shared(tmp_path, target):
-    sizes, times = (100, 10_000), defaultdict(list)
-
-    def open_store():
-        return Instar.open(tmp_path / "a.db", model=turns.model)
-
-    async def measure():
-        async with open_store() as instar:
-            for size in sizes:
-                for number in range(size):
-                    text = f"What is the plan for step {number}?"
-                    await instar.receive(size, text, message_id=next(IDS))
-                assert await instar.topics.caught_up(size, 300)
-        for size in sizes * 30:
-            async with open_store() as instar:
-                await message(instar, "another")
-                times["cold", size].append(await message(instar, size))
-        async with open_store() as one, open_store() as other:
-            for instar in (one, other) * 50:
-                for size in sizes:
-                    times["two drivers by turns", size].append(await message(instar, size))
-
-    anyio.run(measure)
-    for case in ("cold", "two drivers by turns"):
-        ratio = median(times[case, 10_000]) / median(times[case, 100])
-        target(f"turn: a message after 10,000, against after 100 ({case})", ratio, at_most=1.5)
 
 
 def test_many_topics_in_rotation(tmp_path, target):

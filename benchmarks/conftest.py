@@ -10,18 +10,22 @@ from benchmarks.timing import one_unit
 
 RESULTS = []
 RELEASE = "8ad83f8"
+SECOND_RELEASE = "6c2556b"
+
+
+def source_of(commit, folder):
+    """A commit's `src`, from git. Put it first on a child process's PYTHONPATH."""
+    command = ["git", "archive", "--output", folder / "src.tar", commit, "src"]
+    if subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode:
+        pytest.skip(f"this checkout lacks commit {commit}")
+    with tarfile.open(folder / "src.tar") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "src"
 
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    """The last release's `src`, from git. Put it first on a child process's PYTHONPATH."""
-    folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", "--output", folder / "src.tar", RELEASE, "src"]
-    if subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode:
-        pytest.skip(f"this checkout lacks commit {RELEASE}")
-    with tarfile.open(folder / "src.tar") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "src"
+    return source_of(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
@@ -39,7 +43,7 @@ def target():
             goal, verdict = f">= {at_least:g}", "met" if measured >= at_least else "MISSED"
         else:
             goal, verdict = "", "reported"
-        RESULTS.append(f"{name:<72}{measured:>10.2f} {scale:<4}{goal:<10}{verdict}")
+        RESULTS.append(f"{name:<84}{measured:>10.2f} {scale:<4}{goal:<10}{verdict}")
 
     return record
 

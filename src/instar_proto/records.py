@@ -115,7 +115,7 @@ class Lookup(Table[V]):
         self._load = load
 
     def __getitem__(self, name: str) -> V:
-        if name not in self:
+        if name not in self.rows and name not in self:
             raise KeyError(name)
         return self.rows[name]
 

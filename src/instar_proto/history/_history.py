@@ -139,8 +139,9 @@ class History:
 
     def _walk(self, name: str, table: Table[Row], seqs: range, page: int) -> Iterator[Row]:
         while seqs:
-            self._records.need([f"{name}/{seq}" for seq in seqs[:page]])
-            yield from filter(None, (table.get(str(seq)) for seq in seqs[:page]))
+            if missing := _missing(name, table, seqs[:page]):
+                self._records.need(missing)
+            yield from filter(None, map(table.get, map(str, seqs[:page])))
             seqs, page = seqs[page:], 4 * page
 
     @property
@@ -158,7 +159,7 @@ class History:
         last = self.cursors.last
         near = range(max(1, cursor - RECENT), min(last, cursor + 3 * RECENT) + 1)
         seqs = {*near, *range(max(1, last - RECENT), last + 1)}
-        return [f"turn/{last}", f"turn/{last - 1}", *(f"message/{seq}" for seq in seqs)]
+        return [f"turn/{last}", f"turn/{last - 1}", *_missing("message", self._entries, seqs)]
 
     # Writing.
 
@@ -365,6 +366,11 @@ class Recorded(TopicMachine):
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         return self.other(event)
+
+
+def _missing(name: str, table: Table[Row], seqs: Iterable[int]) -> list[str]:
+    """The records of those rows that are not at hand."""
+    return [f"{name}/{seq}" for seq in map(str, seqs) if seq not in table.rows]
 
 
 def _stub(entry: Entry) -> Entry:

@@ -140,8 +140,10 @@ class Backlog:
 
     def __iter__(self) -> Iterator[Waiting]:
         """In the order of reading, up to the first message that has no verdict yet."""
-        decided_to = self._history.decided_to
-        for waiting in merge(self._in_turn(), self._again(), key=lambda each: each.place):
+        decided_to, unread = self._history.decided_to, self._in_turn()
+        if self.saved.rows:
+            unread = merge(unread, self._again(), key=lambda each: each.place)
+        for waiting in unread:
             if waiting.place[0] > decided_to:
                 return
             yield waiting
