@@ -19,6 +19,7 @@ from instar_proto.history import Entry
 from instar_proto.machine import Index
 from instar_proto.runtime import Snapshot
 from instar_proto.text import digest
+from instar_proto.times import DAY
 from instar_proto.topics import Topic, events
 from tests.support import postgres
 

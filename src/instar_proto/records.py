@@ -1,6 +1,6 @@
 """A machine's stored part: a small head, and tables of named rows that report their changes."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar, cast
@@ -107,10 +107,13 @@ class Lookup(Table[V]):
     To iterate over it, or to take its length, loads it whole.
     """
 
-    __slots__ = ("_load", "absent")
+    __slots__ = ("_load", "absent", "row_type")
 
-    def __init__(self, rows: dict[str, V], load: Callable[[str | None], None]) -> None:
+    def __init__(
+        self, rows: dict[str, V], row_type: type[V], load: Callable[[str | None], None]
+    ) -> None:
         super().__init__(rows)
+        self.row_type = row_type
         self.absent: set[str] = set()
         self._load = load
 
@@ -120,7 +123,7 @@ class Lookup(Table[V]):
         return self.rows[name]
 
     def __contains__(self, name: object) -> bool:
-        if isinstance(name, str) and not self.knows(name):
+        if isinstance(name, str) and name not in self.rows and name not in self.absent:
             self._load(name)
         return name in self.rows
 
@@ -142,9 +145,6 @@ class Lookup(Table[V]):
         self._load(None)
         self.absent.update(self.rows)
         super().clear()
-
-    def knows(self, name: str) -> bool:
-        return name in self.rows or name in self.absent
 
 
 class Records:
@@ -188,7 +188,9 @@ class Records:
     def lookup(self, name: str, row_type: type[V]) -> Table[V]:
         """A table whose rows are fetched by name. List it in the machine's `looked_up`."""
         if name not in self._tables:
-            self._tables[name] = Lookup(self._decoded(name, row_type), partial(self._load, name))
+            self._tables[name] = Lookup(
+                self._decoded(name, row_type), row_type, partial(self._load, name)
+            )
         return self._tables[name]
 
     def derived(self, kind: type[V], *args: Any) -> V:
@@ -236,7 +238,7 @@ class Records:
 
     def lacking(self, names: Collection[str]) -> list[str]:
         """Fetch these looked-up records. Gives those that the host must `supply`."""
-        unknown = [name for name in names if not self._knows(name)]
+        unknown = [full_name for full_name, _, _ in self._unknown(names)]
         if unknown and self._fetch and (found := self._fetch(unknown)) is not None:
             self.supply(unknown, found)
             return []
@@ -250,14 +252,11 @@ class Records:
     def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
         """For a host: these records were looked up. With None, there are no more to be found."""
         self._fetched += self._rows_seen if names is None else len(names)
-        for full_name in names or ():
-            if not self._knows(full_name):
-                prefix, _, name = full_name.partition("/")
-                table = cast("Lookup[Any]", self._tables[prefix])
-                if full_name in found:
-                    table.rows[name] = decode(found[full_name], self._row_types[prefix])
-                else:
-                    table.absent.add(name)
+        for full_name, table, name in self._unknown(names or ()):
+            if full_name in found:
+                table.rows[name] = decode(found[full_name], table.row_type)
+            else:
+                table.absent.add(name)
         self._is_whole |= names is None
 
     def trim(self) -> None:
@@ -313,10 +312,13 @@ class Records:
         self._row_types[table] = row_type
         return {name: decode(body, row_type) for name, body in self._saved.pop(table, {}).items()}
 
-    def _knows(self, full_name: str) -> bool:
-        prefix, _, name = full_name.partition("/")
-        table = self._tables.get(prefix)
-        return self._is_whole or not isinstance(table, Lookup) or table.knows(name)
+    def _unknown(self, full_names: Iterable[str]) -> Iterator[tuple[str, Lookup[Any], str]]:
+        """Those that have yet to be looked up, each with its table and its name there."""
+        for full_name in () if self._is_whole else full_names:
+            prefix, _, name = full_name.partition("/")
+            table = self._tables.get(prefix)
+            if type(table) is Lookup and name not in table.rows and name not in table.absent:
+                yield full_name, table, name
 
     def _load(self, table: str, name: str | None) -> None:
         if name is not None:

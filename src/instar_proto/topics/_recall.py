@@ -225,7 +225,7 @@ def _pick(
     now: float,
 ) -> list[tuple[float, Said, Span]]:
     """`end` is set for the conversation in hand: the number that its passages stay below."""
-    history, own = machine.history, dict(nlargest(2 * _CANDIDATES, by_words.items(), _by_score))
+    history, own = machine.history, dict(_ranked(by_words, 2 * _CANDIDATES))
     near = machine.state.message_vectors.nearest(meaning) if meaning else {}
     if (closest := max(near.values(), default=0)) >= _SOMEWHAT_SIMILAR:
         scale = _MEANING * max([_PLAINLY_SIMILAR, *own.values()]) / max(closest, _PLAINLY_SIMILAR)
@@ -234,7 +234,7 @@ def _pick(
                 own[number] = by_words.get(number, 0) + scale * similarity
     own = {number: score for number, score in own.items() if end is None or number < end}
     scores = _with_neighbours(own, by_words)
-    numbers = nlargest(_CANDIDATES * 3 // 2, scores.items(), _by_score)
+    numbers = _ranked(scores, _CANDIDATES * 3 // 2)
     history.fetch(number // PASSAGES - back for number, _ in numbers for back in (0, 1))
     months = {month for word in _TIME.findall(about) for month in _TIMES[word.lower()]}
     rows: dict[int, tuple[Said, list[Span]]] = {}
@@ -269,13 +269,15 @@ def _pick(
     return picked
 
 
-def _by_score(scored: tuple[int, float]) -> tuple[float, int]:
-    return scored[1], scored[0]
+def _ranked(scores: Mapping[int, float], most: int) -> list[tuple[int, float]]:
+    """The best first, and of equals the newest."""
+    numbers = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
+    return [(number, scores[number]) for number in numbers[:most]]
 
 
 def _with_neighbours(own: Mapping[int, float], by_words: Mapping[int, float]) -> dict[int, float]:
     scores, best = dict(own), dict[int, int]()
-    for number, score in sorted(own.items(), key=_by_score):
+    for number, score in reversed(_ranked(own, len(own))):
         best[number // PASSAGES] = number
         for other in (number - 1, number + 1):
             if other // PASSAGES == number // PASSAGES and other in by_words:
