@@ -11,6 +11,7 @@ from statistics import mean, median
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from benchmarks import turns
 from instar_adapters import Instar
@@ -53,7 +54,7 @@ def snapshot(messages=0, items=0, age=0):
         entry = Entry(
             topic.history.next_seq(), f"old-{seq}", author, text, now, digest=digest(text)
         )
-        topic.history.add(entry)
+        topic.history.add(entry if seq % 2 else replace(entry, answers=seq - 1))
     topic.state.head.progress.read_to = messages
     facts = [f"Service {n} runs in region {n}" for n in range(turns.ITEMS)]
     facts += (prose(50) for _ in range(items))

@@ -43,7 +43,7 @@ class Passage(Struct, frozen=True):
             parts.append(self.message[position:first])
             position = max(position, last)
         parts = [*parts, self.message[position:end]]
-        text = " … ".join(filter(None, (one_line(p.replace(FORGOTTEN, "…")) for p in parts)))
+        text = " … ".join(filter(None, [one_line(p.replace(FORGOTTEN, "…")) for p in parts]))
         return text if any(map(str.isalnum, text)) else ""
 
 
@@ -64,7 +64,7 @@ class Quoted:
         room -= len(HEADING) + 1
         for passage in passages:
             said = {i: spans for i, spans in passage.rests.items() if spans and i in shown}
-            if not passage.text(span for spans in said.values() for span in spans):
+            if said and not passage.text(span for spans in said.values() for span in spans):
                 continue  # Its items say all of it.
             kept = [i for i in said if not shown[i].verbatim or shown[i].rank is not Rank.OTHER]
             text = passage.text(span for i in kept for span in said[i])
