@@ -115,10 +115,10 @@ class Times(defaultdict):
 def test_a_long_topic(tmp_path, target):
     sizes = {"100": 100, "10_000": 10_000, "100_000": 100_000}
     path, chat, times = tmp_path / "a.db", Chat(), Times()
-    fill(SQLiteStore(path), {name: snapshot(messages=size) for name, size in sizes.items()})
+    fill(SQLiteStore(path), {name: snapshot(size, age=DAY) for name, size in sizes.items()})
 
     async def measure():
-        for name in ("100", "100_000") * 12:
+        for name in [*sizes] * 12:
             async with Instar.open(path, model=chat.model) as instar:
                 await chat.turn(instar, "another")
                 await times.take("a cold turn", name, chat.turn(instar, name))
@@ -143,6 +143,7 @@ def test_a_long_topic(tmp_path, target):
     anyio.run(measure)
     for case in ("a cold turn", "a warm turn", "a turn of two processes", "the last 20 messages"):
         times.report(target, case, "100_000", "100", at_most=1.5)
+    times.report(target, "a warm turn", "100_000", "10_000", at_most=1.5)
     times.report(target, "a search", "100_000", "10_000", at_most=3)
 
 

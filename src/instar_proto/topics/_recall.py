@@ -235,11 +235,13 @@ def _pick(
     own = {number: score for number, score in own.items() if end is None or number < end}
     scores = _with_neighbours(own, by_words)
     numbers = _ranked(scores, _CANDIDATES * 3 // 2)
-    history.fetch(number // PASSAGES - back for number, _ in numbers for back in (0, 1))
+    history.fetch(seqs := dict.fromkeys(number // PASSAGES for number, _ in numbers))
+    agents_own = (each for each in map(history.get, seqs) if each and each.author == "agent")
+    history.fetch(each.answers or each.seq - 1 for each in agents_own)
     months = {month for word in _TIME.findall(about) for month in _TIMES[word.lower()]}
     rows: dict[int, tuple[Said, list[Span]]] = {}
     matched, anchors, given = {number // PASSAGES for number in own}, {}, f"\n{about}\n"
-    for seq in dict.fromkeys(number // PASSAGES for number, _ in numbers):
+    for seq in seqs:
         entry = history.get(seq)
         if entry is None or not history.is_kept(entry, now) or machine.state.backlog.find(entry):
             continue
