@@ -134,7 +134,8 @@ async def test_pydantic_ai_resumes_with_the_clients_result(instar, options, send
     results = first.output.build_results(calls={first.output.calls[0].tool_call_id: "aisle 9"})
     await agent.run(message_history=first.all_messages(), deferred_tool_results=results)
     assert (DECISION in seen[1]) == (sender == "owner")
-    [review] = [p.user for p in options["model"].prompts if "aisle 9" in p.user]
+    reviews = (p.user for p in options["model"].prompts if p.name == "value-alignment")
+    [review] = [shown for shown in reviews if "aisle 9" in shown]
     assert "thanks" in review and GOOD in review
 
 
