@@ -71,6 +71,8 @@ class NoticesArrive(Invariant):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self._owed: dict[str, tuple[float, Notice]] = {}
+        self._arrived: set[tuple[str, str]] = set()
+        """A task that runs again stores its notice again, under the same id."""
         world.processes.store.on_commit.append(self._committed)
 
     def _committed(self, commit: Commit) -> None:
@@ -81,12 +83,15 @@ class NoticesArrive(Invariant):
             if row.due is None:
                 self._owed.pop(row.id, None)
         for notice in notices_in(commit):
+            if (notice.id, notice.text) in self._arrived:
+                continue
             if any(process.wants(notice) for process in self.world.scenario.processes):
                 self._owed[notice.id] = self.world.host.now, notice
 
     def sent(self, sent: Sent) -> None:
         if sent.notice:
             self._owed.pop(sent.notice.id, None)
+            self._arrived.add((sent.notice.id, sent.notice.text))
 
     def ended(self) -> None:
         for at, notice in self._owed.values():
