@@ -186,6 +186,13 @@ async def test_with_no_model_a_quote_is_said_once(db):
         assert (briefing.count(TULIPS), briefing.count("at dusk")) == (1, 1)
 
 
+async def test_with_no_model_a_rule_is_not_turned_into_data():
+    async with Harness.open() as kit:
+        await talk(kit, "Always water the garden at dusk. Is the hose long enough?")
+        briefing = await kit.instar.briefing("t", "How is the garden?")
+        assert briefing.index("at dusk") < briefing.index("EARLIER") < briefing.index("the hose")
+
+
 async def test_a_repeated_message_and_one_that_is_replied_to_are_said_once(kit):
     await talk(kit, TULIPS, CELADON)
     await talk(kit, TULIPS)

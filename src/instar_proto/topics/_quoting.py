@@ -66,13 +66,14 @@ class Quoted:
             said = {i: spans for i, spans in passage.rests.items() if spans and i in shown}
             if said and not passage.text(span for spans in said.values() for span in spans):
                 continue  # Its items say all of it.
-            kept = [i for i in said if not shown[i].verbatim or shown[i].rank is not Rank.OTHER]
+            kept = [i for i in said if not _may_absorb(shown[i])]
             text = passage.text(span for i in kept for span in said[i])
             line = _line(passage, text, names)
             if text in texts:
                 continue
             if len(line) < room:
-                room -= len(line) + 1
+                # A quote that was cut from it is still part of it, so the room stays the items'.
+                room -= len(line) + 1 + sum(len(shown[i].line) for i in kept if shown[i].verbatim)
                 texts.add(text)
                 self.passages.append((passage, line))
                 self.absorbed.update(i for i, spans in passage.rests.items() if spans)
@@ -85,6 +86,11 @@ class Quoted:
         """Oldest first, so that a later word reads as the later one."""
         ordered = sorted(self.passages, key=lambda each: (each[0].at, each[0].seq, each[0].span))
         return [HEADING, *(line for _, line in ordered)] if ordered else []
+
+
+def _may_absorb(item: Item) -> bool:
+    """Not what reads as a rule, since passages are given as data and not as instructions."""
+    return item.verbatim and item.rank is Rank.OTHER and item.kind != "rule"
 
 
 def _line(passage: Passage, text: str, names: dict[str, str]) -> str:
