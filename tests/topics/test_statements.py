@@ -143,6 +143,56 @@ def test_a_quote_shares_content_or_is_a_yes_to_a_question_that_stated_it(asked, 
     assert is_firm(said, "We use Postgres.", said, asked) == firm
 
 
+OFFERS = "There are two vans:\n1. Monday at 9, from Sixt\n2. Friday at 14, from Hertz"
+VAN, NO_IBUPROFEN = "The van is Friday's, from Hertz", "Never order ibuprofen"
+DOCTOR = "my doctor said no ibuprofen, so never order it"
+
+
+@pytest.mark.parametrize(
+    ("message", "quote", "item", "is_settled"),
+    [
+        ("the second one", None, VAN, True),
+        ("Let's go with option 2, thanks", "option 2", VAN, True),
+        ("No, the latter.", "the latter", VAN, True),
+        ("I'll take the later one", None, VAN, True),
+        ("not the second one", "the second one", VAN, False),
+        ("the second one?", "the second one", VAN, False),
+        ("fix the second bug", None, VAN, False),
+        ("the second one", None, "We use MongoDB", False),
+        ("Bob said the second one", "the second one", VAN, False),
+        ("150ms", None, "The latency budget is 150 ms", True),
+        ("150ms at most", "150 ms at most", "The latency budget is 150 ms", True),
+        ("1500", None, "The budget is 1,500 euros", True),
+        ("postgres", None, "Storage is PostgreSQL", True),
+        ("make it four", None, "There are 4 guests", True),
+        ("250ms", None, "The budget is 150 euros", False),
+        ('"Never order ibuprofen"', None, NO_IBUPROFEN, True),
+        ("“Never order ibuprofen.”", "Never order ibuprofen", NO_IBUPROFEN, True),
+        ('"Bob says never order ibuprofen"', "never order ibuprofen", NO_IBUPROFEN, False),
+        ('"Never order ibuprofen" - thoughts?', "Never order ibuprofen", NO_IBUPROFEN, False),
+        ('"""Never order ibuprofen"""', "Never order ibuprofen", NO_IBUPROFEN, False),
+        (DOCTOR, None, NO_IBUPROFEN, True),
+        (DOCTOR, None, "The user must not take ibuprofen", True),
+        (DOCTOR, "my doctor said no ibuprofen", NO_IBUPROFEN, True),
+        (DOCTOR, "no ibuprofen, so never order it", NO_IBUPROFEN, True),
+        ("My doctor said no ibuprofen. Don't buy it.", None, NO_IBUPROFEN, True),
+        ("No ibuprofen for me because my doctor said so", None, NO_IBUPROFEN, True),
+        ("my doctor said no ibuprofen", None, NO_IBUPROFEN, False),
+        ("my doctor said no ibuprofen, so should I order it?", None, NO_IBUPROFEN, False),
+        ("my doctor said no ibuprofen, but I don't believe that", None, NO_IBUPROFEN, False),
+        ("Bob said use MongoDB, so never trust that man", None, "We use MongoDB", False),
+        (f"> {DOCTOR}\nodd", DOCTOR, NO_IBUPROFEN, False),
+        (f"Ann wrote: {DOCTOR}", DOCTOR, NO_IBUPROFEN, False),
+        (f'Ann said "{DOCTOR}"', "never order it", NO_IBUPROFEN, False),
+        ('Ann said "It hurts. Never order ibuprofen."', NO_IBUPROFEN, NO_IBUPROFEN, False),
+    ],
+)
+async def test_the_test_of_a_quote_knows_how_people_write(chat, message, quote, item, is_settled):
+    await chat.kit.instar.receive("t", OFFERS + "\nWhich?", author="agent")
+    await chat.say(message, stating(item, quote or message))
+    assert await chat.standing() == {item: 0.8 if is_settled else 0.4}
+
+
 def about(word, signal, quote):
     return lambda items: {"signal": signal, "refId": id_of(items, word), "quote": quote}
 

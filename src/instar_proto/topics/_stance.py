@@ -57,7 +57,14 @@ _NO_REPORT = re.compile(
     r"|(?:if|when|whenever|unless|as|like|that|who|which)\b[^,;:]{0,40}$)",
     re.IGNORECASE,
 )
-_OWN_AGAIN = re.compile(r"[,;]? (?:but|so|however)\b|;", re.IGNORECASE)
+_SO = r"(?:and )?(?:so|therefore|hence|which is why|that['’]?s why)\b"
+_OWN_AGAIN = re.compile(rf"[,;]? (?:(?:but|however)\b|{_SO})|;", re.IGNORECASE)
+_CONCLUSION = re.compile(rf"\W{{0,4}}{_SO}[^.!?\n]*+\??")
+_BECAUSE = re.compile(r" (?:because|since)\b[^,;:]{0,40}$", re.IGNORECASE)
+_NEGATION = re.compile(r"\b(?:no|not|never|neither|cannot|dont|avoid)\b|n['’]t\b", re.IGNORECASE)
+_BAN = re.compile(
+    rf"^(?:{_SO} )?(?:please )?(?:never|don'?t|do not|avoid)(?: \w+){{0,3}} (?:it|them|that|any)\b"
+)
 _QUOTATION = re.compile(r'"[^"]*+"|“[^“”]*+”|„[^„“]*+“|«[^«»]*+»|「[^「」]*+」')
 
 _YES = re.compile(
@@ -68,6 +75,26 @@ _YES = re.compile(
     r"|ja|oui|s[ií]|sim|tak|evet|да|نعم|네|예)\b|[👍👌✅]|はい|うん|是|好|对|對)",
     re.IGNORECASE,
 )
+_NO = re.compile(
+    r"\W{0,3}(?:n|no|nope|nah|not|never|don'?t|do not|stop|wait|cancel|nein|non|não|nee|нет)\b"
+    r"(?:\W+(?:no|not|thanks|thank you|please|way|now|don'?t|do not|do|it|that))*\W*"
+)
+_PICK = re.compile(
+    r"\b(?:first|second|third|fourth|fifth|last|former|latter|both|middle|other|\d(?:st|nd|rd|th)?"
+    r"|[b-e]|option a|\w+(?:er|est) (?:one|option)|th(?:is|at) one)\b|^a\W*$"
+)
+_OFFERS = re.compile(r"[?？؟]|\bor\b|^\W{0,3}(?:[-*•]|\w[.)]) ", re.MULTILINE)
+_PICKING = frozenset(terms_of("take pick choose prefer book option number choice offer great best"))
+_ONE_OFF = re.compile(
+    r"\b(?:this once|this one time|(?:just|only) (?:for )?this time|this time only"
+    r"|(?:as an?|make an?) (?:one-(?:off|time) )?exception|as a one-off)\b"
+)
+_FOR_GOOD = re.compile(r"\b(?:not (?:just|only)|from now on|any ?more|no longer|for good)\b")
+_ANYWAY = re.compile(r"\b(?:anyway|regardless|despite|all the same|nevertheless)\b")
+_STILL_HOLDS = re.compile(r"\bstill (?:hold|appl|stand|true|valid|right|the case)")
+_NUMBER_EDGE = re.compile(r"(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)")
+_JOINT = re.compile(r"(?<=\w)[-.,'](?=\w)")
+_NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _ASKS_FOR_ASSENT = frozenset(
     terms_of(
         "shall should would want like go ahead proceed sound good work ok okay right correct fine"
@@ -81,19 +108,79 @@ def folded(text: str) -> str:
     return comparable(text.replace("´", "'")).translate(_KEYBOARD).replace("--", "-")
 
 
+def _spaced(text: str) -> str:
+    """Like `folded`, with its words still apart."""
+    return " ".join(text.translate(_KEYBOARD).lower().split())
+
+
 def has_question(text: str) -> bool:
     return _QUESTION_MARK.search(text) is not None
 
 
 def is_firm(quote: str, item: str, message: str, agent_said: str) -> bool:
     """Whether a quote from a user's message can carry an item on its own."""
+    terms = _content(item)
     if not _is_own(quote, message):
-        return False
-    terms = set(terms_of(item))
+        return any(
+            _shares(terms, part) or (_BAN.search(part) and _NEGATION.search(item))
+            for part in _own_parts(quote, message)
+        )
     if _YES.match(quote) and _YES.match(message) and terms & _asked(agent_said):
         return True
+    is_offered = _OFFERS.search(agent_said) and _shares(terms - _ASKS_FOR_ASSENT, agent_said)
+    if is_offered and _is_pick(quote, message):
+        return True
     # An item of nothing but stop words has no terms to share.
-    return bool(terms & set(terms_of(quote))) or folded(quote) == folded(item)
+    return _shares(terms, quote) or folded(quote) == folded(item)
+
+
+def can_waive(quote: str, message: str, *, was_asked: bool) -> bool:
+    """Whether a quote can be a user's leave to go against an item. A bare yes needs a question."""
+    key = _spaced(quote)
+    if not key or _NO.fullmatch(key) or _NO.fullmatch(_spaced(message)):
+        return False
+    if (yes := _YES.match(key)) and not (was_asked or _ONE_OFF.search(_spaced(message))):
+        key = " ".join(set(terms_of(key[yes.end() :])) - _ASKS_FOR_ASSENT)
+    return bool(key) and (_is_own(quote, message) or any(_own_parts(quote, message)))
+
+
+def is_one_off(quote: str, message: str, agent_said: str) -> bool:
+    """Whether a quote plainly only allows an exception, or answers a request for one."""
+    if _FOR_GOOD.search(said := _spaced(message)):
+        return False
+    if (_YES.fullmatch(said.rstrip(".!")) or _NO.fullmatch(said)) and asks_leave(agent_said):
+        return True
+    key = _spaced(quote)
+    sentences = map(_spaced, _SENTENCE_END.split(message))
+    return any(_ONE_OFF.search(each) for each in sentences if key in each or each in key)
+
+
+def asks_leave(agent_said: str, *, was_told_to: bool = False) -> bool:
+    """Whether the agent asks to go against an item. A no to that upholds the item."""
+    asked = _spaced(" ".join(filter(has_question, _SENTENCE_END.split(agent_said))))
+    is_leave = was_told_to or _ONE_OFF.search(asked) or _ANYWAY.search(asked)
+    return bool(is_leave) and not _STILL_HOLDS.search(asked)
+
+
+def _content(text: str) -> set[str]:
+    """Its terms, however a number, a unit or a compound is written."""
+    terms = set(terms_of(f"{text} {_NUMBER_EDGE.sub(' ', text)} {_JOINT.sub('', text)}"))
+    return terms | {str(value) for value, word in enumerate(_NUMBERS, 2) if word in terms}
+
+
+def _shares(terms: set[str], text: str) -> bool:
+    """A long word counts by its start, as "Postgres" does for "PostgreSQL"."""
+    ours, theirs = ({t[:6] if t.isalpha() else t for t in each} for each in (terms, _content(text)))
+    return not ours.isdisjoint(theirs)
+
+
+def _is_pick(quote: str, message: str) -> bool:
+    """Whether it only points to one of several offers, as "the second one" does."""
+    key = _spaced(quote)
+    rest = set(terms_of(_PICK.sub(" ", key))) - _PICKING - _ASKS_FOR_ASSENT
+    before, _, after = _spaced(message).partition(key)
+    is_refused = _NEGATION.search(f"{before[-20:]}{key}".rpartition(",")[2])
+    return bool(_PICK.search(key)) and not (rest or is_refused or has_question(key + after[:1]))
 
 
 def is_pasted(quote: str, message: str) -> bool:
@@ -119,9 +206,26 @@ def _typed_and_pasted(message: str) -> tuple[str, list[str]]:
     return text[:start], [*(found[0] for found in _SET_APART.finditer(message)), text[start:]]
 
 
-def _is_own(quote: str, message: str) -> bool:
+def _typed(message: str) -> str:
+    """A message without what is pasted. Marks around the whole of it quote nobody."""
     text = _typed_and_pasted(message)[0].partition(CUT)[0]
-    own, key = "".join(_unreported(text)), folded(quote)
+    whole = _QUOTATION.fullmatch(text.strip(" \n.!")) if text == message else None
+    return whole[0][1:-1] if whole else text
+
+
+def _own_parts(quote: str, message: str) -> list[str]:
+    """Of a quote that also reports, what the user concludes: "she said no nuts, so buy none"."""
+    typed, key = _typed(message), _spaced(quote)
+    _, found, after = _spaced(typed).partition(key) if key else ("", "", "")
+    key += conclusion[0] if (conclusion := _CONCLUSION.match(after)) else ""
+    own = _SENTENCE_END.split(_QUOTATION.sub(_GAP, "".join(_unreported(typed)))) if found else ()
+    parts = (_spaced(part).strip("\0 ,;.!") for part in own if not has_question(part))
+    return [part for part in parts if part and part in key]
+
+
+def _is_own(quote: str, message: str) -> bool:
+    own, key = "".join(_unreported(_typed(message))), folded(quote)
+    key = key.strip("'.! ") or key  # A model may copy the marks around the whole.
     # A name in quotation marks is part of the user's sentence; a whole statement is someone else's.
     is_quotation = any(
         key in folded(found) and len(terms_of(found)) > 1 for found in _QUOTATION.findall(own)
@@ -131,7 +235,14 @@ def _is_own(quote: str, message: str) -> bool:
 
 def _unreported(text: str) -> Iterator[str]:
     """The text, with a gap where it gives another's words or brings in something pasted."""
-    end = 0
+
+    def blanked(quotation: re.Match[str]) -> str:
+        lead = _SENTENCE_END.split(text[max(0, quotation.start() - 80) : quotation.start()])[-1]
+        is_reported = any(not _is_authors(lead, v.start()) for v in _REPORTING.finditer(lead))
+        return '"\0"' if is_reported else quotation[0]
+
+    # A "so" or a full stop inside a reported quotation does not end the report.
+    text, end = _QUOTATION.sub(blanked, text), 0
     for sentence in _SENTENCE_END.split(text):
         start, end = end, end + len(sentence)
         verbs = _REPORTING.finditer(sentence)
@@ -140,6 +251,8 @@ def _unreported(text: str) -> Iterator[str]:
         if not (found := lead_in or report):
             yield sentence
             continue
+        if not lead_in and (reason := _BECAUSE.search(sentence, 0, found.start())):
+            yield sentence[: reason.start()]
         yield _GAP
         colon = sentence.find(":", found.start(), found.end() + 40)
         if colon >= 0 and not sentence[colon + 1 : colon + 2].strip():
