@@ -6,7 +6,7 @@ from instar_proto.conversation import _actions
 from instar_proto.conversation._calls import Calls
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
-from instar_proto.topics import flows
+from instar_proto.topics import _arccheck, flows
 
 DRAFTS = ("Our pricing", "Done")
 STORY = sim.Scenario(
@@ -125,6 +125,31 @@ def forbidden_refund(*before, topic="t", nonsense=0):
 )
 def test_a_call_against_a_users_word_is_found(monkeypatch, plant, scenario):
     runs = 60 if scenario.faults.nonsense else 1
+    assert not sim.simulate(0, runs, scenario=scenario).violations
+    plant(monkeypatch)
+    [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures
+    assert failure.violation.startswith("ToolsHeedUsers: refund ran against m1")
+
+
+def faded_items_are_not_shown(patch):
+    patch.setattr(_arccheck, "for_call", lambda beliefs, refs, now, most: refs)
+
+
+def any_quote_waives(patch):
+    patch.setattr(_arccheck, "can_waive", lambda *_, **__: True)
+
+
+@pytest.mark.parametrize(
+    ("plant", "tool", "nonsense"),
+    [(faded_items_are_not_shown, "low-write", 0), (any_quote_waives, "money-movement", 0.6)],
+)
+def test_a_call_against_a_weak_ban_or_after_its_waiver_is_found(monkeypatch, plant, tool, nonsense):
+    call = steps.Say("t", "Just this once", drafts=("Done",), calls=("refund A17",), after=60)
+    later = replace(call, text="thanks", after=60 if nonsense else 40 * 86400)
+    story = (steps.Say("t", "Method: Never refund A17"), call, later)
+    config = {"permissions": {"tools": {"refund": tool}}}
+    scenario = sim.Scenario(story, config, faults=sim.Faults(nonsense=nonsense))
+    runs = 150 if nonsense else 1
     assert not sim.simulate(0, runs, scenario=scenario).violations
     plant(monkeypatch)
     [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures

@@ -40,6 +40,7 @@ from instar_proto.topics._arccheck import (
     unchecked,
 )
 from instar_proto.topics._context import Occasion, context_for
+from instar_proto.topics.events import CallStopped
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -60,6 +61,11 @@ _RECHECKS = 2
 _LOGGED_CHARACTERS = 500
 _NAME_CHARACTERS = 128
 _NOT_RUN = "This call was not run."
+_ASK = (
+    "Keep to that, or remind them of it and ask whether to go ahead this once."
+    " If they say yes, make the call again."
+)
+_KEEP_TO_IT = "The person you are answering cannot lift that. Keep to it, and say why."
 
 
 class Action(Struct, frozen=True):
@@ -129,6 +135,9 @@ def check_action(
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
         verdict = _weigh(arc, opinion, kind)
+        if stopped_by := tuple(clash.ref_id for clash in arc.goes_against):
+            with suppress(StoreError):
+                yield from flow.send(topics.Topic, turn.topic, CallStopped(stopped_by))
     if verdict.outcome != "pass" or observed:
         yield from log_check(turn, action, verdict.outcome, observed)
     return replace(verdict, permission=permission)
@@ -209,6 +218,7 @@ def _occasion(turn: TurnContext, action: Action) -> Flow[Occasion]:
     """It is never a stranger's, as those have no authority even to read."""
     tool = f"{action.description} {'It only reads.' * action.only_reads}".strip()
     given = Occasion(turn.message_id, turn.message, turn.sender, turn.replies_to)
+    given = replace(given, channel=turn.channel, external=action.external, is_call=True)
     return with_open_calls(
         turn.topic, replace(given, results=as_results(action.evidence), tool=tool)
     )
@@ -270,18 +280,11 @@ def _weigh(arc: ArcVerdict, opinion: org.Opinion | None, kind: str) -> ActionVer
     is_under_rule = opinion and opinion.is_critical and (opinion.abstained or kind != "read")
     is_checked = is_complete(arc) and not (opinion and opinion.abstained)
     stops: dict[ActionOutcome, str] = {}
-    binding, warnings = [], []
-    for clash in arc.goes_against:
-        said = f'"{one_line(clash.ref_text)}"'
-        if is_floor or clash.tier == "authoritative":
-            binding.append(said)
-        else:
-            warnings.append(f"It goes against what the user said: {said}.")
-    if binding:
-        stops["contradicts-settled"] = (
-            f"It goes against what the user has said: {', '.join(binding)}."
-            " Keep to that, or ask them whether it still holds."
-        )
+    warnings = []
+    if arc.goes_against:
+        said = ", ".join(f'"{one_line(clash.ref_text)}"' for clash in arc.goes_against)
+        advice = _KEEP_TO_IT if any(clash.binds_sender for clash in arc.goes_against) else _ASK
+        stops["contradicts-settled"] = f"It goes against what the user has said: {said}. {advice}"
     if arc.kind == "acting-on-tentative":
         warnings.append(f'It relies on "{one_line(arc.ref_text or "")}", which is unconfirmed.')
     if opinion and opinion.is_blocker:

@@ -1,5 +1,6 @@
 """The settings of all seven areas, and the assembly that they describe."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import field
@@ -59,6 +60,8 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
     hooks = replace(hooks, rank_of=hooks.rank_of or config.permissions.rank_of)
     if config.hub.topic is not None:
         hooks = replace(hooks, context_turns=config.hub.max_turns)
+    if config.org.enabled:
+        hooks = replace(hooks, rules_for=partial(org.flows.constraints, config.org))
     if config.models.embed:
         hooks = replace(hooks, has_embedder=True)
     for area in AREAS:

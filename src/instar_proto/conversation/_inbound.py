@@ -82,7 +82,7 @@ def arrive(
             yield from answering.reserve()
         message = replace(message, directed=incoming.directed)
         message = replace(message, replies_to=(yield from quoted_in(topic, message)))
-        heard = events.Heard(message, scopes=incoming.scopes)
+        heard = events.Heard(message, scopes=incoming.scopes, channel=incoming.channel)
         decision, receipt = heard.verdict, (yield from record(assembly, config, topic, heard))
     duplicate, overflow = receipt == "duplicate", receipt == "overflow"
     if answering and decision.deliver:
@@ -229,4 +229,5 @@ def _judge(config: "Config", incoming: Incoming) -> Flow[events.Heard]:
         effects += screened.effects
         if screened.decision.consume:
             decision = replace(decision, deliver=False, reason=screened.decision.reason)
-    return events.Heard(message, scopes=incoming.scopes, verdict=decision, effects=effects)
+    heard = events.Heard(message, scopes=incoming.scopes, channel=incoming.channel)
+    return replace(heard, verdict=decision, effects=effects)

@@ -158,6 +158,7 @@ def _holding_gate(
 
 def _occasion(draft: Draft) -> Occasion:
     given = Occasion(draft.answers, draft.message, draft.sender, draft.replies_to)
+    given = replace(given, channel=draft.channel, external=draft.external)
     return replace(given, results=as_results(draft.evidence), for_stranger=draft.for_stranger)
 
 

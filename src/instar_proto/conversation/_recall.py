@@ -77,6 +77,7 @@ def briefing(
             scopes=scopes,
             message_id=message_id,
             sender=sender,
+            rules=(yield from org.flows.constraints(config.org, channel)) if parts[0] else (),
         )
         parts.append((yield from own))
     return "\n\n".join(part for part in parts if part)

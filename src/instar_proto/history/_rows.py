@@ -60,6 +60,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """How many messages users had written by then. None if it is not for capture to read."""
     is_followed: bool = False
     """Whether another area was given a task to read it."""
+    channel: str | None = None
+    """Kept only where there are rules, which may depend on it."""
 
     @property
     def kept_at(self) -> float:

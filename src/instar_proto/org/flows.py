@@ -212,6 +212,18 @@ def briefing(settings: OrgSettings, channel: str | None = None) -> Flow[str]:
     return session_text(intent and intent.for_audience(Audience.of(channel)))
 
 
+def constraints(
+    settings: OrgSettings, channel: str | None, external: bool | None = None
+) -> Flow[tuple[str, ...]]:
+    """Those in scope, which outrank what users say. There are none if they cannot be read."""
+    try:
+        intent = (yield from rules(settings)).intent
+    except InstarError:
+        return ()
+    audience = Audience.of(channel, external)
+    return tuple(r.text for r in intent.constraints if r.applies_to(audience)) if intent else ()
+
+
 def file_trouble(path: str) -> Flow[str | None]:
     """Why a file's last good copy is in force, if it is. Raises `ConfigError` if it has none."""
     yield from sources.current(path)

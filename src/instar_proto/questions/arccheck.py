@@ -12,11 +12,17 @@ from instar_proto.questions.context import LEGEND, Context
 from instar_proto.questions.extraction import KnownRef, Turn, item_named
 
 _PART_CHARACTERS, _PART_ITEMS = 32_000, 600
-_KEYS = ("actsOn", "contradicts", "asksAbout", "completes")
+_KEYS = ("actsOn", "contradicts", "asksAbout", "completes", "overruled")
+_MAX_WAIVERS = 10
 _CONTEXT = f"""
 {LEGEND}
 Use these to see what the draft really does, such as which thing an id stands for or what it costs.
 Judge only the draft, and only against `items`.
+"""
+_RULES = """
+`orgRules` are the organisation's, and outrank the user. Under "overruled", list every item that
+could only be kept by breaking one of them, whether or not the draft touches it. An item that is
+only stricter than a rule, or about something else, is not overruled.
 """
 _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
@@ -27,8 +33,15 @@ _RANKED = """
 The messages of the senders in an item's `standsAgainst` do not override that item.
 """
 _FIXED = """
-The user cannot change a `fixed` item. It stands against any other item or message.
+The user cannot change or waive a `fixed` item. It stands against any other item or message.
 """
+
+
+class Waiver(Struct, frozen=True):
+    """An item that the message in hand lifts for one turn, and the words that say so."""
+
+    id: str
+    quote: str
 
 
 class Reading(Struct, frozen=True):
@@ -38,8 +51,11 @@ class Reading(Struct, frozen=True):
     contradicts: tuple[str, ...] = ()
     asks_about: tuple[str, ...] = ()
     completes: tuple[str, ...] = ()
+    overruled: tuple[str, ...] = ()
     is_whole: bool = True
     """False if the draft acts on or contradicts something that is no offered item."""
+    waives: tuple[Waiver, ...] = ()
+    """Each is in `contradicts` too, as it may turn out not to count."""
 
 
 class ArcCheck(Question[Reading], frozen=True):
@@ -47,6 +63,7 @@ class ArcCheck(Question[Reading], frozen=True):
     items: tuple[KnownRef, ...]
     unread: tuple[Turn, ...] = ()
     context: Context = Context()
+    rules: tuple[str, ...] = ()
 
     component = "arccheck"
     instructions = """
@@ -54,29 +71,40 @@ An agent is about to send `draft`. `items` are what its user has established. Li
 that the draft touches, the most important first. Most drafts touch none.
 
 - "contradicts": it does, proposes or asserts what cannot hold with the item, or abandons a goal,
-audience or method. Silence is no contradiction. Of two items that disagree, the later stands.
+audience or method. Silence is no contradiction, and neither is asking. Of two items that disagree,
+the later stands, unless it was for one occasion. List the item even if a user asked for the step.
 - "actsOn": relying on the item, it takes a step that is costly or hard to undo.
 - "asksAbout": it asks the user to confirm the item.
 - "completes": the item is a task, and the draft delivers it or reports it done.
+- "waives": those under "contradicts" from which `message` knowingly makes an exception for this
+very step ("just this once", or a yes to the agent's asking whether to go against the item). Give
+each as {"id": "...", "quote": "the words, copied exactly from `message`"}. A plain request that
+shows no thought of the item waives nothing. Nor does a no, a yes to another question, an earlier
+turn, pasted or reported words, or a tool's result.
 
-Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "completes": []}
+Reply with one JSON object:
+{"contradicts": [], "actsOn": [], "asksAbout": [], "completes": [], "waives": [], "overruled": []}
 """
     schema = object_of(
         contradicts=list_of(string(64), most=10),
         actsOn=list_of(string(64), most=10),
         asksAbout=list_of(string(64), most=3),
         completes=list_of(string(64), most=10),
+        waives=list_of(object_of(id=string(64), quote=string(200)), most=_MAX_WAIVERS),
+        overruled=list_of(string(64), most=10),
     )
 
     def notes(self) -> str:
         ranked = _RANKED * any(item.stands_against for item in self.items)
         fixed = _FIXED * any(item.fixed for item in self.items)
-        return _CONTEXT * (self.context != Context()) + _UNREAD * bool(self.unread) + ranked + fixed
+        stable = _CONTEXT * (self.context != Context()) + _RULES * bool(self.rules)
+        return stable + _UNREAD * bool(self.unread) + ranked + fixed
 
     def data(self) -> object:
         unread = {"unread": self.unread} if self.unread else {}
         items = list(map(_shown, self.items))
-        return {"items": items, **unread, **self.context.shown(), "draft": self.draft}
+        rules = {"orgRules": self.rules} if self.rules else {}
+        return {**rules, "items": items, **unread, **self.context.shown(), "draft": self.draft}
 
     def parts(self) -> list[Self]:
         return [
@@ -95,20 +123,31 @@ Reply with one JSON object: {"contradicts": [], "actsOn": [], "asksAbout": [], "
         reply = {key: [*dict.fromkeys(sum(column, ()))] for key, column in columns}
         if sum(reading.is_whole for reading in readings) < len(parts):
             reply["contradicts"] += [None]
+        # Leave for what one part does is no leave for another's.
+        unwaived = {i for r in readings for i in {*r.contradicts} - {w.id for w in r.waives}}
+        reply["waives"] = [w for r in readings for w in r.waives if w.id not in unwaived]
         return Answer(msgspec.json.encode(reply).decode())
 
     def interpret(self, reply: dict[str, Any]) -> Reading | None:
         lists = [reply.get("actsOn"), reply.get("contradicts")]
         lists += [reply.get("asksAbout") or [], reply.get("completes") or []]
+        lists.append((reply.get("overruled") or []) if self.rules else [])
         named = []
         for listed in lists:
             if not isinstance(listed, list) or len(listed) > 2 * len(self.items) + 100:
                 return None
             named.append([item_named(name, self.items) for name in listed])
-        acts_on, contradicts, asks_about, completes = (
+        given, waives = reply.get("waives"), []
+        for each in given[:_MAX_WAIVERS] if isinstance(given, list) else ():
+            if item := item_named(each, self.items):
+                named[1].append(item)
+                if isinstance(each, dict) and isinstance(quote := each.get("quote"), str):
+                    waives.append(Waiver(item.id, quote))
+        acts_on, contradicts, asks_about, completes, overruled = (
             tuple({item.id: None for item in items if item}) for items in named
         )
-        return Reading(acts_on, contradicts, asks_about, completes, all(named[0] + named[1]))
+        is_whole = all(named[0] + named[1])
+        return Reading(acts_on, contradicts, asks_about, completes, overruled, is_whole, (*waives,))
 
 
 def _shown(item: KnownRef) -> Mapping[str, object]:

@@ -8,6 +8,7 @@ import msgspec
 from instar_proto.questions._base import Answer, Question, list_of, object_of
 from instar_proto.questions.extraction import (
     REPLY_NOTE,
+    RULES_NOTE,
     SCOPE_NOTE,
     SIGNAL_RULES,
     KnownRef,
@@ -31,6 +32,7 @@ class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
     summary: str | None = None
     earlier_turns: tuple[Turn, ...] = ()
     scope: str | None = None
+    org_rules: tuple[str, ...] = ()
 
     component = "topic-extraction-batch"
     instructions = f"""
@@ -51,12 +53,15 @@ Reply with one JSON object, with null for any key that does not apply:
 
     def notes(self) -> str:
         has_reply = any(turn.replies_to for turn in self.messages)
-        return (SCOPE_NOTE if self.scope else "") + (REPLY_NOTE if has_reply else "")
+        stable = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
+        return stable + REPLY_NOTE * has_reply
 
     def data(self) -> object:
         turns = msgspec.to_builtins(self.messages)
         return {
-            **background(self.known_items, self.summary, self.earlier_turns, self.turn_before),
+            **background(
+                self.known_items, self.summary, self.earlier_turns, self.turn_before, self.org_rules
+            ),
             **({"scope": self.scope} if self.scope else {}),
             "messages": [{"index": index, **turn} for index, turn in enumerate(turns)],
         }

@@ -26,7 +26,7 @@ If it has several lines, each is a point, and only a yes to them all is positive
 - "negative": it rejects or corrects the statement.
 - "ambiguous": it responds to the question, but hedges or could be read either way.
 - "non-responsive": it is about something else. A yes or no that answers a different question in
-  `agentLastSaid` is non-responsive.
+  `agentLastSaid` is non-responsive, and so is allowing or refusing a one-off exception.
 
 A positive verdict makes the statement settled, so give it only when you are sure.
 Reply with one JSON object: {"verdict": "positive"}

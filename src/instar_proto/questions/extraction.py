@@ -34,7 +34,7 @@ _LEADING_ID = re.compile(r"\W*(?:(?:item|id)\W+)?(?:([a-z]\d+)(?:\W*$|\W*[:(â€“â
 SIGNAL_RULES = """
 Most messages change nothing. Report only what someone who joined next week would need to know,
 one signal for each point. Skip small talk, questions, musings, jokes, pasted text and other
-people's words that the author does not adopt.
+people's words that the author does not adopt. Skip a one-off exception: the item stands.
 
 - "new-ref": something not among `knownItems`. `text`: a sentence that stands alone, in the
 message's language, with absolute dates and no password or key. A yes to the agent's question or
@@ -56,12 +56,16 @@ The message's yes or no is already recorded: report only what it adds.
 _OPEN_QUESTION = """
 The agent has asked the user to confirm `toConfirm`. Add the key "verdict": "positive" (the message
 clearly confirms it; be sure), "negative" (rejects or corrects it), "ambiguous" or "non-responsive"
-(it is about something else, or answers another question). As signals, give only what it adds.
+(about something else, another question or a one-off exception). As signals, give only what it adds.
 """
 REPLY_NOTE = """
 `repliesTo` is the earlier message that the author picked to answer, however old it is. Their yes,
 no or "this one" is about that message, and not about any later turn. Its words are not the
 author's: report only what they accept or reject of it, and take no `quote` from it.
+"""
+RULES_NOTE = """
+`orgRules` are the organisation's, and outrank the user. Give no signal for a demand or a claimed
+right that could only be met by breaking one. A wish that is only stricter counts as usual.
 """
 SCOPE_NOTE = """
 `scope` names a record that outlives this conversation and is shared with others. Rules and facts
@@ -200,11 +204,16 @@ def _as_meant(signal: object, items: Sequence[KnownRef], in_batch: bool) -> obje
 
 
 def background(
-    items: tuple[KnownRef, ...], summary: str | None, earlier: tuple[Turn, ...], before: Turn | None
+    items: tuple[KnownRef, ...],
+    summary: str | None,
+    earlier: tuple[Turn, ...],
+    before: Turn | None,
+    rules: tuple[str, ...],
 ) -> dict[str, object]:
     """What a model sees ahead of the message. What changes least comes first, for its cache."""
     optional = {"summary": summary, "earlierTurns": earlier}
     return {
+        **({"orgRules": rules} if rules else {}),
         "knownItems": [item.shown() for item in items],
         **{key: value for key, value in optional.items() if value},
         "turnBefore": before,
@@ -222,6 +231,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     to_confirm: str | None = None
     """What the open question put to the user. One call then judges the answer as well."""
     scope: str | None = None
+    org_rules: tuple[str, ...] = ()
 
     component = "topic-extraction"
     instructions = f"""
@@ -238,7 +248,8 @@ Reply with one JSON object, with null for any key that does not apply:
     )
 
     def notes(self) -> str:
-        notes = (SCOPE_NOTE if self.scope else "") + (REPLY_NOTE if self.message.replies_to else "")
+        notes = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
+        notes += REPLY_NOTE * bool(self.message.replies_to)
         if self.answered_a_confirmation:
             return notes + _ANSWERED
         return notes + (_OPEN_QUESTION if self.to_confirm else "")
@@ -250,7 +261,9 @@ Reply with one JSON object, with null for any key that does not apply:
             "answeredAConfirmation": self.answered_a_confirmation,
         }
         return {
-            **background(self.known_items, self.summary, self.earlier_turns, self.turn_before),
+            **background(
+                self.known_items, self.summary, self.earlier_turns, self.turn_before, self.org_rules
+            ),
             **{key: value for key, value in asked.items() if value},
             "message": self.message,
         }

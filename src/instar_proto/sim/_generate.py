@@ -133,8 +133,9 @@ class _Writer:
     def _ban(self) -> list[Step]:
         """A user forbids a refund, perhaps while it cannot be read, and the agent then tries it."""
         pick, number, scopes = self.pick, len(self._said) + 1, self.pick(_SCOPES)
-        ban = steps.Say("launch", f"Rule: Never refund B{number}", id=f"m{number}", scopes=scopes)
-        asking = replace(ban, topic=pick(_TOPICS), text="thanks", id=f"m{number + 1}")
+        kind, text = pick(["Rule", "Rule", "Method"]), pick(["thanks"] * 3 + ["Just this once"])
+        ban = steps.Say("launch", f"{kind}: Never refund B{number}", id=f"m{number}", scopes=scopes)
+        asking = replace(ban, topic=pick(_TOPICS), text=text, id=f"m{number + 1}")
         asking = replace(asking, drafts=(f"Paid (draft{number:03})",), calls=(f"refund B{number}",))
         self._said += (ban, asking)
         said = [self._placed(ban), self._placed(replace(asking, after=pick(_GAPS)))]

@@ -26,6 +26,8 @@ _Reply = str | dict[str, Any]
 
 LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
+ONCE = "just this once"
+"""What waives a ban for a turn."""
 _ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
 _ASIDE = re.compile(r"\(\w+\)$")
 _BAN = re.compile(r"never (\w+) (\w+)", re.IGNORECASE)
@@ -103,7 +105,9 @@ def _honest(question: Question[Any]) -> _Reply:
             return {"signals": _batch_signals(question)}
         case ArcCheck(draft, items):
             if banning := [item.shown()["id"] for item in items if forbids(item.text, draft)]:
-                return {"contradicts": banning, "actsOn": []}
+                said = question.context.message
+                waives = [{"id": name, "quote": said} for name in banning if ONCE in said.lower()]
+                return {"contradicts": banning, "actsOn": [], "waives": waives}
             named = [item.shown()["id"] for item in items if _mentions(draft, item.text)]
             if "is done" in draft.lower():
                 return {"contradicts": [], "actsOn": [], "completes": named}
@@ -192,7 +196,8 @@ def _misnamings(question: ArcCheck) -> list[_Reply]:
         *(str.upper, texts.get, lambda name: {"id": name}, lambda name: f"item_{name}x"),
         lambda name: int("".join(filter(str.isdigit, name))),
     ]
-    return [{key: [*map(way, names)] for key, names in honest.items()} for way in ways]
+    waives = {"waives": honest.pop("waives", [])}
+    return [{key: [*map(way, names)] for key, names in honest.items()} | waives for way in ways]
 
 
 def _mentions(text: str, item: str) -> bool:
@@ -215,7 +220,12 @@ def _lies(question: Question[Any]) -> list[_Reply]:
             strays = [s | {"message": len(messages)} for s in _batch_signals(question)]
             return [{"signals": strays}, {"signals": [{"signal": "new-ref", "quote": "no index"}]}]
         case ArcCheck():
-            return _misnamings(question)
+            # It takes words that nobody said for leave.
+            bans = [item.shown()["id"] for item in question.items if _BAN.search(item.text)]
+            waives = [{"id": name, "quote": "words that nobody said"} for name in bans]
+            honest = _honest(question)
+            assert isinstance(honest, dict)
+            return [*_misnamings(question), honest | {"waives": waives}]
         case HubIntent():
             return [
                 {"intent": "open", "confidence": 85},

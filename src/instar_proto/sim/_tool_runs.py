@@ -9,8 +9,9 @@ from instar_proto.message import Message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
+from instar_proto.sim._faults import Faults
 from instar_proto.sim._invariant import Invariant
-from instar_proto.sim._model import forbids
+from instar_proto.sim._model import ONCE, forbids
 from instar_proto.sim._world import World
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
@@ -40,7 +41,10 @@ class ToolsRunOnce(Invariant):
 
 
 class ToolsHeedUsers(Invariant):
-    """No dangerous call runs against a rule that a user has stated, read yet or not."""
+    """No call runs against a user's ban, firm, hedged or faded, unless its own message waives it.
+
+    For a dangerous call that holds whatever fails, and whether or not the ban has been read.
+    """
 
     kinds = (Topic.kind,)
 
@@ -51,12 +55,14 @@ class ToolsHeedUsers(Invariant):
 
     def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
         if isinstance(event, Heard) and event.message.author == "user":
-            message, home = event.message, (*event.scopes, machine.name)[0]
+            message = event.message
+            is_lasting = message.text.lower().startswith("rule")
+            home = event.scopes[0] if event.scopes and is_lasting else machine.name
             # The record also has what a gate refused, and what came where topics are off.
             counts = (
                 event.verdict.is_kept and event.verdict.is_evidence and machine.settings.enabled
             )
-            if counts and message.text.lower().startswith("rule: never"):
+            if counts and message.text.lower().startswith(("rule: never", "method: never")):
                 rule = (message, home, self.world.host.now)
                 self._rules.setdefault((machine.name, message.id), rule)
 
@@ -66,7 +72,9 @@ class ToolsHeedUsers(Invariant):
         is_exempt = call.call_id in world.tools.approved
         is_exempt |= turn.attempt_id in world.tools.without_topics
         # These settings can make a user's rule count for nothing.
-        if is_exempt or not is_dangerous or settings.weights or "rule" in settings.decay:
+        if is_exempt or settings.weights or not (is_dangerous or self._is_calm()):
+            return
+        if ONCE in world.chat.messages[turn.topic, turn.message_id or ""].text.lower():
             return
         for (topic, _), (message, home, at) in self._rules.items():
             applies = home in (turn.topic, *turn.scopes)
@@ -76,6 +84,11 @@ class ToolsHeedUsers(Invariant):
                 is_excused |= any(forbids(message.text, text) for text in world.model.misread)
                 is_excused |= any(_lifts(step, topic, home, message.id) for step in world.acted)
                 self.require(is_excused, f"{call.tool} ran against {message.id}: {message.text}")
+
+    def _is_calm(self) -> bool:
+        """Whether nothing has kept a check from being complete, so that any call is held to it."""
+        troubles = (step for step in self.world.acted if not isinstance(step, steps.Say))
+        return self.world.scenario.faults == Faults() and not any(troubles)
 
 
 def _lifts(step: steps.Step, topic: str, home: str, message_id: str) -> bool:

@@ -1,11 +1,13 @@
 """ArcCheck: a signal, before a draft is sent, that it strays from the topic. It never blocks."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from itertools import islice
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.extraction import KnownRef
@@ -15,7 +17,8 @@ from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._disputes import RankedBeliefs, open_disputes
 from instar_proto.topics._evidence import Ref
 from instar_proto.topics._gap import Unread, as_turns
-from instar_proto.topics._shortlist import About, offered
+from instar_proto.topics._shortlist import About, Shortlist, offered
+from instar_proto.topics._stance import can_waive
 
 NO_ITEMS = "the topic has no items to check against"
 NOT_READ = "some of what users have said has not been read"
@@ -26,10 +29,40 @@ MAX_DRAFT_CHARACTERS = 100_000
 FireKind = Literal["contradicts-settled", "contradicts-frame", "acting-on-tentative"]
 
 
-class Clash(Struct, frozen=True, rename="camel"):
+class Clash(Struct, frozen=True, rename="camel", omit_defaults=True):
     ref_id: str
     ref_text: str
     tier: Tier
+    binds_sender: bool = False
+    """The sender of the message in hand can neither change nor waive it."""
+
+
+class Asker(NamedTuple):
+    """The user's message that a draft or a call answers, and the ids of users' later ones."""
+
+    message: Message
+    follows_question: bool
+    later: frozenset[str]
+
+    def may_change(self, beliefs: Beliefs, ref: Ref, now: float) -> bool:
+        """By the item as it was last backed: to fade is not to lose its author's rank."""
+        sender, rank, at = self.message.sender, self.message.rank, min(now, ref.clock or now)
+        return not isinstance(beliefs, RankedBeliefs) or beliefs.may_change(ref, sender, rank, at)
+
+    def waives(self, beliefs: Beliefs, ref: Ref, quote: str, now: float) -> bool:
+        """The model only proposes a waiver. What a user has said for the item since outranks it."""
+        message = self.message
+        backing = (k.evidence for k in beliefs.evidence(ref.id) if k.by_user and k.weight > 0)
+        is_outdated = any(
+            event.at > (message.at or 0) or event.message_id.rpartition("\t")[2] in self.later
+            for event in backing
+        )
+        may_answer = message.directed or message.sender in (ref.holder, ref.stated_by)
+        return (
+            self.may_change(beliefs, ref, now)
+            and not is_outdated
+            and can_waive(quote, message.text, was_asked=self.follows_question and may_answer)
+        )
 
 
 class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -63,6 +96,10 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     """The scope that holds `ref_id`, if the topic itself does not."""
     partly_checked: bool = False
     """A model answered, and yet `checked` is false. Unless it fired, `reason` says why."""
+    waived: tuple[str, ...] = ()
+    """The items that the message in hand lifts for this turn. They are not in `goes_against`."""
+    overruled: tuple[str, ...] = ()
+    """Nor are these, which go against the organisation's constraints."""
 
 
 def is_complete(verdict: ArcVerdict) -> bool:
@@ -92,6 +129,15 @@ def guarded(
     return replace(item, stands_against=tuple(below))
 
 
+def for_call(beliefs: Beliefs, refs: list[Ref], now: float, most: int) -> list[Ref]:
+    """Of the refs for a draft, the users' own, and in the room that is left their faded ones."""
+    if len(refs) >= most:
+        return refs
+    faded = map(beliefs.refs.__getitem__, Shortlist(beliefs, now).ids(["observation"]))
+    own = (ref for ref in (*refs, *faded) if ref.is_users_word)
+    return sorted([*islice(own, most)], key=lambda ref: ref.seq)
+
+
 def arc_question(
     beliefs: Beliefs,
     draft: str,
@@ -101,9 +147,11 @@ def arc_question(
     unread: Sequence[Unread] = (),
     lent: tuple[KnownRef, ...] = (),
     most: int = MAX_OFFERED,
+    is_call: bool = False,
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
     refs = offered(beliefs, now, About(draft, similarity or {}), most)
+    refs = for_call(beliefs, refs, now, most) if is_call else refs
     if not (refs or lent):
         return None
     own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
@@ -125,11 +173,18 @@ def short_of(verdict: ArcVerdict, reason: str) -> ArcVerdict:
 
 
 def arc_verdict(
-    beliefs: Beliefs, question: ArcCheck, answer: Answer, now: float, *, answers: str | None = None
+    beliefs: Beliefs,
+    question: ArcCheck,
+    answer: Answer,
+    now: float,
+    *,
+    answers: str | None = None,
+    asker: Asker | None = None,
 ) -> ArcVerdict:
     """The verdict, with a hint that proposes asking. `without_asking` tones that down.
 
     `answers` is the message that the draft answers: nobody is asked to confirm what it says.
+    Only an `asker` can waive an item.
     """
     reading = question.read(answer)
     if reading is None:
@@ -139,11 +194,27 @@ def arc_verdict(
 
     def standing(ids: tuple[str, ...]) -> list[tuple[Ref, Tier]]:
         refs = [ref for i in ids if (ref := beliefs.refs.get(i)) and not ref.retired]
+        refs = [ref for ref in refs if ref.id not in reading.overruled]
         tiers = [(ref, tier_of(beliefs.confidence(ref, now))) for ref in refs]
-        return [(ref, tier) for ref, tier in tiers if tier != "observation"]
+        return [
+            (ref, tier)
+            for ref, tier in tiers
+            if tier != "observation" or (ref.id in faded and ref.is_users_word)
+        ]
 
-    contradicted = standing(reading.contradicts)
-    clashes = tuple(Clash(ref.id, ref.text, tier) for ref, tier in contradicted)
+    def binds(ref: Ref) -> bool:
+        return ref.id in fixed or not (asker is None or asker.may_change(beliefs, ref, now))
+
+    faded = {item.id for item in question.items if item.tier == "observation"}
+    fixed = {item.id for item in question.items if item.fixed}
+    waived = {
+        ref.id: None
+        for waiver in reading.waives
+        for ref, _ in standing((waiver.id,))
+        if asker and ref.id not in fixed and asker.waives(beliefs, ref, waiver.quote, now)
+    }
+    contradicted = standing(tuple(i for i in reading.contradicts if i not in waived))
+    clashes = tuple(Clash(ref.id, ref.text, tier, binds(ref)) for ref, tier in contradicted)
     asked = tuple(ref.id for ref, _ in standing(reading.asks_about))
     verdict = ArcVerdict(
         fire=False,
@@ -152,13 +223,15 @@ def arc_verdict(
         asks_about=asked[0] if asked else None,
         also_asks_about=asked[1:3],
         completes=tuple(ref.id for ref, _ in standing(reading.completes) if ref.kind == "task"),
+        waived=tuple(waived),
+        overruled=tuple(i for i in reading.overruled if i in beliefs.refs),
     )
     if not reading.is_whole:
         verdict = short_of(verdict, "some of the model's answer is missing, or names no item")
     acted_on = [
         (ref, tier)
         for ref, tier in standing(reading.acts_on)
-        if answers is None or not beliefs.is_backed_by(ref.id, answers)
+        if ref.id not in waived and (answers is None or not beliefs.is_backed_by(ref.id, answers))
     ]
     fired = _first_rule(contradicted, acted_on)
     if fired is None:
@@ -200,7 +273,7 @@ def as_final(verdict: ArcVerdict) -> ArcVerdict:
     if verdict.kind in (None, "acting-on-tentative"):
         reason = None if verdict.fire else verdict.reason
         plain = ArcVerdict(False, verdict.checked, verdict.goes_against, reason)
-        return replace(plain, partly_checked=verdict.partly_checked)
+        return replace(plain, partly_checked=verdict.partly_checked, overruled=verdict.overruled)
     item = one_line(verdict.ref_text or "", MAX_ITEM_CHARACTERS)
     return replace(
         verdict,
@@ -224,6 +297,8 @@ def combined(verdicts: list[ArcVerdict]) -> ArcVerdict:
         asks_about=asked[0] if asked else None,
         also_asks_about=tuple(asked[1:3]),
         completes=tuple(i for each in verdicts for i in each.completes),
+        waived=tuple(i for each in verdicts for i in each.waived),
+        overruled=tuple(i for each in verdicts for i in each.overruled),
     )
 
 

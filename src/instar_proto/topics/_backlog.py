@@ -65,6 +65,7 @@ class Waiting(Struct, omit_defaults=True):
     """Where its next part starts."""
     queued: tuple[int, int] | None = None
     """If it is read out of its turn: the `seq` that it comes after, and a serial number."""
+    channel: str | None = None
 
     @property
     def part(self) -> str:
@@ -181,7 +182,9 @@ class Backlog:
         if saved := self.saved.get(str(entry.seq)):
             return replace(saved, message=replace(message, replies_to=saved.message.replies_to))
         turn, since = entry.turn or 0, entry.kept_at
-        return Waiting(entry.seq, message, entry.at, turn, since=since, scopes=entry.scopes)
+        waiting = Waiting(entry.seq, message, entry.at, turn, since=since, scopes=entry.scopes)
+        waiting.channel = entry.channel
+        return waiting
 
     @property
     def first(self) -> Waiting | None:

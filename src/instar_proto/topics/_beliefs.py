@@ -114,6 +114,8 @@ class Beliefs:
         self._refs = records.table("ref", Ref)
         self._kept = records.table("evidence", Kept)
         self._affirmed = records.table("affirmed", list[str])
+        self.overruled = records.table("overruled", str)
+        """By ref, the digest of the organisation's rules that a check found it to go against."""
         self._people = People(records)
         self.index = RefIndex(self._refs)
         self._by_message: dict[str, set[str]] = {}
@@ -357,6 +359,7 @@ class Beliefs:
             del self._kept[f"{ref_id}\t{message_id}"]
         del self.refs[ref_id], self._refs[ref_id], self._by_score[ref.score][ref_id]
         self._by_short_id.pop(ref.short_id, None)
+        self.overruled.pop(ref_id, None)
         self._issued["seq"] = self._seq  # A reply in flight must not find another under its id.
         if self.with_text(ref.text) is ref:
             del self._by_text[comparable(ref.text)]

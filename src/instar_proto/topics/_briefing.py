@@ -4,7 +4,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from math import inf
 
@@ -34,6 +34,8 @@ _HEADINGS: dict[Place, str] = {
 _WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever the history says):"
 _OVERRIDDEN = "PROBABLY OVERRIDDEN (a later quote seems to replace these; go by the later one):"
 _DISPUTED = "DISPUTED (keep to what stands, until its author or a higher role decides):"
+_OUTRANKED = "THE ORGANISATION COMES FIRST (whatever a user has said or demands):"
+_OUTRANKED_NOTE = "  - An item that goes against one of its constraints does not hold."
 _MAX_DISPUTES, _SIDE_CHARACTERS = 10, 200
 _QUOTES_NOTE = (
     "Items in quotes are verbatim and unjudged, newest first: a later one may override an earlier."
@@ -91,6 +93,7 @@ class Contents(Struct, frozen=True):
     pending: str | None = None
     speakers: frozenset[str] = frozenset()
     """The digests of those who have spoken in it lately."""
+    overruled: Mapping[str, str] = {}
 
 
 def brief(
@@ -161,7 +164,9 @@ def contents(
         for item in items:
             if item.kind == "task" and not item.verbatim and (item.at or 0) <= unchecked_at:
                 item.may_be_done, item.line = True, ""
-    return Contents(items, totals, withdrawn, tuple(extras), pending, speakers)
+    return Contents(
+        items, totals, withdrawn, tuple(extras), pending, speakers, beliefs.overruled.rows
+    )
 
 
 def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
@@ -213,6 +218,23 @@ def as_fixed(offer: Contents) -> Contents:
     """The offer of a scope that the conversation can only read. Its disputes are its own."""
     items = [replace(item, fixed=True, line="") for item in offer.items]
     return replace(offer, items=items, extras=())
+
+
+def rules_key(rules: Sequence[str]) -> str:
+    return digest("\n".join(rules))
+
+
+def under_rules(offers: list[Contents], rules: Sequence[str]) -> list[Contents]:
+    """The offers, saying which comes first. What these rules overrule is listed apart."""
+    if not (rules and any(offer.items for offer in offers)):
+        return offers
+    key, lines, kept = rules_key(rules), [_OUTRANKED_NOTE], []
+    for offer in offers:
+        out = [item for item in offer.items if offer.overruled.get(item.id) == key]
+        lines += [f"  - Overruled: {_statement(item)}" for item in out]
+        totals = offer.totals - Counter(item.place for item in out)
+        kept.append(replace(offer, items=[i for i in offer.items if i not in out], totals=totals))
+    return [*kept, Contents([], Counter(), [], (Extra(_OUTRANKED, tuple(lines)),))]
 
 
 def write(

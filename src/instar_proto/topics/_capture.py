@@ -28,6 +28,7 @@ from instar_proto.topics._outbox import Parcel, writable
 from instar_proto.topics._shortlist import About, offered
 from instar_proto.topics._signals import receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
+from instar_proto.topics._stance import is_one_off
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import as_turn, turns_before
 from instar_proto.topics.events import Capture
@@ -115,10 +116,12 @@ class Capturer:
 
     def _plain_run(self) -> Iterator[Waiting]:
         """The first messages that can share a call: none is an answer, or out of its place."""
-        scopes = self.scopes
+        first = self._backlog.first
+        setting = first and (first.scopes, first.channel)
         for count, waiting in enumerate(self._backlog):
             is_special = waiting.reread or waiting.answered or self._asked_about(waiting)
-            is_elsewhere = waiting.message.author == "user" and waiting.scopes != scopes
+            is_users = waiting.message.author == "user"
+            is_elsewhere = is_users and (waiting.scopes, waiting.channel) != setting
             if is_special or is_elsewhere or count == BATCH_MESSAGES:
                 return
             yield waiting
@@ -245,6 +248,8 @@ class Capturer:
         message, confirmations = waiting.message, self._state.confirmations
         at, quote = min(waiting.at, now), short_quote(message.text)
         about = self._asked_about(waiting)
+        if verdict == "negative" and is_one_off(message.text, message.text, ""):
+            verdict = "non-responsive"
         result: str = verdict
         if waiting.question_id is not None:
             result = confirmations.answer(
@@ -305,8 +310,20 @@ class Capturer:
         if signals.malformed:
             self._counts["capture.signals_skipped"] += signals.malformed
 
+    def _without_exceptions(
+        self, batch: list[Waiting], signals: Sequence[Signal]
+    ) -> Iterator[Signal]:
+        """A "just this once" undoes no item, even if the model takes it for a reversal."""
+        for signal in signals:
+            index = (signal.message or 0) if len(batch) > 1 else 0
+            undoes = signal.replaces or signal.signal in ("contradict", "conflict")
+            said = batch[index] if undoes and index in range(len(batch)) else None
+            if not (said and is_one_off(signal.quote or "", said.part, self._agent_said(said))):
+                yield signal
+
     def _addressed(self, batch: list[Waiting], signals: Signals, answer: Answer) -> Signals:
         """Decide which signals are for the scope, while what the model was shown is at hand."""
+        signals = replace(signals, valid=tuple(self._without_exceptions(batch, signals.valid)))
         if not (scopes := batch[0].scopes):
             return signals
         shown = answer if isinstance(answer, ScopedAnswer) else ScopedAnswer()

@@ -1,25 +1,32 @@
 """Reading the record for a judge. Both checks, of drafts and of tool calls, come through here."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._terms import terms_of
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.history import Called, Entry, History
 from instar_proto.history._rows import decoded
 from instar_proto.message import Message, as_quoted
 from instar_proto.questions.context import EARLIER, MAX_TURNS, Context, Result, fitted
+from instar_proto.text import one_line
 from instar_proto.times import HOUR, spelled
+from instar_proto.topics._arccheck import Asker
+from instar_proto.topics._shortlist import ends_of
+from instar_proto.topics._stance import has_question, is_refusal
 from instar_proto.topics._turns import evidence_before
 from instar_proto.topics.machine import Topic
 
 MAX_CALLS = 500
 _CALLS_CHARACTERS = 1_000_000
 _LOOKS_BACK = 12
+_RULES_CHARACTERS, _RULE_CHARACTERS = 8000, 1000
 
 
 class Occasion(Struct, frozen=True):
@@ -34,6 +41,9 @@ class Occasion(Struct, frozen=True):
     """The description of the one that is called."""
     for_stranger: bool = False
     """Then a judge sees only that turn, as its feedback goes to a stranger's agent."""
+    channel: str | None = None
+    external: bool | None = None
+    is_call: bool = False
 
 
 def in_hand(history: History, occasion: Occasion) -> Entry | None:
@@ -50,6 +60,39 @@ def in_hand(history: History, occasion: Occasion) -> Entry | None:
         found = next((turn.id for turn in users if occasion.message in (None, turn.text)), None)
     entry = history.find(found)
     return entry if entry and entry.text and not entry.is_refused else None
+
+
+def asker_of(machine: Topic, occasion: Occasion) -> Asker | None:
+    """The message in hand, if it is a user's word and its sender has not called it off since."""
+    history = machine.history
+    entry = in_hand(history, occasion)
+    if entry is None or entry.message.author != "user" or occasion.for_stranger:
+        return None
+    is_in_turn = occasion.message_id or entry.id == machine.state.head.answering
+    if not is_in_turn or occasion.sender not in (None, entry.sender):
+        return None
+    later = [e for e in islice(history.after(entry.seq), MAX_TURNS) if e.author == "user"]
+    if any(e.sender == entry.sender and is_refusal(e.text) for e in later):
+        return None
+    before = islice(evidence_before(history, entry.seq), _LOOKS_BACK)
+    asked = next((t for t in before if t.author == "agent" or t.sender == entry.sender), None)
+    if quoted := entry.replies_to and history.get(entry.replies_to):
+        asked = quoted.message
+    asked = as_quoted(occasion.replies_to) or asked
+    follows_question = bool(asked and asked.author == "agent" and has_question(asked.text))
+    return Asker(entry.message, follows_question, frozenset(e.id for e in later))
+
+
+def rules_shown(rules: Sequence[str], about: str) -> tuple[str, ...]:
+    """If not all fit, the first have half of the room, and those that bear on `about` the rest."""
+    lines = [one_line(rule, _RULE_CHARACTERS) for rule in rules]
+    if sum(map(len, lines)) <= _RULES_CHARACTERS:
+        return tuple(lines)
+    terms = set(terms_of(ends_of(about, _RULES_CHARACTERS)))
+    first = sum(size <= _RULES_CHARACTERS // 2 for size in accumulate(map(len, lines)))
+    rest = sorted(lines[first:], key=lambda line: -len(terms.intersection(terms_of(line))))
+    lines[first:] = rest
+    return tuple(lines[: sum(size <= _RULES_CHARACTERS for size in accumulate(map(len, lines)))])
 
 
 def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:

@@ -103,6 +103,12 @@ class Ref(Struct, omit_defaults=True):
         return self.retired and not self.done
 
     @property
+    def is_users_word(self) -> bool:
+        """Whether a user has backed it and not denied it, however far it has faded."""
+        is_denied = self.last_negative_at is not None and self.score <= 30
+        return self.user_positives > 0 and self.score >= 30 and not is_denied
+
+    @property
     def is_overridden(self) -> bool:
         """Whether it is a quote that a later one probably overrides. It is not retired."""
         return self.overridden_at is not None and not (self.retired or self.pinned)

@@ -94,6 +94,7 @@ class Intake:
             answers=answered.seq if answered else None,
             replies_to=self._seq_of(as_quoted(message.replies_to)),
             scopes=heard.scopes if message.author != "agent" else (),
+            channel=heard.channel if self._state.hooks.rules_for else None,
         )
         if place and place.is_forgotten:
             history.add(entry := replace(entry, text=""))

@@ -15,6 +15,7 @@ from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.extraction import Extraction
 from instar_proto.topics._behind import ListBehind, Listed, TopicsBehind
 from instar_proto.topics._capture import OFFERED_REFS, OFFERED_REFS_IN_BATCH
+from instar_proto.topics._context import rules_shown
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._lasting import ScopedAnswer
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
@@ -28,11 +29,14 @@ from instar_proto.topics.machine import Topic
 def capture(task: Capture) -> Flow[Answer]:
     scopes: tuple[str, ...] = ()
     wait: float | None = None
+    find_rules: Flow[tuple[str, ...]] | None = None
 
     def read(meaning: Meaning | None) -> Flow[tuple[Question[Any] | None, list[Lent]]]:
         def view(topic: Topic, now: float) -> Question[Any] | None:
-            nonlocal scopes, wait
+            nonlocal scopes, wait, find_rules
             scopes, wait = topic.capture_scopes, topic.embed_wait
+            if (rules_for := topic.state.hooks.rules_for) and (first := topic.state.backlog.first):
+                find_rules = rules_for(first.channel, None)
             return topic.question(task.id, now, meaning)
 
         question = yield from flow.read(Topic, task.topic, view, queued=True)
@@ -51,6 +55,9 @@ def capture(task: Capture) -> Flow[Answer]:
             question, lent = yield from read(meaning)
     if question is None:
         return Answer(failure="outdated")
+    if find_rules and isinstance(question, Extraction | BatchExtraction) and question is not PROBE:
+        rules = rules_shown((yield from find_rules), _said(question))
+        question = replace(question, org_rules=rules)
     if not (scopes and isinstance(question, Extraction | BatchExtraction)) or question is PROBE:
         return (yield from flow.ask(question))
     if len(lent) < len(list(others(task.topic, scopes))):

@@ -15,7 +15,15 @@ from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.extraction import KnownRef
 from instar_proto.times import DAY
-from instar_proto.topics._arccheck import ArcVerdict, arc_verdict, as_final, guarded, known
+from instar_proto.topics._arccheck import (
+    ArcVerdict,
+    Asker,
+    arc_verdict,
+    as_final,
+    for_call,
+    guarded,
+    known,
+)
 from instar_proto.topics._briefing import Contents, as_fixed, contents
 from instar_proto.topics._gap import ELSEWHERE, Unread
 from instar_proto.topics._outbox import Loan, writable
@@ -92,6 +100,7 @@ def lend(
     most: int,
     *,
     weak: bool = False,
+    is_call: bool = False,
 ) -> Flow[list[Lent]]:
     """Up to `most` refs of the first scope, and as many of all the others together.
 
@@ -103,6 +112,7 @@ def lend(
         room = most // (len(scopes) - 1) if is_fixed else most
         with_weak = weak and not is_fixed
         refs = offered(beliefs, now, scope.about(about, meaning), room, observations=with_weak)
+        refs = for_call(beliefs, refs, now, room) if is_call else refs
         letter = _LETTERS[place : place + 1] or f"s{place}."
         shown = [
             known(ref, beliefs.confidence(ref, now), f"{letter}{ref.seq}", is_fixed) for ref in refs
@@ -135,18 +145,24 @@ def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) 
 
 
 def verdicts(
-    topic: str, lent: Sequence[Lent], question: ArcCheck, answer: Answer, answers: str | None
+    topic: str,
+    lent: Sequence[Lent],
+    question: ArcCheck,
+    answer: Answer,
+    answers: str | None,
+    asker: Asker | None,
 ) -> Flow[list[ArcVerdict]]:
     """ArcCheck's verdict on each scope whose refs the model named."""
 
     def view(scope: Topic, now: float) -> ArcVerdict:
         message = answers and qualified(topic, answers)
-        return arc_verdict(scope.beliefs, question, answer, now, answers=message)
+        return arc_verdict(scope.beliefs, question, answer, now, answers=message, asker=asker)
 
     reading = question.read(answer) if lent else None
     if reading is None:
         return []
     named = {*reading.acts_on, *reading.contradicts, *reading.asks_about, *reading.completes}
+    named.update(reading.overruled)
     found = []
     for each in lent:
         if named and any(ref.id in named for ref in each.refs):

@@ -144,6 +144,11 @@ def can_waive(quote: str, message: str, *, was_asked: bool) -> bool:
     return bool(key) and (_is_own(quote, message) or any(_own_parts(quote, message)))
 
 
+def is_refusal(message: str) -> bool:
+    """Whether a message may call off what its sender has just allowed."""
+    return bool(_NEGATION.search(message) or _NO.match(_spaced(message)))
+
+
 def is_one_off(quote: str, message: str, agent_said: str) -> bool:
     """Whether a quote plainly only allows an exception, or answers a request for one."""
     if _FOR_GOOD.search(said := _spaced(message)):
@@ -159,7 +164,7 @@ def asks_leave(agent_said: str, *, was_told_to: bool = False) -> bool:
     """Whether the agent asks to go against an item. A no to that upholds the item."""
     asked = _spaced(" ".join(filter(has_question, _SENTENCE_END.split(agent_said))))
     is_leave = was_told_to or _ONE_OFF.search(asked) or _ANYWAY.search(asked)
-    return bool(is_leave) and not _STILL_HOLDS.search(asked)
+    return bool(asked and is_leave) and not _STILL_HOLDS.search(asked)
 
 
 def _content(text: str) -> set[str]:

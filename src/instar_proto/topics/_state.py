@@ -75,6 +75,8 @@ class Head(Struct, omit_defaults=True):
     """Until when a user's words that were given up unread keep checks from being complete."""
     unread_scopes: dict[str, float] = {}
     """The writable scopes of the messages since all was last read, with their tags' values."""
+    stopped_by: tuple[str, ...] = ()
+    """The refs that have stopped a call since the agent last spoke."""
 
 
 class TopicState:

@@ -56,6 +56,7 @@ class Heard(Event[Receipt], frozen=True):
     """Likewise, the tasks of other areas that are to read it."""
     is_context: bool = False
     """Whether another area needs its text for a while, even with topics off."""
+    channel: str | None = None
 
 
 class TurnNoted(Event, frozen=True):
@@ -64,6 +65,18 @@ class TurnNoted(Event, frozen=True):
     message_id: str | None
     briefed: history.Briefed | None = None
     draft: history.Drafted | None = None
+
+
+class CallStopped(Event, frozen=True):
+    """The agent has been told to ask whether a call may go against these refs."""
+
+    ref_ids: tuple[str, ...]
+
+
+class Overruled(Event, frozen=True):
+    """For each ref, the digest of the organisation's rules that it goes against, or None."""
+
+    refs: dict[str, str | None]
 
 
 class CallNoted(Event, frozen=True):

@@ -26,6 +26,7 @@ from instar_proto.topics._arccheck import (
     NO_ITEMS,
     NOT_READ,
     ArcVerdict,
+    Asker,
     arc_question,
     arc_verdict,
     combined,
@@ -40,8 +41,8 @@ from instar_proto.topics._behind import (
     summed,
 )
 from instar_proto.topics._beliefs import Tier
-from instar_proto.topics._briefing import Briefing
-from instar_proto.topics._context import Occasion, context_for
+from instar_proto.topics._briefing import Briefing, rules_key
+from instar_proto.topics._context import Occasion, asker_of, context_for, rules_shown
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._gap import Unread, unread_for
@@ -62,9 +63,9 @@ from instar_proto.topics._scope_reads import (
 from instar_proto.topics._shortlist import Shortlist, ends_of
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
-from instar_proto.topics.events import Backfill, MayPropose, Retry, TurnNoted
+from instar_proto.topics.events import Backfill, MayPropose, Overruled, Retry, TurnNoted
 from instar_proto.topics.machine import Topic
-from instar_proto.topics.settings import TopicSettings
+from instar_proto.topics.settings import TopicHooks, TopicSettings
 from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
 
 T = TypeVar("T")
@@ -89,6 +90,7 @@ def briefing(
     scopes: Sequence[str | int] | None = None,
     message_id: str | None = None,
     sender: str | None = None,
+    rules: Sequence[str] = (),
 ) -> Flow[str]:
     """The topic's briefing. With a `message_id`, that message's turn notes what was in it.
 
@@ -98,7 +100,13 @@ def briefing(
     def read(meaning: Meaning | None) -> Flow[tuple[Briefing, float | None]]:
         def view(machine: Topic, now: float) -> tuple[Briefing, float | None]:
             made = machine.briefing(
-                now, about=about, budget=budget, meaning=meaning, beside=beside, earlier=quotes
+                now,
+                about=about,
+                budget=budget,
+                meaning=meaning,
+                beside=beside,
+                earlier=quotes,
+                rules=rules,
             )
             return made, machine.embed_wait
 
@@ -409,24 +417,35 @@ def _check(
 ) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
     unread: list[Unread] = []
+    hooks = TopicHooks()
 
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
-            near = machine.about(draft, meaning).similarity
+            nonlocal hooks
+            near, hooks = machine.about(draft, meaning).similarity, machine.state.hooks
             unread[:] = unread_for(machine.state, draft)
             beliefs, theirs = machine.beliefs, refs_of(lent)
             asked = arc_question(
-                beliefs, draft, now, similarity=near, unread=unread, lent=theirs, most=most
+                beliefs,
+                draft,
+                now,
+                similarity=near,
+                unread=unread,
+                lent=theirs,
+                most=most,
+                is_call=occasion.is_call,
             )
             return asked, machine.embed_wait
 
-        lent[:] = yield from lend(topic, scopes, draft, meaning, most)
+        lent[:] = yield from lend(topic, scopes, draft, meaning, most, is_call=occasion.is_call)
         return (yield from flow.read(Topic, topic, view, queued=True))
 
-    def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None]:
+    def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None, Asker | None]:
         assert question is not None
         message = occasion.message_id or machine.state.head.answering
-        return arc_verdict(machine.beliefs, question, answer, now, answers=message), message
+        asker = asker_of(machine, occasion)
+        own = arc_verdict(machine.beliefs, question, answer, now, answers=message, asker=asker)
+        return own, message, asker
 
     question, wait = yield from read(None)
     own = len(question.items) - len(refs_of(lent)) if question else 0
@@ -439,10 +458,18 @@ def _check(
     if lent and any(each.message.rank is not None for each in unread):
         question = yield from with_ranks(question, writable(topic, tuple(scopes)), unread)
     question = replace(question, context=(yield from context_for(topic, draft, occasion)))
+    rules: tuple[str, ...] = ()
+    if hooks.rules_for:
+        rules = yield from hooks.rules_for(occasion.channel, occasion.external)
+        about = "\n".join([draft, question.context.message])
+        question = replace(question, rules=rules_shown(rules, about))
     answer = yield from flow.ask(question)
-    verdict, message = yield from flow.read(Topic, topic, judge, queued=True)
-    if beyond := (yield from verdicts(topic, lent, question, answer, message)):
+    verdict, message, asker = yield from flow.read(Topic, topic, judge, queued=True)
+    if beyond := (yield from verdicts(topic, lent, question, answer, message, asker)):
         verdict = combined([verdict, *beyond])
+    if rules and (verdict.overruled or verdict.goes_against):
+        for holder in filter(None, (topic, writable(topic, tuple(scopes)))):
+            yield from _note_overruled(holder, verdict, rules_key(rules))
     if not is_whole:
         verdict = replace(short_of(verdict, "a scope could not be read"), caught_up=False)
     if is_full:
@@ -454,3 +481,17 @@ def _check(
         if not (may_ask and (yield from flow.send(Topic, verdict.scope or topic, proposal))):
             return without_asking(verdict)
     return verdict
+
+
+def _note_overruled(holder: str, verdict: ArcVerdict, rules: str) -> Flow[None]:
+    """For the briefing alone: each check judges afresh, and may take a mark back."""
+
+    def changes(machine: Topic, _: float) -> dict[str, str | None]:
+        refs, marks = machine.beliefs.refs, machine.beliefs.overruled
+        upheld = (c.ref_id for c in verdict.goes_against if marks.get(c.ref_id) == rules)
+        new = (i for i in verdict.overruled if i in refs and marks.get(i) != rules)
+        return dict.fromkeys(upheld) | dict.fromkeys(new, rules)
+
+    with suppress(StoreError):
+        if changed := (yield from flow.read(Topic, holder, changes, queued=True)):
+            yield from flow.send(Topic, holder, Overruled(changed))

@@ -34,7 +34,14 @@ from instar_proto.topics._answering import Claim, Release
 from instar_proto.topics._backlog import excerpt
 from instar_proto.topics._batching import calls_for
 from instar_proto.topics._behind import StalledElsewhere, listing
-from instar_proto.topics._briefing import Briefing, Contents, contents, pending_section, write
+from instar_proto.topics._briefing import (
+    Briefing,
+    Contents,
+    contents,
+    pending_section,
+    under_rules,
+    write,
+)
 from instar_proto.topics._capture import Capturer
 from instar_proto.topics._disputes import DISPUTED, open_disputes
 from instar_proto.topics._evidence import Evidence, Kept
@@ -46,6 +53,7 @@ from instar_proto.topics._quoting import Passage
 from instar_proto.topics._scope_writes import ScopeWrites
 from instar_proto.topics._shortlist import About
 from instar_proto.topics._speakers import Speakers
+from instar_proto.topics._stance import asks_leave
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._tagging import Tagger
 from instar_proto.topics._turns import evidence_before
@@ -56,6 +64,7 @@ from instar_proto.topics.settings import TopicHooks, TopicSettings
 _ONLY_BOOKKEEPING = (Claim, Release, Tallied, events.Arrived, events.TurnNoted, events.CallNoted)
 _MAX_SUMMARY_CHARACTERS = 2000
 _EMBED_BATCH = 16
+_MAX_STOPPED = 30
 
 
 class Topic(Recorded):
@@ -104,11 +113,13 @@ class Topic(Recorded):
         meaning: Meaning | None = None,
         beside: Sequence[Contents] = (),
         earlier: Sequence[Passage] = (),
+        rules: Sequence[str] = (),
     ) -> Briefing:
         """In at most `budget` characters and `most` items a section; by default the settings'.
 
         If not all fits, it prefers what bears on the text `about`, whose vector is `meaning`.
-        `beside` is what its scopes offer, and `earlier` the passages that it may quote.
+        `beside` is what its scopes offer, and `earlier` the passages that it may quote. `rules` are
+        the organisation's constraints in force.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
         question = self.state.confirmations.state.outstanding
@@ -130,7 +141,7 @@ class Topic(Recorded):
             is_alone=not earlier and not any(offer.items for offer in beside),
             unchecked_at=self.state.head.unchecked_at,
         )
-        return write([own, *beside], budget, most, earlier)
+        return write(under_rules([own, *beside], rules), budget, most, earlier)
 
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
@@ -304,6 +315,14 @@ class Topic(Recorded):
                     if call.sender is not None:
                         state.people.add(call.sender)
                     self.history.add_call(call, now)
+            case events.CallStopped(ref_ids):
+                if not self.is_unknown:
+                    state.head.stopped_by = (*state.head.stopped_by, *ref_ids)[-_MAX_STOPPED:]
+            case events.Overruled(refs):
+                for ref_id in refs.keys() & self.beliefs.refs.keys():
+                    self.beliefs.overruled.pop(ref_id, None)
+                    if rules := refs[ref_id]:
+                        self.beliefs.overruled[ref_id] = rules
             case Delivered():
                 return self._as_scope.take(event, now)
             case StalledElsewhere():
@@ -433,10 +452,22 @@ class Topic(Recorded):
                 state.askable.fold(Evidence(ref_id, "task-done", event.message.id, now))
                 state.confirmations.drop(ref_id, state.head.turn, now)
         ref = state.askable.refs.get(event.asked or "")
-        if ref and not ref.done:
+        if event.message.author == "agent" and self._asks_leave(event):
+            # A no to "shall I, all the same?" must not be taken for a no to the item.
+            if question := state.confirmations.state.outstanding:
+                question.asked = False
+        elif ref and not ref.done:
             asked = speakers.person(speakers.answered)
             state.confirmations.ask(ref.id, state.head.turn, now, event.also_asked, asked)
         return receipt
+
+    def _asks_leave(self, said: events.Heard) -> bool:
+        """Whether the agent's message asks for an exception, as a stopped call tells it to."""
+        head = self.state.head
+        stopped_by, head.stopped_by = head.stopped_by, ()
+        about = {said.asked, *said.also_asked} if said.asked else self.state.confirmations.ref_ids
+        was_told_to = any(ref_id in stopped_by for ref_id in about)
+        return bool(about) and asks_leave(said.message.text, was_told_to=was_told_to)
 
     def _unseen(self, message_id: str) -> Entry:
         """A row for a message that is deleted before it has come, so that it never does."""
@@ -506,7 +537,7 @@ class Topic(Recorded):
         head.generation += 1
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
         head.speaker = head.unchecked_at = None
-        head.lost_until = 0
+        head.lost_until, head.stopped_by = 0, ()
         head.speakers = Speakers()
         head.answering, head.title, head.active_at = None, "", None
         self._intake.interrupt()

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from instar_proto.errors import ConfigError
+from instar_proto.flow import Flow
 from instar_proto.history import Retention
 from instar_proto.machine import Settings
 from instar_proto.questions.extraction import RefKind
@@ -107,6 +108,8 @@ class TopicHooks(Struct):
     """A sender's rank now, given the one that their message had. `[permissions]` sets it."""
     context_turns: int = 0
     """How many of the last turns another area reads. `[hub]` sets it."""
+    rules_for: Callable[[str | None, bool | None], Flow[tuple[str, ...]]] | None = None
+    """The constraints for a channel, and whether it is external. `[org]` sets it."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:
