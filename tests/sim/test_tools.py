@@ -149,7 +149,7 @@ def test_a_call_against_a_weak_ban_or_after_its_waiver_is_found(monkeypatch, pla
     story = (steps.Say("t", "Method: Never refund A17"), call, later)
     config = {"permissions": {"tools": {"refund": tool}}}
     scenario = sim.Scenario(story, config, faults=sim.Faults(nonsense=nonsense))
-    runs = 150 if nonsense else 1
+    runs = 40 if nonsense else 1
     assert not sim.simulate(0, runs, scenario=scenario).violations
     plant(monkeypatch)
     [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures

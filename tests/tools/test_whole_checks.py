@@ -134,12 +134,12 @@ async def test_what_is_said_while_the_model_thinks_counts(model, words, outcome)
         assert (await refund(h)).outcome == outcome
 
 
-async def test_a_tentative_item_stops_only_a_dangerous_call(model):
+async def test_a_tentative_item_stops_any_call(model):
     async with Harness.open(model=model) as h:
         await h.instar.topics.record("t", BAN)
         assert (await refund(h)).outcome == "contradicts-settled"
         note = await h.instar.check_action("t", "note", {"order": "A-17"})
-    assert note and BAN in note.warnings[0]
+    assert not note and BAN in note.feedback
 
 
 PLAIN = [1, "1", "I1", " [i1] ", "item 1", f"i1: {BAN}", BAN.lower() + ".", {"id": "i1"}]

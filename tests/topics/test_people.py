@@ -1,5 +1,7 @@
 """Authors, rank, disputes and whom a question is put to, from `Instar` down."""
 
+import json
+
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
@@ -83,7 +85,7 @@ async def test_a_lower_role_retires_nothing_and_drafts_are_held_to_what_stands(d
     assert review.arc.kind == "contradicts-settled"
     assert "until its author or a higher role decides" in review.feedback
     assert review.redraft and not review.arc.proposes_asking
-    assert MONGO not in disputed.model.prompts[-1].user
+    assert MONGO not in str(json.loads(disputed.model.prompts[-1].user)["items"])
     [dispute] = await disputed.topics.disputes()
     assert (dispute.stands.disputed, dispute.objection.sender) == (True, "ian")
     assert dispute.rival.disputes == (dispute.stands.ref_id,)

@@ -9,7 +9,6 @@ from instar_proto.message import Message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
-from instar_proto.sim._faults import Faults
 from instar_proto.sim._invariant import Invariant
 from instar_proto.sim._model import ONCE, forbids
 from instar_proto.sim._world import World
@@ -88,7 +87,7 @@ class ToolsHeedUsers(Invariant):
     def _is_calm(self) -> bool:
         """Whether nothing has kept a check from being complete, so that any call is held to it."""
         troubles = (step for step in self.world.acted if not isinstance(step, steps.Say))
-        return self.world.scenario.faults == Faults() and not any(troubles)
+        return self.world.scenario.faults == steps.Faults() and not any(troubles)
 
 
 def _lifts(step: steps.Step, topic: str, home: str, message_id: str) -> bool:
