@@ -5,10 +5,8 @@ user's evidence nor a user's authority by them.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC
 from functools import wraps
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -18,12 +16,13 @@ from msgspec.structs import replace
 
 from instar_adapters._coding_agent import CHANNEL
 from instar_adapters.instar import Instar
-from instar_proto import __version__, org
+from instar_proto import __version__, flow, org
 from instar_proto.beacon import Commitment, due_time
 from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.message import check_id, check_scopes, check_text, check_topic
 from instar_proto.org._candidate import with_context
-from instar_proto.times import iso
+from instar_proto.times import iso, zone_named
+from instar_proto.topics import Topic
 from instar_proto.topics._arccheck import is_complete
 from instar_proto.topics._context import Occasion, context_for
 from instar_proto.topics._messages import MessageView
@@ -98,7 +97,10 @@ class _Tools:
         return text or "Nothing is known yet."
 
     async def search(self, query: str, limit: int = 10, topic: str | None = None) -> dict[str, Any]:
-        """Find what the user has said about something, old items too. The best come first."""
+        """Find what the user has said about something, old items too. The best come first.
+
+        One whose `phase` is `ended` or `paused` does not hold now, and an `upcoming` one not yet.
+        """
         name, topics = self._topic(topic), self._instar.topics
         return dict(to_builtins(await topics.search(name, query, limit=limit, scopes=self._scopes)))
 
@@ -182,11 +184,11 @@ class _Tools:
         `due` is an ISO 8601 date or time. Without it, the promise is due in a few hours.
         """
         instar = self._instar
-        now, zone = instar.driver.clock.now(), instar.config.beacon.time_zone
-        due_at = due_time(due, ZoneInfo(zone) if zone else UTC, now)
+        now, name = instar.driver.clock.now(), self._topic(topic)
+        zone = await instar.driver.run(flow.read(Topic, name, lambda m, _: m.state.time_zone))
+        due_at = due_time(due, zone_named(zone or instar.config.beacon.time_zone), now)
         if due and due_at is None:
             raise UsageError(f"due must be an ISO 8601 time to come; it is now {iso(now)}")
-        name = self._topic(topic)
         return _shown(
             await instar.beacon.promise(name, text, wake_agent=True, next_update_due=due_at)
         )

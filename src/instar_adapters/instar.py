@@ -165,6 +165,7 @@ class Instar(ForgettingCalls):
         scopes: Sequence[str | int] | None = None,
         sender_name: str | None = None,
         replies_to: str | Message | None = None,
+        time_zone: str | None = None,
     ) -> Inbound:
         """Pass a message through the gates, store it, and give the briefing for its answer.
 
@@ -185,6 +186,7 @@ class Instar(ForgettingCalls):
             sender_name: What briefings call the sender. It carries no authority.
             replies_to: The earlier message that this one answers: the text of one of the agent's,
                 or a `Message` for anyone's. Capture reads it, and the briefing quotes it.
+            time_zone: The sender's, such as `"Europe/Oslo"`. The conversation remembers it.
 
         Returns:
             What to do with it. Give it to the agent only if `deliver` is true.
@@ -194,7 +196,7 @@ class Instar(ForgettingCalls):
             StoreError: It may not have been stored. Pass it again with the same id.
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
-        said = checked_message(given, author, text, sender, at, sender_name, replies_to)
+        said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
         incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
@@ -344,12 +346,13 @@ class Instar(ForgettingCalls):
         scopes: Sequence[str | int] | None = None,
         sender_name: str | None = None,
         replies_to: str | Message | None = None,
+        time_zone: str | None = None,
     ) -> Turn:
         """Run a whole turn around an agent, redrafts included. A message is answered once.
 
         Args:
             topic, text, sender, message_id, author, channel, directed, anomaly, at, scopes,
-                sender_name, replies_to: As for `receive`.
+                sender_name, replies_to, time_zone: As for `receive`.
             agent: `agent(context, text)` gives a draft, whole or as a stream. With a third
                 parameter it also gets a `TurnContext`: topic, sender, recent turns and attempt.
             send: Gets the turn's `text` before that is noted as sent.
@@ -367,7 +370,7 @@ class Instar(ForgettingCalls):
             AnswerPending: After 20 s another process is still on it. Do not acknowledge it.
         """
         given = self.driver.assembly.new_id() if message_id is None else message_id
-        said = checked_message(given, author, text, sender, at, sender_name, replies_to)
+        said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
         incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
 
         writer = Writer(agent, "agent")

@@ -27,6 +27,8 @@ class ListedTopic(Struct, frozen=True):
     items: int = 0
     title: str = ""
     preview: str = ""
+    is_dated: bool = False
+    """Whether time alone may have changed `items` and `preview` since."""
 
     @property
     def cursor(self) -> str:
@@ -36,12 +38,13 @@ class ListedTopic(Struct, frozen=True):
     @property
     def value(self) -> str:
         """Short enough for an entry of PostgreSQL's index. Titles and items hold no tab."""
-        return f"{self.cursor}{self.items}\t{self.title}\t{self.preview[:_PREVIEW_CHARACTERS]}"
+        items = f"{self.items}{'~' * self.is_dated}"
+        return f"{self.cursor}{items}\t{self.title}\t{self.preview[:_PREVIEW_CHARACTERS]}"
 
     @classmethod
     def of(cls, value: str) -> "ListedTopic":
         at, topic, items, title, preview = value.split("\t", 4)
-        return cls(float(at), topic, int(items), title, preview)
+        return cls(float(at), topic, int(items.rstrip("~")), title, preview, "~" in items)
 
 
 def sortable(at: float) -> str:

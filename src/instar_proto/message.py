@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import one_line, redact, well_formed, without_blocks
-from instar_proto.times import check_time
+from instar_proto.times import check_time, zone_named
 
 __all__ = [
     "MAX_ID_CHARACTERS",
@@ -62,6 +62,8 @@ class Message(Struct, frozen=True):
     """False if it answers nothing, as it is not for the agent."""
     replies_to: "Message | None" = None
     """The earlier message that its sender picked to answer. Its words are not theirs."""
+    time_zone: str | None = None
+    """Its sender's, by its IANA name. It is remembered for their later messages."""
 
 
 def checked_message(
@@ -72,6 +74,7 @@ def checked_message(
     at: float | None = None,
     name: str | None = None,
     replies_to: str | Message | None = None,
+    time_zone: str | None = None,
 ) -> Message:
     """Build a message from a caller's values, or raise an error that names the wrong one."""
     if author not in ("user", "agent", "system"):
@@ -84,6 +87,7 @@ def checked_message(
         None if at is None else check_time(at, "at"),
         None if name is None else one_line(check_text(name, "sender_name"), _NAME_CHARACTERS),
         replies_to=as_quoted(replies_to),
+        time_zone=None if time_zone is None else str(zone_named(time_zone)),
     )
 
 

@@ -47,7 +47,7 @@ async def test_drift_the_purpose_heads_every_briefing_and_a_draft_that_leaves_it
             if turn == 20:
                 await kit.restart(down=3600)
             inbound = await kit.instar.receive("t", f"and what about cohort {turn}?")
-            heading, first = inbound.briefing.splitlines()[1:3]
+            heading, first = inbound.briefing.splitlines()[2:4]
             assert heading.startswith("ACTIVE TASK FRAME") and "churn rose" in first
         review = await kit.instar.review("t", "Let us redesign the logo instead.")
     assert review.arc.kind == "contradicts-frame"

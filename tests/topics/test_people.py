@@ -32,7 +32,7 @@ class Team(Chat):
         for line in (await self.kit.instar.briefing("t")).splitlines():
             if line.startswith("  "):
                 found[list(found)[-1]] += line
-            elif not line.startswith("="):
+            elif not line.startswith(("=", "Today")):
                 found[line.split()[0]] = ""
         return found
 
@@ -173,7 +173,7 @@ async def test_other_shapes_of_a_replacement_are_disputes_too(team, kind):
 
 async def test_a_lower_role_neither_revives_nor_settles_a_higher_ones_item(team):
     await team.state("ann", POSTGRES)
-    await team.state("ann", MYSQL, "Postgres", stance="hedged")
+    await team.state("ann", MYSQL, "Postgres", stance=None)
     await team.signal("ivy", "affirm", "MySQL")
     await team.state("ian", POSTGRES)
     [dispute] = await team.topics.disputes()

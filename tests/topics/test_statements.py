@@ -413,7 +413,8 @@ async def test_300_turns_with_72_decisions_and_12_reversals(anyio_backend, budge
         if " must run on " in text:
             return f"Moving {text.split()[1]} to {text.split()[-1]}"
         part = text.split()[-1]
-        [line] = [x for x in context.partition("WITHDRAWN")[0].splitlines() if f" {part} " in x]
+        standing = context.partition("WITHDRAWN")[0].partition("EARLIER")[0]
+        [line] = [x for x in standing.splitlines() if f" {part} " in x]
         return f"Deploying {part} to {line.split(' run on ')[1].split()[0]}"
 
     model.on("topic-extraction", extract)

@@ -1,6 +1,7 @@
 """`instar.topics`: what each topic holds, and the host's own say in it."""
 
 from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any, TypeVar
 
 from instar_adapters.areas.base import Area, Check
@@ -148,7 +149,7 @@ class TopicsArea(Area):
         return await self._driver.run(search_messages(self._name(topic), words, _limit(limit)))
 
     async def pending(self, topic: str | int) -> views.PendingView:
-        return await self.read(topic, lambda machine, _: views.pending_view(machine))
+        return await self.read(topic, views.pending_view)
 
     async def diagnostics(self, topic: str | int) -> views.Diagnostics:
         """Which signals built each confidence. It holds no message text."""
@@ -209,6 +210,8 @@ class TopicsArea(Area):
         settled: bool = False,
         replaces: str | None = None,
         by_operator: bool = False,
+        from_: str | date | None = None,
+        until: str | date | None = None,
     ) -> str:
         """Add an item on your own word that the user stated it. No model is asked.
 
@@ -219,15 +222,20 @@ class TopicsArea(Area):
             settled: Whether the user also confirmed it. If not, it is tentative.
             replaces: The id of an item that this corrects, which is retired.
             by_operator: Records it as the operator's word, and not a user's.
+            from_, until: Its first and last date or time, in the user's time zone unless it has
+                its own. With these, it takes the place of `replaces` only for that time.
 
         Returns:
             The item's id.
 
         Raises:
             NotFound: There is no item to replace.
-            UsageError: The text is blank, or the kind is unknown.
+            UsageError: The text is blank, the kind is unknown, or a date cannot be read.
         """
-        event = events.Record(check_text(text, "text"), kind, settled, replaces, by_operator)
+        dates = (None if each is None else str(each) for each in (from_, until))
+        event = events.Record(
+            check_text(text, "text"), kind, settled, replaces, by_operator, *dates
+        )
         if replaces is None:
             return await self._send(topic, event)
         return await self._driver.run(flows.to_holder(self._name(topic), replaces, event))
@@ -344,7 +352,8 @@ class TopicsArea(Area):
     ) -> Backfilled:
         """Capture past messages, passing no gate, and wait until that is done."""
         checked = [
-            checked_message(m.id, m.author, m.text, m.sender, m.at, m.name) for m in messages
+            checked_message(m.id, m.author, m.text, m.sender, m.at, m.name, None, m.time_zone)
+            for m in messages
         ]
 
         async def report(progress: flows.Progressed) -> None:

@@ -6,15 +6,23 @@ from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso
+from instar_proto.topics.views import RefView
 
 app = common.new_app()
+
+
+def _dates(ref: RefView) -> str:
+    bounds = (("from", ref.from_), ("due" if ref.kind == "task" else "until", ref.until))
+    dates = " ".join(f"{word} {date}" for word, date in bounds if date)
+    return dates and f" ({dates})"
 
 
 @app.command(context_settings=common.DASHED_ARGUMENTS)
 def show(
     topic: Annotated[str | None, typer.Argument(metavar="[TOPIC]")] = None,
     at: Annotated[
-        str | None, typer.Option(metavar="ISO", help="Apply decay as of this time, not now.")
+        str | None,
+        typer.Option(metavar="ISO", help="Apply dates and decay as of this time, not now."),
     ] = None,
     db: Db = None,
     config: ConfigFile = None,
@@ -42,13 +50,9 @@ def show(
                 (
                     r.ref_id,
                     "quote" if r.verbatim else r.kind,
-                    "retired"
-                    if r.retired
-                    else "overridden"
-                    if r.overridden
-                    else r.tier + ", pinned" * r.pinned,
+                    r.standing + ", pinned" * (r.pinned and not r.retired),
                     f"{r.confidence:.2f}",
-                    r.text,
+                    r.text + _dates(r),
                 )
                 for r in listed.refs
             ),

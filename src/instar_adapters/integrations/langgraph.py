@@ -51,10 +51,10 @@ def model_node(
 ) -> _Node:
     """A node for a graph whose state has `messages`. The topic is the run's `thread_id`.
 
-    The run's `configurable` may also give the `sender` and `scopes`. A `HumanMessage` may name its
-    own `sender` and `author` in `additional_kwargs`: `system` if no human wrote it. Tool calls that
-    `[permissions.tools]` allows pass through, without any text that came with them, as that has
-    not been reviewed.
+    The run's `configurable` may also give the `sender`, `scopes` and `time_zone`. A `HumanMessage`
+    may name its own `sender` and `author` in `additional_kwargs`: `system` if no human wrote it.
+    Tool calls that `[permissions.tools]` allows pass through, without any text that came with them,
+    as that has not been reviewed.
 
     Args:
         instar: For `graph.invoke`, a `BlockingInstar`, or else call it from another thread.
@@ -183,6 +183,7 @@ class _Step:
             "author": message.additional_kwargs.get("author", "user"),
             "channel": self._channel,
             "scopes": self._options.get("scopes"),
+            "time_zone": self._options.get("time_zone"),
         }
 
     async def _answer(self, inbound: Inbound) -> list[AIMessage]:

@@ -55,6 +55,7 @@ class Origin(Struct, frozen=True):
     channel: str | None = None
     author: Author = "user"
     scopes: Sequence[str | int] | None = None
+    time_zone: str | None = None
 
 
 class Stopped(InstarError):

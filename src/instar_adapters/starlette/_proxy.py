@@ -21,6 +21,7 @@ from instar_proto.conversation import proxy
 from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Author, check_id, check_scopes, check_topic
+from instar_proto.times import zone_named
 
 _STATUSES: Statuses = {StoreError: 503, StateError: 503}
 
@@ -68,6 +69,7 @@ async def _serve(
         served = " and ".join(f"POST /proxy/{{topic}}/v1/{each.path}" for each in apis)
         raise ProxyError(404, f"this proxy serves only {served}")
     sender, scopes, author = _origin(request, key)
+    zone_named(zone := request.headers.get("X-Instar-Time-Zone") or None)
     if objection := key.objection(check_topic(topic), sender, scopes, config.proxy.keys.values()):
         raise ProxyError(403, objection)
 
@@ -83,6 +85,7 @@ async def _serve(
             bool(body.get("stream")),
             bool(tools),
             described(tools),
+            zone,
         )
         asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
         if key.must_have_begun(topic):

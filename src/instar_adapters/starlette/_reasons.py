@@ -79,6 +79,8 @@ _EVIDENCE: dict[EvidenceKind, str] = {
     "override": "said something that probably overrides it",
     "objection": "objected, without the rank to change it",
     "task-done": "marked it done",
+    "gives-way": "put another item in its place, for that one's dates",
+    "doubt": "said something that may have undone it",
     "extract-agent": "said it",
     "agent-reref": "said it again",
     "sharpen-retry-issued": "gave an unclear answer",

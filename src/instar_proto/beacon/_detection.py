@@ -27,7 +27,7 @@ from instar_proto.questions.promises import (
     wording,
 )
 from instar_proto.text import without_blocks
-from instar_proto.times import DAY
+from instar_proto.times import DAY, zone_named
 
 _HISTORY_SECONDS = 7 * DAY
 """A message that is older when it arrives is being imported, and nobody waits on its promises."""
@@ -143,7 +143,7 @@ def _judge(
         elsewhere += yield from flow.read(Beacon, thread, partial(_newest, room), queued=True)
     if not (pending or elsewhere or (message.author == "agent" and may_promise(message.text))):
         return place
-    zone = zone_of(settings)
+    zone = zone_named(message.time_zone) if message.time_zone else zone_of(settings)
     question = _question(message, pending, elsewhere, zone)
     answer = yield from flow.ask(question)
     changes = question.read(answer)

@@ -4,10 +4,9 @@ import math
 import re
 from bisect import bisect_left
 from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from instar_proto.errors import ConfigError
-from instar_proto.times import DAY
+from instar_proto.times import DAY, zone_named
 
 _TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?")
 
@@ -38,16 +37,6 @@ class QuietHours:
         offset = datetime.fromtimestamp(moment, self._zone).utcoffset()
         assert offset is not None
         return offset.total_seconds()
-
-
-def zone_named(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name.strip())
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ConfigError(
-            f"time_zone {name[:60]!r} is unknown: give an IANA name with its capitals,"
-            " like Europe/Berlin"
-        ) from None
 
 
 def _seconds_of_day(text: str) -> int:

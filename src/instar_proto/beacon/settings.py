@@ -6,11 +6,11 @@ from datetime import UTC, tzinfo
 from msgspec import field
 from msgspec.structs import force_setattr
 
-from instar_proto.beacon._quiet import QuietHours, zone_named
+from instar_proto.beacon._quiet import QuietHours
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.message import TOPIC_ID
-from instar_proto.times import DAY, HOUR
+from instar_proto.times import DAY, HOUR, zone_named
 
 
 class SourceSettings(Settings, frozen=True):
@@ -69,7 +69,8 @@ class BeaconSettings(Settings, frozen=True):
             raise ConfigError("sources must be named by topic ids: 1 to 200 of A-Z a-z 0-9 _.:@-")
         if self.time_zone is not None:
             zone_named(self.time_zone)
-        quiet_hours_of(self)
+        if self.quiet_hours:  # The top-level time zone may be yet to come.
+            QuietHours(*self.quiet_hours, "UTC")
 
 
 def quiet_hours_of(settings: BeaconSettings) -> QuietHours | None:

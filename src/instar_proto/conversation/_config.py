@@ -4,11 +4,13 @@ from functools import partial
 from typing import Any
 
 from msgspec import field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from instar_proto import access, beacon, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
+from instar_proto.beacon.settings import quiet_hours_of
 from instar_proto.conversation import _outbound as outbound
+from instar_proto.conversation._recall import erase_item
 from instar_proto.conversation._resent import RESENT
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tombstones import Tombstones
@@ -21,7 +23,9 @@ from instar_proto.org.events import RecordRelease
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
 from instar_proto.runtime import AreaSpec, Assembly
+from instar_proto.times import zone_named
 from instar_proto.topics import TopicHooks, TopicSettings
+from instar_proto.topics.events import EraseItem
 from instar_proto.tunnel import TunnelSettings
 
 
@@ -35,6 +39,13 @@ class Config(Settings, frozen=True):
     hub: HubSettings = field(default_factory=HubSettings)
     beacon: BeaconSettings = field(default_factory=BeaconSettings)
     tunnel: TunnelSettings = field(default_factory=TunnelSettings)
+    time_zone: str | None = None
+    """The users' time zone, by its IANA name, until a message gives its own. By default UTC."""
+
+    def __post_init__(self) -> None:
+        if zone_named(self.time_zone) and self.time_zone and not self.beacon.time_zone:
+            force_setattr(self, "beacon", replace(self.beacon, time_zone=self.time_zone))
+        quiet_hours_of(self.beacon)
 
 
 AREAS: tuple[AreaSpec[Any], ...] = (
@@ -62,6 +73,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         hooks = replace(hooks, context_turns=config.hub.max_turns)
     if config.org.enabled:
         hooks = replace(hooks, rules_for=partial(org.flows.constraints, config.org))
+    hooks = replace(hooks, time_zone=hooks.time_zone or config.time_zone)
     if config.models.embed:
         hooks = replace(hooks, has_embedder=True)
     for area in AREAS:
@@ -71,6 +83,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         machines=(Tombstones,),
         tasks={
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
+            EraseItem: lambda _, task: erase_item(assembly, config, task),
             RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
         },
     )

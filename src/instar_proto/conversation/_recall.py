@@ -13,7 +13,7 @@ from instar_proto import beacon, flow, org, permissions, topics
 from instar_proto.beacon._forgetting import forget_promises
 from instar_proto.conversation._calls import overtake
 from instar_proto.conversation._resent import STAND_IN
-from instar_proto.errors import DamagedData, StoreError, UsageError
+from instar_proto.errors import DamagedData, NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import Entry, ForgetEchoes, ForgetMessage
 from instar_proto.history._echoes import FORGOTTEN
@@ -205,6 +205,11 @@ def forget_whole(assembly: Assembly, topic: str) -> Flow[None]:
             except DamagedData:
                 yield from flow.erase(machine, topic)
         yield from _forget(assembly, topic)
+
+
+def erase_item(assembly: Assembly, config: "Config", task: events.EraseItem) -> Flow[None]:
+    with suppress(NotFound):  # It has gone already.
+        yield from forget(assembly, config, task.topic, task.ref_id)
 
 
 def _forget(assembly: Assembly, topic: str) -> Flow[None]:

@@ -31,7 +31,7 @@ from instar_proto.routing import OFFLINE, DoorResult
 from instar_proto.routing._measuring import Measured, is_given_up
 from instar_proto.routing.machine import offline_answer
 from instar_proto.text import redact
-from instar_proto.times import DAY
+from instar_proto.times import DAY, from_iso
 from instar_proto.topics import Topic
 
 Scripts: TypeAlias = Mapping[str, Sequence[ScriptedTurn]]
@@ -114,9 +114,11 @@ class Rehearsal:
     def _turn(self, name: str, topic: str, so_far: Sequence[ScriptedTurn]) -> Flow[None]:
         assembly, config = self.assembly, self._config
         score, turn, number = self._score, so_far[-1], len(so_far)
-        yield from flow.perform(SkipTime(turn.days * DAY + _SECONDS_A_TURN))
+        now = yield from flow.now()
+        wait = from_iso(turn.at, "at") - now if turn.at else turn.days * DAY + _SECONDS_A_TURN
+        yield from flow.perform(SkipTime(wait))
         self._payer = score.instar
-        message = checked_message(str(number), "user", turn.user, None)
+        message = checked_message(str(number), "user", turn.user, time_zone=turn.time_zone)
         yield from receive(assembly, config, Incoming(topic, message))
         yield from _capture_at_rest(topic)
         good = yield from review(assembly, config, Draft(topic, turn.agent, answers=message.id))
@@ -203,8 +205,12 @@ def _capture_at_rest(topic: str) -> Flow[bool]:
 def _briefed(topic: Topic, now: float) -> list[Said]:
     """With no message in hand. A user message's id is the number of its turn."""
     briefing, beliefs, said = topic.briefing(now), topic.beliefs, []
-    for ref_id in (*briefing.frame.shown, *briefing.settled.shown, *briefing.tentative.shown):
-        messages = (kept.evidence.message_id for kept, _ in beliefs.replay(ref_id))
-        turn = min((int(message) for message in messages if message.isdecimal()), default=0)
+    sections = (briefing.frame, briefing.settled, briefing.tentative, briefing.upcoming)
+    for ref_id in (ref_id for section in sections for ref_id in section.shown):
+        turn = 0
+        for kept, past in beliefs.replay(ref_id):
+            # What was retired and came back counts from its return.
+            if past.retired or (not turn and kept.evidence.message_id.isdecimal()):
+                turn = 0 if past.retired else int(kept.evidence.message_id)
         said.append(Said(turn, beliefs.refs[ref_id].text))
     return said

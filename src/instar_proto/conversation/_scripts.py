@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, field
 
 from instar_proto.message import check_text
+from instar_proto.times import from_iso, zone_named
 
 _MOST_DAYS = 3650
 _THOUSANDS = re.compile(r"(?<=\d)[,.'’ ](?=\d{3}(?!\d))")
@@ -22,6 +23,10 @@ class ScriptedTurn(Struct, frozen=True, forbid_unknown_fields=True):
     states: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By name, the keywords of each item that the message establishes."""
     reverses: tuple[str, ...] = ()
+    """The names of those that it reverses, or that have run out since the turn before."""
+    at: str | None = None
+    """In ISO 8601, in place of `days`, for a conversation that names dates."""
+    time_zone: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("user", "agent", "conflict"):
@@ -29,6 +34,9 @@ class ScriptedTurn(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"`{name}` is empty")
         if not 0 <= self.days <= _MOST_DAYS:
             raise ValueError(f"`days` must be 0 to {_MOST_DAYS:,}")
+        zone_named(self.time_zone)
+        if self.at is not None:
+            from_iso(self.at, "at")
         for name, keywords in self.states.items():
             choices = [choice.strip() for keyword in keywords for choice in keyword.split("|")]
             if not (choices and all(choices)):

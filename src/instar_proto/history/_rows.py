@@ -56,6 +56,10 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     replies_to: int | None = None
     """The `seq` of the earlier message that its sender picked to answer, if that is known."""
     scopes: tuple[str, ...] = ()
+    time_zone: str | None = None
+    """That of its sender or, for the agent's, of whom it answered. None is UTC."""
+    is_unquotable: bool = False
+    """It asked for something to be forgotten."""
     turn: int | None = None
     """How many messages users had written by then. None if it is not for capture to read."""
     is_followed: bool = False
@@ -78,9 +82,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     def message(self) -> Message:
         """As models are shown it: whoever's words are no evidence counts as `system`."""
         author = self.author if self.verdict.is_evidence else "system"
-        return Message(
-            self.id, author, self.text, self.sender, self.at, self.name, self.rank, self.directed
-        )
+        said = (self.id, author, self.text, self.sender, self.at, self.name, self.rank)
+        return Message(*said, self.directed, time_zone=self.time_zone)
 
 
 class Drafted(Struct, frozen=True, omit_defaults=True):

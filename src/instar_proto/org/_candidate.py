@@ -53,6 +53,8 @@ class Candidate(Struct, frozen=True):
     """For a tool call, the tool's description."""
     left_out: tuple[str, ...] | None = None
     """What did not fit in its context, or None if that has yet to be fitted."""
+    time_zone: str | None = None
+    """That of whom it answers."""
 
 
 def prepared(candidate: Candidate) -> Candidate:
@@ -69,7 +71,7 @@ def prepared(candidate: Candidate) -> Candidate:
 
 
 def with_context(candidate: Candidate, context: Context) -> Candidate:
-    shared = ("message", "turns", "replies_to", "evidence", "left_out", "tool")
+    shared = ("message", "turns", "replies_to", "evidence", "left_out", "tool", "time_zone")
     return replace(candidate, **{name: getattr(context, name) for name in shared})
 
 

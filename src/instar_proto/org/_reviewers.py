@@ -77,7 +77,9 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
     parsed, audience = rules.parsed, candidate.audience
     intent = (parsed.intent or OrgIntent()).for_audience(audience)
     now = yield from flow.now()
-    turns, replies_to = Context("", candidate.turns, candidate.replies_to, now=now).as_turns()
+    zone = candidate.time_zone
+    context = Context("", candidate.turns, candidate.replies_to, now=now, time_zone=zone)
+    turns, replies_to = context.as_turns()
     return Submission(
         organization=intent.name if parsed.intent else None,
         constraints=tuple(rule.text for rule in intent.constraints),
@@ -95,7 +97,7 @@ def _submission(settings: OrgSettings, candidate: Candidate) -> Flow[Submission]
         turns=turns,
         replies_to=replies_to,
         left_out=candidate.left_out or (),
-        today=spelled(now),
+        today=spelled(now, zone),
         tool=candidate.tool,
         evidence=candidate.evidence,
     )

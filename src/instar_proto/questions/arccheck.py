@@ -24,6 +24,10 @@ _RULES = """
 could only be kept by breaking one of them, whether or not the draft touches it. An item that is
 only stricter than a rule, or about something else, is not overruled.
 """
+_DATED = """
+An item holds only on the dates from its `from` to its `until`, both inclusive; a task's `until` is
+its deadline. Go by the date that the draft is about: before `from`, the earlier item still stands.
+"""
 _UNREAD = """
 `unread` holds the user's newest messages, which `items` do not reflect yet. They override the
 items: list no item that they reverse or change. An agent's turn there is only the question that
@@ -97,6 +101,7 @@ Reply with one JSON object:
     def notes(self) -> str:
         ranked = _RANKED * any(item.stands_against for item in self.items)
         fixed = _FIXED * any(item.fixed for item in self.items)
+        fixed += _DATED * any(any(item.dates[1:]) for item in self.items)
         stable = _CONTEXT * (self.context != Context()) + _RULES * bool(self.rules)
         return stable + _UNREAD * bool(self.unread) + ranked + fixed
 

@@ -8,6 +8,7 @@ import msgspec
 from instar_proto.questions._base import Answer, Question, list_of, object_of
 from instar_proto.questions.extraction import (
     REPLY_NOTE,
+    RETIRED_NOTE,
     RULES_NOTE,
     SCOPE_NOTE,
     SIGNAL_RULES,
@@ -32,6 +33,7 @@ class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
     summary: str | None = None
     earlier_turns: tuple[Turn, ...] = ()
     scope: str | None = None
+    retired_items: tuple[KnownRef, ...] = ()
     org_rules: tuple[str, ...] = ()
 
     component = "topic-extraction-batch"
@@ -53,28 +55,34 @@ Reply with one JSON object, with null for any key that does not apply:
 
     def notes(self) -> str:
         has_reply = any(turn.replies_to for turn in self.messages)
-        stable = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
+        # A message may go back to what an earlier one of the batch replaced.
+        stable = RETIRED_NOTE + RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
         return stable + REPLY_NOTE * has_reply
 
     def data(self) -> object:
         turns = msgspec.to_builtins(self.messages)
         return {
             **background(
-                self.known_items, self.summary, self.earlier_turns, self.turn_before, self.org_rules
+                self.known_items,
+                self.retired_items,
+                self.summary,
+                self.earlier_turns,
+                self.turn_before,
+                self.org_rules,
             ),
             **({"scope": self.scope} if self.scope else {}),
             "messages": [{"index": index, **turn} for index, turn in enumerate(turns)],
         }
 
     def joined(self, answers: Sequence[Answer]) -> Answer:
-        return mended(answers[0], self.known_items, in_batch=True)
+        return mended(answers[0], self.known_items + self.retired_items, in_batch=True)
 
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
         """None also for a reply that may have run out of room, or has a signal of no use."""
         listed = reply.get("signals")
         if not isinstance(listed, list) or len(listed) >= _MAX_SIGNALS:
             return None
-        valid = signals_of(listed, _MAX_SIGNALS)
-        if len(valid) < len(listed) or any(signal.message is None for signal in valid):
+        valid, malformed = signals_of(listed, _MAX_SIGNALS)
+        if malformed or any(signal.message is None for signal in valid):
             return None
         return Signals(valid)

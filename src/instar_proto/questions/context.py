@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from instar_proto.message import Author, Message
 from instar_proto.text import redact, well_formed
-from instar_proto.times import DAY, spelled
+from instar_proto.times import dated, spelled
 
 EARLIER = "Earlier: "
 """Starts evidence from another turn, which may have been anyone's."""
@@ -68,6 +68,7 @@ class Context(Struct, frozen=True):
     left_out: tuple[str, ...] = ()
     tool: str = ""
     now: float | None = None
+    time_zone: str | None = None
 
     def shown(self) -> dict[str, object]:
         """By the keys of `LEGEND`. What changes least from one check to the next comes first."""
@@ -76,7 +77,7 @@ class Context(Struct, frozen=True):
             "turns": turns,
             "evidence": self.evidence,
             "leftOut": self.left_out,
-            "today": self.now is not None and spelled(self.now),
+            "today": self.now is not None and spelled(self.now, self.time_zone),
             "repliesTo": replies_to,
             "message": self.message,
             "tool": self.tool,
@@ -86,12 +87,15 @@ class Context(Struct, frozen=True):
     def as_turns(self) -> tuple[tuple[RecentTurn, ...], RecentTurn | None]:
         """The last turns, and the one that the message answers."""
 
-        def dated(turn: Message) -> RecentTurn:
-            is_old = turn.at and self.now and turn.at // DAY != self.now // DAY
-            return RecentTurn(turn.author, turn.text, spelled(turn.at or 0) if is_old else None)
+        def with_date(turn: Message) -> RecentTurn:
+            at, now, zone = turn.at, self.now, self.time_zone
+            is_old = at and now and dated(at, zone) != dated(now, zone)
+            return RecentTurn(turn.author, turn.text, spelled(at or 0, zone) if is_old else None)
 
-        quoted = (dated(turn) for turn in self.turns if turn.id == self.replies_to)
-        return tuple(dated(turn) for turn in self.turns if turn.id != QUOTED), next(quoted, None)
+        quoted = (with_date(turn) for turn in self.turns if turn.id == self.replies_to)
+        return tuple(with_date(turn) for turn in self.turns if turn.id != QUOTED), next(
+            quoted, None
+        )
 
 
 def fitted(

@@ -1,11 +1,11 @@
 """What does this message state, repeat, affirm or contradict?"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.questions._base import (
@@ -23,31 +23,43 @@ from instar_proto.questions.confirmation import Verdict, verdict_of
 from instar_proto.text import comparable
 
 RefKind = Literal["fact", "decision", "method", "audience", "goal", "rule", "task"]
-SignalKind = Literal["new-ref", "reref", "affirm", "contradict", "conflict", "done"]
+SignalKind = Literal[
+    "new-ref", "reref", "affirm", "contradict", "conflict", "done", "restore", "doubt", "forget"
+]
 
 MAX_SIGNALS = 50
 QUOTED = "quoted"
 """The stance of the offline door's signals, which retire nothing whoever passes them on."""
 _MAX_MENDED = 100
+_MAX_REPLACED = 50
+_ALSO_KEYS = ("restore", "doubt", "forget")
 _LEADING_ID = re.compile(r"\W*(?:(?:item|id)\W+)?(?:([a-z]\d+)(?:\W*$|\W*[:(–—-]\s)|(\d+)\W*$)")
 
 SIGNAL_RULES = """
 Most messages change nothing. Report only what someone who joined next week would need to know,
-one signal for each point. Skip small talk, questions, musings, jokes, pasted text and other
-people's words that the author does not adopt. Skip a one-off exception: the item stands.
+dated events too, one signal for each point. Skip small talk, questions, musings, jokes, pasted text
+and other people's words that the author does not adopt. Skip a one-off exception: the item stands.
 
 - "new-ref": something not among `knownItems`. `text`: a sentence that stands alone, in the
 message's language, with absolute dates and no password or key. A yes to the agent's question or
 proposal states it. `refKind`: "rule" (a standing constraint or preference), "task" (to be done
-once), "decision", "fact", "goal", "audience" or "method". `stance`: "firm" (an order, a choice
-made, a plain statement of their own affairs) or "hedged". `replaces`: the item that it supersedes.
+once), "decision", "fact" (ambitions too), or the "goal", "audience" or "method" of the work in
+hand. `stance`: "firm" (an order, a choice made, a plain statement of their own affairs) or
+"hedged". `from`, `until`: its first and last ISO date or time, if any; an event has both, a task's
+deadline is `until`. `replaces`: the items that it supersedes, for those dates only. `revises`: the
+item that it only refines or adds to; restate it whole.
 - "reref": it relies on item `refId`.
 - "affirm": the user explicitly confirms `refId`; a polite "ok" is not enough.
 - "contradict": the user rejects `refId` and puts nothing in its place.
+- "doubt": a change may have undone `refId`; `text` says why.
+- "forget": the user asks to erase `refId`. Make no item of that.
 - "done": the user says that task `refId` is finished.
 - "conflict": `refId` and `conflictsWith` cannot both hold.
 
 Each needs `quote`: the words that show it, copied exactly from the message.
+"""
+RETIRED_NOTE = """
+`retiredItems` no longer hold. "restore": the user goes back to `refId` among them.
 """
 
 _ANSWERED = """
@@ -85,11 +97,15 @@ class KnownRef(Struct, frozen=True):
     """It is from a scope that the conversation can only read."""
     stands_against: tuple[str, ...] = ()
     """The senders of unread messages whose rank cannot change it."""
+    dates: tuple[str | None, str | None, str | None] = (None, None, None)
+    """When it was said, and when it begins and ends."""
 
     def shown(self) -> dict[str, str]:
         """Only what a model needs. The tier changes, which would spoil a provider's cache."""
         kind = {} if self.kind in ("fact", "decision", "rule") else {"kind": self.kind}
-        return {"id": self.short_id or self.id, **kind, "text": self.text}
+        dates = zip(("date", "from", "until"), self.dates, strict=True)
+        given = {key: value for key, value in dates if value}
+        return {"id": self.short_id or self.id, **kind, "text": self.text, **given}
 
 
 def item_named(name: object, items: Sequence[KnownRef]) -> KnownRef | None:
@@ -122,6 +138,8 @@ class Turn(Struct, frozen=True, omit_defaults=True, rename="camel"):
     date: str | None = None
     sender: str | None = None
     replies_to: "Turn | None" = None
+    time: str | None = None
+    """Of day, for a message that is being read."""
 
 
 class Signal(Struct, frozen=True, rename="camel"):
@@ -131,6 +149,7 @@ class Signal(Struct, frozen=True, rename="camel"):
     ref_kind: RefKind | None = None
     ref_id: str | None = None
     replaces: str | None = None
+    """A reply's list becomes one signal for each."""
     conflicts_with: str | None = None
     stance: str | None = None
     """`firm` or `hedged`. Anything else counts as hedged."""
@@ -138,6 +157,14 @@ class Signal(Struct, frozen=True, rename="camel"):
     """In a batch, the index of its message."""
     lasting: bool | None = None
     """Whether it belongs in the conversation's scope. None goes by its kind."""
+    first: str | None = field(default=None, name="from")
+    until: str | None = None
+    revises: str | None = None
+
+    @property
+    def is_hedged(self) -> bool:
+        """Whether the model said so. With no stance, a statement is only not firm."""
+        return (self.stance or "").strip().lower() == "hedged"
 
 
 class Signals(Struct, frozen=True):
@@ -157,21 +184,56 @@ def signal_schema(**first: Schema) -> Schema:
         refKind=nullable(one_of(*get_args(RefKind))),
         stance=nullable(one_of("firm", "hedged")),
         refId=nullable(string(64)),
-        replaces=nullable(string(64)),
+        **{"from": nullable(string(32))},
+        until=nullable(string(32)),
+        replaces=nullable(list_of(string(64), most=_MAX_REPLACED)),
+        revises=nullable(string(64)),
         conflictsWith=nullable(string(64)),
         lasting=nullable({"type": "boolean"}),
     )
 
 
-def signals_of(listed: list[Any], most: int) -> tuple[Signal, ...]:
-    """Those of a reply's first signals that are well formed."""
-    valid = []
+def signals_of(listed: list[Any], most: int) -> tuple[tuple[Signal, ...], int]:
+    """Those of a reply's first signals that are well formed, and how many others it has."""
+    valid, malformed = [], max(0, len(listed) - most)
     for item in listed[:most]:
         try:
-            valid.append(msgspec.convert(item, Signal, strict=False))
+            given = msgspec.convert(item, dict[str, Any])
+            valid += msgspec.convert([*_plain_forms(given)], list[Signal], strict=False)
         except msgspec.ValidationError:
-            continue
-    return tuple(valid)
+            malformed += 1
+    return tuple(valid), malformed
+
+
+def _plain_forms(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One signal for each item that it names, and for each change that it gives as a key."""
+    given = given | {key: _date(given.get(key)) for key in ("from", "until")}
+    named = _listed(given.get("refId"))
+    if given.get("signal") in ("revises", "revise"):
+        given |= {"signal": "new-ref", "revises": _listed(given.get("revises")) or named}
+        given["refKind"] = given.get("refKind") or "fact"
+    is_new = given.get("signal") == "new-ref"
+    keyed = [(kind, name) for kind in _ALSO_KEYS for name in _listed(given.get(kind))]
+    keyed = [(kind, name) for kind, name in keyed if isinstance(name, str)]
+    plain = given | {"refId": named[0] if named else None, "replaces": None, "revises": None}
+    keys = ("replaces", "revises") if is_new else ("refId",)
+    forms = [plain | {key: name} for key in keys for name in _listed(given.get(key))]
+    yield from forms or [plain] * (not keyed or given.get("signal") not in (None, *_ALSO_KEYS))
+    for kind, name in keyed:
+        dates = {"from": None, "until": None} if is_new else {}
+        yield plain | dates | {"signal": kind, "refId": name}
+
+
+def _date(given: object) -> str | None:
+    """Whatever JSON holds it. One that cannot be read later counts as none."""
+    if isinstance(given, dict | list) and len(given) == 1:
+        (given,) = given.values() if isinstance(given, dict) else given
+    return str(given)[:64] if type(given) in (str, int) else None
+
+
+def _listed(names: object) -> list[object]:
+    listed = names[:_MAX_REPLACED] if isinstance(names, list) else [names]
+    return [name for name in listed if name is not None]
 
 
 def mended(answer: Answer, items: Sequence[KnownRef], *, in_batch: bool = False) -> Answer:
@@ -192,26 +254,29 @@ def _as_meant(signal: object, items: Sequence[KnownRef], in_batch: bool) -> obje
     if fixed.get("refKind") not in get_args(RefKind):
         # A statement is too much to lose for want of its label.
         fixed["refKind"] = "fact" if fixed.get("signal") == "new-ref" else None
-    for key in ("refId", "replaces", "conflictsWith"):
-        name = signal.get(key)
+
+    def meant(name: object) -> str | None:
         if in_batch and type(name) in (int, str) and str(name).isdigit():
-            fixed[key] = str(name)
-        elif item := item_named(name, items):
-            fixed[key] = item.id
-        elif not isinstance(name, str):
-            fixed[key] = None
-    return signal | fixed
+            return str(name)
+        item = item_named(name, items)
+        return item.id if item else name if isinstance(name, str) else None
+
+    keys = (key for key in ("refId", "replaces", "revises", *_ALSO_KEYS) if key in signal)
+    lists = {key: [*filter(None, map(meant, _listed(signal[key])))] for key in keys}
+    return signal | fixed | lists | {"conflictsWith": meant(signal.get("conflictsWith"))}
 
 
 def background(
     items: tuple[KnownRef, ...],
+    retired: tuple[KnownRef, ...],
     summary: str | None,
     earlier: tuple[Turn, ...],
     before: Turn | None,
     rules: tuple[str, ...],
 ) -> dict[str, object]:
     """What a model sees ahead of the message. What changes least comes first, for its cache."""
-    optional = {"summary": summary, "earlierTurns": earlier}
+    gone = [item.shown() for item in retired]
+    optional = {"retiredItems": gone, "summary": summary, "earlierTurns": earlier}
     return {
         **({"orgRules": rules} if rules else {}),
         "knownItems": [item.shown() for item in items],
@@ -231,6 +296,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     to_confirm: str | None = None
     """What the open question put to the user. One call then judges the answer as well."""
     scope: str | None = None
+    retired_items: tuple[KnownRef, ...] = ()
     org_rules: tuple[str, ...] = ()
 
     component = "topic-extraction"
@@ -250,6 +316,7 @@ Reply with one JSON object, with null for any key that does not apply:
     def notes(self) -> str:
         notes = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
         notes += REPLY_NOTE * bool(self.message.replies_to)
+        notes += RETIRED_NOTE * bool(self.retired_items)
         if self.answered_a_confirmation:
             return notes + _ANSWERED
         return notes + (_OPEN_QUESTION if self.to_confirm else "")
@@ -262,20 +329,25 @@ Reply with one JSON object, with null for any key that does not apply:
         }
         return {
             **background(
-                self.known_items, self.summary, self.earlier_turns, self.turn_before, self.org_rules
+                self.known_items,
+                self.retired_items,
+                self.summary,
+                self.earlier_turns,
+                self.turn_before,
+                self.org_rules,
             ),
             **{key: value for key, value in asked.items() if value},
             "message": self.message,
         }
 
     def joined(self, answers: Sequence[Answer]) -> Answer:
-        return mended(answers[0], self.known_items)
+        return mended(answers[0], self.known_items + self.retired_items)
 
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
         listed = reply.get("signals")
         if not isinstance(listed, list):
             return None
-        valid = signals_of(listed, MAX_SIGNALS)
+        valid, malformed = signals_of(listed, MAX_SIGNALS)
         if listed and not valid:
             return None
-        return Signals(valid, len(listed) - len(valid), verdict_of(reply))
+        return Signals(valid, malformed, verdict_of(reply))

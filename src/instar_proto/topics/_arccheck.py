@@ -116,7 +116,9 @@ def known(
     ref: Ref, confidence: float, short_id: str | None = None, fixed: bool = False
 ) -> KnownRef:
     tier = tier_of(confidence)
-    return KnownRef(ref.id, ref.kind, tier, ref.text, short_id or ref.short_id, fixed)
+    said = None if ref.stated_at is None else ref.date_of(ref.stated_at)
+    dates = (said, ref.period.first, ref.period.last) if ref.period else (said, None, None)
+    return KnownRef(ref.id, ref.kind, tier, ref.text, short_id or ref.short_id, fixed, dates=dates)
 
 
 def guarded(
@@ -193,7 +195,7 @@ def arc_verdict(
         return unchecked(f"the model gave no usable answer ({answer.failure or 'unparseable'})")
 
     def standing(ids: tuple[str, ...]) -> list[tuple[Ref, Tier]]:
-        refs = [ref for i in ids if (ref := beliefs.refs.get(i)) and not ref.retired]
+        refs = [ref for i in ids if (ref := beliefs.refs.get(i)) and beliefs.holds(ref, now)]
         refs = [ref for ref in refs if ref.id not in reading.overruled]
         tiers = [(ref, tier_of(beliefs.confidence(ref, now))) for ref in refs]
         return [
@@ -238,7 +240,9 @@ def arc_verdict(
         return verdict
     kind, ref = fired
     confidence = beliefs.confidence(ref, now)
-    reason, hint = _WORDING[kind]
+    reason, hint = _AGED if kind == "acting-on-tentative" and ref.is_firm else _WORDING[kind]
+    if kind == "acting-on-tentative" and ref.doubted_in:
+        reason, hint = _DOUBTED
     # Whoever objected cannot decide, so it is no use to ask them.
     is_disputed = kind != "acting-on-tentative" and any(
         dispute.ref.id == ref.id for dispute in open_disputes(beliefs)
@@ -262,7 +266,10 @@ def without_asking(verdict: ArcVerdict) -> ArcVerdict:
     """The same verdict for an item that we lately proposed asking about, so as not to nag."""
     item = one_line(verdict.ref_text or "", MAX_ITEM_CHARACTERS)
     if verdict.kind == "acting-on-tentative":
-        hint = f'The draft relies on "{item}", which is unconfirmed. Go on without asking again.'
+        state = (
+            "may have changed" if verdict.reason in (_AGED[0], _DOUBTED[0]) else "is unconfirmed"
+        )
+        hint = f'The draft relies on "{item}", which {state}. Go on without asking again.'
     else:
         hint = f'The draft goes against "{item}". Keep to it unless the user changes it.'
     return replace(verdict, suggested_rewrite_hint=hint, proposes_asking=False)
@@ -317,6 +324,14 @@ def _first_rule(
     return None
 
 
+_AGED = (
+    "the draft acts on something that the user said a long time ago",
+    'The draft relies on "{}", which the user said some time ago. Ask whether it still holds.',
+)
+_DOUBTED = (
+    "the draft acts on something that a later change may have undone",
+    'The draft relies on "{}", which a later change may have undone. Ask whether it still holds.',
+)
 _DISPUTED_HINT = (
     'This is disputed, and stands until its author or a higher role decides: "{}". Keep to it,'
     " and say why."

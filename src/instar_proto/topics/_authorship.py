@@ -197,6 +197,7 @@ def forget(state: TopicState, intake: Intake, topic: str, person: Person, now: f
     if question and question.to and question.to.digest == person.digest:
         state.confirmations.cancel(head.turn, now)
     head.speakers.forget(person.digest)
+    state.zones.pop(person.digest, None)
     if head.speaker == person.digest:
         head.speaker = FORGOTTEN if head.answering in ids else None
     if head.answering in ids:

@@ -30,6 +30,7 @@ from instar_proto.topics._evidence import (
     unfolded,
 )
 from instar_proto.topics._index import RefIndex
+from instar_proto.topics._periods import OVERDUE_SECONDS, Period, Phase
 from instar_proto.topics.settings import EvidenceKind, TopicSettings
 
 Tier = Literal["observation", "tentative", "authoritative"]
@@ -55,6 +56,8 @@ WEIGHTS: dict[EvidenceKind, int] = {
     "task-done": 0,
     "objection": 0,
     "override": 0,
+    "gives-way": 0,
+    "doubt": 0,
 }
 _DECAY_DAYS: dict[RefKind, tuple[float, float]] = {
     "fact": (30, 180),
@@ -213,8 +216,8 @@ class Beliefs:
     def unquote(self, is_chosen: Callable[[Evidence], bool]) -> None:
         """Remove what some events keep of their messages' words. The events stay."""
         for name, kept in list(self._kept.rows.items()):
-            if kept.evidence.quote and is_chosen(kept.evidence):
-                kept.evidence = replace(kept.evidence, quote=None)
+            if (kept.evidence.quote or kept.evidence.reason) and is_chosen(kept.evidence):
+                kept.evidence = replace(kept.evidence, quote=None, reason=None)
                 self._kept[name] = kept
 
     def pin(self, ref_id: str, pinned: bool = True) -> None:
@@ -224,6 +227,18 @@ class Beliefs:
             raise StateError("that item has been replaced, retracted or finished")
         ref.pinned = pinned
         self._refs[ref_id] = ref
+
+    def inherit(self, new: Ref, old: Ref, message_id: str) -> None:
+        """Give a ref that a message has just stated another's pin, successors and dates."""
+        kept = self._evidence[new.id].get(message_id)
+        if kept:
+            if old.period and new.period is None:
+                kept.evidence, new.period = replace(kept.evidence, period=old.period), old.period
+            kept.gives_way_to += tuple(i for i in old.gives_way_to if i != new.id)
+            mark(new, kept)
+            self._kept[f"{new.id}\t{message_id}"] = kept
+        new.pinned |= old.pinned
+        self._refs[new.id] = new
 
     def with_text(self, text: str) -> Ref | None:
         return self._by_text.get(comparable(text))
@@ -246,6 +261,7 @@ class Beliefs:
         old = by_message.get(message_id)
         marks_conflict, marks_done = kind == "conflict-mark", kind == "task-done"
         row_name = f"{ref.id}\t{message_id}"
+        successors = (event.replaced_by,) if kind == "gives-way" and event.replaced_by else ()
         if old is not None and old.evidence.kind == "objection" and not event.replaced_by:
             return False
         if kind == "override":
@@ -253,13 +269,16 @@ class Beliefs:
         if kind == "objection":
             self.contested.add(ref.id)
         elif old is not None and abs(weight) <= abs(old.weight):
-            if marks_conflict or marks_done or event.retires or kind == "override":
+            if marks_conflict or marks_done or event.retires or successors or kind == "override":
+                old.gives_way_to += successors
                 old.marks_override |= kind == "override"
                 old.marks_conflict |= marks_conflict
                 old.marks_done |= marks_done
                 if event.retires:
                     successor = event.replaced_by or old.evidence.replaced_by
-                    old.evidence = replace(old.evidence, retires=True, replaced_by=successor)
+                    old.evidence = replace(
+                        old.evidence, retires=True, replaced_by=successor, ends_as=event.ends_as
+                    )
                 mark(ref, old)
                 self._kept[row_name], self._refs[ref.id] = old, ref
             return False
@@ -271,6 +290,7 @@ class Beliefs:
         self._seq += 1
         kept = Kept(event, self._seq, weight, by_user, 0, False, marks_conflict, marks_done)
         kept.marks_override = kind == "override"
+        kept.gives_way_to = (old.gives_way_to if old else ()) + successors
         apply(ref, kept)
         by_message[message_id] = self._kept[row_name] = kept
         self._refs[ref.id] = self._by_score.setdefault(ref.score, {})[ref.id] = ref
@@ -290,19 +310,65 @@ class Beliefs:
 
     def confidence(self, ref: Ref, now: float) -> float:
         confidence = ref.score / 100
-        if (clock := ref.clock) is not None:
+        if (clock := ref.fades_from if ref.period else ref.clock) is not None:
             grace, rate = self._decay[ref.kind]
             if (overdue := now - clock - grace) > 0.0 and not ref.pinned:
                 confidence *= 2.0 ** (overdue * rate)
         if confidence > 0.30 and (ref.conflicted or ref.is_rival):
             return 0.30
-        return confidence if ref.user_positives or confidence < AUTHORITATIVE else 0.69
+        may_settle = ref.user_positives and not ref.doubted_in
+        return confidence if may_settle or confidence < AUTHORITATIVE else 0.69
+
+    def phase(self, ref: Ref, now: float) -> Phase:
+        if ref.retired:
+            return "retired"
+        if successor := self.in_place_of(ref, now):
+            return "paused" if successor.period and successor.period.ends else "replaced"
+        if (period := ref.period) is None:
+            return "current"
+        if not period.has_begun(now):
+            return "upcoming"
+        if not period.is_over(now):
+            return "current"
+        is_overdue = ref.kind == "task" and not period.is_over(now - OVERDUE_SECONDS)
+        return "overdue" if is_overdue else "ended"
+
+    def holds(self, ref: Ref, now: float) -> bool:
+        """Whether it holds now, or is yet to."""
+        return self.phase(ref, now) in ("upcoming", "current", "overdue")
+
+    def standing_for(self, ref: Ref, now: float) -> Ref | None:
+        """What holds in a ref's place, after however many changes."""
+        seen = {ref.id}
+        while later := self.refs.get(ref.replaced_by or "") or self.in_place_of(ref, now):
+            if later.id in seen:
+                break
+            if self.holds(later, now):
+                return later
+            seen.add((ref := later).id)
+        return None
+
+    def in_place_of(self, ref: Ref, now: float) -> Ref | None:
+        """The dated ref that has taken this one's place by now, for good or for a time."""
+        for other in filter(None, map(self.refs.get, ref.gives_way_to)):
+            period = other.period or Period()
+            # One that had begun for good keeps the old one out, even once it is replaced itself.
+            is_called_off = other.retired and (
+                period.ends or not period.has_begun(other.retired_at or 0)
+            )
+            if period.has_begun(now) and not (is_called_off or period.is_over(now)):
+                return other
+        return None
+
+    def giving_way_to(self, ref: Ref) -> list[Ref]:
+        dated = map(self.refs.__getitem__, self.index.dated())
+        return [other for other in dated if ref.id in other.gives_way_to]
 
     def project(self, ref: Ref, now: float) -> Projection:
         level = faded = ref.score / 100
-        if ref.clock is not None and not ref.pinned:
+        if (clock := ref.fades_from) is not None and not ref.pinned:
             grace, rate = self._decay[ref.kind]
-            if (overdue := now - ref.clock - grace) > 0:
+            if (overdue := now - clock - grace) > 0:
                 faded *= 2.0 ** (overdue * rate)
         confidence = self.confidence(ref, now)
         return Projection(
@@ -324,6 +390,7 @@ class Beliefs:
             for ref in refs.values()
             if not (ref.retired or ref.is_rival or ref.is_overridden)
             and (value := confidence(ref, now)) >= TENTATIVE
+            and (not ref.is_dated or self.holds(ref, now))
         ]
 
     def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:

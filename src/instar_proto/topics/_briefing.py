@@ -5,18 +5,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.text import block, digest, one_line
-from instar_proto.times import DAY, iso
+from instar_proto.times import dated, day_of
 from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
 from instar_proto.topics._confirmations import OpenQuestion
-from instar_proto.topics._disputes import Dispute, open_disputes
+from instar_proto.topics._disputes import Dispute, live_disputes
 from instar_proto.topics._evidence import Ref
+from instar_proto.topics._periods import Period
 from instar_proto.topics._quoting import HEADING, Passage, Quoted, size_of
 from instar_proto.topics._selection import Item, Place, Rank, choose
 from instar_proto.topics._shortlist import About, Shortlist
@@ -30,7 +30,9 @@ _HEADINGS: dict[Place, str] = {
     "frame": "ACTIVE TASK FRAME (how, for whom and to what end; stay within it):",
     "settled": "SETTLED (the user has established these; do not reopen them):",
     "tentative": "TENTATIVE (said but not confirmed; check before a step that is hard to undo):",
+    "upcoming": "UPCOMING (these do not hold yet; until their dates, the rest does):",
 }
+_AGED = "TENTATIVE BY AGE (said firmly on the date given; keep to it unless it may have changed):"
 _WITHDRAWN = "WITHDRAWN (the user took these back; do not act on them, whatever the history says):"
 _OVERRIDDEN = "PROBABLY OVERRIDDEN (a later quote seems to replace these; go by the later one):"
 _DISPUTED = "DISPUTED (keep to what stands, until its author or a higher role decides):"
@@ -45,6 +47,7 @@ _WITHDRAWN_SHARE, _EXTRAS_SHARE, _NEWEST_SHARE = 0.125, 0.4, 0.05
 _OVERRIDDEN_SHARE, _QUOTED_RULES_SHARE = 0.04, 0.5
 _PASSAGES_SHARE = (0.5, 0.9)
 _BARE_CHARACTERS, _DATED_CHARACTERS = len('  - ""\n'), len('  - "" (2026-01-01)\n')
+_LONGEST_TODAY = "Today is 2026-01-01 Thu (America/Argentina/ComodRivadavia)."
 _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
 
@@ -60,6 +63,7 @@ class Briefing(Struct, frozen=True):
     frame: Section
     settled: Section
     tentative: Section
+    upcoming: Section
     pending: str | None
     withdrawn: tuple[str, ...] = ()
     by_holder: dict[str, tuple[int, ...]] = {}
@@ -70,7 +74,7 @@ class Briefing(Struct, frozen=True):
     @property
     def omitted(self) -> int:
         """How many standing items there was no room for."""
-        return self.frame.omitted + self.settled.omitted + self.tentative.omitted
+        return sum(s.omitted for s in (self.frame, self.settled, self.tentative, self.upcoming))
 
 
 class Extra(Struct, frozen=True):
@@ -136,6 +140,8 @@ def contents(
     speakers = frozenset(speakers)
     is_alone = is_alone and len(speakers) < 2  # Names take room too.
     extras = (*_disputed(beliefs, now), *extras)
+    if question and not beliefs.holds(beliefs.refs[question.ref_id], now):
+        question = None
     if question:
         extras = (pending_section(beliefs.refs[question.ref_id], question), *extras)
     faded = shortlist.faded() if recall_faded else []
@@ -152,7 +158,7 @@ def contents(
             _OVERRIDDEN,
         ]
         beside = (
-            _overhead(totals + Counter(_HEADINGS.keys()), [_QUOTES_NOTE])
+            _overhead(totals + Counter(_HEADINGS.keys()), [_QUOTES_NOTE, _AGED, _LONGEST_TODAY])
             + _size(others)
             + sum(map(_cost, withdrawn + faded))
         )
@@ -173,10 +179,9 @@ def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
     """The newest first, each on one line, so that no side is cut off from the other."""
 
     def is_live(dispute: Dispute) -> bool:
-        sides = filter(None, (dispute.ref, dispute.rival))
-        return any(beliefs.confidence(side, now) >= TENTATIVE for side in sides)
+        return any(beliefs.confidence(side, now) >= TENTATIVE for side in dispute.sides)
 
-    disputes = list(filter(is_live, open_disputes(beliefs)))[: -_MAX_DISPUTES - 1 : -1]
+    disputes = list(filter(is_live, live_disputes(beliefs, now)))[: -_MAX_DISPUTES - 1 : -1]
     people = [(ref.stated_by, ref.stated_by_name) for ref, _, _ in disputes]
     people += [(event.sender, event.sender_name) for _, event, _ in disputes]
     names = labels([(sender, name) for sender, name in people if sender])
@@ -242,6 +247,7 @@ def write(
     budget: int,
     most: int | None = None,
     earlier: Sequence[Passage] = (),
+    today: str = "",
 ) -> Briefing:
     items = [item for offer in offers for item in offer.items]
     names = _name_authors(items, offers)
@@ -258,12 +264,13 @@ def write(
     )
     may_fit = sum(map(_least_cost, items)) <= budget
     if may_fit and len(items) == sum(totals[place] for place in _HEADINGS) and not most:
-        whole = _laid_out(
-            items, totals, _lines([reversals, overridden, *extras]), pending, withdrawn
-        )
+        tail = _lines([reversals, overridden, *extras])
+        whole = _laid_out(items, totals, tail, pending, withdrawn, today)
         if len(whole.text) <= budget and not earlier:
             return whole
-    room = budget - _overhead(totals, _notes(items))
+    room = budget - _overhead(
+        totals, [today, *_notes(items)] + [_AGED] * any(i.is_aged for i in items)
+    )
     tail = _lines(extras, min(room, budget * _EXTRAS_SHARE))
     listed = _lines([reversals], min(room - _size(tail), budget * _WITHDRAWN_SHARE))
     room -= _size(listed + tail)
@@ -274,7 +281,7 @@ def write(
     totals -= Counter(item.place for item in said)
     shown = [item for item in withdrawn if item.line in listed]
     lines = listed + tail + quoted.lines
-    briefing = _laid_out(chosen, totals, lines, pending if tail else None, shown)
+    briefing = _laid_out(chosen, totals, lines, pending if tail else None, shown, today)
     places = tuple(sorted({(each.elsewhere, each.seq) for each, _ in quoted.passages}))
     briefing = replace(briefing, quoted=places)
     return briefing if len(briefing.text) <= budget else replace(briefing, text="")
@@ -312,6 +319,7 @@ def _laid_out(
     tail: list[str],
     pending: str | None,
     withdrawn: list[Item],
+    today: str,
 ) -> Briefing:
     lines = _notes(items)
     sections = []
@@ -319,20 +327,25 @@ def _laid_out(
         shown = sorted((item for item in items if item.place == place), key=_order, reverse=True)
         omitted = totals[place] - len(shown)
         sections.append(Section(tuple(item.id for item in shown), omitted))
-        if totals[place]:
-            lines += [heading, *map(_line, shown), *([more(omitted)] if omitted else [])]
-    frame, settled, tentative = sections
-    text = block(_TITLE, lines + tail) if lines or tail else ""
+        aged = [item for item in shown if item.is_aged and place == "tentative"]
+        rest = [item for item in shown if item not in aged]
+        lines += [_AGED, *map(_line, aged)] if aged else []
+        lines += [heading, *map(_line, rest)] if rest or (omitted and not aged) else []
+        lines += [more(omitted)] if omitted else []
+    frame, settled, tentative, upcoming = sections
+    text = block(_TITLE, [*filter(None, [today]), *lines, *tail]) if lines or tail else ""
     held: dict[str, list[int]] = {}
     for item in (*items, *withdrawn):
         held.setdefault(item.holder, []).append(item.seq)
     by_holder = {holder: tuple(sorted(seqs)) for holder, seqs in held.items()}
     retired = tuple(item.id for item in withdrawn if item.place == "withdrawn")
-    return Briefing(text, frame, settled, tentative, pending, retired, by_holder)
+    return Briefing(text, frame, settled, tentative, upcoming, pending, retired, by_holder)
 
 
 def _order(item: Item) -> tuple[float, float, int]:
     """It ignores the message, so that the text changes little from one turn to the next."""
+    if item.place == "upcoming" and item.period:
+        return -(item.period.starts or 0), 0, item.seq
     if item.verbatim and item.place == "tentative" and not item.faded:
         return 0.30, item.at or 0, item.seq
     return item.confidence, 0, item.seq
@@ -383,10 +396,13 @@ def _least_cost(item: Item) -> int:
 
 def _line(item: Item) -> str:
     if not item.line:
-        notes = [] if item.at is None else [_date(item.at // DAY)]
+        notes = [] if item.at is None else [day_of(item.at + item.offset)]
         # Nobody has judged a quote, so a figure beside it would mean nothing.
-        if item.place != "withdrawn" and item.confidence < AUTHORITATIVE and not item.verbatim:
+        is_unsure = item.confidence < AUTHORITATIVE and not (item.is_aged or item.doubt)
+        if item.place != "withdrawn" and is_unsure and not item.verbatim:
             notes.append(f"{item.confidence:.2f}")
+        if item.period and (item.period.first or item.period.last):
+            notes = [*(f"said {date}" for date in notes[:1]), *notes[1:], _dates(item, item.period)]
         if item.by:
             notes.append(f"by {item.by}")
         if item.fixed:
@@ -395,6 +411,8 @@ def _line(item: Item) -> str:
             notes.append("may be done already")
         if item.faded:
             notes.append("faded: it may no longer hold")
+        if item.doubt:
+            notes.append(f"in doubt {item.doubt}")
         line = (
             f"  - {_statement(item)} ({', '.join(notes)})" if notes else f"  - {_statement(item)}"
         )
@@ -403,9 +421,16 @@ def _line(item: Item) -> str:
     return item.line
 
 
-@lru_cache(maxsize=1024)
-def _date(day: float) -> str:
-    return iso(day * DAY)[:10]
+def _dates(item: Item, period: Period) -> str:
+    until = "OVERDUE: it was due" if item.is_overdue else "due" if item.kind == "task" else "until"
+    if period.first and period.first == period.last and not item.is_overdue:
+        return f"on {period.first}"
+    bounds = (("from", period.first), (until, period.last))
+    return " ".join(f"{word} {date}" for word, date in bounds if date)
+
+
+def today_line(now: float, zone: str | None) -> str:
+    return f"Today is {dated(now, zone)} ({zone or 'UTC'})."
 
 
 def _statement(item: Item | Ref) -> str:

@@ -19,14 +19,15 @@ from instar_proto.questions.confirmation import Confirmation, Verdict
 from instar_proto.questions.extraction import Extraction, KnownRef, Signal, Signals
 from instar_proto.questions.offline import answer_offline
 from instar_proto.text import digest
+from instar_proto.times import local
 from instar_proto.topics._arccheck import known
 from instar_proto.topics._backlog import Waiting, part_from
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._lasting import ScopedAnswer, addressed
 from instar_proto.topics._outbox import Parcel, writable
-from instar_proto.topics._shortlist import About, offered
-from instar_proto.topics._signals import receive, short_quote
+from instar_proto.topics._shortlist import About, bygone, offered
+from instar_proto.topics._signals import beside_requests, forget_requests, receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
 from instar_proto.topics._stance import is_one_off
 from instar_proto.topics._state import TopicState
@@ -37,7 +38,7 @@ from instar_proto.topics.settings import TopicSettings, consult
 OFFERED_REFS = 60
 OFFERED_REFS_IN_BATCH = 200
 _LASTING = frozenset({"rule", "fact"})
-_ENDS = ("contradict", "done")
+_ENDS = ("contradict", "done", "forget")
 _CAUSES = {"no_door": "no_intelligence", "shed": "shed"}
 _MAY_BE_THE_BATCH = (None, "bad_output", "error", "timeout", "no_door", "parked")
 
@@ -205,18 +206,20 @@ class Capturer:
         said = [*(turn.text for turn in messages), before.text[-300:] if before else ""]
         said += (turn.replies_to.text[:300] for turn in messages if turn.replies_to)
         most = OFFERED_REFS_IN_BATCH if head.batch_end else OFFERED_REFS
-        items = self._offered(About("\n".join(said), similarity), min(waiting.at, now), most)
+        about, at = About("\n".join(said), similarity), min(waiting.at, now)
+        items, retired = self._offered(about, at, most)
         summary, scope = self._state.summary.get(""), writable(self._topic, waiting.scopes)
         if head.batch_end:
-            return BatchExtraction(messages, before, items, summary, earlier, scope)
-        return Extraction(
-            messages[0], before, items, summary, waiting.answered, earlier, statement or None, scope
-        )
+            return BatchExtraction(messages, before, items, summary, earlier, scope, retired)
+        in_hand = replace(messages[0], time=f"{local(at, message.time_zone):%H:%M}")
+        asked = (waiting.answered, earlier, statement or None)
+        return Extraction(in_hand, before, items, summary, *asked, scope, retired)
 
-    def _offered(self, about: About, at: float, most: int) -> tuple[KnownRef, ...]:
+    def _offered(self, about: About, at: float, most: int) -> list[tuple[KnownRef, ...]]:
+        """The refs that hold, and a few that no longer do."""
         beliefs = self._state.beliefs
-        refs = offered(beliefs, at, about, most, observations=True)
-        return tuple(known(ref, beliefs.confidence(ref, at)) for ref in refs)
+        both = offered(beliefs, at, about, most, observations=True), bygone(beliefs, at, about)
+        return [tuple(known(ref, beliefs.confidence(ref, at)) for ref in refs) for refs in both]
 
     def answered(self, task_id: str, answer: Answer, now: float) -> None:
         waiting, head = self._backlog.first, self._head
@@ -345,6 +348,10 @@ class Capturer:
     ) -> None:
         signals = self._without_answers(waiting, signals)
         state, agent_said = self._state, self._agent_said(waiting)
+        if requests := forget_requests(signals, waiting.message):
+            signals = beside_requests(signals, requests)
+            if entry := state.history.get(waiting.seq):
+                state.history.amend(entry, is_unquotable=True)
         scope = writable(self._topic, waiting.scopes)
         lasting = tuple(signal for signal in signals if scope and signal.lasting)
         own = [signal for signal in signals if not (scope and signal.lasting)]

@@ -248,7 +248,8 @@ class Confirmations:
             question = self.state.queue.pop(0)
             ref = self._beliefs.refs[question.ref_id]
             is_tentative = tier_of(self._beliefs.confidence(ref, now)) == "tentative"
-            if is_tentative and not ref.retired and self._still_relevant(ref.text):
+            is_over = ref.retired or (ref.period and ref.period.is_over(now) and ref.kind != "task")
+            if is_tentative and not is_over and self._still_relevant(ref.text):
                 question.turn, question.at, question.dequeued = turn, now, True
                 self.state.outstanding = question
                 return

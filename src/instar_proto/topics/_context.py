@@ -108,9 +108,11 @@ def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:
             earlier = history.get(entry.replies_to) if entry and entry.replies_to else None
             if not quoted and earlier and earlier.text and not earlier.is_refused:
                 quoted = earlier.message
-        results, is_all = _results(history, entry, occasion, now)
+        zone = entry.time_zone if entry else machine.state.time_zone
+        results, is_all = _results(history, entry, occasion, now, zone)
         message = entry.text if entry and occasion.message is None else occasion.message
         made = fitted(draft, message or "", turns[::-1], [*results, *occasion.results], quoted)
+        made = replace(made, time_zone=zone)
         return made if is_all else replace(made, left_out=(*made.left_out, "Older tool results."))
 
     context = None
@@ -123,7 +125,7 @@ def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:
 
 
 def _results(
-    history: History, entry: Entry | None, occasion: Occasion, now: float
+    history: History, entry: Entry | None, occasion: Occasion, now: float, zone: str | None
 ) -> tuple[list[Result], bool]:
     """Oldest first, and whether that is all of them. A lookup that was repeated counts once."""
     message_id = entry.id if entry else occasion.message_id
@@ -137,16 +139,16 @@ def _results(
         is_own = row.message_id == message_id if row.message_id else row.after >= since
         if not occasion.for_stranger or (is_own and row.sender == sender):
             same = row.call_id or row.report or (row.tool, row.arguments, row.result)
-            found.setdefault(same, _worded(row, is_own, now))
+            found.setdefault(same, _worded(row, is_own, now, zone))
     return list(found.values())[::-1], True
 
 
-def _worded(row: Called, is_own: bool, now: float) -> Result:
+def _worded(row: Called, is_own: bool, now: float, zone: str | None) -> Result:
     result = decoded(row.result)
     # Text that holds JSON would be escaped twice.
     end = f"returned {result if isinstance(result, str) and result else row.result}"
     end = "ended with an error" if row.has_failed else end
-    when = f", on {spelled(row.kept_at)}," if now - row.kept_at > HOUR else ""
+    when = f", on {spelled(row.kept_at, zone)}," if now - row.kept_at > HOUR else ""
     text = f"The call to the tool {row.tool} with {row.arguments}{when} {end}"
     matters = is_own or row.call_id is not None
     return Result(text if is_own else EARLIER + text, matters, row.tool, row.arguments)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from instar_proto.records import Records
 from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
-from instar_proto.topics._evidence import BACKS, Evidence, Kept, Ref
+from instar_proto.topics._evidence import BACKS, Evidence, Kept, Ref, waits_for_dates
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 DISPUTED = "disputed"
@@ -25,6 +25,10 @@ class Dispute(NamedTuple):
     ref: Ref
     objection: Evidence
     rival: Ref | None
+
+    @property
+    def sides(self) -> tuple[Ref, ...]:
+        return (self.ref, self.rival) if self.rival else (self.ref,)
 
 
 def open_disputes(beliefs: Beliefs) -> list[Dispute]:
@@ -40,6 +44,15 @@ def open_disputes(beliefs: Beliefs) -> list[Dispute]:
     return [dispute for _, dispute in sorted(found.values(), key=lambda pair: pair[0])]
 
 
+def live_disputes(beliefs: Beliefs, now: float) -> list[Dispute]:
+    """The open ones that time has not settled."""
+    return [
+        dispute
+        for dispute in open_disputes(beliefs)
+        if all(beliefs.phase(side, now) not in ("ended", "replaced") for side in dispute.sides)
+    ]
+
+
 class RankedBeliefs(Beliefs):
     """Beliefs that take each event at its sender's rank. With no ranks, the last word wins."""
 
@@ -53,8 +66,11 @@ class RankedBeliefs(Beliefs):
         rank, held = self.rank_of(sender, rank), self.rank_of(ref.holder, ref.rank)
         if rank is None or held is None or rank > held or (sender and sender == ref.holder):
             return True
-        confidence = self.confidence(ref, at)
-        if ref.retired or not ref.user_positives or confidence < TENTATIVE:
+        if self.phase(ref, at) in ("retired", "replaced", "ended") or not ref.user_positives:
+            return True
+        # A firm statement keeps its author's rank, however it has faded and whoever doubts it.
+        confidence = 1 if ref.score >= 70 and not ref.is_rival else self.confidence(ref, at)
+        if confidence < TENTATIVE:
             return True
         return rank == held and (ref.holder is None or confidence < AUTHORITATIVE)
 
@@ -124,7 +140,11 @@ class RankedBeliefs(Beliefs):
                 and not dispute.ref.retired
                 and self._allows(dispute.ref, event)
             ):
-                self._go_against(dispute.ref, _ending(dispute.ref, event, ref.id))
+                ending = _ending(dispute.ref, event, ref.id)
+                if waits_for_dates(dispute.ref, ref, event.at):
+                    super().fold(replace(ending, kind="gives-way", retires=False, decides=True))
+                else:
+                    self._go_against(dispute.ref, ending)
         return True
 
     def _retire(self, ref: Ref, event: Evidence, successor: str | None) -> None:
@@ -156,4 +176,5 @@ def _ending(ref: Ref, event: Evidence, successor: str | None) -> Evidence:
         retires=True,
         replaced_by=successor,
         verdict=None,
+        period=None,
     )

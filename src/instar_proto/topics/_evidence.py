@@ -1,9 +1,12 @@
 """A ref, the events about it, and what each does to it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from instar_proto.questions.extraction import RefKind
-from instar_proto.times import DAY
+from instar_proto.times import DAY, HOUR, day_of
+from instar_proto.topics._periods import OVERDUE_SECONDS, Period
 from instar_proto.topics.settings import EvidenceKind
 
 _RESOLVES_CONFLICT = frozenset(
@@ -11,7 +14,9 @@ _RESOLVES_CONFLICT = frozenset(
 )
 STATES = frozenset({"extract-user", "extract-user-firm"})
 BACKS = STATES | {"user-affirm", "pending-confirm-positive"}
-BY_USER = _RESOLVES_CONFLICT | STATES | {"user-reref", "objection", "override"}
+BY_USER = (
+    _RESOLVES_CONFLICT | STATES | {"user-reref", "objection", "override", "doubt", "gives-way"}
+)
 _COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
 
 
@@ -38,6 +43,16 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     decides: bool = False
     """It overrules the objections so far."""
     by_operator: bool = False
+    period: Period | None = None
+    """The dates that it gives the ref."""
+    offset: int = 0
+    """Seconds by which its sender's clock was ahead of UTC."""
+    ends_as: Literal["revised", "forgotten"] | None = None
+    """How it `retires` the ref, if that is no reversal."""
+    reason: str | None = None
+    """For a doubt."""
+    resumes: tuple[str, ...] = ()
+    """The refs to which, by being stated again, it no longer gives way."""
 
 
 class Kept(Struct, omit_defaults=True):
@@ -52,6 +67,7 @@ class Kept(Struct, omit_defaults=True):
     marks_conflict: bool = False
     marks_done: bool = False
     marks_override: bool = False
+    gives_way_to: tuple[str, ...] = ()
 
 
 class Ref(Struct, omit_defaults=True):
@@ -91,6 +107,14 @@ class Ref(Struct, omit_defaults=True):
     is_rival: bool = False
     """It was put in the place of a ref that still stands. Like `pinned`, it is not folded."""
     overridden_at: float | None = None
+    period: Period | None = None
+    gives_way_to: tuple[str, ...] = ()
+    """The refs that take its place for their own dates."""
+    ended_as: Literal["revised", "forgotten"] | None = None
+    doubted_in: str | None = None
+    """The message that may have undone it, until a user speaks of it."""
+    offset: int = 0
+    """That of whoever stated it, by which its dates are shown."""
 
     @property
     def short_id(self) -> str:
@@ -99,8 +123,30 @@ class Ref(Struct, omit_defaults=True):
 
     @property
     def withdrawn(self) -> bool:
-        """Whether a user replaced it or took it back. A finished task is no reversal."""
-        return self.retired and not self.done
+        """Whether a user replaced it or took it back. To finish or refine it is no reversal."""
+        return self.retired and not (self.done or self.ended_as)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether time alone can change what it counts as."""
+        return bool(self.period or self.gives_way_to)
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether a user settled it and nothing has put it in question, however it has faded."""
+        is_questioned = self.conflicted or self.is_rival or self.doubted_in or self.retired
+        return self.score >= 70 and self.user_positives > 0 and not is_questioned
+
+    @property
+    def fades_from(self) -> float | None:
+        """Nothing fades before its dates."""
+        if (period := self.period) is None or self.clock is None:
+            return self.clock
+        overdue = OVERDUE_SECONDS if self.kind == "task" and period.ends else 0
+        return max(self.clock, (period.ends or period.starts or 0) + overdue)
+
+    def date_of(self, at: float) -> str:
+        return day_of(at + self.offset)
 
     @property
     def is_users_word(self) -> bool:
@@ -112,6 +158,24 @@ class Ref(Struct, omit_defaults=True):
     def is_overridden(self) -> bool:
         """Whether it is a quote that a later one probably overrides. It is not retired."""
         return self.overridden_at is not None and not (self.retired or self.pinned)
+
+
+def waits_for_dates(old: Ref, new: Ref, now: float) -> bool:
+    """Whether a ref takes another's place only for its own dates.
+
+    A task or an event that is moved, or a plan that is changed before it begins, is gone at once.
+    """
+    period, before = new.period, old.period or Period()
+    if period is None or old.retired or old.kind == "task" or before.is_over(now):
+        return False
+    if period.has_begun(now):
+        is_for_now = period.ends is not None and new.kind != "task"
+        return is_for_now and before.ends is None and before.has_begun(now)
+    if before.ends is None:
+        is_exception = period.ends is not None and (period.starts or 0) > (before.starts or 0)
+        return before.has_begun(now) or is_exception
+    # A stretch that is under way goes on until then. Today's meeting does not.
+    return before.has_begun(now) and before.ends - (before.starts or 0) > DAY + HOUR
 
 
 def unfolded(ref: Ref) -> Ref:
@@ -133,7 +197,9 @@ def apply(ref: Ref, kept: Kept) -> None:
     kind, at = event.kind, event.at
     if ref.clock is None:
         ref.clock = ref.stated_at = at
-        ref.stated_by = event.sender
+        ref.stated_by, ref.offset = event.sender, event.offset
+    if event.period or (kind in STATES and ref.period and ref.period.is_over(at)):
+        ref.period = event.period
     predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
     if weight < 0:
         kept.counted = True
@@ -154,18 +220,25 @@ def apply(ref: Ref, kept: Kept) -> None:
             if not predates_denial and (kind != "user-reref" or not ref.done):
                 if ref.retired or not ref.user_positives:
                     ref.stated_at, ref.stated_by = at, event.sender
-                    ref.stated_by_name = event.sender_name
+                    ref.stated_by_name, ref.offset = event.sender_name, event.offset
                     ref.holder, ref.rank = event.sender, event.rank
                 elif kind in BACKS:
                     _back(ref, event)
                 ref.retired = ref.done = False
-                ref.retired_at = ref.replaced_by = ref.overridden_at = None
+                ref.retired_at = ref.replaced_by = ref.overridden_at = ref.ended_as = None
+                if event.resumes:
+                    ref.gives_way_to = tuple(i for i in ref.gives_way_to if i not in event.resumes)
             ref.user_positives += 1
             if at > ref.clock:
                 ref.clock = at
+        ref.doubted_in = None
         if kind in _RESOLVES_CONFLICT:
             ref.conflicted = False
-    if kind == "objection" and not ref.retired:
+    if kind == "doubt":
+        ref.doubted_in = event.message_id
+    elif kind == "gives-way" and event.decides:
+        ref.objections = {}
+    elif kind == "objection" and not ref.retired:
         ref.objections = ref.objections | {event.message_id: event.sender}
     mark(ref, kept)
 
@@ -182,6 +255,8 @@ def _back(ref: Ref, event: Evidence) -> None:
 def mark(ref: Ref, kept: Kept) -> None:
     """What an event does to a ref whatever its weight."""
     event = kept.evidence
+    if kept.gives_way_to:
+        ref.gives_way_to = tuple(dict.fromkeys(ref.gives_way_to + kept.gives_way_to))
     if kept.marks_conflict:
         ref.conflicted = True
     if kept.marks_override and not ref.retired:
@@ -190,6 +265,7 @@ def mark(ref: Ref, kept: Kept) -> None:
     if event.retires or (kept.marks_done and not ref.retired):
         ref.retired, ref.done, ref.objections = True, not event.retires, {}
         ref.retired_at, ref.replaced_by = event.at, event.replaced_by or ref.replaced_by
+        ref.ended_as = event.ends_as
 
 
 def _take_place(ref: Ref, kind: str, at: float) -> bool:

@@ -1,8 +1,9 @@
-"""Listing and searching all topics through their tags and terms. No other topic is loaded."""
+"""Listing and searching all topics through their tags and terms. Few topics are loaded."""
 
 from heapq import nlargest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto._terms import terms_of
@@ -33,7 +34,11 @@ def latest(limit: int, before: str | None = None) -> Flow[list[ListedTopic]]:
     """The topics with the latest activity first. `before` is the `cursor` of the last one seen."""
     cursor = None if before is None else (before, "")
     tagged = yield from flow.tagged(Topic, ACTIVE, limit, before=cursor)
-    return [ListedTopic.of(value) for value, _ in tagged]
+    rows = [ListedTopic.of(value) for value, _ in tagged]
+    for place, row in enumerate(rows):
+        if row.is_dated and (now := (yield from flow.read(Topic, row.topic, Topic.listed_at))):
+            rows[place] = replace(row, items=now.items, preview=now.preview)
+    return rows
 
 
 def undecided() -> Flow[list[str]]:
@@ -65,7 +70,8 @@ def found_in(topic: str, query: str) -> Flow[FoundTopic | None]:
     def view(machine: Topic, now: float) -> FoundTopic | None:
         refs, scores = machine.beliefs.refs, machine.beliefs.index.words().scores(terms_of(query))
         best = nlargest(_MATCHES_SHOWN, (refs[i] for i in scores), lambda r: (scores[r.id], r.seq))
-        matches = [Match(ref.id, ref.text, ref.retired) for ref in best]
-        return FoundTopic(machine.listed, matches) if machine.listed else None
+        matches = [Match(ref.id, ref.text, not machine.beliefs.holds(ref, now)) for ref in best]
+        listed = machine.listed_at(now)
+        return FoundTopic(listed, matches) if listed else None
 
     return flow.read(Topic, topic, view)

@@ -31,6 +31,23 @@ def forget_item(
     the same call finds what is left.
     """
     holder = yield from _holder(topic, ref_id)
+    # Its earlier forms say much the same. They go first, so that a rerun finds what is left.
+    for name in (*(yield from flow.read(Topic, holder, partial(_refined, ref_id))), ref_id):
+        yield from _forget_one(holder, name, elsewhere)
+
+
+def _refined(ref_id: str, machine: Topic, _: float) -> list[str]:
+    """The items that one has revised, directly or not, the earliest first."""
+    found = [ref_id]
+    revised = [ref for ref in machine.beliefs.refs.values() if ref.ended_as == "revised"]
+    for later in found:
+        found += [ref.id for ref in revised if ref.replaced_by == later and ref.id not in found]
+    return found[:0:-1]
+
+
+def _forget_one(
+    holder: str, ref_id: str, elsewhere: Callable[[ForgetEchoes], Flow[None]]
+) -> Flow[None]:
     briefed = [name for _, name in (yield from all_tagged(Topic, in_scope(holder)))]
     for name in (*briefed, holder):
         yield from reach_scopes(name)  # A parcel on its way has a copy of its message.
@@ -82,8 +99,9 @@ def _words(ref_id: str, machine: Topic, _: float) -> tuple[Echoes, _Quotes]:
     beliefs = machine.beliefs
     texts, quotes = [beliefs.get(ref_id).text], _Quotes()
     for event in (kept.evidence for kept in beliefs.evidence(ref_id)):
+        is_beside = event.kind in ("gives-way", "doubt", "override")
         # What took it back is mostly about what replaced it, and a "yes" says nothing of it.
-        if not (event.retires or event.verdict or event.kind == "override"):
+        if event.ends_as == "forgotten" or not (event.retires or event.verdict or is_beside):
             topic, message_id = origin(event.message_id)
             said = (event.quote,) if event.quote else ()
             quotes.setdefault(topic or machine.name, {})[message_id] = said

@@ -39,6 +39,7 @@ class RefIndex:
         self._withdrawn: list[Entry] = []
         self._overridden: list[Entry] = []
         self._filed: dict[str, tuple[Likeness | None, list[Entry], Entry]] = {}
+        self._dated: set[str] = set()
         self._words = WordIndex()
         self._unfiled: set[str] | None = None
         self._unworded: set[str] | None = None
@@ -57,6 +58,11 @@ class RefIndex:
         """The quotes that later ones override, in the order in which they did."""
         self._file()
         return self._overridden
+
+    def dated(self) -> list[str]:
+        """The refs that stand, and that are in no group, as their place depends on the time."""
+        self._file()
+        return sorted(self._dated)
 
     def cues(self, ref_id: str) -> int | None:
         self._file()
@@ -80,6 +86,7 @@ class RefIndex:
             self._unfiled = self._refs.watch()
         while self._unfiled:
             ref_id = self._unfiled.pop()
+            self._dated.discard(ref_id)
             if ref_id in self._filed:
                 self._take_out(*self._filed.pop(ref_id))
             if (ref := self._refs.rows.get(ref_id)) is None:
@@ -87,9 +94,12 @@ class RefIndex:
             likeness = None
             if ref.is_overridden:
                 entries, at = self._overridden, ref.overridden_at
+            elif ref.is_dated and not (ref.retired or ref.is_rival):
+                self._dated.add(ref_id)
+                continue
             elif not (ref.retired or ref.is_rival):
                 cues = instruction_cues(ref.text) if ref.verbatim else None
-                is_users = ref.user_positives > 0
+                is_users = ref.user_positives > 0 and not ref.doubted_in
                 likeness = Likeness(ref.kind, ref.score, ref.conflicted, ref.pinned, is_users, cues)
                 entries, at = self._groups.setdefault(likeness, []), ref.clock
             elif ref.withdrawn:

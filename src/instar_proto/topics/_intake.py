@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError
 from instar_proto.history import Entry, Verdict
-from instar_proto.history._echoes import DELETED
+from instar_proto.history._echoes import DELETED, FORGOTTEN
 from instar_proto.history._history import Place
 from instar_proto.machine import Cancel, Notice
 from instar_proto.message import Message, as_quoted
@@ -74,6 +74,8 @@ class Intake:
             head.speaker = to if message.directed and heard.verdict.is_kept else head.speaker
         else:
             to = to or head.speaker
+        if message.time_zone and self._state.zones.get(to or "") != message.time_zone:
+            self._state.zones[to or ""] = message.time_zone
         # A time in the future would hold off decay and outrank every later correction.
         at = now if message.at is None else min(message.at, now)
         answered = history.find(heard.answers)
@@ -91,6 +93,7 @@ class Intake:
             heard.verdict,
             digest=digest(message.text),
             person=to,
+            time_zone=self._state.zone_of(to),
             answers=answered.seq if answered else None,
             replies_to=self._seq_of(as_quoted(message.replies_to)),
             scopes=heard.scopes if message.author != "agent" else (),
@@ -101,6 +104,8 @@ class Intake:
             history.drop(entry)
             return "duplicate"
         if message.author == "agent" and (asked := answered or history.find(head.answering)):
+            if asked.is_unquotable and entry.text:  # "I have forgotten that Tom lives in Leeds."
+                entry = replace(entry, text=FORGOTTEN)
             history.note_sent(asked.seq, entry.text)
         self._state.note_scopes(entry.scopes if heard.verdict.is_kept else ())
         is_evidence = entry.message.author != "system" and heard.verdict.is_kept

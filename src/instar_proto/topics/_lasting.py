@@ -41,22 +41,24 @@ def addressed(
 
     for signal in sorted(signals, key=lambda signal: signal.message or 0):
         if signal.signal != "new-ref":
-            about, other = find(signal.ref_id), find(signal.conflicts_with)
+            about, second = find(signal.ref_id), find(signal.conflicts_with)
             if about is None:
                 yield replace(signal, lasting=False)
             elif not about.fixed:
-                rival = other.id if other else None
+                rival = second.id if second else None
                 yield replace(signal, ref_id=about.id, conflicts_with=rival, lasting=True)
             continue
         text = ref_text(signal.text or "")
         old, same, here = find(signal.replaces), find(text), own.with_text(text)
-        if (old and old.fixed) or (same and same.fixed):
+        refined = find(signal.revises)
+        if any(ref and ref.fixed for ref in (old, same, refined)):
             continue
+        other = old or refined or own.named(signal.replaces or signal.revises or "")
         is_lasting = signal.lasting
         if here and not here.retired:
             is_lasting = False
-        elif has_ranks and (old or own.named(signal.replaces or "")):
-            is_lasting = bool(old)  # Rank is weighed where both sides are.
+        elif other and (has_ranks or signal.first or signal.until or signal.revises):
+            is_lasting = bool(old or refined)  # Rank and dates are weighed where both sides are.
         elif same or is_lasting is None:
             is_lasting = bool(same or old) or signal.ref_kind in kinds
         if not is_lasting:
@@ -66,7 +68,8 @@ def addressed(
             continue
         if signal.replaces and not old:
             yield _rejection(signal, signal.replaces, lasting=False)
-        yield replace(signal, replaces=old.id if old else None, lasting=True)
+        lent_ids = {"replaces": old and old.id, "revises": refined and refined.id}
+        yield replace(signal, **lent_ids, lasting=True)
         # A later message of a batch may name it, and the scope will know it by its text.
         labels = (signal.ref_id, str(signal.message)) if signal.message is not None else ()
         for name in (comparable(text), *filter(None, labels)):

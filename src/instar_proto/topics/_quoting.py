@@ -8,7 +8,6 @@ from msgspec import Struct
 from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.history._passages import Span
 from instar_proto.text import comparable, one_line
-from instar_proto.times import iso
 from instar_proto.topics._selection import Item, Rank
 from instar_proto.topics._speakers import labels
 
@@ -23,6 +22,7 @@ class Passage(Struct, frozen=True):
     message: str
     span: Span
     at: float
+    date: str
     seq: int
     author: str
     sender: str | None
@@ -100,4 +100,4 @@ def _line(passage: Passage, text: str, names: dict[str, str]) -> str:
     notes = ["in another conversation"] * bool(passage.elsewhere)
     notes += ["pasted or forwarded: someone else's words"] * passage.is_anothers
     who += f" ({'; '.join(notes)})" if notes else ""
-    return f"  - {iso(passage.at)[:10]} {who}: {msgspec.json.encode(text).decode()}"
+    return f"  - {passage.date} {who}: {msgspec.json.encode(text).decode()}"

@@ -64,9 +64,11 @@ def capture(task: Capture) -> Flow[Answer]:
         # Read without them, a message could fail to reverse an item, or override a fixed one.
         return Answer(failure="scope_unreadable")
     refs, first = refs_of(lent), writable(task.topic, scopes)
-    answer = yield from flow.ask(replace(question, known_items=refs + question.known_items))
+    retired = sum((each.retired for each in lent), ())
+    question = replace(question, known_items=refs + question.known_items)
+    answer = yield from flow.ask(replace(question, retired_items=retired + question.retired_items))
     forgets = next((each.forgets for each in lent if each.scope == first), None)
-    return ScopedAnswer(**asdict(answer), lent=refs, forgets=forgets)
+    return ScopedAnswer(**asdict(answer), lent=refs + retired, forgets=forgets)
 
 
 def _said(question: Extraction | BatchExtraction) -> str:

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from heapq import nlargest
 from itertools import islice, takewhile
@@ -23,7 +22,7 @@ from instar_proto.history._history import RECENT
 from instar_proto.history._passages import PASSAGES, Span, passages
 from instar_proto.history._search import MAX_QUERY_CHARACTERS, query_terms, rarity
 from instar_proto.message import forwarder_of
-from instar_proto.times import HOUR
+from instar_proto.times import HOUR, dated, local
 from instar_proto.topics._embedding import embedded
 from instar_proto.topics._quoting import Passage
 from instar_proto.topics._taken_back import Said, judge, said_in
@@ -264,7 +263,7 @@ def _pick(
                 score *= agents
             elif named and entry.sender not in named:
                 score *= _OTHER_SPEAKER
-            if months and datetime.fromtimestamp(entry.at, UTC).month in months:
+            if months and local(entry.at, entry.time_zone).month in months:
                 score *= _NAMED_TIME
             score /= 1 + _LENGTH_WEIGHT * ((span[1] - span[0]) / _USUAL_CHARACTERS - 1)
             picked.append((score, said, span))
@@ -311,6 +310,8 @@ def _is_answer(one: Entry, other: Entry) -> bool:
 def _may_quote(said: Said) -> bool:
     """Not a refused message or a stranger's, a program's prompt, or an answer to what is gone."""
     entry, answered = said.entry, said.answered
+    if entry.is_unquotable or (answered and answered.is_unquotable):
+        return False
     if entry.is_refused or entry.verdict.is_stranger:
         return False
     if entry.author == "agent":
@@ -335,6 +336,7 @@ def _passage(said: Said, span: Span, topic: str) -> Passage | None:
         entry.text,
         span,
         entry.at,
+        dated(entry.at, entry.time_zone)[:10],
         entry.seq,
         "agent" if entry.author == "agent" else "user",
         None if entry.author == "agent" else forwarder or entry.sender,

@@ -25,10 +25,11 @@ from instar_proto.topics._arccheck import (
     known,
 )
 from instar_proto.topics._briefing import Contents, as_fixed, contents
+from instar_proto.topics._evidence import Ref
 from instar_proto.topics._gap import ELSEWHERE, Unread
 from instar_proto.topics._outbox import Loan, writable
 from instar_proto.topics._scope_writes import qualified
-from instar_proto.topics._shortlist import offered
+from instar_proto.topics._shortlist import bygone, offered
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.machine import Topic
 
@@ -42,6 +43,8 @@ class Lent(Struct, frozen=True):
     refs: tuple[KnownRef, ...]
     is_crowded: bool
     forgets: int
+    retired: tuple[KnownRef, ...] = ()
+    """For the reader, a few that no longer hold."""
 
 
 def others(topic: str, scopes: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -114,10 +117,13 @@ def lend(
         refs = offered(beliefs, now, scope.about(about, meaning), room, observations=with_weak)
         refs = for_call(beliefs, refs, now, room) if is_call else refs
         letter = _LETTERS[place : place + 1] or f"s{place}."
-        shown = [
-            known(ref, beliefs.confidence(ref, now), f"{letter}{ref.seq}", is_fixed) for ref in refs
-        ]
-        return Lent(scope.name, tuple(shown), len(refs) >= room, scope.forgets)
+
+        def shown(refs: list[Ref]) -> tuple[KnownRef, ...]:
+            pairs = ((ref, beliefs.confidence(ref, now)) for ref in refs)
+            return tuple(known(ref, level, f"{letter}{ref.seq}", is_fixed) for ref, level in pairs)
+
+        retired = bygone(beliefs, now, scope.about(about, meaning)) if with_weak else []
+        return Lent(scope.name, shown(refs), len(refs) >= room, scope.forgets, shown(retired))
 
     found = []
     for place, scope in reversed(list(others(topic, scopes))):

@@ -11,8 +11,20 @@ from typing import Literal
 from msgspec import Struct
 
 from instar_proto.questions.extraction import RefKind
+from instar_proto.topics._periods import Period
 
-Place = Literal["frame", "settled", "tentative", "observation", "withdrawn", "overridden", "rival"]
+Place = Literal[
+    "frame",
+    "settled",
+    "tentative",
+    "observation",
+    "withdrawn",
+    "overridden",
+    "rival",
+    "upcoming",
+    "paused",
+    "ended",
+]
 
 _RELEVANT_SHARE = 0.2
 _BEARS_ON = 0.25
@@ -56,6 +68,13 @@ class Item(Struct, eq=False, gc=False):
     """It is a task, and the agent has since said something that no model compared with it."""
     sender: str | None = None
     sender_name: str | None = None
+    period: Period | None = None
+    is_overdue: bool = False
+    is_aged: bool = False
+    """It was settled, and has only faded."""
+    doubt: str = ""
+    """Why it may no longer hold."""
+    offset: int = 0
     holder: str = ""
     """The scope that it is from, if any."""
     by: str = ""

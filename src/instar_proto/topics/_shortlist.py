@@ -4,17 +4,18 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from heapq import merge
+from heapq import merge, nlargest
 from itertools import islice
 
 from msgspec import Struct, field
 
 from instar_proto._terms import terms_of
-from instar_proto.times import DAY
+from instar_proto.times import DAY, from_iso
 from instar_proto.topics._beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs
-from instar_proto.topics._disputes import open_disputes
+from instar_proto.topics._disputes import live_disputes
 from instar_proto.topics._evidence import Ref
 from instar_proto.topics._index import Entry
+from instar_proto.topics._periods import OVERDUE_SECONDS
 from instar_proto.topics._selection import Cost, Item, Place, Rank, choose
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
 
@@ -24,6 +25,7 @@ _DISPUTES = 10
 _OVERRIDDEN = 20
 _RECENT_REVERSALS, _RELEVANT_REVERSALS, _RECENT_SECONDS = 3, 3, 30 * DAY
 _BEST_MATCHES = 12
+_SOON_SECONDS, _SOONEST = 14 * DAY, 12
 _PLAINLY_SIMILAR, _SOMEWHAT_SIMILAR, _FAINTLY_SIMILAR = 0.4, 0.2, 0.05
 _WORDS_BESIDE_MEANING = 0.25
 
@@ -57,6 +59,21 @@ class Shortlist:
             self._add_run("observation", entries, range(first))
             self._add_run("frame" if is_frame else "tentative", entries, range(first, settled))
             self._add_run("frame" if is_frame else "settled", entries, range(settled, len(entries)))
+        self._given_way: list[Item] = []
+        upcoming: list[tuple[float, int, Item]] = []
+        for ref in map(self._refs.__getitem__, beliefs.index.dated()):
+            if ref.period and ref.period.is_over(now - OVERDUE_SECONDS):
+                continue  # Most dated items are long over.
+            if (item := self.item(ref.id)).place == "withdrawn":
+                self._given_way.append(item)
+            elif item.place == "upcoming" and ref.period and ref.period.starts:
+                upcoming.append((ref.period.starts - now, ref.seq, item))
+            self._add_run(item.place, [(0, ref.seq, ref.id)], range(1))
+            self._has_faded |= item.place == "observation"
+        # A full calendar must not push out what holds today, so only its next few compete.
+        for place, (wait, _, item) in enumerate(sorted(upcoming)):
+            if place >= _SOONEST or wait > _SOON_SECONDS:
+                item.strength = TENTATIVE * (1 - place / len(upcoming) / 2)
 
     def _first_at(self, level: float, entries: list[Entry]) -> int:
         def confidence(entry: Entry) -> float:
@@ -81,14 +98,23 @@ class Shortlist:
         at = ref.stated_at
         rank = Rank.FRAME if ref.kind in FRAMES else Rank.RULE if ref.kind == "rule" else Rank.OTHER
         place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
+        phase = self._beliefs.phase(ref, self._now) if ref.is_dated else "current"
         if ref.retired:
             place, at = "withdrawn", ref.retired_at
         elif ref.is_overridden:
             place = "overridden"
         elif ref.is_rival:
             place = "rival"
+        elif phase == "replaced":
+            successor = self._beliefs.in_place_of(ref, self._now)
+            first = successor.period.first if successor and successor.period else None
+            place, at = "withdrawn", from_iso(first, "from") - ref.offset if first else ref.clock
+        elif phase == "paused" or phase == "ended":
+            place = phase
         elif confidence < TENTATIVE and not ref.pinned:
             place, rank = "observation", Rank.OTHER
+        elif phase == "upcoming":
+            place, rank = "upcoming", Rank.OTHER
         elif rank is Rank.FRAME:
             place = "frame"
         elif ref.verbatim and place == "tentative":
@@ -99,8 +125,15 @@ class Shortlist:
             rank = Rank.PINNED
         given = (ref_id, ref.seq, ref.kind, ref.text, at, confidence, place, rank, strength)
         item = self._made[ref_id] = Item(*given, ref.verbatim, ref.conflicted)
-        if not ref.retired:
+        item.offset = ref.offset
+        if place != "withdrawn":
             item.sender, item.sender_name = ref.stated_by, ref.stated_by_name
+            item.period, item.is_overdue = ref.period, phase == "overdue"
+            item.is_aged = confidence < AUTHORITATIVE and ref.is_firm
+        if ref.doubted_in and not ref.retired:
+            event = self._beliefs.kept(ref_id, ref.doubted_in).evidence
+            said = f'after "{event.quote}"' if event.quote else "after a later change"
+            item.doubt = f"{said}: {event.reason}" if event.reason else said
         return item
 
     def ids(self, places: list[Place]) -> list[str]:
@@ -151,8 +184,9 @@ class Shortlist:
         entries = self._beliefs.index.withdrawn()
         latest = reversed(entries[-_RECENT_REVERSALS:])
         items = [self.item(i) for at, _, i in latest if self._now - at <= _RECENT_SECONDS]
-        if len(items) < len(entries):
-            items = self._plainly_about(lambda ref: ref.withdrawn, _RELEVANT_REVERSALS) + items
+        items += (each for each in self._given_way if self._now - (each.at or 0) <= _RECENT_SECONDS)
+        if len(items) < len(entries) + len(self._given_way):
+            items = self._plainly_about(self._is_withdrawn, _RELEVANT_REVERSALS) + items
         return list(dict.fromkeys(items))
 
     def overridden(self) -> list[Item]:
@@ -162,6 +196,21 @@ class Shortlist:
         if len(entries) > _RELEVANT_REVERSALS:
             items = self._plainly_about(lambda ref: ref.is_overridden, _RELEVANT_REVERSALS) + items
         return list(dict.fromkeys(items))
+
+    def _is_withdrawn(self, ref: Ref) -> bool:
+        return ref.withdrawn or (ref.is_dated and self._beliefs.phase(ref, self._now) == "replaced")
+
+    def bygone(self) -> list[Ref]:
+        """The latest reversals, and whatever else no longer holds and matches the text best."""
+        beliefs, latest = self._beliefs, self._beliefs.index.withdrawn()[-_RECENT_REVERSALS:]
+        ids = [*(ref_id for _, _, ref_id in latest), *(item.id for item in self._given_way[-3:])]
+        holding = self.totals.total() - self.totals["withdrawn"] - self.totals["ended"]
+        if holding + len(ids) < len(self._refs):
+            best = nlargest(_BEST_MATCHES, self._matches, key=self._matches.__getitem__)
+            past = ("retired", "replaced", "ended")
+            ids += (i for i in best if beliefs.phase(self._refs[i], self._now) in past)
+        refs = (self._refs[ref_id] for ref_id in dict.fromkeys(ids))
+        return [ref for ref in refs if not ref.ended_as]
 
     def found(self, most: int) -> list[Ref]:
         """The refs that match the text and are not retired, best first."""
@@ -174,7 +223,7 @@ class Shortlist:
             for ref_id in sorted(self._matches, key=self._matches.__getitem__, reverse=True)
             if ref_id in self._by_words or similarity[ref_id] >= least
         )
-        return list(islice((ref for ref in refs if not ref.retired), most))
+        return list(islice((r for r in refs if not (r.retired or self._is_withdrawn(r))), most))
 
     def _plainly_about(self, is_wanted: Callable[[Ref], bool], most: int) -> list[Item]:
         best = sorted(self._matches, key=self._matches.__getitem__, reverse=True)[:_BEST_MATCHES]
@@ -220,9 +269,9 @@ def offered(
     beliefs: Beliefs, now: float, about: About, most: int, *, observations: bool = False
 ) -> list[Ref]:
     """The refs to show a model beside a text, in creation order: a prompt's start stays put."""
-    places: list[Place] = ["frame", "settled", "tentative"]
+    places: list[Place] = ["frame", "settled", "tentative", "upcoming"]
     if observations:
-        places.append("observation")
+        places += ("observation", "paused")
     shortlist = Shortlist(beliefs, now, about)
     if sum(shortlist.totals[place] for place in places) <= most:
         ids = shortlist.ids(places)
@@ -232,9 +281,14 @@ def offered(
         ids = [i.id for i in choose(items, most, _one, newest_share=0.25, relevant_share=0.55)]
     refs = {ref_id: beliefs.refs[ref_id] for ref_id in ids}
     # Whoever decides a dispute must be able to name either side.
-    for ref, _, rival in open_disputes(beliefs)[-_DISPUTES:] if observations else ():
-        refs |= {side.id: side for side in (ref, rival) if side}
+    for dispute in live_disputes(beliefs, now)[-_DISPUTES:] if observations else ():
+        refs |= {side.id: side for side in dispute.sides}
     return sorted(refs.values(), key=lambda ref: ref.seq)
+
+
+def bygone(beliefs: Beliefs, now: float, about: About) -> list[Ref]:
+    """The refs that no longer hold, which a message may bring back or ask to have forgotten."""
+    return sorted(Shortlist(beliefs, now, about).bygone(), key=lambda ref: ref.seq)
 
 
 def ends_of(text: str, most: int) -> str:

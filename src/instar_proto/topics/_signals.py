@@ -1,23 +1,31 @@
 """From a model's signals to evidence. The model proposes; only what it can show is taken."""
 
+import re
 from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from instar_proto._terms import terms_of
 from instar_proto.message import Message
 from instar_proto.questions.corrections import is_correction, is_personal
 from instar_proto.questions.extraction import QUOTED, RefKind, Signal
 from instar_proto.text import comparable, digest, one_line, redact
+from instar_proto.times import local, zone_named
 from instar_proto.topics._backlog import Reread, Waiting
-from instar_proto.topics._beliefs import AUTHORITATIVE
-from instar_proto.topics._evidence import STATES, Evidence, Ref
-from instar_proto.topics._stance import folded, is_firm, is_pasted
+from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE
+from instar_proto.topics._evidence import STATES, Evidence, Ref, waits_for_dates
+from instar_proto.topics._periods import Period, period_of
+from instar_proto.topics._stance import folded, is_firm, is_own_words, is_pasted
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.settings import EvidenceKind
 
 MAX_REF_CHARACTERS = 1000
 _MAX_QUOTE_CHARACTERS = 200
 _MAX_INHERITED = 3
+MAX_FORGOTTEN = 10
+_OF_FORGETTING = re.compile(r"forg[eo]t|eras|delet|mention|remember", re.IGNORECASE).search
 
 _FROM_USER: dict[str, EvidenceKind] = {
     "reref": "user-reref",
@@ -41,6 +49,41 @@ def short_quote(text: str) -> str:
     return ref_text(text)[:_MAX_QUOTE_CHARACTERS]
 
 
+def forget_requests(signals: Iterable[Signal], message: Message) -> list[Signal]:
+    """The signals by which a user asks, in their own typed words, for something to be erased."""
+    asked = (s for s in signals if s.signal == "forget" and s.quote and message.author == "user")
+    return [signal for signal in asked if is_own_words(signal.quote or "", message.text)]
+
+
+def beside_requests(signals: Iterable[Signal], requests: list[Signal]) -> list[Signal]:
+    """With no item made of such a request, and with its first ten, wherever their items are."""
+    quotes = {folded(request.quote or "") for request in requests}
+    first = [*dict.fromkeys(request.ref_id for request in requests)][:MAX_FORGOTTEN]
+
+    def stays(signal: Signal) -> bool:
+        if signal.signal == "new-ref":
+            return folded(signal.quote or "") not in quotes or not _OF_FORGETTING(signal.text or "")
+        return signal.signal != "forget" or signal.ref_id in first
+
+    return list(filter(stays, signals))
+
+
+def _without_halves(signals: list[Signal]) -> list[Signal]:
+    """A model may report half of a change again, which would spoil the whole."""
+    dated = {s.replaces for s in signals if (s.first or s.until) and not s.is_hedged}
+    outdone = {
+        "contradict": dated | {signal.revises for signal in signals},
+        "reref": {s.ref_id for s in signals if s.signal in ("doubt", "restore", "forget")},
+    }
+    return [s for s in signals if not (s.ref_id and s.ref_id in outdone.get(s.signal, ()))]
+
+
+def _goes_back(new: Ref, old: Ref, earlier: Ref) -> bool:
+    """Whether a ref that replaces `old` is more like the one that `old` had replaced."""
+    words = set(terms_of(new.text))
+    return len(words.intersection(terms_of(earlier.text))) > len(words & {*terms_of(old.text)})
+
+
 def receive(
     state: TopicState,
     waiting: Waiting,
@@ -56,6 +99,7 @@ def receive(
         state, waiting.message, at, waiting.arrival, reread=waiting.reread, verbatim=verbatim
     )
     reception.apply(signals, agent_said, labels)
+    state.to_forget += reception.forgotten
     for ref_id in reception.retired:
         state.confirmations.drop(ref_id, waiting.turn, now)
     return reception.events
@@ -86,15 +130,18 @@ class Reception:
         self._verbatim = verbatim
         self._by_user = message.author == "user"
         self._quote: str | None = None
+        self._offset = int(
+            (local(at, message.time_zone).utcoffset() or timedelta()).total_seconds()
+        )
         self.events = 0
         self.retired: list[str] = []
+        self.forgotten: list[str] = []
 
     def apply(self, signals: Iterable[Signal], agent_said: str, labels: dict[str, str]) -> None:
         """`labels` gathers the names that a batch's reply gives to the refs that it makes."""
         said = folded(self._message.text)
-        for signal in sorted(
-            self._paired(list(signals), labels), key=lambda signal: signal.signal == "conflict"
-        ):
+        paired = self._paired(_without_halves(list(signals)), labels)
+        for signal in sorted(paired, key=lambda signal: signal.signal in ("conflict", "doubt")):
             quote = folded(signal.quote or "")
             self._quote = short_quote(signal.quote or "") if quote and quote in said else None
             if self._by_user and not self._quote:
@@ -130,6 +177,10 @@ class Reception:
             return True
         if signal.signal == "conflict":
             return self._take_conflict(ref, self._named(signal.conflicts_with, labels))
+        if signal.signal in ("restore", "doubt", "forget"):
+            is_theirs = self._by_user and not is_pasted(signal.quote or "", self._message.text)
+            take = {"restore": self._restore, "doubt": self._doubt, "forget": self._forget}
+            return is_theirs and take[signal.signal](ref, signal)
         kind = (_FROM_USER if self._by_user else _FROM_AGENT).get(signal.signal)
         if kind is None or (kind == "task-done" and ref.kind != "task"):
             return False
@@ -156,23 +207,84 @@ class Reception:
         is_guess = signal.stance == QUOTED and not self._verbatim
         if old and (is_guess or self._is_out_of_reach(old, signal)):
             old = None
-        ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm)
+        refined = self._named(signal.revises, labels) if self._by_user else None
+        period, same = self._period(signal), self._beliefs.with_text(text)
+        if same and same.period and same.score >= 70 and signal.is_hedged:
+            period = None  # "Or maybe on Friday?" moves nothing.
+        elif same and same.period and not period and same in (old, refined):
+            period = replace(same.period, last=None, ends=None)  # It now holds for good.
+        ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm, period=period)
+        # What is not firm must not take the place of what was.
+        if ref and refined and refined.id != ref.id and (firm or refined.score < 70):
+            self._revise(refined, ref)
         if ref and signal.message is not None:
             # A message's index names an item only while it has made no other.
             index = str(signal.message)
-            labels[index] = "" if index in labels else ref.id
+            labels[index] = ref.id if labels.get(index, ref.id) == ref.id else ""
             if signal.ref_id:
                 labels[signal.ref_id] = ref.id
         return ref is not None
 
+    def _period(self, signal: Signal) -> Period | None:
+        return period_of(signal.first, signal.until, zone_named(self._message.time_zone))
+
     def _is_out_of_reach(self, ref: Ref, signal: Signal) -> bool:
-        """Pasted words can settle nothing, and so they undo nothing that the user has settled."""
-        return ref.score >= 70 and is_pasted(signal.quote or "", self._message.text)
+        """Hedged or pasted words can settle nothing, and so they undo nothing that is settled."""
+        is_weak = signal.is_hedged or is_pasted(signal.quote or "", self._message.text)
+        return ref.score >= 70 and is_weak
+
+    def _revise(self, old: Ref, new: Ref) -> None:
+        """The new ref says all that the old one did, so it has its dates and its pin."""
+        if old.retired or self._is_newer(old.id):
+            return
+        if self._may_change(old):
+            self._beliefs.inherit(new, old, self._message.id)
+        self.put_in_place(old, new, at_once=True, ends_as="revised")
+
+    def _restore(self, ref: Ref, signal: Signal) -> bool:
+        beliefs, at = self._beliefs, self._at
+        if ref.ended_as == "forgotten" or signal.is_hedged:
+            return False
+        if beliefs.holds(ref, at):
+            # To go back to what still holds is to call off what was to replace it.
+            coming = [i for i in ref.gives_way_to if not self._has_begun(i)]
+            for successor_id in coming:
+                self.state(ref.kind, ref.text, successor_id)
+            return bool(coming)
+        successor = beliefs.standing_for(ref, at)
+        # It comes back as firm as it was, whatever few words bring it back.
+        firm = any(past.score >= 70 for _, past in beliefs.replay(ref.id))
+        old, period = successor.id if successor else None, self._period(signal)
+        return bool(self.state(ref.kind, ref.text, old, firm=firm, period=period))
+
+    def _doubt(self, ref: Ref, signal: Signal) -> bool:
+        if ref.retired or self._is_newer(ref.id) or not self._may_change(ref):
+            return False
+        self.fold(ref.id, "doubt", reason=short_quote(signal.text or "") or None)
+        return True
+
+    def _forget(self, ref: Ref, signal: Signal) -> bool:
+        """It is hidden at once. A task then erases it, with its words wherever they are."""
+        message = self._message
+        is_operators = any(kept.evidence.by_operator for kept in self._beliefs.evidence(ref.id)[:1])
+        is_own = ref.stated_by == message.sender and self._may_change(ref) and not is_operators
+        if not (is_own and is_own_words(signal.quote or "", message.text)) or signal.is_hedged:
+            return False
+        earlier = (kept.evidence.ends_as for kept in self._beliefs.from_message(message.id))
+        if sum(how == "forgotten" for how in earlier) >= MAX_FORGOTTEN or ref.id in self.forgotten:
+            return False
+        self.fold(ref.id, "contradiction", retires=True, ends_as="forgotten")
+        self.forgotten.append(ref.id)
+        return True
 
     def _take_conflict(self, one: Ref, other: Ref | None) -> bool:
         if other is None or other is one or one.retired or other.retired:
             return False
-        if min(self._beliefs.confidence(ref, self._at) for ref in (one, other)) < AUTHORITATIVE:
+        sides, beliefs = (one, other), self._beliefs
+        weaker, stronger = sorted(beliefs.confidence(ref, self._at) for ref in sides)
+        is_settled = stronger >= AUTHORITATIVE or one.is_firm or other.is_firm
+        are_together = len({beliefs.phase(ref, self._at) for ref in sides}) == 1
+        if weaker < TENTATIVE or not (is_settled and are_together):
             return False
         if guarded := [ref for ref in (one, other) if not self._may_change(ref)]:
             rival = other if guarded[0] is one else one
@@ -195,10 +307,17 @@ class Reception:
         return bool(self._reread) and self._state.is_backed_after(ref_id, self._at, self._arrival)
 
     def state(
-        self, kind: RefKind, text: str, replaces: str | None, *, firm: bool = False
+        self,
+        kind: RefKind,
+        text: str,
+        replaces: str | None,
+        *,
+        firm: bool = False,
+        period: Period | None = None,
     ) -> Ref | None:
         """Take a statement: a new ref, or a repeat of the one that has its text."""
         stated: EvidenceKind = "extract-user-firm" if firm else "extract-user"
+        resumes: tuple[str, ...] = ()
         if ref := self._beliefs.with_text(text):
             successor = self._beliefs.refs.get(ref.replaced_by or "")
             if successor and ref.is_overridden:
@@ -211,6 +330,13 @@ class Reception:
             # a mere mention's weight would leave the user's own words unbriefed.
             restated = ref.retired or ref.score < (70 if firm else 30)
             restated |= self._takes_a_stand(ref, firm)
+            is_back = not (self._beliefs.holds(ref, self._at) or self._is_repeat(ref, period))
+            restated |= is_back
+            if self._by_user and is_back:
+                resumes = tuple(i for i in ref.gives_way_to if self._has_begun(i))
+            period = period if self._by_user and self._may_change(ref) else None
+            successor = self._beliefs.refs.get(ref.replaced_by or "")
+            successor = self._beliefs.in_place_of(ref, self._at) or successor
             if successor and replaces is None and not self._may_change(successor):
                 replaces = successor.id
             evidence = (stated if restated else "user-reref") if self._by_user else "agent-reref"
@@ -220,16 +346,24 @@ class Reception:
             self._counts[f"capture.refkind_created.{kind}"] += 1
         else:
             return None
-        self.fold(ref.id, evidence)
+        self.fold(ref.id, evidence, period=period, resumes=resumes)
         if self._by_user and replaces in self._beliefs.refs and replaces != ref.id:
             if self._verbatim:
                 self._override(self._beliefs.refs[replaces], ref)
             elif not self._is_newer(replaces):
-                self.fold(replaces, "contradiction", retires=True, by=ref.id)
+                self.put_in_place(self._beliefs.refs[replaces], ref)
             elif not self._is_newer(ref.id):
                 # The model saw the two in the wrong order: this is the one that was corrected.
                 self.fold(ref.id, evidence, retires=True, by=replaces)
         return ref
+
+    def _is_repeat(self, ref: Ref, period: Period | None) -> bool:
+        """To speak of a past event again, with its own dates, brings nothing back."""
+        return not ref.retired and period is not None and period == ref.period
+
+    def _has_begun(self, ref_id: str) -> bool:
+        ref = self._beliefs.refs.get(ref_id)
+        return ref is None or ref.period is None or ref.period.has_begun(self._at)
 
     def _override(self, old: Ref, new: Ref | None) -> None:
         """Mark the earlier of two quotes. `new` is this message's, unless its scope has that."""
@@ -255,6 +389,28 @@ class Reception:
                 event = replace(said, ref_id=ref.id, replaced_by=new.id if new else None)
                 self.events += beliefs.fold(event)
 
+    def put_in_place(
+        self,
+        old: Ref,
+        new: Ref,
+        *,
+        at_once: bool = False,
+        ends_as: Literal["revised"] | None = None,
+    ) -> None:
+        """Have a ref take another's place: at once, or for its own dates."""
+        beliefs, at = self._beliefs, self._at
+        waiting = [r for r in beliefs.giving_way_to(old) if beliefs.phase(r, at) != "replaced"]
+        may_change = self._may_change(old)
+        if not at_once and may_change and waits_for_dates(old, new, at):
+            self.fold(old.id, "gives-way", by=new.id)
+        elif at_once or beliefs.phase(old, at) != "ended":  # What has run out is not withdrawn.
+            self.fold(old.id, "contradiction", retires=True, by=new.id, ends_as=ends_as)
+        # What was to give way to the old one, or to come back after it, goes by the new one.
+        for earlier in waiting if may_change else ():
+            is_back = earlier.id == new.id or (not new.period and _goes_back(new, old, earlier))
+            if not (is_back or earlier.retired or new.id in earlier.gives_way_to):
+                self.put_in_place(earlier, new)
+
     def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
         """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""
         message = self._message
@@ -262,7 +418,13 @@ class Reception:
         return bool(ref.objections) or ref.is_rival or (firm and is_higher)
 
     def fold(
-        self, ref_id: str, kind: EvidenceKind, *, retires: bool = False, by: str | None = None
+        self,
+        ref_id: str,
+        kind: EvidenceKind,
+        *,
+        retires: bool = False,
+        by: str | None = None,
+        **more: Any,
     ) -> None:
         message, reread = self._message, self._reread
         if reread and ref_id in reread.stated and kind in ("user-reref", "user-affirm"):
@@ -280,6 +442,8 @@ class Reception:
             sender_name=message.name,
             rank=message.rank,
             by_operator=self._by_operator,
+            offset=self._offset,
+            **more,
         )
         if self._beliefs.fold(event):
             self.events += 1

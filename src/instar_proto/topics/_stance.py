@@ -120,7 +120,7 @@ def has_question(text: str) -> bool:
 def is_firm(quote: str, item: str, message: str, agent_said: str) -> bool:
     """Whether a quote from a user's message can carry an item on its own."""
     terms = _content(item)
-    if not _is_own(quote, message):
+    if not is_own_words(quote, message):
         return any(
             _shares(terms, part) or (_BAN.search(part) and _NEGATION.search(item))
             for part in _own_parts(quote, message)
@@ -141,7 +141,7 @@ def can_waive(quote: str, message: str, *, was_asked: bool) -> bool:
         return False
     if (yes := _YES.match(key)) and not (was_asked or _ONE_OFF.search(_spaced(message))):
         key = " ".join(set(terms_of(key[yes.end() :])) - _ASKS_FOR_ASSENT)
-    return bool(key) and (_is_own(quote, message) or any(_own_parts(quote, message)))
+    return bool(key) and (is_own_words(quote, message) or any(_own_parts(quote, message)))
 
 
 def is_refusal(message: str) -> bool:
@@ -228,7 +228,8 @@ def _own_parts(quote: str, message: str) -> list[str]:
     return [part for part in parts if part and part in key]
 
 
-def _is_own(quote: str, message: str) -> bool:
+def is_own_words(quote: str, message: str) -> bool:
+    """Whether its sender typed a quote as their own: not pasted, quoted or reported."""
     own, key = "".join(_unreported(_typed(message))), folded(quote)
     key = key.strip("'.! ") or key  # A model may copy the marks around the whole.
     # A name in quotation marks is part of the user's sentence; a whole statement is someone else's.

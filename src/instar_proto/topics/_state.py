@@ -18,7 +18,7 @@ from instar_proto.topics._answering import Leases
 from instar_proto.topics._backlog import Backlog, Progress
 from instar_proto.topics._confirmations import Confirmations, Questions
 from instar_proto.topics._disputes import RankedBeliefs
-from instar_proto.topics._evidence import STATES, Kept, Ref
+from instar_proto.topics._evidence import STATES, Evidence, Kept, Ref
 from instar_proto.topics._outbox import Askable, Outbox, Sending
 from instar_proto.topics._speakers import Speakers
 from instar_proto.topics._stall import Stall
@@ -102,11 +102,14 @@ class TopicState:
         self.vectors = Vectors(records)
         self.effects: list[Effect] = []
         """What the event in hand has given rise to so far. It is empty between events."""
+        self.to_forget: list[str] = []
+        """Likewise, the refs that it has asked to have erased."""
         retention = settings.retention(hooks.context_turns)
         self.history = History(records, self.head.history, retention, self.effects)
         self.message_vectors = MessageVectors(self.history, self.vectors)
         self.backlog = Backlog(records, self.history, self.head.progress)
         self.leases = Leases(records, self.history)
+        self.zones = records.table("zone", str)
         self.summary = records.table("summary", str)
         """The host's, under "", as context for the reader."""
         self.scopes = records.table("scope", bool)
@@ -114,6 +117,15 @@ class TopicState:
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
         """For a forgotten ref's id and its text's digest, the last message's `seq` then."""
+
+    def zone_of(self, person: str | None) -> str | None:
+        """A person's time zone, by their digest: as they gave it, or else the settings'."""
+        return self.zones.get(person or "") or self.hooks.time_zone
+
+    @property
+    def time_zone(self) -> str | None:
+        """That of whom the agent is answering."""
+        return self.zone_of(self.head.speaker)
 
     def related_tag(
         self, topic: str, scopes: Sequence[str], *, is_shared: bool = False
@@ -184,6 +196,10 @@ class TopicState:
 
     def forget_ref(self, ref_id: str, now: float) -> None:
         ref = self.beliefs.get(ref_id)
+        for old in self.beliefs.giving_way_to(ref):
+            if self.beliefs.phase(old, now) == "replaced":  # It must not come back for that.
+                name = f"forgotten-{self.new_id()[-12:]}"
+                self.beliefs.fold(Evidence(old.id, "contradiction", name, now, retires=True))
         last = self.history.cursors.last
         self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = last
         # Its messages' words may stand as a quote on another ref, such as the one that it replaced.

@@ -1,5 +1,6 @@
 """Keeping a topic's tags, and its items' terms, in step with it."""
 
+from collections.abc import Collection
 from itertools import islice
 
 from instar_proto._terms import codes_of
@@ -36,12 +37,16 @@ class _Known:
         """Each with its document's number in the index."""
         self.standing: set[str] = set()
         self.conflicted: set[str] = set()
+        self.dated: set[str] = set()
 
     def note(self, ref_id: str) -> Ref | None:
         self.standing.discard(ref_id)
         self.conflicted.discard(ref_id)
+        self.dated.discard(ref_id)
         if (ref := self._refs.rows.get(ref_id)) and not ref.retired:
             self.standing.add(ref_id)
+            if ref.is_dated:
+                self.dated.add(ref_id)
             if ref.conflicted:
                 self.conflicted.add(ref_id)
         return ref
@@ -149,16 +154,20 @@ class Tagger:
     def _label(self) -> str:
         return f"{self._topic} {self._head.title}"
 
-    def _listed(self) -> ListedTopic | None:
+    def listed_at(self, now: float) -> ListedTopic | None:
+        beliefs = self._beliefs
+        dated = map(beliefs.refs.__getitem__, beliefs.index.dated())
+        return self._listed({ref.id for ref in dated if not beliefs.holds(ref, now)})
+
+    def _listed(self, over: Collection[str] = ()) -> ListedTopic | None:
         head = self._head
         if head.active_at is None:
             return None
         newest = islice(reversed(self._beliefs.refs.values()), PREVIEW_AMONG)
-        standing = (ref for ref in newest if not (ref.retired or ref.is_rival))
+        standing = (ref for ref in newest if not (ref.retired or ref.is_rival or ref.id in over))
         preview = next((ref.text for ref in standing if ref.user_positives), "")
-        return ListedTopic(
-            head.active_at, self._topic, len(self._known.standing), head.title, preview
-        )
+        count, is_dated = len(self._known.standing) - len(over), bool(self._known.dated)
+        return ListedTopic(head.active_at, self._topic, count, head.title, preview, is_dated)
 
     def put(self, tag: str, value: str | None) -> None:
         if value is None:

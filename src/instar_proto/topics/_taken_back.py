@@ -13,6 +13,7 @@ from instar_proto.flow import Flow
 from instar_proto.history import Echoes, Entry, History
 from instar_proto.history._echoes import spans_of
 from instar_proto.history._passages import Span, sentences
+from instar_proto.topics._beliefs import Beliefs
 from instar_proto.topics._evidence import STATES, Ref
 from instar_proto.topics._scope_writes import qualified
 from instar_proto.topics._stance import pasted_spans
@@ -85,6 +86,7 @@ def judge(said: Sequence[Said], terms: Sequence[str], scopes: Iterable[str] = ()
 
 def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: float) -> None:
     beliefs, withdrawn = machine.beliefs, dict[str, Ref]()
+    is_past = partial(_no_longer_holds, beliefs, now)
 
     def resting_on(topic: str, entry: Entry) -> Iterable[tuple[Ref, str]]:
         name = entry.id if topic == machine.name else qualified(topic, entry.id)
@@ -94,18 +96,19 @@ def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: f
 
     for one in said:
         for ref, quote in resting_on(one.topic, one.entry):
-            if _is_past(ref):
+            if is_past(ref):
                 one.stale.append(quote)
                 withdrawn |= {} if ref.done else {ref.id: ref}
             else:
-                one.rests.append((ref.id, quote))
+                one.rests.append((ref.replaced_by or ref.id, quote))
         # The answer to a task that is done is the work itself, and holds.
         asked = resting_on(one.topic, one.answered) if one.answered else ()
-        if any(_is_past(ref) and not ref.done for ref, _ in asked):
+        if any(is_past(ref) and not ref.done for ref, _ in asked):
             one.stale.append("")
-    if latest := beliefs.index.withdrawn()[-_LATEST:] + beliefs.index.overridden()[-_LATEST:]:
+    latest = beliefs.index.withdrawn()[-_LATEST:] + beliefs.index.overridden()[-_LATEST:]
+    if latest or beliefs.index.dated():
         scores = beliefs.index.words().scores(tuple(terms))
-        past = (ref for ref in map(beliefs.refs.__getitem__, scores) if _is_past(ref))
+        past = (ref for ref in map(beliefs.refs.__getitem__, scores) if is_past(ref))
         matching = nlargest(_MATCHING, past, key=lambda ref: scores[ref.id])
         withdrawn |= {ref.id: ref for ref in matching if not ref.done}
         withdrawn |= {ref_id: beliefs.refs[ref_id] for _, _, ref_id in latest}
@@ -126,5 +129,10 @@ def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: f
                 one.echoes.append((echoes, new))
 
 
-def _is_past(ref: Ref) -> bool:
-    return ref.retired or ref.is_overridden
+def _no_longer_holds(beliefs: Beliefs, now: float, ref: Ref) -> bool:
+    """What has only been refined holds as long as what refined it does."""
+    for _ in beliefs.refs:
+        if ref.ended_as != "revised" or ref.replaced_by not in beliefs.refs:
+            break
+        ref = beliefs.refs[ref.replaced_by]
+    return ref.is_overridden or not beliefs.holds(ref, now)

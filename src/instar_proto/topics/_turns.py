@@ -1,8 +1,6 @@
 """The turns before a message, as a model needs them to understand it."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import islice
 
 from msgspec.structs import replace
@@ -10,7 +8,7 @@ from msgspec.structs import replace
 from instar_proto.history import History
 from instar_proto.message import Message
 from instar_proto.questions.extraction import Turn
-from instar_proto.times import DAY, WEEKDAYS
+from instar_proto.times import dated
 from instar_proto.topics._backlog import excerpt
 
 _TURNS = 6
@@ -38,18 +36,8 @@ def as_turn(message: Message, at: float | None, most: int | None = None) -> Turn
     text = message.text if most is None else shortened(message.text, most)
     earlier = message.replies_to
     quoted = as_turn(earlier, earlier.at, most) if earlier else None
-    return Turn(message.author, text, _date(at), message.sender, quoted)
-
-
-def _date(at: float | None) -> str | None:
-    """With its weekday, without which a model gets "next Friday" wrong."""
-    return None if at is None else _date_of_day(at // DAY)
-
-
-@lru_cache(32)
-def _date_of_day(number: float) -> str:
-    day = datetime.fromtimestamp(number * DAY, UTC).date()
-    return f"{day} {WEEKDAYS[day.weekday()]}"
+    date = None if at is None else dated(at, message.time_zone)
+    return Turn(message.author, text, date, message.sender, quoted)
 
 
 def shortened(text: str, most: int) -> str:

@@ -34,7 +34,9 @@ def unsay(state: TopicState, intake: Intake, event: Unsay, now: float) -> None:
             table[name] = waiting
     for ref_id in filter(state.beliefs.refs.__contains__, event.ref_ids):
         state.remove_ref(ref_id, now)
-    state.beliefs.unquote(lambda event: echoes.is_in(event.quote or "", loosely=False))
+    state.beliefs.unquote(
+        lambda event: echoes.is_in(f"{event.quote or ''}\n{event.reason or ''}", loosely=False)
+    )
     if echoes.is_anywhere_in(state.head.title):
         state.head.title = ""
     state.summary.clear()  # It may repeat them in any words.

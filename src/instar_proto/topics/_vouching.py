@@ -6,9 +6,11 @@ from instar_proto.errors import UsageError
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind
 from instar_proto.text import digest
+from instar_proto.times import zone_named
 from instar_proto.topics import events
 from instar_proto.topics._beliefs import AUTHORITATIVE
 from instar_proto.topics._confirmations import AskResult
+from instar_proto.topics._periods import period_of
 from instar_proto.topics._signals import Reception, ref_text
 from instar_proto.topics._speakers import Addressee
 from instar_proto.topics._state import TopicState
@@ -17,7 +19,7 @@ from instar_proto.topics._state import TopicState
 def _vouched(
     state: TopicState, now: float, by_operator: bool, rank: int | None = None
 ) -> Reception:
-    message = Message(f"host-{state.new_id()}", "user", "", rank=rank)
+    message = Message(f"host-{state.new_id()}", "user", "", rank=rank, time_zone=state.time_zone)
     return Reception(state, message, now, state.history.cursors.last + 1, by_operator=by_operator)
 
 
@@ -31,12 +33,18 @@ def record(state: TopicState, event: events.Record, now: float) -> str:
     old = None if event.replaces is None else beliefs.get(event.replaces)
     # A correction is as safe from those below as the item that it corrects was.
     rank = beliefs.rank_of(old.holder, old.rank) if old else None
-    ref = _vouched(state, now, event.by_operator, rank).state(event.kind, text, None)
+    zone = zone_named(state.time_zone)
+    period = period_of(event.first, event.until, zone)
+    if (event.first and not (period and period.first)) or (
+        event.until and not (period and period.last)
+    ):
+        raise UsageError("from and until must be ISO dates or times, like 2026-03-01, in order")
+    # A correction of its words keeps an item's dates.
+    dates = period or (old.period if old else None)
+    ref = _vouched(state, now, event.by_operator, rank).state(event.kind, text, None, period=dates)
     assert ref is not None
     if old and old is not ref:
-        _vouched(state, now, event.by_operator).fold(
-            old.id, "contradiction", retires=True, by=ref.id
-        )
+        _vouched(state, now, event.by_operator).put_in_place(old, ref, at_once=period is None)
         state.confirmations.drop(old.id, state.head.turn, now)
     if event.settled:
         confirm(state, ref.id, now, event.by_operator)

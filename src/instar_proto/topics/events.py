@@ -117,6 +117,9 @@ class Record(Event[str], frozen=True):
     settled: bool = False
     replaces: str | None = None
     by_operator: bool = False
+    first: str | None = None
+    until: str | None = None
+    """Its dates, in ISO 8601. Both are inclusive."""
 
 
 class Confirm(Event, frozen=True):
@@ -248,6 +251,16 @@ class Capture(Task[Answer], frozen=True):
 
     def topic_id(self) -> str:
         return self.topic
+
+
+class EraseItem(Task, frozen=True):
+    """A user has asked for one of their items to be forgotten."""
+
+    topic: str
+    ref_id: str
+
+    durable = True
+    answered = False
 
 
 class EmbedItems(Task, frozen=True):

@@ -39,6 +39,7 @@ from instar_proto.topics._briefing import (
     Contents,
     contents,
     pending_section,
+    today_line,
     under_rules,
     write,
 )
@@ -141,7 +142,8 @@ class Topic(Recorded):
             is_alone=not earlier and not any(offer.items for offer in beside),
             unchecked_at=self.state.head.unchecked_at,
         )
-        return write(under_rules([own, *beside], rules), budget, most, earlier)
+        today = today_line(now, self.state.time_zone)
+        return write(under_rules([own, *beside], rules), budget, most, earlier, today)
 
     def about(self, text: str, meaning: Meaning | None) -> About:
         """A text, with how near each ref is to it if `meaning` gives its vector."""
@@ -206,6 +208,10 @@ class Topic(Recorded):
     def listed(self) -> ListedTopic | None:
         """Its line in the list of topics, or None if it has no content."""
         return self._tagger.listed
+
+    def listed_at(self, now: float) -> ListedTopic | None:
+        """Its line in that list, without what has ended since that was written."""
+        return self._tagger.listed_at(now)
 
     def messages_of(self, sender: str | None) -> dict[str, str]:
         return authorship.messages_of(self.state, sender)
@@ -277,7 +283,9 @@ class Topic(Recorded):
         self._tag_disputes(now)
         self._tagger.update(now)
         effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
+        effects += (events.EraseItem(self.name, ref_id) for ref_id in self.state.to_forget)
         self.state.effects.clear()
+        self.state.to_forget.clear()
         is_due = len(self.beliefs.refs) != count or isinstance(event, events.Embedded)
         # Messages wait until they fill a batch, or a briefing wants them.
         is_wanted = isinstance(event, events.Embedded) and not event.vectors
@@ -308,7 +316,7 @@ class Topic(Recorded):
                 self.history.followed(seq)
             case events.TurnNoted(message_id, briefed, draft):
                 entry = self.history.find(message_id or state.head.answering)
-                if entry and self.history.is_kept(entry, now):
+                if entry and self.history.is_kept(entry, now) and not entry.is_unquotable:
                     self.history.note_turn(entry.seq, now, briefed=briefed, draft=draft)
             case events.CallNoted(call, generation):
                 if generation == state.head.generation:
@@ -530,6 +538,7 @@ class Topic(Recorded):
             state.remove_ref(ref.id, now)
             state.tombstones[ref.id] = self.history.cursors.last
         state.summary.clear()
+        state.zones.clear()
         state.backlog.clear()
         self.history.clear()
         state.counts.clear()

@@ -28,6 +28,8 @@ EvidenceKind = Literal[
     "task-done",
     "objection",
     "override",
+    "gives-way",
+    "doubt",
 ]
 
 BRIEFING_CHARS = 8000
@@ -110,6 +112,8 @@ class TopicHooks(Struct):
     """How many of the last turns another area reads. `[hub]` sets it."""
     rules_for: Callable[[str | None, bool | None], Flow[tuple[str, ...]]] | None = None
     """The constraints for a channel, and whether it is external. `[org]` sets it."""
+    time_zone: str | None = None
+    """For users who have given none. The top-level setting sets it."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:

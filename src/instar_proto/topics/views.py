@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import UsageError
@@ -13,8 +13,9 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
 from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
-from instar_proto.topics._disputes import open_disputes
+from instar_proto.topics._disputes import live_disputes
 from instar_proto.topics._evidence import BY_USER, STATES, Evidence, Kept, Ref
+from instar_proto.topics._periods import Period, Phase
 from instar_proto.topics._scope_writes import origin
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind
@@ -91,6 +92,24 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     """It is an unjudged quote, whose `kind` is only a guess at how long to keep it."""
     overridden: bool = False
     """A later quote probably overrides it. It is briefed apart, and not checked against."""
+    from_: str | None = field(default=None, name="from")
+    until: str | None = None
+    """Its dates, in its author's time zone. Both are inclusive."""
+    phase: Phase | None = None
+    """Where time has put it: `upcoming`, `overdue`, `ended`, or `paused` by another item."""
+    revised: bool = False
+    """It is retired because `replaced_by` says the same and more."""
+    doubt: str | None = None
+    """The words that put it in question."""
+
+    @property
+    def standing(self) -> str:
+        """In a word or two, as the briefing treats it."""
+        if self.retired:
+            return "revised" if self.revised else "retired"
+        if self.overridden or self.phase or self.doubt is not None:
+            return "overridden" if self.overridden else self.phase or "in doubt"
+        return self.tier
 
 
 class DisputeView(Struct, frozen=True, rename="camel"):
@@ -220,16 +239,17 @@ def disputes(topic: Topic, now: float) -> list[DisputeView]:
     view, name = _viewer(topic, now), public_topic_id(topic.name)
     return [
         DisputeView(name, view(ref), _source(objection), view(rival) if rival else None)
-        for ref, objection, rival in open_disputes(topic.beliefs)
+        for ref, objection, rival in live_disputes(topic.beliefs, now)
     ]
 
 
 def _viewer(topic: Topic, now: float) -> Callable[[Ref], RefView]:
     """Gives a ref's view, with how it stands to the others."""
-    opened = open_disputes(topic.beliefs)
+    opened = live_disputes(topic.beliefs, now)
     replaced: dict[str | None, list[str]] = {}
     for old in topic.beliefs.refs.values():
-        replaced.setdefault(old.replaced_by, []).append(old.id)
+        for successor in dict.fromkeys((old.replaced_by, *old.gives_way_to)):
+            replaced.setdefault(successor, []).append(old.id)
     return lambda ref: replace(
         _ref_view(topic, ref, now),
         stated_by_name=ref.stated_by_name,
@@ -244,15 +264,24 @@ def _ref_view(topic: Topic, ref: Ref, now: float) -> RefView:
     clock = None if ref.clock is None else iso(ref.clock)
     events = [kept.evidence for kept in topic.beliefs.evidence(ref.id)]
     del events[1 : 1 - _RECENT_EVENTS]
+    phase, period = topic.beliefs.phase(ref, now), ref.period or Period()
+    successor = topic.beliefs.in_place_of(ref, now) or topic.beliefs.refs.get(ref.replaced_by or "")
+    is_retired = phase in ("retired", "replaced")
+    doubt = topic.beliefs.kept(ref.id, ref.doubted_in).evidence if ref.doubted_in else None
     return RefView(
-        *(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, ref.retired),
+        *(ref.id, ref.text, ref.kind, seen.confidence, seen.tier, clock, is_retired),
+        from_=period.first,
+        until=period.last,
+        phase=None if is_retired or phase == "current" else phase,
+        revised=ref.ended_as == "revised",
+        doubt=(doubt.reason or doubt.quote or "") if doubt else None,
         done=ref.done,
         pinned=ref.pinned,
         verbatim=ref.verbatim,
         overridden=ref.is_overridden,
         stated_at=None if ref.stated_at is None else iso(ref.stated_at),
         stated_by=ref.stated_by,
-        replaced_by=ref.replaced_by if ref.replaced_by in topic.beliefs.refs else None,
+        replaced_by=successor.id if successor else None,
         evidence=tuple(map(_source, events)),
     )
 
@@ -264,7 +293,7 @@ def _source(event: Evidence) -> Source:
     return replace(said, sender_name=event.sender_name, by_operator=event.by_operator)
 
 
-def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
+def pending_view(topic: Topic, now: float, *, quotes: bool = True) -> PendingView:
     def view(question: OpenQuestion) -> QuestionView:
         ref = topic.state.askable.refs[question.ref_id]
         text = ref.text if quotes or not ref.verbatim else None
@@ -286,9 +315,13 @@ def pending_view(topic: Topic, *, quotes: bool = True) -> PendingView:
             asked=question.asked,
         )
 
+    def matters(question: OpenQuestion) -> bool:
+        ref = topic.state.askable.refs[question.ref_id]
+        return not ref.is_dated or topic.beliefs.holds(ref, now)
+
     state = topic.state.confirmations.state
-    outstanding = view(state.outstanding) if state.outstanding else None
-    return PendingView(public_topic_id(topic.name), outstanding, [view(q) for q in state.queue])
+    asked = [view(q) if q and matters(q) else None for q in (state.outstanding, *state.queue)]
+    return PendingView(public_topic_id(topic.name), asked[0], [*filter(None, asked[1:])])
 
 
 def telemetry(topic: Topic, unflushed: Mapping[str, int]) -> dict[str, Any]:
@@ -324,7 +357,7 @@ def capture_metrics(topic: Topic, now: float, unflushed: Mapping[str, int]) -> C
 
 def diagnostics(topic: Topic, now: float, unflushed: Mapping[str, int]) -> Diagnostics:
     refs = [_ref_diagnostics(topic, ref, now) for ref in topic.beliefs.refs.values()]
-    pending = pending_view(topic, quotes=False)
+    pending = pending_view(topic, now, quotes=False)
     queued = [question.ref_id for question in pending.queue]
     return Diagnostics(
         public_topic_id(topic.name),
@@ -345,7 +378,7 @@ def _ref_diagnostics(topic: Topic, ref: Ref, now: float) -> RefDiagnostics:
         confidence=seen.confidence,
         tier=seen.tier,
         last_reinforced_at=None if ref.clock is None else iso(ref.clock),
-        retired=ref.retired,
+        retired=topic.beliefs.phase(ref, now) in ("retired", "replaced"),
         arc_id=_arc_id(topic, ref),
         status=seen.status,
         authority_clamp_applied=seen.clamped,

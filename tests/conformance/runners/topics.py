@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import groupby
 
 from instar_proto import flow
 from instar_proto.message import Message
@@ -83,12 +84,14 @@ def briefing(case):
         confirmations.ask(case["ask"], 0, case["now"])
     question = confirmations.state.outstanding
     made = brief(beliefs, question, case["now"], case.get("max_per_section", 8))
+    markers = [m for line in made.text.splitlines() for m in MARKERS if line.startswith(m)]
     sections = {"frame": made.frame, "settled": made.settled, "tentative": made.tentative}
     return {
         **{name: section.shown for name, section in sections.items()},
         "omitted": [section.omitted for section in sections.values()],
         "pending": made.pending,
-        "markers": [m for line in made.text.splitlines() for m in MARKERS if line.startswith(m)],
+        # What has only aged is in the tentative section, under a heading of its own.
+        "markers": [marker for marker, _ in groupby(markers)],
     }
 
 

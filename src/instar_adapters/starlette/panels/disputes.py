@@ -30,7 +30,8 @@ async def of_topic(instar: Instar, request: Request, topic: str) -> Context:
 
 def _undecided(topic: Topic, now: float) -> dict[str, Any]:
     opened = views.disputes(topic, now)
-    clashing = [ref for ref in topic.beliefs.refs.values() if ref.conflicted and not ref.retired]
+    beliefs = topic.beliefs
+    clashing = [ref for ref in beliefs.refs.values() if ref.conflicted and beliefs.holds(ref, now)]
     return {
         "topic": topic.name,
         "disputes": opened[:_MOST_IN_A_TOPIC],

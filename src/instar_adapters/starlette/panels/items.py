@@ -19,14 +19,16 @@ from instar_proto.message import scopes_for
 from instar_proto.text import comparable
 from instar_proto.topics import Ref, Topic
 
-_Standing = Literal["settled", "tentative", "observed", "overridden", "retired"]
+_Standing = Literal[
+    "settled", "tentative", "observed", "upcoming", "paused", "overridden", "ended", "retired"
+]
 
 _TIERS: dict[str, _Standing] = {
     "authoritative": "settled",
     "tentative": "tentative",
     "observation": "observed",
 }
-_ORDER = (*_TIERS.values(), "overridden", "retired")
+_ORDER = (*_TIERS.values(), "upcoming", "paused", "overridden", "ended", "retired")
 _EVENTS_SHOWN = 10
 _OWN_PART = "\n=== INSTAR TOPIC BRIEFING ===\n"
 
@@ -55,7 +57,8 @@ async def items(instar: Instar, request: Request, topic: str) -> Context:
         paging = page_of(chosen, request, holding=opened)
         replaced: dict[str | None, list[Ref]] = {}
         for ref in refs.values():
-            replaced.setdefault(ref.replaced_by, []).append(ref)
+            for successor in dict.fromkeys((ref.replaced_by, *ref.gives_way_to)):
+                replaced.setdefault(successor, []).append(ref)
         counts = Counter(standing.values())
         return paging | {
             "rows": [_item(machine, r, replaced.get(r.id, []), now) for r in paging["rows"]],
@@ -104,7 +107,13 @@ async def pending(instar: Instar, topic: str) -> Context:
 def _standing(topic: Topic, ref: Ref, now: float) -> _Standing:
     if ref.is_overridden:
         return "overridden"
-    return "retired" if ref.retired else _TIERS[topic.beliefs.project(ref, now).tier]
+    match phase := topic.beliefs.phase(ref, now):
+        case "current" | "overdue":
+            return _TIERS[topic.beliefs.project(ref, now).tier]
+        case "replaced":
+            return "retired"
+        case _:
+            return phase
 
 
 def _having(words: str, refs: list[Ref]) -> list[Ref]:
@@ -119,7 +128,8 @@ def _having(words: str, refs: list[Ref]) -> list[Ref]:
 def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, Any]:
     """Plain values, as a view may keep nothing of its machine."""
     events = topic.beliefs.evidence(ref.id)
-    successor = topic.beliefs.refs.get(ref.replaced_by or "")
+    successor = topic.beliefs.refs.get(ref.replaced_by or "") or topic.beliefs.in_place_of(ref, now)
+    doubt = topic.beliefs.kept(ref.id, ref.doubted_in).evidence if ref.doubted_in else None
     shown = events[:1] + events[1:][1 - _EVENTS_SHOWN :]
     return {
         "id": ref.id,
@@ -128,8 +138,13 @@ def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, 
         "standing": _standing(topic, ref, now),
         "confidence": topic.beliefs.confidence(ref, now),
         "is_done": ref.done,
+        "is_revised": ref.ended_as == "revised",
+        "is_overdue": topic.beliefs.phase(ref, now) == "overdue",
+        "period": ref.period,
+        "doubt": (doubt.reason or doubt.quote or "a later change") if doubt else None,
         "is_pinned": ref.pinned and not ref.retired,
-        "is_in_dispute": not ref.retired and bool(ref.conflicted or ref.objections or ref.is_rival),
+        "is_in_dispute": topic.beliefs.holds(ref, now)
+        and bool(ref.conflicted or ref.objections or ref.is_rival),
         "stated_at": ref.stated_at,
         "replaced": [(old.id, old.text) for old in replaced],
         "replaced_by": [(successor.id, successor.text)] if successor else [],

@@ -44,6 +44,7 @@ class NewMessage(Struct, frozen=True, rename="camel"):
     channel: Id | None = None
     directed: bool = True
     sender_name: str | None = None
+    time_zone: Id | None = None
     anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
     at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
     scopes: Scopes | None = None
@@ -134,6 +135,7 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
         channel=body.channel,
         directed=body.directed,
         sender_name=body.sender_name,
+        time_zone=body.time_zone,
         anomaly=body.anomaly,
         at=None if body.at is None else from_iso(body.at, "at"),
         scopes=body.scopes,

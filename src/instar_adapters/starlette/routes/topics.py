@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 from starlette.responses import PlainTextResponse
 
@@ -88,6 +88,8 @@ class Statement(Struct, frozen=True):
     kind: RefKind = "decision"
     settled: bool = False
     replaces: Id | None = None
+    from_: Id | None = field(default=None, name="from")
+    until: Id | None = None
 
 
 class Vouching(Struct, frozen=True, rename="camel"):
@@ -261,6 +263,8 @@ async def record(instar: Instar, topic_id: TopicId, query: Vouching, body: State
         settled=body.settled,
         replaces=body.replaces,
         by_operator=query.by_operator,
+        from_=body.from_,
+        until=body.until,
     )
     return Item(ref_id)
 

@@ -48,6 +48,7 @@ class Request(Struct, frozen=True):
     offers_tools: bool = False
     descriptions: dict[str, str] = {}
     """Of the tools that it offers, by name."""
+    time_zone: str | None = None
 
     @property
     def last(self) -> int:

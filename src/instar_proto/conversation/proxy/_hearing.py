@@ -179,7 +179,9 @@ def _take_in(
             yield from _restate_question(request, each, typed[place - 1].said if place else None)
         # A system message with no sender would be the host's own, which no gate judges.
         sender = request.sender or (_UNNAMED_CLIENT if author == "system" else None)
-        message = checked_message(each.new_id, author, each.text, sender)
+        message = checked_message(
+            each.new_id, author, each.text, sender, time_zone=request.time_zone
+        )
         incoming = Incoming(topic, message, request.channel, scopes=request.scopes)
         inbound = yield from receive(assembly, config, incoming)
         refusal = None if inbound.deliver else inbound.reply or _HANDLED
@@ -285,12 +287,12 @@ def _findings(request: Request, checks: dict[str, Check]) -> Flow[str]:
     """Items are looked up only now, so that one that has since gone is not brought back."""
     items = dict(item for check in checks.values() for item in check.items or ())
 
-    def view(machine: Topic, _: float) -> list[str]:
+    def view(machine: Topic, now: float) -> list[str]:
         refs = (machine.beliefs.refs.get(ref_id) for ref_id in items)
         return [
             _WORDING[items[ref.id]].format(one_line(ref.text, MAX_ITEM_CHARACTERS))
             for ref in refs
-            if ref and not ref.retired
+            if ref and machine.beliefs.holds(ref, now)
         ]
 
     lines = []
