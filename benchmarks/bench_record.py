@@ -232,7 +232,7 @@ def test_forgetting_a_message(tmp_path, target):
                     await times.take("forgetting a message", name, instar.deleted(0, f"old-{seq}"))
                     times["forgetting, with the disk", name].append(time.perf_counter() - start)
                     [left] = await instar.topics.messages(0, before=seq + 1, limit=1)
-                    assert left.id != f"old-{seq}"
+                    assert left.seq != seq or not left.text
 
     anyio.run(measure)
     for case in ("forgetting a message", "forgetting, with the disk"):
