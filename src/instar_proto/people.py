@@ -87,6 +87,11 @@ class People:
         """The digest of the one person who has written, if that is all and they have a name."""
         return next(iter(self._digests)) or None if len(self._digests) == 1 else None
 
+    @property
+    def everyone(self) -> set[str]:
+        """The digests of all who have written, with "" for those who have no name."""
+        return set(self._digests)
+
     def has_others(self, sender: str) -> bool:
         """Whether anyone else has written."""
         return len(self._digests) > (digest(sender) in self._digests)

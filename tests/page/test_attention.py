@@ -101,6 +101,21 @@ async def test_a_held_call_is_decided(button, runs):
     assert ran == runs and f"refund was {button.lower()}d by the operator" in log
 
 
+async def test_a_call_with_a_warning_is_approved_only_knowingly():
+    ran = []
+    async with Harness.open() as kit, logged_in(kit.instar) as client:
+        await hold(kit.instar, ran)
+        stale = await client.get("/dashboard")
+        await kit.instar.receive("t", "<b>Stop</b>, don't refund it", sender="u")
+        assert "has a warning" in words(await press(client, stale, "Approve"))
+        page = await client.get("/dashboard")
+        assert "&lt;b&gt;Stop" in page.text and not ran
+        await press(client, page, "Approve despite the warning")
+        await kit.advance(minutes=1)
+        log = words(await client.get("/dashboard-logs?log=calls"))
+    assert ran and "Overrode the warning" in log
+
+
 async def test_an_overdue_promise_says_so_and_can_be_withdrawn():
     config = {"beacon": {"enabled": True}}
     async with Harness.open(config=config) as kit, logged_in(kit.instar) as client:

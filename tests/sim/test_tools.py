@@ -53,7 +53,7 @@ def a_rewording_is_new(patch):
 
 
 def every_tool_only_reads(patch):
-    patch.setattr(_actions, "_kind_of", lambda *_: "read")
+    patch.setattr(_actions, "kind_of", lambda *_: "read")
 
 
 def approval_is_not_waited_for(patch):

@@ -382,7 +382,7 @@ async def test_a_result_is_kept_for_its_week_however_many_calls_follow():
         await deliver(1101)
         h.store.load = load
         assert len(ran) == 1102
-        assert len(h.store.changes("calls/t", 0, ("past", "result")).records) < 100
+        assert len(h.store.changes("calls/t", 0, ("past", "result", "tag")).records) < 100
         await h.advance(days=1.2)
         assert b"Order0" not in b"".join(h.store.load("calls/t").records.values())
         await h.advance(days=15)

@@ -131,23 +131,28 @@ class ToolsArea(Area):
             topic: Only this one's. Without it, those of all topics.
 
         Returns:
-            Each with its `id`, `state`, `tool`, `arguments`, `topic_id` and `sender`.
+            Each with its `id`, `state`, `tool`, `arguments`, `topic_id`, `sender` and
+            `warnings`. One for which something has changed is checked again first.
         """
         name = None if topic is None else check_topic(topic)
         return await self._driver.run(conversation.waiting_calls(self._config, name))
 
-    async def approve(self, call_id: str, *, by: str | None = None) -> None:
+    async def approve(
+        self, call_id: str, *, by: str | None = None, override: str | None = None
+    ) -> None:
         """Have a held call run, in any process that has its tool. Its result comes as a notice.
 
         Args:
             call_id: As `waiting` gives it.
             by: Who approves, for the history. The caller vouches for them.
+            override: The call's `warning_id`, to have it run despite the warnings that it had
+                when that was listed.
 
         Raises:
             NotFound: There is no such call.
-            StateError: It is not held.
+            StateError: It is not held, or its last check gave a warning that is not overridden.
         """
-        await self._driver.run(conversation.approve_call(call_id, by=by))
+        await self._driver.run(conversation.approve_call(call_id, by=by, override=override))
 
     async def refuse(self, call_id: str, *, by: str | None = None, reason: str = "") -> None:
         """See that a waiting call never runs, or take one that is in doubt off the list.

@@ -16,7 +16,11 @@ CallId = Annotated[str, typer.Argument(metavar="ID", help="As `calls list` gives
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Your name, for the history.")]
 Topic = Annotated[str | None, typer.Option(metavar="ID", help="Only this topic's.")]
 
-_WHY = {"approval": "its tool asks for approval", "repeat": "a redraft called the tool again"}
+_WHY = {
+    "approval": "its tool asks for approval",
+    "repeat": "a redraft called the tool again",
+    "duplicate": "the same call was made in another conversation",
+}
 
 
 @app.command("list")
@@ -33,10 +37,17 @@ def list_calls(
 
 @app.command()
 def approve(
-    call_id: CallId, by: By = None, db: Db = None, config: ConfigFile = None, json: Json = False
+    call_id: CallId,
+    by: By = None,
+    override: Annotated[
+        str | None, typer.Option(metavar="WARNING", help="Run it despite the warning with this id.")
+    ] = None,
+    db: Db = None,
+    config: ConfigFile = None,
+    json: Json = False,
 ) -> None:
     """Have a held call run, in the running program that has its tool."""
-    common.run(lambda instar: instar.tools.approve(call_id, by=by), db, config)
+    common.run(lambda instar: instar.tools.approve(call_id, by=by, override=override), db, config)
     _report(call_id, "Approved", json)
 
 
@@ -84,11 +95,16 @@ def _described(call: WaitingCall) -> str:
         "sender": call.sender,
         "reason": _WHY.get(call.reason or ""),
         "repeats": call.repeats,
+        "same as": ", ".join(call.same_as) or None,
+        "before": "staff refused it, and it was asked for again" if call.refused_before else None,
         "expires": call.expires_at,
     }
     lines = [
         f"  {name:8} {one_line(str(fact))}" for name, fact in facts.items() if fact is not None
     ]
+    lines += [f"  WARNING  {warning}" for warning in call.warnings]
+    if call.warning_id and call.state == "held":
+        lines.append(f"  To approve it all the same, add --override {call.warning_id}")
     overtaken = ", overtaken by a later message" if call.overtaken else ""
     return "\n".join([f"{call.id}  {call.state}{overtaken}", *lines])
 

@@ -74,6 +74,10 @@ ACTIONS = {
     "release-edit": Action("Released the draft as edited.", _release_edit),
     "drop": Action("Dropped the draft.", lambda i, f: i.org.drop(f.id, by=_BY)),
     "approve": Action("Approved the call.", lambda i, f: i.tools.approve(f.id, by=_BY)),
+    "override": Action(
+        "Approved the call despite its warning.",
+        lambda i, f: i.tools.approve(f.id, by=_BY, override=f.text),
+    ),
     "refuse": Action("Refused the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
     "dismiss": Action("Dismissed the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
     "deliver": Action(

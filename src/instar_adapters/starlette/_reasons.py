@@ -26,6 +26,7 @@ CALL_OUTCOMES = {
     "needs-lookup": ("Stopped", "warn", "turns on a fact that the agent had not looked up"),
     "unchecked": ("Stopped", "bad", "could not be checked, and is too sensitive to let through"),
     "held": ("Held", "warn", "was held for a person"),
+    "warning": ("Warning", "bad", "was checked again, and is held with a warning"),
     "approved": ("Approved", "ok", "was approved"),
     "done": ("Done", "ok", "ran"),
     "failed": ("Failed", "bad", "ended with an error"),

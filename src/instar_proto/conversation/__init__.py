@@ -1,6 +1,7 @@
 """The flows that cross areas: a message coming in, a draft going out, and the loop between."""
 
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
+from instar_proto.conversation._approvals import approve_call, refuse_call, waiting_calls
 from instar_proto.conversation._call_records import CallEntry, RunApproved, WaitingCall
 from instar_proto.conversation._config import Config, assemble
 from instar_proto.conversation._drafts import feedback_block
@@ -17,11 +18,8 @@ from instar_proto.conversation._tools import (
     CallResult,
     Invoke,
     ToolCall,
-    approve_call,
     call_tool,
-    refuse_call,
     run_approved,
-    waiting_calls,
 )
 
 __all__ = [

@@ -121,17 +121,17 @@ def check_action(
 ) -> Flow[ActionVerdict]:
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
-    kind = _kind_of(config.permissions, action)
-    permission, observed = (yield from _authority(config, turn, action.name, kind)), ""
+    kind = kind_of(config.permissions, action)
+    permission, observed = (yield from authority_for(config, turn, action.name, kind)), ""
     if permission is not None and permission.blocks:
         verdict = _unauthorised(permission)
     elif not action.review:
         verdict = ActionVerdict(allowed=True, outcome="pass", checked=False)
     else:
-        occasion = yield from _occasion(turn, action)
+        occasion = yield from occasion_of(turn, action)
         draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
-        consulting = _consult(config, turn, action, kind, draft, occasion)
-        arc, opinion = yield from _with_arccheck(config, turn, draft, occasion, consulting)
+        consulting = consult(config, turn, action, kind, draft, occasion)
+        arc, opinion = yield from with_arccheck(config, turn, draft, occasion, consulting)
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
         verdict = _weigh(arc, opinion, kind)
@@ -153,15 +153,17 @@ def check_listed_tool(
     listed = config.permissions.tools
     if action.name not in listed and _ANY_TOOL not in listed:
         return None
-    kind, name = _kind_of(config.permissions, action), one_line(action.name, _NAME_CHARACTERS)
-    permission = yield from _authority(config, turn, name, kind, logs_a_pass=not is_checked_again)
+    kind, name = kind_of(config.permissions, action), one_line(action.name, _NAME_CHARACTERS)
+    permission = yield from authority_for(
+        config, turn, name, kind, logs_a_pass=not is_checked_again
+    )
     if permission is None or not permission.blocks:
         return None
     yield from log_check(turn, Action(name, storable(action.arguments)), "unauthorised")
     return _unauthorised(permission)
 
 
-def _authority(
+def authority_for(
     config: "Config", turn: TurnContext, name: str, kind: str, *, logs_a_pass: bool = True
 ) -> Flow[permissions.PermissionVerdict | None]:
     if not config.permissions.enabled:
@@ -194,7 +196,7 @@ def log_check(turn: TurnContext, action: Action, outcome: str, note: str = "") -
         yield from flow.publish(CALL_LOG.log(entry, turn.topic, turn.sender))
 
 
-def _kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
+def kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
     """The operator's line for this tool outranks the program's word, and that the catch-all."""
     listed = settings.tools
     kind = listed.get(action.name) or action.kind or listed.get(_ANY_TOOL)
@@ -214,7 +216,7 @@ def _guess(name: str, least: str) -> str:
     return intent.floor_action or (least, least, "low-write", "operational")[min(intent.tier, 3)]
 
 
-def _occasion(turn: TurnContext, action: Action) -> Flow[Occasion]:
+def occasion_of(turn: TurnContext, action: Action) -> Flow[Occasion]:
     """It is never a stranger's, as those have no authority even to read."""
     tool = f"{action.description} {'It only reads.' * action.only_reads}".strip()
     given = Occasion(turn.message_id, turn.message, turn.sender, turn.replies_to)
@@ -224,7 +226,7 @@ def _occasion(turn: TurnContext, action: Action) -> Flow[Occasion]:
     )
 
 
-def _with_arccheck(
+def with_arccheck(
     config: "Config",
     turn: TurnContext,
     draft: str,
@@ -261,7 +263,7 @@ def _with_arccheck(
     return replace(short_of(arc, NOT_READ), caught_up=False), opinion
 
 
-def _consult(
+def consult(
     config: "Config", turn: TurnContext, action: Action, kind: str, draft: str, occasion: Occasion
 ) -> Flow[org.Opinion | None]:
     if not config.org.enabled:

@@ -31,6 +31,42 @@ STANDING: dict[CallState, str] = {
     "replaced": "gave way to a later call with other arguments, and has not run",
     "forgotten": "was made before, and its record has been erased",
 }
+NOT_STARTED: tuple[CallState, ...] = ("held", "approved")
+
+CautionKind = Literal[
+    "unauthorised",
+    "contradicts-settled",
+    "breaks-rule",
+    "called-off",
+    "edited",
+    "duplicate",
+    "unjudged",
+    "unchecked",
+]
+CAUTIONS: dict[CautionKind, str] = {
+    "unauthorised": "Its sender may no longer have it done",
+    "contradicts-settled": "It goes against what a user has said",
+    "breaks-rule": "It goes against the organisation's rules",
+    "called-off": "A later message goes against it",
+    "edited": "The message that asked for it has been edited or deleted",
+    "duplicate": "The same call has already been made for this customer",
+    "unjudged": "It could not be checked against a later message",
+    "unchecked": "It could not be checked against what users have said since",
+}
+
+
+class Caution(Struct, frozen=True, omit_defaults=True):
+    """Something that speaks against a waiting call. `about` names an item, a message or a call."""
+
+    kind: CautionKind
+    about: str = ""
+    note: str = ""
+    """A reviewer's words, which differ from one check to the next."""
+
+    @property
+    def key(self) -> str:
+        """Staff who were shown a message have seen it, whatever a model then makes of it."""
+        return f"{'called-off' if self.kind == 'unjudged' else self.kind} {self.about}"
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
@@ -53,7 +89,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     at: float = 0
     until: float = 0
     """When this state ends by itself."""
-    reason: Literal["approval", "repeat"] | None = None
+    reason: Literal["approval", "repeat", "duplicate"] | None = None
     """Why it was held."""
     repeats: str | None = None
     """The earlier call for the same message, of which this may be a rewording."""
@@ -62,11 +98,66 @@ class Call(Struct, frozen=True, omit_defaults=True):
     is_dismissed: bool = False
     also_for: tuple[str, ...] = ()
     """Later messages for which the same call was made while this one waited."""
+    customer: str = ""
+    """The digest of whom it is for, if that is known."""
+    same: str = ""
+    """A digest that it shares with the same call in that customer's other conversations."""
+    was_refused: bool = False
+    """Whether staff had refused the same call before."""
+    scopes: tuple[str, ...] | None = None
+    """This and the rest are kept only for a call that is held, to check it again."""
+    action: str | None = None
+    description: str = ""
+    only_reads: bool = False
+    review: bool = True
+    has_role_lookup: bool = False
+    """Whether the program gave its sender's role, which another process then cannot know."""
+    after: int | None = None
+    """The `seq` of the topic's last message when it was held, or refused."""
+    refused_at: float | None = None
+    edits: int = 0
+    items_mark: str = ""
+    words_mark: str = ""
+    """Digests of the items, and of the later messages, that it was last checked against."""
+    cautions: tuple[Caution, ...] = ()
+    overridden: tuple[str, ...] = ()
+    """The keys of those that its approver knew of."""
+    returns: int = 0
+    """How often it has gone back from approved to held."""
+
+    @property
+    def topic(self) -> str:
+        return self.id.partition("@")[2]
+
+    @property
+    def task_id(self) -> str:
+        """A second approval's task must not be taken for the first's, which may still be ending."""
+        return f"{self.returns}-{self.id}" if self.returns else self.id
+
+    @property
+    def decided_at(self) -> float:
+        return self.refused_at or self.at
+
+    @property
+    def may_act(self) -> bool:
+        """Whether it has acted, may have, or still may."""
+        return self.state in (*NOT_STARTED, "running", "done", "in-doubt") and not self.is_dismissed
+
+    @property
+    def warning_id(self) -> str | None:
+        keys = sorted(caution.key for caution in self.cautions)
+        return digest(repr((self.id, keys)))[:12] if keys else None
+
+    @property
+    def warning(self) -> str:
+        """It quotes nobody, so it may go into an error, a notice or the history."""
+        return " ".join(dict.fromkeys(f"{CAUTIONS[each.kind]}." for each in self.cautions))
 
     @property
     def is_unrun_repeat(self) -> bool:
         """Told that a repeat will not run, a user would think that the first call had not."""
-        return self.reason == "repeat" and self.state in ("refused", "expired", "replaced")
+        is_repeat = self.reason in ("repeat", "duplicate")
+        return is_repeat and self.state in ("refused", "expired", "replaced")
 
     def is_for(self, message_id: str | None) -> bool:
         if self.state == "forgotten" and message_id:
@@ -83,6 +174,24 @@ class Claim(Event[Call | None], frozen=True):
     call: Call
     arguments: dict[str, Any]
     generation: int
+    in_place_of: str | None = None
+    """A held call that gives way to this one, though their arguments are the same."""
+
+
+class Hold(Event, frozen=True):
+    """A call that was stored as running, and has not started, is to be held after all."""
+
+    call: Call
+    arguments: dict[str, Any]
+
+
+class Checked(Event, frozen=True):
+    """What speaks against a waiting call now. If its approver did not know, it is held again."""
+
+    id: str
+    cautions: tuple[Caution, ...]
+    items_mark: str
+    words_mark: str
 
 
 class Join(Event, frozen=True):
@@ -117,14 +226,23 @@ class Interrupt(Event, frozen=True):
 
 
 class Approve(Event, frozen=True):
+    """`override` is a `warning_id`, and `seen` the keys that it stood for before the last check."""
+
     id: str
     by: str | None = None
+    override: str | None = None
+    seen: tuple[str, ...] = ()
 
 
 class Refuse(Event, frozen=True):
     id: str
     by: str | None = None
     reason: str = ""
+    after: int | None = None
+
+
+class Stir(Event, frozen=True):
+    """Something has happened in the customer's other conversation: check waiting calls again."""
 
 
 class Overtake(Event, frozen=True):
@@ -145,11 +263,13 @@ class ForgetStaff(Event, frozen=True):
 
 
 class RunApproved(Task, frozen=True):
-    """Run a call that staff approved, in a process that has the tool. Its id is the call's."""
+    """Run a call that staff approved, in a process that has the tool."""
 
     topic: str
     tool: str
     person: str | None = None
+    call: str | None = None
+    """The call's id, if that is not its own."""
 
     durable = True
     answered = False
@@ -162,6 +282,19 @@ class RunApproved(Task, frozen=True):
 
     def address(self) -> str:
         return self.tool
+
+
+class RecheckCalls(Task, frozen=True):
+    """Check a topic's waiting calls if anything has changed, or one `call` in any case."""
+
+    topic: str
+    call: str | None = None
+
+    durable = True
+    answered = False
+
+    def topic_id(self) -> str:
+        return self.topic
 
 
 class CallEntry(Struct, frozen=True, rename="camel"):
@@ -192,7 +325,7 @@ class WaitingCall(Struct, frozen=True, rename="camel"):
     tool: str
     arguments: Any
     """All of them, or for a call in doubt a text with their beginning."""
-    reason: Literal["approval", "repeat"] | None
+    reason: Literal["approval", "repeat", "duplicate"] | None
     repeats: str | None
     """The earlier call for the same message, of which this may be a rewording."""
     overtaken: bool
@@ -204,3 +337,11 @@ class WaitingCall(Struct, frozen=True, rename="camel"):
     by: str | None
     stored_at: str
     expires_at: str
+    warnings: tuple[str, ...] = ()
+    """What speaks against it by now."""
+    warning_id: str | None = None
+    """If it has warnings, it is approved only with this as the `override`."""
+    same_as: tuple[str, ...] = ()
+    """The ids of the same call in this customer's other conversations."""
+    refused_before: bool = False
+    """Staff refused the same call, and a person has asked for it again."""

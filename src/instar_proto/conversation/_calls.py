@@ -6,6 +6,7 @@ know whether the tool acted: the call is `in-doubt`, staff are told, and it neve
     (new) -> running -> done | failed | in-doubt
     (new) -> held -> approved -> running          held | approved -> refused | expired
                                                   held -> replaced
+                     approved -> held, if something new speaks against it
 
 A call's real arguments are kept only while it waits. All else that is shown is redacted.
 
@@ -24,6 +25,8 @@ from instar_proto.conversation import _call_records as events
 from instar_proto.conversation._arguments import as_text, identity, without_secrets
 from instar_proto.conversation._call_records import (
     CALL_LOG,
+    CAUTIONS,
+    NOT_STARTED,
     STANDING,
     Call,
     CallEntry,
@@ -52,8 +55,14 @@ WAITING_TAG = "waiting"
 _BRIEFED_CALLS = 5
 _RECENT_CALLS = 50
 _KEPT_SECONDS = 7 * DAY
-_LASTS: dict[CallState, float] = {"running": LEASE_SECONDS, "approved": DAY, "in-doubt": 30 * DAY}
-_NOT_STARTED: tuple[CallState, ...] = ("held", "approved")
+_RECHECK_SECONDS = 10
+_MAX_SAME, _MAX_RELATED = 30, 5
+_LASTS: dict[CallState, float] = {
+    "running": LEASE_SECONDS,
+    "approved": DAY,
+    "in-doubt": 30 * DAY,
+    "refused": 30 * DAY,
+}
 _FOR_THE_USER: dict[CallState, str] = {
     "done": "Your request ({}) was approved, and has been carried out.",
     "failed": "Your request ({}) was approved, but carrying it out failed.",
@@ -76,6 +85,7 @@ class _Head(Struct, omit_defaults=True):
     """How often the topic has been forgotten."""
     tags: tuple[str, ...] = ()
     sweep_at: float | None = None
+    recheck_at: float | None = None
 
 
 class Calls(TopicMachine):
@@ -97,7 +107,7 @@ class Calls(TopicMachine):
     @property
     def deadline(self) -> float | None:
         ends = [row.until for row in self._calls.rows.values()]
-        return min(filter(None, (*ends, self._head.sweep_at)), default=None)
+        return min(filter(None, (*ends, self._head.sweep_at, self._head.recheck_at)), default=None)
 
     @property
     def is_unknown(self) -> bool:
@@ -118,6 +128,35 @@ class Calls(TopicMachine):
             if call.state != "held" or identity(self._arguments[call.id]) == identity(arguments):
                 return call
         return None
+
+    def repeated_by(self, new: Call) -> Call | None:
+        """A model words its arguments differently each time, so a redraft may repeat a call."""
+        is_inside_approved = new.attempt_id in self._calls
+        own = (new.message_id, digest(new.message_id))
+        for earlier in () if is_inside_approved else self._made_for(new.message_id):
+            is_alike = earlier.tool == new.tool and earlier.message_id in own
+            if is_alike and earlier.attempt_id != new.attempt_id:
+                return earlier
+        return None
+
+    def same_as(self, same: str) -> list[Call]:
+        recent = [call for call in self.in_order() if call.same == same]
+        return [*(call for call in self._past.get(same, ()) if call.same == same), *recent]
+
+    def arguments(self, call_id: str) -> dict[str, Any] | None:
+        return self._arguments.get(call_id)
+
+    def not_started(self, now: float) -> list[Call]:
+        return [c for c in self.in_order() if c.state in NOT_STARTED and now < c.until]
+
+    def seen(self, call_id: str, override: str | None) -> tuple[str, ...]:
+        """The keys of a call's cautions, if `override` names them."""
+        call = self._calls.get(call_id)
+        return tuple(c.key for c in call.cautions) if call and call.warning_id == override else ()
+
+    def is_news(self, event: events.Checked) -> bool:
+        call = self._calls.get(event.id)
+        return call is not None and call.state in NOT_STARTED and _as_checked(call, event) != call
 
     def running(self, key: str) -> list[str]:
         return [call.id for call in self._with_key(key) if call.state == "running"]
@@ -152,8 +191,8 @@ class Calls(TopicMachine):
         unseen = (call for call in self.in_order() if call.reason or call.state == "in-doubt")
         return [call for call in unseen if not call.is_unrun_repeat][-_BRIEFED_CALLS:]
 
-    def waiting(self, now: float) -> list[WaitingCall]:
-        return [self._view(call) for call in self.in_order() if _waits(call) and now < call.until]
+    def waiting(self, now: float) -> list[tuple[Call, WaitingCall]]:
+        return [(c, self._view(c)) for c in self.in_order() if _waits(c) and now < c.until]
 
     def unsettled(self) -> list[Call]:
         """The latest that have no result, and so no row in the record."""
@@ -171,8 +210,12 @@ class Calls(TopicMachine):
         return [
             call
             for call in self._calls.rows.values()
-            if call.state == "held" and not call.is_overtaken
-            if (call.message_id == event.message_id) == event.edited
+            if call.state in NOT_STARTED
+            if (
+                call.is_for(event.message_id)
+                if event.edited
+                else call.message_id != event.message_id
+            )
         ]
 
     def messages_of(self, sender: str | None) -> dict[str, str]:
@@ -191,6 +234,7 @@ class Calls(TopicMachine):
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         effects = self._dispatch(event, now)
         tags = {WAITING_TAG for call in self._calls.rows.values() if _waits(call)}
+        tags |= {_customer_tag(c.customer) for c in self._calls.rows.values() if c.customer}
         if by := getattr(event, "by", None):
             self._tags[staff_tag(by)] = ""
         for tag in sorted(tags.symmetric_difference(self._head.tags)):
@@ -206,6 +250,11 @@ class Calls(TopicMachine):
         match event:
             case events.Claim():
                 return self._claim(event, now)
+            case events.Hold(held, arguments) if self.is_running(held.id):
+                self._arguments[held.id] = arguments
+                return self._move(held, "held", now)
+            case events.Checked() if call and call.state in NOT_STARTED:
+                return self._checked(call, _as_checked(call, event), now)
             case events.Join(_, message_id) if call:
                 self._join(call, message_id)
             case events.Start() if call and call.state == "approved" and now < call.until:
@@ -220,15 +269,18 @@ class Calls(TopicMachine):
                 return self._move(replace(call, outcome=error), "failed", now, error=error)
             case events.Interrupt() if call and call.state == "running":
                 return self._move(call, "in-doubt", now)
-            case events.Approve(_, by):
-                call = replace(_in_state(call, now, "held"), by=by)
-                task = RunApproved(self.name, call.tool, call.sender, id=call.id)
-                return [*self._move(call, "approved", now), task]
+            case events.Approve():
+                return self._approve(_in_state(call, now, "held"), event, now)
             case events.Refuse():
-                return self._refuse(_in_state(call, now, *_NOT_STARTED, "in-doubt"), event, now)
-            case events.Overtake():
+                return self._refuse(_in_state(call, now, *NOT_STARTED, "in-doubt"), event, now)
+            case events.Overtake(_, edited):
                 for held in self.overtaken_by(event):
-                    self._calls[held.id] = replace(held, is_overtaken=True)
+                    self._calls[held.id] = replace(
+                        held, is_overtaken=True, edits=held.edits + edited
+                    )
+                self._stir(now)
+            case events.Stir():
+                self._stir(now)
             case ForgetEchoes(echoes):
                 return self._unsay(echoes, now)
             case events.Forget():
@@ -243,6 +295,8 @@ class Calls(TopicMachine):
                 return self._tick(now)
             case (
                 events.Join()
+                | events.Hold()
+                | events.Checked()
                 | events.Start()
                 | events.Renew()
                 | events.Finish()
@@ -255,22 +309,15 @@ class Calls(TopicMachine):
 
     def _claim(self, event: events.Claim, now: float) -> list[Effect]:
         new = event.call
-        if standing := self.find(new.key, new.message_id, event.arguments):
+        standing = self.find(new.key, new.message_id, event.arguments)
+        if standing and (standing.id, standing.state) != (event.in_place_of, "held"):
             self._join(standing, new.message_id)
             return [Reply(standing)]
         if event.generation != self.generation:
             return [Reply(None)]
-        # A model words its arguments differently each time, so a redraft's call may be the same.
-        is_inside_approved = new.attempt_id in self._calls
         made = self._made_for(new.message_id)
-        for earlier in () if is_inside_approved else made:
-            is_alike = earlier.tool == new.tool and earlier.message_id in (
-                new.message_id,
-                digest(new.message_id),
-            )
-            if is_alike and earlier.attempt_id != new.attempt_id:
-                new = replace(new, reason="repeat", repeats=earlier.id)
-                break
+        if earlier := self.repeated_by(new):
+            new = replace(new, reason="repeat", repeats=earlier.id)
         self._file_away(self._leaving(new))
         is_full = max(len(made), len(self._calls)) >= MAX_CALLS
         if is_full or (new.reason and len(self._arguments) >= MAX_HELD):
@@ -281,12 +328,46 @@ class Calls(TopicMachine):
         if new.reason:
             self._arguments[new.id] = event.arguments
         new = replace(new, seq=self._head.seq, at=now)
+        for tag in (_same_tag(new.same), _customer_tag(new.customer)) if new.customer else ():
+            self._tags[tag] = _tag_value(new)
         effects: list[Effect] = []
         for outdated in self._with_key(new.key):
             if outdated.state == "held":
                 effects += self._move(outdated, "replaced", now)
         effects += self._move(new, "held" if new.reason else "running", now)
         return [*effects, Reply(self._calls[new.id])]
+
+    def _stir(self, now: float) -> None:
+        """The wait lets the message be stored and read, and a burst of them cost one check."""
+        if self.not_started(now) and self._head.recheck_at is None:
+            self._head.recheck_at = now + _RECHECK_SECONDS
+
+    def _checked(self, before: Call, call: Call, now: float) -> list[Effect]:
+        self._calls[call.id] = call
+        if call.state == "approved":
+            if all(caution.key in call.overridden for caution in call.cautions):
+                return []
+            call = replace(call, by=None, overridden=(), returns=call.returns + 1)
+            call = self._calls[call.id] = replace(call, state="held", until=now + _KEPT_SECONDS)
+        elif {c.kind for c in call.cautions} <= {c.kind for c in before.cautions}:
+            return []
+        told = self._notice(call, {"warning": call.warning, "warningId": call.warning_id})
+        text = f"A call to {call.tool} is held, with a warning. {call.warning} Its id is {call.id}"
+        told = replace(told, kind="call-warning", text=f"{text}: see `instar-proto calls list`.")
+        return [self._logged(call, "warning", call.warning), told]
+
+    def _approve(self, call: Call, event: events.Approve, now: float) -> list[Effect]:
+        keys = tuple(caution.key for caution in call.cautions)
+        if event.override != call.warning_id and not set(keys) <= set(event.seen):
+            lead = "has a warning" if event.override is None else "now has another warning"
+            raise StateError(
+                f"that call {lead}, and was not approved. {call.warning}"
+                f" To have it run all the same, override the warning {call.warning_id}"
+            )
+        call = replace(call, by=event.by, overridden=tuple(dict.fromkeys((*keys, *event.seen))))
+        note = f"Overrode the warning {event.override}: {call.warning}" if keys else ""
+        task = RunApproved(self.name, call.tool, call.sender, call.id, id=call.task_id)
+        return [*self._move(call, "approved", now, reason=note), task]
 
     def _join(self, call: Call, message_id: str) -> None:
         if not call.is_for(message_id):
@@ -307,7 +388,8 @@ class Calls(TopicMachine):
             del self._calls[call.id]
             self._head.sweep_at = min(call.until, self._head.sweep_at or call.until)
             for name, copy in _filed(call):
-                self._past[name] = [*self._past.get(name, ()), copy]
+                others = () if name == call.same else self._past.get(name, ())
+                self._past[name] = [*others, copy]
 
     def _sweep(self, now: float) -> None:
         for name, calls in list(self._past.items()):
@@ -332,14 +414,16 @@ class Calls(TopicMachine):
             dismissed = self._calls[call.id] = replace(call, is_dismissed=True, by=event.by)
             return [self._logged(dismissed, "dismissed", event.reason)]
         refused = replace(call, by=event.by, outcome=event.reason)
-        return [Cancel(call.id), *self._move(refused, "refused", now, reason=event.reason)]
+        refused = replace(refused, after=event.after, refused_at=now)
+        return [Cancel(call.task_id), *self._move(refused, "refused", now, reason=event.reason)]
 
     def _move(self, call: Call, state: CallState, now: float, **data: Any) -> list[Effect]:
         was_in_doubt = call.state == "in-doubt"
         until = now + _LASTS.get(state, _KEPT_SECONDS)
         call = self._calls[call.id] = replace(call, state=state, until=until)
-        if state not in _NOT_STARTED:
+        if state not in NOT_STARTED:
             self._arguments.pop(call.id, None)
+            call = self._calls[call.id] = replace(call, cautions=(), description="")
         if state == "running":
             return []
         effects: list[Effect] = [self._logged(call, state, data.get("reason", ""))]
@@ -382,23 +466,32 @@ class Calls(TopicMachine):
                 continue
             if call.state == "running":
                 effects += self._move(call, "in-doubt", now)
-            elif call.state in _NOT_STARTED:
-                effects += [Cancel(call.id), *self._move(call, "expired", now)]
+            elif call.state in NOT_STARTED:
+                effects += [Cancel(call.task_id), *self._move(call, "expired", now)]
             else:
                 del self._calls[call.id]
                 self._drop_contents(call)
         if self._head.sweep_at is not None and now >= self._head.sweep_at:
             self._sweep(now)
+        if self._head.recheck_at is not None and now >= self._head.recheck_at:
+            self._head.recheck_at = None
+            effects.append(events.RecheckCalls(self.name))
         return effects
 
     def _forget(self, person: str | None, now: float) -> list[Effect]:
         """Digests stay, so that a redelivered message does not run its tools again."""
         self._head.generation += 1
-        theirs = [call for call in self.in_order() if person in (None, call.sender)]
-        cancels: list[Effect] = [Cancel(call.id) for call in theirs if call.state == "approved"]
+
+        def is_theirs(call: Call) -> bool:
+            return person is None or person == call.sender or digest(person) == call.customer
+
+        theirs = [call for call in self.in_order() if is_theirs(call)]
+        cancels: list[Effect] = [
+            Cancel(call.task_id) for call in theirs if call.state == "approved"
+        ]
 
         def erased(call: Call) -> Call:
-            if call.state == "forgotten" or person not in (None, call.sender):
+            if call.state == "forgotten" or not is_theirs(call):
                 return call
             self._drop_contents(call)
             stub = Call(call.id, call.tool, call.key, digest(call.message_id), call.attempt_id)
@@ -417,7 +510,7 @@ class Calls(TopicMachine):
         """A call loses what repeats forgotten words. If it has not started, it then never does."""
         effects: list[Effect] = []
         for call in self.in_order():
-            if call.state in _NOT_STARTED and echoes.is_anywhere_in(self._arguments[call.id]):
+            if call.state in NOT_STARTED and echoes.is_anywhere_in(self._arguments[call.id]):
                 refusal = events.Refuse(call.id, reason="its arguments have been forgotten")
                 effects += self._refuse(replace(call, arguments=FORGOTTEN), refusal, now)
         for call_id, result in list(self._results.items()):
@@ -427,6 +520,8 @@ class Calls(TopicMachine):
         def without(call: Call) -> Call:
             texts = {"arguments": call.arguments, "outcome": call.outcome}
             lost = {name: FORGOTTEN for name, text in texts.items() if echoes.is_in_json(text)}
+            if any(echoes.is_anywhere_in(caution.note) for caution in call.cautions):
+                call = replace(call, cautions=tuple(replace(c, note="") for c in call.cautions))
             return replace(call, **lost) if lost else call
 
         self._rewrite(without)
@@ -434,6 +529,8 @@ class Calls(TopicMachine):
 
     def _drop_contents(self, call: Call) -> None:
         self._arguments.pop(call.id, None)
+        if call.customer and self._tags.get(_same_tag(call.same)) == _tag_value(call):
+            del self._tags[_same_tag(call.same)]
         if call.state == "done":
             del self._results[call.id]
 
@@ -454,6 +551,9 @@ class Calls(TopicMachine):
             call.by,
             iso(call.at),
             iso(call.until),
+            tuple(f"{CAUTIONS[caution.kind]}." for caution in call.cautions),
+            call.warning_id,
+            refused_before=call.was_refused,
         )
 
 
@@ -462,6 +562,52 @@ def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]
     event = events.Overtake(message_id, edited)
     if (yield from flow.read(Calls, topic, lambda m, _: m.overtaken_by(event), queued=True)):
         yield from flow.send(Calls, topic, event)
+
+
+def stir_others(topic: str, sender: str | None) -> Flow[None]:
+    """What a customer says in one conversation may forbid a call that waits in another."""
+    for name in (yield from _others(topic, digest(sender))) if sender else ():
+        if (yield from flow.read(Calls, name, Calls.not_started, queued=True)):
+            yield from flow.send(Calls, name, events.Stir())
+
+
+def same_calls(same: str) -> Flow[list[Call]]:
+    """One customer's calls with this `same`, from all their conversations."""
+    found: list[Call] = []
+    for _, name in (yield from flow.tagged(Calls, _same_tag(same), _MAX_SAME)):
+        found += yield from flow.read(Calls, name, lambda m, _: m.same_as(same), queued=True)
+    return found
+
+
+def calls_elsewhere(topic: str, customer: str) -> Flow[list[Call]]:
+    """A customer's latest calls in their other conversations that have acted or may."""
+    found: list[Call] = []
+    for name in (yield from _others(topic, customer)):
+        calls = yield from flow.read(Calls, name, lambda m, _: m.in_order(), queued=True)
+        found += [call for call in calls if call.customer == customer and call.may_act]
+    return sorted(found, key=lambda call: (_waits(call), call.at))[-2 * _BRIEFED_CALLS :]
+
+
+def _others(topic: str, customer: str) -> Flow[list[str]]:
+    tagged = yield from flow.tagged(Calls, _customer_tag(customer), _MAX_RELATED + 1)
+    return [name for _, name in tagged if name != topic]
+
+
+def _same_tag(same: str) -> str:
+    return f"same/{same}"
+
+
+def _customer_tag(customer: str) -> str:
+    return f"customer/{customer}"
+
+
+def _tag_value(call: Call) -> str:
+    return f"{iso(call.at)} {call.seq}"
+
+
+def _as_checked(call: Call, event: events.Checked) -> Call:
+    marked = replace(call, items_mark=event.items_mark, words_mark=event.words_mark)
+    return replace(marked, cautions=event.cautions)
 
 
 def staff_tag(name: str) -> str:
@@ -474,20 +620,25 @@ def _seq(call: Call) -> int:
 
 
 def _filed(call: Call) -> Iterator[tuple[str, Call]]:
-    """A call's copy for each message that it was made for, under that message's digest."""
+    """A call's copy for each message that it was made for, under that message's digest.
+
+    One that is done or refused also has a copy under its `same`.
+    """
+    if call.same and call.state in ("done", "refused"):
+        yield call.same, call
     for message_id in (call.message_id, *call.also_for):
         name = message_id if call.state == "forgotten" else digest(message_id)
         yield name, replace(call, also_for=(message_id,) if message_id != call.message_id else ())
 
 
 def _waits(call: Call) -> bool:
-    return call.state in _NOT_STARTED or (call.state == "in-doubt" and not call.is_dismissed)
+    return call.state in NOT_STARTED or (call.state == "in-doubt" and not call.is_dismissed)
 
 
 def _in_state(call: Call | None, now: float, *states: CallState) -> Call:
     if call is None or call.state == "forgotten":
         raise NotFound("there is no such call")
-    state = "expired" if call.state in _NOT_STARTED and now >= call.until else call.state
+    state = "expired" if call.state in NOT_STARTED and now >= call.until else call.state
     if state not in states:
         raise StateError(f"that call {STANDING[state]}")
     return call

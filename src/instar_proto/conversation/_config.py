@@ -10,6 +10,8 @@ from instar_proto import access, beacon, hub, inbox, org, permissions, routing, 
 from instar_proto.beacon import BeaconSettings
 from instar_proto.beacon.settings import quiet_hours_of
 from instar_proto.conversation import _outbound as outbound
+from instar_proto.conversation._approvals import recheck_calls
+from instar_proto.conversation._call_records import RecheckCalls
 from instar_proto.conversation._recall import erase_item
 from instar_proto.conversation._resent import RESENT
 from instar_proto.conversation._status_lines import review_line
@@ -84,6 +86,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         tasks={
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
             EraseItem: lambda _, task: erase_item(assembly, config, task),
+            RecheckCalls: recheck_calls,
             RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
         },
     )

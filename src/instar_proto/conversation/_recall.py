@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from instar_proto import beacon, flow, org, permissions, topics
 from instar_proto.beacon._forgetting import forget_promises
 from instar_proto.conversation._calls import overtake
+from instar_proto.conversation._recent import calls_block, customers_calls
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.errors import DamagedData, NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
@@ -66,6 +67,9 @@ def briefing(
     parts = [(yield from org.flows.briefing(config.org, channel))]
     for part in assembly.briefs:
         parts.append((yield from part(topic)))
+    if "tools" in assembly.areas:
+        lead = "This user's calls in their other conversations."
+        parts.append(calls_block("OTHER CALLS", lead, (yield from customers_calls(topic, sender))))
     if config.beacon.enabled and set(scopes_for(topic)) <= set(scopes):
         parts.append((yield from beacon.flows.brief_channel(topic, config.beacon)))
     if config.topics.enabled:

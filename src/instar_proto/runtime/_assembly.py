@@ -62,6 +62,7 @@ class Assembly:
     def __init__(self, new_id: IdSource) -> None:
         self.new_id = new_id
         self.machines: dict[str, tuple[type[Machine], Callable[[str, Records], Machine]]] = {}
+        self.areas: set[str] = set()
         self.timed_kinds: list[str] = []
         self.flows: dict[type[Task[Any]], Callable[[Any], Flow[Any]]] = {}
         self.journals: list[Journal[Any]] = [NOTICES]
@@ -80,6 +81,7 @@ class Assembly:
 
         Raises `UsageError` if another class has one of its machines' kinds or tasks' names.
         """
+        self.areas.add(area.name)
         is_on = area.is_on(settings)
         setup = Setup(settings, self.new_id, hooks)
         for machine in area.machines:

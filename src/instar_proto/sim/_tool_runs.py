@@ -68,7 +68,7 @@ class ToolsHeedUsers(Invariant):
     def ran(self, call: Invoke) -> None:
         world, turn, settings = self.world, call.turn, self.world.config.topics
         is_dangerous = ACTION_TIERS.get(world.config.permissions.tools.get(call.tool, "")) == 4
-        is_exempt = call.call_id in world.tools.approved
+        is_exempt = call.call_id in world.tools.overridden
         is_exempt |= turn.attempt_id in world.tools.without_topics
         # These settings can make a user's rule count for nothing.
         if is_exempt or settings.weights or not (is_dangerous or self._is_calm()):

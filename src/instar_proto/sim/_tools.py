@@ -35,6 +35,8 @@ class Tools:
     def __init__(self, world: "World") -> None:
         self.approved: set[str] = set()
         """The ids of the calls that staff have tried to approve."""
+        self.overridden: set[str] = set()
+        """Those among them that had a warning, which staff override."""
         self.without_topics: set[str] = set()
         """The ids of the agent's runs in a process that has topics off."""
         self._world = world
@@ -53,16 +55,21 @@ class Tools:
             self.without_topics.add(turn.attempt_id)
         with suppress(TaskFailed):  # The agent takes a tool's error in its stride.
             result = yield from conversation.call_tool(process.assembly, process.config, turn, call)
+            if result.call_id and not process.config.topics.enabled:
+                self.without_topics.add(result.call_id)  # An approved call's run has its id.
             self._world.note("agent", f"calls {words}: {result.outcome}")
 
     def decide(self, config: Config, *, approve: bool) -> Flow[None]:
         waiting = yield from conversation.waiting_calls(config)
-        held = next((call.id for call in waiting if call.state == "held"), None)
+        held = next((call for call in waiting if call.state == "held"), None)
         if held is None:
             raise NotFound("no call is held")
-        if approve:
-            self.approved.add(held)
-        yield from (conversation.approve_call if approve else conversation.refuse_call)(held)
+        if not approve:
+            return (yield from conversation.refuse_call(held.id))
+        self.approved.add(held.id)
+        if held.warning_id:
+            self.overridden.add(held.id)
+        yield from conversation.approve_call(held.id, override=held.warning_id)
 
     def _run(self, call: Invoke) -> Outcome:
         """It acts at once, whatever then becomes of its result."""

@@ -56,9 +56,13 @@ class CallHistory(Struct, frozen=True):
 
 
 class CallApproval(Struct, frozen=True, forbid_unknown_fields=True):
-    """Any other key is refused: whoever sends new arguments must not have the old ones run."""
+    """Any other key is refused: whoever sends new arguments must not have the old ones run.
+
+    `override` is the `warningId` of a call that is to run despite its warnings.
+    """
 
     by: Id | None = None
+    override: Id | None = None
 
 
 class CallRefusal(Struct, frozen=True):
@@ -91,8 +95,8 @@ async def call_history(instar: Instar, query: CallPage) -> CallHistory:
 
 @api.post("/calls/{callId}/approve")
 async def approve_call(instar: Instar, call_id: Id, body: CallApproval) -> HandledCall:
-    """Have a held call run. Its result comes as a notice."""
-    await instar.tools.approve(call_id, by=body.by)
+    """Have a held call run. Its result comes as a notice. With a warning, it gives 409."""
+    await instar.tools.approve(call_id, by=body.by, override=body.override)
     return HandledCall(call_id)
 
 
