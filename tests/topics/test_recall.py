@@ -13,6 +13,7 @@ from instar_adapters._mcp_server import create_server
 from instar_adapters.stores import MemoryStore
 from instar_adapters.testing import Harness
 from instar_proto.errors import StoreError
+from instar_proto.message import Message
 from instar_proto.routing import DoorResult
 from tests.history.conftest import GATED, REFUSED, answering
 from tests.support.http import client_for
@@ -485,6 +486,20 @@ async def test_it_finds_them_in_another_short_conversation(kit, embed):
     await kit.restart(embed=embed)
     await talk(kit, TULIPS, topic="old", **ANN)
     assert TULIPS in await told(kit, "Which flowers grow here?", "new", **ANN)
+
+
+async def test_an_item_that_comes_while_messages_are_embedded_is_embedded_too(kit, embed):
+    async def slowly(texts):
+        await kit.clock.sleep(1 if TULIPS in texts else 0)
+        return await embed(texts)
+
+    await kit.restart(embed=slowly)
+    await kit.instar.topics.record("t", DUBLIN)
+    await kit.instar.topics.backfill("t", [Message(str(n), "user", TULIPS) for n in range(16)])
+    await kit.idle()
+    await kit.instar.topics.record("t", OSLO)
+    await kit.advance(5)
+    assert OSLO in embed.texts
 
 
 async def test_another_embedder_starts_afresh(kit, embed):

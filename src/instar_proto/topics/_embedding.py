@@ -93,43 +93,32 @@ def embed_items(topic: str) -> Flow[None]:
 
 
 def _embed_items(topic: str) -> Flow[None]:
-    def batch(machine: Topic, now: float) -> dict[str, str]:
+    """One look finds both kinds, as no second task starts for what comes while this one runs."""
+
+    def batch(machine: Topic, now: float) -> tuple[dict[str, str], int, dict[int, str]] | None:
         refs = reversed(machine.beliefs.refs.values()) if machine.lacks_vectors else ()
         lacking = (ref for ref in refs if ref.id not in machine.state.vectors)
-        return {ref.id: ref.text[:_ITEM_CHARACTERS] for ref in islice(lacking, _BATCH)}
+        if items := {ref.id: ref.text[:_ITEM_CHARACTERS] for ref in islice(lacking, _BATCH)}:
+            return items, 0, {}
+        if machine.unembedded > 0:
+            return {}, *machine.state.message_vectors.lacking(_BATCH, now)
+        return None
 
-    done: set[str] = set()
+    done: set[str | int] = set()
     restarts = 0
     with suppress(TaskFailed, StoreError):
-        while texts := (yield from flow.read(Topic, topic, batch, queued=True)):
-            if not done.isdisjoint(texts):
+        while lacking := (yield from flow.read(Topic, topic, batch, queued=True)):
+            items, end, texts = lacking
+            if not done.isdisjoint(items or [end]):
                 # The embedder changed. One that keeps changing must not keep us here.
                 if (restarts := restarts + 1) > 1:
                     return
                 done.clear()
-            space, vectors = yield from embed(list(texts.values()), _BATCH_SECONDS)
-            yield from flow.send(
-                Topic, topic, Embedded(space, tuple(zip(texts, vectors, strict=True)))
-            )
-            done.update(texts)
-        yield from _embed_messages(topic)
-
-
-def _embed_messages(topic: str) -> Flow[None]:
-    def batch(machine: Topic, now: float) -> tuple[int, dict[int, str]] | None:
-        return (
-            machine.state.message_vectors.lacking(_BATCH, now) if machine.unembedded > 0 else None
-        )
-
-    ends: list[int] = []
-    while lacking := (yield from flow.read(Topic, topic, batch, queued=True)):
-        end, texts = lacking
-        if ends.count(end) > 1:
-            return  # The embedder keeps changing.
-        ends.append(end)
-        space, vectors = yield from embed(list(texts.values()), _BATCH_SECONDS)
-        made = tuple(zip(texts, texts.values(), vectors, strict=True))
-        yield from flow.send(Topic, topic, Embedded(space, (), made, end))
+            space, vectors = yield from embed([*items.values(), *texts.values()], _BATCH_SECONDS)
+            of_items = tuple(zip(items, vectors, strict=False))
+            of_messages = tuple(zip(texts, texts.values(), vectors, strict=False))
+            yield from flow.send(Topic, topic, Embedded(space, of_items, of_messages, end))
+            done.update(items or [end])
 
 
 def embed_stored() -> Flow[None]:
