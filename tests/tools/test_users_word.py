@@ -166,12 +166,21 @@ async def test_the_agents_ideas_and_what_is_over_stop_nothing(home):
     assert await home.orders("get me something")
 
 
+async def test_a_ban_stops_nothing_after_its_last_day(home):
+    await home.say(f"{BAN} until the 5th", stating(until="2026-01-05"))
+    assert not await home.orders("get me something")
+    await home.kit.advance(days=6)
+    assert await home.orders("get me something now")
+
+
 @pytest.mark.parametrize(
     "misreading",
     [
         (),
         ({"signal": "contradict", "refId": BAN},),
         (stating("Ibuprofen may be ordered", replaces=BAN),),
+        (stating("Ibuprofen may be ordered", revises=BAN),),
+        ({"signal": "doubt", "refId": BAN, "text": "They ordered some"},),
     ],
 )
 @pytest.mark.parametrize("scopes", [(), ("me",)])

@@ -319,7 +319,8 @@ class Capturer:
         """A "just this once" undoes no item, even if the model takes it for a reversal."""
         for signal in signals:
             index = (signal.message or 0) if len(batch) > 1 else 0
-            undoes = signal.replaces or signal.signal in ("contradict", "conflict")
+            supersedes = signal.replaces or signal.revises
+            undoes = supersedes or signal.signal in ("contradict", "conflict", "doubt", "restore")
             said = batch[index] if undoes and index in range(len(batch)) else None
             if not (said and is_one_off(signal.quote or "", said.part, self._agent_said(said))):
                 yield signal
