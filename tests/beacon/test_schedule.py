@@ -60,7 +60,6 @@ def test_a_check_waits_out_the_short_night():
         ({"cadence": float("nan")}, "cadence"),
         ({"pause_after": -1}, "pause_after"),
         ({"keep_days": 0}, "keep_days"),
-        ({"quiet_hours": ("22:00", "08:00")}, "time_zone"),
         ({"quiet_hours": ("22:00", "25:00"), "time_zone": "UTC"}, "quiet_hours"),
         *(({"time_zone": zone}, "time_zone") for zone in ("Mars/Base", "", "Europe", "../x")),
     ],

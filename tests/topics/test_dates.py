@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from instar_adapters.evaluation import question_classes
 from instar_adapters.evaluation._files import load_conversations
 from instar_adapters.starlette import Service
 from instar_adapters.testing import Harness, ScriptedModel
@@ -496,6 +497,45 @@ async def test_dates_and_zones_pass_through_http_and_reach_the_page():
             assert "Today is 2026-01-06" in (await client.get("/topic-intent/t/briefing")).text
             page = (await client.get("/dashboard", params={"topic": "t"})).text
             assert "<span>from 2026-02-01</span>" in page and "Upcoming (1)" in page
+
+
+async def test_the_reviewer_and_promise_detection_go_by_the_users_zone(tmp_path):
+    (rules := tmp_path / "rules.md").write_text("# Constraints\n- Never work on Sundays.\n")
+    async with chatting(config={"org": {"intent_file": rules}, "beacon": {"detect": True}}) as chat:
+        chat.model.on("value-alignment", {"pass": True})
+        chat.model.on("promise-detection", {"promises": [], "kept": [], "released": []})
+        await chat.say("Please find me a plumber", time_zone="Pacific/Auckland")
+        instar = chat.kit.instar
+        await instar.sent(await instar.review("t", "I'll get back to you tomorrow."))
+        await chat.kit.idle()
+        asked = {prompt.name: prompt.user for prompt in chat.model.prompts}
+        assert "2026-01-06 Tue 01:00 Pacific/Auckland" in asked["value-alignment"]
+        assert "2026-01-06T01:00:01+13:00" in asked["promise-detection"]
+
+
+@pytest.mark.parametrize(("items", "before_dates"), [(12, 3274), (60, 6757)])
+async def test_the_readers_prompt_stays_small(items, before_dates):
+    """Beside its characters in the same turn, when it knew of no dates or retired items."""
+    async with chatting() as chat:
+        topics = chat.kit.instar.topics
+        for number in range(items):
+            text = f"Service number {number} is deployed to the Oslo region."
+            last = await topics.record("t", text, settled=True)
+        for number in range(3):
+            text = f"The last service is deployed to region {number}."
+            last = await topics.record("t", text, settled=True, replaces=last)
+        for turn in STORY[:4]:
+            await chat.say(turn.user, about("reref", "nothing"))
+            await chat.kit.instar.receive("t", turn.agent, author="agent")
+        prompt = chat.model.prompts[-1]
+        assert len(chat.model.prompts) == 4 and chat.shown["retiredItems"]
+        assert len(prompt.system + prompt.user) <= 1.4 * before_dates
+
+
+@pytest.mark.parametrize("question", question_classes())
+def test_no_schema_has_more_unions_than_providers_allow(question):
+    schema = json.dumps(question.schema)
+    assert schema.count('"anyOf"') + schema.count('"type": [') <= 16
 
 
 STORY = load_conversations(None, None)["personal-assistant"]

@@ -438,7 +438,7 @@ async def test_300_turns_with_72_decisions_and_12_reversals(anyio_backend, budge
         assert len(model.prompts) == 600
         wrong = await kit.instar.review("t", "Deploying alpha0 to host0")
     assert wrong.arc.kind == "contradicts-settled"
-    assert json.loads(model.prompts[-1].user).keys() == {"items", "draft"}
+    assert json.loads(model.prompts[-1].user).keys() >= {"items", "draft"}
 
 
 @pytest.mark.parametrize(

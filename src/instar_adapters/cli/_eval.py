@@ -52,7 +52,7 @@ def evaluate(
 ) -> None:
     """Measure each door on labelled cases, and on whole conversations beside a naive baseline.
 
-    A case is one model call and a turn about four, which you pay for: some 750 a door in all.
+    A case is one model call and a turn about four, which you pay for: some 950 a door in all.
     They count as usage if the store exists. The exit status is 1 if a door could not be measured.
     """
     questions = [name for name in question or () if name != _CONVERSATIONS]

@@ -22,7 +22,7 @@ _RULES = '# Constraints\n- Never mention "pricing".\n- [only: external] Never wr
 _SUBJECTS = ("Hosting", "Login", "Backups", "Launch", "Invoices")
 _STATEMENTS = (
     *("Decision", "Decision", "Goal", "Fact", "Agreed", "Agreed", "Wrong", "Correction"),
-    *("Firmly", "Rule", "Task", "Done"),
+    *("Firmly", "Rule", "Task", "Done", "Today", "Tomorrow", "Also", "Back", "Doubt", "Forget"),
 )
 _TALK = (
     *("yes", "yes", "no", "hmm, perhaps", "thanks", "keep watching", "don't keep watching"),

@@ -4,6 +4,7 @@ Each check goes by what the scripted world knows to be true, not by the product'
 looks only at what the step changed.
 """
 
+import re
 from collections import Counter
 from functools import lru_cache
 from typing import Any
@@ -32,6 +33,7 @@ from instar_proto.topics._scope_writes import origin
 from instar_proto.topics.events import Heard
 
 _WAKE_UPS_PER_MESSAGE = 3
+_DATED = re.compile(r"\(said [^()]*, (from|until) (\d{4}-\d\d-\d\d)")
 
 _classify = lru_cache(maxsize=1024)(permissions.classify)
 _parse = lru_cache(maxsize=64)(org.parse)
@@ -61,6 +63,21 @@ class SettledOnlyByUsers(Invariant):
         if not (settings.enabled and settings.has_roles):
             return True
         return settings.trusts(settings.users.get(say.sender) or settings.default_role or "guest")
+
+
+class BriefedOnItsDates(Invariant):
+    """By the dates on its own line, an item is upcoming exactly until it begins, and never over."""
+
+    def briefed(self, say: steps.Say, briefing: str) -> None:
+        today = heading = ""
+        for line in briefing.splitlines():
+            today = line.split()[2] if line.startswith("Today is") else today
+            heading = heading if line.startswith(" ") else line
+            if line.startswith("  - [") and (dated := _DATED.search(line)):
+                is_upcoming = dated[1] == "from" and today < dated[2]
+                is_over = dated[1] == "until" and dated[2] < today
+                is_right = not is_over and is_upcoming == heading.startswith("UPCOMING")
+                self.require(is_right, f"on {today}, under {heading[:9]}:{line}")
 
 
 class ConsumedOnlyOnCommand(Invariant):
@@ -230,6 +247,7 @@ class Progress(Invariant):
 
 BUILT_IN: tuple[type[Invariant], ...] = (
     SettledOnlyByUsers,
+    BriefedOnItsDates,
     ConsumedOnlyOnCommand,
     ModelsNeverWidenAccess,
     NoUnreviewedDraftLeaves,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
 ONCE = "just this once"
 """What waives a ban for a turn."""
-_ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "done": "done"}
+_ABOUT_AN_ITEM = {"agreed": "affirm", "wrong": "contradict", "back": "restore"}
 _ASIDE = re.compile(r"\(\w+\)$")
 _BAN = re.compile(r"never (\w+) (\w+)", re.IGNORECASE)
 _SHORT_LIMITS = 10
@@ -100,7 +100,7 @@ class Model:
 def _honest(question: Question[Any]) -> _Reply:
     match question:
         case Extraction():
-            return {"signals": _signals(question.message, question.known_items)}
+            return {"signals": _signals(question.message, _nameable(question.message, question))}
         case BatchExtraction():
             return {"signals": _batch_signals(question)}
         case ArcCheck(draft, items):
@@ -134,6 +134,11 @@ def _honest(question: Question[Any]) -> _Reply:
     return answer_offline(question) or ""
 
 
+def _nameable(message: Turn, question: Extraction | BatchExtraction) -> Sequence[KnownRef]:
+    is_back = message.text.lower().startswith("back:")
+    return question.retired_items if is_back else question.known_items
+
+
 def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
     text = message.text
     opening, _, rest = text.partition(":")
@@ -149,17 +154,28 @@ def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
             signal["stance"] = "firm"
         case "correction" if named:
             signal["replaces"] = named
-        case "agreed" | "wrong" | "done" as word if named:
-            signal |= {"signal": _ABOUT_AN_ITEM[word], "refId": named}
+        case "today" | "tomorrow" as word if message.date:
+            day = date.fromisoformat(message.date[:10]) + timedelta(days=word == "tomorrow")
+            signal["until" if word == "today" else "from"] = day.isoformat()
+            signal |= {"stance": "firm", "replaces": [named] if named else None}
+        case "also" if named:
+            signal |= {"stance": "firm", "revises": named}
+        case "agreed" | "wrong" | "done" | "back" | "doubt" | "forget" as word if named:
+            signal |= {"signal": _ABOUT_AN_ITEM.get(word, word), "refId": named}
         case _:
             return []
     return [signal]
 
 
 def _batch_signals(question: BatchExtraction) -> list[dict[str, Any]]:
-    known, signals = list(question.known_items), []
+    known: list[KnownRef] = []
+    signals = []
     for index, message in enumerate(question.messages):
-        for signal in _signals(message, known) if message.author == "user" else ():
+        for signal in (
+            _signals(message, [*_nameable(message, question), *known])
+            if message.author == "user"
+            else ()
+        ):
             if signal["signal"] == "new-ref":
                 signal["refId"] = f"n{index}"
                 known.append(KnownRef(signal["refId"], text=signal["text"]))
