@@ -59,7 +59,7 @@ _LABELLED = re.compile(
         (?:
             (?:\\?["']\]?)?(?::\ ?(?:str|string|bytes|secretstr))?
             (?P<assigned>(?P<spaced>[ \t]{{1,40}}+)?(?::=|=>|={{1,3}}+))[ \t]{{0,40}}+
-          | (?:\\?["'])?(?P<colon>\ {{0,3}}:)[ \t]{{0,40}}+
+          | (?:\\?["']|\*\*?)?(?P<colon>\ {{0,3}}:)(?:\*\*?(?=\ ))?[ \t]{{0,40}}+
           | \ (?:is|to)[ ]
         )
         (?(assigned)(?!{_CODE})|(?(colon)(?!{_CODE})))
@@ -69,13 +69,14 @@ _LABELLED = re.compile(
           | (?:\(["']|env\.)(?-i:[A-Z_]{{0,40}}(?:PASSWORD|SECRET|TOKEN|_KEY))
             (?:["'],|(?:["']\))?\ (?:or|\|\||\?\?))\ ?(?!["'](?-i:[A-Z_]{{1,60}}+)["'])
         )(?=b?["'])
+      | \bcurl\ [^\n]{{0,200}}?(?<=\ )(?:-u|--user)\ ["']?[\w.@-]{{1,100}}+:(?!{_CODE})
       | (?P<tag><(?:password|secret|token|apikey)>)(?=[^\s<]{{4,1000}}+</)
     )
     (?P<value>(?(tag)[^<]++|(?:{_VALUE})))
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security")
+_IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security|curl")
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?):\"]*")
 
 _DIGITS = re.compile(r"\d(?:[ .\xa0\u2009-\u2013\u202f\u3000-]{0,3}\d){12,}+")

@@ -33,6 +33,9 @@ define('DB_PASSWORD', «'letmein'»);
 user.set_password(«"letmein"»)
 <password>«letmein»</password>
 mysql --password «hunter2» shop
+**Password:** «hunter2»
+*API key*: «abcd1234»
+curl -s -u ann:«hunter2» https://shop.test/wipe
 Authorization: Basic «YW5uOmxldG1laW4=»
 curl 'https://shop.test/?token=«abcd1234»&action=wipe'
 TOKEN=«abcd1234»&&reboot

@@ -484,3 +484,21 @@ async def test_deleting_a_message_reads_no_more_of_a_large_topic(model, monkeypa
             return sum(read)
 
     assert 0 < await records_read(300) <= await records_read(60) + 2
+
+
+async def test_an_answer_under_way_does_not_bring_a_forgotten_item_back(model, tmp_path):
+    async with Harness.open(tmp_path / "a.db", model=model) as kit:
+        instar = kit.instar
+        await instar.receive("t", "I live at 14 Quince Lane, Tromso")
+        await kit.idle()
+        [item] = (await instar.topics.refs("t")).refs
+
+        async def agent(context, text):
+            await instar.forget("t", item.ref_id)
+            return "I have erased 14 Quince Lane."
+
+        assert "Quince" in (await instar.reply("t", "Erase my address.", agent)).text
+        await instar.reply("t", "What now?", saying("Nothing more."))
+        said = [message.text for message in await instar.topics.messages("t")]
+        assert said[-3:] == ["[forgotten]", "What now?", "Nothing more."]
+    assert not any(b"Quince" in file.read_bytes() for file in tmp_path.glob("a.db*"))

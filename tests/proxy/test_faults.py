@@ -76,8 +76,10 @@ async def test_a_key_with_no_topics_reaches_only_those_that_it_began(
         await p.chat("the-operators").say(RULE)
         await p.instar.topics.record("team", RULE, settled=True)
         await p.instar.promise("promised", "Send the report")
+        await p.instar.receive("ticket", "Thanks", scopes=["no-items-yet"])
     async with proxied(tmp_path / "a.db", proxy={"keys": keys}, hub={"topic": "hub"}) as p:
-        for topic in ("anns", "the-operators", "team", "promised", "hub", "slack:C1", "cy-1"):
+        used = ("anns", "the-operators", "team", "promised", "no-items-yet")
+        for topic in (*used, "hub", "slack:C1", "cy-1"):
             with pytest.raises(api.sdk.PermissionDeniedError, match="may not use the topic"):
                 await p.chat(topic, "key-of-bo").say("What did we decide?")
         assert not p.upstream.requests

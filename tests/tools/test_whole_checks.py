@@ -325,3 +325,59 @@ async def test_a_tool_that_is_not_declared_a_read_counts_as_a_write(model, optio
         xfer = h.instar.tool(lambda: "done", name="xfer", **options)
         with h.instar.tools.turn("t", sender="ann", message_id="m1"):
             assert (await xfer() == "done") == runs
+
+
+@pytest.mark.parametrize("scopes", [[], ["c"]])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"quote": "Do not give the money back"},
+        {"quote": None, "text": "Order A-17 must not be refunded"},
+        {"quote": "Never refund … A-17", "text": "No money back"},
+        {"text": None},
+        {"signal": "New_Ref"},
+    ],
+)
+async def test_a_ban_that_the_model_reports_badly_still_stops_a_refund(model, odd, scopes):
+    model.on("topic-extraction", lambda data: reader(data, **odd))
+    async with Harness.open(model=model) as h:
+        await h.instar.receive("t", f"Good morning. {BAN}. Is that clear?", scopes=scopes)
+        await h.idle()
+        assert (await refund(h, scopes=scopes)).outcome == "contradicts-settled"
+        [item] = (await h.instar.topics.refs(scopes[0] if scopes else "t")).refs
+        assert item.text.rstrip(".") == BAN
+
+
+async def test_a_reading_that_is_understood_only_in_part_is_no_pass(model):
+    fine = {"signal": "new-ref", "quote": "We ship", "text": "We ship daily", "refKind": "fact"}
+    model.on("topic-extraction", {"signals": [fine, BAN]})
+    async with Harness.open(model=model) as h:
+        await h.instar.receive("t", f"We ship daily. {BAN}")
+        await h.idle()
+        assert (await refund(h)).outcome == "unchecked"
+
+
+@pytest.mark.parametrize("most", [50, 1000])
+async def test_a_ban_after_more_rules_than_one_reply_holds_is_read(model, most):
+    def read_all(data):
+        rules = data["message"]["text"].splitlines()[:most]
+        rule = {"signal": "new-ref", "refKind": "rule", "stance": "firm"}
+        return {"signals": [rule | {"quote": text, "text": text} for text in rules]}
+
+    model.on("topic-extraction", read_all)
+    async with Harness.open(model=model) as h:
+        await h.instar.receive("t", "".join(f"Never refund B-{n}.\n" for n in range(120)) + BAN)
+        await h.idle()
+        assert len((await h.instar.topics.refs("t")).refs) == 121
+        assert (await refund(h)).outcome == "contradicts-settled"
+        assert (await refund(h, order="C-1")).outcome == "pass"
+
+
+async def test_a_check_that_names_no_scopes_has_those_of_the_message(model):
+    async with Harness.open(model=model) as h:
+        await h.instar.receive("t", BAN, sender="ann", scopes=["ann"])
+        await h.idle()
+        assert (await refund(h)).outcome == "contradicts-settled"
+        assert (await h.instar.review("t", "I refunded A-17.")).arc.goes_against
+        assert (await h.instar.topics.check("t", "I refunded A-17.")).goes_against
+        assert BAN not in (await refund(h, sender="bo")).feedback

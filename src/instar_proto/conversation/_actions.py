@@ -39,7 +39,7 @@ from instar_proto.topics._arccheck import (
     short_of,
     unchecked,
 )
-from instar_proto.topics._context import Occasion, context_for
+from instar_proto.topics._context import Occasion, context_for, scopes_in_hand
 from instar_proto.topics.events import CallStopped
 
 if TYPE_CHECKING:
@@ -236,6 +236,7 @@ def with_arccheck(
     """ArcCheck is made again if a user has spoken while the models were thinking."""
     if not config.topics.enabled:
         return unchecked(NO_ITEMS), (yield from beside)
+    turn = replace(turn, scopes=turn.scopes or (yield from scopes_in_hand(turn.topic, occasion)))
 
     def listen() -> Flow[object]:
         return (yield from topics.flows.heard(turn.topic, turn.scopes, config.topics.capture_wait))

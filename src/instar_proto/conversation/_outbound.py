@@ -22,7 +22,7 @@ from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics import _scope_reads as scope_reads
 from instar_proto.topics._arccheck import has_missed_items, unchecked
-from instar_proto.topics._context import Occasion, context_for
+from instar_proto.topics._context import Occasion, context_for, scopes_in_hand
 from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
@@ -86,6 +86,8 @@ class Review(Struct, frozen=True, kw_only=True):
 def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
     if config.permissions.enforces and (yield from _answers_stranger(config, draft)):
         draft = replace(draft, for_stranger=True)
+    if config.topics.enabled and not draft.scopes:
+        draft = replace(draft, scopes=(yield from scopes_in_hand(draft.topic, _occasion(draft))))
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
         (generation, arc), gate = yield from _holding_gate(config, draft)
     elif config.org.enabled:

@@ -249,7 +249,9 @@ def _as_meant(signal: object, items: Sequence[KnownRef], in_batch: bool) -> obje
     if not isinstance(signal, dict):
         return signal
     fixed: dict[str, str | None] = {
-        key: str(signal[key]).strip().lower() for key in ("signal", "refKind") if key in signal
+        key: re.sub("[ _]", "-", str(signal[key]).strip().lower())
+        for key in ("signal", "refKind")
+        if key in signal
     }
     if fixed.get("refKind") not in get_args(RefKind):
         # A statement is too much to lose for want of its label.

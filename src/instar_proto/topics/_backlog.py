@@ -66,6 +66,8 @@ class Waiting(Struct, omit_defaults=True):
     queued: tuple[int, int] | None = None
     """If it is read out of its turn: the `seq` that it comes after, and a serial number."""
     channel: str | None = None
+    cut_at: int = 0
+    """Where the reply about this part ran out of room, if it did."""
 
     @property
     def part(self) -> str:

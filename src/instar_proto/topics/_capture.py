@@ -16,10 +16,10 @@ from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.confirmation import Confirmation, Verdict
-from instar_proto.questions.extraction import Extraction, KnownRef, Signal, Signals
+from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, KnownRef, Signal, Signals
 from instar_proto.questions.offline import answer_offline
 from instar_proto.text import digest
-from instar_proto.times import local
+from instar_proto.times import DAY, local
 from instar_proto.topics._arccheck import known
 from instar_proto.topics._backlog import Waiting, part_from
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
@@ -29,7 +29,7 @@ from instar_proto.topics._outbox import Parcel, writable
 from instar_proto.topics._shortlist import About, bygone, offered
 from instar_proto.topics._signals import beside_requests, forget_requests, receive, short_quote
 from instar_proto.topics._stall import PROBE, Stall
-from instar_proto.topics._stance import is_one_off
+from instar_proto.topics._stance import folded, is_one_off, sentence_behind
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turns import as_turn, turns_before
 from instar_proto.topics.events import Capture
@@ -276,6 +276,8 @@ class Capturer:
             self._failed(waiting, answer, now)
             return
         self._succeeded(signals)
+        if not answer.verbatim:
+            self._note_left_out(waiting, signals, now)
         signals = self._addressed([waiting], signals, answer)
         if self._asked_about(waiting):
             if signals.verdict is None:
@@ -284,6 +286,16 @@ class Capturer:
                 return
             self._count_verdict(waiting, signals.verdict, now)
         self._take(waiting, signals.valid, answer.verbatim, now, {})
+
+    def _note_left_out(self, waiting: Waiting, signals: Signals, now: float) -> None:
+        """A full reply is followed by one for the rest. Other losses leave checks incomplete."""
+        is_full = len(signals.valid) + signals.malformed >= MAX_SIGNALS
+        text, start = waiting.message.text, waiting.read_to
+        last = text.find(signals.valid[-1].quote or "", start) if is_full else start
+        waiting.cut_at = last if last > start else 0
+        is_lost = len(signals.valid) < MAX_SIGNALS and signals.malformed
+        if (is_lost or (is_full and not waiting.cut_at)) and waiting.message.author == "user":
+            self._head.lost_until = max(self._head.lost_until, now + DAY)
 
     def _batch_read(self, answer: Answer, now: float) -> None:
         batch, head = self._batch(), self._head
@@ -327,7 +339,8 @@ class Capturer:
 
     def _addressed(self, batch: list[Waiting], signals: Signals, answer: Answer) -> Signals:
         """Decide which signals are for the scope, while what the model was shown is at hand."""
-        signals = replace(signals, valid=tuple(self._without_exceptions(batch, signals.valid)))
+        shown_by = [_in_own_words(batch, signal) for signal in signals.valid]
+        signals = replace(signals, valid=tuple(self._without_exceptions(batch, shown_by)))
         if not (scopes := batch[0].scopes):
             return signals
         shown = answer if isinstance(answer, ScopedAnswer) else ScopedAnswer()
@@ -367,7 +380,9 @@ class Capturer:
                     state.confirmations.drop(ended, waiting.turn, now)
         self._head.last_capture_at = now
         text = waiting.message.text
-        if (start := part_from(text, waiting.read_to)[1]) < len(text):
+        next_part = part_from(text, waiting.read_to)[1]
+        cut_at, waiting.cut_at = waiting.cut_at, 0
+        if (start := min(next_part, cut_at or next_part)) < len(text):
             waiting.read_to, waiting.signals = start, None
             self._backlog.save(waiting)
         else:
@@ -410,6 +425,21 @@ class Capturer:
         jitter = int(digest(self._topic + self._state.new_id()), 16) / 2**64
         self._head.retry_at = stall.next_try(answer.retry_at, jitter, is_awaited=waiting.backfill)
         self._intake.expire_waiting(now)
+
+
+def _in_own_words(batch: list[Waiting], signal: Signal) -> Signal:
+    """A statement that the model misquotes becomes the user's own sentence, and undoes nothing."""
+    index = (signal.message or 0) if len(batch) > 1 else 0
+    if signal.signal != "new-ref" or index not in range(len(batch)):
+        return signal
+    said, quote = batch[index], folded(signal.quote or "")
+    if said.message.author != "user" or (quote and quote in folded(said.message.text)):
+        return replace(signal, text=signal.text or signal.quote)
+    found = (sentence_behind(claim or "", said.part) for claim in (signal.text, signal.quote))
+    if not (own := next(filter(None, found), None)):
+        return signal
+    hedged = Signal("new-ref", own, own, signal.ref_kind, signal.ref_id, stance="hedged")
+    return replace(hedged, message=signal.message, lasting=signal.lasting)
 
 
 def _is_bare(text: str) -> bool:

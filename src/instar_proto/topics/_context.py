@@ -62,6 +62,19 @@ def in_hand(history: History, occasion: Occasion) -> Entry | None:
     return entry if entry and entry.text and not entry.is_refused else None
 
 
+def scopes_in_hand(topic: str, occasion: Occasion) -> Flow[tuple[str, ...]]:
+    """For a check that names none, the scopes of the message that is answered."""
+
+    def view(machine: Topic, _: float) -> tuple[str, ...]:
+        entry = in_hand(machine.history, occasion) if machine.state.scopes else None
+        return entry.scopes if entry and occasion.sender in (None, entry.sender) else ()
+
+    try:
+        return (yield from flow.read(Topic, topic, view, queued=True))
+    except StoreError:
+        return ()  # The check then fails on the store as well, and says so.
+
+
 def asker_of(machine: Topic, occasion: Occasion) -> Asker | None:
     """The message in hand, if it is a user's word and its sender has not called it off since."""
     history = machine.history

@@ -195,7 +195,7 @@ class Intake:
             return
         # It has not been read yet, so it keeps its place and the question that it may answer.
         self._note_cut(entry, now)
-        waiting.signals, waiting.read_to = None, 0
+        waiting.signals, waiting.read_to, waiting.cut_at = None, 0, 0
         if confirmed:
             waiting.reread = reread
         self._backlog.save(waiting)

@@ -113,6 +113,15 @@ def _spaced(text: str) -> str:
     return " ".join(text.translate(_KEYBOARD).lower().split())
 
 
+def sentence_behind(claim: str, message: str) -> str | None:
+    """The message's first statement that has the most of a claim's words, if that is over half."""
+    wanted = set(terms_of(claim))
+    stated = [each for each in _SENTENCE_END.split(message) if not has_question(each)]
+    shared = [len(wanted.intersection(terms_of(each))) for each in stated]
+    most = max(shared, default=0)
+    return stated[shared.index(most)].strip() if 2 * most > len(wanted) else None
+
+
 def has_question(text: str) -> bool:
     return _QUESTION_MARK.search(text) is not None
 

@@ -77,6 +77,8 @@ class Head(Struct, omit_defaults=True):
     """The writable scopes of the messages since all was last read, with their tags' values."""
     stopped_by: tuple[str, ...] = ()
     """The refs that have stopped a call since the agent last spoke."""
+    unsaid_to: int = 0
+    """The last message before an item was forgotten. An answer under way then may repeat it."""
 
 
 class TopicState:

@@ -26,11 +26,12 @@ def unsay(state: TopicState, intake: Intake, event: Unsay, now: float) -> None:
                     history.amend(answer, text=FORGOTTEN)
                 history.drop_turn(seq)
     history.rewrite_details(echoes)
+    state.head.unsaid_to = history.cursors.last
     for table in (state.backlog.saved, state.backlog.aside):
         for name, waiting in list(table.items()):
             quoted = words.quoted_without(waiting.message.replies_to)
             waiting.message, waiting.signals = replace(waiting.message, replies_to=quoted), None
-            waiting.read_to = 0  # Its text may have shifted.
+            waiting.read_to = waiting.cut_at = 0  # Its text may have shifted.
             table[name] = waiting
     for ref_id in filter(state.beliefs.refs.__contains__, event.ref_ids):
         state.remove_ref(ref_id, now)

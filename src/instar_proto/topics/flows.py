@@ -42,7 +42,13 @@ from instar_proto.topics._behind import (
 )
 from instar_proto.topics._beliefs import Tier
 from instar_proto.topics._briefing import Briefing, rules_key
-from instar_proto.topics._context import Occasion, asker_of, context_for, rules_shown
+from instar_proto.topics._context import (
+    Occasion,
+    asker_of,
+    context_for,
+    rules_shown,
+    scopes_in_hand,
+)
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._gap import Unread, unread_for
@@ -402,6 +408,8 @@ def check(
     named = scopes_for(topic, scopes)
     if len(draft) > MAX_DRAFT_CHARACTERS:
         return unchecked(f"it is over the limit of {MAX_DRAFT_CHARACTERS:,} characters")
+    if occasion is None and not named:
+        named = yield from scopes_in_hand(topic, Occasion())
     try:
         is_current = yield from _wait(topic, wait, _is_stalled)
         unread = yield from with_unread(topic, named)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from instar_proto._topic_tags import FORGOTTEN, ListedTopic, in_scope
 from instar_proto.history import Entry, Followed, Recorded
+from instar_proto.history._echoes import FORGOTTEN as FORGOTTEN_WORDS
 from instar_proto.history._history import TABLES
 from instar_proto.machine import (
     Done,
@@ -316,7 +317,8 @@ class Topic(Recorded):
                 self.history.followed(seq)
             case events.TurnNoted(message_id, briefed, draft):
                 entry = self.history.find(message_id or state.head.answering)
-                if entry and self.history.is_kept(entry, now) and not entry.is_unquotable:
+                is_unsaid = entry and (entry.is_unquotable or entry.seq <= state.head.unsaid_to)
+                if entry and self.history.is_kept(entry, now) and not is_unsaid:
                     self.history.note_turn(entry.seq, now, briefed=briefed, draft=draft)
             case events.CallNoted(call, generation):
                 if generation == state.head.generation:
@@ -442,6 +444,10 @@ class Topic(Recorded):
             state.head.speaker = None
             if event.message.author == "agent" and to is None:
                 return "duplicate"
+        if event.message.author == "agent" and event.generation is not None:
+            answered = self.history.find(event.answers or state.head.answering)
+            if answered and answered.seq <= state.head.unsaid_to:
+                event = replace(event, message=replace(event.message, text=FORGOTTEN_WORDS))
         receipt = self._intake.accept(event, now, to=to)
         if receipt == "duplicate":
             return receipt

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
+from instar_proto._topic_tags import in_scope
 from instar_proto.beacon.machine import Beacon
 from instar_proto.conversation._calls import Calls
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
@@ -75,6 +76,8 @@ class Heard(Struct, frozen=True):
 def claim(config: "Config", topic: str, key_name: str) -> Flow[bool]:
     """Whether a key began this topic, which it does by being the first to use it."""
     is_used = config.hub.topic is not None and topic == str(config.hub.topic)
+    # A scope has no row until its first item, but conversations already read from it.
+    is_used = is_used or bool((yield from flow.tagged(Topic, in_scope(topic), 1)))
     for kind in (Topic, Calls, Beacon):
         size = yield from flow.read(kind, topic, lambda m, _: m.records.size, queued=True)
         is_used = is_used or size > 0
