@@ -16,6 +16,7 @@ from starlette.responses import RedirectResponse, Response
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _actions as actions
 from instar_adapters.starlette import _auth as auth
+from instar_adapters.starlette import _conversation as conversation
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _login as login
 from instar_adapters.starlette import _logs as logs
@@ -37,6 +38,7 @@ def responders(panels: Iterable[Panel]) -> dict[str, dict[str, Responder]]:
     table: dict[str, dict[str, Responder]] = {
         "/dashboard": {"GET": partial(_for_visitors, dashboard)},
         "/dashboard/": {"GET": _without_slash},
+        "/dashboard-conversation": {"GET": partial(_for_visitors, conversation.show)},
         "/dashboard-logs": {"GET": partial(_for_visitors, logs.show)},
         "/dashboard-act": {"POST": actions.act},
         "/login": {"GET": login.show, "POST": login.log_in},
