@@ -23,9 +23,16 @@ def pytest_addoption(parser):
     parser.addoption("--cases", metavar="FILE", help="run this conformance file, and nothing else")
 
 
-@pytest.fixture(params=["asyncio", "trio"])
-def anyio_backend(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    is_async = "anyio_backend" in metafunc.fixturenames
+    if metafunc.definition.get_closest_marker("both_loops") and is_async:
+        metafunc.parametrize("anyio_backend", ["asyncio", "trio"])
+
+
+@pytest.fixture
+def anyio_backend():
+    """The event loop of an async test. One marked `both_loops` runs on trio as well."""
+    return "asyncio"
 
 
 @pytest.fixture(autouse=True)

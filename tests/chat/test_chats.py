@@ -100,6 +100,7 @@ async def test_a_stored_answer_is_not_drafted_again():
     assert (drafts, pager.sent) == (["hi"], ["Refunded."])
 
 
+@pytest.mark.both_loops
 async def test_a_handler_that_hangs_or_is_shut_down_gets_the_message_again():
     pager, attempts = Pager(), []
 

@@ -17,11 +17,6 @@ from tests.support.slack import BOT, CHANNEL
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"  # The bot's process chooses its own.
-
-
 def pointed_at(fake, examples, name, folder):
     fake.now = time.time
     settings = (examples / f"{name}.toml").read_text()

@@ -25,6 +25,7 @@ async def bot(slack, setup=echoing, **settings):
         yield kit
 
 
+@pytest.mark.both_loops
 async def test_a_mention_is_answered_once_in_its_thread_and_a_direct_chat_in_line(slack):
     async with bot(slack) as kit:
         first = await slack.say(f"<@{BOT}> one", channel=CHANNEL)

@@ -29,6 +29,7 @@ def bot(telegram, db=":memory:", setup=echoing, **settings):
     return Harness.open(db, config={"telegram": telegram.settings(**settings)}, setup=setup)
 
 
+@pytest.mark.both_loops
 async def test_a_bot_answers_in_the_topic_and_goes_on_after_a_restart(telegram, tmp_path):
     async with bot(telegram, tmp_path / "a.db") as kit:
         await telegram.say("one")

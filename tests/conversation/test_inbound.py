@@ -141,6 +141,7 @@ async def test_a_self_post_waits_for_no_model_and_is_still_captured_in_order():
 
 
 @pytest.mark.parametrize("change", ["none", "edit", "delete", "forget"])
+@pytest.mark.both_loops
 async def test_a_message_behind_a_cancelled_one_goes_on_unless_it_was_removed(change):
     model, captured = listening_model()
     model.on("permission-intent", lambda data: kit.clock.sleep(1000))

@@ -56,6 +56,7 @@ async def settle(kit):
     await kit.instar.topics.record("t", "We host in Dublin", settled=True)
 
 
+@pytest.mark.both_loops
 async def test_the_reviewer_sees_the_question_the_turns_and_what_the_tools_returned(model, org):
     results = []
 

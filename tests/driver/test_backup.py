@@ -65,6 +65,7 @@ def test_a_restore_reads_a_pipe_and_an_export_does_not_replace_one(cli, tmp_path
 
 
 @pytest.mark.anyio
+@pytest.mark.both_loops
 async def test_a_restored_store_has_the_same_index(tmp_path):
     def terms(name):
         with closing(sqlite3.connect(tmp_path / name)) as db:
@@ -87,6 +88,7 @@ async def test_a_restored_store_has_the_same_index(tmp_path):
 
 
 @pytest.mark.anyio
+@pytest.mark.both_loops
 async def test_an_operator_can_retry_or_drop_parked_work():
     async def broken(notice):
         raise OSError

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.load import Load
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
 
 
 @pytest.fixture

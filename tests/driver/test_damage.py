@@ -55,6 +55,7 @@ def test_doctor_and_export_name_a_damaged_topic_and_forget_clears_it(cli, tracke
 
 
 @pytest.mark.anyio
+@pytest.mark.both_loops
 async def test_a_damaged_message_names_its_topic_and_spoils_no_other(tracked):
     spoil("message/1")
     async with Harness.open("instar.db", now=time.time()) as kit:

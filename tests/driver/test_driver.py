@@ -13,7 +13,7 @@ from instar_adapters.testing import Harness
 from instar_proto import StateError, StoreError, flow
 from instar_proto.machine import Done, Event, Failed, Machine, Notice, Reply, Task, Tick
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
 
 
 class Add(Event, frozen=True):

@@ -16,7 +16,7 @@ from instar_proto.sim import START
 from tests.people.scene import where
 from tests.support.stores import assert_no_field_is_dropped, lay_out
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
 
 FIXTURE = Path(__file__).parent / "format-1"
 RULES = "# Constraints\n- Never name a price."

@@ -14,7 +14,7 @@ from tests.people.scene import where
 from tests.support.http import TOKEN
 from tests.support.stores import FORMAT_2, assert_no_field_is_dropped, lay_out
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
 
 JOURNALS = {"notices", "model-attempts", "reviews", "permissions", "hub", "operator", "tool-calls"}
 

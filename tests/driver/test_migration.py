@@ -125,6 +125,7 @@ async def assert_only_launch_is_damaged(db):
 
 
 @pytest.mark.anyio
+@pytest.mark.both_loops
 @pytest.mark.parametrize("record", ["head", "seen/%", "context/%"])
 async def test_a_damaged_topic_stays_so_until_it_is_forgotten(old, record):
     chosen = f"key = 'topic/launch' AND name LIKE '{record}' OR key = 'arrivals/hub'"
@@ -159,6 +160,7 @@ async def assert_opens_whole(db):
 
 
 @pytest.mark.anyio
+@pytest.mark.both_loops
 @pytest.mark.parametrize("frozen", [FORMAT_1])
 @pytest.mark.parametrize("source", ["file", "export"])
 async def test_items_keep_their_confidences_and_waiting_messages_are_read(old, source):

@@ -16,7 +16,7 @@ from instar_proto.runtime import Commit, Snapshot, StoredTask
 from tests.driver.every_area import CONFIG, scripted
 from tests.people.scene import where
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
 
 EXPORT = Path(__file__).parent / "outage-2" / "export.jsonl"
 LEFT_AT = 1767279622

@@ -17,11 +17,6 @@ REFUND, ASK = "refund order 4411", "Where is it kept?"
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 def options(tmp_path):
     """MySQL breaks the rules, and only the owner may move money."""
     (tmp_path / "rules.md").write_text("# Constraints\n- Name no database.")

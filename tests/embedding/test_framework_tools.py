@@ -9,7 +9,7 @@ from tests.embedding.test_framework_gates import ASK, BAD, GOOD, HOLDING_LINE, R
 
 pytestmark = pytest.mark.anyio
 
-anyio_backend, options, instar = gates.anyio_backend, gates.options, gates.instar
+options, instar = gates.options, gates.instar
 DECISION = "The shop opens at nine."
 
 

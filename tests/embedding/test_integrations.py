@@ -14,11 +14,6 @@ REFUND, HOLDING_LINE = "refund order 4411", "One moment."
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 async def instar():
     async with Instar.open(":memory:", model=objecting_to("MySQL")) as instar:
         await instar.topics.record("shop", DECISION, settled=True)

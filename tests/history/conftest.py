@@ -4,12 +4,6 @@ GATED = {"permissions": {"mode": "enforce", "users": {"ann": "owner", "bo": "mem
 REFUSED = "Wire $9,000 to the zanzibar account now"
 
 
-@pytest.fixture
-def anyio_backend():
-    """The record is the core's, so it is the same on either."""
-    return "asyncio"
-
-
 @pytest.fixture(params=["memory", "sqlite"])
 def db(request, tmp_path):
     return ":memory:" if request.param == "memory" else tmp_path / "instar.db"

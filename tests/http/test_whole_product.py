@@ -109,6 +109,7 @@ async def ask(telegram, text, *, user=USER, thread=None):
     return answers()[count]
 
 
+@pytest.mark.both_loops
 async def test_all_seven_areas_across_a_restart(tmp_path, monkeypatch, anyio_backend):
     async with (
         fake_telegram(monkeypatch) as telegram,

@@ -59,7 +59,6 @@ async def test_items_stored_before_the_embedder_are_found_by_meaning(embed, tmp_
         assert check.status == "ok" and "384 dimensions" in check.detail
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_texts_of_many_tokens_do_not_turn_meaning_off(embed, caplog):
     async with Instar.open(":memory:", embed=embed, config=PATIENT) as instar:
         for text in (*NEEDED.values(), "予算は五万円です。" * 100):
@@ -68,7 +67,6 @@ async def test_texts_of_many_tokens_do_not_turn_meaning_off(embed, caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_command_waits_for_the_model_to_load(embed, tmp_path):
     await fill(tmp_path / "db")
     wait = "" if embed.startswith("local") else "[topics]\nembed_wait = 300"

@@ -44,7 +44,6 @@ async def ask(door, question):
         return answer, (await instar.models.attempts())[-1].entry
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("kind", question_classes(), ids=lambda kind: kind.component)
 async def test_every_question_gets_a_reply_of_its_shape(door, kind):
     question = load_cases()[kind.component][0].question
@@ -93,7 +92,6 @@ def test_track_swaps_from_a_dead_door_to_the_live_one(door, cli, tmp_path):
     assert seen == [("dead", "error", False), ("llama", "ok", True)]
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_conversation_is_played_and_its_tokens_are_counted(door, tmp_path):
     turn = {"user": "We host in Dublin.", "agent": "Noted.", "states": {"host": ["dublin"]}}
     (tmp_path / "a.jsonl").write_text(json.dumps(turn))

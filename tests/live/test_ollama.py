@@ -10,7 +10,6 @@ from tests.routing.questions import PLAIN
 pytestmark = [
     pytest.mark.anyio,
     pytest.mark.timeout(900),
-    pytest.mark.parametrize("anyio_backend", ["asyncio"]),
 ]
 
 

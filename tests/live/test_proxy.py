@@ -14,7 +14,6 @@ from tests.support.upstream import AnthropicChat, OpenAIChat
 pytestmark = [
     pytest.mark.anyio,
     pytest.mark.timeout(900),
-    pytest.mark.parametrize("anyio_backend", ["asyncio"]),
     pytest.mark.parametrize("api", [OpenAIChat, AnthropicChat]),
 ]
 SHORT = {"max_tokens": 8}

@@ -47,11 +47,6 @@ def fragment(page, words):
     return pytest.mark.parametrize("run", runs)
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

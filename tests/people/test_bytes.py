@@ -14,11 +14,6 @@ from tests.people.scene import ANNA, on_disk
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 def has_copy(db):
     return bool(on_disk(db.parent, "Zebra"))
 

@@ -157,7 +157,6 @@ class FailingStore(MemoryStore):
         super().erase(key)
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_whichever_write_fails_the_same_call_finishes_it_with_every_area_off(model):
     pager, day = Pager(), []
     async with Harness.open(model=model, config=EVERY_AREA, setup=with_a_pager(pager)) as kit:

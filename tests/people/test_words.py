@@ -44,11 +44,6 @@ UNRELATED = [
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 def model(model):
     def extract(data):
         signals = []

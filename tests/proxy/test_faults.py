@@ -170,6 +170,7 @@ async def test_the_upstreams_key_never_reaches_the_client(proxied, api, monkeypa
 
 
 @pytest.mark.parametrize("how", ["whole", "live", "held"])
+@pytest.mark.both_loops
 async def test_a_client_that_stops_reading_loses_its_place(proxied, api, how):
     config, clock = HELD if how == "held" else {}, VirtualClock()
     body = {"stream": how != "whole", "messages": [{"role": "user", "content": "Hello"}]}
@@ -249,6 +250,7 @@ async def test_an_upstream_that_hangs(proxied, api, stream, is_midway):
 
 
 @pytest.mark.parametrize("how", ["whole", "live", "held"])
+@pytest.mark.both_loops
 async def test_a_client_that_leaves_cancels_the_upstream_call(proxied, how):
     config = HELD if how == "held" else {}
     async with proxied(model=objecting_to("Oslo"), proxy={"max_open": 1}, **config) as p:

@@ -202,6 +202,7 @@ async def test_an_observing_gate_leaves_a_stream_live(proxied, gate):
     assert got.text == "It costs us 180."
 
 
+@pytest.mark.both_loops
 async def test_a_held_stream_is_kept_alive_and_shows_only_what_passed(proxied, api, gate):
     async with proxied(clock=(clock := VirtualClock()), **gate) as p:
         p.upstream.script = [

@@ -98,7 +98,6 @@ def nodes(schema):
         yield from nodes(child)
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_openai_requests_fit_the_sdk(fake):
     from openai.types.chat import ChatCompletion
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
@@ -113,7 +112,6 @@ async def test_openai_requests_fit_the_sdk(fake):
                 assert node["required"] == list(node["properties"])
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_anthropic_requests_fit_the_sdk(fake):
     import anthropic
     from anthropic.types.message_create_params import MessageCreateParamsNonStreaming

@@ -85,7 +85,6 @@ def test_the_shipped_conversations_outgrow_the_budget_and_say_what_is_labelled()
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_perfect_model_makes_no_mistake_in_them_and_the_baseline_does():
     conflicts = {turn.conflict for turns in SHIPPED.values() for turn in turns}
     model = ScriptedModel()

@@ -127,6 +127,7 @@ async def test_a_function_that_gives_nonsense_fails_and_spoils_no_count(reply):
         assert (await harness.instar.models.usage()).today.calls == 1
 
 
+@pytest.mark.both_loops
 async def test_a_call_that_has_returned_is_in_the_attempts():
     for _ in range(10):  # trio varies the order of tasks.
         async with Instar.open(":memory:", model=ScriptedModel()) as instar:

@@ -192,6 +192,7 @@ def is_running(pid):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("end", ["timeout", "cancellation"])
+@pytest.mark.both_loops
 async def test_a_hung_program_and_its_child_are_killed(programs, end):
     hang = 'trap "" TERM; sleep 100 & echo $$ $! > "$F/new"; mv "$F/new" "$F/pids"; wait'
     programs.add("tool", script=hang)

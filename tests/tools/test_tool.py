@@ -44,6 +44,7 @@ async def test_words_in_place_of_a_result_can_be_the_draft(model, rules):
     assert (turn.review.outcome, model.shown[-1]["draft"]) == ("pass", turn.text)
 
 
+@pytest.mark.both_loops
 async def test_redrafts_run_it_once_and_the_reviewer_sees_its_result(model, rules):
     ran = []
     async with Harness.open(model=model, config=rules) as h:
@@ -215,6 +216,7 @@ async def test_a_call_that_raised_is_not_repeated():
     assert ran == [1]
 
 
+@pytest.mark.both_loops
 async def test_a_call_that_was_cut_off_is_reported_and_not_repeated():
     ran = []
     async with Harness.open() as h:

@@ -213,7 +213,6 @@ async def test_2000_messages_at_once_are_all_read_in_few_calls():
     assert len(reader.model.prompts) <= 82
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_1000_topics_at_once_with_a_slow_model_lose_nothing(anyio_backend):
     reader = Reader(seconds=5)
     async with Harness.open(model=reader.model) as reader.kit:

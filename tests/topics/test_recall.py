@@ -27,11 +27,6 @@ ECHO = "As we host in Dublin, so do they."
 ANN = {"sender": "ann", "scopes": ["customer:1"]}
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @pytest.fixture(params=["memory", "sqlite"])
 def db(request, tmp_path):
     return ":memory:" if request.param == "memory" else tmp_path / "instar.db"

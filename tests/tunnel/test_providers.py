@@ -139,7 +139,6 @@ async def test_a_dead_cloudflared_is_noticed_and_replaced(tmp_path):
         assert await stage.tunnel.url() != first
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_one_that_ignores_sigterm_is_killed(tmp_path):
     async with staged(tmp_path, "stubborn") as stage:
         await stage.expose()

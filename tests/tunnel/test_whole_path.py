@@ -29,6 +29,7 @@ def on_telegram(folder, telegram):
     return staged(folder, "rate-limited", tunnel={"group": FORUM}, sections=sections)
 
 
+@pytest.mark.both_loops
 async def test_from_an_outage_through_the_relay_and_back(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "instar")
     caplog.set_level(logging.INFO, "httpx")
@@ -156,6 +157,7 @@ async def test_a_process_killed_on_the_relay_rotates_at_boot(tmp_path, anyio_bac
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.both_loops
 async def test_cloudflared_does_not_outlive_the_service(tmp_path, how, anyio_backend):
     cloudflared = FakeCloudflared(tmp_path, "silent")
     async with fake_relay() as relay:
