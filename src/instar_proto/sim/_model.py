@@ -144,7 +144,8 @@ def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
     opening, _, rest = text.partition(":")
     named = next((i.shown()["id"] for i in reversed(known) if _mentions(text, i.text)), None)
     rest = _ASIDE.sub("", rest)
-    signal = {"signal": "new-ref", "quote": text, "text": rest.strip(), "refKind": "decision"}
+    signal: dict[str, Any] = {"signal": "new-ref", "quote": text, "text": rest.strip()}
+    signal["refKind"] = "decision"
     match opening.lower():
         case "goal" | "audience" | "method" | "fact" | "decision" | "task" as kind:
             signal["refKind"] = kind
