@@ -1,63 +1,193 @@
-"""Telling what a person typed from what their client put in the same user-role message."""
+"""Telling what a person typed from what their client sent in the user's role.
+
+`MARKS` is the one table of how clients mark their own words. The proxy, the hooks and `track` all
+read it through the functions here. Marks go stale, so capture's reader is asked as well.
+"""
 
 import re
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from instar_proto.text import without_blocks
 
 __all__ = ["typed_text"]
 
-# A client puts these elements beside the typed words.
-_CONTEXT_TAGS = (
-    "system[-_]reminder|ide_[a-z_]{1,30}|user-prompt-submit-hook|session-start-hook"
-    "|environment_context|environment_details|user_instructions|session_context|hook_context"
-    "|state_snapshot|turn_aborted|skill|subagent_notification|user_shell_command|user_action"
-    "|in-app-browser-context|additional_data|attached_files|user_info|relevant-memories"
-    "|task-notification|local-command-[a-z]{1,20}|tool_response|recommended_plugins"
-    "|goal_context|codex_internal_context|hook_prompt|active_memory_plugin"
-)
-_CONTEXT = re.compile(rf"(?<!`)<({_CONTEXT_TAGS})(?:\s[^<>]{{0,500}})?>")
+Purpose = Literal["turn", "subagent", "side"]
+"""A request is a person's turn, a sub-agent's, or a side request such as for a title."""
 
-# Text that opens with one of these is the program's to its end.
-_PROGRAMS_OPENING = re.compile(
-    r"""\s*+(?:
-      <(?:command-(?:name|message|args)|local-command-[a-z]{1,20}|bash-(?:input|stdout|stderr)
-        |task-notification|teammate-message|user-memory-input)[\s>]
-    | \[Request\ interrupted\ by\ user
-    | Caveat:\ The\ messages\ below\ were\ generated\ by\ the\ user
-    | This\ session\ is\ being\ continued\ from
-    | Your\ task\ is\ to\ create\ a\ detailed\ summary\ of\ the\ conversation
-    | Base\ directory\ for\ this\ skill:
-    | Stop\ hook\ feedback:
-    | \#\ AGENTS\.md\ instructions
-    | Another\ language\ model\ started\ to\ solve\ this\ problem
-    | You\ are\ performing\ a\ CONTEXT\ CHECKPOINT\ COMPACTION
-    | This\ is\ the\ Gemini\ CLI\.\ We\ are\ setting\ up
-    | System:\ Please\ continue\.
-    | The\ conversation\ history\ before\ this\ point\ was\ compacted
-    | Here\ is\ a\ summary\ of\ the\ conversation\ to\ date:
-    | \[CONTEXT\ (?:COMPACTION|SUMMARY)
-    | A\ new\ session\ was\ started\ via\ /new
-    | Read\ HEARTBEAT\.md\ if\ it\ exists
-    | \[(?:OpenClaw\ (?:heartbeat|room\ event|[a-z]++\ (?:wake|completion))|System(?:\ Message)?\]
-        |Subagent\ (?:Context|Task)\]|Inter-session\ message|Internal\ task\ completion)
-    | A\ scheduled\ (?:reminder\ has\ been|cron\ event\ was)\ triggered
-    | An\ async\ command\ (?:you\ ran\ earlier|the\ user\ already|completion\ event|did\ not\ run)
-    | A\ (?:background|subagent|cron)\ (?:task|job)\ "[^\n]{0,300}"\ just\ \w
-    | OpenClaw\ runtime\ (?:context|event)\ (?:\(internal\)|for\ the\ )
-    | Continue\ where\ you\ left\ off\.\ The\ previous\ model\ attempt
-    | Agent-to-agent\ announce\ step
-    | You\ are\ running\ a\ boot\ check
-    | Pre-compaction\ memory\ flush
-    | \[cron:
-    | \[(?:System|SYSTEM):\ [^\n\]]*+\]\s*+\Z
-    | \[SYSTEM\ NOTIFICATION\ -\ NOT\ USER\ INPUT\]
-    | Warning:\ apply_patch\ was\ requested\ via
-    | Warning:\ The\ maximum\ number\ of\ unified\ exec\ processes
-    | Warning:\ Your\ account\ was\ flagged\ for\ potentially
-    | (?:</?image(?:\ name=[^<>]{1,500})?>|\[Image:\ (?:source:|original)\ [^\n]{1,500}\])\s*+\Z
-    )""",
-    re.VERBOSE,
-)
+
+class Marks(NamedTuple):
+    """How one client marks its own words. All but `endings` are regular expressions."""
+
+    elements: str = ""
+    """The tags of elements that it puts beside the typed words."""
+    openings: tuple[str, ...] = ()
+    """Text that opens so is the client's to its end."""
+    endings: tuple[str, ...] = ()
+    """It appends text that opens so to the typed words."""
+    staged: tuple[str, ...] = ()
+    """It opens a message so, and writes the reply too. With no reply yet, it is a person's."""
+    side: tuple[str, ...] = ()
+    """The openings of its side requests."""
+    lone: tuple[str, ...] = ()
+    """The same, but a person might type these: they count only with no tools and no history."""
+    headers: tuple[tuple[str, str, Purpose], ...] = ()
+    """A header, what is found in its value, and what that makes the request."""
+
+
+MARKS = {
+    "Claude Code": Marks(
+        elements="system[-_]reminder|ide_[a-z_]{1,30}|user-prompt-submit-hook|session-start-hook"
+        "|task-notification|local-command-[a-z]{1,20}",
+        openings=(
+            r"<(?:command-(?:name|message|args)|local-command-[a-z]{1,20}"
+            r"|bash-(?:input|stdout|stderr)|task-notification|teammate-message"
+            r"|user-memory-input)[\s>]",
+            r"\[Request interrupted by user",
+            "Caveat: The messages below were generated by the user",
+            "This session is being continued from",
+            "Base directory for this skill:",
+            "Stop hook feedback:",
+            r"\[SYSTEM NOTIFICATION - NOT USER INPUT\]",
+            r"\[Image: (?:source:|original) [^\n]{1,500}\]\s*+\Z",
+        ),
+        side=(
+            r"\[SUGGESTION MODE:",
+            "CRITICAL: Respond with TEXT ONLY",
+            "Your task is to create a detailed summary of the conversation",
+            "The user stepped away and is coming back",
+            "<tools-used-before-summary>",
+        ),
+        lone=("<session>", r"Web page content:\s++---", "Perform a web search for the query:"),
+        headers=(
+            ("x-claude-code-request-class", "^(?:auxiliary|compaction)$", "side"),
+            ("x-claude-code-request-class", "^(?:subagent|workflow)$", "subagent"),
+            ("x-claude-code-agent-id", ".", "subagent"),
+            ("x-anthropic-billing-header", r"\bcc_is_subagent=true", "subagent"),
+        ),
+    ),
+    "Codex": Marks(
+        elements="environment_context|user_instructions|turn_aborted|skill|subagent_notification"
+        "|user_shell_command|user_action|in-app-browser-context|recommended_plugins|goal_context"
+        "|codex_internal_context|hook_prompt",
+        openings=(
+            r"# AGENTS\.md instructions",
+            "Another language model started to solve this problem",
+            "Warning: apply_patch was requested via",
+            "Warning: The maximum number of unified exec processes",
+            "Warning: Your account was flagged for potentially",
+            r"</?image(?: name=[^<>]{1,500})?>\s*+\Z",
+        ),
+        side=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
+        headers=(
+            ("x-codex-turn-metadata", r'"request_kind":\s*+"(?!turn")', "side"),
+            ("x-openai-subagent", "^(?:compact|memory_consolidation)$", "side"),
+            ("x-codex-turn-metadata", r'"thread_source":\s*+"(?!user")', "subagent"),
+            ("x-codex-turn-metadata", r'"agent_name":\s*+"/root/', "subagent"),
+            ("x-openai-subagent", ".", "subagent"),
+        ),
+    ),
+    "opencode": Marks(
+        openings=(
+            r"<path>[^\n]{0,4096}?</path>\s*+<type>",
+            r"Continue if you have next steps(?:,|\W*+\Z)",
+            r"The following tool was executed by the user\s*+\Z",
+        ),
+        endings=("Called the Read tool with the following input:",),
+        staged=(r"What did we do so far\?\s*+\Z",),
+        side=(
+            r"Here is the conversation so far:\s*+<conversation>",
+            "Provide a detailed prompt for continuing our conversation above",
+        ),
+        lone=("Generate a title for this conversation:", "Here is the conversation so far:"),
+        headers=(
+            ("x-parent-session-id", ".", "subagent"),
+            ("x-opencode-parent-session-id", ".", "subagent"),
+        ),
+    ),
+    "Gemini CLI": Marks(
+        elements="session_context|hook_context|state_snapshot|untrusted_context",
+        openings=(r"This is the Gemini CLI\. We are setting up", r"System: Please continue\."),
+        endings=("--- Content from referenced files ---",),
+    ),
+    "aider": Marks(
+        openings=(
+            "Here are some READ ONLY files",
+            r"I have \*added these files to the chat\*",
+            r"I added these files to the chat: [^\n]*+\nLet me know if there are others",
+            r"I ran this command:\n\n[^\n]*+\n\nAnd got this output:",
+            r"# Fix any errors below, if possible\.",
+            r"# \d++ SEARCH/REPLACE blocks? failed to match",
+        ),
+        endings=(
+            "# *SEARCH/REPLACE block* Rules:",
+            "\n\n# File editing rules:\n",
+            "\n\n# V4A Diff Format Rules:\n",
+            "\n\nTo suggest changes to a file you MUST return",
+        ),
+        staged=(
+            "Here are summaries of some files",
+            "I committed the changes with git hash",
+            "I am not sharing any files that you can edit yet",
+            "Don't try and edit any existing code without asking",
+            r"I spoke to you previously about a number of things\.",
+            "Here is the content of https?:",
+            "I did `git reset --hard HEAD~1`",
+            r"(?:I updated the files\.|I edited the files myself\.|\^C KeyboardInterrupt)\s*+\Z",
+            "I didn't see any properly formatted edits in your reply",
+            r"(?P<examples>I switched to a new code base\.)",  # All before it is staged too.
+        ),
+        lone=(r"(?:# )?USER[:\n](?s:.*?)\n(?:# )?ASSISTANT[:\n]", r"# Diffs:\n"),
+    ),
+    "Pydantic AI": Marks(
+        elements="pyai:[a-z_]{1,30}",
+        openings=("Your previous response failed the application's validation",),
+    ),
+    "LangChain": Marks(
+        openings=("Here is a summary of the conversation to date:",),
+        side=(r"<role>\s*+Context Extraction Assistant",),
+    ),
+    "Open WebUI": Marks(
+        lone=(r"### Task:(?!(?s:.*?)<context>)(?is:.*?(?:chat.history|\n(?:user|assistant):))",),
+    ),
+    "Cursor and Cline": Marks(
+        elements="environment_details|additional_data|attached_files|user_info|tool_response"
+    ),
+    "OpenClaw": Marks(
+        elements="relevant-memories|active_memory_plugin",
+        openings=(
+            "The conversation history before this point was compacted",
+            r"\[CONTEXT (?:COMPACTION|SUMMARY)",
+            "A new session was started via /new",
+            r"Read HEARTBEAT\.md if it exists",
+            r"\[(?:OpenClaw (?:heartbeat|room event|[a-z]++ (?:wake|completion))"
+            r"|System(?: Message)?\]|Subagent (?:Context|Task)\]|Inter-session message"
+            "|Internal task completion|cron:)",
+            "A scheduled (?:reminder has been|cron event was) triggered",
+            "An async command (?:you ran earlier|the user already|completion event|did not run)",
+            r'A (?:background|subagent|cron) (?:task|job) "[^\n]{0,300}" just \w',
+            r"OpenClaw runtime (?:context|event) (?:\(internal\)|for the )",
+            r"Continue where you left off\. The previous model attempt",
+            "Agent-to-agent announce step",
+            "You are running a boot check",
+            "Pre-compaction memory flush",
+            r"\[(?:System|SYSTEM): [^\n\]]*+\]\s*+\Z",
+        ),
+    ),
+}
+
+
+def _opening(column: Callable[[Marks], tuple[str, ...]]) -> re.Pattern[str]:
+    return re.compile(rf"\s*+(?:{'|'.join(p for row in MARKS.values() for p in column(row))})")
+
+
+_CONTEXT_TAGS = "|".join(row.elements for row in MARKS.values() if row.elements)
+_CONTEXT = re.compile(rf"<(?<!`<)({_CONTEXT_TAGS})(?:\s[^<>]{{0,500}})?>")
+_PROGRAMS_OPENING = _opening(lambda row: row.openings + row.side)
+_STAGED = _opening(lambda row: row.staged)
+_SIDE, _LONE = _opening(lambda row: row.side), _opening(lambda row: row.lone)
+_ENDINGS = [ending for row in MARKS.values() for ending in row.endings]
+_STAGED_REPLY_CHARACTERS = 200
 _EDITOR_STATE = re.compile(
     r"\s*+# (?:Context from my IDE setup|Files mentioned by the user|Selected text):"
 )
@@ -66,14 +196,18 @@ _REQUEST = re.compile(r"^## My request(?: for Codex)?:", re.MULTILINE)
 _COMMAND = re.compile(
     r"\s*+(?P<prompts><command-message>[^<]*+</command-message>)?"
     r"\s*+<command-name>/?(?P<name>[^<]*+)</command-name>"
-    r"\s*+(?:<command-message>[^<]*+</command-message>)?\s*+<command-args>"
+    r"\s*+(?:<command-message>[^<]*+</command-message>)?\s*+(?:<command-args>|\Z)"
 )
 _SETTINGS = re.compile(
-    r"add-dir|agents|bug|compact|config|export|feedback|mcp|model|permissions|plugins?|rename|resume"
+    "add-dir|agents|bug|clear|compact|config|export|feedback|mcp|model|permissions|plugins?|rename"
+    "|resume"
 )
 _PLAN = re.compile(r"\s*+Implement the following plan:.*before exiting plan mode", re.DOTALL)
 PLAN_FEEDBACK = "\nUser feedback on this plan:"
-_ATTACHED_FILES = "--- Content from referenced files ---"
+# `opencode run` wraps its argument so.
+_QUOTED = re.compile(r'"((?:[^"\\]++|\\.)*+)"', re.DOTALL)
+# Open WebUI puts its sources before the typed words.
+_SOURCES = re.compile(r"\s*+### Task:.*</context>", re.DOTALL)
 # A chat's own markup, such as <@U1> or <https://...>, is part of its sentence.
 _TAG = re.compile(r"</?[A-Za-z][\w-]{0,60}+(?:\s[^<>]{0,500}+)?/?>")
 _IN_A_TAG = re.compile(r"""^[\w-]++\s|=["']?""")
@@ -85,8 +219,8 @@ def typed_text(text: str) -> str:
 
     Agent clients send their own words in the user's role: reminders, the editor's state, command
     output, rules files and summaries of earlier turns. They are known by the marks that Claude
-    Code, Codex, Gemini CLI, Cursor and OpenClaw give them. Our own briefings go too. The time
-    taken is linear in the text's length.
+    Code, Codex, opencode, Gemini CLI, aider and others give them. Our own briefings go too. The
+    time taken is linear in the text's length.
 
     Args:
         text: One text part. Give each part of a message separately, as a client may fill one
@@ -97,7 +231,9 @@ def typed_text(text: str) -> str:
     """
     if _PROGRAMS_OPENING.match(text) and not _COMMAND.match(text):
         return ""
-    text = _without_context(without_blocks(text)).partition(_ATTACHED_FILES)[0]
+    text = _without_context(without_blocks(text))
+    for ending in _ENDINGS:
+        text = text.partition(ending)[0]
     if command := _COMMAND.match(text):
         text = text[command.end() :].partition("</command-args>")[0]
         if not command["prompts"] and (
@@ -106,6 +242,8 @@ def typed_text(text: str) -> str:
             return ""
     elif plan := _PLAN.match(text):
         text = text[plan.end() :].partition(PLAN_FEEDBACK)[2]
+    elif sources := _SOURCES.match(text):
+        text = text[sources.end() :]
     if _EDITOR_STATE.match(text) or _REQUEST.match(text.lstrip()):
         # The last heading counts, as a selection above it may quote one.
         _, *requests = _REQUEST.split(text.lstrip())
@@ -113,7 +251,53 @@ def typed_text(text: str) -> str:
     text = text.strip()
     if text.startswith("<user_query>"):
         text = text.removeprefix("<user_query>").partition("</user_query>")[0].strip()
+    elif " " in text and (quoted := _QUOTED.fullmatch(text)):
+        text = quoted[1].replace('\\"', '"').strip()
     return "" if _PROGRAMS_OPENING.match(text) else text
+
+
+def typed_parts(texts: Sequence[str]) -> tuple[str, ...]:
+    """`typed_text` of each part of a message. The part after a command is that command's prompt."""
+    typed = list(map(typed_text, texts))
+    for place, text in enumerate(texts[:-1]):
+        command = _COMMAND.match(text)
+        if command and (command["prompts"] or not _SETTINGS.fullmatch(command["name"])):
+            typed[place + 1] = ""
+    return tuple(typed)
+
+
+def staged(history: Sequence[tuple[str, str]]) -> set[int]:
+    """The places of the exchanges that a client made up. Each is a role and a text's start."""
+    found: set[int] = set()
+    for place, (role, text) in enumerate(history[:-1]):
+        next_role, reply = history[place + 1]
+        if role != "user" or next_role != "agent":
+            continue
+        if mark := _STAGED.match(text):
+            found.update(range(0 if mark["examples"] else place, place + 1))
+        is_canned = reply.startswith("Ok") and len(reply) < _STAGED_REPLY_CHARACTERS
+        if is_canned and "?" not in reply and (mark or _PROGRAMS_OPENING.match(text)):
+            found.add(place + 1)
+    return found
+
+
+def is_side_prompt(texts: Sequence[str], *, is_lone: bool) -> bool:
+    """Whether the parts in the user's role since the last reply ask for a title, summary or such.
+
+    A request `is_lone` if it has no tools and no earlier reply.
+    """
+    own = [rest for text in texts if (rest := _without_context(text).strip())]
+    is_first = own and is_lone and (_SIDE.match(own[0]) or _LONE.match(own[0]))
+    return bool(is_first or (own and _SIDE.match(own[-1])))
+
+
+def purpose_in(header: Callable[[str], str | None]) -> Purpose:
+    """What a request's headers say that it is for. `header` is given lower-case names."""
+    for row in MARKS.values():
+        for name, pattern, purpose in row.headers:
+            if re.search(pattern, header(name) or ""):
+                return purpose
+    return "turn"
 
 
 def without_marks(text: str) -> str:

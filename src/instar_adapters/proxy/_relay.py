@@ -15,6 +15,8 @@ from instar_adapters.proxy._upstream import Response
 from instar_proto.conversation.proxy import Entry, Forward
 
 KEEP_ALIVE_SECONDS = 3.0
+_QUIET_SECONDS = 60.0
+"""After so long a quiet stream begins after all, or its client might give up."""
 _PIECE_BYTES = 64 * 1024
 _ERROR_FIELDS = ("type", "code", "param", "message", "request_id", "error")
 
@@ -117,7 +119,7 @@ class Relay:
         self._post = post
         self._output = output
         self._clock = clock
-        self._is_holding = anyio.Event()
+        self._is_holding, self._is_quiet = anyio.Event(), False
         self._unsent = b""
         """What the client has yet to get of the last reply."""
         self._headers = _JSON
@@ -148,6 +150,8 @@ class Relay:
     async def keep_alive(self) -> None:
         """Run it beside the turn. Until the upstream accepts, its status can still be passed on."""
         await self._is_holding.wait()
+        if self._is_quiet:
+            await self._clock.sleep(_QUIET_SECONDS)
         while True:
             await self._clock.sleep(KEEP_ALIVE_SECONDS)
             with anyio.CancelScope(shield=True):  # Or the turn's end could cut an event in two.
@@ -185,7 +189,9 @@ class Relay:
         is_live, parsed = task.live, []
         if not self._request.get("stream"):
             raise ProxyError(502, _FOREIGN)
-        await self._output.write(b"" if is_live else self._api.keep_alive, response.headers)
+        self._is_quiet = task.is_quiet and not is_live
+        if not self._is_quiet:
+            await self._output.write(b"" if is_live else self._api.keep_alive, response.headers)
         if not is_live:
             self._is_holding.set()
         reader, read = self._api.stream_reader(), bytearray()
@@ -211,7 +217,7 @@ class Relay:
                 await self._output.write(bytes(read))
                 read.clear()
         if error:
-            raise UpstreamError(error)
+            raise UpstreamError(error, None, response.headers)
         if not (last or reader.is_whole):
             raise ProxyError(502, "the upstream broke off its stream")
         with suppress(httpx.HTTPError):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
@@ -13,6 +14,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.proxy._api import Api, ProxyError, decoded, described
 from instar_adapters.proxy._area import ANTHROPIC, OPENAI
+from instar_adapters.proxy._purpose import purpose_of
 from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
 from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
@@ -88,6 +90,10 @@ async def _serve(
             zone,
         )
         asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
+        purpose = purpose_of(request.headers, body, asked)
+        # Whoever holds a limited key could forge the structure too.
+        is_gated = purpose != "side" or key in config.proxy.keys.values()
+        asked = replace(asked, purpose=purpose, is_gated=is_gated)
         if key.must_have_begun(topic):
             name = next(name for name, each in config.proxy.keys.items() if each is key)
             if not await driver.run(proxy.claim(config, topic, name)):
@@ -102,6 +108,8 @@ async def _serve(
         relay = Relay(api, body, post, output, driver.clock)
         answering = proxy.answer(driver.assembly, config, heard, config.proxy.max_redrafts)
         if served_as := await _while_connected(instar, request, relay, answering):
+            if served_as.is_error:
+                raise ProxyError(422, served_as.line or "")
             if served_as.afterwards:
                 driver.spawn(driver.run, served_as.afterwards)
             await relay.finish(served_as.line, driver.assembly.new_id())

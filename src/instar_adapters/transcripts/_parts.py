@@ -6,7 +6,7 @@ from typing import Any
 
 from instar_adapters.transcripts._json import fields, is_set, string, word
 from instar_proto.errors import UsageError
-from instar_proto.injected import typed_text
+from instar_proto.injected import typed_parts
 from instar_proto.message import Author
 
 _TEXT_PARTS = ("", "text", "input_text", "output_text", "audio_transcription", "refusal")
@@ -15,14 +15,14 @@ _THINKING = re.compile(r"\A\s*+<(think|thinking)>")
 
 def spoken_text(author: Author, content: object, skip: Callable[[str], None]) -> str:
     """Images, tool calls, thinking and a client's own additions are not what anybody said."""
-    texts = []
-    for text in _texts(content, skip):
-        said = typed_text(text) if author == "user" else without_elements(text, _THINKING)
-        if author == "user" and said != text.strip():
+    texts = list(_texts(content, skip))
+    if author == "user":
+        said = typed_parts(texts)
+        for _ in range(sum(map(str.__ne__, said, map(str.strip, texts)))):
             skip("injected text")
-        if said.strip():
-            texts.append(said)
-    return "\n".join(texts).strip()
+    else:
+        said = tuple(without_elements(text, _THINKING) for text in texts)
+    return "\n".join(filter(str.strip, said)).strip()
 
 
 def _texts(content: object, skip: Callable[[str], None]) -> Iterator[str]:

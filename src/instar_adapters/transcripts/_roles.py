@@ -12,6 +12,7 @@ from instar_adapters.transcripts._parts import spoken_text
 from instar_adapters.transcripts._reading import Chat, Format, Reading
 from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time, topic_from
 from instar_proto.errors import UsageError
+from instar_proto.injected import staged
 
 _LIST_KEYS = ("messages", "conversations", "conversation", "contents", "history", "items", "data")
 _CONTENT_KEYS = ("content", "parts", "value")
@@ -41,10 +42,10 @@ def _read(document: Document, reading: Reading) -> Iterator[Transcript]:
         for count, entry in enumerate(_oldest_first(members, entries), 1):
             turns.add(f"{prefix}message {count}", entry)
         name = f"{reading.name[:100]}-{string(members.get('id'))[:40] or number}"
-        held.append(turns.chat.transcript(name, members.get("title")))
-    doubts.settle([loose.chat.transcript(), *held], reading)
+        held.append(turns.transcript(name, members.get("title")))
+    doubts.settle([loose.transcript(), *held], reading)
     if loose.chat.messages or not held:
-        yield loose.chat.transcript()
+        yield loose.transcript()
     if len(held) == 1:
         held = [
             Transcript(topic_from(reading.name), held[0].messages, held[0].title or reading.title)
@@ -76,6 +77,21 @@ class _Turns:
         self.chat = Chat(reading)
         self._reading = reading
         self._doubts = doubts
+        self._logged: list[tuple[str, str]] = []
+        """Who seems to speak in each record, and its start before any mark is taken out."""
+        self._places: dict[str, int] = {}
+        """Of each message in that list, by id."""
+
+    def transcript(self, name: str | None = None, title: object = None) -> Transcript:
+        """Without the exchanges that the client made up."""
+        made_up, messages = staged(self._logged), self.chat.messages
+        self._logged, self.chat.messages = [], []
+        for message in messages:
+            if self._places[message.id] in made_up:
+                self._reading.skip("injected text")
+            else:
+                self.chat.messages.append(message)
+        return self.chat.transcript(name, title)
 
     def add(self, where: str, entry: object) -> None:
         if not isinstance(entry, dict):
@@ -108,9 +124,13 @@ class _Turns:
             self._doubt(where, 'it has no "content"')
         elif author == "user" and is_set(fields(message.get("additional_kwargs")).get("lc_source")):
             skip("injected text")
-        elif text := spoken_text(author, message.get(content_key or "content"), skip):
-            at = read_time(next((message[key] for key in _TIME_KEYS if key in message), None))
-            self.chat.add(author, text, at, name)
+        else:
+            text = spoken_text(author, content := message.get(content_key or "content"), skip)
+            self._logged.append((author, (text or string(content))[:300]))
+            if text:
+                at = read_time(next((message[key] for key in _TIME_KEYS if key in message), None))
+                self.chat.add(author, text, at, name)
+                self._places[self.chat.messages[-1].id] = len(self._logged) - 1
 
 
 def _listed(record: dict[str, Any]) -> Iterable[Any] | None:

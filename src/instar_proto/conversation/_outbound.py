@@ -139,7 +139,7 @@ def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
 
 
 def _gate(config: "Config", draft: Draft) -> Flow[org.GateDecision | None]:
-    return (yield from org.evaluate(config.org, (yield from _candidate(config, draft))))
+    return (yield from org.evaluate(config.org, (yield from as_candidate(config, draft))))
 
 
 def _holding_gate(
@@ -154,7 +154,7 @@ def _holding_gate(
         settled = (clash.ref_id for clash in arc.goes_against if clash.tier == "authoritative")
         return [ref_id for ref_id in settled if ref_id != arc.asks_about]
 
-    gate = yield from org.evaluate(config.org, (yield from _candidate(config, draft)), clashes())
+    gate = yield from org.evaluate(config.org, (yield from as_candidate(config, draft)), clashes())
     return checked, gate
 
 
@@ -164,7 +164,7 @@ def _occasion(draft: Draft) -> Occasion:
     return replace(given, results=as_results(draft.evidence), for_stranger=draft.for_stranger)
 
 
-def _candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
+def as_candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
     said = yield from exchange(config, draft.topic, occasion := _occasion(draft))
     message = said.message or Message("", "user", "")
     message_id = draft.answers or message.id or None

@@ -28,7 +28,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=[。！？؟\n])")
 _SET_APART = re.compile(
     r"""
       (```|~~~|"{3}).*?(?:\1|\Z)
-    | <(blockquote|pre|code|email|document|quote|paste\w*)\b.*?(?:</\2>|\Z)
+    | <(blockquote|pre|code|email|document|quote|paste\w*)\b.*?(?:</\2\b[^<>]{0,200}>|\Z)
     | ^[ \t]*+(?:>|&gt;){3}.*
     | ^[ \t]*+(?:>|&gt;|\$\ |\[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d|(?-i:ERROR|WARN|INFO|DEBUG)\b)[^\n]*+
     """,

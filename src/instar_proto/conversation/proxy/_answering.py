@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto import flow
+from instar_proto import flow, org
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
 from instar_proto.conversation._drafts import (
     DEFAULT_REDRAFTS,
@@ -16,7 +16,7 @@ from instar_proto.conversation._drafts import (
     wants_redraft,
 )
 from instar_proto.conversation._inbound import Inbound
-from instar_proto.conversation._outbound import Review
+from instar_proto.conversation._outbound import Draft, Review, as_candidate
 from instar_proto.conversation._results import Reported, note_reported
 from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
@@ -53,6 +53,8 @@ class Forward(Task[Entry], frozen=True):
     joins: bool
     live: bool
     is_reviewed: bool = False
+    is_quiet: bool = False
+    """While it is held the client should get nothing, so that a stop can be an error status."""
 
 
 class Served(Struct, frozen=True):
@@ -60,6 +62,8 @@ class Served(Struct, frozen=True):
 
     line: str | None = None
     afterwards: Flow[None] | None = None
+    is_error: bool = False
+    """The line must not pass for a reply: the client would keep it as a title or as its past."""
 
 
 def answer(
@@ -81,7 +85,9 @@ def answer(
     """
     request = heard.request
     if heard.refusal is not None:
-        return Served(heard.refusal)
+        return Served(heard.refusal, is_error=request.purpose == "side")
+    if request.purpose == "side":
+        return (yield from _answer_aside(assembly, config, heard))
     is_held = _is_reviewed(config) or config.org.holds_contradictions
     is_held = is_held or (request.offers_tools and _can_stop_calls(config))
     is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
@@ -111,6 +117,23 @@ def answer(
             yield from _note_sent(heard, drafts, reply, reviewed)
         break
     yield from _remember(heard, reply)
+    return Served()
+
+
+def _answer_aside(assembly: Assembly, config: "Config", heard: Heard) -> Flow[Served]:
+    """A side request has one draft, which is not stored, held for staff or put to ArcCheck."""
+    request = heard.request
+    is_reviewed = request.is_gated and _is_reviewed(config)
+    is_live = not (is_reviewed or (request.offers_tools and _can_stop_calls(config)))
+    task = Forward(heard.masks, "", request.last, False, is_live and request.streams, is_reviewed)
+    reply = yield from flow.perform(replace(task, is_quiet=True))
+    if not task.live and (stopped := (yield from _stopped_calls(assembly, config, heard, reply))):
+        return Served(_why_not(stopped), is_error=True)
+    if is_reviewed and (words := f"{reply.text}\n\n{reply.asides}".strip()):
+        draft = Draft(request.topic, well_formed(words), request.channel, sender=request.sender)
+        candidate = yield from as_candidate(config, replace(draft, for_stranger=heard.is_stranger))
+        if not (yield from org.flows.preview(config.org, candidate)).send:
+            return Served("The reply did not pass the review.", is_error=True)
     return Served()
 
 

@@ -4,7 +4,9 @@ from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from instar_proto.injected import Purpose, is_side_prompt, staged, typed_parts
 from instar_proto.message import Author
 
 
@@ -49,12 +51,37 @@ class Request(Struct, frozen=True):
     descriptions: dict[str, str] = {}
     """Of the tools that it offers, by name."""
     time_zone: str | None = None
+    purpose: Purpose = "turn"
+    """Only a turn's messages and replies are stored. A side request gets no new note either."""
+    is_gated: bool = True
+    """False for a side request whose structure shows it to be one. Anyone can type a mark."""
 
     @property
     def last(self) -> int:
         """The entry that the model answers. One of the agent's after it only starts the answer."""
         places = reversed(range(len(self.entries)))
         return next((place for place in places if self.entries[place].role != "agent"), -1)
+
+
+def with_purpose(request: Request) -> Request:
+    """As a side request, if its words mark it as one."""
+    replies = [place for place, entry in enumerate(request.entries) if entry.role == "agent"]
+    start = max((place + 1 for place in replies if place < request.last), default=0)
+    texts = [t for entry in request.entries[start:] if entry.role == "user" for t in entry.texts]
+    is_side = is_side_prompt(texts, is_lone=not (start or request.offers_tools))
+    return replace(request, purpose="side") if is_side else request
+
+
+def as_typed(request: Request) -> Request:
+    """With only what a person typed in the user's role. Entries and parts keep their places."""
+    entries = list(request.entries)
+    made_up = staged([(e.role, e.texts[0] if e.texts else "") for e in entries[: request.last + 1]])
+    for place, entry in enumerate(entries):
+        if place in made_up:
+            entries[place] = replace(entry, role="other", texts=("",) * len(entry.texts))
+        elif entry.role == "user" and entry.texts:
+            entries[place] = replace(entry, texts=typed_parts(entry.texts))
+    return replace(request, entries=tuple(entries))
 
 
 def digest(*texts: str) -> str:

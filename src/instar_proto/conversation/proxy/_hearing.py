@@ -15,7 +15,7 @@ from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._tombstones import answers_forgotten
-from instar_proto.conversation.proxy._entries import Request, digest
+from instar_proto.conversation.proxy._entries import Request, as_typed, digest, with_purpose
 from instar_proto.conversation.proxy._history import Check, Claim, History, Met, Said
 from instar_proto.conversation.proxy._matching import (
     MAX_NEW_MESSAGES,
@@ -27,7 +27,6 @@ from instar_proto.conversation.proxy._matching import (
 from instar_proto.errors import StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._echoes import FORGOTTEN
-from instar_proto.injected import typed_text
 from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
@@ -101,10 +100,12 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     """
     if request.last < 0:
         raise UsageError("messages must hold something for the model to answer")
-    topic = request.topic
-    typed, checks = yield from _recognise(request)
+    topic, request = request.topic, with_purpose(request)
+    typed, checks = yield from _recognise(spoken := as_typed(request))
     is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
-    marked = yield from _refused_marks(config, request)
+    if request.purpose != "turn":
+        return (yield from _hear_program(assembly, config, request, spoken, typed, is_stranger))
+    marked = yield from _refused_marks(config, request, spoken, typed)
     inbound = yield from _take_in(assembly, config, request, typed, is_stranger)
     last = typed[-1] if typed else None
     said = last.said if last else None
@@ -119,29 +120,60 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     if is_only_marks and (told := [why for mask, why in marked if mask.entry == request.last]):
         return Heard(request, turn, told[0])
 
-    if is_stranger:
-        parts, checks = [(yield from org.flows.briefing(config.org, turn.channel))], {}
-    elif inbound and inbound.message_id == turn.message_id:
+    if inbound and inbound.message_id == turn.message_id and not is_stranger:
         parts = [inbound.briefing]
     else:
-        about = turn.message or None
-        own = briefing(
-            assembly,
-            config,
-            topic,
-            queued=True,
-            about=about,
-            scopes=turn.scopes,
-            channel=turn.channel,
-            sender=turn.sender,
-        )
-        parts = [(yield from own)]
-    if checks:
+        parts = [(yield from _briefing(assembly, config, turn, turn.message, is_stranger))]
+    if checks := {} if is_stranger else checks:
         parts.append((yield from _findings(request, checks)))
     text, since = "\n\n".join(filter(None, parts)), last.entry if last else 0
     masks = (*(mask for mask, _ in marked), *_masks(typed))
     replies = said.replies if said and said.is_answered else ()
     return Heard(request, turn, None, masks, text, tuple(checks), since, is_stranger, replies)
+
+
+def _hear_program(
+    assembly: Assembly,
+    config: "Config",
+    request: Request,
+    spoken: Request,
+    typed: list[Typed],
+    is_stranger: bool,
+) -> Flow[Heard]:
+    """A sub-agent's request or a side request. Its words are gated, and none is stored.
+
+    So its calls are checked against what the user said last, and never against its own prompt.
+    """
+    known = [each for each in typed if each.said]
+    turn = TurnContext(request.topic, request.sender, None, request.channel, scopes=request.scopes)
+    marked = yield from _refused_marks(config, request, spoken, known)
+    prompt = max((place for place, e in enumerate(request.entries) if e.role == "user"), default=0)
+    refusals = [why for mask, why in marked if mask.entry == prompt]
+    refusals += (e.said.refusal for e in known if e.entry == prompt and e.said and e.said.refusal)
+    if refusals and request.is_gated:
+        return Heard(request, turn, refusals[0])
+    text, last = "", typed[-1] if typed else None
+    if request.purpose == "subagent":
+        text = yield from _briefing(assembly, config, turn, last and last.text, is_stranger)
+    masks = (*(mask for mask, _ in marked), *_masks(typed))
+    return Heard(request, turn, None, masks, text, (), last.entry if last else 0, is_stranger)
+
+
+def _briefing(
+    assembly: Assembly, config: "Config", turn: TurnContext, about: str | None, is_stranger: bool
+) -> Flow[str]:
+    if is_stranger:
+        return org.flows.briefing(config.org, turn.channel)
+    return briefing(
+        assembly,
+        config,
+        turn.topic,
+        queued=True,
+        about=well_formed(about) if about else None,
+        scopes=turn.scopes,
+        channel=turn.channel,
+        sender=turn.sender,
+    )
 
 
 def _recognise(request: Request) -> Flow[tuple[list[Typed], dict[str, Check]]]:
@@ -230,18 +262,24 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
         yield from flow.send(Topic, request.topic, heard)
 
 
-def _refused_marks(config: "Config", request: Request) -> Flow[list[tuple[Mask, str]]]:
-    """Gate the text in a client's marks, since anyone can type those. Gives masks and refusals."""
+def _refused_marks(
+    config: "Config", request: Request, spoken: Request, messages: list[Typed]
+) -> Flow[list[tuple[Mask, str]]]:
+    """Gate the text that is in none of the `messages`, since anyone can type a client's marks.
+
+    Gives masks and refusals.
+    """
     settings, name = config.permissions, digest(request.topic)
     if not settings.enforces:
         return []
     # These rows have a sender of their own, so that none is taken for that person's last message.
     by = digest("marked", sender_digest(request))
+    typed = {(m.entry, n): spoken.entries[m.entry].texts[n] for m in messages for n in m.parts}
     parts = [
         (place, number, text, digest("marked", request.topic, text))
         for place, entry in enumerate(request.entries)
         for number, text in enumerate(entry.texts if entry.role == "user" else ())
-        if typed_text(text) != text.strip()
+        if typed.get((place, number), "") != text.strip()
     ]
 
     def standing(history: History, now: float) -> dict[str, Said]:
@@ -268,15 +306,15 @@ def _refused_marks(config: "Config", request: Request) -> Flow[list[tuple[Mask, 
         yield from flow.post(History, name, Met(said, said.id))
 
     known = yield from flow.read(History, name, standing, queued=True)
-    new = {key: text for _, _, text, key in parts if key not in known}
+    new = {key: text for _, _, text, key in parts if key not in known and request.is_gated}
     if len(new) > MAX_NEW_MESSAGES:
         raise TooLarge(f"the history has over {MAX_NEW_MESSAGES:,} new texts in a client's marks")
     for key, text in new.items():
         yield from judge(key, text)
     return [
-        (Mask(place, (number,), False, f"{STAND_IN}\n{typed_text(text)}".strip()), refusal)
-        for place, number, text, key in parts
-        if (refusal := known[key].refusal)
+        (Mask(place, (n,), False, f"{STAND_IN}\n{typed.get((place, n), '')}".strip()), refusal)
+        for place, n, _, key in parts
+        if key in known and (refusal := known[key].refusal)
     ]
 
 

@@ -14,7 +14,6 @@ from msgspec import Struct
 from instar_proto.conversation.proxy._entries import Entry, Request, digest, reply_digest
 from instar_proto.conversation.proxy._history import MAX_REMEMBERED, History, Said
 from instar_proto.errors import TooLarge
-from instar_proto.injected import typed_text
 from instar_proto.times import HOUR
 
 MAX_MESSAGES = MAX_REMEMBERED // 2
@@ -59,7 +58,7 @@ def sender_digest(request: Request) -> str:
 
 
 def match(history: History, request: Request, now: float) -> list[Typed]:
-    """The messages in the user's role, in order. Raises `TooLarge` past the limits."""
+    """The messages of a request `as_typed`, in order. Raises `TooLarge` past the limits."""
     typed, by = _typed(history, request), sender_digest(request)
     with_text = {each.key: history.with_text(each.key) for each in typed}
     remembered = [said for group in with_text.values() for said in group]
@@ -165,7 +164,7 @@ def _typed(history: History, request: Request) -> list[Typed]:
 
 def _messages_in(history: History, topic: str, place: int, entry: Entry) -> Iterator[Typed]:
     """An entry is one message, unless its client added to one that had got no reply."""
-    texts = enumerate(map(typed_text, entry.texts if entry.role == "user" else ()))
+    texts = enumerate(entry.texts if entry.role == "user" else ())
     parts = [(number, text) for number, text in texts if text]
 
     def first(count: int) -> Typed:
