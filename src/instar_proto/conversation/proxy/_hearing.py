@@ -154,7 +154,8 @@ def _hear_program(
         return Heard(request, turn, refusals[0])
     text, last = "", typed[-1] if typed else None
     if request.purpose == "subagent":
-        text = yield from _briefing(assembly, config, turn, last and last.text, is_stranger)
+        about = last.text if last else None
+        text = yield from _briefing(assembly, config, turn, about, is_stranger)
     masks = (*(mask for mask, _ in marked), *_masks(typed))
     return Heard(request, turn, None, masks, text, (), last.entry if last else 0, is_stranger)
 
