@@ -13,6 +13,7 @@ from instar_adapters.chat import Update
 from instar_adapters.integrations._shared import note_verdict
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto import flow, tunnel
+from instar_proto.conversation._notes import session_note
 from instar_proto.machine import Notice
 from instar_proto.routing import DoorResult
 from instar_proto.runtime import LogQuery
@@ -147,6 +148,7 @@ async def _operate(kit):
     await instar.forget_person("cy")
     await instar.permissions.grant("ben", "money-movement", by="ana", seconds=86_400)
     await instar.forget("ticket", await instar.topics.record("ticket", "A slip of the tongue"))
+    await instar.driver.run(session_note("launch", "s", await instar.briefing("launch")))
     await instar.access.log_in((await instar.access.credentials()).pin)
     instar.beacon.watch("build", lambda: "compiling")
     await instar.promise("build", "I will watch the build", cadence=3900)

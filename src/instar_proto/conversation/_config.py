@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import force_setattr, replace
 
-from instar_proto import access, beacon, hub, inbox, org, permissions, routing, topics, tunnel
+from instar_proto import access, beacon, flow, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto.beacon import BeaconSettings
 from instar_proto.beacon.settings import quiet_hours_of
 from instar_proto.conversation import _outbound as outbound
@@ -14,6 +14,7 @@ from instar_proto.conversation._approvals import recheck_calls
 from instar_proto.conversation._call_records import RecheckCalls
 from instar_proto.conversation._recall import erase_item
 from instar_proto.conversation._resent import RESENT
+from instar_proto.conversation._sent_notes import NOTES, apply_retention
 from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tombstones import Tombstones
 from instar_proto.conversation._tools import CALLS
@@ -27,6 +28,8 @@ from instar_proto.routing import RoutingSettings
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.times import zone_named
 from instar_proto.topics import TopicHooks, TopicSettings
+from instar_proto.topics._behind import ApplyRetention
+from instar_proto.topics._reading import tick_all
 from instar_proto.topics.events import EraseItem
 from instar_proto.tunnel import TunnelSettings
 
@@ -80,10 +83,12 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
         hooks = replace(hooks, has_embedder=True)
     for area in AREAS:
         assembly.add(area, getattr(config, area.name, None), hooks)
+    assembly.add(NOTES, config.topics)
     joints = AreaSpec[Config](
         name="conversation",
         machines=(Tombstones,),
         tasks={
+            ApplyRetention: lambda _, task: _apply_retention(),
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
             EraseItem: lambda _, task: erase_item(assembly, config, task),
             RecheckCalls: recheck_calls,
@@ -92,3 +97,8 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
     )
     assembly.add(joints, config)
     return assembly
+
+
+def _apply_retention() -> flow.Flow[None]:
+    yield from tick_all()
+    yield from apply_retention()

@@ -16,6 +16,7 @@ from instar_proto import flow
 from instar_proto._topic_tags import in_scope
 from instar_proto.conversation import _tombstones as tombstones
 from instar_proto.conversation._recall import forget_echoes, forget_whole, topic_machines
+from instar_proto.conversation._sent_notes import forgetting_notes
 from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
@@ -102,7 +103,7 @@ def forget_person(
             erased.append(public_topic_id(topic))
         else:
             yield from tombstones.add(topic, person.messages[topic])
-            yield from _leave(assembly, person, topic)
+            yield from forgetting_notes(topic, _leave(assembly, person, topic))
             shared.append(public_topic_id(topic))
     yield from flow.publish(Purge(person=person_id, is_last=True))
     return ForgottenPerson(erased, shared)
@@ -133,7 +134,7 @@ def _unsay(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[N
     for topic in sorted(topics - person.own_topics):
         event = yield from flow.read(Topic, topic, view, queued=True)
         yield from forget_echoes(assembly, event.words)
-        yield from flow.send(Topic, topic, event)
+        yield from forgetting_notes(topic, flow.send(Topic, topic, event))
 
 
 def _known(person: Person, is_own: bool, machine: Topic, _: float) -> tuple[set[str], list[str]]:

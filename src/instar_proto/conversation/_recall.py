@@ -14,6 +14,7 @@ from instar_proto.beacon._forgetting import forget_promises
 from instar_proto.conversation._calls import overtake
 from instar_proto.conversation._recent import calls_block, customers_calls
 from instar_proto.conversation._resent import STAND_IN
+from instar_proto.conversation._sent_notes import forgetting_notes
 from instar_proto.errors import DamagedData, NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import Entry, ForgetEchoes, ForgetMessage
@@ -156,6 +157,11 @@ def _judged_edit(config: "Config", topic: str, first: Entry, edit: Message) -> F
 
 def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
     """Remove a message's words, its evidence, and the promises that it made."""
+    yield from forgetting_notes(topic, _delete(assembly, config, topic, message_id))
+    yield from flow.publish(Purge(is_last=True))
+
+
+def _delete(assembly: Assembly, config: "Config", topic: str, message_id: str) -> Flow[None]:
     entry = yield from flow.read(Topic, topic, lambda m, _: m.history.find(message_id), queued=True)
     gone = ForgetMessage(message_id, entry.digest if entry else "")
     yield from org.flows.revised(topic, message_id, "")
@@ -172,7 +178,6 @@ def deleted(assembly: Assembly, config: "Config", topic: str, message_id: str) -
         yield from forget_message(topic, message_id)
     # A model may have been reading it for promises meanwhile.
     yield from forget_promises(topic, gone)
-    yield from flow.publish(Purge(is_last=True))
 
 
 def _is_unknown(topic: str) -> Flow[bool]:
@@ -193,14 +198,15 @@ def forget(
     if ref_id is None:
         yield from forget_whole(assembly, topic)
     else:
-        yield from forget_item(topic, ref_id, partial(forget_echoes, assembly))
+        item = forget_item(topic, ref_id, partial(forget_echoes, assembly))
+        yield from forgetting_notes(topic, item)
     yield from flow.publish(Purge(is_last=True))
 
 
 def forget_whole(assembly: Assembly, topic: str) -> Flow[None]:
     """A machine that is damaged goes with its tombstones."""
     try:
-        yield from _forget(assembly, topic)
+        yield from forgetting_notes(topic, _forget(assembly, topic))
     except DamagedData:
         for machine in topic_machines(assembly):
             try:
@@ -208,7 +214,7 @@ def forget_whole(assembly: Assembly, topic: str) -> Flow[None]:
                 yield from flow.read(machine, topic, lambda m, _: len(m.records.tags), queued=True)
             except DamagedData:
                 yield from flow.erase(machine, topic)
-        yield from _forget(assembly, topic)
+        yield from forgetting_notes(topic, _forget(assembly, topic))
 
 
 def erase_item(assembly: Assembly, config: "Config", task: events.EraseItem) -> Flow[None]:
