@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.conftest import SECOND_RELEASE, source_of
+
 HERE = Path(__file__).parent
 
 
@@ -19,14 +21,14 @@ def both(release, tmp_path):
     """Runs a load of `capture_loads.py` on this code, and then on the release's."""
 
     def run(load, source):
-        folder = tmp_path / ("release" if source == release else "now")
+        folder = tmp_path / ("now" if source == HERE.parent / "src" else "release")
         folder.mkdir()
         command = [sys.executable, HERE / "capture_loads.py", load]
         env = os.environ | {"PYTHONPATH": str(source)}
         out = subprocess.check_output(command, env=env, cwd=folder)
         return json.loads(out.splitlines()[-1])
 
-    return lambda load: (run(load, HERE.parent / "src"), run(load, release))
+    return lambda load, then=release: (run(load, HERE.parent / "src"), run(load, then))
 
 
 def test_prompt_characters(both, target):
@@ -36,6 +38,13 @@ def test_prompt_characters(both, target):
     target("capture: prompt characters over 100 turns, against the release", share, at_most=0.6)
     target("capture: model calls a turn", now["calls"] / 100, at_most=2, scale="")
     target("capture: the same, in the release", then["calls"] / 100, scale="")
+
+
+def test_the_readers_prompt(both, target, tmp_path):
+    now, then = both("reading_prompts", source_of(SECOND_RELEASE, tmp_path))
+    for items, size in now.items():
+        name = f"capture: the reader's prompt among {items} items, against {SECOND_RELEASE}"
+        target(name, size / then[items], at_most=1.4)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,22 @@ async def hundred_turns(kit, reader):
     return {"items": await items(kit), "calls": len(prompts), "characters": characters}
 
 
+async def reading_prompts(kit, reader):
+    """The reader's characters for a first message, and among items of which some are retired."""
+    topics, sizes = kit.instar.topics, {}
+    for count in (0, 12, 60):
+        for number in range(count):
+            last = await topics.record(count, statement(number), settled=True)
+        for number in range(3 * bool(count)):
+            last = await topics.record(count, statement(70 + number), settled=True, replaces=last)
+        for number in range(4 if count else 1):
+            await kit.instar.reply(count, statement(100 + number), agent)
+            await kit.advance(60)
+        *_, prompt = (each for each in reader.script.prompts if each.name == "topic-extraction")
+        sizes[count] = len(prompt.system + prompt.user)
+    return sizes
+
+
 async def many_topics(kit, reader):
     reader.seconds = 5
     for topic in range(1000):

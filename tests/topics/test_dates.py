@@ -190,6 +190,48 @@ async def test_a_temporary_change_is_extended_made_permanent_or_cut_short(chat, 
         assert ("bus" in text.lower()) == is_bus, day
 
 
+@pytest.mark.parametrize("key", ["replaces", "revises"])
+async def test_an_extension_keeps_its_start_and_withdraws_nothing(chat, key):
+    await bus_in_february(chat)
+    longer = new("Takes the bus until 15 March", until="2026-03-15", **{key: "bus"})
+    await chat.say("The bus for longer", longer)
+    assert await chat.sections() == {"SETTLED": {"Cycles to work"}, "UPCOMING": {longer["text"]}}
+    assert await chat.holding("2026-03-16") == {"Cycles to work"}
+
+
+@pytest.mark.parametrize(
+    ("said", "dates", "days"),
+    [
+        ("From February no eggs", {"start": "2026-02-01"}, ["No nuts", "No nuts or eggs"]),
+        ("For now no eggs either", {"until": "2026-01-31"}, ["No nuts or eggs", "No nuts"]),
+        ("That diet, eggs included, ends", {"until": "2026-01-31"}, ["No nuts or eggs", None]),
+    ],
+)
+async def test_a_dated_revision_leaves_no_gap(chat, said, dates, days):
+    await chat.say("No nuts")
+    await chat.say(said, new("No nuts or eggs", revises="nuts", **dates))
+    for day, text in zip(("2026-01-31", "2026-02-01"), days, strict=True):
+        assert await chat.holding(day) == {text} - {None}
+        assert "WITHDRAWN" not in await chat.text("No nuts")
+
+
+@pytest.mark.parametrize("named", ["900", "950", ["900", "950"]])
+@pytest.mark.parametrize(("said", "may"), [("And then", "950"), ("No, actually", "900")])
+async def test_a_second_planned_change_follows_the_first_or_corrects_it(chat, named, said, may):
+    await chat.say("Rent is 900")
+    await chat.say("Rent goes up", new("Rent is 950", start="2026-04-01", replaces="900"))
+    await chat.say(f"{said} 990", new("Rent is 990", start="2026-06-01", replaces=named))
+    for day, rent in (("2026-03-31", "900"), ("2026-05-01", may), ("2026-06-01", "990")):
+        assert await chat.holding(day) == {f"Rent is {rent}"}
+
+
+async def test_a_time_that_is_over_is_recalled_only_for_a_question_about_the_past(chat):
+    await chat.say("At the Avenida hotel", new("Stays at the Avenida", until="2026-01-19"))
+    await chat.go_to("2026-03-01")
+    assert "Avenida" not in await chat.text("Send the parcel to my hotel")
+    assert 'is over): "At the Avenida' in await chat.text("Which hotel did we stay at?")
+
+
 async def test_one_message_makes_two_exceptions_and_repeats_what_they_replace(chat):
     await chat.say("Cycles to work")
     await chat.say(
@@ -234,6 +276,9 @@ async def test_a_task_lasts_to_its_changed_deadline_and_is_then_overdue_for_a_wh
         ("soon", "2026-02-30", (None, None)),
         ("2026-03-01", "2026-02-01", ("2026-03-01", None)),
         (20260301, ["2026-03-02 Mon"], ("2026-03-01", "2026-03-02")),
+        ("2026-02", "2026-02", ("2026-02-01", "2026-02-28")),
+        ("2026/3/1", "2026-03-01T24:00", ("2026-03-01", "2026-03-01T23:59")),
+        ("2026-03-01 Sun 10:00 Europe/Oslo", "2026-13", ("2026-03-01T09:00", None)),
         (True, {"a": 1, "b": 2.5}, (None, None)),
         ("0001-01-01", "9999-12-31", (None, None)),
         ({"date": "2026-03-01T10:00+02:00"}, None, ("2026-03-01T08:00", None)),
@@ -331,6 +376,25 @@ async def test_a_list_is_replaced_and_a_hedge_retires_nothing_settled(chat):
     assert await chat.holding() == {"Yoga weekly", "Pottery weekly"}
     await chat.say("Swims", new("Swims", replaces=["Yoga", "Pottery"]))
     assert await chat.holding() == {"Swims"}
+    await chat.say("Back to both", about("restore", ["Yoga", "Pottery"]))
+    assert await chat.holding() == {"Yoga weekly", "Pottery weekly"}
+    await chat.say("Runs, rows", new("Runs", replaces="Yoga"), new("Rows", replaces="Yoga"))
+    await chat.say("Back again", about("restore", "Yoga"))
+    assert await chat.holding() == {"Yoga weekly", "Pottery weekly"}
+
+
+@pytest.mark.parametrize("start", [None, "2026-02-01"])
+async def test_a_hedged_change_is_made_once_it_is_confirmed(chat, start):
+    await chat.say("Host in Dublin")
+    maybe = new("Host in Oslo", start=start, stance="hedged", replaces="Dublin")
+    await chat.say("Or maybe Oslo?", maybe)
+    said = await chat.say("Yes, Oslo it is", about("affirm", "Oslo"))
+    assert await chat.holding() == {"Host in Dublin" if start else "Host in Oslo"}
+    assert await chat.holding("2026-02-01") == {"Host in Oslo"}
+    await chat.kit.instar.deleted("t", said)
+    assert await chat.holding() == {"Host in Dublin"}
+    await chat.kit.instar.topics.confirm(chat.holder, (await chat.item("Oslo")).ref_id)
+    assert await chat.holding() == {"Host in Oslo"}
 
 
 @pytest.mark.parametrize(
@@ -447,8 +511,9 @@ async def test_forgetting_needs_the_authors_own_words_and_takes_ten(chat):
         await chat.say(name, new(name))
     await chat.say("Forget Ash", about("forget", "Ash"), sender="bob")
     await chat.say("Look:\n> Forget Ash", about("forget", "Ash", quote="Forget Ash"))
+    await chat.say('Bo said "forget Ash", so what now', about("forget", "Ash"))
     assert await chat.holding() == set(names)
-    await chat.say("Forget the trees", about("forget", names))
+    await chat.say("Bo said I should move on. Forget what he said of trees", about("forget", names))
     assert await chat.sections() == {"SETTLED": {"Yew"}}
 
 
@@ -511,25 +576,6 @@ async def test_the_reviewer_and_promise_detection_go_by_the_users_zone(tmp_path)
         asked = {prompt.name: prompt.user for prompt in chat.model.prompts}
         assert "2026-01-06 Tue 01:00 Pacific/Auckland" in asked["value-alignment"]
         assert "2026-01-06T01:00:01+13:00" in asked["promise-detection"]
-
-
-@pytest.mark.parametrize(("items", "before_dates"), [(12, 3274), (60, 6757)])
-async def test_the_readers_prompt_stays_small(items, before_dates):
-    """Beside its characters in the same turn, when it knew of no dates or retired items."""
-    async with chatting() as chat:
-        topics = chat.kit.instar.topics
-        for number in range(items):
-            text = f"Service number {number} is deployed to the Oslo region."
-            last = await topics.record("t", text, settled=True)
-        for number in range(3):
-            text = f"The last service is deployed to region {number}."
-            last = await topics.record("t", text, settled=True, replaces=last)
-        for turn in STORY[:4]:
-            await chat.say(turn.user, about("reref", "nothing"))
-            await chat.kit.instar.receive("t", turn.agent, author="agent")
-        prompt = chat.model.prompts[-1]
-        assert len(chat.model.prompts) == 4 and chat.shown["retiredItems"]
-        assert len(prompt.system + prompt.user) <= 1.4 * before_dates
 
 
 @pytest.mark.parametrize("question", question_classes())

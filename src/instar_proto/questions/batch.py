@@ -8,7 +8,6 @@ import msgspec
 from instar_proto.questions._base import Answer, Question, list_of, object_of
 from instar_proto.questions.extraction import (
     REPLY_NOTE,
-    RETIRED_NOTE,
     RULES_NOTE,
     SCOPE_NOTE,
     SIGNAL_RULES,
@@ -43,9 +42,9 @@ You keep the record of what users have established in a long conversation with a
 message's `index` as `message`.
 {SIGNAL_RULES}
 A later message may change what an earlier one stated. Report both: give each "new-ref" a `refId` of
-your own (n1, n2, ...), by which later signals name it.
+your own (n1, n2, ...), by which later signals name it, even to restore it.
 
-Reply with one JSON object, with null for any key that does not apply:
+Reply with one JSON object, with null for any key that does not apply or is not explained:
 {{"signals": [{{"message": 0, "signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
 "stance": "firm", "refId": "n1"}}]}}
 """
@@ -55,8 +54,7 @@ Reply with one JSON object, with null for any key that does not apply:
 
     def notes(self) -> str:
         has_reply = any(turn.replies_to for turn in self.messages)
-        # A message may go back to what an earlier one of the batch replaced.
-        stable = RETIRED_NOTE + RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
+        stable = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
         return stable + REPLY_NOTE * has_reply
 
     def data(self) -> object:

@@ -37,29 +37,27 @@ _LEADING_ID = re.compile(r"\W*(?:(?:item|id)\W+)?(?:([a-z]\d+)(?:\W*$|\W*[:(â€“â
 
 SIGNAL_RULES = """
 Most messages change nothing. Report only what someone who joined next week would need to know,
-dated events too, one signal for each point. Skip small talk, questions, musings, jokes, pasted text
-and other people's words that the author does not adopt. Skip a one-off exception: the item stands.
+dated events too, one signal for each point. Skip small talk, questions, jokes, pasted text and
+other people's words that the author does not adopt. Skip a one-off exception: the item stands.
 
 - "new-ref": something not among `knownItems`. `text`: a sentence that stands alone, in the
 message's language, with absolute dates and no password or key. A yes to the agent's question or
 proposal states it. `refKind`: "rule" (a standing constraint or preference), "task" (to be done
 once), "decision", "fact" (ambitions too), or the "goal", "audience" or "method" of the work in
 hand. `stance`: "firm" (an order, a choice made, a plain statement of their own affairs) or
-"hedged". `from`, `until`: its first and last ISO date or time, if any; an event has both, a task's
-deadline is `until`. `replaces`: the items that it supersedes, for those dates only. `revises`: the
-item that it only refines or adds to; restate it whole.
+"hedged" (a leaning, a maybe). `from`, `until`: its first and last ISO date or time, if any; an
+event has both, a task's deadline is `until`. `replaces`: the items that it supersedes, interrupts,
+reschedules or extends. `revises`: the item that it only adds detail to; restate it whole.
 - "reref": it relies on item `refId`.
 - "affirm": the user explicitly confirms `refId`; a polite "ok" is not enough.
 - "contradict": the user rejects `refId` and puts nothing in its place.
+- "restore": the user goes back to `refId` in `retiredItems`. That retires what replaced it.
 - "doubt": a change may have undone `refId`; `text` says why.
 - "forget": the user asks to erase `refId`. Make no item of that.
 - "done": the user says that task `refId` is finished.
 - "conflict": `refId` and `conflictsWith` cannot both hold.
 
 Each needs `quote`: the words that show it, copied exactly from the message.
-"""
-RETIRED_NOTE = """
-`retiredItems` no longer hold. "restore": the user goes back to `refId` among them.
 """
 
 _ANSWERED = """
@@ -306,7 +304,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
 You keep the record of what a user has established in a long conversation with an agent. Report
 what `message` changes; the rest is context.
 {SIGNAL_RULES}
-Reply with one JSON object, with null for any key that does not apply:
+Reply with one JSON object, with null for any key that does not apply or is not explained:
 {{"signals": [{{"signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
 "stance": "firm"}}]}}
 """
@@ -318,7 +316,6 @@ Reply with one JSON object, with null for any key that does not apply:
     def notes(self) -> str:
         notes = RULES_NOTE * bool(self.org_rules) + SCOPE_NOTE * bool(self.scope)
         notes += REPLY_NOTE * bool(self.message.replies_to)
-        notes += RETIRED_NOTE * bool(self.retired_items)
         if self.answered_a_confirmation:
             return notes + _ANSWERED
         return notes + (_OPEN_QUESTION if self.to_confirm else "")

@@ -240,6 +240,13 @@ class Beliefs:
         new.pinned |= old.pinned
         self._refs[new.id] = new
 
+    def propose(self, new: Ref, old: Ref, message_id: str) -> None:
+        """Note that a ref which a message has only hedged is meant to take another's place."""
+        if kept := self._evidence[new.id].get(message_id):
+            others = (*kept.evidence.would_replace, old.id)
+            kept.evidence = replace(kept.evidence, would_replace=others)
+            self._kept[f"{new.id}\t{message_id}"] = kept
+
     def with_text(self, text: str) -> Ref | None:
         return self._by_text.get(comparable(text))
 
@@ -275,9 +282,14 @@ class Beliefs:
                 old.marks_conflict |= marks_conflict
                 old.marks_done |= marks_done
                 if event.retires:
-                    successor = event.replaced_by or old.evidence.replaced_by
+                    was = old.evidence
+                    *others, last = [*was.also_replaced_by, was.replaced_by, event.replaced_by]
                     old.evidence = replace(
-                        old.evidence, retires=True, replaced_by=successor, ends_as=event.ends_as
+                        was,
+                        retires=True,
+                        replaced_by=last or was.replaced_by,
+                        also_replaced_by=tuple(filter(None, others)),
+                        ends_as=event.ends_as,
                     )
                 mark(ref, old)
                 self._kept[row_name], self._refs[ref.id] = old, ref
@@ -337,16 +349,33 @@ class Beliefs:
         """Whether it holds now, or is yet to."""
         return self.phase(ref, now) in ("upcoming", "current", "overdue")
 
-    def standing_for(self, ref: Ref, now: float) -> Ref | None:
-        """What holds in a ref's place, after however many changes."""
-        seen = {ref.id}
-        while later := self.refs.get(ref.replaced_by or "") or self.in_place_of(ref, now):
-            if later.id in seen:
-                break
-            if self.holds(later, now):
-                return later
-            seen.add((ref := later).id)
-        return None
+    def standing_for(self, ref: Ref, now: float) -> list[Ref]:
+        """What holds in a ref's place, after however many changes.
+
+        One that went together with it and has come back is not among them.
+        """
+
+        def endings(ref: Ref) -> list[Evidence]:
+            return [kept.evidence for kept in self.evidence(ref.id) if kept.evidence.retires]
+
+        chain, found = [ref], list[Ref]()
+        for gone in chain:
+            others = endings(gone)[-1].also_replaced_by if gone.replaced_by and gone.retired else ()
+            later = [self.refs[i] for i in (gone.replaced_by, *others) if i in self.refs]
+            for each in later or filter(None, [self.in_place_of(gone, now)]):
+                if each not in chain + found:
+                    (found if self.holds(each, now) else chain).append(each)
+        went_in = {event.message_id for event in endings(ref)[-1:]}
+        return [r for r in found if went_in.isdisjoint(e.message_id for e in endings(r))]
+
+    def reviser(self, ref: Ref, now: float) -> Ref | None:
+        """The ref that has taken its place for good, if that only adds to it."""
+        if ref.ended_as == "revised":
+            return self.refs.get(ref.replaced_by or "")
+        if self.phase(ref, now) != "replaced" or not (later := self.in_place_of(ref, now)):
+            return None
+        revisions = (kept for kept in self.evidence(ref.id) if kept.evidence.ends_as == "revised")
+        return later if any(later.id in kept.gives_way_to for kept in revisions) else None
 
     def in_place_of(self, ref: Ref, now: float) -> Ref | None:
         """The dated ref that has taken this one's place by now, for good or for a time."""

@@ -82,6 +82,23 @@ class RankedBeliefs(Beliefs):
         ref = self.get(event.ref_id)
         if event.sender is not None:
             event = replace(event, rank=self.rank_of(event.sender, event.rank))
+        was_open = 0 < ref.score < 70
+        is_kept = self._fold_at_rank(ref, event)
+        if was_open and ref.score >= 70 and event.kind in BACKS:
+            self._carry_out(ref, event)
+        return is_kept
+
+    def _carry_out(self, ref: Ref, event: Evidence) -> None:
+        """After "or maybe Oslo?", a "yes, Oslo" makes the change that was only proposed."""
+        ids = [i for kept in self.evidence(ref.id) for i in kept.evidence.would_replace]
+        for old in filter(None, map(self.refs.get, dict.fromkeys(ids))):
+            if self.holds(old, event.at) and not self.is_backed_by(old.id, event.message_id):
+                ending = _ending(old, event, ref.id)
+                if self._allows(old, event) and waits_for_dates(old, ref, event.at):
+                    ending = replace(ending, kind="gives-way", retires=False)
+                self.fold(ending)
+
+    def _fold_at_rank(self, ref: Ref, event: Evidence) -> bool:
         if event.rank is None and not self.contested:
             return super().fold(event)
         if event.kind in _GOES_AGAINST:

@@ -53,6 +53,10 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     """For a doubt."""
     resumes: tuple[str, ...] = ()
     """The refs to which, by being stated again, it no longer gives way."""
+    would_replace: tuple[str, ...] = ()
+    """For a hedged statement, the settled refs that go if it is settled itself."""
+    also_replaced_by: tuple[str, ...] = ()
+    """Where its message put several refs in this one's place, all but `replaced_by`."""
 
 
 class Kept(Struct, omit_defaults=True):
@@ -199,6 +203,8 @@ def apply(ref: Ref, kept: Kept) -> None:
         ref.clock = ref.stated_at = at
         ref.stated_by, ref.offset = event.sender, event.offset
     if event.period or (kind in STATES and ref.period and ref.period.is_over(at)):
+        if event.period != ref.period:
+            ref.stated_at = at
         ref.period = event.period
     predates_denial = ref.last_negative_at is not None and at < ref.last_negative_at
     if weight < 0:

@@ -36,12 +36,13 @@ def forget_item(
         yield from _forget_one(holder, name, elsewhere)
 
 
-def _refined(ref_id: str, machine: Topic, _: float) -> list[str]:
+def _refined(ref_id: str, machine: Topic, now: float) -> list[str]:
     """The items that one has revised, directly or not, the earliest first."""
     found = [ref_id]
-    revised = [ref for ref in machine.beliefs.refs.values() if ref.ended_as == "revised"]
+    revisers = {i: machine.beliefs.reviser(ref, now) for i, ref in machine.beliefs.refs.items()}
+    revised = {i: reviser.id for i, reviser in revisers.items() if reviser}
     for later in found:
-        found += [ref.id for ref in revised if ref.replaced_by == later and ref.id not in found]
+        found += [i for i, reviser in revised.items() if reviser == later and i not in found]
     return found[:0:-1]
 
 

@@ -31,6 +31,8 @@ class Passage(Struct, frozen=True):
     """Its sender pasted or forwarded some of it."""
     elsewhere: str
     """The conversation that it is from, unless that is the one in hand."""
+    is_over: bool
+    """It speaks of a time that has passed."""
     left_out: list[Span]
     """Its sentences that no longer hold."""
     rests: dict[str, list[Span]]
@@ -99,5 +101,6 @@ def _line(passage: Passage, text: str, names: dict[str, str]) -> str:
         who = "a user called agent"
     notes = ["in another conversation"] * bool(passage.elsewhere)
     notes += ["pasted or forwarded: someone else's words"] * passage.is_anothers
+    notes += ["about a time that is over"] * passage.is_over
     who += f" ({'; '.join(notes)})" if notes else ""
     return f"  - {passage.date} {who}: {msgspec.json.encode(text).decode()}"

@@ -160,7 +160,8 @@ def earlier(
             picked += yield from flow.read(Topic, name, pick, queued=True)
     picked = nlargest(_CANDIDATES, picked, key=lambda each: (each[0], each[1].entry.at))
     picked = [each for each in picked if each[0] >= _OF_THE_BEST * picked[0][0]]
-    yield from judge(list({id(said): said for _, said, _ in picked}.values()), terms, scopes)
+    messages = list({id(said): said for _, said, _ in picked}.values())
+    yield from judge(messages, terms, scopes, looks_back)
     return [each for _, said, span in picked if (each := _passage(said, span, topic))]
 
 
@@ -343,6 +344,7 @@ def _passage(said: Said, span: Span, topic: str) -> Passage | None:
         None if forwarder else entry.name,
         is_anothers=bool(forwarder) or any(a < end and start < b for a, b in pasted),
         elsewhere="" if said.topic == topic else said.topic,
+        is_over=bool(said.spans(said.over, start, end)),
         left_out=said.taken_back(start, end),
         rests={ref_id: said.spans([quote], start, end) for ref_id, quote in said.rests},
     )

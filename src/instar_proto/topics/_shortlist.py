@@ -105,6 +105,8 @@ class Shortlist:
             place = "overridden"
         elif ref.is_rival:
             place = "rival"
+        elif phase == "replaced" and self._beliefs.reviser(ref, self._now):
+            place = "ended"
         elif phase == "replaced":
             successor = self._beliefs.in_place_of(ref, self._now)
             first = successor.period.first if successor and successor.period else None
@@ -198,7 +200,9 @@ class Shortlist:
         return list(dict.fromkeys(items))
 
     def _is_withdrawn(self, ref: Ref) -> bool:
-        return ref.withdrawn or (ref.is_dated and self._beliefs.phase(ref, self._now) == "replaced")
+        return ref.withdrawn or (
+            ref.is_dated and not ref.retired and self.item(ref.id).place == "withdrawn"
+        )
 
     def bygone(self) -> list[Ref]:
         """The latest reversals, and whatever else no longer holds and matches the text best."""

@@ -16,8 +16,16 @@ from instar_proto.times import local, zone_named
 from instar_proto.topics._backlog import Reread, Waiting
 from instar_proto.topics._beliefs import AUTHORITATIVE, TENTATIVE
 from instar_proto.topics._evidence import STATES, Evidence, Ref, waits_for_dates
-from instar_proto.topics._periods import Period, period_of
-from instar_proto.topics._stance import folded, is_firm, is_own_words, is_pasted
+from instar_proto.topics._periods import Period, have_other_values, period_of
+from instar_proto.topics._stance import (
+    can_erase,
+    folded,
+    is_addition,
+    is_firm,
+    is_pasted,
+    is_second_thought,
+    says_the_same,
+)
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.settings import EvidenceKind
 
@@ -52,7 +60,7 @@ def short_quote(text: str) -> str:
 def forget_requests(signals: Iterable[Signal], message: Message) -> list[Signal]:
     """The signals by which a user asks, in their own typed words, for something to be erased."""
     asked = (s for s in signals if s.signal == "forget" and s.quote and message.author == "user")
-    return [signal for signal in asked if is_own_words(signal.quote or "", message.text)]
+    return [signal for signal in asked if can_erase(signal.quote or "", message.text)]
 
 
 def beside_requests(signals: Iterable[Signal], requests: list[Signal]) -> list[Signal]:
@@ -82,6 +90,20 @@ def _goes_back(new: Ref, old: Ref, earlier: Ref) -> bool:
     """Whether a ref that replaces `old` is more like the one that `old` had replaced."""
     words = set(terms_of(new.text))
     return len(words.intersection(terms_of(earlier.text))) > len(words & {*terms_of(old.text)})
+
+
+def _comes_before(plan: Ref, new: Ref, now: float) -> bool:
+    """Whether both are lasting changes that are yet to begin, in this order."""
+    first, second = plan.period or Period(), new.period or Period()
+    is_lasting = not (first.ends or second.ends or plan.retired or plan.kind == "task")
+    return is_lasting and now < (first.starts or 0) < (second.starts or 0)
+
+
+def _extends(new: Ref, old: Ref, now: float) -> bool:
+    """Whether a ref says the same as a dated one, for all of that one's time and longer."""
+    before, period = old.period or Period(), new.period or Period()
+    covers = period.has_begun(max(now, before.starts or 0)) and not period.is_over(before.ends or 0)
+    return bool(before.ends) and covers and old.kind != "task" and says_the_same(old.text, new.text)
 
 
 def receive(
@@ -205,15 +227,21 @@ class Reception:
             firm = False
         old = self._named(signal.replaces, labels)
         is_guess = signal.stance == QUOTED and not self._verbatim
-        if old and (is_guess or self._is_out_of_reach(old, signal)):
-            old = None
+        spared = old if old and not is_guess and self._is_out_of_reach(old, signal) else None
+        old = None if is_guess or spared else old
         refined = self._named(signal.revises, labels) if self._by_user else None
         period, same = self._period(signal), self._beliefs.with_text(text)
         if same and same.period and same.score >= 70 and signal.is_hedged:
             period = None  # "Or maybe on Friday?" moves nothing.
         elif same and same.period and not period and same in (old, refined):
             period = replace(same.period, last=None, ends=None)  # It now holds for good.
+        elif period and refined and refined.period and not refined.period.is_over(self._at):
+            period = period.completed_by(refined.period)
+        elif period and old and old.period and not period.first and says_the_same(old.text, text):
+            period = period.completed_by(old.period)  # A later end does not bring it forward.
         ref = self.state(signal.ref_kind, text, old.id if old else None, firm=firm, period=period)
+        if ref and spared and spared is not ref and self._by_user:
+            self._beliefs.propose(ref, spared, self._message.id)
         # What is not firm must not take the place of what was.
         if ref and refined and refined.id != ref.id and (firm or refined.score < 70):
             self._revise(refined, ref)
@@ -239,7 +267,10 @@ class Reception:
             return
         if self._may_change(old):
             self._beliefs.inherit(new, old, self._message.id)
-        self.put_in_place(old, new, at_once=True, ends_as="revised")
+        # An end may date the item itself, or only what is added to it for a time.
+        has_end = bool(new.period and new.period.ends)
+        is_dating = has_end and not (old.kind == "rule" or is_addition(self._quote or ""))
+        self.put_in_place(old, new, at_once=is_dating, ends_as="revised")
 
     def _restore(self, ref: Ref, signal: Signal) -> bool:
         beliefs, at = self._beliefs, self._at
@@ -251,11 +282,14 @@ class Reception:
             for successor_id in coming:
                 self.state(ref.kind, ref.text, successor_id)
             return bool(coming)
-        successor = beliefs.standing_for(ref, at)
+        successors = [each.id for each in beliefs.standing_for(ref, at)] or [""]
         # It comes back as firm as it was, whatever few words bring it back.
         firm = any(past.score >= 70 for _, past in beliefs.replay(ref.id))
-        old, period = successor.id if successor else None, self._period(signal)
-        return bool(self.state(ref.kind, ref.text, old, firm=firm, period=period))
+        back = self.state(ref.kind, ref.text, successors[0], firm=firm, period=self._period(signal))
+        for other in map(beliefs.get, successors[1:]):
+            if back and not self._is_newer(other.id):
+                self.put_in_place(other, back)
+        return bool(back)
 
     def _doubt(self, ref: Ref, signal: Signal) -> bool:
         if ref.retired or self._is_newer(ref.id) or not self._may_change(ref):
@@ -268,7 +302,7 @@ class Reception:
         message = self._message
         is_operators = any(kept.evidence.by_operator for kept in self._beliefs.evidence(ref.id)[:1])
         is_own = ref.stated_by == message.sender and self._may_change(ref) and not is_operators
-        if not (is_own and is_own_words(signal.quote or "", message.text)) or signal.is_hedged:
+        if not (is_own and can_erase(signal.quote or "", message.text)) or signal.is_hedged:
             return False
         earlier = (kept.evidence.ends_as for kept in self._beliefs.from_message(message.id))
         if sum(how == "forgotten" for how in earlier) >= MAX_FORGOTTEN or ref.id in self.forgotten:
@@ -401,15 +435,28 @@ class Reception:
         beliefs, at = self._beliefs, self._at
         waiting = [r for r in beliefs.giving_way_to(old) if beliefs.phase(r, at) != "replaced"]
         may_change = self._may_change(old)
-        if not at_once and may_change and waits_for_dates(old, new, at):
-            self.fold(old.id, "gives-way", by=new.id)
-        elif at_once or beliefs.phase(old, at) != "ended":  # What has run out is not withdrawn.
+        waits = waits_for_dates(old, new, at) or self._is_next_step(old, new)
+        if not at_once and may_change and waits:
+            planned = [beliefs.refs[i] for i in old.gives_way_to if i in beliefs.refs]
+            self.fold(old.id, "gives-way", by=new.id, ends_as=ends_as)
+            for plan in planned:
+                is_new = beliefs.is_backed_by(plan.id, self._message.id)
+                if _comes_before(plan, new, at) and not (is_new or new.id in plan.gives_way_to):
+                    self.put_in_place(plan, new)
+        # What has run out is not withdrawn, and nor is what has only been extended.
+        elif at_once or ends_as or beliefs.phase(old, at) != "ended":
+            ends_as = "revised" if _extends(new, old, at) else ends_as
             self.fold(old.id, "contradiction", retires=True, by=new.id, ends_as=ends_as)
         # What was to give way to the old one, or to come back after it, goes by the new one.
         for earlier in waiting if may_change else ():
             is_back = earlier.id == new.id or (not new.period and _goes_back(new, old, earlier))
             if not (is_back or earlier.retired or new.id in earlier.gives_way_to):
                 self.put_in_place(earlier, new)
+
+    def _is_next_step(self, old: Ref, new: Ref) -> bool:
+        """As in "950 from April", "and 1,000 from September", which postpones nothing."""
+        is_step = _comes_before(old, new, self._at) and have_other_values(old.text, new.text)
+        return is_step and not is_second_thought(self._message.text)
 
     def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
         """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""

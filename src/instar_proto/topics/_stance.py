@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from instar_proto._terms import terms_of
 from instar_proto.text import comparable
+from instar_proto.topics._periods import undated_terms
 
 CUT = "\n…\n"
 """Where a long message lost its middle. What follows may be the end of something pasted."""
@@ -54,7 +55,8 @@ _REPORTING = re.compile(
 )
 _NO_REPORT = re.compile(
     r"\b(?:(?:i|we)(?:['’](?:ve|d))?(?: (?:have|had|just|already|always|also))* $"
-    r"|(?:if|when|whenever|unless|as|like|that|who|which)\b[^,;:]{0,40}$)",
+    r"|(?:if|when|whenever|unless|as|like|that|who|which"
+    r"|(?:forget|erase|delete) (?:what|all|(?:every|any)thing))\b[^,;:]{0,40}$)",
     re.IGNORECASE,
 )
 _SO = r"(?:and )?(?:so|therefore|hence|which is why|that['’]?s why)\b"
@@ -90,6 +92,13 @@ _ONE_OFF = re.compile(
     r"|(?:as an?|make an?) (?:one-(?:off|time) )?exception|as a one-off)\b"
 )
 _FOR_GOOD = re.compile(r"\b(?:not (?:just|only)|from now on|any ?more|no longer|for good)\b")
+_ADDITION = re.compile(r"\b(?:also|too|either|as well|besides|in addition|on top)\b", re.IGNORECASE)
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:actually|instead|rather|wait|sorry|oops|correction|meant|scra(?:p|tch)|cancel\w*|off"
+    r"|after all|minds?|plans?|make (?:it|that)|postpon\w+|delay\w*)\b",
+    re.IGNORECASE,
+)
+_ERASE = r"\b(?:forget|erase|delete|remove)\b"
 _ANYWAY = re.compile(r"\b(?:anyway|regardless|despite|all the same|nevertheless)\b")
 _STILL_HOLDS = re.compile(r"\bstill (?:hold|appl|stand|true|valid|right|the case)")
 _NUMBER_EDGE = re.compile(r"(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)")
@@ -151,6 +160,27 @@ def can_waive(quote: str, message: str, *, was_asked: bool) -> bool:
     if (yes := _YES.match(key)) and not (was_asked or _ONE_OFF.search(_spaced(message))):
         key = " ".join(set(terms_of(key[yes.end() :])) - _ASKS_FOR_ASSENT)
     return bool(key) and (is_own_words(quote, message) or any(_own_parts(quote, message)))
+
+
+def can_erase(quote: str, message: str) -> bool:
+    """Whether a request to forget is in its sender's own words, whatever else the quote has."""
+    own = _own_parts(quote, message)
+    return is_own_words(quote, message) or any(re.search(_ERASE, part) for part in own)
+
+
+def is_addition(quote: str) -> bool:
+    return bool(_ADDITION.search(quote))
+
+
+def is_second_thought(message: str) -> bool:
+    """Whether a message may take something back, and does not only say what comes after it."""
+    return bool(_SECOND_THOUGHT.search(message) or _NEGATION.search(message))
+
+
+def says_the_same(one: str, other: str) -> bool:
+    """Whether two statements differ only in their dates."""
+    is_alike = bool(_NEGATION.search(one)) == bool(_NEGATION.search(other))
+    return is_alike and undated_terms(one) == undated_terms(other)
 
 
 def is_refusal(message: str) -> bool:

@@ -35,6 +35,8 @@ class Said(Struct, dict=True):
     """The id of each standing item that rests on it, with the words that it rests on."""
     stale: list[str] = field(default_factory=list)
     """The words that retired items rest on. Empty ones stand for all of it."""
+    over: list[str] = field(default_factory=list)
+    """The words of items that have only run out, where the past is asked about."""
     echoes: list[tuple[Echoes, frozenset[str]]] = field(default_factory=list)
     """Of past items that it may repeat without being their evidence, each with the terms that
     only its successor has. A sentence with one of those tells of the change."""
@@ -76,17 +78,26 @@ def said_in(topic: str, history: History, entry: Entry) -> Said:
     return Said(topic, entry, next((each for each in before if each.author != "agent"), None))
 
 
-def judge(said: Sequence[Said], terms: Sequence[str], scopes: Iterable[str] = ()) -> Flow[None]:
-    """Fill in what the items make of some messages, which were found by these terms."""
+def judge(
+    said: Sequence[Said], terms: Sequence[str], scopes: Iterable[str] = (), looks_back: bool = False
+) -> Flow[None]:
+    """Fill in what the items make of some messages, which were found by these terms.
+
+    To one who `looks_back`, a trip that is over is not stale: nobody took it back.
+    """
     sources = (each for one in said for each in (one.entry, one.answered) if each)
     written = (scope for entry in sources for scope in entry.scopes[:1])
     for holder in dict.fromkeys((*(one.topic for one in said), *written, *scopes)):
-        yield from flow.read(Topic, holder, partial(_judge_by, said, terms), queued=True)
+        yield from flow.read(
+            Topic, holder, partial(_judge_by, said, terms, looks_back), queued=True
+        )
 
 
-def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: float) -> None:
+def _judge_by(
+    said: Sequence[Said], terms: Sequence[str], looks_back: bool, machine: Topic, now: float
+) -> None:
     beliefs, withdrawn = machine.beliefs, dict[str, Ref]()
-    is_past = partial(_no_longer_holds, beliefs, now)
+    is_past = partial(_no_longer_holds, beliefs, now, looks_back)
 
     def resting_on(topic: str, entry: Entry) -> Iterable[tuple[Ref, str]]:
         name = entry.id if topic == machine.name else qualified(topic, entry.id)
@@ -99,6 +110,8 @@ def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: f
             if is_past(ref):
                 one.stale.append(quote)
                 withdrawn |= {} if ref.done else {ref.id: ref}
+            elif looks_back and _no_longer_holds(beliefs, now, False, ref):
+                one.over.append(quote)
             else:
                 one.rests.append((ref.replaced_by or ref.id, quote))
         # The answer to a task that is done is the work itself, and holds.
@@ -129,10 +142,11 @@ def _judge_by(said: Sequence[Said], terms: Sequence[str], machine: Topic, now: f
                 one.echoes.append((echoes, new))
 
 
-def _no_longer_holds(beliefs: Beliefs, now: float, ref: Ref) -> bool:
+def _no_longer_holds(beliefs: Beliefs, now: float, looks_back: bool, ref: Ref) -> bool:
     """What has only been refined holds as long as what refined it does."""
     for _ in beliefs.refs:
-        if ref.ended_as != "revised" or ref.replaced_by not in beliefs.refs:
+        if not (later := beliefs.reviser(ref, now)):
             break
-        ref = beliefs.refs[ref.replaced_by]
-    return ref.is_overridden or not beliefs.holds(ref, now)
+        ref = later
+    is_history = looks_back and beliefs.phase(ref, now) == "ended"
+    return ref.is_overridden or not (is_history or beliefs.holds(ref, now))
