@@ -90,8 +90,8 @@ async def test_a_key_with_no_topics_reaches_only_those_that_it_began(
 
 async def test_other_endpoints_name_the_supported_ones(proxied, api):
     async with proxied() as p:
-        with pytest.raises(api.sdk.NotFoundError, match=r"v1/chat/completions and .*v1/messages"):
-            await p.chat().client.models.list()
+        with pytest.raises(api.sdk.NotFoundError, match=r"v1/chat/completions, .*v1/messages"):
+            await p.chat().client.post("/embeddings", cast_to=object)
 
 
 async def test_bad_requests_get_an_error_in_the_apis_shape(proxied, api):

@@ -12,6 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from tests.support import responses
 from tests.support.loopback import serving
 
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
@@ -35,18 +36,25 @@ class Upstream:
         self.requests, self.headers, self.queries = [], [], []
         self.script = []
         """The next replies: `Says`, text, a `Response`, or None to hang. Then it says "Fine."."""
+        self.stored = {}
+        """Of the Responses API: by a response's id, all the items up to its end."""
         self.asked, self.left = anyio.Event(), anyio.Event()
 
     @property
     def shown(self):
         """The last request's messages, as text to search."""
-        return json.dumps(self.requests[-1]["messages"], ensure_ascii=False).replace('\\"', '"')
+        last = self.requests[-1]
+        history = last.get("messages") or last["input"]
+        return json.dumps(history, ensure_ascii=False).replace('\\"', '"')
 
     async def _answer(self, request):
         self.requests.append(body := await request.json())
         self.headers.append(request.headers)
         self.queries.append(request.url.query)
         self.asked.set()
+        is_responses = request.url.path.endswith("responses")
+        if is_responses and (fault := responses.fault_in(body, self.stored)):
+            return JSONResponse({"error": {"message": fault}}, 400)
         says = self.script.pop(0) if self.script else "Fine."
         if says is None:
             await request.receive()  # It returns when the proxy hangs up.
@@ -58,6 +66,14 @@ class Upstream:
         calls = [(f"call{len(self.requests)}{name}", name, a) for name, a in says.calls.items()]
         is_openai = request.url.path.endswith("completions")
         headers = {"x-request-id": "r1", "set-cookie": "seen=1"}
+        if is_responses:
+            whole = responses.response(body, len(self.requests), says, calls, self.stored)
+            if not body.get("stream"):
+                return JSONResponse(whole | {"novelty": 1}, headers=headers)
+            events = responses.events(whole)
+            half = next((n for n, e in enumerate(events) if "output_text.delta" in e), 0) + 1
+            stream = self._stream(says, events, half)
+            return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
         if not body.get("stream"):
             whole = (_completion if is_openai else _message)(says.text, calls, says.reasoning)
             return JSONResponse(whole | {"novelty": 1}, headers=headers)
@@ -156,8 +172,14 @@ def _events(text, calls, reasoning):
 @asynccontextmanager
 async def fake_upstream():
     upstream = Upstream()
-    paths = ("/v1/chat/completions", "/v1/messages")
-    app = Starlette(routes=[Route(path, upstream._answer, methods=["POST"]) for path in paths])
+    paths = ("/v1/chat/completions", "/v1/messages", "/v1/responses")
+
+    async def echo(request):
+        seen = {"path": request.url.path, "body": (await request.body()).decode()}
+        return JSONResponse(seen | {"data": [{"id": "m"}], "input_tokens": 7})
+
+    routes = [Route(path, upstream._answer, methods=["POST"]) for path in paths]
+    app = Starlette(routes=[*routes, Route("/{rest:path}", echo, methods=["GET", "POST"])])
     async with serving(app) as upstream.url:
         yield upstream
 
@@ -246,3 +268,44 @@ class AnthropicChat(Chat):
         calls = [block for block in self.history[-1]["content"] if block["type"] == "tool_use"]
         results = [{"type": "tool_result", "tool_use_id": c["id"], "content": text} for c in calls]
         return await self.say(results, **options)
+
+
+class ResponsesChat(OpenAIChat):
+    """With `is_chained`, it names the previous response and sends only what is new."""
+
+    path, is_chained, previous, known = "/v1/responses", False, None, 0
+
+    async def go_on(self, stream=False, tools=(), on_text=None, **options):
+        request = {"model": self.model, "input": self.history, **options}
+        if self.is_chained and self.previous:
+            request |= {"input": self.history[self.known :], "previous_response_id": self.previous}
+        if tools:
+            request["tools"] = [{"type": "function", "name": n} for n in tools]
+        if stream:
+            deltas = []
+            async with self.client.responses.stream(**request) as events:
+                async for event in events:
+                    if event.type == "response.output_text.delta":
+                        deltas.append(event.delta)
+                        if on_text:
+                            on_text()
+                whole = await events.get_final_response()
+            assert "".join(deltas) == whole.output_text
+        else:
+            whole = await self.client.responses.create(**request)
+        self.history += [item.to_dict(warnings=False) for item in whole.output]
+        self.previous, self.known = whole.id, len(self.history)
+        calls = {i.name: json.loads(i.arguments) for i in whole.output if i.type == "function_call"}
+        self.calls = [i.call_id for i in whole.output if i.type == "function_call"]
+        return Got(whole.output_text, calls, whole.usage.input_tokens, whole)
+
+    async def give_result(self, text, **options):
+        for call_id in self.calls:
+            self.history.append(
+                {"type": "function_call_output", "call_id": call_id, "output": text}
+            )
+        return await self.go_on(**options)
+
+
+class ChainedChat(ResponsesChat):
+    is_chained = True

@@ -5,7 +5,7 @@ from instar_adapters.proxy._api import (
     Json,
     StreamReader,
     arguments_of,
-    encoded,
+    named_event,
     object_at,
     objects,
     text_at,
@@ -26,14 +26,11 @@ _ERRORS = {
 }
 
 
-def _event(data: Json) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (text_at(data, "type").encode(), encoded(data))
-
-
 class AnthropicApi(Api):
     name = "anthropic"
     path = "messages"
-    keep_alive = _event({"type": "ping"})
+    counting_path = "messages/count_tokens"
+    keep_alive = named_event({"type": "ping"})
 
     def entry(self, message: Json) -> Entry:
         role, content = message["role"].lower(), message.get("content")
@@ -74,21 +71,26 @@ class AnthropicApi(Api):
     def is_last(self, data: bytes, event: Json | None) -> bool:
         return event is not None and event.get("type") == "message_stop"
 
-    def whole(self, text: str, reply_id: str, model: object, usage: Json, now: float) -> Json:
+    def is_structured(self, request: Json) -> bool:
+        return bool(
+            object_at(request, "output_config").get("format") or request.get("output_format")
+        )
+
+    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         return {
             "id": f"msg_{reply_id}",
             "type": "message",
             "role": "assistant",
-            "model": model,
+            "model": request.get("model"),
             "content": [{"type": "text", "text": text}],
-            "stop_reason": "end_turn",
+            "stop_reason": "refusal" if self.is_structured(request) else "end_turn",
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0} | usage,
         }
 
     def events(self, whole: Json, request: Json) -> bytes:
         delta = {"type": "text_delta", "text": whole["content"][0]["text"]}
-        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
         events: list[Json] = [
             {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},
             {"type": "content_block_start", "index": 0, "content_block": _NO_TEXT},
@@ -97,14 +99,14 @@ class AnthropicApi(Api):
             {"type": "message_delta", "delta": ending, "usage": whole["usage"]},
             {"type": "message_stop"},
         ]
-        return b"".join(map(_event, events))
+        return b"".join(map(named_event, events))
 
     def error(self, status: int, message: str) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def event(self, data: Json) -> bytes:
-        return _event(data)
+        return named_event(data)
 
     def without_reasoning(self, pieces: list[Json]) -> list[Json]:
         kept, dropped = [], set()
@@ -122,7 +124,7 @@ class AnthropicApi(Api):
         return kept
 
     def error_event(self, error: Json) -> bytes:
-        return _event(error | {"type": "error"})
+        return named_event(error | {"type": "error"})
 
 
 _NO_TEXT = {"type": "text", "text": ""}

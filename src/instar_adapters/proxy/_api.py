@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from instar_proto.conversation.proxy import Entry, Forward, Mask
+from instar_proto.conversation.proxy import Entry, Forward, Link, Mask
 from instar_proto.errors import UsageError
 
 Json: TypeAlias = dict[str, Any]
 
-_CALLS = ("tool_calls", "function_call", "input", "partial_json")
+_CALLS = ("tool_calls", "function_call", "input", "partial_json", "arguments")
 _LABEL = re.compile(
     r"(?:.*_)?(?:id|type|role|model|object|name|provider|reason|status|tier|geo|severity|format"
-    r"|fingerprint|signature|obfuscation|at)"
+    r"|fingerprint|signature|obfuscation|at|phase|namespace|truncation|retention)"
 )
 _WORD = re.compile(r"[!-~]*")
 _OPAQUE_CHARACTERS = 200
@@ -46,6 +46,12 @@ class StreamReader(ABC):
 class Api(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
+    counting_path: ClassVar[str | None] = None
+    """Where a request's tokens are counted."""
+    history: ClassVar[str] = "messages"
+    """The request's field that holds it."""
+    text_type: ClassVar[str] = "text"
+    """The type of a text part in a user's message."""
     keep_alive: ClassVar[bytes]
     done: ClassVar[bytes] = b""
     """What follows a stream's last JSON event."""
@@ -66,7 +72,11 @@ class Api(ABC):
         """Whether an event's data ends the stream."""
 
     @abstractmethod
-    def whole(self, text: str, reply_id: str, model: object, usage: Json, now: float) -> Json:
+    def is_structured(self, request: Json) -> bool:
+        """Whether the answer must be JSON."""
+
+    @abstractmethod
+    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         """A reply in our own words."""
 
     @abstractmethod
@@ -86,36 +96,71 @@ class Api(ABC):
     def error_event(self, error: Json) -> bytes:
         return self.event(error)
 
+    def failure_in(self, event: Json) -> Json | None:
+        """The error, if a stream's event is one."""
+        return event if event.get("error") else None
+
+    def without_echoes(self, piece: Json, request: Json) -> Json:
+        """A body or an event, less what it repeats of the request."""
+        return piece
+
+    def normalised(self, request: Json) -> Json:
+        """With its history as a list. Raises `UsageError` for a feature that evades the checks."""
+        return request
+
     def entries(self, request: Json) -> tuple[Entry, ...]:
-        messages = request.get("messages")
-        if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
-            raise UsageError("messages must be a list of objects")
-        for place, message in enumerate(messages):
-            # What we cannot read would reach the model ungated, if the upstream can.
-            content = message.get("content")
-            parts = content if isinstance(content, list) else []
-            if not isinstance(message.get("role"), str):
-                raise UsageError(f"messages[{place}].role must be a string")
-            if not isinstance(content, str | list | None) or len(objects(parts)) < len(parts):
-                raise UsageError(f"messages[{place}].content must be a string or a list of objects")
-        return tuple(map(self.entry, messages))
+        return tuple(map(self.entry, checked_messages(request, self.history)))
+
+    def tools(self, request: Json) -> list[Json]:
+        return objects(request.get("tools") or request.get("functions"))
+
+    def previous_id(self, request: Json) -> str:
+        """The reply that the request goes on from, if it leaves the history to the upstream."""
+        return ""
+
+    def for_upstream(self, request: Json, link: Link | None) -> Json:
+        """The request, less any id that we made up."""
+        return request
+
+    def link(
+        self, request: Json, before: Link | None, shown_id: str, draft: Entry | None, sent: Entry
+    ) -> Link | None:
+        """Where a later request may go on from. `draft` is the last that the upstream wrote."""
+        return None
 
     def changed(self, request: Json, task: Forward) -> Json:
         """A copy of the request, masked and with the note."""
-        messages = list(request["messages"])
+        messages = list(request[self.history])
         for mask in task.masks:
             messages[mask.entry] = _masked(messages[mask.entry], mask)
         if task.note and task.joins:
             messages[task.place] = self.noted(request, messages[task.place], task.note)
         elif task.note:
             messages.insert(task.place + 1, {"role": "user", "content": task.note})
-        return request | {"messages": messages}
+        return request | {self.history: messages}
 
     def noted(self, request: Json, message: Json, note: str) -> Json:
         content = message.get("content") or ""
         if isinstance(content, str):
             return message | {"content": f"{content}\n\n{note}"}
-        return message | {"content": [*content, {"type": "text", "text": note}]}
+        return message | {"content": [*content, {"type": self.text_type, "text": note}]}
+
+
+def checked_messages(request: Json, key: str, *, needs_role: bool = True) -> list[Json]:
+    """What we cannot read would reach the model ungated, if the upstream can."""
+    messages = request.get(key)
+    if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
+        raise UsageError(f"{key} must be a list of objects")
+    for place, message in enumerate(messages):
+        if not (needs_role or "role" in message or message.get("type") == "message"):
+            continue
+        content = message.get("content")
+        parts = content if isinstance(content, list) else []
+        if not isinstance(message.get("role"), str):
+            raise UsageError(f"{key}[{place}].role must be a string")
+        if not isinstance(content, str | list | None) or len(objects(parts)) < len(parts):
+            raise UsageError(f"{key}[{place}].content must be a string or a list of objects")
+    return messages
 
 
 def _masked(message: Json, mask: Mask) -> Json:
@@ -191,7 +236,7 @@ def text_at(holder: Json, key: str) -> str:
 
 
 def described(tools: object) -> dict[str, str]:
-    """The description of each of a request's tools, by name, in either API's shape."""
+    """The description of each of a request's tools, by name, in any API's shape."""
     named = (object_at(t, "function") or object_at(t, "custom") or t for t in objects(tools))
     return {text_at(tool, "name"): text_at(tool, "description") for tool in named}
 
@@ -215,6 +260,11 @@ def arguments_of(written: object) -> object:
 def encoded(value: Json) -> bytes:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
+
+
+def named_event(data: Json) -> bytes:
+    name = " ".join(text_at(data, "type").split()).encode(errors="replace")
+    return b"event: %s\ndata: %s\n\n" % (name, encoded(data))
 
 
 def walk(value: object) -> Iterator[Json]:

@@ -10,13 +10,14 @@ from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.proxy._anthropic import AnthropicApi
 from instar_adapters.proxy._api import Api, ProxyError
 from instar_adapters.proxy._openai import OpenAIApi
+from instar_adapters.proxy._responses import ResponsesApi
 from instar_adapters.settings.proxy import ProxyKey
 from instar_proto.errors import ConfigError
 
 if TYPE_CHECKING:
     from instar_adapters.proxy._upstream import Upstream
 
-OPENAI, ANTHROPIC = OpenAIApi(), AnthropicApi()
+APIS = OPENAI, RESPONSES, ANTHROPIC = OpenAIApi(), ResponsesApi(), AnthropicApi()
 
 _ANY = ("*",)
 _UNLIMITED = ProxyKey(key_env="INSTAR_PROXY_KEY", senders=_ANY, scopes=_ANY, topics=_ANY)
@@ -41,7 +42,7 @@ class ProxyArea(Area):
     @property
     def apis(self) -> list[Api]:
         """Those that have an upstream."""
-        return [upstream.api for upstream in self._upstreams.values()]
+        return [api for api in APIS if api.name in self._upstreams]
 
     def key(self, secret: str) -> ProxyKey | None:
         """The key that a client has shown."""

@@ -55,13 +55,18 @@ class OpenAIApi(Api):
     def is_last(self, data: bytes, event: Json | None) -> bool:
         return data.startswith(b"[DONE]")
 
-    def whole(self, text: str, reply_id: str, model: object, usage: Json, now: float) -> Json:
+    def is_structured(self, request: Json) -> bool:
+        return object_at(request, "response_format").get("type") not in (None, "text")
+
+    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         message = {"role": "assistant", "content": text, "refusal": None}
+        if self.is_structured(request):  # Or the client would take our line for its JSON.
+            message |= {"content": None, "refusal": text}
         return {
             "id": f"chatcmpl-{reply_id}",
             "object": "chat.completion",
             "created": int(now),
-            "model": model,
+            "model": request.get("model"),
             "choices": [
                 {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
             ],
@@ -80,9 +85,7 @@ class OpenAIApi(Api):
         return b"".join(map(self.event, chunks)) + self.done
 
     def error(self, status: int, message: str) -> Json:
-        usual = "server_error" if status >= 500 else "invalid_request_error"
-        kind, code = _ERRORS.get(status, (usual, None))
-        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+        return openai_error(status, message)
 
     def event(self, data: Json) -> bytes:
         return b"data: %s\n\n" % encoded(data)
@@ -93,6 +96,12 @@ class OpenAIApi(Api):
             for message in _said(choice):
                 message |= {key: type(message[key])() for key in _REASONING if message.get(key)}
         return pieces
+
+
+def openai_error(status: int, message: str) -> Json:
+    usual = "server_error" if status >= 500 else "invalid_request_error"
+    kind, code = _ERRORS.get(status, (usual, None))
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
 def _said(choice: Json) -> tuple[Json, Json, Json]:

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from instar_adapters.anyio import Clock
 from instar_adapters.proxy._api import Api, Json, ProxyError, asides, decoded, encoded, object_at
 from instar_adapters.proxy._upstream import Response
-from instar_proto.conversation.proxy import Entry, Forward
+from instar_proto.conversation.proxy import Entry, Forward, Link
 
 KEEP_ALIVE_SECONDS = 3.0
 _QUIET_SECONDS = 60.0
 """After so long a quiet stream begins after all, or its client might give up."""
 _PIECE_BYTES = 64 * 1024
+_REPLY_FIELDS = ("choices", "content", "output")
 _ERROR_FIELDS = ("type", "code", "param", "message", "request_id", "error")
 
 Headers = list[tuple[bytes, bytes]]
@@ -113,8 +114,12 @@ class Output:
 
 
 class Relay:
-    def __init__(self, api: Api, request: Json, post: Post, output: Output, clock: Clock) -> None:
+    def __init__(
+        self, api: Api, request: Json, link: Link | None, post: Post, output: Output, clock: Clock
+    ) -> None:
         self._api = api
+        self._link = link
+        self._draft: Entry | None = None
         self._request = request
         self._post = post
         self._output = output
@@ -127,7 +132,8 @@ class Relay:
 
     async def forward(self, task: Forward) -> Entry:
         api, events, last = self._api, None, b""
-        async with self._post(encoded(api.changed(self._request, task))) as response:
+        request = api.for_upstream(api.changed(self._request, task), self._link)
+        async with self._post(encoded(request)) as response:
             self._headers = response.headers
             if response.is_stream and response.status == 200:
                 body, events, last = await self._read_stream(response, task)
@@ -135,7 +141,7 @@ class Relay:
                 body = await self._read_whole(response, task)
         self._usage = object_at(body, "usage")
         try:
-            reply = api.reply(body)
+            reply = self._draft = api.reply(body)
         except ValueError:
             raise ProxyError(502, _FOREIGN) from None
         if not task.is_reviewed:
@@ -145,6 +151,7 @@ class Relay:
         pieces = [body] if events is None else events
         pieces = pieces if reply.calls else api.without_reasoning(pieces)
         self._unsent = b"".join(map(encoded if events is None else api.event, pieces)) + last
+        pieces = [api.without_echoes(piece, request) for piece in pieces]
         return replace(reply, asides=asides(pieces, reply))
 
     async def keep_alive(self) -> None:
@@ -157,13 +164,18 @@ class Relay:
             with anyio.CancelScope(shield=True):  # Or the turn's end could cut an event in two.
                 await self._output.write(self._api.keep_alive)
 
-    async def finish(self, line: str | None, reply_id: str) -> None:
+    async def finish(
+        self, line: str | None, reply_id: str, keep: Callable[[Link], Awaitable[None]]
+    ) -> None:
         """Send the rest of the last reply, or in its place our own `line`."""
+        api, request = self._api, self._request
+        whole = api.whole(line or "", reply_id, request, self._usage, self._clock.now())
+        sent = self._draft if self._draft and line is None else api.reply(whole)
+        if link := api.link(request, self._link, sent.id, self._draft, sent):
+            await keep(link)
         if line is None:
             await self._output.end(self._unsent, 200, self._headers)
             return
-        model = self._request.get("model")
-        whole = self._api.whole(line, reply_id, model, self._usage, self._clock.now())
         if self._request.get("stream") or self._output.has_begun:
             await self._output.end(self._api.events(whole, self._request), 200, _STREAM)
         else:
@@ -172,7 +184,7 @@ class Relay:
     async def _read_whole(self, response: Response, task: Forward) -> Json:
         self._unsent = await response.read()
         body = decoded(self._unsent) if response.status == 200 else None
-        is_error = body and body.get("error") and not (body.get("choices") or body.get("content"))
+        is_error = body and body.get("error") and not any(map(body.get, _REPLY_FIELDS))
         if response.status >= 400 or is_error:
             told = _bare(decoded(self._unsent)) if task.is_reviewed else None
             raise UpstreamError(
@@ -203,10 +215,11 @@ class Relay:
                 if self._api.is_last(data, event):
                     last = raw
                     parsed += [event] if event else []
+                    reader.take(event or {})
                 elif event is None:  # It cannot be checked, and no client could read it.
                     error = self._api.error_event(self._api.error(502, _FOREIGN))
-                elif event.get("error"):
-                    error = self._api.error_event(_bare(event)) if task.is_reviewed else raw
+                elif failure := self._api.failure_in(event):
+                    error = self._api.error_event(_bare(failure) if task.is_reviewed else failure)
                 else:
                     reader.take(event)
                     read += raw

@@ -19,7 +19,10 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 
 _CLOSE_SECONDS = 1
 _SHORTEST_KEY, _LONGER_THAN_A_WORD = 4, 12
-_PASSED_UP = ("anthropic-", "openai-beta", "user-agent", "http-referer", "x-title", "traceparent")
+_PASSED_UP = (
+    *("anthropic-", "openai-beta", "user-agent", "http-referer", "x-title", "traceparent"),
+    *("x-openai-internal-codex-", "x-codex-", "session-id", "thread-id"),
+)
 _KEPT_BACK = re.compile(
     rb"connection|keep-alive|te|trailer|transfer-encoding|upgrade|proxy-.*|content-(?:length|encoding)"
     rb"|date|server|set-cookie|alt-svc|strict-transport-security|access-control-.*|cache-control"
@@ -90,17 +93,20 @@ class Upstream:
     """It is reached as a model door is, with the same rules for its address and its key."""
 
     def __init__(self, api: Api, settings: UpstreamSettings, clock: Clock, timeout: float) -> None:
-        self.api = api
         door = AnthropicDoor if api.name == "anthropic" else OpenAIDoor
         self.door = door(settings.as_door(), clock)
+        self._root = self.door.url().removesuffix(api.path)
         self._clock = clock
         self._timeout = timeout
 
     @asynccontextmanager
-    async def post(
-        self, body: bytes, headers: Mapping[str, str], query: str, secret: str
+    async def send(
+        self, path: str, body: bytes | None, headers: Mapping[str, str], query: str, secret: str
     ) -> AsyncIterator[Response]:
-        """Only chosen `headers` of the client's go along, and nothing that holds its `secret`."""
+        """POST the `body`, or with none GET.
+
+        Only chosen `headers` of the client's go along, and nothing that holds its `secret`.
+        """
         if (client := self.door.client()) is None:
             raise ProxyError(503, BAD_PROXY)
         key = self.door.key()
@@ -111,11 +117,12 @@ class Upstream:
         }
         passed = self.door.headers(key) | passed | {"content-type": "application/json"}
         query = "&".join(pair for pair in query.split("&") if secret not in unquote_plus(pair))
-        url = f"{self.door.url()}?{query}" if query else self.door.url()
+        url = self._root + (f"{path}?{query}" if query else path)
+        method = "GET" if body is None else "POST"
         response = None
         try:
             # Not built by the client, which would send one user's cookies with another's request.
-            request = httpx.Request("POST", url, content=body, headers=passed)
+            request = httpx.Request(method, url, content=body, headers=passed)
             with self._clock.move_on_after(self._timeout):
                 response = await client.send(request, stream=True)
             if response is None:

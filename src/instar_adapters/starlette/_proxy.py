@@ -1,5 +1,6 @@
 """Everything under `/proxy`. It has its own keys, and speaks each client's API, errors included."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.proxy._api import Api, ProxyError, decoded, described
-from instar_adapters.proxy._area import ANTHROPIC, OPENAI
+from instar_adapters.proxy._area import ANTHROPIC, APIS, OPENAI
 from instar_adapters.proxy._purpose import purpose_of
 from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
 from instar_adapters.settings.proxy import ProxyKey
@@ -26,6 +27,7 @@ from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.times import zone_named
 
 _STATUSES: Statuses = {StoreError: 503, StateError: 503}
+_MODELS = re.compile(r"models(?:/[a-zA-Z0-9][\w.:@+-]*)*", re.ASCII)
 
 
 class Proxy:
@@ -39,16 +41,18 @@ class Proxy:
 
     async def _respond(self, request: Request, send: Send, senders: TaskGroup) -> None:
         topic, _, path = request.path_params["rest"].partition("/")
-        api = next((api for api in (OPENAI, ANTHROPIC) if path == f"v1/{api.path}"), None)
+        # Some clients add /v1 to their base URL, and some expect it there.
+        path = path.removeprefix("v1/").removeprefix("v1/")
         likely = ANTHROPIC if "anthropic-version" in request.headers else OPENAI
-        output, instar = Output(api or likely, send), None
+        api = next((api for api in APIS if path in (api.path, api.counting_path)), likely)
+        output, instar = Output(api, send), None
         if request.scope.get("http_version") == "1.1":
             # Until the body is read: a server hangs up on an unread one, so the client is warned.
             output.extra_headers = [(b"connection", b"close")]
         try:
             instar = self._instar()
             output.give_up_after(instar.config.proxy.timeout, instar.driver.clock, senders)
-            await _serve(instar, request, topic, api, output)
+            await _serve(instar, request, topic, path, api, output)
         except ClientStalled:
             raise
         except (ProxyError, UpstreamError) as error:
@@ -61,26 +65,39 @@ class Proxy:
 
 
 async def _serve(
-    instar: Instar, request: Request, topic: str, api: Api | None, output: Output
+    instar: Instar, request: Request, topic: str, path: str, api: Api, output: Output
 ) -> None:
     driver, config, apis = instar.driver, instar.config, instar.proxy.apis
     if not apis:
         raise ProxyError(404, "the proxy is off; add [proxy.openai] or [proxy.anthropic]")
     secret, key = _key_of(instar, request)
-    if api is None or api not in apis or request.method != "POST":
-        served = " and ".join(f"POST /proxy/{{topic}}/v1/{each.path}" for each in apis)
-        raise ProxyError(404, f"this proxy serves only {served}")
+    lists_models = request.method == "GET" and _MODELS.fullmatch(path)
+    if lists_models and api not in apis:
+        api = apis[0]
+    is_post = request.method == "POST" and api in apis and path in (api.path, api.counting_path)
+    if not (is_post or lists_models):
+        paths = (path for each in apis for path in (each.path, each.counting_path) if path)
+        served = ", ".join(f"POST /v1/{path}" for path in paths)
+        raise ProxyError(404, f"under /proxy/TOPIC there are only {served} and GET /v1/models")
     sender, scopes, author = _origin(request, key)
     zone_named(zone := request.headers.get("X-Instar-Time-Zone") or None)
     if objection := key.objection(check_topic(topic), sender, scopes, config.proxy.keys.values()):
         raise ProxyError(403, objection)
 
     with instar.proxy.using(api) as upstream:
-        body = decoded(await read_bytes(instar, request, config.proxy.max_body_bytes))
+        data = await read_bytes(instar, request, config.proxy.max_body_bytes)
         output.extra_headers = []
-        if body is None:
+        post = partial(
+            upstream.send, path, headers=request.headers, query=request.url.query, secret=secret
+        )
+        if path != api.path:  # No model writes anything, so there is nothing to check.
+            async with post(data if is_post else None) as response:
+                await output.end(await response.read(), response.status, response.headers)
+            return
+        if (body := decoded(data)) is None:
             raise UsageError("the body must be a JSON object")
-        tools = body.get("tools") or body.get("functions")
+        body = api.normalised(body)
+        tools = api.tools(body)
         how = (
             config.proxy.channel,
             author,
@@ -100,19 +117,23 @@ async def _serve(
                 raise ProxyError(
                     403, f"this key may not use the topic {topic}: it did not begin it"
                 )
+        if previous := api.previous_id(body):
+            asked = replace(asked, continues=await driver.run(proxy.link_of(topic, previous)))
         # A client that leaves cancels only what follows, so its message is never lost.
         heard = await driver.run(proxy.hear(driver.assembly, config, asked))
-        post = partial(
-            upstream.post, headers=request.headers, query=request.url.query, secret=secret
-        )
-        relay = Relay(api, body, post, output, driver.clock)
+        relay = Relay(api, body, asked.continues, post, output, driver.clock)
         answering = proxy.answer(driver.assembly, config, heard, config.proxy.max_redrafts)
         if served_as := await _while_connected(instar, request, relay, answering):
             if served_as.is_error:
                 raise ProxyError(422, served_as.line or "")
             if served_as.afterwards:
                 driver.spawn(driver.run, served_as.afterwards)
-            await relay.finish(served_as.line, driver.assembly.new_id())
+
+            async def keep(link: proxy.Link) -> None:
+                message_id = heard.turn.message_id or (asked.continues or link).message_id
+                await driver.run(proxy.keep_link(topic, replace(link, message_id=message_id)))
+
+            await relay.finish(served_as.line, driver.assembly.new_id(), keep)
 
 
 async def _while_connected(

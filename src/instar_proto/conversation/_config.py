@@ -19,6 +19,7 @@ from instar_proto.conversation._status_lines import review_line
 from instar_proto.conversation._tombstones import Tombstones
 from instar_proto.conversation._tools import CALLS
 from instar_proto.conversation.proxy import _history as proxy_history
+from instar_proto.conversation.proxy import _links as proxy_links
 from instar_proto.hub import HubSettings
 from instar_proto.machine import IdSource, Settings
 from instar_proto.org import OrgSettings
@@ -65,6 +66,7 @@ AREAS: tuple[AreaSpec[Any], ...] = (
     inbox.SPEC,
     CALLS,
     proxy_history.SPEC,
+    proxy_links.SPEC,
     RESENT,
 )
 

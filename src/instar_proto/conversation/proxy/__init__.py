@@ -4,19 +4,23 @@ A host reads a request into `Entry` values, runs `hear` and then `answer`, and p
 """
 
 from instar_proto.conversation.proxy._answering import Forward, Served, answer
-from instar_proto.conversation.proxy._entries import Call, Entry, Request
+from instar_proto.conversation.proxy._entries import Call, Entry, Link, Request
 from instar_proto.conversation.proxy._hearing import Mask, claim, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
+from instar_proto.conversation.proxy._links import keep_link, link_of
 
 __all__ = [
     "Call",
     "Entry",
     "Forward",
     "KeyLimits",
+    "Link",
     "Mask",
     "Request",
     "Served",
     "answer",
     "claim",
     "hear",
+    "keep_link",
+    "link_of",
 ]

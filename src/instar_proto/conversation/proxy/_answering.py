@@ -88,6 +88,9 @@ def answer(
         return Served(heard.refusal, is_error=request.purpose == "side")
     if request.purpose == "side":
         return (yield from _answer_aside(assembly, config, heard))
+    if request.continues and request.purpose == "turn" and heard.turn.message_id is None:
+        turn = replace(heard.turn, message_id=request.continues.message_id, message=None)
+        heard = replace(heard, turn=turn, since=-1)
     is_held = _is_reviewed(config) or config.org.holds_contradictions
     is_held = is_held or (request.offers_tools and _can_stop_calls(config))
     is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
@@ -150,7 +153,9 @@ def _can_stop_calls(config: "Config") -> bool:
 
 def _results(heard: Heard) -> list[Reported]:
     """Those since the message, and any that came just before it, which the model has yet to see."""
-    calls, found = dict[str, Call](), list[Reported]()
+    earlier = heard.request.continues.calls if heard.request.continues else {}
+    calls = {call_id: Call(call_id, name, None) for call_id, name in earlier.items()}
+    found = list[Reported]()
     for place, entry in enumerate(heard.request.entries):
         if entry.role == "agent" and place < heard.since:
             found.clear()
@@ -172,9 +177,13 @@ def _reply_id(heard: Heard) -> str | None:
     request = heard.request
     since = request.entries[heard.since + 1 : request.last + 1]
     steps = [entry for entry in since if entry.role == "agent"]
-    if heard.turn.message_id is None or (steps and not (steps[-1].calls or _ends_in_files(heard))):
+    last = request.entries[request.last]
+    goes_on = not steps or steps[-1].calls or last.results or _ends_in_files(heard)
+    if heard.turn.message_id is None or not goes_on:
         return None
     step = f"-{reply_digest(steps[-1])}" if steps else ""
+    if last.results and not (steps and steps[-1].calls):  # The upstream has the calls.
+        step = f"-{digest(*last.result_ids)}"
     return REPLY_TO + heard.turn.message_id + step
 
 

@@ -16,6 +16,8 @@ class Call(Struct, frozen=True):
     id: str
     name: str
     arguments: object
+    kind: str = ""
+    """Its type in the API, where there are several."""
 
 
 class Entry(Struct, frozen=True):
@@ -31,10 +33,33 @@ class Entry(Struct, frozen=True):
     """Of a reply that `is_reviewed`, any other words that would reach the client with it."""
     result_ids: tuple[str, ...] = ()
     """For each result, the id of its call."""
+    id: str = ""
+    """Of a reply, the upstream's name for it."""
 
     @property
     def text(self) -> str:
         return "".join(self.texts).strip()
+
+
+class Link(Struct, frozen=True, omit_defaults=True):
+    """Where a reply left off, for a request that names it and sends only what has come since.
+
+    The client knows the reply as `id`. The upstream knows the same point by `upstream_id`, which
+    differs after a redraft or a line of ours, and is None if it has been told nothing yet.
+    """
+
+    id: str
+    upstream_id: str | None
+    message_id: str | None = None
+    """The message that the reply answers."""
+    calls: dict[str, str] = {}
+    """The tool of each call that went out, by the call's id."""
+    unrun: tuple[tuple[str, str], ...] = ()
+    """The id and kind of each call that was stopped. The upstream awaits their results."""
+    lost: tuple[tuple[str, str], ...] = ()
+    """Likewise for calls whose results came in a request that was refused."""
+    is_replaced: bool = False
+    """The client got a line of ours in place of the upstream's reply."""
 
 
 class Request(Struct, frozen=True):
@@ -55,6 +80,8 @@ class Request(Struct, frozen=True):
     """Only a turn's messages and replies are stored. A side request gets no new note either."""
     is_gated: bool = True
     """False for a side request whose structure shows it to be one. Anyone can type a mark."""
+    continues: Link | None = None
+    """The reply that `entries` follow, if the upstream keeps the history up to it."""
 
     @property
     def last(self) -> int:
@@ -68,7 +95,9 @@ def with_purpose(request: Request) -> Request:
     replies = [place for place, entry in enumerate(request.entries) if entry.role == "agent"]
     start = max((place + 1 for place in replies if place < request.last), default=0)
     texts = [t for entry in request.entries[start:] if entry.role == "user" for t in entry.texts]
-    is_side = is_side_prompt(texts, is_lone=not (start or request.offers_tools))
+    is_side = is_side_prompt(
+        texts, is_lone=not (start or request.offers_tools or request.continues)
+    )
     return replace(request, purpose="side") if is_side else request
 
 

@@ -83,6 +83,7 @@ def match(history: History, request: Request, now: float) -> list[Typed]:
     pair(past, lambda text, after, by: text)
     if newest:
         follows_reply = any(e.role == "agent" for e in request.entries[: newest.entry])
+        follows_reply = follows_reply or request.continues is not None
         _settle_newest(newest, history.latest(by), used, follows_reply, now)
 
     new = [each for each in typed if each.said is None]
@@ -154,6 +155,8 @@ def _typed(history: History, request: Request) -> list[Typed]:
             if found or reply:
                 before = found[-1].key if found else ""
                 each.after = digest(before, reply_digest(reply) if reply else "")
+            elif request.continues:
+                each.after = digest(request.continues.id)
             each.follows = reply
             found.append(each)
             reply = None

@@ -1,0 +1,310 @@
+"""OpenAI's Responses API, as the proxy reads and writes it."""
+
+from collections import defaultdict
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from instar_adapters.proxy._api import (
+    Api,
+    Json,
+    StreamReader,
+    arguments_of,
+    checked_messages,
+    encoded,
+    named_event,
+    object_at,
+    objects,
+    text_at,
+    texts_of,
+)
+from instar_adapters.proxy._openai import openai_error
+from instar_proto.conversation.proxy import Call, Entry, Link
+from instar_proto.errors import UsageError
+
+_OURS = "_instar"
+"""It follows the prefix of each id that we make up, which the upstream must never be shown."""
+_NOT_SENT = "[That reply was not sent. The user was told that it could not be given.]"
+_NOT_RUN = "This call was not run."
+_LOST = "The result of this call was not delivered to you."
+_ENDINGS = ("response.completed", "response.incomplete")
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_ENVELOPE = ("type", "id", "call_id", "status", "name", "namespace", "caller", "created_by")
+_SETTINGS = ("instructions", "tools", "tool_choice", "text", "reasoning", "prompt", "metadata")
+_NO_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
+
+
+class ResponsesApi(Api):
+    name = "openai"
+    path = "responses"
+    counting_path = "responses/input_tokens"
+    history = "input"
+    text_type = "input_text"
+    keep_alive = b": keep-alive\n\n"
+
+    def normalised(self, request: Json) -> Json:
+        for key in ("conversation", "background"):
+            if request.get(key):
+                raise UsageError(
+                    f"{key} is not supported, as the upstream would keep replies that we have not"
+                    " checked; send the history in input, or use previous_response_id"
+                )
+        if isinstance(given := request.get("input"), str):
+            return request | {"input": [{"role": "user", "content": given}]}
+        return request
+
+    def entries(self, request: Json) -> tuple[Entry, ...]:
+        """One for each item. A reply is several items, and the last of them stands for all."""
+        items = checked_messages(request, self.history, needs_role=False)
+        entries: list[Entry] = []
+        for role, run in groupby(map(self.entry, items), lambda entry: entry.role):
+            parts = list(run)
+            if role == "agent":
+                parts = [Entry("agent")] * (len(parts) - 1) + [_joined(parts)]
+            entries += parts
+        return tuple(entries)
+
+    def entry(self, message: Json) -> Entry:
+        role, kind = text_at(message, "role").lower(), text_at(message, "type")
+        if role == "assistant":
+            return Entry("agent", _spoken(message))
+        if role in ("system", "developer"):
+            return Entry("other", texts_of(message.get("content")))
+        if kind.endswith("_output"):
+            result = "\n".join(texts_of(output := message.get("output")))
+            result = result or encoded({"output": output}).decode() * (kind == "shell_call_output")
+            return Entry("other", results=(result,), result_ids=(text_at(message, "call_id"),))
+        if role:
+            return Entry("user", texts_of(message.get("content")))
+        if call := _call(message):
+            return Entry("agent", calls=(call,))
+        is_models = kind in ("reasoning", "item_reference", "") or kind.endswith("_call")
+        return Entry("agent" if is_models else "other")
+
+    def tools(self, request: Json) -> list[Json]:
+        """Codex lists them in an item of the history, and in namespaces."""
+        holders = [request, *objects(request.get("input"))]
+        listed = [tool for holder in holders for tool in objects(holder.get("tools"))]
+        return [tool for each in listed for tool in objects(each.get("tools")) or [each]]
+
+    def is_structured(self, request: Json) -> bool:
+        return object_at(object_at(request, "text"), "format").get("type") not in (None, "text")
+
+    def previous_id(self, request: Json) -> str:
+        return text_at(request, "previous_response_id")
+
+    def for_upstream(self, request: Json, link: Link | None) -> Json:
+        items = [_as_input(item) if _is_ours(item) else item for item in request["input"]]
+        if link is None:
+            return request | {"input": items}
+        owed = [_output(kind, name, _NOT_RUN) for name, kind in link.unrun]
+        owed += [_output(kind, name, _LOST) for name, kind in link.lost]
+        owed += [{"role": "developer", "content": _NOT_SENT}] * link.is_replaced
+        return request | {"input": owed + items, "previous_response_id": link.upstream_id}
+
+    def link(
+        self, request: Json, before: Link | None, shown_id: str, draft: Entry | None, sent: Entry
+    ) -> Link | None:
+        if request.get("store") is False:
+            return None
+        if draft is None:  # The upstream never got this request, and still awaits its results.
+            lost = [
+                (text_at(item, "call_id"), text_at(item, "type").removesuffix("_output"))
+                for item in request["input"]
+                if text_at(item, "type").endswith("_output")
+            ]
+            before = before or Link(shown_id, None)
+            return replace(before, id=shown_id, calls={}, lost=(*before.lost, *lost))
+        calls = {call.id: call.name for call in sent.calls}
+        unrun = tuple((call.id, call.kind) for call in draft.calls if call.id not in calls)
+        return Link(shown_id, draft.id, calls=calls, unrun=unrun, is_replaced=sent.id != draft.id)
+
+    def reply(self, body: Json) -> Entry:
+        if not isinstance(body.get("output"), list):
+            raise ValueError
+        return replace(_said(objects(body["output"])), id=text_at(body, "id"))
+
+    def stream_reader(self) -> StreamReader:
+        return _Events()
+
+    def is_last(self, data: bytes, event: Json | None) -> bool:
+        return event is not None and event.get("type") in _ENDINGS
+
+    def failure_in(self, event: Json) -> Json | None:
+        if event.get("type") == "response.failed":
+            return {"error": object_at(object_at(event, "response"), "error")}
+        if event.get("type") == "error":
+            return {"error": object_at(event, "error") or event}
+        return super().failure_in(event)
+
+    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
+        part: Json = {"type": "output_text", "text": text, "annotations": []}
+        if self.is_structured(request):
+            part = {"type": "refusal", "refusal": text}
+        head = {"id": f"msg{_OURS}{reply_id}", "type": "message", "role": "assistant"}
+        return {
+            "id": f"resp{_OURS}{reply_id}",
+            "object": "response",
+            "created_at": int(now),
+            "status": "completed",
+            "model": request.get("model"),
+            "output": [head | {"status": "completed", "content": [part]}],
+            "error": None,
+            "incomplete_details": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": usage or _NO_USAGE,
+        }
+
+    def events(self, whole: Json, request: Json) -> bytes:
+        [item] = whole["output"]
+        [part] = item["content"]
+        kind, key = part["type"], "refusal" if "refusal" in part else "text"
+        at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        begun: Json = {"status": "in_progress"}
+        events: list[tuple[str, Json]] = [
+            ("created", {"response": whole | begun | {"output": [], "usage": None}}),
+            ("output_item.added", {"output_index": 0, "item": item | begun | {"content": []}}),
+            ("content_part.added", at | {"part": part | {key: ""}}),
+            (f"{kind}.delta", at | {"delta": part[key], "logprobs": []}),
+            (f"{kind}.done", at | {key: part[key], "logprobs": []}),
+            ("content_part.done", at | {"part": part}),
+            ("output_item.done", {"output_index": 0, "item": item}),
+            ("completed", {"response": whole}),
+        ]
+        return b"".join(
+            named_event({"type": f"response.{name}", "sequence_number": number, **data})
+            for number, (name, data) in enumerate(events)
+        )
+
+    def error(self, status: int, message: str) -> Json:
+        return openai_error(status, message)
+
+    def event(self, data: Json) -> bytes:
+        return named_event(data)
+
+    def error_event(self, error: Json) -> bytes:
+        """The API puts the fields at the top, but its SDKs raise only on an `error` object."""
+        return named_event(object_at(error, "error") | error | {"type": "error"})
+
+    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
+        """The items stay, emptied, since the API refuses a history that lacks them."""
+        for piece in pieces:
+            outputs = (holder.get("output") for holder in (piece, object_at(piece, "response")))
+            for item in (object_at(piece, "item"), *(i for o in outputs for i in objects(o))):
+                if item.get("type") == "reasoning":
+                    item |= {key: [] for key in ("summary", "content") if item.get(key)}
+        return [p for p in pieces if not text_at(p, "type").startswith("response.reasoning")]
+
+    def without_echoes(self, piece: Json, request: Json) -> Json:
+        if response := object_at(piece, "response"):
+            return piece | {"response": self.without_echoes(response, request)}
+        if "output" not in piece:
+            return piece
+        return {k: v for k, v in piece.items() if k not in _SETTINGS and v != request.get(k)}
+
+
+def _spoken(message: Json) -> tuple[str, ...]:
+    if isinstance(content := message.get("content"), str):
+        return (content,)
+    return tuple(text_at(part, "text") + text_at(part, "refusal") for part in objects(content))
+
+
+def _call(item: Json) -> Call | None:
+    """Any item that awaits the client's answer is a call, also of a type that we do not know."""
+    kind, call_id = text_at(item, "type"), text_at(item, "call_id")
+    if kind.endswith("_output"):
+        return None
+    if not (call_id or kind in ("function_call", "custom_tool_call", "mcp_approval_request")):
+        return None
+    rest = {key: value for key, value in item.items() if key not in _ENVELOPE}
+    arguments = arguments_of(item.get("arguments", item.get("input", rest)))
+    name = text_at(item, "name") or kind.removesuffix("_call")
+    return Call(call_id or text_at(item, "id"), name, arguments, kind)
+
+
+def _joined(entries: list[Entry]) -> Entry:
+    texts = tuple(text for entry in entries for text in entry.texts)
+    return Entry("agent", texts, tuple(call for entry in entries for call in entry.calls))
+
+
+def _said(output: list[Json]) -> Entry:
+    """A call whose result is there too was run by the provider."""
+    ran = {text_at(i, "call_id") for i in output if text_at(i, "type").endswith("_output")}
+    texts = (text for item in output if item.get("type") == "message" for text in _spoken(item))
+    calls = (call for item in output if (call := _call(item)) and call.id not in ran)
+    return Entry("agent", tuple(texts), tuple(calls))
+
+
+def _is_ours(item: Json) -> bool:
+    return _OURS in text_at(item, "id")
+
+
+def _as_input(item: Json) -> Json:
+    if item.get("type") in ("item_reference", None) and "role" not in item:
+        return {"role": "developer", "content": _NOT_SENT}
+    return {"role": "assistant", "content": "".join(_spoken(item))}
+
+
+def _output(kind: str, call_id: str, text: str) -> Json:
+    """The answer to a call, in the shape that its kind takes."""
+    item: Json = {"type": f"{kind}_output", "call_id": call_id, "output": text}
+    match kind:
+        case "mcp_approval_request":
+            refused = {"approval_request_id": call_id, "approve": False, "reason": text}
+            return {"type": "mcp_approval_response", **refused}
+        case "shell_call":
+            failed = {"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}
+            return item | {"output": [failed]}
+        case "apply_patch_call":
+            return item | {"status": "failed"}
+    return item
+
+
+class _Events(StreamReader):
+    """A stream gives each item up to three times. Where those differ, all of them are checked."""
+
+    def __init__(self) -> None:
+        self._added: dict[str, Json] = {}
+        self._done: dict[str, Json] = {}
+        self._deltas: defaultdict[str, list[str]] = defaultdict(list)
+        self._response: Json = {}
+
+    def take(self, event: Json) -> None:
+        kind, place = text_at(event, "type"), str(event.get("output_index"))
+        self._response |= object_at(event, "response")
+        if item := object_at(event, "item"):
+            if kind.endswith(".done"):
+                self._done[f"{place} {len(self._done)}"] = item
+            else:
+                self._added[place] = item
+        elif kind in _TEXT_DELTAS:
+            self._added.setdefault(place, {"type": "message"})
+            self._deltas[place].append(text_at(event, "delta"))
+        elif kind.endswith(("_arguments.delta", "_input.delta")):
+            self._deltas[place].append(text_at(event, "delta"))
+
+    def body(self) -> Json:
+        streamed = []
+        for place, pieces in self._deltas.items():
+            item, text = self._added.get(place, {}), "".join(pieces)
+            if item.get("type") == "message":
+                streamed.append(item | {"content": "".join(_spoken(item)) + text})
+            else:
+                streamed.append(item | {"input" if "input" in item else "arguments": text})
+        output = list(self._done.values())
+        for version in (objects(self._response.get("output")), streamed):
+            known, new = _said(output), _said(version).calls
+            for item in version:
+                if call := _call(item):
+                    output += [item] * (call in new and call not in known.calls)
+                elif _said([item]).text not in known.text:
+                    output.append(item)
+        return self._response | {"output": output}
