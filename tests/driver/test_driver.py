@@ -224,6 +224,15 @@ async def test_notices_wait_for_a_handler_and_can_be_followed(tmp_path):
         assert [notice.text for notice in kit.notices] == ["one", "two"]
 
 
+async def test_a_topics_notices_come_in_order():
+    texts = [str(number) for number in range(5)]
+    async with Harness.open() as kit:
+        for _ in range(10):  # trio varies the order of tasks.
+            await kit.instar.driver.run(flow.publish(*(Notice("n", text, "t") for text in texts)))
+            await kit.advance(0)
+        assert [notice.text for notice in kit.notices] == texts * 10
+
+
 async def test_the_hosts_own_error_comes_out_plain_and_a_closed_instar_says_so():
     with pytest.raises(KeyError):
         async with Instar.open(":memory:") as instar:

@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from instar_adapters._observability import observed
 from instar_adapters.anyio._clock import Clock
-from instar_adapters.anyio._concurrency import Turns, task_group
+from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
 from instar_adapters.anyio._store_threads import StoreThreads
 from instar_proto.errors import InstarError, StateError, StoreError, TaskFailed
 from instar_proto.flow import Flow
@@ -94,6 +94,8 @@ class Driver:
         """Unwound once no task runs any more: the place for a handler's HTTP client."""
         self._handlers: dict[type[Task[Any]], Callable[[Any], Awaitable[Any]]] = {}
         self._callers: dict[Run[Any], _Caller] = {}
+        self._unstarted: deque[Outcome[None]] = deque()
+        """For each handler call that has yet to begin, what tells it that it is now the first."""
         self._host_group: TaskGroup | None = None
         self._work_group: TaskGroup | None = None
         self._stop = anyio.Event()
@@ -242,16 +244,18 @@ class Driver:
                 caller.requests.append(request)
                 caller.wake()
         elif type(task) in self._handlers and self._work_group:
-            request.context.run(self._work_group.start_soon, self._call_handler, request)
+            self._unstarted.append(go := Outcome[None]())
+            request.context.run(self._work_group.start_soon, self._call_handler, request, go)
         else:
             request.fail("no_handler")
 
     async def _call_store(self, task: StoreCall) -> Any:
         return await self.calls.call(task.method, *task.args)
 
-    async def _call_handler(self, request: Request) -> None:
+    async def _call_handler(self, request: Request, go: Outcome[None]) -> None:
         self.in_handlers[request] = anyio.get_current_task().id
         try:
+            await self._begin_in_order(go)
             with anyio.CancelScope() as scope:
                 request.answer.then(scope.cancel)
                 if not request.is_cancelled:
@@ -262,6 +266,16 @@ class Driver:
             if not request.answer.done:  # The driver is ending.
                 request.fail()
                 self._poll()
+
+    async def _begin_in_order(self, go: Outcome[None]) -> None:
+        """trio starts new tasks in any order, but a topic's notices must keep theirs."""
+        try:
+            if go is not self._unstarted[0]:
+                await go.get()
+        finally:
+            self._unstarted.remove(go)
+            if self._unstarted:
+                self._unstarted[0].set(None)
 
     async def _answer(
         self, request: Request, handler: Callable[[K], Awaitable[Any]], task: K
