@@ -1,4 +1,5 @@
 import atexit
+import compileall
 import os
 import socket
 
@@ -21,6 +22,12 @@ DEAD_END = f"http://127.0.0.1:{DEAD_PORT}"
 
 def pytest_addoption(parser):
     parser.addoption("--cases", metavar="FILE", help="run this conformance file, and nothing else")
+
+
+def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "src", quiet=2)
 
 
 def pytest_generate_tests(metafunc):
