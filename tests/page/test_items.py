@@ -12,7 +12,7 @@ async def test_item_text_is_inert_and_forges_no_section(kit, client):
     assert "<script" not in page and page.count("&lt;script&gt;") == 5 and "{{ 7*7 }}" in page
     lines = (await client.get("/topic-intent/t/briefing")).text.splitlines()
     assert [line.split()[0] for line in lines if line[0] != " "] == [
-        *("===", "TENTATIVE", "PENDING", "===")
+        *("===", "Today", "TENTATIVE", "PENDING", "===")
     ]
     assert (await client.get("/dashboard?topic=<b>")).status_code == 400
 

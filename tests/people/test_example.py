@@ -15,7 +15,9 @@ async def third_briefing(examples, capsys, *model):
     await runpy.run_path(str(examples / "returning_customer.py"))["main"](*model)
     briefing, _, end = capsys.readouterr().out.partition("ticket-3 agent: ")[2].partition("=== END")
     assert re.search(r"Refunds over 50 euros need a manager \(.*fixed\)", briefing)
-    assert "kettle" not in briefing and "does not apply" not in briefing
+    items, _, quoted = briefing.partition("EARLIER MESSAGES")
+    assert "kettle" not in items and "does not apply" not in briefing
+    assert '(in another conversation): "Please send a new lid' in quoted
     assert "Exported 4 topics" in end and end.endswith("forgotten: ['shop']\n")
     return briefing
 
