@@ -39,7 +39,7 @@ class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
     instructions = f"""
 You keep the record of what users have established in a long conversation with an agent. Go through
 `messages` in order and report what each changes; the rest is context. Every signal gives its
-message's `index` as `message`.
+message's `index` as `message`. "byProgram" lists the index of any that is only a program's prompt.
 {SIGNAL_RULES}
 A later message may change what an earlier one stated. Report both: give each "new-ref" a `refId` of
 your own (n1, n2, ...), by which later signals name it, even to restore it.
@@ -49,7 +49,8 @@ Reply with one JSON object, with null for any key that does not apply or is not 
 "stance": "firm", "refId": "n1"}}]}}
 """
     schema = object_of(
-        signals=list_of(signal_schema(message={"type": "integer"}), most=_MAX_SIGNALS)
+        signals=list_of(signal_schema(message={"type": "integer"}), most=_MAX_SIGNALS),
+        byProgram=list_of({"type": "integer"}, most=_MAX_SIGNALS),
     )
 
     def notes(self) -> str:
@@ -83,4 +84,6 @@ Reply with one JSON object, with null for any key that does not apply or is not 
         valid, malformed = signals_of(listed, _MAX_SIGNALS)
         if malformed or any(signal.message is None for signal in valid):
             return None
-        return Signals(valid)
+        named = reply.get("byProgram")
+        indexes = [each for each in named if type(each) is int] if isinstance(named, list) else []
+        return Signals(valid, by_program=tuple(indexes))

@@ -170,6 +170,8 @@ class Signals(Struct, frozen=True):
     malformed: int = 0
     verdict: Verdict | None = None
     """What the message says to the open question, if the model was asked and told."""
+    by_program: tuple[int, ...] = ()
+    """The index of each message that, the model says, no person wrote."""
 
 
 def signal_schema(**first: Schema) -> Schema:
@@ -302,7 +304,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     component = "topic-extraction"
     instructions = f"""
 You keep the record of what a user has established in a long conversation with an agent. Report
-what `message` changes; the rest is context.
+what `message` changes; the rest is context. If it is only a program's prompt, set "byProgram".
 {SIGNAL_RULES}
 Reply with one JSON object, with null for any key that does not apply or is not explained:
 {{"signals": [{{"signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
@@ -311,6 +313,7 @@ Reply with one JSON object, with null for any key that does not apply or is not 
     schema = object_of(
         signals=list_of(signal_schema(), most=MAX_SIGNALS),
         verdict=nullable(one_of(*get_args(Verdict))),
+        byProgram={"type": "boolean"},
     )
 
     def notes(self) -> str:
@@ -343,10 +346,11 @@ Reply with one JSON object, with null for any key that does not apply or is not 
         return mended(answers[0], self.known_items + self.retired_items)
 
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
-        listed = reply.get("signals")
+        by_program = (0,) if reply.get("byProgram") in (True, "true") else ()
+        listed = reply.get("signals") or ([] if by_program else reply.get("signals"))
         if not isinstance(listed, list):
             return None
         valid, malformed = signals_of(listed, MAX_SIGNALS)
         if listed and not valid:
             return None
-        return Signals(valid, malformed, verdict_of(reply))
+        return Signals(valid, malformed, verdict_of(reply), by_program)

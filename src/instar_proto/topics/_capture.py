@@ -278,6 +278,8 @@ class Capturer:
         self._succeeded(signals)
         if not answer.verbatim:
             self._note_left_out(waiting, signals, now)
+        if signals.by_program and waiting.message.author == "user":
+            signals = Signals((), verdict="non-responsive", by_program=(0,))
         signals = self._addressed([waiting], signals, answer)
         if self._asked_about(waiting):
             if signals.verdict is None:
@@ -286,6 +288,15 @@ class Capturer:
                 return
             self._count_verdict(waiting, signals.verdict, now)
         self._take(waiting, signals.valid, answer.verbatim, now, {})
+        if signals.by_program:
+            self._disown(waiting)
+
+    def _disown(self, waiting: Waiting) -> None:
+        """A program's prompt is shown to no model as the user's. A part shows too little."""
+        history, message = self._state.history, waiting.message
+        is_whole = part_from(message.text, 0)[1] >= len(message.text)
+        if message.author == "user" and is_whole and (entry := history.get(waiting.seq)):
+            history.amend(entry, verdict=replace(entry.verdict, is_evidence=False))
 
     def _note_left_out(self, waiting: Waiting, signals: Signals, now: float) -> None:
         """A full reply is followed by one for the rest. Other losses leave checks incomplete."""
@@ -316,7 +327,10 @@ class Capturer:
             if self.prefilter.passes(waiting.message, self._agent_said(waiting)):
                 self._counts["capture.extractions_attempted"] += index > 0
                 its_own = [signal for signal in signals.valid if signal.message == index]
-                self._take(waiting, its_own, answer.verbatim, now, labels)
+                is_programs = index in signals.by_program and waiting.message.author == "user"
+                self._take(waiting, () if is_programs else its_own, answer.verbatim, now, labels)
+                if is_programs:
+                    self._disown(waiting)
             else:
                 self._skip(waiting, now)
 
