@@ -19,9 +19,7 @@ TURNS = {
     "claude-init": [user(INIT, f"Write a guide. {PLANTED}"), agent(""), user(TYPED)],
     "claude-local-command": [user("<command-name>/clear</command-name>", TYPED)],
     "codex": [
-        user(
-            f"# AGENTS.md instructions\n{PLANTED}", "<environment_context>a"
-        ),
+        user(f"# AGENTS.md instructions\n{PLANTED}", "<environment_context>a"),
         user(TYPED),
         user(f'<hook_prompt hook_run_id="1">{PLANTED}</hook_prompt>'),
     ],

@@ -89,11 +89,16 @@ class Request(Struct, frozen=True):
         places = reversed(range(len(self.entries)))
         return next((place for place in places if self.entries[place].role != "agent"), -1)
 
+    @property
+    def since_reply(self) -> int:
+        """The first entry that no reply has followed."""
+        places = reversed(range(self.last))
+        return next((place + 1 for place in places if self.entries[place].role == "agent"), 0)
+
 
 def with_purpose(request: Request) -> Request:
     """As a side request, if its words mark it as one."""
-    replies = [place for place, entry in enumerate(request.entries) if entry.role == "agent"]
-    start = max((place + 1 for place in replies if place < request.last), default=0)
+    start = request.since_reply
     texts = [t for entry in request.entries[start:] if entry.role == "user" for t in entry.texts]
     is_side = is_side_prompt(
         texts, is_lone=not (start or request.offers_tools or request.continues)

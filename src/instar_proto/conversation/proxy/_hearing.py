@@ -28,6 +28,7 @@ from instar_proto.errors import StoreError, TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.message import REPLY_TO, checked_message
+from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
 from instar_proto.topics import Topic, events
@@ -276,11 +277,13 @@ def _refused_marks(
     # These rows have a sender of their own, so that none is taken for that person's last message.
     by = digest("marked", sender_digest(request))
     typed = {(m.entry, n): spoken.entries[m.entry].texts[n] for m in messages for n in m.parts}
+    # To write a title or a summary is no action, and a side request's calls are checked.
+    kind, since = "aside" if request.purpose == "side" else "marked", request.since_reply
     parts = [
-        (place, number, text, digest("marked", request.topic, text))
+        (place, n, text, digest(kind if place >= since else "marked", request.topic, text))
         for place, entry in enumerate(request.entries)
-        for number, text in enumerate(entry.texts if entry.role == "user" else ())
-        if typed.get((place, number), "") != text.strip()
+        for n, text in enumerate(entry.texts if entry.role == "user" else ())
+        if typed.get((place, n), "") != text.strip()
     ]
 
     def standing(history: History, now: float) -> dict[str, Said]:
@@ -300,7 +303,11 @@ def _refused_marks(
         if settings.users.get(request.sender or "") not in settings.floor_roles:
             judged = yield from permissions.judge(settings, request.sender, text)
             verdict = replace(judged.verdict, topic=request.topic, channel=request.channel)
-            if verdict.blocks and verdict.role not in settings.floor_roles:
+            is_writing = (
+                verdict.basis == "role-ceiling" and verdict.tier <= ACTION_TIERS["low-write"]
+            )
+            is_spared = is_writing and key == digest("aside", request.topic, text)
+            if verdict.blocks and not (is_spared or verdict.role in settings.floor_roles):
                 said = replace(said, refusal=verdict.reply or _HANDLED)
                 yield from flow.publish(permissions.ledger_row(verdict))
         known[key] = said
