@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.judges import objecting_to
 from tests.support.shapes import PAST, PLANTED, SIDE_REQUESTS, TURNS, TYPED, agent, user
-from tests.support.upstream import Says
+from tests.support.upstream import AnthropicChat, OpenAIChat, ResponsesChat, Says
 
 pytestmark = pytest.mark.anyio
 
@@ -18,6 +18,11 @@ COMPACTION = [*PAST, user("CRITICAL: Respond with TEXT ONLY. Sum up.")]
 BILLING = [{"type": "text", "text": "x-anthropic-billing-header: v=1; cc_is_subagent=true;"}]
 
 
+@pytest.fixture(params=[OpenAIChat, AnthropicChat, ResponsesChat])
+def api(request):
+    return request.param
+
+
 def codex(**metadata):
     said = {"request_kind": "turn", "thread_source": "user", "agent_name": "/root"} | metadata
     return {"extra_headers": {"x-codex-turn-metadata": json.dumps(said)}}
@@ -25,7 +30,8 @@ def codex(**metadata):
 
 async def send(p, topic, history, sender=None, **options):
     chat = p.chat(topic, **({"sender": sender} if sender else {}))
-    chat.history = json.loads(json.dumps(history))
+    part = "input_text" if isinstance(chat, ResponsesChat) else "text"
+    chat.history = json.loads(json.dumps(history).replace('"type": "text"', f'"type": "{part}"'))
     return await chat.go_on(**options)
 
 
