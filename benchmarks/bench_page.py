@@ -15,8 +15,8 @@ RARE_IN = 10
 VIEWS = (
     ("the front page", "/dashboard", 15, 3),
     ("a list of 50", "/dashboard?panel=topics", 50, 3),
-    (f"a search for a word of {RARE_IN}", "/dashboard?panel=topics&q=zebra", RARE_IN, 3),
-    ("a search for a word of all", "/dashboard?panel=topics&q=parcel", 15, None),
+    (f"a search for a word of {RARE_IN}", "/dashboard?q=zebra", RARE_IN, 3),
+    ("a search for a word of all", "/dashboard?q=parcel", 10, None),
 )
 
 
@@ -31,7 +31,7 @@ async def cost(client, address, shown):
     start = process_time()
     page = await client.get(address)
     spent = process_time() - start
-    assert page.text.count('class="name"') == shown
+    assert page.text.count('class="name"') + page.text.count('class="hit"') == shown
     return spent
 
 

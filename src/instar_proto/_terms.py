@@ -9,12 +9,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from hashlib import blake2s
 from zlib import crc32
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; Korean glues on particles.
 _HAN = "\u3400-\u9fff"
 _UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_HAN}\uac00-\ud7af"
-_RUN = re.compile(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+")
+WORD = re.compile(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 _CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))\b")
@@ -32,6 +33,13 @@ _STOP_WORDS = frozenset(
         your yours yourself""",
     )
 )
+_NAME = re.compile(r"\b(?:Will|May|[A-Z]{2,3})\b")
+"""Written like this, a stop word may be a name."""
+_LEVELS = ((2, 11), (3, 5), (4, 4), (5, 3), (6, 2))
+"""How many bits of a term's code stand for its first so many characters."""
+
+CodeRange = tuple[int, int]
+"""The lowest and the highest."""
 
 
 class _Letters(dict[int, int | None]):
@@ -51,13 +59,27 @@ _LETTERS = _Letters()
 
 def terms_of(text: str) -> tuple[str, ...]:
     """A text's distinct terms, in order."""
+    return tuple({term: None for word in words_of(text) for term in _terms_of_run(word)})
+
+
+def words_of(text: str) -> list[str]:
+    """Without case and accents. In a script that has no spaces, a word is a whole run."""
     text = _CONTRACTION.sub("", unicodedata.normalize("NFKD", text).casefold())
-    runs = _RUN.findall(unicodedata.normalize("NFC", text.translate(_LETTERS)))
-    return tuple({term: None for run in runs for term in _terms_of_run(run)})
+    return WORD.findall(unicodedata.normalize("NFC", text.translate(_LETTERS)))
+
+
+def folded(text: str) -> str:
+    """Without case and accents, and with a space for all that is no part of a word."""
+    letters = unicodedata.normalize("NFKD", text).casefold().translate(_LETTERS)
+    return unicodedata.normalize("NFC", letters)
+
+
+def is_latin(word: str) -> bool:
+    return word < "\u0370"
 
 
 def _terms_of_run(run: str) -> tuple[str, ...]:
-    if run < "\u0370":
+    if is_latin(run):
         return _latin(run[:40])
     if _IS_UNSPACED(run):
         return (*_grams(run, 2), *_HAN_CHARACTER.findall(run))
@@ -81,10 +103,35 @@ def _stem(word: str) -> str:
     return str(EnglishStemmer().stemWord(word))
 
 
+@lru_cache(maxsize=20_000)
 def term_code(term: str) -> int:
     """The 32 bits that stand for a term in the store's index."""
-    return crc32(term.encode()) - 2**31
+    low, high = codes_beginning(term)
+    return low + int.from_bytes(blake2s(term.encode(), digest_size=4).digest()) % (high - low + 1)
+
+
+def codes_beginning(start: str) -> CodeRange:
+    """The codes of all terms that begin so, and of a few others. It takes two characters."""
+    code, free = 0, 32
+    for length, bits in _LEVELS:
+        # Ids share long beginnings, so they keep more bits in which to differ.
+        if len(start) < length or (length > 3 and not start[:length].isalpha()):
+            break
+        free -= bits
+        code |= crc32(start[:length].encode()) % 2**bits << free
+    return code - 2**31, code - 2**31 + 2**free - 1
 
 
 def codes_of(text: str) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(map(term_code, terms_of(text))))
+    """What a message's passage or an item is indexed by."""
+    names = _STOP_WORDS.intersection(map(str.lower, _NAME.findall(text)))
+    return tuple(dict.fromkeys(map(term_code, (*terms_of(text), *sorted(names)))))
+
+
+def codes_of_name(name: str) -> tuple[int, ...]:
+    """What a title, an id or a person's name is indexed by: every word, however common."""
+    return tuple(dict.fromkeys(map(term_code, (*terms_of(name), *filter(is_stop, words_of(name))))))
+
+
+def is_stop(word: str) -> bool:
+    return word in _STOP_WORDS

@@ -169,7 +169,9 @@ class ListPostings(Step, frozen=True):
 
 
 class ListHaving(Step, frozen=True):
-    term: int
+    words: Sequence[Sequence[tuple[int, int]]]
+    documents: tuple[int, int]
+    limit: int
 
 
 class Note(Step, frozen=True):
@@ -312,9 +314,11 @@ def postings(
     return {term: documents for term, documents in zip(terms, found, strict=True) if documents}
 
 
-def having(term: str) -> Flow[dict[str, int]]:
-    """The machines with a term in a document that is found across them, and its latest `at`."""
-    return cast("dict[str, int]", (yield ListHaving(term_code(term))))
+def having(
+    words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
+) -> Flow[list[list[tuple[str, int, int]]]]:
+    """`Store.having`, with the machines' names in place of their keys."""
+    return cast("list[list[tuple[str, int, int]]]", (yield ListHaving(words, documents, limit)))
 
 
 def names(machine: type[Machine]) -> Flow[list[str]]:

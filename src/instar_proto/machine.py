@@ -159,14 +159,13 @@ class Purge(Effect, frozen=True):
 class Index(Effect, frozen=True):
     """Change the terms by which one of the machine's documents is found. With None, drop them all.
 
-    A `document` above 0 is found by `flow.postings`, and any other by `flow.having`.
+    `flow.postings` finds a machine's own documents above 0, and `flow.having` any across machines.
     """
 
     document: int | None
     added: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()
     """Terms, as `term_code` gives them, so that the index holds no word."""
-    at: int = 0
 
 
 class Log(Effect, frozen=True):

@@ -30,6 +30,7 @@ class Person(Struct, frozen=True):
     """Someone who is being exported or forgotten, and what the indexes say of them."""
 
     id: str
+    """Empty in the export of a whole conversation, where it stands for everybody."""
     messages: Mapping[str, Mapping[str, str]]
     """For each topic of theirs, the ids of their messages and of the agent's answers to those.
 

@@ -11,7 +11,7 @@ from instar_adapters.testing import Harness
 from instar_proto import flow
 from instar_proto.machine import Notice
 from instar_proto.runtime import FORMAT_VERSION
-from instar_proto.topics._finding import having
+from tests.support.search import found
 
 
 @pytest.fixture
@@ -69,11 +69,13 @@ def test_a_restore_reads_a_pipe_and_an_export_does_not_replace_one(cli, tmp_path
 async def test_a_restored_store_has_the_same_index(tmp_path):
     def terms(name):
         with closing(sqlite3.connect(tmp_path / name)) as db:
-            sql = "SELECT key, term, document FROM terms JOIN sources ON number = source"
+            sql = "SELECT key, term, document FROM terms JOIN sources ON number = shelf * 64 + slot"
             return sorted(db.execute(sql))
 
     async with Harness.open(tmp_path / "a.db") as kit:
-        await kit.instar.receive("t", "Hello there. " * 50 + "The walrus sings on Fridays.")
+        await kit.instar.receive(
+            "t", "Hello there. " * 50 + "The walrus sings on Fridays.", sender="ana"
+        )
         await kit.instar.topics.record("t", "We host in Oslo")
         await kit.instar.topics.set_title("t", "The launch")
         await kit.idle()
@@ -84,7 +86,7 @@ async def test_a_restored_store_has_the_same_index(tmp_path):
     assert terms("b.db") == terms("a.db")
     async with Harness.open(tmp_path / "b.db") as kit:
         assert await kit.instar.topics.search_messages("t", "singing")
-        assert await kit.instar.driver.run(having("Oslo launch")) == ["t"]
+        assert await found(kit.instar, "Oslo") == ["We host in Oslo"]
 
 
 @pytest.mark.anyio

@@ -6,12 +6,12 @@ from instar_adapters.integrations._shared import withheld
 from instar_proto import flow, tunnel
 from instar_proto.runtime import LogQuery, decode_rows
 from instar_proto.topics import Topic
-from instar_proto.topics._finding import having
 from tests.chat.test_chats import Pager
 from tests.driver import every_area
 from tests.driver.every_area import END, REFUSED, opened, refunder, saying, scripted
 from tests.people.scene import where
 from tests.support.http import TOKEN
+from tests.support.search import found
 from tests.support.stores import FORMAT_2, assert_no_field_is_dropped, lay_out
 
 pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
@@ -129,8 +129,9 @@ async def test_its_messages_and_items_are_found_and_its_calls_are_in_the_record(
         "ana",
         "ben",
     ]
-    assert await kit.instar.driver.run(having("Oslo")) == ["launch"]
-    assert await kit.instar.driver.run(having("outage")) == ["pager:1:2"]
+    assert await found(kit.instar, "Oslo", ["item"])
+    assert await found(kit.instar, "ben", ["person"])
+    assert await found(kit.instar, "outage", ["topic", "item"])
     [call] = await topics.read("refunds", lambda topic, now: list(topic.history.calls(now)))
     assert (call.tool, call.after, "Refunded 20" in call.result) == ("refund", 1, True)
     assert where(kit.store, "tag/word/", "arrivals/") == []

@@ -60,16 +60,12 @@ async def test_a_search_leads_to_the_item(chat, client):
         await chat.topics.record("big", f"Filler {number}.", settled=True)
     await chat.topics.record("big", "Invoices are paid in euros.")
     await chat.topics.record("other", "Invoices go to Mia.")
-    found = await client.get("/dashboard?panel=topics&q=euro+invoice")
-    assert listed(found) == ["big"]
-    page = await client.get(href(found, "Invoices are paid"))
+    found = await client.get("/dashboard?q=euro+invoice")
+    assert "Mia" not in found.text
+    page = await client.get(href(found, "<mark>Invoices</mark> are paid in <mark>euros"))
     assert "Page 2 of 2" in words(page) and "paid in euros" in opened(page)
-    for query, answer in (
-        ("the", "as common as"),
-        ("\x00%", "as common as"),
-        ("zebra", "No topic"),
-    ):
-        assert answer in words(await client.get("/dashboard", params={"q": query}))
+    for query in ("the", "\x00%", "zebra"):
+        assert "Nothing has" in words(await client.get("/dashboard", params={"q": query}))
     filtered = words(await client.get("/dashboard?topic=big&show=settled&q=ler+59"), "Items")
     assert filtered.count("Id: ") == 1
 
@@ -91,7 +87,7 @@ async def test_a_list_loads_no_topic_and_a_search_only_those_that_match(chat, mo
 
     async with client_for(chat.kit.instar) as client:
         assert len(listed(await client.get("/dashboard"))) == 15 and not topics()
-        assert len(listed(await client.get("/dashboard?q=sent+zebra"))) == 3
+        assert words(await client.get("/dashboard?q=sent+zebra")).count("Sent by") == 3
     assert topics() == {"t0", "t10", "t20"}
 
 

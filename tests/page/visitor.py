@@ -13,7 +13,7 @@ def words(response, region=None):
     if region:
         pattern = rf'<section[^>]*aria-label="{region}">(.*?)</section>'
         html = "".join(re.findall(pattern, html, re.S))
-    html = re.sub(r"</?(bdi|b|time)\b[^>]*>", "", html)
+    html = re.sub(r"</?(bdi|b|time|mark)\b[^>]*>", "", html)
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
 
 

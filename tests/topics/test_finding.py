@@ -14,8 +14,9 @@ from instar_proto.machine import Index
 from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.topics import Topic, events
-from instar_proto.topics._finding import having, latest
+from instar_proto.topics._finding import latest
 from tests.support.http import client_for
+from tests.support.search import found
 from tests.support.stores import FORMAT_1
 
 pytestmark = pytest.mark.anyio
@@ -67,8 +68,10 @@ async def test_what_is_forgotten_leaves_the_index_and_the_file(tmp_path, whole):
         await kit.restart()
         await kit.instar.forget("t", None if whole else gone)
         run = kit.instar.driver.run
-        assert await run(having("zanzibar")) == []
-        assert await run(having("host")) == ([] if whole else ["t"])
+        assert await found(kit.instar, "zanzibar") == []
+        assert await found(kit.instar, "host") == (
+            [] if whole else ["Hosting (t)", "We host in Oslo."]
+        )
         previews = [each.preview for each in await run(latest(9))]
         assert previews == ([] if whole else ["We host in Oslo."])
         assert not any(b"anzib" in file.read_bytes() for file in tmp_path.iterdir())
@@ -123,7 +126,7 @@ async def test_a_store_of_format_1_is_listed_and_searched(tmp_path):
         for each in listed:
             assert each == await topics.read(each.topic, lambda machine, _: machine.listed)
             for ref in (await topics.refs(each.topic)).refs:
-                assert each.topic in await run(having(ref.text))
+                assert ref.text in await found(kit.instar, ref.text)
         pending = await kit.instar.beacon.commitments(only_pending=True)
         assert pending and set(await run(promises.owing(99))) == {p.topic or "" for p in pending}
 

@@ -14,6 +14,7 @@ from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
+from instar_adapters.starlette._personal_data import erase_person
 from instar_proto import access
 from instar_proto.errors import StateError, UsageError
 from instar_proto.message import check_topic
@@ -28,6 +29,8 @@ class Form(Struct, frozen=True):
     id: str
     topic: str
     text: str
+    seen: str
+    """What stood for the state that the operator was shown."""
 
 
 class Action(Struct, frozen=True):
@@ -36,6 +39,8 @@ class Action(Struct, frozen=True):
     run: Callable[[Instar, Form], Awaitable[object]]
     opens_item: bool = False
     """Whether a topic's page then opens at the item: the one that `run` gives, or the form's."""
+    erases: bool = False
+    """If so, there is no page to go back to, and the log names no person."""
 
 
 async def _correct(instar: Instar, form: Form) -> str:
@@ -67,6 +72,10 @@ ACTIONS = {
         "Retracted the item.", lambda i, f: i.topics.retract(f.topic, f.id, by_operator=True)
     ),
     "forget": Action("Forgot the item.", lambda i, f: i.forget(f.topic, f.id)),
+    "erase-topic": Action("Erased the topic.", lambda i, f: i.forget(f.topic), erases=True),
+    "erase-person": Action(
+        "Erased the person.", lambda i, f: erase_person(i, f.id, f.seen), erases=True
+    ),
     "reread": Action(
         "Queued the messages again.", lambda i, f: i.topics.retry(f.topic, f.id or None)
     ),
@@ -117,6 +126,7 @@ async def act(instar: Instar, request: Request) -> Response:
             back=html.link(**query),
             typed=given.get("text"),
         )
+    query = {} if ACTIONS[given["action"]].erases else query
     address = html.link(**query, done=given["action"], again=None if is_new else 1)
     if ACTIONS[given["action"]].opens_item and "topic" in query:
         address += f"&item={quote(item)}#{quote(item)}"
@@ -132,7 +142,7 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple
         raise HttpError(403, f"This login only reads, so nothing was done. {_HOW_TO_ACT}")
     token, name = given.get("token", ""), given.get("action", "")
     await auth.require_form_token(instar, visitor.login, token)
-    form = Form(given.get("id", ""), given.get("topic", ""), given.get("text", ""))
+    form = Form(*(given.get(field, "") for field in Form.__struct_fields__))
     if name not in ACTIONS or len(form.id) > _MAX_ID_CHARACTERS:
         raise UsageError("The page has no such action.")
 
@@ -142,7 +152,8 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple
         nonlocal result
         result = await ACTIONS[name].run(instar, form)
 
-    entry = access.OperatorAction(name, form.id, check_topic(form.topic) if form.topic else None)
+    target = "" if ACTIONS[name].erases else form.id
+    entry = access.OperatorAction(name, target, check_topic(form.topic) if form.topic else None)
     once = access.act_once(repr((token, name, form)), entry)
     is_new = await instar.driver.run(once, {access.Act: run})
     return is_new, result if isinstance(result, str) else form.id

@@ -128,6 +128,7 @@ def _notice(notice: Notice) -> Row:
 
 def _operator(entry: access.OperatorAction) -> Row:
     done = ACTIONS[entry.action].done if entry.action in ACTIONS else entry.action
+    done = {"export": "Exported what is stored."}.get(done, done)
     return Row("Operator", "", done, entry.topic, detail=entry.target)
 
 

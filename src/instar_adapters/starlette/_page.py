@@ -20,6 +20,8 @@ from instar_adapters.starlette import _conversation as conversation
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _login as login
 from instar_adapters.starlette import _logs as logs
+from instar_adapters.starlette import _personal_data as personal_data
+from instar_adapters.starlette import _search as search
 from instar_adapters.starlette.panel import Panel
 from instar_proto.errors import FeatureOff, NotFound, StoreError
 from instar_proto.message import check_topic
@@ -39,6 +41,8 @@ def responders(panels: Iterable[Panel]) -> dict[str, dict[str, Responder]]:
         "/dashboard": {"GET": partial(_for_visitors, dashboard)},
         "/dashboard/": {"GET": _without_slash},
         "/dashboard-conversation": {"GET": partial(_for_visitors, conversation.show)},
+        "/dashboard-data": {"GET": partial(_for_visitors, personal_data.show)},
+        "/dashboard-export": {"GET": partial(_for_visitors, personal_data.download)},
         "/dashboard-logs": {"GET": partial(_for_visitors, logs.show)},
         "/dashboard-act": {"POST": actions.act},
         "/login": {"GET": login.show, "POST": login.log_in},
@@ -84,6 +88,8 @@ async def _dashboard(
     panels: list[Panel], instar: Instar, request: Request, shared: dict[str, Any]
 ) -> Response:
     topic, query = shared["topic"], shared["query"]
+    if query.get("q", "").strip() and not topic:
+        return await search.show(instar, request, shared)
     chosen = [panel for panel in panels if ("topic" in panel.takes) == bool(topic)]
     if alone := query.get("panel"):
         chosen = [panel for panel in chosen if panel.slug == alone]

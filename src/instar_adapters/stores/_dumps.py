@@ -23,7 +23,6 @@ _ROWS_AT_ONCE = 100
 INDEXES = """
 CREATE INDEX records_by_version ON records (key, version);
 CREATE INDEX versions_due ON versions (kind, due);
-CREATE INDEX terms_across ON terms (term) WHERE document <= 0;
 CREATE INDEX jobs_due ON jobs (kind, due);
 CREATE INDEX jobs_topic ON jobs (topic) WHERE topic IS NOT NULL;
 CREATE INDEX jobs_person ON jobs (person) WHERE person IS NOT NULL;

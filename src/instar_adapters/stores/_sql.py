@@ -100,9 +100,11 @@ class SqlStore(Store):
         with self._reading() as db:
             return _terms.postings(db, key, terms, limit)
 
-    def having(self, term: int) -> list[tuple[str, int]]:
+    def having(
+        self, words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
+    ) -> list[list[tuple[str, int, int]]]:
         with self._reading() as db:
-            return _terms.having(db, term)
+            return _terms.having(db, words, documents, limit)
 
     def erase(self, key: str) -> None:
         with self._writing() as db:

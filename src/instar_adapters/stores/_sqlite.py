@@ -46,8 +46,8 @@ CREATE TABLE deletions (
     key TEXT, prefix TEXT, version INTEGER NOT NULL, PRIMARY KEY (key, prefix)) WITHOUT ROWID;
 CREATE TABLE sources (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
 CREATE TABLE terms (
-    source INTEGER, term INTEGER, document INTEGER, at INTEGER NOT NULL,
-    PRIMARY KEY (source, term, document)) WITHOUT ROWID;
+    shelf INTEGER, term INTEGER, slot INTEGER, document INTEGER,
+    PRIMARY KEY (shelf, term, slot, document)) WITHOUT ROWID;
 CREATE TABLE jobs (
     key TEXT, id TEXT, kind TEXT NOT NULL, body BLOB NOT NULL, topic TEXT, created REAL NOT NULL,
     due REAL, attempts INTEGER NOT NULL, owner TEXT, reason TEXT, person TEXT,

@@ -51,8 +51,8 @@ CREATE TABLE deletions (
     PRIMARY KEY (key, prefix));
 CREATE TABLE sources (number bigserial PRIMARY KEY, key text COLLATE "C" NOT NULL UNIQUE);
 CREATE TABLE terms (
-    source bigint, term integer, document bigint, at bigint NOT NULL,
-    PRIMARY KEY (source, term, document));
+    shelf integer, term integer, slot integer, document bigint,
+    PRIMARY KEY (shelf, term, slot, document));
 CREATE TABLE jobs (
     key text COLLATE "C", id text COLLATE "C", kind text NOT NULL, body bytea NOT NULL, topic text,
     created float8 NOT NULL, due float8, attempts integer NOT NULL, owner text, reason text,

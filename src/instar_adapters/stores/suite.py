@@ -32,6 +32,7 @@ from instar_proto.runtime import (
 )
 
 MakeStore = Callable[[], Store]
+_ANY = (-(2**62), 2**62)
 
 
 def _task(task_id: str, due: float | None = 0, **fields: Any) -> StoredTask:
@@ -133,14 +134,16 @@ class StoreSuite:
         assert store.postings("a/1", [7], 9) == [[far, 2, 1]]
         assert (store.postings("a/3", [7], 9), store.postings("a/1", [], 9)) == ([[]], [])
 
-    def test_keys_are_found_by_a_term_of_their_other_documents(self, store: Store) -> None:
-        _index(store, "a/1", Index(0, (7,), at=3), Index(-1, (7,), at=5), Index(1, (7,), at=9))
-        _index(store, "a/2", Index(-4, (7, 8), at=4))
-        _index(store, "a/3", Index(1, (7,)))
-        assert (sorted(store.having(7)), store.having(6)) == ([("a/1", 5), ("a/2", 4)], [])
-        _index(store, "a/1", Index(-1, removed=(7,)))
-        _index(store, "a/2", Index(-4, removed=(7,)))
-        assert (store.having(7), store.having(8)) == ([("a/1", 3)], [("a/2", 4)])
+    def test_groups_of_documents_are_found_across_keys(self, store: Store) -> None:
+        _index(store, "a/1", Index(-256, (7,)), Index(256, (7,)), Index(257, (9,)))
+        for number in range(2, 70):
+            _index(store, f"a/{number}", Index(256, (5,)))
+        _index(store, "a/70", Index(256, (8,)), Index(512, (8, 9)))
+        seven = [("a/1", 1, 7), ("a/1", -1, 7)]
+        assert store.having([[(7, 7), (6, 6)]], _ANY, 9) == [seven, []]
+        assert store.having([[(6, 8)]], _ANY, 3) == [[("a/70", 2, 8), ("a/70", 1, 8), seven[0]]]
+        assert store.having([[(6, 8)]], (-256, 0), 9) == [seven[1:]]
+        assert store.having([[(6, 8)], [(1, 1), (9, 9)]], _ANY, 9) == [[("a/70", 2, 8), seven[0]]]
 
     def test_terms_change_in_order_and_not_with_a_stale_commit(self, store: Store) -> None:
         many = tuple(range(100, 300))
@@ -152,16 +155,18 @@ class StoreSuite:
 
     def test_a_keys_terms_are_dropped_or_erased_together(self, store: Store) -> None:
         for key in ("a/1", "a/2", "a/3"):
-            _index(store, key, Index(1, (7,)), Index(0, (7,)))
+            _index(store, key, Index(1, (7,)), Index(0, (8,)))
         _index(store, "a/2", Index(2, (7,)), Index(None), Index(3, (7,)))
         store.erase("a/3")
         _index(store, "a/4", Index(4, (7,)))
         found = [store.postings(key, [7], 9) for key in ("a/1", "a/2", "a/3", "a/4")]
-        assert (found, store.having(7)) == ([[[1]], [[3]], [[]], [[4]]], [("a/1", 0)])
+        assert found == [[[1]], [[3]], [[]], [[4]]]
+        assert store.having([[(8, 8)]], _ANY, 9) == [[("a/1", 0, 8)]]
 
     def test_a_filled_store_has_the_terms_that_it_was_given(self, store: Store) -> None:
-        store.fill([("a/1", Snapshot(3, terms=[Index(1, (7,)), Index(0, (7,), at=5)]))])
-        assert (store.postings("a/1", [7], 9), store.having(7)) == ([[1]], [("a/1", 5)])
+        store.fill([("a/1", Snapshot(3, terms=[Index(1, (7,)), Index(0, (8,))]))])
+        assert store.postings("a/1", [7], 9) == [[1]]
+        assert store.having([[(8, 8)]], _ANY, 9) == [[("a/1", 0, 8)]]
 
     def test_an_erased_key_has_no_records_and_repeats_no_version(self, store: Store) -> None:
         _write(store, "a/2", {"x": b"kept"})

@@ -222,7 +222,7 @@ class Calls(TopicMachine):
         return {call.message_id: "" for call in self._all() if sender in (None, call.sender)}
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
-        calls = [call for call in self._all() if call.sender == person.id]
+        calls = [call for call in self._all() if person.id in ("", call.sender)]
         return {"toolCalls": [{"call": self._view(c), "result": self.outcome(c)} for c in calls]}
 
     def looks_up(self, event: Event[Any]) -> Collection[str]:

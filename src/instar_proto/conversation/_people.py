@@ -21,6 +21,8 @@ from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
 from instar_proto.message import public_topic_id, topic_for
+from instar_proto.org.machine import ReviewQueue
+from instar_proto.org.views import stored_drafts
 from instar_proto.people import ForgetPerson, Person, TopicMachine, all_tagged, tag_for
 from instar_proto.records import decode
 from instar_proto.runtime import Assembly
@@ -63,12 +65,33 @@ def export_person(
     export: dict[str, Any] = {"person": person_id, "topics": entries}
     for part_of in assembly.on_export_person:
         export |= yield from part_of(person)
-    export["journals"] = {}
-    for journal in assembly.journals:
-        if rows := (yield from flow.entries(journal, journal.keep_entries, person=person_id)):
-            export["journals"][journal.name] = [{"at": iso(r.at), "entry": r.entry} for r in rows]
+    export["journals"] = yield from _journals(assembly, person=person_id)
     export["tasks"] = [task for _, task in (yield from flow.tasks_of(person_id))]
     return decode(msgspec.json.encode(export), dict)
+
+
+def export_topic(assembly: Assembly, topic: str) -> Flow[dict[str, Any]]:
+    """All that is stored of a conversation, in the shape of a person's export."""
+    messages = {topic: (yield from _messages(assembly, topic, None))}
+    anyone = Person("", messages, own_topics=frozenset(messages))
+    entry: dict[str, Any] = {"topicId": public_topic_id(topic)}
+    for part in (yield from _read_all(assembly, topic, lambda m, now: m.exported(anyone, now))):
+        entry |= part
+    drafts = yield from flow.read(ReviewQueue, "", stored_drafts, queued=True)
+    export: dict[str, Any] = {"topics": [entry]}
+    export["drafts"] = [draft for draft in drafts if draft.topic_id == entry["topicId"]]
+    export["journals"] = yield from _journals(assembly, topic=topic)
+    return decode(msgspec.json.encode(export), dict)
+
+
+def _journals(
+    assembly: Assembly, topic: str | None = None, person: str | None = None
+) -> Flow[dict[str, Any]]:
+    found = {}
+    for each in assembly.journals:
+        if rows := (yield from flow.entries(each, each.keep_entries, topic=topic, person=person)):
+            found[each.name] = [{"at": iso(row.at), "entry": row.entry} for row in rows]
+    return found
 
 
 def forget_person(

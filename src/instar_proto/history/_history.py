@@ -1,19 +1,21 @@
 """One topic's record in its machine's tables. No row is loaded until it is asked for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import count, islice
 from math import inf
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
+from instar_proto._terms import codes_of_name
 from instar_proto.history._echoes import FORGOTTEN, Echoes
 from instar_proto.history._passages import reindexed
-from instar_proto.history._rows import Briefed, Called, Drafted, Entry, TurnRow
+from instar_proto.history._rows import Briefed, Called, Drafted, Entry, Sender, TurnRow
 from instar_proto.machine import Effect, Event, Index, Purge
 from instar_proto.people import TopicMachine
 from instar_proto.records import Records, Table
+from instar_proto.text import digest
 from instar_proto.times import DAY, HOUR
 
 Row = TypeVar("Row", Entry, TurnRow, Called)
@@ -27,6 +29,7 @@ _MOST_AT_A_TICK = 500
 _EARLY_SHARE = 0.005
 """A row may go by this share of its time early, so that one tick does for many."""
 _MAX_DRAFTS = 12
+_NAME_SOUGHT_AMONG = 1000
 
 
 class Retention(Struct, frozen=True):
@@ -92,6 +95,7 @@ class History:
         """By `seq`, what an embedder made of a message. It goes when the text changes."""
         self._fleeting = records.table("fleeting", float)
         """By `seq`, the messages that are not to be kept, with when they go at the latest."""
+        self._senders = records.table("sender", Sender)
 
     # Reading.
 
@@ -170,6 +174,7 @@ class History:
     def add(self, entry: Entry, *, is_fleeting: bool = False) -> None:
         self._ids[entry.id] = entry.seq
         self._entries[str(entry.seq)] = entry
+        self._index_sender(entry)
         if not entry.text:
             return
         if is_fleeting or not self.retention.seconds:
@@ -177,6 +182,30 @@ class History:
             return
         _note_oldest(self.cursors.messages, entry.seq, entry.kept_at)
         self._effects += reindexed(entry.seq, "", entry.text)
+
+    def _index_sender(self, entry: Entry) -> None:
+        if entry.sender is None:
+            return
+        old = self._senders.get(name := digest(entry.sender))
+        if old and not entry.name:
+            return
+        new = Sender(entry.seq, codes_of_name(f"{entry.sender} {entry.name or ''}"))
+        if not old or old.codes != new.codes:
+            self._effects += [Index(old.document, removed=old.codes)] if old else []
+            self._effects.append(Index(new.document, new.codes))
+            self._senders[name] = new
+
+    def _unindex_sender(self, entry: Entry) -> None:
+        """If this is the message by which they are found, their next one takes its place."""
+        old = self._senders.get(name := digest(entry.sender or ""))
+        if old and old.seq == entry.seq:
+            del self._senders[name]
+            self._effects.append(Index(old.document, removed=old.codes))
+            for others in (self.after(entry.seq), self.before(entry.seq)):
+                for other in islice(others, _NAME_SOUGHT_AMONG):
+                    if other.sender == entry.sender:
+                        return self._index_sender(other)
+        return None
 
     def amend(self, entry: Entry, **changes: Any) -> Entry:
         new = self._entries[str(entry.seq)] = replace(entry, **changes)
@@ -199,6 +228,7 @@ class History:
 
     def drop(self, entry: Entry) -> None:
         """Remove a message's text and its turn's row. Its id stays."""
+        self._unindex_sender(entry)
         self.amend(entry, text="")
         self._entries[str(entry.seq)] = _stub(entry)
         self.drop_turn(entry.seq)
@@ -212,7 +242,7 @@ class History:
         cursors = self.cursors
         for entry in self.every():
             self._entries[str(entry.seq)] = _stub(entry)
-        for table in (self._turns, self._calls, self._fleeting, self.meanings):
+        for table in (self._turns, self._calls, self._fleeting, self.meanings, self._senders):
             table.clear()
         for message_id, place in list(self.places.items()):
             self.places[message_id] = replace(place, is_forgotten=True)

@@ -12,6 +12,8 @@ from instar_proto.machine import Index
 
 PASSAGES = 256
 """How many of a message's passages are indexed. A passage's number is `seq * PASSAGES + place`."""
+SENDERS = -(2**32)
+"""A sender's group in the index is this less the `seq` of a message that has their name."""
 _PASSAGE_CHARACTERS = 400
 _SENTENCE = re.compile(r"\S.*?(?:[.!?…]++[\"'”’)\]]*+(?=\s)|[。！？]++|$)", re.MULTILINE)
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from instar_proto.history._passages import PASSAGES, SENDERS
 from instar_proto.message import Author, Message, forwarder_of
 
 Fate = Literal["taken", "degraded", "gone"]
@@ -84,6 +85,17 @@ class Entry(Struct, frozen=True, omit_defaults=True):
         author = self.author if self.verdict.is_evidence else "system"
         said = (self.id, author, self.text, self.sender, self.at, self.name, self.rank)
         return Message(*said, self.directed, time_zone=self.time_zone)
+
+
+class Sender(Struct, frozen=True):
+    """How the index finds someone who has written. Their id and name are only in the message."""
+
+    seq: int
+    codes: tuple[int, ...]
+
+    @property
+    def document(self) -> int:
+        return (SENDERS - self.seq) * PASSAGES
 
 
 class Drafted(Struct, frozen=True, omit_defaults=True):

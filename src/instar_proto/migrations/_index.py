@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 
-from instar_proto._terms import codes_of
+from instar_proto._terms import codes_of, codes_of_name
 from instar_proto.errors import DamagedData
 from instar_proto.history import Entry
-from instar_proto.history._passages import reindexed
+from instar_proto.history._passages import PASSAGES, reindexed
+from instar_proto.history._rows import Sender
 from instar_proto.machine import Index
 from instar_proto.migrations._bodies import Bodies
 from instar_proto.records import decode
@@ -23,8 +24,10 @@ def terms_in(topic: str, bodies: Bodies) -> list[Index]:
                 terms += reindexed(entry.seq, "", entry.text)
             elif table == "ref":
                 ref = decode(body, Ref)
-                at = max(ref.clock or 0, ref.retired_at or 0)
-                terms.append(Index(-ref.seq, codes_of(ref.text), at=int(at)))
+                terms.append(Index(-ref.seq * PASSAGES, codes_of(ref.text)))
+            elif table == "sender":
+                sender = decode(body, Sender)
+                terms.append(Index(sender.document, sender.codes))
             elif table == "head" and (head := decode(body, Head)).active_at is not None:
-                terms.append(Index(0, codes_of(f"{topic} {head.title}"), at=int(head.active_at)))
+                terms.append(Index(0, codes_of_name(f"{topic} {head.title}")))
     return terms

@@ -110,29 +110,34 @@ class _Journals:
 
 
 class _Terms:
-    """The index: by key and term the documents in order, and by term those found across keys."""
+    """The index: by key and term, the documents in order."""
 
     def __init__(self) -> None:
         self.within: dict[str, dict[int, list[int]]] = {}
-        self.across: dict[int, dict[tuple[str, int], int]] = {}
 
     def change(self, key: str, changes: Iterable[Index]) -> None:
         for change in changes:
             terms = self.within.setdefault(key, {})
             if (document := change.document) is None:
-                for term, documents in terms.items():
-                    for each in documents[: bisect_right(documents, 0)]:
-                        del self.across[term][key, each]
                 del self.within[key]
                 continue
             for term in (*change.removed, *change.added):
                 documents = terms.get(term, [])
                 del documents[bisect_left(documents, document) : bisect_right(documents, document)]
-                self.across.get(term, {}).pop((key, document), None)
             for term in change.added:
                 insort(terms.setdefault(term, []), document)
-                if document <= 0:
-                    self.across.setdefault(term, {})[key, document] = change.at
+
+    def between(
+        self, terms: tuple[int, int], documents: tuple[int, int]
+    ) -> list[tuple[str, int, int]]:
+        return [
+            (key, document >> 8, term)
+            for key, known in reversed(self.within.items())
+            for term in known
+            if terms[0] <= term <= terms[1]
+            for document in reversed(known[term])
+            if documents[0] <= document <= documents[1]
+        ]
 
 
 class MemoryStore(Store):
@@ -201,9 +206,12 @@ class MemoryStore(Store):
         known = self._terms.within.get(key, {})
         return [[d for d in known.get(term, [])[: -limit - 1 : -1] if d > 0] for term in terms]
 
-    def having(self, term: int) -> list[tuple[str, int]]:
-        found = sorted((at, key) for (key, _), at in self._terms.across.get(term, {}).items())
-        return list({key: at for at, key in found}.items())
+    def having(
+        self, words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
+    ) -> list[list[tuple[str, int, int]]]:
+        first, *others = ([self._terms.between(r, documents) for r in word] for word in words)
+        groups = [{row[:2] for rows in word for row in rows} for word in others]
+        return [[r for r in rows if all(r[:2] in g for g in groups)][:limit] for rows in first]
 
     def erase(self, key: str) -> None:
         self._terms.change(key, [Index(None)])

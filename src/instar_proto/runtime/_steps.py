@@ -284,8 +284,9 @@ def look_in_store(store: Store, step: Step, now: float) -> Any:
             last = None if before is None else (_encode(before[0]), f"{kind}/{before[1]}")
             found = store.tagged(TagQuery(kind, tag, limit, last))
             return [(decode(body, str), key.partition("/")[2]) for body, key in found]
-        case ListHaving(term):
-            return {key.partition("/")[2]: at for key, at in store.having(term)}
+        case ListHaving(words, documents, limit):
+            lists = store.having(words, documents, limit)
+            return [[(key.partition("/")[2], *rest) for key, *rest in each] for each in lists]
         case ListTasks(person):
             return [(task.topic, decode(task.body, dict)) for task in store.tasks_of(person)]
         case ReadJournal(journal, before=cursor, topic=topic, person=person):

@@ -200,8 +200,15 @@ class Store(ABC):
         return None if self.blocking else self.postings(key, terms, limit)
 
     @abstractmethod
-    def having(self, term: int) -> list[tuple[str, int]]:
-        """Each key with this term in a document of 0 or below, and the highest `at` of those."""
+    def having(
+        self, words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
+    ) -> list[list[tuple[str, int, int]]]:
+        """Across keys, the groups of documents that have every word. A group is `document >> 8`.
+
+        A word is any term in some ranges. All ranges, `documents` too, include both ends.
+        For each range of the first word it gives up to `limit` of (key, group, term): the keys
+        that were indexed last come first, and of one key's the highest groups.
+        """
 
     @abstractmethod
     def erase(self, key: str) -> None:

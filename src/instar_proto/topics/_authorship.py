@@ -154,7 +154,9 @@ def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> d
     for entry in (each for each in history.every() if each.id in ids and each.text):
         fate = "set-aside" if str(entry.seq) in backlog.aside else "read"
         fate = "waiting" if backlog.find(entry) else "refused" if entry.is_refused else fate
-        said = {"messageId": entry.id, "author": entry.author, "text": entry.text}
+        said: dict[str, Any] = {"messageId": entry.id, "author": entry.author, "text": entry.text}
+        if not person.id:
+            said |= {"sender": entry.sender, "senderName": entry.name}
         messages.append(said | {"at": iso(entry.at), "state": fate})
         if (turn := history.turn(entry.seq)) and turn.drafts:
             turns.append({"messageId": entry.id, "drafts": turn.drafts})

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
-from instar_proto._terms import codes_of
+from instar_proto._terms import codes_of, codes_of_name
 from instar_proto._topic_tags import (
     ACTIVE,
     CONFLICTED,
@@ -14,6 +14,7 @@ from instar_proto._topic_tags import (
     stalled_for,
     unread_for_scope,
 )
+from instar_proto.history._passages import PASSAGES
 from instar_proto.machine import Index
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
@@ -66,7 +67,7 @@ class Tagger:
         self._known = known = records.derived(_Known, records)
         for ref_id in known.changed:
             ref = known.note(ref_id)
-            known.texts[ref_id] = (-ref.seq, ref.text) if ref else None
+            known.texts[ref_id] = (-ref.seq * PASSAGES, ref.text) if ref else None
         known.changed.clear()
         self.listed = self._listed()
         """None while the topic has no content."""
@@ -100,7 +101,7 @@ class Tagger:
             self._follow(ref_id, now)
         self._known.changed.clear()
         self.listed = self._listed()
-        self._index(_LABEL, (0, self._label()) if self.listed else None, head.active_at or 0)
+        self._index(_LABEL, (0, self._label()) if self.listed else None)
         if self.listed != old:
             self.put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._known.conflicted) != was_conflicted:
@@ -135,21 +136,22 @@ class Tagger:
 
     def _follow(self, ref_id: str, now: float) -> None:
         if (ref := self._known.note(ref_id)) is None:
-            self._index(ref_id, None, now)
+            self._index(ref_id, None)
             return
         at = min(now, max(ref.clock or 0, ref.retired_at or 0))
         self._head.active_at = max(at, self._head.active_at or 0)
-        self._index(ref_id, (-ref.seq, ref.text), at)
+        self._index(ref_id, (-ref.seq * PASSAGES, ref.text))
 
-    def _index(self, name: str, new: tuple[int, str] | None, at: float) -> None:
+    def _index(self, name: str, new: tuple[int, str] | None) -> None:
         if (old := self._known.texts.get(name)) == new:
             return
+        codes = codes_of_name if name == _LABEL else codes_of
         if old:
             del self._known.texts[name]
-            self._effects.append(Index(old[0], removed=codes_of(old[1])))
+            self._effects.append(Index(old[0], removed=codes(old[1])))
         if new:
             self._known.texts[name] = new
-            self._effects.append(Index(new[0], codes_of(new[1]), at=int(at)))
+            self._effects.append(Index(new[0], codes(new[1])))
 
     def _label(self) -> str:
         return f"{self._topic} {self._head.title}"

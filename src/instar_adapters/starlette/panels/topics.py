@@ -1,19 +1,17 @@
-"""Finding a topic, and what needs a person among the topics."""
+"""The list of topics, and what needs a person among the topics."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette.panel import Context, panel
-from instar_adapters.starlette.panels._pages import PER_PAGE, first_of, page_of
-from instar_proto.errors import StoreError
+from instar_adapters.starlette.panels._pages import PER_PAGE, first_of
 from instar_proto.topics import BacklogReport, flows
-from instar_proto.topics._finding import found_in, having, latest
+from instar_proto.topics._finding import latest
 
 _FEW = 5
 _ON_THE_FRONT = 15
@@ -21,7 +19,6 @@ _LATE_SECONDS = 10
 
 
 class _Query(Struct, frozen=True):
-    q: Annotated[str, Meta(max_length=200)] = ""
     before: Annotated[str, Meta(max_length=300)] | None = None
 
 
@@ -29,26 +26,10 @@ class _Query(Struct, frozen=True):
 async def topics(instar: Instar, request: Request) -> Context:
     instar.topics.require_on()
     asked = inputs.from_query(request, _Query, {})
-    if words := asked.q.strip():
-        return await _search(instar, request, words)
     most = PER_PAGE if "panel" in request.query_params else _ON_THE_FRONT
     listed = await instar.driver.run(latest(most + 1, asked.before))
     older = listed[most - 1].cursor if len(listed) > most else None
-    return {"words": "", "listed": listed[:most], "older": older}
-
-
-async def _search(instar: Instar, request: Request, words: str) -> Context:
-    names = await instar.driver.run(having(words))
-    paging = page_of(names or [], request, size=_ON_THE_FRONT)
-    found: dict[str, Any] = {}
-    for name in paging["rows"]:
-        try:
-            if each := await instar.driver.run(found_in(name, words)):
-                found[name] = each
-        except StoreError as error:
-            html.reported(instar, error)
-            found[name] = None
-    return {"words": words, "is_too_common": names is None, "found": found, **paging}
+    return {"listed": listed[:most], "older": older}
 
 
 @panel("Unread messages", "topics_unread.html", order=40, place="attention")
