@@ -162,3 +162,21 @@ async def test_counting_and_models_pass_through_with_or_without_v1(proxied):
         for path in ("models/%2E%2E/files", "responses/resp_1", "responses"):
             assert (await p.http.get(f"/proxy/t/v1/{path}")).status_code == 404
         assert (await p.http.delete("/proxy/t/v1/models/m")).status_code == 404
+
+
+@pytest.mark.parametrize("api", [ResponsesChat])
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "novelty", "says": DEPLOY},
+        {"role": "user", "content": [{"type": "novelty", "says": DEPLOY}]},
+    ],
+)
+async def test_words_that_we_cannot_read_pass_no_enforcing_gate(proxied, item):
+    async with proxied(permissions=ROLES) as p:
+        member, owner = p.chat(sender="max"), p.chat(sender="ann")
+        member.history, owner.history = [item], [item]
+        with pytest.raises(openai.BadRequestError, match=r"input\[0\] holds text"):
+            await member.say("Hello")
+        member.history = [{"type": "novelty", "level": "high"}]
+        assert (await member.say("Hello")).text == (await owner.say("Hello")).text == "Fine."

@@ -343,6 +343,19 @@ async def test_a_call_beyond_the_senders_authority_ends_in_words(proxied, stream
     assert refused.text not in ("", "Shipping.")
 
 
+@pytest.mark.parametrize("api", [AnthropicChat])
+@pytest.mark.parametrize("line", ['print("Hi")\n', "🙂🙂\n"], ids=["ascii", "wide"])
+async def test_a_long_call_is_checked_to_its_end(proxied, line):
+    long = {"path": "a.py", "content": line * 9000}
+    async with proxied(model=objecting_to("Oslo")) as p:
+        p.upstream.script = [Says(calls={"Write": long})]
+        assert (await p.chat("empty").say("Write it", tools=["Write"])).calls == {"Write": long}
+        await p.instar.topics.record("t", DUBLIN, settled=True)
+        bad = long | {"content": f"{long['content']}host('Oslo')"}
+        p.upstream.script = [Says(calls={"Write": each}) for each in (bad, long)]
+        assert (await p.chat().say("Write it", tools=["Write"])).calls == {"Write": long}
+
+
 async def test_a_strangers_stopped_call_tells_the_model_nothing_of_the_topic(proxied):
     async with proxied(model=objecting_to("Oslo"), permissions=ROLES) as p:
         await p.instar.topics.record("t", DUBLIN, settled=True)

@@ -17,6 +17,10 @@ _LABEL = re.compile(
     r"(?:.*_)?(?:id|type|role|model|object|name|provider|reason|status|tier|geo|severity|format"
     r"|fingerprint|signature|obfuscation|at|phase|namespace|truncation|retention)"
 )
+_UNGATED = re.compile(
+    r"(?:input_)?(?:image|file|audio|video)(?:_url)?|document|search_result|container_upload"
+    r"|reasoning|compaction|mcp_.*|.*_(?:result|call|output|tools)"
+)
 _WORD = re.compile(r"[!-~]*")
 _OPAQUE_CHARACTERS = 200
 
@@ -110,6 +114,20 @@ class Api(ABC):
 
     def entries(self, request: Json) -> tuple[Entry, ...]:
         return tuple(map(self.entry, checked_messages(request, self.history)))
+
+    def unreadable(self, request: Json) -> str | None:
+        """The place of a message with words that no gate reads, other than a file's or a tool's."""
+        for place, message in enumerate(request[self.history]):
+            role = text_at(message, "role").lower()
+            if role in ("assistant", "system", "developer", "tool", "function"):
+                continue
+            for part in (
+                objects(message["content"]) if role and message.get("content") else [message]
+            ):
+                is_known = (role and _is_text(part)) or _UNGATED.fullmatch(text_at(part, "type"))
+                if not is_known and " " in asides([part], Entry("user")):
+                    return f"{self.history}[{place}]"
+        return None
 
     def tools(self, request: Json) -> list[Json]:
         return objects(request.get("tools") or request.get("functions"))

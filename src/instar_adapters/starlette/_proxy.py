@@ -111,6 +111,10 @@ async def _serve(
         # Whoever holds a limited key could forge the structure too.
         is_gated = purpose != "side" or key in config.proxy.keys.values()
         asked = replace(asked, purpose=purpose, is_gated=is_gated)
+        roles = config.permissions
+        is_judged = roles.enforces and roles.users.get(sender or "") not in roles.floor_roles
+        if is_judged and (place := api.unreadable(body)):
+            raise UsageError(f"{place} holds text in a form that the permission gate cannot read")
         if key.must_have_begun(topic):
             name = next(name for name, each in config.proxy.keys.items() if each is key)
             if not await driver.run(proxy.claim(config, topic, name)):

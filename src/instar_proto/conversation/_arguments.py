@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.questions._base import pieces
 from instar_proto.text import REDACTED, redact, well_formed
 
 MAX_ARGUMENT_BYTES = 64 * 1024
@@ -19,6 +20,7 @@ MAX_DEPTH = 32
 KEPT_CHARACTERS = 20_000
 """Of a call's arguments, and of its result, in the record."""
 
+_MAX_PARTS, _SHORT_BYTES, _MAX_SHORT = 64, 400, 8
 _CUT = " [cut]"
 _NOT_A_LETTER = re.compile(r"[^a-z]+")
 _SECRET_ENDINGS = (
@@ -74,6 +76,29 @@ def checked_arguments(arguments: object) -> dict[str, Any]:
     if size > MAX_ARGUMENT_BYTES:
         raise too_large
     return copied
+
+
+def in_parts(arguments: object) -> list[dict[str, Any]]:
+    """A model's arguments as one or more objects within the limit, which together show them all.
+
+    Each part repeats the short arguments, such as a file's path. Raises as `checked_arguments`.
+    """
+    with suppress(TooLarge):
+        return [checked_arguments(arguments)]
+    if not (isinstance(arguments, dict) and _is_shallow(arguments, MAX_DEPTH)):
+        raise TooLarge(f"arguments are nested over {MAX_DEPTH} deep")
+    try:
+        names = [k for k, v in arguments.items() if len(msgspec.json.encode([k, v])) < _SHORT_BYTES]
+        short = {name: arguments[name] for name in names[:_MAX_SHORT]}
+        text = as_text({name: value for name, value in arguments.items() if name not in short})
+    except ValueError:
+        raise UsageError("arguments hold a lone surrogate or a number too long for JSON") from None
+    # Encoded once more, an ASCII character takes up to 2 bytes, and any other up to 4.
+    parts = pieces(text, 30_000 if text.isascii() else 15_000)
+    if len(parts) > _MAX_PARTS:
+        raise TooLarge("arguments are too long to be read")
+    label = "the other arguments, part {} of " + str(len(parts))
+    return [short | {label.format(number): part} for number, part in enumerate(parts, 1)]
 
 
 def storable(result: object) -> Any:

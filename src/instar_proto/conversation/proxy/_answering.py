@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org
 from instar_proto.conversation._actions import Action, ActionVerdict, check_action
+from instar_proto.conversation._arguments import in_parts
 from instar_proto.conversation._drafts import (
     DEFAULT_REDRAFTS,
     FEEDBACK_TITLE,
@@ -201,10 +202,12 @@ def _stopped_calls(
         try:
             if number >= _MAX_CALLS:
                 raise UsageError(f"a reply may make {_MAX_CALLS} calls")
-            action = Action(
-                call.name, arguments, description=heard.request.descriptions.get(call.name, "")
-            )
-            return (yield from check_action(assembly, config, heard.turn, action))
+            about = heard.request.descriptions.get(call.name, "")
+            actions = (Action(call.name, part, description=about) for part in in_parts(arguments))
+            first, *others = (check_action(assembly, config, heard.turn, a) for a in actions)
+            if not (verdict := (yield from first)).allowed or not others:
+                return verdict
+            return next((each for each in (yield from flow.gather(others)) if not each), verdict)
         except UsageError as error:
             words = f"It cannot be checked: {error}."
             return ActionVerdict(allowed=False, outcome="unchecked", feedback=words, checked=False)
