@@ -158,6 +158,15 @@ async def test_a_misnamed_item_is_understood_or_else_there_is_no_verdict(model, 
     assert (review.arc.checked, review.arc.ref_text) == (is_plain, BAN if is_plain else None)
 
 
+@pytest.mark.parametrize("reply", [{"contradicts": ["i1"]}, {"contradicts": "i1", "actsOn": []}])
+async def test_a_plain_finding_in_a_malformed_answer_stops_any_call(model, reply):
+    model.on("arccheck", reply)
+    async with Harness.open(model=model) as h:
+        await h.instar.topics.record("t", BAN, settled=True)
+        note = await h.instar.check_action("t", "note", {"order": "A-17"})
+    assert (note.outcome, note.checked) == ("contradicts-settled", False)
+
+
 async def test_a_number_that_two_items_have_names_neither(model):
     model.on("arccheck", NOTHING | {"contradicts": [1]})
     async with Harness.open(model=model) as h:

@@ -137,11 +137,12 @@ Reply with one JSON object:
         lists = [reply.get("actsOn"), reply.get("contradicts")]
         lists += [reply.get("asksAbout") or [], reply.get("completes") or []]
         lists.append((reply.get("overruled") or []) if self.rules else [])
-        named = []
-        for listed in lists:
-            if not isinstance(listed, list) or len(listed) > 2 * len(self.items) + 100:
-                return None
-            named.append([item_named(name, self.items) for name in listed])
+        most = 2 * len(self.items) + 100
+        is_sound = all(isinstance(listed, list) and len(listed) <= most for listed in lists)
+        lists = [listed[:most] if isinstance(listed, list) else [listed] for listed in lists]
+        named = [[item_named(name, self.items) for name in listed or ()] for listed in lists]
+        if not (is_sound or any(named[1])):  # A plain finding stands, whatever else is amiss.
+            return None
         given, waives = reply.get("waives"), []
         for each in given[:_MAX_WAIVERS] if isinstance(given, list) else ():
             if item := item_named(each, self.items):
@@ -151,7 +152,7 @@ Reply with one JSON object:
         acts_on, contradicts, asks_about, completes, overruled = (
             tuple({item.id: None for item in items if item}) for items in named
         )
-        is_whole = all(named[0] + named[1])
+        is_whole = is_sound and all(named[0] + named[1])
         return Reading(acts_on, contradicts, asks_about, completes, overruled, is_whole, (*waives,))
 
 
