@@ -5,12 +5,15 @@ from inspect import Parameter, isawaitable, signature
 from types import FunctionType
 from typing import Any, TypeVar
 
+import anyio
+
 from instar_proto.conversation import TurnContext
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import MAX_TEXT_CHARACTERS, check_text
 
 T = TypeVar("T")
 
+_CLOSE_SECONDS = 5
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -33,6 +36,26 @@ class Writer:
         if self._turn.kind is Parameter.KEYWORD_ONLY:
             return self._function(context, text, **{self._turn.name: turn})
         return self._function(context, text, turn)
+
+    async def parts(
+        self,
+        context: str,
+        text: str,
+        turn: TurnContext | None,
+        take: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """Hand over what it writes as that comes. A stream is closed when this ends."""
+        draft = self.call(context, text, turn)
+        if not isinstance(draft, AsyncIterable):
+            return await take(check_text(await awaited(draft, self._name), "the agent's draft"))
+        try:
+            async for part in draft:
+                await take(check_text(part, "each part of the agent's draft"))
+                await anyio.lowlevel.checkpoint()
+        finally:
+            if close := getattr(draft, "aclose", None):
+                with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                    await close()
 
     async def draft(self, context: str, text: str, turn: TurnContext | None) -> str:
         """The whole of what it writes, which may come as a stream."""

@@ -6,9 +6,33 @@ from contextvars import ContextVar
 from typing import Any
 
 import anyio.to_thread
-from msgspec import Struct
+from msgspec import Struct, field
 
 from instar_proto.conversation import TurnContext
+
+
+class RunningTools:
+    """A turn's tools that have begun, and are not yet recorded as ended."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._waiting: list[Callable[[], None]] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count += 1
+        try:
+            yield
+        finally:
+            self._count -= 1
+            while self._waiting and not self._count:
+                self._waiting.pop()()
+
+    def when_none(self, callback: Callable[[], None]) -> None:
+        if self._count:
+            self._waiting.append(callback)
+        else:
+            callback()
 
 
 class OpenTurn(Struct):
@@ -22,6 +46,7 @@ class OpenTurn(Struct):
     """Runs a tool that is not async."""
     depth: int = 0
     """How many calls whose tests read earlier calls it is inside."""
+    tools: RunningTools = field(default_factory=RunningTools)
 
 
 CURRENT_TURN: ContextVar[OpenTurn | None] = ContextVar("instar turn", default=None)

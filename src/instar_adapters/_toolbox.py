@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -109,6 +110,7 @@ class Toolbox:
             return ToolCall(action, tool.once, tool.key, is_allowed, needs_approval)
 
         async def invoke(_: Invoke) -> Any:
+            begun.enter_context(turn.tools.running())
             with carrying(inner):
                 return await tool.call(args, kwargs, turn)
 
@@ -118,7 +120,7 @@ class Toolbox:
         else:
             work = conversation.call_tool(*given, await guard(Guard([])))
         # Tasks that the driver starts meanwhile, such as a notice's handler, are not in the turn.
-        with carrying(None), observed("tool", turn.context.topic) as noted:
+        with carrying(None), observed("tool", turn.context.topic) as noted, ExitStack() as begun:
             try:
                 result = await self._driver.run(work, {Invoke: invoke, Guard: guard})
             finally:

@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import anyio
 
-from instar_adapters._agents import Writer, awaited, evidence_of
+from instar_adapters._agents import evidence_of
 from instar_adapters._answering._service import Answering, with_agent
-from instar_adapters._current_turn import within
 from instar_adapters._forgetting import ForgettingCalls
 from instar_adapters._incoming import checked_incoming, optional_id
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
 from instar_adapters._toolbox import Toolbox
+from instar_adapters._turn import Stream, TurnCall
 from instar_adapters.anyio import Clock, Driver, SystemClock
 from instar_adapters.anyio._clock import mocked_clock
 from instar_adapters.areas.access import AccessArea
@@ -38,7 +38,7 @@ from instar_adapters.embedders._service import Embedding, with_embedder
 from instar_adapters.proxy import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
-from instar_proto.conversation import Deliver, Draft, Inbound, Review, Turn, Write
+from instar_proto.conversation import Draft, Inbound, Review, Turn
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
 from instar_proto.message import (
@@ -372,35 +372,61 @@ class Instar(ForgettingCalls):
         given = self.driver.assembly.new_id() if message_id is None else message_id
         said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
         incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
+        turn = TurnCall(self.driver, self.config, incoming, agent, rewrite, send)
+        return await turn.run(turn.flow(max_redrafts, evidence_of(evidence), metadata))
 
-        writer = Writer(agent, "agent")
-        rewriter = None if rewrite is None else Writer(rewrite, "rewrite")
-        results: dict[str, Any] = {}
+    @asynccontextmanager
+    async def stream(
+        self,
+        topic: str | int,
+        text: str,
+        agent: Agent,
+        *,
+        live: bool = False,
+        send: Callable[[str], Awaitable[object]] | None = None,
+        sender: str | int | None = None,
+        message_id: str | int | None = None,
+        author: Author = "user",
+        channel: str | None = None,
+        directed: bool = True,
+        anomaly: float | None = None,
+        at: float | None = None,
+        max_redrafts: int = 2,
+        rewrite: Agent | None = None,
+        evidence: Iterable[object] = (),
+        metadata: dict[str, Any] | None = None,
+        scopes: Sequence[str | int] | None = None,
+        sender_name: str | None = None,
+        replies_to: str | Message | None = None,
+        time_zone: str | None = None,
+    ) -> AsyncIterator[Stream]:
+        """Run a turn as `reply` does, and yield the answer in pieces as they pass their checks.
 
-        async def write(task: Write) -> str:
-            with within(task.turn or conversation.TurnContext(incoming.topic), results):
-                if rewriter and task.draft is not None:
-                    return await rewriter.draft(task.context, task.draft, task.turn)
-                return await writer.draft(task.context, text, task.turn)
+        Leaving the block early stops the agent, once any tool that has begun has finished.
+        What was yielded is then recorded as the answer.
 
-        async def deliver(task: Deliver) -> None:
-            if send:
-                await awaited(send(task.text), "send")
+        Args:
+            topic, text, agent, send, sender, message_id, author, channel, directed, anomaly, at,
+                max_redrafts, rewrite, evidence, metadata, scopes, sender_name, replies_to,
+                time_zone: As for `reply`. `send` gets the whole text, at the end.
+            live: Let text go ahead of the check against items, whose finding then goes into the
+                next briefing. It never goes ahead of an enforced rule.
 
-        flow = conversation.reply(
-            self.driver.assembly,
-            self.config,
-            incoming,
-            max_redrafts,
-            evidence=evidence_of(evidence),
-            metadata=metadata,
-            with_turns=any(each and each.takes_turn for each in (writer, rewriter)),
-        )
-        with observed("reply", incoming.topic) as noted:
-            turn = await self.driver.run(flow, {Write: write, Deliver: deliver})
-            noted |= inbound_attributes(turn.inbound)
-            noted |= review_attributes(turn.review) if turn.review else {}
-        return turn
+        Yields:
+            The stream. Iterate over it for the pieces, and then read its `turn`.
+
+        Raises:
+            UsageError: An argument is not valid. The iteration raises what `reply` would.
+        """
+        given = self.driver.assembly.new_id() if message_id is None else message_id
+        said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
+        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
+        turn = TurnCall(self.driver, self.config, incoming, agent, rewrite, send)
+        stream = Stream(turn, live, max_redrafts, evidence_of(evidence), metadata)
+        try:
+            yield stream
+        finally:
+            await stream.aclose()
 
     async def readiness(self) -> Readiness:
         """Whether the store takes a write, and the backlog's size. It waits 2 seconds at most."""

@@ -21,6 +21,7 @@ from instar_proto.conversation._arguments import (
     without_secrets,
 )
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
+from instar_proto.conversation._outbound import has_judge
 from instar_proto.conversation._recent import TurnContext, with_open_calls
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -33,6 +34,7 @@ from instar_proto.text import one_line, redact
 from instar_proto.topics import ArcVerdict
 from instar_proto.topics._arccheck import (
     MAX_OFFERED_FOR_CALL,
+    MESSAGE,
     NO_ITEMS,
     NOT_READ,
     is_complete,
@@ -135,7 +137,7 @@ def check_action(
         if opinion and opinion.mode == "observe":
             observed, opinion = _remark(opinion) if opinion.severity else "", None
         verdict = _weigh(arc, opinion, kind)
-        if stopped_by := tuple(clash.ref_id for clash in arc.goes_against):
+        if stopped_by := tuple(c.ref_id for c in arc.goes_against if c.ref_id != MESSAGE):
             with suppress(StoreError):
                 yield from flow.send(topics.Topic, turn.topic, CallStopped(stopped_by))
     if verdict.outcome != "pass" or observed:
@@ -238,8 +240,10 @@ def with_arccheck(
         return unchecked(NO_ITEMS), (yield from beside)
     turn = replace(turn, scopes=turn.scopes or (yield from scopes_in_hand(turn.topic, occasion)))
 
-    def listen() -> Flow[object]:
-        return (yield from topics.flows.heard(turn.topic, turn.scopes, config.topics.capture_wait))
+    but = occasion if has_judge(config) else None
+
+    def listen() -> Flow[topics.flows.Heard | None]:
+        return topics.flows.heard(turn.topic, turn.scopes, config.topics.capture_wait, but)
 
     def check() -> Flow[ArcVerdict]:
         return topics.flows.check(
@@ -250,15 +254,25 @@ def with_arccheck(
             scopes=turn.scopes,
             may_ask=False,
             most=MAX_OFFERED_FOR_CALL,
+            is_prompt=but is not None,
         )
 
     heard = yield from listen()
     arc, opinion = yield from flow.both(check(), beside)
     for rechecks_left in reversed(range(_RECHECKS + 1)):
+        # A model that has not judged the unread message leaves that to capture after all.
+        is_owed, but = (but is not None and not arc.caught_up), but if arc.caught_up else None
         if heard is None:
             break
-        if not is_complete(arc) or heard == (heard := (yield from listen())):
+        if not (is_complete(arc) or is_owed):
             return arc, opinion
+        before, heard = heard, (yield from listen())
+        if (
+            heard
+            and (heard.otherwise == before.otherwise if but else heard == before)
+            and is_complete(arc)
+        ):
+            return replace(arc, caught_up=True) if is_owed else arc, opinion
         if rechecks_left:
             arc = yield from check()
     return replace(short_of(arc, NOT_READ), caught_up=False), opinion

@@ -10,20 +10,29 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
 from instar_proto.conversation._inbound import Inbound
-from instar_proto.conversation._outbound import Draft, Review, review, sent
+from instar_proto.conversation._outbound import (
+    Draft,
+    Review,
+    can_be_stopped,
+    check_late,
+    note_draft,
+    review,
+    sent,
+)
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
 from instar_proto.flow import Flow
 from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
+from instar_proto.topics._turns import shortened
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 DEFAULT_REDRAFTS = 2
 FEEDBACK_TITLE = "REVIEW FEEDBACK"
-_QUOTED_DRAFT_CHARACTERS = 4000
+_QUOTED_DRAFT_CHARACTERS, _QUOTED_SENT_CHARACTERS = 4000, 24_000
 
 
 class Drafts:
@@ -43,44 +52,84 @@ class Drafts:
         self.context = inbound.briefing
         """For a redraft, it ends with the feedback."""
         self.count = turn.attempt - 1
-        self._assembly, self._config, self._inbound = assembly, config, inbound
+        self._assembly, self._config, self.inbound = assembly, config, inbound
         self._evidence, self._metadata = evidence, metadata
         self.reply_id = REPLY_TO + inbound.message_id
         self._proposed: str | None = None
+        self.has_gate = config.org.enabled or config.org.holds_contradictions
         self.session = f"{turn.topic} {self.reply_id}"
 
-    def judge(self, text: str, *, is_last: bool | None = None) -> Flow[Review]:
-        """Review a draft. If the result's `wants_redraft`, `turn` and `context` are the next's.
+    def judge(
+        self,
+        text: str,
+        *,
+        is_last: bool | None = None,
+        is_partial: bool = False,
+        sent: int = 0,
+        live: bool = False,
+    ) -> Flow[Review]:
+        """Review a draft. If the result `wants_redraft`, `turn` and `context` are the next's.
 
         Unless the caller has a limit of its own, the last is the one after `DEFAULT_REDRAFTS`.
+        A streamed one `is_partial` while it is being written, and its first `sent` characters
+        have gone out.
         """
+        is_last = self.count >= DEFAULT_REDRAFTS if is_last is None else is_last
+        draft = replace(
+            self.draft(text, live=live), final=is_last, is_partial=is_partial, sent=sent
+        )
+        reviewed, turn = (yield from review(self._assembly, self._config, draft)), self.turn
+        self.count += wants_redraft(reviewed) or not is_partial
+        if wants_redraft(reviewed):
+            if reviewed.arc.proposes_asking:
+                self._proposed = reviewed.arc.ref_id
+            parts = [self.inbound.briefing, feedback_block(reviewed)]
+            self.context = "\n\n".join(filter(None, parts))
+            attempt_id = yield from flow.new_id()
+            self.turn = replace(turn, attempt=self.count + 1, attempt_id=attempt_id)
+        return reviewed
+
+    def draft(self, text: str, *, live: bool = False) -> Draft:
+        """A text as the draft that is being written. Holding contradictions rules out `live`."""
         turn = self.turn
-        draft = Draft(
+        return Draft(
             turn.topic,
             text,
             turn.channel,
             session=self.session,
             revision=self.count > 0,
-            final=self.count >= DEFAULT_REDRAFTS if is_last is None else is_last,
             answers=turn.message_id,
             message=turn.message,
             sender=turn.sender,
             evidence=tuple(self._evidence),
             metadata=self._metadata,
-            for_stranger=self._inbound.stranger,
+            for_stranger=self.inbound.stranger,
             scopes=turn.scopes,
             replies_to=turn.replies_to,
+            is_live=live and not self._config.org.holds_contradictions,
         )
-        reviewed = yield from review(self._assembly, self._config, draft)
+
+    def can_be_stopped(self, *, live: bool = False) -> Flow[bool]:
+        """Whether any check has something to go by."""
+        return can_be_stopped(self._config, self.draft("", live=live))
+
+    def accept(self, partial: Review, text: str) -> Flow[Review]:
+        """A part that has passed turns out to be the whole draft, but for blank space."""
         self.count += 1
-        if wants_redraft(reviewed):
-            if reviewed.arc.proposes_asking:
-                self._proposed = reviewed.arc.ref_id
-            parts = [self._inbound.briefing, feedback_block(reviewed)]
-            self.context = "\n\n".join(filter(None, parts))
-            attempt_id = yield from flow.new_id()
-            self.turn = replace(turn, attempt=self.count + 1, attempt_id=attempt_id)
+        reviewed = replace(partial, draft=replace(partial.draft, text=text, is_partial=False))
+        yield from note_draft(reviewed)
         return reviewed
+
+    def check_late(self, reviewed: Review) -> Flow[Review]:
+        """The review, with the check against items if the draft went out ahead of that."""
+        return (
+            (yield from check_late(self._config, reviewed)) if reviewed.draft.is_live else reviewed
+        )
+
+    def resume(self, sent: str) -> None:
+        """Have the agent finish an answer that broke off."""
+        lines = ["Your answer broke off.", *_rest_after(sent)]
+        self.context = f"{self.context}\n\n{block(FEEDBACK_TITLE, lines)}".lstrip()
 
     def sent(self, reviewed: Review) -> Flow[None]:
         text = reviewed.draft.text
@@ -118,10 +167,19 @@ def wants_redraft(reviewed: Review) -> bool:
 
 def feedback_block(reviewed: Review) -> str:
     """Feedback for the agent, marked so that it is no evidence if it comes back as the user's."""
-    draft = one_line(reviewed.draft.text[: 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
-    lines = [
-        "Your draft has not been sent. Write it again, and do not mention this review.",
-        f"Draft: {draft}",
-        *(f"- {line}" for line in reviewed.feedback.splitlines()),
+    text, sent = reviewed.draft.text, reviewed.draft.sent
+    stopped = one_line(text[sent : sent + 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
+    if sent:
+        lead = ["The next part of your answer was stopped.", *_rest_after(text[:sent])]
+    else:
+        lead = ["Your draft has not been sent. Write it again, and do not mention this review."]
+    findings = (f"- {line}" for line in reviewed.feedback.splitlines())
+    return block(FEEDBACK_TITLE, [*lead, f"{'Stopped' if sent else 'Draft'}: {stopped}", *findings])
+
+
+def _rest_after(sent: str) -> list[str]:
+    return [
+        "The user has already had its start. Write only the rest: go on from there, repeat none of"
+        " it, and do not mention this.",
+        f"Already sent: {one_line(shortened(sent, _QUOTED_SENT_CHARACTERS))}",
     ]
-    return block(FEEDBACK_TITLE, lines)

@@ -1,5 +1,6 @@
 """The one way out."""
 
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from instar_proto.message import Message
 from instar_proto.org._candidate import as_results, with_context
 from instar_proto.org.events import RecordRelease
 from instar_proto.org.machine import ReviewQueue
+from instar_proto.routing import OFFLINE
 from instar_proto.runtime import Assembly
 from instar_proto.text import one_line
 from instar_proto.topics import ArcVerdict, Topic, events
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 _LOOKS_BACK = 100
+_UNFINISHED = (
+    "The rest of the draft, which is still being written and will be reviewed too."
+    " Judge what it says so far, and not what it has yet to say."
+)
 
 
 class Draft(Struct, frozen=True):
@@ -61,6 +67,12 @@ class Draft(Struct, frozen=True):
     """Topics that outlive this one, whose items it is checked against too."""
     replies_to: Message | None = None
     """The earlier message that the one it answers is a reply to."""
+    is_partial: bool = False
+    """It is still being written."""
+    sent: int = 0
+    """So many of its characters have gone out."""
+    is_live: bool = False
+    """It goes out ahead of the check against items."""
 
 
 class Review(Struct, frozen=True, kw_only=True):
@@ -90,7 +102,7 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
         draft = replace(draft, scopes=(yield from scopes_in_hand(draft.topic, _occasion(draft))))
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
         (generation, arc), gate = yield from _holding_gate(config, draft)
-    elif config.org.enabled:
+    elif config.org.enabled and not (draft.is_partial and config.org.observes):
         checks = flow.both(_arccheck(config, draft), _gate(config, draft))
         (generation, arc), gate = yield from checks
     else:
@@ -111,12 +123,59 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
         generation=generation,
         gate=gate,
     )
-    if config.topics.enabled:
-        clashes = tuple(clash.ref_id for clash in arc.goes_against)
-        noted = Drafted(as_stored(draft.text), reviewed.outcome, arc.checked, clashes)
-        noted = replace(noted, feedback=as_stored("\n".join([*findings, *advice])))
-        yield from flow.note(Topic, draft.topic, events.TurnNoted(draft.answers, draft=noted))
+    is_sent_back = reviewed.redraft and not draft.final
+    is_pending = draft.is_partial or (draft.is_live and reviewed.send)
+    if config.topics.enabled and (is_sent_back or not is_pending):
+        yield from note_draft(reviewed)
     return reviewed
+
+
+def note_draft(reviewed: Review) -> Flow[None]:
+    """Put a draft, with what each check said of it, in its turn's row."""
+    draft, arc, gate = reviewed.draft, reviewed.arc, reviewed.gate
+    findings = () if gate is None else gate.warnings if gate.send else (gate.feedback,)
+    clashes = tuple(clash.ref_id for clash in arc.goes_against)
+    noted = Drafted(as_stored(draft.text), reviewed.outcome, arc.checked, clashes)
+    noted = replace(noted, feedback=as_stored("\n".join([*findings, *_advice(arc)])))
+    return flow.note(Topic, draft.topic, events.TurnNoted(draft.answers, draft=noted))
+
+
+def unreviewed(draft: Draft) -> Flow[Review]:
+    """Stands in for the review of text that has gone out in part, so that it can be recorded."""
+    arc = unchecked("the answer was cut short")
+    return Review(id=(yield from flow.new_id()), draft=draft, send=True, outcome="no-gate", arc=arc)
+
+
+def check_late(config: "Config", reviewed: Review) -> Flow[Review]:
+    """Check what went out ahead of the check against items. The next briefing has the finding."""
+    if not config.topics.enabled:
+        return reviewed
+    draft = replace(reviewed.draft, is_live=False)
+    _, arc = yield from _arccheck(config, draft)
+    found = {clash.ref_id: True for clash in arc.goes_against}
+    if arc.ref_id and arc.proposes_asking:
+        found.setdefault(arc.ref_id, False)
+    for asked in (arc.asks_about, *arc.also_asks_about):
+        found.pop(asked or "", None)
+    yield from note_draft(reviewed := replace(reviewed, arc=arc))
+    if found:
+        with suppress(StoreError):
+            yield from flow.post(Topic, draft.topic, events.FoundLate(found, reviewed.generation))
+    return reviewed
+
+
+def can_be_stopped(config: "Config", draft: Draft) -> Flow[bool]:
+    """Whether any check has something to go by."""
+    if config.org.enabled and not config.org.observes:
+        return True
+    if draft.is_live or draft.for_stranger or not (config.topics.enabled and has_judge(config)):
+        return False
+    return (yield from topics.flows.has_grounds(draft.topic, _occasion(draft), draft.scopes))
+
+
+def has_judge(config: "Config") -> bool:
+    """Whether a model is configured that can judge a draft."""
+    return any(door != OFFLINE for door in config.models.doors_in_use)
 
 
 def _answers_stranger(config: "Config", draft: Draft) -> Flow[bool]:
@@ -182,8 +241,13 @@ def as_candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
         metadata={} if draft.metadata is None else draft.metadata,
         is_overtaken=said.is_overtaken,
         is_forgotten=(yield from answers_forgotten(draft.topic, draft.answers)),
+        is_partial=draft.is_partial,
+        sent=draft.sent,
     )
-    return with_context(candidate, (yield from context_for(draft.topic, draft.text, occasion)))
+    context = yield from context_for(draft.topic, draft.text, occasion)
+    if draft.is_partial:
+        context = replace(context, left_out=(*context.left_out, _UNFINISHED))
+    return with_context(candidate, context)
 
 
 def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdict]]:
@@ -195,9 +259,16 @@ def _arccheck(config: "Config", draft: Draft) -> Flow[tuple[int | None, ArcVerdi
         generation = None
     if draft.for_stranger:
         return generation, unchecked("the draft answers a stranger")
-    wait = config.topics.capture_wait
+    if draft.is_live:
+        return generation, unchecked("it goes out ahead of the check")
+    wait, occasion = config.topics.capture_wait, _occasion(draft)
     verdict = yield from topics.flows.check(
-        draft.topic, draft.text, wait, occasion=_occasion(draft), scopes=draft.scopes
+        draft.topic,
+        draft.text,
+        wait,
+        occasion=occasion,
+        scopes=draft.scopes,
+        is_prompt=has_judge(config),
     )
     return generation, verdict
 

@@ -10,9 +10,10 @@ from instar_proto import flow, org
 from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
-from instar_proto.conversation._outbound import Review
+from instar_proto.conversation._outbound import Review, unreviewed
 from instar_proto.conversation._recall import quoted_in
 from instar_proto.conversation._recent import TurnContext, history
+from instar_proto.conversation._streaming import Emit, Outflow, cut_short, sent_before
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
@@ -36,6 +37,8 @@ class Write(Task[str], frozen=True):
 
 
 class Deliver(Task, frozen=True):
+    """Send the user the turn's whole text."""
+
     text: str
 
 
@@ -52,11 +55,37 @@ class Turn(Struct, frozen=True):
     """For a redelivered message, what the user was told the first time, redacted."""
 
 
+class Streaming:
+    """Makes `reply` stream. The host then only starts the agent on a `Write`, and answers `More`
+    and `Emit`. If the turn fails or is cancelled, it runs `cut_short`.
+    """
+
+    def __init__(self, *, live: bool = False) -> None:
+        self.live = live
+        self.drafts: Drafts | None = None
+        self.earlier = ""
+        """What had gone out before a process died."""
+
+    def cut_short(self, assembly: Assembly, config: "Config", taken: str) -> Flow[Review | None]:
+        """Record the text that the client has taken, so that a redelivery does not repeat it."""
+        if not (self.drafts and taken):
+            return None
+        draft = self.drafts.draft(self.earlier + taken, live=self.live)
+        return (yield from cut_short(assembly, config, draft, self.drafts.reply_id))
+
+    def broken_turn(self, incoming: Incoming, taken: str, reviewed: Review | None) -> Turn:
+        """The turn of a client that went away."""
+        if self.drafts is None:
+            return Turn(taken or None, Inbound(incoming.message.id, deliver=False))
+        return Turn(taken or None, self.drafts.inbound, reviewed, self.drafts.turn.attempt)
+
+
 class _Options(NamedTuple):
     max_redrafts: int
     evidence: Sequence[Any]
     metadata: dict[str, Any] | None
     with_turns: bool
+    streaming: Streaming | None
 
 
 def reply(
@@ -68,6 +97,7 @@ def reply(
     evidence: Sequence[Any] = (),
     metadata: dict[str, Any] | None = None,
     with_turns: bool = True,
+    streaming: Streaming | None = None,
 ) -> Flow[Turn]:
     """Run a turn. The host answers `Write` with the agent's draft, and sends each `Deliver`.
 
@@ -79,6 +109,7 @@ def reply(
         evidence: For reviewers. It is read after each draft, so the agent's tools may add to it.
         metadata: The host's own, which stays with a stored draft.
         with_turns: False leaves the recent turns out of `Write.turn`, which saves a read.
+        streaming: Has the answer go out in pieces, as they pass.
 
     Returns:
         What the user was told, and how that came about.
@@ -93,14 +124,14 @@ def reply(
     if metadata is not None:
         metadata = checked_metadata(metadata)  # Before the agent acts, not after.
     answering = Answering(assembly.process_id, incoming.topic, incoming.message)
-    options = _Options(max_redrafts, evidence, metadata, with_turns)
+    options = _Options(max_redrafts, evidence, metadata, with_turns, streaming)
 
     def turn() -> Flow[Turn]:
         inbound = yield from arrive(assembly, config, incoming, answering)
         if not inbound.deliver:
             if inbound.duplicate:
                 return Turn(None, inbound, first_answer=inbound.reply)
-            return (yield from _say(Turn(inbound.reply, inbound)))
+            return (yield from _say(Turn(inbound.reply, inbound), streaming))
         ended = Turn(None, replace(inbound, duplicate=True))
         if answering.is_acquired:
             answer = _answer(assembly, config, incoming, inbound, answering, options)
@@ -128,14 +159,21 @@ def _answer(
     if options.with_turns and not inbound.stranger:
         given = replace(given, turns=(yield from history(config, topic, message.id)))
     drafts = Drafts(assembly, config, given, inbound, options.evidence, options.metadata)
-    text = None
+    text, streaming = None, options.streaming
     # With topics off, nothing says whether a message has come before.
     if inbound.duplicate or not config.topics.enabled:
         line = yield from org.flows.line_for_stored(config.org, drafts.session)
         if line is not None:
-            turn = yield from _say(Turn(line or None, replace(inbound, duplicate=True)))
+            turn = yield from _say(Turn(line or None, replace(inbound, duplicate=True)), streaming)
             yield from answering.close(told=line or None)
             return turn
+    if streaming:
+        return (
+            yield from _stream(config, drafts, inbound, answering, streaming, options.max_redrafts)
+        )
+    if inbound.duplicate and (earlier := (yield from sent_before(topic, message.id))):
+        yield from cut_short(assembly, config, drafts.draft(earlier), drafts.reply_id)
+        return Turn(None, inbound)
     while True:
         written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
         text = check_text(written, "the agent's draft")
@@ -165,7 +203,49 @@ def _answer(
     return turn
 
 
-def _say(turn: Turn) -> Flow[Turn]:
+def _stream(
+    config: "Config",
+    drafts: Drafts,
+    inbound: Inbound,
+    answering: Answering,
+    streaming: Streaming,
+    max_redrafts: int,
+) -> Flow[Turn]:
+    earlier = (
+        (yield from sent_before(drafts.turn.topic, inbound.message_id)) if inbound.duplicate else ""
+    )
+    if earlier:
+        drafts.resume(earlier)
+    streaming.drafts, streaming.earlier = drafts, earlier
+    outflow, stopped = Outflow(drafts, live=streaming.live, sent=earlier), None
+    while True:
+        yield from flow.perform(Write(drafts.context, drafts.turn, stopped))
+        reviewed = yield from outflow.draft(is_last=drafts.count == max_redrafts)
+        if reviewed is None:
+            yield from answering.close()
+            return Turn(None, inbound, None, drafts.count + 1)
+        if not wants_redraft(reviewed):
+            break
+        stopped = outflow.stopped
+
+    line = None if reviewed.send else reviewed.holding_line
+    told = outflow.text + (yield from outflow.end_with(line))
+    turn = Turn(told[len(earlier) :] or None, inbound, reviewed, drafts.count, earlier or None)
+    yield from _say(turn)
+    if outflow.text:
+        yield from drafts.sent(
+            reviewed if reviewed.send else (yield from unreviewed(drafts.draft(told)))
+        )
+    if not outflow.text and not (reviewed.gate and reviewed.gate.draft_id):
+        yield from answering.release()
+    elif not (outflow.text and config.topics.enabled):
+        yield from answering.close(reviewed.generation, line)
+    return turn
+
+
+def _say(turn: Turn, streaming: Streaming | None = None) -> Flow[Turn]:
     if turn.text:
+        if streaming:
+            yield from flow.perform(Emit(turn.text))
         yield from flow.perform(Deliver(turn.text))
     return turn

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from instar_proto._terms import codes_of_name
 from instar_proto.history._echoes import FORGOTTEN, Echoes
 from instar_proto.history._passages import reindexed
-from instar_proto.history._rows import Briefed, Called, Drafted, Entry, Sender, TurnRow
+from instar_proto.history._rows import UNDER_WAY, Briefed, Called, Drafted, Entry, Sender, TurnRow
 from instar_proto.machine import Effect, Event, Index, Purge
 from instar_proto.people import TopicMachine
 from instar_proto.records import Records, Table
@@ -260,7 +260,11 @@ class History:
         draft: Drafted | None = None,
     ) -> None:
         row = self.turn(seq) or TurnRow(seq, now)
-        drafts = (*row.drafts, draft)[-_MAX_DRAFTS:] if draft else row.drafts
+        drafts = row.drafts
+        if draft and draft.outcome == UNDER_WAY:
+            drafts = (draft, *(each for each in drafts if each.outcome != UNDER_WAY))
+        elif draft:
+            drafts = (*drafts, draft)[-_MAX_DRAFTS:]
         # A redelivery is briefed again, but the first briefing is the one that was answered.
         shown = row.briefed if briefed is None or row.drafts else briefed
         self._turns[str(seq)] = replace(row, briefed=shown, drafts=drafts)
@@ -268,9 +272,11 @@ class History:
 
     def note_sent(self, seq: int, text: str) -> None:
         """The draft with this text is now a message, and is not kept twice."""
-        if (row := self.turn(seq)) and row.drafts and row.drafts[-1].text == text:
-            sent = replace(row.drafts[-1], text="")
-            self._turns[str(seq)] = replace(row, drafts=(*row.drafts[:-1], sent))
+        if (row := self.turn(seq)) and row.drafts:
+            drafts = [each for each in row.drafts if each.outcome != UNDER_WAY]
+            if drafts and drafts[-1].text == text:
+                drafts[-1] = replace(drafts[-1], text="")
+            self._turns[str(seq)] = replace(row, drafts=tuple(drafts))
 
     def add_call(self, call: Called, now: float) -> None:
         cursors = self.cursors

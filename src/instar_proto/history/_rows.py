@@ -11,6 +11,9 @@ from instar_proto.message import Author, Message, forwarder_of
 Fate = Literal["taken", "degraded", "gone"]
 """`degraded` was never read by capture, and `gone` was deleted or forgotten."""
 
+UNDER_WAY = "under-way"
+"""The outcome of a `Drafted` that is what has gone out so far of a streamed answer."""
+
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
     """What the gates decided about a message. `reply` is our own wording, never its sender's."""

@@ -55,6 +55,10 @@ class Candidate(Struct, frozen=True):
     """What did not fit in its context, or None if that has yet to be fitted."""
     time_zone: str | None = None
     """That of whom it answers."""
+    is_partial: bool = False
+    """It is still being written. Unless it is sent back, its review leaves nothing behind."""
+    sent: int = 0
+    """So many of its characters have gone out."""
 
 
 def prepared(candidate: Candidate) -> Candidate:
@@ -68,6 +72,15 @@ def prepared(candidate: Candidate) -> Candidate:
         context = fitted(candidate.text, candidate.message, candidate.turns, results)
         candidate = with_context(candidate, context)
     return replace(candidate, metadata=checked_metadata(candidate.metadata))
+
+
+def unsent(candidate: Candidate) -> Candidate:
+    """As it is stored: only what has not gone out can be released."""
+    gone, rest = candidate.text[: candidate.sent], candidate.text[candidate.sent :]
+    if not (gone and rest.strip()):
+        return candidate
+    shown = f"The user has had the start of this answer: {bounded(gone)}"
+    return replace(candidate, text=rest, evidence=(*candidate.evidence, shown), sent=0)
 
 
 def with_context(candidate: Candidate, context: Context) -> Candidate:

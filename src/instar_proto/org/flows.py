@@ -10,7 +10,7 @@ from instar_proto.message import check_id, check_text
 from instar_proto.org import _conflicts as conflicts
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
-from instar_proto.org._candidate import Candidate, check_length, prepared
+from instar_proto.org._candidate import Candidate, check_length, prepared, unsent
 from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
@@ -77,7 +77,8 @@ def evaluate(
     def in_its_turn() -> Flow[Ruling]:
         nonlocal opinions
         opinions = yield from _opinions(settings, candidate, clashes)
-        return (yield from flow.send(ReviewQueue, "", Conclude(review_id, candidate, opinions)))
+        concluded = Conclude(review_id, unsent(candidate), opinions)
+        return (yield from flow.send(ReviewQueue, "", concluded))
 
     try:
         if not candidate.is_forgotten:

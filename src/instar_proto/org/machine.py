@@ -209,10 +209,13 @@ class ReviewQueue(ConfiguredMachine):
 
     def _conclude(self, event: Conclude, now: float) -> list[Effect]:
         candidate, opinions = event.candidate, event.opinions
-        earlier = self._retries.pop(candidate.session, None)
+        earlier = self._retries.get(candidate.session)
         count = (earlier.count if earlier else 0) + 1 if candidate.revision else 0
         outcome = self._decide(candidate, opinions, count)
         ticket = self._tickets.pop(event.id, None)
+        if candidate.is_partial and outcome != "block":
+            return [Reply(Ruling(outcome, count))]
+        self._retries.pop(candidate.session, None)
         if ticket is None:  # The topic was forgotten, so nothing of this review may stay.
             return [Reply(Ruling("block-failclosed" if outcome in _STORED else outcome, count))]
         if count and outcome != "pass-exhausted":

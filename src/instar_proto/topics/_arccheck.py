@@ -18,15 +18,19 @@ from instar_proto.topics._disputes import RankedBeliefs, open_disputes
 from instar_proto.topics._evidence import Ref
 from instar_proto.topics._gap import Unread, as_turns
 from instar_proto.topics._shortlist import About, Shortlist, offered
-from instar_proto.topics._stance import can_waive
+from instar_proto.topics._stance import can_waive, folded, is_pasted
 
 NO_ITEMS = "the topic has no items to check against"
 NOT_READ = "some of what users have said has not been read"
+MESSAGE = "message"
+"""The `ref_id` of a clash with the message in hand itself."""
 MAX_OFFERED = 200
 MAX_OFFERED_FOR_CALL = 3000
 MAX_DRAFT_CHARACTERS = 100_000
 
-FireKind = Literal["contradicts-settled", "contradicts-frame", "acting-on-tentative"]
+FireKind = Literal[
+    "contradicts-settled", "contradicts-frame", "contradicts-message", "acting-on-tentative"
+]
 
 
 class Clash(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -43,6 +47,7 @@ class Asker(NamedTuple):
     message: Message
     follows_question: bool
     later: frozenset[str]
+    is_unread: bool = False
 
     def may_change(self, beliefs: Beliefs, ref: Ref, now: float) -> bool:
         """By the item as it was last backed: to fade is not to lose its author's rank."""
@@ -150,11 +155,12 @@ def arc_question(
     lent: tuple[KnownRef, ...] = (),
     most: int = MAX_OFFERED,
     is_call: bool = False,
+    needs_items: bool = True,
 ) -> ArcCheck | None:
     """What to ask a model, or None when nothing stands that a draft could go against."""
     refs = offered(beliefs, now, About(draft, similarity or {}), most)
     refs = for_call(beliefs, refs, now, most) if is_call else refs
-    if not (refs or lent):
+    if needs_items and not (refs or lent):
         return None
     own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
     if unread and isinstance(beliefs, RankedBeliefs):
@@ -235,7 +241,8 @@ def arc_verdict(
         for ref, tier in standing(reading.acts_on)
         if ref.id not in waived and (answers is None or not beliefs.is_backed_by(ref.id, answers))
     ]
-    fired = _first_rule(contradicted, acted_on)
+    # A message that capture has yet to read may be the very yes that we would ask for.
+    fired = _first_rule(contradicted, [] if asker and asker.is_unread else acted_on)
     if fired is None:
         return verdict
     kind, ref = fired
@@ -259,6 +266,31 @@ def arc_verdict(
         current_confidence=confidence,
         suggested_rewrite_hint=hint.format(one_line(ref.text, MAX_ITEM_CHARACTERS)),
         proposes_asking=not is_disputed,
+    )
+
+
+def against_message(verdict: ArcVerdict, quote: str | None, message: str) -> ArcVerdict:
+    """The verdict, with the words of the message in hand that the draft goes against."""
+    if not (quote and quote.strip()) or is_pasted(quote, message):
+        return verdict
+    words = one_line(quote if folded(quote) in folded(message) else message, MAX_ITEM_CHARACTERS)
+    verdict = replace(
+        verdict, goes_against=(*verdict.goes_against, Clash(MESSAGE, words, "authoritative"))
+    )
+    if verdict.kind not in (None, "acting-on-tentative"):
+        return verdict
+    return replace(
+        verdict,
+        fire=True,
+        reason="the draft goes against the message that it answers",
+        kind="contradicts-message",
+        ref_id=MESSAGE,
+        ref_text=words,
+        current_tier=None,
+        current_confidence=None,
+        suggested_rewrite_hint=f'The user has just said: "{words}". Keep to it, or say why not.',
+        proposes_asking=False,
+        scope=None,
     )
 
 

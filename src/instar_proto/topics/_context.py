@@ -1,5 +1,6 @@
 """Reading the record for a judge. Both checks, of drafts and of tool calls, come through here."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -14,10 +15,19 @@ from instar_proto.flow import Flow
 from instar_proto.history import Called, Entry, History
 from instar_proto.history._rows import decoded
 from instar_proto.message import Message, as_quoted
-from instar_proto.questions.context import EARLIER, MAX_TURNS, Context, Result, fitted
+from instar_proto.questions.context import (
+    EARLIER,
+    MAX_TURNS,
+    TEXT_CHARACTERS,
+    Context,
+    Result,
+    fitted,
+)
 from instar_proto.text import one_line
 from instar_proto.times import HOUR, spelled
 from instar_proto.topics._arccheck import Asker
+from instar_proto.topics._backlog import Waiting
+from instar_proto.topics._batching import is_trivial
 from instar_proto.topics._shortlist import ends_of
 from instar_proto.topics._stance import has_question, is_refusal
 from instar_proto.topics._turns import evidence_before
@@ -26,6 +36,16 @@ from instar_proto.topics.machine import Topic
 MAX_CALLS = 500
 _CALLS_CHARACTERS = 1_000_000
 _LOOKS_BACK = 12
+_ONLY_ASKS = re.compile(
+    r"\W*(?:(?:hi|hello|hey)\b(?: there)?\W*)?(?:[^.!?\n,;]{0,200}\?|(?:please )?"
+    r"(?:tell|explain|describe|write|show|give|list|summari[sz]e|help|go on)\b"
+    r"[^.!?\n,;]{0,200}[.!]?)?\s*",
+    re.IGNORECASE,
+)
+_CONDITION = re.compile(
+    r"\b(?:no|not|never|without|except|only|always|avoid|but|must|instead|under|in|as)\b|n['’]t|[^\0-\x7f]",
+    re.IGNORECASE,
+)
 _RULES_CHARACTERS, _RULE_CHARACTERS = 8000, 1000
 
 
@@ -62,6 +82,26 @@ def in_hand(history: History, occasion: Occasion) -> Entry | None:
     return entry if entry and entry.text and not entry.is_refused else None
 
 
+def unread_in_hand(machine: Topic, occasion: Occasion) -> Waiting | None:
+    """The message in hand, if it alone is unread, capture is at work, and a judge sees it whole."""
+    state = machine.state
+    if not state.backlog or machine.is_stalled or state.outbox or state.backlog.aside:
+        return None
+    unread = [*islice((w for w in reversed(state.backlog) if w.message.author == "user"), 2)]
+    entry = in_hand(machine.history, occasion)
+    if entry is None or [each.seq for each in unread] != [entry.seq]:
+        return None
+    is_whole = len(entry.text) <= TEXT_CHARACTERS and occasion.message in (None, entry.text)
+    return unread[0] if is_whole and asker_of(machine, occasion) else None
+
+
+def only_asks(message: str) -> bool:
+    """Whether a message plainly lays nothing down, so that with no items a draft needs no check."""
+    return is_trivial(message) or bool(
+        _ONLY_ASKS.fullmatch(message) and not _CONDITION.search(message)
+    )
+
+
 def scopes_in_hand(topic: str, occasion: Occasion) -> Flow[tuple[str, ...]]:
     """For a check that names none, the scopes of the message that is answered."""
 
@@ -93,7 +133,8 @@ def asker_of(machine: Topic, occasion: Occasion) -> Asker | None:
         asked = quoted.message
     asked = as_quoted(occasion.replies_to) or asked
     follows_question = bool(asked and asked.author == "agent" and has_question(asked.text))
-    return Asker(entry.message, follows_question, frozenset(e.id for e in later))
+    is_unread = machine.state.backlog.find(entry) is not None
+    return Asker(entry.message, follows_question, frozenset(e.id for e in later), is_unread)
 
 
 def rules_shown(rules: Sequence[str], about: str) -> tuple[str, ...]:

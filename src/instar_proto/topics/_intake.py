@@ -107,6 +107,8 @@ class Intake:
             if asked.is_unquotable and entry.text:  # "I have forgotten that Tom lives in Leeds."
                 entry = replace(entry, text=FORGOTTEN)
             history.note_sent(asked.seq, entry.text)
+            if asked.seq > head.found_late_at:
+                head.found_late, head.found_late_at = {}, 0
         self._state.note_scopes(entry.scopes if heard.verdict.is_kept else ())
         is_evidence = entry.message.author != "system" and heard.verdict.is_kept
         if is_evidence and self._settings.enabled:

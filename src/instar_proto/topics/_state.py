@@ -77,6 +77,9 @@ class Head(Struct, omit_defaults=True):
     """The writable scopes of the messages since all was last read, with their tags' values."""
     stopped_by: tuple[str, ...] = ()
     """The refs that have stopped a call since the agent last spoke."""
+    found_late: dict[str, bool] = {}
+    """As in `FoundLate`. It is briefed until a message after `found_late_at` has its answer."""
+    found_late_at: int = 0
     unsaid_to: int = 0
     """The last message before an item was forgotten. An answer under way then may repeat it."""
 

@@ -67,6 +67,13 @@ class TurnNoted(Event, frozen=True):
     draft: history.Drafted | None = None
 
 
+class FoundLate(Event, frozen=True):
+    """An answer that has gone out went against these refs (True), or relied on them (False)."""
+
+    refs: dict[str, bool]
+    generation: int | None
+
+
 class CallStopped(Event, frozen=True):
     """The agent has been told to ask whether a call may go against these refs."""
 

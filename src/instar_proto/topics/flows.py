@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from heapq import merge
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,15 +18,17 @@ from instar_proto.history import Briefed
 from instar_proto.machine import Event, Task, Tick
 from instar_proto.message import Message, scopes_for
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.text import without_blocks
+from instar_proto.text import block, one_line, without_blocks
 from instar_proto.topics import views
 from instar_proto.topics._arccheck import (
     MAX_DRAFT_CHARACTERS,
     MAX_OFFERED,
+    MESSAGE,
     NO_ITEMS,
     NOT_READ,
     ArcVerdict,
     Asker,
+    against_message,
     arc_question,
     arc_verdict,
     combined,
@@ -41,13 +43,15 @@ from instar_proto.topics._behind import (
     summed,
 )
 from instar_proto.topics._beliefs import Tier
-from instar_proto.topics._briefing import Briefing, rules_key
+from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS, Briefing, rules_key
 from instar_proto.topics._context import (
     Occasion,
     asker_of,
     context_for,
+    only_asks,
     rules_shown,
     scopes_in_hand,
+    unread_in_hand,
 )
 from instar_proto.topics._disputes import DISPUTED
 from instar_proto.topics._embedding import meaning_of
@@ -66,6 +70,7 @@ from instar_proto.topics._scope_reads import (
     verdicts,
     with_ranks,
 )
+from instar_proto.topics._scope_writes import qualified
 from instar_proto.topics._shortlist import Shortlist, ends_of
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics._words import MAX_QUERY_CHARACTERS
@@ -79,6 +84,12 @@ T = TypeVar("T")
 _BACKFILL_PART = 100
 _STALLED_SECONDS = 5
 _MAX_AWAITED = 20
+_QUICK_CAPTURE_SECONDS = 0.04
+"""How long after it came a check still waits for the message in hand. No draft comes so soon."""
+_FOUND_LATE = {
+    True: '- It went against "{}". Put that right, unless the user has just changed it.',
+    False: '- It relied on "{}", which is unconfirmed. Ask the user whether that is right.',
+}
 
 
 def names() -> Flow[list[str]]:
@@ -114,6 +125,7 @@ def briefing(
                 earlier=quotes,
                 rules=rules,
             )
+            found_late.update(machine.state.head.found_late)
             return made, machine.embed_wait
 
         quotes: list[Passage] = []
@@ -124,6 +136,7 @@ def briefing(
         return (yield from flow.read(Topic, topic, view, queued=queued))
 
     about, named = about and without_blocks(about), scopes_for(topic, scopes)
+    found_late: dict[str, bool] = {}
     try:
         seen, meaning = Outlook(0, None), None
         if about and not is_small_talk(about):
@@ -138,6 +151,7 @@ def briefing(
         crowded = about if about and brief.omitted and not seen.is_open else ""
         if meaning := (yield from meaning_of(topic, crowded, wait, named)):
             brief, _ = yield from read(meaning)
+        last_reply = yield from _on_last_reply((topic, *named), found_late)
     except StoreError:
         return ""
     if brief.text:
@@ -151,7 +165,24 @@ def briefing(
             yield from flow.note(
                 Topic, topic, TurnNoted(message_id, Briefed(brief.by_holder, brief.quoted))
             )
-    return brief.text
+    return "\n\n".join(filter(None, (brief.text, last_reply)))
+
+
+def _on_last_reply(holders: Sequence[str], found: dict[str, bool]) -> Flow[str]:
+    """Items are looked up only now, so that one that has since gone is not brought back."""
+
+    def view(machine: Topic, now: float) -> list[str]:
+        refs = filter(None, map(machine.beliefs.refs.get, found))
+        standing = (ref for ref in refs if machine.beliefs.holds(ref, now))
+        return [
+            _FOUND_LATE[found[ref.id]].format(one_line(ref.text, MAX_ITEM_CHARACTERS))
+            for ref in standing
+        ]
+
+    lines = ["- It went against the message that it answered. Put that right."] * (MESSAGE in found)
+    for holder in dict.fromkeys(holders) if found else ():
+        lines += yield from flow.read(Topic, holder, view, queued=True)
+    return block("NOTE ON YOUR LAST REPLY", lines) if lines else ""
 
 
 def refs(topic: str, tier: Tier, at: float | None) -> Flow[RefList]:
@@ -350,11 +381,20 @@ def resume(report: BacklogReport, prefix: str, run_seconds: float) -> Flow[None]
                 return
 
 
-def with_unread(topic: str, scopes: Sequence[str]) -> Flow[list[str]]:
-    """Which of a topic, its scopes and those that write to them hold users' unread words."""
+def with_unread(topic: str, scopes: Sequence[str], but: Occasion | None = None) -> Flow[list[str]]:
+    """Which of a topic, its scopes and those that write to them hold users' unread words.
+
+    The message in hand of `but` does not count, if a check can take it into account itself.
+    """
+
+    def until(machine: Topic, now: float) -> float:
+        if but and machine.name == topic and unread_in_hand(machine, but):
+            return machine.state.head.lost_until
+        return machine.state.unread_until
+
     now, found = (yield from flow.now()), []
     for name in dict.fromkeys((topic, *scopes)):
-        if now < (yield from flow.read(Topic, name, _unread_until, queued=True)):
+        if now < (yield from flow.read(Topic, name, until, queued=True)):
             found.append(name)
     for scope in scopes:
         tagged = yield from flow.tagged(Topic, unread_for_scope(scope), _MAX_AWAITED)
@@ -362,27 +402,69 @@ def with_unread(topic: str, scopes: Sequence[str]) -> Flow[list[str]]:
     return list(dict.fromkeys(found))
 
 
-def _unread_until(machine: Topic, _: float) -> float:
-    return machine.state.unread_until
+class Heard(NamedTuple):
+    """Values that change with what users have said: all of it, and all but the message in hand."""
+
+    everything: object
+    otherwise: object
 
 
-def heard(topic: str, scopes: Sequence[str], wait: float) -> Flow[object]:
-    """A value that changes with what users have said, after a bounded wait for it to be read."""
+def heard(
+    topic: str, scopes: Sequence[str], wait: float, but: Occasion | None = None
+) -> Flow[Heard | None]:
+    """What users have said, after a bounded wait for it to be read. None if the store is down."""
 
-    def mark(machine: Topic, _: float) -> object:
+    def mark(machine: Topic, _: float) -> Heard:
         head, beliefs = machine.state.head, machine.beliefs
-        return head.turn, next(reversed(beliefs.refs), None), len(beliefs.index.withdrawn())
+        said = (but and but.message_id) or head.answering or ""
+        said = said if machine.name == topic else qualified(topic, said)
+        others = (ref for ref in reversed(beliefs.refs) if not beliefs.is_backed_by(ref, said))
+        last, withdrawn = next(reversed(beliefs.refs), None), len(beliefs.index.withdrawn())
+        return Heard((head.turn, last, withdrawn), (head.turn, next(others, None)))
 
     try:
         if unread := (yield from with_unread(topic, scopes)):
-            yield from flow.gather([_wait(name, wait, _is_stalled) for name in unread])
-            unread = yield from with_unread(topic, scopes)
+            waits = [_wait_before(name, wait, but if name == topic else None) for name in unread]
+            yield from flow.gather(waits)
+            unread = yield from with_unread(topic, scopes, but)
         marks = []
         for name in (topic, *scopes):
             marks.append((yield from flow.read(Topic, name, mark, queued=True)))
     except StoreError:
         return None
-    return unread, marks
+    return Heard(*((unread, each) for each in zip(*marks, strict=True)))
+
+
+def _wait_before(topic: str, seconds: float, occasion: Occasion | None) -> Flow[bool]:
+    """Wait for capture, though not for the message in hand. False if anything else is unread."""
+
+    def start(machine: Topic, now: float) -> float | None:
+        waiting = unread_in_hand(machine, occasion) if occasion else None
+        return min(waiting.waits_since - now, 0) + _QUICK_CAPTURE_SECONDS if waiting else None
+
+    def is_over(machine: Topic) -> bool:
+        return machine.is_stalled or bool(occasion and unread_in_hand(machine, occasion))
+
+    if (yield from _wait(topic, seconds, is_over)):
+        return True
+    if (left := (yield from flow.read(Topic, topic, start, queued=True))) and left > 0:
+        yield from _wait(topic, min(left, seconds), _is_stalled)
+    return left is not None
+
+
+def has_grounds(topic: str, occasion: Occasion, scopes: Sequence[str]) -> Flow[bool]:
+    """Whether there is an item, or an unread word of a user's, that a draft could go against."""
+
+    def view(machine: Topic, _: float) -> bool:
+        waiting = unread_in_hand(machine, occasion) if machine.name == topic else None
+        return bool(machine.beliefs.refs or (waiting and not only_asks(waiting.message.text)))
+
+    with suppress(StoreError):
+        for name in dict.fromkeys((topic, *scopes)):
+            if (yield from flow.read(Topic, name, view, queued=True)):
+                return True
+        return bool((yield from with_unread(topic, scopes, occasion)))
+    return True
 
 
 def _is_stalled(machine: Topic) -> bool:
@@ -398,9 +480,11 @@ def check(
     scopes: Sequence[str | int] | None = None,
     may_ask: bool = True,
     most: int = MAX_OFFERED,
+    is_prompt: bool = False,
 ) -> Flow[ArcVerdict]:
     """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
 
+    One that `is_prompt` does not wait for the message in hand, and goes by that message itself.
     While capture is stalled it does not wait, and the model is shown the unread messages instead.
     Without `may_ask` it proposes no question, and so leaves the day's one to a later draft.
     It goes by the `most` items that bear on the draft, and as many of its scopes'.
@@ -411,8 +495,9 @@ def check(
     if occasion is None and not named:
         named = yield from scopes_in_hand(topic, Occasion())
     try:
-        is_current = yield from _wait(topic, wait, _is_stalled)
-        unread = yield from with_unread(topic, named)
+        but = occasion if is_prompt else None
+        is_current = yield from _wait_before(topic, wait, but)
+        unread = yield from with_unread(topic, named, but)
         verdict = yield from _check(topic, draft, occasion or Occasion(), named, may_ask, most)
     except StoreError:
         return unchecked("the store could not be used")
@@ -425,14 +510,17 @@ def _check(
 ) -> Flow[ArcVerdict]:
     lent: list[Lent] = []
     unread: list[Unread] = []
-    hooks = TopicHooks()
+    hooks, is_unread = TopicHooks(), False
 
     def read(meaning: Meaning | None) -> Flow[tuple[ArcCheck | None, float | None]]:
         def view(machine: Topic, now: float) -> tuple[ArcCheck | None, float | None]:
-            nonlocal hooks
+            nonlocal hooks, is_unread
             near, hooks = machine.about(draft, meaning).similarity, machine.state.hooks
             unread[:] = unread_for(machine.state, draft)
             beliefs, theirs = machine.beliefs, refs_of(lent)
+            waiting = unread_in_hand(machine, occasion)
+            is_unread = bool(waiting and unread)
+            is_ground = waiting and (occasion.is_call or not only_asks(waiting.message.text))
             asked = arc_question(
                 beliefs,
                 draft,
@@ -442,6 +530,7 @@ def _check(
                 lent=theirs,
                 most=most,
                 is_call=occasion.is_call,
+                needs_items=not (is_unread and is_ground),
             )
             return asked, machine.embed_wait
 
@@ -475,6 +564,12 @@ def _check(
     verdict, message, asker = yield from flow.read(Topic, topic, judge, queued=True)
     if beyond := (yield from verdicts(topic, lent, question, answer, message, asker)):
         verdict = combined([verdict, *beyond])
+    reading = question.read(answer)
+    quote = reading.against_message if reading and asker else None
+    verdict = against_message(verdict, quote, asker.message.text) if asker else verdict
+    if is_unread and (reading is None or (occasion.is_call and quote is None)):
+        # Only capture can now tell what the message forbids.
+        verdict = replace(verdict, caught_up=False)
     if rules and (verdict.overruled or verdict.goes_against):
         for holder in filter(None, (topic, writable(topic, tuple(scopes)))):
             yield from _note_overruled(holder, verdict, rules_key(rules))

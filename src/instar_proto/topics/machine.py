@@ -325,6 +325,10 @@ class Topic(Recorded):
                     if call.sender is not None:
                         state.people.add(call.sender)
                     self.history.add_call(call, now)
+            case events.FoundLate(refs, generation):
+                if generation in (None, state.head.generation) and not self.is_unknown:
+                    state.head.found_late = state.head.found_late | refs
+                    state.head.found_late_at = self.history.cursors.last
             case events.CallStopped(ref_ids):
                 if not self.is_unknown:
                     state.head.stopped_by = (*state.head.stopped_by, *ref_ids)[-_MAX_STOPPED:]
