@@ -147,6 +147,7 @@ async def test_a_refused_message_stays_masked_when_moved_merged_or_old():
 
 async def test_the_note_goes_before_a_started_answer_and_after_a_tools_result():
     async with Harness.open() as kit:
+        await kit.instar.topics.record("t", "We host in Dublin")
         started = await send(kit, user("List them"), agent("["))
-        looping = await send(kit, user("List them"), agent(""), Entry("other", results=("a",)))
-    assert (started.place, started.joins, looping.place, looping.joins) == (0, True, 2, False)
+        looping = await send(kit, user("List more"), agent(""), Entry("other", results=("a",)))
+    assert [note.place for note in (*started.notes, *looping.notes)] == [0, 2]

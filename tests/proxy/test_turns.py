@@ -51,7 +51,10 @@ async def test_the_briefing_goes_last_and_all_else_passes_unchanged(proxied, str
     async with proxied() as p:
         await p.instar.topics.record("t", DUBLIN, settled=True)
         chat = p.chat()
-        await chat.say("Hello 🙂", stream=stream)
+        chat.history = [
+            {"role": "user", "content": "Hi 🙂"},
+            {"role": "assistant", "content": "Yes?"},
+        ]
         parts = [IMAGE, {"type": "text", "text": "Where?", "cache_control": {"type": "ephemeral"}}]
         got = await chat.say(parts, stream=stream, extra_body={"odd": {"seed": 2**70}})
     assert (got.text, got.tokens_in) == ("Fine.", 7)
@@ -190,7 +193,7 @@ async def test_a_stream_is_live_and_the_next_briefing_has_the_finding(proxied):
         await chat.say("Go on", stream=True)
         assert f'It went against "{DUBLIN}"' in p.upstream.shown
         await chat.say("And then?", stream=True)
-        assert "It went against" not in p.upstream.shown
+        assert p.upstream.shown.count("=== INSTAR NOTE ON YOUR LAST REPLY") == 1
 
 
 async def test_an_observing_gate_leaves_a_stream_live(proxied, gate):
@@ -363,16 +366,6 @@ async def test_a_strangers_stopped_call_tells_the_model_nothing_of_the_topic(pro
         got = await p.chat(sender="eve").say("Hello", tools=["read"])
     assert not got.calls and "none of its tool calls was run" in p.upstream.shown
     assert DUBLIN not in p.upstream.shown
-
-
-@pytest.mark.parametrize("api", [AnthropicChat])
-async def test_automatic_caching_gets_a_mark_before_the_briefing(proxied):
-    async with proxied() as p:
-        await p.instar.topics.record("t", DUBLIN, settled=True)
-        await p.chat().say("Hello", extra_body={"cache_control": {"type": "ephemeral"}})
-    own, note = p.upstream.requests[0]["messages"][0]["content"]
-    assert own == {"type": "text", "text": "Hello", "cache_control": {"type": "ephemeral"}}
-    assert "cache_control" not in note
 
 
 async def test_what_is_forgotten_leaves_the_file_and_does_not_come_back(proxied, tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anthropic
 import anyio
@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from tests.support import responses
+from tests.support import responses, rules
 from tests.support.loopback import serving
 
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
@@ -38,6 +38,8 @@ class Upstream:
         """The next replies: `Says`, text, a `Response`, or None to hang. Then it says "Fine."."""
         self.stored = {}
         """Of the Responses API: by a response's id, all the items up to its end."""
+        self.thinks = False
+        """Whether each of Anthropic's replies opens with thinking, signed over its prompt."""
         self.asked, self.left = anyio.Event(), anyio.Event()
 
     @property
@@ -55,6 +57,11 @@ class Upstream:
         is_responses = request.url.path.endswith("responses")
         if is_responses and (fault := responses.fault_in(body, self.stored)):
             return JSONResponse({"error": {"message": fault}}, 400)
+        is_openai = request.url.path.endswith("completions")
+        rule = rules.chat_fault if is_openai else rules.anthropic_fault
+        if not is_responses and (fault := rule(body)):
+            error = {"type": "invalid_request_error", "message": fault}
+            return JSONResponse({"type": "error", "error": error}, 400)
         says = self.script.pop(0) if self.script else "Fine."
         if says is None:
             await request.receive()  # It returns when the proxy hangs up.
@@ -64,7 +71,8 @@ class Upstream:
             return says
         says = Says(says) if isinstance(says, str) else says
         calls = [(f"call{len(self.requests)}{name}", name, a) for name, a in says.calls.items()]
-        is_openai = request.url.path.endswith("completions")
+        if self.thinks and not (is_openai or is_responses):
+            says = replace(says, reasoning=rules.signature(body))
         headers = {"x-request-id": "r1", "set-cookie": "seen=1"}
         if is_responses:
             whole = responses.response(body, len(self.requests), says, calls, self.stored)
@@ -135,7 +143,9 @@ def _chunks(text, calls, reasoning):
 
 
 def _message(text, calls, reasoning=""):
-    content = [{"type": "thinking", "thinking": reasoning, "signature": "s"}] if reasoning else []
+    content = (
+        [{"type": "thinking", "thinking": reasoning, "signature": reasoning}] if reasoning else []
+    )
     content += [{"type": "text", "text": text}]
     content += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
     head = {"id": "m1", "type": "message", "role": "assistant", "model": "m"}
@@ -151,9 +161,11 @@ def _events(text, calls, reasoning):
     yield event("message_start", message=whole | {"content": [], "stop_reason": None})
     for index, block in enumerate(whole["content"]):
         if block["type"] == "thinking":
-            yield event("content_block_start", index=index, content_block=block | {"thinking": ""})
-            delta = {"type": "thinking_delta", "thinking": reasoning}
-            yield event("content_block_delta", index=index, delta=delta)
+            empty = block | {"thinking": "", "signature": ""}
+            yield event("content_block_start", index=index, content_block=empty)
+            for key in ("thinking", "signature"):
+                delta = {"type": f"{key}_delta", key: reasoning}
+                yield event("content_block_delta", index=index, delta=delta)
             yield event("content_block_stop", index=index)
             continue
         is_text = block["type"] == "text"
@@ -261,7 +273,9 @@ class AnthropicChat(Chat):
             whole = await self.client.messages.create(**request)
         text = "".join(block.text for block in whole.content if block.type == "text")
         calls = [(b.id, b.name, b.input) for b in whole.content if b.type == "tool_use"]
-        self.history.append({"role": "assistant", "content": _message(text, calls)["content"]})
+        thought = "".join(block.signature for block in whole.content if block.type == "thinking")
+        content = _message(text, calls, thought)["content"]
+        self.history.append({"role": "assistant", "content": content})
         return Got(text, {n: a for _, n, a in calls}, whole.usage.input_tokens, whole)
 
     async def give_result(self, text, **options):

@@ -1,5 +1,7 @@
 """Anthropic's Messages API, as the proxy reads and writes it."""
 
+from msgspec.structs import replace
+
 from instar_adapters.proxy._api import (
     Api,
     Json,
@@ -10,11 +12,9 @@ from instar_adapters.proxy._api import (
     objects,
     text_at,
     texts_of,
-    walk,
 )
 from instar_proto.conversation.proxy import Call, Entry
 
-_MAX_CACHE_MARKS = 4
 _THINKING = ("thinking", "redacted_thinking")
 _ERRORS = {
     401: "authentication_error",
@@ -39,7 +39,10 @@ class AnthropicApi(Api):
                 Call(text_at(block, "id"), text_at(block, "name"), arguments_of(block.get("input")))
                 for block in _blocks(content, "tool_use")
             )
-            return Entry("agent", texts_of(content), tuple(calls))
+            first = content[0] if content and isinstance(content, list) else {}
+            thought = first if isinstance(first, dict) and first.get("type") in _THINKING else {}
+            signature = text_at(thought, "signature") or text_at(thought, "data")
+            return Entry("agent", texts_of(content), tuple(calls), signature=signature)
         blocks = list(_blocks(content, "tool_result"))
         return Entry(
             "other" if role == "system" else "user",
@@ -48,17 +51,29 @@ class AnthropicApi(Api):
             result_ids=tuple(text_at(block, "tool_use_id") for block in blocks),
         )
 
-    def noted(self, request: Json, message: Json, note: str) -> Json:
-        """The note is a block of its own, after the client's last cache mark."""
+    def entries(self, request: Json) -> tuple[Entry, ...]:
+        entries, messages = list(super().entries(request)), request["messages"]
+        # Only the last turn can still be waiting for a note.
+        replies = (n for n in reversed(range(len(entries) - 1)) if entries[n].role == "agent")
+        if (last := next(replies, None)) is not None and _is_paused(messages[last].get("content")):
+            entries[last + 1 :] = (replace(e, takes_no_text=True) for e in entries[last + 1 :])
+        return tuple(entries)
+
+    def joins(self, messages: list[Json], place: int) -> int | None:
+        """No user's message may follow a system message."""
+        turns = (n for n in range(place, -1, -1) if messages[n]["role"] != "system")
+        return before if messages[before := next(turns, place)]["role"] == "user" else place
+
+    def noted(self, message: Json, note: str) -> Json:
+        """A block of its own, so that the client's blocks keep their cache marks."""
         content = message.get("content") or []
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
-        # Automatic caching marks the last block, which is ours, and never comes again.
-        if blocks and (automatic := request.get("cache_control")):
-            parts = (request.get(key) for key in ("tools", "system", "messages"))
-            marks = 1 + sum(bool(each.get("cache_control")) for p in parts for each in walk(p))
-            if marks < _MAX_CACHE_MARKS and not blocks[-1].get("cache_control"):
-                blocks[-1] = blocks[-1] | {"cache_control": automatic}
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         return message | {"content": [*blocks, {"type": "text", "text": note}]}
+
+    def unsigned(self, message: Json) -> Json:
+        blocks = objects(message.get("content"))
+        kept = [block for block in blocks if block.get("type") not in _THINKING]
+        return message if len(kept) == len(blocks) else message | {"content": kept or "…"}
 
     def reply(self, body: Json) -> Entry:
         if not isinstance(body.get("content"), list):
@@ -134,6 +149,15 @@ def _blocks(content: object, kind: str) -> list[Json]:
     return [block for block in objects(content) if block.get("type") == kind]
 
 
+def _is_paused(content: object) -> bool:
+    """Whether a tool that the provider runs awaits the results of this turn's other calls."""
+    blocks = objects(content)
+    begun = {text_at(b, "id") for b in blocks if text_at(b, "type").endswith("_tool_use")}
+    callers = {text_at(object_at(block, "caller"), "type") for block in _blocks(blocks, "tool_use")}
+    is_waiting = begun - {text_at(b, "tool_use_id") for b in blocks} or callers - {"", "direct"}
+    return bool(callers and is_waiting)
+
+
 class _Events(StreamReader):
     def __init__(self) -> None:
         self._blocks: list[tuple[Json, list[str]]] = []
@@ -145,6 +169,8 @@ class _Events(StreamReader):
         self._usage |= object_at(message, "usage") | object_at(event, "usage")
         self._blocks += [(block, []) for block in objects(message.get("content"))]
         delta = object_at(event, "delta")
+        if delta.get("signature") and self._blocks:
+            self._blocks[-1] = (self._blocks[-1][0] | {"signature": delta["signature"]}, [])
         piece = text_at(delta, "text") + text_at(delta, "partial_json")
         if (block := object_at(event, "content_block")) or (piece and place not in self._pieces):
             self._pieces[place] = []

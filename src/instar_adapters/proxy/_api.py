@@ -4,10 +4,10 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from instar_proto.conversation.proxy import Entry, Forward, Link, Mask
+from instar_proto.conversation.proxy import NOT_SENT, Entry, Forward, Link, Mask
 from instar_proto.errors import UsageError
 
 Json: TypeAlias = dict[str, Any]
@@ -147,21 +147,36 @@ class Api(ABC):
         return None
 
     def changed(self, request: Json, task: Forward) -> Json:
-        """A copy of the request, masked and with the note."""
+        """A copy of the request, masked and with the notes."""
         messages = list(request[self.history])
         for mask in task.masks:
             messages[mask.entry] = _masked(messages[mask.entry], mask)
-        if task.note and task.joins:
-            messages[task.place] = self.noted(request, messages[task.place], task.note)
-        elif task.note:
-            messages.insert(task.place + 1, {"role": "user", "content": task.note})
+        messages[: task.lost_before] = map(self.unsigned, messages[: task.lost_before])
+        added: defaultdict[int, list[Json]] = defaultdict(list)
+        for note in task.notes:
+            if note.is_feedback:
+                added[note.place].append({"role": "assistant", "content": NOT_SENT})
+            elif (place := self.joins(messages, note.place)) is not None:
+                messages[place] = self.noted(messages[place], note.text)
+                continue
+            added[note.place].append({"role": "user", "content": note.text})
+        for place in sorted(added, reverse=True):
+            messages[place + 1 : place + 1] = added[place]
         return request | {self.history: messages}
 
-    def noted(self, request: Json, message: Json, note: str) -> Json:
+    def joins(self, messages: list[Json], place: int) -> int | None:
+        """The message that takes a note for this place, unless it must be one of its own."""
+        return place if messages[place].get("role") == "user" else None
+
+    def noted(self, message: Json, note: str) -> Json:
         content = message.get("content") or ""
         if isinstance(content, str):
             return message | {"content": f"{content}\n\n{note}"}
         return message | {"content": [*content, {"type": self.text_type, "text": note}]}
+
+    def unsigned(self, message: Json) -> Json:
+        """Without what the upstream would refuse once the messages before it have changed."""
+        return message
 
 
 def checked_messages(request: Json, key: str, *, needs_role: bool = True) -> list[Json]:
@@ -283,10 +298,3 @@ def encoded(value: Json) -> bytes:
 def named_event(data: Json) -> bytes:
     name = " ".join(text_at(data, "type").split()).encode(errors="replace")
     return b"event: %s\ndata: %s\n\n" % (name, encoded(data))
-
-
-def walk(value: object) -> Iterator[Json]:
-    """The objects in a list, and in their `content`."""
-    for each in objects(value):
-        yield each
-        yield from walk(each.get("content"))

@@ -1,10 +1,11 @@
-"""What a request is for, as far as its structure shows."""
+"""What a request is for and which session it is of, as far as its structure shows."""
 
 from collections.abc import Mapping
 
-from instar_adapters.proxy._api import Json, object_at, texts_of
+from instar_adapters.proxy._api import Json, object_at, text_at, texts_of
 from instar_proto.conversation.proxy import Request
 from instar_proto.injected import Purpose, purpose_in
+from instar_proto.text import digest, well_formed
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _FORMATS = (("output_config", "format"), ("response_format", "json_schema"), ("text", "format"))
@@ -25,3 +26,12 @@ def purpose_of(headers: Mapping[str, str], body: Json, request: Request) -> Purp
     system = texts_of(body.get("system")) or ("",)
     first, _, value = system[0][:1000].partition("\n")[0].partition(":")
     return purpose_in(lambda name: headers.get(name) or (value if name == first else None))
+
+
+def session_of(headers: Mapping[str, str], body: Json, request: Request) -> str:
+    """With no id, a session's own system prompt may set it apart."""
+    named = [value for name, value in headers.items() if name.endswith(("session-id", "agent-id"))]
+    named += [text_at(body, "prompt_cache_key"), text_at(object_at(body, "metadata"), "user_id")]
+    opening = [text for entry in request.entries[:1] for text in entry.texts]
+    prompt = [*texts_of(body.get("system") or body.get("instructions")), *opening]
+    return digest(well_formed("".join(sorted(named)) or "".join(prompt)))

@@ -15,7 +15,7 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.proxy._api import Api, ProxyError, decoded, described
 from instar_adapters.proxy._area import ANTHROPIC, APIS, OPENAI
-from instar_adapters.proxy._purpose import purpose_of
+from instar_adapters.proxy._purpose import purpose_of, session_of
 from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
 from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
@@ -115,6 +115,7 @@ async def _serve(
         is_judged = roles.enforces and roles.users.get(sender or "") not in roles.floor_roles
         if is_judged and (place := api.unreadable(body)):
             raise UsageError(f"{place} holds text in a form that the permission gate cannot read")
+        asked = replace(asked, session=session_of(request.headers, body, asked))
         if key.must_have_begun(topic):
             name = next(name for name, each in config.proxy.keys.items() if each is key)
             if not await driver.run(proxy.claim(config, topic, name)):

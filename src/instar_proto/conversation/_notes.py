@@ -8,16 +8,18 @@ what is new. A host whose context simply stays in its session needs one call for
 
 A host that is given the history for each request puts the earlier notes back itself:
 
-    thread = yield from Thread.find(topic, anchors_of_its_replies, scopes=scopes)
-    yield from thread.brief(anchor_of_the_request, place, briefing, about=message)
+    *replies, (_, anchor) = anchors_at(audience, history)
+    thread = yield from Thread.find(topic, [at for _, at in reversed(replies)], scopes=scopes)
+    yield from thread.brief(anchor, len(history) - 1, briefing, about=message)
     ...  # Ask the model, with each of `thread.notes` at its place.
-    yield from thread.mark(anchor_of_the_reply)
+    yield from thread.mark(anchor)
 """
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from hashlib import blake2b
 from typing import NamedTuple, Self
 
 import msgspec
@@ -27,7 +29,7 @@ from instar_proto._terms import terms_of
 from instar_proto.conversation._sent_notes import Held, Keep, Note, SentNotes
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.text import block, digest, one_line, well_formed
+from instar_proto.text import block, digest, one_line, redact, well_formed
 from instar_proto.topics import Topic
 from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._shortlist import ends_of
@@ -63,6 +65,7 @@ _QUOTED_DAY = re.compile(r"^  - (\d{4}-\d\d-\d\d) ", re.M)
 _UNTOLD_CHARACTERS = 900
 _REMINDERS, _REMINDER_SHARE, _FRESH_NOTES = 2, 0.15, 3
 _RECENT_ITEMS = 30
+_LOOKS_BACK, _GIST_CHARACTERS = 24, 200
 
 
 class _Line(NamedTuple):
@@ -209,6 +212,27 @@ def _update(lines: Iterable[_Line], wins: str) -> str:
     return block(_UPDATE, [*listed, wins])
 
 
+def anchors_at(audience: str, entries: Sequence[tuple[bool, str]]) -> list[tuple[int, str]]:
+    """For each of a history's last replies, its last entry and the anchor of what it answered.
+
+    The final pair is for the reply to come. Each entry is given as whether it is the agent's, and
+    its text. Of a long one only the ends count, since to hash them all would cost most of a turn.
+    """
+    replies: list[list[int]] = []
+    for place in (place for place, (is_agents, _) in enumerate(entries) if is_agents):
+        if replies and replies[-1][1] == place - 1:
+            replies[-1][1] = place
+        else:
+            replies.append([place, place])
+    so_far, done, found, size = blake2b(audience.encode(), digest_size=12), 0, [], _GIST_CHARACTERS
+    for first, last in [*replies[-_LOOKS_BACK:], [len(entries)] * 2]:
+        gists = (f"{len(t)} {t[:size]}{t[size:][-size:]}\0" for _, t in entries[done:first])
+        so_far.update("".join(gists).encode(errors="replace"))
+        found.append((last, so_far.hexdigest()))
+        done = first
+    return found
+
+
 class Thread:
     """The notes of one history. Like a briefing it fails open: a broken store stops no reply."""
 
@@ -217,8 +241,8 @@ class Thread:
         """Oldest first."""
         self.lost_before = 0
         """Thinking before this entry was signed over notes that are gone, and must go too."""
-        self.is_known = False
-        """Whether the history has been here before."""
+        self.found = ""
+        """The anchor by which the history was known, if it was."""
         self._topic, self._scopes, self._reader = topic, scopes, digest(sender or "")
         self._ids: tuple[int, ...] = ()
         self._generation = 0
@@ -236,14 +260,13 @@ class Thread:
         """As at the first of these anchors that is known. The next note will go at `place`."""
         thread = cls(topic, scopes, sender)
 
-        def view(machine: SentNotes, _: float) -> tuple[int, Held | None, list[Note | None]]:
+        def view(machine: SentNotes, _: float) -> tuple[int, str, Held | None, list[Note | None]]:
             return machine.head.generation, *machine.find(anchors)
 
         with suppress(StoreError):
             found = yield from flow.read(SentNotes, digest(topic), view, queued=True)
-            thread._generation, held, notes = found
+            thread._generation, thread.found, held, notes = found
             kept = [note for note in notes if note and note.reader in (None, thread._reader)]
-            thread.is_known = held is not None
             if held and len(kept) == len(notes):
                 thread.notes, thread._ids, thread.lost_before = kept, held.ids, held.lost_before
             elif held:
@@ -269,7 +292,7 @@ class Thread:
 
     def feed_back(self, anchor: str, place: int, feedback: str) -> Flow[None]:
         """Add what is said of a stopped draft. The next one's thinking is signed over it."""
-        return self._add(anchor, place, feedback, is_feedback=True)
+        return self._add(anchor, place, redact(feedback), is_feedback=True)
 
     def mark(self, *anchors: str) -> Flow[None]:
         """Note that a history which comes to one of these anchors holds these notes."""

@@ -96,14 +96,15 @@ class SentNotes(Machine):
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
         return cls(name, records, setup.settings.retention())
 
-    def find(self, anchors: Sequence[str]) -> tuple[Held | None, list[Note | None]]:
-        """The row of the first of these anchors that has one, and its notes: None if gone."""
+    def find(self, anchors: Sequence[str]) -> tuple[str, Held | None, list[Note | None]]:
+        """The first of these anchors that has a row, the row, and its notes: None if gone."""
         for page in (anchors[:2], anchors[2:]) if self.head.size else ():
             self.records.need([f"anchor/{anchor}" for anchor in page])
-            if held := next(filter(None, map(self._anchors.get, page)), None):
-                self.records.need([f"note/{number}" for number in held.ids])
-                return held, [self._notes.rows.get(str(number)) for number in held.ids]
-        return None, []
+            for anchor in page:
+                if held := self._anchors.get(anchor):
+                    self.records.need([f"note/{number}" for number in held.ids])
+                    return anchor, held, [self._notes.rows.get(str(n)) for n in held.ids]
+        return "", None, []
 
     @property
     def deadline(self) -> float | None:

@@ -14,15 +14,18 @@ from instar_proto.conversation._drafts import (
     DEFAULT_REDRAFTS,
     FEEDBACK_TITLE,
     Drafts,
+    feedback_block,
     wants_redraft,
 )
 from instar_proto.conversation._inbound import Inbound
 from instar_proto.conversation._outbound import Draft, Review, as_candidate
 from instar_proto.conversation._results import Reported, note_reported
+from instar_proto.conversation._sent_notes import Note
 from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import Checked, History, Replied
 from instar_proto.conversation.proxy._matching import sender_digest
+from instar_proto.conversation.proxy._noting import Noting
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
@@ -42,16 +45,14 @@ _NOT_SENT = "I cannot send my reply to that."
 class Forward(Task[Entry], frozen=True):
     """Send the request to the model with these changes, and give its reply.
 
-    `note` goes last, so that all before it stays in the provider's prefix cache: at the end of the
-    entry at `place` if it `joins` that, or else in a user's message after it. A `live` reply goes
-    to the client as it comes, but for its last event. Of one that `is_reviewed`, the client may get
-    no words but those in the result.
+    Each of the `notes` goes after the entry at its place, and the thinking in entries before
+    `lost_before` is left out. A `live` reply goes to the client as it comes, but for its last
+    event. Of one that `is_reviewed`, the client may get no words but those in the result.
     """
 
     masks: tuple[Mask, ...]
-    note: str
-    place: int
-    joins: bool
+    notes: tuple[Note, ...]
+    lost_before: int
     live: bool
     is_reviewed: bool = False
     is_quiet: bool = False
@@ -94,14 +95,15 @@ def answer(
         heard = replace(heard, turn=turn, since=-1)
     is_held = _is_reviewed(config) or config.org.holds_contradictions
     is_held = is_held or (request.offers_tools and _can_stop_calls(config))
-    is_live, joins = request.streams and not is_held, request.entries[request.last].role == "user"
+    is_live = request.streams and not is_held
     inbound = Inbound("", True, heard.briefing, stranger=heard.is_stranger)
     yield from note_reported(heard.turn, _results(heard))
     drafts = Drafts(assembly, config, heard.turn, inbound)
-    drafts.reply_id, note = _reply_id(heard) or "proxy", drafts.context
+    drafts.reply_id, noting = _reply_id(heard) or "proxy", (yield from Noting.open(heard))
     for redrafts_left in reversed(range(max_redrafts + 1)):
-        task = Forward(heard.masks, note, request.last, joins, is_live, _is_reviewed(config))
+        task = Forward(heard.masks, noting.notes, noting.lost_before, is_live, _is_reviewed(config))
         reply = yield from flow.perform(task)
+        yield from noting.replied(reply)
         if is_live:
             check = yield from flow.new_id()
             yield from _remember(heard, reply, check)
@@ -109,12 +111,12 @@ def answer(
         if stopped := (yield from _stopped_calls(assembly, config, heard, reply)):
             if not redrafts_left:
                 return Served(_why_not(stopped))
-            note = f"{heard.briefing}\n\n{_calls_feedback(stopped)}".lstrip()
+            yield from noting.feed_back(_calls_feedback(stopped))
             continue
         if words := f"{reply.text}\n\n{reply.asides}".strip():
             reviewed = yield from drafts.judge(well_formed(words), is_last=not redrafts_left)
             if wants_redraft(reviewed):
-                note = drafts.context
+                yield from noting.feed_back(feedback_block(reviewed))
                 continue
             if not reviewed.send:
                 return Served(reviewed.holding_line or _NOT_SENT)
@@ -129,7 +131,8 @@ def _answer_aside(assembly: Assembly, config: "Config", heard: Heard) -> Flow[Se
     request = heard.request
     is_reviewed = request.is_gated and _is_reviewed(config)
     is_live = not (is_reviewed or (request.offers_tools and _can_stop_calls(config)))
-    task = Forward(heard.masks, "", request.last, False, is_live and request.streams, is_reviewed)
+    noting, is_live = (yield from Noting.open(heard)), is_live and request.streams
+    task = Forward(heard.masks, noting.notes, noting.lost_before, is_live, is_reviewed)
     reply = yield from flow.perform(replace(task, is_quiet=True))
     if not task.live and (stopped := (yield from _stopped_calls(assembly, config, heard, reply))):
         return Served(_why_not(stopped), is_error=True)

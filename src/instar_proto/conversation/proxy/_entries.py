@@ -35,6 +35,10 @@ class Entry(Struct, frozen=True):
     """For each result, the id of its call."""
     id: str = ""
     """Of a reply, the upstream's name for it."""
+    signature: str = ""
+    """Of a reply, that of its thinking, which binds it to all that came before."""
+    takes_no_text: bool = False
+    """The API lets nothing follow its results, as one of the provider's own tools is waiting."""
 
     @property
     def text(self) -> str:
@@ -82,6 +86,8 @@ class Request(Struct, frozen=True):
     """False for a side request whose structure shows it to be one. Anyone can type a mark."""
     continues: Link | None = None
     """The reply that `entries` follow, if the upstream keeps the history up to it."""
+    session: str = ""
+    """Whatever sets the client's session apart from others on the topic."""
 
     @property
     def last(self) -> int:

@@ -1,0 +1,102 @@
+"""The notes of a proxied request: those that its history had before, and where a new one goes."""
+
+from typing import Self
+
+from instar_proto import flow
+from instar_proto.conversation._notes import Thread, anchors_at
+from instar_proto.conversation._sent_notes import Note
+from instar_proto.conversation.proxy._entries import Entry, Request, digest, reply_digest
+from instar_proto.conversation.proxy._hearing import Heard
+from instar_proto.conversation.proxy._history import History
+from instar_proto.flow import Flow
+
+
+class Noting:
+    def __init__(self, heard: Heard, thread: Thread, anchor: str) -> None:
+        self._heard, self._request = heard, heard.request
+        self._thread, self._anchor = thread, anchor
+        # The upstream has kept the earlier notes, with the rest of the history.
+        self._skipped = len(thread.notes) if heard.request.continues else 0
+
+    @classmethod
+    def open(cls, heard: Heard) -> Flow[Self]:
+        """Find the earlier notes. Unless it is a side request, add the next."""
+        request, link = heard.request, heard.request.continues
+        entries, audience = request.entries[: request.last + 1], _audience(heard)
+        gists = [(entry.role == "agent", _gist(entry)) for entry in entries]
+        *points, (_, anchor) = anchors_at(digest(audience, link.id if link else ""), gists)
+        places = {digest(audience, link.upstream_id or ""): -1} if link else {}
+        for place, at in points[::-1] * (link is None):
+            places |= {_exact(request, at, entries[place]): place, at: place}
+        topic, scopes, last = request.topic, request.scopes, request.last
+        thread = yield from Thread.find(
+            topic, [*places], place=last, scopes=scopes, sender=request.sender
+        )
+        # Since the last reply that we know, these were written over notes that we do not have.
+        signed = [entry for entry in entries[places.get(thread.found, -1) + 1 :] if entry.signature]
+        is_ours = thread.found or request.purpose == "subagent"
+        if signed and (is_ours or (yield from _passed(request, signed))):
+            thread.lost_before = request.last
+        noting = cls(heard, thread, anchor)
+        may_add = not entries[-1].takes_no_text if thread.notes else heard.briefing
+        if may_add and request.purpose != "side":
+            is_new = not any(entry.role == "agent" for entry in entries[heard.since + 1 :])
+            about = (heard.turn.message or entries[max(heard.since, 0)].text) if is_new else None
+            said = (text for entry in entries for text in entry.texts)
+            yield from thread.brief(anchor, noting._place(), heard.briefing, about, said)
+        return noting
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return tuple(self._thread.notes[self._skipped :])
+
+    @property
+    def lost_before(self) -> int:
+        return self._thread.lost_before
+
+    def feed_back(self, feedback: str) -> Flow[None]:
+        return self._thread.feed_back(self._anchor, self._place(), feedback)
+
+    def replied(self, draft: Entry) -> Flow[None]:
+        """Whether the client gets this draft or a line of ours, its history has these notes."""
+        anchors = [self._anchor, _exact(self._request, self._anchor, draft)]
+        anchors += [digest(_audience(self._heard), draft.id)] if draft.id else []
+        return self._thread.mark(*anchors)
+
+    def _place(self) -> int:
+        """The last entry that may have text after it."""
+        request = self._request
+        if not request.entries[request.last].takes_no_text:
+            return request.last
+        self._thread.lost_before = request.last
+        entries = enumerate(request.entries[: request.last])
+        return max((p for p, e in entries if e.role == "user" and not e.takes_no_text), default=0)
+
+
+def _audience(heard: Heard) -> str:
+    """A note is put back only for those who could have been told it."""
+    request = heard.request
+    return digest(str(heard.is_stranger), request.channel or "", *request.scopes)
+
+
+def _gist(entry: Entry) -> str:
+    """What clients leave alone. They shorten old results, and put the time in their own prompts."""
+    if entry.calls:
+        return entry.calls[0].id
+    return "" if entry.role == "other" else entry.text
+
+
+def _exact(request: Request, anchor: str, reply: Entry) -> str:
+    """Two sessions may open with the same words, and even get the same reply."""
+    session = (reply.signature,) if reply.signature else (request.session, request.sender or "")
+    return digest(anchor, reply_digest(reply), *session)
+
+
+def _passed(request: Request, replies: list[Entry]) -> Flow[bool]:
+    """Whether one of these came through us. If none did, their thinking is still good."""
+    names = set(map(reply_digest, replies))
+
+    def view(history: History, _: float) -> bool:
+        return any(names.intersection(said.replies) for said in history.said.rows.values())
+
+    return flow.read(History, digest(request.topic), view, queued=True)
