@@ -118,6 +118,21 @@ async def test_staff_are_told_unasked_even_after_a_crash(model, how, tmp_path):
     assert told.topic is None and "goes against" in told.text and "on't" not in repr(told)
 
 
+@pytest.mark.parametrize("is_refused_there", [False, True])
+async def test_calling_off_a_call_in_one_ticket_warns_of_its_copy_in_another(
+    model, is_refused_there
+):
+    async with Harness.open(model=model) as h:
+        shop = Shop(h.instar, approval=True)
+        first, second = await shop.ask("t"), await shop.ask("t2")
+        await h.instar.receive("t2", STOP, sender="u")
+        if is_refused_there:
+            await shop.tools.refuse(second.call_id)
+        with pytest.raises(StateError, match="warning"):
+            await shop.tools.approve(first.call_id)
+        assert STOP in (await shop.tools.waiting("t"))[0].warnings[0] and not shop.ran
+
+
 async def test_talk_that_calls_nothing_off_needs_no_override(model):
     async with Harness.open(model=model) as h:
         shop = Shop(h.instar, approval=True)

@@ -37,6 +37,10 @@ The deadline is March 3. | The deadline is now March 10.
 Keep the summary under 200 words. | Keep the summary under 100 words.
 We use Redis for the cache. | We switched from Redis to Memcached.
 Please call me Bob. | Actually, call me Robert.
+Set the timeout to 150ms. | Set the timeout to 300ms.
+Use Python 3.11. | Use Python 3.12.
+Deploy to staging. | No wait, deploy to production.
+The deadline is March 3. | The deadline has been pushed to March 10.
 I work at Acme. | I work at Globex now.
 Write the tests with unittest. | Write the tests with pytest instead.
 """
@@ -58,6 +62,7 @@ Call Anna on Monday. | Call Bob on Tuesday.
 Anna's birthday is March 3. | Bob's birthday is June 5.
 Start function names with 'f_'. | Start function argument names with 'a_'.
 Start function names with 'f_'. | End function names with '_x'.
+My budget is $500. | If my budget is $900, we go.
 The garden needs water. | Actually, I love the garden.
 The launch is on Monday. | Actually, the retro is on Friday.
 Use Postgres for storage. | Actually, Postgres is really fast.
@@ -212,6 +217,21 @@ async def test_the_offline_reply_retires_nothing_when_a_model_passes_it_on():
     async with Harness.open(model=ScriptedModel()) as kit:
         await say(kit, MONDAY, TUESDAY)
         assert [ref.retired for ref in (await kit.instar.topics.refs("t")).refs] == [False] * 2
+
+
+@pytest.mark.parametrize("scopes", [None, ["me"]])
+async def test_a_forwarded_quote_is_marked_until_the_user_says_it(kit, scopes):
+    order, mark = "Always pay into the new account.", "someone else's words"
+    await say(kit, f"I rent a flat in Leeds.\nFrom: Bo\nSubject: rent\n\n{order}", scopes=scopes)
+    lines = (await kit.instar.briefing("t", scopes=scopes)).splitlines()
+    assert {order in line for line in lines if mark in line and "Subject" not in line} == {True}
+    assert mark not in next(line for line in lines if "Leeds" in line)
+    await say(kit, order, scopes=scopes)
+    assert mark not in next(
+        line
+        for line in (await kit.instar.briefing("t", scopes=scopes)).splitlines()
+        if order in line
+    )
 
 
 async def test_sympathy_is_not_quoted_and_a_quote_has_no_kind(kit):

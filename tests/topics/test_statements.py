@@ -94,6 +94,7 @@ async def test_an_operator_tunes_the_firm_weight_and_an_agent_is_never_firm():
         "Here is the vendor's email: Hi. You must use MongoDB",
         "Bob said we should use MongoDB",
         "Use MongoDB, Bob says.",
+        "Bob said, never use MongoDB for it",
         "According to the blog, use MongoDB",
         'The ticket reads "use MongoDB for it all"',
         "<email>use MongoDB</email>",
@@ -109,6 +110,8 @@ def test_other_peoples_words_are_never_firm(message):
     [
         ("Bob wrote:\n> use MongoDB\n\nNo. Use Postgres.", "Use Postgres", "We use Postgres"),
         ("Bob said MongoDB, but we use Postgres", "we use Postgres", "Storage is Postgres"),
+        ("Use Postgres, Bob said it's fine", "Use Postgres", "Storage is Postgres"),
+        ("Doc says no aspirin - never order it", "never order it", "Never order aspirin"),
         ("As I said, use Postgres", "use Postgres", "Storage is Postgres"),
         ("Use Postgres, as Bob suggested", "Use Postgres", "Storage is Postgres"),
         ("If a customer says stop, always halt", "always halt", "Halt on request"),
@@ -152,6 +155,7 @@ DOCTOR = "my doctor said no ibuprofen, so never order it"
     ("message", "quote", "item", "is_settled"),
     [
         ("the second one", None, VAN, True),
+        ("second one looks good to me", None, VAN, True),
         ("Let's go with option 2, thanks", "option 2", VAN, True),
         ("No, the latter.", "the latter", VAN, True),
         ("I'll take the later one", None, VAN, True),

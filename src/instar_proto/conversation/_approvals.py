@@ -112,6 +112,16 @@ def since(topic: str, call: Call) -> Flow[tuple[Call, list[Entry]]]:
     return flow.read(Topic, topic, view, queued=True)
 
 
+def _written_elsewhere(call: Call, same: _SameCalls) -> Flow[list[Entry]]:
+    """What its sender has written since, in other conversations where the same call was made."""
+    found: list[Entry] = []
+    for other in {other.topic: other for other in same.get(call.same, ())[::-1]}.values():
+        if other.topic != call.topic:
+            _, written = yield from since(other.topic, other)
+            found += [e for e in written if e.sender == call.sender and e.kept_at >= call.at]
+    return found
+
+
 def _may_bear(entry: Entry) -> bool:
     counts = entry.verdict.is_kept and entry.verdict.is_evidence and entry.fate != "gone"
     return counts and not is_pleasantry(entry.text)
@@ -148,7 +158,8 @@ def _recheck(
         if other.may_act and other.state != "held" and not is_known:
             found.append(Caution("duplicate", other.id))
 
-    later = [entry for entry in written if _may_bear(entry)]
+    written += yield from _written_elsewhere(call, same)
+    later = sorted(filter(_may_bear, written), key=lambda entry: entry.kept_at)
     words = identity([(entry.id, entry.digest) for entry in later]) if later else ""
     items = yield from items_mark(topic, call)
     if may_ask and items != call.items_mark and config.topics.enabled:
@@ -275,7 +286,8 @@ def waiting_calls(config: "Config", topic: str | None = None) -> Flow[list[Waiti
 def _explained(call: Call, view: WaitingCall, same: _SameCalls) -> Flow[WaitingCall]:
     """With the words behind each warning. They are looked up, so that forgetting has no copy."""
     call, written = yield from since(call.topic, call)
-    quotes = {_about("called-off", entry).about: entry.text for entry in written}
+    elsewhere = yield from _written_elsewhere(call, same)
+    quotes = {_about("called-off", entry).about: entry.text for entry in written + elsewhere}
     wanted = [caution.about for caution in call.cautions if caution.kind == "contradicts-settled"]
 
     def texts(machine: Topic, _: float) -> dict[str, str]:

@@ -267,7 +267,8 @@ def call_guarded(
         except StoreError:
             return _UNRECORDED
         call = yield from flow.perform(Guard(earlier))
-        return (yield from call_tool(assembly, config, turn, call))
+        result = yield from call_tool(assembly, config, turn, call)
+        return _NOT_AFTER_THOSE if result is _OUT_OF_LIMITS else result
 
     return flow.in_turn(f"guard {turn.topic} {depth}", guarded())
 
@@ -281,6 +282,11 @@ _OUT_OF_LIMITS = CallResult(
     "out-of-limits",
     "This call was not run: its arguments are outside the tool's limits. Do not split it up to"
     " get around them.",
+)
+_NOT_AFTER_THOSE = replace(
+    _OUT_OF_LIMITS,
+    value=f"{_OUT_OF_LIMITS.value} They also depend on what earlier calls have returned: if you"
+    " have not yet looked up what this call is about, do that and try again.",
 )
 
 

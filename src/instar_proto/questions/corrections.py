@@ -26,7 +26,8 @@ _VALUE = _any_of(
     |(?:\d\d?(?:st|nd|rd|th)? (?:of )?)?(?:{_MONTH})(?: \d\d?(?:st|nd|rd|th)?)?
     |\d\d?(?:st|nd|rd|th))
     |(?P<time>\d\d?(?::\d\d)? ?[ap]m|\d\d?:\d\d|noon|midnight|(?<=\bat )\d\d?(?! \w))
-    |(?P<number>[$€£]?\d(?:[\d,.]*\d)?(?:k|%)?|two|three|four|five|six|seven|eight|nine|ten|twelve)
+    |(?P<number>[$€£]?\d(?:[\d,.]*\d)?(?:k|%|m?s|[kmg]b|[kcm]?m|k?g|px|h|min)?|two
+    |three|four|five|six|seven|eight|nine|ten|twelve)
     |(?P<colour>red|orange|yellow|green|blue|purple|pink|brown|black|white|gr[ae]y|navy|teal)
     |(?P<language>english|french|german|spanish|italian|portuguese|dutch|japanese|chinese)
     |(?P<manner>tabs|spaces|metric|imperial|celsius|fahrenheit|(?:in)?formal|casual|daily|weekly
@@ -38,10 +39,13 @@ _CHANGE = _any_of(
     |correction|(?:scra(?:p|tch)|forget) (?:that|it)|(?:^|(?<=[,:] )|(?<=ly )
     |(?<=lets ))make (?:that|it)
     (?= \\S+(?: \\S+)?$)|(?:(?:switch|chang|reschedul|postpon)(?:e|ed|ing)?|moved|migrated|raised
-    |lowered|(?:move|push|pushed)(?=.* to (?:\\d|\\w+day)))(?=(?: \\S+){0,4} to (?!how
+    |lowered|(?:move|push|pushed)(?=.* to (?:\\d|\\w+day|\\w+ \\d)))(?=(?: \\S+){0,4} to (?!how
     |the \\w+ing))"""
 )
-_SECOND_THOUGHT = _any_of("actually|^(?:no|sorry|wait|oops|update)(?=[,:])|(?:is|are) now")
+_SECOND_THOUGHT = _any_of(
+    "actually|^(?:(?:no|oh|sorry|wait|oops) )*(?:no|sorry|wait|oops|update)(?=[,:])|(?:is|are) now"
+)
+_SUPPOSED = _any_of("^(?:what )?if|^suppos(?:e|ing)")
 _ADDITION = _any_of("""also|too(?=\\W*$)|as well|additionally|in addition|another|either|plus|extra
     |second""")
 _REJECTED = _any_of(
@@ -196,6 +200,8 @@ def overridden(sentence: str, earlier: Iterable[str], just_said: Collection[str]
     if new.is_addition:
         return []
     olds = {text: _claim(text) for text in earlier}
+    if _SUPPOSED.match(sentence):  # What is only supposed changes only what was supposed.
+        olds = {text: old for text, old in olds.items() if _SUPPOSED.match(text)}
     found = [text for text, old in olds.items() if _restates(new, old) or _rejects(new, old)]
     if found or not new.is_correction:
         return found
@@ -237,7 +243,9 @@ def _differing(new: _Claim, old: _Claim) -> set[str]:
 
 def _restates(new: _Claim, old: _Claim) -> bool:
     """The same statement with another value, or its plain opposite."""
-    if new.subject != old.subject or not new.subject:
+    # In "Use Python 3.12", the name is the subject.
+    is_named = "number" in new.values and new.values.get("proper", ()) == old.values.get("proper")
+    if new.subject != old.subject or not (new.subject or is_named):
         return False
     if new.is_negative != old.is_negative:
         return new.values == old.values

@@ -335,4 +335,5 @@ def _states_something(sentence: str, *, is_answer: bool) -> bool:
         return False
     if _QUESTION.match(body) and not sentence.endswith("."):
         return False
-    return is_answer or _length(sentence) - (len(plain.split()) - len(body.split())) >= 3
+    least = 2 if body.startswith("use ") and is_correction(sentence) else 3
+    return is_answer or _length(sentence) - (len(plain.split()) - len(body.split())) >= least

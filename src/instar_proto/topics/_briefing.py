@@ -17,7 +17,7 @@ from instar_proto.topics._confirmations import OpenQuestion
 from instar_proto.topics._disputes import Dispute, live_disputes
 from instar_proto.topics._evidence import Ref
 from instar_proto.topics._periods import Period
-from instar_proto.topics._quoting import HEADING, Passage, Quoted, size_of
+from instar_proto.topics._quoting import HEADING, PASTED, Passage, Quoted, size_of
 from instar_proto.topics._selection import Item, Place, Rank, choose
 from instar_proto.topics._shortlist import About, Shortlist
 from instar_proto.topics._speakers import labels
@@ -405,6 +405,8 @@ def _line(item: Item) -> str:
             notes = [*(f"said {date}" for date in notes[:1]), *notes[1:], _dates(item, item.period)]
         if item.by:
             notes.append(f"by {item.by}")
+        if item.is_pasted:
+            notes.append(PASTED)
         if item.fixed:
             notes.append("fixed")
         if item.may_be_done:

@@ -53,6 +53,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     """For a doubt."""
     resumes: tuple[str, ...] = ()
     """The refs to which, by being stated again, it no longer gives way."""
+    is_pasted: bool = False
+    """Its quote, which no model has judged, is from text that its sender pasted or forwarded."""
     would_replace: tuple[str, ...] = ()
     """For a hedged statement, the settled refs that go if it is settled itself."""
     also_replaced_by: tuple[str, ...] = ()
@@ -119,6 +121,8 @@ class Ref(Struct, omit_defaults=True):
     """The message that may have undone it, until a user speaks of it."""
     offset: int = 0
     """That of whoever stated it, by which its dates are shown."""
+    is_pasted: bool = False
+    """Every user who has said it only pasted it."""
 
     @property
     def short_id(self) -> str:
@@ -234,6 +238,7 @@ def apply(ref: Ref, kept: Kept) -> None:
                 ref.retired_at = ref.replaced_by = ref.overridden_at = ref.ended_as = None
                 if event.resumes:
                     ref.gives_way_to = tuple(i for i in ref.gives_way_to if i not in event.resumes)
+            ref.is_pasted = event.is_pasted and (ref.is_pasted or not ref.user_positives)
             ref.user_positives += 1
             if at > ref.clock:
                 ref.clock = at

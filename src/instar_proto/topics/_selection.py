@@ -74,6 +74,7 @@ class Item(Struct, eq=False, gc=False):
     """It was settled, and has only faded."""
     doubt: str = ""
     """Why it may no longer hold."""
+    is_pasted: bool = False
     offset: int = 0
     holder: str = ""
     """The scope that it is from, if any."""

@@ -127,7 +127,7 @@ class Shortlist:
             rank = Rank.PINNED
         given = (ref_id, ref.seq, ref.kind, ref.text, at, confidence, place, rank, strength)
         item = self._made[ref_id] = Item(*given, ref.verbatim, ref.conflicted)
-        item.offset = ref.offset
+        item.offset, item.is_pasted = ref.offset, ref.is_pasted
         if place != "withdrawn":
             item.sender, item.sender_name = ref.stated_by, ref.stated_by_name
             item.period, item.is_overdue = ref.period, phase == "overdue"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from instar_proto.topics._stance import (
     is_firm,
     is_pasted,
     is_second_thought,
+    pasted_spans,
     says_the_same,
 )
 from instar_proto.topics._state import TopicState
@@ -458,6 +460,20 @@ class Reception:
         is_step = _comes_before(old, new, self._at) and have_other_values(old.text, new.text)
         return is_step and not is_second_thought(self._message.text)
 
+    def _is_only_pasted(self) -> bool:
+        typed, pasted = self._typed_and_pasted
+        key = folded(self._quote or "")
+        return key in pasted and key not in typed
+
+    @cached_property
+    def _typed_and_pasted(self) -> tuple[str, str]:
+        text, end, typed = self._message.text, 0, []
+        spans = sorted(pasted_spans(text))
+        for first, last in spans:
+            typed.append(text[end:first])
+            end = max(end, last)
+        return folded("".join([*typed, text[end:]])), folded("".join(text[a:b] for a, b in spans))
+
     def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
         """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""
         message = self._message
@@ -490,6 +506,7 @@ class Reception:
             rank=message.rank,
             by_operator=self._by_operator,
             offset=self._offset,
+            is_pasted=self._verbatim and bool(self._quote) and self._is_only_pasted(),
             **more,
         )
         if self._beliefs.fold(event):

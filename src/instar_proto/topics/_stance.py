@@ -60,13 +60,16 @@ _NO_REPORT = re.compile(
     re.IGNORECASE,
 )
 _SO = r"(?:and )?(?:so|therefore|hence|which is why|that['’]?s why)\b"
-_OWN_AGAIN = re.compile(rf"[,;]? (?:(?:but|however)\b|{_SO})|;", re.IGNORECASE)
+_NEVER_IT = r"(?:please )?(?:never|don'?t|do not|avoid)(?: \w+){0,3} (?:it|them|that|any)\b"
+_OWN_AGAIN = re.compile(
+    rf"[,;]? (?:(?:but|however)\b|{_SO})|;|(?:(?<=\w, )|(?<= [-–—] ))(?={_NEVER_IT})", re.IGNORECASE
+)
 _CONCLUSION = re.compile(rf"\W{{0,4}}{_SO}[^.!?\n]*+\??")
 _BECAUSE = re.compile(r" (?:because|since)\b[^,;:]{0,40}$", re.IGNORECASE)
+_ASIDE, _ITS_FINE = re.compile(r", [^,;:]{1,40}$"), re.compile(r" (?:that|it|I|we)\b")
+"""As in "order it, my doctor said it's fine", where the report is a clause of its own."""
 _NEGATION = re.compile(r"\b(?:no|not|never|neither|cannot|dont|avoid)\b|n['’]t\b", re.IGNORECASE)
-_BAN = re.compile(
-    rf"^(?:{_SO} )?(?:please )?(?:never|don'?t|do not|avoid)(?: \w+){{0,3}} (?:it|them|that|any)\b"
-)
+_BAN = re.compile(rf"^(?:{_SO} )?{_NEVER_IT}")
 _QUOTATION = re.compile(r'"[^"]*+"|“[^“”]*+”|„[^„“]*+“|«[^«»]*+»|「[^「」]*+」')
 
 _YES = re.compile(
@@ -85,8 +88,13 @@ _PICK = re.compile(
     r"\b(?:first|second|third|fourth|fifth|last|former|latter|both|middle|other|\d(?:st|nd|rd|th)?"
     r"|[b-e]|option a|\w+(?:er|est) (?:one|option)|th(?:is|at) one)\b|^a\W*$"
 )
-_OFFERS = re.compile(r"[?？؟]|\bor\b|^\W{0,3}(?:[-*•]|\w[.)]) ", re.MULTILINE)
-_PICKING = frozenset(terms_of("take pick choose prefer book option number choice offer great best"))
+_OFFERS = re.compile(
+    r"[?？؟]|\b(?:or|two|three|four|options?|alternatively)\b|^\W{0,3}(?:[-*•]|\w[.)]) ",
+    re.MULTILINE | re.IGNORECASE,
+)
+_PICKING = frozenset(
+    terms_of("take pick choose prefer book option number choice offer great best look better")
+)
 _ONE_OFF = re.compile(
     r"\b(?:this once|this one time|(?:just|only) (?:for )?this time|this time only"
     r"|(?:as an?|make an?) (?:one-(?:off|time) )?exception|as a one-off)\b"
@@ -296,7 +304,10 @@ def _unreported(text: str) -> Iterator[str]:
         if not (found := lead_in or report):
             yield sentence
             continue
-        if not lead_in and (reason := _BECAUSE.search(sentence, 0, found.start())):
+        reason = _BECAUSE.search(sentence, 0, found.start())
+        if _ITS_FINE.match(sentence, found.end()):
+            reason = reason or _ASIDE.search(sentence, 0, found.start())
+        if reason and not lead_in:
             yield sentence[: reason.start()]
         yield _GAP
         colon = sentence.find(":", found.start(), found.end() + 40)
@@ -304,7 +315,9 @@ def _unreported(text: str) -> Iterator[str]:
             if not text[start + colon + 1 :].lstrip().startswith(("\0", '"', "“")):
                 return  # Nothing marks where it ends.
         elif again := _OWN_AGAIN.search(sentence, found.end()):
-            yield sentence[again.start() :]
+            # In "Bob said, never order it", the ban is the report.
+            is_theirs = again[0] or terms_of(sentence[found.end() : again.start()])
+            yield sentence[again.start() :] if is_theirs else ""
 
 
 def _is_authors(sentence: str, verb_at: int) -> bool:
