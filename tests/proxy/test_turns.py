@@ -65,6 +65,13 @@ async def test_the_briefing_goes_last_and_all_else_passes_unchanged(proxied, str
     assert own == parts and DUBLIN in note["text"]
 
 
+async def test_a_header_gives_the_users_time_zone(proxied):
+    async with proxied() as p:
+        await p.instar.topics.record("t", DUBLIN, settled=True)
+        await p.chat(**{"Time-Zone": "Pacific/Auckland"}).say("What day is it?")
+    assert "(Pacific/Auckland)" in str(p.upstream.requests[-1])
+
+
 async def test_an_earlier_message_that_the_client_no_longer_sends_is_quoted(proxied):
     async with proxied() as p:
         await p.instar.receive("t", "I recommend celadon.", author="agent", at=1_700_000_000)

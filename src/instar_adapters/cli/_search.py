@@ -26,9 +26,15 @@ def search(
         common.show_json(found)
     elif found.refs:
         rows = (
-            (r.ref_id, "quote" if r.verbatim else r.kind, f"{r.confidence:.2f}", r.text)
+            (
+                r.ref_id,
+                "quote" if r.verbatim else r.kind,
+                r.standing,
+                f"{r.confidence:.2f}",
+                r.dated_text,
+            )
             for r in found.refs
         )
-        common.show_table(("Item", "Kind", "Confidence", "Text"), rows)
+        common.show_table(("Item", "Kind", "Tier", "Confidence", "Text"), rows)
     else:
         common.warn(f"no item of topic {topic} matches; `instar-proto show` lists what there is")

@@ -6,15 +6,8 @@ from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso
-from instar_proto.topics.views import RefView
 
 app = common.new_app()
-
-
-def _dates(ref: RefView) -> str:
-    bounds = (("from", ref.from_), ("due" if ref.kind == "task" else "until", ref.until))
-    dates = " ".join(f"{word} {date}" for word, date in bounds if date)
-    return dates and f" ({dates})"
 
 
 @app.command(context_settings=common.DASHED_ARGUMENTS)
@@ -52,7 +45,7 @@ def show(
                     "quote" if r.verbatim else r.kind,
                     r.standing + ", pinned" * (r.pinned and not r.retired),
                     f"{r.confidence:.2f}",
-                    r.text + _dates(r),
+                    r.dated_text,
                 )
                 for r in listed.refs
             ),

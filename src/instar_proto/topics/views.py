@@ -111,6 +111,13 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
             return "overridden" if self.overridden else self.phase or "in doubt"
         return self.tier
 
+    @property
+    def dated_text(self) -> str:
+        """Its text, and its dates if it has any."""
+        bounds = (("from", self.from_), ("due" if self.kind == "task" else "until", self.until))
+        dates = " ".join(f"{word} {date}" for word, date in bounds if date)
+        return f"{self.text} ({dates})" if dates else self.text
+
 
 class DisputeView(Struct, frozen=True, rename="camel"):
     """To decide it, confirm the item that `stands`, or its `rival`, or retract either."""
