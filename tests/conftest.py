@@ -52,6 +52,14 @@ def no_outside_services(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", DEAD_END)
 
 
+@pytest.fixture(autouse=True)
+def no_certificates(request, monkeypatch):
+    """Loading them costs each HTTP client 30 ms, and only the live tests' downloads use TLS."""
+    if request.path.parent.name != "live":
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(ROOT / "tests"))
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs `instar-proto` in an empty folder. Gives its status, stdout and stderr."""

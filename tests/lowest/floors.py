@@ -14,7 +14,7 @@ def floors():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     found = {}
     for requirement in project["dependencies"]:
-        match = re.fullmatch(r"([\w-]+)>=([\d.]+)", requirement)
+        match = re.fullmatch(r"([\w-]+)>=([\d.]+)(,<[\d.]+)?", requirement)
         assert match, f"{requirement} needs a lower bound, as in name>=1.2"
         found[match[1]] = match[2]
     return found

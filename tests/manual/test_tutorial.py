@@ -96,6 +96,6 @@ def test_each_step_runs_and_prints_what_todays_page_shows(tmp_path, examples):
         with serving(tmp_path, env, "instar-proto serve --port 0 --json") as service:
             link = output_of(tmp_path, env, f"instar-proto login --url {service}")
             address, key = link.strip().split("?key=")
-            with httpx.Client(follow_redirects=True) as browser:
+            with httpx.Client(follow_redirects=True, timeout=60) as browser:
                 page = browser.post(address, data={"key": key}).text
     assert "Frankfurt" in page

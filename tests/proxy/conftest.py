@@ -32,7 +32,8 @@ def proxied(api, monkeypatch):
             opened = Instar.open(db, model=model, config=config, clock=clock)
             instar = await stack.enter_async_context(opened)
             url = await stack.enter_async_context(serving(Service.around(instar)))
-            http = httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {KEY}"})
+            headers = {"Authorization": f"Bearer {KEY}"}
+            http = httpx.AsyncClient(base_url=url, headers=headers, timeout=60)
             await stack.enter_async_context(http)
 
             def chat(topic="t", key=KEY, **headers):

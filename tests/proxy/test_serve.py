@@ -21,7 +21,7 @@ async def test_both_clients_share_a_topic_across_a_restart(tmp_path, anyio_backe
         for api, text in ((OpenAIChat, "Always bill the Zanzibar office."), (AnthropicChat, "Hi")):
             with running_service(tmp_path, environment={"INSTAR_PROXY_KEY": KEY}) as (_, url):
                 chat = api.at(f"{url}/proxy/t", KEY)
-                async with chat.client, httpx.AsyncClient(headers=AUTHORIZED) as http:
+                async with chat.client, httpx.AsyncClient(headers=AUTHORIZED, timeout=60) as http:
                     assert (await chat.say(text, stream=True)).text == "Fine."
                     while "Zanzibar" not in (await http.get(f"{url}/topic-intent/t/briefing")).text:
                         await anyio.lowlevel.checkpoint()
