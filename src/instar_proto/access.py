@@ -10,6 +10,7 @@ which only someone who can open the store can make.
 
 import hmac
 import re
+import unicodedata
 from hashlib import sha256
 from typing import Any
 
@@ -78,6 +79,12 @@ class UseLink(Event[Login], frozen=True):
     key: str
 
 
+class Serving(Event, frozen=True):
+    """Where `serve` was last started on this store, so that a login link can lead there."""
+
+    url: str
+
+
 class Submit(Event[bool], frozen=True):
     """Note a form's submission, or with `undo` take it back. False if it was noted before."""
 
@@ -105,6 +112,7 @@ class _Head(Struct, omit_defaults=True):
     pin: str = ""
     seeded: bool = False
     wrong_pins_at: list[float] = []
+    url: str = ""
 
 
 class _Retired(Struct, frozen=True):
@@ -128,6 +136,10 @@ class Access(ConfiguredMachine):
     def credentials(self) -> Credentials | None:
         head = self._head
         return Credentials(head.token, head.pin) if head.token else None
+
+    @property
+    def url(self) -> str:
+        return self._head.url
 
     def accepts_token(self, token: str) -> bool:
         return _matches(token, self._head.token)
@@ -180,6 +192,9 @@ class Access(ConfiguredMachine):
                 if now >= self._links.pop(_digest(key), 0):
                     return [Reply(Login())]
                 return [Reply(Login(self._new_key(self._acting, ACTING_LOGIN_SECONDS, now)))]
+            case Serving(url):
+                self._head.url = url
+                return []
             case Submit(submission, undo):
                 name = _digest(submission)
                 is_new = name not in self._submissions
@@ -219,7 +234,9 @@ class Access(ConfiguredMachine):
         ]
         if (wait := max(waits, default=0)) > 0:
             return Login(retry_after=wait)
-        if not _matches("".join(pin.split()), head.pin):
+        # A phone's keyboard may give full-width or Arabic digits.
+        digits = "".join(str(unicodedata.digit(each, each)) for each in "".join(pin.split()))
+        if not _matches(digits, head.pin):
             head.wrong_pins_at.append(now)
             return Login()
         return Login(self._new_key(self._logins, LOGIN_SECONDS, now))

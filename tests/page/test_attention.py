@@ -93,7 +93,7 @@ async def test_a_held_call_is_decided(button, runs):
     async with Harness.open() as kit, logged_in(kit.instar) as client:
         await hold(kit.instar, ran)
         page = await client.get("/dashboard")
-        assert 'refund needs a person\'s approval. order "A1" euros 80' in words(page, "Held calls")
+        assert "refund needs a person's approval. order A1 euros 80" in words(page, "Held calls")
         for _ in range(2):
             await press(client, page, button)
             await kit.advance(minutes=1)
@@ -203,3 +203,95 @@ async def test_a_draft_names_its_person_until_they_are_forgotten(gated):
         await kit.instar.forget_person("c1")
         await held(kit)
         assert words(await client.get("/dashboard"), "Held drafts").count(" c1 wrote") == 1
+
+
+async def test_a_draft_is_not_released_unasked_once_the_customer_has_written_again(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await kit.instar.receive("t", f"Your price? {'Do tell. ' * 900}The end.", message_id="1")
+        await kit.instar.review("t", "We pay 180.", channel="email")
+        page = await client.get("/dashboard")
+        assert "more characters" in words(page) and "The end." in words(page, "Held drafts")
+        for text in ("Never mind.", "I mean it."):
+            await kit.instar.receive("t", text)
+            button = "Release all the same" if page.status_code == 409 else "Release this text"
+            page = await press(client, page, button, text="It is 320.")
+            assert page.status_code == 409 and text in words(page) and "It is 320." in words(page)
+        assert "as edited" in words(await press(client, page, "Release all the same"))
+        await kit.idle()
+    assert [n.text for n in kit.notices if n.kind == "draft-released"] == ["It is 320."]
+
+
+async def test_a_release_is_told_as_it_went(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+
+        async def down(notice):
+            raise ConnectionError
+
+        kit.instar.on_notice(down)
+        await held(kit)
+        page = await press(client, await client.get("/dashboard"), "Release this text")
+        await kit.idle()
+        assert "Released the draft." in words(page)
+        assert "edited" not in words(await client.get("/dashboard-logs?log=operator"))
+        log = words(await client.get("/dashboard-logs?log=notices&q=released"))
+        assert "Its delivery waits, after 1 attempt." in log
+
+
+async def test_a_held_call_shows_all_that_bears_on_it_and_its_failure_needs_a_person(gated, model):
+    model.on("arccheck", {"contradicts": [], "actsOn": []})
+    async with Harness.open(**gated()) as kit, logged_in(instar := kit.instar) as client:
+
+        @instar.tool(approval=True)
+        async def write(lines: list[str]) -> str:
+            raise TimeoutError
+
+        async def agent(context, text):
+            await write(["مرحبا\nشكرا <b>"])
+            return "Soon."
+
+        await instar.reply("t", "Greet them.", agent, sender="u")
+        await instar.receive("t", "Thanks", sender="u")
+        page = await client.get("/dashboard")
+        shown = words(page, "Held calls")
+        assert "u asked Greet them. Later, u wrote Thanks" in shown and "rules" in shown
+        assert '<bdi dir="rtl">مرحبا</bdi>\n<bdi dir="rtl">شكرا &lt;b&gt;</bdi>' in page.text
+        await press(client, page, "Approve")
+        await kit.advance(minutes=1)
+        page = await client.get("/dashboard")
+        assert "ended with TimeoutError" in words(page, "Failed calls")
+        log = words(await client.get("/dashboard-logs?log=calls"))
+        assert "error. TimeoutError" in log and "مرحبا شكرا" in log
+        assert not words(await press(client, page, "Dismiss"), "Failed calls")
+
+
+async def test_a_stopped_call_names_its_item_and_its_rule(gated, model):
+    model.on("arccheck", lambda data: {"contradicts": [data["items"][0]["id"]], "actsOn": []})
+    async with Harness.open(**gated()) as kit, logged_in(instar := kit.instar) as client:
+        await instar.topics.record("shop", "Never mail customers.", settled=True)
+        await instar.receive(
+            "t", "Tell them.", scopes=["shop"], sender="c1", sender_name="Ida Voss"
+        )
+        await instar.topics.set_title("t", "Wheel upgrade")
+        assert not await instar.tools.check_action(
+            "t", "mail", {"text": "We pay 180."}, scopes=["shop"], sender="c1"
+        )
+        for asked in ({"q": "price supplier"}, {"topic": "Wheel upgrade"}, {"person": "ida"}):
+            log = words(await client.get("/dashboard-logs", params={"log": "calls", **asked}))
+            assert "Never mail customers." in log and "a supplier's price" in log
+        unknown = await client.get("/dashboard-logs?topic=No+such+thing")
+        assert "No topic is called" in words(unknown) and 'value="No such thing"' in unknown.text
+
+
+async def test_a_topic_whose_first_message_was_refused_has_a_page():
+    config = {"permissions": {"mode": "enforce", "users": {"ana": "owner"}}}
+    async with Harness.open(config=config) as kit, logged_in(kit.instar) as client:
+        assert not (await kit.instar.receive("t", "Deploy to production", sender="x")).deliver
+        log = await client.get("/dashboard-logs?log=permissions")
+        assert (await client.get(href(log, "t<"))).status_code == 200
+
+
+@pytest.mark.parametrize("zero", ["０", "٠"])
+async def test_a_pin_may_be_typed_in_other_digits(zero):
+    async with Harness.open() as kit:
+        pin = (await kit.instar.access.credentials()).pin
+        assert (await kit.instar.access.log_in("".join(chr(ord(zero) + int(d)) for d in pin))).key

@@ -129,20 +129,51 @@ async def test_the_operator_confirms_pins_corrects_retracts_and_forgets(chat, cl
     ]
 
 
-async def test_a_clash_waits_on_the_front_page_until_it_is_decided(chat, client):
-    for place in ("Dublin", "Oslo"):
-        last = await chat.topics.record("t", f"We host in {place}.", settled=True)
+async def clash(chat, *pairs):
+    ids = {place: await chat.topics.record("t", place, settled=True) for p in pairs for place in p}
+    signals = [
+        {"signal": "conflict", "quote": "both", "refId": one, "conflictsWith": other}
+        for one, other in pairs
+    ]
+    await chat.say("We cannot have both.", *signals)
+    return ids
 
-    def clash(items):
-        ids = {"refId": id_of(items, "Dublin"), "conflictsWith": id_of(items, "Oslo")}
-        return {"signal": "conflict", "quote": "both places", **ids}
 
-    await chat.say("We cannot be in both places.", clash)
-    page = await client.get("/dashboard")
-    assert "Dublin" in words(page, "Disputes") and "Oslo" in words(page, "Disputes")
-    page = await press(client, await press(client, page, "Confirm", about=last), "Retract")
-    assert "Nothing needs you" in words(page)
-    assert list(await chat.standing()) == ["We host in Oslo."]
+@pytest.mark.parametrize(
+    ("button", "left"), [("Confirm", "Oslo"), ("Retract", "Dublin"), ("Forget for good", "Dublin")]
+)
+async def test_one_decision_ends_a_clash_and_no_other(chat, client, button, left):
+    ids = await clash(chat, ("Dublin", "Oslo"), ("Red", "Green"))
+    assert words(await client.get("/dashboard"), "Disputes").count("items clash") == 2
+    page = await press(client, await client.get("/dashboard?topic=t"), button, about=ids["Oslo"])
+    assert words(page, "Disputes").count("items clash") == 1
+    await chat.kit.restart()
+    standing = await chat.standing()
+    assert standing.pop(left) >= 0.9 and standing == {"Red": 0.3, "Green": 0.3}
+
+
+async def test_two_operators_never_settle_both_sides(chat, client):
+    ids = await clash(chat, ("Dublin", "Oslo"))
+    stale = await client.get("/dashboard")
+    await press(client, stale, "Confirm", about=ids["Oslo"])
+    late = await press(client, stale, "Confirm", about=ids["Dublin"])
+    assert late.status_code == 409 and list(await chat.standing()) == ["Oslo"]
+    await press(
+        client, await client.get("/dashboard?topic=t"), "Restore, in place of the later one"
+    )
+    assert list(await chat.standing()) == ["Dublin"]
+
+
+async def test_a_correction_changes_the_item_or_says_why_not(chat, client):
+    await chat.topics.record("t", "wehost in oslo.")
+    page = await client.get("/dashboard?topic=t")
+    for text, why in (("wehost in oslo.", "already"), ("x" * 1001, "1,000 characters, not 1,001")):
+        refused = await press(client, page, "Replace the item", text=text)
+        assert refused.status_code == 400 and why in words(refused) and text in words(refused)
+    for text in ("We host in Oslo.", "wehost in oslo.", "We host in OSLO."):
+        page = await press(client, page, "Replace the item", text=text)
+        assert list(await chat.standing()) == [text]
+    assert "oslo" not in await chat.kit.instar.briefing("t")
 
 
 @pytest.mark.parametrize("winner", ["Postgres", "MongoDB"])

@@ -241,7 +241,7 @@ class TopicsArea(Area):
         return await self._driver.run(flows.to_holder(self._name(topic), replaces, event))
 
     async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
-        """Settle an item, and decide any dispute for it.
+        """Settle an item, and decide any dispute for it. What clashed with or replaced it retires.
 
         Args:
             topic: The conversation or scope.

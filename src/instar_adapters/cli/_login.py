@@ -6,6 +6,8 @@ from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json
 from instar_adapters.instar import Instar
 from instar_adapters.stores import SQLiteStore
+from instar_proto import flow
+from instar_proto.access import NAME, Access
 from instar_proto.errors import NotFound
 
 app = common.new_app()
@@ -18,7 +20,7 @@ def login(
         typer.Option(
             "--url",
             metavar="URL",
-            help="The service's address. By default the host and port in [server].",
+            help="The service's address. By default that of the last `serve` on this store.",
         ),
     ] = None,
     db: Db = None,
@@ -28,10 +30,9 @@ def login(
     """Print a link that opens the page with the right to act. It works once, within 10 minutes."""
 
     async def work(instar: Instar) -> str:
+        served = await instar.driver.run(flow.read(Access, NAME, lambda machine, _: machine.url))
         server = instar.config.server
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
-        name = f"[{host}]" if ":" in host else host
-        return await instar.access.login_link(url or f"http://{name}:{server.port}")
+        return await instar.access.login_link(url or served or server.url(server.port))
 
     store = common.named_store(db, config)
     if isinstance(store, SQLiteStore) and not store.path.exists():

@@ -23,3 +23,8 @@ class ServerSettings(Settings, frozen=True):
             raise ConfigError("max_body_bytes must be at least 1024")
         if self.max_streams < 1:
             raise ConfigError("max_streams must be at least 1")
+
+    def url(self, port: int) -> str:
+        """Where a browser on this machine reaches the service."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

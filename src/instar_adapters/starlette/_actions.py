@@ -15,9 +15,12 @@ from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
 from instar_adapters.starlette._personal_data import erase_person
+from instar_adapters.starlette._shown import draft_mark, item_mark, said_around
 from instar_proto import access
 from instar_proto.errors import StateError, UsageError
 from instar_proto.message import check_topic
+from instar_proto.text import one_line
+from instar_proto.topics import Ref, Topic
 
 _BY = "operator"
 _KEPT_IN_QUERY = ("topic", "panel", "page", "q", "show")
@@ -43,10 +46,33 @@ class Action(Struct, frozen=True):
     """If so, there is no page to go back to, and the log names no person."""
 
 
+class AskFirst(StateError):
+    """Something has happened that the operator should see. They may then send the form again."""
+
+    def __init__(self, question: str, quotes: list[str], seen: str) -> None:
+        super().__init__(question)
+        self.quotes, self.seen = quotes, seen
+
+
+async def _as_shown(instar: Instar, form: Form) -> Ref:
+    def view(topic: Topic, _: float) -> Ref:
+        return replace(topic.beliefs.get(form.id))
+
+    ref = await instar.topics.read(form.topic, view)
+    if form.seen != item_mark(ref.retired, ref.replaced_by):
+        raise StateError("That item has changed meanwhile, so nothing was done. Look at it again.")
+    return ref
+
+
+async def _confirm(instar: Instar, form: Form) -> None:
+    await _as_shown(instar, form)
+    await instar.topics.confirm(form.topic, form.id, by_operator=True)
+
+
 async def _correct(instar: Instar, form: Form) -> str:
-    old = await instar.topics.read(form.topic, lambda m, _: replace(m.beliefs.get(form.id)))
-    if old.retired:
-        raise StateError("That item has been replaced or retracted meanwhile.")
+    old = await _as_shown(instar, form)
+    if one_line(form.text) == old.text:
+        raise UsageError("That is the item's text already, so nothing was changed.")
     new = await instar.topics.record(
         form.topic, form.text, kind=old.kind, settled=True, replaces=old.id, by_operator=True
     )
@@ -55,16 +81,24 @@ async def _correct(instar: Instar, form: Form) -> str:
     return new
 
 
-async def _release_edit(instar: Instar, form: Form) -> None:
-    drafts = await instar.org.drafts()
+async def _release(instar: Instar, form: Form, text: str | None = None) -> None:
+    for draft in (each for each in await instar.org.drafts() if each.id == form.id):
+        said = await said_around(instar, draft.topic_id, draft.message_id, draft.stored_at)
+        if form.seen != (mark := draft_mark(draft, said)):
+            question = "The conversation has gone on since you were shown this draft."
+            raise AskFirst(question, [each.text for each in said.later], mark)
+    await instar.org.release(form.id, text=text, by=_BY)
+
+
+async def _action_of(instar: Instar, name: str, form: Form) -> str:
+    """An edit that changes nothing is no edit."""
+    drafts = await instar.org.drafts() if name == "release-edit" else ()
     is_same = any(d.id == form.id and d.text.replace("\r\n", "\n") == form.text for d in drafts)
-    await instar.org.release(form.id, text=None if is_same else form.text, by=_BY)
+    return "release" if is_same else name
 
 
 ACTIONS = {
-    "confirm": Action(
-        "Confirmed the item.", lambda i, f: i.topics.confirm(f.topic, f.id, by_operator=True), True
-    ),
+    "confirm": Action("Confirmed the item.", _confirm, True),
     "pin": Action("Pinned the item.", lambda i, f: i.topics.pin(f.topic, f.id), True),
     "unpin": Action("Unpinned the item.", lambda i, f: i.topics.unpin(f.topic, f.id), True),
     "correct": Action("Corrected the item.", _correct, True),
@@ -79,8 +113,8 @@ ACTIONS = {
     "reread": Action(
         "Queued the messages again.", lambda i, f: i.topics.retry(f.topic, f.id or None)
     ),
-    "release": Action("Released the draft.", lambda i, f: i.org.release(f.id, by=_BY)),
-    "release-edit": Action("Released the draft as edited.", _release_edit),
+    "release": Action("Released the draft.", _release),
+    "release-edit": Action("Released the draft as edited.", lambda i, f: _release(i, f, f.text)),
     "drop": Action("Dropped the draft.", lambda i, f: i.org.drop(f.id, by=_BY)),
     "approve": Action("Approved the call.", lambda i, f: i.tools.approve(f.id, by=_BY)),
     "override": Action(
@@ -116,7 +150,7 @@ async def act(instar: Instar, request: Request) -> Response:
     try:
         # A double click abandons the first request, which must not stop between noting and doing.
         with anyio.CancelScope(shield=True):
-            is_new, item = await _act(instar, request, given)
+            done, is_new, item = await _act(instar, request, given)
     except Exception as error:
         failure = html.reported(instar, error)
         return html.respond(
@@ -125,16 +159,18 @@ async def act(instar: Instar, request: Request) -> Response:
             problem=str(failure),
             back=html.link(**query),
             typed=given.get("text"),
+            asking=error if isinstance(error, AskFirst) else None,
+            given=given,
         )
-    query = {} if ACTIONS[given["action"]].erases else query
-    address = html.link(**query, done=given["action"], again=None if is_new else 1)
-    if ACTIONS[given["action"]].opens_item and "topic" in query:
+    query = {} if ACTIONS[done].erases else query
+    address = html.link(**query, done=done, again=None if is_new else 1)
+    if ACTIONS[done].opens_item and "topic" in query:
         address += f"&item={quote(item)}#{quote(item)}"
     return RedirectResponse(address, 303)
 
 
-async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple[bool, str]:
-    """Whether the form is new, and the id of what it leaves to look at."""
+async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple[str, bool, str]:
+    """What was done, whether the form is new, and the id of what it leaves to look at."""
     visitor = await auth.visitor(instar, request)
     if visitor is None:
         raise HttpError(401, f"You are not logged in, so nothing was done. {_HOW_TO_ACT}")
@@ -146,6 +182,7 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple
     if name not in ACTIONS or len(form.id) > _MAX_ID_CHARACTERS:
         raise UsageError("The page has no such action.")
 
+    submission, name = repr((token, name, form)), await _action_of(instar, name, form)
     result: object = None
 
     async def run(_: access.Act) -> None:
@@ -154,6 +191,6 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple
 
     target = "" if ACTIONS[name].erases else form.id
     entry = access.OperatorAction(name, target, check_topic(form.topic) if form.topic else None)
-    once = access.act_once(repr((token, name, form)), entry)
+    once = access.act_once(submission, entry)
     is_new = await instar.driver.run(once, {access.Act: run})
-    return is_new, result if isinstance(result, str) else form.id
+    return name, is_new, result if isinstance(result, str) else form.id

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
@@ -132,4 +133,5 @@ def _templates() -> Environment:
     environment.globals["link"] = link
     environment.filters |= {"time": _time, "ago": _ago, "span": _span, "confidence": _confidence}
     environment.filters |= {"in_order": in_order, "direction": direction, "counted": count}
+    environment.filters["json"] = lambda value: msgspec.json.encode(value).decode()
     return environment

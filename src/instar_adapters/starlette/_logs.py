@@ -16,10 +16,15 @@ from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._actions import ACTIONS
 from instar_proto import access, flow, hub, org, permissions
+from instar_proto._query import Query
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
-from instar_proto.errors import InstarError, NotFound
+from instar_proto.errors import InstarError, NotFound, UsageError
+from instar_proto.history._rows import decoded
 from instar_proto.machine import NOTICES, Journal, Notice
-from instar_proto.message import check_id
+from instar_proto.message import TOPIC_ID, check_id
+from instar_proto.text import comparable
+from instar_proto.topics import Topic
+from instar_proto.topics._search import search
 
 _PER_PAGE = 50
 _CHUNK = 500
@@ -36,6 +41,9 @@ class Row(Struct, frozen=True):
     quote: str = ""
     detail: str = ""
     is_routine: bool = False
+    arguments: Any = None
+    """A call's, which are shown in place of `quote`."""
+    item_ids: tuple[str, ...] = ()
     id: str = ""
     at: float = 0
 
@@ -96,7 +104,25 @@ def _call(entry: CallEntry) -> Row:
     is_decision = entry.by and entry.outcome in ("approved", "refused", "dismissed")
     reason = f"The call to {entry.tool} {words}{_by(entry.by) if is_decision else ''}. {entry.note}"
     row = Row(outcome, tone, reason.strip(), entry.topic, entry.sender, entry.arguments)
+    row = replace(row, arguments=decoded(entry.arguments), item_ids=entry.goes_against)
     return replace(row, is_routine=entry.outcome == "done" and not entry.by)
+
+
+async def _with_items(instar: Instar, rows: list[Row]) -> list[Row]:
+    """Their words are looked up, so that forgetting has no copy to reach."""
+    texts: dict[str, str] = {}
+    wanted = {ref_id for row in rows for ref_id in row.item_ids}
+
+    def view(topic: Topic, _: float) -> list[str]:
+        texts.update((i, ref.text) for i in wanted if (ref := topic.beliefs.refs.get(i)))
+        return list(topic.state.scopes)
+
+    for name in {row.topic for row in rows if row.topic and row.item_ids}:
+        with suppress(InstarError):
+            for scope in await instar.topics.read(name, view):
+                await instar.topics.read(scope, view)
+    said = ("".join(f" “{texts[i]}”" for i in row.item_ids if i in texts) for row in rows)
+    return [replace(row, reason=row.reason + each) for row, each in zip(rows, said, strict=True)]
 
 
 def _permission(verdict: permissions.PermissionVerdict) -> Row:
@@ -119,11 +145,26 @@ def _hub(record: hub.AuditRecord) -> Row:
 
 
 def _notice(notice: Notice) -> Row:
-    reader = "to the conversation" if notice.topic else "to the operator"
+    reader = "for the conversation" if notice.topic else "for the operator"
     if notice.kind == "promise-due":
-        reader = "to the agent"
+        reader = "for the agent"
     kind = notice.kind.replace("-", " ").capitalize()
-    return Row(kind, "", "", notice.topic_id(), notice.person, notice.text, reader)
+    return Row(kind, "", "", notice.topic_id(), notice.person, notice.text, reader, id=notice.id)
+
+
+async def _with_deliveries(instar: Instar, rows: list[Row]) -> list[Row]:
+    waiting = {(t.topic, t.id): t for t in await instar.tasks.all() if t.kind == "Notice"}
+
+    def told(row: Row) -> Row:
+        if (task := waiting.get((row.topic, row.id))) is None:
+            return row
+        words = "Its delivery waits: no handler has taken it. A reader of /notices may have it."
+        if task.attempts:
+            ending = "has been given up" if task.state == "parked" else "waits"
+            words = f"Its delivery {ending}, after {html.count(task.attempts, 'attempt')}."
+        return replace(row, tone="warn", reason=words)
+
+    return list(map(told, rows))
 
 
 def _operator(entry: access.OperatorAction) -> Row:
@@ -141,12 +182,12 @@ LOGS = {
         has_routine=True,
         complete=_with_fates,
     ),
-    "calls": Log("Tool calls", CALL_LOG, _call, has_routine=True),
+    "calls": Log("Tool calls", CALL_LOG, _call, has_routine=True, complete=_with_items),
     "permissions": Log(
         "Permissions", permissions.LEDGER, _permission, lambda c: c.permissions.enabled, True
     ),
     "hub": Log("Hub", hub.AUDIT, _hub, lambda config: config.hub.mode != "off", True),
-    "notices": Log("Notices", NOTICES, _notice),
+    "notices": Log("Notices", NOTICES, _notice, complete=_with_deliveries),
     "operator": Log("Operator", access.ACTIONS, _operator),
 }
 
@@ -157,17 +198,49 @@ async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Resp
     name = asked.log or next(iter(logs))
     if name not in logs:
         raise NotFound("There is no such log, or its area is off.")
-    word = asked.q.strip().casefold()
+    part, query = asked.q.strip().casefold(), Query(asked.q)
 
     def is_wanted(row: Row) -> bool:
-        text = f"{row.outcome} {row.reason} {row.quote} {row.detail}".casefold()
-        return word in text and (asked.show == "all" or not row.is_routine)
+        if row.is_routine and asked.show != "all":
+            return False
+        text = f"{row.outcome} {row.reason} {row.quote} {row.detail} {row.topic} {row.person}"
+        return part in text.casefold() or query.is_in(text)
 
-    person = check_id(asked.person.strip(), "person") if asked.person.strip() else None
+    shared |= {"logs": logs, "name": name}
+    try:
+        topic = await _id_of(instar, "topic", shared["query"].get("topic", ""))
+        person = await _id_of(instar, "person", asked.person)
+    except UsageError as error:
+        return html.respond("logs.html", 400, problem=str(error), rows=[], older=None, **shared)
     rows, older = await _page(
-        instar, logs[name], is_wanted, _PER_PAGE, _MOST_READ, asked.before, shared["topic"], person
+        instar, logs[name], is_wanted, _PER_PAGE, _MOST_READ, asked.before, topic, person
     )
-    return html.respond("logs.html", 200, logs=logs, name=name, rows=rows, older=older, **shared)
+    return html.respond("logs.html", 200, problem=None, rows=rows, older=older, **shared)
+
+
+async def _id_of(instar: Instar, kind: Literal["topic", "person"], typed: str) -> str | None:
+    """The id that was typed, or that of the one whose title or name it is."""
+    if not (typed := typed.strip()):
+        return None
+    is_id = kind == "person" or bool(TOPIC_ID.fullmatch(typed))
+    named: dict[str, str] = {kind: check_id(typed, kind)} if is_id else {}
+    if named and await has_rows(instar, **named):
+        return typed
+    hits = (await instar.driver.run(search(typed, [kind], _PER_PAGE)))[kind].found
+    whole = [hit for hit in hits if comparable(hit.text).startswith(comparable(f"{typed} ("))]
+    if any(hit.id == typed for hit in hits) or (is_id and not hits):
+        return typed
+    if len(whole or hits) != 1:
+        many = "More than one" if hits else "No"
+        raise UsageError(f"{many} {kind} is called “{typed}”. Search for it, and give its id.")
+    return (whole or hits)[0].id
+
+
+async def has_rows(instar: Instar, topic: str | None = None, person: str | None = None) -> bool:
+    for log in LOGS.values():
+        if await instar.driver.run(flow.entries(log.journal, 1, topic=topic, person=person)):
+            return True
+    return False
 
 
 async def latest(instar: Instar, name: str, most: int = 3) -> list[Row]:

@@ -72,6 +72,8 @@ async def _for_visitors(view: _View, instar: Instar, request: Request) -> Respon
     topic = query.get("topic", "").strip()
     if (visitor := await auth.visitor(instar, request)) is None:
         return login.form(401, topic=topic)
+    if view is logs.show:
+        topic = ""  # Its box also takes a title.
     done, is_repeat = query.pop("done", ""), bool(query.pop("again", ""))
     shared = {
         "now": instar.driver.clock.now(),
@@ -101,11 +103,12 @@ async def _dashboard(
         arguments = {name: given[name] for name in panel.takes}
         if body := await _render(instar, panel, arguments, shared):
             shown.append(_Shown(panel, body))
-    is_missing = bool(topic) and not (shown or alone)
+    is_missing = bool(topic) and not (shown or alone or await logs.has_rows(instar, topic=topic))
     return html.respond(
         "dashboard.html",
         404 if is_missing else 200,
         panels=shown,
+        is_missing=is_missing,
         alone=chosen[0] if alone else None,
         title=await _title(instar, topic) if topic else None,
         **shared,

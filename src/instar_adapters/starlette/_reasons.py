@@ -32,7 +32,7 @@ CALL_OUTCOMES = {
     "failed": ("Failed", "bad", "ended with an error"),
     "in-doubt": ("In doubt", "bad", "was cut short, and may or may not have run"),
     "refused": ("Refused", "bad", "was refused"),
-    "dismissed": ("Dismissed", "", "was taken off the list while in doubt"),
+    "dismissed": ("Dismissed", "", "was taken off the list"),
     "expired": ("Expired", "warn", "waited too long, and never ran"),
     "replaced": ("Replaced", "warn", "gave way to a later call, and never ran"),
 }

@@ -25,6 +25,7 @@ from instar_adapters.settings.server import ServerSettings
 from instar_adapters.starlette._errors import HttpError, error_response
 from instar_adapters.starlette._service import WEBHOOKS_PATH, Service
 from instar_adapters.starlette.routes.notices import STREAM_PATH
+from instar_proto import access, flow
 from instar_proto.errors import ConfigError
 
 _GRACE_SECONDS = 3
@@ -61,6 +62,9 @@ async def serve(instar: Instar, listener: socket.socket, on_ready: Callable[[], 
 
         if instar.config.tunnel.enabled:
             await instar.tunnel.expose(port)
+        if instar.access.is_required:
+            serving = access.Serving(instar.config.server.url(port))
+            await instar.driver.run(flow.send(access.Access, access.NAME, serving))
         on_ready()
         await worker.serve(app, config, shutdown_trigger=until_signalled, mode="asgi")
 

@@ -124,7 +124,7 @@ def check_action(
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
     kind = kind_of(config.permissions, action)
-    permission, observed = (yield from authority_for(config, turn, action.name, kind)), ""
+    permission, remark = (yield from authority_for(config, turn, action.name, kind)), ""
     if permission is not None and permission.blocks:
         verdict = _unauthorised(permission)
     elif not action.review:
@@ -135,13 +135,15 @@ def check_action(
         consulting = consult(config, turn, action, kind, draft, occasion)
         arc, opinion = yield from with_arccheck(config, turn, draft, occasion, consulting)
         if opinion and opinion.mode == "observe":
-            observed, opinion = _remark(opinion) if opinion.severity else "", None
+            remark, opinion = _remark(opinion) if opinion.severity else "", None
+        elif opinion and opinion.is_blocker:
+            remark = opinion.issue
         verdict = _weigh(arc, opinion, kind)
         if stopped_by := tuple(c.ref_id for c in arc.goes_against if c.ref_id != MESSAGE):
             with suppress(StoreError):
                 yield from flow.send(topics.Topic, turn.topic, CallStopped(stopped_by))
-    if verdict.outcome != "pass" or observed:
-        yield from log_check(turn, action, verdict.outcome, observed)
+    if verdict.outcome != "pass" or remark:
+        yield from log_check(turn, action, verdict.outcome, remark, verdict.arc)
     return replace(verdict, permission=permission)
 
 
@@ -190,10 +192,13 @@ def _unauthorised(permission: permissions.PermissionVerdict) -> ActionVerdict:
     )
 
 
-def log_check(turn: TurnContext, action: Action, outcome: str, note: str = "") -> Flow[None]:
+def log_check(
+    turn: TurnContext, action: Action, outcome: str, note: str = "", arc: ArcVerdict | None = None
+) -> Flow[None]:
     """A failed write changes no decision."""
     arguments = as_text(action.arguments, _LOGGED_CHARACTERS)
     entry = CallEntry(action.name, outcome, turn.topic, turn.sender, arguments, note=note)
+    entry = replace(entry, goes_against=tuple(c.ref_id for c in arc.goes_against) if arc else ())
     with suppress(StoreError):
         yield from flow.publish(CALL_LOG.log(entry, turn.topic, turn.sender))
 

@@ -309,6 +309,8 @@ class CallEntry(Struct, frozen=True, rename="camel"):
     call_id: str | None = None
     by: str | None = None
     note: str = ""
+    goes_against: tuple[str, ...] = ()
+    """The ids of the items that stopped it."""
 
 
 CALL_LOG = Journal("tool-calls", CallEntry, keep_entries=10_000, keep_days=30)

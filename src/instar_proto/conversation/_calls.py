@@ -51,6 +51,7 @@ MAX_CALLS = 1000
 MAX_HELD = 100
 SHOWN_CHARACTERS = 1500
 WAITING_TAG = "waiting"
+FAILED_TAG = "failed"
 
 _BRIEFED_CALLS = 5
 _RECENT_CALLS = 50
@@ -194,6 +195,11 @@ class Calls(TopicMachine):
     def waiting(self, now: float) -> list[tuple[Call, WaitingCall]]:
         return [(c, self._view(c)) for c in self.in_order() if _waits(c) and now < c.until]
 
+    def failures(self, now: float) -> list[tuple[WaitingCall, str]]:
+        """The approved calls that failed, each with its error's class, until staff dismiss them."""
+        failed = (c for c in self.in_order() if _has_failed_unseen(c) and now < c.until)
+        return [(self._view(call), call.outcome) for call in failed]
+
     def unsettled(self) -> list[Call]:
         """The latest that have no result, and so no row in the record."""
         calls = self.in_order()
@@ -234,6 +240,7 @@ class Calls(TopicMachine):
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
         effects = self._dispatch(event, now)
         tags = {WAITING_TAG for call in self._calls.rows.values() if _waits(call)}
+        tags |= {FAILED_TAG for call in self._calls.rows.values() if _has_failed_unseen(call)}
         tags |= {_customer_tag(c.customer) for c in self._calls.rows.values() if c.customer}
         if by := getattr(event, "by", None):
             self._tags[staff_tag(by)] = ""
@@ -271,6 +278,8 @@ class Calls(TopicMachine):
                 return self._move(call, "in-doubt", now)
             case events.Approve():
                 return self._approve(_in_state(call, now, "held"), event, now)
+            case events.Refuse() if call and _has_failed_unseen(call):
+                return self._refuse(call, event, now)
             case events.Refuse():
                 return self._refuse(_in_state(call, now, *NOT_STARTED, "in-doubt"), event, now)
             case events.Overtake(_, edited):
@@ -380,7 +389,7 @@ class Calls(TopicMachine):
             call
             for call in self.in_order()[:-_RECENT_CALLS]
             if not (_waits(call) or call.state == "running" or call in briefed)
-            if call.message_id != new.message_id
+            if call.message_id != new.message_id and not _has_failed_unseen(call)
         ][:_RECENT_CALLS]
 
     def _file_away(self, calls: list[Call]) -> None:
@@ -410,7 +419,7 @@ class Calls(TopicMachine):
                 self._calls[call.id] = new
 
     def _refuse(self, call: Call, event: events.Refuse, now: float) -> list[Effect]:
-        if call.state == "in-doubt":
+        if call.state in ("in-doubt", "failed"):
             dismissed = self._calls[call.id] = replace(call, is_dismissed=True, by=event.by)
             return [self._logged(dismissed, "dismissed", event.reason)]
         refused = replace(call, by=event.by, outcome=event.reason)
@@ -426,7 +435,9 @@ class Calls(TopicMachine):
             call = self._calls[call.id] = replace(call, cautions=(), description="")
         if state == "running":
             return []
-        effects: list[Effect] = [self._logged(call, state, data.get("reason", ""))]
+        effects: list[Effect] = [
+            self._logged(call, state, data.get("reason", data.get("error", "")))
+        ]
         # The caller of a call that was never held has its result already.
         is_news = call.reason or was_in_doubt or state == "in-doubt"
         if is_news and state in _FOR_STAFF:
@@ -633,6 +644,11 @@ def _filed(call: Call) -> Iterator[tuple[str, Call]]:
 
 def _waits(call: Call) -> bool:
     return call.state in NOT_STARTED or (call.state == "in-doubt" and not call.is_dismissed)
+
+
+def _has_failed_unseen(call: Call) -> bool:
+    """No agent was there to see it fail, so it is for a person to put right."""
+    return call.state == "failed" and bool(call.reason) and not call.is_dismissed
 
 
 def _in_state(call: Call | None, now: float, *states: CallState) -> Call:

@@ -247,6 +247,33 @@ class Beliefs:
             kept.evidence = replace(kept.evidence, would_replace=others)
             self._kept[f"{new.id}\t{message_id}"] = kept
 
+    def note_clash(self, ref_id: str, other_id: str, message_id: str) -> None:
+        if kept := self._evidence[ref_id].get(message_id):
+            kept.clashes_with += (other_id,)
+            self._kept[f"{ref_id}\t{message_id}"] = kept
+
+    def clashing_with(self, ref: Ref) -> list[Ref]:
+        """The standing refs that a message set against this one, until the clash was ended."""
+        ids: list[str] = []
+        for message_id, kept in self._evidence[ref.id].items():
+            if kept.marks_conflict:  # An earlier release noted only the message.
+                marked = (k for k in self.from_message(message_id) if k.marks_conflict)
+                ids += kept.clashes_with or (each.evidence.ref_id for each in marked)
+        others = (self.refs.get(i) for i in dict.fromkeys(ids) if i != ref.id)
+        standing = (other for other in others if other and not other.retired)
+        return [other for other in standing if ref.conflicted or other.conflicted]
+
+    def end_clashes(self, leaving: Ref) -> None:
+        """A ref that is left with nothing to clash with stands as it did before."""
+        for ref in self.clashing_with(leaving):
+            if all(other is leaving for other in self.clashing_with(ref)):
+                for message_id, kept in self._evidence[ref.id].items():
+                    if kept.marks_conflict:
+                        kept.marks_conflict, kept.clashes_with = False, ()
+                        self._kept[f"{ref.id}\t{message_id}"] = kept
+                ref.conflicted = False
+                self._refs[ref.id] = ref
+
     def with_text(self, text: str) -> Ref | None:
         return self._by_text.get(comparable(text))
 
@@ -450,7 +477,7 @@ class Beliefs:
         return removed
 
     def remove(self, ref_id: str) -> None:
-        ref = self.get(ref_id)
+        self.end_clashes(ref := self.get(ref_id))
         for message_id in self._evidence.pop(ref_id):
             del self._kept[f"{ref_id}\t{message_id}"]
         del self.refs[ref_id], self._refs[ref_id], self._by_score[ref.score][ref_id]

@@ -74,6 +74,7 @@ class Kept(Struct, omit_defaults=True):
     marks_done: bool = False
     marks_override: bool = False
     gives_way_to: tuple[str, ...] = ()
+    clashes_with: tuple[str, ...] = ()
 
 
 class Ref(Struct, omit_defaults=True):

@@ -328,8 +328,9 @@ class Reception:
                 return False
             self.fold(guarded[0].id, "contradiction", retires=True, by=rival.id)
             return True
-        self.fold(one.id, "conflict-mark")
-        self.fold(other.id, "conflict-mark")
+        for ref, against in (sides, sides[::-1]):
+            self.fold(ref.id, "conflict-mark")
+            beliefs.note_clash(ref.id, against.id, self._message.id)
         return True
 
     def _named(self, name: str | None, labels: dict[str, str]) -> Ref | None:
@@ -515,3 +516,4 @@ class Reception:
                 self._counts[f"extraction_total.{kind}:{str(self._by_user).lower()}"] += 1
         if self._beliefs.refs[ref_id].retired:
             self.retired.append(ref_id)
+            self._beliefs.end_clashes(self._beliefs.refs[ref_id])

@@ -5,13 +5,13 @@ from typing import get_args
 from instar_proto.errors import UsageError
 from instar_proto.message import Message
 from instar_proto.questions.extraction import RefKind
-from instar_proto.text import digest
+from instar_proto.text import digest, one_line
 from instar_proto.times import zone_named
 from instar_proto.topics import events
 from instar_proto.topics._beliefs import AUTHORITATIVE
 from instar_proto.topics._confirmations import AskResult
 from instar_proto.topics._periods import period_of
-from instar_proto.topics._signals import Reception, ref_text
+from instar_proto.topics._signals import MAX_REF_CHARACTERS, Reception, ref_text
 from instar_proto.topics._speakers import Addressee
 from instar_proto.topics._state import TopicState
 
@@ -29,6 +29,8 @@ def record(state: TopicState, event: events.Record, now: float) -> str:
         raise UsageError("text must not be blank")
     if event.kind not in get_args(RefKind):
         raise UsageError(f"kind must be one of {', '.join(get_args(RefKind))}")
+    if event.by_operator and (length := len(one_line(event.text))) > MAX_REF_CHARACTERS:
+        raise UsageError(f"an item has at most {MAX_REF_CHARACTERS:,} characters, not {length:,}")
     beliefs = state.beliefs
     old = None if event.replaces is None else beliefs.get(event.replaces)
     # A correction is as safe from those below as the item that it corrects was.
@@ -41,10 +43,16 @@ def record(state: TopicState, event: events.Record, now: float) -> str:
         raise UsageError("from and until must be ISO dates or times, like 2026-03-01, in order")
     # A correction of its words keeps an item's dates.
     dates = period or (old.period if old else None)
+    same = beliefs.with_text(text)
+    if old and same and same.text != text and (same is old or same.retired):
+        # Only capitals or spaces differ, so it would be taken for a repeat.
+        state.create_ref(event.kind, text, state.history.cursors.last + 1, False)
     ref = _vouched(state, now, event.by_operator, rank).state(event.kind, text, None, period=dates)
     assert ref is not None
     if old and old is not ref:
-        _vouched(state, now, event.by_operator).put_in_place(old, ref, at_once=period is None)
+        _vouched(state, now, event.by_operator).put_in_place(
+            old, ref, at_once=period is None, ends_as="revised" if same is old else None
+        )
         state.confirmations.drop(old.id, state.head.turn, now)
     if event.settled:
         confirm(state, ref.id, now, event.by_operator)
@@ -52,8 +60,15 @@ def record(state: TopicState, event: events.Record, now: float) -> str:
 
 
 def confirm(state: TopicState, ref_id: str, now: float, by_operator: bool) -> None:
+    """What it clashes with, or has been replaced by, retires: never are both sides settled."""
     ref = state.beliefs.get(ref_id)
+    others = state.beliefs.clashing_with(ref)
+    if ref.retired and (successor := state.beliefs.standing_for(ref, now)):
+        others.append(successor)
     _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-positive")
+    for other in (other for other in others if not other.retired):
+        _vouched(state, now, by_operator).put_in_place(other, ref, at_once=True)
+        state.confirmations.drop(other.id, state.head.turn, now)
     if state.beliefs.confidence(ref, now) < AUTHORITATIVE:
         # Confirming what was refuted, or only the agent's idea, also states it.
         _vouched(state, now, by_operator).fold(ref_id, "extract-user")

@@ -32,6 +32,8 @@ PANELS: tuple[Panel, ...] = (
     org.drafts_of_topic,
     tools.calls,
     tools.calls_of_topic,
+    tools.failed,
+    tools.failed_of_topic,
     org.review_gate,
     beacon.overdue,
     beacon.pending,

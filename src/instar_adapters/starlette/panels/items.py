@@ -11,9 +11,10 @@ from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _plot as plot
 from instar_adapters.starlette import _reasons as reasons
+from instar_adapters.starlette._shown import item_mark
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import page_of
-from instar_proto._terms import terms_of
+from instar_proto._query import Query
 from instar_proto.errors import UsageError
 from instar_proto.message import scopes_for
 from instar_proto.text import comparable
@@ -117,12 +118,8 @@ def _standing(topic: Topic, ref: Ref, now: float) -> _Standing:
 
 
 def _having(words: str, refs: list[Ref]) -> list[Ref]:
-    part, terms = comparable(words), set(terms_of(words))
-    return [
-        ref
-        for ref in refs
-        if part in comparable(ref.text) or (terms and terms.issubset(terms_of(ref.text)))
-    ]
+    part, query = comparable(words), Query(words)
+    return [ref for ref in refs if part in comparable(ref.text) or query.is_in(ref.text)]
 
 
 def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, Any]:
@@ -134,6 +131,7 @@ def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, 
     return {
         "id": ref.id,
         "text": ref.text,
+        "mark": item_mark(ref.retired, ref.replaced_by),
         "kind": "quote" if ref.verbatim else ref.kind,
         "standing": _standing(topic, ref, now),
         "confidence": topic.beliefs.confidence(ref, now),

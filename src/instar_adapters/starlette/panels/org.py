@@ -1,16 +1,14 @@
 """The drafts that wait, the rules in force, and the latest drafts that were stopped."""
 
-from msgspec.structs import replace
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _logs as logs
 from instar_adapters.starlette import _reasons as reasons
+from instar_adapters.starlette._shown import draft_mark, said_around
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto import flow
-from instar_proto.conversation._recent import exchange
-from instar_proto.message import Message
 from instar_proto.org import Opinion
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import StoredDraft
@@ -47,20 +45,12 @@ async def _listed(instar: Instar, request: Request, waiting: list[StoredDraft]) 
     reading = flow.read(ReviewQueue, "", lambda m, now: {d.id: d.opinions for d in m.waiting(now)})
     opinions = await instar.driver.run(reading)
     why = {d.id: await _why(instar, d, opinions.get(d.id, ())) for d in paging["rows"]}
-    since = {d.id: await _latest_word(instar, d) for d in paging["rows"] if d.overtaken}
+    said = {
+        d.id: await said_around(instar, d.topic_id, d.message_id, d.stored_at)
+        for d in paging["rows"]
+    }
     who = {d.id: await logs.called(instar, d.topic_id, d.sender) for d in paging["rows"]}
-    return paging | {"why": why, "since": since, "who": who}
-
-
-async def _latest_word(instar: Instar, draft: StoredDraft) -> Message | None:
-    """The users' latest message, if the topic still has it and the draft answers another."""
-    if draft.topic_id is None:
-        return None
-    latest = (await instar.driver.run(exchange(instar.config, str(draft.topic_id), None))).message
-    is_other = latest and latest.id != draft.message_id and latest.text != draft.message
-    if not (latest and is_other):
-        return None
-    return replace(latest, name=await logs.called(instar, draft.topic_id, latest.sender))
+    return paging | {"why": why, "said": said, "mark": draft_mark, "who": who}
 
 
 async def _why(
