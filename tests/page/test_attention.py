@@ -168,7 +168,7 @@ async def test_an_overtaken_draft_shows_what_was_said_since(gated):
         await kit.instar.receive("t", "I have bought it elsewhere.", sender="c1")
         await kit.idle()
         shown = words(await client.get("/dashboard"), "Held drafts")
-    assert "The latest message, from c1 I have bought it elsewhere." in shown
+    assert "Later, c1 wrote I have bought it elsewhere." in shown
 
 
 async def test_a_detected_promise_shows_the_agents_words_and_who_will_hear_of_it():
@@ -182,7 +182,7 @@ async def test_a_detected_promise_shows_the_agents_words_and_who_will_hear_of_it
         await kit.advance(hours=4)
         log = words(await client.get("/dashboard-logs?log=notices&person=+"))
     assert "The refund I'll look" in shown and "the agent is woken in 4 hours" in shown
-    assert "Promise due t to the agent" in log
+    assert "Promise due t for the agent" in log
 
 
 @pytest.mark.parametrize(("title", "name"), [("", ""), ("# Organizational Intent: Ada", " of Ada")])

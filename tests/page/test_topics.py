@@ -147,7 +147,6 @@ async def test_one_decision_ends_a_clash_and_no_other(chat, client, button, left
     assert words(await client.get("/dashboard"), "Disputes").count("items clash") == 2
     page = await press(client, await client.get("/dashboard?topic=t"), button, about=ids["Oslo"])
     assert words(page, "Disputes").count("items clash") == 1
-    await chat.kit.restart()
     standing = await chat.standing()
     assert standing.pop(left) >= 0.9 and standing == {"Red": 0.3, "Green": 0.3}
 

@@ -63,8 +63,7 @@ def confirm(state: TopicState, ref_id: str, now: float, by_operator: bool) -> No
     """What it clashes with, or has been replaced by, retires: never are both sides settled."""
     ref = state.beliefs.get(ref_id)
     others = state.beliefs.clashing_with(ref)
-    if ref.retired and (successor := state.beliefs.standing_for(ref, now)):
-        others.append(successor)
+    others += state.beliefs.standing_for(ref, now) if ref.retired else ()
     _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-positive")
     for other in (other for other in others if not other.retired):
         _vouched(state, now, by_operator).put_in_place(other, ref, at_once=True)
