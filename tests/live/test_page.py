@@ -27,6 +27,10 @@ PLACES = """(element, words) => words.map(word => {
     range.setEnd(texts.currentNode, start + word.length);
     return range.getBoundingClientRect().left;
 })"""
+TOO_SMALL = """all => all.filter(each => {
+    const box = each.getBoundingClientRect();
+    return each.checkVisibility() && Math.min(box.width, box.height) < 43.5;
+}).map(each => each.outerHTML)"""
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,7 @@ async def make_it_messy(shop):
         return "done"
 
     async def agent(context, text):
-        await refund("A-2291", 80, MARKUP)
+        await refund("A-2291", 80, f"{ARABIC}\n{MARKUP}")
         return "A colleague will look at it."
 
     await shop.say(
@@ -94,10 +98,13 @@ async def test_an_operators_round(browser, site, width, scheme):
         overflowing = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
         assert await page.locator(".body").evaluate_all(overflowing) == 0
         assert await page.title() != "ran" and await page.locator("img, script").count() == 0
+        if width < 600:
+            assert await page.locator("a, button, summary, input").evaluate_all(TOO_SMALL) == []
         await expect(page.get_by_text("server's log")).to_have_count(0)
 
     await log_in(page, await shop.instar.access.login_link(url))
     await look("overview")
+    await expect(page.get_by_role("searchbox", name="Search")).to_be_in_viewport()
     draft = region("Held drafts").locator("article").first
     await draft.get_by_text("Edit", exact=True).click()
     await expect(draft.get_by_role("button", name="Release", exact=True)).to_be_hidden()
@@ -111,11 +118,11 @@ async def test_an_operators_round(browser, site, width, scheme):
     sent = [notice.text for notice in shop.kit.notices if notice.kind == "draft-released"]
     assert sent == ["That covers fitting.\nShall I book it?"]
 
-    await page.get_by_label("Search").fill("hosting")
+    await page.get_by_role("searchbox", name="Search").fill("host")
     await page.get_by_role("button", name="Search").click()
     await expect(page.get_by_role("link", name="Wheel upgrade")).to_have_count(0)
     await look("search")
-    await page.get_by_role("link", name="hosted in Oslo").click()
+    await page.get_by_role("link", name="is hosted in Oslo").click()
     item = page.locator(".item[open]")
     await expect(item.get_by_text("We host in Oslo, not Dublin.")).to_be_visible()
     await expect(item.get_by_role("link", name="hosted in Dublin")).to_be_visible()
@@ -135,6 +142,20 @@ async def test_an_operators_round(browser, site, width, scheme):
     await page.get_by_role("link", name="Logs", exact=True).click()
     await expect(region("Reviews")).to_contain_text("released by the operator, with an edit")
     await look("logs")
+    await page.get_by_role("link", name="Tool calls").click()
+    await look("calls")
+
+    await page.get_by_role("searchbox", name="Search").fill("c-13")
+    await page.keyboard.press("Enter")
+    await region("People").get_by_role("link", name="c-131").click()
+    async with page.expect_download() as export:
+        await page.get_by_role("link", name="Export as JSON").click()
+    assert "gravel bike" in Path(await (await export.value).path()).read_text()
+    await page.get_by_text("Erase", exact=True).click()
+    await look("person")
+    await press(page, "Erase for good", "Erased the person.")
+    await page.goto(f"{url}/dashboard?q=gravel")
+    await expect(page.get_by_text("Nothing has all")).to_be_visible()
     assert all(address.startswith(url) for address in requested)
     await page.close()
 

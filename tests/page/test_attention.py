@@ -227,7 +227,7 @@ async def test_a_release_is_told_as_it_went(gated):
         async def down(notice):
             raise ConnectionError
 
-        kit.instar.on_notice(down)
+        kit.instar.notices.subscribe(down)
         await held(kit)
         page = await press(client, await client.get("/dashboard"), "Release this text")
         await kit.idle()
