@@ -15,7 +15,9 @@ PASSAGES = 256
 SENDERS = -(2**32)
 """A sender's group in the index is this less the `seq` of a message that has their name."""
 _PASSAGE_CHARACTERS = 400
-_SENTENCE = re.compile(r"\S.*?(?:[.!?…]++[\"'”’)\]]*+(?=\s)|[。！？]++|$)", re.MULTILINE)
+_STOPS = r"[.!?…]++[\"'”’)\]]*+(?=\s)"
+# A run of stops is tried only at its start, or a long one would take quadratic time.
+_SENTENCE = re.compile(rf"\S(?:{_STOPS}|.*?(?:(?<![.!?…]){_STOPS}|[。！？]++|$))", re.MULTILINE)
 
 Span = tuple[int, int]
 
