@@ -31,9 +31,12 @@ def server(tmp_path_factory):
 
 @pytest.fixture(params=["local", "local:FOLDER", "openai:minilm"])
 def embed(request, monkeypatch, tmp_path):
+    # A turn goes on by words alone while a slow download lasts, so that is done first.
+    names = ("onnx/model.onnx", "tokenizer.json")
+    files = [hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names]
     if request.param == "local:FOLDER":
-        for name in ("onnx/model.onnx", "tokenizer.json"):
-            shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", name), tmp_path)
+        for file in files:
+            shutil.copy(file, tmp_path)
         return f"local:{tmp_path}"
     if request.param != "local":
         monkeypatch.setenv("OPENAI_BASE_URL", f"{request.getfixturevalue('server')}/v1")

@@ -130,7 +130,7 @@ async def test_a_bare_yes_is_delivered_but_the_tool_needs_a_live_grant(tmp_path)
         await kit.instar.permissions.revoke(grant.id)
         assert not await may_refund()
         assert len(await kit.instar.permissions.grants(ended=True)) == 2
-        await kit.advance(days=91)
+        await kit.restart(down=91 * 86400)
         assert await kit.instar.permissions.grants(ended=True) == []
 
 

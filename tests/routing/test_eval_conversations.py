@@ -155,8 +155,9 @@ async def test_a_model_that_only_writes_prose_is_measured_to_the_end():
         return "I see."
 
     score = await play(prose, limit=8)
-    assert (score.played, score.instar.standing_briefed, score.failed) == (24, 0, 0)
-    assert 24 < score.unparseable < 24 * 5
+    turns = 8 * len(SHIPPED)
+    assert (score.played, score.instar.standing_briefed, score.failed) == (turns, 0, 0)
+    assert turns < score.unparseable < turns * 5
 
 
 @pytest.mark.parametrize(
@@ -200,9 +201,9 @@ def test_what_the_command_runs(cli):
         result = json.loads(cli("eval", "--limit", 2, "--json", *arguments)[1])
         return bool(result["results"]), [score["played"] for score in result["conversations"]]
 
-    assert parts() == (True, [6])
+    assert parts() == (True, [2 * len(SHIPPED)])
     assert parts("--question", "arccheck") == (True, [])
-    assert parts("--question", "conversations") == (False, [6])
+    assert parts("--question", "conversations") == (False, [2 * len(SHIPPED)])
     assert "is for questions" in cli("eval", "--question", "conversations", "--min-accuracy", 1)[2]
 
 

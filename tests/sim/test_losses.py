@@ -154,7 +154,7 @@ def test_seeds_vary_the_processes_and_every_number_and_switch():
     for story in stories:
         config = msgspec.to_builtins(msgspec.convert(story.config, conversation.Config))
         for section, settings in config.items():
-            for name, value in settings.items():
+            for name, value in settings.items() if isinstance(settings, dict) else ():
                 if isinstance(value, int | float):
                     values[f"{section}.{name}"].add(value)
     fixed = {name for name, seen in values.items() if len(seen) == 1}

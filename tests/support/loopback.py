@@ -20,6 +20,7 @@ async def serving(app):
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     config = Config()
     config.bind, config.errorlog, config.graceful_timeout = [f"fd://{listener.detach()}"], None, 0
+    config.keep_alive_timeout = 600  # By default it closes just when httpx may reuse one.
     worker = hypercorn.trio if sniffio.current_async_library() == "trio" else hypercorn.asyncio
     stop = anyio.Event()
     async with task_group() as group:
