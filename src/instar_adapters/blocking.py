@@ -73,6 +73,7 @@ class BlockingInstar:
 
     receive = _blocking(Instar.receive)
     briefing = _blocking(Instar.briefing)
+    explain = _blocking(Instar.explain)
     review = _blocking(Instar.review)
     sent = _blocking(Instar.sent)
     edited = _blocking(Instar.edited)

@@ -44,6 +44,7 @@ from instar_proto.machine import IdSource
 from instar_proto.message import (
     Author,
     Message,
+    check_id,
     check_text,
     check_topic,
     checked_message,
@@ -300,6 +301,29 @@ class Instar(ForgettingCalls):
             review = await self.driver.run(flow)
             noted |= review_attributes(review)
         return review
+
+    async def explain(
+        self, topic: str | int, message_id: str | int | None = None, *, refused: bool = False
+    ) -> conversation.Explanation:
+        """Say why the agent answered a message as it did, and what was captured from it.
+
+        Args:
+            topic: The conversation.
+            message_id: The message, or the agent's answer to it. By default, the latest turn's.
+            refused: True gives the words that a gate refused too. They are for no agent.
+
+        Returns:
+            The turn's briefing, drafts, checks, calls, capture, notices and cost.
+
+        Raises:
+            NotFound: There is no such message, or it has been forgotten.
+            UsageError: An argument is not valid.
+        """
+        self.topics.require_on()
+        if type(refused) is not bool:
+            raise UsageError("refused must be True or False")
+        named = None if message_id is None else check_id(message_id, "message_id")
+        return await self.driver.run(conversation.explain(check_topic(topic), named, refused))
 
     async def sent(
         self,

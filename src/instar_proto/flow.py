@@ -12,7 +12,7 @@ A flow is not stored. What must survive a crash is a durable task, whose handler
 """
 
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 
@@ -40,9 +40,13 @@ __all__ = [
     "Publish",
     "Read",
     "ReadJournal",
+    "SaveNotes",
     "Send",
     "Step",
     "Tally",
+    "Trace",
+    "Traced",
+    "Tracing",
     "WaitUntil",
     "ask",
     "both",
@@ -63,15 +67,19 @@ __all__ = [
     "publish",
     "read",
     "request",
+    "save_notes",
     "send",
     "tagged",
     "tally",
     "tasks_of",
+    "trace",
+    "traced",
     "wait_until",
 ]
 
 T = TypeVar("T")
 U = TypeVar("U")
+Result = TypeVar("Result", covariant=True)
 
 _PARTS_AT_ONCE = 4
 M = TypeVar("M", bound=Machine)
@@ -177,6 +185,27 @@ class ListHaving(Step, frozen=True):
 class Note(Step, frozen=True):
     key: str
     event: Event[Any]
+
+
+class SaveNotes(Step, frozen=True):
+    pass
+
+
+class Tracing(Step, frozen=True):
+    flow: Flow[Any]
+
+
+class Trace(Step, frozen=True):
+    entry: object
+
+
+class Traced(Struct, Generic[Result], frozen=True):
+    """A flow's result, with how long it took and what happened inside it."""
+
+    result: Result
+    seconds: float
+    asked: list[tuple[Question[Any], Answer]]
+    entries: list[object]
 
 
 class ListTasks(Step, frozen=True):
@@ -303,6 +332,21 @@ def tally(machine: type[Machine], name: str, counts: dict[str, int]) -> Flow[dic
 def note(machine: type[Machine], name: str, event: Event[None]) -> Flow[None]:
     """Leave an event for a stored machine's next commit, or at most 5 s. Nothing sees it sooner."""
     yield Note(key_of(machine, name), event)
+
+
+def save_notes() -> Flow[None]:
+    """Commit the notes that this process holds, so that a read sees them."""
+    yield SaveNotes()
+
+
+def traced(flow: Flow[T]) -> Flow[Traced[T]]:
+    """Run a flow, and gather the questions and `trace` entries of it and of the flows it starts."""
+    return cast("Traced[T]", (yield Tracing(flow)))
+
+
+def trace(entry: object) -> Flow[None]:
+    """Leave something for the nearest `traced` around this flow, if there is one."""
+    yield Trace(entry)
 
 
 def postings(

@@ -39,6 +39,8 @@ FORWARDED = "forwarded:"
 ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 """A line that stands for a photo, a file or the like. It is not its sender's words."""
 
+RELEASED = "released-"
+"""Before a stored draft's id, it is that of the message which the draft became."""
 REPLY_TO = "reply-to-"
 """Before a message's id, it makes the id of the agent's answer."""
 

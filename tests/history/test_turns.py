@@ -28,9 +28,8 @@ async def assert_noted(instar, item, holders=("", "team")):
     )
     stopped, sent = row.drafts
     assert (stopped.text, stopped.is_checked) == ("In Oslo.", True) and item in stopped.goes_against
-    assert "We host in Dublin" in stopped.feedback
-    assert (sent.text, sent.is_checked, sent.goes_against, sent.feedback) == ("", True, (), "")
-    assert "Dublin" not in repr(row.briefed)
+    assert (sent.text, sent.is_checked, sent.goes_against, sent.unchecked) == ("", True, (), "")
+    assert "Dublin" not in repr(row)
 
 
 async def test_reply_notes_the_briefing_the_drafts_and_the_checks(db):

@@ -16,11 +16,12 @@ from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
 from instar_adapters.starlette._personal_data import erase_person
 from instar_adapters.starlette._shown import draft_mark, item_mark, said_around
-from instar_proto import access
+from instar_proto import access, flow
 from instar_proto.errors import StateError, UsageError
 from instar_proto.message import check_topic
 from instar_proto.text import one_line
 from instar_proto.topics import Ref, Topic
+from instar_proto.topics.events import TurnSeen
 
 _BY = "operator"
 _KEPT_IN_QUERY = ("topic", "panel", "page", "q", "show")
@@ -97,6 +98,10 @@ async def _action_of(instar: Instar, name: str, form: Form) -> str:
     return "release" if is_same else name
 
 
+async def _seen(instar: Instar, form: Form) -> None:
+    await instar.driver.run(flow.send(Topic, check_topic(form.topic), TurnSeen(form.id)))
+
+
 ACTIONS = {
     "confirm": Action("Confirmed the item.", _confirm, True),
     "pin": Action("Pinned the item.", lambda i, f: i.topics.pin(f.topic, f.id), True),
@@ -110,6 +115,7 @@ ACTIONS = {
     "erase-person": Action(
         "Erased the person.", lambda i, f: erase_person(i, f.id, f.seen), erases=True
     ),
+    "seen": Action("Marked the turn as seen.", _seen),
     "reread": Action(
         "Queued the messages again.", lambda i, f: i.topics.retry(f.topic, f.id or None)
     ),

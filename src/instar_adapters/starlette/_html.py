@@ -91,6 +91,10 @@ def _time(moment: float | str | None) -> str:
     return f"{datetime.fromtimestamp(_seconds(moment), UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def _day(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%A %Y-%m-%d}"
+
+
 def _span(seconds: float) -> str:
     size, unit = next(((s, u) for s, u in _UNITS if seconds >= 2 * s), _UNITS[-1])
     return count(round(seconds / size), unit) if seconds >= 60 else "under a minute"
@@ -134,4 +138,5 @@ def _templates() -> Environment:
     environment.filters |= {"time": _time, "ago": _ago, "span": _span, "confidence": _confidence}
     environment.filters |= {"in_order": in_order, "direction": direction, "counted": count}
     environment.filters["json"] = lambda value: msgspec.json.encode(value).decode()
+    environment.filters["day"] = _day
     return environment

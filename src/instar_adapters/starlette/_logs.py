@@ -1,6 +1,6 @@
 """The page's logs: each journal in words, newest first, with filters and a cursor."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -15,10 +15,13 @@ from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._actions import ACTIONS
+from instar_adapters.starlette._conversation import last_week
 from instar_proto import access, flow, hub, org, permissions
 from instar_proto._query import Query
 from instar_proto.conversation._call_records import CALL_LOG, CallEntry
+from instar_proto.conversation._explanation import reviewed_drafts
 from instar_proto.errors import InstarError, NotFound, UsageError
+from instar_proto.history import Drafted
 from instar_proto.history._rows import decoded
 from instar_proto.machine import NOTICES, Journal, Notice
 from instar_proto.message import TOPIC_ID, check_id
@@ -46,6 +49,8 @@ class Row(Struct, frozen=True):
     item_ids: tuple[str, ...] = ()
     id: str = ""
     at: float = 0
+    message_id: str | None = None
+    """Of the turn that it was part of."""
 
 
 async def _as_they_are(instar: Instar, rows: list[Row]) -> list[Row]:
@@ -59,6 +64,7 @@ class Log(Struct, frozen=True):
     is_on: Callable[[Config], bool] = lambda config: True
     has_routine: bool = False
     complete: Callable[[Instar, list[Row]], Awaitable[list[Row]]] = _as_they_are
+    before_filter: Callable[[Instar, list[Row]], Awaitable[list[Row]]] = _as_they_are
 
 
 class _Query(Struct, frozen=True):
@@ -86,16 +92,63 @@ def _review(entry: org.Reviewed) -> Row:
     if entry.fate:
         fate = _fate(entry.fate, entry.by, entry.edited)
         return replace(row, outcome=entry.fate.capitalize(), tone="", reason=f"A draft was {fate}.")
-    is_stored = entry.outcome in ("hold", "queue")
-    return replace(row, is_routine=entry.outcome == "pass", id=entry.id if is_stored else "")
+    return replace(
+        row, is_routine=entry.outcome == "pass", id=entry.id, message_id=entry.message_id
+    )
+
+
+async def _with_turns(instar: Instar, rows: list[Row], topics: Container[str] | None) -> list[Row]:
+    """The gate knows only that it passed a draft. Its turn knows what then became of it."""
+    wanted: dict[str, set[str]] = {}
+    for row in rows:
+        if row.topic and row.message_id and row.outcome.startswith("Passed"):
+            wanted.setdefault(row.topic, set()).add(row.message_id)
+    drafts: dict[str | None, Drafted] = {}
+    for topic in (name for name in wanted if topics is None or name in topics):
+        with suppress(InstarError):
+            drafts |= await instar.driver.run(reviewed_drafts(topic, wanted[topic]))
+
+    def told(row: Row) -> Row:
+        if not (row.outcome.startswith("Passed") and (draft := drafts.get(row.id))):
+            return row
+        if draft.text and draft.is_sent_back:
+            why = "goes against an item" if draft.goes_against else "relies on an unconfirmed item"
+            reason = f"It {why}. {row.reason}".strip()
+            return replace(
+                row, outcome="Sent back to the agent", tone="warn", reason=reason, is_routine=False
+            )
+        if not draft.text and draft.goes_against:
+            reason = f"It went out although it goes against an item. {row.reason}".strip()
+            return replace(
+                row, outcome="Sent against an item", tone="bad", reason=reason, is_routine=False
+            )
+        return row if draft.text else replace(row, outcome=row.outcome.replace("Passed", "Sent"))
+
+    return list(map(told, rows))
+
+
+async def _with_notable_turns(instar: Instar, rows: list[Row]) -> list[Row]:
+    """The week's figures say which topics have any, so that no other is loaded."""
+    week = await last_week(instar)
+    notable = {
+        topic
+        for topic, days in week.topics
+        if any(day.figures.sent_back or day.figures.objected for day in days)
+    }
+    return await _with_turns(instar, rows, notable)
 
 
 async def _with_fates(instar: Instar, rows: list[Row]) -> list[Row]:
-    if not any(row.id for row in rows):
+    rows = await _with_turns(instar, rows, None)
+    stored = [reasons.REVIEW_OUTCOMES[outcome][0] for outcome in ("hold", "queue")]
+    if not any(row.outcome in stored for row in rows):
         return rows
     history = (await instar.org.history(limit=org.HISTORY.keep_entries)).history
     later = {e.id: f" It was later {_fate(e.fate, e.by, e.edited)}." for e in history if e.fate}
-    return [replace(row, reason=row.reason + later.get(row.id, "")) for row in rows]
+    return [
+        replace(row, reason=row.reason + later.get(row.id, "")) if row.outcome in stored else row
+        for row in rows
+    ]
 
 
 def _call(entry: CallEntry) -> Row:
@@ -181,6 +234,7 @@ LOGS = {
         lambda config: config.org.enabled or config.org.holds_contradictions,
         has_routine=True,
         complete=_with_fates,
+        before_filter=_with_notable_turns,
     ),
     "calls": Log("Tool calls", CALL_LOG, _call, has_routine=True, complete=_with_items),
     "permissions": Log(
@@ -274,8 +328,9 @@ async def _page(
     for _ in range(most_read // _CHUNK):
         reading = flow.entries(log.journal, _CHUNK, before=before, topic=topic, person=person)
         chunk = await instar.driver.run(reading)
-        for logged in reversed(chunk):
-            if is_wanted(row := log.describe(logged.entry)):
+        described = await log.before_filter(instar, [log.describe(each.entry) for each in chunk])
+        for logged, row in zip(chunk[::-1], described[::-1], strict=True):
+            if is_wanted(row):
                 if len(rows) == size:
                     return await log.complete(instar, rows), before
                 who = await called(instar, row.topic, row.person)

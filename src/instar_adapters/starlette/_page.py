@@ -43,6 +43,7 @@ def responders(panels: Iterable[Panel]) -> dict[str, dict[str, Responder]]:
         "/dashboard-conversation": {"GET": partial(_for_visitors, conversation.show)},
         "/dashboard-data": {"GET": partial(_for_visitors, personal_data.show)},
         "/dashboard-export": {"GET": partial(_for_visitors, personal_data.download)},
+        "/dashboard-turns": {"GET": partial(_for_visitors, conversation.show_turns)},
         "/dashboard-logs": {"GET": partial(_for_visitors, logs.show)},
         "/dashboard-act": {"POST": actions.act},
         "/login": {"GET": login.show, "POST": login.log_in},

@@ -7,11 +7,11 @@ from instar_proto.topics import Evidence
 from instar_proto.topics.settings import EvidenceKind
 
 REVIEW_OUTCOMES: dict[ReviewOutcome, tuple[str, str]] = {
-    "pass": ("Sent", "ok"),
-    "pass-warn": ("Sent with a warning", "warn"),
-    "pass-observe": ("Sent, as the gate only observes", "warn"),
-    "pass-exhausted": ("Sent after its last revision", "warn"),
-    "pass-failopen": ("Sent unreviewed", "warn"),
+    "pass": ("Passed", "ok"),
+    "pass-warn": ("Passed with a warning", "warn"),
+    "pass-observe": ("Passed, as the gate only observes", "warn"),
+    "pass-exhausted": ("Passed after its last revision", "warn"),
+    "pass-failopen": ("Passed unreviewed", "warn"),
     "block": ("Sent back to the agent", "bad"),
     "block-failclosed": ("Stopped unreviewed", "bad"),
     "hold": ("Held for a person", "bad"),

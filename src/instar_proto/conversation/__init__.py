@@ -5,6 +5,7 @@ from instar_proto.conversation._approvals import approve_call, refuse_call, wait
 from instar_proto.conversation._call_records import CallEntry, RunApproved, WaitingCall
 from instar_proto.conversation._config import Config, assemble
 from instar_proto.conversation._drafts import feedback_block
+from instar_proto.conversation._explanation import Explanation, explain
 from instar_proto.conversation._inbound import Inbound, Incoming, receive
 from instar_proto.conversation._outbound import Draft, Review, review, sent
 from instar_proto.conversation._people import ForgottenPerson, export_person, forget_person
@@ -32,6 +33,7 @@ __all__ = [
     "ConversationScore",
     "Deliver",
     "Draft",
+    "Explanation",
     "ForgottenPerson",
     "Inbound",
     "Incoming",
@@ -51,6 +53,7 @@ __all__ = [
     "check_action",
     "deleted",
     "edited",
+    "explain",
     "export_person",
     "feedback_block",
     "forget",

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions, topics
+from instar_proto.conversation import _turn_log as turn_log
 from instar_proto.conversation._arguments import (
     as_text,
     checked_arguments,
@@ -25,6 +26,7 @@ from instar_proto.conversation._outbound import has_judge
 from instar_proto.conversation._recent import TurnContext, with_open_calls
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
+from instar_proto.history import Checked
 from instar_proto.message import check_id, check_text
 from instar_proto.org._candidate import MAX_EVIDENCE, as_results, with_context
 from instar_proto.permissions import FloorAction
@@ -123,6 +125,17 @@ def check_action(
 ) -> Flow[ActionVerdict]:
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
+    traced = yield from flow.traced(_check(config, turn, action))
+    verdict = traced.result
+    clashes = tuple(clash.ref_id for clash in verdict.arc.goes_against) if verdict.arc else ()
+    checked = Checked(
+        action.name, verdict.outcome, as_text(action.arguments, _LOGGED_CHARACTERS), clashes
+    )
+    yield from turn_log.check(config, turn.topic, turn.message_id, checked, traced)
+    return verdict
+
+
+def _check(config: "Config", turn: TurnContext, action: Action) -> Flow[ActionVerdict]:
     kind = kind_of(config.permissions, action)
     permission, remark = (yield from authority_for(config, turn, action.name, kind)), ""
     if permission is not None and permission.blocks:
@@ -134,6 +147,7 @@ def check_action(
         draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
         consulting = consult(config, turn, action, kind, draft, occasion)
         arc, opinion = yield from with_arccheck(config, turn, draft, occasion, consulting)
+        yield from flow.trace(opinion)
         if opinion and opinion.mode == "observe":
             remark, opinion = _remark(opinion) if opinion.severity else "", None
         elif opinion and opinion.is_blocker:
@@ -163,7 +177,7 @@ def check_listed_tool(
     )
     if permission is None or not permission.blocks:
         return None
-    yield from log_check(turn, Action(name, storable(action.arguments)), "unauthorised")
+    yield from log_stop(config, turn, Action(name, storable(action.arguments)), "unauthorised")
     return _unauthorised(permission)
 
 
@@ -201,6 +215,13 @@ def log_check(
     entry = replace(entry, goes_against=tuple(c.ref_id for c in arc.goes_against) if arc else ())
     with suppress(StoreError):
         yield from flow.publish(CALL_LOG.log(entry, turn.topic, turn.sender))
+
+
+def log_stop(config: "Config", turn: TurnContext, action: Action, outcome: str) -> Flow[None]:
+    """For a call that is stopped before `check_action`."""
+    checked = Checked(action.name, outcome, as_text(action.arguments, _LOGGED_CHARACTERS))
+    yield from turn_log.check(config, turn.topic, turn.message_id, checked)
+    yield from log_check(turn, action, outcome)
 
 
 def kind_of(settings: permissions.PermissionSettings, action: Action) -> str:

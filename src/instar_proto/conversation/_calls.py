@@ -123,7 +123,7 @@ class Calls(TopicMachine):
 
         A held call with other arguments does not, since the later message may have corrected it.
         """
-        if own := next((call for call in self._made_for(message_id) if call.key == key), None):
+        if own := next((call for call in self.made_for(message_id) if call.key == key), None):
             return own
         for call in filter(_waits, self._with_key(key)):
             if call.state != "held" or identity(self._arguments[call.id]) == identity(arguments):
@@ -134,7 +134,7 @@ class Calls(TopicMachine):
         """A model words its arguments differently each time, so a redraft may repeat a call."""
         is_inside_approved = new.attempt_id in self._calls
         own = (new.message_id, digest(new.message_id))
-        for earlier in () if is_inside_approved else self._made_for(new.message_id):
+        for earlier in () if is_inside_approved else self.made_for(new.message_id):
             is_alike = earlier.tool == new.tool and earlier.message_id in own
             if is_alike and earlier.attempt_id != new.attempt_id:
                 return earlier
@@ -165,7 +165,7 @@ class Calls(TopicMachine):
     def _with_key(self, key: str) -> list[Call]:
         return [call for call in self._calls.rows.values() if call.key == key]
 
-    def _made_for(self, message_id: str) -> list[Call]:
+    def made_for(self, message_id: str) -> list[Call]:
         recent = [call for call in self._calls.rows.values() if call.is_for(message_id)]
         return sorted([*self._past.get(digest(message_id), ()), *recent], key=_seq)
 
@@ -175,7 +175,7 @@ class Calls(TopicMachine):
         return sorted((past | self._calls.rows).values(), key=_seq)
 
     def get(self, call_id: str, message_id: str) -> Call | None:
-        return next((call for call in self._made_for(message_id) if call.id == call_id), None)
+        return next((call for call in self.made_for(message_id) if call.id == call_id), None)
 
     def is_running(self, call_id: str) -> bool:
         return call_id in self._calls and self._calls[call_id].state == "running"
@@ -324,7 +324,7 @@ class Calls(TopicMachine):
             return [Reply(standing)]
         if event.generation != self.generation:
             return [Reply(None)]
-        made = self._made_for(new.message_id)
+        made = self.made_for(new.message_id)
         if earlier := self.repeated_by(new):
             new = replace(new, reason="repeat", repeats=earlier.id)
         self._file_away(self._leaving(new))

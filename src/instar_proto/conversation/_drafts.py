@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
+from instar_proto.conversation import _turn_log as turn_log
 from instar_proto.conversation._inbound import Inbound
 from instar_proto.conversation._outbound import (
     Draft,
     Review,
     can_be_stopped,
     check_late,
-    note_draft,
     review,
     sent,
 )
@@ -117,7 +117,7 @@ class Drafts:
         """A part that has passed turns out to be the whole draft, but for blank space."""
         self.count += 1
         reviewed = replace(partial, draft=replace(partial.draft, text=text, is_partial=False))
-        yield from note_draft(reviewed)
+        yield from turn_log.draft(self._config, reviewed)
         return reviewed
 
     def check_late(self, reviewed: Review) -> Flow[Review]:

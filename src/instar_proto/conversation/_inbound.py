@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, hub, org, permissions
+from instar_proto.conversation import _turn_log as turn_log
 from instar_proto.conversation._once import Answering
 from instar_proto.conversation._recall import briefing, is_gated, message_turn, quoted_in
 from instar_proto.conversation._tombstones import is_forgotten
@@ -67,6 +68,15 @@ def receive(assembly: Assembly, config: "Config", incoming: Incoming) -> Flow[In
 
 
 def arrive(
+    assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
+) -> Flow[Inbound]:
+    traced = yield from flow.traced(_arrive(assembly, config, incoming, answering))
+    if config.topics.enabled and incoming.message.author != "agent":
+        yield from turn_log.arrival(config, incoming.topic, traced)
+    return traced.result
+
+
+def _arrive(
     assembly: Assembly, config: "Config", incoming: Incoming, answering: Answering | None
 ) -> Flow[Inbound]:
     topic, message = incoming.topic, incoming.message

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, topics
 from instar_proto.conversation import _inbound as inbound
+from instar_proto.conversation import _turn_log as turn_log
 from instar_proto.conversation._recent import exchange, with_open_calls
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.history import Drafted, Entry
-from instar_proto.message import Message
+from instar_proto.history import Entry
+from instar_proto.message import RELEASED, Message
 from instar_proto.org._candidate import as_results, with_context
 from instar_proto.org.events import RecordRelease
 from instar_proto.org.machine import ReviewQueue
@@ -25,7 +26,6 @@ from instar_proto.topics import ArcVerdict, Topic, events
 from instar_proto.topics import _scope_reads as scope_reads
 from instar_proto.topics._arccheck import has_missed_items, unchecked
 from instar_proto.topics._context import Occasion, context_for, scopes_in_hand
-from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
@@ -96,6 +96,15 @@ class Review(Struct, frozen=True, kw_only=True):
 
 
 def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
+    traced = yield from flow.traced(_review(config, draft))
+    reviewed = traced.result
+    is_sent_back = reviewed.redraft and not draft.final
+    is_pending = draft.is_partial or (draft.is_live and reviewed.send)
+    yield from turn_log.draft(config, reviewed, traced, is_round=is_pending and not is_sent_back)
+    return reviewed
+
+
+def _review(config: "Config", draft: Draft) -> Flow[Review]:
     if config.permissions.enforces and (yield from _answers_stranger(config, draft)):
         draft = replace(draft, for_stranger=True)
     if config.topics.enabled and not draft.scopes:
@@ -110,7 +119,7 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
     advice = _advice(arc)
     decision = gate or org.GateDecision(send=True, outcome="pass")
     findings = decision.warnings if decision.send else (decision.feedback,)
-    reviewed = Review(
+    return Review(
         id=(yield from flow.new_id()),
         draft=draft,
         send=decision.send,
@@ -123,21 +132,6 @@ def review(assembly: Assembly, config: "Config", draft: Draft) -> Flow[Review]:
         generation=generation,
         gate=gate,
     )
-    is_sent_back = reviewed.redraft and not draft.final
-    is_pending = draft.is_partial or (draft.is_live and reviewed.send)
-    if config.topics.enabled and (is_sent_back or not is_pending):
-        yield from note_draft(reviewed)
-    return reviewed
-
-
-def note_draft(reviewed: Review) -> Flow[None]:
-    """Put a draft, with what each check said of it, in its turn's row."""
-    draft, arc, gate = reviewed.draft, reviewed.arc, reviewed.gate
-    findings = () if gate is None else gate.warnings if gate.send else (gate.feedback,)
-    clashes = tuple(clash.ref_id for clash in arc.goes_against)
-    noted = Drafted(as_stored(draft.text), reviewed.outcome, arc.checked, clashes)
-    noted = replace(noted, feedback=as_stored("\n".join([*findings, *_advice(arc)])))
-    return flow.note(Topic, draft.topic, events.TurnNoted(draft.answers, draft=noted))
 
 
 def unreviewed(draft: Draft) -> Flow[Review]:
@@ -151,13 +145,15 @@ def check_late(config: "Config", reviewed: Review) -> Flow[Review]:
     if not config.topics.enabled:
         return reviewed
     draft = replace(reviewed.draft, is_live=False)
-    _, arc = yield from _arccheck(config, draft)
+    traced = yield from flow.traced(_arccheck(config, draft))
+    _, arc = traced.result
     found = {clash.ref_id: True for clash in arc.goes_against}
     if arc.ref_id and arc.proposes_asking:
         found.setdefault(arc.ref_id, False)
     for asked in (arc.asks_about, *arc.also_asks_about):
         found.pop(asked or "", None)
-    yield from note_draft(reviewed := replace(reviewed, arc=arc))
+    reviewed = replace(reviewed, arc=arc)
+    yield from turn_log.draft(config, reviewed, replace(traced, seconds=0))  # Nobody waited.
     if found:
         with suppress(StoreError):
             yield from flow.post(Topic, draft.topic, events.FoundLate(found, reviewed.generation))
@@ -333,6 +329,6 @@ def record_release(assembly: Assembly, config: "Config", task: RecordRelease) ->
         )
     ):
         return
-    message = Message(f"released-{task.id}", "agent", task.text)
+    message = Message(RELEASED + task.id, "agent", task.text)
     heard = events.Heard(message, None, generation, to=task.sender, is_unchecked=True)
     yield from inbound.record(assembly, config, task.topic, heard)

@@ -17,6 +17,7 @@ from instar_proto._topic_tags import in_scope
 from instar_proto.conversation import _tombstones as tombstones
 from instar_proto.conversation._recall import forget_echoes, forget_whole, topic_machines
 from instar_proto.conversation._sent_notes import forgetting_notes
+from instar_proto.conversation._turn_log import without_prompts
 from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
 from instar_proto.machine import Purge
@@ -103,8 +104,16 @@ def forget_person(
         yield from flow.send(Topic, topic, DropUnread(person_id))
         yield from reach_scopes(topic)
     person = yield from _find(assembly, person_id, topics)
+    forgotten: ForgottenPerson = yield from without_prompts(
+        config, person.messages, _forget(assembly, person, topics)
+    )
+    yield from flow.publish(Purge(person=person_id, is_last=True))
+    return forgotten
+
+
+def _forget(assembly: Assembly, person: Person, topics: Collection[str]) -> Flow[ForgottenPerson]:
     for topic in sorted(t for t in person.own_topics if not person.messages[t]):
-        yield from flow.send(Topic, topic, DropUnread(person_id))  # It is then found by its tag.
+        yield from flow.send(Topic, topic, DropUnread(person.id))  # It is then found by its tag.
     for remove in assembly.on_forget_person:
         yield from remove(person)
     yield from _unsay(assembly, person, topics)
@@ -128,7 +137,6 @@ def forget_person(
             yield from tombstones.add(topic, person.messages[topic])
             yield from forgetting_notes(topic, _leave(assembly, person, topic))
             shared.append(public_topic_id(topic))
-    yield from flow.publish(Purge(person=person_id, is_last=True))
     return ForgottenPerson(erased, shared)
 
 

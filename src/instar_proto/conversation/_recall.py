@@ -15,6 +15,7 @@ from instar_proto.conversation._calls import overtake
 from instar_proto.conversation._recent import calls_block, customers_calls
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._sent_notes import forgetting_notes
+from instar_proto.conversation._turn_log import without_prompts
 from instar_proto.errors import DamagedData, NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import Entry, ForgetEchoes, ForgetMessage
@@ -22,7 +23,7 @@ from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.hub._audit import AUDIT
 from instar_proto.inbox import TopicNames, chat_of, platform_of
 from instar_proto.machine import NOTICES, Event, Journal, Purge
-from instar_proto.message import Message, as_quoted, scopes_for
+from instar_proto.message import RELEASED, Message, as_quoted, scopes_for
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.people import TopicMachine
 from instar_proto.permissions._ledger import LEDGER
@@ -37,7 +38,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LOOKS_BACK = 100
-_ONLY_NAMES = ("type", "id", "kind", "tool", "outcome", "topic", "about", "session", "sender")
+_ONLY_NAMES = (
+    "type",
+    "id",
+    "kind",
+    "tool",
+    "outcome",
+    "topic",
+    "about",
+    "session",
+    "sender",
+    "message_id",
+)
 """Fields of journals' rows that quote nobody."""
 
 
@@ -128,7 +140,9 @@ def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -
         yield from org.flows.revised(topic, message.id, message.text)
         yield from overtake(topic, message.id, edited=True)
         if first and (judged := (yield from _judged_edit(config, topic, first, message))):
-            yield from flow.send(Topic, topic, events.Edited(judged))
+            yield from without_prompts(
+                config, [topic], flow.send(Topic, topic, events.Edited(judged))
+            )
 
     return message_turn(topic, message.id, edit())
 
@@ -170,12 +184,12 @@ def _delete(assembly: Assembly, config: "Config", topic: str, message_id: str) -
         near = yield from flow.entries(AUDIT, 200, after=0, since=entry.kept_at - 1, topic=topic)
         if rows := tuple(row.seq for row in near if row.entry.message_id == message_id):
             yield from flow.publish(Purge(rows=rows))
-    if (draft_id := message_id.removeprefix("released-")) != message_id:
+    if (draft_id := message_id.removeprefix(RELEASED)) != message_id:
         yield from _purge(NOTICES, topic, lambda notice: notice.data.get("draftId") == draft_id)
     yield from forget_promises(topic, gone)
     yield from _tell_machines(assembly, topic, gone)
     if config.topics.enabled or not (yield from _is_unknown(topic)):
-        yield from forget_message(topic, message_id)
+        yield from without_prompts(config, [topic], forget_message(topic, message_id))
     # A model may have been reading it for promises meanwhile.
     yield from forget_promises(topic, gone)
 
@@ -196,10 +210,10 @@ def forget(
 ) -> Flow[None]:
     """Remove a topic from every area, or else one item with the words that say it."""
     if ref_id is None:
-        yield from forget_whole(assembly, topic)
+        work = forget_whole(assembly, topic)
     else:
-        item = forget_item(topic, ref_id, partial(forget_echoes, assembly))
-        yield from forgetting_notes(topic, item)
+        work = forgetting_notes(topic, forget_item(topic, ref_id, partial(forget_echoes, assembly)))
+    yield from without_prompts(config, [topic], work)
     yield from flow.publish(Purge(is_last=True))
 
 

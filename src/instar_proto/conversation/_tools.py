@@ -14,7 +14,7 @@ from instar_proto.conversation._actions import (
     check_action,
     checked_action,
     kind_of,
-    log_check,
+    log_stop,
 )
 from instar_proto.conversation._approvals import (
     check_again,
@@ -132,7 +132,7 @@ def call_tool(
         except StoreError:
             return _UNRECORDED
     if not call.is_within_limits:
-        yield from log_check(turn, action, _OUT_OF_LIMITS.outcome)
+        yield from log_stop(config, turn, action, _OUT_OF_LIMITS.outcome)
         return _OUT_OF_LIMITS
     verdict = yield from check_action(assembly, config, turn, action)
     if not verdict:

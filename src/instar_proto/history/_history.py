@@ -9,9 +9,24 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from instar_proto._terms import codes_of_name
+from instar_proto.history import _week as week
 from instar_proto.history._echoes import FORGOTTEN, Echoes
 from instar_proto.history._passages import reindexed
-from instar_proto.history._rows import UNDER_WAY, Briefed, Called, Drafted, Entry, Sender, TurnRow
+from instar_proto.history._prompts import Prompts
+from instar_proto.history._rows import (
+    ROUND,
+    UNDER_WAY,
+    Briefed,
+    Called,
+    Checked,
+    Drafted,
+    Entry,
+    Figures,
+    Reading,
+    Remark,
+    Sender,
+    TurnRow,
+)
 from instar_proto.machine import Effect, Event, Index, Purge
 from instar_proto.people import TopicMachine
 from instar_proto.records import Records, Table
@@ -20,7 +35,7 @@ from instar_proto.times import DAY, HOUR
 
 Row = TypeVar("Row", Entry, TurnRow, Called)
 
-TABLES = ("message", "id", "turn", "call", "meaning")
+TABLES = ("message", "id", "turn", "call", "meaning", "prompt")
 RECENT = 16
 """So many of the last messages are fetched ahead of any step that may want some."""
 
@@ -30,6 +45,9 @@ _EARLY_SHARE = 0.005
 """A row may go by this share of its time early, so that one tick does for many."""
 _MAX_DRAFTS = 12
 _NAME_SOUGHT_AMONG = 1000
+_MAX_CHECKS = 30
+_PROBES = 12
+_A_TURN = Figures(turns=1)
 
 
 class Retention(Struct, frozen=True):
@@ -66,6 +84,9 @@ class Cursors(Struct, omit_defaults=True):
     fleeting_due: float | None = None
     embedded_to: int | None = None
     """How far an embedder has read, if one ever has."""
+    days: list[week.Day] = []
+    prompts_after: int = 0
+    """The last message before something was forgotten. Its turn, if under way, may quote that."""
 
 
 class Place(Struct, frozen=True):
@@ -96,6 +117,7 @@ class History:
         self._fleeting = records.table("fleeting", float)
         """By `seq`, the messages that are not to be kept, with when they go at the latest."""
         self._senders = records.table("sender", Sender)
+        self.prompts = Prompts(records, retention.detail_seconds, retention.seconds)
 
     # Reading.
 
@@ -140,6 +162,42 @@ class History:
 
     def turn(self, seq: int) -> TurnRow | None:
         return self._turns.get(str(seq))
+
+    def turns(self, seqs: range) -> Iterator[TurnRow]:
+        return self._walk("turn", self._turns, seqs, 64)
+
+    def calls_after(self, seq: int) -> Iterator[Called]:
+        """Those that ended after a message had come, in order."""
+        seqs = range(self.cursors.calls.seq, self.cursors.last_call + 1)
+        seqs = self._from_about("call", self._calls, seqs, lambda call: call.after >= seq)
+        return (c for c in self._walk("call", self._calls, seqs, RECENT) if c.after >= seq)
+
+    def first_since(self, at: float) -> Entry | None:
+        """The first message that was written at or after a time."""
+
+        def is_late(entry: Entry) -> bool | None:
+            return entry.at >= at if entry.at else None
+
+        seqs = range(self.cursors.messages.seq, self.cursors.last + 1)
+        seqs = self._from_about("message", self._entries, seqs, is_late)
+        return next(filter(is_late, self._walk("message", self._entries, seqs, RECENT)), None)
+
+    def _from_about(
+        self, name: str, table: Table[Row], seqs: range, is_late: Callable[[Row], bool | None]
+    ) -> range:
+        """`seqs` from shortly before the first row that is late. It bisects, with few trips."""
+        low, high = seqs.start, seqs.stop
+        while high - low > _PROBES:
+            probes, width = range(low, high, (high - low) // _PROBES + 1)[1:], high - low
+            self.fetch(probes, name)
+            for row in filter(None, map(table.get, map(str, probes))):
+                if late := is_late(row):
+                    high = row.seq
+                    break
+                low = low if late is None else row.seq
+            if high - low == width:
+                break  # Those rows have all gone.
+        return range(low, seqs.stop)
 
     def _walk(self, name: str, table: Table[Row], seqs: range, page: int) -> Iterator[Row]:
         while seqs:
@@ -249,34 +307,89 @@ class History:
         cursors.messages, cursors.turns = _Oldest(cursors.last + 1), _Oldest(cursors.last + 1)
         cursors.calls = _Oldest(cursors.last_call + 1)
         cursors.held = cursors.fleeting_due = None
+        self.drop_prompts()
+        if cursors.days:
+            cursors.days = []
+            del self._records.tags[week.WEEK]
         self._effects.append(Index(None))
 
     def note_turn(
         self,
-        seq: int,
+        entry: Entry,
         now: float,
-        *,
+        cost: Figures | None,
         briefed: Briefed | None = None,
         draft: Drafted | None = None,
-    ) -> None:
-        row = self.turn(seq) or TurnRow(seq, now)
-        drafts = row.drafts
-        if draft and draft.outcome == UNDER_WAY:
-            drafts = (draft, *(each for each in drafts if each.outcome != UNDER_WAY))
-        elif draft:
-            drafts = (*drafts, draft)[-_MAX_DRAFTS:]
+        check: Checked | None = None,
+        *,
+        blocks: tuple[str, ...] = (),
+    ) -> TurnRow:
+        old = self.turn(entry.seq)
+        row = old or TurnRow(entry.seq, now)
+        figures = row.figures + cost if cost else row.figures
+        if entry.verdict.deliver and not figures.turns:
+            figures += _A_TURN
         # A redelivery is briefed again, but the first briefing is the one that was answered.
         shown = row.briefed if briefed is None or row.drafts else briefed
-        self._turns[str(seq)] = replace(row, briefed=shown, drafts=drafts)
-        _note_oldest(self.cursors.turns, seq, now)
+        checks = row.checks
+        if draft:
+            row = self._with_draft(row, draft)
+            figures = figures + Figures(sent_back=1) if draft.is_sent_back else figures
+        if check and (check.outcome != "pass" or any(each.words for each in check.remarks)):
+            is_unchecked = check.outcome == "pass-unchecked"
+            figures += Figures(stopped=check.is_stopped, unchecked=is_unchecked)
+            checks = (*checks, check)[-_MAX_CHECKS:]
+        row = replace(row, briefed=shown, checks=checks, figures=figures)
+        return self._put_turn(old, replace(row, blocks=blocks) if blocks else row)
 
-    def note_sent(self, seq: int, text: str) -> None:
-        """The draft with this text is now a message, and is not kept twice."""
-        if (row := self.turn(seq)) and row.drafts:
-            drafts = [each for each in row.drafts if each.outcome != UNDER_WAY]
-            if drafts and drafts[-1].text == text:
-                drafts[-1] = replace(drafts[-1], text="")
-            self._turns[str(seq)] = replace(row, drafts=tuple(drafts))
+    def _with_draft(self, row: TurnRow, draft: Drafted) -> TurnRow:
+        if draft.outcome == UNDER_WAY:
+            return replace(row, drafts=(draft, *(d for d in row.drafts if d.outcome != UNDER_WAY)))
+        if earlier := row.rounds:
+            draft = replace(
+                draft,
+                cost=(draft.cost or Figures()) + (earlier.cost or Figures()),
+                remarks=draft.remarks or earlier.remarks,
+                review_id=draft.review_id or earlier.review_id,
+            )
+        if draft.outcome == ROUND:
+            return replace(row, rounds=draft)
+        # Another process may have stored the answer before this one's note.
+        answer = self.get(row.answer) if row.answer and not row.sent else None
+        draft = replace(draft, text="") if answer and answer.text == draft.text else draft
+        return replace(row, drafts=(*row.drafts, draft)[-_MAX_DRAFTS:], rounds=None)
+
+    def note_reading(self, seq: int, now: float, cost: Figures, reading: Reading | None) -> None:
+        if (entry := self.get(seq)) and self.is_kept(entry, now):
+            row = (old := self.turn(seq)) or TurnRow(seq, now)
+            reading = reading or row.reading
+            self._put_turn(old, replace(row, reading=reading, figures=row.figures + cost))
+
+    def note_sent(self, asked: Entry, answer: Entry, now: float) -> None:
+        """The draft with an answer's text is now a message, and is not kept twice."""
+        if not self.is_kept(asked, now):
+            return
+        row = (old := self.turn(asked.seq)) or TurnRow(asked.seq, now)
+        drafts = [each for each in row.drafts if each.outcome != UNDER_WAY]
+        if same := [n for n, draft in enumerate(drafts) if draft.text == answer.text]:
+            drafts[same[-1]] = replace(drafts[same[-1]], text="")
+        self._put_turn(old, replace(row, drafts=tuple(drafts), answer=row.answer or answer.seq))
+
+    def note_seen(self, seq: int) -> None:
+        if row := self.turn(seq):
+            self._put_turn(row, replace(row, is_seen=True))
+
+    def _put_turn(self, old: TurnRow | None, row: TurnRow) -> TurnRow:
+        self._turns[str(row.seq)] = row
+        _note_oldest(self.cursors.turns, row.seq, row.kept_at)
+        before, after = old.counted() if old else Figures(), row.counted()
+        if before != after:
+            week.add(self._records, self.cursors.days, row, after + -before)
+        return row
+
+    def drop_prompts(self) -> None:
+        self.prompts.clear()
+        self.cursors.prompts_after = self.cursors.last
 
     def add_call(self, call: Called, now: float) -> None:
         cursors = self.cursors
@@ -286,6 +399,9 @@ class History:
         _note_oldest(cursors.calls, row.seq, now)
 
     def drop_turn(self, seq: int) -> None:
+        days = self.cursors.days
+        if any(day.first <= seq <= day.last for day in days) and (row := self.turn(seq)):
+            week.add(self._records, days, row, -row.counted())
         del self._turns[str(seq)]
 
     def unindexed(self) -> list[Entry]:
@@ -296,13 +412,25 @@ class History:
     def rewrite_details(self, echoes: Echoes) -> None:
         """Take a forgotten item's words out of every draft and call."""
         seqs, without = range(self.cursors.turns.seq, self.cursors.last + 1), echoes.without
+
+        def remarks(of: Drafted | Checked) -> tuple[Remark, ...]:
+            return tuple(replace(each, words=without(each.words)) for each in of.remarks)
+
+        def arguments(of: Checked) -> str:
+            return FORGOTTEN if echoes.is_in_json(of.arguments) else of.arguments
+
         for row in list(self._walk("turn", self._turns, seqs, 256)):
             drafts = [
-                replace(each, text=without(each.text), feedback=without(each.feedback))
-                for each in row.drafts
+                replace(each, text=without(each.text), remarks=remarks(each)) for each in row.drafts
             ]
-            if tuple(drafts) != row.drafts:
-                self._turns[str(row.seq)] = replace(row, drafts=tuple(drafts))
+            checks = [
+                replace(each, arguments=arguments(each), remarks=remarks(each))
+                for each in row.checks
+            ]
+            if (
+                new := replace(row, drafts=tuple(drafts), checks=tuple(checks), rounds=None)
+            ) != row:
+                self._turns[str(row.seq)] = new
         for call in list(self.calls(-inf)):
             if echoes.is_in_json(call.arguments) or echoes.is_in_json(call.result):
                 self._calls[str(call.seq)] = replace(call, arguments=FORGOTTEN, result=FORGOTTEN)
@@ -315,7 +443,7 @@ class History:
 
     @property
     def deadline(self) -> float | None:
-        times = [self.cursors.fleeting_due or inf]
+        times = [self.cursors.fleeting_due or inf, self.prompts.deadline]
         times += (o.kept_at + seconds for o, seconds in self._limits() if o.kept_at is not None)
         return None if min(times) == inf else min(times)
 
@@ -338,7 +466,9 @@ class History:
                 until = entry.kept_at + self.retention.context_seconds if is_context else now
                 self._fleeting[str(entry.seq)] = until
         for turn in self._expired("turn", self._turns, *turns, cursors.last, now):
-            del self._turns[str(turn.seq)]
+            self.drop_turn(turn.seq)
+        if self.prompts.expire(now):
+            self._effects.append(Purge())
         for call in self._expired("call", self._calls, *calls, cursors.last_call, now):
             del self._calls[str(call.seq)]
 

@@ -1,9 +1,11 @@
 """The rows of the record. Their fields are part of the store format."""
 
+from operator import add, neg
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from instar_proto.history._passages import PASSAGES, SENDERS
 from instar_proto.message import Author, Message, forwarder_of
@@ -13,6 +15,8 @@ Fate = Literal["taken", "degraded", "gone"]
 
 UNDER_WAY = "under-way"
 """The outcome of a `Drafted` that is what has gone out so far of a streamed answer."""
+ROUND = "round"
+"""That of one which holds what the checks said of a streamed draft that is not yet whole."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -101,8 +105,53 @@ class Sender(Struct, frozen=True):
         return (SENDERS - self.seq) * PASSAGES
 
 
+class Figures(Struct, frozen=True, array_like=True):
+    """What we cost and what the checks did: in a part of a turn, in a turn, or in many."""
+
+    wait_ms: int = 0
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    turns: int = 0
+    sent_back: int = 0
+    stopped: int = 0
+    """Tool calls that a check stopped."""
+    unchecked: int = 0
+    """Answers and calls that went out without a whole check."""
+    objected: int = 0
+    """Answers that went out although a check objected."""
+    unseen: int = 0
+    """Those of them that no operator has marked as seen."""
+
+    def __add__(self, other: "Figures") -> "Figures":
+        return Figures(*map(add, astuple(self), astuple(other)))
+
+    def __neg__(self) -> "Figures":
+        return Figures(*map(neg, astuple(self)))
+
+    @property
+    def is_credit(self) -> bool:
+        """Whether it adds to a sum, and takes nothing from it."""
+        return bool(min(astuple(self)) >= 0)
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Remark(Struct, frozen=True, array_like=True):
+    """What one of the organisation's reviewers said."""
+
+    reviewer: str
+    verdict: str
+    """`pass`, `warn`, `block` or `abstained`."""
+    words: str = ""
+    """Its finding, or why it abstained."""
+    only_observes: bool = False
+
+
 class Drafted(Struct, frozen=True, omit_defaults=True):
-    """A draft, and what each check said of it."""
+    """A draft, and what each check said of it. Items are named by their ids."""
 
     text: str
     """Empty for the one that was sent, which is a message."""
@@ -111,8 +160,32 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     is_checked: bool = False
     """Whether it was checked against the items."""
     goes_against: tuple[str, ...] = ()
-    """The ids of those that it went against."""
-    feedback: str = ""
+    unchecked: str = ""
+    """Why it was not, unless there were no items."""
+    relies_on: str | None = None
+    """An item that is unconfirmed."""
+    waived: tuple[str, ...] = ()
+    """Items that it goes against, but that the message or a rule has lifted."""
+    remarks: tuple[Remark, ...] = ()
+    review_id: str | None = None
+    is_sent_back: bool = False
+    """Whether the checks asked for another."""
+    cost: Figures | None = None
+
+
+class Checked(Struct, frozen=True, omit_defaults=True):
+    """A tool call, and what the checks said of it."""
+
+    tool: str
+    outcome: str
+    arguments: str = ""
+    """Redacted and cut."""
+    goes_against: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+
+    @property
+    def is_stopped(self) -> bool:
+        return not self.outcome.startswith("pass")
 
 
 class Briefed(Struct, frozen=True, omit_defaults=True):
@@ -122,15 +195,62 @@ class Briefed(Struct, frozen=True, omit_defaults=True):
     """By the scope that holds them, the `seq` of each."""
     messages: tuple[tuple[str, int], ...] = ()
     """The conversation and the `seq` of each that it quoted."""
+    places: str = ""
+    """A letter for each item's section, in the order of `items`."""
+    omitted: int = 0
+    """How many items there was no room for."""
+
+
+class Reading(Struct, frozen=True, omit_defaults=True):
+    """What capture made of a message, in numbers of signals."""
+
+    taken: int = 0
+    forwarded: int = 0
+    """For its scope to take."""
+    unquoted: int = 0
+    """Dropped, as their quotes are not in the message."""
+    refused: int = 0
+    """Dropped, as they are malformed, name no item or may not change it."""
+    is_offline: bool = False
 
 
 class TurnRow(Struct, frozen=True, omit_defaults=True):
-    """How the message with this `seq` was answered."""
+    """How the message with this `seq` was read and answered."""
 
     seq: int
     kept_at: float
     briefed: Briefed | None = None
     drafts: tuple[Drafted, ...] = ()
+    checks: tuple[Checked, ...] = ()
+    """Those of its calls that did not simply pass."""
+    blocks: tuple[str, ...] = ()
+    """The titles of the briefing's other blocks."""
+    reading: Reading | None = None
+    answer: int | None = None
+    """The `seq` of the agent's first message for it."""
+    figures: Figures = Figures()
+    is_seen: bool = False
+    rounds: Drafted | None = None
+    """The next draft takes over their cost and their remarks."""
+
+    @property
+    def sent(self) -> Drafted | None:
+        return next((draft for draft in reversed(self.drafts) if not draft.text), None)
+
+    def counted(self) -> Figures:
+        """Its figures, with those that follow from what was sent."""
+        if self.answer is None:
+            return self.figures
+        if (sent := self.sent) is None:
+            return self.figures + Figures(unchecked=1)
+        unchecked = bool(sent.unchecked) or sent.outcome == "pass-failopen"
+        objected = bool(sent.goes_against) or sent.outcome == "pass-exhausted"
+        if not (unchecked or objected or sent.is_sent_back):
+            return self.figures
+        unseen = objected and not self.is_seen
+        return self.figures + Figures(
+            0, 0, 0, 0, 0, -sent.is_sent_back, 0, unchecked, objected, unseen
+        )
 
 
 class Called(Struct, frozen=True, omit_defaults=True):

@@ -68,6 +68,8 @@ class Reviewed(Struct, frozen=True):
     by: str | None = None
     """Who released or dropped it."""
     edited: bool = False
+    message_id: str | None = None
+    """Of the message that the draft answers."""
 
 
 HISTORY = Journal("reviews", Reviewed, keep_entries=1000, keep_days=30)

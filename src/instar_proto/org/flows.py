@@ -15,7 +15,15 @@ from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
 from instar_proto.org._intent import Audience, session_text
-from instar_proto.org._matrix import HISTORY, UNREVIEWED, Opinion, ReviewOutcome, decide, goes_out
+from instar_proto.org._matrix import (
+    HISTORY,
+    UNREVIEWED,
+    Opinion,
+    Reviewed,
+    ReviewOutcome,
+    decide,
+    goes_out,
+)
 from instar_proto.org._parser import Parsed
 from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all, consult_on_call
 from instar_proto.org._throttle import Throttle
@@ -88,6 +96,7 @@ def evaluate(
         ruling = yield from flow.in_turn(f"org review {candidate.session}", in_its_turn())
     except Exception:
         ruling = _unrecorded(settings, candidate, opinions)
+    yield from flow.trace(Reviewed(ruling.outcome, opinions, review_id))
     return _worded(settings, ruling, opinions, review_id)
 
 

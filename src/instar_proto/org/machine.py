@@ -443,7 +443,7 @@ def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:
     entry = Reviewed(
         outcome, draft.opinions, draft.id, *place, draft.retry_count, of.sender, **fate
     )
-    return HISTORY.log(entry, of.topic, of.sender)
+    return HISTORY.log(replace(entry, message_id=of.message_id), of.topic, of.sender)
 
 
 def _for_operator(kind: str, text: str, draft: Waiting, **more: object) -> Notice:

@@ -44,6 +44,9 @@ class Answer(Struct, frozen=True):
     verbatim: bool = False
     retry_at: float | None = None
     """When the breakers or the daily cap will next let such a call through, if they stop it."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Of all its attempts, as far as the doors say."""
 
     @property
     def is_outage(self) -> bool:

@@ -69,6 +69,8 @@ class _Trip(Struct, eq=False):
     """The doors that it has been through."""
     failure: Answer | None = None
     """The first door's. Once there is one, a further attempt is a swap."""
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 class Router(Machine):
@@ -146,7 +148,7 @@ class Router(Machine):
                     continue
                 if trip.failure:
                     self._report(trip, "ok")
-                self._effects.append(Resolve(trip.id, answer))
+                self._resolve(trip, answer)
             elif self._breakers[door].refuses(now):
                 self._refuse(trip, "circuit_open", now)
             elif self._slots.is_free(trip.rank, door):
@@ -155,7 +157,11 @@ class Router(Machine):
                 self._wait(trip, now)
             return
         failure = trip.failure or Answer(failure="no_door")
-        self._effects.append(Resolve(trip.id, replace(failure, retry_at=self._retry_at(trip, now))))
+        self._resolve(trip, replace(failure, retry_at=self._retry_at(trip, now)))
+
+    def _resolve(self, trip: _Trip, answer: Answer) -> None:
+        spent = replace(answer, input_tokens=trip.input_tokens, output_tokens=trip.output_tokens)
+        self._effects.append(Resolve(trip.id, spent))
 
     def _retry_at(self, trip: _Trip, now: float) -> float | None:
         """When the first of its doors opens again, if all of them are shut."""
@@ -225,13 +231,15 @@ class Router(Machine):
             self._next_door(trip, now)
             return
         answer = Answer(result.text, None, door)
+        trip.input_tokens += result.input_tokens or 0
+        trip.output_tokens += result.output_tokens or 0
         if trip.must_parse and result.outcome == "ok" and trip.question.read(answer) is None:
             result = replace(result, outcome="bad_output", detail=_UNREADABLE)
         breaker.ended(attempt_id, result.outcome == "rate_limited", result.retry_after, now)
         self._effects.append(Report(self._record(trip, result, now)))
         self._watch(trip, result, now)
         if result.outcome == "ok":
-            self._effects.append(Resolve(trip.id, answer))
+            self._resolve(trip, answer)
         else:
             if result.outcome == "bad_output" and not trip.route.gating:
                 trip.untried.clear()

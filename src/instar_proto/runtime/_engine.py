@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_proto.errors import TaskFailed
-from instar_proto.flow import Holding
+from instar_proto.flow import Holding, Traced
 from instar_proto.machine import Event, Task, Tick
 from instar_proto.runtime._assembly import Assembly
 from instar_proto.runtime._interpreter import Interpreter
@@ -188,7 +188,7 @@ class Engine:
 
     # Tasks.
 
-    def perform(self, task: Task[Any]) -> Process[Any]:
+    def perform(self, task: Task[Any], trace: Traced[None] | None = None) -> Process[Any]:
         """Run a task as its flow, or else hand it out. Raises `TaskFailed`."""
         with self._around_task(task):
             as_flow, limit = self.assembly.flows.get(type(task)), task.time_limit()
@@ -197,9 +197,9 @@ class Engine:
                     self.requests.append(request := Request(task))
                     run = request.answer
                 elif limit is None:
-                    return (yield from Interpreter(self).run(as_flow(task)))
+                    return (yield from Interpreter(self, trace=trace).run(as_flow(task)))
                 else:
-                    run = self.scheduler.spawn(Interpreter(self).run(as_flow(task)))
+                    run = self.scheduler.spawn(Interpreter(self, trace=trace).run(as_flow(task)))
                 try:
                     if not (yield from self.scheduler.wait(run, limit)):
                         raise TaskFailed("timeout")

@@ -8,6 +8,7 @@ from instar_proto import flow as steps
 from instar_proto.errors import StateError
 from instar_proto.flow import Flow, Step
 from instar_proto.machine import Abandoned, Task
+from instar_proto.questions import Ask
 from instar_proto.runtime._requests import Request
 from instar_proto.runtime._scheduler import Process, Run, result_of
 from instar_proto.runtime._steps import look_in_store
@@ -29,8 +30,13 @@ class Interpreter:
     """One flow under way, with the flows inside it."""
 
     def __init__(
-        self, engine: "Engine", own: Collection[type[Task[Any]]] = (), run: Run[Any] | None = None
+        self,
+        engine: "Engine",
+        own: Collection[type[Task[Any]]] = (),
+        run: Run[Any] | None = None,
+        trace: steps.Traced[None] | None = None,
     ) -> None:
+        self._trace = trace
         self.caller = run
         self._engine = engine
         self._machines = engine.machines
@@ -79,6 +85,22 @@ class Interpreter:
         del notes[:-_MAX_NOTES]
         self._engine.save_tallies_later()
 
+    def _save_notes(self, step: steps.SaveNotes) -> Process[None]:
+        yield from self._slowly(self._engine.save(self._machines.notes))
+
+    def _add_to_trace(self, step: steps.Trace) -> None:
+        if self._trace:
+            self._trace.entries.append(step.entry)
+
+    def _tracing(self, step: steps.Tracing) -> Process[steps.Traced[Any]]:
+        outer, began = self._trace, self._engine.clock()
+        trace = self._trace = steps.Traced(None, 0, [], [])
+        try:
+            result = yield from self.run(step.flow)
+        finally:
+            self._trace = outer
+        return steps.Traced(result, self._engine.clock() - began, trace.asked, trace.entries)
+
     def _read(self, step: steps.Read) -> Process[Any]:
         key = step.key
         if live := self._machines.find_live(key):
@@ -119,7 +141,11 @@ class Interpreter:
 
     def _perform(self, step: steps.Perform) -> Process[Any]:
         if type(step.task) not in self._own:
-            return (yield from self._slowly(self._engine.perform(step.task)))
+            task, trace = step.task, self._trace
+            result = yield from self._slowly(self._engine.perform(task, trace))
+            if trace and type(task) is Ask:
+                trace.asked.append((task.question, result))
+            return result
         self._engine.requests.append(request := Request(step.task, self.caller))
         return (yield from self._slowly(result_of(request.answer)))
 
@@ -183,10 +209,8 @@ class Interpreter:
 
     def _gather(self, step: steps.Gather) -> Process[list[Any]]:
         engine = self._engine
-        runs = [
-            engine.scheduler.spawn(Interpreter(engine, self._own, self.caller).run(flow))
-            for flow in step.flows
-        ]
+        shared = (engine, self._own, self.caller, self._trace)
+        runs = [engine.scheduler.spawn(Interpreter(*shared).run(flow)) for flow in step.flows]
         try:
             yield from self._slowly(run for run in runs if not run.done)
         finally:
@@ -220,6 +244,7 @@ class Interpreter:
         steps.NewId: _new_id,
         steps.Tally: _tally,
         steps.Note: _note,
+        steps.Trace: _add_to_trace,
     }
     _WAITING: ClassVar[dict[type[Step], Callable[[Any, Any], Process[Any]]]] = {
         steps.Read: _read,
@@ -232,5 +257,7 @@ class Interpreter:
         steps.InTurn: _in_turn,
         steps.Holding: _holding,
         steps.Gather: _gather,
+        steps.Tracing: _tracing,
+        steps.SaveNotes: _save_notes,
         steps.ListPostings: _postings,
     }

@@ -6,6 +6,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
+from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,8 @@ from instar_proto.topics._speakers import labels
 from instar_proto.topics.settings import BRIEFING_CHARS
 
 MAX_ITEM_CHARACTERS = 400
+PLACE_LETTERS = {place: place[0] for place in get_args(Place)} | {"overridden": "v"}
+"""By which a turn's row notes where each item stood."""
 
 _TITLE = "TOPIC BRIEFING"
 _HEADINGS: dict[Place, str] = {
@@ -70,6 +73,8 @@ class Briefing(Struct, frozen=True):
     """The `seq` of each ref in it, by its scope or else under the empty name."""
     quoted: tuple[tuple[str, int], ...] = ()
     """Likewise, the conversation and the `seq` of each earlier message that it quotes."""
+    places: str = ""
+    """The letter of each ref's place, in the order of `by_holder`."""
 
     @property
     def omitted(self) -> int:
@@ -334,12 +339,15 @@ def _laid_out(
         lines += [more(omitted)] if omitted else []
     frame, settled, tentative, upcoming = sections
     text = block(_TITLE, [*filter(None, [today]), *lines, *tail]) if lines or tail else ""
-    held: dict[str, list[int]] = {}
+    held: dict[str, dict[int, str]] = {}
     for item in (*items, *withdrawn):
-        held.setdefault(item.holder, []).append(item.seq)
-    by_holder = {holder: tuple(sorted(seqs)) for holder, seqs in held.items()}
+        held.setdefault(item.holder, {})[item.seq] = PLACE_LETTERS[item.place]
+    by_holder = {holder: tuple(places) for holder, places in held.items()}
+    letters = "".join("".join(places.values()) for places in held.values())
     retired = tuple(item.id for item in withdrawn if item.place == "withdrawn")
-    return Briefing(text, frame, settled, tentative, upcoming, pending, retired, by_holder)
+    return Briefing(
+        text, frame, settled, tentative, upcoming, pending, retired, by_holder, (), letters
+    )
 
 
 def _order(item: Item) -> tuple[float, float, int]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from instar_proto.history import Figures, Reading
 from instar_proto.machine import Cancel
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
@@ -25,6 +26,7 @@ from instar_proto.topics._backlog import Waiting, part_from
 from instar_proto.topics._batching import BATCH_MESSAGES, Prefilter, batch_size, is_trivial
 from instar_proto.topics._intake import Intake
 from instar_proto.topics._lasting import ScopedAnswer, addressed
+from instar_proto.topics._notes import cost_of
 from instar_proto.topics._outbox import Parcel, writable
 from instar_proto.topics._shortlist import About, bygone, offered
 from instar_proto.topics._signals import beside_requests, forget_requests, receive, short_quote
@@ -39,6 +41,7 @@ OFFERED_REFS = 60
 OFFERED_REFS_IN_BATCH = 200
 _LASTING = frozenset({"rule", "fact"})
 _ENDS = ("contradict", "done", "forget")
+_DROPPED = ("capture.signals_unquoted", "capture.signals_skipped")
 _CAUSES = {"no_door": "no_intelligence", "shed": "shed"}
 _MAY_BE_THE_BATCH = (None, "bad_output", "error", "timeout", "no_door", "parked")
 
@@ -226,6 +229,10 @@ class Capturer:
         if waiting is None or task_id != head.task_id:
             return
         head.task_id = None
+        if head.batch_end and not waiting.backfill:
+            self._state.history.fetch(range(waiting.seq, head.batch_end + 1), "turn")
+        if (answer.text or answer.input_tokens) and not (answer.verbatim or waiting.backfill):
+            self._state.history.note_reading(waiting.seq, now, cost_of([answer]), None)
         if answer.failure == "parked":
             self._state.effects.append(Cancel(task_id))  # A new task takes its place.
         if head.stall and head.stall.probing:
@@ -287,7 +294,7 @@ class Capturer:
                 self._backlog.save(waiting)
                 return
             self._count_verdict(waiting, signals.verdict, now)
-        self._take(waiting, signals.valid, answer.verbatim, now, {})
+        self._take(waiting, signals.valid, answer.verbatim, now, {}, signals.malformed)
         if signals.by_program:
             self._disown(waiting)
 
@@ -373,6 +380,7 @@ class Capturer:
         verbatim: bool,
         now: float,
         labels: dict[str, str],
+        malformed: int = 0,
     ) -> None:
         signals = self._without_answers(waiting, signals)
         state, agent_said = self._state, self._agent_said(waiting)
@@ -383,8 +391,14 @@ class Capturer:
         scope = writable(self._topic, waiting.scopes)
         lasting = tuple(signal for signal in signals if scope and signal.lasting)
         own = [signal for signal in signals if not (scope and signal.lasting)]
-        if receive(state, waiting, own, verbatim, agent_said, labels, now) or lasting:
+        before = [self._counts[name] for name in _DROPPED]
+        if (taken := receive(state, waiting, own, verbatim, agent_said, labels, now)) or lasting:
             self._counts["capture.extractions_emitted"] += 1
+        unquoted, refused = (self._counts[n] - was for n, was in zip(_DROPPED, before, strict=True))
+        # An import would pay a row for each message, to say what its items show anyway.
+        if unquoted or refused or malformed or not waiting.backfill:
+            reading = Reading(taken, len(lasting), unquoted, refused + malformed, verbatim)
+            state.history.note_reading(waiting.seq, now, Figures(), reading)
         if scope and lasting:
             said = replace(waiting, signals=Signals(lasting), verbatim=verbatim)
             parcel = Parcel(scope, waiting.waits_since, waiting.message.id, said, agent_said)

@@ -51,7 +51,7 @@ def messages(
         record = machine.history
         rows = record.before(before, page=limit + 4) if record.retention.seconds else ()
         kept = islice((entry for entry in rows if record.is_kept(entry, now)), limit)
-        return [_view(entry, with_refused) for entry in kept][::-1]
+        return [message_view(entry, with_refused) for entry in kept][::-1]
 
     return (yield from flow.read(Topic, topic, view, queued=True))
 
@@ -72,11 +72,11 @@ def search_messages(topic: str, query: str, limit: int) -> Flow[list[MessageView
         spans = (span for part in passages(text) for span in one.taken_back(*part))
         stale = tuple(text[start:end] for start, end in spans)
         passage = text[each.start : each.end]
-        views.append(replace(_view(each.entry, False), passage=passage, taken_back=stale))
+        views.append(replace(message_view(each.entry, False), passage=passage, taken_back=stale))
     return views
 
 
-def _view(entry: Entry, with_refused: bool) -> MessageView:
+def message_view(entry: Entry, with_refused: bool) -> MessageView:
     verdict = entry.verdict
     return MessageView(
         entry.seq,

@@ -18,15 +18,36 @@ from instar_proto.topics._capture import OFFERED_REFS, OFFERED_REFS_IN_BATCH
 from instar_proto.topics._context import rules_shown
 from instar_proto.topics._embedding import meaning_of
 from instar_proto.topics._lasting import ScopedAnswer
+from instar_proto.topics._notes import model_calls
 from instar_proto.topics._outbox import Acknowledged, Delivered, writable
 from instar_proto.topics._scope_reads import Lent, lend, others, refs_of
 from instar_proto.topics._stall import PROBE
 from instar_proto.topics._vectors import Meaning
-from instar_proto.topics.events import Capture
+from instar_proto.topics.events import Capture, TurnNoted
 from instar_proto.topics.machine import Topic
+from instar_proto.topics.settings import TopicSettings
 
 
-def capture(task: Capture) -> Flow[Answer]:
+def capture(settings: TopicSettings, task: Capture) -> Flow[Answer]:
+    if not settings.keep_prompts:
+        return (yield from _capture(task))
+
+    def in_hand(topic: Topic, _: float) -> tuple[str | None, int]:
+        first = topic.state.backlog.first
+        return first.message.id if first else None, topic.state.head.batch_end
+
+    message_id, through = yield from flow.read(Topic, task.topic, in_hand, queued=True)
+    traced = yield from flow.traced(_capture(task))
+    if message_id and (
+        prompts := model_calls(each for each in traced.asked if each[0] is not PROBE)
+    ):
+        yield from flow.note(
+            Topic, task.topic, TurnNoted(message_id, prompts=prompts, through=through)
+        )
+    return traced.result
+
+
+def _capture(task: Capture) -> Flow[Answer]:
     scopes: tuple[str, ...] = ()
     wait: float | None = None
     find_rules: Flow[tuple[str, ...]] | None = None

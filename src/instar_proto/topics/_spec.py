@@ -38,7 +38,7 @@ SPEC = AreaSpec[TopicSettings](
     when_off="topic-intent disabled",
     machines=(Topic, TopicsBehind),
     tasks={
-        Capture: lambda _, task: reading.capture(task),
+        Capture: reading.capture,
         ForwardToScope: lambda _, task: reading.forward(task.topic),
         ListBehind: lambda _, task: reading.list_behind(task),
         WarnScope: lambda _, task: flow.send(Topic, task.scope, StalledElsewhere()),

@@ -60,11 +60,27 @@ class Heard(Event[Receipt], frozen=True):
 
 
 class TurnNoted(Event, frozen=True):
-    """The briefing, or a draft, for a message: by default the one that awaits its answer."""
+    """A part of a message's turn. By default it is the message that awaits its answer."""
 
     message_id: str | None
     briefed: history.Briefed | None = None
     draft: history.Drafted | None = None
+    check: history.Checked | None = None
+    cost: history.Figures | None = None
+    blocks: tuple[str, ...] = ()
+    prompts: tuple[history.ModelCall, ...] | None = None
+    through: int = 0
+    """If those read a batch, the `seq` of its last message."""
+
+
+class TurnSeen(Event, frozen=True):
+    """An operator has seen that a message's answer went out against a check."""
+
+    message_id: str
+
+
+class DropPrompts(Event, frozen=True):
+    """Remove all the prompts that the topic keeps."""
 
 
 class FoundLate(Event, frozen=True):

@@ -162,9 +162,8 @@ def briefing(
         }
         yield from flow.tally(Topic, topic, served)
         if message_id is not None:
-            yield from flow.note(
-                Topic, topic, TurnNoted(message_id, Briefed(brief.by_holder, brief.quoted))
-            )
+            briefed = Briefed(brief.by_holder, brief.quoted, brief.places, brief.omitted)
+            yield from flow.note(Topic, topic, TurnNoted(message_id, briefed))
     return "\n\n".join(filter(None, (brief.text, last_reply)))
 
 

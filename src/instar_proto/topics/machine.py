@@ -50,6 +50,7 @@ from instar_proto.topics._evidence import Evidence, Kept
 from instar_proto.topics._gap import gap
 from instar_proto.topics._importing import import_state
 from instar_proto.topics._intake import Intake, as_stored
+from instar_proto.topics._notes import note
 from instar_proto.topics._outbox import Acknowledged, Delivered, LoansEnded, writable
 from instar_proto.topics._quoting import Passage
 from instar_proto.topics._scope_writes import ScopeWrites
@@ -63,7 +64,17 @@ from instar_proto.topics._unsaying import unsay
 from instar_proto.topics._vectors import Meaning
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
-_ONLY_BOOKKEEPING = (Claim, Release, Tallied, events.Arrived, events.TurnNoted, events.CallNoted)
+_ONLY_BOOKKEEPING = (
+    Claim,
+    Release,
+    Tallied,
+    events.Arrived,
+    events.TurnNoted,
+    events.TurnSeen,
+    events.DropPrompts,
+    events.CallNoted,
+)
+_REMOVES_WORDS = (events.Deleted, events.Forget, events.Unsay, ForgetPerson)
 _MAX_SUMMARY_CHARACTERS = 2000
 _EMBED_BATCH = 16
 _MAX_STOPPED = 30
@@ -262,7 +273,9 @@ class Topic(Recorded):
             case events.Arrived(message_id) | events.Deleted(message_id):
                 ids = (message_id,)
             case events.TurnNoted(message_id):
-                ids = (message_id or self.state.head.answering,)
+                last = self.history.cursors.last
+                rows = (f"{table}/{last - n}" for table in ("message", "turn") for n in (0, 1))
+                return (f"id/{message_id or self.state.head.answering}", *rows)
             case events.Backfill(messages):
                 ids = (message.id for message in messages)
         named = [f"id/{name}" for name in ids if name]
@@ -273,6 +286,8 @@ class Topic(Recorded):
             return self._dispatch(event, now)
         count, was_forgotten = len(self.beliefs.refs), self.is_forgotten
         effects = self._dispatch(event, now)
+        if isinstance(event, _REMOVES_WORDS):
+            self.history.drop_prompts()
         if self.is_forgotten != was_forgotten:
             self._tagger.put(FORGOTTEN, None if was_forgotten else "")
         self._capturer.advance(now)
@@ -315,11 +330,14 @@ class Topic(Recorded):
                 return [*event.effects, *event.followers, Reply(receipt)]
             case Followed(seq):
                 self.history.followed(seq)
-            case events.TurnNoted(message_id, briefed, draft):
-                entry = self.history.find(message_id or state.head.answering)
-                is_unsaid = entry and (entry.is_unquotable or entry.seq <= state.head.unsaid_to)
-                if entry and self.history.is_kept(entry, now) and not is_unsaid:
-                    self.history.note_turn(entry.seq, now, briefed=briefed, draft=draft)
+            case events.TurnNoted():
+                note(state, event, now)
+            case events.TurnSeen(message_id):
+                if entry := self.history.find(message_id):
+                    self.history.note_seen(entry.seq)
+            case events.DropPrompts():
+                self.history.drop_prompts()
+                return [Purge()]
             case events.CallNoted(call, generation):
                 if generation == state.head.generation:
                     if call.sender is not None:

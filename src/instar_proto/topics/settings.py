@@ -61,6 +61,8 @@ class TopicSettings(Settings, frozen=True):
     """How many messages an agent is given. With 0, none is kept beyond the last few turns."""
     history_days: float | None = None
     """How long messages are kept. By default, until they are forgotten."""
+    keep_prompts: bool = False
+    """Whether each turn keeps its briefing, and the prompts and replies of our model calls."""
     keep_decisions_in: tuple[str, ...] = ("slack:",)
     """A scope whose id starts with one of these keeps decisions, as well as rules and facts."""
 

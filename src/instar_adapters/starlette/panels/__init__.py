@@ -3,6 +3,7 @@
 from instar_adapters.starlette.panel import Panel
 from instar_adapters.starlette.panels import (
     beacon,
+    conversations,
     disputes,
     hub,
     items,
@@ -16,6 +17,9 @@ from instar_adapters.starlette.panels import (
 )
 
 PANELS: tuple[Panel, ...] = (
+    conversations.figures,
+    conversations.objected,
+    conversations.of_topic,
     topics.topics,
     topics.unread,
     topics.unread_of_topic,

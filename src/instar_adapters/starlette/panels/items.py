@@ -1,6 +1,7 @@
 """One topic: its items and why each is believed, its open question, and its briefing."""
 
 from collections import Counter
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -19,6 +20,7 @@ from instar_proto.errors import UsageError
 from instar_proto.message import scopes_for
 from instar_proto.text import comparable
 from instar_proto.topics import Ref, Topic
+from instar_proto.topics._scope_writes import origin
 
 _Standing = Literal[
     "settled", "tentative", "observed", "upcoming", "paused", "overridden", "ended", "retired"
@@ -30,7 +32,7 @@ _TIERS: dict[str, _Standing] = {
     "observation": "observed",
 }
 _ORDER = (*_TIERS.values(), "upcoming", "paused", "overridden", "ended", "retired")
-_EVENTS_SHOWN = 10
+_EVENTS_SHOWN, _LOOKS_BACK = 10, 100
 _OWN_PART = "\n=== INSTAR TOPIC BRIEFING ===\n"
 
 
@@ -65,6 +67,8 @@ async def items(instar: Instar, request: Request, topic: str) -> Context:
             "rows": [_item(machine, r, replaced.get(r.id, []), now) for r in paging["rows"]],
             "counts": {name: counts[name] for name in _ORDER if counts[name]},
             "height": plot.height,
+            "origin": origin,
+            "has_scopes": any(scope != topic for scope in machine.state.scopes),
         }
 
     return await instar.topics.read(topic, view)
@@ -78,8 +82,9 @@ async def briefing(instar: Instar, request: Request, topic: str) -> Context:
     if (known := await instar.topics.read(topic, texts)) is None:
         return None
     asked = inputs.from_query(request, _Query, {})
+    usual = await instar.topics.read(topic, _latest_scopes)
     try:
-        scopes = scopes_for(topic, asked.scopes.replace(",", " ").split() or None)
+        scopes = scopes_for(topic, asked.scopes.replace(",", " ").split() or usual or None)
     except UsageError as error:
         return {"asked": asked, "problem": str(error)}
     for scope in scopes:
@@ -103,6 +108,12 @@ async def pending(instar: Instar, topic: str) -> Context:
     if questions.outstanding is None:
         return None
     return {"question": questions.outstanding, "queue": questions.queue}
+
+
+def _latest_scopes(topic: Topic, _: float) -> tuple[str, ...]:
+    """Those that the host named for the last user's message, and so for its briefing."""
+    latest = islice(topic.history.before(), _LOOKS_BACK) if topic.state.scopes else ()
+    return next((e.scopes for e in latest if e.author == "user" and e.fate != "gone"), ())
 
 
 def _standing(topic: Topic, ref: Ref, now: float) -> _Standing:

@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_proto.conversation import Explanation
 from instar_proto.message import TOPIC_ID, public_topic_id
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.topics import (
@@ -63,6 +64,13 @@ class MessagePage(Struct, frozen=True):
 
     before: Annotated[int, Meta(ge=0)] | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_MESSAGES)] = 50
+    refused: bool = False
+
+
+class TurnChoice(Struct, frozen=True, rename="camel"):
+    """`messageId` is a message's or its answer's: by default, the latest turn's."""
+
+    message_id: Id | None = None
     refused: bool = False
 
 
@@ -239,6 +247,12 @@ async def search(instar: Instar, topic_id: TopicId, query: Search) -> views.RefL
 async def messages(instar: Instar, topic_id: TopicId, query: MessagePage) -> Messages:
     """List the newest messages, redacted, oldest first."""
     return Messages(await instar.topics.messages(topic_id, **asdict(query)))
+
+
+@api.get(f"{_TOPIC}/explain")
+async def explain(instar: Instar, topic_id: TopicId, query: TurnChoice) -> Explanation:
+    """Explain a turn: its briefing, drafts, checks, calls, capture, notices and cost."""
+    return await instar.explain(topic_id, query.message_id, refused=query.refused)
 
 
 @api.get(f"{_TOPIC}/search-messages")
