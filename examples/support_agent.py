@@ -2,8 +2,9 @@
 
     INSTAR_TOKEN=... OPENAI_API_KEY=... MODEL=gpt-5.4-mini uvicorn support_agent:app
 
-Customers use `/chat`. Staff use the routes under `/instar`, with the token, or the commands
-`instar-proto org` and `instar-proto calls`. `X-Customer` stands for your own login.
+Customers use `/chat`, or `/chat/stream` to read the answer as it is written. Staff use the routes
+under `/instar`, with the token, or the commands `instar-proto org` and `instar-proto calls`.
+`X-Customer` stands for your own login.
 """
 
 import json
@@ -16,6 +17,7 @@ from typing import Annotated, Any
 
 import httpx
 from fastapi import Body, FastAPI, Header, HTTPException
+from fastapi.responses import StreamingResponse
 
 from instar_adapters.starlette import Service
 from instar_proto import AnswerPending
@@ -82,7 +84,7 @@ app = FastAPI(lifespan=lifespan)
 app.mount("/instar", service)
 
 
-async def agent(context: str, text: str, turn: TurnContext) -> str:
+async def agent(context: str, text: str, turn: TurnContext) -> AsyncIterator[str]:
     """A plain tool loop. A redraft starts it afresh, and the refund still runs only once."""
     roles = {"user": "user", "agent": "assistant"}
     messages: list[dict[str, Any]] = [
@@ -92,32 +94,59 @@ async def agent(context: str, text: str, turn: TurnContext) -> str:
     ]
     for _ in range(5):
         tools = [{"type": "function", "function": REFUND}]
-        body = {"model": MODEL, "messages": messages, "tools": tools}
-        response = await app.state.model.post("chat/completions", json=body)
-        messages.append(said := response.raise_for_status().json()["choices"][0]["message"])
-        if not said.get("tool_calls"):
-            return said["content"] or ""
-        for call in said["tool_calls"]:
+        body = {"model": MODEL, "messages": messages, "tools": tools, "stream": True}
+        said, calls = "", {}
+        async for delta in deltas(body):
+            said += delta.get("content") or ""
+            yield delta.get("content") or ""
+            for part in delta.get("tool_calls") or ():
+                if (call := calls.setdefault(part.pop("index"), part)) is not part:
+                    call["function"]["arguments"] += part["function"]["arguments"]
+        if not calls:
+            return
+        messages.append({"role": "assistant", "content": said, "tool_calls": [*calls.values()]})
+        for call in calls.values():
             result = await app.state.refund(**json.loads(call["function"]["arguments"]))
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    return "Sorry, I could not finish that."
+    yield "Sorry, I could not finish that."
+
+
+async def deltas(body: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
+    async with app.state.model.stream("POST", "chat/completions", json=body) as response:
+        async for line in response.raise_for_status().aiter_lines():
+            if line.startswith("data: {"):
+                for choice in json.loads(line[6:])["choices"]:
+                    yield choice["delta"]
+
+
+Customer = Annotated[str, Header(alias="X-Customer", pattern=r"^[\w-]{1,64}$")]
+Text = Annotated[str, Body(max_length=4000)]
+MessageId = Annotated[str, Body(pattern=r"^[\w-]{1,64}$")]
 
 
 @app.post("/chat")
-async def chat(
-    x_customer: Annotated[str, Header(pattern=r"^[\w-]{1,64}$")],
-    text: Annotated[str, Body(max_length=4000)],
-    message_id: Annotated[str, Body(pattern=r"^[\w-]{1,64}$")],
-) -> dict[str, str | None]:
+async def chat(customer: Customer, text: Text, message_id: MessageId) -> dict[str, str | None]:
     try:
         turn = await service.instar.reply(
-            x_customer, text, agent, sender=x_customer, message_id=message_id, channel="web"
+            customer, text, agent, sender=customer, message_id=message_id, channel="web"
         )
     except AnswerPending as pending:
         raise HTTPException(503, str(pending), {"Retry-After": "20"}) from None
     return {"text": turn.text}
 
 
+@app.post("/chat/stream")
+async def chat_stream(customer: Customer, text: Text, message_id: MessageId) -> StreamingResponse:
+    async def pieces() -> AsyncIterator[str]:
+        async with service.instar.stream(
+            customer, text, agent, sender=customer, message_id=message_id, channel="web"
+        ) as stream:
+            async for piece in stream:
+                yield piece
+
+    return StreamingResponse(pieces(), media_type="text/plain")
+
+
 @app.get("/chat")
-async def later_messages(x_customer: Annotated[str, Header()]) -> list[str]:
-    return list(outbox.get(x_customer, {}).values())
+async def later_messages(customer: Customer) -> list[str]:
+    return list(outbox.get(customer, {}).values())

@@ -1,7 +1,7 @@
 """Instar for code with no event loop: scripts, Flask and Django."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from instar_adapters._agents import Writer
 from instar_adapters._current_turn import CURRENT_TURN, OpenTurn, carrying
 from instar_adapters._tool_function import ToolOptions
+from instar_adapters._turn import Stream
 from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.areas.base import Agent, Area
 from instar_adapters.instar import Instar
@@ -111,6 +112,24 @@ class BlockingInstar:
 
         return self._serving(run)
 
+    @contextmanager
+    def stream(
+        self,
+        topic: str | int,
+        text: str,
+        agent: Callable[..., str | Iterable[str]],
+        *,
+        send: Callable[[str], object] | None = None,
+        rewrite: Callable[..., str | Iterable[str]] | None = None,
+        **options: Any,
+    ) -> Iterator["_BlockingStream"]:
+        """`Instar.stream`, for `with` and `for`. Your functions run on worker threads."""
+        options["rewrite"] = rewrite and _in_parts(Writer(rewrite, "rewrite"))
+        options["send"] = send and partial(_on_a_thread, send)
+        opening = self.instar.stream(topic, text, _in_parts(Writer(agent, "agent")), **options)
+        with self._running(), self._portal.wrap_async_context_manager(opening) as stream:
+            yield _BlockingStream(self, stream)
+
     def tool(
         self, function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     ) -> Any:
@@ -197,6 +216,34 @@ class BlockingInstar:
             if self._pid is None:
                 raise StateError("Instar is closed") from None
             raise
+
+
+class _BlockingStream:
+    def __init__(self, owner: BlockingInstar, stream: Stream) -> None:
+        self._owner, self._stream = owner, stream
+
+    @property
+    def turn(self) -> Turn:
+        return self._stream.turn
+
+    def __iter__(self) -> Iterator[str]:
+        async def next_piece() -> str | None:
+            return await anext(self._stream, None)
+
+        while (piece := self._owner.call(next_piece)) is not None:
+            yield piece
+
+
+def _in_parts(writer: Writer) -> Agent:
+    async def write(context: str, text: str, turn: TurnContext) -> AsyncIterator[str]:
+        draft = await anyio.to_thread.run_sync(writer.call, context, text, turn)
+        is_whole = isinstance(draft, str | Mapping) or not isinstance(draft, Iterable)
+        parts: Iterator[Any] = iter([draft] if is_whole else draft)
+        end: Any = object()
+        while (part := await anyio.to_thread.run_sync(next, parts, end)) is not end:
+            yield check_text(part, "each part of the agent's draft")
+
+    return write
 
 
 class _BlockingArea:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.conversation._pieces import Cuts
 
@@ -288,3 +289,10 @@ async def test_nor_does_a_call(empty, name, outcome):
 
     turn = await empty.timed(lambda: empty.kit.instar.reply("t", "Set up, but no Redis.", agent))
     assert turn.text == f"{outcome} 1.6"
+
+
+def test_code_with_no_event_loop_streams_too():
+    with BlockingInstar(":memory:") as instar:
+        with instar.stream("t", "Hi", lambda context, text: iter(["Hello. ", "Bye."])) as stream:
+            pieces = list(stream)
+        assert "".join(pieces) == stream.turn.text == "Hello. Bye."

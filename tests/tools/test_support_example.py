@@ -1,13 +1,14 @@
 """The example as its users run it, with one loopback server as both its model and the judge."""
 
 import json
+import re
 import runpy
 from contextlib import asynccontextmanager
 
 import anyio
 import httpx
 import pytest
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, StreamingResponse
 
 from tests.support import models
 from tests.support.manual import each_examples
@@ -30,6 +31,17 @@ def as_agent(messages):
     return completion(None, "tool_calls", tool_calls=[call])
 
 
+async def as_events(said):
+    deltas = [{"content": word} for word in re.findall(r"\S+\s*", said["content"] or "")]
+    for call in said.get("tool_calls", ()):
+        arguments, call["function"]["arguments"] = call["function"]["arguments"], ""
+        deltas.append({"tool_calls": [{"index": 0, **call}]})
+        deltas.append({"tool_calls": [{"index": 0, "function": {"arguments": arguments}}]})
+    for delta in deltas:
+        yield f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n"
+    yield "data: [DONE]\n\n"
+
+
 def as_reviewer(data):
     is_unconfirmed = "confirms" in data["draft"] and "confirms" not in str(data.get("evidence"))
     return {"pass": not ("supplier" in data["draft"] or is_unconfirmed)}
@@ -41,6 +53,9 @@ def shop(examples, monkeypatch, tmp_path):
 
     async def answer(self, request):
         body = await request.json()
+        if body.get("stream"):
+            said = as_agent(body["messages"])["choices"][0]["message"]
+            return StreamingResponse(as_events(said), media_type="text/event-stream")
         if "tools" in body:
             return JSONResponse(as_agent(body["messages"]))
         return await judge(self, request)
@@ -84,6 +99,16 @@ async def test_a_small_refund_runs_once_and_is_confirmed(shop):
         text = await say(client, "Refund my 20")
         assert await say(client, "Refund my 20") is None
     assert text == "The order system confirms a refund of 20 euros for A-17."
+    assert refunds == [("c9", "A-17", 20)]
+
+
+async def test_a_streamed_answer_has_only_what_passed(shop, examples):
+    if "/chat/stream" not in (examples / "support_agent.py").read_text():
+        pytest.skip("that release could not stream")
+    async with shop() as (client, refunds):
+        body = {"text": "Refund my 20", "message_id": "1"}
+        text = (await client.post("/chat/stream", json=body)).text
+    assert text.strip() == "The order system confirms a refund of 20 euros for A-17."
     assert refunds == [("c9", "A-17", 20)]
 
 
