@@ -1,5 +1,6 @@
 import atexit
 import compileall
+import gc
 import os
 import socket
 
@@ -28,6 +29,12 @@ def pytest_configure(config):
     # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(ROOT / "src", quiet=2)
+    # The frameworks that the tests import make a large heap, which is slow to search for cycles.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

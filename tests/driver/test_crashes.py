@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.load import Load
 
-pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
+pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
@@ -17,10 +17,11 @@ def load(tmp_path):
     return Load(tmp_path / "a.db", tmp_path)
 
 
+@pytest.mark.both_loops
 async def test_kill_9_at_random_moments(load, anyio_backend):
     moments = random.Random(anyio_backend)
     for _ in range(5):
-        with load.server():
+        with load.server(anyio_backend):
             load.wait_for(moments.randrange(5, 80))
     await load.audit()
 

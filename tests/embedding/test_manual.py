@@ -49,7 +49,8 @@ def test_the_readme_shows_what_the_demo_prints(tmp_path):
 def test_the_demo_and_the_example_of_a_test_run(tmp_path, examples):
     assert "I will put it in Oslo." in run(tmp_path, "examples/demo.py", examples=examples)
     if examples != ROOT / "examples":  # pytest collects today's by itself.
-        run(tmp_path, "-m", "pytest", "examples/test_bot.py", "-k", "asyncio", examples=examples)
+        pytest_alone = ("-m", "pytest", "--disable-plugin-autoload", "-p", "anyio")
+        run(tmp_path, *pytest_alone, "examples/test_bot.py", "-k", "asyncio", examples=examples)
 
 
 def test_the_readme_lists_every_page():

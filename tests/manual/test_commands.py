@@ -100,7 +100,6 @@ def runnable():
         yield from (pytest.param(script, printed, id=page) for script in scripts)
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize(("script", "printed"), list(runnable()))
 def test_a_session_runs_as_written(home, script, printed):
     with serving(ROOT, None, "python examples/stand_in_model.py 0") as url:

@@ -86,7 +86,6 @@ def follow(folder, env, page, *, is_as_shown):
                 file.write(block)
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("examples", tutorials(), indirect=True)
 def test_each_step_runs_and_prints_what_todays_page_shows(tmp_path, examples):
     root = examples.parent

@@ -31,7 +31,7 @@ async def main(db):
             await server.serve(instar, listener, lambda: print(port, flush=True))
 
 outbox = open(sys.argv[2], "a")
-anyio.run(main, sys.argv[1])
+anyio.run(main, sys.argv[1], backend=sys.argv[3])
 """
 
 
@@ -46,9 +46,9 @@ class Load:
         self._progress = threading.Condition()
 
     @contextmanager
-    def server(self):
+    def server(self, backend="asyncio"):
         """Gives the process, which is loaded until the block ends and is then killed."""
-        command = [sys.executable, "-c", SERVER, self.db, self.outbox]
+        command = [sys.executable, "-c", SERVER, self.db, self.outbox, backend]
         done = threading.Event()
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
