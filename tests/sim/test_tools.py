@@ -80,7 +80,7 @@ def test_the_invariants_find_their_planted_bugs(monkeypatch, plant, violation):
 
 
 def unread_words_do_not_count(patch):
-    def none(topic, scopes):
+    def none(*_):
         yield from ()
         return []
 
@@ -89,7 +89,7 @@ def unread_words_do_not_count(patch):
 
 def other_conversations_do_not_count(patch):
     with_unread = flows.with_unread
-    patch.setattr(flows, "with_unread", lambda topic, scopes: with_unread(topic, ()))
+    patch.setattr(flows, "with_unread", lambda topic, _, *rest: with_unread(topic, (), *rest))
 
 
 def unknown_ids_are_dropped(patch):
@@ -158,5 +158,6 @@ def test_a_call_against_a_weak_ban_or_after_its_waiver_is_found(monkeypatch, pla
 
 def test_random_scenarios_find_it_too(monkeypatch):
     unread_words_do_not_count(monkeypatch)
-    played = (sim.play(sim.generate(seed), narrate=False) for seed in range(40))
+    stories = (sim.generate(seed, length=20) for seed in range(400))
+    played = (sim.play(s, narrate=False) for s in stories if "Never refund" in repr(s.steps))
     assert any((result.violation or "").startswith("ToolsHeedUsers") for result in played)
