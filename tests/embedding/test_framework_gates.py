@@ -182,8 +182,9 @@ async def test_a_refused_message_stays_masked_however_many_follow_it():
 async def test_pydantic_ai_drops_an_earlier_runs_stopped_draft(instar):
     seen = []
     agent = pydantic_agent(instar, [BAD, GOOD], seen)
-    await agent.run("thanks", message_history=(await agent.run(ASK)).all_messages())
-    assert GOOD in seen[2] and "MySQL" not in seen[2]
+    result = await agent.run("thanks", message_history=(await agent.run(ASK)).all_messages())
+    kept = repr(result.all_messages())
+    assert GOOD in kept and "MySQL" not in kept and "INSTAR" not in kept
 
 
 async def test_pydantic_ai_gates_a_run_whose_instructions_are_overridden(instar):
@@ -291,7 +292,7 @@ async def test_agents_sdk_image(instar, words, is_item):
     if words == [REFUND]:
         assert "Moving money" in turn.text
     else:
-        assert turn.text == GOOD and model.last_call.input[-1]["content"] == parts
+        assert turn.text == GOOD and model.last_call.input[-1]["content"][:-1] == parts
 
 
 async def test_agents_sdk_masks_a_refused_message_in_the_history(instar):

@@ -51,13 +51,13 @@ async def test_pydantic_ai(instar):
     seen = []
 
     def model(messages, info):
-        seen.append((info.instructions, repr(messages)))
+        seen.append(repr(messages))
         return ModelResponse([TextPart(BAD if len(seen) == 1 else GOOD)])
 
     agent = Agent(FunctionModel(model))
     guard(agent, instar, "shop")
     assert (await agent.run(PROMPT)).output == GOOD
-    assert DECISION in seen[0][0] and "REVIEW FEEDBACK" in seen[1][1]
+    assert DECISION in seen[0] and "REVIEW FEEDBACK" in seen[1]
     await assert_only_the_users_words_are_evidence(instar)
 
 
@@ -103,8 +103,8 @@ async def test_openai_agents_redrafts_without_running_a_tool_again(instar):
     agent = Agent("builder", instructions="Be brief.", model=model, tools=[create_table])
     turn = await reply(instar, "shop", PROMPT, agent, run_config=RunConfig(tracing_disabled=True))
     assert (turn.text, ran) == (GOOD, [True])
-    first, last = model.first_call.system_instructions, model.last_call.system_instructions
-    assert first.startswith("Be brief.") and DECISION in first and "REVIEW FEEDBACK" in last
+    assert model.last_call.system_instructions == "Be brief."
+    assert DECISION in repr(model.first_call.input) and "FEEDBACK" in repr(model.last_call.input)
     assert [item["role"] for item in model.last_call.input[-2:]] == ["assistant", "user"]
     await assert_only_the_users_words_are_evidence(instar)
 
@@ -127,7 +127,7 @@ async def test_langgraph_neither_keeps_nor_streams_a_stopped_draft(instar):
     seen = []
     call = AIMessage("MySQL first", tool_calls=[{"name": "create_table", "args": {}, "id": "1"}])
     fake = GenericFakeChatModel(messages=iter([call, BAD, GOOD]), disable_streaming=True)
-    model = RunnableLambda(lambda messages: seen.append(messages[0].text) or messages) | fake
+    model = RunnableLambda(lambda messages: seen.append(repr(messages)) or messages) | fake
     graph = StateGraph(MessagesState)
     graph.add_node("model", model_node(instar, model)).add_node("tools", ToolNode([create_table]))
     graph.add_edge(START, "model").add_conditional_edges("model", tools_condition)

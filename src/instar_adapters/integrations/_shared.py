@@ -1,17 +1,37 @@
 """What the three integrations have in common."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+import anyio
 from msgspec.structs import replace
 
 from instar_adapters._observability import observed
+from instar_adapters._turn import Feed
+from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_proto.conversation import Inbound, Review, TurnContext, _resent
 from instar_proto.conversation._actions import Action, ActionVerdict, check_listed_tool
-from instar_proto.conversation._drafts import Drafts
+from instar_proto.conversation._drafts import (
+    DEFAULT_REDRAFTS,
+    Drafts,
+    feedback_block,
+    wants_redraft,
+    without_message,
+)
+from instar_proto.conversation._notes import NOT_SENT
 from instar_proto.conversation._results import Reported, note_reported
+from instar_proto.conversation._streaming import Emit, More, Outflow, Written, cut_short
+from instar_proto.conversation.proxy import Entry, Request
+from instar_proto.conversation.proxy._hearing import Heard
+from instar_proto.conversation.proxy._noting import Noting
+from instar_proto.errors import InstarError
 from instar_proto.message import check_id, check_topic, scopes_for
+from instar_proto.text import digest
+
+M = TypeVar("M")
+Take: TypeAlias = Callable[[str], Awaitable[None]]
 
 
 async def receive(instar: Instar, topic: str | int, text: str, **origin: Any) -> Inbound:
@@ -60,12 +80,86 @@ def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -
     return replace(turn, attempt_id=instar.driver.assembly.new_id(), scopes=scopes)
 
 
-class Answer:
+class Shape(Protocol[M]):
+    """How a framework's messages are read, and given a note."""
+
+    def entry(self, message: M) -> Entry: ...
+
+    def noted(self, message: M, note: str) -> list[M]:
+        """With the note in it or, if it is no user's, after it."""
+
+    def exchange(self, reply: str, answer: str, after: M) -> list[M]:
+        """A turn of the agent's, and then one in the user's role."""
+
+    def unsigned(self, message: M) -> M:
+        """Without thinking that is bound to what came before it."""
+
+
+class Notes(Generic[M]):
+    """Adds a turn's notes to each request, as the proxy does. The caller's history has none."""
+
+    def __init__(self, instar: Instar, shape: Shape[M], briefing: str, is_stranger: bool) -> None:
+        self._instar, self._shape, self._run = instar, shape, instar.driver.run
+        self._briefing, self._is_stranger = briefing, is_stranger
+        self._entries: tuple[Entry, ...] = ()
+        self._messages: Sequence[M] = ()
+        self.noting: Noting | None = None
+        """That of the latest request."""
+
+    async def open(self, turn: TurnContext, messages: Sequence[M]) -> None:
+        """Begin a step. A redraft has the same messages, and so goes on with the same notes."""
+        entries, self._messages = tuple(map(self._shape.entry, messages)), messages
+        reply = next((entry for entry in reversed(entries) if entry.role != "other"), entries[-1])
+        if reply.takes_no_text:  # A shape marks the reply whose results may have none after them.
+            entries = (*entries[:-1], replace(entries[-1], takes_no_text=True))
+        if self.noting and entries == self._entries:
+            return
+        if self.noting and not self._is_stranger:  # Something may have been said, or forgotten.
+            afresh = without_message(self._instar.driver.assembly, self._instar.config, turn)
+            self._briefing = (await self._run(afresh)).briefing
+        request = Request(turn.topic, entries, turn.sender, turn.scopes, turn.channel)
+        since = max((place for place, e in enumerate(entries) if e.role == "user"), default=0)
+        heard = Heard(
+            request, turn, briefing=self._briefing, since=since, is_stranger=self._is_stranger
+        )
+        self._entries, self.noting = entries, await self._run(Noting.open(heard, is_ours=True))
+
+    @property
+    def shown(self) -> list[M]:
+        """The step's messages, as the model is to see them."""
+        assert self.noting is not None
+        shape, lost = self._shape, self.noting.lost_before
+        groups = [[shape.unsigned(m) if n < lost else m] for n, m in enumerate(self._messages)]
+        for note in self.noting.notes:
+            group = groups[note.place]
+            if note.is_feedback:
+                group += shape.exchange(NOT_SENT, note.text, group[-1])
+            else:
+                group[-1:] = shape.noted(group[-1], note.text)
+        return [message for group in groups for message in group]
+
+    async def feed_back(self, feedback: str) -> None:
+        assert self.noting is not None
+        await self._run(self.noting.feed_back(feedback))
+
+    async def replied(self, reply: M, noting: Noting | None = None) -> None:
+        if noting := noting or self.noting:
+            await self._run(noting.replied(self._shape.entry(reply)))
+
+
+class _OnlyCalls(Exception):
+    """The draft calls tools, and none of its text has gone out."""
+
+
+class Answer(Generic[M]):
     """The core's `Drafts`, for a framework that calls its model itself."""
 
-    def __init__(self, instar: Instar, turn: TurnContext, inbound: Inbound) -> None:
+    def __init__(
+        self, instar: Instar, shape: Shape[M], turn: TurnContext, inbound: Inbound
+    ) -> None:
         self.drafts = Drafts(instar.driver.assembly, instar.config, turn, inbound)
-        self._driver = instar.driver
+        self.notes = Notes(instar, shape, inbound.briefing, inbound.stranger)
+        self._driver, self._config = instar.driver, instar.config
 
     async def judge(self, text: str, *, is_last: bool | None = None) -> Review:
         with observed("review", self.drafts.turn.topic) as noted:
@@ -76,3 +170,58 @@ class Answer:
 
     async def sent(self, review: Review) -> None:
         await self._driver.run(self.drafts.sent(review))
+
+    async def stream(
+        self,
+        write: Callable[[Take], Awaitable[str | None]],
+        emit: Take,
+        *,
+        is_structured: bool = False,
+    ) -> tuple[Review | None, str]:
+        """Send one reply's text as it passes, over all its drafts. Gives the review and that text.
+
+        `write` hands over a draft's text as it comes, and gives the id of its first tool call, if
+        any. There is no review for a blank reply, or for one whose calls are to run. The caller
+        passes one that says `send` to `sent`.
+        """
+        drafts, review, call = self.drafts, None, None
+        outflow = Outflow(drafts, is_structured=is_structured)
+
+        async def writing(feed: Feed) -> None:
+            nonlocal call
+            try:
+                call = await write(feed.add)
+                feed.end()
+            except Exception as error:
+                feed.end(error)
+
+        async def more(_: More) -> Written:
+            if (written := await feed.more()).is_end and call is not None and not outflow.text:
+                raise _OnlyCalls
+            return written
+
+        handlers: Any = {More: more, Emit: lambda task: emit(task.text)}
+        try:
+            while review is None or wants_redraft(review):
+                if review:
+                    await self.notes.feed_back(feedback_block(review))
+                feed, call, review = Feed(), None, None
+                async with task_group() as group:
+                    group.start_soon(writing, feed)
+                    with suppress(_OnlyCalls):
+                        draft = outflow.draft(is_last=drafts.count >= DEFAULT_REDRAFTS)
+                        review = await self._driver.run(draft, handlers)
+                    group.cancel_scope.cancel()
+                if review is None:
+                    break
+            if review and review.send and call is not None:
+                drafts.count, review = drafts.count - 1, None  # The answer is yet to come.
+        finally:
+            if outflow.text and not (review and review.send):
+                name = drafts.reply_id + ("" if call is None else f"-{digest(call)}")
+                ending = cut_short(
+                    self._driver.assembly, self._config, drafts.draft(outflow.text), name
+                )
+                with anyio.CancelScope(shield=True), suppress(InstarError):
+                    await self._driver.run(ending)
+        return review, outflow.text

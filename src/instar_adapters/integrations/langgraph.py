@@ -1,7 +1,7 @@
 """LangGraph: a briefed model node, whose reply is reviewed before it enters the state."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,7 +9,18 @@ from typing import Any, TypeAlias
 import anyio
 import msgspec
 from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    message_chunk_to_message,
+)
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import ToolNode
@@ -17,22 +28,27 @@ from msgspec.structs import replace
 
 from instar_adapters._current_turn import within
 from instar_adapters._observability import observed
+from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
-from instar_proto.conversation import Inbound, TurnContext
-from instar_proto.conversation._drafts import wants_redraft
+from instar_proto.conversation import Inbound, Review, TurnContext, feedback_block
+from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft
 from instar_proto.conversation._resent import STAND_IN, rewritten
 from instar_proto.conversation._results import Reported
+from instar_proto.conversation.proxy import Call, Entry
 from instar_proto.errors import UsageError
 from instar_proto.message import check_topic
+from instar_proto.text import block, one_line
 
+_Answer: TypeAlias = shared.Answer[BaseMessage]
 _Update: TypeAlias = dict[str, Sequence[BaseMessage]]
 
 _WITHHELD = "instar_withheld"
 _TURN = "instar_turn"
 _MAX_REFUSED_ROUNDS = 3
-_NOT_RUN = "This call was not run, as another beside it was refused. Make it again if you need it."
+_CALLS = ("tool_use", "tool_call", "function_call")
+_NOT_RUN = "Your reply has not been sent, and its tool calls were not run. Write it again."
 
 
 class _Node(RunnableLambda[Any, _Update]):
@@ -53,13 +69,13 @@ def model_node(
 
     The run's `configurable` may also give the `sender`, `scopes` and `time_zone`. A `HumanMessage`
     may name its own `sender` and `author` in `additional_kwargs`: `system` if no human wrote it.
-    Tool calls that `[permissions.tools]` allows pass through, without any text that came with them,
-    as that has not been reviewed.
+    Tool calls that `[permissions.tools]` allows pass through. Text that came with them stays only
+    if it has been reviewed and streamed.
 
     Args:
         instar: For `graph.invoke`, a `BlockingInstar`, or else call it from another thread.
         model: A chat model, with its tools bound.
-        instructions: They come before the briefing.
+        instructions: The system prompt.
         channel: Decides which rules are in scope.
 
     Returns:
@@ -136,7 +152,9 @@ class _Step:
             raise UsageError("the run needs a HumanMessage, and a thread_id in its configurable")
         self._instar, self._instructions, self._channel = instar, instructions, channel
         # A bound model also takes the handlers of the runnable around it, so that must be ours.
-        self._model: Runnable[Any, Any] = RunnableLambda(model.ainvoke, name="draft")
+        self._model: Runnable[Any, Any] = RunnableLambda(partial(_drafting, model), name="draft")
+        self._streamed = config if _stream_handlers(config) else None
+        """The run's config, if something reads the graph's stream."""
         self._config = _unstreamed(config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]})
         self._topic = check_topic(str(self._options["thread_id"]))
         self._humans = [messages[n] for n in places]
@@ -193,7 +211,7 @@ class _Step:
         for message in self._since:  # To come back from the tools is to go on with the same draft.
             if earlier := message.response_metadata.get(_TURN):
                 turn = replace(turn, attempt=earlier["attempt"], attempt_id=earlier["attempt_id"])
-        answer = shared.Answer(self._instar, turn, inbound)
+        answer = shared.Answer(self._instar, _Messages(), turn, inbound)
         calls = {c["id"]: c for m in self._since for c in getattr(m, "tool_calls", ())}
         results = (
             Reported(result.tool_call_id, call["name"], call["args"], result.content)
@@ -201,42 +219,84 @@ class _Step:
             if isinstance(result, ToolMessage) and (call := calls.get(result.tool_call_id))
         )
         await shared.note_results(self._instar, turn, results)
-        history, drafts = await self._masked(), answer.drafts
-        while True:
-            draft = await self._write(drafts.context, history, drafts.turn)
-            if _has_calls(draft):
-                return [_without_text(draft, drafts.turn)]
-            if not draft.text.strip():
-                return []
-            review = await answer.judge(str(draft.text))
-            if not wants_redraft(review):
-                break
-        if not review.send:
-            return [AIMessage(review.holding_line)] if review.holding_line else []
-        await answer.sent(review)
-        return [draft]
+        await answer.notes.open(turn, await self._masked())
+        if self._streamed:
+            draft, review = await self._stream(answer, self._streamed)
+        else:
+            draft, review = await self._whole(answer)
+        await answer.notes.replied(draft)
+        if review and review.send:
+            await answer.sent(review)
+        return [draft] if draft.text.strip() or _has_calls(draft) else []
 
-    async def _write(
-        self, context: str, history: list[BaseMessage], turn: TurnContext
-    ) -> AIMessage:
+    async def _whole(self, answer: _Answer) -> tuple[AIMessage, Review | None]:
+        while True:
+            draft = await self._write(answer)
+            if _has_calls(draft) or not draft.text.strip():
+                return _with_text(draft, "", answer.drafts.turn), None
+            if not wants_redraft(review := await answer.judge(str(draft.text))):
+                return draft if review.send else AIMessage(review.holding_line or ""), review
+            await answer.notes.feed_back(feedback_block(review))
+
+    async def _stream(
+        self, answer: _Answer, config: RunnableConfig
+    ) -> tuple[AIMessage, Review | None]:
+        """The graph streams what a chat model writes, so the pieces pass through one of ours."""
+        draft, name = AIMessage(""), f"instar-{self._instar.driver.assembly.new_id()}"
+        sink, source = anyio.create_memory_object_stream[AIMessageChunk]()
+        has_begun = False
+
+        async def write(take: shared.Take) -> str | None:
+            nonlocal draft
+            draft = await self._write(answer, take)
+            return str([call["id"] for call in draft.tool_calls]) if _has_calls(draft) else None
+
+        async def emit(text: str) -> None:
+            nonlocal has_begun
+            if not has_begun:  # A model that writes nothing is an error.
+                has_begun = True
+                group.start_soon(_Relayed(source=source).ainvoke, "", config)
+            await sink.send(AIMessageChunk(content=text, id=name))
+
+        with source:
+            async with task_group() as group, sink:
+                review, text = await answer.stream(write, emit)
+                if review and not review.send:
+                    draft = AIMessage("")
+                    if line := review.holding_line and "\n\n" * bool(text) + review.holding_line:
+                        text += line
+                        await emit(line)
+                elif text and draft.tool_calls:  # The graph streams no message twice.
+                    await sink.send(
+                        AIMessageChunk(content="", tool_calls=draft.tool_calls, id=name)
+                    )
+        draft = _with_text(draft, text, answer.drafts.turn)
+        return draft.model_copy(update={"id": name}) if text else draft, review
+
+    async def _write(self, answer: _Answer, take: shared.Take | None = None) -> AIMessage:
         """A refused call is answered here, so that no node which runs tools ever sees it."""
-        system = "\n\n".join(filter(None, [self._instructions, context]))
-        shown = [*([SystemMessage(system)] if system else []), *history]
+        system, turn = (
+            [SystemMessage(self._instructions)] * bool(self._instructions),
+            answer.drafts.turn,
+        )
         for _ in range(_MAX_REFUSED_ROUNDS):
-            draft: AIMessage = await self._model.ainvoke(shown, self._config)
-            verdicts = [
-                await shared.refusal(self._instar, turn, c["name"], c["args"])
-                for c in draft.tool_calls
-            ]
-            refused = next((verdict for verdict in verdicts if verdict is not None), None)
-            if refused is None:
+            draft: AIMessage = await self._model.ainvoke(
+                (system + answer.notes.shown, take), self._config
+            )
+            lines = []
+            for call in draft.tool_calls:
+                verdict = await shared.refusal(self._instar, turn, call["name"], call["args"])
+                if verdict is not None:
+                    lines.append(one_line(f"- {call['name']:.100}: {verdict.feedback}"))
+                    words = shared.words_for_user(verdict)
+            if not lines:
                 return draft
-            results = [
-                ToolMessage(_NOT_RUN if why is None else why.feedback, tool_call_id=call["id"])
-                for call, why in zip(draft.tool_calls, verdicts, strict=True)
-            ]
-            shown = [*shown, draft, *results]
-        return AIMessage(shared.words_for_user(refused))
+            await answer.notes.feed_back(block(FEEDBACK_TITLE, [_NOT_RUN, *lines]))
+            if take and draft.text:
+                await take("\n\n")
+        if take:
+            await take(words)
+        return AIMessage(words)
 
     async def _masked(self) -> list[BaseMessage]:
         """A refused message stays in the thread, where a later "go on" must not reach it."""
@@ -252,6 +312,84 @@ class _Step:
         ]
 
 
+async def _drafting(
+    model: Runnable[Any, Any],
+    given: tuple[list[BaseMessage], shared.Take | None],
+    config: RunnableConfig,
+) -> Any:
+    messages, take = given
+    if take is None:
+        return await model.ainvoke(messages, config)
+    parts = []
+    async for part in model.astream(messages, config):
+        parts.append(part)
+        await take(str(part.text))
+    if not isinstance(parts[0], AIMessageChunk):  # The model cannot stream.
+        return parts[-1]
+    return message_chunk_to_message(add_ai_message_chunks(*parts))
+
+
+class _Relayed(BaseChatModel):
+    """Writes the pieces that have passed."""
+
+    source: Any
+
+    @property
+    def _llm_type(self) -> str:
+        return "instar"
+
+    def _should_stream(self, **_: Any) -> bool:
+        return True
+
+    def _generate(self, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError
+
+    async def _astream(self, *_: Any, **__: Any) -> AsyncIterator[ChatGenerationChunk]:
+        async for chunk in self.source:
+            yield ChatGenerationChunk(message=chunk)
+
+
+class _Messages:
+    def entry(self, message: BaseMessage) -> Entry:
+        texts = (str(message.text),)
+        if not isinstance(message, AIMessage):
+            return Entry("user", texts) if isinstance(message, HumanMessage) else Entry("other")
+        calls = tuple(Call(call["id"] or "", call["name"], None) for call in message.tool_calls)
+        blocks = [part for part in message.content if isinstance(part, dict)] if calls else []
+        begun = {b.get("id") for b in blocks if str(b.get("type")).startswith("server_tool_")}
+        ended = {b.get("tool_use_id") or b.get("tool_call_id") for b in blocks}
+        signature = "" if isinstance(own := message.content, str) else "".join(map(_signature, own))
+        return Entry(
+            "agent", texts, calls, signature=signature, takes_no_text=bool(begun - ended - {None})
+        )
+
+    def noted(self, message: BaseMessage, note: str) -> list[BaseMessage]:
+        if not isinstance(message, HumanMessage):
+            return [message, HumanMessage(note)]
+        own = message.content
+        content = (
+            f"{own}\n\n{note}" if isinstance(own, str) else [*own, {"type": "text", "text": note}]
+        )
+        return [message.model_copy(update={"content": content})]
+
+    def exchange(self, reply: str, answer: str, after: BaseMessage) -> list[BaseMessage]:
+        return [AIMessage(reply), HumanMessage(answer)]
+
+    def unsigned(self, message: BaseMessage) -> BaseMessage:
+        if isinstance(message.content, str):
+            return message
+        kept = [part for part in message.content if not _signature(part)]
+        return message.model_copy(update={"content": kept or ""})
+
+
+def _signature(part: Any) -> str:
+    """Of Claude's thinking, in Anthropic's own shape or in LangChain's."""
+    kind = part.get("type") if isinstance(part, dict) else None
+    if kind in ("thinking", "redacted_thinking"):
+        return str(part.get("signature") or part.get("data") or "")
+    return str(part.get("extras", {}).get("signature") or "") if kind == "reasoning" else ""
+
+
 def _messages(state: Any) -> Sequence[BaseMessage]:
     messages: Sequence[BaseMessage] = (
         state["messages"] if isinstance(state, dict) else state.messages
@@ -265,15 +403,20 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
     return None
 
 
+def _stream_handlers(config: RunnableConfig) -> list[Any]:
+    """Those behind the stream of messages, `astream_events` and the like. Tracers are not."""
+    if not isinstance(manager := config.get("callbacks"), BaseCallbackManager):
+        return []
+    handlers = (*manager.handlers, *manager.inheritable_handlers)
+    return [handler for handler in handlers if hasattr(handler, "tap_output_aiter")]
+
+
 def _unstreamed(config: RunnableConfig) -> RunnableConfig:
-    """Less the handlers behind `astream_events`, `astream_log` and the like. Tracers stay."""
-    manager = config.get("callbacks")
-    if not isinstance(manager, BaseCallbackManager):
+    if not isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         return config
     manager = manager.copy()
-    for handler in [*manager.handlers, *manager.inheritable_handlers]:
-        if hasattr(handler, "tap_output_aiter"):
-            manager.remove_handler(handler)
+    for handler in _stream_handlers(config):
+        manager.remove_handler(handler)
     return config | {"callbacks": manager}
 
 
@@ -292,9 +435,15 @@ def _has_calls(message: AIMessage) -> bool:
     return bool(message.tool_calls or message.invalid_tool_calls)
 
 
-def _without_text(message: AIMessage, turn: TurnContext) -> AIMessage:
-    """Other blocks stay: some providers want their thinking and tool blocks back."""
-    blocks = [b for b in message.content if isinstance(b, dict) and b.get("type") != "text"]
-    plain = msgspec.json.decode(msgspec.json.encode(turn)) | {"message": None}
-    metadata = message.response_metadata | {_TURN: plain}
-    return message.model_copy(update={"content": blocks or "", "response_metadata": metadata})
+def _with_text(message: AIMessage, text: str, turn: TurnContext) -> AIMessage:
+    """In place of its own. Other blocks stay: providers want their thinking and calls back."""
+    update: dict[str, Any] = {}
+    if message.text != text:
+        blocks = [b for b in message.content if isinstance(b, dict) and b.get("type") != "text"]
+        calls = next((n for n, b in enumerate(blocks) if b.get("type") in _CALLS), len(blocks))
+        blocks[calls:calls] = [{"type": "text", "text": text}] if text and blocks else []
+        update["content"] = blocks or text
+    if _has_calls(message):
+        plain = msgspec.json.decode(msgspec.json.encode(turn)) | {"message": None}
+        update["response_metadata"] = message.response_metadata | {_TURN: plain}
+    return message.model_copy(update=update)

@@ -1,6 +1,7 @@
 """The OpenAI Agents SDK. Its guardrails can only trip, so `Instar.reply` supplies the redrafts."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from inspect import isawaitable
@@ -15,6 +16,7 @@ from agents import (
     RunHooks,
     Runner,
     RunResult,
+    RunResultStreaming,
     Tool,
     ToolApprovalItem,
     ToolGuardrailFunctionOutput,
@@ -24,20 +26,23 @@ from agents import (
 )
 from agents.run import DEFAULT_MAX_TURNS, CallModelData, ModelInputData
 
+from instar_adapters._current_turn import CURRENT_TURN
+from instar_adapters._turn import Stream
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import ActionVerdict, Turn
+from instar_proto.conversation._drafts import FEEDBACK_TITLE
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._results import Reported
-from instar_proto.errors import UsageError
+from instar_proto.conversation.proxy import Entry
+from instar_proto.conversation.proxy._noting import Noting
+from instar_proto.errors import StateError, UsageError
+from instar_proto.permissions.flows import is_stranger
+from instar_proto.text import block
 
 _Approve: TypeAlias = Callable[[ToolApprovalItem], bool | Awaitable[bool]]
 
-# Some servers move a system message to the front or refuse it here. No gate reads this one.
-_REDRAFT: TResponseInputItem = {
-    "role": "user",
-    "content": "That reply was not sent. Write it again, following the review feedback.",
-}
+_FEEDBACK = block(FEEDBACK_TITLE, ()).partition("\n")[0]
 _NOT_APPROVED = "This call was not run, as nobody approved it. Tell the user that it is not done."
 _HOOKS: ContextVar["_ToolHooks | None"] = ContextVar("instar tool hooks", default=None)
 
@@ -73,46 +78,207 @@ async def reply(
     Raises:
         UsageError: The agent's output is not text. The SDK's errors pass through.
     """
-    prompt = _user_item(text)
-    items: list[Any] = []
-    hooks = _ToolHooks(instar)
-
-    async def run(start: Any, config: RunConfig) -> RunResult:
-        return await Runner.run(
-            agent, start, context=context, run_config=config, max_turns=max_turns, hooks=hooks
-        )
-
-    async def write(briefing: str, _: str) -> str:
-        nonlocal agent, items
-        items = items or [*await _masked(instar, topic, history), prompt]
-        _add_guardrails(agent, set())
-        hooks.aborted_with = None
-        config, token = _with(briefing, run_config), _HOOKS.set(hooks)
-        try:
-            result = await run(items, config)
-            while result.interruptions:
-                result = await run(await hooks.decide(result, approve), config)
-        except Exception:
-            if hooks.aborted_with is None:
-                raise
-            return hooks.aborted_with
-        finally:
-            _HOOKS.reset(token)
-        if not isinstance(result.final_output, str):
-            raise UsageError("the agent's output must be text for it to be reviewed")
-        agent, items = result.last_agent, [*result.to_input_list(), _REDRAFT]
-        return result.final_output
-
-    words = _words(prompt)
-    turn = await instar.reply(topic, words, write, **options)
-    await shared.note_verdict(instar, topic, words, turn.inbound)
+    runs = _Runs(instar, topic, text, agent, history, run_config, approve, options)
+    runs.options = {"context": context, "max_turns": max_turns}
+    turn = await instar.reply(topic, runs.words, runs.whole, **options)
+    await runs.ended(turn)
     return turn
 
 
+@asynccontextmanager
+async def stream(
+    instar: Instar,
+    topic: str | int,
+    text: str | Sequence[Mapping[str, Any]],
+    agent: Agent[Any],
+    *,
+    history: Sequence[TResponseInputItem] = (),
+    context: Any = None,
+    run_config: RunConfig | None = None,
+    max_turns: int | None = DEFAULT_MAX_TURNS,
+    approve: _Approve | None = None,
+    **options: Any,
+) -> AsyncIterator[Stream]:
+    """`Instar.stream` around an agent. What it says before a tool call is part of the answer.
+
+    Args:
+        instar, topic, text, agent, history, context, run_config, max_turns, approve: As for
+            `reply`.
+        options: As for `Instar.stream`.
+
+    Yields:
+        The stream. Iterate over it for the pieces, and then read its `turn`.
+    """
+    runs = _Runs(instar, topic, text, agent, history, run_config, approve, options)
+    runs.options = {"context": context, "max_turns": max_turns}
+    async with instar.stream(topic, runs.words, runs.streamed, **options) as pieces:
+        yield pieces
+    with suppress(StateError):  # It failed, and its reader has been told.
+        await runs.ended(pieces.turn)
+
+
+class _Runs:
+    """One turn's runs of the SDK. Each redraft goes on from the request that wrote the last."""
+
+    def __init__(
+        self,
+        instar: Instar,
+        topic: str | int,
+        text: str | Sequence[Mapping[str, Any]],
+        agent: Agent[Any],
+        history: Sequence[Any],
+        run_config: RunConfig | None,
+        approve: _Approve | None,
+        origin: Mapping[str, Any],
+    ) -> None:
+        self._instar, self._topic, self._approve = instar, topic, approve
+        self._history, self._prompt = history, _user_item(text)
+        self.words, self._hooks = _words(self._prompt), _ToolHooks(instar, agent)
+        self.options: dict[str, Any] = {}
+        self._is_users = origin.get("author", "user") == "user"
+        self._config = copy(run_config) if run_config else RunConfig()
+        self._own_filter = self._config.call_model_input_filter
+        self._config.call_model_input_filter = self._add_notes
+        self._items: list[Any] = []
+        self._notes: shared.Notes[Any] | None = None
+        self._first: Noting | None = None
+        self._briefing = self._feedback = ""
+        self._is_stranger = False
+
+    async def whole(self, context: str, _: str) -> str:
+        start = await self._begin(context)
+        with self._running() as options:
+            result = await Runner.run(self._hooks.agent, start, **options)
+            while result.interruptions:
+                state = await self._hooks.decide(result, self._approve)
+                result = await Runner.run(self._hooks.agent, state, **options)
+            return self._output(result)
+        return self._hooks.aborted_with or ""
+
+    async def streamed(self, context: str, _: str) -> AsyncIterator[str]:
+        start, gap, is_said = await self._begin(context), "", False
+        with self._running() as options:
+            while True:
+                result = Runner.run_streamed(self._hooks.agent, start, **options)
+                try:
+                    async for event in result.stream_events():
+                        data: Any = getattr(event, "data", None)
+                        kind = getattr(data, "type", "")
+                        if kind == "response.output_text.delta":
+                            _require_text(result.current_agent.output_type in (None, str))
+                            yield gap + data.delta
+                            gap, is_said = "", True
+                        elif kind == "response.created" and is_said:
+                            gap, is_said = "\n\n", False
+                finally:
+                    result.cancel()
+                if not result.interruptions:
+                    break
+                start = await self._hooks.decide(result, self._approve)
+            output = self._output(result)
+            if not is_said:  # It is a tool's result, or the model does not stream.
+                yield gap + output
+        if self._hooks.aborted_with:
+            yield "\n\n" * bool(gap or is_said) + self._hooks.aborted_with
+
+    async def ended(self, turn: Turn) -> None:
+        await shared.note_verdict(self._instar, self._topic, self.words, turn.inbound)
+        if self._notes and turn.text:  # The caller's history will have none of the steps between.
+            await self._notes.replied({"role": "assistant", "content": turn.text}, self._first)
+
+    async def _begin(self, context: str) -> Any:
+        briefing, mark, feedback = f"\n\n{context}".partition(f"\n\n{_FEEDBACK}")
+        self._briefing, self._feedback = briefing.strip(), (mark + feedback).strip()
+        if self._notes is None:
+            instar, turn = self._instar, self._instar.tools.current
+            if turn and (self._is_users or turn.sender):
+                check = is_stranger(instar.config.permissions, turn.sender)
+                self._is_stranger = await instar.driver.run(check)
+            self._notes = shared.Notes(instar, _Items(), self._briefing, self._is_stranger)
+            self._items = [*await _masked(instar, self._topic, self._history), self._prompt]
+        _add_guardrails(self._hooks.agent, set())
+        return self._items
+
+    @contextmanager
+    def _running(self) -> Iterator[dict[str, Any]]:
+        """A refusal that had to end the run is no error."""
+        self._hooks.aborted_with, token = None, _HOOKS.set(self._hooks)
+        try:
+            yield self.options | {"run_config": self._config, "hooks": self._hooks}
+        except Exception:
+            if self._hooks.aborted_with is None:
+                raise
+        finally:
+            self._hooks.under_way.close()
+            _HOOKS.reset(token)
+
+    def _output(self, result: RunResult | RunResultStreaming) -> str:
+        _require_text(isinstance(result.final_output, str))
+        items = result.to_input_list()
+        if _Items().entry(items[-1]).role != "agent":  # A tool's result was the draft.
+            self._items = items
+        return str(result.final_output)
+
+    async def _add_notes(self, call: CallModelData[Any]) -> ModelInputData:
+        _add_guardrails(call.agent, set())  # It may have been made, or given tools, meanwhile.
+        notes, is_nested = self._notes, call.agent is not self._hooks.agent
+        if is_nested:  # An agent that is a tool has a history of its own.
+            notes = shared.Notes(self._instar, _Items(), self._briefing, self._is_stranger)
+        else:
+            self._items = list(call.model_data.input)
+            self._hooks.under_way.close()
+        data = self._own_filter(call) if self._own_filter else call.model_data
+        data = data if isinstance(data, ModelInputData) else await data
+        if not (notes and data.input and (turn := self._instar.tools.current)):
+            return data
+        await notes.open(turn, data.input)
+        self._first = self._first or notes.noting
+        if self._feedback and not is_nested:
+            await notes.feed_back(self._feedback)
+            self._feedback = ""
+        await notes.replied({})
+        return ModelInputData(input=notes.shown, instructions=data.instructions)
+
+
+def _require_text(is_text: bool) -> None:
+    if not is_text:
+        raise UsageError("the agent's output must be text for it to be reviewed")
+
+
+class _Items:
+    def entry(self, message: Any) -> Entry:
+        role, kind = message.get("role"), message.get("type") or ""
+        if role in ("user", "assistant"):
+            return Entry("user" if role == "user" else "agent", (_words(message),))
+        is_agents = kind == "reasoning" or kind.endswith("_call")
+        return Entry("agent", (message.get("call_id") or "",)) if is_agents else Entry("other")
+
+    def noted(self, message: Any, note: str) -> list[Any]:
+        if message.get("role") != "user":
+            return [message, {"role": "user", "content": note}]
+        own, part = message["content"], {"type": "input_text", "text": note}
+        return [
+            {**message, "content": f"{own}\n\n{note}" if isinstance(own, str) else [*own, part]}
+        ]
+
+    def exchange(self, reply: str, answer: str, after: Any) -> list[Any]:
+        return [{"role": "assistant", "content": reply}, {"role": "user", "content": answer}]
+
+    def unsigned(self, message: Any) -> Any:
+        return message
+
+
 class _ToolHooks(RunHooks[Any]):
-    def __init__(self, instar: Instar) -> None:
+    def __init__(self, instar: Instar, agent: Agent[Any]) -> None:
         self.aborted_with: str | None = None
+        self.agent = agent
+        """The one whose turn it is."""
+        self.under_way = ExitStack()
+        """A stream is not stopped until its tools' results are kept, or they would run again."""
         self._instar = instar
+
+    async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
+        self.agent = agent
 
     async def refusal(self, tool: str, arguments: object) -> ActionVerdict | None:
         turn = self._instar.tools.current
@@ -121,7 +287,7 @@ class _ToolHooks(RunHooks[Any]):
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Agent[Any]) -> None:
         _add_guardrails(to_agent, set())
 
-    async def decide(self, result: RunResult, approve: _Approve | None) -> Any:
+    async def decide(self, result: RunResult | RunResultStreaming, approve: _Approve | None) -> Any:
         """The run's state, with an answer for each call that waits for one."""
         state = result.to_state()
         for call in result.interruptions:
@@ -136,6 +302,8 @@ class _ToolHooks(RunHooks[Any]):
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Any, tool: Tool) -> None:
         """Shell, computer and custom tools take no guardrail: only the run's end stops them."""
+        if turn := CURRENT_TURN.get():
+            self.under_way.enter_context(turn.tools.running())
         if isinstance(tool, FunctionTool) and _GUARDRAIL in (tool.tool_input_guardrails or ()):
             return
         arguments = getattr(context, "tool_arguments", None)
@@ -204,21 +372,6 @@ def _add_guardrails(
             _add_guardrails(other, seen, is_inside)
 
 
-def _with(briefing: str, run_config: RunConfig | None) -> RunConfig:
-    config = copy(run_config) if run_config else RunConfig()
-    own_filter = config.call_model_input_filter
-
-    async def add_briefing(call: CallModelData[Any]) -> ModelInputData:
-        _add_guardrails(call.agent, set())  # It may have been made, or given tools, meanwhile.
-        data = own_filter(call) if own_filter else call.model_data
-        data = data if isinstance(data, ModelInputData) else await data
-        instructions = "\n\n".join(filter(None, [data.instructions, briefing]))
-        return ModelInputData(input=data.input, instructions=instructions or None)
-
-    config.call_model_input_filter = add_briefing
-    return config
-
-
 def _user_item(text: str | Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     if isinstance(text, str):
         return {"role": "user", "content": text}
@@ -235,7 +388,9 @@ def _words(item: Mapping[str, Any]) -> str:
     content = item.get("content") or ""
     if isinstance(content, str):
         return content
-    return "\n".join(part["text"] for part in content if part.get("type") == "input_text")
+    return "\n".join(
+        part["text"] for part in content if part.get("type") in ("input_text", "output_text")
+    )
 
 
 async def _masked(instar: Instar, topic: str | int, history: Sequence[Any]) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from msgspec import Struct
@@ -16,8 +16,13 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    ModelResponseStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
     RetryFeedbackPart,
     TextPart,
+    TextPartDelta,
+    ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
@@ -25,6 +30,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
+    ModelRequestContext,
     ModelRequestParameters,
     StreamedResponse,
 )
@@ -40,10 +46,12 @@ from instar_proto.conversation import Inbound, Review, feedback_block
 from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft, without_message
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._results import Reported
-from instar_proto.errors import InstarError
+from instar_proto.conversation.proxy import Call, Entry
+from instar_proto.errors import InstarError, StateError
 from instar_proto.message import Author
 
 Deps = TypeVar("Deps")
+_Answer: TypeAlias = shared.Answer[ModelMessage]
 
 
 class Origin(Struct, frozen=True):
@@ -76,7 +84,7 @@ def guard(
     """Gate and brief every run of an agent, authorise its tools, and review its output.
 
     A redraft uses up one of the agent's output retries. A streamed run has two redrafts of its
-    own, and its text is held back until it has passed. A run that a gate ends raises `Stopped`.
+    own, and its text comes in pieces as they pass. A run that a gate ends raises `Stopped`.
 
     Args:
         agent: It is changed in place.
@@ -99,19 +107,19 @@ class _Gates(AbstractCapability[Any]):
 
     instar: Instar
     origin: Origin | str | Callable[[RunContext[Any]], Origin | str]
-    _answer: shared.Answer | None = None
-    _briefing: str = ""
-    _streamed: Review | None = None
+    _answer: _Answer | None = None
+    _feedback: str = ""
+    streamed: Review | None = None
     _results: dict[str, Any] = field(default_factory=dict)
     _opening: anyio.Lock = field(default_factory=anyio.Lock)
 
-    async def answer(self, run: RunContext[Any]) -> shared.Answer:
+    async def answer(self, run: RunContext[Any]) -> _Answer:
         """Not in `before_run`: a prompt that came at the end of the history is not known then."""
         async with self._opening:
             self._answer = self._answer or await self._receive(run)
         return self._answer
 
-    async def _receive(self, run: RunContext[Any]) -> shared.Answer:
+    async def _receive(self, run: RunContext[Any]) -> _Answer:
         found = self.origin(run) if callable(self.origin) else self.origin
         origin = asdict(found if isinstance(found, Origin) else Origin(found))
         instar, topic = self.instar, origin.pop("topic")
@@ -135,15 +143,7 @@ class _Gates(AbstractCapability[Any]):
                 await shared.note_verdict(instar, topic, part, inbound)
             if not inbound.deliver:
                 raise Stopped(inbound)
-        self._briefing = inbound.briefing
-        return shared.Answer(instar, turn, inbound)
-
-    def get_instructions(self) -> Any:
-        async def brief(run: RunContext[Any]) -> str:
-            await self.answer(run)
-            return self._briefing
-
-        return brief
+        return shared.Answer(instar, _Messages(), turn, inbound)
 
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
@@ -153,6 +153,24 @@ class _Gates(AbstractCapability[Any]):
         texts = [text for part in _prompts(messages) for text in _texts(part.content)]
         stopped = await shared.withheld(self.instar, answer.drafts.turn.topic, texts)
         return [_masked(m, stopped) for m in _without_stopped_drafts(messages, ctx.run_id)]
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """A stopped draft gives way to a note, as the next run's history will not have it."""
+        answer = await self.answer(ctx)
+        messages = _without_stopped_drafts(request_context.messages, None)
+        await answer.notes.open(answer.drafts.turn, messages)
+        if self._feedback and messages[-1] is not request_context.messages[-1]:
+            await answer.notes.feed_back(self._feedback)
+        self._feedback = ""
+        return replace(request_context, messages=answer.notes.shown)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        await (await self.answer(ctx)).notes.replied(response)
+        return response
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any
@@ -176,33 +194,27 @@ class _Gates(AbstractCapability[Any]):
             return output
         answer = await self.answer(ctx)
         draft = output if isinstance(output, str) else to_json(output).decode()
-        review = self._streamed
+        review = self.streamed
         if review is None or review.draft.text != draft:
             is_last = review is not None or ctx.retry >= ctx.max_retries
-            review = await self.judge(answer, draft, is_last=is_last)
+            review = _unless_stopped(await answer.judge(draft, is_last=is_last))
         if wants_redraft(review):
-            raise ModelRetry(feedback_block(review))
+            self._feedback = feedback_block(review)
+            raise ModelRetry(self._feedback)
         await answer.sent(review)
         return output
 
-    async def judge(
-        self, answer: shared.Answer, draft: str, *, is_last: bool | None = None
-    ) -> Review:
-        review = await answer.judge(draft, is_last=is_last)
-        if not (review.send or wants_redraft(review)):
-            raise Stopped(review)
-        return review
-
-    async def judge_streamed(self, draft: str) -> Review:
-        assert self._answer is not None
-        self._streamed = await self.judge(self._answer, draft)
-        return self._streamed
-
     def get_wrapper_model(self, model: Model) -> Model:
-        return _HeldBack(model, self)
+        return _Checked(model, self)
 
 
-class _HeldBack(WrapperModel):
+def _unless_stopped(review: Review) -> Review:
+    if not (review.send or wants_redraft(review)):
+        raise Stopped(review)
+    return review
+
+
+class _Checked(WrapperModel):
     """A stream reaches its reader before any validator sees it, so it is reviewed at its source."""
 
     def __init__(self, wrapped: Model, gates: _Gates) -> None:
@@ -217,37 +229,166 @@ class _HeldBack(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
-        parameters, usage = model_request_parameters, RequestUsage()
-        while True:
-            request = (messages, model_settings, parameters, run_context)
-            async with self.wrapped.request_stream(*request) as stream:
-                async for _ in stream:
-                    pass
-            response, parameters_used = stream.get(), stream.model_request_parameters
-            usage += response.usage
-            outputs = {tool.name for tool in parameters_used.output_tools}
-            calls = response.tool_calls
-            if calls:  # Text that comes with a call is no draft, and is not reviewed.
-                parts = [part for part in response.parts if not isinstance(part, TextPart)]
-                response = replace(response, parts=parts)
-            structured = [
-                to_json(c.args_as_dict()).decode() for c in calls if c.tool_name in outputs
-            ]
-            if not (draft := "\n".join(structured) or response.text):
-                break
-            if not wants_redraft(review := await self._gates.judge_streamed(draft)):
-                break
-            messages = [*messages, _with_feedback(messages[-1], feedback_block(review))]
-        yield CompletedStreamedResponse(
-            replace(response, usage=usage),
-            model_request_parameters=parameters_used,
-            replay_events=True,
+        assert run_context is not None
+        stream = _Passing(
+            self._gates, await self._gates.answer(run_context), model_request_parameters
         )
 
+        def request(added: list[ModelMessage]) -> Any:
+            shown = [*messages, *added]
+            return self.wrapped.request_stream(
+                shown, model_settings, model_request_parameters, run_context
+            )
 
-def _with_feedback(last: ModelMessage, feedback: str) -> ModelRequest:
-    instructions = last.instructions if isinstance(last, ModelRequest) else None
-    return ModelRequest([UserPromptPart(feedback)], instructions=instructions)
+        # The framework enters this inside a cancel scope of its own, so it can hold no task group.
+        if not self._gates.instar.driver.spawn(stream.run, request):
+            raise StateError("Instar is closed")
+        with stream.pieces:
+            try:
+                await stream.has_begun.wait()  # So that a fallback can follow a failure to open.
+                if stream.error and not stream.has_text:
+                    raise stream.error
+                yield stream
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await stream.close_stream()
+
+
+class _Passing(CompletedStreamedResponse):
+    """A reply's text as it passes, and at its end the other parts of the last draft."""
+
+    def __init__(self, gates: _Gates, answer: _Answer, parameters: ModelRequestParameters) -> None:
+        super().__init__(ModelResponse([]), model_request_parameters=parameters, replay_events=True)
+        self._gates, self._answer, self._scope = gates, answer, anyio.CancelScope()
+        self._sink, self.pieces = anyio.create_memory_object_stream[str]()
+        self.has_begun, self.has_text = anyio.Event(), False
+        self._has_ended = anyio.Event()
+        self.error: Exception | None = None
+
+    async def run(self, request: Callable[[list[ModelMessage]], Any]) -> None:
+        self.error = StateError("the stream was cancelled")
+        try:
+            with self._scope:
+                await self._run(request)
+            self.error = None
+        except Exception as error:
+            self.error = error
+        finally:
+            self._sink.close()
+            self.has_begun.set()
+            self._has_ended.set()
+
+    async def _run(self, request: Callable[[list[ModelMessage]], Any]) -> None:
+        answer, usage, shown = self._answer, RequestUsage(), len(self._answer.notes.shown)
+
+        async def write(take: shared.Take) -> str | None:
+            nonlocal usage
+            async with request(answer.notes.shown[shown:]) as stream:
+                self.model_request_parameters = stream.model_request_parameters
+                try:
+                    async for event in stream:
+                        await take(_new_text(event))
+                finally:
+                    self.response, usage = stream.get(), usage + stream.usage
+            return next((call.tool_call_id for call in self.response.tool_calls), None)
+
+        async def emit(text: str) -> None:
+            self.has_text = True
+            self.has_begun.set()
+            await self._sink.send(text)
+
+        is_structured = self.model_request_parameters.output_mode in ("native", "prompted")
+        said = ""
+        while True:
+            review, text = await answer.stream(write, emit, is_structured=is_structured)
+            said += text
+            outputs = {tool.name for tool in self.model_request_parameters.output_tools}
+            given = [c.args_as_dict() for c in self.response.tool_calls if c.tool_name in outputs]
+            if given and review is None:
+                review = await answer.judge("\n".join(to_json(each).decode() for each in given))
+            if review is None or not wants_redraft(_unless_stopped(review)):
+                break
+            await answer.notes.feed_back(feedback_block(review))
+        self._gates.streamed, parts = review, list(self.response.parts)
+        if "".join(part.content for part in parts if isinstance(part, TextPart)) != said:
+            parts = [part for part in parts if not isinstance(part, TextPart)]
+            calls = next(
+                (n for n, p in enumerate(parts) if isinstance(p, ToolCallPart)), len(parts)
+            )
+            parts[calls:calls] = [TextPart(said)] if said else []
+        self.response = replace(self.response, parts=parts, usage=usage)
+
+    async def _get_event_iterator(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        async for piece in self.pieces:
+            for event in self._parts_manager.handle_text_delta(
+                vendor_part_id="text", content=piece
+            ):
+                yield event
+        if self.error:
+            raise self.error
+        for part in () if self.cancelled else self.response.parts:
+            if not isinstance(part, TextPart):
+                yield self._parts_manager.handle_part(vendor_part_id=None, part=part)
+
+    async def close_stream(self) -> None:
+        self._scope.cancel()
+        await self._has_ended.wait()
+
+    def get(self) -> ModelResponse:
+        if self._finished:
+            return super().get()
+        state: Any = "interrupted" if self.cancelled else "incomplete"
+        return replace(super().get(), parts=self._parts_manager.get_parts(), state=state)
+
+
+def _new_text(event: ModelResponseStreamEvent) -> str:
+    if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+        return event.part.content
+    if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+        return event.delta.content_delta
+    return ""
+
+
+class _Messages:
+    def entry(self, message: ModelMessage) -> Entry:
+        if isinstance(message, ModelRequest):
+            texts = tuple(text for part in _prompts([message]) for text in _texts(part.content))
+            return Entry("user" if texts else "other", texts)
+        calls = tuple(Call(call.tool_call_id, call.tool_name, None) for call in message.tool_calls)
+        kinds = [part.part_kind for part in message.parts]
+        is_paused = kinds.count("builtin-tool-call") > kinds.count("builtin-tool-return")
+        signature = "".join(_signature(message, part) for part in message.parts)
+        return Entry(
+            "agent", (message.text or "",), calls, signature=signature, takes_no_text=is_paused
+        )
+
+    def noted(self, message: ModelMessage, note: str) -> list[ModelMessage]:
+        assert isinstance(message, ModelRequest)
+        parts = list(message.parts)
+        if parts and isinstance(last := parts[-1], UserPromptPart):
+            own = last.content
+            parts[-1] = replace(
+                last, content=f"{own}\n\n{note}" if isinstance(own, str) else [*own, note]
+            )
+        else:
+            parts.append(UserPromptPart(note))
+        return [replace(message, parts=parts)]
+
+    def exchange(self, reply: str, answer: str, after: ModelMessage) -> list[ModelMessage]:
+        instructions = after.instructions if isinstance(after, ModelRequest) else None
+        request = ModelRequest([UserPromptPart(answer)], instructions=instructions)
+        return [ModelResponse([TextPart(reply)]), request]
+
+    def unsigned(self, message: ModelMessage) -> ModelMessage:
+        if isinstance(message, ModelRequest):
+            return message
+        return replace(message, parts=[p for p in message.parts if not _signature(message, p)])
+
+
+def _signature(response: ModelResponse, part: object) -> str:
+    """Only Claude's is bound to what came before. Other makers refuse a reply that lacks theirs."""
+    is_claudes = response.provider_name == "anthropic" or "claude" in (response.model_name or "")
+    return part.signature or "" if is_claudes and isinstance(part, ThinkingPart) else ""
 
 
 def _texts(prompt: str | Sequence[Any]) -> list[str]:
@@ -289,10 +430,11 @@ def _masked(message: ModelMessage, stopped: set[str]) -> ModelMessage:
 
 
 def _without_stopped_drafts(messages: list[ModelMessage], run_id: str | None) -> list[ModelMessage]:
-    """An earlier run's, which the user never saw, and the feedback that quotes them."""
+    """The user never saw them. The feedback that quotes them goes too. A run's own may stay."""
     kept: list[ModelMessage] = []
     for message in messages:
-        is_feedback = message.run_id != run_id and set(map(_is_feedback, message.parts)) == {True}
+        is_earlier = run_id is None or message.run_id != run_id
+        is_feedback = is_earlier and set(map(_is_feedback, message.parts)) == {True}
         if is_feedback and kept and isinstance(kept[-1], ModelResponse):
             kept.pop()
         else:

@@ -19,8 +19,11 @@ class Noting:
         self._skipped = len(thread.notes) if heard.request.continues else 0
 
     @classmethod
-    def open(cls, heard: Heard) -> Flow[Self]:
-        """Find the earlier notes. Unless it is a side request, add the next."""
+    def open(cls, heard: Heard, *, is_ours: bool = False) -> Flow[Self]:
+        """Find the earlier notes. Unless it is a side request, add the next.
+
+        A history `is_ours` if all its replies were written over our notes.
+        """
         request, link = heard.request, heard.request.continues
         entries, audience = request.entries[: request.last + 1], _audience(heard)
         gists = [(entry.role == "agent", _gist(entry)) for entry in entries]
@@ -34,7 +37,7 @@ class Noting:
         )
         # Since the last reply that we know, these were written over notes that we do not have.
         signed = [entry for entry in entries[places.get(thread.found, -1) + 1 :] if entry.signature]
-        is_ours = thread.found or request.purpose == "subagent"
+        is_ours = is_ours or bool(thread.found) or request.purpose == "subagent"
         if signed and (is_ours or (yield from _passed(request, signed))):
             thread.lost_before = request.last
         noting = cls(heard, thread, anchor)
