@@ -20,6 +20,7 @@ IN_A_TOPIC, RARE_IN = 100, 10
 # A word that is rare among many that begin alike, its beginning, and the commonest of all.
 RARE, COMMON = "kobarusta", "parcel"
 QUERIES = {
+    "a rare word, with no topic in memory": (RARE, 3),
     "a rare word": (RARE, 3),
     "a rare word's beginning": (RARE[:6], 3),
     "a word of one message in ten": (COMMON, None),

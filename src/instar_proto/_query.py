@@ -26,7 +26,7 @@ _KANJI = "\u30a0-\u30ff\u3400-\u9fff"
 _BREAK = re.compile(f"(?<=[{_KANJI}])[\u3040-\u309f\u7684]{{1,2}}(?=[{_KANJI}]{{2}})")
 """A particle between two Japanese or Chinese words, which the text may have put otherwise."""
 _ENDINGS = re.findall(
-    r"\w+", "ing ed ies ly ment ness ation ion ity ive ful able ance ence ism ize ous al"
+    r"\w+", "ing ed ies ly ment ness ation ion ity ive ful able ance ence ism ize ous al or ility"
 )
 
 _folded_character = lru_cache(4096)(folded)
@@ -84,7 +84,7 @@ def _ranges(word: str) -> list[list[CodeRange]]:
             return [[_only(word), codes_beginning(word)]]
         return [[_only(term)] for term in terms_of(word) if len(term) > 1 or len(word) == 1]
     # The index holds stems, and "deploym" goes past the end of "deploy".
-    longer = (word + e[n:] for e in _ENDINGS for n in range(1, len(e)) if word.endswith(e[:n]))
+    longer = (word + e[n:] for e in _ENDINGS for n in range(len(e)) if word.endswith(e[:n]))
     stems = {_stem(each) for each in longer if not _stem(each).startswith(word)} - {_stem(word)}
     beginnings = [codes_beginning(word[:40])] if len(word) > 1 else []
     return [[_only(_stem(word)), *beginnings, *map(_only, sorted(stems))]]

@@ -150,7 +150,7 @@ async def test_an_operators_round(browser, site, width, scheme):
     await region("People").get_by_role("link", name="c-131").click()
     async with page.expect_download() as export:
         await page.get_by_role("link", name="Export as JSON").click()
-    assert "gravel bike" in Path(await (await export.value).path()).read_text()
+    assert "gravel bike" in await anyio.Path(await (await export.value).path()).read_text()
     await page.get_by_text("Erase", exact=True).click()
     await look("person")
     await press(page, "Erase for good", "Erased the person.")

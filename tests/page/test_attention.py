@@ -295,3 +295,13 @@ async def test_a_pin_may_be_typed_in_other_digits(zero):
     async with Harness.open() as kit:
         pin = (await kit.instar.access.credentials()).pin
         assert (await kit.instar.access.log_in("".join(chr(ord(zero) + int(d)) for d in pin))).key
+
+
+async def test_a_dropped_drafts_text_is_in_the_log_until_it_is_forgotten(gated):
+    async with Harness.open(**gated(max_retries=0)) as kit, logged_in(kit.instar) as client:
+        await kit.instar.receive("t", "Your price?", message_id="1")
+        await kit.instar.review("t", "We pay 180.", channel="email")
+        await press(client, await client.get("/dashboard"), "Drop")
+        assert "by the operator. We pay 180." in words(await client.get("/dashboard-logs"))
+        await kit.instar.deleted("t", "1")
+        assert "We pay" not in words(await client.get("/dashboard-logs"))

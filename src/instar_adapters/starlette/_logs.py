@@ -31,6 +31,7 @@ from instar_proto.topics._search import search
 
 _PER_PAGE = 50
 _CHUNK = 500
+_UNSENT = ("Dropped", "Expired", "Replaced")
 _MOST_READ = 10_000
 """For one page. If a filter finds too little in so many rows, the next page goes on from there."""
 
@@ -47,6 +48,8 @@ class Row(Struct, frozen=True):
     arguments: Any = None
     """A call's, which are shown in place of `quote`."""
     item_ids: tuple[str, ...] = ()
+    draft: str = ""
+    """The text of one that was never sent, while its turn keeps it."""
     id: str = ""
     at: float = 0
     message_id: str | None = None
@@ -91,17 +94,16 @@ def _review(entry: org.Reviewed) -> Row:
     row = replace(row, detail=f"for {channel}" if channel else "")
     if entry.fate:
         fate = _fate(entry.fate, entry.by, entry.edited)
-        return replace(row, outcome=entry.fate.capitalize(), tone="", reason=f"A draft was {fate}.")
-    return replace(
-        row, is_routine=entry.outcome == "pass", id=entry.id, message_id=entry.message_id
-    )
+        row = replace(row, outcome=entry.fate.capitalize(), tone="", reason=f"A draft was {fate}.")
+    is_routine = entry.outcome == "pass" and not entry.fate
+    return replace(row, is_routine=is_routine, id=entry.id, message_id=entry.message_id)
 
 
 async def _with_turns(instar: Instar, rows: list[Row], topics: Container[str] | None) -> list[Row]:
     """The gate knows only that it passed a draft. Its turn knows what then became of it."""
     wanted: dict[str, set[str]] = {}
     for row in rows:
-        if row.topic and row.message_id and row.outcome.startswith("Passed"):
+        if row.topic and row.message_id and row.outcome.startswith(("Passed", *_UNSENT)):
             wanted.setdefault(row.topic, set()).add(row.message_id)
     drafts: dict[str | None, Drafted] = {}
     for topic in (name for name in wanted if topics is None or name in topics):
@@ -109,6 +111,8 @@ async def _with_turns(instar: Instar, rows: list[Row], topics: Container[str] | 
             drafts |= await instar.driver.run(reviewed_drafts(topic, wanted[topic]))
 
     def told(row: Row) -> Row:
+        if row.outcome in _UNSENT:
+            return replace(row, draft=drafts[row.id].text if row.id in drafts else "")
         if not (row.outcome.startswith("Passed") and (draft := drafts.get(row.id))):
             return row
         if draft.text and draft.is_sent_back:

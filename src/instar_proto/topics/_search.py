@@ -28,7 +28,7 @@ _GROUPS: dict[Kind, tuple[int, int]] = {
     "message": (1, -SENDERS),
 }
 _CANDIDATES = 1000
-_MOST_MISSES = 200
+_MOST_MISSES = 300
 _MISSES_OF_A_CODE = 3
 """A code that has failed so often, and never matched, is another word with the same beginning."""
 
@@ -106,7 +106,7 @@ def _check(
         is_other_word = is_one_word and code not in trusted and misses[code] >= _MISSES_OF_A_CODE
         if is_other_word or (topic, group) in seen or topic in hits.unreadable:
             continue
-        if misses.total() == _MOST_MISSES:
+        if len(seen) - len(hits.found) == _MOST_MISSES:
             hits.is_cut = True
             return
         seen.add((topic, group))
