@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 LOWEST := .venv-lowest
+CLIENTS := .cache/clients
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-core test-lowest test-live lint bench
+.PHONY: run test test-core test-lowest test-live test-clients lint bench
 
 run: $(VENV)/.run
 	@$(BIN)/python examples/demo.py
@@ -25,6 +26,11 @@ test-lowest: $(LOWEST)/.installed
 # Against real programs, on loopback. docs/contributing.md lists them.
 test-live: $(VENV)/.live
 	$(BIN)/pytest -q tests/live
+
+# Real agents, where only loopback can be reached. docs/clients.md lists them.
+test-clients: $(VENV)/.dev $(CLIENTS)/.installed
+	unshare --map-root-user --net sh -c 'ip link set lo up && \
+		exec env -i PATH="$$PATH" $(BIN)/pytest -q --timeout 600 tests/clients'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,6 +54,13 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.live: $(VENV)/.dev
 	$(INSTALL) -e '.[dev,live]'
+	touch $@
+
+$(CLIENTS)/.installed: tests/clients/package.json tests/clients/requirements.txt
+	mkdir -p $(CLIENTS) && cp tests/clients/package.json $(CLIENTS)
+	cd $(CLIENTS) && npm install --ignore-scripts --no-audit --no-fund
+	$(PYTHON) -m venv $(CLIENTS)/aider
+	$(CLIENTS)/aider/bin/pip install --quiet -r tests/clients/requirements.txt
 	touch $@
 
 $(LOWEST)/.installed: pyproject.toml constraints.txt tests/lowest/floors.py

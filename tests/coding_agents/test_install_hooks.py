@@ -5,6 +5,7 @@ import pytest
 
 THEIRS = {"type": "command", "command": "make lint && instar-proto hook"}
 SETTINGS = {"env": {"NAME": "Zoë ]},"}, "hooks": {"Stop": [{"hooks": [THEIRS]}]}, "n": [1.5]}
+BRIEFED = ("SessionStart", "UserPromptSubmit", "SubagentStart")
 ALL = ("--capture", "--review", "--check-tools", "Bash|Edit")
 
 
@@ -35,7 +36,7 @@ def test_the_rest_of_the_file_stays_as_it_was(cli, file, text):
     file.chmod(0o640)
     assert cli("install-hooks", *ALL)[0] == 0
     installed, found = file.read_bytes(), commands(file)
-    assert set(found) == {"SessionStart", "UserPromptSubmit", "Stop", "PreToolUse"}
+    assert set(found) == {*BRIEFED, "Stop", "PreToolUse", "PostToolUse"}
     assert found["Stop"][0] == THEIRS["command"] and found["Stop"][1].endswith("--capture --review")
     assert installed.count(b"\r\n") == (installed.count(b"\n") if "\r" in text else 0)
     assert json.loads(cli("install-hooks", *ALL, "--json")[1])["changed"] is False
@@ -51,10 +52,30 @@ def test_new_options_replace_our_hooks_even_in_a_shared_group(cli, file):
     cli("install-hooks")
     found = commands(file)
     assert found.pop("Stop") == [THEIRS["command"]]
-    assert {event: len(lines) for event, lines in found.items()} == {
-        "SessionStart": 1,
-        "UserPromptSubmit": 1,
-    }
+    assert {event: len(lines) for event, lines in found.items()} == dict.fromkeys(BRIEFED, 1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "event", "matcher", "timeout"),
+    [
+        ("codex", ".codex/hooks.json", "PreToolUse", "Bash|Edit|apply_patch", 60),
+        (
+            "gemini",
+            ".gemini/settings.json",
+            "BeforeTool",
+            "Bash|Edit|run_shell_command|replace|invoke_agent",
+            60_000,
+        ),
+    ],
+)
+def test_each_agent_gets_its_own_file_names_and_units(
+    cli, tmp_path, agent, file, event, matcher, timeout
+):
+    cli("install-hooks", "--agent", agent, "--check-tools", "Bash, Edit")
+    [group] = json.loads((tmp_path / file).read_text())["hooks"][event]
+    assert (group["matcher"], group["hooks"][0]["timeout"]) == (matcher, timeout)
+    cli("install-hooks", "--agent", agent, "--remove")
+    assert commands(tmp_path / file) == {}
 
 
 def test_it_starts_a_file_and_quotes_what_it_is_given(cli, tmp_path):
@@ -78,6 +99,10 @@ def test_it_starts_a_file_and_quotes_what_it_is_given(cli, tmp_path):
         pytest.param(b"[" * 100_000, (), "too deeply", id="deep"),
         pytest.param(b" " * 2_000_000, (), "1 MB", id="large"),
         (b"{}", ("--check-tools", "("), "regular expression"),
+        (b"{}", ("--check-tools", "(?i)bash"), "no flags"),
+        (b"{}", ("--check-tools", " , "), "names"),
+        (b"{}", ("--agent", "vim"), "codex or gemini"),
+        (b"{}", ("--agent", "codex", "--local"), "Claude Code"),
         (b"{}", ("--db", "postgresql://me:secret@127.0.0.1/db"), "password"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from instar_adapters import Instar
-from instar_adapters._mcp_server import create_server
+from instar_adapters.coding_agents._mcp_server import create_server
 from tests.support.http import COMMAND
 
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 
 from instar_adapters import Instar
-from instar_adapters._mcp_server import create_server
+from instar_adapters.coding_agents._mcp_server import create_server
 from instar_adapters.testing import Harness
 from tests.history.conftest import GATED, REFUSED, say
 from tests.support.http import client_for

@@ -9,7 +9,7 @@ import anyio
 import pytest
 from mcp import Client
 
-from instar_adapters._mcp_server import create_server
+from instar_adapters.coding_agents._mcp_server import create_server
 from instar_adapters.stores import MemoryStore
 from instar_adapters.testing import Harness
 from instar_proto.errors import StoreError

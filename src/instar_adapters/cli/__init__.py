@@ -1,7 +1,9 @@
 """`instar-proto`. A command is a module with an `app`, imported only when it is run."""
 
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from io import TextIOWrapper
 
@@ -75,7 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the locale.
-    module = import_module(f"{__name__}._{name.replace('-', '_')}")
+    with loading() if argv is None else nullcontext():
+        module = import_module(f"{__name__}._{name.replace('-', '_')}")
     try:
         module.app(arguments, prog_name=f"instar-proto {name}")
     except SystemExit as stop:
@@ -89,6 +92,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"instar-proto: {error.filename!s:.200}: {error.strerror}", file=sys.stderr)
         return 1
     return 0
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For imports. To collect garbage meanwhile takes a quarter of their time, and frees little."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _help() -> str:

@@ -1,5 +1,4 @@
 import codecs
-import re
 import shlex
 import shutil
 import sys
@@ -10,10 +9,11 @@ from urllib.parse import urlsplit
 
 import typer
 
-from instar_adapters._hook_settings import with_hooks
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import Json, ModelSpec, Scopes
-from instar_adapters.cli._hook import GATE_SECONDS
+from instar_adapters.coding_agents._agents import AGENTS, CLAUDE_CODE, CODEX, GEMINI, Agent
+from instar_adapters.coding_agents._messages import repository_of
+from instar_adapters.coding_agents._settings import groups_for, with_hooks
 from instar_adapters.config import Config, load_config
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import check_scopes, check_topic
@@ -22,7 +22,6 @@ from instar_proto.routing import OFFLINE
 app = common.new_app()
 
 _MAX_BYTES = 1024 * 1024
-_PROJECT = '"${CLAUDE_PROJECT_DIR:-.}"'
 
 
 def _option(metavar: str, meaning: str) -> Any:
@@ -34,6 +33,9 @@ def install_hooks(
     folder: Annotated[
         Path, typer.Argument(exists=True, file_okay=False, metavar="[PROJECT]")
     ] = Path(),
+    agent_name: Annotated[
+        str, typer.Option("--agent", metavar="NAME", help="claude-code, codex or gemini.")
+    ] = CLAUDE_CODE.name,
     capture: Annotated[bool, typer.Option("--capture", help="Track what is said.")] = False,
     review: Annotated[bool, typer.Option("--review", help="Review each answer.")] = False,
     check_tools: Annotated[
@@ -54,28 +56,33 @@ def install_hooks(
     ] = None,
     model: ModelSpec = None,
     local: Annotated[
-        bool, typer.Option("--local", help="Use settings.local.json, which is not shared.")
+        bool, typer.Option("--local", help="Use Claude Code's settings.local.json.")
     ] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take our hooks out.")] = False,
     json: Json = False,
 ) -> None:
-    """Add the hooks to a project's .claude/settings.json, and leave the rest of it as it is.
+    """Add the hooks to a coding agent's settings in a project, and leave the rest of it as it is.
 
     Run it again to change their options.
     """
-    project = folder.resolve()
+    project, agent = folder.resolve(), AGENTS.get(agent_name.lower())
+    if agent is None:
+        raise UsageError("--agent takes claude-code, codex or gemini")
+    if local and agent is not CLAUDE_CODE:
+        raise UsageError("--local is for Claude Code: the others have one file for a project")
     if config is None and (project / "instar.toml").exists():
         config = project / "instar.toml"
     wanted = {}
     if not remove:
         words = [shlex.quote(_program()), "hook"]
+        words += [] if agent is CLAUDE_CODE else [f"--agent={agent.name}"]
         words += [f"--topic={shlex.quote(check_topic(topic))}"] if topic else ["--project"]
-        words += ["--url", _shared(url)] if url else _store_options(project, db, config)
+        words += ["--url", _shared(url)] if url else _store_options(agent, project, db, config)
         for name, value in (("model", model), ("sender", sender)):
             words += [f"--{name}={shlex.quote(value)}"] if value else []
         words += [f"--scope={scope}" for scope in check_scopes(scopes)]
-        wanted = _groups(" ".join(words), capture, review, check_tools)
-    path = project / ".claude" / ("settings.local.json" if local else "settings.json")
+        wanted = groups_for(agent, " ".join(words), capture, review, check_tools)
+    path = project / (".claude/settings.local.json" if local else agent.file)
     try:
         has_changed = _update(path, wanted)
     except OSError as error:
@@ -92,25 +99,8 @@ def install_hooks(
     else:
         hooks = f"our hooks for {', '.join(wanted)}" if wanted else "none of our hooks"
         common.show(f"{path} {'now' if has_changed else 'already'} has {hooks}.")
-
-
-def _groups(command: str, capture: bool, review: bool, tools: str | None) -> dict[str, Any]:
-    def group(options: str, **more: object) -> dict[str, Any]:
-        return {"hooks": [{"type": "command", "command": command + options, **more}]}
-
-    # The hook gives up first, so that it can say so.
-    timeout, captured = GATE_SECONDS + 10, " --capture" * capture
-    groups = {"SessionStart": group(""), "UserPromptSubmit": group(captured)}
-    if capture or review:
-        groups["Stop"] = group(captured + " --review" * review, timeout=timeout)
-    if tools is not None:
-        try:
-            re.compile(".*" if tools == "*" else tools or "(")
-        except re.error:
-            raise UsageError("--check-tools takes a regular expression, like 'Bash|Edit'") from None
-        checking = group(f" --check-tools={shlex.quote(tools)}", timeout=timeout)
-        groups["PreToolUse"] = {"matcher": tools, **checking}
-    return groups
+        if agent is CODEX and wanted and has_changed:
+            common.show("Codex skips them until you trust the project, and them too with /hooks.")
 
 
 def _has_judge(model: str | None, config: Path | None) -> bool:
@@ -125,21 +115,27 @@ def _program() -> str:
     return shutil.which("instar-proto", path=Path(sys.executable).parent) or "instar-proto"
 
 
-def _store_options(project: Path, db: str | None, config: Path | None) -> list[str]:
+def _store_options(agent: Agent, project: Path, db: str | None, config: Path | None) -> list[str]:
     """The agent changes folder as it works, so nothing is left to the working directory."""
-    words = ["--config", _anchored(config, project)] if config else []
+    words = ["--config", _anchored(config, agent, project)] if config else []
     names_no_store = load_config(config).db == Config().db
     if db and "://" in db:
         return [*words, "--db", _shared(db)]
     if db or names_no_store:
-        return [*words, "--db", _anchored(Path(db) if db else project / Config().db, project)]
+        path = Path(db) if db else project / Config().db
+        return [*words, "--db", _anchored(path, agent, project)]
     return words
 
 
-def _anchored(path: Path, project: Path) -> str:
+def _anchored(path: Path, agent: Agent, project: Path) -> str:
+    """From the project's folder, so that the file works in any clone."""
     path = path.expanduser().resolve()
-    if path.is_relative_to(project):
-        return f"{_PROJECT}/{shlex.quote(path.relative_to(project).as_posix())}"
+    top: Path | None = project
+    variable = "${GEMINI_PROJECT_DIR:-.}" if agent is GEMINI else "${CLAUDE_PROJECT_DIR:-.}"
+    if agent is CODEX:  # It names no folder, and may be started in any of the repository's.
+        top, variable = repository_of(project), "$(git rev-parse --show-toplevel)"
+    if top and path.is_relative_to(top):
+        return f'"{variable}"/{shlex.quote(path.relative_to(top).as_posix())}'
     return shlex.quote(str(path))
 
 

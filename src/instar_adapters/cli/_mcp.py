@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from instar_adapters._coding_agent import project_topic
 from instar_adapters.cli import _common as common
+from instar_adapters.cli import loading
 from instar_adapters.cli._common import ConfigFile, Db, ModelSpec, Scopes
+from instar_adapters.coding_agents._messages import project_topic
 from instar_adapters.instar import Instar
 from instar_proto.errors import ConfigError
 
@@ -36,7 +37,8 @@ def mcp(
     """Serve the briefing, search, checks and promises as MCP tools, on stdin and stdout."""
     if find_spec("mcp") is None:
         raise ConfigError('this command needs an extra: pip install ".[mcp]", in the clone')
-    from instar_adapters._mcp_server import create_server
+    with loading():
+        from instar_adapters.coding_agents._mcp_server import create_server
 
     if project and not topic:
         topic = project_topic(Path(os.environ.get("CLAUDE_PROJECT_DIR") or "."))

@@ -16,7 +16,7 @@ A host that is given the history for each request puts the earlier notes back it
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from hashlib import blake2b
@@ -280,13 +280,14 @@ class Thread:
         briefing: str,
         about: str | None = None,
         history: Iterable[str] = (),
+        fit: Callable[[str], str] = str,
     ) -> Flow[str]:
         """Add the `next_note`, and give it. It is stored first, as a reply may be cut short."""
         earlier = [note.text for note in self.notes if not note.is_feedback]
         told, standing = _told(earlier), dict[str, bool]()
         if earlier and (changed := told.keys() ^ _lines(briefing).keys()):
             standing = yield from self._standing(changed)
-        if text := _next_note(briefing, earlier, told, about, standing, history):
+        if text := fit(_next_note(briefing, earlier, told, about, standing, history)):
             yield from self._add(anchor, place, text)
         return text
 
@@ -349,6 +350,8 @@ def session_note(
     about: str | None = None,
     scopes: Sequence[str] = (),
     is_fresh: bool = False,
+    opening: str = "",
+    fit: Callable[[str], str] = str,
 ) -> Flow[str]:
     """The next note for a session that keeps whatever it is told. It may be "".
 
@@ -358,10 +361,12 @@ def session_note(
         briefing: The whole of it, as it is now.
         about: The new message, if there is one.
         is_fresh: The context has no notes: it is new, cleared or compacted.
+        opening: Goes before a context's first note, and is not stored.
+        fit: Cuts a note that is too long. What it leaves out is still untold.
     """
     anchor = digest(well_formed(f"session {session}"))
     thread = yield from Thread.find(topic, () if is_fresh else [anchor], scopes=scopes)
-    text = yield from thread.brief(anchor, 0, briefing, about)
+    text = yield from thread.brief(anchor, 0, briefing, about, fit=fit)
     if not text and (about or is_fresh):  # A session in use keeps its row.
         yield from thread.mark(anchor)
-    return text
+    return text if thread.found else f"{opening}\n\n{text}".strip()

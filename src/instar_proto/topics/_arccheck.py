@@ -21,6 +21,7 @@ from instar_proto.topics._shortlist import About, Shortlist, offered
 from instar_proto.topics._stance import can_waive, folded, is_pasted
 
 NO_ITEMS = "the topic has no items to check against"
+NO_JUDGE = "no model is configured that can judge a draft"
 NOT_READ = "some of what users have said has not been read"
 MESSAGE = "message"
 """The `ref_id` of a clash with the message in hand itself."""
@@ -197,7 +198,7 @@ def arc_verdict(
     reading = question.read(answer)
     if reading is None:
         if answer.failure == "no_door":
-            return unchecked("no model is configured that can judge a draft")
+            return unchecked(NO_JUDGE)
         return unchecked(f"the model gave no usable answer ({answer.failure or 'unparseable'})")
 
     def standing(ids: tuple[str, ...]) -> list[tuple[Ref, Tier]]:

@@ -246,7 +246,7 @@ def _pick(
         if entry is None or not history.is_kept(entry, now) or machine.state.backlog.find(entry):
             continue
         is_at_hand = end is not None and _is_at_hand(entry, message_id, now)
-        if not is_at_hand and _may_quote(said := said_in(machine.name, history, entry)):
+        if not is_at_hand and may_quote(said := said_in(machine.name, history, entry)):
             if seq in matched:
                 anchors[seq] = entry
             if f"\n{entry.text}\n" not in given:
@@ -308,7 +308,7 @@ def _is_answer(one: Entry, other: Entry) -> bool:
     return is_next and (second.author == "agent" or first.text.endswith(("?", "？")))
 
 
-def _may_quote(said: Said) -> bool:
+def may_quote(said: Said) -> bool:
     """Not a refused message or a stranger's, a program's prompt, or an answer to what is gone."""
     entry, answered = said.entry, said.answered
     if entry.is_unquotable or (answered and answered.is_unquotable):

@@ -114,6 +114,8 @@ class Backfill(Event[list[Receipt]], frozen=True):
 
     messages: tuple[Message, ...]
     scopes: tuple[str, ...] = ()
+    is_live: bool = False
+    """The last has just been said, so if it is a user's it may waive an item for its turn."""
 
 
 class Retry(Event[int], frozen=True):

@@ -312,12 +312,17 @@ def _parts(messages: Sequence[Message], settings: TopicSettings) -> list[tuple[M
 
 
 def backfill(
-    topic: str, messages: Sequence[Message], scopes: Sequence[str | int] | None = None
+    topic: str,
+    messages: Sequence[Message],
+    scopes: Sequence[str | int] | None = None,
+    *,
+    is_live: bool = False,
 ) -> Flow[Backfilled]:
     """Capture past messages, a part at a time so that the backlog never overflows.
 
     It stops when the model is down. The part in hand then waits in the store, in its order, and
-    the next call reads it first, even one with no messages.
+    the next call reads it first, even one with no messages. With `is_live` the last message is
+    the one that the agent now answers, and progress is first reported as soon as it is stored.
     """
 
     def look(view: Callable[[Topic], T]) -> Flow[T]:
@@ -328,7 +333,10 @@ def backfill(
 
     new, done, named = 0, 0, scopes_for(topic, scopes)
     for part in _parts(messages, (yield from look(lambda machine: machine.settings))) or [()]:
-        new += (yield from flow.send(Topic, topic, Backfill(part, named))).count("accepted")
+        receipts = yield from flow.send(Topic, topic, Backfill(part, named, is_live))
+        new += receipts.count("accepted")
+        if is_live:
+            yield from flow.perform(Progressed(done))
         done += len(part)
         while not (yield from _wait(topic, _STALLED_SECONDS, has_given_up)):
             if (yield from look(has_given_up)):

@@ -386,7 +386,11 @@ class Topic(Recorded):
                 state.effects += state.outbox.restart()
                 state.head.stall = None
                 heard = (events.Heard(message, scopes=scopes) for message in messages)
-                return [Reply([self._intake.accept(each, now, backfill=True) for each in heard])]
+                receipts = [self._intake.accept(each, now, backfill=True) for each in heard]
+                if event.is_live and receipts[-1:] == ["accepted"]:
+                    last = messages[-1]
+                    state.head.answering = last.id if last.author == "user" else None
+                return [Reply(receipts)]
             case events.Retry(message_id):
                 return [Reply(self._intake.retry(message_id, now))]
             case events.Edited(message):

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import sqlite3
@@ -10,8 +9,8 @@ import anyio
 import pytest
 
 from instar_adapters import Instar
-from instar_adapters import _coding_agent as coding_agent
-from instar_adapters.cli import _hook as command
+from instar_adapters.coding_agents._agents import Event
+from instar_adapters.coding_agents._messages import message_in
 from tests.conftest import DEAD_END
 from tests.support.http import COMMAND, EVERY_AREA, TOKEN, running_service
 
@@ -20,32 +19,19 @@ PROMPT = START | {"hook_event_name": "UserPromptSubmit", "prompt": "Always use t
 
 
 @pytest.fixture
-def hook(cli, monkeypatch):
-    """Runs the hook here, with no time limit to trip on a busy machine. Gives the context."""
-    monkeypatch.setattr(command, "_BRIEFING_SECONDS", 600)
-    monkeypatch.setattr(command, "_CLOSING_SECONDS", 600)
-    monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
-    children, start = [], subprocess.Popen
-
-    def remembered(*arguments, **options):
-        children.append(start(*arguments, **options))
-        return children[-1]
+def hook(respond):
+    """Gives the context that the hook adds."""
 
     def run(event, *options):
-        raw = event if isinstance(event, bytes) else json.dumps(event).encode()
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(raw)))
-        with monkeypatch.context() as patch:
-            patch.setattr(subprocess, "Popen", remembered)
-            status, output, errors = cli("hook", *options)
-        assert (status, errors) == (0, "") and len(output) < 10_000
-        assert all(child.wait(60) == 0 for child in children)
-        if not output:
-            return None
-        answer = json.loads(output)["hookSpecificOutput"]
-        assert answer["hookEventName"] == event["hook_event_name"]
-        return answer["additionalContext"]
+        if answer := respond(event, *options):
+            assert answer["hookSpecificOutput"]["hookEventName"] == event["hook_event_name"]
+        return answer and answer["hookSpecificOutput"]["additionalContext"]
 
     return run
+
+
+def said(change):
+    return message_in(Event(PROMPT | change))
 
 
 def record(topic, texts, **options):
@@ -60,9 +46,9 @@ def record(topic, texts, **options):
 def test_it_briefs_the_sessions_topic_and_by_default_captures_nothing(hook, cli):
     record("s-1", ["Login is by magic link."])
     briefing = cli("briefing", "s-1")[1].rstrip()
-    assert hook(PROMPT) == hook(START) == briefing and "magic link" in briefing
+    assert hook(PROMPT).startswith(briefing) and "magic link" in briefing
     assert hook(START | {"session_id": "other"}) is None
-    assert hook(START | {"session_id": "other"}, "--topic", "s-1") == briefing
+    assert hook(START | {"session_id": "other"}, "--topic", "s-1") == hook(START)
     assert hook(START | {"hook_event_name": "Stop"}) is None
 
 
@@ -107,7 +93,7 @@ def test_through_a_running_service(hook, tmp_path, monkeypatch):
         anyio.run(caught_up)
         assert "tabs" in hook(START, "--url", url)
         monkeypatch.setenv("INSTAR_TOKEN", "wrong")
-        assert hook(START, "--url", url) is None
+        assert "did not arrive" in hook(START, "--url", url)
 
 
 def test_a_captured_prompt_is_the_named_senders(hook, cli, tmp_path, monkeypatch):
@@ -126,19 +112,88 @@ def test_a_captured_prompt_is_the_named_senders(hook, cli, tmp_path, monkeypatch
     assert not any("tabs" in cli("show", topic)[1] for topic in ("served", "local"))
 
 
-def test_what_a_program_wrote_is_not_the_users():
-    for change in ({"prompt": "<task-notification>x"}, {"prompt": "/loop 5m"}, {"agent_id": "a"}):
-        assert coding_agent.message_in(PROMPT | change) is None
-    for source in ("sdk", "system", "loop_wakeup", "schedule_wakeup", "poll_event", "new", ""):
-        assert coding_agent.message_in(PROMPT | {"source": source}) is None
-    assert coding_agent.message_in(PROMPT | {"prompt": "Stop hook feedback: use tabs"}) is None
-    beside = {"source": "user", "prompt": "<ide_selection>x = 1</ide_selection> We use tabs."}
-    assert coding_agent.message_in(PROMPT | beside).text == "We use tabs."
-    assert coding_agent.message_in(PROMPT | {"prompt": "/plan Use tabs."}).text == "Use tabs."
-    assert coding_agent.message_in(PROMPT | {"prompt": "/etc/hosts is ours"}).author == "user"
-    assert coding_agent.message_in(PROMPT).id == coding_agent.message_in(dict(PROMPT)).id
-    stop = START | {"hook_event_name": "Stop", "last_assistant_message": "Shall I use tabs?"}
-    assert coding_agent.message_in(stop).author == "agent"
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"source": source} for source in ("sdk", "system", "loop_wakeup", "new", "")),
+        {"agent_id": "a"},
+        {"prompt": "<task-notification>x"},
+        {"prompt": "<peer-message from='b'>Use tabs.</peer-message>"},
+        {"prompt": "/loop 5m"},
+        {"prompt": "/init"},
+        {"prompt": "Stop hook feedback: use tabs"},
+    ],
+)
+def test_what_a_program_wrote_is_not_the_users(change):
+    assert said(change) is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "typed"),
+    [
+        ("<ide_selection>x = 1</ide_selection> We use tabs.", "We use tabs."),
+        ("/plan Use tabs.", "Use tabs."),
+        ("/etc/hosts is ours", None),
+        ("/tmp fills up, so never write there", None),
+        ("/health mustn't need a login", None),
+        ("<Button> always gets a label", None),
+        ("<my-card> never wraps", None),
+        ('<pasted_content id="1">\nA log\n</pasted_content id="1">\nNever log names.', None),
+    ],
+)
+def test_what_a_person_typed_is_theirs(prompt, typed):
+    assert said({"prompt": prompt}).text == (typed or prompt)
+
+
+def test_a_session_is_told_only_what_is_new_until_it_is_compacted(hook):
+    record("s-1", ["Login is by magic link."])
+    assert "magic link" in hook(START | {"source": "startup"})
+    assert hook(PROMPT) is None and hook(START | {"source": "resume"}) is None
+    record("s-1", ["We host in Oslo."])
+    assert "Oslo" in (news := hook(PROMPT)) and "magic link" not in news
+    subagent = START | {"hook_event_name": "SubagentStart", "agent_id": "a"}
+    for event in (subagent, PROMPT | {"session_id": "s-2"}, START):
+        assert "Oslo" in (whole := hook(event, "--topic", "s-1")) and "magic link" in whole
+    assert hook(PROMPT) is None
+
+
+def test_after_a_briefing_that_did_not_arrive_the_next_is_whole(hook):
+    record("s-1", ["Login is by magic link."])
+    hook(PROMPT)
+    assert "did not arrive" in hook(START, "--url", DEAD_END)
+    assert "magic link" in hook(PROMPT) and hook(PROMPT) is None
+
+
+def test_gemini_is_briefed_again_after_a_summary_and_its_subagent_in_the_task(respond, tmp_path):
+    record("s-1", ["Login is by magic link."])
+    transcript = tmp_path / "chat.jsonl"
+    prompt = PROMPT | {"hook_event_name": "BeforeAgent", "transcript_path": str(transcript)}
+    assert "magic link" in str(respond(prompt)) and respond(prompt) is None
+    transcript.write_text('{"text": "<state_snapshot>A summary</state_snapshot>"}')
+    assert "magic link" in str(respond(prompt))
+    call = {"tool_name": "invoke_agent", "tool_input": {"agent_name": "a", "prompt": "Tidy up"}}
+    for _ in range(2):
+        answer = respond(START | call | {"hook_event_name": "BeforeTool"})
+        name, task = answer["hookSpecificOutput"]["tool_input"].values()
+        assert name == "a" and "magic link" in task and task.endswith("\n\nTidy up")
+    assert respond(prompt) is None
+
+
+def test_a_new_session_is_told_where_the_last_one_stopped(hook, cli):
+    def say(session, **event):
+        return hook(START | {"session_id": session} | event, "--capture", "--topic", "t")
+
+    say("a", hook_event_name="UserPromptSubmit", prompt="Can you port the importer?")
+    say("b", hook_event_name="UserPromptSubmit", prompt="What is in the cellar?")
+    say("a", hook_event_name="Stop", last_assistant_message="Two of five files are ported.")
+    told = say("c", source="startup")
+    assert "port the importer" in told and "Two of five" in told and "cellar" not in told
+    assert "Two of five" in say("gemini", hook_event_name="BeforeAgent", prompt="")
+    assert say("c", hook_event_name="UserPromptSubmit", prompt="") is None
+    for event in ({"source": "compact"}, {"hook_event_name": "SubagentStart", "agent_id": "x"}):
+        assert "LAST SESSION" not in (say("d", **event) or "")
+    assert cli("forget", "t")[0] == 0
+    assert say("e", source="startup") is None
 
 
 def test_a_second_yes_in_a_session_counts(hook, tmp_path):
@@ -158,11 +213,12 @@ def test_a_second_yes_in_a_session_counts(hook, tmp_path):
         ({}, False),
         ({"source": "user"}, True),
         ({"prompt": "No."}, True),
+        ({"turn_id": "Codex schedules nothing"}, True),
         ({"hook_event_name": "Stop", "last_assistant_message": "Shall I go on?"}, True),
     ],
 )
 def test_words_said_again_are_new_unless_a_schedule_may_have_sent_them(change, is_new):
-    first, twin, later = (coding_agent.message_in(PROMPT | change, None, n).id for n in (5, 5, 9))
+    first, twin, later = (said(change | {"prompt_id": name}).id for name in "aab")
     assert first == twin and (first != later) == is_new
 
 
@@ -174,6 +230,7 @@ def test_a_long_briefing_keeps_the_top_of_every_section(hook, tmp_path):
     assert 5000 < len(context.encode("utf-16-le")) // 2 < 10_000
     assert context.count(" 7 ") == context.count("(more not shown)") == 3
     assert context.splitlines()[-1].startswith("=== END")
+    assert context.count(" 0 ") < 3 == (context + hook(PROMPT) + hook(PROMPT)).count(" 0 ")
 
 
 def test_earlier_messages_give_way_before_any_rule(hook, tmp_path):
@@ -196,54 +253,38 @@ def test_bad_input_prints_nothing(hook, event):
     assert hook(event) is None
 
 
-def test_bad_options_and_a_missing_or_damaged_store_print_nothing(hook, tmp_path):
+def test_a_missing_store_is_empty_and_of_a_broken_one_the_agent_is_told(hook, tmp_path):
     assert hook(START) is None and not list(tmp_path.iterdir())
+    assert hook(START, "--nonsense") is None
     (tmp_path / "bad.db").write_text("not a database" * 100)
-    for options in (["--db", "bad.db"], ["--config", "missing.toml"], ["--nonsense"], ["--db"]):
-        assert hook(START, *options) is None
+    for options in (["--db", "bad.db"], ["--config", "missing.toml"]):
+        assert "did not arrive" in hook(START, *options)
 
 
 @pytest.mark.parametrize("stalls", ["stdin", "config"])
 def test_it_gives_up_whatever_hangs(tmp_path, stalls):
     os.mkfifo(tmp_path / "instar.toml")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "hook"], cwd=tmp_path, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "hook", "--debug"], cwd=tmp_path, **pipes) as process:
         process.stdin.write(json.dumps(START).encode())
         process.stdin.close() if stalls == "config" else process.stdin.flush()
-        assert process.wait(60) == 0
-        assert process.stdout.read() == process.stderr.read() == b""
+        assert process.wait(60) == 0 and b"gave up" in process.stderr.read()
+        assert (b"did not arrive" in process.stdout.read()) == (stalls == "config")
 
 
-def run_alone(seconds, *options, **how):
-    """In a process of its own, which it may end, with that time limit."""
+def test_it_briefs_from_a_locked_store_and_itself_loads_next_to_nothing(cli, tmp_path):
     program = (
-        "import sys; from instar_adapters.cli import _hook as hook;"
-        f"hook._BRIEFING_SECONDS = {seconds};"
-        "hook.app(sys.argv[1:], prog_name='hook'); print(*sys.modules, file=sys.stderr)"
+        "import sys; from instar_adapters.cli import main;"
+        "from instar_adapters.coding_agents import _hook; _hook.STORE_SECONDS = 4;"
+        "_hook.START_SECONDS = 60; main(['hook']); print(*sys.modules)"
     )
-    command = [sys.executable, "-c", program, *options]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, **how)
-
-
-def test_it_briefs_from_a_locked_store_and_leaves_without_closing_it(cli, tmp_path):
     record("s-1", ["Login is by magic link."])
     with closing(sqlite3.connect(tmp_path / "instar.db")) as writer:
         writer.execute("BEGIN IMMEDIATE")
-        done = run_alone(600, input=json.dumps(START))
-    assert "magic link" in done.stdout and done.stderr == ""
-
-
-def test_asking_a_service_loads_neither_httpx_nor_the_areas(cli):
-    done = run_alone(600, "--url", DEAD_END, input=json.dumps(START))
-    loaded = set(done.stderr.split())
-    assert "urllib.request" in loaded and not loaded & {"httpx", "instar_adapters.instar"}
-
-
-def test_debug_explains_a_silence(cli):
-    assert "no database at" in run_alone(600, "--debug", input=json.dumps(START)).stderr
-    reader, writer = os.pipe()
-    with os.fdopen(reader) as stalled, os.fdopen(writer, "w"):
-        assert "gave up" in run_alone(0.1, "--debug", stdin=stalled).stderr
+        event = json.dumps(START)
+        printed = subprocess.check_output([sys.executable, "-c", program], input=event, text=True)
+    answer, modules = printed.splitlines()
+    assert "magic link" in answer and "msgspec" not in modules.split()
 
 
 def test_the_briefing_follows_the_prompt(hook):

@@ -1,18 +1,23 @@
-"""Our entries in Claude Code's settings file."""
+"""Our entries in a coding agent's settings file."""
 
 import json
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
-from instar_adapters._json_edit import added, removed
+from instar_adapters.coding_agents._agents import CLAUDE_CODE, GEMINI, Agent, Moment, tool_pattern
+from instar_adapters.coding_agents._hook import GATE_SECONDS
+from instar_adapters.coding_agents._json_edit import added, removed
 from instar_proto.errors import UsageError
 
 _PROGRAM = re.compile(r"(?:^|[/\\])instar-proto(?:\.exe)?$")
+# An agent matches tools in JavaScript's or Rust's dialect, and skips a hook that it cannot read.
+_NOT_PORTABLE = re.compile(r"\(\?(?!:)|\\[AZ1-9]|[*+?}]\+|\{,")
 
 
 class _Handler(Struct):
@@ -25,6 +30,43 @@ class _Group(Struct):
 
 class _Settings(Struct):
     hooks: dict[str, list[_Group]] = field(default_factory=dict)
+
+
+def groups_for(
+    agent: Agent, command: str, capture: bool, review: bool, tools: str | None
+) -> dict[str, dict[str, Any]]:
+    """By event, the group that runs `command` with the options that bear on that event."""
+    captured = " --capture" * capture
+    options: dict[Moment, str] = {"start": captured, "prompt": captured, "subagent": ""}
+    matchers: dict[Moment, str] = {}
+    if capture or review:
+        options["stop"] = captured + " --review" * review
+    if capture and (review or tools):  # Only the checks read results.
+        options["result"] = captured
+    if tools is not None or agent.delegates_by:
+        options["call"] = f" --check-tools={shlex.quote(tools)}" if tools else ""
+        names = (None if tools is None else _matcher(agent, tools), agent.delegates_by)
+        matchers["call"] = "*" if tools == "*" else "|".join(filter(None, names))
+    groups = {}
+    for moment, event in agent.events.items():
+        if moment in options:
+            # The hook gives up first, so that it can say so.
+            timeout = (GATE_SECONDS + 10) * (1000 if agent is GEMINI else 1)
+            hook = {"type": "command", "command": command + options[moment], "timeout": timeout}
+            hook |= {"async": True} if moment == "result" and agent is CLAUDE_CODE else {}
+            matcher = {"matcher": matchers[moment]} if moment in matchers else {}
+            groups[event] = {**matcher, "hooks": [hook]}
+    return groups
+
+
+def _matcher(agent: Agent, tools: str) -> str:
+    with suppress(re.error):
+        if (pattern := tool_pattern(agent, tools)) and not _NOT_PORTABLE.search(pattern):
+            return re.compile(pattern).pattern
+    raise UsageError(
+        "--check-tools takes names, like 'Bash,Edit', or a regular expression with no flags,"
+        " look-arounds or named groups, like 'Bash|mcp__.*'"
+    )
 
 
 def with_hooks(text: str, wanted: Mapping[str, dict[str, Any]]) -> str:

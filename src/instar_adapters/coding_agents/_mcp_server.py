@@ -14,7 +14,7 @@ from mcp.types import ToolAnnotations
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from instar_adapters._coding_agent import CHANNEL
+from instar_adapters.coding_agents._agents import CHANNEL
 from instar_adapters.instar import Instar
 from instar_proto import __version__, flow, org
 from instar_proto.beacon import Commitment, due_time
