@@ -461,7 +461,8 @@ def _in_own_words(batch: list[Waiting], signal: Signal) -> Signal:
     if signal.signal != "new-ref" or index not in range(len(batch)):
         return signal
     said, quote = batch[index], folded(signal.quote or "")
-    if said.message.author != "user" or (quote and quote in folded(said.message.text)):
+    is_quoted = quote and any(quote in folded(text) for text in (said.part, said.message.text))
+    if said.message.author != "user" or is_quoted:
         return replace(signal, text=signal.text or signal.quote)
     found = (sentence_behind(claim or "", said.part) for claim in (signal.text, signal.quote))
     if not (own := next(filter(None, found), None)):
