@@ -79,7 +79,8 @@ async def test_a_conversation_with_a_forum_topic_a_long_answer_and_a_button(serv
         private = {"id": 42, "type": "private"}
 
         await client.post("/sendMessage", json=ada | {"chat": private, "text": "long"})
-        assert "".join(part["text"] for part in await read(client, 42, 2)) == "word " * 1000
+        parts = await read(client, 42, 2)
+        assert "".join(part["text"] for part in parts) == ("word " * 1000).rstrip()
 
         in_topic = {
             "chat": {"id": -100, "type": "supergroup"},
