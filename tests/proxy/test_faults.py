@@ -21,7 +21,9 @@ pytestmark = pytest.mark.anyio
 RULE = "From now on, always bill the Zanzibar office."
 HELD = {"org": {"hold_contradictions": True}}
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Come back later"}}
-live_or_held = pytest.mark.parametrize("config", [{}, HELD], ids=["live", "held"])
+live_or_held = pytest.mark.parametrize(
+    "config", [{"proxy": {"live": True}}, HELD], ids=["live", "held"]
+)
 
 
 async def is_kept(instar):

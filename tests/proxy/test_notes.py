@@ -66,7 +66,9 @@ async def test_feedback_and_a_note_within_a_tool_loop_stay_too(proxied, stream):
         await chat.say("Thanks", **how)
     last = json.dumps(read(p.upstream))
     assert misses(p.upstream) == [0]
-    assert last.count("none of its tool calls was run") == 1 and "8443" in last
+    # In a stream the first draft's text has gone out, and with it thinking that knew no feedback.
+    kept = not stream or isinstance(chat, ChainedChat)
+    assert last.count("=== INSTAR REVIEW FEEDBACK") == kept and "8443" in last
 
 
 @pytest.mark.parametrize("differ_by", ["reply", "header"])

@@ -190,19 +190,6 @@ async def test_a_contradicting_reply_is_redrafted(proxied):
     assert "Draft: I will set it up in Oslo." in p.upstream.shown
 
 
-async def test_a_stream_is_live_and_the_next_briefing_has_the_finding(proxied):
-    async with proxied(model=objecting_to("Oslo")) as p:
-        await p.instar.topics.record("t", DUBLIN, settled=True)
-        chat, seen = p.chat(), anyio.Event()
-        p.upstream.script = [Says("I will set it up in Oslo.", pause=seen)]
-        got = await chat.say("Set up the server", stream=True, on_text=seen.set)
-        assert got.text == "I will set it up in Oslo."
-        await chat.say("Go on", stream=True)
-        assert f'It went against "{DUBLIN}"' in p.upstream.shown
-        await chat.say("And then?", stream=True)
-        assert p.upstream.shown.count("=== INSTAR NOTE ON YOUR LAST REPLY") == 1
-
-
 async def test_an_observing_gate_leaves_a_stream_live(proxied, gate):
     gate["org"]["mode"] = "observe"
     async with proxied(**gate) as p:

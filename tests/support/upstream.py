@@ -27,6 +27,8 @@ class Says:
     pause: anyio.Event | None = None
     cut: bytes | None = None
     reasoning: str = ""
+    pause_at: str | None = None
+    """It pauses before the first event that holds this, in place of half way."""
 
 
 class Upstream:
@@ -86,10 +88,14 @@ class Upstream:
             whole = (_completion if is_openai else _message)(says.text, calls, says.reasoning)
             return JSONResponse(whole | {"novelty": 1}, headers=headers)
         events = list((_chunks if is_openai else _events)(says.text, calls, says.reasoning))
-        stream = self._stream(says, events, 1 if is_openai else 3)
+        mark = '"content": "' if is_openai else "text_delta"
+        half = next(place for place, event in enumerate(events) if mark in event) + 1
+        stream = self._stream(says, events, half)
         return StreamingResponse(stream, headers=headers, media_type="text/event-stream")
 
     async def _stream(self, says, events, half):
+        if says.pause_at:
+            half = next(place for place, event in enumerate(events) if says.pause_at in event)
         yield "".join(events[:half])
         if says.cut is not None:
             yield says.cut

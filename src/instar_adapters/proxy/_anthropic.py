@@ -1,5 +1,7 @@
 """Anthropic's Messages API, as the proxy reads and writes it."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from instar_adapters.proxy._api import (
@@ -7,6 +9,7 @@ from instar_adapters.proxy._api import (
     Json,
     StreamReader,
     arguments_of,
+    encoded,
     named_event,
     object_at,
     objects,
@@ -80,6 +83,12 @@ class AnthropicApi(Api):
             raise ValueError
         return self.entry(body | {"role": "assistant"})
 
+    def listed_calls(self, body: Json) -> list[Json]:
+        return _blocks(body["content"], "tool_use")
+
+    def with_text(self, event: Json, text: str) -> Json:
+        return event | {"delta": event["delta"] | {"text": text}}
+
     def stream_reader(self) -> StreamReader:
         return _Events()
 
@@ -123,8 +132,8 @@ class AnthropicApi(Api):
     def event(self, data: Json) -> bytes:
         return named_event(data)
 
-    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
-        kept, dropped = [], set()
+    def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
+        kept = []
         for piece in pieces:
             for message in (piece, object_at(piece, "message")):
                 if blocks := objects(message.get("content")):
@@ -163,8 +172,11 @@ class _Events(StreamReader):
         self._blocks: list[tuple[Json, list[str]]] = []
         self._pieces: dict[str, list[str]] = {}
         self._usage: Json = {}
+        self._open: dict[str, tuple[object, object]] = {}
+        """The index and the type of each block that has not stopped."""
+        self._reason = ""
 
-    def take(self, event: Json) -> None:
+    def take(self, event: Json) -> str:
         message, place = object_at(event, "message"), str(event.get("index"))
         self._usage |= object_at(message, "usage") | object_at(event, "usage")
         self._blocks += [(block, []) for block in objects(message.get("content"))]
@@ -177,6 +189,20 @@ class _Events(StreamReader):
             self._blocks.append((block or _NO_TEXT, self._pieces[place]))
         if piece:
             self._pieces[place].append(piece)
+        if block:
+            self._open[place] = (event.get("index"), block.get("type"))
+        kind = self._open.get(place, (None, None))[1]
+        if has_stopped := event.get("type") == "content_block_stop":
+            self._open.pop(place, None)
+        self._reason = text_at(delta, "stop_reason") or self._reason
+        self.has_calls = self.has_calls or kind == "tool_use"
+        self.is_between_calls = has_stopped and kind == "tool_use" and not self._open
+        is_odd = (
+            message.get("content") or block.get("text") or (delta.get("text") and kind != "text")
+        )
+        if is_odd or event.get("type") == "message_delta":
+            self.is_plain = False
+        return piece if kind == "text" else ""
 
     def body(self) -> Json:
         content = []
@@ -185,4 +211,37 @@ class _Events(StreamReader):
                 content.append(block | {"text": text_at(block, "text") + "".join(pieces)})
             else:
                 content.append(block | ({"input": "".join(pieces)} if pieces else {}))
-        return {"content": content, "usage": self._usage}
+        return {"content": content, "usage": self._usage, "stop_reason": self._reason}
+
+    def more_text(self, text: str) -> Iterator[Json]:
+        if [kind for _, kind in self._open.values()] != ["text"]:
+            yield from self._begin(_NO_TEXT)
+        yield self._delta({"type": "text_delta", "text": text})
+
+    def more_call(self, call: Json) -> Iterator[Json]:
+        given = call.get("input") or {}
+        yield from self._begin(call | {"input": {}})
+        written = given if isinstance(given, str) else encoded(given).decode()
+        yield self._delta({"type": "input_json_delta", "partial_json": written})
+        yield from self._stop()
+
+    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+        yield from self._stop()
+        reason = last["stop_reason"]
+        if reason not in ("max_tokens", "refusal", "model_context_window_exceeded"):
+            reason = "tool_use" if self.has_calls else "end_turn"
+        delta = {"stop_reason": reason, "stop_sequence": None}
+        usage = {"output_tokens": 0} | {k: v for k, v in last["usage"].items() if v}
+        yield {"type": "message_delta", "delta": delta, "usage": usage}
+        yield {"type": "message_stop"}
+
+    def _begin(self, block: Json) -> Iterator[Json]:
+        yield from self._stop()
+        yield {"type": "content_block_start", "index": len(self._blocks), "content_block": block}
+
+    def _delta(self, delta: Json) -> Json:
+        [(index, _)] = self._open.values()
+        return {"type": "content_block_delta", "index": index, "delta": delta}
+
+    def _stop(self) -> list[Json]:
+        return [{"type": "content_block_stop", "index": index} for index, _ in self._open.values()]

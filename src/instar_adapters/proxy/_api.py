@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from instar_proto.conversation.proxy import NOT_SENT, Entry, Forward, Link, Mask
@@ -34,17 +34,39 @@ class ProxyError(Exception):
 
 
 class StreamReader(ABC):
-    """Gathers a reply from a stream's events."""
+    """Gathers a reply from a stream's events. One that is fed what went out can write the rest."""
 
     is_whole = False
     """Whether the stream may end here."""
+    is_plain = True
+    """Whether all of its text so far was in what `take` gave, and its ending has not begun."""
+    has_calls = False
+    is_between_calls = False
+    """Whether the last event completed a call, and left none open."""
 
     @abstractmethod
-    def take(self, event: Json) -> None: ...
+    def take(self, event: Json) -> str:
+        """Gives the text that the event adds, if it is a plain delta."""
 
     @abstractmethod
     def body(self) -> Json:
         """The reply as it would have come with no stream, as far as we read it."""
+
+    @abstractmethod
+    def more_text(self, text: str) -> Iterator[Json]:
+        """Events that add to the open text, or begin one. Each must be taken before the next."""
+
+    @abstractmethod
+    def more_call(self, call: Json) -> Iterator[Json]:
+        """Likewise for one of `Api.listed_calls`."""
+
+    @abstractmethod
+    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+        """Likewise for the end, with the usage and the reason to stop of the body `last`."""
+
+    def numbered(self, event: Json) -> Json:
+        """An event as the next of this stream."""
+        return event
 
 
 class Api(ABC):
@@ -56,6 +78,8 @@ class Api(ABC):
     """The request's field that holds it."""
     text_type: ClassVar[str] = "text"
     """The type of a text part in a user's message."""
+    needs_reasoning: ClassVar[bool] = True
+    """Whether the words of a reply's reasoning must come back with its calls' results."""
     keep_alive: ClassVar[bytes]
     done: ClassVar[bytes] = b""
     """What follows a stream's last JSON event."""
@@ -69,7 +93,15 @@ class Api(ABC):
         """Raises `ValueError` if the body is no reply."""
 
     @abstractmethod
+    def listed_calls(self, body: Json) -> list[Json]:
+        """A reply's calls as the API writes them, in the order of its `Entry`."""
+
+    @abstractmethod
     def stream_reader(self) -> StreamReader: ...
+
+    @abstractmethod
+    def with_text(self, event: Json, text: str) -> Json:
+        """A plain delta with other text, and no trace of its own."""
 
     @abstractmethod
     def is_last(self, data: bytes, event: Json | None) -> bool:
@@ -94,8 +126,11 @@ class Api(ABC):
     def event(self, data: Json) -> bytes: ...
 
     @abstractmethod
-    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
-        """Of a stream's events, or of one whole body. It may change them in place."""
+    def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
+        """Of a stream's events, or of one whole body. It may change them in place.
+
+        `dropped` carries what it must remember from one part of a stream to the next.
+        """
 
     def error_event(self, error: Json) -> bytes:
         return self.event(error)
@@ -105,7 +140,7 @@ class Api(ABC):
         return event if event.get("error") else None
 
     def without_echoes(self, piece: Json, request: Json) -> Json:
-        """A body or an event, less what it repeats of the request."""
+        """A body or an event, less what it repeats of the request or of a call."""
         return piece
 
     def normalised(self, request: Json) -> Json:
@@ -140,8 +175,12 @@ class Api(ABC):
         """The request, less any id that we made up."""
         return request
 
+    def is_stored(self, request: Json) -> bool:
+        """Whether the upstream keeps the reply, for later requests to name."""
+        return False
+
     def link(
-        self, request: Json, before: Link | None, shown_id: str, draft: Entry | None, sent: Entry
+        self, request: Json, before: Link | None, draft: Entry | None, sent: Entry, is_ours: bool
     ) -> Link | None:
         """Where a later request may go on from. `draft` is the last that the upstream wrote."""
         return None

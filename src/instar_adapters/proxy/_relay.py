@@ -1,161 +1,77 @@
-"""Carries one request's replies from the upstream to the client, live or held."""
+"""Carries what has passed of a request's drafts to the client, as one reply.
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any
+The first draft of which anything goes out is passed on event by event. If it is stopped, the text
+and the calls of later drafts are written into the same stream. Their reasoning is left out: it is
+signed over feedback that the client's history will not have.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 import anyio
-import httpx
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from instar_adapters.anyio import Clock
-from instar_adapters.proxy._api import Api, Json, ProxyError, asides, decoded, encoded, object_at
-from instar_adapters.proxy._upstream import Response
-from instar_proto.conversation.proxy import Entry, Forward, Link
+from instar_adapters.anyio._concurrency import task_group
+from instar_adapters.anyio._driver import Handlers
+from instar_adapters.proxy._api import Api, Json, encoded, object_at
+from instar_adapters.proxy._draft import Draft, Event, Post
+from instar_adapters.proxy._output import JSON, STREAM, Output
+from instar_proto.conversation._streaming import Emit, More, Written
+from instar_proto.conversation.proxy import Call, Close, Entry, Forward, Further, Link, Release
 
 KEEP_ALIVE_SECONDS = 3.0
 _QUIET_SECONDS = 60.0
 """After so long a quiet stream begins after all, or its client might give up."""
-_PIECE_BYTES = 64 * 1024
-_REPLY_FIELDS = ("choices", "content", "output")
-_ERROR_FIELDS = ("type", "code", "param", "message", "request_id", "error")
-
-Headers = list[tuple[bytes, bytes]]
-Send = Callable[[dict[str, Any]], Awaitable[None]]
-Post = Callable[[bytes], AbstractAsyncContextManager[Response]]
-
-_JSON: Headers = [(b"content-type", b"application/json")]
-_STREAM: Headers = [(b"content-type", b"text/event-stream")]
-_OURS: Headers = [
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),  # Or nginx would hold back a stream and its keep-alives.
-]
-_FOREIGN = "the upstream's reply is not this API's; check its base_url"
-
-
-class UpstreamError(Exception):
-    """The upstream's own error, which the client gets as it is. With no status, it is an event."""
-
-    def __init__(self, body: bytes, status: int | None = None, headers: Headers = _JSON) -> None:
-        self.body, self.status, self.headers = body, status, headers
-
-
-class ClientStalled(Exception):
-    """The client has stopped reading, so it cannot even be told."""
-
-
-class Output:
-    """The response to the client. Once a stream has begun, a failure can only be an event in it."""
-
-    def __init__(self, api: Api, send: Send) -> None:
-        self._api = api
-        self._send = send
-        self._lock = anyio.Lock(fast_acquire=True)
-        self.has_begun = False
-        self.extra_headers: Headers = []
-
-    def give_up_after(self, seconds: float, clock: Clock, senders: TaskGroup) -> None:
-        """From now on, a client that takes nothing for so long is sent nothing more.
-
-        Each send has a task of its own, since hypercorn on trio lets none be cancelled.
-        """
-        send, taken = self._send, anyio.Event()
-        taken.set()
-
-        async def deliver(message: dict[str, Any]) -> None:
-            await send(message)
-            taken.set()
-
-        async def bounded(message: dict[str, Any]) -> None:
-            nonlocal taken
-            if taken.is_set():
-                taken = anyio.Event()
-                senders.start_soon(deliver, message)
-                await clock.wait(taken, seconds)
-            if not taken.is_set():
-                raise ClientStalled
-
-        self._send = bounded
-
-    async def write(self, data: bytes, headers: Headers = _STREAM) -> None:
-        async with self._lock:
-            await self._begin(200, headers)
-            await self._body(data, is_last=False)
-
-    async def end(self, data: bytes, status: int = 200, headers: Headers = _JSON) -> None:
-        await self._begin(status, [*headers, (b"content-length", b"%d" % len(data))])
-        await self._body(data, is_last=True)
-
-    async def _body(self, data: bytes, *, is_last: bool) -> None:
-        """In pieces, so that a slow client is not taken for a stalled one."""
-        for start in range(0, len(data) or 1, _PIECE_BYTES):
-            end = start + _PIECE_BYTES
-            more = {"more_body": end < len(data) or not is_last}
-            await self._send({"type": "http.response.body", "body": data[start:end], **more})
-
-    async def fail(self, error: ProxyError | UpstreamError) -> None:
-        if isinstance(error, ProxyError):
-            body = self._api.error(error.status, str(error))
-            error = UpstreamError(encoded(body), error.status)
-        if self.has_begun and error.status is not None:
-            told = decoded(error.body) or {}
-            if not object_at(told, "error"):
-                told = self._api.error(502, f"the upstream answered HTTP {error.status}")
-            await self.end(self._api.error_event(told))
-        else:
-            await self.end(error.body, error.status or 200, error.headers)
-
-    async def _begin(self, status: int, headers: Headers) -> None:
-        if not self.has_begun:
-            self.has_begun = True
-            headers = headers + _OURS + self.extra_headers
-            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+_LAST_DRAFT_SECONDS = 10.0
 
 
 class Relay:
     def __init__(
         self, api: Api, request: Json, link: Link | None, post: Post, output: Output, clock: Clock
     ) -> None:
-        self._api = api
-        self._link = link
-        self._draft: Entry | None = None
-        self._request = request
-        self._post = post
-        self._output = output
-        self._clock = clock
-        self._is_holding, self._is_quiet = anyio.Event(), False
-        self._unsent = b""
-        """What the client has yet to get of the last reply."""
-        self._headers = _JSON
-        self._usage: Json = {}
+        self._api, self._request, self._link = api, request, link
+        self._post, self._output, self._clock = post, output, clock
+        self._group: TaskGroup
+        self._drafts: list[Draft] = []
+        self._is_holding, self._is_quiet, self._is_live = anyio.Event(), False, False
+        self._sent, self._has_sent = api.stream_reader(), False
+        self._calls: tuple[Call, ...] = ()
+        """Those that have gone out."""
+        self._owed = ""
+        """Text that has passed, but whose events are still held."""
+        self._read = self._reported = 0
+        """How many of the draft's `texts`, and of its `after_calls`, the checks have had."""
+        self._is_text_read = False
+        self._rest, self._headers = b"", JSON
+        self.link: Link | None = None
+        """Once closed, where a later request may go on from."""
 
-    async def forward(self, task: Forward) -> Entry:
-        api, events, last = self._api, None, b""
-        request = api.for_upstream(api.changed(self._request, task), self._link)
-        async with self._post(encoded(request)) as response:
-            self._headers = response.headers
-            if response.is_stream and response.status == 200:
-                body, events, last = await self._read_stream(response, task)
-            else:
-                body = await self._read_whole(response, task)
-        self._usage = object_at(body, "usage")
-        try:
-            reply = self._draft = api.reply(body)
-        except ValueError:
-            raise ProxyError(502, _FOREIGN) from None
-        if not task.is_reviewed:
-            return reply
-        # The client gets only what we have parsed. Reasoning quotes rules and stopped drafts, so
-        # it is left out, unless the provider will want it back with a tool's result.
-        pieces = [body] if events is None else events
-        pieces = pieces if reply.calls else api.without_reasoning(pieces)
-        self._unsent = b"".join(map(encoded if events is None else api.event, pieces)) + last
-        pieces = [api.without_echoes(piece, request) for piece in pieces]
-        return replace(reply, asides=asides(pieces, reply))
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Handlers]:
+        """Gives the handlers of the core's tasks. Leaving it ends all calls to the upstream."""
+        async with task_group() as self._group:
+            self._group.start_soon(self._keep_alive)
+            yield {
+                Forward: self._forward,
+                More: self._more,
+                Emit: self._emit,
+                Further: self._further,
+                Release: self._release,
+                Close: self._close,
+            }
+            self._group.cancel_scope.cancel()
 
-    async def keep_alive(self) -> None:
-        """Run it beside the turn. Until the upstream accepts, its status can still be passed on."""
+    def sent(self) -> Entry | None:
+        """What the client has had of a stream."""
+        return self._api.reply(self._sent.body()) if self._has_sent else None
+
+    async def finish(self) -> None:
+        await self._output.end(self._rest, 200, self._headers)
+
+    async def _keep_alive(self) -> None:
+        """Until the upstream accepts, its status can still be passed on."""
         await self._is_holding.wait()
         if self._is_quiet:
             await self._clock.sleep(_QUIET_SECONDS)
@@ -164,87 +80,154 @@ class Relay:
             with anyio.CancelScope(shield=True):  # Or the turn's end could cut an event in two.
                 await self._output.write(self._api.keep_alive)
 
-    async def finish(
-        self, line: str | None, reply_id: str, keep: Callable[[Link], Awaitable[None]]
-    ) -> None:
-        """Send the rest of the last reply, or in its place our own `line`."""
-        api, request = self._api, self._request
-        whole = api.whole(line or "", reply_id, request, self._usage, self._clock.now())
-        sent = self._draft if self._draft and line is None else api.reply(whole)
-        if link := api.link(request, self._link, sent.id, self._draft, sent):
-            await keep(link)
-        if line is None:
-            await self._output.end(self._unsent, 200, self._headers)
-            return
-        if self._request.get("stream") or self._output.has_begun:
-            await self._output.end(self._api.events(whole, self._request), 200, _STREAM)
-        else:
-            await self._output.end(encoded(whole))
-
-    async def _read_whole(self, response: Response, task: Forward) -> Json:
-        self._unsent = await response.read()
-        body = decoded(self._unsent) if response.status == 200 else None
-        is_error = body and body.get("error") and not any(map(body.get, _REPLY_FIELDS))
-        if response.status >= 400 or is_error:
-            told = _bare(decoded(self._unsent)) if task.is_reviewed else None
-            raise UpstreamError(
-                encoded(told) if told else self._unsent, response.status, response.headers
-            )
-        if body is None or self._output.has_begun:
-            raise ProxyError(502, _FOREIGN)
-        return body
-
-    async def _read_stream(
-        self, response: Response, task: Forward
-    ) -> tuple[Json, list[Json], bytes]:
-        """Gives the reply's body and, for a review, its events and what ends them."""
-        is_live, parsed = task.live, []
-        if not self._request.get("stream"):
-            raise ProxyError(502, _FOREIGN)
-        self._is_quiet = task.is_quiet and not is_live
-        if not self._is_quiet:
-            await self._output.write(b"" if is_live else self._api.keep_alive, response.headers)
-        if not is_live:
+    async def _forward(self, task: Forward) -> Entry:
+        api = self._api
+        # An upstream that stores replies must finish one whose ids the client has.
+        if self._drafts and not (self._has_sent and api.is_stored(self._request)):
+            self._drafts[-1].scope.cancel()
+        await self._write(self._pay())
+        request = api.for_upstream(api.changed(self._request, task), self._link)
+        draft = Draft(api, request, is_reviewed=task.is_reviewed, is_rest=self._has_sent)
+        self._drafts.append(draft)
+        self._read, self._reported, self._is_text_read = 0, 0, False
+        self._is_live, self._is_quiet = task.live, task.is_quiet and not task.live
+        may_be_whole = not self._output.has_begun
+        self._group.start_soon(lambda: draft.read(self._post, may_be_whole=may_be_whole))
+        await self._until(lambda: draft.is_stream)
+        if draft.is_stream and not self._is_holding.is_set():
             self._is_holding.set()
-        reader, read = self._api.stream_reader(), bytearray()
-        last, error = None, None
-        while not (last or error) and (events := await response.events()):
-            for raw in events:
-                data = _data_of(raw)
-                event = decoded(data) if data else {}
-                if self._api.is_last(data, event):
-                    last = raw
-                    parsed += [event] if event else []
-                    reader.take(event or {})
-                elif event is None:  # It cannot be checked, and no client could read it.
-                    error = self._api.error_event(self._api.error(502, _FOREIGN))
-                elif failure := self._api.failure_in(event):
-                    error = self._api.error_event(_bare(failure) if task.is_reviewed else failure)
-                else:
-                    reader.take(event)
-                    read += raw
-                    parsed += [event] if event and task.is_reviewed else []
-                    continue
+            if not self._is_quiet:
+                await self._output.write(b"" if task.live else api.keep_alive, draft.headers)
+        if not task.in_pieces:
+            while task.live and draft.is_stream and not (draft.reply or draft.error):
+                await self._until(lambda: bool(draft.events))
+                await self._write(b"" if draft.reply else self._pass_on(len(draft.events)))
+            return await self._whole()
+        await self._until(lambda: draft.has_text or draft.is_at_calls)
+        if draft.has_text or draft.is_at_calls or (draft.is_rest and draft.later_text.strip()):
+            text = "".join(draft.texts) + draft.later_text * draft.is_rest
+            return Entry("agent", (text,), is_partial=True)
+        return await self._whole()
+
+    async def _until(self, test: Callable[[], bool]) -> None:
+        """Or until the draft ends. Raises its error, unless the test holds."""
+        draft = self._drafts[-1]
+        while True:
+            changed = draft.changed
+            if self._is_live and self._is_holding.is_set() and not draft.is_rest:
+                await self._write(self._pass_text(draft))
+            if test() or draft.reply:
+                return
+            if draft.error:
+                raise draft.error
+            await changed.wait()
+
+    async def _whole(self) -> Entry:
+        await self._until(lambda: False)
+        draft = self._drafts[-1]
+        assert draft.reply
+        if self._is_text_read:
+            return replace(draft.reply, texts=(draft.later_text * draft.is_at_calls,))
+        return draft.reply
+
+    async def _more(self, _: More) -> Written:
+        draft = self._drafts[-1]
+        await self._until(lambda: self._read < len(draft.texts) or draft.is_at_calls)
+        text, self._read = "".join(draft.texts[self._read :]), len(draft.texts)
+        text += "" if draft.is_at_calls or not draft.reply else draft.later_text
+        self._is_text_read = draft.is_at_calls or draft.reply is not None
+        # Half of an emoji becomes one mark, so that the lengths of the two texts agree.
+        return Written(text.encode(errors="replace").decode(), self._is_text_read)
+
+    async def _emit(self, task: Emit) -> None:
+        draft = self._drafts[-1]
+        self._owed += task.text
+        await self._write(self._pay() if draft.is_rest else self._pass_text(draft))
+
+    async def _further(self, _: Further) -> Entry:
+        draft = self._drafts[-1]
+        await self._until(lambda: self._reported < len(draft.after_calls))
+        if draft.reply:
+            return await self._whole()
+        self._reported = len(draft.after_calls)
+        return Entry("agent", calls=draft.after_calls[-1][1], is_partial=True)
+
+    async def _release(self, task: Release) -> tuple[Call, ...]:
+        draft = self._drafts[-1]
+        if draft.is_rest and draft.reply:
+            listed = zip(draft.reply.calls, self._api.listed_calls(draft.body), strict=True)
+            for call, written in listed:
+                if call in task.calls:
+                    self._calls += (call,)
+                    await self._write(self._encoded(map(Event, self._sent.more_call(written))))
+        for count, calls in draft.after_calls:
+            if count > draft.gone and all(c in task.calls or c in self._calls for c in calls):
+                self._calls = calls
+                await self._write(self._pass_on(count - draft.gone))
+        return self._calls
+
+    async def _close(self, task: Close) -> Entry:
+        api, request, draft = self._api, self._request, next(reversed(self._drafts), None)
+        if draft and draft.is_stream and not draft.reply and api.is_stored(request):
+            with self._clock.move_on_after(_LAST_DRAFT_SECONDS):
+                while not (draft.reply or draft.error):
+                    await draft.changed.wait()
+        ended = next((each for each in reversed(self._drafts) if each.reply), None)
+        usage = object_at(ended.body, "usage") if ended else {}
+        whole = api.whole(task.line or "", task.reply_id, request, usage, self._clock.now())
+        if task.line is None and draft and draft.reply and not draft.is_rest:
+            sent, self._headers = draft.reply, draft.headers
+            self._rest = self._pass_on(len(draft.events)) + draft.ending
+        elif self._has_sent:
+            self._owed += task.line or ""
+            self._rest = self._pay()
+            last = ended.body if ended and task.line is None else whole
+            self._rest += self._encoded(map(Event, self._sent.ending(last, request))) + api.done
+            sent = api.reply(self._sent.body())
+        elif request.get("stream") or self._output.has_begun:
+            sent, self._rest, self._headers = api.reply(whole), api.events(whole, request), STREAM
+        else:
+            sent, self._rest = api.reply(whole), encoded(whole)
+        last_reply = ended.reply if ended else None
+        self.link = api.link(request, self._link, last_reply, sent, task.line is not None)
+        return replace(sent, id=last_reply.id if last_reply else "")
+
+    def _pass_text(self, draft: Draft) -> bytes:
+        """The draft's events up to the end of what is owed, or if live up to its next text."""
+        data = bytearray()
+        while draft.gone < draft.before_calls and draft.events:
+            event, size = draft.events[0], len(self._owed)
+            if not size and (event.text or not self._is_live):
                 break
-            if is_live and read:
-                await self._output.write(bytes(read))
-                read.clear()
-        if error:
-            raise UpstreamError(error, None, response.headers)
-        if not (last or reader.is_whole):
-            raise ProxyError(502, "the upstream broke off its stream")
-        with suppress(httpx.HTTPError):
-            await response.drain()
-        self._unsent = bytes(read) + (last or b"")
-        return reader.body(), parsed, self._api.done if last else b""
+            if size < len(event.text):
+                head = self._api.with_text(event.data, event.text[:size])
+                data += self._encoded([Event(head)])
+                [tail] = self._sent.more_text(event.text[size:])
+                draft.events[0] = Event(tail, b"", event.text[size:])
+            else:
+                data += self._pass_on(1)
+            self._owed = self._owed[len(event.text) :]
+        return bytes(data)
 
+    def _pass_on(self, count: int) -> bytes:
+        draft = self._drafts[-1]
+        draft.gone += count
+        return self._encoded(draft.events.popleft() for _ in range(count))
 
-def _bare(error: Json | None) -> Json:
-    """An error without the unreviewed draft that some servers put beside or in it."""
-    kept = {key: value for key, value in (error or {}).items() if key in _ERROR_FIELDS}
-    return {key: _bare(value) if isinstance(value, dict) else value for key, value in kept.items()}
+    def _pay(self) -> bytes:
+        """What is owed, in events of our own."""
+        owed, self._owed = self._owed, ""
+        return self._encoded(map(Event, self._sent.more_text(owed))) if owed else b""
 
+    def _encoded(self, events: Iterable[Event]) -> bytes:
+        """Events that are about to go out. Each is noted before the next is made."""
+        data = bytearray()
+        for event in events:
+            numbered, self._has_sent = self._sent.numbered(event.data), True
+            self._sent.take(numbered)
+            data += event.raw if event.raw and numbered is event.data else self._api.event(numbered)
+        return bytes(data)
 
-def _data_of(event: bytes) -> bytes:
-    lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
-    return b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip()
+    async def _write(self, data: bytes) -> None:
+        if data:
+            await self._output.write(data)

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, as the proxy reads and writes it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -24,11 +25,12 @@ from instar_proto.errors import UsageError
 
 _OURS = "_instar"
 """It follows the prefix of each id that we make up, which the upstream must never be shown."""
-_NOT_SENT = "[That reply was not sent. The user was told that it could not be given.]"
+_NOT_SENT = "[That reply did not reach the user whole. They were told that it was stopped.]"
 _NOT_RUN = "This call was not run."
 _LOST = "The result of this call was not delivered to you."
 _ENDINGS = ("response.completed", "response.incomplete")
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_CALL_DELTAS = ("_call_arguments.delta", "_call_input.delta")
 _ENVELOPE = ("type", "id", "call_id", "status", "name", "namespace", "caller", "created_by")
 _SETTINGS = ("instructions", "tools", "tool_choice", "text", "reasoning", "prompt", "metadata")
 _NO_USAGE = {
@@ -46,6 +48,7 @@ class ResponsesApi(Api):
     counting_path = "responses/input_tokens"
     history = "input"
     text_type = "input_text"
+    needs_reasoning = False
     keep_alive = b": keep-alive\n\n"
 
     def normalised(self, request: Json) -> Json:
@@ -103,27 +106,43 @@ class ResponsesApi(Api):
         items = [_as_input(item) if _is_ours(item) else item for item in request["input"]]
         if link is None:
             return request | {"input": items}
-        owed = [_output(kind, name, _NOT_RUN) for name, kind in link.unrun]
+        items = [_retold(i, link) if text_at(i, "call_id") in link.strays else i for i in items]
+        not_run = f"{_NOT_RUN} An earlier one was: its result follows." if link.strays else _NOT_RUN
+        owed = [_output(kind, name, not_run) for name, kind in link.unrun]
         owed += [_output(kind, name, _LOST) for name, kind in link.lost]
         owed += [{"role": "developer", "content": _NOT_SENT}] * link.is_replaced
         return request | {"input": owed + items, "previous_response_id": link.upstream_id}
 
+    def is_stored(self, request: Json) -> bool:
+        return request.get("store") is not False
+
     def link(
-        self, request: Json, before: Link | None, shown_id: str, draft: Entry | None, sent: Entry
+        self, request: Json, before: Link | None, draft: Entry | None, sent: Entry, is_ours: bool
     ) -> Link | None:
-        if request.get("store") is False:
+        if not self.is_stored(request):
             return None
+        calls = {call.id: call.name for call in sent.calls}
+        strays = tuple(calls.keys() - {call.id for call in (draft.calls if draft else ())})
         if draft is None:  # The upstream never got this request, and still awaits its results.
             lost = [
                 (text_at(item, "call_id"), text_at(item, "type").removesuffix("_output"))
                 for item in request["input"]
                 if text_at(item, "type").endswith("_output")
             ]
-            before = before or Link(shown_id, None)
-            return replace(before, id=shown_id, calls={}, lost=(*before.lost, *lost))
-        calls = {call.id: call.name for call in sent.calls}
+            before = before or Link(sent.id, None)
+            lost = [pair for pair in lost if pair[0] not in before.strays]
+            return replace(
+                before, id=sent.id, calls=calls, lost=(*before.lost, *lost), strays=strays
+            )
         unrun = tuple((call.id, call.kind) for call in draft.calls if call.id not in calls)
-        return Link(shown_id, draft.id, calls=calls, unrun=unrun, is_replaced=sent.id != draft.id)
+        return Link(sent.id, draft.id, None, calls, unrun, (), strays, is_ours)
+
+    def listed_calls(self, body: Json) -> list[Json]:
+        calls, items = self.reply(body).calls, objects(body["output"])
+        return [next(item for item in items if _call(item) == call) for call in calls]
+
+    def with_text(self, event: Json, text: str) -> Json:
+        return event | {"delta": text, "logprobs": []}
 
     def reply(self, body: Json) -> Entry:
         if not isinstance(body.get("output"), list):
@@ -144,7 +163,7 @@ class ResponsesApi(Api):
         return super().failure_in(event)
 
     def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
-        part: Json = {"type": "output_text", "text": text, "annotations": []}
+        part = _text_part(text)
         if self.is_structured(request):
             part = {"type": "refusal", "refusal": text}
         head = {"id": f"msg{_OURS}{reply_id}", "type": "message", "role": "assistant"}
@@ -194,7 +213,7 @@ class ResponsesApi(Api):
         """The API puts the fields at the top, but its SDKs raise only on an `error` object."""
         return named_event(object_at(error, "error") | error | {"type": "error"})
 
-    def without_reasoning(self, pieces: list[Json]) -> list[Json]:
+    def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
         """The items stay, emptied, since the API refuses a history that lacks them."""
         for piece in pieces:
             outputs = (holder.get("output") for holder in (piece, object_at(piece, "response")))
@@ -206,6 +225,8 @@ class ResponsesApi(Api):
     def without_echoes(self, piece: Json, request: Json) -> Json:
         if response := object_at(piece, "response"):
             return piece | {"response": self.without_echoes(response, request)}
+        if text_at(piece, "type").endswith(_CALL_DELTAS):
+            return {}
         if "output" not in piece:
             return piece
         return {k: v for k, v in piece.items() if k not in _SETTINGS and v != request.get(k)}
@@ -248,9 +269,19 @@ def _is_ours(item: Json) -> bool:
 
 
 def _as_input(item: Json) -> Json:
-    if item.get("type") in ("item_reference", None) and "role" not in item:
-        return {"role": "developer", "content": _NOT_SENT}
-    return {"role": "assistant", "content": "".join(_spoken(item))}
+    """An item of ours as the upstream takes it. A call's id ends in the one that it had there."""
+    prefix, _, own = item["id"].partition(_OURS)
+    if "role" in item:
+        return {"role": "assistant", "content": "".join(_spoken(item))}
+    if item.get("type") not in ("item_reference", None):
+        return {key: value for key, value in item.items() if key != "id"}
+    return {"role": "developer", "content": _NOT_SENT} if prefix == "msg" else item | {"id": own}
+
+
+def _retold(result: Json, link: Link) -> Json:
+    """The result of a call that the upstream's chain lacks, which it takes only as a message."""
+    told = {"tool": link.calls.get(result["call_id"]), "returned": result.get("output")}
+    return {"role": "user", "content": f"[A tool's result] {encoded(told).decode()}"}
 
 
 def _output(kind: str, call_id: str, text: str) -> Json:
@@ -268,6 +299,14 @@ def _output(kind: str, call_id: str, text: str) -> Json:
     return item
 
 
+def _text_part(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": []}
+
+
+def _event(name: str, **fields: object) -> Json:
+    return {"type": f"response.{name}", "sequence_number": 0, **fields}
+
+
 class _Events(StreamReader):
     """A stream gives each item up to three times. Where those differ, all of them are checked."""
 
@@ -276,10 +315,19 @@ class _Events(StreamReader):
         self._done: dict[str, Json] = {}
         self._deltas: defaultdict[str, list[str]] = defaultdict(list)
         self._response: Json = {}
+        self._open: dict[str, object] = {}
+        """The index of each item that is not done."""
+        self._parts: list[Json] = []
+        self._part_start = 0
+        """Of the latest message: its finished parts, and the delta that begins its next."""
+        self._number = -1
 
-    def take(self, event: Json) -> None:
+    def take(self, event: Json) -> str:
         kind, place = text_at(event, "type"), str(event.get("output_index"))
         self._response |= object_at(event, "response")
+        if isinstance(number := event.get("sequence_number"), int):
+            self._number = number
+        self._follow(event, kind, place)
         if item := object_at(event, "item"):
             if kind.endswith(".done"):
                 self._done[f"{place} {len(self._done)}"] = item
@@ -288,8 +336,87 @@ class _Events(StreamReader):
         elif kind in _TEXT_DELTAS:
             self._added.setdefault(place, {"type": "message"})
             self._deltas[place].append(text_at(event, "delta"))
-        elif kind.endswith(("_arguments.delta", "_input.delta")):
+        elif kind.endswith(_CALL_DELTAS):
             self._deltas[place].append(text_at(event, "delta"))
+        return text_at(event, "delta") if kind == _TEXT_DELTAS[0] else ""
+
+    def _follow(self, event: Json, kind: str, place: str) -> None:
+        item, part = object_at(event, "item"), object_at(event, "part")
+        is_done = bool(item) and kind.endswith(".done")
+        if is_done:
+            self._open.pop(place, None)
+        elif item:
+            self._open[place], self._parts, self._part_start = event.get("output_index"), [], 0
+        elif kind == "response.content_part.done":
+            self._parts.append(part)
+            self._part_start = len(self._deltas.get(place, ()))
+        self.has_calls = self.has_calls or _call(item) is not None
+        self.is_between_calls = is_done and _call(item) is not None and not self._open
+        said = _said([item]).text + text_at(part, "text") * ("content_part" in kind)
+        said += text_at(event, "text") * (kind == "response.output_text.done")
+        is_astray = kind in _TEXT_DELTAS and place not in self._open
+        has_output = object_at(event, "response").get("output")
+        if (
+            is_astray
+            or has_output
+            or kind == _TEXT_DELTAS[1]
+            or part.get("refusal")
+            or (said and said not in "".join(self._deltas.get(place, ())))
+        ):
+            self.is_plain = False
+
+    def numbered(self, event: Json) -> Json:
+        number = event.get("sequence_number")
+        is_behind = isinstance(number, int) and number <= self._number
+        return event | {"sequence_number": self._number + 1} if is_behind else event
+
+    def more_text(self, text: str) -> Iterator[Json]:
+        if not self._at():
+            index = len(self._done) + len(self._open)
+            name = f"msg{_OURS}{index}{text_at(self._response, 'id')[-32:]}"
+            item = {"id": name, "type": "message", "role": "assistant", "status": "in_progress"}
+            yield _event("output_item.added", output_index=index, item=item | {"content": []})
+            yield _event("content_part.added", **self._at(), part=_text_part(""))
+        yield _event("output_text.delta", **self._at(), delta=text, logprobs=[])
+
+    def more_call(self, call: Json) -> Iterator[Json]:
+        yield from self._close()
+        # Under its own id the upstream would miss the reasoning that came before it.
+        item = call | {"id": f"fc{_OURS}{text_at(call, 'id')}"}
+        index = len(self._done) + len(self._open)
+        key = {"function_call": "arguments", "custom_tool_call": "input"}.get(text_at(item, "type"))
+        yield _event(
+            "output_item.added", output_index=index, item=item | ({key: ""} if key else {})
+        )
+        if key:
+            at, written = {"item_id": item["id"], "output_index": index}, text_at(item, key)
+            yield _event(f"{item['type']}_{key}.delta", **at, delta=written)
+            yield _event(f"{item['type']}_{key}.done", **at, **{key: written})
+        yield _event("output_item.done", output_index=index, item=item)
+
+    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+        yield from self._close()
+        status = "incomplete" if last.get("status") == "incomplete" else "completed"
+        own = {key: last.get(key) for key in ("usage", "incomplete_details")}
+        own |= {"status": status, "output": list(self._done.values())}
+        yield _event(status, response=self._response | own)
+
+    def _at(self) -> Json:
+        """The place of the open message's text, if one is open."""
+        for place, index in self._open.items():
+            if (item := self._added[place]).get("type") == "message":
+                number = len(self._parts)
+                return {"item_id": item.get("id"), "output_index": index, "content_index": number}
+        return {}
+
+    def _close(self) -> Iterator[Json]:
+        if at := self._at():
+            place = str(at["output_index"])
+            text = "".join(self._deltas[place][self._part_start :])
+            yield _event("output_text.done", **at, text=text, logprobs=[])
+            yield _event("content_part.done", **at, part=_text_part(text))
+            item = self._added[place] | {"status": "completed", "content": self._parts}
+            yield _event("output_item.done", output_index=at["output_index"], item=item)
 
     def body(self) -> Json:
         streamed = []

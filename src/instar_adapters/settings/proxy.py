@@ -43,6 +43,8 @@ class ProxySettings(Settings, frozen=True):
     keys: dict[str, ProxyKey] = field(default_factory=dict)
     channel: str | None = None
     max_redrafts: int = 2
+    live: bool = False
+    """Whether a stream's text goes ahead of the check against items, unless its request says."""
     timeout: float = 300
     """Seconds for which the upstream may be silent, or a client may read nothing."""
     max_open: int = 400

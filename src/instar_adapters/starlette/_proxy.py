@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import cast
 
+import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 from starlette.requests import Request
@@ -15,18 +16,20 @@ from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.proxy._api import Api, ProxyError, decoded, described
 from instar_adapters.proxy._area import ANTHROPIC, APIS, OPENAI
+from instar_adapters.proxy._output import ClientStalled, Output, UpstreamError
 from instar_adapters.proxy._purpose import purpose_of, session_of
-from instar_adapters.proxy._relay import ClientStalled, Output, Relay, UpstreamError
+from instar_adapters.proxy._relay import Relay
 from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
 from instar_proto.conversation import proxy
 from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
-from instar_proto.flow import Flow
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.times import zone_named
 
 _STATUSES: Statuses = {StoreError: 503, StateError: 503}
+_LIVE = {"true": True, "1": True, "false": False, "0": False}
+_RECORD_SECONDS = 10
 _MODELS = re.compile(r"models(?:/[a-zA-Z0-9][\w.:@+-]*)*", re.ASCII)
 
 
@@ -81,6 +84,9 @@ async def _serve(
         raise ProxyError(404, f"under /proxy/TOPIC there are only {served} and GET /v1/models")
     sender, scopes, author = _origin(request, key)
     zone_named(zone := request.headers.get("X-Instar-Time-Zone") or None)
+    live = _LIVE.get(request.headers.get("X-Instar-Live", str(config.proxy.live)).lower())
+    if live is None:
+        raise UsageError("X-Instar-Live must be true or false")
     if objection := key.objection(check_topic(topic), sender, scopes, config.proxy.keys.values()):
         raise ProxyError(403, objection)
 
@@ -111,6 +117,7 @@ async def _serve(
         # Whoever holds a limited key could forge the structure too.
         is_gated = purpose != "side" or key in config.proxy.keys.values()
         asked = replace(asked, purpose=purpose, is_gated=is_gated)
+        asked = replace(asked, is_structured=api.is_structured(body))
         roles = config.permissions
         is_judged = roles.enforces and roles.users.get(sender or "") not in roles.floor_roles
         if is_judged and (place := api.unreadable(body)):
@@ -127,38 +134,37 @@ async def _serve(
         # A client that leaves cancels only what follows, so its message is never lost.
         heard = await driver.run(proxy.hear(driver.assembly, config, asked))
         relay = Relay(api, body, asked.continues, post, output, driver.clock)
-        answering = proxy.answer(driver.assembly, config, heard, config.proxy.max_redrafts)
-        if served_as := await _while_connected(instar, request, relay, answering):
-            if served_as.is_error:
-                raise ProxyError(422, served_as.line or "")
-            if served_as.afterwards:
-                driver.spawn(driver.run, served_as.afterwards)
-
-            async def keep(link: proxy.Link) -> None:
-                message_id = heard.turn.message_id or (asked.continues or link).message_id
-                await driver.run(proxy.keep_link(topic, replace(link, message_id=message_id)))
-
-            await relay.finish(served_as.line, driver.assembly.new_id(), keep)
+        answer = proxy.Answer(driver.assembly, config, heard, config.proxy.max_redrafts, live=live)
+        if served_as := await _while_connected(instar, request, relay, answer):
+            if served_as.error is not None:
+                raise ProxyError(422, served_as.error)
+            if relay.link:
+                link = replace(relay.link, message_id=answer.message_id)
+                await driver.run(proxy.keep_link(topic, link))
+            await relay.finish()
 
 
 async def _while_connected(
-    instar: Instar, request: Request, relay: Relay, answering: Flow[proxy.Served]
+    instar: Instar, request: Request, relay: Relay, answer: proxy.Answer
 ) -> proxy.Served | None:
     served = None
-    async with task_group() as group:
 
-        async def watch() -> None:
-            while (await request.receive())["type"] != "http.disconnect":
-                pass
+    async def watch(scope: anyio.CancelScope) -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        scope.cancel()
+
+    try:
+        async with task_group() as group, relay.running() as handlers:
+            group.start_soon(watch, group.cancel_scope)
+            served = await instar.driver.run(answer.run(), handlers)
             group.cancel_scope.cancel()
-
-        group.start_soon(watch)
-        group.start_soon(relay.keep_alive)
-        try:
-            served = await instar.driver.run(answering, {proxy.Forward: relay.forward})
-        except TooLarge as error:  # A 413 would have the client shorten its history for nothing.
-            raise ProxyError(502, f"the upstream's reply cannot be checked: {error}") from None
-        group.cancel_scope.cancel()
+    except TooLarge as error:  # A 413 would have the client shorten its history for nothing.
+        raise ProxyError(502, f"the upstream's reply cannot be checked: {error}") from None
+    finally:
+        if served is None and (sent := relay.sent()):
+            with anyio.move_on_after(_RECORD_SECONDS, shield=True), suppress(StateError):
+                await instar.driver.run(answer.cut_short(sent))
     return served
 
 

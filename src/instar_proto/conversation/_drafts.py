@@ -128,7 +128,7 @@ class Drafts:
 
     def resume(self, sent: str) -> None:
         """Have the agent finish an answer that broke off."""
-        lines = ["Your answer broke off.", *_rest_after(sent)]
+        lines = ["Your answer broke off.", *rest_after(sent)]
         self.context = f"{self.context}\n\n{block(FEEDBACK_TITLE, lines)}".lstrip()
 
     def sent(self, reviewed: Review) -> Flow[None]:
@@ -170,14 +170,14 @@ def feedback_block(reviewed: Review) -> str:
     text, sent = reviewed.draft.text, reviewed.draft.sent
     stopped = one_line(text[sent : sent + 2 * _QUOTED_DRAFT_CHARACTERS], _QUOTED_DRAFT_CHARACTERS)
     if sent:
-        lead = ["The next part of your answer was stopped.", *_rest_after(text[:sent])]
+        lead = ["The next part of your answer was stopped.", *rest_after(text[:sent])]
     else:
         lead = ["Your draft has not been sent. Write it again, and do not mention this review."]
     findings = (f"- {line}" for line in reviewed.feedback.splitlines())
     return block(FEEDBACK_TITLE, [*lead, f"{'Stopped' if sent else 'Draft'}: {stopped}", *findings])
 
 
-def _rest_after(sent: str) -> list[str]:
+def rest_after(sent: str) -> list[str]:
     return [
         "The user has already had its start. Write only the rest: go on from there, repeat none of"
         " it, and do not mention this.",

@@ -39,6 +39,8 @@ class Entry(Struct, frozen=True):
     """Of a reply, that of its thinking, which binds it to all that came before."""
     takes_no_text: bool = False
     """The API lets nothing follow its results, as one of the provider's own tools is waiting."""
+    is_partial: bool = False
+    """Of a reply, that it is still being written."""
 
     @property
     def text(self) -> str:
@@ -62,6 +64,8 @@ class Link(Struct, frozen=True, omit_defaults=True):
     """The id and kind of each call that was stopped. The upstream awaits their results."""
     lost: tuple[tuple[str, str], ...] = ()
     """Likewise for calls whose results came in a request that was refused."""
+    strays: tuple[str, ...] = ()
+    """The ids of calls that went out from an earlier draft than the upstream's."""
     is_replaced: bool = False
     """The client got a line of ours in place of the upstream's reply."""
 
@@ -84,6 +88,8 @@ class Request(Struct, frozen=True):
     """Only a turn's messages and replies are stored. A side request gets no new note either."""
     is_gated: bool = True
     """False for a side request whose structure shows it to be one. Anyone can type a mark."""
+    is_structured: bool = False
+    """Whether the answer must be JSON."""
     continues: Link | None = None
     """The reply that `entries` follow, if the upstream keeps the history up to it."""
     session: str = ""

@@ -1,6 +1,5 @@
 """The way in: gate and capture what is new in a history, and gather what the model is told."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -16,7 +15,7 @@ from instar_proto.conversation._recent import TurnContext
 from instar_proto.conversation._resent import STAND_IN
 from instar_proto.conversation._tombstones import answers_forgotten
 from instar_proto.conversation.proxy._entries import Request, as_typed, digest, with_purpose
-from instar_proto.conversation.proxy._history import Check, Claim, History, Met, Said
+from instar_proto.conversation.proxy._history import Claim, History, Met, Said
 from instar_proto.conversation.proxy._matching import (
     MAX_NEW_MESSAGES,
     REFUSAL_SECONDS,
@@ -24,16 +23,15 @@ from instar_proto.conversation.proxy._matching import (
     match,
     sender_digest,
 )
-from instar_proto.errors import StoreError, TooLarge, UsageError
+from instar_proto.errors import TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.message import REPLY_TO, checked_message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Assembly
-from instar_proto.text import block, one_line, well_formed
+from instar_proto.text import well_formed
 from instar_proto.topics import Topic, events
 from instar_proto.topics._backlog import excerpt
-from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
 from instar_proto.topics._intake import as_stored
 
 if TYPE_CHECKING:
@@ -42,9 +40,6 @@ if TYPE_CHECKING:
 _HANDLED = "That was handled without the assistant."
 _UNNAMED_CLIENT = "proxy-client"
 _LOOKS_BACK = 80
-_CHECK_WAIT_SECONDS = 5.0
-_CHECK_SECONDS = 60.0
-"""After so long, the process that was checking a reply has died."""
 
 
 class Mask(Struct, frozen=True):
@@ -64,8 +59,6 @@ class Heard(Struct, frozen=True):
     refusal: str | None = None
     masks: tuple[Mask, ...] = ()
     briefing: str = ""
-    findings: tuple[str, ...] = ()
-    """The checks of earlier replies that the briefing reports."""
     since: int = 0
     """The entry with the message that is being answered."""
     is_stranger: bool = False
@@ -93,7 +86,7 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
         request: The whole history, as the client sent it.
 
     Returns:
-        What to give to `answer`.
+        What to give to `Answer`.
 
     Raises:
         UsageError: There is nothing to answer, or the history is past a limit.
@@ -102,7 +95,10 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
     if request.last < 0:
         raise UsageError("messages must hold something for the model to answer")
     topic, request = request.topic, with_purpose(request)
-    typed, checks = yield from _recognise(spoken := as_typed(request))
+    spoken = as_typed(request)
+    typed = yield from flow.read(
+        History, digest(topic), lambda history, now: match(history, spoken, now), queued=True
+    )
     is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
     if request.purpose != "turn":
         return (yield from _hear_program(assembly, config, request, spoken, typed, is_stranger))
@@ -122,15 +118,13 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
         return Heard(request, turn, told[0])
 
     if inbound and inbound.message_id == turn.message_id and not is_stranger:
-        parts = [inbound.briefing]
+        text = inbound.briefing
     else:
-        parts = [(yield from _briefing(assembly, config, turn, turn.message, is_stranger))]
-    if checks := {} if is_stranger else checks:
-        parts.append((yield from _findings(request, checks)))
-    text, since = "\n\n".join(filter(None, parts)), last.entry if last else 0
+        text = yield from _briefing(assembly, config, turn, turn.message, is_stranger)
+    since = last.entry if last else 0
     masks = (*(mask for mask, _ in marked), *_masks(typed))
     replies = said.replies if said and said.is_answered else ()
-    return Heard(request, turn, None, masks, text, tuple(checks), since, is_stranger, replies)
+    return Heard(request, turn, None, masks, text, since, is_stranger, replies)
 
 
 def _hear_program(
@@ -158,7 +152,7 @@ def _hear_program(
         about = last.text if last else None
         text = yield from _briefing(assembly, config, turn, about, is_stranger)
     masks = (*(mask for mask, _ in marked), *_masks(typed))
-    return Heard(request, turn, None, masks, text, (), last.entry if last else 0, is_stranger)
+    return Heard(request, turn, None, masks, text, last.entry if last else 0, is_stranger)
 
 
 def _briefing(
@@ -176,26 +170,6 @@ def _briefing(
         channel=turn.channel,
         sender=turn.sender,
     )
-
-
-def _recognise(request: Request) -> Flow[tuple[list[Typed], dict[str, Check]]]:
-    """The sender's last reply may still be under check. It must reach the topic first."""
-    name, by = digest(request.topic), sender_digest(request)
-
-    def running(history: History, now: float) -> set[str]:
-        checks = history.checks.items()
-        mine = ((key, c) for key, c in checks if c.by == by and c.items is None)
-        return {key for key, check in mine if abs(now - check.at) < _CHECK_SECONDS}
-
-    def view(history: History, now: float) -> tuple[list[Typed], dict[str, Check]]:
-        found = {key: check for key, check in history.checks.items() if check.by == by}
-        return match(history, request, now), {key: c for key, c in found.items() if c.items}
-
-    if awaited := (yield from flow.read(History, name, running, queued=True)):
-        yield from flow.wait_until(
-            History, name, lambda m, now: not awaited & running(m, now), _CHECK_WAIT_SECONDS
-        )
-    return (yield from flow.read(History, name, view, queued=True))
 
 
 def _take_in(
@@ -330,28 +304,3 @@ def _masks(typed: list[Typed]) -> tuple[Mask, ...]:
     refused = [each for each in typed if each.said and each.said.refusal is not None]
     shared = {each.entry for each in typed if each.said and each.said.refusal is None}
     return tuple(Mask(each.entry, each.parts, each.entry not in shared) for each in refused)
-
-
-def _findings(request: Request, checks: dict[str, Check]) -> Flow[str]:
-    """Items are looked up only now, so that one that has since gone is not brought back."""
-    items = dict(item for check in checks.values() for item in check.items or ())
-
-    def view(machine: Topic, now: float) -> list[str]:
-        refs = (machine.beliefs.refs.get(ref_id) for ref_id in items)
-        return [
-            _WORDING[items[ref.id]].format(one_line(ref.text, MAX_ITEM_CHARACTERS))
-            for ref in refs
-            if ref and machine.beliefs.holds(ref, now)
-        ]
-
-    lines = []
-    with suppress(StoreError):
-        for topic in (request.topic, *request.scopes):
-            lines += yield from flow.read(Topic, topic, view, queued=True)
-    return block("NOTE ON YOUR LAST REPLY", lines) if lines else ""
-
-
-_WORDING = {
-    True: '- It went against "{}". Put that right, unless the user has just changed it.',
-    False: '- It relied on "{}", which is unconfirmed. Ask the user whether that is right.',
-}

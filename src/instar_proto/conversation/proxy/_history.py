@@ -1,6 +1,6 @@
 """Which messages of a topic the proxy has met, so that a resent one counts once.
 
-It holds digests, item ids and our own wording: no user's text, sender or topic name. So it is its
+It holds digests and our own wording: no user's text, sender or topic name. So it is its
 own tombstone. After a topic or a person is forgotten, a client's copy of the history revives
 nothing, and what was refused stays masked.
 """
@@ -11,15 +11,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto import flow
-from instar_proto.conversation.proxy._entries import digest
-from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 
 MAX_REMEMBERED = 10_000
-_MAX_CHECKS = 1000
 _REPLIES_KEPT = 4
 
 
@@ -42,15 +38,6 @@ class Said(Struct, frozen=True, omit_defaults=True):
     """It came again before a later message, so its client keeps a history."""
 
 
-class Check(Struct, frozen=True, omit_defaults=True):
-    """ArcCheck of a reply that has gone out. `items` is None while it runs."""
-
-    by: str
-    at: float
-    items: tuple[tuple[str, bool], ...] | None = None
-    """Each item's id, and whether the reply went against it or else relied on it."""
-
-
 class Met(Event, frozen=True):
     """`said` takes the place of `replaces`, and the messages `resent` came before it.
 
@@ -63,19 +50,11 @@ class Met(Event, frozen=True):
 
 
 class Replied(Event, frozen=True):
-    """A reply went out. It had the findings `briefed`, and `check` is now to be made of it."""
+    """A reply went out."""
 
     message_id: str | None
     reply: str
     is_final: bool
-    briefed: tuple[str, ...] = ()
-    check: str | None = None
-    by: str = ""
-
-
-class Checked(Event, frozen=True):
-    id: str
-    items: tuple[tuple[str, bool], ...]
 
 
 class Claim(Event[bool], frozen=True):
@@ -90,10 +69,6 @@ class _Head(Struct, omit_defaults=True):
     """The digest of a limited key's name."""
 
 
-class Forget(Event, frozen=True):
-    pass
-
-
 class History(Machine):
     """Its name is the digest of its topic."""
 
@@ -103,10 +78,8 @@ class History(Machine):
         super().__init__(name, records)
         self._head = self.records.head(_Head)
         self.said = self.records.table("said", Said)
-        self.checks = self.records.table("check", Check)
-        # From here on, both tables keep the order in which their rows were added.
+        # From here on, the table keeps the order in which its rows were added.
         self.said.rows = dict(sorted(self.said.rows.items(), key=lambda row: row[1].seq))
-        self.checks.rows = dict(sorted(self.checks.rows.items(), key=lambda row: row[1].at))
         self._with_text: defaultdict[str, list[str]] = defaultdict(list)
         for said in self.said.rows.values():
             self._with_text[said.text].append(said.id)
@@ -123,18 +96,11 @@ class History(Machine):
             case Met():
                 self._met(event, now)
             case Replied():
-                self._replied(event, now)
-            case Checked(name, items):
-                if items and name in self.checks:
-                    self.checks[name] = replace(self.checks[name], items=items)
-                else:
-                    self.checks.pop(name, None)
+                self._replied(event)
             case Claim(key, is_unused):
                 if is_unused and not (self._head.begun_by or self.said):
                     self._head.begun_by = key
                 return [Reply(self._head.begun_by == key)]
-            case Forget():
-                self.checks.clear()
             case _:
                 return self.other(event)
         return []
@@ -160,22 +126,11 @@ class History(Machine):
         if not self._with_text[text]:
             del self._with_text[text]
 
-    def _replied(self, event: Replied, now: float) -> None:
+    def _replied(self, event: Replied) -> None:
         if said := self.said.get(event.message_id or ""):
             kept = (*said.replies[:1], *said.replies[1:][2 - _REPLIES_KEPT :], event.reply)
             is_answered = said.is_answered or event.is_final
             self.said[said.id] = replace(said, replies=kept, is_answered=is_answered)
-        for name in event.briefed:
-            self.checks.pop(name, None)
-        if event.check:
-            self.checks[event.check] = Check(event.by, now)
-            if len(self.checks) > _MAX_CHECKS:
-                del self.checks[next(iter(self.checks))]
 
 
-def _forget(_: None, topic: str) -> Flow[None]:
-    if (yield from flow.read(History, digest(topic), lambda history, _: bool(history.checks))):
-        yield from flow.send(History, digest(topic), Forget())
-
-
-SPEC = AreaSpec[None](name="proxy history", machines=(History,), on_forget=_forget)
+SPEC = AreaSpec[None](name="proxy history", machines=(History,))

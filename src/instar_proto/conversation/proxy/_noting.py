@@ -1,5 +1,6 @@
 """The notes of a proxied request: those that its history had before, and where a new one goes."""
 
+from copy import copy
 from typing import Self
 
 from instar_proto import flow
@@ -15,6 +16,7 @@ class Noting:
     def __init__(self, heard: Heard, thread: Thread, anchor: str) -> None:
         self._heard, self._request = heard, heard.request
         self._thread, self._anchor = thread, anchor
+        self._pinned: Thread | None = None
         # The upstream has kept the earlier notes, with the rest of the history.
         self._skipped = len(thread.notes) if heard.request.continues else 0
 
@@ -60,11 +62,17 @@ class Noting:
     def feed_back(self, feedback: str) -> Flow[None]:
         return self._thread.feed_back(self._anchor, self._place(), feedback)
 
-    def replied(self, draft: Entry) -> Flow[None]:
-        """Whether the client gets this draft or a line of ours, its history has these notes."""
-        anchors = [self._anchor, _exact(self._request, self._anchor, draft)]
-        anchors += [digest(_audience(self._heard), draft.id)] if draft.id else []
-        return self._thread.mark(*anchors)
+    def pin(self) -> None:
+        """The client has the start of this draft, so later feedback stays out of its history."""
+        self._pinned = self._pinned or copy(self._thread)
+
+    def replied(self, sent: Entry) -> Flow[None]:
+        """Whether the client gets a draft or a line of ours, its history has these notes."""
+        anchors = [self._anchor, _exact(self._request, self._anchor, sent)]
+        stored = [digest(_audience(self._heard), sent.id)] if sent.id else []
+        if self._pinned:
+            yield from self._pinned.mark(*anchors)
+        yield from self._thread.mark(*(() if self._pinned else anchors), *stored)
 
     def _place(self) -> int:
         """The last entry that may have text after it."""
