@@ -93,7 +93,7 @@ async def test_a_turn_is_explained_as_it_was_then(db, rules):
         assert (last.cost.seconds, last.cost.input_tokens) == (2, 1100)
         stopped, ran = turn.calls
         assert (stopped.outcome, stopped.checks[0].items[0].ref_id) == ("contradicts-settled", item)
-        assert "Oslo" in stopped.arguments and (ran.outcome, ran.result) == (
+        assert stopped.arguments == {"city": "Oslo"} and (ran.outcome, ran.result) == (
             "done",
             "Moved to Cork",
         )

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from instar_adapters.cli import _common as common
@@ -80,8 +81,9 @@ def _turn(turn: Explanation) -> Iterator[str]:
         yield from [f"  {briefing.removed} more have gone since"] * bool(briefing.removed)
     for call in turn.calls:
         yield "\n" + one_line(f"Call {call.tool}: {call.summary}")
-        yield from _quoted(call.arguments)
-        yield from _quoted("" if call.result is None else f"-> {call.result}")
+        yield from _quoted(encode(call.arguments).decode())
+        if call.result is not None:
+            yield from _quoted(f"-> {encode(call.result).decode()}")
         yield from _checks(call.checks)
     for number, draft in enumerate(turn.drafts, 1):
         yield f"\nDraft {number}: {draft.summary} ({_cost(draft.cost)})"

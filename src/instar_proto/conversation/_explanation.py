@@ -5,6 +5,7 @@ The record holds a turn by reference, so what has been forgotten since is missin
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice, takewhile
 from typing import Any, Literal
 
@@ -29,6 +30,7 @@ from instar_proto.history import (
     Remark,
     TurnRow,
 )
+from instar_proto.history._history import RECENT
 from instar_proto.history._rows import UNDER_WAY, decoded
 from instar_proto.machine import NOTICES, Logged, Notice
 from instar_proto.message import RELEASED, REPLY_TO, public_topic_id
@@ -131,9 +133,9 @@ class CallStory(_View, frozen=True):
     outcome: str
     """`done`, `failed`, the state of a call that was held, or the verdict of its checks."""
     summary: str
-    arguments: str
-    result: str | None = None
-    """Both are redacted, and cut if long."""
+    arguments: Any
+    result: Any = None
+    """Both are JSON, redacted. One that was too long is cut text."""
     checks: tuple[Check, ...] = ()
 
 
@@ -209,7 +211,7 @@ def explain(topic: str, message_id: str | None, with_refused: bool = False) -> F
     if facts.row and entry.verdict.deliver and row.figures.turns:
         briefing = yield from _briefing(topic, row, briefed)
     ends = yield from _ends(topic, row.drafts)
-    waiting = yield from flow.read(Calls, topic, lambda m, _: m.made_for(entry.id), queued=True)
+    stored = yield from flow.read(Calls, topic, partial(_stored, entry.id), queued=True)
     drafts = tuple(_draft(each, facts, ends.get(each.review_id), named) for each in row.drafts)
     is_shown = with_refused or not entry.is_refused
     return Explanation(
@@ -220,7 +222,7 @@ def explain(topic: str, message_id: str | None, with_refused: bool = False) -> F
         facts.told,
         briefing,
         drafts,
-        tuple(_calls(row.checks, facts.called, waiting, named)),
+        tuple(_calls(row.checks, facts.called, stored, named)),
         _capture(facts, captured),
         (yield from _notices(topic, facts)),
         round(max(0, facts.answers[0].kept_at - entry.kept_at), 3) if facts.answers else None,
@@ -319,8 +321,7 @@ def _facts(machine: Topic, message_id: str | None, now: float) -> _Facts:
     entry = _message_of(history, message_id, now)
     row = history.turn(entry.seq)
     row = row if row and now < row.kept_at + history.retention.detail_seconds else None
-    later = list(islice(history.after(entry.seq), _NEAR))
-    following = next((e for e in later if e.author == "user" and e.verdict.deliver), None)
+    later, following = _after(history, entry)
     answers = {e.seq: e for e in later if e.answers == entry.seq}
     for each in takewhile(lambda e: e.author != "user", later) if entry.author != "agent" else ():
         if each.answers is None and not each.id.startswith(RELEASED):
@@ -330,10 +331,15 @@ def _facts(machine: Topic, message_id: str | None, now: float) -> _Facts:
     first = history.get(row.answer) if row and row.answer else None
     for each in filter(None, [reply, first, *(history.find(RELEASED + i) for i in stored)]):
         answers[each.seq] = each
-    since = now - history.retention.detail_seconds
+    since, end = (
+        now - history.retention.detail_seconds,
+        max([entry.seq, *answers, *(e.seq for e in later)]),
+    )
     called = [
         call
-        for call in islice(history.calls_after(entry.seq), 2 * MAX_CALLS)
+        for call in islice(
+            takewhile(lambda c: c.after <= end, history.calls_after(entry.seq)), 2 * MAX_CALLS
+        )
         if call.kept_at > since
         if call.message_id == entry.id
         or (call.message_id is None and (following is None or call.after < following.seq))
@@ -349,6 +355,19 @@ def _facts(machine: Topic, message_id: str | None, now: float) -> _Facts:
         [*entry.scopes, *(row.briefed.items if row and row.briefed else ()), *machine.state.scopes],
         following.kept_at if following else None,
     )
+
+
+def _after(history: History, entry: Entry) -> tuple[list[Entry], Entry | None]:
+    """The rows among which a turn may end, and the message that begins the next."""
+    later: list[Entry] = []
+    following = None
+    for each in islice(history.after(entry.seq), _NEAR):
+        later.append(each)
+        if following is None and each.author == "user" and each.verdict.deliver:
+            following = each
+        if following and len(later) % RECENT == 0:
+            break
+    return later, following
 
 
 def _message_of(history: History, message_id: str | None, now: float) -> Entry:
@@ -437,7 +456,7 @@ def _briefing(topic: str, row: TurnRow, found: dict[tuple[str, int], Item]) -> F
     names = [(holder, seq) for holder, seqs in briefed.items.items() for seq in seqs]
     items = [
         replace(found[name], role=_PLACES.get(letter, "item"))
-        for name, letter in zip(names, briefed.places.ljust(len(names)), strict=False)
+        for name, letter in zip(names, briefed.places.ljust(len(names), "s"), strict=False)
         if name in found
     ]
     quotes = []
@@ -561,31 +580,46 @@ def checked_call(check: Checked, named: dict[str, Item] | None = None) -> CallSt
     clashes = () if named is None else _clashes(named, check.goes_against)
     checks = (*clashes, *map(_reviewer, check.remarks))
     words = f"It {_VERDICTS.get(check.outcome, 'was stopped')}."
-    return CallStory(check.tool, check.outcome, words, check.arguments, None, checks)
+    return CallStory(check.tool, check.outcome, words, decoded(check.arguments), None, checks)
 
 
 def ended_call(call: Called) -> CallStory:
     outcome: Literal["failed", "done"] = "failed" if call.has_failed else "done"
-    result = text if isinstance(text := decoded(call.result), str) else call.result
-    return CallStory(call.tool, outcome, f"It {STANDING[outcome]}.", call.arguments, result)
+    said = (decoded(call.arguments), decoded(call.result))
+    return CallStory(call.tool, outcome, f"It {STANDING[outcome]}.", *said)
 
 
 def stored_call(call: Call) -> CallStory:
     by = f" {call.by} decided on it." if call.by else ""
     why = f" ({call.outcome})" if call.outcome else ""
-    return CallStory(call.tool, call.state, f"It {STANDING[call.state]}{why}.{by}", call.arguments)
+    return CallStory(
+        call.tool, call.state, f"It {STANDING[call.state]}{why}.{by}", decoded(call.arguments)
+    )
+
+
+def _stored(message_id: str, calls: Calls, _: float) -> list[tuple[Call, Any]]:
+    """Each with its result. One that was held may have run long after its turn."""
+    made = [call for call in calls.made_for(message_id) if call.state != "forgotten"][:MAX_CALLS]
+    return [
+        (c, decoded(calls.outcome(c)) if c.reason and c.state == "done" else None) for c in made
+    ]
 
 
 def _calls(
-    checks: tuple[Checked, ...], called: list[Called], stored: list[Call], named: dict[str, Item]
+    checks: tuple[Checked, ...],
+    called: list[Called],
+    stored: list[tuple[Call, Any]],
+    named: dict[str, Item],
 ) -> Iterator[CallStory]:
     """The stopped ones, then those that ran, then those that have not."""
     allowed = [check for check in checks if not check.is_stopped]
     yield from (checked_call(check, named) for check in checks if check.is_stopped)
-    held = {call.id: call for call in stored if call.reason}
+    held = {call.id: call for call, _ in stored if call.reason}
     ended = {call.call_id for call in called}
     stories = [(ended_call(call), held.get(call.call_id or "")) for call in called]
-    stories += [(stored_call(c), None) for c in stored if c.id not in ended and c.arguments]
+    stories += [
+        (replace(stored_call(c), result=result), None) for c, result in stored if c.id not in ended
+    ]
     for story, was_held in stories:
         words = story.summary
         if was_held:

@@ -34,7 +34,7 @@ class Step(Struct):
     entry: Entry
     is_kept: bool
     figures: Figures | None
-    """Its turn's, if it began one."""
+    """Those of the turn that it began, or answered."""
     calls: list[CallStory] = []
     notices: list[NoticeView] = []
 
@@ -71,13 +71,17 @@ def timeline(
         end = min(max(end, first + PAGE if focus else first), last + 1)
         seqs = range(max(first, end - PAGE), end)
         history.fetch(range(seqs.start, end + 1))
+        near = range(max(first, seqs.start - _BEFORE), end)
         young = now - history.retention.detail_seconds
-        rows = {row.seq: row for row in history.turns(seqs) if row.kept_at > young}
+        rows = {row.seq: row for row in history.turns(near) if row.kept_at > young}
         ours = takewhile(lambda call: call.after < end, history.calls_after(seqs.start))
         called = [call for call in islice(ours, MAX_CALLS + 1) if call.kept_at > young]
         until = next_one.kept_at or inf if (next_one := history.get(end)) else inf
+        figures = {row.seq: row.counted() for row in rows.values()}
+        # An answer has no badge for what its turn's calls did.
+        figures |= {r.answer: figures[r.seq] - r.figures for r in rows.values() if r.answer}
         steps = [
-            Step(e, history.is_kept(e, now), rows[e.seq].counted() if e.seq in rows else None)
+            Step(e, history.is_kept(e, now), figures.get(e.seq))
             for e in filter(None, map(history.get, seqs))
         ]
         older, newer = (

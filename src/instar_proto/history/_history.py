@@ -47,7 +47,7 @@ _MAX_DRAFTS = 12
 _NAME_SOUGHT_AMONG = 1000
 _MAX_CHECKS = 30
 _PROBES = 12
-_A_TURN = Figures(turns=1)
+_NOTHING, _A_TURN = Figures(), Figures(turns=1)
 
 
 class Retention(Struct, frozen=True):
@@ -382,9 +382,9 @@ class History:
     def _put_turn(self, old: TurnRow | None, row: TurnRow) -> TurnRow:
         self._turns[str(row.seq)] = row
         _note_oldest(self.cursors.turns, row.seq, row.kept_at)
-        before, after = old.counted() if old else Figures(), row.counted()
+        before, after = old.counted() if old else _NOTHING, row.counted()
         if before != after:
-            week.add(self._records, self.cursors.days, row, after + -before)
+            week.add(self._records, self.cursors.days, row, after - before)
         return row
 
     def drop_prompts(self) -> None:
@@ -401,7 +401,7 @@ class History:
     def drop_turn(self, seq: int) -> None:
         days = self.cursors.days
         if any(day.first <= seq <= day.last for day in days) and (row := self.turn(seq)):
-            week.add(self._records, days, row, -row.counted())
+            week.add(self._records, days, row, _NOTHING - row.counted())
         del self._turns[str(seq)]
 
     def unindexed(self) -> list[Entry]:

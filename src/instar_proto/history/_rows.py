@@ -1,6 +1,6 @@
 """The rows of the record. Their fields are part of the store format."""
 
-from operator import add, neg
+from operator import add, sub
 from typing import Any, Literal
 
 import msgspec
@@ -126,8 +126,8 @@ class Figures(Struct, frozen=True, array_like=True):
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(*map(add, astuple(self), astuple(other)))
 
-    def __neg__(self) -> "Figures":
-        return Figures(*map(neg, astuple(self)))
+    def __sub__(self, other: "Figures") -> "Figures":
+        return Figures(*map(sub, astuple(self), astuple(other)))
 
     @property
     def is_credit(self) -> bool:
@@ -153,10 +153,10 @@ class Remark(Struct, frozen=True, array_like=True):
 class Drafted(Struct, frozen=True, omit_defaults=True):
     """A draft, and what each check said of it. Items are named by their ids."""
 
-    text: str
+    text: str = ""
     """Empty for the one that was sent, which is a message."""
-    outcome: str
-    """The review gate's, or `no-gate`."""
+    outcome: str = "no-gate"
+    """The review gate's, if there is one."""
     is_checked: bool = False
     """Whether it was checked against the items."""
     goes_against: tuple[str, ...] = ()
@@ -188,7 +188,7 @@ class Checked(Struct, frozen=True, omit_defaults=True):
         return not self.outcome.startswith("pass")
 
 
-class Briefed(Struct, frozen=True, omit_defaults=True):
+class Briefed(Struct, frozen=True, array_like=True):
     """What was in a briefing, by reference. The empty name stands for the topic itself."""
 
     items: dict[str, tuple[int, ...]] = {}
@@ -196,7 +196,7 @@ class Briefed(Struct, frozen=True, omit_defaults=True):
     messages: tuple[tuple[str, int], ...] = ()
     """The conversation and the `seq` of each that it quoted."""
     places: str = ""
-    """A letter for each item's section, in the order of `items`."""
+    """A letter for each item's section, in the order of `items`. The rest were settled."""
     omitted: int = 0
     """How many items there was no room for."""
 
@@ -214,21 +214,21 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     is_offline: bool = False
 
 
-class TurnRow(Struct, frozen=True, omit_defaults=True):
+class TurnRow(Struct, frozen=True, array_like=True):
     """How the message with this `seq` was read and answered."""
 
     seq: int
     kept_at: float
+    figures: Figures = Figures()
     briefed: Briefed | None = None
-    drafts: tuple[Drafted, ...] = ()
-    checks: tuple[Checked, ...] = ()
-    """Those of its calls that did not simply pass."""
-    blocks: tuple[str, ...] = ()
-    """The titles of the briefing's other blocks."""
     reading: Reading | None = None
+    drafts: tuple[Drafted, ...] = ()
     answer: int | None = None
     """The `seq` of the agent's first message for it."""
-    figures: Figures = Figures()
+    blocks: tuple[str, ...] = ()
+    """The titles of the briefing's other blocks."""
+    checks: tuple[Checked, ...] = ()
+    """Those of its calls that did not simply pass."""
     is_seen: bool = False
     rounds: Drafted | None = None
     """The next draft takes over their cost and their remarks."""

@@ -74,7 +74,7 @@ class Briefing(Struct, frozen=True):
     quoted: tuple[tuple[str, int], ...] = ()
     """Likewise, the conversation and the `seq` of each earlier message that it quotes."""
     places: str = ""
-    """The letter of each ref's place, in the order of `by_holder`."""
+    """The letter of each ref's place, in the order of `by_holder`. The rest are settled."""
 
     @property
     def omitted(self) -> int:
@@ -340,10 +340,10 @@ def _laid_out(
     frame, settled, tentative, upcoming = sections
     text = block(_TITLE, [*filter(None, [today]), *lines, *tail]) if lines or tail else ""
     held: dict[str, dict[int, str]] = {}
-    for item in (*items, *withdrawn):
+    for item in sorted((*items, *withdrawn), key=lambda item: item.place == "settled"):
         held.setdefault(item.holder, {})[item.seq] = PLACE_LETTERS[item.place]
     by_holder = {holder: tuple(places) for holder, places in held.items()}
-    letters = "".join("".join(places.values()) for places in held.values())
+    letters = "".join("".join(places.values()) for places in held.values()).rstrip("s")
     retired = tuple(item.id for item in withdrawn if item.place == "withdrawn")
     return Briefing(
         text, frame, settled, tentative, upcoming, pending, retired, by_holder, (), letters
