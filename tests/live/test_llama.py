@@ -79,6 +79,7 @@ def test_track_swaps_from_a_dead_door_to_the_live_one(door, cli, tmp_path):
     settings = "\n".join(f"{key} = {json.dumps(value)}" for key, value in door.items())
     (tmp_path / "instar.toml").write_text(
         '[models]\norder = ["dead", "llama"]\n'
+        "components.topic-extraction.budget = 600\n"
         f'[models.doors.dead]\nkind = "openai"\nbase_url = "{DEAD_END}"\nmodel = "gone"\n'
         f"[models.doors.llama]\n{settings}\n"
         "extra_body.response_format.json_schema.schema.properties.signals.maxItems = 1"

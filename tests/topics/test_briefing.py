@@ -91,7 +91,8 @@ async def test_a_pinned_item_comes_first_and_never_fades():
 async def test_a_faded_item_comes_back_hedged_when_a_message_is_about_it(recall):
     async with Harness.open(config={"topics": {"recall_faded": recall}}) as kit:
         await kit.instar.topics.record("t", NEEDLE, settled=True)
-        await kit.advance(days=900)
+        kit.clock.jump_to(kit.clock.now() + 900 * 86400)
+        await kit.idle()
         assert await kit.instar.briefing("t", "What is for lunch?") == ""
         briefing = await kit.instar.briefing("t", REQUEST)
         assert (NEEDLE in briefing and "faded" in briefing) == recall

@@ -119,7 +119,8 @@ async def test_a_season_picks_among_messages(model, season, month):
     async with Harness.open(model=model, now=datetime(2026, 1, 15, tzinfo=UTC).timestamp()) as kit:
         for plant in ("holly", "tulip", "poppy", "aster"):
             await talk(kit, f"The garden has a bed of {plant}, {'and so on ' * 9}.")
-            await kit.advance(days=91)
+            kit.clock.jump_to(kit.clock.now() + 91 * 86400)
+            await kit.idle()
         about = f"what did I say about the garden in {season}?"
         lines = section(await kit.instar.briefing("t", about, 340))
         assert [line[5:7] for line in lines if "garden" in line] == [month]
@@ -251,7 +252,8 @@ async def test_what_was_taken_back_is_left_out_and_marked(kit, how, options):
         await topics.retract(holder, ref.ref_id)
     else:
         await topics.record(holder, OSLO, replaces=ref.ref_id)
-    await kit.advance(days=40)
+    kit.clock.jump_to(kit.clock.now() + 40 * 86400)
+    await kit.idle()
     assert await quoted(kit, "Does the rack hum?", scopes=scopes) == ["The rack there hums."]
     assert await quoted(kit, "backups", scopes=scopes) == ["And backups?", "They are nightly."]
     assert "Dublin" not in str(await quoted(kit, "Do we host in Dublin?", scopes=scopes))
