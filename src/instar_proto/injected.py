@@ -5,7 +5,7 @@ read it through the functions here. Marks go stale, so capture's reader is asked
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from instar_proto.text import without_blocks
@@ -17,7 +17,7 @@ Purpose = Literal["turn", "subagent", "side"]
 
 
 class Marks(NamedTuple):
-    """How one client marks its own words. All but `endings` are regular expressions."""
+    """How one client marks its own words. `endings` and `edits` are text, the rest patterns."""
 
     elements: str = ""
     """The tags of elements that it puts beside the typed words."""
@@ -33,6 +33,8 @@ class Marks(NamedTuple):
     """The same, but a person might type these: they count only with no tools and no history."""
     headers: tuple[tuple[str, str, Purpose], ...] = ()
     """A header, what is found in its value, and what that makes the request."""
+    edits: tuple[str, ...] = ()
+    """A request that has one of these comes from a client that applies the reply's code."""
 
 
 MARKS = {
@@ -138,6 +140,10 @@ MARKS = {
             r"(?P<examples>I switched to a new code base\.)",  # All before it is staged too.
         ),
         lone=(r"(?:# )?USER[:\n](?s:.*?)\n(?:# )?ASSISTANT[:\n]", r"# Diffs:\n"),
+        edits=(
+            *("*SEARCH/REPLACE block*", "# File editing rules:", "# V4A Diff Format Rules:"),
+            *("*file listing*", "*added these files to the chat*"),
+        ),
     ),
     "Pydantic AI": Marks(
         elements="pyai:[a-z_]{1,30}",
@@ -289,6 +295,12 @@ def is_side_prompt(texts: Sequence[str], *, is_lone: bool) -> bool:
     own = [rest for text in texts if (rest := _without_context(text).strip())]
     is_first = own and is_lone and (_SIDE.match(own[0]) or _LONE.match(own[0]))
     return bool(is_first or (own and _SIDE.match(own[-1])))
+
+
+def applies_replies(texts: Iterable[str]) -> bool:
+    """Whether a request's texts show that its client edits files by the reply, with no tool."""
+    marks = [mark for row in MARKS.values() for mark in row.edits]
+    return any(mark in text for text in texts for mark in marks)
 
 
 def purpose_in(header: Callable[[str], str | None]) -> Purpose:

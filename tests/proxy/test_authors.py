@@ -148,3 +148,13 @@ async def test_a_sub_agent_is_briefed_and_checked_and_its_prompt_is_no_evidence(
         assert "payments" not in p.upstream.shown
         assert await stored(p, "t") == before
     assert not any(PLANTED in prompt.user for prompt in model.prompts if prompt.name == "arccheck")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_edit_that_the_client_would_apply_is_checked_as_a_call(proxied, stream):
+    edit = "Here it is.\n\na.py\n```\n<<<<<<< SEARCH\n=======\nhost = '{}'\n>>>>>>> REPLACE\n```\n"
+    async with proxied(model=objecting_to("Paris"), proxy={"max_redrafts": 1}) as p:
+        for last, is_sent in (("Paris", False), ("Oslo", True)):
+            p.upstream.script = [edit.format("Paris"), edit.format(last)]
+            got = await send(p, last, TURNS["aider"], stream=stream)
+            assert (got.text == edit.format(last)) if is_sent else ("REPLACE" not in got.text)

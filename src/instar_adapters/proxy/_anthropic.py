@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from instar_adapters.proxy._api import (
+    WAS_STOPPED,
     Api,
     Json,
     StreamReader,
@@ -13,10 +14,12 @@ from instar_adapters.proxy._api import (
     named_event,
     object_at,
     objects,
+    owed_results,
+    stray_result,
     text_at,
     texts_of,
 )
-from instar_proto.conversation.proxy import Call, Entry
+from instar_proto.conversation.proxy import Call, Entry, Link
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERRORS = {
@@ -81,7 +84,38 @@ class AnthropicApi(Api):
     def reply(self, body: Json) -> Entry:
         if not isinstance(body.get("content"), list):
             raise ValueError
-        return self.entry(body | {"role": "assistant"})
+        return replace(self.entry(body | {"role": "assistant"}), id=text_at(body, "id"))
+
+    def tools(self, request: Json) -> list[Json]:
+        """A thread may hold tools that the request does not name again."""
+        return super().tools(request) or [{}] * bool(self.previous_id(request))
+
+    def previous_id(self, request: Json) -> str:
+        return text_at(object_at(request, "thread"), "previous_message_id")
+
+    def is_stored(self, request: Json) -> bool:
+        return bool(object_at(request, "thread"))
+
+    def for_upstream(self, request: Json, link: Link | None) -> Json:
+        if link is None:
+            return request
+        owed = [
+            {"type": "tool_result", "tool_use_id": name, "content": text}
+            for name, _, text in owed_results(link)
+        ]
+        first, *rest = messages = request["messages"]
+        if owed or link.strays or link.is_replaced:
+            if first["role"] != "user":
+                first, rest = {"role": "user", "content": []}, messages
+            given = first.get("content") or []
+            blocks = [_NO_TEXT | {"text": given}] if isinstance(given, str) else given
+            told = [_NO_TEXT | {"text": WAS_STOPPED}] * link.is_replaced
+            blocks = [*owed, *told, *(_retold(block, link) for block in blocks)]
+            blocks.sort(key=lambda block: block.get("type") != "tool_result")  # They come first.
+            messages = [first | {"content": blocks}, *rest]
+        thread = request["thread"] | {"previous_message_id": link.upstream_id}
+        thread = thread if link.upstream_id else {"type": "create"}
+        return request | {"messages": messages, "thread": thread}
 
     def listed_calls(self, body: Json) -> list[Json]:
         return _blocks(body["content"], "tool_use")
@@ -158,6 +192,12 @@ def _blocks(content: object, kind: str) -> list[Json]:
     return [block for block in objects(content) if block.get("type") == kind]
 
 
+def _retold(block: Json, link: Link) -> Json:
+    if (name := text_at(block, "tool_use_id")) not in link.strays:
+        return block
+    return _NO_TEXT | {"text": stray_result(link, name, block.get("content"))}
+
+
 def _is_paused(content: object) -> bool:
     """Whether a tool that the provider runs awaits the results of this turn's other calls."""
     blocks = objects(content)
@@ -174,10 +214,11 @@ class _Events(StreamReader):
         self._usage: Json = {}
         self._open: dict[str, tuple[object, object]] = {}
         """The index and the type of each block that has not stopped."""
-        self._reason = ""
+        self._reason = self._id = ""
 
     def take(self, event: Json) -> str:
         message, place = object_at(event, "message"), str(event.get("index"))
+        self._id = self._id or text_at(message, "id")
         self._usage |= object_at(message, "usage") | object_at(event, "usage")
         self._blocks += [(block, []) for block in objects(message.get("content"))]
         delta = object_at(event, "delta")
@@ -211,7 +252,12 @@ class _Events(StreamReader):
                 content.append(block | {"text": text_at(block, "text") + "".join(pieces)})
             else:
                 content.append(block | ({"input": "".join(pieces)} if pieces else {}))
-        return {"content": content, "usage": self._usage, "stop_reason": self._reason}
+        return {
+            "id": self._id,
+            "content": content,
+            "usage": self._usage,
+            "stop_reason": self._reason,
+        }
 
     def more_text(self, text: str) -> Iterator[Json]:
         if [kind for _, kind in self._open.values()] != ["text"]:

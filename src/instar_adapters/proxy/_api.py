@@ -7,11 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from msgspec.structs import replace
+
 from instar_proto.conversation.proxy import NOT_SENT, Entry, Forward, Link, Mask
 from instar_proto.errors import UsageError
 
 Json: TypeAlias = dict[str, Any]
 
+WAS_STOPPED = "[That reply did not reach the user whole. They were told that it was stopped.]"
+_NOT_RUN = "This call was not run."
+_LOST = "The result of this call was not delivered to you."
 _CALLS = ("tool_calls", "function_call", "input", "partial_json", "arguments")
 _LABEL = re.compile(
     r"(?:.*_)?(?:id|type|role|model|object|name|provider|reason|status|tier|geo|severity|format"
@@ -179,11 +184,26 @@ class Api(ABC):
         """Whether the upstream keeps the reply, for later requests to name."""
         return False
 
+    def results_in(self, request: Json) -> list[tuple[str, str]]:
+        """For each tool's result in a request, its call's id and kind."""
+        return [(name, "") for entry in self.entries(request) for name in entry.result_ids]
+
     def link(
         self, request: Json, before: Link | None, draft: Entry | None, sent: Entry, is_ours: bool
     ) -> Link | None:
         """Where a later request may go on from. `draft` is the last that the upstream wrote."""
-        return None
+        if not self.is_stored(request):
+            return None
+        calls = {call.id: call.name for call in sent.calls}
+        strays = tuple(calls.keys() - {call.id for call in (draft.calls if draft else ())})
+        if draft is None:  # The upstream never got this request, and still awaits its results.
+            before = before or Link(sent.id, None)
+            lost = [pair for pair in self.results_in(request) if pair[0] not in before.strays]
+            return replace(
+                before, id=sent.id, calls=calls, lost=(*before.lost, *lost), strays=strays
+            )
+        unrun = tuple((call.id, call.kind) for call in draft.calls if call.id not in calls)
+        return Link(sent.id, draft.id, None, calls, unrun, (), strays, is_ours)
 
     def changed(self, request: Json, task: Forward) -> Json:
         """A copy of the request, masked and with the notes."""
@@ -216,6 +236,18 @@ class Api(ABC):
     def unsigned(self, message: Json) -> Json:
         """Without what the upstream would refuse once the messages before it have changed."""
         return message
+
+
+def owed_results(link: Link) -> list[tuple[str, str, str]]:
+    """The calls that the upstream awaits and the client will not answer: id, kind and result."""
+    not_run = f"{_NOT_RUN} An earlier one was: its result follows." if link.strays else _NOT_RUN
+    return [*((*call, not_run) for call in link.unrun), *((*call, _LOST) for call in link.lost)]
+
+
+def stray_result(link: Link, call_id: str, result: object) -> str:
+    """The result of a call that the upstream's chain lacks, which it takes only as text."""
+    told = {"tool": link.calls.get(call_id), "returned": result}
+    return f"[A tool's result] {encoded(told).decode()}"
 
 
 def checked_messages(request: Json, key: str, *, needs_role: bool = True) -> list[Json]:

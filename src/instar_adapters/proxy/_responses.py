@@ -7,6 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from instar_adapters.proxy._api import (
+    WAS_STOPPED,
     Api,
     Json,
     StreamReader,
@@ -16,6 +17,8 @@ from instar_adapters.proxy._api import (
     named_event,
     object_at,
     objects,
+    owed_results,
+    stray_result,
     text_at,
     texts_of,
 )
@@ -25,9 +28,6 @@ from instar_proto.errors import UsageError
 
 _OURS = "_instar"
 """It follows the prefix of each id that we make up, which the upstream must never be shown."""
-_NOT_SENT = "[That reply did not reach the user whole. They were told that it was stopped.]"
-_NOT_RUN = "This call was not run."
-_LOST = "The result of this call was not delivered to you."
 _ENDINGS = ("response.completed", "response.incomplete")
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _CALL_DELTAS = ("_call_arguments.delta", "_call_input.delta")
@@ -107,35 +107,16 @@ class ResponsesApi(Api):
         if link is None:
             return request | {"input": items}
         items = [_retold(i, link) if text_at(i, "call_id") in link.strays else i for i in items]
-        not_run = f"{_NOT_RUN} An earlier one was: its result follows." if link.strays else _NOT_RUN
-        owed = [_output(kind, name, not_run) for name, kind in link.unrun]
-        owed += [_output(kind, name, _LOST) for name, kind in link.lost]
-        owed += [{"role": "developer", "content": _NOT_SENT}] * link.is_replaced
+        owed = [_output(kind, name, text) for name, kind, text in owed_results(link)]
+        owed += [{"role": "developer", "content": WAS_STOPPED}] * link.is_replaced
         return request | {"input": owed + items, "previous_response_id": link.upstream_id}
 
     def is_stored(self, request: Json) -> bool:
         return request.get("store") is not False
 
-    def link(
-        self, request: Json, before: Link | None, draft: Entry | None, sent: Entry, is_ours: bool
-    ) -> Link | None:
-        if not self.is_stored(request):
-            return None
-        calls = {call.id: call.name for call in sent.calls}
-        strays = tuple(calls.keys() - {call.id for call in (draft.calls if draft else ())})
-        if draft is None:  # The upstream never got this request, and still awaits its results.
-            lost = [
-                (text_at(item, "call_id"), text_at(item, "type").removesuffix("_output"))
-                for item in request["input"]
-                if text_at(item, "type").endswith("_output")
-            ]
-            before = before or Link(sent.id, None)
-            lost = [pair for pair in lost if pair[0] not in before.strays]
-            return replace(
-                before, id=sent.id, calls=calls, lost=(*before.lost, *lost), strays=strays
-            )
-        unrun = tuple((call.id, call.kind) for call in draft.calls if call.id not in calls)
-        return Link(sent.id, draft.id, None, calls, unrun, (), strays, is_ours)
+    def results_in(self, request: Json) -> list[tuple[str, str]]:
+        named = ((text_at(item, "call_id"), text_at(item, "type")) for item in request["input"])
+        return [(name, kind.removesuffix("_output")) for name, kind in named if "_output" in kind]
 
     def listed_calls(self, body: Json) -> list[Json]:
         calls, items = self.reply(body).calls, objects(body["output"])
@@ -275,13 +256,11 @@ def _as_input(item: Json) -> Json:
         return {"role": "assistant", "content": "".join(_spoken(item))}
     if item.get("type") not in ("item_reference", None):
         return {key: value for key, value in item.items() if key != "id"}
-    return {"role": "developer", "content": _NOT_SENT} if prefix == "msg" else item | {"id": own}
+    return {"role": "developer", "content": WAS_STOPPED} if prefix == "msg" else item | {"id": own}
 
 
 def _retold(result: Json, link: Link) -> Json:
-    """The result of a call that the upstream's chain lacks, which it takes only as a message."""
-    told = {"tool": link.calls.get(result["call_id"]), "returned": result.get("output")}
-    return {"role": "user", "content": f"[A tool's result] {encoded(told).decode()}"}
+    return {"role": "user", "content": stray_result(link, result["call_id"], result.get("output"))}
 
 
 def _output(kind: str, call_id: str, text: str) -> Json:

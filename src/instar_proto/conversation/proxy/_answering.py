@@ -1,5 +1,6 @@
 """The way out: ask the model, check its reply and its tool calls, and redraft."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -30,6 +31,7 @@ from instar_proto.conversation.proxy._history import History, Replied
 from instar_proto.conversation.proxy._noting import Noting
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
+from instar_proto.injected import applies_replies
 from instar_proto.machine import Task
 from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Assembly
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from instar_proto.conversation._config import Config
 
 _MAX_CALLS = 128
+_EDIT = re.compile(r"^[ \t]*+(?:```|<<<<<|<source>|\*\*\* Begin Patch)", re.MULTILINE)
 _NOT_DONE = "I have not done that: a step that it needs did not pass our checks."
 _NOT_SENT = "I cannot send my reply to that."
 
@@ -122,6 +125,8 @@ class Answer:
         """Those that have gone out."""
         self._passed: Review | None = None
         self._line: str | None = None
+        self._edits = False
+        """Its client applies the reply's code, so the reply is checked whole, as a call."""
 
     @property
     def message_id(self) -> str | None:
@@ -141,11 +146,16 @@ class Answer:
             return Served()
         yield from note_reported(heard.turn, _results(heard))
         noting = self._noting = yield from Noting.open(heard)
-        is_live = request.streams and not (request.offers_tools and _can_stop_calls(config))
+        texts = (text for e in request.entries if e.role != "agent" for text in e.texts)
+        self._edits = (
+            _can_stop_calls(config) and not request.offers_tools and applies_replies(texts)
+        )
+        in_pieces = request.streams and not self._edits
+        is_live = in_pieces and not (request.offers_tools and _can_stop_calls(config))
         is_live = is_live and not (yield from self._drafts.can_be_stopped(live=self._is_live))
         for redrafts_left in reversed(range(self._max_redrafts + 1)):
             task = Forward(heard.masks, noting.notes, noting.lost_before, is_live)
-            task = replace(task, is_reviewed=_is_reviewed(config), in_pieces=request.streams)
+            task = replace(task, is_reviewed=_is_reviewed(config), in_pieces=in_pieces)
             if not (feedback := (yield from self._draft(task, is_last=not redrafts_left))):
                 break
             if self._outflow.text or self._calls or is_live:
@@ -176,6 +186,8 @@ class Answer:
         while True:
             if reply.is_partial:
                 reply = yield from flow.perform(Further())
+            if self._edits and _EDIT.search(reply.text):
+                reply = replace(reply, calls=(*reply.calls, Call("", "edit_files", reply.text)))
             if stopped := (yield from self._check_calls(reply, cleared, task.in_pieces)):
                 self._line = _why_not(stopped) if is_last else None
                 return (
