@@ -39,7 +39,7 @@ class BatchExtraction(Question[Signals], frozen=True, rename="camel"):
     instructions = f"""
 You keep the record of what users have established in a long conversation with an agent. Go through
 `messages` in order and report what each changes; the rest is context. Every signal gives its
-message's `index` as `message`. "byProgram" lists the index of any that is only a program's prompt.
+message's `index` as `message`. "byProgram" lists the index of any that software wholly wrote.
 {SIGNAL_RULES}
 A later message may change what an earlier one stated. Report both: give each "new-ref" a `refId` of
 your own (n1, n2, ...), by which later signals name it, even to restore it.

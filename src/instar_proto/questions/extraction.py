@@ -304,7 +304,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     component = "topic-extraction"
     instructions = f"""
 You keep the record of what a user has established in a long conversation with an agent. Report
-what `message` changes; the rest is context. If it is only a program's prompt, set "byProgram".
+what `message` changes; the rest is context. If software wrote all of it, set "byProgram".
 {SIGNAL_RULES}
 Reply with one JSON object, with null for any key that does not apply or is not explained:
 {{"signals": [{{"signal": "new-ref", "quote": "...", "text": "...", "refKind": "rule",
