@@ -118,7 +118,7 @@ async def log_in(page, link):
 
 async def take_picture():
     async with open_shop() as (shop, url), chromium() as browser:
-        page = await browser.new_page(viewport={"width": 1100, "height": 860})
+        page = await browser.new_page(viewport={"width": 1100, "height": 890})
         await log_in(page, await shop.instar.access.login_link(url))
         await page.screenshot(path=PICTURE)
 

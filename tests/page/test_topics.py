@@ -277,3 +277,13 @@ def test_right_to_left_text_is_isolated_whole_and_stays_text():
     )
     line = quoting(f"  - [<i>] {ARABIC} (today)", [ARABIC])
     assert line == f'  - [&lt;i&gt;] <bdi dir="rtl">{ARABIC}</bdi> (today)'
+
+
+async def test_an_item_that_a_date_has_replaced_is_restored_only_knowingly(chat, client):
+    old = await chat.topics.record("t", "We open at 9.", settled=True)
+    await chat.topics.record("t", "We open at 8.", settled=True, replaces=old, from_="2026-01-02")
+    stale = await client.get("/dashboard?topic=t")
+    await chat.kit.advance(hours=20)
+    assert (await press(client, stale, "Confirm", about=old)).status_code == 409
+    await press(client, await client.get(stale.url), "Restore, in place of the later one")
+    assert list(await chat.standing()) == ["We open at 9."]

@@ -56,11 +56,11 @@ class AskFirst(StateError):
 
 
 async def _as_shown(instar: Instar, form: Form) -> Ref:
-    def view(topic: Topic, _: float) -> Ref:
-        return replace(topic.beliefs.get(form.id))
+    def view(topic: Topic, now: float) -> tuple[Ref, str]:
+        return replace(ref := topic.beliefs.get(form.id)), item_mark(topic, ref, now)
 
-    ref = await instar.topics.read(form.topic, view)
-    if form.seen != item_mark(ref.retired, ref.replaced_by):
+    ref, mark = await instar.topics.read(form.topic, view)
+    if form.seen != mark:
         raise StateError("That item has changed meanwhile, so nothing was done. Look at it again.")
     return ref
 

@@ -9,7 +9,10 @@ from instar_adapters.instar import Instar
 from instar_proto.history import Entry
 from instar_proto.org.views import StoredDraft
 from instar_proto.text import digest
-from instar_proto.topics import Topic
+from instar_proto.topics import Ref, Topic
+
+STANDING = "standing"
+"""The mark of an item that has been neither retired nor replaced."""
 
 _LOOKS_BACK, _LATER_SHOWN = 200, 3
 
@@ -45,5 +48,7 @@ def draft_mark(draft: StoredDraft, said: Said) -> str:
     return digest(repr((draft.text, draft.message, draft.overtaken, later)))
 
 
-def item_mark(is_retired: bool = False, replaced_by: str | None = None) -> str:
-    return f"retired {replaced_by or ''}" if is_retired else "standing"
+def item_mark(topic: Topic, ref: Ref, now: float) -> str:
+    if topic.beliefs.phase(ref, now) not in ("retired", "replaced"):
+        return STANDING
+    return " ".join(["retired", *(each.id for each in topic.beliefs.standing_for(ref, now))])

@@ -63,8 +63,11 @@ def confirm(state: TopicState, ref_id: str, now: float, by_operator: bool) -> No
     """What it clashes with, or has been replaced by, retires: never are both sides settled."""
     ref = state.beliefs.get(ref_id)
     others = state.beliefs.clashing_with(ref)
-    others += state.beliefs.standing_for(ref, now) if ref.retired else ()
-    _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-positive")
+    is_gone = state.beliefs.phase(ref, now) in ("retired", "replaced")
+    successors = state.beliefs.standing_for(ref, now) if is_gone else []
+    others += successors
+    resumes = ref.gives_way_to if successors else ()
+    _vouched(state, now, by_operator).fold(ref_id, "pending-confirm-positive", resumes=resumes)
     for other in (other for other in others if not other.retired):
         _vouched(state, now, by_operator).put_in_place(other, ref, at_once=True)
         state.confirmations.drop(other.id, state.head.turn, now)

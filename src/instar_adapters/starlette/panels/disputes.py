@@ -5,7 +5,7 @@ from typing import Any
 from starlette.requests import Request
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette._shown import item_mark
+from instar_adapters.starlette._shown import STANDING
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto.topics import Topic, views
@@ -20,13 +20,13 @@ async def disputes(instar: Instar, request: Request) -> Context:
     instar.topics.require_on()
     paging = first_of(await instar.driver.run(undecided()), request, _FEW)
     rows = [await instar.topics.read(name, _undecided) for name in paging["rows"]]
-    return paging | {"rows": rows, "standing": item_mark()} if rows else None
+    return paging | {"rows": rows, "standing": STANDING} if rows else None
 
 
 @panel("Disputes", "disputes.html", order=20, place="attention")
 async def of_topic(instar: Instar, request: Request, topic: str) -> Context:
     found = await instar.topics.read(topic, _undecided)
-    shown = first_of([found], request, 1) | {"standing": item_mark()}
+    shown = first_of([found], request, 1) | {"standing": STANDING}
     return shown if found["disputes"] or found["clashing"] else None
 
 

@@ -142,7 +142,7 @@ def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, 
     return {
         "id": ref.id,
         "text": ref.text,
-        "mark": item_mark(ref.retired, ref.replaced_by),
+        "mark": item_mark(topic, ref, now),
         "kind": "quote" if ref.verbatim else ref.kind,
         "standing": _standing(topic, ref, now),
         "confidence": topic.beliefs.confidence(ref, now),
