@@ -23,6 +23,12 @@ STORY = (
 )
 
 
+def test_an_item_that_a_user_had_forgotten_is_no_loss():
+    said = ("Fact: Parcels go to Dublin", "Forget: Parcels go to Dublin")
+    result = play(Scenario(tuple(Say("one", text, scopes=A, after=5) for text in said)))
+    assert result.violation is None and any("is retired" in line for line in result.timeline)
+
+
 def test_a_crash_after_any_step_loses_and_doubles_nothing():
     steps = 0
     while crash_after(steps):

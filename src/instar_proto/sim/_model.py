@@ -108,7 +108,7 @@ def _honest(question: Question[Any]) -> _Reply:
                 said = question.context.message
                 waives = [{"id": name, "quote": said} for name in banning if ONCE in said.lower()]
                 return {"contradicts": banning, "actsOn": [], "waives": waives}
-            named = [item.shown()["id"] for item in items if _mentions(draft, item.text)]
+            named = [item.shown()["id"] for item in items if mentions(draft, item.text)]
             if "is done" in draft.lower():
                 return {"contradicts": [], "actsOn": [], "completes": named}
             key = "contradicts" if "instead" in draft.lower() else "actsOn"
@@ -142,7 +142,7 @@ def _nameable(message: Turn, question: Extraction | BatchExtraction) -> Sequence
 def _signals(message: Turn, known: Sequence[KnownRef]) -> list[dict[str, Any]]:
     text = message.text
     opening, _, rest = text.partition(":")
-    named = next((i.shown()["id"] for i in reversed(known) if _mentions(text, i.text)), None)
+    named = next((i.shown()["id"] for i in reversed(known) if mentions(text, i.text)), None)
     rest = _ASIDE.sub("", rest)
     signal: dict[str, Any] = {"signal": "new-ref", "quote": text, "text": rest.strip()}
     signal["refKind"] = "decision"
@@ -217,7 +217,7 @@ def _misnamings(question: ArcCheck) -> list[_Reply]:
     return [{key: [*map(way, names)] for key, names in honest.items()} | waives for way in ways]
 
 
-def _mentions(text: str, item: str) -> bool:
+def mentions(text: str, item: str) -> bool:
     """By the item's first word of four letters or more."""
     word = re.search(r"\w{4,}", item)
     return word is not None and word[0].lower() in text.lower()

@@ -8,6 +8,7 @@ from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Plan
 from instar_proto.sim import steps
 from instar_proto.sim._invariant import Invariant
+from instar_proto.sim._model import mentions
 from instar_proto.sim._world import World
 from instar_proto.topics import Topic
 from instar_proto.topics._evidence import STATES
@@ -71,6 +72,11 @@ class ScopesMissNothing(Invariant):
     def _is_untouched(self, scope: str, topic: str, message_id: str) -> bool:
         return self._changed.isdisjoint([(scope, None), (topic, None), (topic, message_id)])
 
+    def _is_unwanted(self, text: str) -> bool:
+        """Whether someone has asked, in words, to have this forgotten."""
+        said = (s.text or "" for s in self.world.acted if isinstance(s, steps.Say | steps.Edit))
+        return any(each.startswith("Forget:") and mentions(each, text) for each in said)
+
     def ended(self) -> None:
         host = self.world.host
         for topic in dict.fromkeys(topic for topic, _ in self.world.chat.messages):
@@ -93,6 +99,6 @@ class ScopesMissNothing(Invariant):
                     # To repeat what a higher role has left open adds nothing to it.
                     is_outranked = ref and rank is not None and (ref.rank or 0) > rank
                     is_kept = ref and (ref.id in its_own or is_outranked)
-                    self.require(is_kept, f'{scope} lost "{text}"')
+                    self.require(is_kept or self._is_unwanted(text), f'{scope} lost "{text}"')
                 stated = sum(kind in STATES for kind in its_own.values())
                 self.require(stated <= len(texts), f"{scope} took {message_id} of {topic} twice")
