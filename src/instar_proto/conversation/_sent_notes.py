@@ -82,7 +82,7 @@ class _Head(Struct, omit_defaults=True):
 class SentNotes(Machine):
     """Its name is the digest of its topic."""
 
-    kind = "notes"
+    kind = "sent-notes"
     looked_up = ("anchor", "note", "tag")
 
     def __init__(self, name: str, records: Records, retention: Retention) -> None:
