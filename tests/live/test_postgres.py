@@ -11,6 +11,7 @@ from instar_adapters.stores.suite import StoreSuite
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
+from instar_proto.runtime import Commit, LogRow
 from tests.driver.test_migration import (
     assert_nothing_is_numbered_again,
     assert_only_launch_is_damaged,
@@ -222,3 +223,34 @@ async def test_format_1_opens_whole_and_a_person_in_it_is_forgotten(url):
         await kit.instar.forget_person("1")
         assert (await kit.instar.receive("launch", "Dublin", message_id="m1")).reason == "forgotten"
         assert where(kit.store, "Dublin", "Invoices", "Page one", ':"1"') == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("allowed", [5, 3])
+async def test_forty_turns_at_once_wait_for_the_few_connections_that_they_may_have(url, allowed):
+    role, database = f"few{allowed}", url.rpartition("/")[2]
+    query(url, f"CREATE ROLE {role} LOGIN CONNECTION LIMIT {allowed}")
+    query(url, f"GRANT CREATE ON DATABASE {database} TO {role}")
+    said = []
+
+    async def turn(number):
+        async def agent(context, text):
+            return text.upper()
+
+        said.append((await instar.reply(number, f"We ship in week {number}.", agent)).text)
+
+    async with Instar.open(url.replace("instar@", f"{role}@")) as instar:
+        async with anyio.create_task_group() as group:
+            for number in range(40):
+                group.start_soon(turn, number)
+        assert sorted(said) == sorted(f"WE SHIP IN WEEK {number}." for number in range(40))
+
+
+def test_one_journal_does_not_wait_for_another(url):
+    (store := PostgresStore(f"{url}?connections=2", timeout=1)).open()
+    with psycopg.connect(url) as other:
+        other.execute("SELECT pg_advisory_xact_lock(1229869908, hashtext('busy'))")
+        assert store.commit([Commit(key="", logs=[LogRow("free", 1, b"1")])]) == [True]
+        with pytest.raises(StoreError):
+            store.commit([Commit(key="", logs=[LogRow("busy", 1, b"1")])])
+    store.close()

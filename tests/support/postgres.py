@@ -46,6 +46,10 @@ class Server:
         # After a crash it syncs every database that the tests have made, which can take minutes.
         self._run("pg_ctl", "start", "--wait", "-t300", "-l", f"{self._folder}/log", "-o", options)
 
+    @property
+    def log(self):
+        return Path(self._folder, "log").read_text()
+
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 

@@ -21,7 +21,7 @@ def store_for(db: str | PathLike[str] | Store, *, read_only: bool = False) -> St
     if name == ":memory:":
         return MemoryStore()
     if name.startswith(("postgresql://", "postgres://")):
-        if find_spec("psycopg") is None:
+        if find_spec("psycopg") is None or find_spec("psycopg_pool") is None:
             raise ConfigError(
                 'PostgreSQL needs the postgres extra: pip install ".[postgres]", in the clone'
             )

@@ -68,7 +68,7 @@ def _changes_since(db: Connection, key: str, since: int, without: Collection[str
     if not (head and oldest) or not oldest <= since <= head[0][2]:
         return changes(db, key, 0, without)  # It was erased, or put back to an earlier state.
     records: dict[str, bytes | None] = {row[0]: None for row in named}
-    records |= {name: checked(key, name, body, checksum) for name, body, checksum, _ in written}
+    records |= {name: checked(key, name, body, stored) for name, body, stored, _ in written}
     records = {n: body for n, body in records.items() if n.partition("/")[0] not in without}
     return Changes(head[0][2], head[0][3], records, {row[0] for row in listed})
 
@@ -106,8 +106,8 @@ def look_up(db: Connection, key: str, names: Collection[str]) -> dict[str, bytes
         sql = (
             f"SELECT name, body, checksum FROM records WHERE key = ? AND name IN {marks(len(some))}"
         )
-        for name, body, checksum in db.execute(sql, (key, *some)).fetchall():
-            found[name] = checked(key, name, body, checksum)
+        for name, body, stored in db.execute(sql, (key, *some)).fetchall():
+            found[name] = checked(key, name, body, stored)
     return found
 
 
@@ -137,7 +137,7 @@ def write(db: Connection, written: Iterable[tuple[str, int, Mapping[str, bytes |
                 gone.append(name)
                 kept.pop((key, name), None)
             else:
-                kept[key, name] = (key, name, at_version, _checksum(key, name, body), body)
+                kept[key, name] = (key, name, at_version, checksum(key, name, body), body)
         for names in batches(gone):
             sql = f"DELETE FROM records WHERE key = ? AND name IN {marks(len(names))}"
             db.execute(sql, (key, *names))
@@ -176,12 +176,12 @@ def marks(count: int) -> str:
     return f"({', '.join('?' * count)})"
 
 
-def _checksum(key: str, name: str, body: bytes) -> int:
+def checksum(key: str, name: str, body: bytes) -> int:
     return crc32(body, crc32(f"{key} {name}".encode()))
 
 
-def checked(key: str, name: str, body: object, checksum: int | None) -> bytes:
+def checked(key: str, name: str, body: object, stored: int | None) -> bytes:
     """Format 1 has None for a checksum."""
-    if not isinstance(body, bytes) or checksum not in (None, _checksum(key, name, body)):
+    if not isinstance(body, bytes) or stored not in (None, checksum(key, name, body)):
         raise DamagedData(f"a stored record of {key} is damaged: its checksum is wrong")
     return body

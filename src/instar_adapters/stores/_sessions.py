@@ -4,13 +4,14 @@ import re
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from instar_proto.errors import ConfigError, StoreError, StoreUnavailable
 
@@ -26,6 +27,7 @@ _TABLE = re.compile(
     r"(?=(?:format|versions|records|deletions|sources|terms|jobs|journal_rows|leases"
     r"|machines|old_records|tasks|logs|locks)\b)"  # These are an earlier format's.
 )
+_WAIT_SECONDS = 30.0
 _RECOVERY_SECONDS = 0.25
 """What a call waits for a silent server to be heard from again."""
 
@@ -43,7 +45,7 @@ class _Silence(StoreUnavailable):
 def errors() -> Iterator[None]:
     try:
         yield
-    except psycopg.errors.DeadlockDetected:
+    except (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure):
         raise Deadlock("PostgreSQL: deadlock detected") from None
     except psycopg.errors.ConnectionTimeout:
         raise _Silence from None
@@ -58,6 +60,26 @@ class _TimedConnection(psycopg.Connection[Any]):
     """A frozen server enforces no timeout of its own, and its kernel still answers keepalives."""
 
     seconds = 0.0
+    is_pooled = False
+
+    @classmethod
+    def opened(cls, options: dict[str, Any], seconds: float) -> Self:
+        self = super().connect(**options, autocommit=True, prepare_threshold=None)
+        self.seconds = seconds
+        try:
+            [(process_id,)] = self.execute("SELECT pg_backend_pid()").fetchall()
+        except BaseException:
+            self.close()
+            raise
+        # A pooler greets its client with a process id of its own making.
+        self.is_pooled = process_id != self.info.backend_pid
+        self.prepare_threshold = None if self.is_pooled else 5
+        return self
+
+    def check(self) -> None:
+        """Raise if a restart or an idle timeout has cut it. It takes no round trip."""
+        for _ in ("its last words", "the end of the stream"):
+            self.pgconn.consume_input()
 
     def wait(self, gen: Generator[Any, Any, T], *args: Any, **options: Any) -> T:
         return super().wait(self._in_time(gen), *args, **options)
@@ -84,20 +106,8 @@ def _in_dialect(sql: str) -> str:
 class Session:
     """A connection that takes `?` placeholders, and finds our tables with no search path."""
 
-    def __init__(self, options: dict[str, Any], seconds: float) -> None:
-        self.connection = _TimedConnection.connect(
-            **options, autocommit=True, prepare_threshold=None
-        )
-        self.connection.seconds = seconds
-        try:
-            [(process_id,)] = self.execute("SELECT pg_backend_pid()").fetchall()
-        except BaseException:
-            self.connection.close()
-            raise
-        # A pooler greets its client with a process id of its own making.
-        self.is_pooled = process_id != self.connection.info.backend_pid
-        if not self.is_pooled:
-            self.connection.prepare_threshold = 5
+    def __init__(self, connection: _TimedConnection) -> None:
+        self.connection, self.is_pooled = connection, connection.is_pooled
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
         prepare = None if parameters else False
@@ -111,20 +121,11 @@ class Session:
         finally:
             self.connection.seconds = usual
 
-    def was_cut(self) -> bool:
-        """Whether the server has hung up. It takes no round trip."""
-        try:
-            for _ in ("its last words", "the end of the stream"):
-                self.connection.pgconn.consume_input()
-        except psycopg.OperationalError:
-            return True
-        return False
-
 
 class Sessions:
-    """A pool. Once the server has missed a deadline, calls fail quickly until it answers again."""
+    """psycopg's pool. Once the server has missed a deadline, calls fail quickly until it is up."""
 
-    def __init__(self, url: str, seconds: float) -> None:
+    def __init__(self, url: str, seconds: float, size: int) -> None:
         defaults = _CONNECTION_DEFAULTS | {"connect_timeout": max(2, round(seconds))}
         try:
             self._options: dict[str, Any] = defaults | conninfo_to_dict(url)
@@ -135,34 +136,57 @@ class Sessions:
             ) from None
         # Otherwise it follows the database's, and under SQL_ASCII text comes back as bytes.
         self._options["client_encoding"] = "UTF8"
-        self.is_open = False
-        self._seconds = seconds
-        self._idle: list[Session] = []
+        self._seconds, self._size = seconds, size
+        self._pool: ConnectionPool[Any] | None = None
+        self._lent: set[_TimedConnection] = set()
+        self._refusal: tuple[float, Exception] | None = None
         self._answers = threading.Event()
         self._answers.set()
         self._lock = threading.Lock()
 
+    def open(self) -> None:
+        sessions = self
+
+        class Pooled(_TimedConnection):
+            @classmethod
+            def connect(cls, *_: Any, **__: Any) -> Self:
+                """The pool would only log a refusal, and callers should get its words."""
+                try:
+                    return cls.opened(sessions._options, sessions._seconds)
+                except (psycopg.Error, _Silence) as error:
+                    sessions._refusal = (time.monotonic(), error)
+                    raise
+
+        self._pool = ConnectionPool(
+            connection_class=Pooled, min_size=0, max_size=self._size, reconnect_timeout=0, open=True
+        )
+
     def close(self) -> None:
-        self.is_open = False
-        self._drop_idle()
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close(timeout=_RECOVERY_SECONDS)
 
     def connect(self) -> Session:
+        """One that is not the pool's."""
         self._require_answers()
-        return Session(self._options, self._seconds)
+        return Session(_TimedConnection.opened(self._options, self._seconds))
 
     @contextmanager
     def lend(self) -> Iterator[Session]:
         """If it comes back in mid-transaction, it is closed, which rolls that back."""
-        if not self.is_open:
+        if (pool := self._pool) is None:
             raise StoreError("the PostgreSQL store is closed")
         self._require_answers()
         try:
             with errors():
-                session = self._take()
+                self._lent.add(connection := self._take(pool))
                 try:
-                    yield session
+                    yield Session(connection)
                 finally:
-                    self._take_back(session)
+                    if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                        connection.close()
+                    pool.putconn(connection)
+                    self._lent.discard(connection)
         except _Silence:
             with self._lock:
                 if self._answers.is_set():
@@ -175,11 +199,12 @@ class Sessions:
             raise _Silence
 
     def _wait_for_an_answer(self) -> None:
-        self._drop_idle()
-        while self.is_open:
+        if pool := self._pool:
+            pool.drain()
+        while self._pool:
             try:
                 with errors():
-                    Session(self._options, self._seconds).connection.close()
+                    _TimedConnection.opened(self._options, self._seconds).close()
             except _Silence:
                 continue
             except StoreError:
@@ -187,28 +212,20 @@ class Sessions:
             break
         self._answers.set()
 
-    def _take(self) -> Session:
-        """A restart, a failover or an idle timeout may have cut those that were waiting."""
-        while True:
+    def _take(self, pool: "ConnectionPool[Any]") -> _TimedConnection:
+        """Wait for a connection, unless the server refuses one and none is in use to wait for."""
+        began = time.monotonic()
+        while time.monotonic() < began + _WAIT_SECONDS:
             try:
-                session = self._idle.pop()
-            except IndexError:
-                return Session(self._options, self._seconds)
-            if not session.was_cut():
-                return session
-            session.connection.close()
-
-    def _take_back(self, session: Session) -> None:
-        if session.connection.closed:
-            self._drop_idle()  # A server that restarted has cut the others too.
-        elif (
-            self.is_open and session.connection.pgconn.transaction_status == TransactionStatus.IDLE
-        ):
-            self._idle.append(session)
-        else:
-            session.connection.close()
-
-    def _drop_idle(self) -> None:
-        idle, self._idle = self._idle, []
-        for session in idle:
-            session.connection.close()
+                connection: _TimedConnection = pool.getconn(_RECOVERY_SECONDS)
+            except PoolTimeout:
+                self._require_answers()
+                if self._refusal and self._refusal[0] >= began and not self._lent:
+                    raise self._refusal[1] from None
+                continue
+            with suppress(psycopg.OperationalError):
+                connection.check()
+                return connection
+            connection.close()
+            pool.putconn(connection)
+        raise StoreUnavailable(f"PostgreSQL: no connection came free in {_WAIT_SECONDS:g} s")

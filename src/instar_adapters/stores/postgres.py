@@ -3,21 +3,23 @@
 It uses psycopg's blocking API, from the driver's threads: the async one does not run on trio.
 """
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
-from instar_adapters.stores import _dumps
+from instar_adapters.stores import _dumps, _one_statement
 from instar_adapters.stores._sessions import Deadlock, Session, Sessions, errors
 from instar_adapters.stores._sql import SqlStore
-from instar_proto.errors import StoreError
+from instar_proto.errors import ConfigError, StoreError
+from instar_proto.machine import NOTICES
 from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
 
 T = TypeVar("T")
 
 _SCHEMA_LOCK = 0x494E5354_01
-_LOG_LOCK = 0x494E5354_02
+_CONNECTIONS = 5
 _DEADLOCK_TRIES = 5
 _POOLED_POLL_SECONDS = 0.5
 _LONG_STATEMENT_SECONDS = 600.0
@@ -82,6 +84,8 @@ class PostgresStore(SqlStore):
     Args:
         url: The database. Opening creates the tables, or migrates those of an older format.
         timeout: How many seconds the server may take over a statement before the call fails.
+        connections: The most that it keeps, of which one listens for other processes. A call
+            waits for one to be free. By default the URL's `connections=`, or else 5.
         read_only: Create, migrate and write nothing.
     """
 
@@ -91,13 +95,26 @@ class PostgresStore(SqlStore):
     _tag_body = "tag_body"
     _tag_test = f"tag_body IS NOT NULL AND name = ? AND {_KIND} = ?"
 
-    def __init__(self, url: str, *, timeout: float = 6.0, read_only: bool = False) -> None:
-        self._sessions = Sessions(url, timeout)
+    def __init__(
+        self,
+        url: str,
+        *,
+        timeout: float = 6.0,
+        connections: int | None = None,
+        read_only: bool = False,
+    ) -> None:
+        if given := re.search(r"(?<=[?&])connections=(\d{1,4})(?:&|$)", url):
+            url = (url[: given.start()] + url[given.end() :]).rstrip("?&")
+        if connections is None:
+            connections = int(given[1]) if given else _CONNECTIONS
+        if connections < 2:
+            raise ConfigError("connections must be at least 2")
+        self._sessions = Sessions(url, timeout, connections - 1)
         self._read_only = read_only
         self._listener: Session | None = None
 
     def open(self) -> None:
-        self._sessions.is_open = True
+        self._sessions.open()
         try:
             with self._sessions.lend() as db:
                 stored_format = self._inspect(db)
@@ -153,10 +170,13 @@ class PostgresStore(SqlStore):
         return _despite_deadlocks(lambda: self._commit(commits))
 
     def _commit(self, commits: Sequence[Commit]) -> list[bool]:
+        notifies = any(map(self._concerns_others, commits))
+        if _one_statement.fits(commits) and not self._read_only:
+            with self._sessions.lend() as db:
+                return _one_statement.apply(db, commits, notifies=notifies)
         with self._writing() as db:
-            # Held to the end, this makes `seq` grow in commit order, as a cursor needs.
-            if any(commit.logs for commit in commits):
-                db.execute("SELECT pg_advisory_xact_lock(?)", (_LOG_LOCK,))
+            if journals := _one_statement.journals_of(commits):
+                db.execute(f"SELECT {_one_statement.JOURNAL_LOCKS}", (journals,))
             if len(commits) > 1:
                 # Rows are locked in one order, or two batches could wait for each other.
                 keys = [commit.key for commit in commits if commit.version]
@@ -164,14 +184,15 @@ class PostgresStore(SqlStore):
                     "SELECT FROM versions WHERE key = ANY(?) ORDER BY key FOR UPDATE", (keys,)
                 )
             results = self._apply(db, commits)
-            if any(map(self._concerns_others, commits)):
+            if notifies:
                 db.execute("NOTIFY instar")
             return results
 
     def _concerns_others(self, commit: Commit) -> bool:
         """Whether another process should look now, and not at its next poll."""
         is_soon = commit.due is not None and commit.due < time.time() + 2 * (self.poll_seconds or 0)
-        return is_soon or bool(commit.logs) or any(task.owner is None for task in commit.tasks)
+        has_notice = any(row.journal == NOTICES.name for row in commit.logs)
+        return is_soon or has_notice or any(task.owner is None for task in commit.tasks)
 
     def wait_for_others(self, seconds: float) -> bool:
         if not self.notifies:

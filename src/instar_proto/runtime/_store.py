@@ -38,7 +38,7 @@ class StoredTask(Struct, frozen=True):
 
 
 class LogRow(Struct, frozen=True):
-    """A journal's row. The store assigns `seq`, which grows in commit order and is never reused."""
+    """A journal's row. The store assigns `seq`: never reused, and in commit order in a journal."""
 
     journal: str
     at: float
