@@ -129,7 +129,7 @@ anyio.run(main, *sys.argv[1:])
 @pytest.mark.skipif(not postgres.programs(), reason="PostgreSQL is not installed")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_postgresql_throughput(target, workers):
-    with postgres.running_server() as server, ExitStack() as stack:
+    with postgres.running_server(syncs=True) as server, ExitStack() as stack:
         command = [sys.executable, "-c", WORKER, server.new_database()]
         pipes = {"stdin": PIPE, "stdout": PIPE, "bufsize": 0}
         running = [stack.enter_context(Popen([*command, str(n)], **pipes)) for n in range(workers)]

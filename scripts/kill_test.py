@@ -36,7 +36,11 @@ def run(store: str, kills: int, seed: int) -> float:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         is_file = store == "sqlite"
-        db = folder / "a.db" if is_file else stack.enter_context(running_server()).new_database()
+        db = (
+            folder / "a.db"
+            if is_file
+            else stack.enter_context(running_server(syncs=True)).new_database()
+        )
         load = Load(db, folder, TOPICS, CLIENTS, NOTICE_EVERY)
         for _ in range(kills):
             with load.server():

@@ -30,7 +30,8 @@ def programs():
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, syncs):
+        self._syncs = syncs
         self._folder, self._names = folder, count()
         self._port = _free_port()
         self._run("initdb", "--username=instar", "--auth=trust", "--no-sync", "--encoding=UTF8")
@@ -42,8 +43,7 @@ class Server:
         subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self._port} -k ''"
-        # After a crash it syncs every database that the tests have made, which can take minutes.
+        options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync={self._syncs}"
         self._run("pg_ctl", "start", "--wait", "-t300", "-l", f"{self._folder}/log", "-o", options)
 
     @property
@@ -95,10 +95,11 @@ class Server:
 
 
 @contextmanager
-def running_server():
+def running_server(*, syncs=False):
+    """If it `syncs`, a restart syncs every database that tests have made, which takes minutes."""
     assert programs(), "PostgreSQL's server programs are not installed"
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder)
+        server = Server(folder, syncs)
         server.start()
         try:
             yield server
