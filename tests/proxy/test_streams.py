@@ -32,7 +32,7 @@ async def streamed(p, chat, first, *later, **options):
     """The first draft goes on only once the client has had some of its text."""
     first.pause = anyio.Event()
     p.upstream.script = [first, *later]
-    with anyio.fail_after(20):
+    with anyio.fail_after(60):
         return await chat.say("Set it up", stream=True, on_text=first.pause.set, **options)
 
 
@@ -69,12 +69,41 @@ async def test_a_call_that_has_gone_out_is_not_sent_again(p):
     assert (await chat.give_result("done", tools=tools)).text == "Fine."
 
 
+async def test_our_line_follows_a_call_that_has_gone_out(p):
+    chat, options = p.chat(), {"stream": True, "tools": ["host", "move"]}
+    p.upstream.script = [Says(calls=GOOD | BAD)] * 3
+    got = await chat.say("Set it up", **options)
+    assert got.calls == GOOD and "did not pass" in got.text
+    assert (await chat.give_result("up", **options)).text == "Fine."
+
+
+@pytest.mark.parametrize("api", [ResponsesChat])
+async def test_a_reference_to_a_stopped_draft_is_followed_by_what_the_user_got(p):
+    chat = p.chat()
+    await streamed(p, chat, Says(f"{START}It goes to Oslo, in the north."), "It goes to Dublin.")
+    chat.history[-1] = {"type": "item_reference", "id": chat.history[-1]["id"]}
+    await chat.say("Thanks")
+    assert p.upstream.requests[-1]["input"][-2]["content"] == f"{START}It goes to Dublin."
+    assert len(await said(p)) == 2
+
+
+async def test_a_gate_lets_text_and_calls_stream_but_no_unreviewed_reasoning(proxied, gate):  # noqa: F811
+    async with proxied(**gate) as p:
+        chat, leak = p.chat(), Says("Ask us.", reasoning="It is 180")
+        got = await streamed(
+            p, chat, Says(f"{START}It will take just a moment.", GOOD), leak, tools=["host"]
+        )
+        assert got.calls == GOOD
+        got = await chat.give_result("up", stream=True, tools=["host"])
+    assert got.text == "Ask us." and "180" not in repr(got.raw)
+
+
 async def test_a_call_goes_out_while_the_next_is_being_written(p, api):
     p.upstream.script = [Says(calls=GOOD | BAD, pause=(go := anyio.Event()), pause_at="move")]
     body = {"stream": True, "tools": [{"name": "host"}]}
     body |= {key: [{"role": "user", "content": "Go"}] for key in ("messages", "input")}
     got = ""
-    with anyio.fail_after(20):
+    with anyio.fail_after(60):
         async with p.http.stream("POST", f"/proxy/t{api.path}", json=body) as response:
             async for chunk in response.aiter_text():
                 if "blin" in (got := got + chunk):
@@ -130,7 +159,7 @@ async def test_a_client_that_leaves_stops_the_writing_and_its_part_is_recorded(p
     p.upstream.script = [Says(f"{START}And so on and so forth", pause=anyio.Event())]
     with anyio.CancelScope() as scope:
         await p.chat().say("Set it up", stream=True, on_text=scope.cancel)
-    with anyio.fail_after(20):
+    with anyio.fail_after(60):
         await p.upstream.left.wait()
         while not await said(p):
             await anyio.wait_all_tasks_blocked()

@@ -13,7 +13,11 @@ USAGE = {
 
 def context(body, stored):
     """All that the model reads."""
-    return stored.get(body.get("previous_response_id"), []) + body["input"]
+    known = {item.get("id"): item for each in stored.values() for item in each}
+    given = (
+        known.get(i["id"], i) if i.get("type") == "item_reference" else i for i in body["input"]
+    )
+    return [*stored.get(body.get("previous_response_id"), []), *given]
 
 
 def fault_in(body, stored):
@@ -45,6 +49,7 @@ def response(body, number, says, calls, stored):
         call = {"type": "function_call", "arguments": json.dumps(given)}
         call = {"type": "custom_tool_call", "input": given} if isinstance(given, str) else call
         output.append(call | {"id": f"fc_{call_id}", "call_id": call_id, "name": name})
+        output[-1]["status"] = "completed"
     stored[f"resp_{number}"] = context(body, stored) + output
     head = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": "m"}
     echoes = {"instructions": body.get("instructions"), "tools": body.get("tools", [])}

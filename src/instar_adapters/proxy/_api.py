@@ -69,6 +69,10 @@ class StreamReader(ABC):
     def ending(self, last: Json, request: Json) -> Iterator[Json]:
         """Likewise for the end, with the usage and the reason to stop of the body `last`."""
 
+    def open_items(self) -> list[str]:
+        """The id of the open text, where a later request may name it."""
+        return []
+
     def numbered(self, event: Json) -> Json:
         """An event as the next of this stream."""
         return event
@@ -175,6 +179,14 @@ class Api(ABC):
     def previous_id(self, request: Json) -> str:
         """The reply that the request goes on from, if it leaves the history to the upstream."""
         return ""
+
+    def references(self, request: Json) -> list[str]:
+        """The ids of stored items that the history names without their words."""
+        return []
+
+    def corrected(self, request: Json, texts: dict[str, str]) -> Json:
+        """With what the user really got after each of those references that has one."""
+        return request
 
     def for_upstream(self, request: Json, link: Link | None) -> Json:
         """The request, less any id that we made up."""

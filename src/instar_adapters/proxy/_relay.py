@@ -47,6 +47,8 @@ class Relay:
         self._rest, self._headers = b"", JSON
         self.link: Link | None = None
         """Once closed, where a later request may go on from."""
+        self.finished_items: set[str] = set()
+        """The ids of the upstream's items that were stopped part way, and finished by us."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Handlers]:
@@ -85,6 +87,7 @@ class Relay:
         # An upstream that stores replies must finish one whose ids the client has.
         if self._drafts and not (self._has_sent and api.is_stored(self._request)):
             self._drafts[-1].scope.cancel()
+        self.finished_items.update(self._sent.open_items())
         await self._write(self._pay())
         request = api.for_upstream(api.changed(self._request, task), self._link)
         draft = Draft(api, request, is_reviewed=task.is_reviewed, is_rest=self._has_sent)
@@ -179,6 +182,7 @@ class Relay:
             sent, self._headers = draft.reply, draft.headers
             self._rest = self._pass_on(len(draft.events)) + draft.ending
         elif self._has_sent:
+            self.finished_items.update(self._sent.open_items())
             self._owed += task.line or ""
             self._rest = self._pay()
             last = ended.body if ended and task.line is None else whole

@@ -28,6 +28,7 @@ from instar_proto.errors import UsageError
 
 _OURS = "_instar"
 """It follows the prefix of each id that we make up, which the upstream must never be shown."""
+_REWRITTEN = "[That draft was stopped part way. The user got a rewritten one.]"
 _ENDINGS = ("response.completed", "response.incomplete")
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _CALL_DELTAS = ("_call_arguments.delta", "_call_input.delta")
@@ -101,6 +102,20 @@ class ResponsesApi(Api):
 
     def previous_id(self, request: Json) -> str:
         return text_at(request, "previous_response_id")
+
+    def references(self, request: Json) -> list[str]:
+        return [
+            text_at(item, "id") for item in objects(request.get("input")) if _is_reference(item)
+        ]
+
+    def corrected(self, request: Json, texts: dict[str, str]) -> Json:
+        items = []
+        for item in checked_messages(request, self.history, needs_role=False):
+            items.append(item)
+            if _is_reference(item) and (text := texts.get(text_at(item, "id"))) is not None:
+                items.append({"role": "developer", "content": _REWRITTEN})
+                items += [{"role": "assistant", "content": text}] * bool(text)
+        return request | {"input": items}
 
     def for_upstream(self, request: Json, link: Link | None) -> Json:
         items = [_as_input(item) if _is_ours(item) else item for item in request["input"]]
@@ -245,6 +260,10 @@ def _said(output: list[Json]) -> Entry:
     return Entry("agent", tuple(texts), tuple(calls))
 
 
+def _is_reference(item: Json) -> bool:
+    return item.get("type") in ("item_reference", None) and "role" not in item
+
+
 def _is_ours(item: Json) -> bool:
     return _OURS in text_at(item, "id")
 
@@ -254,7 +273,7 @@ def _as_input(item: Json) -> Json:
     prefix, _, own = item["id"].partition(_OURS)
     if "role" in item:
         return {"role": "assistant", "content": "".join(_spoken(item))}
-    if item.get("type") not in ("item_reference", None):
+    if not _is_reference(item):
         return {key: value for key, value in item.items() if key != "id"}
     return {"role": "developer", "content": WAS_STOPPED} if prefix == "msg" else item | {"id": own}
 
@@ -343,6 +362,9 @@ class _Events(StreamReader):
             or (said and said not in "".join(self._deltas.get(place, ())))
         ):
             self.is_plain = False
+
+    def open_items(self) -> list[str]:
+        return [name] if (name := text_at(self._at(), "item_id")) else []
 
     def numbered(self, event: Json) -> Json:
         number = event.get("sequence_number")

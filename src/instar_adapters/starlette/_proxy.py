@@ -103,6 +103,9 @@ async def _serve(
         if (body := decoded(data)) is None:
             raise UsageError("the body must be a JSON object")
         body = api.normalised(body)
+        named = api.references(body)
+        if named and (rewritten := await driver.run(proxy.as_sent(topic, named))):
+            body = api.corrected(body, rewritten)
         tools = api.tools(body)
         how = (
             config.proxy.channel,
@@ -139,8 +142,7 @@ async def _serve(
             if served_as.error is not None:
                 raise ProxyError(422, served_as.error)
             if relay.link:
-                link = replace(relay.link, message_id=answer.message_id)
-                await driver.run(proxy.keep_link(topic, link))
+                await driver.run(answer.keep(relay.link, sorted(relay.finished_items)))
             await relay.finish()
 
 

@@ -16,7 +16,7 @@ from instar_proto.conversation.proxy._answering import (
 from instar_proto.conversation.proxy._entries import Call, Entry, Link, Request
 from instar_proto.conversation.proxy._hearing import Mask, claim, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
-from instar_proto.conversation.proxy._links import keep_link, link_of
+from instar_proto.conversation.proxy._links import as_sent, link_of
 
 __all__ = [
     "NOT_SENT",
@@ -33,8 +33,8 @@ __all__ = [
     "Release",
     "Request",
     "Served",
+    "as_sent",
     "claim",
     "hear",
-    "keep_link",
     "link_of",
 ]

@@ -25,9 +25,10 @@ from instar_proto.conversation._outbound import Draft, Review, as_candidate, has
 from instar_proto.conversation._results import Reported, note_reported
 from instar_proto.conversation._sent_notes import Note
 from instar_proto.conversation._streaming import Outflow
-from instar_proto.conversation.proxy._entries import Call, Entry, digest, reply_digest
+from instar_proto.conversation.proxy._entries import Call, Entry, Link, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import History, Replied
+from instar_proto.conversation.proxy._links import keep_link
 from instar_proto.conversation.proxy._noting import Noting
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -128,10 +129,12 @@ class Answer:
         self._edits = False
         """Its client applies the reply's code, so the reply is checked whole, as a call."""
 
-    @property
-    def message_id(self) -> str | None:
-        """That of the message which it answers."""
-        return self._heard.turn.message_id
+    def keep(self, link: Link, finished_items: Sequence[str]) -> Flow[None]:
+        """Store where the reply left off, and which of its items a later draft finished."""
+        topic = self._heard.turn.topic
+        yield from keep_link(topic, replace(link, message_id=self._heard.turn.message_id))
+        for item_id in finished_items:
+            yield from keep_link(topic, Link(item_id, None, stands_for=self._drafts.reply_id))
 
     def run(self) -> Flow[Served]:
         """Raises `TooLarge` if the reply is too long to be reviewed."""
@@ -349,7 +352,10 @@ def _calls_feedback(
     """`text` and `calls` are what has gone out."""
     lines = ["Your reply has not been sent, and none of its tool calls was run. Write it again."]
     if text or calls:
-        lines = ["The tool calls below were stopped.", *(rest_after(text) if text else ())]
+        lines = [
+            "Your reply was stopped at the calls listed last.",
+            *(rest_after(text) if text else ()),
+        ]
         lines += (one_line(f"Being run, so do not repeat it: {_shown(call)}") for call in calls)
         lines.append("No other call was run.")
     lines += (one_line(f"- {_shown(call)}: {verdict.feedback}") for call, verdict in stopped)

@@ -68,6 +68,8 @@ class Link(Struct, frozen=True, omit_defaults=True):
     """The ids of calls that went out from an earlier draft than the upstream's."""
     is_replaced: bool = False
     """The client got a line of ours in place of the upstream's reply."""
+    stands_for: str | None = None
+    """If `id` is an item that a later draft finished: the whole reply's id in the record."""
 
 
 class Request(Struct, frozen=True):

@@ -3,6 +3,7 @@
 It holds ids and tools' names, and no words.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
+from instar_proto.topics import Topic
 
 MAX_LINKS = 10_000
 
@@ -53,6 +55,24 @@ def link_of(topic: str, reply_id: str) -> Flow[Link]:
     name = digest(reply_id)
     found = yield from flow.read(Links, digest(topic), lambda m, _: m.links.get(name), queued=True)
     return found or Link(reply_id, reply_id)
+
+
+def as_sent(topic: str, item_ids: Sequence[str]) -> Flow[dict[str, str]]:
+    """What the user got in place of those of these items that were stopped part way.
+
+    The upstream has only the stopped draft under such an id. A forgotten reply gives "".
+    """
+
+    def links(machine: Links, _: float) -> dict[str, str]:
+        found = (machine.links.get(digest(item_id)) for item_id in item_ids)
+        return {link.id: link.stands_for for link in found if link and link.stands_for}
+
+    def texts(machine: Topic, _: float) -> dict[str, str]:
+        entries = {item_id: machine.history.find(name) for item_id, name in names.items()}
+        return {item_id: entry.text if entry else "" for item_id, entry in entries.items()}
+
+    names = yield from flow.read(Links, digest(topic), links, queued=True)
+    return (yield from flow.read(Topic, topic, texts, queued=True)) if names else {}
 
 
 def keep_link(topic: str, link: Link) -> Flow[None]:
