@@ -151,6 +151,27 @@ async def test_a_held_draft_is_followed_to_its_release(rules):
         assert [answer.text for answer in turn.answers] == ["I cannot say."]
 
 
+@pytest.mark.parametrize("live", [False, True])
+async def test_a_streamed_draft_is_one_draft_with_the_cost_of_its_rounds(live):
+    async def agent(context, text):
+        for sentence in (
+            "We host in Dublin, as before. ",
+            "It is well served. " * 30,
+            "That is all.",
+        ):
+            yield sentence
+            await anyio.wait_all_tasks_blocked()
+
+    async with Harness.open(model=(model := objecting_to("Oslo"))) as kit:
+        await kit.instar.topics.record("t", "We host in Dublin.", settled=True)
+        async with kit.instar.stream("t", "Where do we host?", agent, live=live) as pieces:
+            text = "".join([piece async for piece in pieces])
+        await kit.idle()
+        [draft] = (await kit.instar.explain("t")).drafts
+        assert (draft.text, draft.fate, draft.checks[0].verdict) == (text, "sent", "pass")
+        assert draft.cost.model_calls == model.asked("arccheck") > (not live)
+
+
 async def keep_a_secret(kit, model):
     """Another conversation's prompts quote it, through the scope."""
     model.on("topic-extraction", stating("I live in Zanzibar."))

@@ -56,8 +56,13 @@ async def test_from_the_overview_to_why_an_answer_went_out(tmp_path):
             log = words(await client.get("/dashboard-logs?log=reviews&show=all"))
             assert len(re.findall(r"Sent t\b", log)) == 1
 
-            for address in ("/dashboard", "/dashboard?topic=t"):
+            for address in (
+                "/dashboard",
+                "/dashboard?topic=t",
+                "/dashboard?topic=t&about=long+ago",
+            ):
                 page = await reader.get(address)
+                assert "Is it long" not in page.text
                 assert "Sure?" not in page.text and "dashboard-conversation" not in page.text
             for address in (turn.url, listed.url):
                 assert (await reader.get(address)).status_code == 403

@@ -217,7 +217,7 @@ def explain(topic: str, message_id: str | None, with_refused: bool = False) -> F
     return Explanation(
         public_topic_id(topic),
         message_view(entry, with_refused),
-        summary_of(entry, facts.row, bool(facts.answers)),
+        summary_of(entry, facts.row, bool(facts.answers), drafts[-1].fate if drafts else None),
         tuple(message_view(answer, False) for answer in facts.answers),
         facts.told,
         briefing,
@@ -244,7 +244,10 @@ def reviewed_drafts(topic: str, message_ids: Collection[str]) -> Flow[dict[str |
     return flow.read(Topic, topic, view, queued=True)
 
 
-def summary_of(entry: Entry, row: TurnRow | None, is_answered: bool) -> str:
+def summary_of(
+    entry: Entry, row: TurnRow | None, is_answered: bool, end: Fate | None = None
+) -> str:
+    """How a turn ended. `end` is what became of its last draft, where the row cannot say."""
     if entry.author == "agent":
         return "The agent wrote this by itself, and not in answer to a message that is kept."
     if not entry.verdict.deliver:
@@ -257,25 +260,29 @@ def summary_of(entry: Entry, row: TurnRow | None, is_answered: bool) -> str:
             figures.sent_back
         )
         return f"{_how_sent(row.sent, 'The answer')}{after}."
+    if is_answered and row.drafts and _fate(row.drafts[-1]) == "held":
+        return "Its draft was held, and released later."
     if is_answered:
-        return "Its draft was stored, and released later."
+        return "The agent's next message is not on record as checked."
     if row.drafts and row.drafts[0].outcome == UNDER_WAY:
         return "Its answer is being streamed, or broke off."
     if row.drafts:
-        return f"No answer went out. {_UNSENT[_fate(row.drafts[-1])].format('The last draft')}"
+        return (
+            f"No answer went out. {_UNSENT[end or _fate(row.drafts[-1])].format('The last draft')}"
+        )
     return "No draft was checked, and no answer is on record."
 
 
 _UNSENT: dict[Fate, str] = {
     "sent-back": "{} was sent back to the agent.",
-    "held": "{} was stored, to wait for a person or another review.",
+    "held": "{} was held, for a person or another review.",
     "stopped": "{} was stopped.",
     "under-way": "{} is what has gone out so far of a streamed answer.",
     "not-sent": "{} was free to go, but is not on record as sent.",
-    "released": "{} was stored, and released later.",
-    "dropped": "{} was stored, and then dropped.",
-    "expired": "{} was stored, and waited too long.",
-    "replaced": "{} was stored, and gave way to a later one.",
+    "released": "{} was held, and released later.",
+    "dropped": "{} was held, and then dropped.",
+    "expired": "{} was held, and waited too long.",
+    "replaced": "{} was held, and gave way to a later one.",
 }
 
 
@@ -524,7 +531,7 @@ def _draft(draft: Drafted, facts: _Facts, end: Fate | None, named: dict[str, Ite
     sent = next((a.text for a in facts.answers if facts.row and a.seq == facts.row.answer), None)
     checks = (*_arccheck(draft, named), *map(_reviewer, draft.remarks))
     checks = () if draft.outcome == UNDER_WAY else checks
-    cost = Cost.of(draft.cost or Figures())
+    cost = Cost.of(Figures(*draft.cost))
     return DraftStory(draft.text or sent, *_draft_summary(draft, end), checks, cost)
 
 

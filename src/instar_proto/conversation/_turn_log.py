@@ -17,7 +17,7 @@ from instar_proto.errors import DamagedData
 from instar_proto.flow import Flow, Traced
 from instar_proto.history import Checked, Drafted, ModelCall, Remark
 from instar_proto.history._prompts import HAS_PROMPTS
-from instar_proto.history._rows import ROUND
+from instar_proto.history._rows import NO_GATE, ROUND
 from instar_proto.people import all_tagged
 from instar_proto.topics import ArcVerdict, Topic
 from instar_proto.topics._arccheck import is_complete
@@ -58,7 +58,7 @@ def draft(
     judged = next((each for each in traced.entries if isinstance(each, org.Reviewed)), None)
     noted = Drafted(
         "" if is_round else as_stored(review.draft.text),
-        ROUND if is_round else review.outcome,
+        ROUND if is_round else review.outcome if review.gate else NO_GATE,
         review.arc.checked,
         tuple(clash.ref_id for clash in review.arc.goes_against),
         unchecked=_gap(review.arc),
@@ -67,7 +67,7 @@ def draft(
         remarks=_remarks(judged.opinions) if judged else (),
         review_id=judged.id if judged else None,
         is_sent_back=review.redraft and not review.draft.final,
-        cost=cost,
+        cost=cost.cost,
     )
     prompts = model_calls(traced.asked) if config.topics.keep_prompts else None
     event = TurnNoted(review.draft.answers, draft=noted, cost=cost, prompts=prompts)

@@ -14,6 +14,7 @@ from instar_proto.conversation._explanation import summary_of
 from instar_proto.flow import Flow
 from instar_proto.history import Entry, Figures
 from instar_proto.history._week import WEEK, Day, days_in, first_day
+from instar_proto.message import RELEASED
 from instar_proto.times import DAY
 from instar_proto.topics import Topic
 
@@ -102,7 +103,13 @@ def _listed(
     listed = []
     for row in rows:
         entry, answer = history.get(row.seq), history.get(row.answer) if row.answer else None
+        if not answer and row.drafts and row.drafts[-1].outcome in ("hold", "queue"):
+            answer = history.find(f"{RELEASED}{row.drafts[-1].review_id}")
         if entry and history.is_kept(entry, now):
-            told = (answer.text if answer else "", summary_of(entry, row, False), row.counted())
+            told = (
+                answer.text if answer else "",
+                summary_of(entry, row, bool(answer)),
+                row.counted(),
+            )
             listed.append(ListedTurn(machine.name, machine.state.head.title, entry, *told))
     return listed

@@ -348,7 +348,7 @@ class History:
         if earlier := row.rounds:
             draft = replace(
                 draft,
-                cost=(draft.cost or Figures()) + (earlier.cost or Figures()),
+                cost=(Figures(*draft.cost) + Figures(*earlier.cost)).cost,
                 remarks=draft.remarks or earlier.remarks,
                 review_id=draft.review_id or earlier.review_id,
             )

@@ -13,6 +13,7 @@ from instar_proto.message import Author, Message, forwarder_of
 Fate = Literal["taken", "degraded", "gone"]
 """`degraded` was never read by capture, and `gone` was deleted or forgotten."""
 
+NO_GATE = "no-gate"
 UNDER_WAY = "under-way"
 """The outcome of a `Drafted` that is what has gone out so far of a streamed answer."""
 ROUND = "round"
@@ -38,6 +39,10 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         return self.deliver or self.is_overheard
 
 
+DELIVERED = Verdict()
+"""A default is left out of a stored row only if it is this very object."""
+
+
 class Entry(Struct, frozen=True, omit_defaults=True):
     """One message, redacted. When its text goes the rest stays, so that it counts only once."""
 
@@ -53,7 +58,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     rank: int | None = None
     directed: bool = True
-    verdict: Verdict = Verdict()
+    verdict: Verdict = DELIVERED
     fate: Fate = "taken"
     digest: str = ""
     """Of the text as it came, by which an edit that changes nothing is known."""
@@ -135,6 +140,10 @@ class Figures(Struct, frozen=True, array_like=True):
         return bool(min(astuple(self)) >= 0)
 
     @property
+    def cost(self) -> tuple[int, ...]:
+        return self.wait_ms, self.model_calls, self.input_tokens, self.output_tokens
+
+    @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
@@ -155,7 +164,7 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
 
     text: str = ""
     """Empty for the one that was sent, which is a message."""
-    outcome: str = "no-gate"
+    outcome: str = NO_GATE
     """The review gate's, if there is one."""
     is_checked: bool = False
     """Whether it was checked against the items."""
@@ -170,7 +179,8 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     review_id: str | None = None
     is_sent_back: bool = False
     """Whether the checks asked for another."""
-    cost: Figures | None = None
+    cost: tuple[int, ...] = ()
+    """The first four `Figures` of its checks."""
 
 
 class Checked(Struct, frozen=True, omit_defaults=True):

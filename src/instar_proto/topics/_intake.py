@@ -85,7 +85,7 @@ class Intake:
             message.author,
             as_stored(message.text) if self._settings.enabled or heard.is_context else "",
             at,
-            now - at,
+            now - at or 0,  # Unlike 0.0, that takes no room.
             message.sender,
             message.name,
             message.rank,

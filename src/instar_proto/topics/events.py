@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from instar_proto import history
+from instar_proto.history._rows import DELIVERED
 from instar_proto.machine import Effect, Event, Task
 from instar_proto.message import Message
 from instar_proto.questions import Answer
@@ -16,7 +17,6 @@ from instar_proto.topics._outbox import Loan
 from instar_proto.topics._vectors import Space, Vector
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
-_DELIVERED = history.Verdict()
 
 
 class Arrived(Event[history.Verdict | None], frozen=True):
@@ -49,7 +49,7 @@ class Heard(Event[Receipt], frozen=True):
     """The id of the message that it answers. It is forgotten with that one's sender."""
     is_unchecked: bool = False
     """It is a draft that went out, and `completes` may lack a task that it finishes."""
-    verdict: history.Verdict = _DELIVERED
+    verdict: history.Verdict = DELIVERED
     effects: tuple[Effect, ...] = ()
     """The gates' rows and commands. They are committed with it, unless it is a duplicate."""
     followers: tuple[Task[Any], ...] = ()

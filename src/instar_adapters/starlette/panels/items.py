@@ -96,6 +96,7 @@ async def briefing(instar: Instar, request: Request, topic: str) -> Context:
     return {
         "asked": asked,
         "problem": None,
+        "may_quote": bool(asked.about) or await instar.topics.read(topic, _has_unread),
         "scopes": scopes,
         "others": html.quoting(others.strip(), ()),
         "briefing": html.quoting((marker + own).strip(), known),
@@ -108,6 +109,10 @@ async def pending(instar: Instar, topic: str) -> Context:
     if questions.outstanding is None:
         return None
     return {"question": questions.outstanding, "queue": questions.queue}
+
+
+def _has_unread(topic: Topic, _: float) -> bool:
+    return bool(topic.state.backlog or topic.state.backlog.aside or topic.state.outbox)
 
 
 def _latest_scopes(topic: Topic, _: float) -> tuple[str, ...]:
