@@ -114,6 +114,8 @@ async def test_notes_outlast_a_restart_and_serve_side_requests(proxied, tmp_path
         await chat.say("[SUGGESTION MODE: Suggest what the user might type next.]")
         assert thoughts(p.upstream) == 1 and p.upstream.shown.count(WHOLE) == 1
         del chat.history[-2:]
+        counted = await chat.client.messages.count_tokens(model="m", messages=chat.history)
+        assert rules.anthropic_fault(json.loads(counted.body)) is None and DUBLIN in counted.body
         await chat.say("Go on")
         assert thoughts(p.upstream) == 1
 

@@ -5,8 +5,10 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, TypeAlias
 
+import msgspec
 from msgspec.structs import replace
 
 from instar_proto.conversation.proxy import NOT_SENT, Entry, Forward, Link, Mask
@@ -358,12 +360,11 @@ def described(tools: object) -> dict[str, str]:
 
 
 def decoded(data: bytes | str) -> Json | None:
-    """A JSON object. The standard library keeps a half emoji, which clients do send."""
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    """A JSON object. The standard library is slower, but keeps a half emoji, which clients send."""
+    for decode in (msgspec.json.decode, json.loads):
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            return value if isinstance(value := decode(data), dict) else None
+    return None
 
 
 def arguments_of(written: object) -> object:
@@ -374,6 +375,8 @@ def arguments_of(written: object) -> object:
 
 
 def encoded(value: Json) -> bytes:
+    with suppress(UnicodeEncodeError):
+        return msgspec.json.encode(value)
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
 

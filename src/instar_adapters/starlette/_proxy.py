@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
-from instar_adapters.proxy._api import Api, ProxyError, decoded, described
+from instar_adapters.proxy._api import Api, ProxyError, decoded, described, encoded
 from instar_adapters.proxy._area import ANTHROPIC, APIS, OPENAI
 from instar_adapters.proxy._output import ClientStalled, Output, UpstreamError
 from instar_adapters.proxy._purpose import purpose_of, session_of
@@ -96,9 +96,14 @@ async def _serve(
         post = partial(
             upstream.send, path, headers=request.headers, query=request.url.query, secret=secret
         )
-        if path != api.path:  # No model writes anything, so there is nothing to check.
-            async with post(data if is_post else None) as response:
+
+        async def pass_on(data: bytes | None) -> None:
+            async with post(data) as response:
                 await output.end(await response.read(), response.status, response.headers)
+
+        # No model writes anything. But signed thinking is refused without the notes before it.
+        if path != api.path and not (is_post and b'"signature"' in data):
+            await pass_on(data if is_post else None)
             return
         if (body := decoded(data)) is None:
             raise UsageError("the body must be a JSON object")
@@ -116,9 +121,9 @@ async def _serve(
             zone,
         )
         asked = proxy.Request(topic, api.entries(body), sender, scopes, *how)
-        purpose = purpose_of(request.headers, body, asked)
+        purpose = purpose_of(request.headers, body, asked) if path == api.path else "side"
         # Whoever holds a limited key could forge the structure too.
-        is_gated = purpose != "side" or key in config.proxy.keys.values()
+        is_gated = purpose != "side" or (path == api.path and key in config.proxy.keys.values())
         asked = replace(asked, purpose=purpose, is_gated=is_gated)
         asked = replace(asked, is_structured=api.is_structured(body))
         roles = config.permissions
@@ -136,6 +141,9 @@ async def _serve(
             asked = replace(asked, continues=await driver.run(proxy.link_of(topic, previous)))
         # A client that leaves cancels only what follows, so its message is never lost.
         heard = await driver.run(proxy.hear(driver.assembly, config, asked))
+        if path != api.path:
+            await pass_on(encoded(api.changed(body, await driver.run(proxy.as_sent(heard)))))
+            return
         relay = Relay(api, body, asked.continues, post, output, driver.clock)
         answer = proxy.Answer(driver.assembly, config, heard, config.proxy.max_redrafts, live=live)
         if served_as := await _while_connected(instar, request, relay, answer):

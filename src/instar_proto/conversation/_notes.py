@@ -19,6 +19,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple, Self
 
@@ -64,7 +65,7 @@ _QUOTED_DAY = re.compile(r"^  - (\d{4}-\d\d-\d\d) ", re.M)
 
 _UNTOLD_CHARACTERS = 900
 _REMINDERS, _REMINDER_SHARE, _FRESH_NOTES = 2, 0.15, 3
-_RECENT_ITEMS = 30
+_RECENT_ITEMS, _KEPT_CHARACTERS = 30, 2000
 _LOOKS_BACK, _GIST_CHARACTERS = 24, 200
 
 
@@ -91,21 +92,27 @@ def next_note(
         standing: The statements that hold, shown or not, and whether each must be told at once.
         history: What has been said in the history, which need not be quoted.
     """
-    return _next_note(briefing, earlier, _told(earlier), about, standing or {}, history)
+    if not earlier:
+        closing = block("NOTE", [f"{_REPLACES} {_wins(briefing)}"])
+        return briefing and f"{briefing}\n\n{closing}"
+    now, told = _lines(briefing), _told(earlier)
+    return _later_note(briefing, now, earlier, told, about, standing or {}, history)
 
 
-def _next_note(
+def _wins(briefing: str) -> str:
+    return _WINS + _BUT * any(limit in briefing for limit in _LIMITS) + "."
+
+
+def _later_note(
     briefing: str,
+    now: dict[str, _Line],
     earlier: Sequence[str],
     told: dict[str, _Line],
     about: str | None,
     standing: Mapping[str, bool],
     history: Iterable[str],
 ) -> str:
-    wins = _WINS + _BUT * any(limit in briefing for limit in _LIMITS) + "."
-    if not earlier:
-        return briefing and f"{briefing}\n\n{block('NOTE', [f'{_REPLACES} {wins}'])}"
-    now, is_cut = _lines(briefing), any(f"\n{more}" in briefing for more in _MORE)
+    wins, is_cut = _wins(briefing), any(f"\n{more}" in briefing for more in _MORE)
     news, untold, known = dict[str, _Line](), dict[str, _Line](), dict[str, _Line]()
     for key, line in now.items():
         if (old := told.get(key)) is None:
@@ -128,7 +135,9 @@ def _next_note(
         lately = "".join(earlier[-_FRESH_NOTES:])
         distant = {key: line for key, line in known.items() if key not in lately}
         room = _REMINDER_SHARE * len(briefing) - len(_update(news.values(), wins))
-        news |= _fitting(_by_bearing(distant, asked, min(2, len(asked)) or 1)[:_REMINDERS], room)
+        if room > 0:
+            bearing = _by_bearing(distant, asked, min(2, len(asked)) or 1)
+            news |= _fitting(bearing[:_REMINDERS], room)
     passing = [found[0] for found in _FOR_ONE_MESSAGE.finditer(briefing)]
     passing = [text for text in passing if about or not any(text in note for note in earlier[-8:])]
     return "\n\n".join([*passing, _update(news.values(), wins)]) if news or passing else ""
@@ -165,10 +174,13 @@ def _lines(briefing: str) -> dict[str, _Line]:
     return lines
 
 
+_lines_kept = lru_cache(maxsize=2048)(_lines)  # Each request reads all of its history's notes.
+
+
 def _told(notes: Iterable[str]) -> dict[str, _Line]:
     told: dict[str, _Line] = {}
     for note in notes:
-        told |= _lines(note)
+        told |= _lines_kept(note) if len(note) < _KEPT_CHARACTERS else _lines(note)
     return {key: line for key, line in told.items() if line.label != _GONE}
 
 
@@ -284,10 +296,13 @@ class Thread:
     ) -> Flow[str]:
         """Add the `next_note`, and give it. It is stored first, as a reply may be cut short."""
         earlier = [note.text for note in self.notes if not note.is_feedback]
-        told, standing = _told(earlier), dict[str, bool]()
-        if earlier and (changed := told.keys() ^ _lines(briefing).keys()):
-            standing = yield from self._standing(changed)
-        if text := fit(_next_note(briefing, earlier, told, about, standing, history)):
+        if earlier:
+            now, told = _lines(briefing), _told(earlier)
+            standing = yield from self._standing(now.keys() ^ told.keys())
+            text = _later_note(briefing, now, earlier, told, about, standing, history)
+        else:
+            text = next_note(briefing, ())
+        if text:
             yield from self._add(anchor, place, text)
         return text
 

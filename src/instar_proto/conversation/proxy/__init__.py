@@ -12,6 +12,7 @@ from instar_proto.conversation.proxy._answering import (
     Further,
     Release,
     Served,
+    as_sent,
 )
 from instar_proto.conversation.proxy._entries import Call, Entry, Link, Request
 from instar_proto.conversation.proxy._hearing import Mask, claim, hear

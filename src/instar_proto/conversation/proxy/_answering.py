@@ -369,3 +369,9 @@ def _shown(call: Call) -> str:
 def _why_not(stopped: list[tuple[Call, ActionVerdict]]) -> str:
     refusals = (v.permission.reply for _, v in stopped if v.permission and v.permission.blocks)
     return next(filter(None, refusals), _NOT_DONE)
+
+
+def as_sent(heard: Heard) -> Flow[Forward]:
+    """The changes that a side request's history has had, for a host that only counts its tokens."""
+    noting = yield from Noting.open(heard)
+    return Forward(heard.masks, noting.notes, noting.lost_before, live=False)
