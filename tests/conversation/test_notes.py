@@ -64,7 +64,7 @@ async def test_an_item_that_is_crowded_out_still_holds_and_is_told_when_it_bears
     assert "NO LONGER" not in "".join(notes) and len(notes[2]) < 400
 
 
-@pytest.mark.parametrize("way", ["topic", "item", "message", "person", "scope", "time"])
+@pytest.mark.parametrize("way", ["topic", "item", "message", "edit", "person", "scope", "time"])
 async def test_forgetting_removes_the_notes_in_every_topic_that_was_told(tmp_path, way):
     def stored():
         return b"".join(path.read_bytes() for path in tmp_path.iterdir())
@@ -87,6 +87,7 @@ async def test_forgetting_removes_the_notes_in_every_topic_that_was_told(tmp_pat
                 "topic": lambda: instar.forget("a"),
                 "item": lambda: instar.forget("a", item),
                 "message": lambda: instar.deleted("a", 1),
+                "edit": lambda: instar.edited("a", 1, "We met"),
                 "person": lambda: instar.forget_person("ann"),
                 "scope": lambda: instar.forget("team"),
             }[way]()

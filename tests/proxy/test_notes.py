@@ -121,6 +121,18 @@ async def test_notes_outlast_a_restart_and_serve_side_requests(proxied, tmp_path
 
 
 @claude
+async def test_a_paused_reply_is_finished_over_the_same_notes(proxied):
+    async with proxied() as p:
+        await p.instar.topics.record("t", DUBLIN, settled=True)
+        chat, p.upstream.thinks = p.chat(), True
+        await chat.say("Look it up")
+        await p.instar.topics.record("t", "The port is 8443", settled=True)
+        await chat.go_on()
+        await chat.say("Thanks")
+    assert misses(p.upstream) == [0] and thoughts(p.upstream) == 2 and "8443" in p.upstream.shown
+
+
+@claude
 async def test_a_note_goes_only_where_anthropic_allows(proxied):
     search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
     async with proxied() as p:

@@ -302,7 +302,7 @@ class Thread:
             text = _later_note(briefing, now, earlier, told, about, standing, history)
         else:
             text = next_note(briefing, ())
-        if text:
+        if text := fit(text):
             yield from self._add(anchor, place, text)
         return text
 

@@ -140,9 +140,8 @@ def edited(assembly: Assembly, config: "Config", topic: str, message: Message) -
         yield from org.flows.revised(topic, message.id, message.text)
         yield from overtake(topic, message.id, edited=True)
         if first and (judged := (yield from _judged_edit(config, topic, first, message))):
-            yield from without_prompts(
-                config, [topic], flow.send(Topic, topic, events.Edited(judged))
-            )
+            work = forgetting_notes(topic, flow.send(Topic, topic, events.Edited(judged)))
+            yield from without_prompts(config, [topic], work)
 
     return message_turn(topic, message.id, edit())
 

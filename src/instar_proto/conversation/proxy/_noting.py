@@ -30,21 +30,27 @@ class Noting:
         entries, audience = request.entries[: request.last + 1], _audience(heard)
         gists = [(entry.role == "agent", _gist(entry)) for entry in entries]
         *points, (_, anchor) = anchors_at(digest(audience, link.id if link else ""), gists)
+        topic, scopes, last = request.topic, request.scopes, request.last
+        # A reply that the provider paused is sent back to be finished, with its thinking.
+        is_resumed = any(entry.signature for entry in request.entries[last + 1 :])
+        end = len(request.entries) if is_resumed else last
+        points += [(end - 1, anchor)] * is_resumed
         places = {digest(audience, link.upstream_id or ""): -1} if link else {}
         for place, at in points[::-1] * (link is None):
-            places |= {_exact(request, at, entries[place]): place, at: place}
-        topic, scopes, last = request.topic, request.scopes, request.last
+            places |= {_exact(request, at, request.entries[place]): place, at: place}
         thread = yield from Thread.find(
-            topic, [*places], place=last, scopes=scopes, sender=request.sender
+            topic, [*places], place=end, scopes=scopes, sender=request.sender
         )
         # Since the last reply that we know, these were written over notes that we do not have.
-        signed = [entry for entry in entries[places.get(thread.found, -1) + 1 :] if entry.signature]
+        signed = [e for e in request.entries[places.get(thread.found, -1) + 1 :] if e.signature]
         is_ours = is_ours or bool(thread.found) or request.purpose == "subagent"
+        is_first = heard.briefing and not thread.notes
         if signed and (is_ours or (yield from _passed(request, signed))):
-            thread.lost_before = request.last
-        noting = cls(heard, thread, anchor)
-        may_add = not entries[-1].takes_no_text if thread.notes else heard.briefing
-        if may_add and request.purpose != "side":
+            thread.lost_before = end
+        if is_resumed and is_first:  # The note will go before that reply.
+            thread.lost_before = end
+        noting, may_add = cls(heard, thread, anchor), not (is_resumed or entries[-1].takes_no_text)
+        if request.purpose != "side" and (is_first or (may_add and thread.notes)):
             is_new = not any(entry.role == "agent" for entry in entries[heard.since + 1 :])
             about = (heard.turn.message or entries[max(heard.since, 0)].text) if is_new else None
             said = (text for entry in entries for text in entry.texts)
@@ -79,7 +85,7 @@ class Noting:
         request = self._request
         if not request.entries[request.last].takes_no_text:
             return request.last
-        self._thread.lost_before = request.last
+        self._thread.lost_before = max(self._thread.lost_before, request.last)
         entries = enumerate(request.entries[: request.last])
         return max((p for p, e in entries if e.role == "user" and not e.takes_no_text), default=0)
 
