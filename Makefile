@@ -27,10 +27,10 @@ test-lowest: $(LOWEST)/.installed
 test-live: $(VENV)/.live
 	$(BIN)/pytest -q tests/live
 
-# Real agents, where only loopback can be reached. docs/clients.md lists them.
+# Real agents, where only loopback can be reached. ONLY=codex picks tests by name.
 test-clients: $(VENV)/.dev $(CLIENTS)/.installed
 	unshare --map-root-user --net sh -c 'ip link set lo up && \
-		exec env -i PATH="$$PATH" $(BIN)/pytest -q --timeout 600 tests/clients'
+		exec env -i PATH="$$PATH" $(BIN)/pytest -q --timeout 600 -k "$(ONLY)" tests/clients'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

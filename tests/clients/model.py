@@ -10,6 +10,9 @@ from starlette.routing import Route
 
 from tests.support.loopback import serving
 
+ASIDE = "<state_snapshot>Much was done.</state_snapshot>"
+"""The answer to a request for a title or a summary, in the shape that Gemini CLI asks for."""
+
 
 class Call(NamedTuple):
     name: str
@@ -34,7 +37,7 @@ class Model:
         return json.dumps(self.requests[index], ensure_ascii=False)
 
     async def _answer(self, request):
-        body, reply = await request.json(), "A title"
+        body, reply = await request.json(), ASIDE
         if "count" in request.url.path:
             return JSONResponse({"input_tokens": 9, "totalTokens": 9})
         if self.is_main(body):
@@ -129,7 +132,7 @@ def _gemini(reply, key, model):
     if isinstance(reply, Call):
         part = {"functionCall": {"name": reply.name, "args": reply.arguments}}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    whole = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 9}}
+    whole = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 50_000}}
     return whole, [whole]
 
 

@@ -75,6 +75,9 @@ class ClaudeCode(Client):
     def shell(self, line):
         return Call("Bash", {"command": line})
 
+    async def compact(self):
+        await self.say("/compact", *self.again)
+
     def delegation(self, task):
         return [Call("Agent", {"description": "Help", "prompt": task, "run_in_background": False})]
 
@@ -110,6 +113,9 @@ class Codex(Client):
     def shell(self, line):
         return Call("exec", f"text(await tools.exec_command({json.dumps({'cmd': line})}))")
 
+    async def compact(self):
+        await self.say("Go on.", "-c", "model_auto_compact_token_limit=5", *self.again)
+
     def delegation(self, task):
         spawn = Call("spawn_agent", {"task_name": "help", "message": task, "fork_turns": "none"})
         wait = Call("wait_agent", {"timeout_ms": 120_000})
@@ -142,5 +148,82 @@ class GeminiCli(Client):
     def shell(self, line):
         return Call("run_shell_command", {"command": line})
 
+    async def compact(self):
+        settings = json.loads((path := self.home / ".gemini/settings.json").read_text())
+        self.write(path, settings | {"model": {"compressionThreshold": 1e-7}})
+        await self.say("Go on.", *self.again)
+        self.write(path, settings)
+
     def delegation(self, task):
         return [Call("invoke_agent", {"agent_name": "generalist", "prompt": task})]
+
+
+class Opencode(Client):
+    name, provider = "opencode", "anthropic"
+
+    def set_up(self):
+        off = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS"
+        self.environment |= {f"OPENCODE_DISABLE_{name}": "1" for name in off.split()}
+        self.environment |= {"npm_config_offline": "true", "INSTAR_PROXY_KEY": KEY}
+        options = {"baseURL": f"{self.url}/v1", "apiKey": "{env:INSTAR_PROXY_KEY}"}
+        settings = {"provider": {self.provider: {"options": options}}, "share": "disabled"}
+        self.write(self.project / "opencode.json", settings)
+
+    def command(self, text, *options):
+        model = {"anthropic": "claude-sonnet-4-5", "openai": "gpt-5.4"}[self.provider]
+        program = _packaged("opencode-linux-*/bin/opencode")
+        return [program, "run", "-m", f"{self.provider}/{model}", *options, text]
+
+    def shell(self, line):
+        return Call("bash", {"command": line, "description": "Make a file"})
+
+
+class OpencodeOpenAI(Opencode):
+    name, provider = "opencode-openai", "openai"
+
+
+class Aider(Client):
+    name, model = "aider", "gpt-4o"
+
+    def set_up(self):
+        self.environment |= {
+            "OPENAI_API_BASE": f"{self.url}/v1",
+            "OPENAI_API_KEY": KEY,
+            "ANTHROPIC_API_BASE": self.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        }
+        # With a fresh copy of the price list, it does not look for one.
+        [prices] = INSTALLED.glob("aider/lib/*/site-packages/litellm/model_prices_*_backup.json")
+        cache = self.home / ".aider/caches/model_prices_and_context_window.json"
+        self.write(cache, prices.read_text())
+
+    def command(self, text, *options):
+        off = "analytics check-update show-release-notes show-model-warnings detect-urls pretty"
+        flags = [*(f"--no-{name}" for name in off.split()), "--yes-always", "--model", self.model]
+        return [INSTALLED / "aider/bin/aider", *flags, *options, "--message", text]
+
+    def shell(self, line):
+        """It has no tools: this is the edit that makes the file which `touch` would."""
+        return f"{line.split()[-1]}\n```\n<<<<<<< SEARCH\n=======\nshipped\n>>>>>>> REPLACE\n```\n"
+
+
+class AiderAnthropic(Aider):
+    name, model = "aider-anthropic", "claude-sonnet-4-5"
+
+
+class Vercel(Client):
+    name, provider = "vercel", "openai"
+
+    def set_up(self):
+        self.environment |= {"INSTAR_PROXY_KEY": KEY, "PROXY": self.url, "NODE_PATH": str(MODULES)}
+
+    def command(self, text, *options):
+        return [shutil.which("node"), Path(__file__).with_name("vercel.cjs"), self.provider, text]
+
+    def shell(self, line):
+        return Call("touch", {"name": line.split()[-1]})
+
+
+class VercelAnthropic(Vercel):
+    name, provider = "vercel-anthropic", "anthropic"

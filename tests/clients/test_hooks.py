@@ -42,6 +42,15 @@ async def test_a_rule_that_was_typed_once_stops_a_call_in_the_next_session(agent
     assert typed == [RULE, "Ship it, please.", "Anything else?"]
 
 
+async def test_after_a_compaction_it_is_briefed_again(agent, model):
+    model.script = [" ".join(map(str, range(3000))), "Much was done."]
+    await agent.say("Ship it, please.")
+    await agent.compact()
+    await agent.say("Anything else?", *agent.again)
+    assert "Much was done." in model.shown() and model.shown().count(BRIEFING) == 1
+    assert "LAST SESSION" not in model.shown()  # It was in the note that has gone.
+
+
 async def test_a_call_that_cannot_be_checked_does_not_run(agent, model, judge):
     judge.on("arccheck", "Hm.")
     model.script = [agent.shell("touch oslo")]

@@ -145,6 +145,17 @@ def test_what_a_person_typed_is_theirs(prompt, typed):
     assert said({"prompt": prompt}).text == (typed or prompt)
 
 
+def test_a_prompt_that_is_too_long_loses_only_its_middle():
+    assert said({"prompt": "log " * 600_000 + "Use tabs."}).text.endswith("log Use tabs.")
+
+
+def test_the_worker_stays_on_to_capture(cli):
+    # With --debug it keeps stderr, so this waits for it too.
+    command, event = [*COMMAND, "hook", "--capture", "--debug"], json.dumps(PROMPT).encode()
+    subprocess.run(command, input=event, capture_output=True, check=True)
+    assert "Always use tabs here." in cli("show", "s-1")[1]
+
+
 def test_a_session_is_told_only_what_is_new_until_it_is_compacted(hook):
     record("s-1", ["Login is by magic link."])
     assert "magic link" in hook(START | {"source": "startup"})

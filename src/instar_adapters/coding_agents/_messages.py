@@ -9,7 +9,7 @@ from pathlib import Path
 
 from instar_adapters.coding_agents._agents import CLAUDE_CODE, GEMINI, Event
 from instar_proto.injected import typed_text
-from instar_proto.message import Message, checked_message
+from instar_proto.message import MAX_TEXT_CHARACTERS, Message, checked_message
 from instar_proto.questions.offline import is_bare_answer
 from instar_proto.text import digest, well_formed
 
@@ -53,6 +53,7 @@ def message_in(event: Event, sender: str | None = None) -> Message | None:
     text = _typed(event) if is_prompt else answer_in(event)
     if not text or fields.get("agent_id"):
         return None
+    text = _ends(text, MAX_TEXT_CHARACTERS - 1)
     may_be_scheduled = is_prompt and event.agent is CLAUDE_CODE and fields.get("source") != "user"
     turn = None if may_be_scheduled and not is_bare_answer(text) else _turn(event)
     message_id = id_prefix(event) + digest(json.dumps([is_prompt, text, turn]))
@@ -70,9 +71,7 @@ def answer_in(event: Event) -> str:
 def subject(event: Event) -> str | None:
     """What a briefing should be about: a prompt or a task, without the middle of a long paste."""
     text = (event.fields["tool_input"] if event.delegates else event.fields).get("prompt")
-    if not isinstance(text, str):
-        return None
-    return well_formed(text if len(text) <= 8000 else f"{text[:4000]}\n{text[-4000:]}")
+    return well_formed(_ends(text, 8000)) if isinstance(text, str) else None
 
 
 def compactions(event: Event) -> int:
@@ -82,6 +81,10 @@ def compactions(event: Event) -> int:
         with suppress(ValueError, OSError), Path(path).open("rb") as lines:
             return sum(b"<state_snapshot>" in line for line in lines)
     return 0
+
+
+def _ends(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}\n{text[-(most // 2) :]}"
 
 
 def _typed(event: Event) -> str:
