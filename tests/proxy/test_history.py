@@ -48,11 +48,15 @@ async def send(kit, *entries, reply="Fine.", sender=None):
         sent.append(task)
         return agent(reply)
 
+    async def close(task):
+        return agent(task.line or reply)
+
     heard = await driver.run(
         proxy.hear(driver.assembly, config, proxy.Request("t", entries, sender))
     )
     if reply:
-        await driver.run(proxy.answer(driver.assembly, config, heard), {proxy.Forward: forward})
+        answer = proxy.Answer(driver.assembly, config, heard)
+        await driver.run(answer.run(), {proxy.Forward: forward, proxy.Close: close})
     return sent[0] if sent else None
 
 
