@@ -95,12 +95,13 @@ async def opened(db, model, **options):
         config = CONFIG | {"proxy": {"openai": section}}
         async with Harness.open(db, model=model, embed=embed, config=config, **options) as kit:
 
-            async def proxied(*texts):
+            async def proxied(*texts, api="chat/completions"):
                 turns = zip(cycle(["user", "assistant"]), texts)
-                body = {"model": "m", "messages": [{"role": r, "content": t} for r, t in turns]}
+                key = "input" if api == "responses" else "messages"
+                body = {"model": "m", key: [{"role": r, "content": t} for r, t in turns]}
                 headers = {"Authorization": "Bearer proxy", "X-Instar-Sender": "ana"}
                 async with client_for(kit.instar) as client:
-                    path = "/proxy/proxied/v1/chat/completions"
+                    path = f"/proxy/proxied/v1/{api}"
                     (await client.post(path, json=body, headers=headers)).raise_for_status()
 
             yield kit, proxied
@@ -111,6 +112,7 @@ async def fill(db):
     async with opened(db, model) as (kit, proxied):
         await _talk(kit)
         await proxied("Decision: The logo is green")
+        await proxied("And now?", api="responses")
         await _operate(kit)
         await kit.advance(END - kit.clock.now())
         await _leave_unfinished(kit, model)
