@@ -118,7 +118,9 @@ async def test_a_long_topic_expires_whole(file):
         await say(kit.instar, *(f"Heron {n}" for n in range(520)), author="system")
         await kit.restart(down=5 * 86400, config=limited(history_days=3))
         await kit.advance(minutes=1)
-        assert not holds(file, "Heron") and not indexed(file)
+        assert not where(kit.store, "Heron") and not indexed(file)
+    # SQLite leaves stray copies when it moves rows between pages, until the vacuum that is owed.
+    assert not holds(file, "Heron")
 
 
 @pytest.mark.parametrize("limit", [{"history_days": 1}, {"history": 0}])
