@@ -109,7 +109,7 @@ async def _serve(
             raise UsageError("the body must be a JSON object")
         body = api.normalised(body)
         named = api.references(body)
-        if named and (rewritten := await driver.run(proxy.as_sent(topic, named))):
+        if named and (rewritten := await driver.run(proxy.rewritten_items(topic, named))):
             body = api.corrected(body, rewritten)
         tools = api.tools(body)
         how = (

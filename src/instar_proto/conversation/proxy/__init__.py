@@ -17,7 +17,7 @@ from instar_proto.conversation.proxy._answering import (
 from instar_proto.conversation.proxy._entries import Call, Entry, Link, Request
 from instar_proto.conversation.proxy._hearing import Mask, claim, hear
 from instar_proto.conversation.proxy._keys import KeyLimits
-from instar_proto.conversation.proxy._links import as_sent, link_of
+from instar_proto.conversation.proxy._links import link_of, rewritten_items
 
 __all__ = [
     "NOT_SENT",
@@ -38,4 +38,5 @@ __all__ = [
     "claim",
     "hear",
     "link_of",
+    "rewritten_items",
 ]

@@ -57,7 +57,7 @@ def link_of(topic: str, reply_id: str) -> Flow[Link]:
     return found or Link(reply_id, reply_id)
 
 
-def as_sent(topic: str, item_ids: Sequence[str]) -> Flow[dict[str, str]]:
+def rewritten_items(topic: str, item_ids: Sequence[str]) -> Flow[dict[str, str]]:
     """What the user got in place of those of these items that were stopped part way.
 
     The upstream has only the stopped draft under such an id. A forgotten reply gives "".
