@@ -119,8 +119,10 @@ async def test_a_long_topic_expires_whole(file):
         await kit.restart(down=5 * 86400, config=limited(history_days=3))
         await kit.advance(minutes=1)
         assert not where(kit.store, "Heron") and not indexed(file)
-    # SQLite leaves stray copies when it moves rows between pages, until the vacuum that is owed.
-    assert not holds(file, "Heron")
+        # SQLite may leave a stray copy of a row that it has moved, until an idle worker vacuums.
+        assert kit.store.owes_vacuum
+        kit.store.vacuum()
+        assert not holds(file, "Heron")
 
 
 @pytest.mark.parametrize("limit", [{"history_days": 1}, {"history": 0}])
