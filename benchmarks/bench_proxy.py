@@ -13,10 +13,11 @@ from statistics import median
 import anyio
 import httpx
 
+from benchmarks.conftest import SECOND_RELEASE, source_of
 from tests.support.upstream import Says, fake_upstream
 
 SERVER = r"""
-import resource, socket, sys
+import resource, socket, sys, time
 import anyio, httpx, hypercorn.asyncio
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -47,6 +48,7 @@ async def main():
         for number in range(50):
             await instar.topics.record("t", f"Decision {number} is to keep things as agreed.")
         own = [Route("/bare/{rest:path}", bare, methods=["POST"]), Route("/peak", peak)]
+        own.append(Route("/cpu", lambda _: PlainTextResponse(str(time.process_time()))))
         listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         print(listener.getsockname()[1], flush=True)
@@ -59,9 +61,9 @@ STREAMS = 200
 
 
 @contextmanager
-def server(db, upstream):
+def server(db, upstream, **environment):
     command = [sys.executable, "-c", SERVER, db, f"{upstream.url}/v1"]
-    environment = {"PATH": os.environ["PATH"], "INSTAR_PROXY_KEY": "key"}
+    environment |= {"PATH": os.environ["PATH"], "INSTAR_PROXY_KEY": "key"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}"
@@ -102,6 +104,49 @@ def test_time_to_the_first_byte(tmp_path, target):
     bare, proxy = anyio.run(measure)
     target("proxy: time to the first byte, over a bare pass-through route's", proxy / bare)
     target("proxy: time to the first byte, 60 turns on 50 items", 1000 * proxy, scale="ms")
+
+
+def test_a_history_of_200_000_tokens(tmp_path, target):
+    """Each server takes the same 20 turns in a short history, and in one of 800,000 characters."""
+    paths = {"old": {"PYTHONPATH": str(source_of(SECOND_RELEASE, tmp_path))}, "new": {}}
+
+    def history_of(exchanges):
+        said = {"user": "Go through file {}, please. " * 40, "assistant": "Line {} is fine. " * 400}
+        return [
+            {"role": role, "content": text.replace("{}", str(number))}
+            for number in range(exchanges)
+            for role, text in said.items()
+        ]
+
+    async def cpu_for(client, topic, history):
+        before = float((await client.get("/cpu")).text)
+        async with streamed(client, "proxy", topic, history) as response:
+            assert b"[DONE]" in await response.aread()
+        await anyio.sleep(0.6)  # What it files afterwards counts too.
+        return float((await client.get("/cpu")).text) - before
+
+    async def measure():
+        times = {(name, size): [] for name in paths for size in (1, 100)}
+        async with fake_upstream() as upstream, AsyncExitStack() as stack:
+            clients, histories = {}, {size: history_of(size) for size in (1, 100)}
+            for name, path in paths.items():
+                url = stack.enter_context(server(tmp_path / f"{name}.db", upstream, **path))
+                clients[name] = await stack.enter_async_context(client_of(url))
+            for turn in range(20):
+                for size, history in histories.items():
+                    history.append({"role": "user", "content": f"What about part {turn}?"})
+                    for name, client in clients.items():
+                        times[name, size].append(await cpu_for(client, f"t{size}", history))
+                    history.append({"role": "assistant", "content": "Fine."})
+                upstream.requests.clear()
+        return {key: median(taken) for key, taken in times.items()}
+
+    cpu = anyio.run(measure)
+    name = "proxy: CPU for a turn with a history of 200,000 tokens"
+    target(f"{name}, over {SECOND_RELEASE}'s", cpu["new", 100] / cpu["old", 100], at_most=1)
+    added = [cpu[each, 100] - cpu[each, 1] for each in paths]
+    target(f"{name}, only what the history adds", added[1] / added[0], at_most=1)
+    target(name, 1000 * cpu["new", 100], scale="ms")
 
 
 def test_memory_with_open_streams(tmp_path, target):

@@ -110,6 +110,8 @@ class _Gates(AbstractCapability[Any]):
     _answer: _Answer | None = None
     _feedback: str = ""
     streamed: Review | None = None
+    preface: str = ""
+    """Text that passed before a call, and is recorded. `run_stream` takes it for the output."""
     _results: dict[str, Any] = field(default_factory=dict)
     _opening: anyio.Lock = field(default_factory=anyio.Lock)
 
@@ -190,7 +192,7 @@ class _Gates(AbstractCapability[Any]):
     async def after_output_process(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any
     ) -> Any:
-        if ctx.partial_output:
+        if ctx.partial_output or (isinstance(output, str) and output == self.preface != ""):
             return output
         answer = await self.answer(ctx)
         draft = output if isinstance(output, str) else to_json(output).decode()
@@ -309,6 +311,7 @@ class _Passing(CompletedStreamedResponse):
             if review is None or not wants_redraft(_unless_stopped(review)):
                 break
             await answer.notes.feed_back(feedback_block(review))
+        self._gates.preface = "" if review else said
         self._gates.streamed, parts = review, list(self.response.parts)
         if "".join(part.content for part in parts if isinstance(part, TextPart)) != said:
             parts = [part for part in parts if not isinstance(part, TextPart)]
