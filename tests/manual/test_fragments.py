@@ -133,7 +133,7 @@ async def test_pydantic_ai(run, instar):
     from pydantic_ai import Agent, ModelResponse, TextPart
     from pydantic_ai.models.function import FunctionModel
 
-    agent = Agent(FunctionModel(lambda _, info: ModelResponse([TextPart(info.instructions)])))
+    agent = Agent(FunctionModel(lambda shown, _: ModelResponse([TextPart(repr(shown))])))
     deps = SimpleNamespace(topic="launch", user="ana")
     assert "in May" in (await run(agent=agent, instar=instar, prompt="When?", deps=deps)).text
 
