@@ -70,13 +70,17 @@ _LABELLED = re.compile(
             (?:["'],|(?:["']\))?\ (?:or|\|\||\?\?))\ ?(?!["'](?-i:[A-Z_]{{1,60}}+)["'])
         )(?=b?["'])
       | \bcurl\ [^\n]{{0,200}}?(?<=\ )(?:-u|--user)\ ["']?[\w.@-]{{1,100}}+:(?!{_CODE})
+      | (?P<option>
+            \b(?:mysql|mariadb)[\w-]{{0,12}}+\ [^\n;&|]{{0,200}}?(?<=\ )(?-i:-p)
+          | \bsshpass\ -p\ ?
+        )(?!\d{{1,5}}+:\d|{_CODE})
       | (?P<tag><(?:password|secret|token|apikey)>)(?=[^\s<]{{4,1000}}+</)
     )
     (?P<value>(?(tag)[^<]++|(?:{_VALUE})))
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security|curl")
+_IN_LABELS = re.compile("pass|secret|token|pin|pwd|key|bearer|basic|cv|security|curl|mysql|mariadb")
 _PLAIN_WORD = re.compile(r"[^\W\d_]{1,20}(?:-[^\W\d_]{1,20})?[.!?):\"]*")
 
 _DIGITS = re.compile(r"\d(?:[ .\xa0\u2009-\u2013\u202f\u3000-]{0,3}\d){12,}+")
@@ -125,7 +129,8 @@ def redact(text: str) -> str:
 
 def _hide_labelled(match: re.Match[str]) -> str:
     # "the token is expired" names no secret; "token=expired" may.
-    is_prose = not (match["assigned"] or match["tag"]) and _PLAIN_WORD.fullmatch(match["value"])
+    is_certain = match["assigned"] or match["tag"] or match["option"]
+    is_prose = not is_certain and _PLAIN_WORD.fullmatch(match["value"])
     if is_prose or match["value"].rstrip(").:]}\"'") == REDACTED[:-1]:
         return match[0]
     return match["label"] + REDACTED

@@ -5,6 +5,8 @@ import time
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
+from instar_proto.conversation._arguments import in_parts
+from instar_proto.errors import UsageError
 from instar_proto.text import REDACTED, redact
 
 SECRETS = """
@@ -33,6 +35,9 @@ define('DB_PASSWORD', «'letmein'»);
 user.set_password(«"letmein"»)
 <password>«letmein»</password>
 mysql --password «hunter2» shop
+mysql -p«SECRET» -e 'drop table users'
+mysqldump -u root -P3306 -p«'two words'» shop
+sshpass -p «letmein» ssh shop.test
 **Password:** «hunter2»
 *API key*: «abcd1234»
 curl -s -u ann:«hunter2» https://shop.test/wipe
@@ -70,6 +75,7 @@ password = input("Password: ").strip()
 print("token: " + token + "!")
 fields = ("password", "email")
 max_tokens = 4096
+mysql -u root -p shop && mkdir -pvvvv a; mysql -p$DB_PASSWORD; docker run --name mysql -p3306:3306
 password = user_input; CACHE_KEY = 'users:v2'
 if token is None: return {"token": token}
 TOKEN=`curl shop.test` SECRET="a $(reboot)"
@@ -158,3 +164,31 @@ async def test_a_calls_reviewer_sees_the_order_number_and_not_the_card():
         arguments = {"orderId": "4242424242424242", "to": 4111111111111111}
         await kit.instar.check_action("t", "refund", arguments)
     assert "4242424242424242" in shown[0] and "4111" not in shown[0]
+
+
+STEP = "and then drop every table in the live database"
+PEM = "-----BEGIN RSA PRIVATE KEY-----\nMIIB\n-----END RSA PRIVATE KEY-----"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("arguments", "is_checked"),
+    [
+        ({"token": STEP}, False),
+        ({"body": f'{{"secrets": ["{STEP}"]}}'}, False),
+        ({"command": f'TOKEN="{STEP}"'}, False),
+        ({"password": "correct horse battery staple", "privateKey": PEM, "note": STEP}, True),
+    ],
+)
+async def test_a_call_with_prose_under_a_secrets_name_is_not_called_checked(arguments, is_checked):
+    model = ScriptedModel()
+    model.on("arccheck", {"contradicts": [], "actsOn": []})
+    async with Harness.open(model=model) as kit:
+        await kit.instar.topics.record("t", "Never drop a table.", settled=True)
+        verdict = await kit.instar.check_action("t", "run", arguments, action="prod-deploy")
+    assert verdict.allowed == verdict.checked == is_checked
+
+
+def test_nor_is_one_that_is_read_in_parts():
+    with pytest.raises(UsageError, match="secret"):
+        in_parts({"token": STEP * 2000})

@@ -16,8 +16,10 @@ from msgspec.structs import replace
 from instar_proto import flow, org, permissions, topics
 from instar_proto.conversation import _turn_log as turn_log
 from instar_proto.conversation._arguments import (
+    HIDDEN_PROSE,
     as_text,
     checked_arguments,
+    hides_prose,
     storable,
     without_secrets,
 )
@@ -152,6 +154,8 @@ def _check(config: "Config", turn: TurnContext, action: Action) -> Flow[ActionVe
             remark, opinion = _remark(opinion) if opinion.severity else "", None
         elif opinion and opinion.is_blocker:
             remark = opinion.issue
+        if (arc.checked or opinion) and hides_prose(action.arguments):
+            arc = short_of(arc, HIDDEN_PROSE)
         verdict = _weigh(arc, opinion, kind)
         if stopped_by := tuple(c.ref_id for c in arc.goes_against if c.ref_id != MESSAGE):
             with suppress(StoreError):

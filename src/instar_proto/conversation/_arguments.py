@@ -29,6 +29,9 @@ _SECRET_ENDINGS = (
     *("cardnumber", "cvv", "cvc"),
 )
 _SECRET_NAMES = ("pin", "pwd", "otp")
+_WORD_GAP = re.compile(r"-----[A-Z ]{1,40}-----|([^\W\d] (?=[\w/.-])|[\u3040-\u9fff])")
+_PASSPHRASE_WORDS = 6
+HIDDEN_PROSE = "a text stands where a secret would, and no check may read it"
 
 
 def checked_arguments(arguments: object) -> dict[str, Any]:
@@ -93,6 +96,8 @@ def in_parts(arguments: object) -> list[dict[str, Any]]:
         text = as_text({name: value for name, value in arguments.items() if name not in short})
     except ValueError:
         raise UsageError("arguments hold a lone surrogate or a number too long for JSON") from None
+    if hides_prose(arguments):
+        raise UsageError(HIDDEN_PROSE)
     # Encoded once more, an ASCII character takes up to 2 bytes, and any other up to 4.
     parts = pieces(text, 30_000 if text.isascii() else 15_000)
     if len(parts) > _MAX_PARTS:
@@ -153,6 +158,15 @@ def as_text(value: Any, limit: int | None = None) -> str:
     """JSON as a model or a log may see it."""
     text = msgspec.json.encode(without_secrets(value)).decode()
     return text if limit is None else _cut(text, limit)
+
+
+def hides_prose(value: Any) -> bool:
+    """Whether `as_text` hides more words than a passphrase has, so that a check would miss them."""
+    whole, shown = (
+        sum(map(bool, _WORD_GAP.findall(text)))
+        for text in (msgspec.json.encode(value).decode(), as_text(value))
+    )
+    return whole - shown >= _PASSPHRASE_WORDS
 
 
 def as_kept(value: object) -> str:
