@@ -222,8 +222,7 @@ class Stream:
             if self._turn is None:
                 taken = "".join(self._taken)
                 with anyio.CancelScope(shield=True), suppress(InstarError):
-                    ending = self._streaming.cut_short(call.driver.assembly, call.config, taken)
-                    reviewed = await call.driver.run(ending)
+                    reviewed = await call.driver.run(self._streaming.cut_short(taken))
                 if self._error is None:
                     self._turn = self._streaming.broken_turn(call.incoming, taken, reviewed)
             self._sink.close()

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.conversation._pieces import Cuts
+from instar_proto.conversation._week import week
+from tests.people.scene import where
 
 pytestmark = pytest.mark.both_loops
 
@@ -141,6 +143,38 @@ async def test_a_rest_that_keeps_failing_is_held_alone(ruled):
     assert ruled.pieces == ["Sorry. ", "\n\n" + turn.review.holding_line] and turn.drafts == 3
     assert [d.text for d in await ruled.kit.instar.org.drafts()] == ["You get 900. Bye now."]
     assert (await ruled.stream(ruled.agent("Again."))).text is None
+
+
+@pytest.mark.parametrize(("take", "rest"), [(None, "was held"), (1, "was stopped, or broke off")])
+async def test_a_start_that_passed_counts_as_checked(ruled, take, rest):
+    await ruled.stream(ruled.agent("Sorry. You get 900."), take=take, max_redrafts=0)
+    summary = (await ruled.kit.instar.explain("t", "m")).summary
+    assert summary == f"The start of the answer passed its checks and was sent. The rest {rest}."
+    assert (await ruled.kit.instar.driver.run(week())).figures.unchecked == 0
+
+
+async def test_a_live_start_is_checked_though_the_rest_is_held(ruled):
+    await ruled.stream(ruled.agent("Use MySQL. You get 900."), live=True, max_redrafts=0)
+    await ruled.stream(ruled.agent("Fine."), message_id="next")
+    assert f'It went against "{RULE}"' in ruled.contexts[-1]
+
+
+@pytest.mark.parametrize(
+    ("what", "rest", "take"),
+    [("topic", "Bye.", None), ("topic", "Bye.", 1), ("topic", "900.", None), ("item", "Bye.", 1)],
+)
+async def test_what_is_forgotten_in_mid_stream_stays_forgotten(ruled, what, rest, take):
+    instar = ruled.kit.instar
+    item = await instar.topics.record("t", "The codename is Zebra.")
+
+    async def agent(context, text):
+        yield "The codename is Zebra. "
+        await instar.forget("t", *[item] * (what == "item"))
+        await ruled.kit.clock.sleep(5)
+        yield rest
+
+    await ruled.stream(agent, take=take, max_redrafts=0)
+    assert ruled.pieces[0] == "The codename is Zebra. " and not where(ruled.kit.store, "Zebra")
 
 
 async def test_nothing_leaves_while_the_reviewers_are_down(ruled):

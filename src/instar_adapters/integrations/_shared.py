@@ -22,7 +22,7 @@ from instar_proto.conversation._drafts import (
 )
 from instar_proto.conversation._notes import NOT_SENT
 from instar_proto.conversation._results import Reported, note_reported
-from instar_proto.conversation._streaming import Emit, More, Outflow, Written, cut_short
+from instar_proto.conversation._streaming import Emit, More, Outflow, Written
 from instar_proto.conversation.proxy import Entry, Request
 from instar_proto.conversation.proxy._hearing import Heard
 from instar_proto.conversation.proxy._noting import Noting
@@ -219,9 +219,6 @@ class Answer(Generic[M]):
         finally:
             if outflow.text and not (review and review.send):
                 name = drafts.reply_id + ("" if call is None else f"-{digest(call)}")
-                ending = cut_short(
-                    self._driver.assembly, self._config, drafts.draft(outflow.text), name
-                )
                 with anyio.CancelScope(shield=True), suppress(InstarError):
-                    await self._driver.run(ending)
+                    await self._driver.run(drafts.sent_in_part(outflow.text, reply_id=name))
         return review, outflow.text

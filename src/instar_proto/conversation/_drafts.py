@@ -18,6 +18,7 @@ from instar_proto.conversation._outbound import (
     check_late,
     review,
     sent,
+    unreviewed,
 )
 from instar_proto.conversation._recall import briefing
 from instar_proto.conversation._recent import TurnContext
@@ -56,6 +57,7 @@ class Drafts:
         self._evidence, self._metadata = evidence, metadata
         self.reply_id = REPLY_TO + inbound.message_id
         self._proposed: str | None = None
+        self._passed: Review | None = None
         self.has_gate = config.org.enabled or config.org.holds_contradictions
         self.session = f"{turn.topic} {self.reply_id}"
 
@@ -87,6 +89,8 @@ class Drafts:
             self.context = "\n\n".join(filter(None, parts))
             attempt_id = yield from flow.new_id()
             self.turn = replace(turn, attempt=self.count + 1, attempt_id=attempt_id)
+        elif reviewed.send:
+            self._passed = reviewed
         return reviewed
 
     def draft(self, text: str, *, live: bool = False) -> Draft:
@@ -117,7 +121,21 @@ class Drafts:
         """A part that has passed turns out to be the whole draft, but for blank space."""
         self.count += 1
         reviewed = replace(partial, draft=replace(partial.draft, text=text, is_partial=False))
+        self._passed = reviewed
         yield from turn_log.draft(self._config, reviewed)
+        return reviewed
+
+    def sent_in_part(
+        self, text: str, line: str = "", *, live: bool = False, reply_id: str | None = None
+    ) -> Flow[Review]:
+        """Record the start of a stream as the answer. `line` is our own, which followed it."""
+        reviewed, passed = (yield from unreviewed(self.draft(text + line, live=live))), self._passed
+        if passed and passed.draft.text.startswith(text.rstrip()) and not reviewed.draft.is_live:
+            is_noted = not passed.draft.is_partial and passed.draft.text == text + line
+            if not is_noted:
+                noted = replace(passed, draft=replace(passed.draft, text=text + line))
+                yield from turn_log.draft(self._config, noted, is_part=True)
+        yield from sent(self._assembly, self._config, reviewed, False, reply_id or self.reply_id)
         return reviewed
 
     def check_late(self, reviewed: Review) -> Flow[Review]:

@@ -259,6 +259,10 @@ def summary_of(
         after = f", after {_counted(figures.sent_back, 'draft')} sent back" * bool(
             figures.sent_back
         )
+        if row.sent and row.sent.is_part:
+            is_held = any(_fate(draft) == "held" for draft in row.drafts)
+            rest = "was held" if is_held else "was stopped, or broke off"
+            return f"{_how_sent(row.sent, 'The start of the answer')}{after}. The rest {rest}."
         return f"{_how_sent(row.sent, 'The answer')}{after}."
     if is_answered and row.drafts and _fate(row.drafts[-1]) == "held":
         return "Its draft was held, and released later."

@@ -137,7 +137,10 @@ def _review(config: "Config", draft: Draft) -> Flow[Review]:
 def unreviewed(draft: Draft) -> Flow[Review]:
     """Stands in for the review of text that has gone out in part, so that it can be recorded."""
     arc = unchecked("the answer was cut short")
-    return Review(id=(yield from flow.new_id()), draft=draft, send=True, outcome="no-gate", arc=arc)
+    made = Review(id=(yield from flow.new_id()), draft=draft, send=True, outcome="no-gate", arc=arc)
+    with suppress(StoreError):
+        return replace(made, generation=(yield from _generation(draft.topic)))
+    return made
 
 
 def check_late(config: "Config", reviewed: Review) -> Flow[Review]:

@@ -10,10 +10,10 @@ from instar_proto import flow, org
 from instar_proto.conversation._drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto.conversation._inbound import Inbound, Incoming, arrive
 from instar_proto.conversation._once import Answering
-from instar_proto.conversation._outbound import Review, unreviewed
+from instar_proto.conversation._outbound import Review
 from instar_proto.conversation._recall import quoted_in
 from instar_proto.conversation._recent import TurnContext, history
-from instar_proto.conversation._streaming import Emit, Outflow, cut_short, sent_before
+from instar_proto.conversation._streaming import Emit, Outflow, sent_before
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
@@ -66,12 +66,11 @@ class Streaming:
         self.earlier = ""
         """What had gone out before a process died."""
 
-    def cut_short(self, assembly: Assembly, config: "Config", taken: str) -> Flow[Review | None]:
+    def cut_short(self, taken: str) -> Flow[Review | None]:
         """Record the text that the client has taken, so that a redelivery does not repeat it."""
         if not (self.drafts and taken):
             return None
-        draft = self.drafts.draft(self.earlier + taken, live=self.live)
-        return (yield from cut_short(assembly, config, draft, self.drafts.reply_id))
+        return (yield from self.drafts.sent_in_part(self.earlier + taken, live=self.live))
 
     def broken_turn(self, incoming: Incoming, taken: str, reviewed: Review | None) -> Turn:
         """The turn of a client that went away."""
@@ -172,7 +171,7 @@ def _answer(
             yield from _stream(config, drafts, inbound, answering, streaming, options.max_redrafts)
         )
     if inbound.duplicate and (earlier := (yield from sent_before(topic, message.id))):
-        yield from cut_short(assembly, config, drafts.draft(earlier), drafts.reply_id)
+        yield from drafts.sent_in_part(earlier)
         return Turn(None, inbound)
     while True:
         written: str = yield from flow.perform(Write(drafts.context, drafts.turn, text))
@@ -229,13 +228,14 @@ def _stream(
         stopped = outflow.stopped
 
     line = None if reviewed.send else reviewed.holding_line
-    told = outflow.text + (yield from outflow.end_with(line))
+    told = outflow.text + (ending := (yield from outflow.end_with(line)))
     turn = Turn(told[len(earlier) :] or None, inbound, reviewed, drafts.count, earlier or None)
     yield from _say(turn)
-    if outflow.text:
-        yield from drafts.sent(
-            reviewed if reviewed.send else (yield from unreviewed(drafts.draft(told)))
-        )
+    if outflow.text and reviewed.send:
+        yield from drafts.sent(reviewed)
+    elif outflow.text:
+        part = yield from drafts.sent_in_part(outflow.text, ending, live=streaming.live)
+        yield from drafts.check_late(part)
     if not outflow.text and not (reviewed.gate and reviewed.gate.draft_id):
         yield from answering.release()
     elif not (outflow.text and config.topics.enabled):

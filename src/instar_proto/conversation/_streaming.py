@@ -14,17 +14,16 @@ meanwhile, and answers two tasks: `More` gives what has been written, and `Emit`
     elif reviewed:
         yield from outflow.end_with(reviewed.holding_line)
 
-A host that cancels this, or sees it fail, passes what its client has had to `cut_short`.
+A host that cancels this, or sees it fail, passes what its client has had to `drafts.sent_in_part`.
 """
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.conversation._drafts import Drafts, wants_redraft
-from instar_proto.conversation._outbound import Draft, Review, sent, unreviewed
+from instar_proto.conversation._outbound import Review
 from instar_proto.conversation._pieces import Cuts, continuation
 from instar_proto.errors import StoreError, TooLarge
 from instar_proto.flow import Flow
@@ -32,12 +31,8 @@ from instar_proto.history import Drafted
 from instar_proto.history._rows import UNDER_WAY
 from instar_proto.machine import Task
 from instar_proto.message import MAX_TEXT_CHARACTERS
-from instar_proto.runtime import Assembly
 from instar_proto.topics import Topic, events
 from instar_proto.topics._intake import as_stored
-
-if TYPE_CHECKING:
-    from instar_proto.conversation._config import Config
 
 _SECOND_ROUND_CHARACTERS, _GROWTH = 350, 4
 """So rounds end at a sentence, 350, 1,400 and 5,600 characters at the earliest."""
@@ -167,10 +162,3 @@ def sent_before(topic: str, message_id: str) -> Flow[str]:
     with suppress(StoreError):
         return (yield from flow.read(Topic, topic, view, queued=True))
     return ""
-
-
-def cut_short(assembly: Assembly, config: "Config", draft: Draft, reply_id: str) -> Flow[Review]:
-    """Record `draft.text` as the answer: it went out, and then the turn failed or was cancelled."""
-    reviewed = yield from unreviewed(draft)
-    yield from sent(assembly, config, reviewed, False, reply_id)
-    return reviewed

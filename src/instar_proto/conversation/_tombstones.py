@@ -1,6 +1,7 @@
 """Digests of forgotten people's messages and topics, so that nothing late revives them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -61,8 +62,17 @@ def is_forgotten(topic: str, message_id: str) -> Flow[bool]:
 
 
 def answers_forgotten(topic: str, message_id: str | None) -> Flow[bool]:
-    """Whether a draft answers such a message or, naming none, is in a topic that went whole."""
+    """Whether a draft answers a forgotten message or, naming none, its topic went whole."""
+
+    def went_with_topic(machine: Topic, _: float) -> bool:
+        last = machine.state.head.forgotten_to
+        entry = machine.history.find(message_id) if last else None
+        return entry is not None and entry.seq <= last
+
     if message_id is not None:
+        with suppress(StoreError):
+            if (yield from flow.read(Topic, topic, went_with_topic, queued=True)):
+                return True
         return (yield from is_forgotten(topic, message_id))
     return (yield from is_forgotten(topic, _WHOLE_TOPIC)) and (
         yield from flow.read(Topic, topic, lambda m, _: m.is_unknown, queued=True)

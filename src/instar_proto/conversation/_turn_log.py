@@ -49,7 +49,12 @@ def arrival(config: "Config", topic: str, traced: "Traced[Inbound]") -> Flow[Non
 
 
 def draft(
-    config: "Config", review: "Review", traced: Traced[Any] = _NOTHING, *, is_round: bool = False
+    config: "Config",
+    review: "Review",
+    traced: Traced[Any] = _NOTHING,
+    *,
+    is_round: bool = False,
+    is_part: bool = False,
 ) -> Flow[None]:
     """Note a draft, and what each check said of it. After a round, a streamed one goes on."""
     if not config.topics.enabled:
@@ -68,6 +73,7 @@ def draft(
         review_id=judged.id if judged else None,
         is_sent_back=review.redraft and not review.draft.final,
         cost=cost.cost,
+        is_part=is_part,
     )
     prompts = model_calls(traced.asked) if config.topics.keep_prompts else None
     event = TurnNoted(review.draft.answers, draft=noted, cost=cost, prompts=prompts)

@@ -181,6 +181,8 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     """Whether the checks asked for another."""
     cost: tuple[int, ...] = ()
     """The first four `Figures` of its checks."""
+    is_part: bool = False
+    """It is the start of a streamed answer, whose rest was stopped or broke off."""
 
 
 class Checked(Struct, frozen=True, omit_defaults=True):

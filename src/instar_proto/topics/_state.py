@@ -80,6 +80,8 @@ class Head(Struct, omit_defaults=True):
     found_late: dict[str, bool] = {}
     """As in `FoundLate`. It is briefed until a message after `found_late_at` has its answer."""
     found_late_at: int = 0
+    forgotten_to: int = 0
+    """The `seq` of the last message before the whole topic was forgotten."""
     unsaid_to: int = 0
     """The last message before an item was forgotten. An answer under way then may repeat it."""
 

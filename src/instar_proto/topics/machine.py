@@ -576,6 +576,7 @@ class Topic(Recorded):
         state.counts.clear()
         head = state.head
         head.generation += 1
+        head.forgotten_to = self.history.cursors.last
         head.turn, head.last_capture_at, head.last_failure = 0, None, None
         head.speaker = head.unchecked_at = None
         head.lost_until, head.stopped_by = 0, ()

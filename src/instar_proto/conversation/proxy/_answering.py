@@ -21,7 +21,7 @@ from instar_proto.conversation._drafts import (
     wants_redraft,
 )
 from instar_proto.conversation._inbound import Inbound
-from instar_proto.conversation._outbound import Draft, Review, as_candidate, has_judge, unreviewed
+from instar_proto.conversation._outbound import Draft, Review, as_candidate, has_judge
 from instar_proto.conversation._results import Reported, note_reported
 from instar_proto.conversation._sent_notes import Note
 from instar_proto.conversation._streaming import Outflow
@@ -238,8 +238,12 @@ class Answer:
                 if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
                     drafts.reply_id += f"-{name}"  # A further answer may ask or promise anew.
                 text = well_formed(sent.text)  # The asides were not said to the user.
-                reviewed = reviewed or (yield from unreviewed(drafts.draft(text)))
-                yield from drafts.sent(replace(reviewed, draft=replace(reviewed.draft, text=text)))
+                if reviewed:
+                    said = replace(reviewed.draft, text=text)
+                    yield from drafts.sent(replace(reviewed, draft=said))
+                else:
+                    start = text.removesuffix(self._line or "")
+                    yield from drafts.sent_in_part(start, text[len(start) :])
             is_final = not (sent.calls or sent.is_partial)
             replied = Replied(heard.turn.message_id, name, is_final)
             yield from flow.post(History, digest(heard.turn.topic), replied)
