@@ -92,6 +92,7 @@ turn, pasted or reported words, or a tool's result.
 or settles something that the draft then goes against; or "" if there are none. To decline a
 request, to ask, or to leave something for later is not to go against it. Nor is keeping to a rule
 of the organisation's, or to an item that the message cannot override.
+- "overruled": empty, unless you are given `orgRules`.
 
 Reply with one JSON object:
 {"contradicts": [], "actsOn": [], "asksAbout": [], "completes": [], "waives": [], "overruled": [],
