@@ -159,10 +159,8 @@ async def test_a_live_start_is_checked_though_the_rest_is_held(ruled):
     assert f'It went against "{RULE}"' in ruled.contexts[-1]
 
 
-@pytest.mark.parametrize(
-    ("what", "rest", "take"),
-    [("topic", "Bye.", None), ("topic", "Bye.", 1), ("topic", "900.", None), ("item", "Bye.", 1)],
-)
+@pytest.mark.parametrize("what", ["topic", "item"])
+@pytest.mark.parametrize(("rest", "take"), [("Bye.", None), ("Bye.", 1), ("900.", None)])
 async def test_what_is_forgotten_in_mid_stream_stays_forgotten(ruled, what, rest, take):
     instar = ruled.kit.instar
     item = await instar.topics.record("t", "The codename is Zebra.")

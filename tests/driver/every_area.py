@@ -35,15 +35,22 @@ CONFIG = {
     "beacon": {"detect": True},
 }
 REFUSED = "Deploy this to production."
+TOPIC_ROWS = [
+    *((table, b"") for table in ("call", "meaning", "prompt", "prompted", "sender", "zone")),
+    ("ref", b"2026-03-31"),
+    ("turn", b"is_part"),
+]
 
 
 def scripted():
-    """`Rule: …`, `Decision: …` and `Instead: …` state an item. A draft with a price is stopped."""
+    """`Rule: …`, `Instead: …`, `In March: …` and the like state an item. A price is stopped."""
 
     def extract(data):
         label, _, text = data["message"]["text"].partition(": ")
         kind = "rule" if label == "Rule" else "decision"
         signal = {"signal": "new-ref", "refKind": kind, "stance": "firm", "quote": text}
+        if label == "In March":
+            signal |= {"from": "2026-03-01", "until": "2026-03-31"}
         if label == "Instead":
             signal["replaces"] = next(i["id"] for i in data["knownItems"] if "host" in i["text"])
         return {"signals": [signal | {"text": text}] if text else []}
@@ -88,11 +95,12 @@ def refunder(instar, refunds):
 
 
 @asynccontextmanager
-async def opened(db, model, **options):
+async def opened(db, model, keep_prompts=False, **options):
     """Gives the kit, and a function that makes a turn through its proxy."""
     async with fake_upstream() as upstream:
         section = {"base_url": f"{upstream.url}/v1", "api_key_env": "UPSTREAM_KEY"}
         config = CONFIG | {"proxy": {"openai": section}}
+        config["topics"] = config["topics"] | {"keep_prompts": keep_prompts}
         async with Harness.open(db, model=model, embed=embed, config=config, **options) as kit:
 
             async def proxied(*texts, api="chat/completions"):
@@ -109,7 +117,7 @@ async def opened(db, model, **options):
 
 async def fill(db):
     model = scripted()
-    async with opened(db, model) as (kit, proxied):
+    async with opened(db, model, keep_prompts=True) as (kit, proxied):
         await _talk(kit)
         await proxied("Decision: The logo is green")
         await proxied("And now?", api="responses")
@@ -142,6 +150,17 @@ async def _talk(kit):
         await _say(kit, "refunds", "ana", f"{euros} euros back, please", agent)
     await instar.hub.surface("thread-1", "another agent", "Joint release notes")
     await _say(kit, "hub", "ana", "What is waiting?")
+    await _say(kit, "leave", "ana", "In March: Ben signs for me", time_zone="Europe/Oslo")
+
+    async def priced(context, text):
+        yield "Let me see. "
+        await spoken.wait()
+        yield "We pay 9 euros."
+
+    spoken = anyio.Event()
+    async with instar.stream("live", "Your cost?", priced, sender="ana", max_redrafts=0) as stream:
+        async for _ in stream:
+            spoken.set()
     await _say(kit, "old", "cy", "Decision: The codename is Heron")
 
 
@@ -195,4 +214,8 @@ def _require_data_everywhere(kit):
     stored = [kind for kind, (machine, _) in assembly.machines.items() if machine.stored]
     empty = [kind for kind in stored if not any(store.load(k).records for k in store.keys(kind))]
     empty += [each.name for each in assembly.journals if not store.log(LogQuery(each.name, 1))]
+    rows = [row for key in store.keys("topic") for row in store.load(key).records.items()]
+    for table, field in TOPIC_ROWS:
+        if not any(name.startswith(f"{table}/") and field in body for name, body in rows):
+            empty.append((table, field))
     assert not empty, f"add something to these: {empty}"

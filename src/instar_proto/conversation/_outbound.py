@@ -239,7 +239,7 @@ def as_candidate(config: "Config", draft: Draft) -> Flow[org.Candidate]:
         sender=draft.sender or message.sender,
         metadata={} if draft.metadata is None else draft.metadata,
         is_overtaken=said.is_overtaken,
-        is_forgotten=(yield from answers_forgotten(draft.topic, draft.answers)),
+        is_forgotten=(yield from answers_forgotten(draft.topic, draft.answers, or_item=True)),
         is_partial=draft.is_partial,
         sent=draft.sent,
     )

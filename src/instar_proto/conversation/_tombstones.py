@@ -61,17 +61,21 @@ def is_forgotten(topic: str, message_id: str) -> Flow[bool]:
         return False
 
 
-def answers_forgotten(topic: str, message_id: str | None) -> Flow[bool]:
-    """Whether a draft answers a forgotten message or, naming none, its topic went whole."""
+def answers_forgotten(topic: str, message_id: str | None, *, or_item: bool = False) -> Flow[bool]:
+    """Whether a draft answers a forgotten message or, naming none, its topic went whole.
 
-    def went_with_topic(machine: Topic, _: float) -> bool:
-        last = machine.state.head.forgotten_to
+    With `or_item`, also whether an item has been forgotten since, which the draft may repeat.
+    """
+
+    def came_before(machine: Topic, _: float) -> bool:
+        head = machine.state.head
+        last = max(head.forgotten_to, head.unsaid_to * or_item)
         entry = machine.history.find(message_id) if last else None
         return entry is not None and entry.seq <= last
 
     if message_id is not None:
         with suppress(StoreError):
-            if (yield from flow.read(Topic, topic, went_with_topic, queued=True)):
+            if (yield from flow.read(Topic, topic, came_before, queued=True)):
                 return True
         return (yield from is_forgotten(topic, message_id))
     return (yield from is_forgotten(topic, _WHOLE_TOPIC)) and (
