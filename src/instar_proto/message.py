@@ -39,6 +39,8 @@ FORWARDED = "forwarded:"
 ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 """A line that stands for a photo, a file or the like. It is not its sender's words."""
 
+RESTATED = "before-"
+"""Starts the id of a reply that is taken from a client's history, as what its user saw last."""
 RELEASED = "released-"
 """Before a stored draft's id, it is that of the message which the draft became."""
 REPLY_TO = "reply-to-"

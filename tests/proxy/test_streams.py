@@ -165,3 +165,25 @@ async def test_a_client_that_leaves_stops_the_writing_and_its_part_is_recorded(p
             await anyio.wait_all_tasks_blocked()
     await p.chat().say("Set it up", stream=True)  # A retry starts afresh.
     assert await said(p) == [START.strip(), "Fine."]
+
+
+async def test_each_step_of_a_tool_loop_is_explained_with_its_own_text(p):
+    chat, p.upstream.script = p.chat(), [Says(START, GOOD)]
+    await chat.say("Set it up", stream=True, tools=["host"])
+    await chat.give_result("up", stream=True, tools=["host"])
+    assert [draft.text for draft in (await p.instar.explain("t")).drafts] == [
+        START.strip(),
+        "Fine.",
+    ]
+
+
+async def test_our_line_is_no_answer_when_it_comes_back_in_a_history(proxied):
+    async with proxied(model=objecting_to("Oslo"), org={"hold_contradictions": True}) as p:
+        await p.instar.topics.record("t", DUBLIN, settled=True)
+        chat, p.upstream.script = p.chat(), [Says("Oslo.") for _ in range(3)]
+        await chat.say("Where?")
+        [asked] = await p.instar.topics.messages("t")
+        await chat.say("Well?")
+        assert (await p.instar.explain("t", asked.message_id)).summary.startswith(
+            "No answer went out"
+        )

@@ -33,7 +33,7 @@ from instar_proto.history import (
 from instar_proto.history._history import RECENT
 from instar_proto.history._rows import UNDER_WAY, decoded
 from instar_proto.machine import NOTICES, Logged, Notice
-from instar_proto.message import RELEASED, REPLY_TO, public_topic_id
+from instar_proto.message import RELEASED, REPLY_TO, RESTATED, public_topic_id
 from instar_proto.times import iso
 from instar_proto.topics import Topic
 from instar_proto.topics._arccheck import MESSAGE
@@ -212,7 +212,12 @@ def explain(topic: str, message_id: str | None, with_refused: bool = False) -> F
         briefing = yield from _briefing(topic, row, briefed)
     ends = yield from _ends(topic, row.drafts)
     stored = yield from flow.read(Calls, topic, partial(_stored, entry.id), queued=True)
-    drafts = tuple(_draft(each, facts, ends.get(each.review_id), named) for each in row.drafts)
+    # Each step of a tool loop may have sent a text of its own.
+    sent = (answer.text for answer in facts.answers if row.answer and answer.seq >= row.answer)
+    drafts = tuple(
+        _draft(each, each.text or next(sent, None), facts, ends.get(each.review_id), named)
+        for each in row.drafts
+    )
     is_shown = with_refused or not entry.is_refused
     return Explanation(
         public_topic_id(topic),
@@ -337,6 +342,8 @@ def _facts(machine: Topic, message_id: str | None, now: float) -> _Facts:
     for each in takewhile(lambda e: e.author != "user", later) if entry.author != "agent" else ():
         if each.answers is None and not each.id.startswith(RELEASED):
             answers[each.seq] = each
+    if row and row.drafts:  # It repeats one of them, or our own line.
+        answers = {seq: e for seq, e in answers.items() if not e.id.startswith(RESTATED)}
     stored = [draft.review_id for draft in row.drafts if draft.review_id] if row else []
     reply = history.find(REPLY_TO + entry.id)
     first = history.get(row.answer) if row and row.answer else None
@@ -529,14 +536,15 @@ def _ends(topic: str, drafts: tuple[Drafted, ...]) -> Flow[dict[str | None, Fate
     return {row.entry.id: row.entry.fate for row in rows if row.entry.fate}
 
 
-def _draft(draft: Drafted, facts: _Facts, end: Fate | None, named: dict[str, Item]) -> DraftStory:
+def _draft(
+    draft: Drafted, text: str | None, facts: _Facts, end: Fate | None, named: dict[str, Item]
+) -> DraftStory:
     if any(answer.id == f"{RELEASED}{draft.review_id}" for answer in facts.answers):
         end = "released"
-    sent = next((a.text for a in facts.answers if facts.row and a.seq == facts.row.answer), None)
     checks = (*_arccheck(draft, named), *map(_reviewer, draft.remarks))
     checks = () if draft.outcome == UNDER_WAY else checks
     cost = Cost.of(Figures(*draft.cost))
-    return DraftStory(draft.text or sent, *_draft_summary(draft, end), checks, cost)
+    return DraftStory(text, *_draft_summary(draft, end), checks, cost)
 
 
 def _about(named: dict[str, Item], verdict: Any, words: str, ids: tuple[str, ...]) -> Check:

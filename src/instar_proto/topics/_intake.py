@@ -7,7 +7,7 @@ from instar_proto.history import Entry, Verdict
 from instar_proto.history._echoes import DELETED, FORGOTTEN
 from instar_proto.history._history import Place
 from instar_proto.machine import Cancel, Notice
-from instar_proto.message import RELEASED, Message, as_quoted
+from instar_proto.message import RELEASED, RESTATED, Message, as_quoted
 from instar_proto.text import digest, redact, without_blocks
 from instar_proto.times import DAY
 from instar_proto.topics._backlog import MOST_IN_PARTS, Reread, Waiting, excerpt, without_text
@@ -104,7 +104,8 @@ class Intake:
             history.drop(entry)
             return "duplicate"
         if message.author == "agent" and (asked := answered or history.find(head.answering)):
-            if not entry.id.startswith(RELEASED):  # A person has judged that one.
+            # A person has judged the one, and the other is no new answer.
+            if not entry.id.startswith((RELEASED, RESTATED)):
                 history.note_sent(asked, entry, now)
             if asked.is_unquotable and entry.text:  # "I have forgotten that Tom lives in Leeds."
                 entry = replace(entry, text=FORGOTTEN)

@@ -26,7 +26,7 @@ from instar_proto.conversation.proxy._matching import (
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._echoes import FORGOTTEN
-from instar_proto.message import REPLY_TO, checked_message
+from instar_proto.message import REPLY_TO, RESTATED, checked_message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.runtime import Assembly
 from instar_proto.text import well_formed
@@ -214,7 +214,7 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
     """
     if not (new.follows and new.follows.text):
         return
-    seen = checked_message(f"before-{new.new_id}", "agent", new.follows.text)
+    seen = checked_message(RESTATED + new.new_id, "agent", new.follows.text)
 
     stored = replace(seen, text=as_stored(seen.text))
 
