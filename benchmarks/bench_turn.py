@@ -1,11 +1,9 @@
 """What a user pays for: a whole turn, with its capture."""
 
-import json
 import os
-import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -15,30 +13,17 @@ import pytest
 
 from benchmarks import turns
 from benchmarks.conftest import RELEASE, SECOND_RELEASE, source_of
+from benchmarks.timing import round_process
 from instar_adapters import Instar
 
 ROUNDS = 9
 IDS = count()
 
 
-@contextmanager
 def turn_process(folder, source, options):
-    """Gives a function that runs a round of turns in a process of its own."""
     folder.mkdir()
-    with subprocess.Popen(
-        [sys.executable, turns.__file__, folder, *options],
-        env=os.environ | {"PYTHONPATH": str(source)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-    ) as process:
-
-        def run():
-            process.stdin.write(b"\n")
-            return json.loads(process.stdout.readline())
-
-        run()  # To warm it up.
-        yield run
+    command = [sys.executable, turns.__file__, folder, *options]
+    return round_process(command, os.environ | {"PYTHONPATH": str(source)})
 
 
 @pytest.mark.parametrize("is_gated", [False, True])
@@ -61,7 +46,7 @@ def test_a_turn_against_the_releases(tmp_path, target, release, is_gated):
     target(f"{name}: commits", commits, at_most=6 if is_gated else 3, scale="")
     for commit, old in zip((RELEASE, SECOND_RELEASE), olds, strict=True):
         share = median(ours["cpu"] / theirs["cpu"] for theirs, ours in zip(old, new, strict=True))
-        goal = 0.5 if commit == RELEASE and not is_gated else None
+        goal = None if is_gated else {RELEASE: 0.5, SECOND_RELEASE: 0.8}[commit]
         target(f"{name}: CPU, against {commit}", share, at_most=goal)
         target(f"{name}: commits in {commit}", median(one["commits"] for one in old), scale="")
 

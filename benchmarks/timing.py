@@ -1,5 +1,8 @@
 """Timing that shrugs off a busy machine: the best of several rounds."""
 
+import json
+import subprocess
+from contextlib import contextmanager
 from math import exp
 from timeit import Timer
 
@@ -16,3 +19,17 @@ def seconds(statement, number, rounds=9, **names):
 def one_unit():
     """U: one call of a plain Python function that returns `c * exp(-k * d)`."""
     return seconds("decayed(0.4, 0.004, 75.0)", 50_000, decayed=decayed)
+
+
+@contextmanager
+def round_process(command, env):
+    """Gives a function that has another process run a round, and gives the JSON that it prints."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, bufsize=0) as process:
+
+        def run():
+            process.stdin.write(b"\n")
+            return json.loads(process.stdout.readline())
+
+        run()  # To warm it up.
+        yield run
