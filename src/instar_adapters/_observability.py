@@ -30,6 +30,11 @@ def is_traced() -> bool:
     return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
 
 
+def is_observed() -> bool:
+    """Whether anyone would see what `observed` notes."""
+    return is_traced() or logger.isEnabledFor(logging.DEBUG)
+
+
 @contextmanager
 def observed(name: str, topic: str | None = None, *, is_root: bool = False) -> Iterator[Attributes]:
     """A span `instar.<name>`, and a count of `instar.<name>.count`, with what the block notes.

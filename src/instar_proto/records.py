@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import msgspec
 
@@ -65,6 +65,12 @@ class Table(MutableMapping[str, V]):
 
     def __getitem__(self, name: str) -> V:
         return self.rows[name]
+
+    if not TYPE_CHECKING:  # Mapping's has the right types, but raises and catches for each miss.
+
+        def get(self, name: str, default: Any = None) -> Any:
+            """The row, or else `default`."""
+            return self.rows[name] if name in self.rows or name in self else default
 
     def __setitem__(self, name: str, row: V) -> None:
         self.rows[name] = row
@@ -164,7 +170,8 @@ class Records:
         self._head: object = None
         self._head_body = b"null"
         self._fetch = fetch
-        self._is_whole = fetch is None
+        self.is_whole = fetch is None
+        """Whether all rows are at hand, so that none need be looked up."""
         self._rows_seen = self._bytes_seen = self._fetched = 0
         for full_name, body in (saved or {}).items():
             table, _, name = full_name.partition("/")
@@ -246,7 +253,7 @@ class Records:
 
     def need(self, names: Collection[str]) -> None:
         """Have these looked-up records at hand, which is quicker than to fetch each when used."""
-        if not self._is_whole and (unknown := self.lacking(names)):
+        if not self.is_whole and (unknown := self.lacking(names)):
             raise RowsNeeded(unknown)
 
     def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
@@ -257,7 +264,7 @@ class Records:
                 table.rows[name] = decode(found[full_name], table.row_type)
             else:
                 table.absent.add(name)
-        self._is_whole |= names is None
+        self.is_whole |= names is None
 
     def trim(self) -> None:
         """For a host, between uses: a machine that is only read never reaches `take_changes`."""
@@ -314,7 +321,7 @@ class Records:
 
     def _unknown(self, full_names: Iterable[str]) -> Iterator[tuple[str, Lookup[Any], str]]:
         """Those that have yet to be looked up, each with its table and its name there."""
-        for full_name in () if self._is_whole else full_names:
+        for full_name in () if self.is_whole else full_names:
             prefix, _, name = full_name.partition("/")
             table = self._tables.get(prefix)
             if type(table) is Lookup and name not in table.rows and name not in table.absent:
@@ -323,9 +330,9 @@ class Records:
     def _load(self, table: str, name: str | None) -> None:
         if name is not None:
             self.need([f"{table}/{name}"])
-        elif not self._is_whole:
+        elif not self.is_whole:
             raise RowsNeeded
 
     def _let_go(self, table: "Lookup[Any]") -> None:
         if self._fetch:
-            table.rows, table.absent, self._is_whole = {}, set(), False
+            table.rows, table.absent, self.is_whole = {}, set(), False

@@ -53,6 +53,7 @@ def local(seconds: float, zone: str | None) -> datetime:
     return datetime.fromtimestamp(seconds, zone_named(zone))
 
 
+@lru_cache(1024)  # Each turn dates the same few messages again.
 def dated(seconds: float, zone: str | None) -> str:
     """A day with its weekday, without which a model gets "next Friday" wrong."""
     day = local(seconds, zone).date()

@@ -9,13 +9,20 @@ import math
 import traceback
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from instar_adapters._observability import observed
+from instar_adapters._observability import is_observed, observed
 from instar_adapters.anyio._clock import Clock
 from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
 from instar_adapters.anyio._store_threads import StoreThreads
@@ -257,7 +264,8 @@ class Driver:
         try:
             await self._begin_in_order(go)
             with anyio.CancelScope() as scope:
-                request.answer.then(scope.cancel)
+                # To cancel is dear, and needless when the handler itself has answered.
+                request.answer.then(lambda: scope.cancel() if request.is_cancelled else None)
                 if not request.is_cancelled:
                     await self._answer(request, self._handlers[type(request.task)], request.task)
         finally:
@@ -347,8 +355,12 @@ class Driver:
                 await self.calls.call(self.store.close)
 
 
+def _traced(task: Task[Any]) -> AbstractContextManager[None]:
+    return _observed(task) if is_observed() else nullcontext()
+
+
 @contextmanager
-def _traced(task: Task[Any]) -> Iterator[None]:
+def _observed(task: Task[Any]) -> Iterator[None]:
     # A stored task outlives the call that caused it, so it starts a trace of its own.
     with observed("task", task.topic_id(), is_root=task.durable) as noted:
         noted["kind"] = type(task).__name__

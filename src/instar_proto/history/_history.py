@@ -200,6 +200,10 @@ class History:
         return range(low, seqs.stop)
 
     def _walk(self, name: str, table: Table[Row], seqs: range, page: int) -> Iterator[Row]:
+        # Most walks end among the rows that are at hand.
+        while seqs and (row := table.rows.get(str(seqs[0]))):
+            yield row
+            seqs = seqs[1:]
         while seqs:
             if missing := _missing(name, table, seqs[:page]):
                 self._records.need(missing)

@@ -102,7 +102,7 @@ class Copy:
         """The rows that the next events will look up, and that cannot be had without waiting."""
         assert self.hosted is not None
         machine, names = self.hosted.machine, dict.fromkeys(more)
-        if self.looked_up:
+        if self.looked_up and not machine.records.is_whole:
             for each in (*(posted for posted, _ in self.posted[self._replayed :]), event):
                 names |= dict.fromkeys(() if each is None else machine.looks_up(each))
         return machine.records.lacking(names) if names else []

@@ -141,6 +141,9 @@ class Backlog:
     def __len__(self) -> int:
         return self.progress.unread + len(self._queued())
 
+    def __bool__(self) -> bool:
+        return bool(self.progress.unread or (self.saved.rows and self._queued()))
+
     def __iter__(self) -> Iterator[Waiting]:
         """In the order of reading, up to the first message that has no verdict yet."""
         decided_to, unread = self._history.decided_to, self._in_turn()

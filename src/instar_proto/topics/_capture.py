@@ -108,7 +108,7 @@ class Capturer:
             self._failed(waiting, Answer(failure="shed"), now)
             return False
         # While the model may be down, one message is the cheapest way to find out.
-        if not head.stall and waiting.place[0] > head.singly_until:
+        if not head.stall and waiting.place[0] > head.singly_until and len(self._backlog) > 1:
             run = list(self._plain_run())
             sifted = self.prefilter.sift((w.message for w in run), self._agent_said(waiting))
             if (size := batch_size(sifted)) > 1:
@@ -154,17 +154,17 @@ class Capturer:
         is_next = question is None or question.age(waiting.turn) <= 1
         return is_next and _is_bare(text)
 
-    def _turns_before(self, waiting: Waiting) -> list[Message]:
+    def _turns_before(self, waiting: Waiting) -> Iterator[Message]:
         history = self._state.history
         if waiting.reread and not ((last := history.get(waiting.seq - 1)) and last.text):
-            return []  # An old "do that" must not adopt some other proposal.
+            return iter(())  # An old "do that" must not adopt some other proposal.
         return turns_before(history, waiting.seq)
 
     def _agent_said(self, waiting: Waiting) -> str:
         """The agent's words that a message answers: those it picks, or else the latest."""
         if quoted := waiting.message.replies_to:
             return quoted.text if quoted.author == "agent" and waiting.message.directed else ""
-        before = (turn for turn in reversed(self._turns_before(waiting)) if turn.directed)
+        before = (turn for turn in self._turns_before(waiting) if turn.directed)
         turns = takewhile(lambda turn: turn.author == "agent", before)
         return "\n".join(reversed([turn.text for turn in turns if waiting.message.directed]))
 
@@ -195,6 +195,7 @@ class Capturer:
             return PROBE
         is_bare = head.stall and head.stall.doubts_context
         turns = [] if is_bare else [as_turn(turn, turn.at) for turn in self._turns_before(waiting)]
+        turns.reverse()
         refs, message = self._state.askable.refs, waiting.message
         if (quoted := message.replies_to) and not head.batch_end:
             turns.append(as_turn(quoted, quoted.at))  # For a reply, that is the turn before.

@@ -47,8 +47,8 @@ class Unread(NamedTuple):
 def _unread(state: TopicState, longest: int) -> Iterator[Unread]:
     """Oldest first. Only evidence is ever in the backlog."""
     waits = list(islice(reversed(state.backlog), _LOOKS_BACK))[::-1]
-    before = turns_before(state.history, waits[0].seq) if waits else []
-    agent_said = next((turn for turn in reversed(before) if turn.directed), None)
+    before = turns_before(state.history, waits[0].seq) if waits else ()
+    agent_said = next((turn for turn in before if turn.directed), None)
     last = agent_said.text if agent_said and agent_said.author == "agent" else ""
     for waiting in waits:
         message = waiting.message

@@ -251,7 +251,7 @@ def _pick(
                 anchors[seq] = entry
             if f"\n{entry.text}\n" not in given:
                 rows[seq] = said, passages(entry.text)
-    rows = {seq: row for seq, row in rows.items() if _goes_with(row[0], anchors)}
+    rows = {seq: row for seq, row in rows.items() if seq in anchors or _goes_with(row[0], anchors)}
     agents = 1 if _asks(_OF_THE_AGENT, about) else _AGENT
     named = _named(about, (said.entry for said, _ in rows.values()))
     picked = []
@@ -285,17 +285,19 @@ def _with_neighbours(own: Mapping[int, float], by_words: Mapping[int, float]) ->
             if other // PASSAGES == number // PASSAGES and other in by_words:
                 scores[other] = scores.get(other, by_words[other]) + _SAME_MESSAGE * score
     for seq, number in best.items():
+        score = own[number]
         for distance, share in _NEIGHBOURS.items():
             for other in (seq - distance, seq + distance):
-                target = best.get(other, other * PASSAGES)
-                scores[target] = scores.get(target, by_words.get(target, 0)) + share * own[number]
+                target = best.get(other) or other * PASSAGES
+                so_far = scores[target] if target in scores else by_words.get(target, 0)
+                scores[target] = so_far + share * score
     # However many neighbours match, the best match itself comes before one that does not.
     most = _MOST_BORROWED * max(own.values(), default=0)
-    return {n: score if n in own else min(score, most) for n, score in scores.items()}
+    return {n: score if score < most or n in own else most for n, score in scores.items()}
 
 
 def _goes_with(said: Said, matched: Mapping[int, Entry]) -> bool:
-    """Whether a message matched, or is part of one exchange with a neighbour that did."""
+    """Whether a message is part of one exchange with a neighbour that matched."""
     entry, reach = said.entry, len(_NEIGHBOURS)
     near = filter(None, map(matched.get, range(entry.seq - reach, entry.seq + reach + 1)))
     return any(abs(entry.at - each.at) < HOUR or _is_answer(entry, each) for each in near)

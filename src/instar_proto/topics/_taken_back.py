@@ -50,7 +50,9 @@ class Said(Struct, dict=True):
         text, found = self.entry.text, list[Span]()
         for quote in quotes:
             found += spans_of(quote, text) or [(0, len(text))]
-        own = self._sentences(start, end) if found else []
+        if not found:
+            return []
+        own = self._sentences(start, end)
         return [(a, b) for a, b in own if any(first < b and a < last for first, last in found)]
 
     def taken_back(self, start: int, end: int) -> list[Span]:

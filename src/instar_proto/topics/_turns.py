@@ -25,11 +25,12 @@ def evidence_before(history: History, seq: int | None = None) -> Iterator[Messag
             yield message
 
 
-def turns_before(history: History, seq: int) -> list[Message]:
-    """Oldest first. The newest is as the reader gets any message, and the others are short."""
-    turns = list(islice(evidence_before(history, seq), _TURNS))[::-1]
-    short = [replace(turn, text=shortened(turn.text, _EARLIER_CHARACTERS)) for turn in turns[:-1]]
-    return [*short, *map(excerpt, turns[-1:])]
+def turns_before(history: History, seq: int) -> Iterator[Message]:
+    """Newest first. That one is as the reader gets any message, and the others are short."""
+    turns = islice(evidence_before(history, seq), _TURNS)
+    yield from map(excerpt, islice(turns, 1))
+    for turn in turns:
+        yield replace(turn, text=shortened(turn.text, _EARLIER_CHARACTERS))
 
 
 def as_turn(message: Message, at: float | None, most: int | None = None) -> Turn:
