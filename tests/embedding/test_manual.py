@@ -9,7 +9,7 @@ import pytest
 
 from instar_adapters.cli._init import STARTER
 from instar_adapters.config import load_config
-from tests.support.manual import PAGES, ROOT, blocks, documented, each_examples, is_whole
+from tests.support.manual import GUIDES, PAGES, ROOT, blocks, documented, each_examples, is_whole
 
 # The chat tests run their page's bot against a fake, and tests/manual follows the tutorial.
 RUN_ELSEWHERE = ("chat.md", "tutorial.md")
@@ -53,9 +53,10 @@ def test_the_demo_and_the_example_of_a_test_run(tmp_path, examples):
         run(tmp_path, *pytest_alone, "examples/test_bot.py", "-k", "asyncio", examples=examples)
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())
-    assert {page.name for page in PAGES[1:]} == set(listed)
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs/README.md"
+    listed = re.findall(r"\(([\w/-]+\.md)\)", contents.read_text())
+    assert {*PAGES[1:], *GUIDES} - {contents} == {contents.parent / path for path in listed}
 
 
 @each_examples("core_by_hand.py")
@@ -105,7 +106,9 @@ def test_init_writes_settings_that_work_with_every_comment_taken_out(cli, tmp_pa
     assert config.beacon.enabled and config.org.enabled and config.tunnel.allowed_relays
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *GUIDES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         text = (page.parent / path if path else page).read_text(errors="replace")

@@ -1,0 +1,72 @@
+"""Each guide, followed as a reader would, with the stand-in for a model."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import anyio
+import pytest
+
+from tests.manual.test_tutorial import FILE_NAME, assert_shown, serving, steps_of
+from tests.support.manual import GUIDES, ROOT, blocks
+from tests.support.slack import BOT, CHANNEL, fake_slack
+
+TEAM_BOT = ROOT / "docs/guides/team-bot.md"
+
+
+@pytest.fixture
+def env(tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with serving(ROOT, None, "python examples/stand_in_model.py 0") as url:
+        yield {"PATH": path, "HOME": str(tmp_path), "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "no"}
+
+
+def save_files(page, folder):
+    for _, block in steps_of(page.read_text()):
+        if named := FILE_NAME.match(block):
+            (folder / named[2]).write_text(block)
+
+
+def type_commands(page, folder, env):
+    """A command goes on in lines that are indented by four."""
+    typed = "".join(block for kind, block in steps_of(page.read_text()) if kind == "console")
+    steps = re.findall(r"(?m)^\$ (.*\n(?:    .*\n)*)((?:[^$].*\n)*)", typed)
+    assert steps
+    call_id = ""
+    for command, shown in steps:
+        shell = ["sh", "-c", command.replace("CALL_ID", call_id)]
+        done = subprocess.run(shell, cwd=folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        call_id = done.stdout.split()[0] if "calls list" in command else call_id
+        assert_shown(shown.replace("CALL_ID", call_id), done.stdout)
+
+
+@pytest.mark.parametrize("page", sorted({*GUIDES} - {TEAM_BOT}), ids=lambda page: page.stem)
+def test_a_guide_prints_what_it_shows(page, tmp_path, env):
+    save_files(page, tmp_path)
+    type_commands(page, tmp_path, env)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_teams_bot_answers_as_shown(anyio_backend, tmp_path, env, monkeypatch):
+    save_files(TEAM_BOT, tmp_path)
+    [chat] = blocks(TEAM_BOT, "text")
+    async with fake_slack(monkeypatch) as slack:
+        slack.now = time.time
+        with (tmp_path / "instar.toml").open("a") as settings:
+            settings.write(f'base_url = "{slack.url}"\n')
+        env |= {name: os.environ[name] for name in ("SLACK_BOT_TOKEN", "SLACK_SIGNING_SECRET")}
+        with ExitStack() as stack:
+            service = serving(tmp_path, env, "instar-proto serve --port 0 --json")
+            url = await anyio.to_thread.run_sync(stack.enter_context, service)
+            slack.connect(f"{url}/webhooks/slack")
+            turns = re.findall(r"(\w+): @bot (.*)\nbot: (.*)", chat)
+            for count, (user, text, answer) in enumerate(turns, 1):
+                await slack.say(f"<@{BOT}> {text}", user=user, channel=CHANNEL)
+                assert (await slack.until_sent(count)).text == answer
+    type_commands(TEAM_BOT, tmp_path, env)
