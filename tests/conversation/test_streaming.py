@@ -221,7 +221,14 @@ def test_how_a_text_is_parted_moves_no_cut_into_a_code_block(parts):
 
 
 @pytest.mark.parametrize(
-    "first", ["It costs 3.50 in all. ", "Ask Dr. Who, e.g. now. ", "1. Boil it!\n", "好的。"]
+    "first",
+    [
+        "It costs 3.50 in all. ",
+        "Ask Dr. Who, e.g. now. ",
+        "1. Boil it!\n",
+        "好的。",
+        "[See](u) it. ",
+    ],
 )
 def test_the_first_sentence(first):
     cuts, text = Cuts(0), first + "More. And more."

@@ -28,8 +28,9 @@ class Cuts:
 
     def scan(self, text: str) -> None:
         """Take in what has been added to `text` since the last call."""
-        if self._is_structured is None and (opening := text[self._start :].lstrip()):
-            self._is_structured = opening[0] in "{[<"
+        if self._is_structured is None and (opening := text[self._start :].lstrip()) not in "[":
+            is_link = opening[0] == "[" and opening[1].isalpha()
+            self._is_structured = opening[0] in "{[<" and not is_link
         if self._is_structured is not False:
             return
         # A run of these may yet grow into a fence, or turn out to close one.
