@@ -19,7 +19,7 @@ from instar_adapters.testing import Harness
 from instar_proto._terms import terms_of
 from instar_proto.history._passages import passages
 from instar_proto.message import Message
-from instar_proto.topics import TopicSettings
+from instar_proto.topics.settings import TopicSettings
 
 BUDGET = TopicSettings().briefing_chars
 DAY, RUN = 86_400, 25

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.bench_record import fill, new_id, prose
 from instar_adapters import Instar
 from instar_adapters.stores import SQLiteStore
-from instar_proto.history import Called, Drafted, Entry, Figures
+from instar_proto.history._rows import Called, Drafted, Entry, Figures
 from instar_proto.runtime import Snapshot
 from instar_proto.times import DAY, iso
 from instar_proto.topics import Topic

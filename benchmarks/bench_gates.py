@@ -4,8 +4,8 @@ import anyio
 
 from benchmarks.timing import seconds
 from instar_adapters import Instar
-from instar_proto.hub import HubSettings
 from instar_proto.hub._gate import skip_reason
+from instar_proto.hub.settings import HubSettings
 
 
 def test_the_hubs_prefilter(unit, target):

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.timing import seconds
 from instar_adapters import Instar
-from instar_proto import org
+from instar_proto.org._parser import parse
 
 SHAPES = {
     "a plain list": lambda n: "- Never reveal supplier prices\n" * n,
@@ -25,7 +25,7 @@ SHAPES = {
 def test_parsing_is_linear(target, shape):
     def cost(size, number):
         text = "## Constraints\n" + SHAPES[shape](size)
-        return seconds(lambda: org.parse(text), number, 1)
+        return seconds(lambda: parse(text), number, 1)
 
     ratio = median(cost(10_000, 1) / cost(1000, 10) for _ in range(9))
     target(f"org: parsing ten times the text, {shape}", ratio, at_most=12)

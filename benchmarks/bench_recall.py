@@ -20,7 +20,7 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.message import Message
-from instar_proto.topics import TopicSettings
+from instar_proto.topics.settings import TopicSettings
 
 BUDGET = TopicSettings().briefing_chars
 CORPORA = Path(__file__).parents[1] / "tests" / "conformance" / "cases"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from benchmarks import turns
 from instar_adapters import Instar
 from instar_adapters.stores import SQLiteStore
-from instar_proto.history import Entry
+from instar_proto.history._rows import Entry
 from instar_proto.machine import Index
 from instar_proto.runtime import Snapshot
 from instar_proto.text import digest

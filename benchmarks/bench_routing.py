@@ -1,7 +1,9 @@
 from benchmarks.timing import seconds
 from instar_proto.machine import Done
 from instar_proto.questions.confirmation import Confirmation
-from instar_proto.routing import Call, DoorResult, Router, RoutingSettings
+from instar_proto.routing import DoorResult, RoutingSettings
+from instar_proto.routing.events import Call
+from instar_proto.routing.machine import Router
 
 
 def test_routing_a_call_that_succeeds(unit, target):

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.bench_record import Chat, Times, fill, new_id, prose
 from instar_adapters import Instar
 from instar_adapters.stores import SQLiteStore
-from instar_proto.history import Entry
+from instar_proto.history._rows import Entry
 from instar_proto.migrations import indexed
 from instar_proto.runtime import Snapshot
 from instar_proto.topics import Topic

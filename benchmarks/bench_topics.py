@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.timing import seconds
 from instar_adapters.cli import main
-from instar_proto.topics import Beliefs, Evidence
+from instar_proto.topics._items.beliefs import Beliefs
+from instar_proto.topics._items.evidence import Evidence
 
 NOW = 75 * 86400.0
 

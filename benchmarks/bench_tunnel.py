@@ -6,9 +6,10 @@ from automat import MethodicalMachine
 
 from benchmarks.timing import seconds
 from instar_proto.machine import Done, Failed, Task, Tick
-from instar_proto.tunnel import TRANSITIONS, Tunnel, TunnelSettings, events, tasks
-from instar_proto.tunnel._memory import CLEAN
-from instar_proto.tunnel._transitions import STATES
+from instar_proto.tunnel import Tunnel, events, tasks
+from instar_proto.tunnel._stored_fields import CLEAN
+from instar_proto.tunnel._transitions import STATES, TRANSITIONS
+from instar_proto.tunnel.settings import TunnelSettings
 
 CYCLES = 50
 

@@ -19,6 +19,8 @@ These are the calls that most programs make; each feature's page lists its other
 store may raise `StoreError`, and one whose area is off `FeatureOff`.
 """
 
+EXPORTS = "These, and what the other pages show, are public. All else may change in any release."
+
 INSTAR = "instar_adapters.instar.Instar"
 AREAS = "instar_adapters.areas"
 # For each section: what a user writes before a name, where it is defined, and the names.
@@ -33,7 +35,7 @@ CALLS = {
         )
     ],
     "Tools and permissions": [
-        ("instar.", "instar_adapters._toolbox.Toolbox", "tool"),
+        ("instar.", "instar_adapters._tools.Toolbox", "tool"),
         ("instar.", f"{AREAS}.tools.ToolsArea", "check_action"),
         ("instar.tools.", f"{AREAS}.tools.ToolsArea", "waiting approve refuse"),
         ("instar.", f"{AREAS}.permissions.PermissionsArea", "authorize"),
@@ -140,6 +142,21 @@ def errors(source):
         yield f"| `{name}` | {bases} | {one_line(error.docstring.value)} |"
 
 
+def public_modules(module):
+    yield module
+    for name, member in sorted(module.members.items()):
+        if not (member.is_alias or name.startswith("_") or name == "internal") and member.is_module:
+            yield from public_modules(member)
+
+
+def exported(source):
+    yield "| Module | Exports |\n|---|---|"
+    for package in ("instar_adapters", "instar_proto"):
+        for module in public_modules(source[package]):
+            if names := ", ".join(f"`{name}`" for name in module.exports or ()):
+                yield f"| `{module.path}` | {names} |"
+
+
 def render(source):
     parts = [INTRODUCTION.strip()]
     for section in CALLS:
@@ -153,7 +170,8 @@ def render(source):
         parts += [f"### {name}", f"In `{module}`. {source[path].docstring.value}"]
         parts.append("\n".join(fields(source[path])))
     parts += ["## Errors", "Those with a bare name are in `instar_proto`."]
-    return "\n\n".join([*parts, "\n".join(errors(source))]) + "\n"
+    parts += ["\n".join(errors(source)), "## Exported names", EXPORTS]
+    return "\n\n".join([*parts, "\n".join(exported(source))]) + "\n"
 
 
 if __name__ == "__main__":

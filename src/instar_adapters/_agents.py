@@ -1,15 +1,30 @@
-"""Calling the functions that a host gives to `reply`."""
+"""Calling a host's agent, and the turn in which its tools then run."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import contextmanager
+from contextvars import ContextVar
 from inspect import Parameter, isawaitable, signature
 from types import FunctionType
 from typing import Any, TypeVar
 
 import anyio
+import anyio.to_thread
+from msgspec import Struct, field
 
 from instar_proto.conversation import TurnContext
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import MAX_TEXT_CHARACTERS, check_text
+
+# Calling the functions that a host gives to `reply`.
+
 
 T = TypeVar("T")
 
@@ -105,3 +120,66 @@ async def _buffered(stream: AsyncIterable[str]) -> str:
         if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
             raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
     return "".join(parts)
+
+
+# The turn in which tools are called, as a context variable carries it.
+
+
+class RunningTools:
+    """A turn's tools that have begun, and are not yet recorded as ended."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._waiting: list[Callable[[], None]] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count += 1
+        try:
+            yield
+        finally:
+            self._count -= 1
+            while self._waiting and not self._count:
+                self._waiting.pop()()
+
+    def when_none(self, callback: Callable[[], None]) -> None:
+        if self._count:
+            self._waiting.append(callback)
+        else:
+            callback()
+
+
+class OpenTurn(Struct):
+    """A task that outlives its turn still has it, and finds it closed."""
+
+    context: TurnContext
+    results: dict[str, Any]
+    """By call id, the very objects that tools returned, of which the store has only JSON."""
+    is_open: bool = True
+    run_plain: Callable[[Callable[[], Any]], Awaitable[Any]] = anyio.to_thread.run_sync
+    """Runs a tool that is not async."""
+    depth: int = 0
+    """How many calls whose tests read earlier calls it is inside."""
+    tools: RunningTools = field(default_factory=RunningTools)
+
+
+CURRENT_TURN: ContextVar[OpenTurn | None] = ContextVar("instar turn", default=None)
+
+
+@contextmanager
+def carrying(turn: OpenTurn | None) -> Iterator[None]:
+    token = CURRENT_TURN.set(turn)
+    try:
+        yield
+    finally:
+        CURRENT_TURN.reset(token)
+
+
+@contextmanager
+def within(context: TurnContext, results: dict[str, Any]) -> Iterator[OpenTurn]:
+    turn = OpenTurn(context, results)
+    try:
+        with carrying(turn):
+            yield turn
+    finally:
+        turn.is_open = False

@@ -6,18 +6,16 @@ from typing import Any, Self
 
 import anyio
 
-from instar_adapters._agents import Writer, awaited
-from instar_adapters._current_turn import OpenTurn, within
+from instar_adapters._agents import OpenTurn, Writer, awaited, within
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters.anyio import Driver
 from instar_adapters.anyio._driver import Handlers
 from instar_adapters.areas.base import Agent
 from instar_proto import conversation
 from instar_proto.conversation import Config, Deliver, Incoming, Turn, TurnContext, Write
-from instar_proto.conversation._redraft import Streaming
-from instar_proto.conversation._streaming import Emit, More, Written
 from instar_proto.errors import InstarError, StateError
 from instar_proto.flow import Flow
+from instar_proto.internal.conversation import Emit, More, Streaming, Written
 
 _UNREAD_CHARACTERS = 16_384
 

@@ -13,9 +13,8 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
-from instar_adapters._agents import Writer
-from instar_adapters._current_turn import CURRENT_TURN, OpenTurn, carrying
-from instar_adapters._tool_function import ToolOptions
+from instar_adapters._agents import CURRENT_TURN, OpenTurn, Writer, carrying
+from instar_adapters._tools import ToolOptions
 from instar_adapters._turn import Stream
 from instar_adapters.anyio._concurrency import Outcome
 from instar_adapters.areas.base import Agent, Area

@@ -24,6 +24,8 @@ _type_info = cache(inspect.type_info)
 
 
 class Config(conversation.Config, frozen=True):
+    """All of `instar.toml`: the core's sections, and those that only adapters read."""
+
     db: str = "instar.db"
     server: ServerSettings = field(default_factory=ServerSettings)
     telegram: TelegramSettings = field(default_factory=TelegramSettings)

@@ -10,17 +10,17 @@ from typing import Any, Self
 import anyio
 
 from instar_adapters._agents import evidence_of
-from instar_adapters._answering._service import Answering, with_agent
-from instar_adapters._forgetting import ForgettingCalls
+from instar_adapters._builtin_agent import Answering, with_agent
 from instar_adapters._incoming import checked_incoming, optional_id
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
-from instar_adapters._toolbox import Toolbox
+from instar_adapters._tools import Toolbox
 from instar_adapters._turn import Stream, TurnCall
-from instar_adapters.anyio import Clock, Driver, SystemClock
-from instar_adapters.anyio._clock import mocked_clock
+from instar_adapters.anyio import Clock, Driver
+from instar_adapters.anyio._clock import SystemClock, mocked_clock
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Agent, Check, Stages, Wiring
+from instar_adapters.areas.base import Agent as Agent
+from instar_adapters.areas.base import Check, Stages, Wiring
 from instar_adapters.areas.beacon import BeaconArea
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.hub import HubArea
@@ -33,12 +33,12 @@ from instar_adapters.areas.tools import ToolsArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
-from instar_adapters.embedders import EmbedFunction
+from instar_adapters.embedders._kinds import EmbedFunction
 from instar_adapters.embedders._service import Embedding, with_embedder
-from instar_adapters.proxy import ProxyArea
+from instar_adapters.proxy._area import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
-from instar_proto.conversation import Draft, Inbound, Review, Turn
+from instar_proto.conversation import Draft, ForgottenPerson, Inbound, Review, Turn
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
 from instar_proto.message import (
@@ -52,10 +52,10 @@ from instar_proto.message import (
 )
 from instar_proto.topics import TopicHooks
 
-__all__ = ["Agent", "Instar"]
+__all__: list[str] = []
 
 
-class Instar(ForgettingCalls):
+class Instar:
     """A running instance. Get one from `Instar.open`."""
 
     def __init__(
@@ -452,6 +452,99 @@ class Instar(ForgettingCalls):
         finally:
             await stream.aclose()
 
+    async def edited(
+        self,
+        topic: str | int,
+        message_id: str | int,
+        text: str,
+        *,
+        sender: str | int | None = None,
+        author: Author = "user",
+        replies_to: str | Message | None = None,
+    ) -> None:
+        """Give a message its new text, which is read in place of the old.
+
+        The edit passes the permission gate, and undoes no later correction.
+
+        Args:
+            topic, message_id, author, replies_to: As they were for `receive`.
+            text: The new text.
+            sender: Who wrote it. With roles, an edit of an old message needs this.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        message = checked_message(message_id, author, text, sender, replies_to=replies_to)
+        await self.driver.run(
+            conversation.edited(self.driver.assembly, self.config, check_topic(topic), message)
+        )
+
+    async def deleted(self, topic: str | int, message_id: str | int) -> None:
+        """Remove a message's words, evidence and promises, and any item that had no other.
+
+        Args:
+            topic, message_id: As they were for `receive`. An unknown message is no error.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        gone = check_id(message_id, "message_id")
+        await self.driver.run(
+            conversation.deleted(self.driver.assembly, self.config, check_topic(topic), gone)
+        )
+
+    async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
+        """Remove an item, or all that any area holds about a conversation, for good.
+
+        Args:
+            topic: The conversation. Its message ids stay, so that a redelivery revives nothing.
+            ref_id: Only this item, of the topic or a scope that it writes to, with the sentences
+                that it rests on and all that repeats it.
+
+        Raises:
+            NotFound: There is no such item.
+        """
+        assembly, name = self.driver.assembly, check_topic(topic)
+        await self.driver.run(conversation.forget(assembly, self.config, name, ref_id))
+
+    async def export_person(
+        self, id: str | int, *, topics: Sequence[str | int] = ()
+    ) -> dict[str, Any]:
+        """All that is stored of one person, in every topic and area. It changes nothing.
+
+        Args:
+            id: What you passed as their `sender`.
+            topics: Topics and scopes that are theirs alone, beside those that are known to be.
+
+        Returns:
+            Plain data, ready for `json.dumps`. Its `topics` is empty for an unknown id.
+
+        Raises:
+            UsageError: An argument is not valid.
+        """
+        person, own = check_id(id, "person"), _checked_topics(topics)
+        return await self.driver.run(conversation.export_person(self.driver.assembly, person, own))
+
+    async def forget_person(
+        self, id: str | int, *, topics: Sequence[str | int] = ()
+    ) -> ForgottenPerson:
+        """Remove one person's words and id from every topic and area, for good.
+
+        Args:
+            id: What you passed as their `sender`.
+            topics: Topics and scopes to remove whole, whoever else has written in them.
+
+        Returns:
+            The topics that went whole, and those that stay without them.
+
+        Raises:
+            UsageError: An argument is not valid. Nothing has been removed.
+            StoreError: Some of it may be left. Call it again.
+        """
+        person, own = check_id(id, "person"), _checked_topics(topics)
+        flow = conversation.forget_person(self.driver.assembly, self.config, person, own)
+        return await self.driver.run(flow)
+
     async def readiness(self) -> Readiness:
         """Whether the store takes a write, and the backlog's size. It waits 2 seconds at most."""
         return await self._readiness.check()
@@ -468,3 +561,9 @@ def _random_id() -> str:
 async def _stop(area: Stages) -> None:
     with anyio.CancelScope(shield=True):
         await area.stop()
+
+
+def _checked_topics(topics: Sequence[str | int]) -> frozenset[str]:
+    if isinstance(topics, str | bytes) or not isinstance(topics, Sequence):
+        raise UsageError('topics must be a list, such as ["customer:c1"]')
+    return frozenset(map(check_topic, topics))

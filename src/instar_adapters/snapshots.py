@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 import anyio
 
-from instar_proto.beacon import Snapshot, SourceSettings, SourceSnapshot
+from instar_proto.beacon import Snapshot, SourceSnapshot
+from instar_proto.beacon.settings import SourceSettings
 from instar_proto.errors import TaskFailed
 
-__all__ = ["FileTail", "Shown", "Snapshot", "Source", "SourceSnapshot", "TmuxPane"]
+__all__ = ["FileTail", "Snapshot", "Source", "SourceSnapshot", "TmuxPane"]
 
 Shown: TypeAlias = str | SourceSnapshot | None
 Source: TypeAlias = Callable[[], Shown | Awaitable[Shown]]

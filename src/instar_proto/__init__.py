@@ -21,7 +21,6 @@ from instar_proto.errors import (
 if TYPE_CHECKING:
     from instar_proto.message import topic_for
 
-__version__ = "0.1.0"
 
 __all__ = [
     "AnswerPending",
@@ -38,6 +37,8 @@ __all__ = [
     "UsageError",
     "topic_for",
 ]
+
+__version__ = "0.2.0"
 
 _AREAS = ("topics", "routing", "org", "permissions", "hub", "beacon", "tunnel")
 

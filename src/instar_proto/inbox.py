@@ -15,22 +15,18 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto._updates import (
-    MAX_UPDATE_CHARACTERS,
-    ChatTopic,
-    Part,
-    Run,
-    Update,
-    chat_of,
-    checked_update,
-    forwarded,
-    platform_of,
-    wake_up,
-    with_attachments,
-)
+from instar_proto._updates import MAX_UPDATE_CHARACTERS as MAX_UPDATE_CHARACTERS
+from instar_proto._updates import ChatTopic, Update, checked_update
+from instar_proto._updates import Part as Part
+from instar_proto._updates import Run as Run
+from instar_proto._updates import chat_of as chat_of
+from instar_proto._updates import forwarded as forwarded
+from instar_proto._updates import platform_of as platform_of
+from instar_proto._updates import wake_up as wake_up
+from instar_proto._updates import with_attachments as with_attachments
 from instar_proto.flow import Flow
-from instar_proto.history import Echoes, ForgetEchoes, ForgetMessage
-from instar_proto.history._echoes import DELETED
+from instar_proto.history import ForgetEchoes, ForgetMessage
+from instar_proto.history._echoes import DELETED, Echoes
 from instar_proto.machine import (
     Cancel,
     ConfiguredMachine,
@@ -52,34 +48,7 @@ from instar_proto.runtime import AreaSpec
 from instar_proto.text import digest, one_line, well_formed
 from instar_proto.times import DAY
 
-__all__ = [
-    "KEEP_SECONDS",
-    "MAX_NAMES",
-    "MAX_NAME_CHARACTERS",
-    "MAX_UPDATE_CHARACTERS",
-    "MAX_WAITING",
-    "SPEC",
-    "Answered",
-    "Arrived",
-    "ChatTopic",
-    "Delayed",
-    "Forget",
-    "Handle",
-    "Inbox",
-    "Named",
-    "Part",
-    "Run",
-    "Say",
-    "Spoke",
-    "TopicNames",
-    "Unreachable",
-    "Update",
-    "chat_of",
-    "forwarded",
-    "platform_of",
-    "wake_up",
-    "with_attachments",
-]
+__all__ = ["ChatTopic", "Update"]
 
 MAX_WAITING = 1000
 MAX_NAMES = 1000

@@ -23,28 +23,15 @@ from instar_proto.errors import UsageError
 from instar_proto.records import Records
 
 __all__ = [
-    "NOTICES",
-    "Abandoned",
-    "Cancel",
     "ConfiguredMachine",
     "Done",
-    "Effect",
     "Event",
     "Failed",
-    "IdSource",
-    "Index",
     "Journal",
     "Log",
-    "Logged",
     "Machine",
     "Notice",
-    "Purge",
-    "Reply",
-    "Resolve",
     "Settings",
-    "Setup",
-    "Tallied",
-    "Task",
     "Tick",
 ]
 

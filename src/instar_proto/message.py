@@ -11,18 +11,7 @@ from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import one_line, redact, well_formed, without_blocks
 from instar_proto.times import check_time, zone_named
 
-__all__ = [
-    "MAX_ID_CHARACTERS",
-    "MAX_TEXT_CHARACTERS",
-    "TOPIC_ID",
-    "Author",
-    "Message",
-    "check_id",
-    "check_text",
-    "check_topic",
-    "checked_message",
-    "public_topic_id",
-]
+__all__ = ["Author", "Message"]
 
 Author = Literal["user", "agent", "system"]
 """Only a human is a `user`. Retry feedback, scheduled prompts and other bots are `system`."""

@@ -17,7 +17,7 @@ from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.text import digest
 
-__all__ = ["ForgetPerson", "People", "Person", "TopicMachine"]
+__all__ = ["ForgetPerson", "TopicMachine"]
 
 _PAGE = 500
 

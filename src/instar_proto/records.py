@@ -9,7 +9,7 @@ import msgspec
 
 from instar_proto.errors import DamagedData
 
-__all__ = ["Records", "RowsNeeded", "Table", "decode"]
+__all__ = ["Records"]
 
 V = TypeVar("V")
 

@@ -8,7 +8,7 @@ import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import StateError, StoreError, UsageError
-from instar_proto.sim import START
+from instar_proto.sim._host import START
 from instar_proto.times import DAY, HOUR, iso
 from tests.support.http import client_for
 from tests.support.telegram import FORUM, USER, fake_telegram

@@ -1,7 +1,7 @@
 import pytest
 
 from instar_adapters.testing import Harness
-from instar_proto.sim import START
+from instar_proto.sim._host import START
 from instar_proto.times import DAY, iso
 from tests.support.http import client_for
 

@@ -5,16 +5,17 @@ import random
 import pytest
 
 from instar_proto import flow
-from instar_proto.beacon import BeaconSettings, Commitment, SourceSnapshot, events, flows, overdue
+from instar_proto.beacon import Commitment, SourceSnapshot, events, flows
 from instar_proto.beacon import machine as beacon
-from instar_proto.beacon._commitments import Ranking
-from instar_proto.beacon._quiet import QuietHours
+from instar_proto.beacon._overdue import overdue
+from instar_proto.beacon._schedule import Ranking
 from instar_proto.beacon._snapshot import fingerprint
+from instar_proto.beacon.settings import BeaconSettings, QuietHours
 from instar_proto.errors import ConfigError, NotFound, StateError, TooLarge, UsageError
 from instar_proto.machine import Done, Tick
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
-from instar_proto.sim import START, Outcome
+from instar_proto.sim._host import START, Outcome
 from instar_proto.times import DAY, HOUR, from_iso, iso
 from tests.beacon.world import World
 

@@ -10,7 +10,7 @@ import pytest
 from instar_adapters.snapshots import SourceSnapshot
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, FeatureOff, NotFound, UsageError
-from instar_proto.sim import START
+from instar_proto.sim._host import START
 from tests.support.manual import each_examples
 from tests.support.telegram import USER, fake_telegram
 

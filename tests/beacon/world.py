@@ -3,20 +3,14 @@
 import json
 
 from instar_proto import flow
-from instar_proto.beacon import (
-    SPEC,
-    BeaconSettings,
-    Commitment,
-    SourceSnapshot,
-    Terms,
-    events,
-    flows,
-)
+from instar_proto.beacon import SPEC, Commitment, SourceSnapshot, Terms, events, flows
+from instar_proto.beacon.settings import BeaconSettings
 from instar_proto.machine import NOTICES, Task
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
 from instar_proto.runtime import Assembly
-from instar_proto.sim import START, Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import START, Outcome
 
 
 class _Wait(Task, frozen=True):

@@ -9,7 +9,8 @@ from instar_proto import conversation, flow, inbox
 from instar_proto.errors import AnswerPending, UsageError
 from instar_proto.inbox import Answered, Arrived, Handle, Inbox, Named, Say, TopicNames, Update
 from instar_proto.machine import NOTICES
-from instar_proto.sim import Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
 from instar_proto.times import DAY, HOUR
 
 TOPIC = "web:1"

@@ -11,7 +11,8 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.chat import Button, ChatError
-from instar_adapters.testing import Harness, VirtualClock
+from instar_adapters.testing import Harness
+from instar_adapters.testing._harness import VirtualClock
 from instar_proto import flow
 from instar_proto.errors import ConfigError, StoreError, TooLarge
 from instar_proto.machine import Notice

@@ -7,10 +7,15 @@ from instar_adapters import Instar
 from instar_adapters.testing import ScriptedModel
 from instar_proto import conversation, flow, hub, routing
 from instar_proto.conversation import Config, Incoming
-from instar_proto.hub import AUDIT, CreateTopic, Hub, HubSettings, ListTopics
+from instar_proto.hub import CreateTopic, ListTopics
+from instar_proto.hub.machine import Hub
+from instar_proto.hub.settings import HubSettings
+from instar_proto.hub.views import AUDIT
 from instar_proto.message import Message
-from instar_proto.permissions import LEDGER, PermissionSettings
-from instar_proto.sim import Host, Outcome
+from instar_proto.permissions import PermissionSettings
+from instar_proto.permissions.views import LEDGER
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
 from instar_proto.topics import Topic
 
 CONFIG = Config(

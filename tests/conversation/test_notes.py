@@ -3,7 +3,8 @@
 import pytest
 
 from instar_adapters import Instar
-from instar_adapters.testing import ScriptedModel, VirtualClock
+from instar_adapters.testing import ScriptedModel
+from instar_adapters.testing._harness import VirtualClock
 from instar_proto import flow
 from instar_proto.conversation import _sent_notes
 from instar_proto.conversation._notes import next_note, session_note

@@ -10,8 +10,9 @@ from instar_proto.errors import AnswerPending, TaskFailed
 from instar_proto.message import Message
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
-from instar_proto.runtime import LEASE_SECONDS, Host, MemoryStore
-from instar_proto.topics import TopicSettings
+from instar_proto.runtime import Host, MemoryStore
+from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.topics.settings import TopicSettings
 
 OFFLINE = RoutingSettings(order=("offline",))
 CONFIGS = {

@@ -15,9 +15,9 @@ from instar_proto.records import Records
 from instar_proto.routing import Attempt, DoorResult, RoutingSettings
 from instar_proto.runtime import Host, MemoryStore
 from instar_proto.topics import Topic, TopicHooks, events
-from instar_proto.topics._beliefs import Beliefs
-from instar_proto.topics._disputes import open_disputes
-from instar_proto.topics._evidence import Evidence
+from instar_proto.topics._items.beliefs import Beliefs
+from instar_proto.topics._items.disputes import open_disputes
+from instar_proto.topics._items.evidence import Evidence
 
 CONFIG = conversation.Config(models=RoutingSettings(order=("callable",)))
 NOW = 1e9

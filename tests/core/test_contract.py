@@ -10,6 +10,7 @@ import pytest
 from instar_proto import UsageError, conversation, inbox, sim
 from instar_proto.machine import Abandoned, Done, Event, Failed, Reply, Tick
 from instar_proto.records import Records
+from instar_proto.sim._generate import generate
 
 NOW = 1_767_268_800.0
 STRAYS = (Done("unknown", None), Failed("unknown", "error"), Abandoned("unknown"))
@@ -66,7 +67,7 @@ def histories():
 
     for seed in range(6):
         events, configs = defaultdict(list), []
-        sim.simulate(seed, scenario=sim.generate(seed, length=40), invariants=[Recorder])
+        sim.simulate(seed, scenario=generate(seed, length=40), invariants=[Recorder])
         for key, history in events.items():
             found[key.partition("/")[0]].append((configs[0], key, history[:150]))
     for key, history in CHAT_HISTORIES.items():

@@ -11,7 +11,8 @@ from instar_proto.machine import Event, Machine, Notice, Reply, Task
 from instar_proto.message import Message
 from instar_proto.questions.confirmation import Confirmation
 from instar_proto.routing import RoutingSettings
-from instar_proto.runtime import AreaSpec, Host, MemoryStore, NoticeFilter
+from instar_proto.runtime import AreaSpec, Host, MemoryStore
+from instar_proto.runtime._notices import NoticeFilter
 
 
 class Add(Event[int], frozen=True):

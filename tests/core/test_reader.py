@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from instar_proto.conversation._agent_prompt import without_thoughts
-from instar_proto.questions import read_object
+from instar_proto.conversation._turn.agent_prompt import without_thoughts
+from instar_proto.questions._base import read_object
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | st.text(),

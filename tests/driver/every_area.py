@@ -12,12 +12,13 @@ import anyio
 from instar_adapters.chat import Update
 from instar_adapters.integrations._shared import note_verdict
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto import flow, tunnel
+from instar_proto import flow
 from instar_proto.conversation._notes import session_note
 from instar_proto.machine import Notice
 from instar_proto.routing import DoorResult
-from instar_proto.runtime import LogQuery
-from instar_proto.sim import START
+from instar_proto.runtime._store import LogQuery
+from instar_proto.sim._host import START
+from instar_proto.tunnel._stored_fields import Stored, remember
 from instar_proto.tunnel.forwarding import Forwarded, Mailbox
 from tests.chat.test_chats import Pager
 from tests.page.visitor import logged_in, press
@@ -177,7 +178,7 @@ async def _operate(kit):
         oslo = (await instar.topics.refs("launch", tier="authoritative")).refs[0].ref_id
         page = await client.get("/dashboard", params={"topic": "launch", "item": oslo})
         await press(client, page, "Pin", about=oslo)
-    await instar.driver.run(tunnel.remember("", tunnel.Stored(False, refusals=1)))
+    await instar.driver.run(remember("", Stored(False, refusals=1)))
     await instar.driver.run(flow.send(Mailbox, "", Forwarded("press", "decline", "0" * 64, "ana")))
 
 

@@ -9,10 +9,15 @@ import pytest
 
 from instar_adapters.chat import Platform
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto import hub, org, permissions, routing, tunnel
+from instar_proto.hub.views import AUDIT
 from instar_proto.machine import NOTICES
-from instar_proto.runtime import LogQuery, decode_rows
-from instar_proto.sim import START
+from instar_proto.org._matrix import HISTORY
+from instar_proto.permissions.views import LEDGER
+from instar_proto.routing._usage import ATTEMPTS
+from instar_proto.runtime._steps import decode_rows
+from instar_proto.runtime._store import LogQuery
+from instar_proto.sim._host import START
+from instar_proto.tunnel._stored_fields import recall
 from tests.people.scene import where
 from tests.support.stores import assert_no_field_is_dropped, lay_out
 
@@ -63,9 +68,9 @@ async def test_every_area_has_what_it_stored(kit):
     assert (await instar.promise("build", "Another")).id == "CMT-002"
     assert (await instar.access.credentials()).token == "a-token-for-tests-only"
     assert [topic.name for topic in await instar.chats.topics("pager:1")] == ["Outages"]
-    assert (await instar.driver.run(tunnel.recall(""))).refusals == 1
+    assert (await instar.driver.run(recall(""))).refusals == 1
     assert "value-alignment" in [row.component for row in (await instar.models.usage()).rows]
-    for journal in (NOTICES, routing.ATTEMPTS, org.HISTORY, permissions.LEDGER, hub.AUDIT):
+    for journal in (NOTICES, ATTEMPTS, HISTORY, LEDGER, AUDIT):
         assert decode_rows(journal, kit.store.log(LogQuery(journal.name, 100))), journal.name
 
 

@@ -3,9 +3,11 @@
 import pytest
 
 from instar_adapters.integrations._shared import withheld
-from instar_proto import flow, tunnel
-from instar_proto.runtime import LogQuery, decode_rows
+from instar_proto import flow
+from instar_proto.runtime._steps import decode_rows
+from instar_proto.runtime._store import LogQuery
 from instar_proto.topics import Topic
+from instar_proto.tunnel._stored_fields import recall
 from tests.chat.test_chats import Pager
 from tests.driver import every_area
 from tests.driver.every_area import END, REFUSED, opened, refunder, saying, scripted
@@ -72,7 +74,7 @@ async def test_every_other_area_has_what_it_stored(kit):
     assert promises == [("CMT-001", "I'll report on the build"), ("CMT-002", None)]
     assert (await instar.access.credentials()).token == TOKEN
     assert [topic.name for topic in await instar.chats.topics("pager:1")] == ["Outages"]
-    assert (await instar.driver.run(tunnel.recall(""))).refusals == 1
+    assert (await instar.driver.run(recall(""))).refusals == 1
     assert "value-alignment" in [row.component for row in (await instar.models.usage()).rows]
     journals = {journal.name: journal for journal in instar.driver.assembly.journals}
     for name in JOURNALS:

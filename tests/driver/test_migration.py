@@ -10,7 +10,8 @@ import pytest
 from instar_adapters.stores import MemoryStore, SQLiteStore, _dumps, backup
 from instar_adapters.testing import Harness
 from instar_proto import DamagedData, StoreError
-from instar_proto.runtime import Commit, LogQuery, LogRow
+from instar_proto.runtime import Commit
+from instar_proto.runtime._store import LogQuery, LogRow
 from tests.driver.every_area import END
 from tests.people.scene import where
 from tests.support.stores import (

@@ -12,7 +12,8 @@ import pytest
 from instar_adapters.stores import MemoryStore, backup
 from instar_adapters.testing import Harness
 from instar_proto.migrations import indexed, upgraded
-from instar_proto.runtime import Commit, Snapshot, StoredTask
+from instar_proto.runtime import Commit, Snapshot
+from instar_proto.runtime._store import StoredTask
 from tests.driver.every_area import CONFIG, scripted
 from tests.people.scene import where
 

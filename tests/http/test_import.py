@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from instar_adapters._original import read_topic
+from instar_adapters._typescript_state import read_topic
 from instar_proto.times import from_iso
 
 SAMPLES = Path(__file__).parent / "original-state"

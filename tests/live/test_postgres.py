@@ -11,7 +11,8 @@ from instar_adapters.stores.suite import StoreSuite
 from instar_adapters.testing import Harness
 from instar_proto import ConfigError, StoreError, flow
 from instar_proto.machine import Notice
-from instar_proto.runtime import Commit, LogRow
+from instar_proto.runtime import Commit
+from instar_proto.runtime._store import LogRow
 from tests.driver.test_migration import (
     assert_nothing_is_numbered_again,
     assert_only_launch_is_damaged,

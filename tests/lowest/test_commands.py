@@ -1,21 +1,20 @@
 """Every command's help and error paths. `make test-lowest` runs them on the oldest libraries."""
 
 import os
-from importlib import import_module
 from importlib.metadata import version
 
 import pytest
 from packaging.version import Version
 from typer.main import get_command
 
-from instar_adapters.cli import _COMMANDS
+from instar_adapters.cli import _COMMANDS, _app_of
 from tests.lowest.floors import floors
 
 
 def commands():
     """Each one's words and parameters. The hook has its own parser, and never fails."""
     for name in (name for group in _COMMANDS.values() for name in group if name != "hook"):
-        top = get_command(import_module(f"instar_adapters.cli._{name.replace('-', '_')}").app)
+        top = get_command(_app_of(name))
         below = getattr(top, "commands", {})
         for words, command in [([name], top), *(([name, n], c) for n, c in below.items())]:
             yield pytest.param(words, command.params, id=" ".join(words))

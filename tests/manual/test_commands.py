@@ -10,13 +10,13 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 from typer.main import get_command
 
+from instar_adapters.cli import _app_of
 from instar_adapters.config import load_config
 from tests.manual.test_tutorial import serving
 from tests.support.manual import ROOT, documented
@@ -42,7 +42,7 @@ def test_every_command_is_one_that_the_program_takes(cli, words):
     if name == "hook":  # It parses by hand, to start quickly.
         assert set(arguments) <= set(re.findall(r"--[\w-]+", cli(name, "--help")[1]))
         return
-    command = get_command(import_module(f"instar_adapters.cli._{name.replace('-', '_')}").app)
+    command = get_command(_app_of(name))
     if hasattr(command, "commands"):
         command = command.commands[arguments.pop(0)]
     command.make_context(name, arguments)

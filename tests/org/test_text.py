@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from instar_proto import TooLarge, org
-from instar_proto.org._conflicts import validate
-from instar_proto.org._parser import agent_intent
+from instar_proto.org._advice import validate
+from instar_proto.org._intent import Audience, session_text
+from instar_proto.org._parser import agent_intent, parse
 from instar_proto.questions import Answer
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.text import without_blocks
@@ -38,12 +39,12 @@ markdown = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
     ],
 )
 def test_odd_markdown_keeps_its_rules(body, expected):
-    assert list(map(str, org.parse(f"## Constraints\n{body}").intent.constraints)) == expected
+    assert list(map(str, parse(f"## Constraints\n{body}").intent.constraints)) == expected
 
 
 def test_warnings_name_the_line_in_the_file():
     text = "---\na: b\n---\n<!--\n\n-->\n- [except:] y\n## Constraints\n- [only: ] x\n```\n<!--"
-    lines = [warning.split(":")[0] for warning in org.parse(text).warnings]
+    lines = [warning.split(":")[0] for warning in parse(text).warnings]
     assert lines == ["line 7", "line 9", "line 10", "line 11"]
 
 
@@ -51,30 +52,30 @@ def test_warnings_name_the_line_in_the_file():
     "text", ["---\n## Constraints\n- a\n---\n", "## Constraints\n<!-- x\n- a\n<!-- y -->"]
 )
 def test_rules_that_markdown_hides_by_accident_are_warned_of(text):
-    assert len(org.parse(text).warnings) == 1
+    assert len(parse(text).warnings) == 1
 
 
 def test_the_result_is_bounded_by_the_input():
     text = "## Constraints\n" + "long " * 2000 + ":\n" + "- a\n" * 2000
-    assert sum(len(c.text) for c in org.parse(text).intent.constraints) < len(text)
-    assert len(org.parse("# Appendix\n" + "- a\n" * 2000 + "## Goals").warnings) == 101
+    assert sum(len(c.text) for c in parse(text).intent.constraints) < len(text)
+    assert len(parse("# Appendix\n" + "- a\n" * 2000 + "## Goals").warnings) == 101
     with pytest.raises(TooLarge):
-        org.parse("x" * (2**20 + 1))
+        parse("x" * (2**20 + 1))
 
 
 @given(markdown)
 def test_no_text_above_a_section_can_hide_it(text):
-    intent = org.parse(f"\n{text}\n\n# Constraints\n\n- Keep this\n").intent
+    intent = parse(f"\n{text}\n\n# Constraints\n\n- Keep this\n").intent
     assert intent.constraints[-1].text == "Keep this"
-    assert without_blocks(org.session_text(intent)) == ""
+    assert without_blocks(session_text(intent)) == ""
 
 
 def test_the_flat_blob_stops_past_150_words_and_hides_what_is_out_of_scope():
     text = "# Constraints\nprose\n\n- [only: cli] Hide:\n  - this\n**Bold**\n" + "- a b c\n" * 99
-    parsed = org.parse(text)
+    parsed = parse(text)
     assert parsed.flat_blob().startswith("# Constraints\n- [only: cli] Hide:\n- this\n**Bold**\n")
     assert 150 < len(parsed.flat_blob().split()) <= 154
-    assert parsed.flat_blob(org.Audience.of("email")).startswith("# Constraints\n**Bold**\n")
+    assert parsed.flat_blob(Audience.of("email")).startswith("# Constraints\n**Bold**\n")
 
 
 @given(markdown, markdown, st.booleans())
@@ -91,7 +92,7 @@ def test_migration_only_inserts_and_only_once(head, tail, has_anchor):
 def test_validation_reads_the_whole_intent_section():
     identity = "## Intent\n### Sales\n- Always quote wholesale prices\n- Never quote wholesale\n"
     statements = agent_intent(identity + "## Other\n- Quote wholesale prices")
-    found = validate(org.parse("## Constraints\n- Never quote wholesale prices"), statements)
+    found = validate(parse("## Constraints\n- Never quote wholesale prices"), statements)
     assert [c.agent_statement for c in found.conflicts] == ["Always quote wholesale prices"]
     assert not found.valid
 

@@ -7,7 +7,10 @@ import pytest
 from instar_adapters.testing import Harness
 from instar_proto import conversation
 from instar_proto.conversation import proxy
-from instar_proto.conversation.proxy import Entry, _hearing
+from instar_proto.conversation.proxy import _hearing
+from instar_proto.conversation.proxy._answering import Close, Forward
+from instar_proto.conversation.proxy._entries import Entry
+from instar_proto.conversation.proxy._hearing import Mask
 
 pytestmark = pytest.mark.anyio
 
@@ -56,7 +59,7 @@ async def send(kit, *entries, reply="Fine.", sender=None):
     )
     if reply:
         answer = proxy.Answer(driver.assembly, config, heard)
-        await driver.run(answer.run(), {proxy.Forward: forward, proxy.Close: close})
+        await driver.run(answer.run(), {Forward: forward, Close: close})
     return sent[0] if sent else None
 
 
@@ -145,8 +148,8 @@ async def test_a_refused_message_stays_masked_when_moved_merged_or_old():
         merged = await send(
             kit, user("Hi"), agent("Fine."), user(DEPLOY, "Never mind"), sender="max"
         )
-    assert moved.masks == (proxy.Mask(0, (0,), True),)
-    assert merged.masks == (proxy.Mask(2, (0,), False),)
+    assert moved.masks == (Mask(0, (0,), True),)
+    assert merged.masks == (Mask(2, (0,), False),)
 
 
 async def test_the_note_goes_before_a_started_answer_and_after_a_tools_result():

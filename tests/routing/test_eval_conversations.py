@@ -7,9 +7,9 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from instar_adapters import Instar
-from instar_adapters.evaluation._files import load_conversations
+from instar_adapters.evaluation._conversations import load_conversations
 from instar_adapters.testing import ScriptedModel
-from instar_proto.conversation._scripts import Label, Said, newest_that_fit
+from instar_proto.conversation._evaluation import Label, Said, newest_that_fit
 from instar_proto.routing import DoorResult
 from instar_proto.topics.settings import BRIEFING_CHARS
 from tests.support.models import TOKENS_IN, TOKENS_OUT, fake_models

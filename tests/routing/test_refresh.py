@@ -6,8 +6,9 @@ import pytest
 
 from instar_adapters import evaluation
 from instar_adapters.testing import Harness
-from instar_proto.routing import DoorResult, RoutingSettings, Score
-from instar_proto.routing._refresh import compare, next_run
+from instar_proto.routing import DoorResult, RoutingSettings
+from instar_proto.routing._measuring import Score
+from instar_proto.routing._probes import compare, next_run
 
 pytestmark = pytest.mark.anyio
 

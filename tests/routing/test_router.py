@@ -9,20 +9,15 @@ from instar_proto import flow
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Done, Resolve, Tick
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.routing import (
-    ATTEMPTS,
-    SPEC,
-    Attempt,
-    Call,
-    DoorResult,
-    Policy,
-    Route,
-    Router,
-    RoutingSettings,
-    Usage,
-)
+from instar_proto.routing import SPEC, Attempt, DoorResult, RoutingSettings
+from instar_proto.routing._doors import Route
+from instar_proto.routing._policy import Policy
+from instar_proto.routing._usage import ATTEMPTS, Usage
+from instar_proto.routing.events import Call
+from instar_proto.routing.machine import Router
 from instar_proto.runtime import Assembly
-from instar_proto.sim import Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
 from instar_proto.times import DAY
 from tests.routing.questions import BACKGROUND, GATE, PLAIN
 

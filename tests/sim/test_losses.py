@@ -7,10 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import conversation, sim
-from instar_proto.runtime import Assembly, NoticeFilter, Stepper
+from instar_proto.runtime import Assembly
+from instar_proto.runtime._notices import NoticeFilter
+from instar_proto.runtime._steps import Stepper
 from instar_proto.sim import steps
-from instar_proto.topics._answering import Lease
-from instar_proto.topics._capture import Capturer
+from instar_proto.sim._generate import generate
+from instar_proto.topics._capture.capturer import Capturer
+from instar_proto.topics._leases import Lease
 
 OSLO = "Decision: Hosting is in Oslo"
 ROLES = {"permissions": {"mode": "enforce", "users": {"owner": "owner"}}}
@@ -105,7 +108,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, story, invariant):
 
 
 def test_random_scenarios_find_the_first_releases_loss(monkeypatch):
-    stories = (sim.generate(seed, length=40) for seed in range(40))
+    stories = (generate(seed, length=40) for seed in range(40))
     with monkeypatch.context() as patch:
         capture_gives_up(patch)
         story = next(s for s in stories if sim.play(s, narrate=False).violation)
@@ -150,7 +153,7 @@ def test_a_notice_waits_for_the_process_that_wants_it():
 
 
 def test_seeds_vary_the_processes_and_every_number_and_switch():
-    stories, values = [sim.generate(seed, length=0) for seed in range(150)], defaultdict(set)
+    stories, values = [generate(seed, length=0) for seed in range(150)], defaultdict(set)
     for story in stories:
         config = msgspec.to_builtins(msgspec.convert(story.config, conversation.Config))
         for section, settings in config.items():

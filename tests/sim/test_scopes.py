@@ -6,9 +6,14 @@ from msgspec.structs import replace
 from instar_proto import conversation, routing
 from instar_proto.conversation import Config, Incoming
 from instar_proto.message import Message
-from instar_proto.sim import Faults, Host, Outcome, Scenario, play, simulate
+from instar_proto.sim import Faults, Host, Scenario, play, simulate
+from instar_proto.sim._host import Outcome
 from instar_proto.sim.steps import Edit, Say
-from instar_proto.topics import Topic, _capture, _outbox, _scope_writes, flows
+from instar_proto.topics import Topic, flows
+from instar_proto.topics._capture import capturer as _capture
+from instar_proto.topics._scopes import outbox as _outbox
+from instar_proto.topics._scopes import writes as _scope_writes
+from instar_proto.topics._scopes.reads import offers as flows_offers
 
 CONFIG = Config(models=routing.RoutingSettings(order=("callable",)))
 A, B = ("customer:a", "team"), ("customer:b", "team")
@@ -92,7 +97,7 @@ def write_to_the_last(patch):
 
 
 def read_anothers(patch):
-    offers = flows.offers
+    offers = flows_offers
     patch.setattr(flows, "offers", lambda topic, _, *rest, **more: offers(topic, A, *rest, **more))
 
 

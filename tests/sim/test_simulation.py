@@ -9,22 +9,27 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import hub, sim
-from instar_proto.beacon import Beacon, _waking
+from instar_proto.beacon import _schedule as _waking
+from instar_proto.beacon.machine import Beacon
+from instar_proto.hub._gate import decide as flows_decide
 from instar_proto.machine import Notice
 from instar_proto.org import machine as queue
+from instar_proto.org._matrix import UNREVIEWED
+from instar_proto.org._matrix import decide as machine_decide
 from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
-from instar_proto.runtime import Stepper
+from instar_proto.runtime._steps import Stepper
 from instar_proto.sim import steps
-from instar_proto.sim.tunnel import ScriptedProvider
-from instar_proto.topics import _signals as signals
-from instar_proto.topics._stall import Stall
+from instar_proto.sim._generate import generate
+from instar_proto.sim.tunnel._world import ScriptedProvider
+from instar_proto.topics._capture import signals
+from instar_proto.topics._capture.backlog import Stall
 from instar_proto.tunnel import Tunnel
 from tests.support.manual import each_examples
 
 
 def test_a_fixed_set_of_seeds_holds_every_invariant():
-    results = [sim.play(sim.generate(seed, length=60), narrate=False) for seed in range(10)]
+    results = [sim.play(generate(seed, length=60), narrate=False) for seed in range(10)]
     assert {seed: each.violation for seed, each in enumerate(results) if each.violation} == {}
     assert 10_000 < sum(each.events for each in results) < 60_000
 
@@ -39,7 +44,7 @@ def test_the_digest_depends_on_the_seed_and_on_nothing_else():
     here = sim.simulate(7, 1)
     expected = {"runs": 1, "events": here.events, "violations": 0, "digest": here.digest}
     assert simulate(7, 1) == simulate(7, 2) == expected
-    assert len({sim.play(sim.generate(seed, length=10)).digest for seed in (7, 8)}) == 2
+    assert len({sim.play(generate(seed, length=10)).digest for seed in (7, 8)}) == 2
 
 
 @each_examples("tour.toml")
@@ -96,7 +101,7 @@ def agents_can_affirm(patch):
 
 
 def a_keyword_is_a_command(patch):
-    decide = hub.flows.decide
+    decide = flows_decide
 
     def eager(settings, text, *rest):
         decision = yield from decide(settings, text, *rest)
@@ -116,11 +121,11 @@ def the_models_tier_wins(patch):
 
 
 def an_outage_is_a_pass(patch):
-    decide = queue.decide
+    decide = machine_decide
 
     def lenient(*arguments, **options):
         outcome = decide(*arguments, **options)
-        return "pass" if outcome in queue.UNREVIEWED else outcome
+        return "pass" if outcome in UNREVIEWED else outcome
 
     patch.setattr(queue, "decide", lenient)
 
@@ -214,7 +219,7 @@ def test_each_invariant_finds_its_planted_bug(monkeypatch, plant, story, invaria
 
 def test_a_random_failure_shrinks_and_replays(monkeypatch, cli):
     a_keyword_is_a_command(monkeypatch)
-    stories = (sim.generate(seed, length=60) for seed in range(30))
+    stories = (generate(seed, length=60) for seed in range(30))
     story = next(s for s in stories if sim.play(s, narrate=False).violation)
     [failure] = sim.simulate(story.seed, scenario=story).failures
     assert failure.violation.startswith("ConsumedOnlyOnCommand")

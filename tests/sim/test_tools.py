@@ -2,11 +2,14 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import sim
-from instar_proto.conversation import _actions
-from instar_proto.conversation._calls import Calls
+from instar_proto.conversation._tools import check as _actions
+from instar_proto.conversation._tools.machine import Calls
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
-from instar_proto.topics import _arccheck, flows
+from instar_proto.sim._generate import generate
+from instar_proto.topics import flows
+from instar_proto.topics._checking import flows as checking_flows
+from instar_proto.topics._checking import verdict as _arccheck
 
 DRAFTS = ("Our pricing", "Done")
 STORY = sim.Scenario(
@@ -88,7 +91,7 @@ def unread_words_do_not_count(patch):
 
 
 def other_conversations_do_not_count(patch):
-    with_unread = flows.with_unread
+    with_unread = checking_flows.with_unread
     patch.setattr(flows, "with_unread", lambda topic, _, *rest: with_unread(topic, (), *rest))
 
 
@@ -158,6 +161,6 @@ def test_a_call_against_a_weak_ban_or_after_its_waiver_is_found(monkeypatch, pla
 
 def test_random_scenarios_find_it_too(monkeypatch):
     unread_words_do_not_count(monkeypatch)
-    stories = (sim.generate(seed, length=20) for seed in range(400))
+    stories = (generate(seed, length=20) for seed in range(400))
     played = (sim.play(s, narrate=False) for s in stories if "Never refund" in repr(s.steps))
     assert any((result.violation or "").startswith("ToolsHeedUsers") for result in played)

@@ -1,6 +1,7 @@
 from instar_proto.questions import Answer, Ask
 from instar_proto.runtime import Assembly
-from instar_proto.sim import Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
 
 
 def scripted_host(model):

@@ -15,7 +15,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from instar_proto.sim import START
+from instar_proto.sim._host import START
 from tests.support.loopback import serving
 from tests.support.telegram import FakeChat
 

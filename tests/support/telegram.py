@@ -21,7 +21,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from instar_proto.sim import START
+from instar_proto.sim._host import START
 from tests.support.loopback import serving
 
 TOKEN = "7000000001:AAtest-only_token-of-the-fake-telegram"

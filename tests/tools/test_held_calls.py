@@ -5,7 +5,8 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.testing import Harness
-from instar_proto import conversation
+from instar_proto.conversation._tools.events import RunApproved
+from instar_proto.conversation._tools.running import Invoke, run_approved
 from instar_proto.errors import NotFound, StateError
 from tests.support.http import client_for
 from tests.tools.test_tool import drafting, refund_tool
@@ -205,8 +206,8 @@ async def test_an_approved_call_that_could_not_start_within_its_day_never_does(t
         await h.advance(days=1, seconds=1)
         # The task and the timer are then due together, and either may come first.
         await h.instar.driver.run(
-            conversation.run_approved(conversation.RunApproved("t", "refund", id=call_id)),
-            {conversation.Invoke: lambda task: ran.append(task)},
+            run_approved(RunApproved("t", "refund", id=call_id)),
+            {Invoke: lambda task: ran.append(task)},
         )
         await h.restart(worker=True, setup=lambda instar: refund_tool(instar, ran))
         await h.advance(hours=1)

@@ -10,19 +10,13 @@ from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
 from instar_proto.questions.offline import answer_offline
 from instar_proto.runtime import Assembly
-from instar_proto.sim import Host, Outcome
-from instar_proto.topics import (
-    SPEC,
-    Beliefs,
-    Evidence,
-    Topic,
-    TopicSettings,
-    events,
-    flows,
-    views,
-)
-from instar_proto.topics._beliefs import WEIGHTS
-from instar_proto.topics._evidence import BY_USER
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
+from instar_proto.topics import SPEC, Topic, events, views
+from instar_proto.topics._capture import flows as capture_flows
+from instar_proto.topics._items.beliefs import WEIGHTS, Beliefs
+from instar_proto.topics._items.evidence import BY_USER, Evidence
+from instar_proto.topics.settings import TopicSettings
 
 
 def host_with(model, **settings):
@@ -33,7 +27,7 @@ def host_with(model, **settings):
 
     host = Host(assemble)
     host.handle(Ask, lambda ask: model(ask.question))
-    host.handle(flows.Progressed, lambda task: Outcome())
+    host.handle(capture_flows.Progressed, lambda task: Outcome())
     return host
 
 
@@ -104,10 +98,10 @@ def test_a_backfill_gives_up_on_a_dead_model_and_a_rerun_reads_the_rest():
 
     host = host_with(model)
     messages = [Message(str(n), "user", f"Rule number {n} applies") for n in range(250)]
-    result = host.run(flows.backfill("t", messages))
+    result = host.run(capture_flows.backfill("t", messages))
     assert (result.degraded, result.failure, len(asked)) == (250, "timeout", 5)
     is_down = False
-    assert host.run(flows.backfill("t", messages)).degraded == 0
+    assert host.run(capture_flows.backfill("t", messages)).degraded == 0
     assert list(confidences(host).values()) == [0.4] * 250
 
 

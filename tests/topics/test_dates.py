@@ -9,13 +9,13 @@ import httpx
 import pytest
 
 from instar_adapters.evaluation import question_classes
-from instar_adapters.evaluation._files import load_conversations
+from instar_adapters.evaluation._conversations import load_conversations
 from instar_adapters.starlette import Service
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.message import Message
 from instar_proto.times import from_iso
-from instar_proto.topics._finding import latest
+from instar_proto.topics._search import latest
 
 pytestmark = pytest.mark.anyio
 

@@ -14,7 +14,7 @@ from instar_proto.machine import Index
 from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.topics import Topic, events
-from instar_proto.topics._finding import latest
+from instar_proto.topics._search import latest
 from tests.support.http import client_for
 from tests.support.search import found
 from tests.support.stores import FORMAT_1

@@ -7,8 +7,9 @@ import pytest
 from instar_proto import flow
 from instar_proto.message import Message
 from instar_proto.questions import Answer
-from instar_proto.sim import Outcome
-from instar_proto.topics import Topic, events, flows, views
+from instar_proto.sim._host import Outcome
+from instar_proto.topics import Topic, events, views
+from instar_proto.topics._capture import flows as capture_flows
 from tests.topics.test_capture import confidences, hear, host_with, look, quoting
 
 
@@ -82,9 +83,9 @@ def test_a_retried_message_undoes_no_later_correction():
 
     host, is_refusing = host_with(model), True
     chat = [Message("1", "user", "We host in Dublin"), Message("2", "user", "We moved to Oslo")]
-    assert host.run(flows.backfill("t", chat)).degraded == 1
+    assert host.run(capture_flows.backfill("t", chat)).degraded == 1
     is_refusing = False
-    assert host.run(flows.backfill("t", chat)).degraded == 0
+    assert host.run(capture_flows.backfill("t", chat)).degraded == 0
     assert standing(host) == ["We moved to Oslo"]
 
 

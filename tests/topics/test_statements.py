@@ -5,7 +5,7 @@ import json
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto.topics._stance import is_firm
+from instar_proto.topics._capture.quotes import is_firm
 
 pytestmark = pytest.mark.anyio
 

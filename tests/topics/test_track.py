@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from instar_adapters.transcripts import MAX_FILE_BYTES, read_export
+from instar_adapters.transcripts import read_export
+from instar_adapters.transcripts._files import MAX_FILE_BYTES
 from instar_proto import UsageError
 
 SAID = ["We use Postgres for storage", "배포는 금요일에 합니다"]

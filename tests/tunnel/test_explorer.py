@@ -1,8 +1,11 @@
 import pytest
 
-from instar_proto.sim.tunnel import ScriptedProvider, Violation, explore
-from instar_proto.tunnel import Tunnel, TunnelSettings, events, tasks
-from instar_proto.tunnel._step import is_id_of
+from instar_proto.sim.tunnel import explore
+from instar_proto.sim.tunnel._invariants import Violation
+from instar_proto.sim.tunnel._world import ScriptedProvider
+from instar_proto.tunnel import Tunnel, events, tasks
+from instar_proto.tunnel._transitions import is_id_of
+from instar_proto.tunnel.settings import TunnelSettings
 from tests.tunnel.rig import booted
 
 

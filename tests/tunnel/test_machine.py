@@ -8,17 +8,13 @@ from hypothesis import strategies as st
 
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Done, Reply, Tallied
-from instar_proto.sim import Outcome
-from instar_proto.sim.tunnel import ScriptedProvider
-from instar_proto.tunnel import (
-    Stored,
-    TunnelSettings,
-    diagram,
-    events,
-    grant_and_wait,
-    recall,
-    tasks,
-)
+from instar_proto.sim._host import Outcome
+from instar_proto.sim.tunnel._world import ScriptedProvider
+from instar_proto.tunnel import events, tasks
+from instar_proto.tunnel._stored_fields import Stored, recall
+from instar_proto.tunnel._transitions import diagram
+from instar_proto.tunnel.machine import grant_and_wait
+from instar_proto.tunnel.settings import TunnelSettings
 from tests.tunnel.rig import booted
 
 SETTINGS = TunnelSettings(owner="owner", relay_providers=("relay",))

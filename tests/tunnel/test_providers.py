@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from instar_adapters.anyio import SystemClock
+from instar_adapters.anyio._clock import SystemClock
 from instar_adapters.anyio._concurrency import Outcome, task_group
 from instar_adapters.tunnels._localtunnel import Localtunnel
 from instar_proto.errors import TaskFailed

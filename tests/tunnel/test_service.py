@@ -11,7 +11,8 @@ from starlette.routing import Route
 
 from instar_adapters import Instar
 from instar_adapters.blocking import BlockingInstar
-from instar_adapters.testing import Harness, VirtualClock
+from instar_adapters.testing import Harness
+from instar_adapters.testing._harness import VirtualClock
 from instar_adapters.tunnels import Messenger, Provider
 from instar_proto.errors import (
     ConfigError,
@@ -21,7 +22,7 @@ from instar_proto.errors import (
     TaskFailed,
     UsageError,
 )
-from instar_proto.tunnel import Stored, remember
+from instar_proto.tunnel._stored_fields import Stored, remember
 from tests.conftest import DEAD_PORT
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import client_for

@@ -11,6 +11,8 @@ import sniffio
 
 
 class Clock(ABC):
+    """A source of time, through which all of the adapters' waiting goes."""
+
     @abstractmethod
     def now(self) -> float:
         """Unix seconds."""

@@ -4,8 +4,11 @@ It has two task groups. The host's own runs in one that outlasts the other. Hand
 run in one that shutdown cancels; whatever they leave stored is released for the next worker.
 """
 
+import asyncio
 import logging
 import math
+import sys
+import threading
 import traceback
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
@@ -17,33 +20,113 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
+import sniffio
 from anyio.abc import TaskGroup, TaskStatus
 
 from instar_adapters._observability import is_observed, observed
 from instar_adapters.anyio._clock import Clock
 from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
-from instar_adapters.anyio._store_threads import StoreThreads
 from instar_proto.errors import InstarError, StateError, StoreError, TaskFailed
 from instar_proto.flow import Flow
+from instar_proto.internal.runtime import LEASE_SECONDS
 from instar_proto.machine import Task
-from instar_proto.runtime import (
-    LEASE_SECONDS,
-    Assembly,
-    Commit,
-    Host,
-    Request,
-    Run,
-    Save,
-    Store,
-    StoreCall,
-)
+from instar_proto.runtime import Assembly, Commit, Host, Request, Run, Save, Store, StoreCall
+
+# The threads that call a store. Commits that arrive during a disk sync share the next one.
+
 
 T = TypeVar("T")
-K = TypeVar("K", bound=Task[Any])
 Args = TypeVarTuple("Args")
+
+_MAX_BATCH = 256
+
+
+class _Batch:
+    def __init__(self, commits: list[Commit]) -> None:
+        self.commits = commits
+        self.results = [False] * len(commits)
+        self.error: Exception | None = None
+        self.ended = anyio.Event()
+
+
+class StoreThreads:
+    """Commits have a thread of their own: a hop to it costs half of one through anyio's pool."""
+
+    def __init__(self, store: Store) -> None:
+        self._in_flight = 0
+        self._store = store
+        # Our own threads, so that a host's busy pool does not hold up the store or the reverse.
+        self._readers = anyio.CapacityLimiter(16)
+        self._waiting: list[tuple[Commit, Request]] = []
+        self._wanted = anyio.Event()
+
+    async def call(self, method: Callable[[*Args], T], *args: *Args) -> T:
+        if not self._store.blocking:
+            return method(*args)
+        self._in_flight += 1
+        try:
+            return await anyio.to_thread.run_sync(method, *args, limiter=self._readers)
+        finally:
+            self._in_flight -= 1
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._in_flight or self._waiting)
+
+    def add(self, commit: Commit, request: Request) -> None:
+        """Leave a commit to `keep_committing`, which ends its request."""
+        self._waiting.append((commit, request))
+        self._wanted.set()
+
+    async def keep_committing(self, on_committed: Callable[[], None]) -> None:
+        """Cancel it only when no commit waits."""
+        await self._wanted.wait()
+        if sniffio.current_async_library() == "trio":
+            call_soon = sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
+        else:
+            call_soon = asyncio.get_running_loop().call_soon_threadsafe
+        batches: SimpleQueue[_Batch | None] = SimpleQueue()
+        write = partial(self._write, batches, call_soon)
+        threading.Thread(target=write, name="instar-commits", daemon=True).start()
+        try:
+            while True:
+                while self._waiting:
+                    await self._commit_batch(batches)
+                    on_committed()
+                self._wanted = anyio.Event()
+                await self._wanted.wait()
+        finally:
+            batches.put(None)
+
+    async def _commit_batch(self, batches: SimpleQueue[_Batch | None]) -> None:
+        taken, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+        batches.put(batch := _Batch([commit for commit, _ in taken]))
+        self._in_flight += 1
+        await batch.ended.wait()
+        self._in_flight -= 1
+        for (_, request), is_applied in zip(taken, batch.results, strict=True):
+            request.finish(is_applied, batch.error)
+
+    def _write(
+        self,
+        batches: SimpleQueue[_Batch | None],
+        call_soon: Callable[[Callable[[], None]], object],
+    ) -> None:
+        while batch := batches.get():
+            try:
+                batch.results = self._store.commit(batch.commits)
+            except Exception as error:
+                batch.error = error
+            call_soon(batch.ended.set)
+            del batch  # It holds users' words.
+
+
+K = TypeVar("K", bound=Task[Any])
 Handlers = Mapping[type[Task[Any]], Callable[[Any], Awaitable[Any]]]
 
 logger = logging.getLogger("instar.driver")

@@ -1,16 +1,18 @@
 """What the async faces of all areas share. A face is given what it needs, never the `Instar`."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from msgspec import Struct, field
 
-from instar_adapters._check import Check
+from instar_adapters._doctor_check import Check as Check
 from instar_adapters.anyio import Driver
 from instar_adapters.config import Config
 from instar_proto.conversation import TurnContext
+from instar_proto.errors import UsageError
+from instar_proto.machine import Logged
 
-__all__ = ["Area", "Check"]
+__all__: list[str] = []
 
 _Draft: TypeAlias = Awaitable[str] | AsyncIterable[str]
 Agent: TypeAlias = Callable[[str, str], _Draft] | Callable[[str, str, TurnContext], _Draft]
@@ -60,3 +62,16 @@ class Area:
 
     async def _stop(self) -> None:
         """Shielded from cancellation, so it must be bounded. Tasks still run."""
+
+
+# A page of journal rows that have been filtered, and so cannot be paged by the store.
+
+
+Row = TypeVar("Row", bound=Logged[Any])
+
+
+def page_of(rows: list[Row], limit: int, after: int | None) -> list[Row]:
+    """The first rows past the cursor `after`, or else the newest."""
+    if limit < 1:
+        raise UsageError("limit must be at least 1")
+    return rows[-limit:] if after is None else [row for row in rows if row.seq > after][:limit]

@@ -11,21 +11,12 @@ import anyio
 
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
-from instar_proto.beacon import (
-    SPEC,
-    TIMES,
-    ActiveContext,
-    Closer,
-    Commitment,
-    SourceSnapshot,
-    Terms,
-    events,
-    flows,
-    overdue,
-)
+from instar_proto.beacon import SPEC, Commitment, SourceSnapshot, Terms, events, flows
+from instar_proto.beacon.flows import ActiveContext
 from instar_proto.beacon.settings import zone_of
 from instar_proto.errors import TaskFailed, UsageError
 from instar_proto.flow import Flow
+from instar_proto.internal.beacon import TIMES, Closer, overdue
 from instar_proto.message import check_topic
 from instar_proto.times import DAY
 

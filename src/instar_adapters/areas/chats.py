@@ -20,7 +20,6 @@ from instar_adapters.chat._platform import (
 )
 from instar_proto import beacon, flow, inbox
 from instar_proto.conversation import Inbound, Turn
-from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import (
     AnswerPending,
     ConfigError,
@@ -30,13 +29,15 @@ from instar_proto.errors import (
     UsageError,
 )
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Part, Say, TopicNames, Update
+from instar_proto.internal.conversation import is_forgotten
+from instar_proto.internal.runtime import NoticeFilter
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
-from instar_proto.runtime import NoticeFilter
 from instar_proto.text import one_line
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
+
 
 MessageHandler: TypeAlias = Callable[[Update], Awaitable[object]]
 
@@ -195,7 +196,7 @@ class ChatsArea(Area):
 
     def webhook(self, platform: str) -> "ASGIApp":
         """An app that takes a platform's requests at any path, to serve or to mount."""
-        from instar_adapters.chat._webhook import Webhook
+        from instar_adapters.chat._http import Webhook
 
         if platform not in self._platforms:
             raise FeatureOff(f"{platform} is not in use: enable it, or add it, first")

@@ -3,25 +3,19 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from instar_adapters.areas._paging import page_of
-from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.models import ModelsArea
 from instar_adapters.areas.notices import NoticesArea
 from instar_proto import flow, hub
 from instar_proto.errors import TaskFailed
-from instar_proto.hub import (
-    AUDIT,
-    AuditRecord,
-    Conversation,
-    CreateTopic,
-    Hub,
-    ListTopics,
-    views,
-)
+from instar_proto.hub import CreateTopic, ListTopics, views
+from instar_proto.hub.events import Conversation
+from instar_proto.hub.machine import Hub
+from instar_proto.hub.views import AUDIT, AuditRecord, summarise
+from instar_proto.internal.runtime import NoticeFilter
 from instar_proto.machine import Logged, Notice
 from instar_proto.message import check_id, check_text, check_topic
-from instar_proto.runtime import NoticeFilter
 
 
 class HubArea(Area):
@@ -159,7 +153,7 @@ class HubArea(Area):
         """A summary of the audit log and a page of it; with `commands`, of those alone."""
         rows = await self.audit(limit=AUDIT.keep_entries, since=since)
         chosen = [row for row in rows if row.entry.intent or not commands]
-        summary = hub.summarise(row.entry for row in rows)
+        summary = summarise(row.entry for row in rows)
         return views.audit_page(summary, page_of(chosen, limit, after))
 
     def _install(self) -> None:

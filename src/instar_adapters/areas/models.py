@@ -11,30 +11,29 @@ from msgspec.structs import replace
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases
-from instar_adapters.evaluation._files import load_conversations
-from instar_adapters.evaluation._rehearsing import rehearse
-from instar_adapters.models import Door, ModelFunction, open_door
+from instar_adapters.evaluation._conversations import load_conversations, rehearse
 from instar_adapters.models._checks import check_models
+from instar_adapters.models._door import Door, ModelFunction, open_door
 from instar_adapters.models._tracing import ask_traced
 from instar_proto import flow
-from instar_proto.conversation import ConversationScore
 from instar_proto.errors import ConfigError, UsageError
-from instar_proto.machine import Logged
-from instar_proto.questions import Answer, Question
-from instar_proto.routing import (
+from instar_proto.internal.conversation import ConversationScore
+from instar_proto.internal.routing import (
     ATTEMPTS,
     OFFLINE,
-    Attempt,
-    AttemptRecord,
-    DoorResult,
+    Cases,
     LoadCases,
-    Router,
-    RouterStatistics,
+    Measured,
     Score,
     Usage,
     UsageReport,
+    measure,
 )
-from instar_proto.routing._measuring import Cases, Measured, measure
+from instar_proto.machine import Logged
+from instar_proto.questions import Answer, Question
+from instar_proto.routing import Attempt, DoorResult
+from instar_proto.routing.events import AttemptRecord
+from instar_proto.routing.machine import Router, RouterStatistics
 
 Model: TypeAlias = str | ModelFunction | None
 

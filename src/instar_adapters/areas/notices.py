@@ -8,8 +8,8 @@ from instar_adapters.anyio import Driver
 from instar_adapters.areas.base import Area, Wiring
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
+from instar_proto.internal.runtime import NoticeFilter
 from instar_proto.machine import NOTICES, Logged, Notice
-from instar_proto.runtime import NoticeFilter
 
 NoticeHandler: TypeAlias = Callable[[Notice], object]
 """An async function, or a plain one that does not block."""

@@ -5,28 +5,25 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from instar_adapters._agents import evidence_of
-from instar_adapters._watcher import FileWatcher
+from instar_adapters._rules_watcher import FileWatcher
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.models import ModelsArea
 from instar_proto import org
 from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.message import Author, Message, check_id, check_text, check_topic, checked_message
-from instar_proto.org import (
+from instar_proto.internal.org import (
     Audience,
     Candidate,
     Drift,
-    GateDecision,
+    OrgIntent,
     Parsed,
-    ReviewerVerdict,
     ReviewOutcome,
-    Submission,
     Tradeoff,
     Validation,
-    flows,
-    views,
 )
-from instar_proto.org.events import Triage
+from instar_proto.message import Author, Message, check_id, check_text, check_topic, checked_message
+from instar_proto.org import GateDecision, ReviewerVerdict, Submission, flows, views
+from instar_proto.org.events import Consult, Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT
 
 T = TypeVar("T")
@@ -149,7 +146,7 @@ class OrgArea(Area):
         Returns:
             The winner, if the hierarchy names one, and why.
         """
-        intent = (await self.rules()).intent or org.OrgIntent()
+        intent = (await self.rules()).intent or OrgIntent()
         values = check_text(value_a, "value_a"), check_text(value_b, "value_b")
         return org.resolve_tradeoff(*values, intent.tradeoff_hierarchy)
 
@@ -233,7 +230,7 @@ class OrgArea(Area):
             raise ConfigError(f"{faults[0].detail}: {faults[0].fix}")
         driver.handle(org.CheckFile, lambda task: self._watchers[task.path].has_changed())
         driver.handle(org.ReadFile, lambda task: self._watchers[task.path].read())
-        driver.handle(org.Consult, lambda task: self._reviewers[task.reviewer](task.submission))
+        driver.handle(Consult, lambda task: self._reviewers[task.reviewer](task.submission))
         if triage := self._triage:
             driver.handle(Triage, lambda task: triage(task.submission))
 

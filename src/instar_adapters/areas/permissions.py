@@ -2,24 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 
-from instar_adapters.areas._paging import page_of
-from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError, UsageError
 from instar_proto.machine import Logged
 from instar_proto.message import check_id, check_topic
-from instar_proto.permissions import (
-    LEDGER,
-    Grant,
-    Grants,
-    Issue,
-    LookUpRole,
-    PermissionVerdict,
-    Revoke,
-    Role,
-    views,
-)
+from instar_proto.permissions import Grant, LookUpRole, PermissionVerdict, views
+from instar_proto.permissions.events import Issue, Revoke
+from instar_proto.permissions.machine import Grants
+from instar_proto.permissions.settings import Role
+from instar_proto.permissions.views import LEDGER, summarise
 from instar_proto.times import HOUR
 
 
@@ -129,7 +122,7 @@ class PermissionsArea(Area):
         """A summary of the ledger and a page of it; with `stopped`, of what was not allowed."""
         rows = await self.ledger(limit=LEDGER.keep_entries, since=since)
         chosen = [row for row in rows if not (stopped and row.entry.allowed)]
-        summary = permissions.summarise(row.entry for row in rows)
+        summary = summarise(row.entry for row in rows)
         return views.ledger_page(summary, page_of(chosen, limit, after))
 
     async def _checks(self) -> list[Check]:

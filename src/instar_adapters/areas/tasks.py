@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from instar_adapters.areas.base import Area
 from instar_proto.errors import NotFound
-from instar_proto.runtime import Commit, StoredTask
+from instar_proto.internal.runtime import StoredTask
+from instar_proto.runtime import Commit
 from instar_proto.times import iso
 
 

@@ -6,18 +6,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from instar_adapters._agents import evidence_of
-from instar_adapters._current_turn import CURRENT_TURN, within
+from instar_adapters._agents import CURRENT_TURN, evidence_of, within
 from instar_adapters._observability import observed
-from instar_adapters._toolbox import Toolbox
+from instar_adapters._tools import Toolbox
 from instar_adapters.areas.base import Area, Wiring
 from instar_proto import conversation, flow
-from instar_proto.conversation import Action, ActionVerdict, CallEntry, TurnContext, WaitingCall
-from instar_proto.conversation._call_records import CALL_LOG
+from instar_proto.conversation import ActionVerdict, TurnContext, WaitingCall
+from instar_proto.internal.conversation import (
+    CALL_LOG,
+    Action,
+    CallEntry,
+    approve_call,
+    refuse_call,
+    waiting_calls,
+)
 from instar_proto.machine import Logged
 from instar_proto.message import check_id, check_text, check_topic, scopes_for
 
-__all__ = ["ToolsArea"]
+__all__: list[str] = []
 
 
 class ToolsArea(Area):
@@ -135,7 +141,7 @@ class ToolsArea(Area):
             `warnings`. One for which something has changed is checked again first.
         """
         name = None if topic is None else check_topic(topic)
-        return await self._driver.run(conversation.waiting_calls(self._config, name))
+        return await self._driver.run(waiting_calls(self._config, name))
 
     async def approve(
         self, call_id: str, *, by: str | None = None, override: str | None = None
@@ -152,10 +158,10 @@ class ToolsArea(Area):
             NotFound: There is no such call.
             StateError: It is not held, or its last check gave a warning that is not overridden.
         """
-        await self._driver.run(conversation.approve_call(call_id, by=by, override=override))
+        await self._driver.run(approve_call(call_id, by=by, override=override))
 
     async def refuse(self, call_id: str, *, by: str | None = None, reason: str = "") -> None:
-        """See that a waiting call never runs, or take one that is in doubt off the list.
+        """See that a waiting call never runs, or dismiss one that has failed or is in doubt.
 
         Args:
             call_id: As `waiting` gives it.
@@ -166,7 +172,7 @@ class ToolsArea(Area):
             NotFound: There is no such call.
             StateError: It has started or ended.
         """
-        await self._driver.run(conversation.refuse_call(call_id, by=by, reason=reason))
+        await self._driver.run(refuse_call(call_id, by=by, reason=reason))
 
     async def history(
         self, topic: str | int | None = None, *, limit: int = 100, before: int | None = None

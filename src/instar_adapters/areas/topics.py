@@ -6,8 +6,21 @@ from typing import Any, TypeVar
 
 from instar_adapters.areas.base import Area, Check
 from instar_proto import flow
-from instar_proto.conversation._tombstones import not_forgotten
 from instar_proto.errors import UsageError
+from instar_proto.internal.conversation import not_forgotten
+from instar_proto.internal.topics import (
+    MAX_MESSAGES,
+    AnswerResult,
+    AskResult,
+    Backfilled,
+    BacklogReport,
+    MessageView,
+    capture_flows,
+    checking_flows,
+    messages,
+    search_messages,
+)
+from instar_proto.internal.topics import reads as scope_reads
 from instar_proto.machine import Event
 from instar_proto.message import (
     Message,
@@ -19,21 +32,7 @@ from instar_proto.message import (
 )
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.times import check_time
-from instar_proto.topics import (
-    AnswerResult,
-    ArcVerdict,
-    AskResult,
-    Backfilled,
-    BacklogReport,
-    RefKind,
-    Tier,
-    Topic,
-    events,
-    flows,
-    views,
-)
-from instar_proto.topics import _scope_reads as scope_reads
-from instar_proto.topics._messages import MAX_MESSAGES, MessageView, messages, search_messages
+from instar_proto.topics import ArcVerdict, RefKind, Tier, Topic, events, flows, views
 
 T = TypeVar("T")
 
@@ -186,7 +185,7 @@ class TopicsArea(Area):
         """
         wait = self._config.topics.capture_wait
         return await self._driver.run(
-            flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=scopes)
+            checking_flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=scopes)
         )
 
     async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
@@ -199,7 +198,7 @@ class TopicsArea(Area):
         Returns:
             False if the time ran out.
         """
-        return await self._driver.run(flows.caught_up(self._name(topic), timeout))
+        return await self._driver.run(capture_flows.caught_up(self._name(topic), timeout))
 
     async def record(
         self,
@@ -356,13 +355,13 @@ class TopicsArea(Area):
             for m in messages
         ]
 
-        async def report(progress: flows.Progressed) -> None:
+        async def report(progress: capture_flows.Progressed) -> None:
             if on_progress:
                 on_progress(progress.done)
 
         checked = await self._driver.run(not_forgotten(self._name(topic), checked))
-        capture = flows.backfill(self._name(topic), checked, scopes)
-        return await self._driver.run(capture, {flows.Progressed: report})
+        capture = capture_flows.backfill(self._name(topic), checked, scopes)
+        return await self._driver.run(capture, {capture_flows.Progressed: report})
 
     async def expected_calls(self, topic: str | int, messages: Sequence[Message]) -> int:
         """How many model calls `backfill` will make for these messages, if each is answered.
@@ -371,7 +370,7 @@ class TopicsArea(Area):
         at once takes more calls.
         """
         checked = [checked_message(m.id, m.author, m.text, m.sender, m.at) for m in messages]
-        return await self._driver.run(flows.expected_calls(self._name(topic), checked))
+        return await self._driver.run(capture_flows.expected_calls(self._name(topic), checked))
 
     async def backlog(self) -> BacklogReport:
         """What waits to be read in all topics, for how long, and what was set aside.
@@ -381,7 +380,7 @@ class TopicsArea(Area):
         self.require_on()
         tasks = await self._driver.calls.call(self._driver.store.tasks)
         busy = [task.topic for task in tasks if task.topic and task.kind == events.Capture.__name__]
-        return await self._driver.run(flows.backlog(busy))
+        return await self._driver.run(capture_flows.backlog(busy))
 
     async def retry(self, topic: str | int, message_id: str | int | None = None) -> int:
         """Queue set-aside messages again, and end the topic's wait for its next try.

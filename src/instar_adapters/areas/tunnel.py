@@ -12,27 +12,19 @@ from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.chat._platform import Press
 from instar_adapters.tunnels._links import Links
 from instar_adapters.tunnels._lock import seek_lock
-from instar_adapters.tunnels._messenger import Messenger, TelegramMessenger
-from instar_adapters.tunnels._provider import Provider
+from instar_adapters.tunnels._provider import Messenger, Provider, TelegramMessenger
 from instar_proto import flow
 from instar_proto.errors import ConfigError, StateError, UsageError
+from instar_proto.internal.tunnel import parse_callback, wording
 from instar_proto.machine import Event
-from instar_proto.tunnel import (
-    PendingConsent,
-    Tunnel,
-    events,
-    forwarding,
-    grant_and_wait,
-    keeping,
-    parse_callback,
-    tasks,
-    views,
-)
-from instar_proto.tunnel import _wording as wording
+from instar_proto.tunnel import Tunnel, events, forwarding, keeping, tasks, views
+from instar_proto.tunnel.machine import grant_and_wait
+from instar_proto.tunnel.tasks import PendingConsent
 from instar_proto.tunnel.views import TunnelStatus
 
 if TYPE_CHECKING:
     import httpx
+
 
 T = TypeVar("T")
 RotateApp: TypeAlias = Callable[[], Awaitable[object]]

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from instar_adapters.anyio import Driver
 from instar_proto import flow
-from instar_proto.conversation._tombstones import is_forgotten
 from instar_proto.errors import FeatureOff, InstarError, NotFound, UsageError
 from instar_proto.inbox import Arrived, Inbox, Named, Run, TopicNames, Update, chat_of
+from instar_proto.internal.conversation import is_forgotten
 from instar_proto.message import check_topic
 from instar_proto.topics import Topic
 from instar_proto.topics.events import Titled

@@ -1,4 +1,4 @@
-"""`instar-proto`. A command is a module with an `app`, imported only when it is run."""
+"""`instar-proto`. A command's module is imported only when it is run."""
 
 import gc
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from io import TextIOWrapper
+from typing import Any
 
 from instar_proto import InstarError, __version__
 
@@ -63,6 +64,17 @@ _COMMANDS = {
     },
 }
 
+_SHARED_MODULES = {
+    "_topics": "show briefing search messages search-messages pin unpin check explain",
+    "_forgetting": "forget export-person forget-person vacuum",
+    "_backups": "export restore import",
+    "_models": "eval usage lint",
+    "_serving": "serve login token tunnel",
+    "_operating": "init doctor backlog tasks",
+    "_simulation": "simulate replay",
+}
+"""Each has a `NAME_app` for these commands. Any other command is a module with an `app`."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -78,9 +90,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Whatever the locale.
     with loading() if argv is None else nullcontext():
-        module = import_module(f"{__name__}._{name.replace('-', '_')}")
+        app = _app_of(name)
     try:
-        module.app(arguments, prog_name=f"instar-proto {name}")
+        app(arguments, prog_name=f"instar-proto {name}")
     except SystemExit as stop:
         return int(stop.code or 0)
     except InstarError as error:
@@ -103,6 +115,14 @@ def loading() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _app_of(command: str) -> Any:
+    name = command.replace("-", "_")
+    for module, commands in _SHARED_MODULES.items():
+        if command in commands.split():
+            return getattr(import_module(f"{__name__}.{module}"), f"{name}_app")
+    return import_module(f"{__name__}._{name}").app
 
 
 def _help() -> str:

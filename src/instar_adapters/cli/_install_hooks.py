@@ -16,8 +16,8 @@ from instar_adapters.coding_agents._messages import repository_of
 from instar_adapters.coding_agents._settings import groups_for, with_hooks
 from instar_adapters.config import Config, load_config
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.internal.routing import OFFLINE
 from instar_proto.message import check_scopes, check_topic
-from instar_proto.routing import OFFLINE
 
 app = common.new_app()
 

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from instar_adapters._watcher import read_markdown
+from instar_adapters._rules_watcher import read_markdown
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json
 from instar_proto import org
 from instar_proto.errors import FeatureOff, UsageError
+from instar_proto.internal.org import OrgIntent, Parsed, parse
 from instar_proto.org import views
 from instar_proto.text import one_line
 
@@ -52,7 +53,7 @@ def resolve(
     json: Json = False,
 ) -> None:
     """Say which of two values the tradeoff hierarchy puts first."""
-    intent = _parse(None, config).intent or org.OrgIntent()
+    intent = _parse(None, config).intent or OrgIntent()
     tradeoff = org.resolve_tradeoff(value_a, value_b, intent.tradeoff_hierarchy)
     if json:
         common.show_json(tradeoff)
@@ -120,13 +121,13 @@ def migrate(file: Annotated[Path, typer.Argument(metavar="FILE")], json: Json = 
         _report({"changed": True}, f"Added the section to {file}.", json)
 
 
-def _parse(file: Path | None, config: Path | None) -> org.Parsed:
+def _parse(file: Path | None, config: Path | None) -> Parsed:
     settings = common.read_config(config).org
     path = file or settings.intent_file
     if path is None:
         raise FeatureOff("there is no intent file; set intent_file in [org]")
     loaded = read_markdown(Path(path), holds_rules=True)
-    return org.parse(loaded.text, settings.named_channels, loaded.imported)
+    return parse(loaded.text, settings.named_channels, loaded.imported)
 
 
 def _described(draft: views.StoredDraft) -> str:

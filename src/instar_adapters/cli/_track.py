@@ -11,12 +11,14 @@ from rich.progress import Progress
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.instar import Instar
-from instar_adapters.transcripts import Export, Transcript, read_export
+from instar_adapters.transcripts import read_export
+from instar_adapters.transcripts._export import Export
+from instar_adapters.transcripts._transcript import Transcript
+from instar_proto.internal.topics import MOST_IN_PARTS, Backfilled
 from instar_proto.message import public_topic_id
 from instar_proto.text import one_line, redact
 from instar_proto.times import iso
-from instar_proto.topics import Backfilled, Topic
-from instar_proto.topics._backlog import MOST_IN_PARTS
+from instar_proto.topics import Topic
 
 app = common.new_app()
 

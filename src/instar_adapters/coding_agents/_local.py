@@ -18,11 +18,10 @@ from instar_adapters.coding_agents._sources import LIFE_SECONDS
 from instar_adapters.config import load_config
 from instar_adapters.instar import Instar
 from instar_adapters.stores import MemoryStore, SQLiteStore, store_for
-from instar_proto.conversation import _sessions as sessions
-from instar_proto.conversation._tombstones import not_forgotten
 from instar_proto.flow import Flow
+from instar_proto.internal.conversation import not_forgotten, sessions
+from instar_proto.internal.topics import capture_flows
 from instar_proto.message import Message
-from instar_proto.topics import flows
 
 _LOCK_SECONDS = 0.7
 
@@ -71,18 +70,18 @@ class Local:
         self._run(self._flow(sessions.record, result, sessions.SessionResult))
 
     def capture(self, message: Message | None, on_stored: Callable[[], None]) -> None:
-        async def stored(_: flows.Progressed) -> None:
+        async def stored(_: capture_flows.Progressed) -> None:
             on_stored()
 
         self._instar.topics.require_on()
         if said := self._run(not_forgotten(self._topic, [message] if message else [])):
-            reading = flows.backfill(self._topic, said, self._scopes, is_live=True)
-            if self._run(reading, {flows.Progressed: stored}).degraded:
+            reading = capture_flows.backfill(self._topic, said, self._scopes, is_live=True)
+            if self._run(reading, {capture_flows.Progressed: stored}).degraded:
                 return
         on_stored()
         # With no service, nothing but a later run reads what a model has failed on.
         left_over = self._portal.call(self._instar.topics.backlog)
-        self._run(flows.resume(left_over, ID_PREFIX, LIFE_SECONDS))
+        self._run(capture_flows.resume(left_over, ID_PREFIX, LIFE_SECONDS))
 
     def _flow(self, make: Callable[..., Flow[Any]], body: dict[str, Any], kind: type) -> Flow[Any]:
         given: object = convert(body | {"scopes": self._scopes}, kind)

@@ -17,16 +17,14 @@ from msgspec.structs import replace
 from instar_adapters.coding_agents._agents import CHANNEL
 from instar_adapters.instar import Instar
 from instar_proto import __version__, flow, org
-from instar_proto.beacon import Commitment, due_time
+from instar_proto.beacon import Commitment
 from instar_proto.errors import InstarError, NotFound, UsageError
+from instar_proto.internal.beacon import due_time
+from instar_proto.internal.org import Audience, Candidate, with_context
+from instar_proto.internal.topics import MessageView, Occasion, context_for, is_complete, shortened
 from instar_proto.message import check_id, check_scopes, check_text, check_topic
-from instar_proto.org._candidate import with_context
 from instar_proto.times import iso, zone_named
 from instar_proto.topics import Topic
-from instar_proto.topics._arccheck import is_complete
-from instar_proto.topics._context import Occasion, context_for
-from instar_proto.topics._messages import MessageView
-from instar_proto.topics._turns import shortened
 
 _MESSAGE_CHARACTERS = 6000
 _INSTRUCTIONS = """\
@@ -136,12 +134,12 @@ class _Tools:
         instar, name = self._instar, self._topic(topic)
         if not check_text(draft, "draft").strip():
             raise UsageError("draft is empty")
-        audience = org.Audience.of(check_id(channel, "channel"))
+        audience = Audience.of(check_id(channel, "channel"))
         gate = org.GateDecision(send=True, outcome="pass")
         if instar.config.org.enabled:
             # A real review may queue the draft, and release it to the topic later.
             context = await instar.driver.run(context_for(name, draft, Occasion()))
-            candidate = with_context(org.Candidate(draft, name, audience, name), context)
+            candidate = with_context(Candidate(draft, name, audience, name), context)
             gate = await instar.driver.run(org.flows.preview(instar.config.org, candidate))
         clashes, is_checked = [], gate.outcome not in ("pass-failopen", "block-failclosed")
         if instar.config.topics.enabled:

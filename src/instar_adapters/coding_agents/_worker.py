@@ -85,7 +85,7 @@ def _topic(event: Event, options: Namespace) -> str:
     else:
         # Another agent inherits the variable from a Claude Code that has started it.
         named = event.agent is CLAUDE_CODE and os.environ.get("CLAUDE_PROJECT_DIR")
-        topic = messages.project_topic(Path(named or event.fields["cwd"]))
+        topic = messages.project_topic(Path(named or event.fields.get("cwd") or Path.cwd()))
     if options.debug:
         print(f"topic: {topic}", file=sys.stderr)
     return topic

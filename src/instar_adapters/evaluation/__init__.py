@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from instar_adapters.evaluation._files import files_at, read_lines
+from instar_adapters.evaluation._conversations import files_at, read_lines
 from instar_proto import questions
 from instar_proto.errors import UsageError
+from instar_proto.internal.routing import Case
 from instar_proto.questions import Question
-from instar_proto.routing import Case
 
-__all__ = ["load_cases", "question_classes"]
+__all__: list[str] = []
 
 _SHIPPED = Path(__file__).parent / "cases"
 

@@ -11,22 +11,28 @@ from instar_adapters._observability import observed
 from instar_adapters._turn import Feed
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
-from instar_proto.conversation import Inbound, Review, TurnContext, _resent
-from instar_proto.conversation._actions import Action, ActionVerdict, check_listed_tool
-from instar_proto.conversation._drafts import (
+from instar_proto.conversation import Inbound, Review, TurnContext
+from instar_proto.conversation.proxy import Request
+from instar_proto.errors import InstarError
+from instar_proto.internal.conversation import (
     DEFAULT_REDRAFTS,
+    NOT_SENT,
+    Action,
+    ActionVerdict,
     Drafts,
+    Emit,
+    More,
+    Outflow,
+    Reported,
+    Written,
+    check_listed_tool,
     feedback_block,
+    note_reported,
     wants_redraft,
     without_message,
 )
-from instar_proto.conversation._notes import NOT_SENT
-from instar_proto.conversation._results import Reported, note_reported
-from instar_proto.conversation._streaming import Emit, More, Outflow, Written
-from instar_proto.conversation.proxy import Entry, Request
-from instar_proto.conversation.proxy._hearing import Heard
-from instar_proto.conversation.proxy._noting import Noting
-from instar_proto.errors import InstarError
+from instar_proto.internal.conversation import resent as _resent
+from instar_proto.internal.proxy import Entry, Heard, Noting
 from instar_proto.message import check_id, check_topic, scopes_for
 from instar_proto.text import digest
 

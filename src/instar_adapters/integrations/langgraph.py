@@ -26,18 +26,24 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import ToolNode
 from msgspec.structs import replace
 
-from instar_adapters._current_turn import within
+from instar_adapters._agents import within
 from instar_adapters._observability import observed
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
-from instar_proto.conversation import Inbound, Review, TurnContext, feedback_block
-from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft
-from instar_proto.conversation._resent import STAND_IN, rewritten
-from instar_proto.conversation._results import Reported
-from instar_proto.conversation.proxy import Call, Entry
+from instar_proto.conversation import Inbound, Review, TurnContext
+from instar_proto.conversation.proxy import Call
 from instar_proto.errors import UsageError
+from instar_proto.internal.conversation import (
+    FEEDBACK_TITLE,
+    STAND_IN,
+    Reported,
+    feedback_block,
+    rewritten,
+    wants_redraft,
+)
+from instar_proto.internal.proxy import Entry
 from instar_proto.message import check_topic
 from instar_proto.text import block, one_line
 

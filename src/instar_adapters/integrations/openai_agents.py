@@ -26,17 +26,14 @@ from agents import (
 )
 from agents.run import DEFAULT_MAX_TURNS, CallModelData, ModelInputData
 
-from instar_adapters._current_turn import CURRENT_TURN
+from instar_adapters._agents import CURRENT_TURN
 from instar_adapters._turn import Stream
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import ActionVerdict, Turn
-from instar_proto.conversation._drafts import FEEDBACK_TITLE
-from instar_proto.conversation._resent import STAND_IN
-from instar_proto.conversation._results import Reported
-from instar_proto.conversation.proxy import Entry
-from instar_proto.conversation.proxy._noting import Noting
 from instar_proto.errors import StateError, UsageError
+from instar_proto.internal.conversation import FEEDBACK_TITLE, STAND_IN, Reported
+from instar_proto.internal.proxy import Entry, Noting
 from instar_proto.permissions.flows import is_stranger
 from instar_proto.text import block
 

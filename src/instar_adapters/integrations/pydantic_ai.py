@@ -39,15 +39,21 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
-from instar_adapters._current_turn import within
+from instar_adapters._agents import within
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
-from instar_proto.conversation import Inbound, Review, feedback_block
-from instar_proto.conversation._drafts import FEEDBACK_TITLE, wants_redraft, without_message
-from instar_proto.conversation._resent import STAND_IN
-from instar_proto.conversation._results import Reported
-from instar_proto.conversation.proxy import Call, Entry
+from instar_proto.conversation import Inbound, Review
+from instar_proto.conversation.proxy import Call
 from instar_proto.errors import InstarError, StateError
+from instar_proto.internal.conversation import (
+    FEEDBACK_TITLE,
+    STAND_IN,
+    Reported,
+    feedback_block,
+    wants_redraft,
+    without_message,
+)
+from instar_proto.internal.proxy import Entry
 from instar_proto.message import Author
 
 Deps = TypeVar("Deps")

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from instar_adapters.models._api import ApiDoor, turns_of, with_bounds_in_words
 from instar_adapters.models._door import ClaudeUsage, flaw_of, reply_result
+from instar_adapters.models._http import ApiDoor, turns_of, with_bounds_in_words
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 

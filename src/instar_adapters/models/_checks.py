@@ -1,26 +1,15 @@
 """The lines of `instar-proto doctor` about models. Its questions are made up."""
 
-from instar_adapters._check import Check
+from instar_adapters._doctor_check import Check
 from instar_adapters.anyio import Driver
 from instar_adapters.models._door import PROMPT_CUT
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
+from instar_proto.internal.routing import ATTEMPTS, OFFLINE, ROUTES, Probe, Today, advice, outages
 from instar_proto.questions import Answer
 from instar_proto.questions.extraction import Extraction, Turn
-from instar_proto.routing import (
-    ATTEMPTS,
-    OFFLINE,
-    ROUTES,
-    Attempt,
-    DoorResult,
-    RoutingSettings,
-    lint,
-)
-from instar_proto.routing._health import outages
-from instar_proto.routing._lints import advice
-from instar_proto.routing._probe import Probe
-from instar_proto.routing._usage import Today
+from instar_proto.routing import Attempt, DoorResult, RoutingSettings, lint
 from instar_proto.times import DAY, iso
 
 # Its schema has every keyword that we use, and some servers refuse a few of them.

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from instar_adapters.anyio import Clock
+from instar_proto.internal.routing import DoorSettings, Tier
 from instar_proto.questions import Prompt
-from instar_proto.routing import DoorResult, DoorSettings, Tier
+from instar_proto.routing import DoorResult
 from instar_proto.text import well_formed
 
 ModelFunction: TypeAlias = Callable[[Prompt], Awaitable[str | DoorResult]]
@@ -45,9 +46,9 @@ _BAD_ENDINGS = {
 _CLASSES = {
     "openai": ("openai", "OpenAIDoor"),
     "anthropic": ("anthropic", "AnthropicDoor"),
-    "claude-code": ("claude_code", "ClaudeCodeDoor"),
-    "codex-cli": ("codex", "CodexDoor"),
-    "program": ("program", "ProgramDoor"),
+    "claude-code": ("programs", "ClaudeCodeDoor"),
+    "codex-cli": ("programs", "CodexDoor"),
+    "program": ("programs", "ProgramDoor"),
 }
 
 

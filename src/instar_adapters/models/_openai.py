@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct, field
 
-from instar_adapters.models._api import ApiDoor, turns_of, with_bounds_in_words
 from instar_adapters.models._door import flaw_of, reply_result
+from instar_adapters.models._http import ApiDoor, turns_of, with_bounds_in_words
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 

@@ -7,8 +7,9 @@ from typing import Any
 from instar_adapters._observability import is_traced
 from instar_adapters.models._door import Door
 from instar_proto import __version__
+from instar_proto.internal.routing import Tier
 from instar_proto.questions import Prompt
-from instar_proto.routing import DoorResult, Tier
+from instar_proto.routing import DoorResult
 
 _PROVIDERS = {"claude-code": "anthropic", "codex-cli": "openai"}
 

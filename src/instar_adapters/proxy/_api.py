@@ -11,8 +11,9 @@ from typing import Any, ClassVar, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from instar_proto.conversation.proxy import NOT_SENT, Entry, Forward, Link, Mask
 from instar_proto.errors import UsageError
+from instar_proto.internal.conversation import NOT_SENT
+from instar_proto.internal.proxy import Entry, Forward, Link, Mask
 
 Json: TypeAlias = dict[str, Any]
 

@@ -17,7 +17,8 @@ from instar_adapters.proxy._api import (
     text_at,
     texts_of,
 )
-from instar_proto.conversation.proxy import Call, Entry
+from instar_proto.conversation.proxy import Call
+from instar_proto.internal.proxy import Entry
 
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 _HEAD = ("id", "object", "created", "model")

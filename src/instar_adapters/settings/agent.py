@@ -1,7 +1,7 @@
 """The `[agent]` section."""
 
+from instar_proto.internal.routing import DoorSettings
 from instar_proto.machine import Settings
-from instar_proto.routing import DoorSettings
 
 
 class AgentSettings(Settings, frozen=True):

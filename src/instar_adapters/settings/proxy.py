@@ -2,11 +2,11 @@
 
 from msgspec import field
 
-from instar_proto.conversation.proxy import KeyLimits
 from instar_proto.errors import ConfigError
+from instar_proto.internal.proxy import KeyLimits
+from instar_proto.internal.routing import DoorSettings
 from instar_proto.machine import Settings
 from instar_proto.message import check_id
-from instar_proto.routing import DoorSettings
 
 
 class UpstreamSettings(Settings, frozen=True):

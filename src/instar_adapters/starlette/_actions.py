@@ -18,9 +18,10 @@ from instar_adapters.starlette._personal_data import erase_person
 from instar_adapters.starlette._shown import draft_mark, item_mark, said_around
 from instar_proto import access, flow
 from instar_proto.errors import StateError, UsageError
+from instar_proto.internal.topics import Ref
 from instar_proto.message import check_topic
 from instar_proto.text import one_line
-from instar_proto.topics import Ref, Topic
+from instar_proto.topics import Topic
 from instar_proto.topics.events import TurnSeen
 
 _BY = "operator"

@@ -15,9 +15,8 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
-from instar_proto.conversation._timeline import timeline
-from instar_proto.conversation._week import Week, turns_with, week
 from instar_proto.errors import NotFound, UsageError
+from instar_proto.internal.conversation import Week, timeline, turns_with, week
 from instar_proto.times import from_iso
 from instar_proto.topics import Topic
 

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 import msgspec
-from msgspec import Meta, inspect
+from msgspec import Meta, Struct, inspect
 from starlette.requests import ClientDisconnect, Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import MAX_ID_CHARACTERS, MAX_SCOPES, TOPIC_ID
+from instar_proto.times import from_iso
 
 # Python's `$` would let a final line break through.
 TopicId = Annotated[str, Meta(pattern=rf"^{TOPIC_ID.pattern}$(?!\n)")]
@@ -144,3 +145,18 @@ def _invalid(error: msgspec.ValidationError, part: str, kind: Any, wording: Word
     if choices := _choices(_fields(kind).get(where)):
         return UsageError(f"invalid {where}: it must be one of {', '.join(choices)}")
     return UsageError(f"invalid {where}: {fault if found else message}")
+
+
+# The query that reads a page of a ledger.
+
+
+class Paging(Struct, frozen=True):
+    """`after` is a record's `seq`; without it the newest come. `since` is an ISO 8601 time."""
+
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    after: Annotated[int, Meta(ge=0)] | None = None
+    since: str | None = None
+
+    @property
+    def start(self) -> float | None:
+        return None if self.since is None else from_iso(self.since, "since")

@@ -16,18 +16,19 @@ from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._actions import ACTIONS
 from instar_adapters.starlette._conversation import last_week
-from instar_proto import access, flow, hub, org, permissions
-from instar_proto._query import Query
-from instar_proto.conversation._call_records import CALL_LOG, CallEntry
-from instar_proto.conversation._explanation import reviewed_drafts
+from instar_proto import access, flow, permissions
 from instar_proto.errors import InstarError, NotFound, UsageError
-from instar_proto.history import Drafted
-from instar_proto.history._rows import decoded
+from instar_proto.hub.views import AUDIT, AuditRecord
+from instar_proto.internal.conversation import CALL_LOG, CallEntry, reviewed_drafts
+from instar_proto.internal.history import Drafted, decoded
+from instar_proto.internal.org import HISTORY, Reviewed
+from instar_proto.internal.text import Query
+from instar_proto.internal.topics import search
 from instar_proto.machine import NOTICES, Journal, Notice
 from instar_proto.message import TOPIC_ID, check_id
+from instar_proto.permissions.views import LEDGER
 from instar_proto.text import comparable
 from instar_proto.topics import Topic
-from instar_proto.topics._search import search
 
 _PER_PAGE = 50
 _CHUNK = 500
@@ -87,7 +88,7 @@ def _fate(fate: str, by: str | None, edited: bool) -> str:
     return fate + _by(by) + ", with an edit" * edited
 
 
-def _review(entry: org.Reviewed) -> Row:
+def _review(entry: Reviewed) -> Row:
     outcome, tone = reasons.REVIEW_OUTCOMES[entry.outcome]
     reason, channel = reasons.findings(entry.opinions), entry.audience.channel
     row = Row(outcome, tone, reason, entry.topic, entry.sender)
@@ -147,7 +148,7 @@ async def _with_fates(instar: Instar, rows: list[Row]) -> list[Row]:
     stored = [reasons.REVIEW_OUTCOMES[outcome][0] for outcome in ("hold", "queue")]
     if not any(row.outcome in stored for row in rows):
         return rows
-    history = (await instar.org.history(limit=org.HISTORY.keep_entries)).history
+    history = (await instar.org.history(limit=HISTORY.keep_entries)).history
     later = {e.id: f" It was later {_fate(e.fate, e.by, e.edited)}." for e in history if e.fate}
     return [
         replace(row, reason=row.reason + later.get(row.id, "")) if row.outcome in stored else row
@@ -193,7 +194,7 @@ def _permission(verdict: permissions.PermissionVerdict) -> Row:
     return replace(row, is_routine=tone in ("ok", ""))
 
 
-def _hub(record: hub.AuditRecord) -> Row:
+def _hub(record: AuditRecord) -> Row:
     outcomes = {"pass": "Passed on", "would-swallow": "Would be obeyed", "swallow": "Obeyed"}
     is_routine = record.reason == "not-a-command"
     tone = "" if is_routine else "ok" if record.decision == "swallow" else "warn"
@@ -233,7 +234,7 @@ def _operator(entry: access.OperatorAction) -> Row:
 LOGS = {
     "reviews": Log(
         "Reviews",
-        org.HISTORY,
+        HISTORY,
         _review,
         lambda config: config.org.enabled or config.org.holds_contradictions,
         has_routine=True,
@@ -241,10 +242,8 @@ LOGS = {
         before_filter=_with_notable_turns,
     ),
     "calls": Log("Tool calls", CALL_LOG, _call, has_routine=True, complete=_with_items),
-    "permissions": Log(
-        "Permissions", permissions.LEDGER, _permission, lambda c: c.permissions.enabled, True
-    ),
-    "hub": Log("Hub", hub.AUDIT, _hub, lambda config: config.hub.mode != "off", True),
+    "permissions": Log("Permissions", LEDGER, _permission, lambda c: c.permissions.enabled, True),
+    "hub": Log("Hub", AUDIT, _hub, lambda config: config.hub.mode != "off", True),
     "notices": Log("Notices", NOTICES, _notice, complete=_with_deliveries),
     "operator": Log("Operator", access.ACTIONS, _operator),
 }

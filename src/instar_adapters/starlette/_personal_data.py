@@ -13,8 +13,8 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette._errors import HttpError
 from instar_proto import access, flow
-from instar_proto.conversation._people import export_topic
 from instar_proto.errors import DamagedData, NotFound, StateError, UsageError
+from instar_proto.internal.conversation import export_topic
 from instar_proto.message import check_id
 from instar_proto.text import digest
 from instar_proto.topics import Topic

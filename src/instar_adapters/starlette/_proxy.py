@@ -24,6 +24,7 @@ from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
 from instar_proto.conversation import proxy
 from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
+from instar_proto.internal.proxy import Served, as_sent, claim, link_of, rewritten_items
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.times import zone_named
 
@@ -109,7 +110,7 @@ async def _serve(
             raise UsageError("the body must be a JSON object")
         body = api.normalised(body)
         named = api.references(body)
-        if named and (rewritten := await driver.run(proxy.rewritten_items(topic, named))):
+        if named and (rewritten := await driver.run(rewritten_items(topic, named))):
             body = api.corrected(body, rewritten)
         tools = api.tools(body)
         how = (
@@ -133,16 +134,16 @@ async def _serve(
         asked = replace(asked, session=session_of(request.headers, body, asked))
         if key.must_have_begun(topic):
             name = next(name for name, each in config.proxy.keys.items() if each is key)
-            if not await driver.run(proxy.claim(config, topic, name)):
+            if not await driver.run(claim(config, topic, name)):
                 raise ProxyError(
                     403, f"this key may not use the topic {topic}: it did not begin it"
                 )
         if previous := api.previous_id(body):
-            asked = replace(asked, continues=await driver.run(proxy.link_of(topic, previous)))
+            asked = replace(asked, continues=await driver.run(link_of(topic, previous)))
         # A client that leaves cancels only what follows, so its message is never lost.
         heard = await driver.run(proxy.hear(driver.assembly, config, asked))
         if path != api.path:
-            await pass_on(encoded(api.changed(body, await driver.run(proxy.as_sent(heard)))))
+            await pass_on(encoded(api.changed(body, await driver.run(as_sent(heard)))))
             return
         relay = Relay(api, body, asked.continues, post, output, driver.clock)
         answer = proxy.Answer(driver.assembly, config, heard, config.proxy.max_redrafts, live=live)
@@ -156,7 +157,7 @@ async def _serve(
 
 async def _while_connected(
     instar: Instar, request: Request, relay: Relay, answer: proxy.Answer
-) -> proxy.Served | None:
+) -> Served | None:
     served = None
 
     async def watch(scope: anyio.CancelScope) -> None:

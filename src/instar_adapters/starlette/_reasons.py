@@ -1,9 +1,9 @@
 """The gates' codes, in words for the operator."""
 
-from instar_proto.hub import AuditRecord
-from instar_proto.org import Opinion, ReviewOutcome
+from instar_proto.hub.views import AuditRecord
+from instar_proto.internal.org import Opinion, ReviewOutcome
+from instar_proto.internal.topics import Evidence
 from instar_proto.permissions import PermissionVerdict
-from instar_proto.topics import Evidence
 from instar_proto.topics.settings import EvidenceKind
 
 REVIEW_OUTCOMES: dict[ReviewOutcome, tuple[str, str]] = {

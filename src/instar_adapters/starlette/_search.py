@@ -11,10 +11,10 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_proto import flow
-from instar_proto._terms import terms_of
+from instar_proto.internal.text import terms_of
+from instar_proto.internal.topics import KINDS, Hit, Kind, search
 from instar_proto.people import tag_for
 from instar_proto.topics import Topic
-from instar_proto.topics._search import KINDS, Hit, Kind, search
 
 _FEW, _PER_PAGE, _PAGES = 10, 50, 20
 _AROUND = 80

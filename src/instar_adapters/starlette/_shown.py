@@ -6,10 +6,11 @@ from itertools import islice, takewhile
 from msgspec import Struct
 
 from instar_adapters.instar import Instar
-from instar_proto.history import Entry
+from instar_proto.internal.history import Entry
+from instar_proto.internal.topics import Ref
 from instar_proto.org.views import StoredDraft
 from instar_proto.text import digest
-from instar_proto.topics import Ref, Topic
+from instar_proto.topics import Topic
 
 STANDING = "standing"
 """The mark of an item that has been neither retired nor replaced."""

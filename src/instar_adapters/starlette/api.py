@@ -24,7 +24,7 @@ from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError, Statuses
 from instar_adapters.starlette._inputs import Id, TopicId, Wording
 
-__all__ = ["Api", "HttpError", "Id", "Operation", "TopicId"]
+__all__ = ["Api", "HttpError", "Id", "TopicId"]
 
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)

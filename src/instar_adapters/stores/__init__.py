@@ -7,7 +7,7 @@ from instar_adapters.stores._sqlite import SQLiteStore
 from instar_proto.errors import ConfigError
 from instar_proto.runtime import MemoryStore, Store
 
-__all__ = ["MemoryStore", "SQLiteStore", "Store", "store_for"]
+__all__ = ["MemoryStore", "SQLiteStore", "Store"]
 
 
 def store_for(db: str | PathLike[str] | Store, *, read_only: bool = False) -> Store:

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from instar_adapters.stores import _records, _terms
+from instar_adapters.stores import _records
+from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._records import Connection, marks
 from instar_proto.errors import DamagedData, StoreError
+from instar_proto.internal.migrations import is_dissolved
+from instar_proto.internal.runtime import Dumped, LogRow, StoredTask
 from instar_proto.machine import Index
-from instar_proto.migrations import indexed, is_dissolved, upgraded
-from instar_proto.runtime import Dumped, LogRow, Snapshot, StoredTask
+from instar_proto.migrations import indexed, upgraded
+from instar_proto.runtime import Snapshot
 
 _TASK_1 = "key, id, kind, body, topic, created, due, attempts, owner, reason"
 _ROW_1 = "journal, at, body, topic, seq"

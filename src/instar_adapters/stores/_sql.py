@@ -8,26 +8,24 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from instar_adapters.stores import _dumps, _records, _terms
+from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
 from instar_adapters.stores._records import Connection, batches, marks
 from instar_proto.errors import DamagedData, StoreError
-from instar_proto.machine import Index
-from instar_proto.migrations import upgraded
-from instar_proto.runtime import (
-    FORMAT_VERSION,
+from instar_proto.internal.runtime import (
     Changes,
     Claim,
-    Commit,
     Dumped,
     LogQuery,
     LogRow,
-    Snapshot,
-    Store,
     StoredTask,
     TagQuery,
     Work,
 )
+from instar_proto.machine import Index
+from instar_proto.migrations import upgraded
+from instar_proto.runtime import FORMAT_VERSION, Commit, Snapshot, Store
 
 PROBE_BYTES = 16 * 1024
 """About what a commit writes, so that a health check does not fit where a commit would not."""

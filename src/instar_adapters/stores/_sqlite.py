@@ -9,11 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
 
-from instar_adapters.stores import _dumps, _records, _terms
+from instar_adapters.stores import _dumps, _records
+from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._records import Connection
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import DamagedData, StoreError
-from instar_proto.runtime import FORMAT_VERSION, Claim, Commit, Work
+from instar_proto.internal.runtime import Claim, Work
+from instar_proto.runtime import FORMAT_VERSION, Commit
 
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024

@@ -13,8 +13,9 @@ from instar_adapters.stores import _dumps, _one_statement
 from instar_adapters.stores._sessions import Deadlock, Session, Sessions, errors
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import ConfigError, StoreError
+from instar_proto.internal.runtime import Dumped
 from instar_proto.machine import NOTICES
-from instar_proto.runtime import FORMAT_VERSION, Commit, Dumped
+from instar_proto.runtime import FORMAT_VERSION, Commit
 
 T = TypeVar("T")
 

@@ -17,19 +17,17 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto.errors import StoreError
-from instar_proto.machine import Index
-from instar_proto.runtime import (
+from instar_proto.internal.runtime import (
     Changes,
     Claim,
-    Commit,
     Dumped,
     LogQuery,
     LogRow,
-    Snapshot,
-    Store,
     StoredTask,
     TagQuery,
 )
+from instar_proto.machine import Index
+from instar_proto.runtime import Commit, Snapshot, Store
 
 MakeStore = Callable[[], Store]
 _ANY = (-(2**62), 2**62)

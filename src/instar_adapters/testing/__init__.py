@@ -1,7 +1,6 @@
 """A test kit for programs built on `Instar`: days pass at once, on asyncio and trio alike."""
 
-from instar_adapters.testing._clock import VirtualClock
 from instar_adapters.testing._harness import Harness
 from instar_adapters.testing._model import ScriptedModel
 
-__all__ = ["Harness", "ScriptedModel", "VirtualClock"]
+__all__ = ["Harness", "ScriptedModel"]

@@ -3,24 +3,72 @@
 import math
 import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from os import PathLike
 from typing import Any, Self
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from instar_adapters.anyio import Clock
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store, store_for
-from instar_adapters.testing._clock import VirtualClock
 from instar_adapters.testing._model import ScriptedModel
 from instar_proto.errors import UsageError
+from instar_proto.internal.sim import START
 from instar_proto.machine import Notice
 from instar_proto.runtime import Request
-from instar_proto.sim import START
 from instar_proto.times import DAY, HOUR
+
+# A clock that moves only when told to.
+
+
+class VirtualClock(Clock):
+    def __init__(self, now: float = START) -> None:
+        self._now = now
+        self._timers: dict[anyio.CancelScope, float] = {}
+        self.sleepers: set[int] = set()
+        """Ids of the async tasks that wait on this clock."""
+
+    def now(self) -> float:
+        return self._now
+
+    @property
+    def next_deadline(self) -> float | None:
+        return min(self._timers.values(), default=None)
+
+    def jump_to(self, now: float) -> None:
+        """Set the time, even backwards, and fire what is then due."""
+        self._now = now
+        for scope in [scope for scope, at in self._timers.items() if at <= now]:
+            del self._timers[scope]
+            scope.cancel()
+
+    @contextmanager
+    def move_on_after(self, seconds: float | None) -> Iterator[anyio.CancelScope]:
+        with anyio.CancelScope() as scope:
+            if seconds is not None and seconds <= 0:
+                scope.cancel()
+            elif seconds is not None:
+                self._timers[scope] = self._now + seconds
+            try:
+                yield scope
+            finally:
+                self._timers.pop(scope, None)
+
+    async def sleep(self, seconds: float | None) -> None:
+        await self.wait(anyio.Event(), seconds)
+
+    async def wait(self, event: anyio.Event, seconds: float | None) -> None:
+        task_id = anyio.get_current_task().id
+        self.sleepers.add(task_id)
+        try:
+            await super().wait(event, seconds)
+        finally:
+            self.sleepers.discard(task_id)
+
 
 _QUIET_ROUNDS = 12
 

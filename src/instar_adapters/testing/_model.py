@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 
 from instar_proto.errors import UsageError
+from instar_proto.internal.routing import ROUTES
 from instar_proto.questions import Prompt
 from instar_proto.questions.confirmation import Confirmation
 from instar_proto.questions.extraction import Extraction
 from instar_proto.questions.offline import answer_offline
-from instar_proto.routing import ROUTES, DoorResult
+from instar_proto.routing import DoorResult
 
 _BATCH = "topic-extraction-batch"
 _OFFLINE = {question.component: question for question in (Extraction, Confirmation)}

@@ -4,9 +4,15 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from instar_adapters.transcripts._lines import fenced_lines, lines, quoted_labels
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import Transcript
+from instar_adapters.transcripts._transcript import (
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    fenced_lines,
+    lines,
+    quoted_labels,
+)
 
 _START = re.compile(rb"(?<![^\r\n])# aider chat started at ([^\r\n]{0,40})", re.IGNORECASE)
 _USERS = re.compile(r"####(?:\s|$)")

@@ -6,9 +6,16 @@ from functools import partial
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
-from instar_adapters.transcripts._parts import current_branch, without_elements
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript, place
+from instar_adapters.transcripts._transcript import (
+    ROLES,
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    current_branch,
+    place,
+    without_elements,
+)
 
 # An entity is marked up like a citation, but its name, the group, is part of the sentence.
 _CITATION = re.compile(

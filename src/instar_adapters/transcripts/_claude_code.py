@@ -5,9 +5,14 @@ from itertools import groupby
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
-from instar_adapters.transcripts._parts import rewound, spoken_text
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import Transcript
+from instar_adapters.transcripts._transcript import (
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    rewound,
+    spoken_text,
+)
 from instar_proto.injected import PLAN_FEEDBACK
 
 _OWN_TYPES = ("file-history-snapshot", "queue-operation", "permission-mode", "last-prompt")

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import Transcript
+from instar_adapters.transcripts._transcript import Chat, Format, Reading, Transcript
 
 # Any other type is a notice, worded by the exporter in a person's name.
 _SPEECH = ("default", "reply")

@@ -8,18 +8,114 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 
 from msgspec.structs import replace
 
 from instar_adapters.transcripts import _slack as slack
+from instar_adapters.transcripts._aider import AIDER
+from instar_adapters.transcripts._chat_apps import CHATGPT, CLAUDE, OPEN_WEBUI
+from instar_adapters.transcripts._claude_code import CLAUDE_CODE
+from instar_adapters.transcripts._codex import CODEX
+from instar_adapters.transcripts._discord import DISCORD
 from instar_adapters.transcripts._export import Export
-from instar_adapters.transcripts._formats import read_source, source_of
-from instar_adapters.transcripts._json import Document
-from instar_adapters.transcripts._reading import Reading
-from instar_adapters.transcripts._transcript import Speakers, Transcript, place
+from instar_adapters.transcripts._gemini import AI_STUDIO, GEMINI_CLI
+from instar_adapters.transcripts._json import Document, fields, is_list, items
+from instar_adapters.transcripts._openclaw import OPENCLAW, TRAJECTORY
+from instar_adapters.transcripts._plain import PLAIN
+from instar_adapters.transcripts._roles import GEMINI, LANGCHAIN, MESSAGES, RESPONSES, SHAREGPT
+from instar_adapters.transcripts._slack import SLACK
+from instar_adapters.transcripts._specstory import SPECSTORY
+from instar_adapters.transcripts._telegram import TELEGRAM
+from instar_adapters.transcripts._transcript import Format, Reading, Speakers, Transcript, place
+from instar_adapters.transcripts._whatsapp import WHATSAPP
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import one_line, well_formed
+
+# The formats, and finding which one a text is in. The first that recognises it reads it.
+
+
+# One record proves these, and is a whole conversation: too much to parse many of.
+_EXPORTS = (CHATGPT, CLAUDE, OPEN_WEBUI, AI_STUDIO, DISCORD)
+_JSON_FORMATS = (
+    *_EXPORTS,
+    *(CODEX, GEMINI_CLI, CLAUDE_CODE, OPENCLAW, TRAJECTORY),
+    *(SHAREGPT, TELEGRAM, GEMINI, LANGCHAIN, RESPONSES, MESSAGES, SLACK),
+)
+_TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)
+
+_MAX_LINES = 5_000_000
+_HEAD_RECORDS = 50
+_MOST_UNKNOWN_RECORDS = 5_000
+_HEAD_BYTES = 100_000
+
+_JSON = re.compile(rb"\s*+(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))")
+_LATE_JSON = re.compile(r'^[ \t]*+(?:\[\s*+)?\{\s*+"', re.MULTILINE)
+_FENCED = re.compile(rb"\s*+```\w*+(\s++[\[{].*)```\s*+", re.DOTALL)
+
+
+def source_of(text: bytes) -> Document | bytes:
+    """What the readers take: a document if this UTF-8 text is JSON, or else the text."""
+    if fenced := _FENCED.fullmatch(text):  # As copied from a chat or a web page.
+        text = fenced[1]
+    return Document(text) if _JSON.match(text) else text
+
+
+def read_source(source: Document | bytes, reading: Reading) -> tuple[str, list[Transcript]]:
+    """The format's name and the conversations. A source in no known format is refused."""
+    if isinstance(source, Document):
+        json_format = _json_format(source)
+        return json_format.name, list(json_format.read(source, reading))
+    if max(source.count(b"\n"), source.count(b"\r")) > _MAX_LINES:
+        raise TooLarge(f"it is over the limit of {_MAX_LINES:,} lines of text")
+    head = source[:_HEAD_BYTES]
+    for text_format in _TEXT_FORMATS:
+        if text_format.recognises(head):
+            return text_format.name, list(text_format.read(source, reading))
+    raise UsageError(_why_no_chat(head.decode(errors="ignore")))
+
+
+def _json_format(document: Document) -> Format[Document]:
+    first, fault, unknown = None, None, len(_JSON_FORMATS)
+    best = unknown
+    try:
+        for count, (_, record) in enumerate(islice(document.records(), _MOST_UNKNOWN_RECORDS), 1):
+            members = fields(record)
+            first = members if first is None else first
+            best = next((n for n in range(best) if _JSON_FORMATS[n].recognises(members)), best)
+            if best < len(_EXPORTS) or (best < unknown and count >= _HEAD_RECORDS):
+                break
+    except UsageError as error:
+        fault = error  # The reader will meet it too, and may go on without a last line.
+    if best < unknown:
+        return _JSON_FORMATS[best]
+    if fault or first is None or _is_empty(first.get("messages")):
+        raise fault or UsageError("it holds no messages")
+    names = ", ".join(f"{name!r:.30}" for name in islice(first, 8)) or "no fields"
+    raise UsageError(
+        'no chat in it: expected a "role" and "content", a list of such "messages", or a known'
+        f" export, but its first record has {names}"
+    )
+
+
+def _is_empty(value: object) -> bool:
+    return is_list(value) and not any(items(value))
+
+
+def _why_no_chat(head: str) -> str:
+    if head.lstrip()[:20].lower().startswith(("<!doctype html", "<html")):
+        return "it is a web page; give the export's JSON file, or copy the chat's text to a file"
+    if (late := _LATE_JSON.search(head)) and (lines := head.count("\n", 0, late.start())) < 20:
+        return (
+            f"line {lines + 1}: JSON starts here, after a comment or title;"
+            " JSON allows neither, so remove what is above it"
+        )
+    return (
+        "no chat in it: expected JSON messages, a known export,"
+        " or lines that start with User: and Assistant:"
+    )
+
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 

@@ -6,8 +6,7 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_set, items, string, word
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript
+from instar_adapters.transcripts._transcript import ROLES, Chat, Format, Reading, Transcript
 from instar_proto.message import Author
 
 _AUTHORS: dict[str, Author] = {"user": "user", "gemini": "agent"}

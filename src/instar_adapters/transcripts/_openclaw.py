@@ -5,9 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, string, word
-from instar_adapters.transcripts._parts import rewound, spoken_text
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript
+from instar_adapters.transcripts._transcript import (
+    ROLES,
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    rewound,
+    spoken_text,
+)
 from instar_proto.message import Author
 
 _WRAPPING = re.compile(

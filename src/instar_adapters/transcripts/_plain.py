@@ -10,10 +10,18 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from instar_adapters.transcripts._lines import fenced_lines, lines
-from instar_adapters.transcripts._parts import spoken_text
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time
+from instar_adapters.transcripts._transcript import (
+    ROLES,
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    fenced_lines,
+    lines,
+    place,
+    read_time,
+    spoken_text,
+)
 from instar_proto.errors import UsageError
 from instar_proto.message import Author
 

@@ -8,9 +8,17 @@ from itertools import chain, islice
 from typing import Any
 
 from instar_adapters.transcripts._json import Document, fields, is_list, is_set, items, string, word
-from instar_adapters.transcripts._parts import spoken_text
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript, place, read_time, topic_from
+from instar_adapters.transcripts._transcript import (
+    ROLES,
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    place,
+    read_time,
+    spoken_text,
+    topic_from,
+)
 from instar_proto.errors import UsageError
 from instar_proto.injected import staged
 

@@ -9,8 +9,9 @@ from msgspec import Struct, field
 
 from instar_adapters.chat._slack_events import plain_text
 from instar_adapters.transcripts._json import Document, fields
-from instar_adapters.transcripts._reading import Format, Reading
 from instar_adapters.transcripts._transcript import (
+    Format,
+    Reading,
     Transcript,
     place,
     read_time,

@@ -8,8 +8,9 @@ import msgspec
 from msgspec import Struct, field
 
 from instar_adapters.transcripts._json import Document, fields, items
-from instar_adapters.transcripts._reading import Format, Reading
 from instar_adapters.transcripts._transcript import (
+    Format,
+    Reading,
     Transcript,
     place,
     read_time,

@@ -1,18 +1,26 @@
-"""What every format is read into, and the pieces that the formats share."""
+"""What every format is read into, and the pieces that the readers share."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import blake2b
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 from dateutil import parser as dates
-from msgspec import Struct
+from msgspec import Struct, field
 
+from instar_adapters.transcripts._json import fields, is_set, string, word
 from instar_proto.errors import UsageError
-from instar_proto.message import Author, Message
-from instar_proto.text import comparable, one_line
+from instar_proto.injected import typed_parts
+from instar_proto.message import Author, Message, checked_message
+from instar_proto.text import comparable, one_line, well_formed
 from instar_proto.times import check_time
+
+# What every format is read into, and the pieces that the formats share.
+
 
 ROLES: dict[str, Author] = {
     **dict.fromkeys(("user", "human", "you", "me", "customer"), "user"),
@@ -109,3 +117,266 @@ def _spelled_date(text: str) -> datetime:
     if moment != other:
         raise UsageError(f"the date {text!r} is ambiguous; write it like 2026-03-01T09:00:00Z")
     return moment
+
+
+# A message's content, and a conversation's branches, as most JSON formats have them.
+
+
+_TEXT_PARTS = ("", "text", "input_text", "output_text", "audio_transcription", "refusal")
+_THINKING = re.compile(r"\A\s*+<(think|thinking)>")
+
+
+def spoken_text(author: Author, content: object, skip: Callable[[str], None]) -> str:
+    """Images, tool calls, thinking and a client's own additions are not what anybody said."""
+    texts = list(_texts(content, skip))
+    if author == "user":
+        said = typed_parts(texts)
+        for _ in range(sum(map(str.__ne__, said, map(str.strip, texts)))):
+            skip("injected text")
+    else:
+        said = tuple(without_elements(text, _THINKING) for text in texts)
+    return "\n".join(filter(str.strip, said)).strip()
+
+
+def _texts(content: object, skip: Callable[[str], None]) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            members = fields(part)
+            kind = word(members.get("type") or members.get("content_type"))
+            part = members.get("refusal" if kind == "refusal" else "text")
+            if isinstance(part, dict):  # OpenAI's Assistants API
+                part = part.get("value")
+            if is_set(members.get("thought")):
+                kind = "thinking"
+            if kind not in _TEXT_PARTS or part is None:
+                skip(kind or "tool call or attachment")
+                continue
+        if isinstance(part, str):
+            yield part
+        elif part is not None:
+            raise UsageError('"content" must be a string or a list of parts')
+
+
+def without_elements(text: str, opening: re.Pattern[str]) -> str:
+    """Drop each element that `opening` finds; its group is the tag. Unclosed, it takes the rest."""
+    kept, position = [], 0
+    while found := opening.search(text, position):
+        kept.append(text[position : found.start()])
+        closing = f"</{found[1]}>"
+        end = text.find(closing, found.end())
+        position = len(text) if end < 0 else end + len(closing)
+    return "".join([*kept, text[position:]])
+
+
+def rewound(rows: Iterable[tuple[str, str, bool]]) -> set[str]:
+    """The ids of a session's rows that its user went back on.
+
+    A row is its id, its parent's and whether it is a typed prompt. Only prompts that follow the
+    same turn are rivals: parallel tools and hooks fork a session too, and its chain may have gaps.
+    """
+    turn_of: dict[str, str] = {}
+    before: dict[str, str] = {}
+    for key, parent, is_prompt in rows:
+        if key and key not in turn_of:
+            turn = turn_of.get(parent, parent)
+            turn_of[key] = key if is_prompt or not turn else turn
+            if is_prompt and turn:
+                before[key] = turn
+    chosen: dict[str, str] = {}
+    for prompt in reversed(before):
+        while prompt in before and before[prompt] not in chosen:
+            chosen[before[prompt]], prompt = prompt, before[prompt]
+    left: set[str] = set()
+    for prompt, turn in before.items():
+        if turn in left or chosen[turn] != prompt:
+            left.add(prompt)
+    return {key for key, turn in turn_of.items() if turn in left}
+
+
+def current_branch(
+    nodes: Mapping[str, Any], leaf: object, parent_key: str, skip: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """The `fields` of each node from the root to `leaf`, or to the last leaf if that is unknown."""
+
+    def parent(key: str) -> str:
+        return string(fields(nodes[key]).get(parent_key))
+
+    key = string(leaf)
+    if key not in nodes:
+        parents = set(map(parent, nodes))
+        key = next((key for key in reversed(list(nodes)) if key not in parents), "")
+    path: dict[str, None] = {}
+    while key in nodes and key not in path:
+        path[key] = None
+        key = parent(key)
+    for _ in range(len(nodes) - len(path)):
+        skip("abandoned branch")
+    return (fields(nodes[key]) for key in reversed(path))
+
+
+# What a format declares, and what its reader is given to work with.
+
+
+Source = TypeVar("Source")
+
+_MOST_KINDS = 40
+
+
+class Reading(Struct):
+    """The reading of one file. `name` is the file's, without its ending."""
+
+    name: str
+    speakers: Speakers
+    day_first: bool | None = None
+    skipped: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = []
+
+    @property
+    def title(self) -> str | None:
+        """The file's name, if a topic id cannot hold it."""
+        return None if topic_from(self.name) == self.name else self.name
+
+    def skip(self, kind: str) -> None:
+        """Count something that was left out. `kind` is never a message's text."""
+        if kind not in self.skipped:
+            kind = well_formed(one_line(kind[:40])) or "unknown record"
+            if kind not in self.skipped and len(self.skipped) >= _MOST_KINDS:
+                kind = "other"
+        self.skipped[kind] += 1
+
+
+class Format(Struct, Generic[Source], frozen=True):
+    """`recognises` is tried on the `fields` of a JSON file's first records, or on a text's head."""
+
+    name: str
+    recognises: Callable[[Any], bool]
+    read: Callable[[Source, Reading], Iterable[Transcript]]
+
+
+class Chat:
+    """Gathers one conversation, under ids that a longer export of it gives again."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.messages: list[Message] = []
+        self._reading = reading
+        self._repeats: dict[str, int] = {}
+
+    def say(
+        self, author: Author | None, content: object, time: object = None, sender: object = None
+    ) -> None:
+        """Add what was spoken in `content`, which is a string or parts. It may be nothing."""
+        if author is None or author == "system":
+            self._reading.skip("system or tool message" if author else "unknown role")
+            return
+        if not content:
+            self._reading.skip("no text")
+        with place(f"message {len(self.messages) + 1}"):
+            if text := spoken_text(author, content, self._reading.skip):
+                at = self._time(time)
+                # The time tells one session's "yes" from another's, when both go to one topic.
+                self.add(author, text, at, sender, mark="" if at is None else f"{at:.0f}")
+
+    def add(
+        self, author: Author, text: str, at: float | None, sender: object = None, mark: str = ""
+    ) -> None:
+        """Add `text` as it is. Its id comes from its author, its words and `mark`."""
+        words = " ".join([author + mark, *text.split()])
+        digest = blake2b(words.encode(errors="replace"), digest_size=10).hexdigest()
+        first_id = f"{digest}-1"
+        count = self._repeats[first_id] = self._repeats.get(first_id, 0) + 1
+        if at is None and self.messages:
+            at = self.messages[-1].at
+        name = one_line(sender, 100) if isinstance(sender, str) and sender.isprintable() else ""
+        message_id = first_id if count == 1 else f"{digest}-{count}"
+        self.messages.append(checked_message(message_id, author, text.strip(), name or None, at))
+
+    def _time(self, written: object) -> float | None:
+        """A program's odd number, such as -1 for "unknown", must not refuse a whole export."""
+        try:
+            return read_time(written)
+        except UsageError:
+            if isinstance(written, str):
+                raise
+            self._reading.skip("unreadable time")
+            return None
+
+    def transcript(self, name: str | None = None, title: object = None) -> Transcript:
+        """With no `name`, the conversation is the whole file and is named after it."""
+        fallback = self._reading.title if name is None else None
+        title = title if isinstance(title, str) and title.strip() else fallback
+        return Transcript(topic_from(name or self._reading.name), self.messages, title)
+
+
+# The lines of a text, one at a time, and whether each is inside a code fence.
+# A text is kept as UTF-8: as a string, one emoji would make all of it four bytes a letter.
+
+
+_LINE = re.compile(rb"([^\r\n]*+)(?:\r\n?|\n|\Z)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_FENCE = re.compile(r"`{3,}+|^ {0,3}~{3,}+")
+
+
+def lines(text: bytes) -> Iterator[str]:
+    """`text` is valid UTF-8, but for a last letter that was cut in two."""
+    for found in _LINE.finditer(text):
+        yield _COLOUR.sub("", found[1].decode(errors="ignore")).lstrip("\ufeff")
+
+
+def fenced_lines(text: bytes) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether a closed fence holds it: a pasted log's `User:` is no turn."""
+    spans = _fences(text) if b"```" in text or b"~~~" in text else iter(())
+    span = next(spans, None)
+    for number, line in enumerate(lines(text)):
+        if span and number > span[1]:
+            span = next(spans, None)
+        yield line, span is not None and number > span[0]
+
+
+def quoted_labels(
+    text: bytes, is_label: Callable[[str], object], *, after: str = "", stop: str = "\n"
+) -> set[int]:
+    """The numbers of the lines that look like a turn's label, but that a code fence holds.
+
+    An answer that was stopped leaves its fence open, and then no later turn has a closing mark
+    left over. A true label follows the line `after`, and `stop` opens a line of a stopped turn.
+    """
+    quoted: set[int] = set()
+    if b"```" not in text and b"~~~" not in text:
+        return quoted
+    inside: list[int] | None = None
+    marks, last, previous, is_stopped = 0, "", "", False
+    for number, line in enumerate(chain(lines(text), [None])):
+        if line is not None and not is_label(line):
+            is_stopped |= line.startswith(stop)
+            if (line.count("```") % 2 or line.startswith("~~~")) and not line.startswith("> "):
+                marks, last = marks + 1, line
+        elif line and marks % 2 and after and previous != after:
+            quoted.add(number)
+        else:
+            if is_stopped:
+                inside = None
+            elif marks % 2 and inside and not last.strip("`~ \t"):
+                quoted.update(inside)
+                inside = None
+            elif marks % 2:
+                inside = []
+            if inside is not None:
+                inside.append(number)
+            marks, is_stopped = 0, False
+        previous = (line or "").strip() or previous
+    return quoted
+
+
+def _fences(text: bytes) -> Iterator[tuple[int, int]]:
+    opener, opened_at = "", 0
+    for number, line in enumerate(lines(text)):
+        marks = _FENCE.findall(line)
+        if len(marks) % 2 == 0:
+            continue
+        mark = marks[-1].strip()
+        if not opener:
+            if len(line.rpartition(mark)[2].split()) <= 1:  # Else it is mentioned in a sentence.
+                opener, opened_at = mark, number
+        elif mark.startswith(opener) and line.rstrip().endswith(mark):
+            yield opened_at, number
+            opener = ""

@@ -5,9 +5,15 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from itertools import islice, pairwise
 
-from instar_adapters.transcripts._lines import lines
-from instar_adapters.transcripts._reading import Chat, Format, Reading
-from instar_adapters.transcripts._transcript import ROLES, Transcript, place
+from instar_adapters.transcripts._transcript import (
+    ROLES,
+    Chat,
+    Format,
+    Reading,
+    Transcript,
+    lines,
+    place,
+)
 from instar_proto.errors import UsageError
 
 _MORNING = (

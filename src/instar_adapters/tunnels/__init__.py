@@ -1,6 +1,5 @@
 """Tunnels to the outside, and the ways to reach their owner."""
 
-from instar_adapters.tunnels._messenger import Messenger
-from instar_adapters.tunnels._provider import Provider
+from instar_adapters.tunnels._provider import Messenger, Provider
 
 __all__ = ["Messenger", "Provider"]

@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from instar_adapters._check import Check
+from instar_adapters._doctor_check import Check
 from instar_adapters.config import Config
 from instar_adapters.tunnels._cloudflared import is_named, tunnel_token
-from instar_adapters.tunnels._messenger import is_telegram_user
+from instar_adapters.tunnels._provider import is_telegram_user
 
 
 def setup_checks(

@@ -14,7 +14,8 @@ from anyio.abc import Process
 
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
-from instar_proto.tunnel import CloudflaredLog, TunnelSettings
+from instar_proto.internal.tunnel import CloudflaredLog
+from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.views import NAMED, QUICK
 
 _GUARD = Path(__file__).with_name("_guard.py")

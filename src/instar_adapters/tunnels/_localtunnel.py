@@ -12,7 +12,7 @@ from anyio.abc import SocketAttribute, SocketStream
 from msgspec import Meta, Struct
 
 from instar_adapters.anyio import Clock
-from instar_adapters.models._api import new_client
+from instar_adapters.models._http import new_client
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
 

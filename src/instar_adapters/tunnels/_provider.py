@@ -1,11 +1,20 @@
-"""The one interface of all tunnels."""
+"""The interfaces that a host may implement: a tunnel's provider, and the way to its owner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
+
+from instar_adapters.chat._platform import Button
+from instar_proto.internal.tunnel import BUTTONS, callback_data
+from instar_proto.tunnel.settings import TunnelSettings
+from instar_proto.tunnel.tasks import PendingConsent
+
+# The one interface of all tunnels.
 
 
 class Provider(ABC):
+    """A service that gives a local port a public URL."""
+
     name: str
     tier: Literal[1, 2] = 2
     """Tier 1 is used without asking. Tier 2 is a relay, and needs the owner's consent each time."""
@@ -19,3 +28,61 @@ class Provider(ABC):
         It is cancelled to close the tunnel, and must leave nothing open. To return or raise means
         that the tunnel failed or died; `TaskFailed(reason)` says why.
         """
+
+
+# How the owner and the group are reached.
+
+
+class _Chats(Protocol):
+    async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str: ...
+    async def remove_buttons(self, topic: str, message_id: str) -> None: ...
+
+
+class Messenger:
+    """Subclass it for your own UI. As it is, it reaches nobody, and the command line answers."""
+
+    async def ask(self, consent: PendingConsent) -> str | None:
+        """Show `consent.text` to the owner alone. Give the message's id; raise if it was lost."""
+        return None
+
+    async def withdraw(self, message_id: str, text: str) -> None:
+        """That question is closed. `text` says how."""
+
+    async def tell_owner(self, text: str) -> None:
+        """The text may hold the link and the PIN."""
+
+    async def tell_group(self, text: str) -> None:
+        """The text holds no secret."""
+
+
+def is_telegram_user(owner: str | None) -> bool:
+    """A group's id is negative, and must never be sent a link or a PIN."""
+    return owner is not None and owner.isascii() and owner.isdigit()
+
+
+class TelegramMessenger(Messenger):
+    def __init__(self, chats: _Chats, settings: TunnelSettings) -> None:
+        self._chats = chats
+        self._owner = f"telegram:{settings.owner_id}" if is_telegram_user(settings.owner_id) else ""
+        self._group = "" if settings.group is None else f"telegram:{settings.group}"
+
+    async def ask(self, consent: PendingConsent) -> str | None:
+        if not self._owner:
+            return None
+        buttons = [
+            Button(label, callback_data(action, consent.nonce)) for action, label in BUTTONS.items()
+        ]
+        return await self._chats.send(self._owner, consent.text, buttons=buttons)
+
+    async def withdraw(self, message_id: str, text: str) -> None:
+        if self._owner and message_id:
+            await self._chats.remove_buttons(self._owner, message_id)
+            await self._chats.send(self._owner, text)
+
+    async def tell_owner(self, text: str) -> None:
+        if self._owner:
+            await self._chats.send(self._owner, text)
+
+    async def tell_group(self, text: str) -> None:
+        if self._group:
+            await self._chats.send(self._group, text)

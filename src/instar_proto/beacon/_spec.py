@@ -3,8 +3,8 @@
 from instar_proto.beacon import _detection as detection
 from instar_proto.beacon import events, flows
 from instar_proto.beacon._directory import DirectoryPage, IdCounter
-from instar_proto.beacon._forgetting import forget_person, forget_topic
 from instar_proto.beacon._overdue import DueTimes, index
+from instar_proto.beacon._people import forget_person, forget_topic
 from instar_proto.beacon.machine import Beacon
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow

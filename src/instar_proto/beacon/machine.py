@@ -14,30 +14,29 @@ from msgspec.structs import replace
 
 from instar_proto._topic_tags import OWING, sortable
 from instar_proto.beacon import events
-from instar_proto.beacon._checking import apply_look, is_lost, schedule
 from instar_proto.beacon._commitment import Commitment, Terms, checked_terms
-from instar_proto.beacon._commitments import Commitments, Entry, earliest
+from instar_proto.beacon._cursor import UnreadMessages
 from instar_proto.beacon._directory import channel_tag
 from instar_proto.beacon._head import Head
+from instar_proto.beacon._schedule import (
+    Commitments,
+    Entry,
+    apply_look,
+    chain_at,
+    earliest,
+    has_rung,
+    is_lost,
+    ring,
+    schedule,
+    with_due_time,
+)
 from instar_proto.beacon._snapshot import differs
-from instar_proto.beacon._unread import UnreadMessages
-from instar_proto.beacon._waking import chain_at, has_rung, ring, with_due_time
 from instar_proto.beacon._wording import Item, Kind, message, unread_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
 from instar_proto.history import ForgetEchoes, ForgetMessage
-from instar_proto.machine import (
-    Cancel,
-    Done,
-    Effect,
-    Event,
-    Failed,
-    IdSource,
-    Reply,
-    Setup,
-    Tick,
-)
+from instar_proto.machine import Cancel, Done, Effect, Event, Failed, IdSource, Reply, Setup, Tick
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.times import DAY

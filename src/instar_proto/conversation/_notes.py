@@ -32,9 +32,9 @@ from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.text import block, digest, one_line, redact, well_formed
 from instar_proto.topics import Topic
-from instar_proto.topics._briefing import MAX_ITEM_CHARACTERS
-from instar_proto.topics._shortlist import ends_of
-from instar_proto.topics._words import MAX_QUERY_CHARACTERS
+from instar_proto.topics._briefing.text import MAX_ITEM_CHARACTERS
+from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS
+from instar_proto.topics._items.selection import ends_of
 
 NOT_SENT = "[A draft, which was not sent.]"
 """The agent's turn before feedback, for the models whose roles must alternate."""

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from instar_proto import flow
-from instar_proto.conversation._arguments import identity
+from instar_proto.conversation._tools.arguments import identity
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.records import Records

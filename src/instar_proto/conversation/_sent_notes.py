@@ -18,7 +18,8 @@ from instar_proto.machine import Effect, Event, Machine, Purge, Reply, Setup, Ti
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import digest
-from instar_proto.topics import Topic, TopicSettings
+from instar_proto.topics import Topic
+from instar_proto.topics.settings import TopicSettings
 
 T = TypeVar("T")
 

@@ -2,31 +2,29 @@
 
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from instar_proto import flow
-from instar_proto.conversation._actions import Action, ActionVerdict, check_action
-from instar_proto.conversation._arguments import in_parts
+from instar_proto.conversation._config import Config
 from instar_proto.conversation._fitting import fitted
 from instar_proto.conversation._notes import next_note, session_note
-from instar_proto.conversation._recall import briefing
-from instar_proto.conversation._recent import TurnContext
-from instar_proto.conversation._results import Reported, note_reported
+from instar_proto.conversation._tools.arguments import in_parts
+from instar_proto.conversation._tools.check import Action, ActionVerdict, check_action
+from instar_proto.conversation._tools.results import Reported, note_reported
+from instar_proto.conversation._turn.briefing import briefing
+from instar_proto.conversation._turn.context import TurnContext
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text, scopes_for
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
 from instar_proto.times import spelled
 from instar_proto.topics import Topic
-from instar_proto.topics._arccheck import NO_JUDGE, is_complete, unchecked
-from instar_proto.topics._recall import may_quote
-from instar_proto.topics._taken_back import Said, judge, said_in
-
-if TYPE_CHECKING:
-    from instar_proto.conversation._config import Config
+from instar_proto.topics._briefing.recall import may_quote
+from instar_proto.topics._briefing.taken_back import Said, judge, said_in
+from instar_proto.topics._checking.verdict import NO_JUDGE, is_complete, unchecked
 
 _LOOKS_BACK = 40
 _LAST_MESSAGES, _NEWEST_CHARACTERS, _CHARACTERS = 4, 1000, 300
@@ -72,7 +70,7 @@ class SessionResult(SessionCall, frozen=True):
     result: Any = None
 
 
-def note(assembly: Assembly, config: "Config", topic: str, wanted: NoteWanted) -> Flow[str]:
+def note(assembly: Assembly, config: Config, topic: str, wanted: NoteWanted) -> Flow[str]:
     """What a session has yet to be told. Unlike a briefing, it raises if the store is down."""
     text, last = yield from _to_tell(assembly, config, topic, wanted)
     return (
@@ -89,15 +87,13 @@ def note(assembly: Assembly, config: "Config", topic: str, wanted: NoteWanted) -
     )
 
 
-def whole(assembly: Assembly, config: "Config", topic: str, wanted: NoteWanted) -> Flow[str]:
+def whole(assembly: Assembly, config: Config, topic: str, wanted: NoteWanted) -> Flow[str]:
     """A first note, of which nothing is stored."""
     text, _ = yield from _to_tell(assembly, config, topic, wanted)
     return fitted(next_note(text, ()), wanted.limit)
 
 
-def check(
-    assembly: Assembly, config: "Config", topic: str, call: SessionCall
-) -> Flow[ActionVerdict]:
+def check(assembly: Assembly, config: Config, topic: str, call: SessionCall) -> Flow[ActionVerdict]:
     """As `check_action`, but no call passes that a model should have judged and did not.
 
     A name such as `Bash` tells nothing of how much harm a call can do.
@@ -117,7 +113,7 @@ def check(
     return min(stops or verdicts, key=lambda each: each.outcome == "unchecked")
 
 
-def record(assembly: Assembly, config: "Config", topic: str, call: SessionResult) -> Flow[None]:
+def record(assembly: Assembly, config: Config, topic: str, call: SessionResult) -> Flow[None]:
     """Keep a call's result for later checks."""
     reported = Reported(call.id, call.name, call.arguments, call.result)
     return note_reported(_turn(topic, call), [reported])
@@ -130,7 +126,7 @@ def _turn(topic: str, call: SessionCall) -> TurnContext:
 
 
 def _to_tell(
-    assembly: Assembly, config: "Config", topic: str, wanted: NoteWanted
+    assembly: Assembly, config: Config, topic: str, wanted: NoteWanted
 ) -> Flow[tuple[str, str]]:
     """The briefing, and where the last session stopped."""
     last = yield from _last_session(topic, wanted.id_prefix if config.topics.enabled else None)

@@ -1,6 +1,7 @@
-"""Is this a hub command? A command is consumed, so every doubt passes the message through."""
+"""Whether a message is a hub command, and about which conversation. Doubt passes it through."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -8,8 +9,7 @@ from msgspec import Struct
 
 from instar_proto import flow
 from instar_proto.flow import Flow
-from instar_proto.hub._conversation import Conversation
-from instar_proto.hub._mentions import meant_by
+from instar_proto.hub.events import Conversation
 from instar_proto.hub.settings import HubSettings
 from instar_proto.questions.hub import (
     NOT_OFFERED,
@@ -18,7 +18,56 @@ from instar_proto.questions.hub import (
     OfferedConversation,
     OfferedTopic,
 )
-from instar_proto.text import one_line, redact
+from instar_proto.text import comparable, one_line, redact
+
+# Which waiting conversation a command is about: the model's pick, held against the words.
+
+
+_WORD = re.compile(r"[^\W_]{3,}")
+_COMMAND_WORDS = frozenset(
+    _WORD.findall(
+        "the this that one and for with from into about its own new now yes you can could please"
+        " thanks open tie link bind move topic thread chat conversation agent bot"
+    )
+)
+
+
+def meant_by(
+    text: str, waiting: Sequence[Conversation], picked: Conversation | None, target: str
+) -> set[str]:
+    """The thread ids that a command may mean. None stands for the latest, and several for doubt.
+
+    `target` is the name of the topic to tie to, whose words name no conversation.
+    """
+    if len(waiting) < 2:
+        return {each.thread_id for each in waiting}
+    said = set(Counter(_listed(text)) - Counter(_listed(target)))
+    named = [each for each in waiting if _is_named(each, said)]
+    if picked and (picked in named or not named):
+        return {picked.thread_id}
+    if named:
+        return {each.thread_id for each in (*named, picked) if each}
+    # A word from an older one's subject is no choice of it, but it is a doubt about the latest.
+    said -= _words(f"{waiting[-1].peer} {waiting[-1].subject}")
+    hinted = [each for each in waiting if said & _words(f"{each.peer} {each.subject}")]
+    return {each.thread_id for each in (*hinted, waiting[-1])} if hinted else set()
+
+
+def _is_named(conversation: Conversation, said: set[str]) -> bool:
+    names = (_words(conversation.subject), _words(conversation.peer))
+    return any(name and name <= said for name in names)
+
+
+def _words(text: str) -> set[str]:
+    return set(_listed(text))
+
+
+def _listed(text: str) -> list[str]:
+    return [word for word in map(comparable, _WORD.findall(text)) if word not in _COMMAND_WORDS]
+
+
+# Is this a hub command? A command is consumed, so every doubt passes the message through.
+
 
 MAX_MESSAGE_CHARACTERS = 2000
 MAX_NAME_CHARACTERS = 200

@@ -12,24 +12,27 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.errors import FeatureOff, StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
-from instar_proto.history import Entry, Recorded
-from instar_proto.hub._audit import AUDIT, audit_record
-from instar_proto.hub._conversation import Conversation
+from instar_proto.history._history import Recorded
+from instar_proto.history._rows import Entry
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
 from instar_proto.hub.events import (
     Bound,
     Claim,
+    Conversation,
     CreateTopic,
+    Forget,
     HubCommand,
     ListTopics,
     Release,
     Surface,
 )
 from instar_proto.hub.machine import Hub, name_for
-from instar_proto.hub.settings import HubSettings
+from instar_proto.hub.settings import WHEN_OFF, HubSettings
+from instar_proto.hub.views import AUDIT, audit_record
 from instar_proto.machine import Log, Notice
 from instar_proto.message import check_topic, public_topic_id
 from instar_proto.questions.hub import HubTurn, OfferedTopic
+from instar_proto.runtime import AreaSpec
 from instar_proto.text import comparable, one_line
 
 _LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
@@ -52,6 +55,7 @@ def surface(
     topic_name: str | None = None,
     summary: str | None = None,
 ) -> Flow[Conversation]:
+    """Put another agent's conversation in the hub, to wait there until it is bound to a topic."""
     settings.require_topic()
     surfaced = Surface(
         thread_id, peer, subject, topic_name, summary, (yield from _last_seq(settings))
@@ -197,3 +201,18 @@ def _numbered(topics: Iterable[str]) -> dict[int, str]:
 def _last_number(topic: str) -> int | None:
     match = _LAST_NUMBER.search(topic)
     return int(match[1]) if match else None
+
+
+# What the area adds to a process.
+
+
+SPEC = AreaSpec[HubSettings](
+    name="hub",
+    is_on=lambda settings: settings.topic is not None,
+    when_off=WHEN_OFF,
+    machines=(Hub,),
+    journals=(AUDIT,),
+    tasks={HubCommand: obey},
+    while_off=(Hub,),
+    on_forget=lambda _, topic: flow.send(Hub, "", Forget(topic)),
+)

@@ -12,12 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import NotFound, StateError, UsageError
-from instar_proto.history import Entry
-from instar_proto.hub._audit import scrubbed
-from instar_proto.hub._conversation import Conversation
+from instar_proto.history._rows import Entry
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
-from instar_proto.hub.events import Bound, Claim, Forget, Release, Surface
+from instar_proto.hub.events import Bound, Claim, Conversation, Forget, Release, Surface
 from instar_proto.hub.settings import HubSettings
+from instar_proto.hub.views import scrubbed
 from instar_proto.machine import ConfiguredMachine, Effect, Event, Notice, Reply, Setup, Tick
 from instar_proto.questions.hub import HubTurn
 from instar_proto.records import Records

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from instar_proto.migrations._format_2 import to_format_2
-from instar_proto.migrations._format_3 import is_dissolved, to_format_3
+from instar_proto.migrations._format_3 import to_format_3
 from instar_proto.migrations._index import terms_in
-from instar_proto.runtime import Dumped
+from instar_proto.runtime._store import Dumped
 
-__all__ = ["indexed", "is_dissolved", "upgraded"]
+__all__: list[str] = []
 
 
 def upgraded(parts: Iterable[Dumped], stored_format: int) -> Iterator[Dumped]:

@@ -9,7 +9,7 @@ from instar_proto import _topic_tags as tags
 from instar_proto.migrations._bodies import UNREADABLE, Bodies, encode, head_of, table
 from instar_proto.people import People
 from instar_proto.records import Records, decode
-from instar_proto.runtime import Dumped, LogRow, StoredTask
+from instar_proto.runtime._store import Dumped, LogRow, StoredTask
 from instar_proto.text import digest
 
 _Row = TypeVar("_Row", LogRow, StoredTask)

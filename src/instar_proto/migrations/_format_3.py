@@ -5,23 +5,325 @@ and the hub point into the record, so they are held back until it has been made.
 recent words and a scope, which may have forgotten what they said.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from heapq import merge
+from itertools import count, groupby
 from typing import TypeVar
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto._topic_tags import OWING
 from instar_proto.beacon._directory import channel_tag
+from instar_proto.history import Verdict
+from instar_proto.history._rows import Called, Entry
 from instar_proto.machine import Notice
-from instar_proto.migrations._bodies import UNREADABLE, Bodies, encode, head_of, table, without
+from instar_proto.message import REPLY_TO, Message
+from instar_proto.migrations._bodies import (
+    UNREADABLE,
+    Bodies,
+    Json,
+    encode,
+    head_of,
+    table,
+    without,
+)
 from instar_proto.migrations._format_2 import UNKNOWN
-from instar_proto.migrations._record import CONTEXT_SECONDS, Carried, NewRecord
-from instar_proto.records import decode
-from instar_proto.runtime import Dumped, LogRow, Snapshot, StoredTask
+from instar_proto.people import tag_for
+from instar_proto.records import Records, decode
+from instar_proto.runtime import Snapshot
 from instar_proto.runtime._notices import address_of
+from instar_proto.runtime._store import Dumped, LogRow, StoredTask
+from instar_proto.times import DAY
+from instar_proto.topics._capture.backlog import MAX_MESSAGE_CHARACTERS, Waiting, without_text
+from instar_proto.topics._capture.intake import Intake, as_stored
+from instar_proto.topics._items.evidence import Ref
+from instar_proto.topics._scopes.outbox import writable
+from instar_proto.topics._state import TopicState
+from instar_proto.topics._tagging import Tagger
+from instar_proto.topics.events import Heard
+from instar_proto.topics.settings import TopicHooks, TopicSettings
+
+# One topic's record, put together from all that format 2 kept of its messages.
+
+
+CONTEXT_SECONDS = 7.0 * DAY
+"""How long format 2 kept recent turns and, by default, the agent's history."""
+
+_REPLACED = ("seen", "waiting", "aside", "context", "history", "tag/word")
+_WITH_ROOM = TopicSettings(backlog_messages=1_000_000)
+
+
+class Carried(Struct):
+    """What other machines held of a topic's messages."""
+
+    decisions: dict[str, Json] = {}
+    places: dict[str, Json] = {}
+    people: Bodies = {}
+    unread: list[Json] | None = None
+    """None if promise detection has nothing to wait for."""
+    hub_turns: dict[str, Json] | None = None
+    """None unless it is the hub's topic."""
+    calls: list[Json] = []
+    """The tool calls that have run."""
+
+    @property
+    def has_messages(self) -> bool:
+        return bool(self.decisions or self.unread or self.hub_turns or self.calls)
+
+
+class NewRecord:
+    def __init__(
+        self, topic: str, old: Snapshot, carried: Carried, forgot_at: dict[str, float]
+    ) -> None:
+        """`forgot_at` has when each topic last forgot something."""
+        self._topic, self._carried = topic, carried
+        self._seen = table(old.records, "seen")
+        self._history = table(old.records, "history")
+        self._context = table(old.records, "context")
+        self._waiting, self._aside = (_line(old.records, name) for name in ("waiting", "aside"))
+        in_line = sorted(carried.places.items(), key=lambda named: named[1].get("seq", 0))
+        self._in_line = {i: p for i, p in in_line if p.get("message") and i not in self._seen}
+
+        bodies = carried.people | without(old.records, *_REPLACED)
+        bodies.pop(f"tag/{tag_for(UNKNOWN)}", None)
+        records, ids = Records(bodies), count()
+        self._state = state = TopicState(records, _WITH_ROOM, TopicHooks(), lambda: str(next(ids)))
+        self._date_refs()
+        tagger = Tagger(topic, state, records)
+        if summary := self._context.pop("summary", None):
+            state.summary[""] = summary["text"]
+        self.seqs: dict[str, int] = {}
+        self._senders: set[str] = set()
+        self._due = [] if old.due is None else [old.due]
+        scopes = {scope for row in self._seen.values() for scope in row.get("scopes", ())}
+        self._add_messages(max(forgot_at.get(name, -1) for name in (topic, *scopes)))
+        self._renumber()
+        self._queue_waiting()
+        self._admit_those_in_line()
+        self._add_calls()
+        self.for_beacon = self._hold_for_beacon()
+        """The messages that promise detection has yet to read, in order."""
+        tagger.update(state.head.active_at or 0)
+
+        changed = bodies | records.take_changes()
+        bodies = {name: body for name, body in changed.items() if body is not None}
+        self.snapshot = Snapshot(old.version, min(self._due, default=None), bodies)
+
+    @property
+    def only_writer(self) -> str | None:
+        """The sender who wrote here, if nobody else did."""
+        return next((s for s in self._senders if not self._state.people.has_others(s)), None)
+
+    def _date_refs(self) -> None:
+        """Format 1 kept no dates on a ref. Its score stays as it was stored."""
+        beliefs = self._state.beliefs
+        for ref in [ref for ref in beliefs.refs.values() if ref.stated_at is None]:
+            for _, past in beliefs.replay(ref.id):
+                ref.stated_at, ref.stated_by = past.stated_at, past.stated_by
+                ref.holder, ref.retired_at = past.holder, past.retired_at if ref.retired else None
+            self._state.records.table("ref", Ref)[ref.id] = ref
+
+    def _copies(self) -> dict[str, Json]:
+        """The fields that any copy of each message has. A truer copy overwrites a poorer one."""
+        carried, beliefs = self._carried, self._state.beliefs
+        known: defaultdict[str, Json] = defaultdict(dict)
+
+        def note(message_id: str, fields: Json, kept_at: float | None = None) -> None:
+            known[message_id] |= {name: v for name, v in fields.items() if v is not None}
+            if kept_at is not None:
+                known[message_id]["kept_at"] = kept_at
+
+        for i, row in sorted((carried.hub_turns or {}).items(), key=lambda named: named[1]["seq"]):
+            author = "user" if row["turn"]["from_user"] else "agent"
+            note(i, {"author": author, "text": row["turn"]["text"], "lasts": DAY}, row["at"])
+        for row in carried.unread or ():
+            note(row["id"], row | {"lasts": CONTEXT_SECONDS}, row["arrived_at"])
+        for kept in (kept for ref_id in beliefs.refs for kept in beliefs.evidence(ref_id)):
+            if (said := kept.evidence).message_id in self._seen and kept.by_user:
+                note(said.message_id, {"sender": said.sender, "name": said.sender_name})
+                note(said.message_id, {"rank": said.rank})
+        for i, row in carried.decisions.items():
+            note(i, {name: row.get(name) for name in ("sender", "rank", "directed")}, row.get("at"))
+        for row in self._context.values():
+            # Format 1 did not say whose a turn was, so forgetting that person would miss it.
+            if row.get("at") is not None or "sender" in known[row["message_id"]]:
+                note(row["message_id"], row, row["expires_at"] - CONTEXT_SECONDS)
+        for waiting in (*self._aside, *self._waiting):
+            since = None if waiting.reread else waiting.waits_since
+            note(waiting.message.id, msgspec.to_builtins(waiting.message), since)
+        unread = {waiting.message.id for waiting in (*self._aside, *self._waiting)}
+        for i, row in self._history.items():
+            # The history missed another's edit, but its copy of a long message is the fuller one.
+            is_best = i not in unread or len(row["message"]["text"]) > MAX_MESSAGE_CHARACTERS
+            note(i, row["message"] if is_best else {}, row["kept_at"])
+        return known
+
+    def _in_order(self, known: dict[str, Json]) -> list[str]:
+        def arrival(message_id: str) -> tuple[int, float, bool]:
+            # One that capture did not take has the number of the next that it did.
+            row = self._seen[message_id]
+            is_taken = row.get("author") != "system" and row.get("fate", "taken") == "taken"
+            place = self._history.get(message_id, {}).get("seq", -1)
+            return row.get("arrival", 0), is_taken, place
+
+        def kept_at(message_id: str) -> float:
+            at: float = self._seen.get(message_id, {}).get("at", 0)
+            return float(known.get(message_id, {}).get("kept_at", at))
+
+        others = (i for i, row in known.items() if row and i not in self._seen)
+        others_in_order = sorted((i for i in others if i not in self._in_line), key=kept_at)
+        return list(merge(sorted(self._seen, key=arrival), others_in_order, key=kept_at))
+
+    def _add_messages(self, forgot_at: float) -> None:
+        state, known = self._state, self._copies()
+        history, speaker = state.history, None
+        for message_id in self._in_order(known):
+            seq = self.seqs[message_id] = history.next_seq()
+            copy = known.get(message_id, {})
+            entry = self._entry(seq, message_id, copy)
+            if entry.sender is not None:
+                self._senders.add(entry.sender)
+                speaker = state.people.add(entry.sender)
+                entry = replace(entry, person=entry.person or speaker)
+            elif entry.author == "agent" and message_id not in self._seen:
+                entry = replace(entry, person=speaker)
+            state.note_scopes(entry.scopes)
+            # It goes when it would have, if topics were off or it may say what was forgotten since.
+            is_fleeting = message_id not in self._seen or entry.kept_at <= forgot_at
+            history.add(entry, is_fleeting=is_fleeting)
+            if entry.text:
+                # Its topic is then looked at no later than it was, and finds its own deadline.
+                self._due.append(entry.kept_at + copy.get("lasts", CONTEXT_SECONDS))
+                if is_fleeting:
+                    state.records.table("fleeting", float)[str(seq)] = self._due[-1]
+        if state.records.table("fleeting", float):
+            history.cursors.fleeting_due = min(self._due)
+        with_text = (entry.seq for entry in history.every() if entry.text)
+        history.cursors.messages.seq = next(with_text, history.cursors.last + 1)
+
+    def _entry(self, seq: int, message_id: str, copy: Json) -> Entry:
+        seen, verdict = self._seen.get(message_id), self._verdict(message_id)
+        if seen and seen.get("fate") == "gone":
+            verdict = replace(verdict, is_evidence=False)
+            return Entry(seq, message_id, verdict=verdict, fate="gone", person=seen.get("person"))
+        fields = copy | ({} if seen is None else {"author": "user", "at": 0} | seen)
+        at = fields.get("at", copy.get("kept_at", 0))
+        is_answer = message_id.startswith(REPLY_TO)
+        fields |= {
+            "seq": seq,
+            "id": message_id,
+            "text": as_stored(copy.get("text", "")),
+            "at": at,
+            "delay": max(0, copy.get("kept_at", at) - at),
+            "answers": self.seqs.get(message_id.removeprefix(REPLY_TO)) if is_answer else None,
+        }
+        return replace(msgspec.convert(fields, Entry), verdict=verdict)
+
+    def _verdict(self, message_id: str) -> Verdict:
+        decision = self._carried.decisions.get(message_id)
+        return msgspec.convert({} if decision is None else decision | {"is_judged": True}, Verdict)
+
+    def _renumber(self) -> None:
+        """What counted arrivals now counts by `seq`."""
+        state = self._state
+        pairs = sorted((row.get("arrival", 0), self.seqs[i]) for i, row in self._seen.items())
+
+        def seq_by(arrivals: int) -> int:
+            place = bisect_right(pairs, arrivals, key=lambda pair: pair[0])
+            return pairs[place - 1][1] if place and arrivals else 0
+
+        for name, arrivals in list(state.tombstones.items()):
+            state.tombstones[name] = seq_by(arrivals)
+        head = state.head
+        head.batch_end, head.singly_until = seq_by(head.batch_end), seq_by(head.singly_until)
+
+    def _queue_waiting(self) -> None:
+        state = self._state
+        backlog, history = state.backlog, state.history
+
+        def moved(old: Waiting) -> Waiting:
+            seq = self.seqs[old.message.id]
+            if scope := writable(self._topic, old.scopes):
+                state.head.unread_scopes.setdefault(scope, 0)
+            return replace(old, seq=seq, reread=old.reread and replace(old.reread, arrival=seq))
+
+        for old in self._aside:
+            backlog.aside[str(self.seqs[old.message.id])] = without_text(moved(old))
+        in_turn = (self.seqs[old.message.id] for old in self._waiting if old.arrival == old.seq)
+        backlog.progress.read_to = min(in_turn, default=history.cursors.last + 1) - 1
+        for old in self._waiting:
+            waiting = moved(old)
+            if old.arrival != old.seq:
+                backlog.add_again(waiting)
+            elif entry := history.get(waiting.seq):
+                backlog.add(entry := history.amend(entry, turn=old.turn))
+                waiting.since = entry.kept_at
+                if without_text(waiting) != without_text(backlog.of(entry)):
+                    backlog.save(waiting)
+
+    def _admit_those_in_line(self) -> None:
+        """Those that the gates let through before their process ended. The unjudged come again."""
+        state = self._state
+        for message_id, place in self._in_line.items():
+            is_tracked = place.get("is_tracked") or bool(self._seen)
+            intake = Intake(self._topic, state, replace(_WITH_ROOM, enabled=is_tracked))
+            heard = Heard(
+                msgspec.convert(place["message"], Message),
+                scopes=tuple(place.get("scopes", ())),
+                verdict=self._verdict(message_id),
+                is_context=self._carried.unread is not None or self._carried.hub_turns is not None,
+            )
+            intake.accept(heard, at := place.get("at", 0))
+            self.seqs[message_id] = state.history.cursors.last
+            self._due.append(at)
+            if not is_tracked:
+                state.history.cursors.fleeting_due = at
+            elif state.head.task_id is None and state.head.retry_at is None:
+                state.head.retry_at = at
+
+    def _add_calls(self) -> None:
+        history = self._state.history
+        for row in sorted(self._carried.calls, key=lambda call: call.get("seq", 0)):
+            fields = row | {"call_id": row["id"], "has_failed": row["state"] == "failed"}
+            fields["arguments"] = _as_json(row.get("arguments", ""))
+            fields["result"] = _as_json(row.get("outcome", ""))
+            last = history.cursors.last
+            history.cursors.last = self.seqs.get(row["message_id"], last)  # The call follows that.
+            history.add_call(msgspec.convert(fields, Called), row["at"])
+            history.cursors.last = last
+            if (sender := row.get("sender")) is not None:
+                self._state.people.add(sender)
+            self._due.append(row["at"] + CONTEXT_SECONDS)
+
+    def _hold_for_beacon(self) -> list[Entry]:
+        if (unread := self._carried.unread) is None:
+            return []
+        history = self._state.history
+        found = map(history.find, (*(row["id"] for row in unread), *self._in_line))
+        entries = sorted((each for each in found if each and each.text), key=lambda e: e.seq)
+        if entries:
+            history.cursors.held = (entries[0].seq, entries[-1].seq)
+        return entries
+
+
+def _as_json(shown: str) -> str:
+    """Format 2 kept a text as it was, and cut JSON anywhere."""
+    try:
+        msgspec.json.decode(shown)
+    except msgspec.DecodeError:
+        return encode(shown).decode()
+    return shown
+
+
+def _line(bodies: Bodies, name: str) -> list[Waiting]:
+    rows = (decode(body, Waiting) for n, body in bodies.items() if n.startswith(f"{name}/"))
+    return sorted(rows, key=lambda waiting: waiting.seq)
+
 
 _Row = TypeVar("_Row", LogRow, StoredTask)
 

@@ -4,13 +4,12 @@ from contextlib import suppress
 
 from instar_proto._terms import codes_of, codes_of_name
 from instar_proto.errors import DamagedData
-from instar_proto.history import Entry
 from instar_proto.history._passages import PASSAGES, reindexed
-from instar_proto.history._rows import Sender
+from instar_proto.history._rows import Entry, Sender
 from instar_proto.machine import Index
 from instar_proto.migrations._bodies import Bodies
 from instar_proto.records import decode
-from instar_proto.topics._evidence import Ref
+from instar_proto.topics._items.evidence import Ref
 from instar_proto.topics._state import Head
 
 

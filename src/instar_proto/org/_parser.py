@@ -9,16 +9,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import TooLarge
-from instar_proto.org._blocks import (
+from instar_proto.org._intent import SCOPE, Audience, Constraint, OrgIntent
+from instar_proto.org._markdown import (
+    BULLET,
+    IMPORT,
     Block,
+    Line,
+    Problem,
     Section,
     ends_in_colon,
+    imported_paths,
     is_bold,
     read_blocks,
     section_of,
+    visible_lines,
 )
-from instar_proto.org._intent import SCOPE, Audience, Constraint, OrgIntent
-from instar_proto.org._markdown import BULLET, IMPORT, Line, Problem, imported_paths, visible_lines
 from instar_proto.org.settings import MAX_FILE_SIZE
 
 _WHOLE_DOCUMENT = (

@@ -1,18 +1,51 @@
 """What the area adds to a process."""
 
+from typing import Any
+
+from msgspec.structs import replace
+
 from instar_proto import flow
-from instar_proto.machine import Tick
-from instar_proto.org import _people as people
-from instar_proto.org import flows
+from instar_proto.flow import Flow
+from instar_proto.machine import NOTICES, Purge, Tick
+from instar_proto.org import flows, views
+from instar_proto.org._candidate import answers, without_context
 from instar_proto.org._drift_job import DriftJob, current_drift
 from instar_proto.org._matrix import HISTORY
 from instar_proto.org._reviewers import Roster
 from instar_proto.org._sources import Source
-from instar_proto.org._throttle import Throttle
 from instar_proto.org.events import Align, AnalyseDrift, Forget, Recheck
-from instar_proto.org.machine import ReviewQueue
+from instar_proto.org.machine import ReviewQueue, Throttle
 from instar_proto.org.settings import OrgSettings
+from instar_proto.people import ForgetPerson, Person
 from instar_proto.runtime import AreaSpec
+
+# The gate's part in exporting and forgetting a person, who may be a user or one of the staff.
+
+
+def export(person: Person) -> Flow[dict[str, Any]]:
+    def view(queue: ReviewQueue, now: float) -> dict[str, Any]:
+        drafts = []
+        for draft, shown in zip(queue.waiting(now), views.stored_drafts(queue, now), strict=True):
+            of = draft.candidate
+            # One that is only guessed to answer them may be about someone else.
+            is_sure = of.sender or of.message_id or of.topic in person.own_topics
+            if is_sure and answers(of, person):
+                drafts.append(replace(shown, evidence=without_context(of).evidence))
+        return {"drafts": drafts}
+
+    return flow.read(ReviewQueue, "", view, queued=True)
+
+
+def forget(person: Person) -> Flow[None]:
+    if (yield from flow.read(ReviewQueue, "", lambda queue, _: person.digest in queue.staff)):
+        # A row is indexed by the user whom its draft answered, and not by who let that out.
+        history = yield from flow.entries(HISTORY, HISTORY.keep_entries)
+        notices = yield from flow.entries(NOTICES, NOTICES.keep_entries)
+        rows = [row.seq for row in history if row.entry.by == person.id]
+        rows += [row.seq for row in notices if row.entry.data.get("by") == person.id]
+        yield from flow.publish(Purge(rows=tuple(rows)))
+    yield from flow.send(ReviewQueue, "", ForgetPerson(person))
+
 
 _WHEN_OFF = "the review gate is off; set intent_file in [org]"
 
@@ -30,8 +63,8 @@ SPEC = AreaSpec[OrgSettings](
     while_off=(ReviewQueue,),
     on_start=lambda _: flow.send(DriftJob, "", Tick()),
     on_forget=lambda _, topic: flow.send(ReviewQueue, "", Forget(topic)),
-    on_export_person=lambda _, person: people.export(person),
-    on_forget_person=lambda _, person: people.forget(person),
+    on_export_person=lambda _, person: export(person),
+    on_forget_person=lambda _, person: forget(person),
     parts=(
         AreaSpec[OrgSettings](
             name="stored drafts",

@@ -7,11 +7,11 @@ from instar_proto import flow
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text
-from instar_proto.org import _conflicts as conflicts
+from instar_proto.org import _advice as conflicts
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
+from instar_proto.org._advice import Validation
 from instar_proto.org._candidate import Candidate, check_length, prepared, unsent
-from instar_proto.org._conflicts import Validation
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
 from instar_proto.org._intent import Audience, session_text
@@ -26,7 +26,6 @@ from instar_proto.org._matrix import (
 )
 from instar_proto.org._parser import Parsed
 from instar_proto.org._reviewers import INTERNAL_ERROR, Roster, consult_all, consult_on_call
-from instar_proto.org._throttle import Throttle
 from instar_proto.org.events import (
     Admit,
     Begin,
@@ -40,7 +39,7 @@ from instar_proto.org.events import (
     Revised,
     Ruling,
 )
-from instar_proto.org.machine import ReviewQueue
+from instar_proto.org.machine import ReviewQueue, Throttle
 from instar_proto.org.settings import OrgSettings
 
 _INFRASTRUCTURE = "INFRASTRUCTURE"

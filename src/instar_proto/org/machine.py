@@ -10,6 +10,7 @@ held, since only a person can tell whether it still fits.
 One queue serves all topics, so that an operator's list is one read. Each table has a bound.
 """
 
+from collections import Counter, deque
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ from instar_proto.machine import (
     Event,
     Failed,
     Log,
+    Machine,
     Notice,
     Reply,
     Setup,
@@ -48,6 +50,7 @@ from instar_proto.org._matrix import (
     goes_out,
 )
 from instar_proto.org.events import (
+    Admit,
     Begin,
     Conclude,
     Drop,
@@ -60,7 +63,7 @@ from instar_proto.org.events import (
     Revised,
     Ruling,
 )
-from instar_proto.org.settings import OrgSettings
+from instar_proto.org.settings import REVIEWS_A_MINUTE, OrgSettings
 from instar_proto.people import ForgetPerson, Person
 from instar_proto.records import Records
 from instar_proto.text import digest
@@ -463,3 +466,37 @@ def _about(draft: Waiting, **more: object) -> dict[str, Any]:
         "metadata": of.metadata,
         **more,
     }
+
+
+# The limit on reviews that a remote caller may ask for.
+
+
+_WINDOW_SECONDS = 60
+_MAX_REMEMBERED = 100_000
+
+
+class Throttle(Machine):
+    kind = "org-throttle"
+    stored = False
+
+    def __init__(self, name: str, records: Records) -> None:
+        super().__init__(name, records)
+        self._admitted: deque[tuple[float, str]] = deque()
+        self._counts: Counter[str] = Counter()
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if not isinstance(event, Admit):
+            return self.other(event)
+        admitted, counts = self._admitted, self._counts
+        while admitted and (
+            abs(now - admitted[0][0]) >= _WINDOW_SECONDS or len(admitted) >= _MAX_REMEMBERED
+        ):
+            _, session = admitted.popleft()
+            counts[session] -= 1
+            if not counts[session]:
+                del counts[session]
+        if counts[event.session] >= REVIEWS_A_MINUTE:
+            return [Reply(False)]
+        admitted.append((now, event.session))
+        counts[event.session] += 1
+        return [Reply(True)]

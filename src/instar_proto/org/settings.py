@@ -36,6 +36,8 @@ class ReviewerSettings(Settings, frozen=True):
 
 
 class OrgSettings(Settings, frozen=True):
+    """The `[org]` section: the organisation's rules, and how drafts are held to them."""
+
     intent_file: str | None = None
     """ORG-INTENT.md. Naming it turns the gate on."""
     agent_file: str | None = None

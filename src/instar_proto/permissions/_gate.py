@@ -6,8 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.permissions._grant import Grant
-from instar_proto.permissions._intent import FloorAction, MessageIntent
+from instar_proto.permissions._intent import FloorAction, Grant, MessageIntent
 from instar_proto.permissions.settings import ROLES, PermissionSettings, Role
 
 Decision = Literal["allow", "refuse", "clarify", "step-up"]

@@ -1,8 +1,10 @@
-"""What a message asks for, in the terms that the gate decides on."""
+"""What a message asks for, and a person's leave to ask for it."""
 
 from enum import StrEnum
 
 from msgspec import Struct
+
+# What a message asks for, in the terms that the gate decides on.
 
 
 class FloorAction(StrEnum):
@@ -31,3 +33,21 @@ class MessageIntent(Struct, frozen=True):
     conversational: bool = False
     suspected_floor: FloorAction | None = None
     """The floor action that only a model named. It words a refusal, and no grant applies to it."""
+
+
+# One person's leave for one floor action, for a while.
+
+
+class Grant(Struct, frozen=True):
+    """It counts until it expires or is revoked, and only if someone else authorised it."""
+
+    scope: FloorAction
+    granted_to: str
+    authorized_by: str
+    expires_at: float
+    revoked: bool = False
+    id: str = ""
+    issued_at: float = 0
+
+    def is_active(self, now: float) -> bool:
+        return not self.revoked and now < self.expires_at and self.authorized_by != self.granted_to

@@ -1,7 +1,7 @@
 """What the gate's machines take, and the task that its flows hand to a host."""
 
 from instar_proto.machine import Event, Task
-from instar_proto.permissions._grant import Grant
+from instar_proto.permissions._intent import Grant
 from instar_proto.permissions.settings import Role
 
 

@@ -9,6 +9,7 @@ from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import forwarder_of
+from instar_proto.people import ForgetPerson
 from instar_proto.permissions._gate import (
     TOO_LONG,
     Basis,
@@ -18,10 +19,7 @@ from instar_proto.permissions._gate import (
     conclude,
     decide,
 )
-from instar_proto.permissions._grant import Grant
-from instar_proto.permissions._intent import FloorAction, MessageIntent
-from instar_proto.permissions._ledger import ledger_row
-from instar_proto.permissions._sender_caps import SenderCaps
+from instar_proto.permissions._intent import FloorAction, Grant, MessageIntent
 from instar_proto.permissions.events import Charge, LookUpRole
 from instar_proto.permissions.heuristic import (
     claims_authority,
@@ -29,9 +27,11 @@ from instar_proto.permissions.heuristic import (
     floor_intents,
     only_states,
 )
-from instar_proto.permissions.machine import Grants
-from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
+from instar_proto.permissions.machine import Grants, SenderCaps
+from instar_proto.permissions.settings import ACTION_TIERS, ROLES, WHEN_OFF, PermissionSettings
+from instar_proto.permissions.views import LEDGER, ledger_row
 from instar_proto.questions.permission import PermissionIntent
+from instar_proto.runtime import AreaSpec
 from instar_proto.text import redact
 from instar_proto.times import DAY, HOUR
 
@@ -258,3 +258,20 @@ def _decide(
         claims_authority=is_relayed,
         anomaly=anomaly,
     )
+
+
+# What the area adds to a process.
+
+
+SPEC = AreaSpec[PermissionSettings](
+    name="permissions",
+    is_on=lambda settings: settings.enabled,
+    when_off=WHEN_OFF,
+    machines=(Grants, SenderCaps),
+    journals=(LEDGER,),
+    while_off=(Grants,),
+    on_export_person=lambda _, person: flow.read(
+        Grants, "", lambda grants, _: {"grants": grants.of_person(person.id)}
+    ),
+    on_forget_person=lambda _, person: flow.send(Grants, "", ForgetPerson(person)),
+)

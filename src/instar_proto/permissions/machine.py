@@ -1,4 +1,4 @@
-"""The machine that keeps the grants."""
+"""The machines that keep the grants, and count the model calls that each sender wastes."""
 
 from typing import Any
 
@@ -8,11 +8,13 @@ from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.machine import ConfiguredMachine, Effect, Event, Reply, Setup, Tick
 from instar_proto.message import check_id
 from instar_proto.people import ForgetPerson
-from instar_proto.permissions._grant import Grant
-from instar_proto.permissions._intent import FloorAction
-from instar_proto.permissions.events import Issue, Revoke
+from instar_proto.permissions._intent import FloorAction, Grant
+from instar_proto.permissions.events import Charge, Issue, Revoke
 from instar_proto.records import Records
 from instar_proto.times import DAY
+
+# The machine that keeps the grants.
+
 
 _MAX_GRANTS = 10_000
 _MAX_DAYS = 366
@@ -85,3 +87,38 @@ class Grants(ConfiguredMachine):
             FloorAction(event.scope), user, authority, now + event.seconds, False, grant_id, now
         )
         return grant
+
+
+# How many model calls each sender has cost in vain. Each process counts for itself, in memory.
+
+
+_MAX_SENDERS = 100_000
+
+
+class SenderCaps(ConfiguredMachine):
+    kind = "permission-caps"
+    stored = False
+
+    def __init__(self, name: str, records: Records, setup: Setup) -> None:
+        super().__init__(name, records, setup)
+        self._cap: int = setup.settings.sender_cap
+        self._charges: dict[str | None, list[tuple[float, float]]] = {}
+        """When each was made and how long it counts. The sender charged last comes last."""
+
+    def is_capped(self, sender: str | None, now: float) -> bool:
+        return len(self._counting(sender, now)) >= self._cap
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if not isinstance(event, Charge):
+            return self.other(event)
+        if self.is_capped(event.sender, now):
+            return [Reply(False)]
+        charges = [*self._counting(event.sender, now), (now, event.seconds)]
+        self._charges.pop(event.sender, None)
+        self._charges[event.sender] = charges
+        if len(self._charges) > _MAX_SENDERS:
+            del self._charges[next(iter(self._charges))]
+        return [Reply(True)]
+
+    def _counting(self, sender: str | None, now: float) -> list[tuple[float, float]]:
+        return [(at, span) for at, span in self._charges.get(sender, ()) if abs(now - at) < span]

@@ -21,6 +21,8 @@ _CEILINGS = dict(zip(ROLES, (0, 1, 2, 3, 4, 4), strict=True))
 
 
 class PermissionSettings(Settings, frozen=True):
+    """The `[permissions]` section: who has which role, and what each tool amounts to."""
+
     mode: Literal["off", "observe", "enforce"] | None = None
     """Unset, the gate observes once there are users or a default role, and is off until then."""
     users: dict[str, Role] = field(default_factory=dict)

@@ -1,6 +1,5 @@
 """Typed questions for a model, one to a module, and the one reader of replies."""
 
 from instar_proto.questions._base import Answer, Ask, Prompt, Question
-from instar_proto.questions._reader import read_object
 
-__all__ = ["Answer", "Ask", "Prompt", "Question", "read_object"]
+__all__ = ["Answer", "Ask", "Prompt", "Question"]

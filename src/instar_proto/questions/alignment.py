@@ -6,8 +6,16 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto.questions._base import Answer, Prompt, Question, object_of, one_of, string
-from instar_proto.questions._reader import END_OF_THOUGHT, read_object
+from instar_proto.questions._base import (
+    END_OF_THOUGHT,
+    Answer,
+    Prompt,
+    Question,
+    object_of,
+    one_of,
+    read_object,
+    string,
+)
 from instar_proto.questions.context import LEGEND, RecentTurn
 from instar_proto.text import one_line, well_formed
 

@@ -16,9 +16,9 @@ from instar_proto.questions._base import (
     nullable,
     object_of,
     one_of,
+    read_object,
     string,
 )
-from instar_proto.questions._reader import read_object
 from instar_proto.questions.confirmation import Verdict, verdict_of
 from instar_proto.text import comparable
 

@@ -1,15 +1,60 @@
-"""A door's settings, and what a name or SPEC such as `openai:MODEL` stands for."""
+"""Doors: their settings, what a name such as `openai:MODEL` means, and each question's route."""
 
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, cast, get_args
 
-from msgspec import field
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
-from instar_proto.routing._table import OFFLINE, Tier
+
+# The routing table: how each component's questions travel.
+
+
+Tier = Literal["fast", "balanced", "capable"]
+Chain = Literal["FAST", "SORT", "JUDGE", "WRITE"]
+"""Someone waits; background; care first; free prose."""
+Nature = Literal["A", "B", "D", "E"]
+"""A short verdict or extraction; a critical judgement; a background digest; deep reasoning."""
+
+OFFLINE = "offline"
+CLAUDE_CODE = "claude-code"
+
+
+class Route(Struct, frozen=True):
+    """A `gating` call is one that a safety decision waits on. Times are seconds."""
+
+    nature: Nature = "A"
+    chain: Chain = "FAST"
+    tier: Tier = "fast"
+    gating: bool = False
+    timeout: float = 30
+    """For the first attempt."""
+    budget: float | None = None
+    """For the whole call, swaps included."""
+
+    @property
+    def is_background(self) -> bool:
+        return self.chain in ("SORT", "WRITE")
+
+
+ROUTES = {
+    "topic-extraction": Route("A", "SORT", timeout=60),
+    "topic-extraction-batch": Route("A", "SORT", timeout=120),
+    "promise-detection": Route("A", "SORT", timeout=60),
+    "confirmation-answer": Route("A", "FAST"),
+    "arccheck": Route("A", "FAST"),
+    "permission-intent": Route("B", "JUDGE", gating=True, timeout=8),
+    "hub-intent": Route("A", "FAST", timeout=4, budget=4),
+    "value-alignment": Route("B", "JUDGE", "balanced", gating=True, timeout=10),
+    "beacon-status": Route("D", "WRITE"),
+}
+
+
+# A door's settings, and what a name or SPEC such as `openai:MODEL` stands for.
+
 
 DoorKind = Literal[
     "offline", "openai", "anthropic", "claude-code", "codex-cli", "program", "callable"

@@ -12,7 +12,7 @@ from instar_proto.errors import TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
 from instar_proto.questions import Answer, Question
-from instar_proto.routing._table import OFFLINE, Route
+from instar_proto.routing._doors import OFFLINE, Route
 from instar_proto.routing._usage import Admit, Attempted, Usage
 from instar_proto.routing.events import Attempt, DoorResult
 from instar_proto.routing.machine import offline_answer

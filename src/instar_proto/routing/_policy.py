@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from instar_proto.routing._table import CLAUDE_CODE, Chain, Route, Tier
+from instar_proto.routing._doors import CLAUDE_CODE, Chain, Route, Tier
 
 LONGEST_SWAP = 120.0
 _PLAIN_SWAP = 15.0

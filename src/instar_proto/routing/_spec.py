@@ -5,8 +5,14 @@ from instar_proto.machine import Tick
 from instar_proto.questions import Ask
 from instar_proto.routing import flows
 from instar_proto.routing._health import Conclude, Health, conclude
-from instar_proto.routing._probe import Probe, RunProbe, run_probe
-from instar_proto.routing._refresh import BenchRefresh, RunBench, run_bench
+from instar_proto.routing._probes import (
+    BenchRefresh,
+    Probe,
+    RunBench,
+    RunProbe,
+    run_bench,
+    run_probe,
+)
 from instar_proto.routing._usage import ATTEMPTS, Usage
 from instar_proto.routing.events import Report
 from instar_proto.routing.machine import Router

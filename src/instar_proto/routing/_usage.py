@@ -22,7 +22,7 @@ from instar_proto.machine import (
     Tick,
 )
 from instar_proto.records import Records
-from instar_proto.routing._table import OFFLINE, Route
+from instar_proto.routing._doors import OFFLINE, Route
 from instar_proto.routing.events import NO_ATTEMPT, AttemptRecord
 from instar_proto.routing.settings import RoutingSettings
 from instar_proto.times import DAY, iso

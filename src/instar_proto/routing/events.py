@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from instar_proto.machine import Event, Task
 from instar_proto.questions import Answer, Question
-from instar_proto.routing._table import Route, Tier
+from instar_proto.routing._doors import Route, Tier
 
 NO_ATTEMPT = frozenset({"circuit_open", "capacity", "unavailable", "shed"})
 """Outcomes with which no door was reached, so nothing was spent."""

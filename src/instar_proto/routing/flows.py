@@ -6,7 +6,7 @@ from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.questions import Answer, Ask
-from instar_proto.routing._table import OFFLINE
+from instar_proto.routing._doors import OFFLINE
 from instar_proto.routing._usage import Admit, Attempted, Refund, Usage
 from instar_proto.routing.events import Call, Report
 from instar_proto.routing.machine import Router, offline_answer

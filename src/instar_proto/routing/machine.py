@@ -29,11 +29,10 @@ from instar_proto.machine import (
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.offline import answer_offline
 from instar_proto.records import Records
-from instar_proto.routing._breaker import Breaker
+from instar_proto.routing._doors import OFFLINE, Chain, Route
 from instar_proto.routing._health import Watch
+from instar_proto.routing._limits import Breaker, Rank, Slots, rank_of
 from instar_proto.routing._policy import Policy
-from instar_proto.routing._slots import Rank, Slots, rank_of
-from instar_proto.routing._table import OFFLINE, Chain, Route
 from instar_proto.routing.events import Attempt, AttemptRecord, Call, DoorResult, Report
 
 _LEAST_FOR_A_SWAP = 0.25

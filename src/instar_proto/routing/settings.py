@@ -10,9 +10,19 @@ from msgspec.structs import asdict, replace
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 from instar_proto.questions import Question
-from instar_proto.routing._doors import DoorSettings, check_models, missing_tiers, resolve
+from instar_proto.routing._doors import (
+    CLAUDE_CODE,
+    OFFLINE,
+    ROUTES,
+    Chain,
+    DoorSettings,
+    Route,
+    Tier,
+    check_models,
+    missing_tiers,
+    resolve,
+)
 from instar_proto.routing._policy import Policy, background_slots
-from instar_proto.routing._table import CLAUDE_CODE, OFFLINE, ROUTES, Chain, Route, Tier
 
 _DOOR_NAME = re.compile(r"[\w.-]{1,64}")
 _UNLISTED = Route()
@@ -37,6 +47,8 @@ class RouteSettings(Settings, frozen=True):
 
 
 class RoutingSettings(Settings, frozen=True, dict=True):
+    """The `[models]` section: the doors, their order, and the limits on calls."""
+
     order: tuple[str, ...] = (OFFLINE,)
     """Names of doors, or SPECs."""
     chains: dict[Chain, tuple[str, ...]] = field(default_factory=dict)

@@ -13,8 +13,7 @@ from instar_proto.machine import Event, Task, Tick
 from instar_proto.runtime._assembly import Assembly
 from instar_proto.runtime._interpreter import Interpreter
 from instar_proto.runtime._machines import POST_SECONDS, Machines
-from instar_proto.runtime._requests import Request
-from instar_proto.runtime._scheduler import Process, Run, Scheduler, result_of
+from instar_proto.runtime._scheduler import Process, Request, Run, Scheduler, result_of
 from instar_proto.runtime._steps import LEASE_SECONDS, RENEW_SECONDS, Job, Plan, Stepper, TaskEnd
 from instar_proto.runtime._store import Commit, Store
 from instar_proto.times import HOUR

@@ -12,8 +12,7 @@ from instar_proto.machine import Machine, Task
 from instar_proto.runtime._assembly import Assembly
 from instar_proto.runtime._engine import Engine
 from instar_proto.runtime._interpreter import Interpreter
-from instar_proto.runtime._requests import Request
-from instar_proto.runtime._scheduler import Process, Run, result_of
+from instar_proto.runtime._scheduler import Process, Request, Run, result_of
 from instar_proto.runtime._steps import Plan
 from instar_proto.runtime._store import Commit, Store
 

@@ -9,12 +9,12 @@ from instar_proto.errors import StateError
 from instar_proto.flow import Flow, Step
 from instar_proto.machine import Abandoned, Task
 from instar_proto.questions import Ask
-from instar_proto.runtime._requests import Request
-from instar_proto.runtime._scheduler import Process, Run, result_of
+from instar_proto.runtime._scheduler import Process, Request, Run, result_of
 from instar_proto.runtime._steps import look_in_store
 
 if TYPE_CHECKING:
     from instar_proto.runtime._engine import Engine
+
 
 T = TypeVar("T")
 

@@ -141,6 +141,8 @@ class _Terms:
 
 
 class MemoryStore(Store):
+    """A store in dictionaries, which lasts as long as its process."""
+
     blocking = False
     poll_seconds = None
 

@@ -1,11 +1,12 @@
 """Carrying out a scenario's steps."""
 
-from instar_proto import beacon, conversation, flow, hub, org, permissions, tunnel
+from instar_proto import beacon, conversation, flow, hub, org, tunnel
 from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.permissions.events import Issue
+from instar_proto.permissions.machine import Grants
 from instar_proto.sim import steps
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Step, seconds
@@ -90,9 +91,7 @@ def _call(world: World, step: Step) -> Flow[None]:
                 raise NotFound("no draft waits")
             yield from (org.release if action == "release" else org.drop)(waiting[0].id)
         case steps.Grant(user, scope, lasts):
-            yield from flow.send(
-                permissions.Grants, "", Issue(scope, user, "owner", seconds(lasts))
-            )
+            yield from flow.send(Grants, "", Issue(scope, user, "owner", seconds(lasts)))
         case steps.Surface(thread, subject):
             yield from hub.surface(config.hub, thread, "another agent", subject)
         case steps.Promise(topic, text, cadence, deadline):

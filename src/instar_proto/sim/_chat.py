@@ -13,7 +13,8 @@ from instar_proto.errors import AnswerPending, StoreError, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import Notice, Task
 from instar_proto.message import Message
-from instar_proto.runtime import Commit, NoticeFilter
+from instar_proto.runtime import Commit
+from instar_proto.runtime._notices import NoticeFilter
 from instar_proto.sim._host import Outcome
 from instar_proto.sim._processes import Process
 from instar_proto.sim.steps import Say
@@ -21,6 +22,7 @@ from instar_proto.topics import Topic
 
 if TYPE_CHECKING:
     from instar_proto.sim._world import World
+
 
 T = TypeVar("T")
 

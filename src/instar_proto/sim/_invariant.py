@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any, ClassVar
 
-from instar_proto.conversation import Invoke
+from instar_proto.conversation._tools.running import Invoke
 from instar_proto.machine import NOTICES, Event, Notice
 from instar_proto.records import decode
-from instar_proto.runtime import Commit, Plan
+from instar_proto.runtime import Commit
+from instar_proto.runtime._steps import Plan
 from instar_proto.sim import steps
 from instar_proto.sim._chat import Sent
 from instar_proto.sim._world import World

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from instar_proto.questions import Answer, Question, read_object
+from instar_proto.questions import Answer, Question
+from instar_proto.questions._base import read_object
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.batch import BatchExtraction

@@ -4,10 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
-from instar_proto import hub, org, permissions, routing
+from instar_proto import permissions
+from instar_proto.hub.views import AuditRecord
 from instar_proto.machine import Event, Machine
+from instar_proto.org._matrix import Reviewed
 from instar_proto.records import decode
-from instar_proto.runtime import LogRow, Plan
+from instar_proto.routing.events import AttemptRecord
+from instar_proto.runtime._steps import Plan
+from instar_proto.runtime._store import LogRow
 from instar_proto.sim import steps
 from instar_proto.times import iso
 from instar_proto.topics import Topic
@@ -69,10 +73,10 @@ class Narrator:
                 | permissions.PermissionVerdict(tier=2 | 3 | 4)
             ):
                 self.note("permissions", f"{entry.decision} {entry.action} ({entry.basis})")
-            case hub.AuditRecord():
+            case AuditRecord():
                 self.note("hub", f"{entry.decision} ({entry.reason})")
-            case org.Reviewed():
+            case Reviewed():
                 self.note("org", f"review: {entry.outcome}")
-            case routing.AttemptRecord() if entry.swap or entry.outcome != "ok":
+            case AttemptRecord() if entry.swap or entry.outcome != "ok":
                 how = "swaps to" if entry.swap else "tries"
                 self.note("routing", f"{entry.component} {how} {entry.door}: {entry.outcome}")

@@ -4,7 +4,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from instar_proto import conversation
-from instar_proto.conversation import Action, Config, Invoke, RunApproved, ToolCall, TurnContext
+from instar_proto.conversation import Config, TurnContext
+from instar_proto.conversation._tools.approvals import approve_call, refuse_call, waiting_calls
+from instar_proto.conversation._tools.check import Action
+from instar_proto.conversation._tools.events import RunApproved
+from instar_proto.conversation._tools.running import (
+    TOOLS,
+    Invoke,
+    ToolCall,
+    call_tool,
+    run_approved,
+)
 from instar_proto.errors import NotFound, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import IdSource
@@ -26,8 +36,8 @@ def tools_of(scenario: Scenario, process: int) -> list[str]:
 
 def assemble_with_tools(config: Config, new_id: IdSource) -> Assembly:
     assembly = conversation.assemble(config, new_id)
-    assembly.add(conversation.TOOLS, config)
-    assembly.handle(RunApproved, conversation.run_approved)
+    assembly.add(TOOLS, config)
+    assembly.handle(RunApproved, run_approved)
     return assembly
 
 
@@ -54,22 +64,22 @@ class Tools:
         if not process.config.topics.enabled:
             self.without_topics.add(turn.attempt_id)
         with suppress(TaskFailed):  # The agent takes a tool's error in its stride.
-            result = yield from conversation.call_tool(process.assembly, process.config, turn, call)
+            result = yield from call_tool(process.assembly, process.config, turn, call)
             if result.call_id and not process.config.topics.enabled:
                 self.without_topics.add(result.call_id)  # An approved call's run has its id.
             self._world.note("agent", f"calls {words}: {result.outcome}")
 
     def decide(self, config: Config, *, approve: bool) -> Flow[None]:
-        waiting = yield from conversation.waiting_calls(config)
+        waiting = yield from waiting_calls(config)
         held = next((call for call in waiting if call.state == "held"), None)
         if held is None:
             raise NotFound("no call is held")
         if not approve:
-            return (yield from conversation.refuse_call(held.id))
+            return (yield from refuse_call(held.id))
         self.approved.add(held.id)
         if held.warning_id:
             self.overridden.add(held.id)
-        yield from conversation.approve_call(held.id, override=held.warning_id)
+        yield from approve_call(held.id, override=held.warning_id)
 
     def _run(self, call: Invoke) -> Outcome:
         """It acts at once, whatever then becomes of its result."""

@@ -13,7 +13,7 @@ from instar_proto.errors import ConfigError, InstarError
 from instar_proto.flow import Flow
 from instar_proto.machine import Done, Event, Failed
 from instar_proto.routing import Attempt
-from instar_proto.runtime import Hosted, Plan
+from instar_proto.runtime._steps import Hosted, Plan
 from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Chat, Sent
 from instar_proto.sim._faults import Luck
@@ -27,6 +27,7 @@ from instar_proto.times import HOUR
 
 if TYPE_CHECKING:
     from instar_proto.sim._invariant import Invariant
+
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from instar_proto.errors import UsageError
 from instar_proto.machine import Notice
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.permissions import FloorAction
-from instar_proto.routing._table import ROUTES
-from instar_proto.runtime import NoticeFilter
-from instar_proto.sim.tunnel import ScriptedProvider
+from instar_proto.routing._doors import ROUTES
+from instar_proto.runtime._notices import NoticeFilter
+from instar_proto.sim.tunnel._world import ScriptedProvider
 from instar_proto.times import DAY, HOUR
 
 MAX_SECONDS = 3650 * DAY

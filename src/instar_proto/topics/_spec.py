@@ -4,8 +4,8 @@ from math import inf
 
 from instar_proto import flow
 from instar_proto.runtime import AreaSpec
-from instar_proto.topics import _reading as reading
-from instar_proto.topics._behind import (
+from instar_proto.topics._capture import tasks as reading
+from instar_proto.topics._capture.report import (
     ApplyRetention,
     ListBehind,
     Retaining,
@@ -14,8 +14,8 @@ from instar_proto.topics._behind import (
     Unlisted,
     WarnScope,
 )
-from instar_proto.topics._embedding import embed_items
-from instar_proto.topics._outbox import ForwardToScope
+from instar_proto.topics._items.embedding import embed_items
+from instar_proto.topics._scopes.outbox import ForwardToScope
 from instar_proto.topics.events import Capture, EmbedItems
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicSettings

@@ -7,22 +7,21 @@ from itertools import chain
 from msgspec import Struct, field
 
 from instar_proto._topic_tags import in_scope
-from instar_proto.history import Cursors, History
+from instar_proto.history._history import Cursors, History
 from instar_proto.machine import Effect, IdSource
 from instar_proto.message import scopes_for
 from instar_proto.people import People
 from instar_proto.questions.extraction import RefKind
 from instar_proto.records import Records
 from instar_proto.text import comparable, digest
-from instar_proto.topics._answering import Leases
-from instar_proto.topics._backlog import Backlog, Progress
-from instar_proto.topics._confirmations import Confirmations, Questions
-from instar_proto.topics._disputes import RankedBeliefs
-from instar_proto.topics._evidence import STATES, Evidence, Kept, Ref
-from instar_proto.topics._outbox import Askable, Outbox, Sending
-from instar_proto.topics._speakers import Speakers
-from instar_proto.topics._stall import Stall
-from instar_proto.topics._vectors import MessageVectors, Vectors
+from instar_proto.topics._capture.backlog import Backlog, Progress, Stall
+from instar_proto.topics._items.confirmations import Confirmations, Questions
+from instar_proto.topics._items.disputes import RankedBeliefs
+from instar_proto.topics._items.evidence import STATES, Evidence, Kept, Ref
+from instar_proto.topics._items.speakers import Speakers
+from instar_proto.topics._items.vectors import MessageVectors, Vectors
+from instar_proto.topics._leases import Leases
+from instar_proto.topics._scopes.outbox import Askable, Outbox, Sending
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
 _UNTIL_READ = 10**12 - 1

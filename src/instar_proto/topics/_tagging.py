@@ -19,9 +19,9 @@ from instar_proto.machine import Index
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
 from instar_proto.times import HOUR
-from instar_proto.topics._behind import WarnScope
-from instar_proto.topics._evidence import Ref
-from instar_proto.topics._outbox import writable
+from instar_proto.topics._capture.report import WarnScope
+from instar_proto.topics._items.evidence import Ref
+from instar_proto.topics._scopes.outbox import writable
 from instar_proto.topics._state import TopicState
 
 _LABEL = ""

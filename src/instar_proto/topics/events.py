@@ -5,16 +5,17 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from instar_proto import history
-from instar_proto.history._rows import DELIVERED
+from instar_proto.history._prompts import ModelCall
+from instar_proto.history._rows import DELIVERED, Briefed, Called, Checked, Drafted, Figures
 from instar_proto.machine import Effect, Event, Task
 from instar_proto.message import Message
 from instar_proto.questions import Answer
 from instar_proto.questions.confirmation import Verdict
 from instar_proto.questions.extraction import RefKind
-from instar_proto.topics._confirmations import AnswerResult, AskResult, OpenQuestion
-from instar_proto.topics._evidence import Evidence
-from instar_proto.topics._outbox import Loan
-from instar_proto.topics._vectors import Space, Vector
+from instar_proto.topics._items.confirmations import AnswerResult, AskResult, OpenQuestion
+from instar_proto.topics._items.evidence import Evidence
+from instar_proto.topics._items.vectors import Space, Vector
+from instar_proto.topics._scopes.outbox import Loan
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
 
@@ -63,12 +64,12 @@ class TurnNoted(Event, frozen=True):
     """A part of a message's turn. By default it is the message that awaits its answer."""
 
     message_id: str | None
-    briefed: history.Briefed | None = None
-    draft: history.Drafted | None = None
-    check: history.Checked | None = None
-    cost: history.Figures | None = None
+    briefed: Briefed | None = None
+    draft: Drafted | None = None
+    check: Checked | None = None
+    cost: Figures | None = None
     blocks: tuple[str, ...] = ()
-    prompts: tuple[history.ModelCall, ...] | None = None
+    prompts: tuple[ModelCall, ...] | None = None
     through: int = 0
     """If those read a batch, the `seq` of its last message."""
 
@@ -105,7 +106,7 @@ class Overruled(Event, frozen=True):
 class CallNoted(Event, frozen=True):
     """A tool call has ended. It is dropped if the topic is no longer in that `generation`."""
 
-    call: history.Called
+    call: Called
     generation: int
 
 

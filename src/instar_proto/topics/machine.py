@@ -7,9 +7,9 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from instar_proto._topic_tags import FORGOTTEN, ListedTopic, in_scope
-from instar_proto.history import Entry, Followed, Recorded
 from instar_proto.history._echoes import FORGOTTEN as FORGOTTEN_WORDS
-from instar_proto.history._history import TABLES
+from instar_proto.history._history import TABLES, Followed, Recorded
+from instar_proto.history._rows import Entry
 from instar_proto.machine import (
     Done,
     Effect,
@@ -28,14 +28,9 @@ from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
 from instar_proto.text import comparable, digest
 from instar_proto.times import DAY, iso
-from instar_proto.topics import _authorship as authorship
-from instar_proto.topics import _vouching as vouching
 from instar_proto.topics import events
-from instar_proto.topics._answering import Claim, Release
-from instar_proto.topics._backlog import excerpt
-from instar_proto.topics._batching import calls_for
-from instar_proto.topics._behind import StalledElsewhere, listing
-from instar_proto.topics._briefing import (
+from instar_proto.topics._briefing.passages import Passage
+from instar_proto.topics._briefing.text import (
     Briefing,
     Contents,
     contents,
@@ -44,24 +39,28 @@ from instar_proto.topics._briefing import (
     under_rules,
     write,
 )
-from instar_proto.topics._capture import Capturer
-from instar_proto.topics._disputes import DISPUTED, open_disputes
-from instar_proto.topics._evidence import Evidence, Kept
-from instar_proto.topics._gap import gap
-from instar_proto.topics._importing import import_state
-from instar_proto.topics._intake import Intake, as_stored
-from instar_proto.topics._notes import note
-from instar_proto.topics._outbox import Acknowledged, Delivered, LoansEnded, writable
-from instar_proto.topics._quoting import Passage
-from instar_proto.topics._scope_writes import ScopeWrites
-from instar_proto.topics._shortlist import About
-from instar_proto.topics._speakers import Speakers
-from instar_proto.topics._stance import asks_leave
+from instar_proto.topics._briefing.unread import gap
+from instar_proto.topics._capture.backlog import excerpt
+from instar_proto.topics._capture.batches import calls_for, evidence_before
+from instar_proto.topics._capture.capturer import Capturer
+from instar_proto.topics._capture.intake import Intake, as_stored
+from instar_proto.topics._capture.quotes import asks_leave
+from instar_proto.topics._capture.report import StalledElsewhere, listing
+from instar_proto.topics._forgetting import people as authorship
+from instar_proto.topics._forgetting.words import unsay
+from instar_proto.topics._items import overrides as vouching
+from instar_proto.topics._items.disputes import DISPUTED, open_disputes
+from instar_proto.topics._items.evidence import Evidence, Kept
+from instar_proto.topics._items.overrides import import_state
+from instar_proto.topics._items.selection import About
+from instar_proto.topics._items.speakers import Speakers
+from instar_proto.topics._items.vectors import Meaning
+from instar_proto.topics._leases import Claim, Release
+from instar_proto.topics._scopes.outbox import Acknowledged, Delivered, LoansEnded, writable
+from instar_proto.topics._scopes.writes import ScopeWrites
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._tagging import Tagger
-from instar_proto.topics._turns import evidence_before
-from instar_proto.topics._unsaying import unsay
-from instar_proto.topics._vectors import Meaning
+from instar_proto.topics._turn_notes import note
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 _ONLY_BOOKKEEPING = (
@@ -81,6 +80,8 @@ _MAX_STOPPED = 30
 
 
 class Topic(Recorded):
+    """The machine for one topic: its record, its items and the capture of its messages."""
+
     looked_up = (*TABLES, "tag")
 
     def __init__(

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from instar_proto.errors import ConfigError
 from instar_proto.flow import Flow
-from instar_proto.history import Retention
+from instar_proto.history._history import Retention
 from instar_proto.machine import Settings
 from instar_proto.questions.extraction import RefKind
 from instar_proto.times import DAY

@@ -11,12 +11,16 @@ from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.questions.extraction import RefKind
 from instar_proto.times import HOUR, iso
-from instar_proto.topics._beliefs import Tier
-from instar_proto.topics._confirmations import MAX_RETRIES, TTL_SECONDS, TTL_TURNS, OpenQuestion
-from instar_proto.topics._disputes import live_disputes
-from instar_proto.topics._evidence import BY_USER, STATES, Evidence, Kept, Ref
-from instar_proto.topics._periods import Period, Phase
-from instar_proto.topics._scope_writes import origin
+from instar_proto.topics._items.beliefs import Tier
+from instar_proto.topics._items.confirmations import (
+    MAX_RETRIES,
+    TTL_SECONDS,
+    TTL_TURNS,
+    OpenQuestion,
+)
+from instar_proto.topics._items.disputes import live_disputes
+from instar_proto.topics._items.evidence import BY_USER, STATES, Evidence, Kept, Period, Phase, Ref
+from instar_proto.topics._scopes.writes import origin
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import EvidenceKind
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from instar_proto.tunnel._step import StepState
+from instar_proto.tunnel._transitions import StepState
 from instar_proto.tunnel._wording import Ending, GroupNews
 from instar_proto.tunnel.tasks import ClosePrompt, PendingConsent, SendPrompt, TellGroup, TellOwner
 

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from instar_proto.tunnel._step import StepState
+from instar_proto.tunnel._transitions import StepState
 from instar_proto.tunnel.tasks import UNRESOLVED, CloseTunnel, OpenTunnel, Probe
 
 Reason = Literal[

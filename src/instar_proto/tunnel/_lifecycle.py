@@ -9,10 +9,9 @@ from instar_proto.machine import IdSource, Resolve
 from instar_proto.tunnel import _wording as wording
 from instar_proto.tunnel._announcer import Announcer, Prompt
 from instar_proto.tunnel._attempts import Attempt, Attempts, Reason
-from instar_proto.tunnel._memory import Stored
 from instar_proto.tunnel._saving import RETRY_SECONDS, Saver
-from instar_proto.tunnel._step import StepState
-from instar_proto.tunnel._transitions import TRANSITIONS, Cause, State
+from instar_proto.tunnel._stored_fields import Stored
+from instar_proto.tunnel._transitions import TRANSITIONS, Cause, State, StepState
 from instar_proto.tunnel._wording import Ending
 from instar_proto.tunnel.events import GrantOutcome, Start
 from instar_proto.tunnel.settings import TunnelSettings

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.times import DAY, HOUR
-from instar_proto.tunnel._memory import CLEAN, Stored
-from instar_proto.tunnel._step import StepState
+from instar_proto.tunnel._stored_fields import CLEAN, Stored
+from instar_proto.tunnel._transitions import StepState
 from instar_proto.tunnel.tasks import Rotate, Save
 
 RETRY_SECONDS = 60.0

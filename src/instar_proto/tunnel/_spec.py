@@ -2,7 +2,7 @@
 
 from instar_proto.runtime import AreaSpec
 from instar_proto.tunnel import tasks
-from instar_proto.tunnel._memory import TunnelMemory, recall, remember
+from instar_proto.tunnel._stored_fields import TunnelMemory, recall, remember
 from instar_proto.tunnel.forwarding import Mailbox
 from instar_proto.tunnel.keeping import Keeper
 from instar_proto.tunnel.machine import Tunnel

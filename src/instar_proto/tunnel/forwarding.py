@@ -14,7 +14,7 @@ from instar_proto import flow
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine
 from instar_proto.records import Records
-from instar_proto.tunnel._memory import TunnelMemory, recall
+from instar_proto.tunnel._stored_fields import TunnelMemory, recall
 from instar_proto.tunnel.events import Action, Consent, Verdict
 from instar_proto.tunnel.machine import Tunnel
 

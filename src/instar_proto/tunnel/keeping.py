@@ -14,8 +14,8 @@ from instar_proto import flow
 from instar_proto.flow import Flow
 from instar_proto.machine import ConfiguredMachine, Effect, Event, Reply, Setup, Task
 from instar_proto.records import Records
-from instar_proto.tunnel._memory import recall
 from instar_proto.tunnel._saving import RETRY_SECONDS
+from instar_proto.tunnel._stored_fields import recall
 from instar_proto.tunnel.events import Boot, OptIn, Release, Start, Stop
 from instar_proto.tunnel.machine import Tunnel
 

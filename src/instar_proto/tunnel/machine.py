@@ -32,9 +32,9 @@ from instar_proto.machine import (
 from instar_proto.records import Records
 from instar_proto.tunnel._attempts import as_reason
 from instar_proto.tunnel._lifecycle import Lifecycle
-from instar_proto.tunnel._memory import UNREADABLE
 from instar_proto.tunnel._saving import Saver
-from instar_proto.tunnel._step import Timer, is_id_of
+from instar_proto.tunnel._stored_fields import UNREADABLE
+from instar_proto.tunnel._transitions import Timer, is_id_of
 from instar_proto.tunnel.events import (
     Boot,
     Consent,
@@ -54,6 +54,8 @@ _TIMERS: tuple[Timer, ...] = ("prompt", "probe", "ladder", "heal", "watch", "cho
 
 
 class Tunnel(Lifecycle, Machine):
+    """The machine that keeps a tunnel up, and asks its owner before it uses a relay."""
+
     kind = "tunnel"
     stored = False
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from instar_proto.machine import Task
 from instar_proto.tunnel import _wording as wording
-from instar_proto.tunnel._memory import Stored
+from instar_proto.tunnel._stored_fields import Stored
 from instar_proto.tunnel._wording import Ending, GroupNews
 
 UNRESOLVED = "unresolved"

@@ -1,15 +1,14 @@
 import msgspec
 
 from instar_proto import InstarError, NotFound, StateError, UsageError, hub
-from instar_proto.hub import (
-    CreateTopic,
-    HubSettings,
-    HubTurn,
-    ListTopics,
-    OfferedTopic,
-)
+from instar_proto.hub import CreateTopic, ListTopics
+from instar_proto.hub._gate import decide as hub_decide
+from instar_proto.hub.settings import HubSettings
+from instar_proto.hub.views import audit_record
+from instar_proto.questions.hub import HubTurn, OfferedTopic
 from instar_proto.runtime import Assembly
-from instar_proto.sim import Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
 from tests.support.gates import scripted_host
 
 
@@ -19,8 +18,8 @@ def decide(given):
     context = [HubTurn(bool(t.get("from_user")), t["text"]) for t in given.get("context") or []]
     topics = [OfferedTopic(t["id"], t.get("name") or "") for t in given.get("topics") or []]
     host, asked = scripted_host(given.get("model"))
-    decision = host.run(hub.decide(settings, text, context, topics))
-    record = hub.audit_record(settings, text, decision)
+    decision = host.run(hub_decide(settings, text, context, topics))
+    record = audit_record(settings, text, decision)
     return msgspec.to_builtins(decision) | {
         "target_topic_id": decision.target and decision.target.id,
         "target_topic_name": decision.target and decision.target.name,

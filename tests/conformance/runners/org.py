@@ -2,9 +2,16 @@ import msgspec
 
 from instar_proto import org
 from instar_proto.machine import Logged
+from instar_proto.org._candidate import Candidate
+from instar_proto.org._drift import analyse_drift
+from instar_proto.org._intent import Audience, OrgIntent
+from instar_proto.org._matrix import Opinion, Reviewed
+from instar_proto.org._parser import parse as org_parse
+from instar_proto.org.events import Consult
 from instar_proto.questions import Answer, Ask
 from instar_proto.runtime import Assembly
-from instar_proto.sim import START, Host, Outcome
+from instar_proto.sim import Host
+from instar_proto.sim._host import START, Outcome
 
 BUILT_IN = "value-alignment"
 REPLIES = {
@@ -15,8 +22,8 @@ REPLIES = {
 
 
 def parse(case):
-    parsed = org.parse(case["text"])
-    found = msgspec.to_builtins(parsed.intent or org.OrgIntent())
+    parsed = org_parse(case["text"])
+    found = msgspec.to_builtins(parsed.intent or OrgIntent())
     return found | {"present": parsed.intent is not None, "warned": bool(parsed.warnings)}
 
 
@@ -35,7 +42,7 @@ class _World:
         # In these cases no file means no rules. In service a vanished or emptied file keeps its
         # last good copy, so "no rules" is given as a file that holds only a template.
         self.host.handle(org.ReadFile, lambda _: Outcome(self.text or "# Constraints"))
-        self.host.handle(org.Consult, lambda task: self._reply(task.reviewer, str))
+        self.host.handle(Consult, lambda task: self._reply(task.reviewer, str))
         self.host.handle(Ask, self._ask)
 
     def _assemble(self, new_id):
@@ -61,10 +68,10 @@ class _World:
 
     def evaluate(self, step):
         self.replies, self.shown = step.get("replies", {}), []
-        candidate = org.Candidate(
+        candidate = Candidate(
             "A draft.",
             step.get("session", "default"),
-            org.Audience.of(step["channel"], step.get("external")),
+            Audience.of(step["channel"], step.get("external")),
             revision=step.get("revision", False),
         )
         decision = self.host.run(org.evaluate(self.settings, candidate))
@@ -100,8 +107,8 @@ def tradeoff(case):
 def drift(case):
     history = []
     for entry in case["entries"]:
-        opinions = tuple(org.Opinion(*finding) for finding in entry.get("findings", {}).items())
-        row = Logged(0, entry["at"], org.Reviewed(entry["outcome"], opinions))
+        opinions = tuple(Opinion(*finding) for finding in entry.get("findings", {}).items())
+        row = Logged(0, entry["at"], Reviewed(entry["outcome"], opinions))
         history += [row] * entry.get("repeat", 1)
     options = {key: case[key] for key in ("has_intent", "lookback_days") if key in case}
-    return msgspec.structs.asdict(org.analyse_drift(history, case["now"], **options))
+    return msgspec.structs.asdict(analyse_drift(history, case["now"], **options))

@@ -1,13 +1,16 @@
 import msgspec
 
 from instar_proto import permissions
-from instar_proto.permissions import Grant, Intent, PermissionSettings, Principal
+from instar_proto.permissions import Grant, Intent, PermissionSettings
+from instar_proto.permissions._gate import Principal, decide
+from instar_proto.permissions.flows import reconcile as permissions_reconcile
+from instar_proto.permissions.views import ledger_row
 from tests.support.gates import scripted_host
 
 
 def gate(given):
     config = {"mode": given.get("mode") or "observe", **(given.get("config") or {})}
-    verdict = permissions.decide(
+    verdict = decide(
         msgspec.convert(config, PermissionSettings),
         msgspec.convert(given["principal"], Principal),
         _intent(given["intent"]),
@@ -21,13 +24,13 @@ def gate(given):
         "basis": verdict.basis,
         "deliver": not verdict.blocks,
         "notify": verdict.blocks and verdict.reply is not None,
-        "ledger": msgspec.structs.asdict(permissions.ledger_row(verdict).entry),
+        "ledger": msgspec.structs.asdict(ledger_row(verdict).entry),
     }
 
 
 def reconcile(given):
     host, asked = scripted_host(given.get("model"))
-    intent, degrade = host.run(permissions.reconcile(_intent(given["heuristic"]), "a message"))
+    intent, degrade = host.run(permissions_reconcile(_intent(given["heuristic"]), "a message"))
     return {"intent": msgspec.to_builtins(intent), "degrade": degrade, "model_called": bool(asked)}
 
 

@@ -7,19 +7,15 @@ from instar_proto.message import Message
 from instar_proto.questions import Answer, Ask
 from instar_proto.questions.offline import answer_offline
 from instar_proto.runtime import Assembly
-from instar_proto.sim import Host, Outcome
-from instar_proto.topics import (
-    SPEC,
-    Beliefs,
-    Confirmations,
-    Evidence,
-    Topic,
-    TopicSettings,
-    arc_question,
-    arc_verdict,
-    brief,
-    events,
-)
+from instar_proto.sim import Host
+from instar_proto.sim._host import Outcome
+from instar_proto.topics import SPEC, Topic, events
+from instar_proto.topics._briefing.text import brief
+from instar_proto.topics._checking.verdict import arc_question, arc_verdict
+from instar_proto.topics._items.beliefs import Beliefs
+from instar_proto.topics._items.confirmations import Confirmations
+from instar_proto.topics._items.evidence import Evidence
+from instar_proto.topics.settings import TopicSettings
 
 MARKERS = ("===", "ACTIVE TASK FRAME", "SETTLED", "TENTATIVE", "PENDING CONFIRMATION")
 

@@ -1,7 +1,11 @@
 import msgspec
 
-from instar_proto.sim.tunnel import ScriptedProvider
-from instar_proto.tunnel import CloudflaredLog, Stored, TunnelSettings, events, parse_callback
+from instar_proto.sim.tunnel._world import ScriptedProvider
+from instar_proto.tunnel import events
+from instar_proto.tunnel._cloudflared import CloudflaredLog
+from instar_proto.tunnel._stored_fields import Stored
+from instar_proto.tunnel._wording import parse_callback
+from instar_proto.tunnel.settings import TunnelSettings
 from tests.tunnel.rig import booted
 
 WRONG_NONCE = "f" * 32

@@ -4,8 +4,8 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette._conversation import FIGURES, MOST_LISTED, last_week, scopes_of
 from instar_adapters.starlette.panel import Context, panel
 from instar_proto import flow
-from instar_proto._topic_tags import in_scope
-from instar_proto.conversation._week import turns_with
+from instar_proto.internal.conversation import turns_with
+from instar_proto.internal.text import in_scope
 from instar_proto.topics import Topic
 
 _FEW = 5

@@ -8,8 +8,8 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette._shown import STANDING
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
+from instar_proto.internal.topics import undecided
 from instar_proto.topics import Topic, views
-from instar_proto.topics._finding import undecided
 
 _FEW = 3
 _MOST_IN_A_TOPIC = 10

@@ -9,18 +9,18 @@ from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
+from instar_adapters.starlette import _html as plot
 from instar_adapters.starlette import _inputs as inputs
-from instar_adapters.starlette import _plot as plot
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._shown import item_mark
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import page_of
-from instar_proto._query import Query
 from instar_proto.errors import UsageError
+from instar_proto.internal.text import Query
+from instar_proto.internal.topics import Ref, origin
 from instar_proto.message import scopes_for
 from instar_proto.text import comparable
-from instar_proto.topics import Ref, Topic
-from instar_proto.topics._scope_writes import origin
+from instar_proto.topics import Topic
 
 _Standing = Literal[
     "settled", "tentative", "observed", "upcoming", "paused", "overridden", "ended", "retired"

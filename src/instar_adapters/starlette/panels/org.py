@@ -9,7 +9,7 @@ from instar_adapters.starlette._shown import draft_mark, said_around
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto import flow
-from instar_proto.org import Opinion
+from instar_proto.internal.org import Opinion
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import StoredDraft
 from instar_proto.topics import Topic

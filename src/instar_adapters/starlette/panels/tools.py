@@ -9,9 +9,9 @@ from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto import flow
 from instar_proto.conversation import WaitingCall
-from instar_proto.conversation._calls import FAILED_TAG, Calls
-from instar_proto.history._rows import decoded
-from instar_proto.org import Audience, OrgIntent
+from instar_proto.internal.conversation import FAILED_TAG, Calls
+from instar_proto.internal.history import decoded
+from instar_proto.internal.org import Audience, OrgIntent
 from instar_proto.people import all_tagged
 
 _FEW = 3

@@ -10,8 +10,7 @@ from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import PER_PAGE, first_of
-from instar_proto.topics import BacklogReport, flows
-from instar_proto.topics._finding import latest
+from instar_proto.internal.topics import BacklogReport, capture_flows, latest
 
 _FEW = 5
 _ON_THE_FRONT = 15
@@ -40,7 +39,7 @@ async def unread(instar: Instar, request: Request) -> Context:
 @panel("Unread messages", "topics_unread.html", order=40, place="attention")
 async def unread_of_topic(instar: Instar, request: Request, topic: str) -> Context:
     instar.topics.require_on()
-    return _unread(await instar.driver.run(flows.backlog_in(topic)), request)
+    return _unread(await instar.driver.run(capture_flows.backlog_in(topic)), request)
 
 
 def _unread(report: BacklogReport, request: Request) -> Context:

@@ -8,7 +8,7 @@ from instar_adapters.starlette.panel import Context, panel
 from instar_adapters.starlette.panels._pages import first_of
 from instar_proto import org
 from instar_proto.errors import ConfigError
-from instar_proto.routing._health import outages
+from instar_proto.internal.routing import outages
 
 
 @panel("Health", "trouble_health.html", order=0, place="attention")

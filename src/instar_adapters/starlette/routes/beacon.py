@@ -8,15 +8,15 @@ from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_proto.beacon import (
+from instar_proto.beacon import Commitment
+from instar_proto.errors import UsageError
+from instar_proto.internal.beacon import (
     MAX_PAUSE_AFTER,
     MAX_PROMISE_CHARACTERS,
     TIMES,
     Closer,
-    Commitment,
     Status,
 )
-from instar_proto.errors import UsageError
 from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso, iso
 

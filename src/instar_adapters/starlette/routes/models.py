@@ -6,9 +6,9 @@ from msgspec import Meta, Struct
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api
+from instar_proto.internal.routing import KEEP_DAYS, UsageReport
 from instar_proto.machine import Logged
-from instar_proto.routing import AttemptRecord, UsageReport
-from instar_proto.routing._usage import KEEP_DAYS
+from instar_proto.routing.events import AttemptRecord
 
 api = Api("models")
 

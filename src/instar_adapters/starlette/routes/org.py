@@ -8,17 +8,18 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
 from instar_proto import org
 from instar_proto.errors import FeatureOff
-from instar_proto.org import (
+from instar_proto.internal.org import (
     Drift,
+    OrgIntent,
     Parsed,
-    RecentTurn,
     ReviewOutcome,
     Tradeoff,
     Validation,
-    flows,
-    views,
+    analyse_drift,
 )
+from instar_proto.org import flows, views
 from instar_proto.org.settings import REVIEWS_A_MINUTE
+from instar_proto.questions.context import RecentTurn
 from instar_proto.times import from_iso
 
 api = Api("org")
@@ -127,7 +128,7 @@ async def session_context(instar: Instar, query: Place) -> views.SessionContext:
 @api.post("/intent/tradeoff-resolve")
 async def resolve_tradeoff(instar: Instar, body: Values) -> Tradeoff:
     """Which of two values the hierarchy puts first."""
-    intent = (await _rules(instar)).intent or org.OrgIntent()
+    intent = (await _rules(instar)).intent or OrgIntent()
     return org.resolve_tradeoff(body.value_a, body.value_b, intent.tradeoff_hierarchy)
 
 
@@ -135,7 +136,7 @@ async def resolve_tradeoff(instar: Instar, body: Values) -> Tradeoff:
 async def drift(instar: Instar, query: Window) -> Drift:
     """How often recent drafts went against the rules."""
     if not instar.config.org.enabled:
-        return org.analyse_drift((), 0, has_intent=False, lookback_days=query.lookback_days)
+        return analyse_drift((), 0, has_intent=False, lookback_days=query.lookback_days)
     return await instar.org.drift(lookback_days=query.lookback_days, limit=query.limit)
 
 

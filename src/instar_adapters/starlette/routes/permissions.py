@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette._paging import Paging
+from instar_adapters.starlette._inputs import Paging
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.permissions import FloorAction, PermissionVerdict, views
 from instar_proto.times import HOUR

@@ -6,7 +6,7 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api, TopicId
 from instar_adapters.starlette.routes.topics import Ok
 from instar_proto.conversation import ActionVerdict
-from instar_proto.conversation import _sessions as sessions
+from instar_proto.internal.conversation import sessions
 
 api = Api("sessions")
 

@@ -8,7 +8,8 @@ from msgspec.structs import asdict
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_proto.conversation import ActionVerdict, CallEntry, WaitingCall
+from instar_proto.conversation import ActionVerdict, WaitingCall
+from instar_proto.internal.conversation import CallEntry
 from instar_proto.times import iso
 
 api = Api("tools")

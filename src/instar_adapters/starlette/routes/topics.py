@@ -10,19 +10,17 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Scopes
 from instar_adapters.starlette.api import Api, Id, TopicId
 from instar_proto.conversation import Explanation
-from instar_proto.message import TOPIC_ID, public_topic_id
-from instar_proto.questions.confirmation import Verdict
-from instar_proto.topics import (
+from instar_proto.internal.topics import (
+    MAX_MESSAGES,
     AnswerResult,
-    ArcVerdict,
     AskResult,
     BacklogReport,
-    RefKind,
-    Tier,
-    views,
+    MessageView,
+    unchecked,
 )
-from instar_proto.topics._arccheck import unchecked
-from instar_proto.topics._messages import MAX_MESSAGES, MessageView
+from instar_proto.message import TOPIC_ID, public_topic_id
+from instar_proto.questions.confirmation import Verdict
+from instar_proto.topics import ArcVerdict, RefKind, Tier, views
 
 api = Api("topics", require=lambda instar: instar.topics.require_on())
 

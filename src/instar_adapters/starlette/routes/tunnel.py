@@ -14,7 +14,7 @@ from instar_adapters.instar import Instar
 from instar_adapters.starlette.api import Api
 from instar_proto.errors import StateError
 from instar_proto.times import iso
-from instar_proto.tunnel import PendingConsent
+from instar_proto.tunnel.tasks import PendingConsent
 from instar_proto.tunnel.views import LifecycleStatus
 
 api = Api("tunnel")

@@ -4,15 +4,17 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org
-from instar_proto.conversation._actions import Action, ActionVerdict, check_action
-from instar_proto.conversation._arguments import in_parts
-from instar_proto.conversation._drafts import (
+from instar_proto.conversation._config import Config
+from instar_proto.conversation._sent_notes import Note
+from instar_proto.conversation._tools.arguments import in_parts
+from instar_proto.conversation._tools.check import Action, ActionVerdict, check_action
+from instar_proto.conversation._tools.results import Reported, note_reported
+from instar_proto.conversation._turn.drafts import (
     DEFAULT_REDRAFTS,
     FEEDBACK_TITLE,
     Drafts,
@@ -20,11 +22,9 @@ from instar_proto.conversation._drafts import (
     rest_after,
     wants_redraft,
 )
-from instar_proto.conversation._inbound import Inbound
-from instar_proto.conversation._outbound import Draft, Review, as_candidate, has_judge
-from instar_proto.conversation._results import Reported, note_reported
-from instar_proto.conversation._sent_notes import Note
-from instar_proto.conversation._streaming import Outflow
+from instar_proto.conversation._turn.receiving import Inbound
+from instar_proto.conversation._turn.review import Draft, Review, as_candidate, has_judge
+from instar_proto.conversation._turn.streaming import Outflow
 from instar_proto.conversation.proxy._entries import Call, Entry, Link, digest, reply_digest
 from instar_proto.conversation.proxy._hearing import Heard, Mask
 from instar_proto.conversation.proxy._history import History, Replied
@@ -37,9 +37,6 @@ from instar_proto.machine import Task
 from instar_proto.message import REPLY_TO
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line, well_formed
-
-if TYPE_CHECKING:
-    from instar_proto.conversation._config import Config
 
 _MAX_CALLS = 128
 _EDIT = re.compile(r"^[ \t]*+(?:```|<<<<<|<source>|\*\*\* Begin Patch)", re.MULTILINE)
@@ -105,7 +102,7 @@ class Answer:
     def __init__(
         self,
         assembly: Assembly,
-        config: "Config",
+        config: Config,
         heard: Heard,
         max_redrafts: int = DEFAULT_REDRAFTS,
         *,
@@ -253,7 +250,7 @@ def _close(line: str | None) -> Flow[Entry]:
     return (yield from flow.perform(Close(line, (yield from flow.new_id()))))
 
 
-def _answer_aside(assembly: Assembly, config: "Config", heard: Heard) -> Flow[str | None]:
+def _answer_aside(assembly: Assembly, config: Config, heard: Heard) -> Flow[str | None]:
     """A side request has one draft, which is not stored, held for staff or put to ArcCheck.
 
     Gives why it is stopped, if it is.
@@ -275,11 +272,11 @@ def _answer_aside(assembly: Assembly, config: "Config", heard: Heard) -> Flow[st
     return None
 
 
-def _is_reviewed(config: "Config") -> bool:
+def _is_reviewed(config: Config) -> bool:
     return config.org.enabled and not config.org.observes
 
 
-def _can_stop_calls(config: "Config") -> bool:
+def _can_stop_calls(config: Config) -> bool:
     """The very message that is being answered may settle an item, so none need exist yet."""
     is_gated = config.permissions.enforces or _is_reviewed(config)
     return is_gated or (config.topics.enabled and has_judge(config))
@@ -322,7 +319,7 @@ def _reply_id(heard: Heard) -> str | None:
 
 
 def _stopped_calls(
-    assembly: Assembly, config: "Config", heard: Heard, calls: Sequence[Call], before: int = 0
+    assembly: Assembly, config: Config, heard: Heard, calls: Sequence[Call], before: int = 0
 ) -> Flow[list[tuple[Call, ActionVerdict]]]:
     """Gates that only observe still see each call."""
     can_stop = _can_stop_calls(config)

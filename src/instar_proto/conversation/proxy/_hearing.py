@@ -1,19 +1,18 @@
 """The way in: gate and capture what is new in a history, and gather what the model is told."""
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
 from instar_proto._topic_tags import in_scope
 from instar_proto.beacon.machine import Beacon
-from instar_proto.conversation._calls import Calls
-from instar_proto.conversation._inbound import Inbound, Incoming, receive
-from instar_proto.conversation._recall import briefing
-from instar_proto.conversation._recent import TurnContext
+from instar_proto.conversation._config import Config
+from instar_proto.conversation._forgetting.tombstones import answers_forgotten
 from instar_proto.conversation._resent import STAND_IN
-from instar_proto.conversation._tombstones import answers_forgotten
+from instar_proto.conversation._tools.machine import Calls
+from instar_proto.conversation._turn.briefing import briefing
+from instar_proto.conversation._turn.context import TurnContext
+from instar_proto.conversation._turn.receiving import Inbound, Incoming, receive
 from instar_proto.conversation.proxy._entries import Request, as_typed, digest, with_purpose
 from instar_proto.conversation.proxy._history import Claim, History, Met, Said
 from instar_proto.conversation.proxy._matching import (
@@ -28,14 +27,12 @@ from instar_proto.flow import Flow
 from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.message import REPLY_TO, RESTATED, checked_message
 from instar_proto.permissions.settings import ACTION_TIERS
+from instar_proto.permissions.views import ledger_row
 from instar_proto.runtime import Assembly
 from instar_proto.text import well_formed
 from instar_proto.topics import Topic, events
-from instar_proto.topics._backlog import excerpt
-from instar_proto.topics._intake import as_stored
-
-if TYPE_CHECKING:
-    from instar_proto.conversation._config import Config
+from instar_proto.topics._capture.backlog import excerpt
+from instar_proto.topics._capture.intake import as_stored
 
 _HANDLED = "That was handled without the assistant."
 _UNNAMED_CLIENT = "proxy-client"
@@ -66,7 +63,7 @@ class Heard(Struct, frozen=True):
     """Digests of the replies to that message, if it has been answered already."""
 
 
-def claim(config: "Config", topic: str, key_name: str) -> Flow[bool]:
+def claim(config: Config, topic: str, key_name: str) -> Flow[bool]:
     """Whether a key began this topic, which it does by being the first to use it."""
     is_used = config.hub.topic is not None and topic == str(config.hub.topic)
     # A scope has no row until its first item, but conversations already read from it.
@@ -77,7 +74,7 @@ def claim(config: "Config", topic: str, key_name: str) -> Flow[bool]:
     return (yield from flow.send(History, digest(topic), Claim(digest(key_name), not is_used)))
 
 
-def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
+def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
     """Pass the new messages of a history through the gates, and store them.
 
     Args:
@@ -129,7 +126,7 @@ def hear(assembly: Assembly, config: "Config", request: Request) -> Flow[Heard]:
 
 def _hear_program(
     assembly: Assembly,
-    config: "Config",
+    config: Config,
     request: Request,
     spoken: Request,
     typed: list[Typed],
@@ -156,7 +153,7 @@ def _hear_program(
 
 
 def _briefing(
-    assembly: Assembly, config: "Config", turn: TurnContext, about: str | None, is_stranger: bool
+    assembly: Assembly, config: Config, turn: TurnContext, about: str | None, is_stranger: bool
 ) -> Flow[str]:
     if is_stranger:
         return org.flows.briefing(config.org, turn.channel)
@@ -173,7 +170,7 @@ def _briefing(
 
 
 def _take_in(
-    assembly: Assembly, config: "Config", request: Request, typed: list[Typed], is_stranger: bool
+    assembly: Assembly, config: Config, request: Request, typed: list[Typed], is_stranger: bool
 ) -> Flow[Inbound | None]:
     """Give each new message its `said`. The result is that of the last."""
     topic, inbound = request.topic, None
@@ -239,7 +236,7 @@ def _restate_question(request: Request, new: Typed, previous: Said | None) -> Fl
 
 
 def _refused_marks(
-    config: "Config", request: Request, spoken: Request, messages: list[Typed]
+    config: Config, request: Request, spoken: Request, messages: list[Typed]
 ) -> Flow[list[tuple[Mask, str]]]:
     """Gate the text that is in none of the `messages`, since anyone can type a client's marks.
 
@@ -283,7 +280,7 @@ def _refused_marks(
             is_spared = is_writing and key == digest("aside", request.topic, text)
             if verdict.blocks and not (is_spared or verdict.role in settings.floor_roles):
                 said = replace(said, refusal=verdict.reply or _HANDLED)
-                yield from flow.publish(permissions.ledger_row(verdict))
+                yield from flow.publish(ledger_row(verdict))
         known[key] = said
         yield from flow.post(History, name, Met(said, said.id))
 

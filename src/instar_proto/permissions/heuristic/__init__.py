@@ -14,9 +14,8 @@ from collections.abc import Container
 
 from instar_proto.injected import without_marks
 from instar_proto.permissions._intent import FloorAction, MessageIntent
-from instar_proto.permissions.heuristic._authority import claims_authority
 from instar_proto.permissions.heuristic._clauses import requests_in
-from instar_proto.permissions.heuristic._floors import floor_of
+from instar_proto.permissions.heuristic._floor_actions import floor_of
 from instar_proto.permissions.heuristic._grammar import HABITS
 from instar_proto.permissions.heuristic._tiers import (
     Kind,
@@ -25,9 +24,9 @@ from instar_proto.permissions.heuristic._tiers import (
     is_doubtful,
     kind_of,
 )
-from instar_proto.permissions.heuristic._tokens import tokenize
+from instar_proto.permissions.heuristic._tokens import claims_authority, tokenize
 
-__all__ = ["claims_authority", "classify", "floor_intents", "only_states"]
+__all__ = ["claims_authority", "classify"]
 
 _FLOOR_CONFIDENCE = {
     FloorAction.PROD_DEPLOY: 0.92,

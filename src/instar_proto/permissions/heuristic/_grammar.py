@@ -3,7 +3,7 @@
 Tokens in capitals stand for a kind of expression. Text is lowered first, so it cannot fake one.
 """
 
-from instar_proto.permissions.heuristic._tables import slips, words
+from instar_proto.permissions.heuristic._vocabulary import slips, words
 
 SPELLINGS = {
     "please": "pls, plz, plse, pleas, kindly",

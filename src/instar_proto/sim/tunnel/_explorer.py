@@ -26,9 +26,10 @@ from msgspec.structs import replace
 
 from instar_proto.machine import Cancel, Done, Event, Failed, IdSource, Task, Tick
 from instar_proto.sim.tunnel._invariants import Invariants, Violation, require
-from instar_proto.tunnel import TRANSITIONS, Stored, Tunnel, TunnelSettings, events, tasks
-from instar_proto.tunnel._memory import CLEAN
-from instar_proto.tunnel._step import Timer
+from instar_proto.tunnel import Tunnel, events, tasks
+from instar_proto.tunnel._stored_fields import CLEAN, Stored
+from instar_proto.tunnel._transitions import TRANSITIONS, Timer
+from instar_proto.tunnel.settings import TunnelSettings
 
 Make: TypeAlias = Callable[[TunnelSettings, IdSource], Tunnel]
 

@@ -8,22 +8,14 @@ import msgspec
 from msgspec import Struct, field
 
 from instar_proto.machine import Cancel, Done, Effect, Event, Failed, Reply, Task
-from instar_proto.runtime import Hosted, Plan
+from instar_proto.runtime._steps import Hosted, Plan
 from instar_proto.sim._host import Host
 from instar_proto.times import HOUR
-from instar_proto.tunnel import (
-    TRANSITIONS,
-    PendingConsent,
-    State,
-    Stored,
-    Tunnel,
-    TunnelSettings,
-    events,
-    tasks,
-    views,
-)
-from instar_proto.tunnel._memory import UNREADABLE
-from instar_proto.tunnel._step import is_id_of
+from instar_proto.tunnel import Tunnel, events, tasks, views
+from instar_proto.tunnel._stored_fields import UNREADABLE, Stored
+from instar_proto.tunnel._transitions import TRANSITIONS, State, is_id_of
+from instar_proto.tunnel.settings import TunnelSettings
+from instar_proto.tunnel.tasks import PendingConsent
 
 INVARIANTS = {
     1: "each relay start has its own accepted grant",

@@ -7,7 +7,8 @@ from msgspec import Struct
 from instar_proto import flow
 from instar_proto.machine import Event
 from instar_proto.sim._host import Host, Outcome
-from instar_proto.tunnel import PendingConsent, Tunnel, events, tasks
+from instar_proto.tunnel import Tunnel, events, tasks
+from instar_proto.tunnel.tasks import PendingConsent
 
 T = TypeVar("T")
 

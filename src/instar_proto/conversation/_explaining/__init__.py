@@ -1,0 +1,1 @@
+"""What an operator reads back: a turn, a conversation and the last week."""

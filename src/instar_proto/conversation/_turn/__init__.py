@@ -1,0 +1,1 @@
+"""A turn, step by step: `receiving`, `briefing`, `drafts`, `review` and, around them, `reply`."""

@@ -1,0 +1,123 @@
+"""The internal API of `conversation`."""
+
+from instar_proto.conversation import _resent as resent
+from instar_proto.conversation import _sessions as sessions
+from instar_proto.conversation._evaluation import (
+    ConversationScore,
+    Label,
+    PutToDoor,
+    Rehearsal,
+    ScriptedTurn,
+    Scripts,
+    SkipTime,
+    add_labels,
+)
+from instar_proto.conversation._explaining.timeline import timeline
+from instar_proto.conversation._explaining.turn import (
+    Check,
+    Cost,
+    Explanation,
+    Item,
+    reviewed_drafts,
+)
+from instar_proto.conversation._explaining.week import Week, turns_with, week
+from instar_proto.conversation._forgetting.people import export_topic
+from instar_proto.conversation._forgetting.tombstones import is_forgotten, not_forgotten
+from instar_proto.conversation._notes import NOT_SENT
+from instar_proto.conversation._resent import STAND_IN, rewritten
+from instar_proto.conversation._tools.approvals import approve_call, refuse_call, waiting_calls
+from instar_proto.conversation._tools.arguments import checked_arguments
+from instar_proto.conversation._tools.check import (
+    Action,
+    ActionVerdict,
+    check_listed_tool,
+    checked_action,
+)
+from instar_proto.conversation._tools.events import CALL_LOG, CallEntry, RunApproved
+from instar_proto.conversation._tools.machine import FAILED_TAG, Calls
+from instar_proto.conversation._tools.results import PastCall, Reported, note_reported
+from instar_proto.conversation._tools.running import (
+    TOOLS,
+    Guard,
+    Invoke,
+    ToolCall,
+    call_guarded,
+    call_tool,
+    run_approved,
+)
+from instar_proto.conversation._turn import agent_prompt
+from instar_proto.conversation._turn.agent_prompt import DEFAULT_INSTRUCTIONS
+from instar_proto.conversation._turn.drafts import (
+    DEFAULT_REDRAFTS,
+    FEEDBACK_TITLE,
+    Drafts,
+    feedback_block,
+    wants_redraft,
+    without_message,
+)
+from instar_proto.conversation._turn.reply import Streaming
+from instar_proto.conversation._turn.streaming import Emit, More, Outflow, Written
+
+__all__ = [
+    "CALL_LOG",
+    "DEFAULT_INSTRUCTIONS",
+    "DEFAULT_REDRAFTS",
+    "FAILED_TAG",
+    "FEEDBACK_TITLE",
+    "NOT_SENT",
+    "STAND_IN",
+    "TOOLS",
+    "Action",
+    "ActionVerdict",
+    "CallEntry",
+    "Calls",
+    "Check",
+    "ConversationScore",
+    "Cost",
+    "Drafts",
+    "Emit",
+    "Explanation",
+    "Guard",
+    "Invoke",
+    "Item",
+    "Label",
+    "More",
+    "Outflow",
+    "PastCall",
+    "PutToDoor",
+    "Rehearsal",
+    "Reported",
+    "RunApproved",
+    "ScriptedTurn",
+    "Scripts",
+    "SkipTime",
+    "Streaming",
+    "ToolCall",
+    "Week",
+    "Written",
+    "add_labels",
+    "agent_prompt",
+    "approve_call",
+    "call_guarded",
+    "call_tool",
+    "check_listed_tool",
+    "checked_action",
+    "checked_arguments",
+    "export_topic",
+    "feedback_block",
+    "is_forgotten",
+    "not_forgotten",
+    "note_reported",
+    "refuse_call",
+    "resent",
+    "reviewed_drafts",
+    "rewritten",
+    "run_approved",
+    "sessions",
+    "timeline",
+    "turns_with",
+    "waiting_calls",
+    "wants_redraft",
+    "week",
+    "without_message",
+]

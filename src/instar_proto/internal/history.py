@@ -1,0 +1,5 @@
+"""The internal API of `history`."""
+
+from instar_proto.history._rows import Drafted, Entry, decoded
+
+__all__ = ["Drafted", "Entry", "decoded"]

@@ -1,0 +1,27 @@
+"""The internal API of `runtime`."""
+
+from instar_proto.runtime._notices import NoticeFilter
+from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._store import (
+    Changes,
+    Claim,
+    Dumped,
+    LogQuery,
+    LogRow,
+    StoredTask,
+    TagQuery,
+    Work,
+)
+
+__all__ = [
+    "LEASE_SECONDS",
+    "Changes",
+    "Claim",
+    "Dumped",
+    "LogQuery",
+    "LogRow",
+    "NoticeFilter",
+    "StoredTask",
+    "TagQuery",
+    "Work",
+]

@@ -1,0 +1,5 @@
+"""The internal API of `sim`."""
+
+from instar_proto.sim._host import START
+
+__all__ = ["START"]

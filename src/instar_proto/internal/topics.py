@@ -1,0 +1,59 @@
+"""The internal API of `topics`."""
+
+from instar_proto.topics._capture import flows as capture_flows
+from instar_proto.topics._capture.backlog import MOST_IN_PARTS
+from instar_proto.topics._capture.batches import shortened
+from instar_proto.topics._capture.flows import Backfilled
+from instar_proto.topics._capture.report import BacklogReport
+from instar_proto.topics._checking import flows as checking_flows
+from instar_proto.topics._checking.context import Occasion, context_for
+from instar_proto.topics._checking.verdict import is_complete, unchecked
+from instar_proto.topics._items.confirmations import AnswerResult, AskResult, OpenQuestion
+from instar_proto.topics._items.embedding import embed_stored, try_embedder
+from instar_proto.topics._items.evidence import Evidence, Ref
+from instar_proto.topics._scopes import reads
+from instar_proto.topics._scopes.writes import origin
+from instar_proto.topics._search import (
+    KINDS,
+    MAX_MESSAGES,
+    Hit,
+    Kind,
+    MessageView,
+    latest,
+    messages,
+    search,
+    search_messages,
+    undecided,
+)
+
+__all__ = [
+    "KINDS",
+    "MAX_MESSAGES",
+    "MOST_IN_PARTS",
+    "AnswerResult",
+    "AskResult",
+    "Backfilled",
+    "BacklogReport",
+    "Evidence",
+    "Hit",
+    "Kind",
+    "MessageView",
+    "Occasion",
+    "OpenQuestion",
+    "Ref",
+    "capture_flows",
+    "checking_flows",
+    "context_for",
+    "embed_stored",
+    "is_complete",
+    "latest",
+    "messages",
+    "origin",
+    "reads",
+    "search",
+    "search_messages",
+    "shortened",
+    "try_embedder",
+    "unchecked",
+    "undecided",
+]

@@ -1,0 +1,1 @@
+"""The briefing: choosing items and earlier messages, and writing them out for the agent."""

@@ -1,0 +1,1 @@
+"""The check of a draft or a tool call against a topic's items."""

@@ -1,0 +1,1 @@
+"""Scopes: topics that outlive a conversation, and what passes between the two."""

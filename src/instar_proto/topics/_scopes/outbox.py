@@ -1,0 +1,192 @@
+"""How a conversation changes its scope, so that a crash between the two loses and doubles nothing.
+
+What is meant for the scope is stored as a parcel, in the same commit as the rest of the reading.
+One durable task carries the parcels over in order, and the scope ignores a number that it has
+had. The next message is not read before they have arrived, since it may reverse one of them.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from instar_proto.machine import Cancel, Effect, Event, IdSource, Notice, Purge, Task
+from instar_proto.records import Records
+from instar_proto.text import digest
+from instar_proto.topics._capture.backlog import Waiting
+from instar_proto.topics._items.beliefs import Beliefs
+from instar_proto.topics._items.evidence import Evidence, Ref
+
+_RETRY_SECONDS = 300.0
+
+
+class Parcel(Struct, frozen=True, omit_defaults=True):
+    """A message's signals, one piece of evidence, or with neither a withdrawal."""
+
+    scope: str
+    since: float
+    message_id: str | None
+    """None withdraws the whole conversation."""
+    said: Waiting | None = None
+    agent_said: str = ""
+    evidence: Evidence | None = None
+    overtakes: bool = False
+    """What it withdraws had not arrived yet, and may be on its way."""
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return self.said is None and self.evidence is None
+
+
+class ForwardToScope(Task[int], frozen=True):
+    """Carry a topic's parcels over, and give the last one's number."""
+
+    topic: str
+
+    durable = True
+
+
+class Delivered(Event, frozen=True):
+    """For a scope: a conversation's parcels, with their numbers."""
+
+    topic: str
+    parcels: tuple[tuple[int, Parcel], ...]
+
+
+class Acknowledged(Event, frozen=True):
+    """For a conversation: its parcels up to this number have arrived."""
+
+    number: int
+
+
+class Sending(Struct, omit_defaults=True):
+    number: int = 0
+    task_id: str | None = None
+    retry_at: float | None = None
+
+
+def writable(topic: str, scopes: tuple[str, ...]) -> str | None:
+    """The one scope that a message may change."""
+    return scopes[0] if scopes and scopes[0] != topic else None
+
+
+class Outbox:
+    def __init__(self, records: Records, state: Sending) -> None:
+        self._rows = records.table("parcel", Parcel)
+        self.state = state
+
+    def __bool__(self) -> bool:
+        return bool(self._rows.rows)
+
+    def parcels(self) -> list[tuple[int, Parcel]]:
+        return sorted((int(name), parcel) for name, parcel in self._rows.rows.items())
+
+    def add(self, parcel: Parcel, now: float) -> None:
+        # The clock keeps the numbers growing even if the topic is erased and starts again.
+        self.state.number = max(self.state.number + 1, int(now * 1000))
+        self._rows[str(self.state.number)] = parcel
+
+    def withdraw(self, scopes: Iterable[str], message_id: str | None, now: float) -> None:
+        """Take back what one message, or the whole conversation, has put in these scopes."""
+        overtaken = set()
+        for number, parcel in self.parcels():
+            if not parcel.is_withdrawal and message_id in (None, parcel.message_id):
+                overtaken.add(parcel.scope)
+                del self._rows[str(number)]
+        for scope in sorted({*scopes, *overtaken}):
+            self.add(Parcel(scope, now, message_id, overtakes=scope in overtaken), now)
+
+    def advance(self, topic: str, new_id: IdSource, now: float) -> list[Effect]:
+        state = self.state
+        if not self._rows.rows:
+            state.retry_at = None
+        elif state.task_id is None and now >= (state.retry_at or now):
+            state.task_id, state.retry_at = new_id(), None
+            return [ForwardToScope(topic, id=state.task_id)]
+        return []
+
+    def acknowledge(self, last: int) -> list[Effect]:
+        arrived = [self._rows.pop(str(number)) for number, _ in self.parcels() if number <= last]
+        return [Purge()] if any(parcel.is_withdrawal for parcel in arrived) else []
+
+    def restart(self) -> list[Effect]:
+        """Stop the task, which may be a dead process's. Another starts if a parcel is left."""
+        task_id, self.state.task_id, self.state.retry_at = self.state.task_id, None, None
+        return [Cancel(task_id)] if task_id else []
+
+    def done(self, last: int) -> list[Effect]:
+        self.state.task_id = None
+        return self.acknowledge(last)
+
+    def failed(self, topic: str, keep_seconds: float, now: float) -> list[Effect]:
+        """The task has used up its attempts. A new one takes its place after a pause."""
+        effects = self.restart()
+        self.state.retry_at = now + _RETRY_SECONDS
+        parcels = self.parcels()
+        expired = [number for number, parcel in parcels if now >= parcel.since + keep_seconds]
+        for number in expired:
+            del self._rows[str(number)]
+        if expired:
+            text = (
+                f"Topic {topic}: its scope {parcels[0][1].scope} cannot be written, so"
+                f" {len(expired):,} changes to it were dropped."
+            )
+            effects.append(Notice("capture-expired", text, data={"topic": topic}, about=topic))
+        return effects
+
+
+class Loan(Struct, frozen=True):
+    scope: str
+    ref: Ref
+
+
+class LoansEnded(Event, frozen=True):
+    """The scope no longer has these refs."""
+
+    ref_ids: tuple[str, ...]
+
+
+def borrower_tag(scope: str) -> str:
+    """What finds the topics that have a copy of one of a scope's refs."""
+    return f"borrows/{digest(scope)}"
+
+
+class Askable:
+    """The refs that a question may be about: the topic's own, and copies lent by its scope.
+
+    A copy is kept only while a question needs it, and evidence about it goes to its scope.
+    """
+
+    def __init__(self, beliefs: Beliefs, outbox: Outbox, records: Records) -> None:
+        self._beliefs = beliefs
+        self._outbox = outbox
+        self.loans = records.table("loan", Loan)
+        self._tags = records.tags
+        self.confidence = beliefs.confidence
+
+    @property
+    def refs(self) -> Mapping[str, Ref]:
+        if not self.loans.rows:
+            return self._beliefs.refs
+        return ChainMap(self._beliefs.refs, {i: loan.ref for i, loan in self.loans.items()})
+
+    def fold(self, event: Evidence) -> bool:
+        loan = self.loans.get(event.ref_id)
+        if loan is None:
+            return self._beliefs.fold(event)
+        self._outbox.add(Parcel(loan.scope, event.at, event.message_id, evidence=event), event.at)
+        return True
+
+    def borrow(self, loans: Iterable[Loan]) -> None:
+        for loan in loans:
+            self.loans[loan.ref.id] = loan
+            self._tags[borrower_tag(loan.scope)] = ""
+
+    def give_back(self, ref_id: str) -> None:
+        loan = self.loans.pop(ref_id, None)
+        if loan and all(other.scope != loan.scope for other in self.loans.values()):
+            del self._tags[borrower_tag(loan.scope)]
+
+    def keep_only(self, ref_ids: Iterable[str]) -> None:
+        for ref_id in sorted(set(self.loans).difference(ref_ids)):
+            self.give_back(ref_id)

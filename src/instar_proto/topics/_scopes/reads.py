@@ -1,0 +1,191 @@
+"""What a conversation's flows read from its scopes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from instar_proto import flow
+from instar_proto._topic_tags import stalled_for
+from instar_proto.errors import StoreError
+from instar_proto.flow import Flow
+from instar_proto.questions import Answer
+from instar_proto.questions.arccheck import ArcCheck
+from instar_proto.questions.extraction import KnownRef
+from instar_proto.times import DAY
+from instar_proto.topics._briefing.text import Contents, as_fixed, contents
+from instar_proto.topics._briefing.unread import ELSEWHERE, Unread
+from instar_proto.topics._checking.verdict import (
+    ArcVerdict,
+    Asker,
+    arc_verdict,
+    as_final,
+    for_call,
+    guarded,
+    known,
+)
+from instar_proto.topics._items.evidence import Ref
+from instar_proto.topics._items.selection import bygone, offered
+from instar_proto.topics._items.vectors import Meaning
+from instar_proto.topics._scopes.outbox import Loan, writable
+from instar_proto.topics._scopes.writes import qualified
+from instar_proto.topics.machine import Topic
+
+_LETTERS = "abcdefgh"
+
+
+class Lent(Struct, frozen=True):
+    """The refs of one scope that a model is shown."""
+
+    scope: str
+    refs: tuple[KnownRef, ...]
+    is_crowded: bool
+    forgets: int
+    retired: tuple[KnownRef, ...] = ()
+    """For the reader, a few that no longer hold."""
+
+
+def others(topic: str, scopes: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Each scope's place and name. A topic that names itself first leaves the rest read-only."""
+    return ((place, scope) for place, scope in enumerate(scopes) if scope != topic)
+
+
+def offers(
+    topic: str,
+    scopes: Sequence[str],
+    about: str,
+    meaning: Meaning | None,
+    budget: int | None,
+    *,
+    queued: bool,
+) -> Flow[list[Contents]]:
+    """What each scope has for a briefing. One that cannot be read is left out."""
+
+    def view(is_fixed: bool, scope: Topic, now: float) -> tuple[Contents, bool]:
+        settings = scope.settings
+        offer = contents(
+            scope.beliefs,
+            None,
+            now,
+            scope.about(about, meaning),
+            budget or settings.briefing_chars,
+            settings.max_per_section,
+            recall_faded=settings.recall_faded,
+            is_alone=False,
+        )
+        for item in (*offer.items, *offer.withdrawn):
+            item.holder = scope.name
+        if is_fixed:
+            return as_fixed(offer), False
+        warned_at = scope.state.head.warned_at
+        return offer, warned_at is not None and now < warned_at + settings.backlog_days * DAY
+
+    found = []
+    for place, scope in others(topic, scopes):
+        with suppress(StoreError):
+            look = partial(view, place > 0)
+            offer, was_warned = yield from flow.read(Topic, scope, look, queued=queued)
+            found.append(offer)
+            if was_warned:
+                stalled = yield from flow.tagged(Topic, stalled_for(scope), 2)
+                if any(name != topic for _, name in stalled):
+                    found[-1] = replace(offer, extras=(*offer.extras, ELSEWHERE))
+    return found
+
+
+def lend(
+    topic: str,
+    scopes: Sequence[str],
+    about: str,
+    meaning: Meaning | None,
+    most: int,
+    *,
+    weak: bool = False,
+    is_call: bool = False,
+) -> Flow[list[Lent]]:
+    """Up to `most` refs of the first scope, and as many of all the others together.
+
+    The read-only ones come first, since they change least. One that cannot be read is left out.
+    """
+
+    def view(place: int, scope: Topic, now: float) -> Lent:
+        beliefs, is_fixed = scope.beliefs, place > 0
+        room = most // (len(scopes) - 1) if is_fixed else most
+        with_weak = weak and not is_fixed
+        refs = offered(beliefs, now, scope.about(about, meaning), room, observations=with_weak)
+        refs = for_call(beliefs, refs, now, room) if is_call else refs
+        letter = _LETTERS[place : place + 1] or f"s{place}."
+
+        def shown(refs: list[Ref]) -> tuple[KnownRef, ...]:
+            pairs = ((ref, beliefs.confidence(ref, now)) for ref in refs)
+            return tuple(known(ref, level, f"{letter}{ref.seq}", is_fixed) for ref, level in pairs)
+
+        retired = bygone(beliefs, now, scope.about(about, meaning)) if with_weak else []
+        return Lent(scope.name, shown(refs), len(refs) >= room, scope.forgets, shown(retired))
+
+    found = []
+    for place, scope in reversed(list(others(topic, scopes))):
+        with suppress(StoreError):
+            found.append((yield from flow.read(Topic, scope, partial(view, place), queued=True)))
+    return found
+
+
+def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
+    return sum((each.refs for each in lent), ())
+
+
+def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) -> Flow[ArcCheck]:
+    """The question, saying whose unread messages cannot change the writable scope's refs."""
+
+    def view(topic: Topic, now: float) -> ArcCheck:
+        beliefs = topic.state.beliefs
+        items = (
+            guarded(item, beliefs, unread, now) if item.id in beliefs.refs else item
+            for item in question.items
+        )
+        return replace(question, items=tuple(items))
+
+    return (yield from flow.read(Topic, scope, view, queued=True)) if scope else question
+
+
+def verdicts(
+    topic: str,
+    lent: Sequence[Lent],
+    question: ArcCheck,
+    answer: Answer,
+    answers: str | None,
+    asker: Asker | None,
+) -> Flow[list[ArcVerdict]]:
+    """ArcCheck's verdict on each scope whose refs the model named."""
+
+    def view(scope: Topic, now: float) -> ArcVerdict:
+        message = answers and qualified(topic, answers)
+        return arc_verdict(scope.beliefs, question, answer, now, answers=message, asker=asker)
+
+    reading = question.read(answer) if lent else None
+    if reading is None:
+        return []
+    named = {*reading.acts_on, *reading.contradicts, *reading.asks_about, *reading.completes}
+    named.update(reading.overruled)
+    found = []
+    for each in lent:
+        if named and any(ref.id in named for ref in each.refs):
+            verdict = yield from flow.read(Topic, each.scope, view, queued=True)
+            verdict = as_final(verdict) if each.refs[0].fixed else verdict
+            found.append(replace(verdict, scope=each.scope) if verdict.fire else verdict)
+    return found
+
+
+def loans(topic: str, scopes: tuple[str, ...], ref_ids: Sequence[str]) -> Flow[tuple[Loan, ...]]:
+    """Copies of those of some refs that the writable scope holds."""
+
+    def view(scope: Topic, _: float) -> tuple[Loan, ...]:
+        refs = filter(None, map(scope.beliefs.refs.get, ref_ids))
+        return tuple(Loan(scope.name, replace(ref, places_taken={})) for ref in refs)
+
+    if (scope := writable(topic, scopes)) and ref_ids:
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, scope, view, queued=True))
+    return ()
