@@ -165,3 +165,17 @@ async def test_a_copy_of_a_history_brings_no_notes_to_someone_who_may_not_read_t
             other.history = list(anns.history)
             assert (await other.say("Hello")).text == "Fine."
             assert secret not in p.upstream.shown
+
+
+@pytest.mark.parametrize("api", [OpenAIChat])
+@pytest.mark.parametrize("shared", [None, "topic", "scope"])
+async def test_a_persons_export_has_the_notes_that_quote_nobody_else(proxied, shared):
+    async with proxied() as p:
+        await p.instar.topics.record("team", DUBLIN, settled=True)
+        await p.instar.topics.record("t", "The port is 8443", settled=True)
+        await p.chat(sender="ann", scopes="team" * (shared == "scope")).say("Hello")
+        if shared == "topic":
+            await p.chat(sender="max").say("Good morning")
+        export = await p.instar.export_person("ann", topics=["t"] * (shared != "topic"))
+        notes = [note["text"] for topic in export["topics"] for note in topic.get("notes", ())]
+        assert ["8443" in note for note in notes] == [True] * (shared is None)

@@ -15,9 +15,11 @@ from instar_proto.errors import DamagedData
 from instar_proto.flow import Flow
 from instar_proto.history._history import Retention
 from instar_proto.machine import Effect, Event, Machine, Purge, Reply, Setup, Tick
+from instar_proto.people import Person
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import digest
+from instar_proto.times import iso
 from instar_proto.topics import Topic
 from instar_proto.topics.settings import TopicSettings
 
@@ -106,6 +108,13 @@ class SentNotes(Machine):
                     self.records.need([f"note/{number}" for number in held.ids])
                     return anchor, held, [self._notes.rows.get(str(n)) for n in held.ids]
         return "", None, []
+
+    def exported(self, person: Person) -> list[dict[str, str]]:
+        """The notes of a topic that is theirs alone, unless they may quote a shared scope."""
+        if set(self.records.tags) - {person.digest, *map(digest, person.own_topics)}:
+            return []
+        notes = sorted(self._notes.items(), key=lambda row: int(row[0]))
+        return [{"at": iso(note.at), "text": note.text} for _, note in notes]
 
     @property
     def deadline(self) -> float | None:

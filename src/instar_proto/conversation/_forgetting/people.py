@@ -17,7 +17,7 @@ from instar_proto._topic_tags import in_scope
 from instar_proto.conversation._config import Config
 from instar_proto.conversation._forgetting import tombstones
 from instar_proto.conversation._forgetting.flows import forget_echoes, forget_whole, topic_machines
-from instar_proto.conversation._sent_notes import forgetting_notes
+from instar_proto.conversation._sent_notes import SentNotes, forgetting_notes
 from instar_proto.conversation._turn.log import without_prompts
 from instar_proto.flow import Flow
 from instar_proto.hub.machine import Hub
@@ -28,6 +28,7 @@ from instar_proto.org.views import stored_drafts
 from instar_proto.people import ForgetPerson, Person, TopicMachine, all_tagged, tag_for
 from instar_proto.records import decode
 from instar_proto.runtime import Assembly
+from instar_proto.text import digest
 from instar_proto.times import iso
 from instar_proto.topics import Topic
 from instar_proto.topics._capture.tasks import reach_scopes
@@ -59,6 +60,10 @@ def export_person(
         entry["theirsAlone"] = topic in person.own_topics
         for part in (yield from _read_all(assembly, topic, lambda m, now: m.exported(person, now))):
             entry |= part
+        if topic in person.own_topics:
+            entry["notes"] = yield from flow.read(
+                SentNotes, digest(topic), lambda m, _: m.exported(person), queued=True
+            )
         if person.messages[topic] or topic in person.own_topics:
             entries.append(entry)
     export: dict[str, Any] = {"person": person_id, "topics": entries}
