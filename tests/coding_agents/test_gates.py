@@ -77,7 +77,8 @@ async def test_a_chosen_call_is_denied_or_put_to_the_user_and_never_approved(hoo
     assert decision(await hook(call("install MongoDB", "mcp__shell__run"))) == "deny"
     assert await hook(call("ls")) is None
     assert await hook(call("git push --force", "BashOutput")) is None
-    assert await hook(call("x " * 35_000)) is None
+    write = call("", "Write") | {"tool_input": {"file_path": "a.py", "content": "x = 1\n" * 12_000}}
+    assert await hook(write, "--check-tools", "Write") is None
     assert decision(await hook(call("x " * 35_000 + "--force"))) == "deny"
     assert decision(await hook(call("x" * 2_000_000))) == "ask"
     models.on("value-alignment", "Hm.")
