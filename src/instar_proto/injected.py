@@ -237,9 +237,12 @@ def typed_text(text: str) -> str:
     """
     if _PROGRAMS_OPENING.match(text) and not _COMMAND.match(text):
         return ""
-    text = _without_context(without_blocks(text))
+    # A whole history comes through here at each turn, and one character is the fastest to find.
+    text = without_blocks(text) if "=" in text else text
+    text = _without_context(text) if "<" in text else text
     for ending in _ENDINGS:
-        text = text.partition(ending)[0]
+        if ending[0] in text:
+            text = text.partition(ending)[0]
     if command := _COMMAND.match(text):
         text = text[command.end() :].partition("</command-args>")[0]
         if not command["prompts"] and (

@@ -274,10 +274,11 @@ def checked_messages(request: Json, key: str, *, needs_role: bool = True) -> lis
         if not (needs_role or "role" in message or message.get("type") == "message"):
             continue
         content = message.get("content")
-        parts = content if isinstance(content, list) else []
         if not isinstance(message.get("role"), str):
             raise UsageError(f"{key}[{place}].role must be a string")
-        if not isinstance(content, str | list | None) or len(objects(parts)) < len(parts):
+        if content is None or isinstance(content, str):
+            continue
+        if not isinstance(content, list) or len(objects(content)) < len(content):
             raise UsageError(f"{key}[{place}].content must be a string or a list of objects")
     return messages
 

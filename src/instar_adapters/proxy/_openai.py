@@ -21,6 +21,7 @@ from instar_proto.conversation.proxy import Call
 from instar_proto.internal.proxy import Entry
 
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_PLAIN = {"role", "content"}
 _HEAD = ("id", "object", "created", "model")
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 _ERRORS = {
@@ -39,6 +40,8 @@ class OpenAIApi(Api):
     def entry(self, message: Json) -> Entry:
         role, texts = message["role"].lower(), texts_of(message.get("content"))
         if role == "assistant":
+            if message.keys() <= _PLAIN:
+                return Entry("agent", texts)
             return Entry("agent", _spoken(message), _calls(message))
         if role in ("tool", "function"):
             call_id = text_at(message, "tool_call_id")

@@ -39,16 +39,16 @@ async def read_bytes(instar: Instar, request: Request, limit: int | None = None)
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large
-    body = bytearray()
+    chunks, size = list[bytes](), 0
     with instar.driver.clock.move_on_after(_BODY_SECONDS):
         try:
             async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
                     raise too_large
         except ClientDisconnect:
             raise UsageError("the body was cut short") from None
-        return bytes(body)
+        return b"".join(chunks)
     raise HttpError(408, f"the body did not arrive within {_BODY_SECONDS} seconds")
 
 

@@ -129,7 +129,7 @@ def _later_note(
             news[key] = _Line(f"{_GONE} (done, ended or replaced):", _GONE, f"  - {key}")
     if about:
         asked = set(terms_of(ends_of(about, MAX_QUERY_CHARACTERS)))
-        said = "\n".join(history) if untold else ""
+        said = list(history) if untold else []
         unheard = ((k, line) for k, line in _by_bearing(untold, asked, 0) if not _is_in(line, said))
         news |= _fitting(unheard, _UNTOLD_CHARACTERS)
         lately = "".join(earlier[-_FRESH_NOTES:])
@@ -205,12 +205,13 @@ def _fitting(lines: Iterable[tuple[str, _Line]], room: float) -> Iterator[tuple[
         yield key, line
 
 
-def _is_in(line: _Line, said: str) -> bool:
+def _is_in(line: _Line, said: Sequence[str]) -> bool:
     """Whether a line quotes only what a history has already."""
     if said and line.label == _QUOTES:
         with suppress(msgspec.DecodeError):
             quote = msgspec.json.decode(line.text[line.text.find(': "') + 2 :], type=str)
-            return all(part.strip() in said for part in quote.split("…"))
+            parts = [part.strip() for part in quote.split("…")]
+            return all(any(part in text for text in said) for part in parts)
     return False
 
 
@@ -238,7 +239,7 @@ def anchors_at(audience: str, entries: Sequence[tuple[bool, str]]) -> list[tuple
             replies.append([place, place])
     so_far, done, found, size = blake2b(audience.encode(), digest_size=12), 0, [], _GIST_CHARACTERS
     for first, last in [*replies[-_LOOKS_BACK:], [len(entries)] * 2]:
-        gists = (f"{len(t)} {t[:size]}{t[size:][-size:]}\0" for _, t in entries[done:first])
+        gists = [f"{len(t)} {t[:size]}{t[-size:]}\0" for _, t in entries[done:first]]
         so_far.update("".join(gists).encode(errors="replace"))
         found.append((last, so_far.hexdigest()))
         done = first

@@ -6,8 +6,9 @@ history: a second "yes" is new. Where a client has cut or summarised the past, t
 """
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -33,14 +34,17 @@ _SUMMARY = re.compile(
 )
 
 
-class Typed(Struct):
+class Typed(Struct, dict=True):
     """Words that a person may have typed, and their place in the history."""
 
     entry: int
     parts: tuple[int, ...]
     text: str
     key: str
-    after: str = ""
+    before: str = ""
+    """The key of the one before it."""
+    continues: str = ""
+    """The id of the reply that its request goes on from."""
     follows: Entry | None = None
     """The agent's last entry between the one before and it."""
     reply: Entry | None = None
@@ -52,6 +56,13 @@ class Typed(Struct):
     is_retold: bool = False
     """It is new, but the client's own summary or rewording of what we have heard."""
 
+    @cached_property
+    def after(self) -> str:
+        """The digest of what came just before it. Few need one, and replies are long."""
+        if self.before or self.follows:
+            return digest(self.before, reply_digest(self.follows) if self.follows else "")
+        return self.continues and digest(self.continues)
+
 
 def sender_digest(request: Request) -> str:
     return digest(request.topic, request.sender or "")
@@ -61,8 +72,15 @@ def match(history: History, request: Request, now: float) -> list[Typed]:
     """The messages of a request `as_typed`, in order. Raises `TooLarge` past the limits."""
     typed, by = _typed(history, request), sender_digest(request)
     with_text = {each.key: history.with_text(each.key) for each in typed}
-    remembered = [said for group in with_text.values() for said in group]
+    newest = typed[-1] if typed and typed[-1].reply is None else None
+    past = typed[:-1] if newest else typed
     used: set[str] = set()
+    counts = Counter(each.key for each in typed)
+    for each in past:  # Most were said only once, so their place decides nothing.
+        if counts[each.key] == 1 == len(with_text[each.key]):
+            [each.said] = with_text[each.key]
+            used.add(each.said.id)
+    remembered = [said for group in with_text.values() for said in group if said.id not in used]
 
     def pair(among: Sequence[Typed], key: Callable[[str, str, str], object]) -> None:
         pools: defaultdict[object, deque[Said]] = defaultdict(deque)
@@ -75,8 +93,6 @@ def match(history: History, request: Request, now: float) -> list[Typed]:
                 used.add(each.said.id)
 
     pair(typed, lambda text, after, by: (text, after, by))
-    newest = typed[-1] if typed and typed[-1].reply is None else None
-    past = typed[:-1] if newest else typed
     remembered.sort(key=lambda said: said.refusal is None)  # In doubt, it was the refused one.
     pair(past, lambda text, after, by: (text, by))
     pair(past, lambda text, after, by: (text, after))
@@ -151,12 +167,13 @@ def _typed(history: History, request: Request) -> list[Typed]:
             reply = entry
             if found:
                 found[-1].reply = entry
+        if entry.role != "user":
+            continue
         for each in _messages_in(history, request.topic, place, entry):
-            if found or reply:
-                before = found[-1].key if found else ""
-                each.after = digest(before, reply_digest(reply) if reply else "")
+            if found:
+                each.before = found[-1].key
             elif request.continues:
-                each.after = digest(request.continues.id)
+                each.continues = request.continues.id
             each.follows = reply
             found.append(each)
             reply = None
@@ -167,12 +184,12 @@ def _typed(history: History, request: Request) -> list[Typed]:
 
 def _messages_in(history: History, topic: str, place: int, entry: Entry) -> Iterator[Typed]:
     """An entry is one message, unless its client added to one that had got no reply."""
-    texts = enumerate(entry.texts if entry.role == "user" else ())
-    parts = [(number, text) for number, text in texts if text]
+    parts = [(number, text) for number, text in enumerate(entry.texts) if text]
 
     def first(count: int) -> Typed:
-        text = "\n".join(text for _, text in parts[:count])
-        return Typed(place, tuple(n for n, _ in parts[:count]), text, digest(topic, text))
+        numbers, texts = zip(*parts[:count], strict=True)
+        text = "\n".join(texts)
+        return Typed(place, numbers, text, digest(topic, text))
 
     while parts:
         message = first(len(parts))

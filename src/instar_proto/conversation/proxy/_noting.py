@@ -36,11 +36,14 @@ class Noting:
         end = len(request.entries) if is_resumed else last
         points += [(end - 1, anchor)] * is_resumed
         places = {digest(audience, link.upstream_id or ""): -1} if link else {}
-        for place, at in points[::-1] * (link is None):
-            places |= {_exact(request, at, request.entries[place]): place, at: place}
-        thread = yield from Thread.find(
-            topic, [*places], place=end, scopes=scopes, sender=request.sender
-        )
+        for tried in (points[-1:], points[:-1]):  # It is nearly always known by its last reply.
+            for place, at in tried[::-1] * (link is None):
+                places |= {_exact(request, at, request.entries[place]): place, at: place}
+            thread = yield from Thread.find(
+                topic, [*places], place=end, scopes=scopes, sender=request.sender
+            )
+            if thread.found or link or len(points) < 2:
+                break
         # Since the last reply that we know, these were written over notes that we do not have.
         signed = [e for e in request.entries[places.get(thread.found, -1) + 1 :] if e.signature]
         is_ours = is_ours or bool(thread.found) or request.purpose == "subagent"
