@@ -1,6 +1,6 @@
 """An hour in which every area stores something, and which ends with work left undone.
 
-scripts/store_fixture.py freezes it, as an earlier release did for test_format_2.py.
+scripts/store_fixture.py freezes it, as an earlier release did for test_every_area.py.
 """
 
 import re

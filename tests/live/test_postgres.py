@@ -24,6 +24,7 @@ from tests.support.postgres import running_server
 from tests.support.stores import (
     FORMAT_1,
     FORMAT_2,
+    FORMAT_3,
     MOMENTS,
     OLD_WRITES,
     contents,
@@ -82,6 +83,11 @@ def test_an_earlier_format_is_read_untouched_and_then_migrated_once(server, url,
     for table in OLD_WRITES:
         with pytest.raises(psycopg.errors.UndefinedTable):
             query(url, f"DELETE FROM instar.{table}")
+
+
+def test_a_dump_of_format_3_opens_whole(url):
+    query(url, (FORMAT_3 / "postgres.sql").read_text())
+    assert contents(PostgresStore(url)) == exported_contents(FORMAT_3)
 
 
 def test_no_cursor_or_version_is_used_again_after_a_migration(url, frozen):

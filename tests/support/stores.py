@@ -14,6 +14,7 @@ from instar_proto.runtime._steps import Stepper
 
 FORMAT_1 = Path(__file__).parents[1] / "driver" / "format-1"
 FORMAT_2 = FORMAT_1.with_name("format-2")
+FORMAT_3 = FORMAT_1.with_name("format-3")
 OLD_WRITES = ("machines", "tasks", "logs", "locks")
 """Each write of formats 1 and 2 needs one of these tables."""
 
@@ -85,7 +86,7 @@ def assert_no_field_is_dropped(kit, folder):
         }
         read |= {f"tag/{name}": value for name, value in records.tags.items()}
         for name, body in snapshot.records.items():
-            stored, kept = msgspec.json.decode(body), msgspec.to_builtins(read[name])
+            stored, kept = map(msgspec.json.decode, (body, msgspec.json.encode(read[name])))
             assert not isinstance(stored, dict) or stored.keys() - unused <= kept.keys(), (
                 key,
                 name,

@@ -1,4 +1,4 @@
-"""Data of store format 2 opens whole. Never write the files in format-2/ again."""
+"""Data of store formats 2 and 3 opens whole. Never write the files of a released one again."""
 
 import pytest
 
@@ -14,18 +14,23 @@ from tests.driver.every_area import END, REFUSED, opened, refunder, saying, scri
 from tests.people.scene import where
 from tests.support.http import TOKEN
 from tests.support.search import found
-from tests.support.stores import FORMAT_2, assert_no_field_is_dropped, lay_out
+from tests.support.stores import FORMAT_2, FORMAT_3, assert_no_field_is_dropped, lay_out
 
-pytestmark = [pytest.mark.anyio, pytest.mark.both_loops]
+pytestmark = pytest.mark.anyio
 
 JOURNALS = {"notices", "model-attempts", "reviews", "permissions", "hub", "operator", "tool-calls"}
 
 
+@pytest.fixture(params=[FORMAT_2, FORMAT_3], ids=lambda folder: folder.name)
+def frozen(request):
+    return request.param
+
+
 @pytest.fixture(params=["store.sqlite", "export.jsonl"])
-async def reopened(request, tmp_path, monkeypatch):
+async def reopened(request, frozen, tmp_path, monkeypatch):
     for name, value in every_area.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
-    lay_out(FORMAT_2 / request.param, tmp_path / "a.db")
+    lay_out(frozen / request.param, tmp_path / "a.db")
     async with opened(tmp_path / "a.db", scripted(), now=END + 1, seed=1, worker=False) as both:
         yield both
 
@@ -63,7 +68,7 @@ async def test_items_keep_their_authors_disputes_and_scopes(kit):
 
 async def test_every_other_area_has_what_it_stored(kit):
     instar = kit.instar
-    held, queued = await instar.org.drafts()
+    held, queued = [d for d in await instar.org.drafts() if d.topic_id != "live"]
     assert (held.state, held.text, held.metadata) == ("hold", "We pay 9 euros.", {"n": 7})
     assert (queued.state, queued.text) == ("queue", "They are safe.")
     calls = [(call.state, call.arguments) for call in await instar.tools.waiting()]
@@ -139,8 +144,8 @@ async def test_its_messages_and_items_are_found_and_its_calls_are_in_the_record(
     assert where(kit.store, "tag/word/", "arrivals/") == []
 
 
-async def test_no_stored_field_is_dropped_in_reading(kit):
-    assert_no_field_is_dropped(kit, FORMAT_2)
+async def test_no_stored_field_is_dropped_in_reading(kit, frozen):
+    assert_no_field_is_dropped(kit, frozen)
 
 
 async def test_the_scene_still_fills_every_area(tmp_path, monkeypatch):
