@@ -33,7 +33,9 @@ _folded_character = lru_cache(4096)(folded)
 
 
 class Query:
-    """A text matches if it has every word: whole, in another English form, or as a beginning.
+    """An operator's search.
+
+    A text matches if it has every word: whole, in another English form, or as a beginning.
 
     In a script other than Latin, three characters or more also match inside a word.
     """

@@ -1,4 +1,4 @@
-"""A text's terms, which need no set-up, in any script.
+"""Turning a text in any script into search terms, with no set-up.
 
 English loses its stop words and endings. Other scripts are matched by short runs of characters,
 which needs neither spaces nor a grammar. The store's index is made of terms, so a change here
@@ -34,12 +34,12 @@ _STOP_WORDS = frozenset(
     )
 )
 _NAME = re.compile(r"\b(?:Will|May|[A-Z]{2,3})\b")
-"""Written like this, a stop word may be a name."""
+"""Stop words in the forms in which they may be names."""
 _LEVELS = ((2, 11), (3, 5), (4, 4), (5, 3), (6, 2))
 """How many bits of a term's code stand for its first so many characters."""
 
 CodeRange = tuple[int, int]
-"""The lowest and the highest."""
+"""The lowest and the highest code of a range."""
 
 
 class _Letters(dict[int, int | None]):
@@ -63,13 +63,13 @@ def terms_of(text: str) -> tuple[str, ...]:
 
 
 def words_of(text: str) -> list[str]:
-    """Without case and accents. In a script that has no spaces, a word is a whole run."""
+    """A text's words, without case and accents. In a script with no spaces, a word is a run."""
     text = _CONTRACTION.sub("", unicodedata.normalize("NFKD", text).casefold())
     return WORD.findall(unicodedata.normalize("NFC", text.translate(_LETTERS)))
 
 
 def folded(text: str) -> str:
-    """Without case and accents, and with a space for all that is no part of a word."""
+    """A text without case and accents, and with a space for all that is no part of a word."""
     letters = unicodedata.normalize("NFKD", text).casefold().translate(_LETTERS)
     return unicodedata.normalize("NFC", letters)
 
@@ -96,7 +96,7 @@ def _latin(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    """Not always a word, but the same for "deploy", "deploys", "deployed" and "deployment"."""
+    """An English word's stem, which is the same for "deploy", "deployed" and "deployment"."""
     # Its package loads every language, which a program that makes no terms need not wait for.
     from snowballstemmer.english_stemmer import EnglishStemmer
 
@@ -111,7 +111,7 @@ def term_code(term: str) -> int:
 
 
 def codes_beginning(start: str) -> CodeRange:
-    """The codes of all terms that begin so, and of a few others. It takes two characters."""
+    """The codes of all terms with this start, and of a few others. It needs two characters."""
     code, free = 0, 32
     for length, bits in _LEVELS:
         # Ids share long beginnings, so they keep more bits in which to differ.

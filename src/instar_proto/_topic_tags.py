@@ -5,7 +5,7 @@ from msgspec import Struct
 from instar_proto.text import digest
 
 ACTIVE = "active"
-"""On a topic that has content. Its value is the topic's `Listed`, which sorts by time."""
+"""On a topic that has content. Its value is `ListedTopic.value`, which sorts by time."""
 FORGOTTEN = "forgotten"
 """On a topic of which only tombstones are left."""
 CONFLICTED = "conflicted"
@@ -32,12 +32,12 @@ class ListedTopic(Struct, frozen=True):
 
     @property
     def cursor(self) -> str:
-        """Its value's beginning, which sorts just below it. The name sets apart equal times."""
+        """The start of `value`, which sorts just below it. The name sets apart equal times."""
         return f"{sortable(self.active_at)}\t{self.topic}\t"
 
     @property
     def value(self) -> str:
-        """Short enough for an entry of PostgreSQL's index. Titles and items hold no tab."""
+        """The `ACTIVE` tag's value, short enough for PostgreSQL's index. No field holds a tab."""
         items = f"{self.items}{'~' * self.is_dated}"
         return f"{self.cursor}{items}\t{self.title}\t{self.preview[:_PREVIEW_CHARACTERS]}"
 
@@ -52,15 +52,15 @@ def sortable(at: float) -> str:
 
 
 def stalled_for(scope: str) -> str:
-    """On a topic whose capture is stalled at a message that may write to this scope."""
+    """The tag on a topic whose capture is stuck at a message that may write to this scope."""
     return f"stalled/{digest(scope)}"
 
 
 def unread_for_scope(scope: str) -> str:
-    """On a topic with words that this scope may yet lack. Its value is until when they count."""
+    """The tag on a topic with words that this scope may lack, valued with when they lapse."""
     return f"unread/{digest(scope)}"
 
 
 def in_scope(scope: str) -> str:
-    """On a topic in which a message has named this scope."""
+    """The tag on a topic in which a message has named this scope."""
     return f"scope/{digest(scope)}"

@@ -37,7 +37,7 @@ class Update(Struct, frozen=True, kw_only=True):
     replies_to: Message | None = None
     """The earlier message that its sender picked to answer."""
     is_mention: bool = False
-    """It names the bot. An edit that newly does so is answered."""
+    """Whether it names the bot. An edit that newly does so is answered."""
     joiner: str | None = None
     """Set if the platform may have cut the message here: what goes between it and the rest."""
 
@@ -55,7 +55,7 @@ class Update(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, omit_defaults=True):
-    """A stretch of an answer in one look. Styles are bold, italic, strike, code, pre and quote."""
+    """A stretch of an answer in one format: any of bold, italic, strike, code, pre and quote."""
 
     text: str
     styles: tuple[str, ...] = ()
@@ -80,6 +80,7 @@ class ChatTopic(Struct, frozen=True):
 
 
 def platform_of(topic: str) -> str:
+    """The platform that a topic's id starts with, or ""."""
     platform, colon, _ = topic.partition(":")
     return platform if colon else ""
 
@@ -104,7 +105,7 @@ def with_attachments(text: str, things: Iterable[str]) -> str:
 
 
 def forwarded(update: Update, origin: str | None) -> Update:
-    """The update as words that its sender passed on: marked so, and with none of their standing."""
+    """Mark an update as words that its sender passed on, which carry none of their authority."""
     source = f" from {one_line(origin, 64)}" if origin else ""
     return replace(
         update,
@@ -115,6 +116,7 @@ def forwarded(update: Update, origin: str | None) -> Update:
 
 
 def checked_update(update: Update) -> Update:
+    """Validate an update, or raise an error that names what is wrong."""
     if update.kind not in ("message", "edit", "deletion"):
         raise UsageError("an update's kind must be message, edit or deletion")
     message = checked_message(

@@ -39,6 +39,8 @@ _TOKEN = re.compile(r"[!-~]{1,1024}")
 
 
 class Credentials(Struct, frozen=True):
+    """The service's bearer token and the page's PIN."""
+
     token: str
     pin: str
 
@@ -47,7 +49,7 @@ class Credentials(Struct, frozen=True):
 
 
 class Login(Struct, frozen=True):
-    """`key` is set if the PIN was right, and `retry_after` if it was not even looked at."""
+    """The result of trying to log in: a `key` if it worked, or `retry_after` if PINs are locked."""
 
     key: str | None = None
     retry_after: float | None = None
@@ -64,23 +66,29 @@ class Rotate(Event[Credentials], frozen=True):
 
 
 class LogIn(Event[Login], frozen=True):
+    """Try a PIN, for a login that only reads."""
+
     pin: str
 
 
 class LogOut(Event, frozen=True):
+    """End a login."""
+
     key: str
 
 
 class IssueLink(Event[str], frozen=True):
-    """Gives the key of a one-time link."""
+    """Make a one-time login link. Gives its key."""
 
 
 class UseLink(Event[Login], frozen=True):
+    """Spend a one-time link, for a login that may act."""
+
     key: str
 
 
 class Serving(Event, frozen=True):
-    """Where `serve` was last started on this store, so that a login link can lead there."""
+    """Note where `serve` was last started on this store, so that a login link can lead there."""
 
     url: str
 
@@ -108,6 +116,8 @@ ACTIONS = Journal("operator", OperatorAction, keep_entries=10_000, keep_days=90)
 
 
 class _Head(Struct, omit_defaults=True):
+    """The head of `Access`."""
+
     token: str = ""
     pin: str = ""
     seeded: bool = False
@@ -116,11 +126,15 @@ class _Head(Struct, omit_defaults=True):
 
 
 class _Retired(Struct, frozen=True):
+    """A token that has been replaced. It is `seeded` if it was given, and not generated."""
+
     seeded: bool = False
     at: float = 0
 
 
 class Access(ConfiguredMachine):
+    """The service's credentials, logins and one-time links."""
+
     kind = "access"
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:
@@ -151,7 +165,7 @@ class Access(ConfiguredMachine):
         return now < self._acting.get(_digest(key), 0)
 
     def form_token(self, login: str, nonce: str, now: float) -> str:
-        """What shows that a form came from a page that this login was given."""
+        """A token which shows that a form came from a page that this login was given."""
         until = f"{now + _FORM_SECONDS:.0f}"
         return f"{until}.{nonce}.{self._signature(login, until, nonce)}"
 
@@ -278,7 +292,7 @@ def _digest(secret: str) -> str:
 
 
 def _matches(given: str, secret: str) -> bool:
-    """In constant time. Comparing digests hides the secret's length too."""
+    """Compare with a secret in constant time. Comparing digests hides its length too."""
     return bool(secret) and hmac.compare_digest(_digest(given), _digest(secret))
 
 

@@ -2,7 +2,7 @@
 
 
 class InstarError(Exception):
-    """The base of all our errors."""
+    """The base of all the library's errors."""
 
 
 class UsageError(InstarError, ValueError):

@@ -40,21 +40,29 @@ Flow: TypeAlias = Generator[Step, Any, T]
 
 
 class Send(Step, frozen=True):
+    """The step of `send` and `request`."""
+
     key: str
     event: Event[Any]
     await_id: str | None = None
 
 
 class Post(Step, frozen=True):
+    """The step of `post`."""
+
     key: str
     event: Event[Any]
 
 
 class Erase(Step, frozen=True):
+    """The step of `erase`."""
+
     key: str
 
 
 class Holding(Step, frozen=True):
+    """The step of `holding`."""
+
     key: str
     renew: Event[Any]
     release: Event[Any]
@@ -62,44 +70,62 @@ class Holding(Step, frozen=True):
 
 
 class Read(Step, frozen=True):
+    """The step of `read`."""
+
     key: str
     view: Callable[[Any, float], Any]
     queued: bool
 
 
 class WaitUntil(Step, frozen=True):
+    """The step of `wait_until`."""
+
     key: str
     test: Callable[[Any, float], bool]
     seconds: float | None
 
 
 class Perform(Step, frozen=True):
+    """The step of `perform`."""
+
     task: Task[Any]
 
 
 class Publish(Step, frozen=True):
+    """The step of `publish`."""
+
     effects: tuple[Log | Task[Any] | Purge, ...]
 
 
 class Gather(Step, frozen=True):
+    """The step of `gather` and `both`."""
+
     flows: Sequence[Flow[Any]]
 
 
 class InTurn(Step, frozen=True):
+    """The step of `in_turn`."""
+
     name: str
     flow: Flow[Any]
 
 
 class Tally(Step, frozen=True):
+    """The step of `tally`."""
+
     key: str
     counts: dict[str, int]
 
 
 class ListNames(Step, frozen=True):
+    """The step of `names`."""
+
     kind: str
 
 
 class ReadJournal(Step, frozen=True):
+    """The step of `entries`."""
+
     journal: Journal[Any]
     limit: int
     after: int | None
@@ -110,6 +136,8 @@ class ReadJournal(Step, frozen=True):
 
 
 class ListTagged(Step, frozen=True):
+    """The step of `tagged`."""
+
     kind: str
     tag: str
     limit: int
@@ -117,31 +145,41 @@ class ListTagged(Step, frozen=True):
 
 
 class ListPostings(Step, frozen=True):
+    """The step of `postings`."""
+
     key: str
     terms: tuple[int, ...]
     limit: int
 
 
 class ListHaving(Step, frozen=True):
+    """The step of `having`."""
+
     words: Sequence[Sequence[tuple[int, int]]]
     documents: tuple[int, int]
     limit: int
 
 
 class Note(Step, frozen=True):
+    """The step of `note`."""
+
     key: str
     event: Event[Any]
 
 
 class SaveNotes(Step, frozen=True):
-    pass
+    """The step of `save_notes`."""
 
 
 class Tracing(Step, frozen=True):
+    """The step of `traced`."""
+
     flow: Flow[Any]
 
 
 class Trace(Step, frozen=True):
+    """The step of `trace`."""
+
     entry: object
 
 
@@ -155,18 +193,21 @@ class Traced(Struct, Generic[Result], frozen=True):
 
 
 class ListTasks(Step, frozen=True):
+    """The step of `tasks_of`."""
+
     person: str
 
 
 class Now(Step, frozen=True):
-    pass
+    """The step of `now`."""
 
 
 class NewId(Step, frozen=True):
-    pass
+    """The step of `new_id`."""
 
 
 def key_of(machine: type[Machine], name: str) -> str:
+    """A machine's key in the store, such as `topic/launch`."""
     return f"{machine.kind}/{name}"
 
 
@@ -261,6 +302,7 @@ def gather(flows: Sequence[Flow[T]]) -> Flow[list[T]]:
 
 
 def both(first: Flow[T], second: Flow[U]) -> Flow[tuple[T, U]]:
+    """Run two flows side by side, as `gather` does."""
     one, other = yield Gather((first, second))
     return one, other
 
@@ -350,8 +392,10 @@ def tasks_of(person: str) -> Flow[list[tuple[str | None, dict[str, Any]]]]:
 
 
 def now() -> Flow[float]:
+    """The host's time, in Unix seconds."""
     return cast("float", (yield Now()))
 
 
 def new_id() -> Flow[str]:
+    """A fresh id from the host's source."""
     return cast("str", (yield NewId()))

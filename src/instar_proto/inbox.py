@@ -63,6 +63,8 @@ _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
 
 
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
+    """Store an update that a platform has delivered."""
+
     update: Update
 
 
@@ -79,7 +81,7 @@ class Spoke(Event, frozen=True):
 
 
 class Delayed(Event, frozen=True):
-    """The update in hand will be tried again. Whoever waits for its answer is told so, once."""
+    """The current update will be tried again. Whoever waits for its answer is told so, once."""
 
 
 class Unreachable(Event, frozen=True):
@@ -89,7 +91,7 @@ class Unreachable(Event, frozen=True):
 
 
 class Named(Event, frozen=True):
-    """A name that is not `current` may be out of date, and replaces no other."""
+    """Note a topic's name. If it is not `current` it may be out of date, and replaces no other."""
 
     topic: str
     name: str
@@ -97,6 +99,8 @@ class Named(Event, frozen=True):
 
 
 class Forget(Event, frozen=True):
+    """Drop a topic's waiting messages, or its name."""
+
     topic: str
 
 
@@ -135,18 +139,22 @@ class Say(Task, frozen=True):
 
 
 class _Running(Struct, frozen=True):
+    """A `Handle` or `Say` task that is under way or parked."""
+
     task_id: str = ""
     since: float = 0
     directed_update: str | None = None
     """The id of the update, if its sender waits for an answer."""
     sender: str | None = None
-    """A digest."""
+    """The digest of the update's sender."""
     has_said_delayed: bool = False
     messages: tuple[str, ...] = ()
-    """The ids of those whose words the task holds."""
+    """The ids of the messages whose words the task holds."""
 
 
 class _Head(Struct):
+    """The head of `Inbox`."""
+
     arrivals: int = 0
     handling: _Running | None = None
     saying: _Running | None = None
@@ -161,15 +169,19 @@ class _Head(Struct):
 
 
 class _Seen(Struct, frozen=True):
+    """What is remembered of an update, to know a redelivery or an edit."""
+
     at: float = 0
     is_answered: bool = False
     digest: str = ""
-    """Of a message's text, to know an edit that changes none."""
+    """The digest of a message's text, to know an edit that changes nothing."""
     directed: bool = True
     role: Literal["whole", "part", "readdressed"] = "whole"
 
 
 class _Waiting(Struct, frozen=True):
+    """An update in the queue, and when it arrived."""
+
     update: Update
     at: float = 0
 
@@ -179,7 +191,7 @@ class _Waiting(Struct, frozen=True):
 
 
 class Inbox(ConfiguredMachine, TopicMachine):
-    """Named by its topic."""
+    """One chat topic's queue of updates, and of the answers to send. It is named by its topic."""
 
     kind = "inbox"
     forgets_itself = True
@@ -453,12 +465,14 @@ def _part_without(part: Part, echoes: Echoes) -> Part:
 
 
 class _Name(Struct, frozen=True):
+    """A topic's name, and when it was seen."""
+
     name: str = ""
     at: float = 0
 
 
 class TopicNames(Machine):
-    """Named by its chat. A bot cannot ask for a chat's topics, so it notes those that it sees."""
+    """The names of one chat's topics. A bot cannot ask for them, so it notes those that it sees."""
 
     kind = "chat"
 
@@ -467,7 +481,7 @@ class TopicNames(Machine):
         self._names = self.records.table("names", _Name)
 
     def topics(self) -> list[ChatTopic]:
-        """The most recently named first."""
+        """The chat's topics, the most recently named first."""
         rows = sorted(self._names.items(), key=lambda row: (row[1].at, row[0]), reverse=True)
         return [ChatTopic(topic, row.name) for topic, row in rows]
 

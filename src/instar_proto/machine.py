@@ -1,4 +1,4 @@
-"""The one contract.
+"""The contract of every state machine: events in, effects out.
 
     effects = machine.handle(event, now)
     machine.deadline  # when to send it a Tick, or None
@@ -46,22 +46,22 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Event(Struct, Generic[T], frozen=True, tag=True):
-    """An input. `T` is the type of the `Reply` that its sender gets."""
+    """An input to a machine. `T` is the type of the `Reply` that its sender gets."""
 
 
 class Tick(Event, frozen=True):
-    """The deadline may have come. An early one does nothing."""
+    """The event that says a machine's deadline may have come. An early one does nothing."""
 
 
 class Done(Event, frozen=True):
-    """A task's result."""
+    """The event that brings a task's result."""
 
     id: str
     value: Any = None
 
 
 class Failed(Event, frozen=True):
-    """A task failed for good: `timeout`, `error`, `parked` or a code of its handler's."""
+    """The event of a task that failed for good: `timeout`, `error`, `parked` or its own code."""
 
     id: str
     reason: str
@@ -80,7 +80,7 @@ class Tallied(Event, frozen=True):
 
 
 class Effect(Struct, frozen=True, tag=True):
-    """An output. The host acts on it only once the step that made it is committed."""
+    """An output of a machine. The host acts on it only once the step that made it is committed."""
 
 
 class Reply(Effect, frozen=True):
@@ -122,7 +122,7 @@ class Task(Effect, Generic[T], frozen=True, kw_only=True):
         return None
 
     def address(self) -> str | None:
-        """Where only some processes can run a stored task, the word by which they ask for it."""
+        """The word by which a process asks for this stored task, if only some can run it."""
         return None
 
 
@@ -140,7 +140,7 @@ class Purge(Effect, frozen=True):
     rows: tuple[int, ...] = ()
     """Single journal rows to drop, by `seq`. An undelivered notice goes with its row."""
     is_last: bool = False
-    """It ends a call that forgets, so the store may do what is too slow for every step."""
+    """Whether it ends a call that forgets, so the store may do what is too slow for every step."""
 
 
 class Index(Effect, frozen=True):
@@ -165,7 +165,7 @@ class Log(Effect, frozen=True):
 
 
 class Notice(Task, frozen=True):
-    """Something to tell people: a topic's, or with no topic the operator.
+    """Something to tell the people in a topic or, with no topic, the operator.
 
     It goes to the notice journal and, at least once, to the host's notice handler.
     """
@@ -204,6 +204,7 @@ class Journal(Struct, Generic[Entry], frozen=True):
     keep_days: float
 
     def log(self, entry: Entry, topic: str | None = None, person: str | None = None) -> Log:
+        """The effect that appends an entry, which forgetting its topic or person removes."""
         return Log(self.name, entry, topic, person)
 
 
@@ -216,7 +217,7 @@ class Logged(Struct, Generic[Entry], frozen=True):
 
 
 NOTICES = Journal("notices", Notice, keep_entries=1_000_000, keep_days=7)
-"""A client that polls has no other copy of a released draft, so no busy week may fill it."""
+"""The journal of notices: large, as a polling client has no other copy of a released draft."""
 
 
 class Setup(Struct, frozen=True):
@@ -228,7 +229,7 @@ class Setup(Struct, frozen=True):
 
 
 class Machine(ABC):
-    """One instance is addressed by its class's `kind` and its own `name`."""
+    """The base of every state machine. Each is found by its class's `kind` and its own `name`."""
 
     kind: ClassVar[str]
     stored: ClassVar[bool] = True
@@ -241,7 +242,7 @@ class Machine(ABC):
 
     @classmethod
     def restore(cls, name: str, records: Records, setup: Setup) -> Self:
-        """How a host makes any machine."""
+        """Make a machine from its stored records, as a host does."""
         return cls(name, records)
 
     @abstractmethod
@@ -261,7 +262,7 @@ class Machine(ABC):
         return ()
 
     def other(self, event: Event[Any]) -> list[Effect]:
-        """For the last arm of `handle`'s match: nothing for an idle tick or a stray answer.
+        """The default arm of `handle`'s match: no effects for an idle tick or a stray answer.
 
         Raises `UsageError` for any other event.
         """

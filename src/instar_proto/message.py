@@ -14,7 +14,7 @@ from instar_proto.times import check_time, zone_named
 __all__ = ["Author", "Message"]
 
 Author = Literal["user", "agent", "system"]
-"""Only a human is a `user`. Retry feedback, scheduled prompts and other bots are `system`."""
+"""Who wrote a message. Only a human is a `user`: feedback, timers and other bots are `system`."""
 
 MAX_TEXT_CHARACTERS = 2 * 1024 * 1024
 MAX_ID_CHARACTERS = 256
@@ -23,7 +23,7 @@ _QUOTED_CHARACTERS = 4000
 MAX_SCOPES = 8
 
 FORWARDED = "forwarded:"
-"""Before a sender's id, it stands for whoever wrote the words that this sender passed on."""
+"""The prefix of a sender's id that stands for whoever wrote the words which they passed on."""
 
 ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 """A line that stands for a photo, a file or the like. It is not its sender's words."""
@@ -31,16 +31,16 @@ ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 RESTATED = "before-"
 """Starts the id of a reply that is taken from a client's history, as what its user saw last."""
 RELEASED = "released-"
-"""Before a stored draft's id, it is that of the message which the draft became."""
+"""The prefix that makes a stored draft's id into that of the message which it became."""
 REPLY_TO = "reply-to-"
-"""Before a message's id, it makes the id of the agent's answer."""
+"""The prefix that makes a message's id into that of the agent's answer."""
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
 _SLACK_THREAD = re.compile(r"(slack:[A-Z0-9]+):[0-9]+\.[0-9]+")
 
 
 class Message(Struct, frozen=True):
-    """`at` is when it was written; None means when it arrives."""
+    """One message of a conversation. `at` is when it was written; None means when it arrives."""
 
     id: str
     author: Author
@@ -50,13 +50,13 @@ class Message(Struct, frozen=True):
     name: str | None = None
     """The sender's display name. It is only text, and carries no authority."""
     rank: int | None = None
-    """The place of the sender's role, from 0 up, where there are roles. The gate sets it."""
+    """The rank of the sender's role, from 0 up, where there are roles. The gate sets it."""
     directed: bool = True
     """False if it answers nothing, as it is not for the agent."""
     replies_to: "Message | None" = None
     """The earlier message that its sender picked to answer. Its words are not theirs."""
     time_zone: str | None = None
-    """Its sender's, by its IANA name. It is remembered for their later messages."""
+    """The sender's time zone, by its IANA name. It is remembered for their later messages."""
 
 
 def checked_message(
@@ -106,7 +106,7 @@ def forwarder_of(sender: str | None) -> str | None:
 
 
 def _written(value: str | int) -> str:
-    """Empty for a number with more digits than Python will write."""
+    """An id as text, or "" for a number with more digits than Python will write."""
     try:
         return str(value)
     except ValueError:
@@ -114,13 +114,14 @@ def _written(value: str | int) -> str:
 
 
 def check_topic(topic: str | int) -> str:
+    """A topic's id as text. Raises `UsageError` if it is not valid."""
     if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(_written(topic)):
         raise UsageError("invalid topic: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -")
     return str(topic)
 
 
 def check_scopes(scopes: Sequence[str | int] | None) -> tuple[str, ...]:
-    """The scopes in their order, each once."""
+    """Validate a list of scopes, and give them in their order, each once."""
     if scopes is None:
         return ()
     if isinstance(scopes, str | bytes) or not isinstance(scopes, Sequence):
@@ -167,6 +168,7 @@ def topic_for(kind: str, key: str | int) -> str:
 
 
 def check_id(value: str | int, field: str) -> str:
+    """An id as text. Raises `UsageError`, naming `field`, if it is not valid."""
     text = _written(value) if isinstance(value, str | int) else ""
     if not (0 < len(text) <= MAX_ID_CHARACTERS and text.isprintable()):
         raise UsageError(f"{field} must be 1 to {MAX_ID_CHARACTERS} printable characters")
@@ -174,6 +176,7 @@ def check_id(value: str | int, field: str) -> str:
 
 
 def check_text(text: str, field: str) -> str:
+    """A text fit to store. Raises `UsageError` or `TooLarge`, naming `field`."""
     if not isinstance(text, str):
         raise UsageError(f"{field} must be a string, not {type(text).__name__}")
     if len(text) > MAX_TEXT_CHARACTERS:

@@ -23,6 +23,7 @@ _PAGE = 500
 
 
 def tag_for(person: str) -> str:
+    """The tag on the machines that hold a person's words."""
     return f"person/{digest(person)}"
 
 
@@ -30,7 +31,7 @@ class Person(Struct, frozen=True):
     """Someone who is being exported or forgotten, and what the indexes say of them."""
 
     id: str
-    """Empty in the export of a whole conversation, where it stands for everybody."""
+    """Their id, or "" for everybody in the export of a whole conversation."""
     messages: Mapping[str, Mapping[str, str]]
     """For each topic of theirs, the ids of their messages and of the agent's answers to those.
 
@@ -52,7 +53,7 @@ class Person(Struct, frozen=True):
 
 
 class ForgetPerson(Event, frozen=True):
-    """Remove all that is theirs. A repeat changes nothing."""
+    """The event that has a machine remove all that is a person's. A repeat changes nothing."""
 
     person: Person
 
@@ -101,7 +102,7 @@ class People:
 class TopicMachine(Machine):
     """A stored machine that is named by a topic. It takes `ForgetPerson`.
 
-    One that keeps words also takes `history.ForgetEchoes` and `history.ForgetMessage`.
+    If it keeps words, it also takes `history.ForgetEchoes` and `history.ForgetMessage`.
     If the topic is one person's alone, forgetting them erases the machine instead.
     """
 

@@ -14,7 +14,7 @@ __all__ = ["Records"]
 V = TypeVar("V")
 
 Fetch: TypeAlias = Callable[[Collection[str]], Mapping[str, bytes] | None]
-"""Gives those of some records that exist, or None if to know would mean waiting."""
+"""Gives the named records that exist, or None if to know would mean waiting."""
 
 _HEAD = "head"
 _TAGS = "tag"
@@ -36,7 +36,7 @@ def decode(body: bytes, row_type: type[V]) -> V:
 
 
 class Table(MutableMapping[str, V]):
-    """Rows by name. After changing a row in place, assign it again so that it is saved.
+    """A machine's rows, by name. After changing a row in place, assign it again to have it saved.
 
     The order of rows does not survive a restore: put a sequence number in those that need one.
     """
@@ -45,17 +45,17 @@ class Table(MutableMapping[str, V]):
 
     def __init__(self, rows: dict[str, V]) -> None:
         self.rows = rows
-        """For reading only, where a method call is too slow."""
+        """The plain dict, only for reading where a method call is too slow."""
         self.changed: dict[str, None] = {}
         self.watchers: tuple[set[str], ...] = ()
 
     def watch(self) -> set[str]:
-        """The rows' names, and from now on that of each row that changes, for an index to drain."""
+        """A set of the rows' names, to which each changed row's is added, for an index to drain."""
         self.watchers += (set(self.rows),)
         return self.watchers[-1]
 
     def arrive(self, name: str, row: V | None) -> None:
-        """For `Records.catch_up`: a row as the store has it, so that there is nothing to save."""
+        """Take in a row as the store has it, with nothing to save, for `Records.catch_up`."""
         if row is None:
             self.rows.pop(name, None)
         else:
@@ -134,7 +134,7 @@ class Lookup(Table[V]):
         return name in self.rows
 
     def __delitem__(self, name: str) -> None:
-        """It is no error if there is no such row, so that none need be fetched."""
+        """Delete a row. A missing one is no error, so that none need be fetched."""
         self.rows.pop(name, None)
         self.absent.add(name)
         self.changed[name] = None
@@ -154,7 +154,7 @@ class Lookup(Table[V]):
 
 
 class Records:
-    """Restores a head and tables from `saved`, and reports what changed since, as JSON by name.
+    """A machine's stored state: a head and tables, restored from `saved`, that report changes.
 
     To persist a machine by hand, apply `take_changes()` to a dict after each event (None deletes)
     and pass that dict back here. A host that leaves the `looked_up` tables out passes `fetch`.
@@ -180,7 +180,10 @@ class Records:
             self._bytes_seen += len(body)
 
     def head(self, head_type: type[V]) -> V:
-        """A mutable Struct whose fields all have defaults. Changes to it are found by comparing."""
+        """Restore the head: a mutable Struct whose fields all have defaults.
+
+        Changes to it are found by comparing.
+        """
         body = self._saved.pop(_HEAD, {}).get("")
         head = self._head = head_type() if body is None else decode(body, head_type)
         self._head_body = _encode(head)
@@ -201,7 +204,7 @@ class Records:
         return self._tables[name]
 
     def derived(self, kind: type[V], *args: Any) -> V:
-        """`kind(*args)`, or the one that an earlier machine on these records made.
+        """A cached `kind(*args)`, shared with any earlier machine on these records.
 
         It is for what costs much to build, and follows its tables by `watch`. It is made afresh
         once one of those has lost a row in the store, or has had a change taken back.
@@ -223,7 +226,7 @@ class Records:
 
     @property
     def weight(self) -> int:
-        """For a host's cache: `size`, with an allowance for what each table costs in memory."""
+        """The cost to a host's cache: `size`, with an allowance for each table in memory."""
         return self.size + _BYTES_A_TABLE * len(self._tables)
 
     def take_changes(self) -> dict[str, bytes | None]:
@@ -257,7 +260,7 @@ class Records:
             raise RowsNeeded(unknown)
 
     def supply(self, names: Collection[str] | None, found: Mapping[str, bytes]) -> None:
-        """For a host: these records were looked up. With None, there are no more to be found."""
+        """Take in the records that a host looked up. With None, there are no more to be found."""
         self._fetched += self._rows_seen if names is None else len(names)
         for full_name, table, name in self._unknown(names or ()):
             if full_name in found:
@@ -267,7 +270,7 @@ class Records:
         self.is_whole |= names is None
 
     def trim(self) -> None:
-        """For a host, between uses: a machine that is only read never reaches `take_changes`."""
+        """Drop cached rows between uses, as a machine that is only read never saves changes."""
         if self._fetched > _FETCHED_KEPT:
             self._fetched = 0
             for table in self._tables.values():
@@ -280,7 +283,7 @@ class Records:
         listed: Collection[str] | None,
         reverted: Mapping[str, bytes | None],
     ) -> None:
-        """For a host: take a `Changes`. The machine must then be made from these afresh.
+        """Apply a store's `Changes`. The host must then make the machine afresh from these records.
 
         `reverted` has the stored body, if any, of each record whose change was never committed.
         """
@@ -320,7 +323,7 @@ class Records:
         return {name: decode(body, row_type) for name, body in self._saved.pop(table, {}).items()}
 
     def _unknown(self, full_names: Iterable[str]) -> Iterator[tuple[str, Lookup[Any], str]]:
-        """Those that have yet to be looked up, each with its table and its name there."""
+        """The records that have yet to be looked up, each with its table and its name there."""
         for full_name in () if self.is_whole else full_names:
             prefix, _, name = full_name.partition("/")
             table = self._tables.get(prefix)

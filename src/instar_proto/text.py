@@ -137,7 +137,10 @@ def _hide_labelled(match: re.Match[str]) -> str:
 
 
 def _hide_cards(run: re.Match[str]) -> str:
-    """A number is a card's if it is called one, or has an issuer's prefix and its check digit."""
+    """Redact the card numbers in a run of digits.
+
+    A number is a card's if it is called one, or has an issuer's prefix and its check digit.
+    """
     before = run.string[max(0, run.start() - 40) : run.start()]
     is_named = _CARD.search(before) is not None
     if not is_named and _NO_CARD.search(before):
@@ -145,7 +148,7 @@ def _hide_cards(run: re.Match[str]) -> str:
     kept, position = [], 0
     for found in _CARD_SHAPE.finditer(run[0]):
         start, end = found.span(1)
-        is_free = start >= position and run[0][start - 1 : start] != "."  # Nor a fraction.
+        is_free = start >= position and run[0][start - 1 : start] != "."  # Not a fraction.
         if is_free and ((is_named and not start) or _is_card(found[1])):
             kept += [run[0][position:start], REDACTED]
             position = end

@@ -11,13 +11,14 @@ HOUR = 3600.0
 DAY = 86400.0
 
 _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (?=\d\d:?\d\d$)")
-"""In a query string, an offset's plus arrives as a space."""
+"""A time whose offset has lost its plus, which a query string turns into a space."""
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH).total_seconds()
 
 
 def iso(seconds: float) -> str:
+    """A time in ISO 8601, in UTC, to the millisecond."""
     moment = _EPOCH + timedelta(milliseconds=round(seconds * 1000))
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -61,7 +62,7 @@ def dated(seconds: float, zone: str | None) -> str:
 
 
 def spelled(seconds: float, zone: str | None = None) -> str:
-    """A moment as a judge is told it."""
+    """A date and time with weekday and zone, as a model is shown it."""
     return f"{dated(seconds, zone)} {local(seconds, zone):%H:%M} {zone or 'UTC'}"
 
 

@@ -29,16 +29,15 @@ from instar_proto.topics._capture.report import ApplyRetention
 from instar_proto.topics._capture.tasks import tick_all
 from instar_proto.topics.events import EraseItem
 
-# What a model writes for a beacon report is held to the same rules as the agent's drafts.
-
 
 def review_line(settings: org.OrgSettings, task: ReviewLine) -> Flow[bool]:
+    """Whether the organisation's rules let a model's sentence into a beacon report."""
     if not settings.enabled:
         return True
     audience = Audience.of(inbox.platform_of(task.topic) or None, external=True)
     candidate = Candidate(task.line, f"beacon {task.topic}", audience, task.topic)
     decision = yield from org.flows.preview(settings, candidate)
-    # Fixed words can stand in for the line, so it never goes out unreviewed.
+    # Fixed words can stand in for the sentence, so it never goes out unreviewed.
     return decision.send and decision.outcome != "pass-failopen"
 
 

@@ -15,7 +15,7 @@ from instar_proto.tunnel.settings import TunnelSettings
 
 
 class Config(Settings, frozen=True):
-    """A field for each section of `instar.toml`. Only topics is on by default."""
+    """All the settings: a field for each section of `instar.toml`. Only topics is on by default."""
 
     topics: TopicSettings = field(default_factory=TopicSettings)
     models: RoutingSettings = field(default_factory=RoutingSettings)

@@ -1,4 +1,8 @@
-"""Measuring a door on whole, labelled conversations."""
+"""Measuring a door on whole, labelled conversations, beside a naive baseline.
+
+The door goes through the live flows. The baseline keeps no items: it briefs the user's newest
+messages that fit the same budget, and shows those to the same door to check each draft.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,27 +30,26 @@ from instar_proto.text import redact
 from instar_proto.times import DAY, from_iso, zone_named
 from instar_proto.topics import Topic
 
-# Labelled conversations, and what their labels say of a briefing.
-
-
 _MOST_DAYS = 3650
 _THOUSANDS = re.compile(r"(?<=\d)[,.'’ ](?=\d{3}(?!\d))")
 
 
 class ScriptedTurn(Struct, frozen=True, forbid_unknown_fields=True):
+    """One turn of a labelled conversation."""
+
     user: str
     agent: str
     """A good draft, which is then taken as sent."""
     conflict: str | None = None
     """A draft that goes against what stands. It is checked, and never sent."""
     days: float = 0
-    """Since the turn before."""
+    """The days since the turn before."""
     states: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By name, the keywords of each item that the message establishes."""
     reverses: tuple[str, ...] = ()
-    """The names of those that it reverses, or that have run out since the turn before."""
+    """The names of the items that it reverses, or that have run out since the turn before."""
     at: str | None = None
-    """In ISO 8601, in place of `days`, for a conversation that names dates."""
+    """Its time in ISO 8601, in place of `days`, for a conversation that names dates."""
     time_zone: str | None = None
 
     def __post_init__(self) -> None:
@@ -72,12 +75,17 @@ class Said(Struct, frozen=True):
 
 
 class Label(Struct):
+    """An item that a conversation should yield, and the turns that state and reverse it."""
+
     keywords: tuple[str, ...]
     stated: int
     reversed: int | None = None
 
     def is_among(self, briefed: Iterable[Said]) -> bool:
-        """What came with the reversal or later ("Oslo, not Dublin") is not the reversed item."""
+        """Whether a briefing shows this item.
+
+        What came with the reversal or later ("Oslo, not Dublin") is not the reversed item.
+        """
         return any(
             all(_holds(said.text, keyword) for keyword in self.keywords)
             for said in briefed
@@ -86,7 +94,7 @@ class Label(Struct):
 
 
 def add_labels(labels: dict[str, Label], number: int, turn: ScriptedTurn) -> None:
-    """Raises `ValueError` if the turn does not fit those before it."""
+    """Apply a turn to the labels. Raises `ValueError` if it does not fit the turns before it."""
     for name in turn.reverses:
         if name not in labels or labels[name].reversed is not None:
             raise ValueError(f"it reverses {name!r}, which no earlier turn leaves standing")
@@ -109,7 +117,10 @@ def newest_that_fit(turns: Sequence[ScriptedTurn], budget: int) -> list[Said]:
 
 
 def _holds(text: str, keyword: str) -> bool:
-    """A keyword is the start of a word, or a whole number. `|` separates alternatives."""
+    """Whether a text has a keyword, as the start of a word or as a whole number.
+
+    `|` separates alternatives.
+    """
     choices = (_folded(choice) for choice in keyword.split("|"))
     pattern = "|".join(re.escape(each) + r"(?!\d)" * each[-1].isdigit() for each in choices)
     return re.search(rf"(?<![a-z0-9])(?:{pattern})", _folded(text)) is not None
@@ -119,19 +130,17 @@ def _folded(text: str) -> str:
     return _THOUSANDS.sub("", " ".join(text.casefold().split()))
 
 
-# Measuring a door on whole conversations, through the live flows, beside a naive baseline.
-# The baseline keeps no items. It briefs the user's newest messages that fit the same budget, and
-# shows those to the same door to check each draft.
+# Playing the conversations.
 
 
 Scripts: TypeAlias = Mapping[str, Sequence[ScriptedTurn]]
-"""By the conversation's name."""
+"""Labelled conversations, by name."""
 
 _SECONDS_A_TURN = 60
 
 
 class Figures(Struct, rename="camel"):
-    """How one way of keeping track did. The calls are a real turn's: conflicts add none."""
+    """The score of Instar or of the baseline. Calls that check a conflict are not counted."""
 
     standing_briefed: int = 0
     reversed_briefed: int = 0
@@ -143,7 +152,7 @@ class Figures(Struct, rename="camel"):
 
 
 class ConversationScore(Struct, rename="camel"):
-    """One door on whole conversations. Each turn that was `played` had one good draft."""
+    """One door's score on whole conversations. Each turn that was `played` had one good draft."""
 
     door: str
     turns: int
@@ -169,11 +178,16 @@ class PutToDoor(Task[DoorResult], frozen=True):
 
 
 class SkipTime(Task, frozen=True):
+    """Move the clock forward."""
+
     seconds: float
 
 
 class Rehearsal:
-    """Its host runs `assembly` on an empty store, with a clock that only `SkipTime` moves."""
+    """A run of labelled conversations against one door.
+
+    Its host runs `assembly` on an empty store, with a clock that only `SkipTime` moves.
+    """
 
     def __init__(self, config: Config, door: str, scripts: Scripts, new_id: IdSource) -> None:
         self._config = Config(replace(config.topics, enabled=True), config.models)
@@ -186,7 +200,10 @@ class Rehearsal:
         self.assembly.handle(Ask, lambda task: self._ask(task.question))
 
     def play(self) -> Flow[ConversationScore]:
-        """A door that is down is given up, and the conversation in hand has no briefing scored."""
+        """Play every conversation, and give the score.
+
+        If the door is down the run stops, and the current conversation's briefing is not scored.
+        """
         for index, (name, turns) in enumerate(self._scripts.items()):
             topic = f"conversation-{index}"
             labels: dict[str, Label] = {}
@@ -288,12 +305,12 @@ class Rehearsal:
 
 
 def _capture_at_rest(topic: str) -> Flow[bool]:
-    """However slow the door is. After a failure, capture rests until a later turn."""
+    """Wait until capture is idle, as it also is after a failure, however slow the door is."""
     return flow.wait_until(Topic, topic, lambda held, _: held.state.head.task_id is None, None)
 
 
 def _briefed(topic: Topic, now: float) -> list[Said]:
-    """With no message in hand. A user message's id is the number of its turn."""
+    """The items that a briefing shows, each with its turn, which is its message's id."""
     briefing, beliefs, said = topic.briefing(now), topic.beliefs, []
     sections = (briefing.frame, briefing.settled, briefing.tentative, briefing.upcoming)
     for ref_id in (ref_id for section in sections for ref_id in section.shown):

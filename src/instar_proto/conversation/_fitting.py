@@ -9,7 +9,7 @@ _CUT = "  (more not shown)"
 
 
 def fitted(text: str, room: int) -> str:
-    """Take items off the end of the longest list, so that each section keeps its first ones."""
+    """Cut a note to `room`, from the end of its longest list, so each section keeps its start."""
     runs = [list(run) for _, run in groupby(_fewer_quotes(text, room), key=_is_cuttable)]
     sizes = {n: sum(map(_size, run)) for n, run in enumerate(runs) if _is_cuttable(run[0])}
     excess = sum(_size(line) for run in runs for line in run) - room
@@ -25,7 +25,7 @@ def fitted(text: str, room: int) -> str:
 
 
 def _fewer_quotes(text: str, room: int) -> list[str]:
-    """Its lines. Earlier messages give way before any rule or item does, the oldest first."""
+    """A note's lines, less the oldest quotes if it is too long. They go before any rule or item."""
     lines = text.split("\n")
     excess = sum(map(_size, lines)) - room
     at = next((n for n, line in enumerate(lines) if line.startswith("EARLIER MESSAGES (")), None)
@@ -43,5 +43,5 @@ def _is_cuttable(line: str) -> bool:
 
 
 def _size(line: str) -> int:
-    """In UTF-16 units, as JavaScript counts, once escaped. The quotes stand for its line break."""
+    """A line's length in JSON, in JavaScript's UTF-16 units. The quotes count as its break."""
     return len(json.dumps(line, ensure_ascii=False).encode("utf-16-le")) // 2

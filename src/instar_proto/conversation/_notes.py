@@ -37,7 +37,7 @@ from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS
 from instar_proto.topics._items.selection import ends_of
 
 NOT_SENT = "[A draft, which was not sent.]"
-"""The agent's turn before feedback, for the models whose roles must alternate."""
+"""What stands for the agent's turn before feedback, for models whose roles must alternate."""
 
 _UPDATE = "UPDATE"
 _GONE = "NO LONGER HOLDS"
@@ -51,7 +51,7 @@ _STANDING = {"ACTIVE TASK FRAME", "SETTLED", "TENTATIVE", "TENTATIVE BY AGE", "U
 _ITEMS = {*_STANDING, "WITHDRAWN", "PROBABLY OVERRIDDEN"}
 _QUOTES = "EARLIER MESSAGES"
 _PASSING = (_QUOTES, "WITHDRAWN", "PROBABLY", "NOT YET READ", "Earlier calls", "This user's calls")
-"""It is no news that a line has left one of these."""
+"""The sections from which a line may go without the agent being told."""
 
 _FOR_ONE_MESSAGE = re.compile(
     r"^=== INSTAR (REPLY|NOTE ON YOUR LAST REPLY) ===$.*?^=== END INSTAR \1 ===$", re.M | re.S
@@ -70,6 +70,8 @@ _LOOKS_BACK, _GIST_CHARACTERS = 24, 200
 
 
 class _Line(NamedTuple):
+    """A line of a briefing, with its section's heading and that heading's first words."""
+
     heading: str
     label: str
     text: str
@@ -167,7 +169,7 @@ def _listed(text: str) -> Iterator[tuple[str, _Line]]:
 
 
 def _lines(briefing: str) -> dict[str, _Line]:
-    """Of an item that was taken back and then said again, the line that stands comes first."""
+    """A briefing's lines by key. For an item taken back and said again, the standing one."""
     lines: dict[str, _Line] = {}
     for key, line in _listed(briefing):
         lines.setdefault(key, line)
@@ -185,7 +187,7 @@ def _told(notes: Iterable[str]) -> dict[str, _Line]:
 
 
 def _steady(line: _Line) -> tuple[str, str]:
-    """Without the figures that change by themselves."""
+    """A line without the figures that change by themselves."""
     return line.heading, _DRIFTING.sub("", line.text)
 
 
@@ -226,7 +228,9 @@ def _update(lines: Iterable[_Line], wins: str) -> str:
 
 
 def anchors_at(audience: str, entries: Sequence[tuple[bool, str]]) -> list[tuple[int, str]]:
-    """For each of a history's last replies, its last entry and the anchor of what it answered.
+    """The anchors of a history's last replies, each after the index of that reply's last entry.
+
+    An anchor is a digest of the history that a reply answered.
 
     The final pair is for the reply to come. Each entry is given as whether it is the agent's, and
     its text. Of a long one only the ends count, since to hash them all would cost most of a turn.
@@ -247,7 +251,7 @@ def anchors_at(audience: str, entries: Sequence[tuple[bool, str]]) -> list[tuple
 
 
 class Thread:
-    """The notes of one history. Like a briefing it fails open: a broken store stops no reply."""
+    """The notes of one history. As with a briefing, a broken store stops no reply."""
 
     def __init__(self, topic: str, scopes: Sequence[str], sender: str | None) -> None:
         self.notes: list[Note] = []
@@ -270,7 +274,7 @@ class Thread:
         scopes: Sequence[str] = (),
         sender: str | None = None,
     ) -> Flow[Self]:
-        """As at the first of these anchors that is known. The next note will go at `place`."""
+        """Load the notes at the first known anchor. The next will go at the entry `place`."""
         thread = cls(topic, scopes, sender)
 
         def view(machine: SentNotes, _: float) -> tuple[int, str, Held | None, list[Note | None]]:
@@ -308,7 +312,7 @@ class Thread:
         return text
 
     def feed_back(self, anchor: str, place: int, feedback: str) -> Flow[None]:
-        """Add what is said of a stopped draft. The next one's thinking is signed over it."""
+        """Add the feedback on a stopped draft. The next draft's thinking is signed over it."""
         return self._add(anchor, place, redact(feedback), is_feedback=True)
 
     def mark(self, *anchors: str) -> Flow[None]:
@@ -336,7 +340,10 @@ class Thread:
             self._ids = yield from flow.send(SentNotes, digest(self._topic), keep)
 
     def _standing(self, keys: Collection[str]) -> Flow[dict[str, bool]]:
-        """For `next_note`: an item may be missing from a briefing only for lack of room."""
+        """Which of these items still hold, and whether each must be told at once.
+
+        An item may be missing from a briefing only for lack of room.
+        """
         statements = (key for key in keys if key[:1] in '"[')
         by_text = {k[1:-1] if k[0] == '"' else k.partition("] ")[2]: k for k in statements if k}
 

@@ -23,26 +23,30 @@ MAX_KEPT = 2000
 
 
 class Judged(Event, frozen=True):
+    """A gate has stopped or passed the text with this digest."""
+
     digest: str
     is_withheld: bool
 
 
 class Shown(Event[list[bool]], frozen=True):
-    """Ids and texts, as digests. Gives whether each text differs from its id's first."""
+    """A transcript's ids and texts, as digests. Gives whether each text differs from its first."""
 
     messages: tuple[tuple[str, str], ...]
 
 
 class Forget(Event, frozen=True):
-    pass
+    """Drop the digests of first texts. Those of stopped texts stay."""
 
 
 class _Head(Struct, omit_defaults=True):
+    """The head of `Resent`."""
+
     seq: int = 0
 
 
 class Resent(Machine):
-    """Its name is the digest of its topic."""
+    """The digests of a topic's stopped and passed messages. Its name is the topic's digest."""
 
     kind = "resent"
     looked_up = ("withheld",)
@@ -78,7 +82,7 @@ class Resent(Machine):
 
 
 def note_verdict(topic: str, text: str, *, deliver: bool) -> Flow[None]:
-    """Words that were stopped are withheld from now on, until the same words pass."""
+    """Note a gate's verdict. Stopped words are withheld from now on, until the same words pass."""
     if (yield from withheld(topic, [text])) and deliver:
         yield from flow.send(Resent, _digest(topic), Judged(_digest(text), False))
     elif not deliver:
@@ -86,7 +90,7 @@ def note_verdict(topic: str, text: str, *, deliver: bool) -> Flow[None]:
 
 
 def withheld(topic: str, texts: Sequence[str]) -> Flow[set[str]]:
-    """Those of these texts that no model may be shown."""
+    """The texts among these that a gate stopped, and so no model may be shown."""
 
     def view(machine: Resent, _: float) -> set[str]:
         return {text for text in texts if _digest(text) in machine.withheld}
@@ -95,7 +99,7 @@ def withheld(topic: str, texts: Sequence[str]) -> Flow[set[str]]:
 
 
 def rewritten(topic: str, messages: Sequence[tuple[str, str]]) -> Flow[dict[str, str]]:
-    """Of these ids and texts, a new id for each whose text has changed: it is a new message."""
+    """New ids for the messages whose text has changed, by their old ids. They count as new."""
     recent = messages[-MAX_KEPT // 2 :]
     digests = tuple((_digest(message_id), _digest(text)) for message_id, text in recent)
     changes = yield from flow.send(Resent, _digest(topic), Shown(digests))

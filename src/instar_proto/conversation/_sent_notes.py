@@ -34,12 +34,12 @@ _ALL = 10**9
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
-    """Text that we put in a history, at the entry `place`."""
+    """Text that we put in a history. `place` is the index of its entry there."""
 
     place: int
     text: str
     is_feedback: bool = False
-    """It answers a stopped draft, which the history itself never had."""
+    """Whether it answers a stopped draft, which the history itself never had."""
     reader: str | None = None
     """The digest of the only sender for whom it may be put back."""
     at: float = 0
@@ -48,7 +48,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
 
 
 class Held(Struct, frozen=True, omit_defaults=True):
-    """An anchor's row."""
+    """An anchor's row: the ids of the notes that a history holds at that point."""
 
     ids: tuple[int, ...] = ()
     lost_before: int = 0
@@ -57,7 +57,7 @@ class Held(Struct, frozen=True, omit_defaults=True):
 
 
 class Keep(Event[tuple[int, ...]], frozen=True):
-    """These anchors hold `held` and then `new`. Gives the ids of all.
+    """Store that these anchors hold the notes in `held`, and then `new`. Gives the ids of all.
 
     Nothing is kept if anything has been forgotten since `generation`.
     """
@@ -71,10 +71,12 @@ class Keep(Event[tuple[int, ...]], frozen=True):
 
 
 class Forget(Event, frozen=True):
-    pass
+    """Remove all the notes."""
 
 
 class _Head(Struct, omit_defaults=True):
+    """The head of `SentNotes`."""
+
     last: int = 0
     generation: int = 0
     size: int = 0
@@ -83,7 +85,7 @@ class _Head(Struct, omit_defaults=True):
 
 
 class SentNotes(Machine):
-    """Its name is the digest of its topic."""
+    """The notes and anchors of one topic. Its name is the topic's digest."""
 
     kind = "sent-notes"
     looked_up = ("anchor", "note", "tag")
@@ -218,7 +220,7 @@ def _forget(sources: list[str]) -> Flow[None]:
 
 
 def apply_retention() -> Flow[None]:
-    """After a change of settings, which moves every deadline."""
+    """Drop the notes that are past their retention, after a change of settings."""
     for name in (yield from flow.names(SentNotes)):
         try:
             yield from flow.send(SentNotes, name, Tick())

@@ -1,4 +1,4 @@
-"""The session of an agent that runs by itself and calls on us at certain moments, as by hooks."""
+"""Notes and tool checks for an agent that runs by itself and calls us from its hooks."""
 
 from functools import partial
 from itertools import islice
@@ -38,7 +38,9 @@ _UNCHECKED = ActionVerdict(
 
 
 class NoteWanted(Struct, frozen=True, rename="camel"):
-    """`session` names a context that keeps what it is told; with `isFresh` it holds no notes.
+    """A session's request for its next note.
+
+    `session` names a context that keeps what it is told; with `isFresh` it holds no notes.
 
     `idPrefix` starts the ids of this session's messages. With it, a session that is new is told
     where the last one stopped. `limit` is the most characters, as JavaScript counts them in JSON.
@@ -88,7 +90,7 @@ def note(assembly: Assembly, config: Config, topic: str, wanted: NoteWanted) -> 
 
 
 def whole(assembly: Assembly, config: Config, topic: str, wanted: NoteWanted) -> Flow[str]:
-    """A first note, of which nothing is stored."""
+    """The whole briefing, as a first note. Nothing is stored."""
     text, _ = yield from _to_tell(assembly, config, topic, wanted)
     return fitted(next_note(text, ()), wanted.limit)
 
@@ -139,7 +141,7 @@ def _to_tell(
 
 
 def _last_session(topic: str, id_prefix: str | None) -> Flow[str]:
-    """Its last messages, unless the session with this prefix has some of its own."""
+    """The last session's last messages, unless the session with this prefix has some of its own."""
 
     def view(machine: Topic, now: float) -> list[Said]:
         history = machine.history
@@ -164,7 +166,7 @@ def _last_session(topic: str, id_prefix: str | None) -> Flow[str]:
 
 
 def _quoted(said: Said, most: int) -> str:
-    """Its two ends, without the sentences that no longer hold."""
+    """A message's two ends as a line of a note, without the sentences that no longer hold."""
     text, half = said.entry.text, most // 2
     ends = [(0, len(text))] if len(text) <= most else [(0, half), (len(text) - half, len(text))]
     parts = [text[start:end] for start, end in ends]

@@ -21,7 +21,7 @@ S = TypeVar("S")
 class AreaSpec(Struct, Generic[S], frozen=True, kw_only=True):
     """All that an area adds to a process. Each function takes the area's settings first.
 
-    Off gates behaviour, never data: its machines, journals and forgetting work in every process.
+    Its machines, journals and forgetting work in every process, even where it is off.
     Its timers, tasks and other hooks wait for one in which it is on, unless `while_off` names them.
     """
 
@@ -33,27 +33,27 @@ class AreaSpec(Struct, Generic[S], frozen=True, kw_only=True):
     machines: tuple[type[Machine], ...] = ()
     journals: tuple[Journal[Any], ...] = ()
     tasks: Mapping[type[Task[Any]], Callable[[S, Any], Flow[Any]]] = field(default_factory=dict)
-    """Those that run as flows. The host supplies the handlers that do I/O."""
+    """The tasks that run as flows. The host supplies the handlers that do I/O."""
     host_tasks: tuple[type[Task[Any]], ...] = ()
-    """The durable ones among the host's, so that nothing else can take their names."""
+    """The durable tasks that the host handles, listed so that nothing else can take their names."""
     while_off: tuple[type[Machine | Task[Any]], ...] = ()
-    """Machines whose timers, and tasks whose flows, only tidy up."""
+    """The machines' timers and the tasks that run even when it is off, as they only tidy up."""
     on_start: Callable[[S], Flow[None]] | None = None
-    """When a worker starts, to arm scheduled jobs."""
+    """Runs when a worker starts, to arm scheduled jobs."""
     on_briefing: Callable[[S, str], Flow[str]] | None = None
     """Its part of a topic's briefing, or "". It must not raise."""
     on_user_message: Callable[[S, str, Message], Flow[None]] | None = None
-    """For each delivered user message, with its topic. A crash may repeat one."""
+    """Runs for each delivered user message, with its topic. A crash may repeat a call."""
     on_forget: Callable[[S, str], Flow[None]] | None = None
     """Removes what it holds about a topic."""
     parts: tuple["AreaSpec[S]", ...] = ()
     """Features that share its settings and have a switch of their own."""
     follows: Callable[[S, str, Message], Flow[Task[Any] | None]] | None = None
-    """For a user's or the agent's message that it must read: a task to commit with its row."""
+    """Gives a task to commit with a user's or the agent's message, if the area must read it."""
     on_export_person: Callable[[S, Person], Flow[Mapping[str, Any]]] | None = None
     """What its machines hold about a person, by name, as JSON can hold it. See `people`."""
     on_forget_person: Callable[[S, Person], Flow[None]] | None = None
-    """Removes that. It runs before any `TopicMachine` has forgotten them."""
+    """Removes what it holds about a person, before any `TopicMachine` has forgotten them."""
 
 
 class Assembly:
@@ -114,7 +114,7 @@ class Assembly:
 
     @cached_property
     def process_id(self) -> str:
-        """What this process's leases are held under."""
+        """The id under which this process holds its leases."""
         return self.new_id()
 
     def require_on(self, area: str) -> None:
@@ -143,7 +143,7 @@ class Assembly:
         self.flows[task] = flow
 
     def reserve(self, task: type[Task[Any]]) -> None:
-        """A stored task is known by its class's name. Raises `UsageError` if another has it."""
+        """Reserve a durable task's class name. Raises `UsageError` if another class has it."""
         if task.durable and (taken := self._task_names.setdefault(task.__name__, task)) is not task:
             raise _clash("task name", task.__name__, taken, task)
 

@@ -23,6 +23,8 @@ _MAX_RUNNING = 256
 
 
 class _Running:
+    """A job under way."""
+
     run: Run[None]
 
     def __init__(self, job: Job) -> None:
@@ -52,7 +54,7 @@ class Engine:
         hand_out = self.requests.append if hands_out_store_calls else None
         self.machines = Machines(self.stepper, store, clock, self._act, hand_out)
         self.awaited: dict[tuple[str, str], Run[Any]] = {}
-        """By a live machine's key and an id, those who wait for its `Resolve`."""
+        """The runs that wait for a live machine's `Resolve`, by its key and their id."""
         self.watchers: dict[str, dict[object, Run[None]]] = {}
         """By key, the alarms that its next step ends."""
         self.turns: dict[str, list[Run[None]]] = {}
@@ -90,11 +92,11 @@ class Engine:
         return False
 
     def expect(self, due: float | None) -> None:
-        """Something in the store is due then."""
+        """Have the worker look in the store by this time."""
         if due is not None and due < self._worker_due:
             self._worker_due = due
 
-    # What follows a step.
+    # Acting on a step's effects.
 
     def _act(self, key: str, plan: Plan) -> None:
         for task_id in plan.cancels:
@@ -155,10 +157,10 @@ class Engine:
         for run in [*self._services.values(), *(each.run for each in self._jobs.values())]:
             run.cancel()
 
-    # Saving what was posted and tallied.
+    # Saving posted events, counts and notes.
 
     def save(self, keys: Iterable[str]) -> Process[bool]:
-        """What fails stays posted, and the result is then False."""
+        """Commit what waits for these keys. Gives False if any fails, and that stays posted."""
         return self._saved([self.machines.send(key, None) for key in [*keys]])
 
     def _saved(self, saves: list[Run[Any]]) -> Process[bool]:
@@ -185,7 +187,7 @@ class Engine:
             if not (yield from self.save(self.machines.tallies | self.machines.notes)):
                 return  # The next count tries again.
 
-    # Tasks.
+    # Running tasks.
 
     def perform(self, task: Task[Any], trace: Traced[None] | None = None) -> Process[Any]:
         """Run a task as its flow, or else hand it out. Raises `TaskFailed`."""
@@ -237,7 +239,7 @@ class Engine:
                 del self._jobs[name]
 
     def _conclude(self, key: str, end: TaskEnd) -> Process[None]:
-        """If this fails, a stored task's lease lapses and it runs again."""
+        """Commit a task's end. If that fails, a stored task's lease lapses and it runs again."""
         try:
             if end.event is not None:
                 yield from self._send(key, end.event, end.commit)
@@ -268,7 +270,7 @@ class Engine:
             elif not self.held:
                 return
 
-    # Work that the store hands out: due deadlines, stored tasks and retention.
+    # Claiming due deadlines and stored tasks, and applying retention.
 
     def work(self) -> Process[None]:
         while True:

@@ -68,12 +68,12 @@ class Host:
             assembly, store, clock, timer or clock, on_error, around_task, store_requests
         )
         self.observers = engine.machines.observers
-        """Each is called after a step, with the `Hosted` machine, the event and its `Plan`.
+        """Functions called after each step, with the `Hosted` machine, the event and its `Plan`.
 
         A commit of posted events alone comes with a bare `Event`.
         """
         self.on_commit = engine.on_commit
-        """Each is called with every `Commit` of this host's, once it is made."""
+        """Functions called with each `Commit` that this host has made."""
         self._steps = 0
         self._closing: Run[None] | None = None
         if worker:

@@ -42,7 +42,7 @@ class Interpreter:
         self._machines = engine.machines
         self._own = own
         self._checked: set[str] = set()
-        """Keys whose versions it has seen since it last waited, and need not ask for again."""
+        """Keys whose versions the flow has seen since it last waited, and so need not check."""
 
     def run(self, flow: Flow[T]) -> Process[T]:
         count = 0
@@ -106,7 +106,7 @@ class Interpreter:
         if live := self._machines.find_live(key):
             return step.view(live.machine, self._engine.clock())
         result = yield from self._machines.read(key, step.view, step.queued, key in self._checked)
-        if step.queued:  # Any other may have been of a second copy.
+        if step.queued:  # An unqueued read may have been of a second copy.
             self._checked.add(key)
         return result
 

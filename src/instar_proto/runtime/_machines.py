@@ -17,12 +17,9 @@ from instar_proto.runtime._scheduler import Process, Request, Run, Save, StoreCa
 from instar_proto.runtime._steps import Hosted, Plan, Stepper
 from instar_proto.runtime._store import Changes, Commit, Snapshot, Store
 
-# A process's copies of stored machines: what they lack, what they owe, and which may go.
-
-
 _CACHE_BYTES = 24 * 1024 * 1024
 _BYTES_A_KEY = 512
-"""Both are in stored bytes, which take several times as much in memory."""
+"""Like `_CACHE_BYTES`, in stored bytes, which take several times as much in memory."""
 
 
 class Earlier(NamedTuple):
@@ -49,16 +46,16 @@ class Copy:
         self.writes = 0
         """How much of that work is to commit."""
         self.is_ahead = False
-        """The machine holds a step whose commit is under way."""
+        """Whether the machine holds a step whose commit is under way."""
         self._stepper = stepper
         self._fetch = fetch
         self._replayed = 0
         self._held: list[Effect] = []
         self.earlier: Earlier | None = None
-        """With no machine, what the last one left."""
+        """The records of an outdated machine, kept until they are caught up."""
 
     def outdate(self, refused: Commit | None = None) -> None:
-        """As `discard`, for a machine that is sound: its records are kept, to be caught up."""
+        """Drop an outdated machine, but keep its records, to be caught up with the store."""
         if (hosted := self.hosted) is None:
             return
         self.discard()
@@ -70,7 +67,7 @@ class Copy:
         self.earlier = Earlier(records, version, unsaved) if version else None
 
     def catch_up(self, changes: Changes, found: Mapping[str, bytes]) -> None:
-        """Take what `Store.changes` gave, and what was `found` of `earlier.unsaved` before that."""
+        """Apply what `Store.changes` gave. `found` has the stored bodies of `earlier.unsaved`."""
         if (earlier := self.earlier) and changes.version:
             self.discard()
             reverted = {name: found.get(name) for name in earlier.unsaved}
@@ -89,7 +86,7 @@ class Copy:
             self.hosted.machine.records.supply(None, {})
 
     def discard(self) -> None:
-        """The machine no longer matches the store. What was posted is handled again later."""
+        """Drop a machine that no longer matches the store. Posted events are handled again."""
         self.hosted, self.earlier, self._replayed, self._held = None, None, 0, []
 
     @property
@@ -164,7 +161,7 @@ class Copy:
 
 
 class Copies:
-    """By key. Past a bound on their size, those that were used longest ago leave."""
+    """A cache of `Copy` by key. Past a bound on its size, the least recently used leave."""
 
     def __init__(self, make: Callable[[str], Copy]) -> None:
         self._make = make
@@ -214,7 +211,10 @@ _MAX_LOOKUPS = 32
 
 
 class Machines:
-    """`is_checked`, where it is taken, says that the caller has just seen the key's version."""
+    """All of a process's machines, and the queues through which they reach the store.
+
+    A method's `is_checked` says that its caller has just seen the key's version.
+    """
 
     def __init__(
         self,
@@ -227,17 +227,17 @@ class Machines:
         self.live: dict[str, Hosted] = {}
         self.copies = Copies(self._new_copy)
         self.unsaved: dict[str, Copy] = {}
-        """Those with posted events."""
+        """The copies that have posted events."""
         self.save_at = 0.0
         """When the first of those events is due to be committed."""
         self.tallies: dict[str, Counter[str]] = {}
         self.notes: dict[str, list[tuple[Event[Any], float]]] = {}
-        """Like the counts, these go with their key's next commit."""
+        """Events from `flow.note`. Like the counts, they go with their key's next commit."""
         self.observers: list[Callable[[Hosted, Event[Any], Plan], None]] = []
         self.busy = 0
         """How many queues have work, and how many store calls are out."""
         self.drained: Run[None] | None = None
-        """Once set, no work is taken, and it ends when none is left."""
+        """Set on closing. No more work is then taken, and it ends when none is left."""
         self._stepper = stepper
         self._store = store
         self._clock = clock
@@ -246,7 +246,7 @@ class Machines:
         self._unkeyed: deque[Run[Any]] = deque()
 
     def find_live(self, key: str) -> Hosted | None:
-        """The machine under a key, unless it is a stored one."""
+        """The live machine under a key, made if need be. None if the key's machine is stored."""
         live = self.live.get(key)
         if live is None and not self._stepper.is_stored(key):
             live = self.live[key] = self._stepper.restore(key, Snapshot())
@@ -353,7 +353,7 @@ class Machines:
         return self._queue(self._admit(copy.queue), erase())
 
     def call(self, method: Callable[[*Args], T], *args: *Args) -> Process[T]:
-        """Call the store, or have that done."""
+        """Call the store, or hand the call out as a request if it may block."""
         if self._hand_out and self._store.blocking:
             result: T = yield from self._ask(StoreCall(method, args))
             return result
@@ -384,7 +384,7 @@ class Machines:
         return queue
 
     def _queue(self, queue: deque[Run[Any]], work: Process[T]) -> Run[T]:
-        """Work on an empty queue begins at once."""
+        """Add work to a queue. If that was empty, the work begins at once."""
         queue.append(run := Run(work))
         if len(queue) == 1:
             self.busy += 1
@@ -458,7 +458,7 @@ class Machines:
         return self._store.version_now(key) if self._hand_out else self._store.version(key)
 
     def _is_current(self, copy: Copy, is_checked: bool) -> bool:
-        """False if it is not, or if to know would mean waiting."""
+        """Whether a copy has the store's version. False if to know would mean waiting."""
         hosted = copy.hosted
         return bool(hosted and (is_checked or self._version_now(copy.key) == hosted.version))
 

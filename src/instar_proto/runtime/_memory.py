@@ -25,7 +25,7 @@ from instar_proto.runtime._store import (
 
 _seq = attrgetter("seq")
 _Subject = tuple[str, str]
-"""("topic", its id) or ("person", theirs)."""
+"""Whom a row is about: ("topic", its id) or ("person", their id)."""
 
 
 def _subjects(about: StoredTask | LogRow | LogQuery) -> list[_Subject]:
@@ -61,7 +61,7 @@ class _Schedule:
 
 
 class _Journals:
-    """Rows in order of `seq`, by journal, and again by subject and journal."""
+    """The journals' rows in order of `seq`: by journal, and again by subject and journal."""
 
     def __init__(self) -> None:
         self.rows: dict[str, list[LogRow]] = {}
@@ -163,10 +163,10 @@ class MemoryStore(Store):
         self._locks: dict[str, tuple[str, float]] = {}
 
     def open(self) -> None:
-        """There is nothing to open."""
+        """Do nothing, as there is nothing to open."""
 
     def close(self) -> None:
-        """The contents stay, so that a test can restart on them."""
+        """Keep the contents, so that a test can restart on them."""
 
     def load(self, key: str) -> Snapshot:
         due = self._key_times.due.get((key, ""))

@@ -8,7 +8,7 @@ _OPERATOR = "operator"
 _OTHER = "other"
 _CHATS = ("telegram", "slack")
 ADDRESSES = (_OPERATOR, *_CHATS, _OTHER)
-"""A closed set, since a process that wants every notice must ask the store for each."""
+"""All addresses: a closed set, as a process that wants every notice asks the store for each."""
 
 
 class NoticeFilter(Struct, frozen=True, kw_only=True):
@@ -38,12 +38,13 @@ class NoticeFilter(Struct, frozen=True, kw_only=True):
 
 
 def address_of(notice: Notice) -> str:
+    """The address under which a notice is stored."""
     place = _place(notice)
     return _OPERATOR if place is None else place if place in _CHATS else _OTHER
 
 
 def _place(notice: Notice) -> str | None:
-    """The platform that may carry it, "" if none may, or None if it is the operator's."""
+    """The platform that may carry a notice, "" if none may, or None if it is the operator's."""
     platform, colon, _ = (notice.topic or "").partition(":")
     if notice.kind == "draft-released":
         # It goes only where it was reviewed for: its topic, on its own channel.

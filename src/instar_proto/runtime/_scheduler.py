@@ -11,9 +11,6 @@ from instar_proto.errors import StateError, TaskFailed
 from instar_proto.machine import Task
 from instar_proto.runtime._store import Commit
 
-# Generators that take turns in a fixed order, on a clock that is passed in.
-
-
 T = TypeVar("T")
 
 Process: TypeAlias = Generator["Run[Any]", None, T]
@@ -66,7 +63,7 @@ class Run(Generic[T]):
             self._context.run(process.close)
 
     def advance(self) -> "Run[Any] | None":
-        """For a scheduler: go on to the next wait, and give what is waited for."""
+        """Run on to the next wait, and give what is waited for. Only a scheduler calls this."""
         if process := self._process:
             try:
                 awaited = self._context.run(next, process)
@@ -145,17 +142,17 @@ class Scheduler:
         return run.done
 
 
-# The I/O that a host hands out: tasks, and the calls of a store that may wait.
+# The I/O that a host hands out.
 
 
 class Save(Task[bool], frozen=True):
-    """A commit. Finish it with what `Store.commit` gives for it; several may share one call."""
+    """A request to commit. Finish it with what `Store.commit` gives; several may share a call."""
 
     commit: Commit
 
 
 class StoreCall(Task[Any], frozen=True):
-    """Any other call of the store. Finish it with `method(*args)`."""
+    """A request for any other call of the store. Finish it with `method(*args)`."""
 
     method: Callable[..., Any]
     args: tuple[Any, ...]

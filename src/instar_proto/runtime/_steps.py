@@ -71,7 +71,7 @@ class Job(Struct, frozen=True):
 
 
 class Plan(Struct):
-    """Apply `commit`, if any. Only if that succeeds, act on the rest."""
+    """What a step leads to: a `commit`, if any, and the effects that follow if it succeeds."""
 
     commit: Commit | None = None
     reply: Any = None
@@ -90,7 +90,7 @@ class TaskEnd(Struct, frozen=True):
 
 
 class Stepper:
-    """Makes one process's decisions. It holds no machine and calls no store but in `prune`."""
+    """Turns events into plans, and decides on retries. It calls no store, except in `prune`."""
 
     def __init__(self, assembly: Assembly, owner: str) -> None:
         self.assembly = assembly
@@ -101,9 +101,9 @@ class Stepper:
             self.can_run(task)
 
     def can_run(self, task: type[Task[Any]], addresses: Collection[str] | None = None) -> None:
-        """Stored tasks that this process has no handler for are left to one that has.
+        """Note that this process handles a class of stored tasks. Others wait for one that does.
 
-        So are those with an address that is not given. A notice's are by default all given.
+        So do those whose address is not in `addresses`. For a `Notice` the default is all.
         """
         self.assembly.reserve(task)
         self.cannot_run(task)
@@ -229,7 +229,10 @@ class Stepper:
         return TaskEnd(event, Commit(key=job.key, finished=[job.task.id]) if job.row else None)
 
     def failed(self, job: Job, reason: str, now: float) -> TaskEnd:
-        """A stored task is tried again later, and its machine hears only when it is parked."""
+        """What follows a failure.
+
+        A stored task is retried, and its machine hears only if parked.
+        """
         if job.row is None:
             return TaskEnd(Failed(job.task.id, reason) if _is_heard(job) else None, None)
         if reason == _DECLINED:
@@ -247,7 +250,7 @@ class Stepper:
         return Claim(self.owner, now, now + LEASE_SECONDS, kinds, tuple(self._runnable))
 
     def recover(self, row: StoredTask, now: float) -> Job | TaskEnd:
-        """A claimed task runs again, unless it is damaged or has outlived its attempts."""
+        """The job for a claimed task, or its end if it is damaged or has outlived its attempts."""
         if row.kind not in self._runnable:  # Its handler went while it was being claimed.
             return _left(replace(row, due=now))
         try:
@@ -266,7 +269,7 @@ class Stepper:
 
     @staticmethod
     def log_query(step: ReadJournal, now: float) -> LogQuery:
-        """Rows past their retention are not shown, even before they are pruned."""
+        """The store's query for a step. It leaves out rows past their retention, pruned or not."""
         journal = step.journal
         since = max(step.since or 0, now - journal.keep_days * DAY)
         limit = min(step.limit, journal.keep_entries)

@@ -68,7 +68,7 @@ class Commit(Struct, kw_only=True):
     """Changes to the key's part of the index. In each, terms are removed and then added."""
     purged_topics: list[str] = field(default_factory=list)
     purged_people: list[str] = field(default_factory=list)
-    """As with topics, their tasks and log rows go, under any key."""
+    """The people whose tasks and log rows go, under any key, as do those of `purged_topics`."""
     purged_rows: list[int] = field(default_factory=list)
     """The `seq` of log rows to delete, each with any task that has its topic and its body."""
     finished: list[str] = field(default_factory=list)
@@ -79,13 +79,13 @@ class Commit(Struct, kw_only=True):
     """Tasks to add, unless one with that key and id is there."""
     logs: list[LogRow] = field(default_factory=list)
     scrub: bool = False
-    """Afterwards, no deleted byte may remain in the store's files."""
+    """Whether no deleted byte may remain in the store's files afterwards."""
     ends_forgetting: bool = False
-    """With `scrub`: what is slow about that can no longer be left for later."""
+    """Whether this ends a call that forgets, so the slow part of `scrub` can wait no longer."""
 
 
 class Claim(Struct, frozen=True):
-    """Lease up to `limit` due keys and `limit` due tasks, of these kinds, earliest first."""
+    """A request to lease due keys and tasks of some kinds, earliest first, `limit` of each."""
 
     owner: str
     now: float
@@ -104,7 +104,7 @@ class Work(Struct, frozen=True):
 
 
 class LogQuery(Struct, frozen=True):
-    """Rows at or after `since`: the first `limit` past `after`, else the last `limit`.
+    """A query for a journal's rows since a time: the first `limit` past `after`, else the last.
 
     `before` is a `seq`. With a `topic` or a `person`, an index finds the rows.
     """
@@ -119,18 +119,18 @@ class LogQuery(Struct, frozen=True):
 
 
 class Changes(Struct, frozen=True):
-    """One key at one moment, for a reader that has an earlier version of it."""
+    """What has changed in one key, for a reader that has an earlier version of it."""
 
     version: int
     due: float | None
     records: dict[str, bytes | None]
-    """Each that has been written since. None stands for a body that the reader has already."""
+    """The records written since. None stands for a body that the reader has already."""
     listed: Collection[str] | None = None
     """The tables that may have lost a record, all of whose records are named. None means all."""
 
 
 class TagQuery(Struct, frozen=True):
-    """Keys of a kind that have the record `tag/TAG`, by its body and then by key, highest first.
+    """A query for keys of a kind with the record `tag/TAG`, by its body, then key, highest first.
 
     `before` is the last (body, key) of the page before.
     """
@@ -142,7 +142,9 @@ class TagQuery(Struct, frozen=True):
 
 
 class Store(ABC):
-    """Every method raises `StoreError` on failure. A key's kind is the part before its first `/`.
+    """The base of every store: where machines' records, stored tasks and journals are kept.
+
+    Every method raises `StoreError` on failure. A key's kind is the part before its first `/`.
 
     A record's table is the part of its name before the first `/`.
     `instar_adapters.stores.suite.StoreSuite` tests an implementation against this contract.
@@ -181,7 +183,7 @@ class Store(ABC):
 
     @abstractmethod
     def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
-        """Those of these records that the key has."""
+        """The bodies of the named records that the key has."""
 
     def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
         """`look_up`, if it can be had without waiting."""
@@ -255,7 +257,7 @@ class Store(ABC):
         """All stored tasks, oldest first."""
 
     def tasks_of(self, person: str) -> list[StoredTask]:
-        """Those of one person."""
+        """The stored tasks of one person."""
         return [task for task in self.tasks() if task.person == person]
 
     @abstractmethod

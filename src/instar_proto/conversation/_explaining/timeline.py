@@ -26,7 +26,7 @@ from instar_proto.topics import Topic
 
 PAGE = 50
 _BEFORE = 6
-"""So many rows are shown before the message that is asked for."""
+"""How many rows are shown before the message that is asked for."""
 
 
 class Step(Struct):
@@ -35,18 +35,20 @@ class Step(Struct):
     entry: Entry
     is_kept: bool
     figures: Figures | None
-    """Those of the turn that it began, or answered."""
+    """The figures of the turn that it began, or answered."""
     calls: list[CallStory] = []
     notices: list[NoticeView] = []
 
 
 class Timeline(Struct, frozen=True):
+    """One page of a conversation."""
+
     steps: list[Step]
     focus: int | None
     """The `seq` of the message that was asked for."""
     older: int | None
     newer: int | None
-    """Pass them as `before` for the pages on each side."""
+    """The values of `before` for the pages on each side."""
     more_calls: bool
 
 

@@ -45,7 +45,7 @@ from instar_proto.topics._search import MessageView, message_view
 
 MAX_CALLS = 200
 _NEAR = 200
-"""A message's answers, and an answer's message, are looked for within so many rows."""
+"""How many rows are searched for a message's answers, or an answer's message."""
 _MAX_NOTICES = 200
 _PLACES = {letter: place for place, letter in PLACE_LETTERS.items()}
 
@@ -64,7 +64,7 @@ Fate = Literal[
 
 
 class _View(Struct, frozen=True, rename="camel"):
-    pass
+    """The base of an explanation's parts, whose fields are camel case in JSON."""
 
 
 class Item(_View, frozen=True):
@@ -87,6 +87,8 @@ class Quote(_View, frozen=True):
 
 
 class Briefing(_View, frozen=True):
+    """What the agent was told before it wrote."""
+
     items: tuple[Item, ...] = ()
     messages: tuple[Quote, ...] = ()
     blocks: tuple[str, ...] = ()
@@ -107,7 +109,10 @@ class Check(_View, frozen=True):
 
 
 class Cost(_View, frozen=True):
-    """What we added: the wait for gates, briefing and checks, and their and capture's tokens."""
+    """What a turn cost: the wait for gates, briefing and checks, and the model calls.
+
+    The calls include capture's, and not the agent's own.
+    """
 
     seconds: float
     model_calls: int
@@ -121,6 +126,8 @@ class Cost(_View, frozen=True):
 
 
 class DraftStory(_View, frozen=True):
+    """One draft: what each check said of it, and what became of it."""
+
     text: str | None
     """None if it was sent, and that message has gone."""
     fate: Fate
@@ -130,18 +137,23 @@ class DraftStory(_View, frozen=True):
 
 
 class CallStory(_View, frozen=True):
+    """One tool call: what its checks said, and how it ended."""
+
     tool: str
     outcome: str
     """`done`, `failed`, the state of a call that was held, or the verdict of its checks."""
     summary: str
     arguments: Any
     result: Any = None
-    """Both are JSON, redacted. One that was too long is cut text."""
+    """Like `arguments`, redacted JSON, or cut text if it was too long."""
     checks: tuple[Check, ...] = ()
 
 
 class Capture(_View, frozen=True):
-    """`state` is `captured`, or a code for why nothing was. `summary` says it in words."""
+    """What was captured from a message.
+
+    `state` is `captured`, or a code for why nothing was. `summary` says it in words.
+    """
 
     state: str
     summary: str
@@ -149,6 +161,8 @@ class Capture(_View, frozen=True):
 
 
 class NoticeView(_View, frozen=True):
+    """A notice that was raised during a turn, and whom it was for."""
+
     kind: str
     text: str
     at: str
@@ -171,7 +185,7 @@ class Explanation(_View, frozen=True):
     """How the turn ended, in a sentence."""
     answers: tuple[MessageView, ...]
     told: str | None
-    """Our own line to the sender: a refusal, or that the answer is held."""
+    """What Instar itself told the sender: a refusal, or that the answer is held."""
     briefing: Briefing | None
     """None if the agent was not briefed, or the turn's details are past their retention."""
     drafts: tuple[DraftStory, ...]
@@ -330,7 +344,7 @@ def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-# The topic's own record.
+# Reading the topic's own record.
 
 
 def _facts(machine: Topic, message_id: str | None, now: float) -> _Facts:
@@ -436,13 +450,16 @@ def _why_unread(machine: Topic, entry: Entry) -> Capture | None:
     return None
 
 
-# Items, wherever they are held.
+# Reading items, from the topic and its scopes.
 
 
 def _items(
     topic: str, facts: _Facts
 ) -> Flow[tuple[dict[str, Item], dict[tuple[str, int], Item], list[Item]]]:
-    """Those that checks named, by id; the briefed, by holder and `seq`; and the captured."""
+    """A turn's items: those that checks named, those briefed, and those captured.
+
+    The first are by id, and the second by the topic that holds them and their `seq`.
+    """
     row = facts.row or TurnRow(0, 0)
     ids = {i for d in row.drafts for i in (*d.goes_against, *d.waived, d.relies_on) if i}
     ids.update(i for check in row.checks for i in check.goes_against)
@@ -526,11 +543,11 @@ def _capture(facts: _Facts, items: list[Item]) -> Capture:
     return Capture("nothing-found", "No item rests on it, and the record does not say why.")
 
 
-# Drafts, calls and notices.
+# Describing drafts, calls and notices.
 
 
 def _ends(topic: str, drafts: tuple[Drafted, ...]) -> Flow[dict[str | None, Fate]]:
-    """What became of those that were stored."""
+    """What became of the drafts that were held, by the id of their reviews."""
     if not any(_fate(draft) == "held" for draft in drafts):
         return {}
     rows = yield from flow.entries(HISTORY, HISTORY.keep_entries, topic=topic)
@@ -597,6 +614,7 @@ _VERDICTS = {
 
 
 def checked_call(check: Checked, named: dict[str, Item] | None = None) -> CallStory:
+    """The story of a call, from its check."""
     clashes = () if named is None else _clashes(named, check.goes_against)
     checks = (*clashes, *map(_reviewer, check.remarks))
     words = f"It {_VERDICTS.get(check.outcome, 'was stopped')}."
@@ -604,12 +622,14 @@ def checked_call(check: Checked, named: dict[str, Item] | None = None) -> CallSt
 
 
 def ended_call(call: Called) -> CallStory:
+    """The story of a call that has ended, from the topic's record."""
     outcome: Literal["failed", "done"] = "failed" if call.has_failed else "done"
     said = (decoded(call.arguments), decoded(call.result))
     return CallStory(call.tool, outcome, f"It {STANDING[outcome]}.", *said)
 
 
 def stored_call(call: Call) -> CallStory:
+    """The story of a call, from its state in `Calls`."""
     by = f" {call.by} decided on it." if call.by else ""
     why = f" ({call.outcome})" if call.outcome else ""
     return CallStory(
@@ -618,7 +638,7 @@ def stored_call(call: Call) -> CallStory:
 
 
 def _stored(message_id: str, calls: Calls, _: float) -> list[tuple[Call, Any]]:
-    """Each with its result. One that was held may have run long after its turn."""
+    """A message's stored calls, with the results of held ones, which may have run much later."""
     made = [call for call in calls.made_for(message_id) if call.state != "forgotten"][:MAX_CALLS]
     return [
         (c, decoded(calls.outcome(c)) if c.reason and c.state == "done" else None) for c in made
@@ -631,7 +651,7 @@ def _calls(
     stored: list[tuple[Call, Any]],
     named: dict[str, Item],
 ) -> Iterator[CallStory]:
-    """The stopped ones, then those that ran, then those that have not."""
+    """A turn's calls: the stopped ones, then those that ran, then those that have not."""
     allowed = [check for check in checks if not check.is_stopped]
     yield from (checked_call(check, named) for check in checks if check.is_stopped)
     held = {call.id: call for call, _ in stored if call.reason}
@@ -653,7 +673,7 @@ def _calls(
 
 
 def _notices(topic: str, facts: _Facts) -> Flow[tuple[NoticeView, ...]]:
-    """Those that name the message or a draft of its, or that name none and came meanwhile."""
+    """A turn's notices: those that name its message or a draft, or name none and came meanwhile."""
     entry, drafts = facts.entry, facts.row.drafts if facts.row else ()
     ids = {entry.id, *(draft.review_id for draft in drafts)}
 

@@ -21,17 +21,21 @@ from instar_proto.topics import Topic
 _TAGS_AT_ONCE = 1000
 _ROWS_AT_ONCE = 1000
 _MOST_READ = 10_000
-"""For one page. If it finds too little in so many rows, the next page goes on from there."""
+"""The most rows read for one page. If they hold too little, the next page goes on from there."""
 
 
 class Week(Struct, frozen=True):
+    """The last week's figures, in total and by topic."""
+
     since: float
     figures: Figures
     topics: list[tuple[str, list[Day]]]
-    """Each with its days, the last to have had a turn first."""
+    """Each topic with its days, the last to have had a turn first."""
 
 
 class ListedTurn(Struct, frozen=True):
+    """One turn in the list behind a figure."""
+
     topic: str
     title: str
     entry: Entry
@@ -41,7 +45,7 @@ class ListedTurn(Struct, frozen=True):
 
 
 def week() -> Flow[Week]:
-    """Today and the six days before it, in UTC."""
+    """The figures of today and the six days before it, in UTC."""
     yield from flow.save_notes()
     first = first_day((yield from flow.now()))
     topics: list[tuple[str, list[Day]]] = []

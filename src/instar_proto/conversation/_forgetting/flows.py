@@ -48,16 +48,17 @@ _ONLY_NAMES = (
 
 
 def is_gated(config: Config, topic: str) -> bool:
+    """Whether a topic's messages must pass the permission gate or the hub's."""
     return config.permissions.enabled or config.hub.watches(topic)
 
 
 def message_turn(topic: str, message_id: str, work: Flow[T]) -> Flow[T]:
-    """A message's copies and edits wait for its verdict."""
+    """Run `work` after earlier work on this message, so copies and edits wait for its verdict."""
     return flow.in_turn(f"message {topic} {message_id}", work)
 
 
 def edited(assembly: Assembly, config: Config, topic: str, message: Message) -> Flow[None]:
-    """An edit passes the permission gate like a new message, and is never a hub command."""
+    """Apply an edit, which passes the permission gate like a message and is no hub command."""
 
     def edit() -> Flow[None]:
         first = yield from flow.read(
@@ -75,7 +76,7 @@ def edited(assembly: Assembly, config: Config, topic: str, message: Message) -> 
 
 
 def _judged_edit(config: Config, topic: str, first: Entry, edit: Message) -> Flow[Message | None]:
-    """What to put in a message's place, if anything."""
+    """The edited message as it is to be stored, or None if the edit is ignored."""
     edit = replace(edit, replies_to=(yield from quoted_in(topic, edit)))
     sender = edit.sender or first.sender
     is_outsider = edit.author == "user" or (edit.author == "system" and sender)
@@ -126,7 +127,10 @@ def _is_unknown(topic: str) -> Flow[bool]:
 
 
 def topic_machines(assembly: Assembly) -> list[type[TopicMachine]]:
-    """`Topic` comes last, as it knows most about whose the others' rows are."""
+    """The classes of machine that are named by a topic.
+
+    `Topic` comes last, as it knows most about whose the others' rows are.
+    """
     classes = (machine for machine, _ in assembly.machines.values())
     chosen = [machine for machine in classes if issubclass(machine, TopicMachine)]
     return sorted(chosen, key=lambda machine: issubclass(machine, Topic))
@@ -143,7 +147,7 @@ def forget(assembly: Assembly, config: Config, topic: str, ref_id: str | None = 
 
 
 def forget_whole(assembly: Assembly, topic: str) -> Flow[None]:
-    """A machine that is damaged goes with its tombstones."""
+    """Remove a topic from every area. A damaged machine is erased, tombstones and all."""
     try:
         yield from forgetting_notes(topic, _forget(assembly, topic))
     except DamagedData:
@@ -162,7 +166,7 @@ def erase_item(assembly: Assembly, config: Config, task: events.EraseItem) -> Fl
 
 
 def _forget(assembly: Assembly, topic: str) -> Flow[None]:
-    """The purge comes last, to take all the areas' bytes with it."""
+    """Clear a topic in each area. The purge comes last, to take all the areas' bytes with it."""
     for remove in assembly.on_forget:
         yield from remove(topic)
     for machine in topic_machines(assembly):
@@ -193,7 +197,7 @@ def forget_echoes(assembly: Assembly, words: ForgetEchoes) -> Flow[None]:
 def _tell_machines(assembly: Assembly, topic: str, event: Event) -> Flow[None]:
     for machine in topic_machines(assembly):
         if not issubclass(machine, Topic):
-            with suppress(UsageError):  # One that keeps no words need not take it.
+            with suppress(UsageError):  # A machine that keeps no words need not take it.
                 yield from flow.send(machine, topic, event)
 
 

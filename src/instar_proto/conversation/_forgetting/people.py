@@ -44,9 +44,9 @@ class ForgottenPerson(Struct, frozen=True, rename="camel"):
     """The topics in which a person had written. Both lists are empty for an unknown id."""
 
     erased_topics: list[str | int]
-    """Those that were theirs alone, and went whole."""
+    """The topics that were theirs alone, and were erased whole."""
     shared_topics: list[str | int]
-    """Those that stay, without them."""
+    """The topics that stay, without them."""
 
 
 def export_person(
@@ -208,7 +208,11 @@ def _messages(assembly: Assembly, topic: str, sender: str | None) -> Flow[dict[s
 
 
 def _is_theirs(assembly: Assembly, person: Person, topic: str) -> Flow[bool]:
-    """Nobody else has written there, and it is their direct chat or would be left with no item."""
+    """Whether a topic is one person's alone.
+
+    It is if nobody else has written there, and it is their direct chat or would be left with no
+    item.
+    """
     if any((yield from _read_all(assembly, topic, lambda m, _: m.people.has_others(person.id)))):
         return False
     if (yield from flow.read(Hub, "", lambda hub, _: hub.is_in(topic))):
@@ -219,7 +223,7 @@ def _is_theirs(assembly: Assembly, person: Person, topic: str) -> Flow[bool]:
 
 
 def _is_named_after(topic: str, person_id: str) -> bool:
-    """As a direct chat on Telegram is, and what `topic_for` makes of their id."""
+    """Whether a topic's id holds a person's, as a Telegram direct chat's or `topic_for`'s does."""
     parts = (person_id, topic_for("any", person_id).partition(":")[2])
     return any(f":{part}:" in f":{topic}:" for part in parts)
 

@@ -19,15 +19,19 @@ _WHOLE_TOPIC = ""
 
 
 class Add(Event, frozen=True):
+    """Store more tombstones."""
+
     digests: tuple[str, ...]
 
 
 class _Head(Struct):
+    """The head of `Tombstones`."""
+
     is_used: bool = False
 
 
 class Tombstones(Machine):
-    """There is one. Until someone has been forgotten, to ask it costs no look-up."""
+    """The one machine that holds all tombstones. It looks nothing up until it has some."""
 
     kind = "tombstones"
     looked_up = ("digest",)
@@ -49,6 +53,7 @@ class Tombstones(Machine):
 
 
 def add(topic: str, message_ids: Iterable[str], *, is_whole: bool = False) -> Flow[None]:
+    """Mark these messages as forgotten, and with `is_whole` their topic too."""
     ids = (*message_ids, _WHOLE_TOPIC) if is_whole else message_ids
     return flow.send(Tombstones, "", Add(tuple(_digest(topic, each) for each in ids)))
 
@@ -84,7 +89,7 @@ def answers_forgotten(topic: str, message_id: str | None, *, or_item: bool = Fal
 
 
 def not_forgotten(topic: str, messages: Sequence[Message]) -> Flow[list[Message]]:
-    """Those of some past messages that may still be read."""
+    """These messages, less those that went when their senders were forgotten."""
     return flow.read(
         Tombstones, "", lambda m, _: [each for each in messages if not m.has(topic, each.id)]
     )

@@ -93,7 +93,7 @@ def items_mark(topic: str, call: Call) -> Flow[str]:
 
 
 def since(topic: str, call: Call) -> Flow[tuple[Call, list[Entry]]]:
-    """The call with its scopes, which an earlier release's lacks, and the users' later messages."""
+    """A held call with its scopes filled in, and the messages that users have written since."""
 
     def view(machine: Topic, _: float) -> tuple[Call, list[Entry]]:
         own = machine.history.find(call.message_id)
@@ -111,7 +111,7 @@ def since(topic: str, call: Call) -> Flow[tuple[Call, list[Entry]]]:
 
 
 def _written_elsewhere(call: Call, same: _SameCalls) -> Flow[list[Entry]]:
-    """What its sender has written since, in other conversations where the same call was made."""
+    """What a call's sender has written since, in other conversations with the same call."""
     found: list[Entry] = []
     for other in {other.topic: other for other in same.get(call.same, ())[::-1]}.values():
         if other.topic != call.topic:
@@ -128,7 +128,10 @@ def _may_bear(entry: Entry) -> bool:
 def _recheck(
     config: Config, topic: str, call: Call, *, is_final: bool, may_ask: bool, same: _SameCalls
 ) -> Flow[None]:
-    """Store what speaks against a call. Unless `is_final`, only a change has models asked."""
+    """Check a waiting call again, and store what speaks against it.
+
+    Unless `is_final`, models are asked only if something has changed.
+    """
     arguments = yield from flow.read(Calls, topic, lambda m, _: m.arguments(call.id), queued=True)
     if arguments is None:
         return
@@ -199,7 +202,7 @@ def _draft(action: Action) -> str:
 def _judge_call(
     config: Config, turn: TurnContext, action: Action, kind: str, before: list[Caution]
 ) -> Flow[tuple[list[Caution], bool]]:
-    """The items and rules that it goes against, and whether both checks were made in full."""
+    """The items and rules that a call goes against, and whether both checks were made in full."""
     if not action.review:
         return [], True
     draft, occasion = _draft(action), (yield from occasion_of(turn, action))
@@ -219,7 +222,7 @@ def _judge_call(
 def _judge_words(
     turn: TurnContext, action: Action, later: list[Entry]
 ) -> Flow[list[Caution] | None]:
-    """The later messages that it goes against, or None if no model could say.
+    """The later messages that a call goes against, or None if no model could say.
 
     "Stop, don't" need leave no item behind, so each message is put to ArcCheck as if it were one.
     """
@@ -242,6 +245,7 @@ def _judge_words(
 
 
 def recheck_calls(config: Config, task: RecheckCalls) -> Flow[None]:
+    """The handler of `RecheckCalls`."""
     for call in (yield from flow.read(Calls, task.topic, Calls.not_started, queued=True)):
         if task.call in (None, call.id):
             is_final = task.call is not None
@@ -282,7 +286,7 @@ def waiting_calls(config: Config, topic: str | None = None) -> Flow[list[Waiting
 
 
 def _explained(call: Call, view: WaitingCall, same: _SameCalls) -> Flow[WaitingCall]:
-    """With the words behind each warning. They are looked up, so that forgetting has no copy."""
+    """A call's view with the words behind each warning, looked up so that no copy is stored."""
     call, written = yield from since(call.topic, call)
     elsewhere = yield from _written_elsewhere(call, same)
     quotes = {_about("called-off", entry).about: entry.text for entry in written + elsewhere}
@@ -325,7 +329,7 @@ def approve_call(call_id: str, *, by: str | None = None, override: str | None = 
 
 
 def refuse_call(call_id: str, *, by: str | None = None, reason: str = "") -> Flow[None]:
-    """See that a waiting call never runs, or take one in doubt off the list."""
+    """Refuse a waiting call, so that it never runs, or take one in doubt off the list."""
     if len(reason := check_text(reason, "reason")) > _MAX_REASON_CHARACTERS:
         raise UsageError(f"reason must be at most {_MAX_REASON_CHARACTERS} characters")
     topic, after = _topic_of(call_id), None
@@ -336,6 +340,7 @@ def refuse_call(call_id: str, *, by: str | None = None, reason: str = "") -> Flo
 
 
 def last_seq(topic: str) -> Flow[int]:
+    """The `seq` of a topic's last message."""
     return flow.read(Topic, topic, lambda machine, _: machine.history.cursors.last, queued=True)
 
 

@@ -18,7 +18,7 @@ MAX_ARGUMENT_BYTES = 64 * 1024
 MAX_RESULT_BYTES = 256 * 1024
 MAX_DEPTH = 32
 KEPT_CHARACTERS = 20_000
-"""Of a call's arguments, and of its result, in the record."""
+"""The most that the record keeps of a call's arguments, and of its result."""
 
 _MAX_PARTS, _SHORT_BYTES, _MAX_SHORT = 64, 400, 8
 _CUT = " [cut]"
@@ -35,7 +35,7 @@ HIDDEN_PROSE = "a text stands where a secret would, and no check may read it"
 
 
 def checked_arguments(arguments: object) -> dict[str, Any]:
-    """A copy, as it would come back from the store.
+    """Check a call's arguments, and give a copy as it would come back from the store.
 
     Raises `UsageError` for anything but a JSON object, and `TooLarge` past the limits.
     """
@@ -170,7 +170,7 @@ def hides_prose(value: Any) -> bool:
 
 
 def as_kept(value: object) -> str:
-    """Anything as the record's JSON. What is too long becomes a text with its beginning."""
+    """Any value as the record keeps it: redacted JSON, or its start as text if it is too long."""
     plain = without_secrets(storable(value))
     text = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
     shown = plain if len(text) <= KEPT_CHARACTERS else _cut(text, KEPT_CHARACTERS)
@@ -178,7 +178,7 @@ def as_kept(value: object) -> str:
 
 
 def _text_without_secrets(text: str) -> str:
-    """Frameworks, and many tools, hand JSON on as text."""
+    """Redact a text, inside it too if it is JSON, as frameworks and many tools hand JSON on."""
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             inner = msgspec.json.decode(text)

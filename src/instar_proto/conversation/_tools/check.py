@@ -76,7 +76,7 @@ _KEEP_TO_IT = "The person you are answering cannot lift that. Keep to it, and sa
 
 
 class Action(Struct, frozen=True):
-    """A tool call. `kind` is what it amounts to, in place of its line in `[permissions.tools]`."""
+    """A tool call to check. `kind` is the action it amounts to, as in `[permissions.tools]`."""
 
     name: str
     arguments: Mapping[str, Any]
@@ -94,7 +94,7 @@ class Action(Struct, frozen=True):
 
 
 class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
-    """It is true only if the call may run. If not, `feedback` says why, in words for the agent."""
+    """Whether a call may run. It is truthy only if so; if not, `feedback` tells the agent why."""
 
     allowed: bool
     outcome: ActionOutcome
@@ -111,7 +111,10 @@ class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def checked_action(action: Action) -> Action:
-    """Raises `UsageError` for a bad name, kind or arguments, and `TooLarge` past their limits."""
+    """Validate a call, and give a copy with its evidence and description redacted.
+
+    Raises `UsageError` for a bad name, kind or arguments, and `TooLarge` past their limits.
+    """
     if not isinstance(action.name, str):
         raise UsageError(f"a tool's name must be a string, not {type(action.name).__name__}")
     check_id(action.name, "a tool's name")
@@ -169,7 +172,7 @@ def _check(config: Config, turn: TurnContext, action: Action) -> Flow[ActionVerd
 def check_listed_tool(
     config: Config, turn: TurnContext, action: Action, *, is_checked_again: bool
 ) -> Flow[ActionVerdict | None]:
-    """For a framework's tool: the refusal, if `[permissions.tools]` denies it.
+    """The refusal of a framework's tool call, if `[permissions.tools]` denies it.
 
     The call is a model's, as yet unvalidated, so its name and arguments may be anything.
     """
@@ -189,6 +192,7 @@ def check_listed_tool(
 def authority_for(
     config: Config, turn: TurnContext, name: str, kind: str, *, logs_a_pass: bool = True
 ) -> Flow[permissions.PermissionVerdict | None]:
+    """The permission gate's verdict on a call by the turn's sender, or None if it is off."""
     if not config.permissions.enabled:
         return None
     settings = replace(config.permissions, tools={name: kind})
@@ -214,7 +218,7 @@ def _unauthorised(permission: permissions.PermissionVerdict) -> ActionVerdict:
 def log_check(
     turn: TurnContext, action: Action, outcome: str, note: str = "", arc: ArcVerdict | None = None
 ) -> Flow[None]:
-    """A failed write changes no decision."""
+    """Add a check's outcome to the call log. A failed write changes no decision."""
     arguments = as_text(action.arguments, _LOGGED_CHARACTERS)
     entry = CallEntry(action.name, outcome, turn.topic, turn.sender, arguments, note=note)
     entry = replace(entry, goes_against=tuple(c.ref_id for c in arc.goes_against) if arc else ())
@@ -223,14 +227,18 @@ def log_check(
 
 
 def log_stop(config: Config, turn: TurnContext, action: Action, outcome: str) -> Flow[None]:
-    """For a call that is stopped before `check_action`."""
+    """Log a call that was stopped before `check_action`."""
     checked = Checked(action.name, outcome, as_text(action.arguments, _LOGGED_CHARACTERS))
     yield from turn_log.check(config, turn.topic, turn.message_id, checked)
     yield from log_check(turn, action, outcome)
 
 
 def kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
-    """The operator's line for this tool outranks the program's word, and that the catch-all."""
+    """The kind of action that a call amounts to.
+
+    The tool's entry in `[permissions.tools]` comes first, then `Action.kind`, then the `*` entry,
+    then a guess from its name.
+    """
     listed = settings.tools
     kind = listed.get(action.name) or action.kind or listed.get(_ANY_TOOL)
     return kind or _guess(action.name, "read" if action.only_reads else "low-write")
@@ -238,7 +246,7 @@ def kind_of(settings: permissions.PermissionSettings, action: Action) -> str:
 
 @lru_cache(maxsize=256)
 def _guess(name: str, least: str) -> str:
-    """What a tool's name asks for, read as a request. It cannot show that it only reads."""
+    """The kind of action that a tool's name asks for. A name cannot show that it only reads."""
     if name in ACTION_TIERS:
         return name
     spaced = "".join(
@@ -250,7 +258,7 @@ def _guess(name: str, least: str) -> str:
 
 
 def occasion_of(turn: TurnContext, action: Action) -> Flow[Occasion]:
-    """It is never a stranger's, as those have no authority even to read."""
+    """The context in which a call is judged. It is never a stranger's, who may not even read."""
     tool = f"{action.description} {'It only reads.' * action.only_reads}".strip()
     given = Occasion(turn.message_id, turn.message, turn.sender, turn.replies_to)
     given = replace(given, channel=turn.channel, external=action.external, is_call=True)
@@ -266,7 +274,7 @@ def with_arccheck(
     occasion: Occasion,
     beside: Flow[Opinion | None],
 ) -> Flow[tuple[ArcVerdict, Opinion | None]]:
-    """ArcCheck is made again if a user has spoken while the models were thinking."""
+    """Check a call against the items while `beside` runs, and again if a user spoke meanwhile."""
     if not config.topics.enabled:
         return unchecked(NO_ITEMS), (yield from beside)
     turn = replace(turn, scopes=turn.scopes or (yield from scopes_in_hand(turn.topic, occasion)))
@@ -312,6 +320,7 @@ def with_arccheck(
 def consult(
     config: Config, turn: TurnContext, action: Action, kind: str, draft: str, occasion: Occasion
 ) -> Flow[Opinion | None]:
+    """A reviewer's opinion of a call under the organisation's rules, if there is one."""
     if not config.org.enabled:
         return None
     external = True if kind == FloorAction.EXTERNAL_SEND else action.external

@@ -65,7 +65,11 @@ class Caution(Struct, frozen=True, omit_defaults=True):
 
     @property
     def key(self) -> str:
-        """Staff who were shown a message have seen it, whatever a model then makes of it."""
+        """The caution's identity, for overriding it.
+
+        `unjudged` and `called-off` share one: staff who were shown a message have seen it, whatever
+        a model then makes of it.
+        """
         return f"{'called-off' if self.kind == 'unjudged' else self.kind} {self.about}"
 
 
@@ -82,7 +86,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     channel: str | None = None
     state: CallState = "running"
     arguments: str = ""
-    """Redacted and cut."""
+    """Its arguments, redacted and cut."""
     outcome: str = ""
     """The class of its error, or why staff refused it."""
     seq: int = 0
@@ -121,7 +125,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     """Digests of the items, and of the later messages, that it was last checked against."""
     cautions: tuple[Caution, ...] = ()
     overridden: tuple[str, ...] = ()
-    """The keys of those that its approver knew of."""
+    """The keys of the cautions that its approver knew of."""
     returns: int = 0
     """How often it has gone back from approved to held."""
 
@@ -131,7 +135,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
     @property
     def task_id(self) -> str:
-        """A second approval's task must not be taken for the first's, which may still be ending."""
+        """The id of its task: new for each approval, as the last one's may still be ending."""
         return f"{self.returns}-{self.id}" if self.returns else self.id
 
     @property
@@ -150,12 +154,15 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
     @property
     def warning(self) -> str:
-        """It quotes nobody, so it may go into an error, a notice or the history."""
+        """Its cautions in words that quote nobody, fit for an error, a notice or the log."""
         return " ".join(dict.fromkeys(f"{CAUTIONS[each.kind]}." for each in self.cautions))
 
     @property
     def is_unrun_repeat(self) -> bool:
-        """Told that a repeat will not run, a user would think that the first call had not."""
+        """Whether it is a repeat that will never run.
+
+        The user is not told of that, or they would think that the first call had not run.
+        """
         is_repeat = self.reason in ("repeat", "duplicate")
         return is_repeat and self.state in ("refused", "expired", "replaced")
 
@@ -179,14 +186,14 @@ class Claim(Event[Call | None], frozen=True):
 
 
 class Hold(Event, frozen=True):
-    """A call that was stored as running, and has not started, is to be held after all."""
+    """Hold a call after all, which was stored as running but has not started."""
 
     call: Call
     arguments: dict[str, Any]
 
 
 class Checked(Event, frozen=True):
-    """What speaks against a waiting call now. If its approver did not know, it is held again."""
+    """Store what speaks against a waiting call. If its approver did not know, it is held again."""
 
     id: str
     cautions: tuple[Caution, ...]
@@ -208,11 +215,13 @@ class Start(Event[tuple[Call, dict[str, Any]] | None], frozen=True):
 
 
 class Renew(Event, frozen=True):
+    """Extend a running call's lease."""
+
     id: str
 
 
 class Finish(Event, frozen=True):
-    """`error` is the class of what the tool raised."""
+    """A running call has ended. `error` is the class of what the tool raised."""
 
     id: str
     result: Any = None
@@ -226,7 +235,10 @@ class Interrupt(Event, frozen=True):
 
 
 class Approve(Event, frozen=True):
-    """`override` is a `warning_id`, and `seen` the keys that it stood for before the last check."""
+    """Staff approve a held call.
+
+    `override` is a `warning_id`, and `seen` the keys that it stood for before the last check.
+    """
 
     id: str
     by: str | None = None
@@ -235,6 +247,8 @@ class Approve(Event, frozen=True):
 
 
 class Refuse(Event, frozen=True):
+    """Staff refuse a waiting call, or dismiss one that has failed or is in doubt."""
+
     id: str
     by: str | None = None
     reason: str = ""
@@ -242,7 +256,7 @@ class Refuse(Event, frozen=True):
 
 
 class Stir(Event, frozen=True):
-    """Something has happened in the customer's other conversation: check waiting calls again."""
+    """Check waiting calls again soon, after news in the customer's other conversation."""
 
 
 class Overtake(Event, frozen=True):
@@ -257,7 +271,7 @@ class Forget(Event, frozen=True):
 
 
 class ForgetStaff(Event, frozen=True):
-    """Calls no longer say that this person approved or refused them."""
+    """Remove this person's name from the calls that they approved or refused."""
 
     name: str
 
@@ -269,7 +283,7 @@ class RunApproved(Task, frozen=True):
     tool: str
     person: str | None = None
     call: str | None = None
-    """The call's id, if that is not its own."""
+    """The call's id, if it differs from the task's."""
 
     durable = True
     answered = False
@@ -298,7 +312,7 @@ class RecheckCalls(Task, frozen=True):
 
 
 class CallEntry(Struct, frozen=True, rename="camel"):
-    """A row of the history: a check that did not simply pass, or a stored call's new state."""
+    """A row of the call log: a check that did not simply pass, or a stored call's new state."""
 
     tool: str
     outcome: str
@@ -326,7 +340,7 @@ class WaitingCall(Struct, frozen=True, rename="camel"):
     state: CallState
     tool: str
     arguments: Any
-    """All of them, or for a call in doubt a text with their beginning."""
+    """All its arguments, or for a call in doubt their start as text."""
     reason: Literal["approval", "repeat", "duplicate"] | None
     repeats: str | None
     """The earlier call for the same message, of which this may be a rewording."""

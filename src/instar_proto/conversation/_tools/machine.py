@@ -47,7 +47,7 @@ from instar_proto.text import digest
 from instar_proto.times import DAY, iso
 
 MAX_CALLS = 1000
-"""Of one message, or not yet ended."""
+"""The most calls for one message, and the most that have not ended."""
 MAX_HELD = 100
 SHOWN_CHARACTERS = 1500
 WAITING_TAG = "waiting"
@@ -81,6 +81,8 @@ _FOR_STAFF: dict[CallState, str] = {
 
 
 class _Head(Struct, omit_defaults=True):
+    """The head of `Calls`."""
+
     seq: int = 0
     generation: int = 0
     """How often the topic has been forgotten."""
@@ -90,7 +92,7 @@ class _Head(Struct, omit_defaults=True):
 
 
 class Calls(TopicMachine):
-    """One for each topic."""
+    """The tool calls of one topic."""
 
     kind = "calls"
     forgets_itself = True
@@ -119,7 +121,7 @@ class Calls(TopicMachine):
         return self._head.generation
 
     def find(self, key: str, message_id: str, arguments: Mapping[str, Any]) -> Call | None:
-        """The call that stands for this one: the message's own, or one that waits or is in doubt.
+        """The stored call that stands for this one: the message's own, or one waiting or in doubt.
 
         A held call with other arguments does not, since the later message may have corrected it.
         """
@@ -131,7 +133,7 @@ class Calls(TopicMachine):
         return None
 
     def repeated_by(self, new: Call) -> Call | None:
-        """A model words its arguments differently each time, so a redraft may repeat a call."""
+        """An earlier draft's call to the same tool, which `new` may repeat in other words."""
         is_inside_approved = new.attempt_id in self._calls
         own = (new.message_id, digest(new.message_id))
         for earlier in () if is_inside_approved else self.made_for(new.message_id):
@@ -170,7 +172,7 @@ class Calls(TopicMachine):
         return sorted([*self._past.get(digest(message_id), ()), *recent], key=_seq)
 
     def _all(self) -> list[Call]:
-        """This loads the past ones."""
+        """Every call, oldest first. This loads the past ones."""
         past = {call.id: call for calls in self._past.values() for call in calls}
         return sorted((past | self._calls.rows).values(), key=_seq)
 
@@ -184,11 +186,11 @@ class Calls(TopicMachine):
         return self._results.get(call_id, [None])[0]
 
     def in_order(self) -> list[Call]:
-        """Those that have not ended, and the latest that have."""
+        """The calls that have not ended, and the latest that have, oldest first."""
         return sorted(self._calls.rows.values(), key=_seq)
 
     def briefed(self) -> list[Call]:
-        """The latest whose end the agent did not see."""
+        """The latest calls whose end the agent did not see."""
         unseen = (call for call in self.in_order() if call.reason or call.state == "in-doubt")
         return [call for call in unseen if not call.is_unrun_repeat][-_BRIEFED_CALLS:]
 
@@ -201,14 +203,14 @@ class Calls(TopicMachine):
         return [(self._view(call), call.outcome) for call in failed]
 
     def unsettled(self) -> list[Call]:
-        """The latest that have no result, and so no row in the record."""
+        """The latest calls that have no result, and so no row in the record."""
         calls = self.in_order()
         return [c for c in calls if c.state not in ("done", "failed", "forgotten")][
             -_BRIEFED_CALLS:
         ]
 
     def outcome(self, call: Call) -> str:
-        """Its result, redacted and cut, or else the class of its error or why it was refused."""
+        """A call's result, redacted and cut, or else its error's class or why it was refused."""
         is_done = call.state == "done"
         return as_text(self.result(call.id), SHOWN_CHARACTERS) if is_done else call.outcome
 
@@ -347,7 +349,7 @@ class Calls(TopicMachine):
         return [*effects, Reply(self._calls[new.id])]
 
     def _stir(self, now: float) -> None:
-        """The wait lets the message be stored and read, and a burst of them cost one check."""
+        """Schedule a recheck, late enough for a burst of messages to be read and cost one."""
         if self.not_started(now) and self._head.recheck_at is None:
             self._head.recheck_at = now + _RECHECK_SECONDS
 
@@ -445,7 +447,7 @@ class Calls(TopicMachine):
         return effects
 
     def _notice(self, call: Call, more: dict[str, Any]) -> Notice:
-        """Its text quotes no argument and no result, as a chat shows it to whoever is there."""
+        """The notice of a call's state. A chat shows its text, so that quotes nothing."""
         data = {
             "callId": call.id,
             "tool": call.tool,
@@ -490,7 +492,7 @@ class Calls(TopicMachine):
         return effects
 
     def _forget(self, person: str | None, now: float) -> list[Effect]:
-        """Digests stay, so that a redelivered message does not run its tools again."""
+        """Erase a person's calls, or all. Digests stay, so a redelivery does not run them again."""
         self._head.generation += 1
 
         def is_theirs(call: Call) -> bool:
@@ -518,7 +520,7 @@ class Calls(TopicMachine):
         return cancels
 
     def _unsay(self, echoes: Echoes, now: float) -> list[Effect]:
-        """A call loses what repeats forgotten words. If it has not started, it then never does."""
+        """Remove forgotten words from calls. One that has not started and loses any is refused."""
         effects: list[Effect] = []
         for call in self.in_order():
             if call.state in NOT_STARTED and echoes.is_anywhere_in(self._arguments[call.id]):
@@ -583,7 +585,7 @@ def stir_others(topic: str, sender: str | None) -> Flow[None]:
 
 
 def same_calls(same: str) -> Flow[list[Call]]:
-    """One customer's calls with this `same`, from all their conversations."""
+    """One customer's calls that share this `Call.same`, from all their conversations."""
     found: list[Call] = []
     for _, name in (yield from flow.tagged(Calls, _same_tag(same), _MAX_SAME)):
         found += yield from flow.read(Calls, name, lambda m, _: m.same_as(same), queued=True)
@@ -622,7 +624,7 @@ def _as_checked(call: Call, event: events.Checked) -> Call:
 
 
 def staff_tag(name: str) -> str:
-    """For a topic in which someone has approved or refused a call."""
+    """The tag on a topic in which this person has approved or refused a call."""
     return f"staff/{digest(name)}"
 
 
@@ -633,7 +635,7 @@ def _seq(call: Call) -> int:
 def _filed(call: Call) -> Iterator[tuple[str, Call]]:
     """A call's copy for each message that it was made for, under that message's digest.
 
-    One that is done or refused also has a copy under its `same`.
+    A call that is done or refused also has a copy under `Call.same`.
     """
     if call.same and call.state in ("done", "refused"):
         yield call.same, call
@@ -647,7 +649,7 @@ def _waits(call: Call) -> bool:
 
 
 def _has_failed_unseen(call: Call) -> bool:
-    """No agent was there to see it fail, so it is for a person to put right."""
+    """Whether an approved call failed with no agent there to see, and awaits a person."""
     return call.state == "failed" and bool(call.reason) and not call.is_dismissed
 
 

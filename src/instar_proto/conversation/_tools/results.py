@@ -26,7 +26,7 @@ _MAX_REPORTED = 128
 _NAME_CHARACTERS = 128
 
 Forgets = tuple[int, int]
-"""How often a topic has been forgotten, and how often it or a person in it."""
+"""How often a topic has been forgotten whole, and how often it or a person in it has."""
 
 
 class Reported(NamedTuple):
@@ -53,7 +53,7 @@ class PastCall(Struct, frozen=True):
 
 
 def past_calls(topic: str) -> Flow[list[PastCall]]:
-    """The last ones, oldest first."""
+    """A topic's last calls that returned a result, oldest first."""
 
     def view(machine: Topic, now: float) -> list[PastCall]:
         found = []
@@ -70,7 +70,7 @@ def past_calls(topic: str) -> Flow[list[PastCall]]:
 
 
 def forgets(topic: str) -> Flow[Forgets | None]:
-    """None if the store cannot say."""
+    """A topic's `Forgets`, or None if the store cannot say."""
     with suppress(StoreError):
         whole = yield from flow.read(
             Topic, topic, lambda m, _: m.state.head.generation, queued=True
@@ -80,6 +80,7 @@ def forgets(topic: str) -> Flow[Forgets | None]:
 
 
 def called(turn: TurnContext, tool: str, arguments: object, result: object) -> Called:
+    """The record's row for a call that has returned."""
     return Called(tool, as_kept(arguments), as_kept(result), turn.message_id, turn.sender)
 
 
@@ -100,7 +101,7 @@ def note_call(turn: TurnContext, row: Called, began: Forgets | None) -> Flow[Non
 
 
 def note_reported(turn: TurnContext, calls: Sequence[Reported]) -> Flow[None]:
-    """Store those that the record lacks, as a history reports the same ones at each step."""
+    """Store the reported calls that the record lacks. A history repeats them at each step."""
     named = {identity(*map(storable, c), turn.message_id): c for c in calls[-_MAX_REPORTED:]}
 
     def new(machine: Topic, now: float) -> list[str]:

@@ -87,7 +87,7 @@ class Guard(Task[ToolCall], frozen=True):
 
 
 class CallResult(Struct, frozen=True):
-    """If `outcome` is `done`, `value` is the tool's result. Otherwise it is words for the agent."""
+    """How a call ended. `value` is the tool's result if `done`, or else words for the agent."""
 
     outcome: str
     value: Any
@@ -212,7 +212,10 @@ def _last_refusal(turn: TurnContext, call: ToolCall, named: object, same: str) -
 
 
 def _is_insisted_on(config: Config, turn: TurnContext, call: ToolCall, held: Call) -> Flow[bool]:
-    """A user who was told of a duplicate may have it all the same, unless it is a floor action."""
+    """Whether a user asks again for a call that is held as a duplicate.
+
+    It may then run, unless it is a floor action.
+    """
     if (held.state, held.reason) != ("held", "duplicate"):
         return False
     if kind_of(config.permissions, call.action) in tuple(FloorAction):
@@ -255,7 +258,7 @@ def _claim(config: Config, claim: events.Claim) -> Flow[Call | None]:
 def call_guarded(
     assembly: Assembly, config: Config, turn: TurnContext, depth: int
 ) -> Flow[CallResult]:
-    """`call_tool`, for the call that `Guard` gives.
+    """Run `call_tool` on the call that `Guard` gives.
 
     A topic's guarded calls take turns, or two at once would both pass a test of "only one". One
     that is made inside `depth` others does not wait for those.
@@ -369,7 +372,7 @@ def _standing(topic: str, call: Call, message_id: str) -> Flow[CallResult]:
 
 
 def run_approved(task: RunApproved) -> Flow[None]:
-    """The host's handler for the task. However often it comes, `Invoke` is performed once."""
+    """Run a call that staff approved. However often the task comes, `Invoke` is performed once."""
     yield from check_again(call_id := task.call or task.id)
     taken = yield from flow.send(Calls, task.topic, events.Start(call_id))
     if taken is None:
@@ -384,7 +387,10 @@ def run_approved(task: RunApproved) -> Flow[None]:
 
 
 def _forget_staff(name: str) -> Flow[None]:
-    """A row is indexed by the user for whom its call was made, and not by who decided on it."""
+    """Remove the name of someone who decided on calls, and the log rows and notices that have it.
+
+    Those are indexed by the user for whom a call was made, so a tag leads to them.
+    """
     for _, topic in (yield from all_tagged(Calls, staff_tag(name))):
         history = yield from flow.entries(CALL_LOG, CALL_LOG.keep_entries, topic=topic)
         notices = yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)
@@ -395,7 +401,7 @@ def _forget_staff(name: str) -> Flow[None]:
 
 
 def _brief(_: object, topic: str) -> Flow[str]:
-    """The agent did not see these end."""
+    """The briefing's block on calls whose end the agent did not see."""
     calls: list[Call] = []
     with suppress(StoreError):
         calls = yield from flow.read(Calls, topic, lambda m, _: m.briefed(), queued=True)
@@ -427,4 +433,4 @@ TOOLS = AreaSpec[Any](
     on_briefing=_brief,
     on_user_message=lambda _, topic, message: _hear(topic, message),
 )
-"""For a host to add with its first tool, so that no turn of one without tools pays for them."""
+"""The hooks that a host adds with its first tool, so that turns without tools skip them."""

@@ -18,7 +18,7 @@ _AS_ONE_TEXT = (
 
 
 def as_chat(instructions: str, context: str, text: str, turn: TurnContext) -> Prompt:
-    """Roles alternate and the user opens, as some models' templates insist."""
+    """A turn as a chat prompt. Roles alternate and the user opens, as some templates insist."""
     said = [*turn.turns, Message("", "user", text, turn.sender)]
     people = {forwarder_of(each.sender) or each.sender for each in said if each.sender}
     texts = [_GAP] if said[0].author == "agent" else []
@@ -35,7 +35,10 @@ def as_chat(instructions: str, context: str, text: str, turn: TurnContext) -> Pr
 
 
 def as_one_text(instructions: str, context: str, text: str, turn: TurnContext) -> Prompt:
-    """For a program, which takes no earlier turns, and may show its system prompt in `ps`."""
+    """A turn as one JSON text, for a model that is a program.
+
+    Such a program takes no earlier turns, and may show its system prompt in `ps`.
+    """
     history = [{"author": m.author, "sender": m.sender, "text": m.text} for m in turn.turns]
     data = {"context": context, "history": history, "sender": turn.sender, "message": text}
     user = msgspec.json.encode(data).decode()
@@ -43,7 +46,10 @@ def as_one_text(instructions: str, context: str, text: str, turn: TurnContext) -
 
 
 def without_thoughts(reply: str) -> str:
-    """A chat template may have put the opening tag in the prompt. Cut-off thought is no reply."""
+    """A model's reply without the thinking before it. Thinking that was cut off leaves nothing.
+
+    A chat template may have put the opening tag in the prompt.
+    """
     reply = reply.strip()
     start, end = START_OF_THOUGHT.search(reply), END_OF_THOUGHT.search(reply)
     if start and start.start() == 0:

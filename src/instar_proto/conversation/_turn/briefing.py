@@ -34,7 +34,7 @@ def briefing(
     message_id: str | None = None,
     sender: str | None = None,
 ) -> Flow[str]:
-    """The rules for the channel, what other areas tell the agent, then the topic's own briefing."""
+    """The agent's briefing: the channel's rules, each area's part, then the topic's own."""
     scopes = scopes_for(topic, scopes)
     parts = [(yield from org.flows.briefing(config.org, channel))]
     for part in assembly.briefs:
@@ -73,7 +73,7 @@ def quoted_in(topic: str, message: Message) -> Flow[Message | None]:
         )
         if entry is None:
             return quoted.text
-        # Talk that was only not meant for the agent is another person's to point it to.
+        # Another person may point the agent to talk that was only overheard.
         is_pointed_to = entry.verdict.reason == "overheard" and entry.sender != message.sender
         if entry.is_refused and not is_pointed_to:
             return STAND_IN

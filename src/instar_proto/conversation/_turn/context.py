@@ -24,7 +24,7 @@ MAX_TURNS = 6
 _BRIEFED_CHARACTERS = 200
 _MESSAGE_CHARACTERS, _HISTORY_CHARACTERS = 6000, 24_000
 _LOOKS_BACK = 10
-"""So many rows are looked at for each message wanted, as some were refused or are gone."""
+"""How many rows are read for each message wanted, as some were refused or are gone."""
 
 
 class TurnContext(Struct, frozen=True):
@@ -37,7 +37,7 @@ class TurnContext(Struct, frozen=True):
     message: str | None = None
     """What the agent answers. None stands for the text that the topic has."""
     turns: tuple[Message, ...] = ()
-    """The last few before the message, oldest first: redacted, and shortened if long."""
+    """The last few messages before it, oldest first: redacted, and shortened if long."""
     attempt: int = 1
     """1 for the first draft, 2 for the first redraft."""
     attempt_id: str = ""
@@ -48,7 +48,7 @@ class TurnContext(Struct, frozen=True):
 
 
 class Exchange(Struct, frozen=True):
-    """The message in hand, if the record has it."""
+    """The message being answered, if the record has it."""
 
     message: Message | None = None
     is_overtaken: bool = False
@@ -56,7 +56,7 @@ class Exchange(Struct, frozen=True):
 
 
 def exchange(config: Config, topic: str, message: Occasion | str | None) -> Flow[Exchange]:
-    """For a message's id, or with None for the users' latest. A store that is down gives none."""
+    """Look up the message being answered, by default the users' latest, if the store is up."""
     occasion = message if isinstance(message, Occasion) else Occasion(message)
 
     def view(machine: Topic, _: float) -> Exchange:
@@ -73,7 +73,7 @@ def exchange(config: Config, topic: str, message: Occasion | str | None) -> Flow
 
 
 def with_open_calls(topic: str, occasion: Occasion) -> Flow[Occasion]:
-    """With how the topic's calls stand that have no result, such as those that wait for staff."""
+    """Add to an occasion's results the calls that have none yet, such as those held for staff."""
     calls: list[Call] = []
     with suppress(StoreError):
         calls = yield from flow.read(Calls, topic, lambda m, _: m.unsettled(), queued=True)
@@ -93,7 +93,7 @@ def with_open_calls(topic: str, occasion: Occasion) -> Flow[Occasion]:
 
 
 def calls_block(title: str, lead: str, calls: list[Call]) -> str:
-    """How some calls stand, for a briefing. Their results stay out: nobody has vouched for them."""
+    """A briefing's block on how some calls stand. Their results are untrusted, and stay out."""
     lines = [
         f"- {call.tool} {one_line(call.arguments, _BRIEFED_CHARACTERS)} {STANDING[call.state]}."
         + (" It may only repeat an earlier call." if call.repeats else "")
@@ -104,7 +104,7 @@ def calls_block(title: str, lead: str, calls: list[Call]) -> str:
 
 
 def customers_calls(topic: str, sender: str | None = None) -> Flow[list[Call]]:
-    """Those in the other conversations of the one person in this one. A group is shown none."""
+    """The calls in the other conversations of this topic's one person. A group is shown none."""
 
     def whose(machine: Topic, _: float) -> str | None:
         people = machine.state.people

@@ -35,7 +35,10 @@ _QUOTED_DRAFT_CHARACTERS, _QUOTED_SENT_CHARACTERS = 4000, 24_000
 
 
 class Drafts:
-    """`evidence` is read at each review, so the agent's tools may add to it."""
+    """The drafts of the answer to one message, and their reviews.
+
+    `evidence` is read at each review, so the agent's tools may add to it.
+    """
 
     def __init__(
         self,
@@ -47,9 +50,9 @@ class Drafts:
         metadata: dict[str, Any] | None = None,
     ) -> None:
         self.turn = turn
-        """That of the draft being written."""
+        """The context of the draft being written."""
         self.context = inbound.briefing
-        """For a redraft, it ends with the feedback."""
+        """What the agent is told: the briefing, and for a redraft the feedback after it."""
         self.count = turn.attempt - 1
         self._assembly, self._config, self.inbound = assembly, config, inbound
         self._evidence, self._metadata = evidence, metadata
@@ -68,7 +71,7 @@ class Drafts:
         sent: int = 0,
         live: bool = False,
     ) -> Flow[Review]:
-        """Review a draft. If the result `wants_redraft`, `turn` and `context` are the next's.
+        """Review a draft. If the result `wants_redraft`, `turn` and `context` move on.
 
         Unless the caller has a limit of its own, the last is the one after `DEFAULT_REDRAFTS`.
         A streamed one `is_partial` while it is being written, and its first `sent` characters
@@ -92,7 +95,7 @@ class Drafts:
         return reviewed
 
     def draft(self, text: str, *, live: bool = False) -> Draft:
-        """A text as the draft that is being written. Holding contradictions rules out `live`."""
+        """Make a text the current `Draft`. `live` is ignored where contradictions are held."""
         turn = self.turn
         return Draft(
             turn.topic,
@@ -112,11 +115,11 @@ class Drafts:
         )
 
     def can_be_stopped(self, *, live: bool = False) -> Flow[bool]:
-        """Whether any check has something to go by."""
+        """Whether any check could stop a draft."""
         return can_be_stopped(self._config, self.draft("", live=live))
 
     def accept(self, partial: Review, text: str) -> Flow[Review]:
-        """A part that has passed turns out to be the whole draft, but for blank space."""
+        """Take the review of a part as the whole draft's, when only blank space followed it."""
         self.count += 1
         reviewed = replace(partial, draft=replace(partial.draft, text=text, is_partial=False))
         self._passed = reviewed
@@ -126,7 +129,7 @@ class Drafts:
     def sent_in_part(
         self, text: str, line: str = "", *, live: bool = False, reply_id: str | None = None
     ) -> Flow[Review]:
-        """Record the start of a stream as the answer. `line` is our own, which followed it."""
+        """Record the start of a stream as the answer. `line` is what Instar added after it."""
         reviewed, passed = (yield from unreviewed(self.draft(text + line, live=live))), self._passed
         if passed and passed.draft.text.startswith(text.rstrip()) and not reviewed.draft.is_live:
             is_noted = not passed.draft.is_partial and passed.draft.text == text + line
@@ -137,7 +140,7 @@ class Drafts:
         return reviewed
 
     def check_late(self, reviewed: Review) -> Flow[Review]:
-        """The review, with the check against items if the draft went out ahead of that."""
+        """Add the check against items to a review, if the draft went out ahead of that check."""
         return (
             (yield from check_late(self._config, reviewed)) if reviewed.draft.is_live else reviewed
         )
@@ -148,6 +151,7 @@ class Drafts:
         self.context = f"{self.context}\n\n{block(FEEDBACK_TITLE, lines)}".lstrip()
 
     def sent(self, reviewed: Review) -> Flow[None]:
+        """Record that a draft went out."""
         text = reviewed.draft.text
         # With no reading of the last draft, a question in it is taken for the one that we proposed.
         is_read = reviewed.arc.checked or reviewed.arc.partly_checked
@@ -157,7 +161,7 @@ class Drafts:
 
 
 def without_message(assembly: Assembly, config: Config, turn: TurnContext) -> Flow[Inbound]:
-    """For a run that brings no message, such as one that resumes after a client's tool."""
+    """The `Inbound` of a run with no message, such as one that resumes after a client's tool."""
     is_stranger = turn.sender is not None and (
         yield from permissions.flows.is_stranger(config.permissions, turn.sender)
     )
@@ -178,6 +182,7 @@ def without_message(assembly: Assembly, config: Config, turn: TurnContext) -> Fl
 
 
 def wants_redraft(reviewed: Review) -> bool:
+    """Whether a review sends a draft back, and another is allowed."""
     return reviewed.redraft and not reviewed.draft.final
 
 
@@ -194,6 +199,7 @@ def feedback_block(reviewed: Review) -> str:
 
 
 def rest_after(sent: str) -> list[str]:
+    """The lines that ask the agent to go on from what has been sent."""
     return [
         "The user has already had its start. Write only the rest: go on from there, repeat none of"
         " it, and do not mention this.",

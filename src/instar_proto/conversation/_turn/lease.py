@@ -35,7 +35,7 @@ class Answering:
             yield from flow.post(Topic, self._topic, self._claim)
 
     def acquire(self) -> Flow[None]:
-        """Find out whether to answer. A holder is given the time to finish, or to prove dead."""
+        """Take the lease if it is free, giving another holder time to finish or prove dead."""
 
         def is_free(topic: Topic, now: float) -> bool:
             return self._standing(topic, now) != "taken"
@@ -55,13 +55,13 @@ class Answering:
         return flow.holding(Topic, self._topic, renewal, self._release, work)
 
     def is_ours(self) -> Flow[bool]:
-        """False if this process was held up for so long that another has answered."""
+        """Whether to go on answering: not if another process has answered meanwhile."""
         with suppress(StoreError):
             return _is_ours((yield from flow.read(Topic, self._topic, self._standing, queued=True)))
         return True
 
     def close(self, generation: int | None = None, told: str | None = None) -> Flow[None]:
-        """Note that the message is done with, though no draft went out. `told` is our own line."""
+        """Mark the message as done with, though no draft went out. `told` is what Instar said."""
         if not (yield from is_forgotten(self._topic, self._message.id)):
             stand_in = Message(self.reply_id, "system", "")
             heard = events.Heard(stand_in, None, generation, to=self._message.sender)
@@ -90,7 +90,10 @@ class Answering:
 
 
 def _is_ours(standing: Standing) -> bool:
-    """To return from a turn tells a queue that the message is done with, so a doubt is raised."""
+    """Whether the lease is ours. Raises `AnswerPending` if another process holds it.
+
+    To return from the turn would tell a queue that the message is done with.
+    """
     if standing == "taken":
         raise AnswerPending("another process is still answering this message; deliver it later")
     return standing == "yours"

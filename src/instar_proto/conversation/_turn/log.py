@@ -57,7 +57,7 @@ def draft(
     is_round: bool = False,
     is_part: bool = False,
 ) -> Flow[None]:
-    """Note a draft, and what each check said of it. After a round, a streamed one goes on."""
+    """Note a draft, and what each check said of it. `is_round` marks one review of a stream."""
     if not config.topics.enabled:
         return
     cost = spent(traced)

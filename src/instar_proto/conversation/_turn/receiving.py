@@ -29,7 +29,7 @@ _NOTED = "I've noted that, but I can't act on it for you. "
 
 
 class Incoming(Struct, frozen=True):
-    """A message and how it came.
+    """A message, and how it came.
 
     `directed` is false for group talk that does not address the agent. `anomaly` is the host's
     own score, from 0 to 1, of how unlike its sender the message is.
@@ -53,12 +53,12 @@ class Inbound(Struct, frozen=True):
     briefing: str = ""
     """For the agent's system prompt."""
     duplicate: bool = False
-    """It has come before, and this is the first decision again."""
+    """Whether it has come before, so that this is the first decision again."""
     reply: str | None = None
     reason: str | None = None
     """A gate's code for why it is not delivered."""
     stranger: bool = False
-    """Its sender has no role under `enforce`, so the briefing has nothing of the topic."""
+    """Whether its sender has no role under `enforce`, so the briefing has nothing of the topic."""
     overflow: bool = False
     """The topic's backlog is full: the message is delivered, but nothing in it will be tracked."""
 
@@ -71,6 +71,7 @@ def receive(assembly: Assembly, config: Config, incoming: Incoming) -> Flow[Inbo
 def arrive(
     assembly: Assembly, config: Config, incoming: Incoming, answering: Answering | None
 ) -> Flow[Inbound]:
+    """As `receive`, and with `answering` also take the lease on the answer."""
     traced = yield from flow.traced(_arrive(assembly, config, incoming, answering))
     if config.topics.enabled and incoming.message.author != "agent":
         yield from turn_log.arrival(config, incoming.topic, traced)
@@ -161,14 +162,14 @@ def record(
     message, verdict = heard.message, heard.verdict
     listeners = assembly.on_user_message if message.author == "user" else []
     is_wanted = verdict.is_kept and message.author != "system" and (listeners or assembly.followers)
-    # In turn, or a message whose areas are slow would be overtaken by the next.
+    # One at a time, or a message whose areas are slow would be overtaken by the next.
     return flow.in_turn(f"record {topic}", tell_and_store()) if is_wanted else tell_and_store()
 
 
 def _through_gates(
     assembly: Assembly, config: Config, incoming: Incoming, answering: Answering | None
 ) -> Flow[tuple[Verdict, events.Receipt]]:
-    """A message takes its place as it arrives, and is judged alongside others.
+    """Judge and store a message. Its order is fixed as it arrives, so many are judged at once.
 
     Its verdict commits with its ledger rows and its command, and the first verdict stands.
     """
@@ -196,7 +197,7 @@ def _through_gates(
 
 
 def _if_changed(config: Config, incoming: Incoming, first: Verdict) -> Flow[Verdict]:
-    """A pass is for one sender's words. Others under the same id are judged, and not stored."""
+    """Judge a redelivery afresh, without storing it, if its sender or its text has changed."""
     message = incoming.message
 
     def is_same(machine: Topic, _: float) -> bool:

@@ -41,21 +41,26 @@ class Deliver(Task, frozen=True):
 
 
 class Turn(Struct, frozen=True):
-    """`text` is what the user is told: the draft, a refusal or a holding line. None is silence."""
+    """The result of a turn.
+
+    `text` is what the user is told: the draft, a refusal or a holding line. None is silence.
+    """
 
     text: str | None
     inbound: Inbound
     review: Review | None = None
-    """The last draft's. None if the agent wrote none, or a blank one."""
+    """The last draft's review. None if the agent wrote none, or a blank one."""
     drafts: int = 0
-    """How many the agent wrote."""
+    """How many drafts the agent wrote."""
     first_answer: str | None = None
     """For a redelivered message, what the user was told the first time, redacted."""
 
 
 class Streaming:
-    """Makes `reply` stream. The host then only starts the agent on a `Write`, and answers `More`
-    and `Emit`. If the turn fails or is cancelled, it runs `cut_short`.
+    """The state of a streamed turn. Pass one to `reply` to have the answer go out in pieces.
+
+    The host then only starts the agent on a `Write`, and answers `More` and `Emit`. If the turn
+    fails or is cancelled, it runs `cut_short`.
     """
 
     def __init__(self, *, live: bool = False) -> None:
@@ -78,6 +83,8 @@ class Streaming:
 
 
 class _Options(NamedTuple):
+    """The options that `reply` was given."""
+
     max_redrafts: int
     evidence: Sequence[Any]
     metadata: dict[str, Any] | None
@@ -99,7 +106,7 @@ def reply(
     """Run a turn. The host answers `Write` with the agent's draft, and sends each `Deliver`.
 
     Args:
-        assembly: The host's.
+        assembly: The areas that the host runs.
         config: The settings that it was made from.
         incoming: The message.
         max_redrafts: How often a draft may be sent back, from 0 to 10.

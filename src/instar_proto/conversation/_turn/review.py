@@ -60,29 +60,33 @@ class Draft(Struct, frozen=True):
     evidence: tuple[Any, ...] = ()
     """What the agent's tools returned, for reviewers: texts, or anything that JSON can hold."""
     metadata: dict[str, Any] | None = None
-    """The host's own, which stays with a stored draft."""
+    """The host's own data, which stays with a stored draft."""
     for_stranger: bool = False
-    """No check may use the topic, since feedback would give its words to a stranger's agent."""
+    """Whether it answers a stranger. No check then uses the topic, as feedback would leak it."""
     scopes: tuple[str, ...] = ()
     """Topics that outlive this one, whose items it is checked against too."""
     replies_to: Message | None = None
-    """The earlier message that the one it answers is a reply to."""
+    """The earlier message to which the answered one is a reply."""
     is_partial: bool = False
-    """It is still being written."""
+    """Whether it is still being written."""
     sent: int = 0
-    """So many of its characters have gone out."""
+    """How many of its characters have gone out."""
     is_live: bool = False
-    """It goes out ahead of the check against items."""
+    """Whether it goes out ahead of the check against items."""
 
 
 class Review(Struct, frozen=True, kw_only=True):
-    """`send` is the gate's decision alone. `arc` is advice, and `feedback` words both."""
+    """The result of reviewing a draft.
+
+    `send` is the decision of the organisation's gate alone. `arc` is advice from the check against
+    items, and `feedback` puts both in words.
+    """
 
     id: str
     draft: Draft
     send: bool
     outcome: str
-    """The gate's, or `no-gate`."""
+    """The gate's outcome, or `no-gate`."""
     arc: ArcVerdict
     feedback: str = ""
     """For the agent; empty when there is nothing to fix."""
@@ -136,7 +140,7 @@ def _review(config: Config, draft: Draft) -> Flow[Review]:
 
 
 def unreviewed(draft: Draft) -> Flow[Review]:
-    """Stands in for the review of text that has gone out in part, so that it can be recorded."""
+    """A stand-in review for text that has gone out in part, so that it can be recorded."""
     arc = unchecked("the answer was cut short")
     made = Review(id=(yield from flow.new_id()), draft=draft, send=True, outcome="no-gate", arc=arc)
     with suppress(StoreError):
@@ -165,7 +169,7 @@ def check_late(config: Config, reviewed: Review) -> Flow[Review]:
 
 
 def can_be_stopped(config: Config, draft: Draft) -> Flow[bool]:
-    """Whether any check has something to go by."""
+    """Whether any check could stop a draft."""
     if config.org.enabled and not config.org.observes:
         return True
     if draft.is_live or draft.for_stranger or not (config.topics.enabled and has_judge(config)):
@@ -179,7 +183,7 @@ def has_judge(config: Config) -> bool:
 
 
 def _answers_stranger(config: Config, draft: Draft) -> Flow[bool]:
-    """A host that runs the loop itself need not say so: the gate knows whom it let in.
+    """Whether a draft answers a stranger, by the record, so that a host need not say so.
 
     A user's unanswered message comes first, so a stranger cannot cut in to stop its check.
     """
@@ -204,7 +208,7 @@ def _gate(config: Config, draft: Draft) -> Flow[org.GateDecision | None]:
 def _holding_gate(
     config: Config, draft: Draft
 ) -> Flow[tuple[tuple[int | None, ArcVerdict], org.GateDecision | None]]:
-    """The gate hears ArcCheck before it concludes, so that the draft is never passed or queued."""
+    """Run both checks, with the gate waiting for ArcCheck so that it can hold a contradiction."""
     checked: tuple[int | None, ArcVerdict] = (None, unchecked("the store failed"))
 
     def clashes() -> Flow[list[str]]:
@@ -224,6 +228,7 @@ def _occasion(draft: Draft) -> Occasion:
 
 
 def as_candidate(config: Config, draft: Draft) -> Flow[Candidate]:
+    """A draft with its context, as the organisation's gate takes it."""
     said = yield from exchange(config, draft.topic, occasion := _occasion(draft))
     message = said.message or Message("", "user", "")
     message_id = draft.answers or message.id or None
@@ -278,7 +283,10 @@ def _generation(topic: str) -> Flow[int]:
 
 
 def _advice(arc: ArcVerdict) -> list[str]:
-    """Relying on a tentative item is worth a redraft only to ask, and only once a day."""
+    """ArcCheck's findings as lines of feedback.
+
+    Relying on a tentative item is worth a redraft only to ask, and only once a day.
+    """
     lines, asked = [], (arc.asks_about, *arc.also_asks_about)
     is_open_doubt = arc.kind == "acting-on-tentative" and not arc.proposes_asking
     if arc.suggested_rewrite_hint and not is_open_doubt and arc.ref_id not in asked:
@@ -325,6 +333,7 @@ def sent(
 
 
 def record_release(assembly: Assembly, config: Config, task: RecordRelease) -> Flow[None]:
+    """Record a held draft as the agent's message once it is released, unless it was forgotten."""
     # Forgetting takes the ticket before it starts a new generation, so one of the two shows it.
     generation = (yield from _generation(task.topic)) if config.topics.enabled else None
     if not (

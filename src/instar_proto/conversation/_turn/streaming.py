@@ -33,9 +33,6 @@ from instar_proto.message import MAX_TEXT_CHARACTERS
 from instar_proto.topics import Topic, events
 from instar_proto.topics._capture.intake import as_stored
 
-# Where a text that is still being written may be cut.
-
-
 _MARKS = re.compile(
     r"(?P<fence>`{3,}|~{3,})|[.!?…؟।][\"'”’»)*_]*+(?:\s+|\Z)|[。！？]+[」』”）]*\s*|\n\s*"
 )
@@ -110,7 +107,7 @@ class Cuts:
 def continuation(sent: str, written: str, *, is_whole: bool) -> str | None:
     """What follows `sent`, from an agent that was to write the rest and may repeat itself first.
 
-    None while it cannot be told whether it does.
+    None while it is too early to tell whether it repeats.
     """
     if not sent:
         return written
@@ -122,7 +119,7 @@ def continuation(sent: str, written: str, *, is_whole: bool) -> str | None:
 
 
 _SECOND_ROUND_CHARACTERS, _GROWTH = 350, 4
-"""So rounds end at a sentence, 350, 1,400 and 5,600 characters at the earliest."""
+"""Rounds end after one sentence, then at 350, 1,400 and 5,600 characters at the earliest."""
 _NOTE_SECONDS = 1.0
 
 
@@ -156,7 +153,7 @@ class Outflow:
         self.text = sent
         """All that has gone out."""
         self.stopped = ""
-        """The part of the last draft that has not."""
+        """The part of the last draft that has not gone out."""
         self._drafts, self._is_live, self._is_structured = drafts, live, is_structured
         self._noted_at = 0.0
 
