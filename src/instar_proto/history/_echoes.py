@@ -1,4 +1,4 @@
-"""What repeats words that are being forgotten, in a message or in any other text."""
+"""Finding and removing echoes: text that repeats words which are being forgotten."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,10 @@ from instar_proto.message import Message
 
 FORGOTTEN = "[forgotten]"
 DELETED = Message("", "system", "[deleted]")
-"""In place of a quoted message. The reply stays one, or its yes would pass to the latest offer."""
+"""Stands in for a quoted message that was deleted.
+
+The reply must stay a reply, or its yes would pass to the latest offer.
+"""
 _MOSTLY = 0.6
 _RUN = 3
 _IDENTIFIER = re.compile(r"(?=.*\d).{5,}").fullmatch
@@ -25,12 +28,12 @@ _CALENDAR = """monday tuesday wednesday thursday friday saturday sunday january 
 
 
 class Echoes(Struct, frozen=True):
-    """The terms of what is being forgotten. It is never stored."""
+    """A matcher for text that repeats what is being forgotten. It is never stored."""
 
     statements: Mapping[str, list[tuple[str, ...]]]
-    """By each term that sets them apart from what stays, the terms of those that have it."""
+    """The terms of each forgotten statement, under each term that sets it apart from what stays."""
     keys: frozenset[str]
-    """Of those terms, the ones that carry the point: proper names, and a statement's last."""
+    """The terms in `statements` that carry the point: proper names, and a statement's last."""
     giveaways: frozenset[str] = frozenset()
     """The keys that the agent can have had from nowhere else, so that one alone is an echo."""
     names: str = ""
@@ -40,7 +43,10 @@ class Echoes(Struct, frozen=True):
 
     @classmethod
     def of(cls, texts: Iterable[str], others: Iterable[str]) -> Self:
-        """`others` are what stays. Their terms tell nothing, unless there are no others."""
+        """Build a matcher for `texts`.
+
+        Terms shared with `others`, which stay, count only if all are.
+        """
         by_text = {text: terms for text in texts if (terms := terms_of(text))}
         own = frozenset(term for terms in by_text.values() for term in terms)
         telling = own.difference(*map(terms_of, others)) or own
@@ -55,16 +61,19 @@ class Echoes(Struct, frozen=True):
         return cls(statements, frozenset(words).difference(terms_of(_CALENDAR)))
 
     def beside(self, staying: Iterable[str]) -> Self:
-        """With the keys as giveaways, but for those that some sentence which stays has too."""
+        """A copy whose `giveaways` are the keys that no text in `staying` has."""
         return replace(self, giveaways=self.keys.difference(*map(terms_of, staying)))
 
     def others_in(self, text: str) -> Iterator[str]:
-        """A user's sentences that do not say it."""
+        """The sentences of a user's text that repeat nothing forgotten."""
         parts = (text[start:end] for start, end in sentences(text))
         return (part for part in parts if not self.is_in(part, loosely=False))
 
     def is_in(self, text: str, *, loosely: bool = True) -> bool:
-        """Whether a text says it again. Loosely, a part will do, as an agent may put it."""
+        """Whether a text repeats the forgotten words.
+
+        With `loosely`, an agent's paraphrase counts.
+        """
         if loosely and self.is_everything:
             return text not in ("", FORGOTTEN)
         if self.names and re.search(self.names, text):
@@ -84,7 +93,7 @@ class Echoes(Struct, frozen=True):
         return False
 
     def is_anywhere_in(self, value: Any) -> bool:
-        """Whether any text in some JSON repeats it, or a field holds nothing but a part of it."""
+        """Whether JSON repeats the forgotten words, or has a field that is only part of them."""
         if isinstance(value, dict | list | tuple):
             values = list(value.values() if isinstance(value, dict) else value)
             fields = " ".join(str(each) for each in values if isinstance(each, str | int))
@@ -103,7 +112,7 @@ class Echoes(Struct, frozen=True):
             return self.without(text) != text
 
     def without(self, text: str, *, loosely: bool = True, quotes: Iterable[str] = ()) -> str:
-        """A text with a mark in place of each sentence that repeats it, or that holds a quote."""
+        """The text with `FORGOTTEN` in place of each sentence that is an echo or holds a quote."""
         quoted = [span for quote in quotes for span in spans_of(quote, text)]
         kept, position = [], 0
         for start, end in sentences(text):
@@ -139,7 +148,7 @@ class ForgetMessage(Event, frozen=True):
 
     message_id: str
     digest: str = ""
-    """Of its text, if that is known."""
+    """The digest of its text, if that is known."""
 
 
 def spans_of(quote: str, text: str) -> list[tuple[int, int]]:

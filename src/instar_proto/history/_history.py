@@ -37,7 +37,7 @@ Row = TypeVar("Row", Entry, TurnRow, Called)
 
 TABLES = ("message", "id", "turn", "call", "meaning", "prompt")
 RECENT = 16
-"""So many of the last messages are fetched ahead of any step that may want some."""
+"""How many of the last messages are fetched ahead of any step that may want some."""
 
 _DETAIL_SECONDS = 30 * DAY
 _MOST_AT_A_TICK = 500
@@ -54,13 +54,13 @@ class Retention(Struct, frozen=True):
     """How long a record keeps text."""
 
     seconds: float
-    """With 0, a message is kept only while it is unread or among the last `context`."""
+    """How long messages are kept. With 0, only while unread or among the last `context`."""
     context: int
     context_seconds: float
 
     @property
     def detail_seconds(self) -> float:
-        """For turns' rows and tool results. A reviewer needs those of the turn in hand."""
+        """How long turns' rows and tool results are kept. A reviewer needs the current turn's."""
         return min(self.seconds or HOUR, _DETAIL_SECONDS)
 
 
@@ -72,7 +72,7 @@ class _Oldest(Struct, omit_defaults=True):
 
 
 class Cursors(Struct, omit_defaults=True):
-    """The record's part of its machine's head."""
+    """The record's counters and positions, stored in its machine's head."""
 
     last: int = 0
     last_call: int = 0
@@ -90,7 +90,7 @@ class Cursors(Struct, omit_defaults=True):
 
 
 class Place(Struct, frozen=True):
-    """The `seq` that is kept for a message while the gates judge it."""
+    """A message's position in the record, reserved while the gates judge it."""
 
     seq: int
     at: float
@@ -98,7 +98,10 @@ class Place(Struct, frozen=True):
 
 
 class History:
-    """Changes to the index go to `effects`."""
+    """A topic's record: its messages, turns and tool calls, and their retention.
+
+    Changes to the search index are appended to `effects`.
+    """
 
     def __init__(
         self, records: Records, cursors: Cursors, retention: Retention, effects: list[Effect]
@@ -132,7 +135,7 @@ class History:
         return None if seq is None else self.get(seq)
 
     def fetch(self, seqs: Iterable[int], table: str = "message") -> None:
-        """Have these rows at hand, in one trip to the store."""
+        """Load these rows in one trip to the store."""
         self._records.need([f"{table}/{seq}" for seq in dict.fromkeys(seqs)])
 
     def fetch_named(self, message_ids: Iterable[str]) -> None:
@@ -155,7 +158,7 @@ class History:
         return sorted(self._entries.values(), key=lambda entry: entry.seq)
 
     def calls(self, now: float) -> Iterator[Called]:
-        """Newest first."""
+        """The tool calls that are still kept, newest first."""
         seqs = range(self.cursors.last_call, self.cursors.calls.seq - 1, -1)
         since = now - self.retention.detail_seconds
         return (c for c in self._walk("call", self._calls, seqs, RECENT) if c.kept_at > since)
@@ -167,7 +170,7 @@ class History:
         return self._walk("turn", self._turns, seqs, 64)
 
     def calls_after(self, seq: int) -> Iterator[Called]:
-        """Those that ended after a message had come, in order."""
+        """The tool calls that ended after a message had come, in order."""
         seqs = range(self.cursors.calls.seq, self.cursors.last_call + 1)
         seqs = self._from_about("call", self._calls, seqs, lambda call: call.after >= seq)
         return (c for c in self._walk("call", self._calls, seqs, RECENT) if c.after >= seq)
@@ -216,7 +219,7 @@ class History:
         return min((p.seq - 1 for p in self.places.rows.values()), default=self.cursors.last)
 
     def is_kept(self, entry: Entry, now: float) -> bool:
-        """Whether it has text that is there to stay, and not only for the next few turns."""
+        """Whether a message's text is there to stay, and not only for the next few turns."""
         is_in_time = now < entry.kept_at + self.retention.seconds
         return bool(entry.text) and is_in_time and str(entry.seq) not in self._fleeting
 
@@ -258,7 +261,7 @@ class History:
             self._senders[name] = new
 
     def _unindex_sender(self, entry: Entry) -> None:
-        """If this is the message by which they are found, their next one takes its place."""
+        """Stop finding a sender by this message, and index another of theirs instead."""
         old = self._senders.get(name := digest(entry.sender or ""))
         if old and old.seq == entry.seq:
             del self._senders[name]
@@ -370,7 +373,7 @@ class History:
             self._put_turn(old, replace(row, reading=reading, figures=row.figures + cost))
 
     def note_sent(self, asked: Entry, answer: Entry, now: float) -> None:
-        """The draft with an answer's text is now a message, and is not kept twice."""
+        """Link a turn to its answer. The draft that was sent loses its text, so it is kept once."""
         if not self.is_kept(asked, now):
             return
         row = (old := self.turn(asked.seq)) or TurnRow(asked.seq, now)
@@ -460,7 +463,7 @@ class History:
         ]
 
     def expire(self, now: float) -> None:
-        """Take the rows whose time is up. A message that is still unread goes with `let_go`."""
+        """Remove the rows whose time is up. Messages' text goes later, with `let_go`."""
         cursors, (messages, turns, calls) = self.cursors, self._limits()
         is_context = not self.retention.seconds
         for entry in self._expired("message", self._entries, *messages, cursors.last, now):
@@ -522,13 +525,13 @@ class History:
 
 
 class Followed(Event, frozen=True):
-    """The areas that were to read a topic's messages have come to this one."""
+    """Other areas have read a topic's messages up to `seq`, so those need not be held for them."""
 
     seq: int
 
 
 class Recorded(TopicMachine):
-    """The machine that holds a topic's record, for an area that reads it and knows no more."""
+    """The topic machine's base class, through which other areas read only the record."""
 
     kind = "topic"
     forgets_itself = True
@@ -539,7 +542,7 @@ class Recorded(TopicMachine):
 
 
 def _missing(name: str, table: Table[Row], seqs: Iterable[int]) -> list[str]:
-    """The records of those rows that are not at hand."""
+    """The record names of those rows that are not loaded."""
     return [f"{name}/{seq}" for seq in map(str, seqs) if seq not in table.rows]
 
 

@@ -20,7 +20,7 @@ class ModelCall(Struct, frozen=True, rename="camel"):
     """A question as a model was asked it, and its reply. Both are redacted."""
 
     name: str
-    """The question's, or `briefing` for the text that the agent was given."""
+    """The question's name, or `briefing` for the text that the agent was given."""
     system: str
     user: str
     reply: str | None = None
@@ -29,6 +29,8 @@ class ModelCall(Struct, frozen=True, rename="camel"):
 
 
 class _Kept(Struct, frozen=True, array_like=True):
+    """The index row for one stored group of model calls."""
+
     first: int
     last: int
     """The `seq` of the messages that it is about. A batch is about several."""
@@ -37,6 +39,8 @@ class _Kept(Struct, frozen=True, array_like=True):
 
 
 class Prompts:
+    """A topic's stored prompts and replies, with when each expires."""
+
     def __init__(self, records: Records, seconds: float, quoted_seconds: float) -> None:
         self._records = records
         self._index = records.table("prompted", _Kept)
@@ -47,7 +51,7 @@ class Prompts:
         return bool(self._index.rows)
 
     def of(self, seq: int, now: float) -> list[ModelCall]:
-        """Those of a message's turn, in order."""
+        """The model calls of a message's turn, in order."""
         rows = self._index.rows
         names = [n for n, k in rows.items() if k.first <= seq <= k.last and now < self._end(k)]
         self._records.need([f"prompt/{name}" for name in names])
@@ -69,7 +73,7 @@ class Prompts:
         return min(map(self._end, self._index.rows.values()), default=inf)
 
     def expire(self, now: float) -> bool:
-        """Gives whether any went."""
+        """Remove the prompts whose time is up, and say whether there were any."""
         return self._remove([n for n, kept in self._index.rows.items() if now >= self._end(kept)])
 
     def clear(self) -> None:

@@ -11,13 +11,13 @@ from instar_proto.history._passages import PASSAGES, SENDERS
 from instar_proto.message import Author, Message, forwarder_of
 
 Fate = Literal["taken", "degraded", "gone"]
-"""`degraded` was never read by capture, and `gone` was deleted or forgotten."""
+"""What became of a message: `degraded` was never read by capture, `gone` deleted or forgotten."""
 
 NO_GATE = "no-gate"
 UNDER_WAY = "under-way"
 """The outcome of a `Drafted` that is what has gone out so far of a streamed answer."""
 ROUND = "round"
-"""That of one which holds what the checks said of a streamed draft that is not yet whole."""
+"""The outcome of a `Drafted` that holds the checks of a streamed draft that is not yet whole."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -28,19 +28,19 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     reply: str | None = None
     is_evidence: bool = True
     is_overheard: bool = False
-    """It is not for the agent to answer, and yet it is evidence."""
+    """Whether the message is evidence although it is not for the agent to answer."""
     is_stranger: bool = False
     is_judged: bool = False
     """False where no gate was on."""
 
     @property
     def is_kept(self) -> bool:
-        """Whether it is part of the conversation."""
+        """Whether the message is part of the conversation."""
         return self.deliver or self.is_overheard
 
 
 DELIVERED = Verdict()
-"""A default is left out of a stored row only if it is this very object."""
+"""The default verdict. A stored row leaves its verdict out only if it is this very object."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -61,24 +61,24 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     verdict: Verdict = DELIVERED
     fate: Fate = "taken"
     digest: str = ""
-    """Of the text as it came, by which an edit that changes nothing is known."""
+    """The digest of the text as it came, by which an edit that changes nothing is known."""
     person: str | None = None
-    """The digest of its sender or, for the agent's, of whom it answered."""
+    """The digest of its sender or, for an agent's message, of whom it answered."""
     answers: int | None = None
-    """For the agent's, the `seq` of the message that it answered."""
+    """For an agent's message, the `seq` of the message that it answered."""
     replies_to: int | None = None
     """The `seq` of the earlier message that its sender picked to answer, if that is known."""
     scopes: tuple[str, ...] = ()
     time_zone: str | None = None
-    """That of its sender or, for the agent's, of whom it answered. None is UTC."""
+    """The time zone of its `person`. None is UTC."""
     is_unquotable: bool = False
-    """It asked for something to be forgotten."""
+    """Whether it asked for something to be forgotten, and so must not be quoted."""
     turn: int | None = None
     """How many messages users had written by then. None if it is not for capture to read."""
     is_followed: bool = False
     """Whether another area was given a task to read it."""
     channel: str | None = None
-    """Kept only where there are rules, which may depend on it."""
+    """Its channel, kept only where the organisation has rules, which may depend on it."""
 
     @property
     def kept_at(self) -> float:
@@ -93,14 +93,14 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
     @property
     def message(self) -> Message:
-        """As models are shown it: whoever's words are no evidence counts as `system`."""
+        """The message as models are shown it. An author whose words are no evidence is `system`."""
         author = self.author if self.verdict.is_evidence else "system"
         said = (self.id, author, self.text, self.sender, self.at, self.name, self.rank)
         return Message(*said, self.directed, time_zone=self.time_zone)
 
 
 class Sender(Struct, frozen=True):
-    """How the index finds someone who has written. Their id and name are only in the message."""
+    """A sender's entry in the search index. Their id and name are only in the message `seq`."""
 
     seq: int
     codes: tuple[int, ...]
@@ -111,7 +111,7 @@ class Sender(Struct, frozen=True):
 
 
 class Figures(Struct, frozen=True, array_like=True):
-    """What we cost and what the checks did: in a part of a turn, in a turn, or in many."""
+    """Counts of cost and of what the checks did: in a part of a turn, in a turn, or in many."""
 
     wait_ms: int = 0
     model_calls: int = 0
@@ -126,7 +126,7 @@ class Figures(Struct, frozen=True, array_like=True):
     objected: int = 0
     """Answers that went out although a check objected."""
     unseen: int = 0
-    """Those of them that no operator has marked as seen."""
+    """The `objected` answers that no operator has marked as seen."""
 
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(*map(add, astuple(self), astuple(other)))
@@ -163,14 +163,14 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     """A draft, and what each check said of it. Items are named by their ids."""
 
     text: str = ""
-    """Empty for the one that was sent, which is a message."""
+    """Its text. Empty for the draft that was sent, which is stored as a message."""
     outcome: str = NO_GATE
-    """The review gate's, if there is one."""
+    """The review gate's outcome, if there is a gate."""
     is_checked: bool = False
     """Whether it was checked against the items."""
     goes_against: tuple[str, ...] = ()
     unchecked: str = ""
-    """Why it was not, unless there were no items."""
+    """Why it was not checked, unless there were no items."""
     relies_on: str | None = None
     """An item that is unconfirmed."""
     waived: tuple[str, ...] = ()
@@ -182,7 +182,7 @@ class Drafted(Struct, frozen=True, omit_defaults=True):
     cost: tuple[int, ...] = ()
     """The first four `Figures` of its checks."""
     is_part: bool = False
-    """It is the start of a streamed answer, whose rest was stopped or broke off."""
+    """Whether it is the start of a streamed answer whose rest was stopped or broke off."""
 
 
 class Checked(Struct, frozen=True, omit_defaults=True):
@@ -191,7 +191,7 @@ class Checked(Struct, frozen=True, omit_defaults=True):
     tool: str
     outcome: str
     arguments: str = ""
-    """Redacted and cut."""
+    """Its arguments, redacted and cut."""
     goes_against: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
 
@@ -218,11 +218,11 @@ class Reading(Struct, frozen=True, omit_defaults=True):
 
     taken: int = 0
     forwarded: int = 0
-    """For its scope to take."""
+    """Signals passed on to its scope."""
     unquoted: int = 0
-    """Dropped, as their quotes are not in the message."""
+    """Signals dropped because their quotes are not in the message."""
     refused: int = 0
-    """Dropped, as they are malformed, name no item or may not change it."""
+    """Signals dropped because they are malformed, name no item or may not change it."""
     is_offline: bool = False
 
 
@@ -240,17 +240,17 @@ class TurnRow(Struct, frozen=True, array_like=True):
     blocks: tuple[str, ...] = ()
     """The titles of the briefing's other blocks."""
     checks: tuple[Checked, ...] = ()
-    """Those of its calls that did not simply pass."""
+    """The turn's tool calls that did not simply pass."""
     is_seen: bool = False
     rounds: Drafted | None = None
-    """The next draft takes over their cost and their remarks."""
+    """The checks so far of a streamed draft. The next draft takes over their cost and remarks."""
 
     @property
     def sent(self) -> Drafted | None:
         return next((draft for draft in reversed(self.drafts) if not draft.text), None)
 
     def counted(self) -> Figures:
-        """Its figures, with those that follow from what was sent."""
+        """The turn's figures, with those that follow from what was sent."""
         if self.answer is None:
             return self.figures
         if (sent := self.sent) is None:
@@ -274,11 +274,11 @@ class Called(Struct, frozen=True, omit_defaults=True):
     message_id: str | None = None
     sender: str | None = None
     call_id: str | None = None
-    """None for a tool that only reads."""
+    """The call's id, or None for a tool that only reads."""
     has_failed: bool = False
-    """If so, `result` is the class of its error."""
+    """Whether the tool failed. If so, `result` is the class of its error."""
     report: str = ""
-    """For one that a framework or a client ran, a digest by which it is known again."""
+    """For a call that a framework or a client ran, a digest by which it is known again."""
     seq: int = 0
     after: int = 0
     """The `seq` of the last message before it."""
@@ -286,7 +286,10 @@ class Called(Struct, frozen=True, omit_defaults=True):
 
 
 def decoded(kept: str) -> Any:
-    """A call's arguments or result. The mark of one that was forgotten stays text."""
+    """Decode a call's stored arguments or result.
+
+    What is not JSON, like `FORGOTTEN`, stays text.
+    """
     try:
         return msgspec.json.decode(kept)
     except msgspec.DecodeError:

@@ -16,7 +16,7 @@ from instar_proto.history._rows import Entry
 MAX_QUERY_CHARACTERS = 4000
 _MAX_TERMS = 32
 _POSTINGS = 1000
-"""Of a term that is in more passages than this, only the newest lead to candidates."""
+"""The most passages, newest first, that one term brings as candidates."""
 _SPARE_CANDIDATES = 30
 _USUAL_TERMS, _LENGTH_WEIGHT = 20, 0.3
 
@@ -31,14 +31,14 @@ class Found(Struct, frozen=True):
 
 
 def query_terms(query: str) -> tuple[str, ...]:
-    """A query is only text. Of a long one, the ends count, and of many terms the longest."""
+    """The terms to search for: the longest, from both ends of a long query. It has no syntax."""
     half = MAX_QUERY_CHARACTERS // 2
     terms = terms_of(query if len(query) <= 2 * half else f"{query[:half]} {query[-half:]}")
     return tuple(sorted(terms, key=len, reverse=True)[:_MAX_TERMS])
 
 
 def rarities(postings: Mapping[str, Sequence[int]], limit: int, last: int) -> dict[str, float]:
-    """How much each term tells, among `last` messages. A cut list is taken to go on as dense."""
+    """Each term's `rarity` among `last` messages. A list cut at `limit` is extrapolated."""
     weights = {}
     for term, numbers in postings.items():
         having = float(len({number // PASSAGES for number in numbers}))
@@ -49,7 +49,7 @@ def rarities(postings: Mapping[str, Sequence[int]], limit: int, last: int) -> di
 
 
 def rarity(having: float, total: int) -> float:
-    """How much a term tells, if so many messages have it."""
+    """The inverse document frequency of a term that is in `having` of `total` messages."""
     return log(1 + (max(0, total - having) + 0.5) / (having + 0.5))
 
 
@@ -64,7 +64,7 @@ def candidates(postings: Mapping[str, Sequence[int]], weights: Mapping[str, floa
 
 
 def score(terms: Collection[str], weights: Mapping[str, float]) -> float:
-    """BM25, with each term counted once."""
+    """A passage's BM25 score, with each term counted once."""
     shared = sum(weight for term, weight in weights.items() if term in terms)
     return shared / (1 + _LENGTH_WEIGHT * (len(terms) / _USUAL_TERMS - 1))
 

@@ -8,7 +8,7 @@ from instar_proto.records import Records
 from instar_proto.times import DAY
 
 WEEK = "week"
-"""On a topic that has had turns. Its value is the time of the latest, then its `Day`s."""
+"""The tag of a topic that has had turns. Its value is the latest one's time, then its `Day`s."""
 DAYS = 7
 
 

@@ -24,24 +24,33 @@ class Claim(Event[Standing], frozen=True):
     reply_id: str
     owner: str
     is_renewal: bool = False
-    """It does not bring back a topic that has been erased meanwhile."""
+    """Whether it only renews. A renewal does not bring back a topic that has been erased."""
 
 
 class Release(Event, frozen=True):
+    """Give up the lease on sending the reply with this id."""
+
     reply_id: str
     owner: str
 
 
 class Lease(Struct, frozen=True):
+    """Who is answering a message, and when they last claimed it."""
+
     owner: str
     at: float
 
     def holds(self, now: float) -> bool:
-        """One from the future has lapsed too: the clock was wrong."""
+        """Whether the lease is in force.
+
+        One from the future has lapsed too: the clock was wrong.
+        """
         return abs(now - self.at) < LEASE_SECONDS
 
 
 class Leases:
+    """A topic's leases, by the id of the reply."""
+
     def __init__(self, records: Records, history: History) -> None:
         self.rows = records.table("lease", Lease)
         self._history = history

@@ -24,14 +24,17 @@ from instar_proto.topics._briefing.taken_back import Said, judge, said_in
 from instar_proto.topics._items.disputes import DISPUTED
 from instar_proto.topics.machine import Topic
 
-# Listing topics through their tags. Few topics are loaded.
+# Listing topics.
 
 
 _ALL = 10**9
 
 
 def latest(limit: int, before: str | None = None) -> Flow[list[ListedTopic]]:
-    """The topics with the latest activity first. `before` is the `cursor` of the last one seen."""
+    """List topics from their tags, the latest activity first.
+
+    `before` is the `cursor` of the last one seen.
+    """
     cursor = None if before is None else (before, "")
     tagged = yield from flow.tagged(Topic, ACTIVE, limit, before=cursor)
     rows = [ListedTopic.of(value) for value, _ in tagged]
@@ -48,7 +51,7 @@ def undecided() -> Flow[list[str]]:
     return list(dict.fromkeys(name for _, name in (*disputed, *conflicted)))
 
 
-# A topic's messages as callers are shown them: the newest, or the best for a query.
+# One topic's messages.
 
 
 MAX_MESSAGES = 1000
@@ -71,7 +74,7 @@ class MessageView(Struct, frozen=True, rename="camel"):
     reason: str | None
     """A gate's code for why they did not."""
     stranger: bool
-    """Its sender had no role, so its words are no evidence."""
+    """Whether its sender had no role, so that its words are no evidence."""
     passage: str | None = None
     """In a search, the part of it that matched best."""
     taken_back: tuple[str, ...] = ()
@@ -128,8 +131,7 @@ def message_view(entry: Entry, with_refused: bool) -> MessageView:
     )
 
 
-# One search across topics, for people, titles, items and messages.
-# The index holds only codes, so it gives candidates, and each is checked against its text.
+# Searching across topics.
 
 
 Kind = Literal["person", "topic", "item", "message"]
@@ -165,6 +167,8 @@ class Hit(Struct, frozen=True):
 
 
 class Hits(Struct):
+    """The search results of one kind."""
+
     found: list[Hit] = []
     has_more: bool = False
     is_cut: bool = False
@@ -174,7 +178,11 @@ class Hits(Struct):
 
 
 def search(text: str, kinds: Collection[Kind], limit: int) -> Flow[dict[Kind, Hits]]:
-    """Up to `limit` of each kind: whole words before beginnings, and topics in turn."""
+    """Find people, titles, items and messages across topics, up to `limit` of each kind.
+
+    Whole words come before beginnings, and topics take turns. The index holds only codes, so it
+    gives candidates, and each is checked against its text.
+    """
     query, results = Query(text), {kind: Hits() for kind in kinds}
     if not (kinds and (words := query.codes())):
         return results
@@ -199,7 +207,7 @@ def _is_cut(lists: list[list[_Candidate]]) -> bool:
 
 
 def _in_turn(candidates: list[_Candidate]) -> list[_Candidate]:
-    """Each topic's first, then each one's second, so that a long topic hides no other."""
+    """Interleave the topics' candidates, so that a long topic hides no other."""
     places = Counter[str]()
 
     def place(candidate: _Candidate) -> int:
@@ -241,7 +249,7 @@ def _check(
 
 
 def _hit(query: Query, kind: Kind, group: int, topic: Topic, now: float) -> Hit | None:
-    """None if it is not to be shown, and with no spans if it does not match."""
+    """Check a candidate against its text. None if it is hidden; no spans if it does not match."""
     head, record = topic.state.head, topic.history
 
     def hit(id: str, text: str, at: float, by: str = "", is_retired: bool = False) -> Hit:

@@ -1,4 +1,4 @@
-"""What the area adds to a process."""
+"""The topics area's declaration: its machines, tasks and hooks."""
 
 from math import inf
 

@@ -28,6 +28,8 @@ _UNTIL_READ = 10**12 - 1
 
 
 class Head(Struct, omit_defaults=True):
+    """A topic's small stored state, which is loaded for every step."""
+
     turn: int = 0
     history: Cursors = field(default_factory=Cursors)
     progress: Progress = field(default_factory=Progress)
@@ -63,11 +65,11 @@ class Head(Struct, omit_defaults=True):
     speaker: str | None = None
     """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
     warned_at: float | None = None
-    """As a scope, when it last heard that one of its conversations had stalled."""
+    """As a scope, when it last heard that capture was failing in one of its conversations."""
     related: tuple[str, float] | None = None
     """Its tag among the conversations that may quote one another, and the time on that."""
     stalled_for: str | None = None
-    """The scope that the message at which capture is stalled may write to."""
+    """The writable scope of the message on which capture is failing."""
     unchecked_at: float | None = None
     """When the agent last sent something that was not checked against every task."""
     lost_until: float = 0
@@ -75,7 +77,7 @@ class Head(Struct, omit_defaults=True):
     unread_scopes: dict[str, float] = {}
     """The writable scopes of the messages since all was last read, with their tags' values."""
     stopped_by: tuple[str, ...] = ()
-    """The refs that have stopped a call since the agent last spoke."""
+    """The items that have stopped a call since the agent last spoke."""
     found_late: dict[str, bool] = {}
     """As in `FoundLate`. It is briefed until a message after `found_late_at` has its answer."""
     found_late_at: int = 0
@@ -86,6 +88,8 @@ class Head(Struct, omit_defaults=True):
 
 
 class TopicState:
+    """A topic's head and tables, shared by the parts of its machine."""
+
     def __init__(
         self, records: Records, settings: TopicSettings, hooks: TopicHooks, new_id: IdSource
     ) -> None:
@@ -109,7 +113,7 @@ class TopicState:
         self.effects: list[Effect] = []
         """What the event in hand has given rise to so far. It is empty between events."""
         self.to_forget: list[str] = []
-        """Likewise, the refs that it has asked to have erased."""
+        """The items that the event in hand has asked to have erased."""
         retention = settings.retention(hooks.context_turns)
         self.history = History(records, self.head.history, retention, self.effects)
         self.message_vectors = MessageVectors(self.history, self.vectors)
@@ -122,7 +126,7 @@ class TopicState:
         """Each that a message has named, and whether one named it first, to write to."""
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
-        """For a forgotten ref's id and its text's digest, the last message's `seq` then."""
+        """For a forgotten item's id and its text's digest, the last message's `seq` then."""
 
     def zone_of(self, person: str | None) -> str | None:
         """A person's time zone, by their digest: as they gave it, or else the settings'."""
@@ -130,13 +134,13 @@ class TopicState:
 
     @property
     def time_zone(self) -> str | None:
-        """That of whom the agent is answering."""
+        """The time zone of the person whom the agent is answering."""
         return self.zone_of(self.head.speaker)
 
     def related_tag(
         self, topic: str, scopes: Sequence[str], *, is_shared: bool = False
     ) -> str | None:
-        """What finds the conversations that may quote one another, for one with these scopes.
+        """The tag of the conversations that may quote one another, for one with these scopes.
 
         They have the same first scope, and are one person's alone or threads of that channel.
         """
@@ -162,14 +166,14 @@ class TopicState:
         return _UNTIL_READ if is_unread else self.head.lost_until
 
     def create_ref(self, kind: RefKind, text: str, arrival: int, verbatim: bool) -> Ref | None:
-        """A new ref, unless it was forgotten after the message that states it had arrived."""
+        """A new item, unless it was forgotten after the message that states it had arrived."""
         if arrival <= self.tombstones.get(digest(comparable(text)), -1):
             return None
         ref_id = f"ref-{self.new_id()[-12:]}"
         return self.beliefs.add(ref_id, kind, text, verbatim=verbatim, turn=self.head.turn)
 
     def is_backed_after(self, ref_id: str, at: float, arrival: int) -> bool:
-        """Whether the user has backed a ref since the message with that time and place."""
+        """Whether the user has backed an item since the message with that time and place."""
         for kept in self.beliefs.evidence(ref_id):
             event = kept.evidence
             if kept.by_user and kept.weight > 0 and event.at >= at:
@@ -179,7 +183,7 @@ class TopicState:
         return False
 
     def withdraw(self, message_id: str, now: float) -> list[Kept]:
-        """Remove a message's evidence, and the refs that have no other."""
+        """Remove a message's evidence, and the items that have no other."""
         withdrawn = self.beliefs.withdraw(message_id)
         for kept in withdrawn:
             left = self.beliefs.evidence(kept.evidence.ref_id)
@@ -188,7 +192,7 @@ class TopicState:
         return withdrawn
 
     def drop_unbacked(self, withdrawn: list[Kept], now: float) -> None:
-        """Remove the refs that a deleted message stated, and that only the agent has repeated."""
+        """Remove the items that a deleted message stated, and that only the agent has repeated."""
         for event in (kept.evidence for kept in withdrawn if kept.by_user):
             is_stated = event.kind in STATES and event.ref_id in self.beliefs.refs
             if is_stated and not any(k.by_user for k in self.beliefs.evidence(event.ref_id)):
@@ -208,7 +212,7 @@ class TopicState:
                 self.beliefs.fold(Evidence(old.id, "contradiction", name, now, retires=True))
         last = self.history.cursors.last
         self.tombstones[ref_id] = self.tombstones[digest(comparable(ref.text))] = last
-        # Its messages' words may stand as a quote on another ref, such as the one that it replaced.
+        # Its messages' words may stand as a quote on another item, such as the one it replaced.
         its_own = {kept.evidence.message_id for kept in self.beliefs.evidence(ref_id)}
         self.beliefs.unquote(lambda event: event.message_id in its_own)
         self.remove_ref(ref_id, now)

@@ -25,11 +25,11 @@ from instar_proto.topics._scopes.outbox import writable
 from instar_proto.topics._state import TopicState
 
 _LABEL = ""
-"""Stands among the refs' ids for the topic's own id and title."""
+"""Stands among the items' ids for the topic's own id and title."""
 
 
 class _Known:
-    """What the tags and the index say of the refs, but for those that have `changed`."""
+    """What the tags and the index say of the items, but for those that have `changed`."""
 
     def __init__(self, records: Records) -> None:
         self._refs = records.table("ref", Ref)
@@ -54,7 +54,10 @@ class _Known:
 
 
 class Tagger:
-    """What it remembers follows from the state, so that it never has to read a tag."""
+    """The part of a topic that updates its tags and its items' entries in the search index.
+
+    What it remembers follows from the state, so that it never has to read a tag.
+    """
 
     def __init__(self, topic: str, state: TopicState, records: Records) -> None:
         self._topic = topic

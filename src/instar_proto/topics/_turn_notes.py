@@ -43,7 +43,10 @@ def as_kept(text: str) -> str:
 
 
 def note(state: TopicState, event: TurnNoted, now: float) -> None:
-    """A turn that was under way when something was forgotten may repeat it, so it is not noted."""
+    """Add a part of a turn to the record.
+
+    A turn that was under way when something was forgotten may repeat it, so it is not noted.
+    """
     history = state.history
     entry = history.find(event.message_id or state.head.answering)
     if entry is None or not history.is_kept(entry, now) or entry.author == "agent":

@@ -1,4 +1,4 @@
-"""What a `Topic` takes, and the tasks that it gives."""
+"""The events that a `Topic` takes, and the tasks that it gives. A "ref" in a name is an item."""
 
 from typing import Any, Literal
 
@@ -21,13 +21,13 @@ Receipt = Literal["accepted", "duplicate", "overflow"]
 
 
 class Arrived(Event[history.Verdict | None], frozen=True):
-    """A message is at the gates. Gives its earlier verdict, or else keeps its place."""
+    """A message has reached the gates. Gives its earlier verdict, or else reserves its position."""
 
     message_id: str
 
 
 class Heard(Event[Receipt], frozen=True):
-    """A message for the record. `asked` is the ref that an agent's message asks the user about.
+    """A message for the record. `asked` is the item that an agent's message asks the user about.
 
     An agent's message may give the `generation` that its draft was written in; it is dropped if
     the topic has been forgotten since.
@@ -37,31 +37,34 @@ class Heard(Event[Receipt], frozen=True):
     asked: str | None = None
     generation: int | None = None
     also_asked: tuple[str, ...] = ()
-    """Other refs that its question reads back."""
+    """Other items that its question reads back."""
     completes: tuple[str, ...] = ()
     """The tasks that it finishes."""
     scopes: tuple[str, ...] = ()
-    """For a user's message. What outlasts the conversation goes to the first."""
+    """The scopes of a user's message. What outlasts the conversation goes to the first."""
     loans: tuple[Loan, ...] = ()
-    """Those of the refs that it asks about or finishes that are its scope's."""
+    """Copies of the scope's items that it asks about or finishes."""
     to: str | None = None
     """The sender whom an agent's message answers: by default, the last to speak to the agent."""
     answers: str | None = None
     """The id of the message that it answers. It is forgotten with that one's sender."""
     is_unchecked: bool = False
-    """It is a draft that went out, and `completes` may lack a task that it finishes."""
+    """Whether it went out without a whole check, so `completes` may lack a task."""
     verdict: history.Verdict = DELIVERED
     effects: tuple[Effect, ...] = ()
     """The gates' rows and commands. They are committed with it, unless it is a duplicate."""
     followers: tuple[Task[Any], ...] = ()
-    """Likewise, the tasks of other areas that are to read it."""
+    """The tasks of other areas that are to read it, committed like `effects`."""
     is_context: bool = False
     """Whether another area needs its text for a while, even with topics off."""
     channel: str | None = None
 
 
 class TurnNoted(Event, frozen=True):
-    """A part of a message's turn. By default it is the message that awaits its answer."""
+    """A part of a message's turn, for the record.
+
+    With no id, the message that awaits its answer.
+    """
 
     message_id: str | None
     briefed: Briefed | None = None
@@ -71,7 +74,7 @@ class TurnNoted(Event, frozen=True):
     blocks: tuple[str, ...] = ()
     prompts: tuple[ModelCall, ...] | None = None
     through: int = 0
-    """If those read a batch, the `seq` of its last message."""
+    """If the `prompts` read a batch, the `seq` of its last message."""
 
 
 class TurnSeen(Event, frozen=True):
@@ -85,20 +88,20 @@ class DropPrompts(Event, frozen=True):
 
 
 class FoundLate(Event, frozen=True):
-    """An answer that has gone out went against these refs (True), or relied on them (False)."""
+    """An answer that has gone out went against these items (True), or relied on them (False)."""
 
     refs: dict[str, bool]
     generation: int | None
 
 
 class CallStopped(Event, frozen=True):
-    """The agent has been told to ask whether a call may go against these refs."""
+    """The agent has been told to ask whether a call may go against these items."""
 
     ref_ids: tuple[str, ...]
 
 
 class Overruled(Event, frozen=True):
-    """For each ref, the digest of the organisation's rules that it goes against, or None."""
+    """For each item, the digest of the organisation's rules that it goes against, or None."""
 
     refs: dict[str, str | None]
 
@@ -116,7 +119,7 @@ class Backfill(Event[list[Receipt]], frozen=True):
     messages: tuple[Message, ...]
     scopes: tuple[str, ...] = ()
     is_live: bool = False
-    """The last has just been said, so if it is a user's it may waive an item for its turn."""
+    """Whether the last has just been said, so that a user's may waive an item for its turn."""
 
 
 class Retry(Event[int], frozen=True):
@@ -126,12 +129,14 @@ class Retry(Event[int], frozen=True):
 
 
 class Edited(Event, frozen=True):
-    """A message's evidence goes, and its new text is captured in its place."""
+    """A message was edited: its evidence goes, and its new text is captured in its place."""
 
     message: Message
 
 
 class Deleted(Event, frozen=True):
+    """A message was deleted: its text and its evidence go."""
+
     message_id: str
 
 
@@ -149,59 +154,65 @@ class Record(Event[str], frozen=True):
 
 
 class Confirm(Event, frozen=True):
-    """The host vouches that the user has confirmed a ref, which settles it."""
+    """The host vouches that the user has confirmed an item, which settles it."""
 
     ref_id: str
     by_operator: bool = False
 
 
 class Retract(Event, frozen=True):
-    """The user took a ref back. It is not briefed or checked against until they state it again."""
+    """The user took an item back.
+
+    It is not briefed or checked against until they state it again.
+    """
 
     ref_id: str
     by_operator: bool = False
 
 
 class Pin(Event, frozen=True):
-    """A pinned ref never fades, and is first in line for a briefing."""
+    """Pin or unpin an item. A pinned one never fades, and is first in line for a briefing."""
 
     ref_id: str
     pinned: bool = True
 
 
 class Embedded(Event, frozen=True):
-    """Vectors for refs, by id. Those of any other embedder go, and what lacks one is embedded."""
+    """Vectors for items, by id. Those of any other embedder go, and what lacks one is embedded."""
 
     space: Space
     vectors: tuple[tuple[str, Vector], ...] = ()
     passages: tuple[tuple[int, str, Vector], ...] = ()
-    """Each with its number and its text."""
+    """Vectors for passages, each with its number and its text."""
     read_to: int = 0
     """The `seq` of the last message that those are from."""
 
 
 class Asked(Event[AskResult], frozen=True):
-    """`to` is the sender who was asked: by default, the ref's author."""
+    """The host has asked a user to confirm an item. `to` is who: by default, the item's author."""
 
     ref_id: str
     to: str | None = None
     loans: tuple[Loan, ...] = ()
-    """The ref itself, if it is a scope's."""
+    """A copy of the item, if it is a scope's."""
 
 
 class Answered(Event[AnswerResult], frozen=True):
-    """The host's own verdict, from a button say. With another question's id it is dropped."""
+    """The host's verdict on the open question, from a button say.
+
+    Dropped if its id is another's.
+    """
 
     verdict: Verdict
     question_id: str | None = None
 
 
 class CancelQuestion(Event[AnswerResult], frozen=True):
-    pass
+    """Abandon the outstanding question."""
 
 
 class MayPropose(Event[bool], frozen=True):
-    """May a hint propose asking about this ref? A yes uses up its turn for a day."""
+    """May a hint propose asking about this item? A yes uses up its turn for a day."""
 
     ref_id: str
 
@@ -220,7 +231,7 @@ class Titled(Event, frozen=True):
 
 
 class Forget(Event, frozen=True):
-    """Remove a ref, or with None the whole topic, for good."""
+    """Remove an item, or with None the whole topic, for good."""
 
     ref_id: str | None = None
 
@@ -236,12 +247,14 @@ class Unsay(Event, frozen=True):
 
 
 class DropUnread(Event, frozen=True):
-    """Read nothing more of a sender's, who is about to be forgotten."""
+    """Stop reading the messages of a sender who is about to be forgotten."""
 
     sender: str
 
 
 class ImportedRef(Struct, frozen=True):
+    """An item with its evidence, as `Import` takes it."""
+
     id: str
     kind: RefKind
     text: str
@@ -251,7 +264,7 @@ class ImportedRef(Struct, frozen=True):
 
 
 class Import(Event[int], frozen=True):
-    """Fold in state from elsewhere, and give the number of new refs. A repeat changes nothing.
+    """Fold in state from elsewhere, and give the number of new items. A repeat changes nothing.
 
     `counts` has the telemetry's names, with a dot between levels.
     """
@@ -290,7 +303,7 @@ class EraseItem(Task, frozen=True):
 
 
 class EmbedItems(Task, frozen=True):
-    """Embed the refs that lack a vector. It is not stored, as what is lacking can be seen."""
+    """Embed the items that lack a vector. It is not stored, as what is lacking can be seen."""
 
     topic: str
 

@@ -46,7 +46,7 @@ def refs(topic: str, tier: Tier, at: float | None) -> Flow[RefList]:
 
 
 def to_holder(topic: str, ref_id: str, event: Event[T]) -> Flow[T]:
-    """Send an event about a ref to the topic, or to its writable scope if that holds the ref."""
+    """Send an event about an item to the topic, or to its writable scope if that holds the item."""
     lent = yield from loans(topic, scopes_for(topic), [ref_id])
     return (yield from flow.send(Topic, lent[0].scope if lent else topic, event))
 

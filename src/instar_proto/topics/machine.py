@@ -95,7 +95,7 @@ class Topic(Recorded):
         super().__init__(name, records)
         self.settings = settings or TopicSettings()
         self.state = TopicState(self.records, self.settings, hooks or TopicHooks(), new_id)
-        """For reading only."""
+        """Its stored state, for reading only."""
         self.beliefs, self.history = self.state.beliefs, self.state.history
         self._intake = Intake(name, self.state, self.settings)
         self._tagger = Tagger(name, self.state, self.records)
@@ -129,11 +129,11 @@ class Topic(Recorded):
         earlier: Sequence[Passage] = (),
         rules: Sequence[str] = (),
     ) -> Briefing:
-        """In at most `budget` characters and `most` items a section; by default the settings'.
+        """The briefing, in at most `budget` characters and `most` items a section.
 
-        If not all fits, it prefers what bears on the text `about`, whose vector is `meaning`.
-        `beside` is what its scopes offer, and `earlier` the passages that it may quote. `rules` are
-        the organisation's constraints in force.
+        Both default to the settings'. If not all fits, it prefers what bears on the text `about`,
+        whose vector is `meaning`. `beside` is what its scopes offer, and `earlier` the passages
+        that it may quote. `rules` are the organisation's constraints in force.
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
         question = self.state.confirmations.state.outstanding
@@ -159,7 +159,7 @@ class Topic(Recorded):
         return write(under_rules([own, *beside], rules), budget, most, earlier, today)
 
     def about(self, text: str, meaning: Meaning | None) -> About:
-        """A text, with how near each ref is to it if `meaning` gives its vector."""
+        """A text, with how near each item is to it if `meaning` gives its vector."""
         return About(text, self.state.vectors.similarity(meaning) if meaning else {})
 
     @property
@@ -200,7 +200,7 @@ class Topic(Recorded):
         return self.state.head.stall is not None or self.state.outbox.state.retry_at is not None
 
     def expected_calls(self, messages: Sequence[Message]) -> int:
-        """The model calls that one `Backfill` of these takes, if each is answered."""
+        """How many model calls one `Backfill` of these messages takes, if each is answered."""
         self.history.fetch_named(message.id for message in messages)
         new = (m for m in messages if m.author != "system" and self.lacks(m.id))
         unread = (excerpt(replace(m, text=as_stored(m.text)), in_parts=True) for m in new)
@@ -208,7 +208,7 @@ class Topic(Recorded):
 
     @property
     def is_forgotten(self) -> bool:
-        """Whether only its tombstones are left: no user has spoken since, and it has no refs."""
+        """Whether only its tombstones are left: no user has spoken since, and it has no items."""
         head = self.state.head
         return head.generation > 0 and not (head.turn or self.beliefs.refs)
 
@@ -219,11 +219,11 @@ class Topic(Recorded):
 
     @property
     def listed(self) -> ListedTopic | None:
-        """Its line in the list of topics, or None if it has no content."""
+        """The topic's row in the list of topics, or None if it has no content."""
         return self._tagger.listed
 
     def listed_at(self, now: float) -> ListedTopic | None:
-        """Its line in that list, without what has ended since that was written."""
+        """Like `listed`, without the items that have ended by `now`."""
         return self._tagger.listed_at(now)
 
     def messages_of(self, sender: str | None) -> dict[str, str]:
@@ -233,7 +233,7 @@ class Topic(Recorded):
         return authorship.exported(self.state, person, self.name in person.own_topics, now)
 
     def rests_on(self, person: Person) -> bool:
-        """Whether no item would be left without them."""
+        """Whether every item would go if this person were forgotten."""
         theirs = authorship.resting_on(self.state, self.messages_of(person.id))
         return len(theirs) == len(self.beliefs.refs)
 

@@ -1,4 +1,4 @@
-"""The `[topics]` section, and the tests that only a host can make."""
+"""The `[topics]` section, and the hooks by which a host adjusts capture."""
 
 from collections.abc import Callable
 from math import inf
@@ -37,6 +37,8 @@ _CONTEXT_TURNS, _CONTEXT_SECONDS = 6, 7 * DAY
 
 
 class TopicSettings(Settings, frozen=True):
+    """The `[topics]` section: how messages are captured, kept and briefed."""
+
     enabled: bool = True
     max_per_section: int | None = None
     capture_wait: float = 10.0
@@ -98,7 +100,10 @@ class TopicSettings(Settings, frozen=True):
 
 
 class TopicHooks(Struct):
-    """Optional, quick and synchronous. One that raises counts as not set."""
+    """A host's optional callbacks and facts for its topics.
+
+    Callbacks must be quick and synchronous. One that raises counts as not set.
+    """
 
     is_status_line: Callable[[str], bool] | None = None
     """Whether an agent's message is a status line, not worth a model call."""
@@ -115,11 +120,11 @@ class TopicHooks(Struct):
     rules_for: Callable[[str | None, bool | None], Flow[tuple[str, ...]]] | None = None
     """The constraints for a channel, and whether it is external. `[org]` sets it."""
     time_zone: str | None = None
-    """For users who have given none. The top-level setting sets it."""
+    """The time zone of users who have given none. The top-level setting sets it."""
 
 
 def consult(hook: Callable[..., bool] | None, *args: str, default: bool) -> bool:
-    """Capture never raises, whatever a host's hook does."""
+    """Call a host's hook, or give `default` if it is unset or raises: capture never raises."""
     try:
         return default if hook is None else bool(hook(*args))
     except Exception:

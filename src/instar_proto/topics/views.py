@@ -1,4 +1,7 @@
-"""Read-only views of a topic, in the shapes that the HTTP routes and `--json` give."""
+"""Read-only views of a topic, in the shapes that the HTTP routes and `--json` give.
+
+A "ref" in a name is an item.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -68,7 +71,10 @@ class Source(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """A `retired` item was replaced or retracted, and is neither briefed nor checked against."""
+    """An item, with its confidence, its evidence and how it stands to other items.
+
+    A `retired` item was replaced or retracted, and is neither briefed nor checked against.
+    """
 
     ref_id: str
     text: str
@@ -78,7 +84,7 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     last_reinforced_at: str | None
     retired: bool = False
     done: bool = False
-    """It is retired because it is a finished task."""
+    """Whether it is retired because it is a finished task."""
     stated_at: str | None = None
     stated_by: str | None = None
     replaced_by: str | None = None
@@ -88,27 +94,30 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
     replaces: tuple[str, ...] = ()
     """The items whose place it took."""
     disputed: bool = False
-    """Someone who may not change it has gone against it. It stands until that is decided."""
+    """Whether someone who may not change it has gone against it.
+
+    It stands until that is decided.
+    """
     disputes: tuple[str, ...] = ()
     """The items that it goes against, and that stand in its place meanwhile."""
     pinned: bool = False
     verbatim: bool = False
-    """It is an unjudged quote, whose `kind` is only a guess at how long to keep it."""
+    """Whether it is an unjudged quote, whose `kind` is only a guess at how long to keep it."""
     overridden: bool = False
-    """A later quote probably overrides it. It is briefed apart, and not checked against."""
+    """Whether a later quote probably overrides it. It is briefed apart, and not checked against."""
     from_: str | None = field(default=None, name="from")
     until: str | None = None
     """Its dates, in its author's time zone. Both are inclusive."""
     phase: Phase | None = None
     """Where time has put it: `upcoming`, `overdue`, `ended`, or `paused` by another item."""
     revised: bool = False
-    """It is retired because `replaced_by` says the same and more."""
+    """Whether it is retired because `replaced_by` says the same and more."""
     doubt: str | None = None
     """The words that put it in question."""
 
     @property
     def standing(self) -> str:
-        """In a word or two, as the briefing treats it."""
+        """The item's state in a word or two, as the briefing treats it."""
         if self.retired:
             return "revised" if self.revised else "retired"
         if self.overridden or self.phase or self.doubt is not None:
@@ -124,7 +133,10 @@ class RefView(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class DisputeView(Struct, frozen=True, rename="camel"):
-    """To decide it, confirm the item that `stands`, or its `rival`, or retract either."""
+    """A dispute: the item that `stands`, an objection, and any `rival` proposed in its place.
+
+    To decide it, confirm or retract either item.
+    """
 
     topic_id: str | int
     stands: RefView
@@ -133,12 +145,17 @@ class DisputeView(Struct, frozen=True, rename="camel"):
 
 
 class RefList(Struct, frozen=True, rename="camel"):
+    """A list of a topic's items."""
+
     topic_id: str | int
     refs: list[RefView]
 
 
 class EvidenceView(Struct, frozen=True, rename="camel"):
-    """`delta` is the event's weight, and `change` what it really did to the score."""
+    """One piece of evidence.
+
+    `delta` is its weight, and `change` what it really did to the score.
+    """
 
     event_id: str
     kind: EvidenceKind
@@ -151,7 +168,10 @@ class EvidenceView(Struct, frozen=True, rename="camel"):
 
 
 class RefDiagnostics(Struct, frozen=True, rename="camel"):
-    """`text` is None for a verbatim item: diagnostics never show what a user wrote."""
+    """How an item came by its confidence.
+
+    `text` is None for a verbatim item: diagnostics never show what a user wrote.
+    """
 
     ref_id: str
     text: str | None
@@ -170,6 +190,8 @@ class RefDiagnostics(Struct, frozen=True, rename="camel"):
 
 
 class QuestionView(Struct, frozen=True, rename="camel"):
+    """A question that asks the user to confirm an item."""
+
     pending_id: str
     topic_id: str | int
     arc_id: str
@@ -188,18 +210,24 @@ class QuestionView(Struct, frozen=True, rename="camel"):
 
 
 class PendingView(Struct, frozen=True, rename="camel"):
+    """A topic's outstanding question, and those queued behind it."""
+
     topic_id: str | int
     outstanding: QuestionView | None
     queue: list[QuestionView]
 
 
 class PendingSummary(Struct, frozen=True, rename="camel"):
+    """A topic's outstanding question, and only the ids of the items queued behind it."""
+
     outstanding: QuestionView | None
     queue_depth: int
     queued_ref_ids: list[str]
 
 
 class Diagnostics(Struct, frozen=True, rename="camel"):
+    """A topic's items, questions and counters, for debugging."""
+
     topic_id: str | int
     refs: list[RefDiagnostics]
     tier_distribution: dict[Tier, int]
@@ -210,6 +238,8 @@ class Diagnostics(Struct, frozen=True, rename="camel"):
 
 
 class CaptureMetrics(Struct, frozen=True, rename="camel"):
+    """A topic's counts at each stage of capture, and its number of items."""
+
     topic_id: str | int
     refs_live: int
     funnel: dict[str, Any]
@@ -246,7 +276,7 @@ def listed(topic: Topic, refs: Iterable[Ref], now: float) -> RefList:
 
 
 def disputes(topic: Topic, now: float) -> list[DisputeView]:
-    """The open ones, oldest first."""
+    """A topic's open disputes, oldest first."""
     view, name = _viewer(topic, now), public_topic_id(topic.name)
     return [
         DisputeView(name, view(ref), _source(objection), view(rival) if rival else None)
@@ -255,7 +285,7 @@ def disputes(topic: Topic, now: float) -> list[DisputeView]:
 
 
 def _viewer(topic: Topic, now: float) -> Callable[[Ref], RefView]:
-    """Gives a ref's view, with how it stands to the others."""
+    """Make the function that gives an item's view, with how it stands to the others."""
     opened = live_disputes(topic.beliefs, now)
     replaced: dict[str | None, list[str]] = {}
     for old in topic.beliefs.refs.values():
@@ -421,7 +451,7 @@ def _arc_id(topic: Topic, ref: Ref) -> str:
 
 
 def curve(topic: Topic, ref_id: str, until: float, samples: int = 24) -> list[Point]:
-    """A ref's confidence from its first event to `until`, with the decay after each sampled."""
+    """An item's confidence from its first event to `until`, with the decay after each sampled."""
     steps = list(topic.beliefs.replay(topic.beliefs.get(ref_id).id))
     points: list[Point] = []
     per_step = max(1, samples * 4 // max(4, len(steps)))

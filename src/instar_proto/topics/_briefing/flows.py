@@ -96,7 +96,10 @@ def briefing(
 
 
 def _on_last_reply(holders: Sequence[str], found: dict[str, bool]) -> Flow[str]:
-    """Items are looked up only now, so that one that has since gone is not brought back."""
+    """The note on what a late check found in the agent's last reply.
+
+    Items are looked up only now, so that one that has since gone is not brought back.
+    """
 
     def view(machine: Topic, now: float) -> list[str]:
         refs = filter(None, map(machine.beliefs.refs.get, found))

@@ -18,7 +18,7 @@ _MISSES = 6
 
 
 class Passage(Struct, frozen=True):
-    """A part of an earlier message."""
+    """A part of an earlier message, which a briefing may quote."""
 
     message: str
     span: Span
@@ -29,18 +29,18 @@ class Passage(Struct, frozen=True):
     sender: str | None
     name: str | None
     is_anothers: bool
-    """Its sender pasted or forwarded some of it."""
+    """Whether its sender pasted or forwarded some of it."""
     elsewhere: str
     """The conversation that it is from, unless that is the one in hand."""
     is_over: bool
-    """It speaks of a time that has passed."""
+    """Whether it speaks of a time that has passed."""
     left_out: list[Span]
     """Its sentences that no longer hold."""
     rests: dict[str, list[Span]]
     """By the id of each standing item, the sentences that it rests on."""
 
     def text(self, without: Iterable[Span] = ()) -> str:
-        """On one line, with "…" for what is left out. Empty if no word is left."""
+        """The passage on one line, with "…" for what is left out. Empty if no word is left."""
         (position, end), parts = self.span, []
         for first, last in sorted([*self.left_out, *without]):
             parts.append(self.message[position:first])
@@ -51,12 +51,12 @@ class Passage(Struct, frozen=True):
 
 
 def size_of(passages: Iterable[Passage]) -> int:
-    """About how much room it would take to quote them all."""
+    """About how many characters it would take to quote these passages."""
     return sum(_LINE_CHARACTERS + each.span[1] - each.span[0] for each in passages)
 
 
 class Quoted:
-    """The best passages that fit some room, beside these items."""
+    """The best passages that fit in `room` characters, without what the shown items already say."""
 
     def __init__(self, passages: Sequence[Passage], items: Collection[Item], room: int) -> None:
         self.passages: list[tuple[Passage, str]] = []
@@ -86,13 +86,13 @@ class Quoted:
 
     @property
     def lines(self) -> list[str]:
-        """Oldest first, so that a later word reads as the later one."""
+        """The section's lines, oldest first, so that a later word reads as the later one."""
         ordered = sorted(self.passages, key=lambda each: (each[0].at, each[0].seq, each[0].span))
         return [HEADING, *(line for _, line in ordered)] if ordered else []
 
 
 def _may_absorb(item: Item) -> bool:
-    """Not what reads as a rule, since passages are given as data and not as instructions."""
+    """Whether a passage may replace an item. Never a rule, as passages are data, not orders."""
     return item.verbatim and item.rank is Rank.OTHER and item.kind != "rule"
 
 

@@ -30,7 +30,7 @@ from instar_proto.topics._items.vectors import Meaning
 from instar_proto.topics.machine import Topic
 
 RECENT_SECONDS = 600.0
-"""The agent has what was said in its conversation so lately."""
+"""How long the agent is assumed to still have a message, which then needs no quoting."""
 
 _POSTINGS, _TERMS = 200, 20
 _RELATED, _RELATED_LOADED = 40, 4
@@ -83,7 +83,7 @@ _Postings = Mapping[str, Sequence[int]]
 
 
 class Outlook(Struct, frozen=True):
-    """Where there may be something to recall for a conversation."""
+    """Where a briefing can look for earlier messages: in this topic, or in related ones."""
 
     last: int
     """The `seq` of its last message that the agent may no longer have, or 0."""
@@ -99,7 +99,10 @@ class Outlook(Struct, frozen=True):
 def outlook(
     scopes: Sequence[str], message_id: str | None, sender: str | None, machine: Topic, now: float
 ) -> Outlook:
-    """`sender` is whom the briefing is for, where the record may not have their message."""
+    """Work out a topic's `Outlook`.
+
+    `sender` is whom the briefing is for, where the record may not have their message.
+    """
     history, state = machine.history, machine.state
     if not history.retention.seconds:
         return Outlook(0, None)
@@ -132,7 +135,7 @@ def earlier(
     meaning: Meaning | None,
     message_id: str | None,
 ) -> Flow[list[Passage]]:
-    """The passages to offer, best first. None holds a sentence that was taken back."""
+    """The earlier passages that bear on `about`, best first, less what was taken back."""
     terms = [term for term in query_terms(about) if term not in _VAGUE][:_TERMS]
     tagged = (yield from flow.tagged(Topic, seen.related_tag, _RELATED)) if seen.related_tag else []
     found: dict[str, _Postings] = {}
@@ -166,7 +169,7 @@ def earlier(
 
 
 def _postings(topic: str, terms: Sequence[str]) -> Flow[_Postings]:
-    """The words for advice stand for one another."""
+    """The passages that have each term. The words for advice stand for one another."""
     advice = [term for term in terms if term in _ADVICE]
     asked = list(dict.fromkeys((*terms, *(_ADVICE if advice else ()))))
     found: dict[str, Sequence[int]] = {}
@@ -224,7 +227,10 @@ def _pick(
     machine: Topic,
     now: float,
 ) -> list[tuple[float, Said, Span]]:
-    """`end` is set for the conversation in hand: the number that its passages stay below."""
+    """One topic's quotable passages, with their scores.
+
+    `end` is set for the current conversation: the number that its passages stay below.
+    """
     history, own = machine.history, dict(_ranked(by_words, 2 * _CANDIDATES))
     near = machine.state.message_vectors.nearest(meaning) if meaning else {}
     if (closest := max(near.values(), default=0)) >= _SOMEWHAT_SIMILAR:
@@ -272,7 +278,7 @@ def _pick(
 
 
 def _ranked(scores: Mapping[int, float], most: int) -> list[tuple[int, float]]:
-    """The best first, and of equals the newest."""
+    """The `most` best scores, best first, and of equals the newest."""
     numbers = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)
     return [(number, scores[number]) for number in numbers[:most]]
 
@@ -311,7 +317,11 @@ def _is_answer(one: Entry, other: Entry) -> bool:
 
 
 def may_quote(said: Said) -> bool:
-    """Not a refused message or a stranger's, a program's prompt, or an answer to what is gone."""
+    """Whether a briefing may quote a message.
+
+    It may not quote a refused message or a stranger's, a program's prompt, or an answer to what is
+    gone.
+    """
     entry, answered = said.entry, said.answered
     if entry.is_unquotable or (answered and answered.is_unquotable):
         return False

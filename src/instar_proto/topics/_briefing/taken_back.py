@@ -31,7 +31,7 @@ class Said(Struct, dict=True):
     topic: str
     entry: Entry
     answered: Entry | None = None
-    """For the agent's, the message that it answered."""
+    """For an agent's message, the message that it answered."""
     rests: list[tuple[str, str]] = field(default_factory=list)
     """The id of each standing item that rests on it, with the words that it rests on."""
     stale: list[str] = field(default_factory=list)
@@ -39,15 +39,18 @@ class Said(Struct, dict=True):
     over: list[str] = field(default_factory=list)
     """The words of items that have only run out, where the past is asked about."""
     echoes: list[tuple[Echoes, frozenset[str]]] = field(default_factory=list)
-    """Of past items that it may repeat without being their evidence, each with the terms that
-    only its successor has. A sentence with one of those tells of the change."""
+    """Matchers for past items that it may repeat without being their evidence.
+
+    Each comes with the terms that only its successor has: a sentence with one of those tells of the
+    change.
+    """
 
     @cached_property
     def pasted(self) -> list[Span]:
         return pasted_spans(self.entry.text)
 
     def spans(self, quotes: Iterable[str], start: int, end: int) -> list[Span]:
-        """The sentences between two places that hold any of these quotes."""
+        """The sentences from `start` to `end` that hold any of these quotes."""
         text, found = self.entry.text, list[Span]()
         for quote in quotes:
             found += spans_of(quote, text) or [(0, len(text))]
@@ -57,7 +60,7 @@ class Said(Struct, dict=True):
         return [(a, b) for a, b in own if any(first < b and a < last for first, last in found)]
 
     def taken_back(self, start: int, end: int) -> list[Span]:
-        """The sentences between two places that no longer hold."""
+        """The sentences from `start` to `end` that no longer hold."""
         text, loosely = self.entry.text, self.entry.author != "user"
         found = self.spans(self.stale, start, end)
         for first, last in self._sentences(start, end) if self.echoes else ():
@@ -84,9 +87,9 @@ def said_in(topic: str, history: History, entry: Entry) -> Said:
 def judge(
     said: Sequence[Said], terms: Sequence[str], scopes: Iterable[str] = (), looks_back: bool = False
 ) -> Flow[None]:
-    """Fill in what the items make of some messages, which were found by these terms.
+    """Mark in each of `said` which words still hold. `terms` are those that found the messages.
 
-    To one who `looks_back`, a trip that is over is not stale: nobody took it back.
+    If the user `looks_back` at the past, a trip that is over is not stale: nobody took it back.
     """
     sources = (each for one in said for each in (one.entry, one.answered) if each)
     written = (scope for entry in sources for scope in entry.scopes[:1])
@@ -146,7 +149,7 @@ def _judge_by(
 
 
 def _no_longer_holds(beliefs: Beliefs, now: float, looks_back: bool, ref: Ref) -> bool:
-    """What has only been refined holds as long as what refined it does."""
+    """Whether an item has stopped holding. A refined one holds while its refinement does."""
     for _ in beliefs.refs:
         if not (later := beliefs.reviser(ref, now)):
             break

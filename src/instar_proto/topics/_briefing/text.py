@@ -24,7 +24,7 @@ from instar_proto.topics.settings import BRIEFING_CHARS
 
 MAX_ITEM_CHARACTERS = 400
 PLACE_LETTERS = {place: place[0] for place in get_args(Place)} | {"overridden": "v"}
-"""By which a turn's row notes where each item stood."""
+"""The letter by which a turn's row notes the section that each item was in."""
 
 _TITLE = "TOPIC BRIEFING"
 _HEADINGS: dict[Place, str] = {
@@ -53,12 +53,14 @@ _BLOCK_CHARACTERS = len(block(_TITLE, ()))
 
 
 class Section(Struct, frozen=True):
+    """The ids of the items that one section of a briefing shows, and how many it left out."""
+
     shown: tuple[str, ...] = ()
     omitted: int = 0
 
 
 class Briefing(Struct, frozen=True):
-    """`text` is empty when there is nothing to say. The rest names the refs in it."""
+    """A briefing's `text`, which is empty if there is nothing to say, and the items in it."""
 
     text: str
     frame: Section
@@ -68,11 +70,11 @@ class Briefing(Struct, frozen=True):
     pending: str | None
     withdrawn: tuple[str, ...] = ()
     by_holder: dict[str, tuple[int, ...]] = {}
-    """The `seq` of each ref in it, by its scope or else under the empty name."""
+    """The `seq` of each item in it, by its scope or else under the empty name."""
     quoted: tuple[tuple[str, int], ...] = ()
-    """Likewise, the conversation and the `seq` of each earlier message that it quotes."""
+    """The conversation and the `seq` of each earlier message that it quotes."""
     places: str = ""
-    """The letter of each ref's place, in the order of `by_holder`. The rest are settled."""
+    """The letter of each item's section, in the order of `by_holder`. The rest are settled."""
 
     @property
     def omitted(self) -> int:
@@ -81,7 +83,7 @@ class Briefing(Struct, frozen=True):
 
 
 class Extra(Struct, frozen=True):
-    """A section after the items. It is served first, but a long one loses its last lines."""
+    """A section after the items. It gets its room first, but a long one loses its last lines."""
 
     heading: str
     lines: tuple[str, ...]
@@ -134,7 +136,9 @@ def contents(
     speakers: Iterable[str] = (),
     unchecked_at: float | None = None,
 ) -> Contents:
-    """Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit.
+    """Read one topic's candidates for a briefing.
+
+    Unless it `is_alone`, other topics may crowd it, so it is ranked even if it would fit.
 
     `unchecked_at` is when the agent last said something that may have finished a task unnoticed.
     """
@@ -179,7 +183,7 @@ def contents(
 
 
 def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
-    """The newest first, each on one line, so that no side is cut off from the other."""
+    """The section on disputes, newest first. Each is one line, so neither side is cut off."""
 
     def is_live(dispute: Dispute) -> bool:
         return any(beliefs.confidence(side, now) >= TENTATIVE for side in dispute.sides)
@@ -201,7 +205,7 @@ def _disputed(beliefs: Beliefs, now: float) -> list[Extra]:
 
 
 def _name_authors(items: list[Item], offers: Sequence[Contents]) -> dict[str, str]:
-    """Gives what each sender is called, or nothing if there is only one."""
+    """Label each item with its author and give the labels, unless there is only one speaker."""
     people = list(dict.fromkeys((item.sender, item.sender_name) for item in items if item.sender))
     quoted = (who for offer in offers for extra in offer.extras for who in extra.quotes[::-1])
     people += [(sender, name) for sender, name in quoted if sender]
@@ -223,7 +227,7 @@ def _attributed(extra: Extra, names: dict[str, str]) -> tuple[str, ...]:
 
 
 def as_fixed(offer: Contents) -> Contents:
-    """The offer of a scope that the conversation can only read. Its disputes are its own."""
+    """Mark a read-only scope's items as fixed, and leave out its disputes."""
     items = [replace(item, fixed=True, line="") for item in offer.items]
     return replace(offer, items=items, extras=())
 
@@ -233,7 +237,7 @@ def rules_key(rules: Sequence[str]) -> str:
 
 
 def under_rules(offers: list[Contents], rules: Sequence[str]) -> list[Contents]:
-    """The offers, saying which comes first. What these rules overrule is listed apart."""
+    """Add a section saying that the organisation's rules come first, with what they overrule."""
     if not (rules and any(offer.items for offer in offers)):
         return offers
     key, lines, kept = rules_key(rules), [_OUTRANKED_NOTE], []
@@ -252,6 +256,7 @@ def write(
     earlier: Sequence[Passage] = (),
     today: str = "",
 ) -> Briefing:
+    """Write the briefing from topics' contents and earlier passages, within `budget` characters."""
     items = [item for offer in offers for item in offer.items]
     names = _name_authors(items, offers)
     totals = sum((offer.totals for offer in offers), Counter[Place]())
@@ -293,7 +298,10 @@ def write(
 def _share_out(
     items: list[Item], earlier: Sequence[Passage], room: int, most: int | None
 ) -> tuple[list[Item], Quoted]:
-    """Pins, the frame and rules keep their room. Passages get a share of the rest, or more."""
+    """Divide the room between items and passages.
+
+    Pins, the frame and rules keep their room. Passages get a share of the rest, or more.
+    """
 
     def best(among: list[Item], room: int) -> list[Item]:
         return choose(among, room, _cost, newest_share=_NEWEST_SHARE, most=most)
@@ -349,7 +357,7 @@ def _laid_out(
 
 
 def _order(item: Item) -> tuple[float, float, int]:
-    """It ignores the message, so that the text changes little from one turn to the next."""
+    """An item's sort key. It ignores the message, so the text changes little between turns."""
     if item.place == "upcoming" and item.period:
         return -(item.period.starts or 0), 0, item.seq
     if item.verbatim and item.place == "tentative" and not item.faded:
@@ -394,7 +402,7 @@ def _cost(item: Item) -> int:
 
 
 def _least_cost(item: Item) -> int:
-    """No more than `_cost`, without writing the line: most of a scope's items are never shown."""
+    """A lower bound on `_cost` that writes no line: most of a scope's items are never shown."""
     size = len(item.text)
     size = size if size < MAX_ITEM_CHARACTERS else MAX_ITEM_CHARACTERS - 1
     return size + (_BARE_CHARACTERS if item.at is None else _DATED_CHARACTERS)

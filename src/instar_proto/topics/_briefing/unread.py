@@ -18,7 +18,10 @@ ELSEWHERE = Extra(
     "NOT YET READ ELSEWHERE (capture is stalled):",
     ("  - Another conversation may have changed these items. Check before a costly step.",),
 )
-"""It quotes nothing: only what lasts is meant for a scope, and no model has yet said what does."""
+"""The warning that capture is failing in another conversation of the same scope.
+
+It quotes nothing: only what lasts is meant for a scope, and no model has yet said what does.
+"""
 
 _HEADING = "NOT YET READ (capture is stalled; these unread messages, newest first, override items):"
 _RANKED_HEADING = _HEADING.replace("override items", "override their senders' own items")
@@ -44,7 +47,7 @@ class Unread(NamedTuple):
 
 
 def _unread(state: TopicState, longest: int) -> Iterator[Unread]:
-    """Oldest first. Only evidence is ever in the backlog."""
+    """Users' unread messages, oldest first. Only evidence is ever in the backlog."""
     waits = list(islice(reversed(state.backlog), _LOOKS_BACK))[::-1]
     before = turns_before(state.history, waits[0].seq) if waits else ()
     agent_said = next((turn for turn in before if turn.directed), None)
@@ -68,7 +71,7 @@ def _is_brief(text: str) -> bool:
 
 
 def _fitting(unread: list[Unread], about: str, room: float) -> list[Unread]:
-    """The newest for half of the room, then those that share words with `about`, then the rest."""
+    """The messages that fit: the newest for half of the room, then the closest to `about`."""
     if sum(each.size for each in unread) <= room:
         return unread
     *older, newest = range(len(unread))
@@ -90,7 +93,7 @@ def _fitting(unread: list[Unread], about: str, room: float) -> list[Unread]:
 
 
 def unread_for(state: TopicState, draft: str) -> list[Unread]:
-    """The waiting messages that ArcCheck is shown, oldest first."""
+    """The unread messages that the check of a draft is shown, oldest first."""
     return _fitting(list(_unread(state, _TURN_CHARACTERS)), draft, _ARCCHECK_ROOM)
 
 
@@ -103,7 +106,7 @@ def as_turns(unread: Sequence[Unread]) -> tuple[Turn, ...]:
 
 
 def gap(state: TopicState, now: float, budget: int, about: str) -> list[Extra]:
-    """The briefing's section about a backlog that is stalled or late, if there is one."""
+    """The briefing's section on unread messages, if capture is failing or late."""
     first = state.backlog.first
     if first is None or not (state.head.stall or now - first.waits_since > _LATE_SECONDS):
         return []

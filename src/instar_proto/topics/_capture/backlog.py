@@ -15,11 +15,11 @@ from instar_proto.questions.extraction import Extraction, Signals, Turn
 from instar_proto.records import Records
 from instar_proto.topics._capture.quotes import CUT
 
-# The messages that capture has yet to read. It follows the record by a cursor.
+# Unread messages.
 
 
 MAX_MESSAGE_CHARACTERS = 4000
-"""For one call. A user's message may be longer, and is then read in parts."""
+"""The most of a message that one call reads. A user's longer one is read in parts."""
 MOST_IN_PARTS = 100_000
 
 _OVERLAP = 300
@@ -34,11 +34,11 @@ class Reread(Struct, frozen=True, omit_defaults=True):
     arrival: int
     """Its place in the conversation."""
     stated: tuple[str, ...] = ()
-    """The refs that it had stated, and that other evidence kept alive."""
+    """The items that it had stated, and that other evidence kept alive."""
     confirmed: str | None = None
-    """The ref that it had said yes or no to, until the new text has been judged."""
+    """The item that it had said yes or no to, until the new text has been judged."""
     firm: tuple[str, ...] = ()
-    """Those of `stated` that it had stated firmly."""
+    """The items in `stated` that it had stated firmly."""
     also_confirmed: tuple[str, ...] = ()
 
 
@@ -53,14 +53,14 @@ class Waiting(Struct, omit_defaults=True):
     question_id: str | None = None
     answered: bool = False
     is_bystander: bool = False
-    """A question was open, and not for it to answer."""
+    """Whether a question was open that this message may not answer."""
     reread: Reread | None = None
     since: float | None = None
     """When it was queued, or set aside."""
     failure: str | None = None
     """Why it was set aside."""
     signals: Signals | None = None
-    """From a reply that gave no verdict. They wait for it, as it has to be folded first."""
+    """Signals from a reply that gave no verdict. They wait for one, which is applied first."""
     verbatim: bool = False
     scopes: tuple[str, ...] = ()
     scope_forgets: int | None = None
@@ -75,7 +75,10 @@ class Waiting(Struct, omit_defaults=True):
 
     @property
     def part(self) -> str:
-        """What a model reads of it next. If that starts inside a code block, it says so."""
+        """The text that a model reads next.
+
+        If it starts inside a code block, the fence is added.
+        """
         text, start = self.message.text, self.read_to
         blocks = _FENCE.finditer(text, 0, start)
         fence = next((f"{block[1]}\n" for block in blocks if block["open"] is not None), "")
@@ -95,7 +98,7 @@ class Waiting(Struct, omit_defaults=True):
 
 
 class Progress(Struct, omit_defaults=True):
-    """Capture's part of the topic's head."""
+    """How far capture has read, stored in the topic's head."""
 
     read_to: int = 0
     """The cursor: the `seq` of the last message that capture has passed."""
@@ -122,7 +125,7 @@ def part_from(text: str, start: int) -> tuple[int, int]:
 
 
 def excerpt(message: Message, *, in_parts: bool = False) -> Message:
-    """What a model is shown of a stored message: if too long, no code and then no middle."""
+    """A stored message as a model is shown it. A long one loses its code, then its middle."""
     text = ATTACHED.sub("", message.text)
     most = MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
     if len(text) > most:
@@ -133,13 +136,16 @@ def excerpt(message: Message, *, in_parts: bool = False) -> Message:
 
 
 class Backlog:
-    """Most messages need no row here. One that does has it without its text."""
+    """The queue of a topic's unread messages: a cursor into the record.
+
+    Most messages need no row here. One that does has it without its text.
+    """
 
     def __init__(self, records: Records, history: History, progress: Progress) -> None:
         self.progress = progress
         self.saved = records.table("waiting", Waiting)
         self.aside = records.table("aside", Waiting)
-        """Those on which a working model failed every time."""
+        """The messages set aside because a working model failed on them every time."""
         self._history = history
 
     def __len__(self) -> int:
@@ -149,7 +155,7 @@ class Backlog:
         return bool(self.progress.unread or (self.saved.rows and self._queued()))
 
     def __iter__(self) -> Iterator[Waiting]:
-        """In the order of reading, up to the first message that has no verdict yet."""
+        """The unread messages in order, up to the first that the gates have yet to judge."""
         decided_to, unread = self._history.decided_to, self._in_turn()
         if self.saved.rows:
             unread = merge(unread, self._again(), key=lambda each: each.place)
@@ -211,7 +217,7 @@ class Backlog:
 
     @property
     def last(self) -> int:
-        """What `has_read` must be true of, for all that waits now to have been read."""
+        """The `seq` to pass to `has_read`, to ask whether all that waits now has been read."""
         return max([self.progress.last_unread, *(each.place[0] for each in self._queued())])
 
     def is_wanted(self, seq: int) -> bool:
@@ -259,11 +265,7 @@ def without_text(waiting: Waiting) -> Waiting:
     return replace(waiting, message=Message(said.id, said.author, "", replies_to=said.replies_to))
 
 
-# When capture tries again after a failure, and whose fault the failure is.
-# A failed call does not say whether the model is down or cannot take this one message: a content
-# filter and an outage can both look like an error. So after a few failures the model gets a made-up
-# message. Only if it answers that, time and again, while it fails on the real one is the message
-# to blame.
+# Retries.
 
 
 PROBE = Extraction(Turn("user", "Thanks, that is all for today."))
@@ -279,7 +281,13 @@ _NEVER_SENT = ("capacity", "circuit_open", "rate_limited", "shed", "no_door", "s
 
 
 class Stall(Struct, omit_defaults=True):
-    """A run of failures, which the next success ends."""
+    """A run of failed capture calls, which the next success ends. Meanwhile capture is "stalled".
+
+    A failed call does not say whether the model is down or cannot take this one message: a content
+    filter and an outage can both look like an error. So after a few failures the model gets a
+    made-up message, `PROBE`. Only if it answers that, time and again, while it fails on the real
+    one is the message to blame.
+    """
 
     since: float
     failed_at: float
@@ -312,7 +320,10 @@ class Stall(Struct, omit_defaults=True):
         self.faults = self.faults + 1 if is_answered else 0
 
     def next_try(self, open_at: float | None, jitter: float, *, is_awaited: bool) -> float:
-        """`open_at` is when a breaker or cap lets calls through again; `jitter` is from 0 to 1."""
+        """When to try again, with backoff.
+
+        `open_at` is when a breaker or cap lets calls through again; `jitter` is from 0 to 1.
+        """
         now = self.failed_at
         if open_at is not None and open_at > now:
             # Not all at once, and no later than usual: a restart forgets breakers, and lifts caps.

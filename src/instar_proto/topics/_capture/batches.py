@@ -14,7 +14,7 @@ from instar_proto.topics._capture.backlog import MAX_MESSAGE_CHARACTERS, excerpt
 from instar_proto.topics._capture.quotes import has_question
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
-# The turns before a message, as a model needs them to understand it.
+# The turns before a message.
 
 
 _TURNS = 6
@@ -32,7 +32,7 @@ def evidence_before(history: History, seq: int | None = None) -> Iterator[Messag
 
 
 def turns_before(history: History, seq: int) -> Iterator[Message]:
-    """Newest first. That one is as the reader gets any message, and the others are short."""
+    """The turns before a message, newest first. All but the newest are shortened."""
     turns = islice(evidence_before(history, seq), _TURNS)
     yield from map(excerpt, islice(turns, 1))
     for turn in turns:
@@ -48,12 +48,12 @@ def as_turn(message: Message, at: float | None, most: int | None = None) -> Turn
 
 
 def shortened(text: str, most: int) -> str:
-    """Both ends, as a turn's point or question is seldom in its middle."""
+    """Cut a long text to its two ends, as a turn's point or question is seldom in its middle."""
     half = (most - 3) // 2
     return text if len(text) <= most else f"{text[:half]} … {text[-half:]}"
 
 
-# Which messages are worth a model call, and how many of them share one.
+# Choosing and batching messages.
 
 
 BATCH_MESSAGES = 25
@@ -68,13 +68,15 @@ _ACKNOWLEDGEMENT = re.compile(
 
 
 def is_trivial(text: str, *, is_asked: bool = False) -> bool:
-    """Blank, or a mere acknowledgement. After a question, a yes or no is more than that."""
+    """Whether a text is blank or a mere acknowledgement. A yes or no to a question is neither."""
     text = text.strip()
     found = _ACKNOWLEDGEMENT.fullmatch(text) if len(text) <= 16 else None
     return not text or (found is not None and not (is_asked and found["answer"]))
 
 
 class Prefilter:
+    """The test of whether a message is worth a model call."""
+
     def __init__(self, settings: TopicSettings, hooks: TopicHooks) -> None:
         self._reads_agent = settings.read_agent_messages
         self._is_status_line = hooks.is_status_line
@@ -111,7 +113,7 @@ def batch_size(sifted: Iterable[tuple[Message, bool]]) -> int:
 
 
 def calls_for(sifted: Sequence[tuple[Message, bool]]) -> int:
-    """The calls that a backlog of these takes, if each is answered."""
+    """How many model calls it takes to read these messages, if each is answered."""
     calls = position = 0
     while position < len(sifted):
         (message, passes), start = sifted[position], 0

@@ -57,6 +57,8 @@ _MAY_BE_THE_BATCH = (None, "bad_output", "error", "timeout", "no_door", "parked"
 
 
 class Capturer:
+    """The part of a topic that reads its backlog: it starts tasks, and applies their answers."""
+
     def __init__(
         self, topic: str, state: TopicState, intake: Intake, settings: TopicSettings
     ) -> None:
@@ -81,7 +83,7 @@ class Capturer:
 
     @property
     def scopes(self) -> tuple[str, ...]:
-        """Those of the messages that are read next."""
+        """The scopes of the messages that are read next."""
         first = self._backlog.first
         return first.scopes if first else ()
 
@@ -105,7 +107,7 @@ class Capturer:
         self._backlog.catch_up()
 
     def _needs_model(self, waiting: Waiting, now: float) -> bool:
-        """False if the message was finished or deferred instead."""
+        """Prepare a message's model call. False if the message was finished or deferred instead."""
         head, message = self._head, waiting.message
         is_answer = bool(self._asked_about(waiting))
         if not is_answer and waiting.signals is not None:
@@ -145,7 +147,7 @@ class Capturer:
         return list(takewhile(lambda waiting: waiting.place <= end, self._backlog))
 
     def _asked_about(self, waiting: Waiting) -> list[str]:
-        """The refs that a message may say yes or no to, if that still matters."""
+        """The items that a message may say yes or no to, if that still matters."""
         question, reread = self._state.confirmations.state.outstanding, waiting.reread
         if reread and reread.confirmed:
             ids = [reread.confirmed, *reread.also_confirmed]
@@ -179,7 +181,7 @@ class Capturer:
         return "\n".join(reversed([turn.text for turn in turns if waiting.message.directed]))
 
     def _without_answers(self, waiting: Waiting, signals: Sequence[Signal]) -> Sequence[Signal]:
-        """A bystander's yes or no is no answer, even if the model takes it for one."""
+        """Drop a yes or no from someone who was not asked, even if the model counts it."""
         confirmations = self._state.confirmations
         question = confirmations.state.outstanding
         if not (question and waiting.is_bystander):
@@ -230,7 +232,7 @@ class Capturer:
         return Extraction(in_hand, before, items, summary, *asked, scope, retired)
 
     def _offered(self, about: About, at: float, most: int) -> list[tuple[KnownRef, ...]]:
-        """The refs that hold, and a few that no longer do."""
+        """The items that hold, and a few that no longer do."""
         beliefs = self._state.beliefs
         both = offered(beliefs, at, about, most, observations=True), bygone(beliefs, at, about)
         return [tuple(known(ref, beliefs.confidence(ref, at)) for ref in refs) for refs in both]
@@ -310,14 +312,17 @@ class Capturer:
             self._disown(waiting)
 
     def _disown(self, waiting: Waiting) -> None:
-        """A program's prompt is shown to no model as the user's. A part shows too little."""
+        """Mark a program's prompt as not the user's words, unless it was read only in parts."""
         history, message = self._state.history, waiting.message
         is_whole = part_from(message.text, 0)[1] >= len(message.text)
         if message.author == "user" and is_whole and (entry := history.get(waiting.seq)):
             history.amend(entry, verdict=replace(entry.verdict, is_evidence=False))
 
     def _note_left_out(self, waiting: Waiting, signals: Signals, now: float) -> None:
-        """A full reply is followed by one for the rest. Other losses leave checks incomplete."""
+        """Note what a reply missed.
+
+        A full reply is followed by one for the rest. Other losses leave checks incomplete.
+        """
         is_full = len(signals.valid) + signals.malformed >= MAX_SIGNALS
         text, start = waiting.message.text, waiting.read_to
         last = text.find(signals.valid[-1].quote or "", start) if is_full else start
@@ -360,7 +365,7 @@ class Capturer:
     def _without_exceptions(
         self, batch: list[Waiting], signals: Sequence[Signal]
     ) -> Iterator[Signal]:
-        """A "just this once" undoes no item, even if the model takes it for a reversal."""
+        """Drop the signals that take a "just this once" for the reversal of an item."""
         for signal in signals:
             index = (signal.message or 0) if len(batch) > 1 else 0
             supersedes = signal.replaces or signal.revises
@@ -467,7 +472,7 @@ class Capturer:
 
 
 def _in_own_words(batch: list[Waiting], signal: Signal) -> Signal:
-    """A statement that the model misquotes becomes the user's own sentence, and undoes nothing."""
+    """Replace a misquoted statement with the user's own sentence, hedged, so it undoes nothing."""
     index = (signal.message or 0) if len(batch) > 1 else 0
     if signal.signal != "new-ref" or index not in range(len(batch)):
         return signal

@@ -50,9 +50,9 @@ def wait(topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool])
 
 
 def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
-    """What waits or is set aside in all topics. `busy` names those with a stored `Capture` task.
+    """Report what waits or is set aside in all topics.
 
-    Only they and the stalled ones are loaded.
+    Only those where capture is failing are loaded, and `busy`: those with a stored `Capture` task.
     """
     behind = yield from flow.read(TopicsBehind, "", lambda machine, _: machine.topics)
     reports = []
@@ -67,7 +67,7 @@ def backlog_in(topic: str) -> Flow[BacklogReport]:
 
 
 class Backfilled(Struct, frozen=True):
-    """`degraded` messages were not read, for the reason in `failure`; a rerun retries them."""
+    """The result of `backfill`. `degraded` messages went unread, for `failure`; a rerun retries."""
 
     new: int
     degraded: int
@@ -75,13 +75,13 @@ class Backfilled(Struct, frozen=True):
 
 
 class Progressed(Task, frozen=True):
-    """So many of the past messages are done."""
+    """A progress report from `backfill`: how many of the past messages are done."""
 
     done: int
 
 
 def expected_calls(topic: str, messages: Sequence[Message]) -> Flow[int]:
-    """The model calls that `backfill` will make for these, if each is answered."""
+    """How many model calls `backfill` will make for these messages, if each is answered."""
 
     def view(machine: Topic, _: float) -> int:
         return sum(map(machine.expected_calls, _parts(messages, machine.settings)))
@@ -142,9 +142,10 @@ def backfill(
 
 
 def resume(report: BacklogReport, prefix: str, run_seconds: float) -> Flow[None]:
-    """With no worker, read what earlier runs left of the messages whose ids start with `prefix`.
+    """Read the messages that earlier runs left, where there is no worker to do so.
 
-    A run lasts `run_seconds` at most. One that is set aside is tried at doubling intervals.
+    It takes those whose ids start with `prefix`. A run lasts `run_seconds` at most. A message that
+    is set aside is tried at doubling intervals.
     """
 
     def left(machine: Topic, now: float) -> tuple[list[str], bool]:

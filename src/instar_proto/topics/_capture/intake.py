@@ -1,4 +1,4 @@
-"""How messages enter a topic's record, and every way but being read in which they leave capture."""
+"""Storing a topic's messages and queueing them for capture, or taking them off that queue."""
 
 from msgspec.structs import replace
 
@@ -30,11 +30,14 @@ from instar_proto.topics.settings import TopicSettings
 _SAME_EXCHANGE_SECONDS = 60
 _MAX_PLACES = 10_000
 _PLACE_SECONDS = 45.0
-"""Longer than both gates can take. After it, the judging process has died or was cancelled."""
+"""How long a message's position is reserved: longer than both gates can take.
+
+After it, the judging process has died or was cancelled.
+"""
 
 
 def as_stored(text: str) -> str:
-    """No secrets, and none of our own blocks."""
+    """A text as it is stored: with secrets redacted, and without our own briefing blocks."""
     return redact(without_blocks(text)).strip()
 
 
@@ -43,6 +46,8 @@ def _letters(text: str) -> str:
 
 
 class Intake:
+    """The part of a topic that stores its messages, and queues, sets aside or drops unread ones."""
+
     def __init__(self, topic: str, state: TopicState, settings: TopicSettings) -> None:
         self._topic = topic
         self._state = state
@@ -53,7 +58,7 @@ class Intake:
         self._counts = state.counts
 
     def keep_place(self, message_id: str, now: float) -> Verdict | None:
-        """Gives a message's earlier verdict, or else keeps its place while the gates judge it."""
+        """Reserve a message's position while the gates judge it, or give its earlier verdict."""
         history = self._history
         if earlier := history.find(message_id):
             return earlier.verdict if earlier.verdict.is_judged else None
@@ -66,7 +71,10 @@ class Intake:
     def accept(
         self, heard: Heard, now: float, *, backfill: bool = False, to: str | None = None
     ) -> Receipt:
-        """`to` is the digest of whom an agent's message answers, if not of the last to write."""
+        """Store a message, and queue it for capture if it is evidence.
+
+        `to` is the digest of whom an agent's message answers, if not of the last to write.
+        """
         head, history, message = self._head, self._history, heard.message
         if known := history.find(message.id):
             if not (backfill and known.fate == "degraded"):
@@ -171,7 +179,7 @@ class Intake:
         return "accepted"
 
     def _seq_of(self, quoted: Message | None) -> int | None:
-        """By its id or else, among the last turns, by its letters."""
+        """Find a quoted message: by its id or else, among the last turns, by its letters."""
         if quoted is None:
             return None
         found = self._history.find(quoted.id)
@@ -183,7 +191,10 @@ class Intake:
         return found.seq if found else None
 
     def _is_last_question(self, quoted: Message) -> bool:
-        """By its letters alone, as a platform gives the agent's words back without their markup."""
+        """Whether a quote is the agent's last question.
+
+        It goes by letters alone, as a platform gives the agent's words back without their markup.
+        """
         last = next((m.text for m in evidence_before(self._history) if m.author == "agent"), "")
         part, whole = _letters(quoted.text), _letters(last)
         return quoted.author == "agent" and has_question(quoted.text) and part in whole
@@ -370,7 +381,7 @@ class Intake:
             self._history.amend(entry, fate=fate)
 
     def _tell(self, kind: str, text: str, **data: str) -> None:
-        """A notice for the operator. It names the topic, but is not addressed to it."""
+        """Send the operator a notice. It names the topic, but is not addressed to it."""
         topic = self._topic
         notice = Notice(kind, f"Topic {topic}: {text}", data={"topic": topic, **data}, about=topic)
         self._state.effects.append(notice)

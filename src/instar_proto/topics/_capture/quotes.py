@@ -1,4 +1,4 @@
-"""The core's own check of a quote, so that one extraction cannot launder a guess into a belief.
+"""Checks on the quotes that a model gives as evidence, so that its guess cannot become settled.
 
 The tests err towards "hedged", which costs little: a hedged item is still briefed.
 """
@@ -11,7 +11,7 @@ from instar_proto.text import comparable
 from instar_proto.topics._items.evidence import undated_terms
 
 CUT = "\n…\n"
-"""Where a long message lost its middle. What follows may be the end of something pasted."""
+"""The mark where a long message lost its middle. What follows may be the end of a paste."""
 
 _KEYBOARD = str.maketrans(
     {
@@ -161,7 +161,10 @@ def is_firm(quote: str, item: str, message: str, agent_said: str) -> bool:
 
 
 def can_waive(quote: str, message: str, *, was_asked: bool) -> bool:
-    """Whether a quote can be a user's leave to go against an item. A bare yes needs a question."""
+    """Whether a quote can be a user's permission to go against an item.
+
+    A bare yes counts only after a question.
+    """
     key = _spaced(quote)
     if not key or _NO.fullmatch(key) or _NO.fullmatch(_spaced(message)):
         return False
@@ -215,19 +218,19 @@ def asks_leave(agent_said: str, *, was_told_to: bool = False) -> bool:
 
 
 def _content(text: str) -> set[str]:
-    """Its terms, however a number, a unit or a compound is written."""
+    """A text's terms, however a number, a unit or a compound is written."""
     terms = set(terms_of(f"{text} {_NUMBER_EDGE.sub(' ', text)} {_JOINT.sub('', text)}"))
     return terms | {str(value) for value, word in enumerate(_NUMBERS, 2) if word in terms}
 
 
 def _shares(terms: set[str], text: str) -> bool:
-    """A long word counts by its start, as "Postgres" does for "PostgreSQL"."""
+    """Whether a text has any of these terms. "Postgres" matches "PostgreSQL", by its start."""
     ours, theirs = ({t[:6] if t.isalpha() else t for t in each} for each in (terms, _content(text)))
     return not ours.isdisjoint(theirs)
 
 
 def _is_pick(quote: str, message: str) -> bool:
-    """Whether it only points to one of several offers, as "the second one" does."""
+    """Whether a quote only points to one of several offers, as "the second one" does."""
     key = _spaced(quote)
     rest = set(terms_of(_PICK.sub(" ", key))) - _PICKING - _ASKS_FOR_ASSENT
     before, _, after = _spaced(message).partition(key)
@@ -266,7 +269,7 @@ def _typed(message: str) -> str:
 
 
 def _own_parts(quote: str, message: str) -> list[str]:
-    """Of a quote that also reports, what the user concludes: "she said no nuts, so buy none"."""
+    """The parts of a quote that are the user's own: "she said no nuts, so buy none" has one."""
     typed, key = _typed(message), _spaced(quote)
     _, found, after = _spaced(typed).partition(key) if key else ("", "", "")
     key += conclusion[0] if (conclusion := _CONCLUSION.match(after)) else ""
@@ -287,7 +290,7 @@ def is_own_words(quote: str, message: str) -> bool:
 
 
 def _unreported(text: str) -> Iterator[str]:
-    """The text, with a gap where it gives another's words or brings in something pasted."""
+    """The text in pieces, with a placeholder where it reports another's words or a paste."""
 
     def blanked(quotation: re.Match[str]) -> str:
         lead = _SENTENCE_END.split(text[max(0, quotation.start() - 80) : quotation.start()])[-1]
@@ -321,7 +324,7 @@ def _unreported(text: str) -> Iterator[str]:
 
 
 def _is_authors(sentence: str, verb_at: int) -> bool:
-    """As in "I said", "if a customer says" and "as Ann suggested", which report nothing."""
+    """Whether a verb like "said" reports nothing, as in "I said" or "as Ann suggested"."""
     return _NO_REPORT.search(sentence, max(0, verb_at - 60), verb_at) is not None
 
 

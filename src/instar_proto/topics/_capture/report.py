@@ -26,7 +26,10 @@ class SetAside(Struct, frozen=True, rename="camel"):
 
 
 class TopicBacklog(Struct, frozen=True, rename="camel"):
-    """`failure` is set while capture is stalled, and `retry_at` while it waits to try again."""
+    """What waits to be read in one topic.
+
+    `failure` is set while capture is failing, and `retry_at` while it waits to try again.
+    """
 
     topic_id: str | int
     waiting: int
@@ -41,7 +44,7 @@ class BacklogReport(Struct, frozen=True, rename="camel"):
     waiting: int
     age_seconds: float
     topics: list[TopicBacklog]
-    """Those in which something waits, the longest wait first."""
+    """The topics in which something waits, the longest wait first."""
     set_aside: list[SetAside]
 
 
@@ -77,7 +80,7 @@ class ListBehind(Task, frozen=True):
 
 
 class WarnScope(Task, frozen=True):
-    """Tell a scope that a conversation which may write to it has stalled."""
+    """Tell a scope that capture is failing in a conversation which may write to it."""
 
     scope: str
 
@@ -86,16 +89,21 @@ class WarnScope(Task, frozen=True):
 
 
 class StalledElsewhere(Event, frozen=True):
-    """Only a scope that has had this looks for such conversations, as looking costs a query."""
+    """Capture is failing in a conversation that may write to this scope.
+
+    Only a scope that has had this looks for such conversations, as looking costs a query.
+    """
 
 
 class Listed(Event, frozen=True):
+    """A topic has fallen behind, if `serial` is odd, or has caught up, if it is even."""
+
     topic: str
     serial: int
 
 
 class Unlisted(Event, frozen=True):
-    """A topic is forgotten. Its own task to say so may be erased with it."""
+    """A topic was forgotten, so it leaves the list. Its own `ListBehind` may have gone with it."""
 
     topic: str
 
@@ -114,7 +122,9 @@ class ApplyRetention(Task, frozen=True):
 
 
 class TopicsBehind(Machine):
-    """The topics that are stalled or hold set-aside messages, so that nobody has to load them all.
+    """A list of the topics where capture is failing or has set messages aside.
+
+    It spares a report from loading every topic.
 
     A healthy turn never writes here. It may name a topic that has caught up, but misses none.
     """

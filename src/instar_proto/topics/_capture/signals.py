@@ -1,4 +1,7 @@
-"""From a model's signals to evidence. The model proposes; only what it can show is taken."""
+"""Turning signals, a model's claims about what a message says, into evidence about items.
+
+The model only proposes: a signal about a user's message is taken only if it quotes that message.
+"""
 
 import re
 from collections.abc import Iterable
@@ -54,7 +57,10 @@ _FROM_AGENT: dict[str, EvidenceKind] = {"reref": "agent-reref"}
 
 
 def ref_text(text: str) -> str:
-    """One that is cut says so, with a digest that keeps it apart from others that begin alike."""
+    """An item's text as it is stored: redacted, on one line and bounded.
+
+    A text that is cut ends in a digest, which keeps it apart from others that begin alike.
+    """
     line = one_line(redact(text[: 4 * MAX_REF_CHARACTERS]))
     if len(line) <= MAX_REF_CHARACTERS and not text[4 * MAX_REF_CHARACTERS :].strip():
         return line
@@ -73,7 +79,10 @@ def forget_requests(signals: Iterable[Signal], message: Message) -> list[Signal]
 
 
 def beside_requests(signals: Iterable[Signal], requests: list[Signal]) -> list[Signal]:
-    """With no item made of such a request, and with its first ten, wherever their items are."""
+    """The signals to keep from a message that asks for something to be forgotten.
+
+    No item is made of the request itself, and only the first ten items that it names are erased.
+    """
     quotes = {folded(request.quote or "") for request in requests}
     first = [*dict.fromkeys(request.ref_id for request in requests)][:MAX_FORGOTTEN]
 
@@ -86,7 +95,7 @@ def beside_requests(signals: Iterable[Signal], requests: list[Signal]) -> list[S
 
 
 def _without_halves(signals: list[Signal]) -> list[Signal]:
-    """A model may report half of a change again, which would spoil the whole."""
+    """Drop the signals that repeat half of another's change, which would spoil the whole."""
     dated = {s.replaces for s in signals if (s.first or s.until) and not s.is_hedged}
     outdone = {
         "contradict": dated | {signal.revises for signal in signals},
@@ -96,7 +105,7 @@ def _without_halves(signals: list[Signal]) -> list[Signal]:
 
 
 def _goes_back(new: Ref, old: Ref, earlier: Ref) -> bool:
-    """Whether a ref that replaces `old` is more like the one that `old` had replaced."""
+    """Whether an item that replaces `old` is more like the one that `old` had replaced."""
     words = set(terms_of(new.text))
     return len(words.intersection(terms_of(earlier.text))) > len(words & {*terms_of(old.text)})
 
@@ -109,7 +118,7 @@ def _comes_before(plan: Ref, new: Ref, now: float) -> bool:
 
 
 def _extends(new: Ref, old: Ref, now: float) -> bool:
-    """Whether a ref says the same as a dated one, for all of that one's time and longer."""
+    """Whether an item says the same as a dated one, for all of that one's time and longer."""
     before, period = old.period or Period(), new.period or Period()
     covers = period.has_begun(max(now, before.starts or 0)) and not period.is_over(before.ends or 0)
     return bool(before.ends) and covers and old.kind != "task" and says_the_same(old.text, new.text)
@@ -137,7 +146,7 @@ def receive(
 
 
 class Reception:
-    """Applies what one message signalled. `arrival` is its place in the conversation."""
+    """Applies one message's signals to a topic's items. `arrival` is the message's `seq`."""
 
     def __init__(
         self,
@@ -169,7 +178,7 @@ class Reception:
         self.forgotten: list[str] = []
 
     def apply(self, signals: Iterable[Signal], agent_said: str, labels: dict[str, str]) -> None:
-        """`labels` gathers the names that a batch's reply gives to the refs that it makes."""
+        """Apply signals. `labels` gathers the names that a batch's reply gives to new items."""
         said = folded(self._message.text)
         paired = self._paired(_without_halves(list(signals)), labels)
         for signal in sorted(paired, key=lambda signal: signal.signal in ("conflict", "doubt")):
@@ -181,7 +190,7 @@ class Reception:
                 self._counts["capture.signals_skipped"] += 1
 
     def _paired(self, signals: list[Signal], labels: dict[str, str]) -> list[Signal]:
-        """In a dispute, one rejection and one statement are the two halves of a replacement."""
+        """In a dispute, join one rejection and one statement into a replacement."""
         rejections = [signal for signal in signals if signal.signal == "contradict"]
         stated = [signal for signal in signals if signal.signal == "new-ref"]
         if len(rejections) == len(stated) == 1 and not stated[0].replaces:
@@ -266,12 +275,12 @@ class Reception:
         return period_of(signal.first, signal.until, zone_named(self._message.time_zone))
 
     def _is_out_of_reach(self, ref: Ref, signal: Signal) -> bool:
-        """Hedged or pasted words can settle nothing, and so they undo nothing that is settled."""
+        """Whether hedged or pasted words are aimed at a settled item, which they cannot undo."""
         is_weak = signal.is_hedged or is_pasted(signal.quote or "", self._message.text)
         return ref.score >= 70 and is_weak
 
     def _revise(self, old: Ref, new: Ref) -> None:
-        """The new ref says all that the old one did, so it has its dates and its pin."""
+        """Replace an item with one that says the same and more, and takes its dates and pin."""
         if old.retired or self._is_newer(old.id):
             return
         if self._may_change(old):
@@ -307,7 +316,7 @@ class Reception:
         return True
 
     def _forget(self, ref: Ref, signal: Signal) -> bool:
-        """It is hidden at once. A task then erases it, with its words wherever they are."""
+        """Hide an item at once. A task then erases it, with its words wherever they are."""
         message = self._message
         is_operators = any(kept.evidence.by_operator for kept in self._beliefs.evidence(ref.id)[:1])
         is_own = ref.stated_by == message.sender and self._may_change(ref) and not is_operators
@@ -347,7 +356,7 @@ class Reception:
         return beliefs.named(name) or beliefs.named(labels.get(name, "")) or beliefs.with_text(name)
 
     def _is_newer(self, ref_id: str) -> bool:
-        """For a message that is read again, whether the user has backed a ref since."""
+        """Whether this message is being read again, and the user has backed an item since."""
         return bool(self._reread) and self._state.is_backed_after(ref_id, self._at, self._arrival)
 
     def state(
@@ -359,7 +368,7 @@ class Reception:
         firm: bool = False,
         period: Period | None = None,
     ) -> Ref | None:
-        """Take a statement: a new ref, or a repeat of the one that has its text."""
+        """Take a statement: a new item, or a repeat of the one that has its text."""
         stated: EvidenceKind = "extract-user-firm" if firm else "extract-user"
         resumes: tuple[str, ...] = ()
         if ref := self._beliefs.with_text(text):
@@ -367,7 +376,7 @@ class Reception:
             if successor and ref.is_overridden:
                 self._override(successor, ref)
             if self._by_user and (ref.retired or ref.is_overridden):
-                # A message has one event for a ref, and one that ended it gives way to this.
+                # A message has one event for an item, and one that ended it gives way to this.
                 self._beliefs.withdraw(self._message.id, ref.id)
                 ref = self._beliefs.refs[ref.id]
             # Stating what was retired, refuted or only the agent's idea makes it stand again;
@@ -402,7 +411,7 @@ class Reception:
         return ref
 
     def _is_repeat(self, ref: Ref, period: Period | None) -> bool:
-        """To speak of a past event again, with its own dates, brings nothing back."""
+        """Whether it is only a past event told again with its own dates, which revives nothing."""
         return not ref.retired and period is not None and period == ref.period
 
     def _has_begun(self, ref_id: str) -> bool:
@@ -441,7 +450,7 @@ class Reception:
         at_once: bool = False,
         ends_as: Literal["revised"] | None = None,
     ) -> None:
-        """Have a ref take another's place: at once, or for its own dates."""
+        """Have an item take another's place: at once, or for its own dates."""
         beliefs, at = self._beliefs, self._at
         waiting = [r for r in beliefs.giving_way_to(old) if beliefs.phase(r, at) != "replaced"]
         may_change = self._may_change(old)
@@ -483,7 +492,7 @@ class Reception:
         return folded("".join([*typed, text[end:]])), folded("".join(text[a:b] for a, b in spans))
 
     def _takes_a_stand(self, ref: Ref, firm: bool) -> bool:
-        """Whether to repeat a ref is to side with it in a dispute, or to lend it one's rank."""
+        """Whether to repeat an item is to side with it in a dispute, or to lend it one's rank."""
         message = self._message
         is_higher = self._beliefs.outranks(ref, message.sender, message.rank)
         return bool(ref.objections) or ref.is_rival or (firm and is_higher)

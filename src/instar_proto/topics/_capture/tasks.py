@@ -29,6 +29,7 @@ from instar_proto.topics.settings import TopicSettings
 
 
 def capture(settings: TopicSettings, task: Capture) -> Flow[Answer]:
+    """Run a `Capture` task: build the question about the next unread messages, and ask a model."""
     if not settings.keep_prompts:
         return (yield from _capture(task))
 
@@ -103,7 +104,7 @@ def _room(question: Extraction | BatchExtraction) -> int:
 
 
 def forward(topic: str) -> Flow[int]:
-    """Carry a topic's parcels to their scopes, and give the last one's number, or 0."""
+    """Deliver a topic's queued changes to their scopes, and give the last one's number, or 0."""
     parcels = yield from flow.read(Topic, topic, lambda m, _: m.state.outbox.parcels(), queued=True)
     for scope, run in groupby(parcels, key=lambda numbered: numbered[1].scope):
         yield from flow.send(Topic, scope, Delivered(topic, tuple(run)))

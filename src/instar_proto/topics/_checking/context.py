@@ -1,4 +1,7 @@
-"""Reading the record for a judge. Both checks, of drafts and of tool calls, come through here."""
+"""Gathering from the record what a model needs to judge a draft or a tool call.
+
+The "message in hand" is the user's message that the draft or the call answers.
+"""
 
 import re
 from collections.abc import Sequence
@@ -57,9 +60,12 @@ class Occasion(Struct, frozen=True):
     replies_to: Message | None = None
     results: tuple[Result, ...] = ()
     tool: str = ""
-    """The description of the one that is called."""
+    """The description of the tool that is called."""
     for_stranger: bool = False
-    """Then a judge sees only that turn, as its feedback goes to a stranger's agent."""
+    """Whether the sender has no role.
+
+    A judge then sees only that turn, as its feedback goes to a stranger's agent.
+    """
     channel: str | None = None
     external: bool | None = None
     is_call: bool = False
@@ -102,7 +108,7 @@ def only_asks(message: str) -> bool:
 
 
 def scopes_in_hand(topic: str, occasion: Occasion) -> Flow[tuple[str, ...]]:
-    """For a check that names none, the scopes of the message that is answered."""
+    """The scopes of the message that is answered, for a check that names none."""
 
     def view(machine: Topic, _: float) -> tuple[str, ...]:
         entry = in_hand(machine.history, occasion) if machine.state.scopes else None
@@ -137,7 +143,10 @@ def asker_of(machine: Topic, occasion: Occasion) -> Asker | None:
 
 
 def rules_shown(rules: Sequence[str], about: str) -> tuple[str, ...]:
-    """If not all fit, the first have half of the room, and those that bear on `about` the rest."""
+    """The organisation's rules that fit in a prompt.
+
+    If not all fit, the first have half of the room, and those that bear on `about` the rest.
+    """
     lines = [one_line(rule, _RULE_CHARACTERS) for rule in rules]
     if sum(map(len, lines)) <= _RULES_CHARACTERS:
         return tuple(lines)
@@ -149,7 +158,7 @@ def rules_shown(rules: Sequence[str], about: str) -> tuple[str, ...]:
 
 
 def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:
-    """If the store is down, it holds only what the caller gave, and says so."""
+    """A judge's context for a draft. If the store is down, only what the caller gave, marked so."""
 
     def view(machine: Topic, now: float) -> Context:
         history, is_on = machine.history, machine.settings.enabled
@@ -180,7 +189,10 @@ def context_for(topic: str, draft: str, occasion: Occasion) -> Flow[Context]:
 def _results(
     history: History, entry: Entry | None, occasion: Occasion, now: float, zone: str | None
 ) -> tuple[list[Result], bool]:
-    """Oldest first, and whether that is all of them. A lookup that was repeated counts once."""
+    """Tool results, oldest first, and whether that is all of them.
+
+    A repeated lookup counts once.
+    """
     message_id = entry.id if entry else occasion.message_id
     sender = occasion.sender or (entry.sender if entry else None)
     since = entry.seq if entry else history.cursors.last

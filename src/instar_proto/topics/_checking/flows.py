@@ -50,7 +50,7 @@ from instar_proto.topics.settings import TopicHooks
 
 _MAX_AWAITED = 20
 _QUICK_CAPTURE_SECONDS = 0.04
-"""How long after it came a check still waits for the message in hand. No draft comes so soon."""
+"""How long after a message came a check still waits for its capture. No draft comes so soon."""
 
 
 def with_unread(topic: str, scopes: Sequence[str], but: Occasion | None = None) -> Flow[list[str]]:
@@ -75,7 +75,7 @@ def with_unread(topic: str, scopes: Sequence[str], but: Occasion | None = None) 
 
 
 class Heard(NamedTuple):
-    """Values that change with what users have said: all of it, and all but the message in hand."""
+    """Fingerprints of what users have said: of all of it, and of all but the message answered."""
 
     everything: object
     otherwise: object
@@ -84,7 +84,10 @@ class Heard(NamedTuple):
 def heard(
     topic: str, scopes: Sequence[str], wait: float, but: Occasion | None = None
 ) -> Flow[Heard | None]:
-    """What users have said, after a bounded wait for it to be read. None if the store is down."""
+    """Fingerprint what users have said, after a bounded wait for capture.
+
+    None if the store fails.
+    """
 
     def mark(machine: Topic, _: float) -> Heard:
         head, beliefs = machine.state.head, machine.beliefs
@@ -150,12 +153,14 @@ def check(
     most: int = MAX_OFFERED,
     is_prompt: bool = False,
 ) -> Flow[ArcVerdict]:
-    """ArcCheck, after a bounded wait for capture: the user may have just reversed a decision.
+    """Check a draft against the items, after a bounded wait for capture.
 
-    One that `is_prompt` does not wait for the message in hand, and goes by that message itself.
-    While capture is stalled it does not wait, and the model is shown the unread messages instead.
-    Without `may_ask` it proposes no question, and so leaves the day's one to a later draft.
-    It goes by the `most` items that bear on the draft, and as many of its scopes'.
+    It waits because the user may have just reversed a decision. With `is_prompt` it does not wait
+    for the message that is answered, and goes by that message itself. While capture is failing it
+    does not wait, and the model is shown the unread messages instead.
+
+    Without `may_ask` it proposes no question, and so leaves the day's one to a later draft. It goes
+    by the `most` items that bear on the draft, and as many of its scopes'.
     """
     named = scopes_for(topic, scopes)
     if len(draft) > MAX_DRAFT_CHARACTERS:
@@ -255,7 +260,10 @@ def _check(
 
 
 def _note_overruled(holder: str, verdict: ArcVerdict, rules: str) -> Flow[None]:
-    """For the briefing alone: each check judges afresh, and may take a mark back."""
+    """Mark the items that the organisation's rules overrule, for the briefing alone.
+
+    Each check judges afresh, and may take a mark back.
+    """
 
     def changes(machine: Topic, _: float) -> dict[str, str | None]:
         refs, marks = machine.beliefs.refs, machine.beliefs.overruled

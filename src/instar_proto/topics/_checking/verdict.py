@@ -53,12 +53,15 @@ class Asker(NamedTuple):
     is_unread: bool = False
 
     def may_change(self, beliefs: Beliefs, ref: Ref, now: float) -> bool:
-        """By the item as it was last backed: to fade is not to lose its author's rank."""
+        """Whether the sender may change an item. A faded item keeps its author's rank."""
         sender, rank, at = self.message.sender, self.message.rank, min(now, ref.clock or now)
         return not isinstance(beliefs, RankedBeliefs) or beliefs.may_change(ref, sender, rank, at)
 
     def waives(self, beliefs: Beliefs, ref: Ref, quote: str, now: float) -> bool:
-        """The model only proposes a waiver. What a user has said for the item since outranks it."""
+        """Whether a quote really lifts an item for this turn, as the model proposes.
+
+        What a user has said for the item since outranks it.
+        """
         message = self.message
         backing = (k.evidence for k in beliefs.evidence(ref.id) if k.by_user and k.weight > 0)
         is_outdated = any(
@@ -74,8 +77,9 @@ class Asker(NamedTuple):
 
 
 class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """`checked` is true only if a model compared all of the draft with all that users have said.
+    """The result of checking a draft or a tool call against a topic's items.
 
+    `checked` is true only if a model compared all of the draft with all that users have said.
     Otherwise the draft is unchecked, not fine, though what was found still holds.
     """
 
@@ -107,7 +111,7 @@ class ArcVerdict(Struct, frozen=True, rename="camel", omit_defaults=True):
     waived: tuple[str, ...] = ()
     """The items that the message in hand lifts for this turn. They are not in `goes_against`."""
     overruled: tuple[str, ...] = ()
-    """Nor are these, which go against the organisation's constraints."""
+    """The items that go against the organisation's constraints. They are not in `goes_against`."""
 
 
 def is_complete(verdict: ArcVerdict) -> bool:
@@ -140,7 +144,7 @@ def guarded(
 
 
 def for_call(beliefs: Beliefs, refs: list[Ref], now: float, most: int) -> list[Ref]:
-    """Of the refs for a draft, the users' own, and in the room that is left their faded ones."""
+    """The items to check a tool call against: users' own among `refs`, then their faded ones."""
     if len(refs) >= most:
         return refs
     faded = map(beliefs.refs.__getitem__, Shortlist(beliefs, now).ids(["observation"]))
@@ -192,7 +196,7 @@ def arc_verdict(
     answers: str | None = None,
     asker: Asker | None = None,
 ) -> ArcVerdict:
-    """The verdict, with a hint that proposes asking. `without_asking` tones that down.
+    """Turn a model's answer into a verdict, whose hint may propose asking the user.
 
     `answers` is the message that the draft answers: nobody is asked to confirm what it says.
     Only an `asker` can waive an item.

@@ -38,7 +38,7 @@ def forget_item(
 
 
 def _refined(ref_id: str, machine: Topic, now: float) -> list[str]:
-    """The items that one has revised, directly or not, the earliest first."""
+    """The items that an item has revised, directly or not, the earliest first."""
     found = [ref_id]
     revisers = {i: machine.beliefs.reviser(ref, now) for i, ref in machine.beliefs.refs.items()}
     revised = {i: reviser.id for i, reviser in revisers.items() if reviser}
@@ -52,7 +52,7 @@ def _forget_one(
 ) -> Flow[None]:
     briefed = [name for _, name in (yield from all_tagged(Topic, in_scope(holder)))]
     for name in (*briefed, holder):
-        yield from reach_scopes(name)  # A parcel on its way has a copy of its message.
+        yield from reach_scopes(name)  # A change queued for the scope has a copy of its message.
     echoes, quotes = yield from flow.read(Topic, holder, partial(_words, ref_id), queued=True)
     scopes = yield from flow.read(Topic, holder, lambda m, _: m.written_scopes)
     candidates: dict[str, tuple[int, ...]] = {}
@@ -131,7 +131,7 @@ def forget_message(topic: str, message_id: str) -> Flow[None]:
 
 
 def _end_loans(scope: str) -> Flow[None]:
-    """Close other topics' questions about refs that a scope has lost, and delete their copies."""
+    """Close other topics' questions about items that a scope has lost, and delete their copies."""
 
     def borrowed(machine: Topic, _: float) -> list[str]:
         return [i for i, loan in machine.state.askable.loans.items() if loan.scope == scope]

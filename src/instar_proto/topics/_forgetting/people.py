@@ -1,4 +1,4 @@
-"""What in a topic is one person's: to give it to them, or to remove it."""
+"""Finding what in a topic is one person's, to export it or to remove it."""
 
 import re
 from collections.abc import Collection
@@ -21,7 +21,7 @@ from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Heard, Unsay
 
 FORGOTTEN = "forgotten"
-"""In place of the speaker's digest, while the agent's answer to a forgotten person is to come."""
+"""Stands in for the speaker's digest, while the answer to a forgotten person is to come."""
 
 _HOST = "host-"
 _HAS_DETAILS = re.compile(r"[\d@]|[\w,] [A-ZÀ-Þ]\w").search
@@ -37,12 +37,12 @@ def addressee(state: TopicState, event: Heard) -> str | None:
 
 
 def named_in(ref: Ref) -> list[str]:
-    """The senders whose ids a ref holds."""
+    """The senders whose ids an item holds."""
     return [sender for sender in (ref.stated_by, ref.holder, *ref.objections.values()) if sender]
 
 
 def messages_of(state: TopicState, sender: str | None) -> dict[str, str]:
-    """The ids of their messages and of the agent's answers, each with its text's digest."""
+    """The ids of a sender's messages and of the agent's answers, each with its text's digest."""
     name = None if sender is None else digest(sender)
     found = {
         kept.evidence.message_id: ""
@@ -57,13 +57,13 @@ def messages_of(state: TopicState, sender: str | None) -> dict[str, str]:
 
 
 def scopes_of(state: TopicState, sender: str) -> set[str]:
-    """Those that the host named for their messages."""
+    """The scopes that the host named for a sender's messages."""
     name = digest(sender)
     return {scope for e in state.history.every() if e.person == name for scope in e.scopes}
 
 
 def resting_on(state: TopicState, ids: dict[str, str]) -> list[Ref]:
-    """The refs that began with one of these messages, and that no other user has backed."""
+    """The items that began with one of these messages, and that no other user has backed."""
 
     def backs(kept: Kept) -> bool:
         event = kept.evidence
@@ -80,12 +80,12 @@ def resting_on(state: TopicState, ids: dict[str, str]) -> list[Ref]:
 
 
 def first_said(state: TopicState) -> Entry | None:
-    """The first message of a user's."""
+    """The first message that any user wrote."""
     return next((e for e in state.history.every() if e.author == "user"), None)
 
 
 def known_of(state: TopicState, person: Person, is_whole: bool) -> tuple[set[str], list[str]]:
-    """Their display names, and the words of the items that go with them."""
+    """A person's display names, and the words of the items that are forgotten with them."""
     beliefs, ids = state.beliefs, messages_of(state, person.id)
     refs = beliefs.refs.values() if is_whole else resting_on(state, ids)
     events = [kept.evidence for ref in refs for kept in beliefs.evidence(ref.id)]
@@ -103,7 +103,7 @@ def unsaying(
     was_theirs: bool,
     is_about_them: bool,
 ) -> Unsay:
-    """What takes a person out of what the agent said to others in a topic that stays.
+    """The event that takes a person out of what the agent said to others, in a topic that stays.
 
     If it `was_theirs`, they are taken out of the others' own sentences and items too.
     """
@@ -139,6 +139,7 @@ def unsaying(
 
 
 def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> dict[str, Any]:
+    """A person's items, messages, drafts and tool calls, or with `is_whole` all of the topic's."""
     ids, beliefs = messages_of(state, None if is_whole else person.id), state.beliefs
     items = []
     for ref in beliefs.refs.values():
@@ -173,6 +174,7 @@ def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> d
 
 
 def forget(state: TopicState, intake: Intake, topic: str, person: Person, now: float) -> None:
+    """Remove a person's messages, evidence and tool calls, and the items resting only on them."""
     ids, beliefs, head = messages_of(state, person.id), state.beliefs, state.head
     for ref in resting_on(state, ids):
         state.remove_ref(ref.id, now)
@@ -216,7 +218,10 @@ def forget(state: TopicState, intake: Intake, topic: str, person: Person, now: f
 
 
 def _drop_scopes(state: TopicState, topic: str, gone: Collection[str]) -> None:
-    """A scope that went whole may be named after them. No other becomes writable in its place."""
+    """Remove the names of forgotten scopes, which may hold the person's own name.
+
+    No other scope becomes writable in their place.
+    """
     for scope in [scope for scope in state.scopes if scope in gone]:
         del state.scopes[scope], state.records.tags[in_scope(scope)]
     for entry in state.history.every():

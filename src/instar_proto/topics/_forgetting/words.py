@@ -13,6 +13,7 @@ from instar_proto.topics.events import Unsay
 
 
 def unsay(state: TopicState, intake: Intake, event: Unsay, now: float) -> None:
+    """Remove forgotten words from a topic's messages, drafts, calls, quotes, title and summary."""
     history, words, echoes = state.history, event.words, event.words.echoes
     history.fetch_named(words.quotes)
     history.fetch(event.candidates)

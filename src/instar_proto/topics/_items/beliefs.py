@@ -1,8 +1,9 @@
-"""The evidence fold: how events become a confidence.
+"""How evidence about an item adds up to a confidence.
 
-A ref has an integer score from 0 to 100 and a clock. Events fold in arrival order, each in
-constant time, and reading applies decay to the result, so no read ever walks the evidence.
-Only a user can lift a ref to `authoritative`, and only a user can hold off its decay.
+An item (a `Ref`) has an integer score from 0 to 100 and a clock. Each event is folded in, that is,
+applied to them, in arrival order and constant time. Reading applies decay to the result, so no read
+ever walks the evidence. Only a user can lift an item to `authoritative`, and only a user can hold
+off its decay.
 """
 
 from collections import Counter
@@ -74,6 +75,8 @@ _AFFIRMED_PER_MESSAGE = 3
 
 
 class Projection(Struct, frozen=True):
+    """An item's confidence at one moment, with what has capped or lowered it."""
+
     confidence: float
     tier: Tier
     status: Literal["live", "conflicted"]
@@ -104,7 +107,7 @@ def _drained(names: set[str], rows: Mapping[str, _Row]) -> list[_Row]:
 
 
 class Beliefs:
-    """One topic's refs and their evidence."""
+    """One topic's items and their evidence."""
 
     def __init__(
         self,
@@ -120,7 +123,7 @@ class Beliefs:
         self._kept = records.table("evidence", Kept)
         self._affirmed = records.table("affirmed", list[str])
         self.overruled = records.table("overruled", str)
-        """By ref, the digest of the organisation's rules that a check found it to go against."""
+        """By item, the digest of the organisation's rules that a check found it to go against."""
         self._people = People(records)
         self.index = RefIndex(self._refs)
         self._by_message: dict[str, set[str]] = {}
@@ -137,7 +140,7 @@ class Beliefs:
         self.overrode: dict[str | None, dict[str, None]] = {}
         """By a quote's id, those that it has overridden. Some may have been removed since."""
         self.contested: set[str] = set()
-        """The refs that are or have been in a dispute."""
+        """The items that are or have been in a dispute."""
         self._new_refs, self._new_kept = self._refs.watch(), self._kept.watch()
         self.catch_up(Counter() if counts is None else counts)
 
@@ -195,7 +198,7 @@ class Beliefs:
         return self.refs[ref_id]
 
     def named(self, name: str) -> Ref | None:
-        """The ref with this full or short id."""
+        """The item with this full or short id."""
         return self.refs.get(name) or self.refs.get(self._by_short_id.get(name, ""))
 
     def kept(self, ref_id: str, message_id: str) -> Kept:
@@ -223,7 +226,7 @@ class Beliefs:
                 self._kept[name] = kept
 
     def pin(self, ref_id: str, pinned: bool = True) -> None:
-        """Keep a ref from fading, or let it fade again."""
+        """Keep an item from fading, or let it fade again."""
         ref = self.get(ref_id)
         if pinned and ref.retired:
             raise StateError("that item has been replaced, retracted or finished")
@@ -231,7 +234,7 @@ class Beliefs:
         self._refs[ref_id] = ref
 
     def inherit(self, new: Ref, old: Ref, message_id: str) -> None:
-        """Give a ref that a message has just stated another's pin, successors and dates."""
+        """Give an item that a message has just stated another's pin, successors and dates."""
         kept = self._evidence[new.id].get(message_id)
         if kept:
             if old.period and new.period is None:
@@ -243,7 +246,7 @@ class Beliefs:
         self._refs[new.id] = new
 
     def propose(self, new: Ref, old: Ref, message_id: str) -> None:
-        """Note that a ref which a message has only hedged is meant to take another's place."""
+        """Note that an item which a message has only hedged is meant to take another's place."""
         if kept := self._evidence[new.id].get(message_id):
             others = (*kept.evidence.would_replace, old.id)
             kept.evidence = replace(kept.evidence, would_replace=others)
@@ -255,7 +258,7 @@ class Beliefs:
             self._kept[f"{ref_id}\t{message_id}"] = kept
 
     def clashing_with(self, ref: Ref) -> list[Ref]:
-        """The standing refs that a message set against this one, until the clash was ended."""
+        """The standing items that a message set against this one, until the clash was ended."""
         ids: list[str] = []
         for message_id, kept in self._evidence[ref.id].items():
             if kept.marks_conflict:  # An earlier release noted only the message.
@@ -266,7 +269,7 @@ class Beliefs:
         return [other for other in standing if ref.conflicted or other.conflicted]
 
     def end_clashes(self, leaving: Ref) -> None:
-        """A ref that is left with nothing to clash with stands as it did before."""
+        """Clear the conflict mark of each item that clashed only with the one that is leaving."""
         for ref in self.clashing_with(leaving):
             if all(other is leaving for other in self.clashing_with(ref)):
                 for message_id, kept in self._evidence[ref.id].items():
@@ -280,7 +283,7 @@ class Beliefs:
         return self._by_text.get(comparable(text))
 
     def evidence(self, ref_id: str) -> list[Kept]:
-        """A ref's kept events, in arrival order."""
+        """An item's kept events, in arrival order."""
         return list(self._evidence[ref_id].values())
 
     def fold(self, event: Evidence) -> bool:
@@ -375,11 +378,11 @@ class Beliefs:
         return "overdue" if is_overdue else "ended"
 
     def holds(self, ref: Ref, now: float) -> bool:
-        """Whether it holds now, or is yet to."""
+        """Whether an item holds now, or is yet to."""
         return self.phase(ref, now) in ("upcoming", "current", "overdue")
 
     def standing_for(self, ref: Ref, now: float) -> list[Ref]:
-        """What holds in a ref's place, after however many changes.
+        """What holds in an item's place, after however many changes.
 
         One that went together with it and has come back is not among them.
         """
@@ -398,7 +401,7 @@ class Beliefs:
         return [r for r in found if went_in.isdisjoint(e.message_id for e in endings(r))]
 
     def reviser(self, ref: Ref, now: float) -> Ref | None:
-        """The ref that has taken its place for good, if that only adds to it."""
+        """The item that has replaced this one for good, if that only adds to it."""
         if ref.ended_as == "revised":
             return self.refs.get(ref.replaced_by or "")
         if self.phase(ref, now) != "replaced" or not (later := self.in_place_of(ref, now)):
@@ -407,7 +410,7 @@ class Beliefs:
         return later if any(later.id in kept.gives_way_to for kept in revisions) else None
 
     def in_place_of(self, ref: Ref, now: float) -> Ref | None:
-        """The dated ref that has taken this one's place by now, for good or for a time."""
+        """The dated item that has taken this one's place by now, for good or for a time."""
         for other in filter(None, map(self.refs.get, ref.gives_way_to)):
             period = other.period or Period()
             # One that had begun for good keeps the old one out, even once it is replaced itself.
@@ -439,7 +442,7 @@ class Beliefs:
         )
 
     def standing(self, now: float) -> list[tuple[float, int, Ref]]:
-        """Confidence, sequence number and ref, for each at tentative or above and not retired."""
+        """Confidence, sequence number and item, for each at tentative or above and not retired."""
         confidence = self.confidence
         return [
             (value, ref.seq, ref)
@@ -452,7 +455,7 @@ class Beliefs:
         ]
 
     def replay(self, ref_id: str) -> Iterator[tuple[Kept, Ref]]:
-        """Each kept event, folded afresh, with the ref as it then stands."""
+        """Each kept event, folded afresh, with the item as it then stands."""
         ref = unfolded(self.refs[ref_id])
         for old in self._evidence[ref_id].values():
             kept = replace(old, change=0, counted=False)
@@ -460,7 +463,7 @@ class Beliefs:
             yield kept, replace(ref, places_taken=dict(ref.places_taken))
 
     def withdraw(self, message_id: str, only: str | None = None) -> list[Kept]:
-        """Remove and give a message's evidence, on all refs or `only` one, and fold the rest."""
+        """Remove and give a message's evidence, on all items or `only` one, and fold the rest."""
         if only is None:
             self._affirmed.pop(message_id, None)
         removed = []

@@ -35,7 +35,10 @@ AnswerResult = Literal[
 
 
 class OpenQuestion(Struct):
-    """`turn` and `at` are when it became outstanding, and its time to live runs from them."""
+    """A question that asks the user to confirm an item.
+
+    `turn` and `at` are when it became outstanding, and its time to live runs from them.
+    """
 
     id: str
     ref_id: str
@@ -47,7 +50,7 @@ class OpenQuestion(Struct):
     """Whether it is the question that the user last saw. Only then can a message answer it."""
     dequeued: bool = False
     others: tuple[str, ...] = ()
-    """Further refs that the same question read back, which a yes settles too."""
+    """Further items that the same question read back, which a yes settles too."""
     to: Addressee | None = None
     """Whom it was put to, if that is known."""
     overheard: int = 0
@@ -58,12 +61,16 @@ class OpenQuestion(Struct):
 
 
 class Questions(Struct):
+    """A topic's stored questions: the outstanding one, and those queued behind it."""
+
     outstanding: OpenQuestion | None = None
     queue: list[OpenQuestion] = []
     opened: int = 0
 
 
 class Confirmations:
+    """The rules for opening, answering and expiring the questions that confirm items."""
+
     def __init__(
         self,
         beliefs: Beliefs | Askable,
@@ -83,7 +90,7 @@ class Confirmations:
 
     @property
     def ref_ids(self) -> list[str]:
-        """Each ref that an open or a queued question is about."""
+        """Each item that an open or a queued question is about."""
         questions = filter(None, (self.state.outstanding, *self.state.queue))
         return [i for question in questions for i in (question.ref_id, *question.others)]
 
@@ -95,7 +102,7 @@ class Confirmations:
         others: Sequence[str] = (),
         to: Addressee | None = None,
     ) -> AskResult:
-        """Note that the user has been asked about a ref, and in the same breath about `others`."""
+        """Note that the user has been asked about an item and, in one question, `others`."""
         state = self.state
         if ref_id not in self._beliefs.refs:
             return "dropped-unknown-ref"
@@ -140,7 +147,7 @@ class Confirmations:
         return self._beliefs.refs[ref_id]
 
     def read_back(self, question: OpenQuestion) -> list[str]:
-        """The refs that an answer to this question is about."""
+        """The items that an answer to this question is about."""
         refs = self._beliefs.refs
         return [question.ref_id, *(i for i in question.others if i in refs and not refs[i].retired)]
 
@@ -179,7 +186,7 @@ class Confirmations:
         quote: str | None,
         rank: int | None = None,
     ) -> None:
-        """A yes holds for each ref. A no to several does not say which, so it counts for none."""
+        """Count a yes for each item. A no to several does not say which, so it counts for none."""
         for ref_id in ref_ids if verdict == "positive" or len(ref_ids) == 1 else ():
             self.fold(ref_id, verdict, message_id, at, sender, quote, rank)
 
@@ -235,7 +242,7 @@ class Confirmations:
         return "abandoned"
 
     def drop(self, ref_id: str, turn: int, now: float) -> None:
-        """Close any question about a ref that is gone, or that was settled some other way."""
+        """Close any question about an item that is gone, or that was settled some other way."""
         self.state.queue = [question for question in self.state.queue if question.ref_id != ref_id]
         if self.state.outstanding and self.state.outstanding.ref_id == ref_id:
             self._close(None, turn, now)

@@ -1,8 +1,8 @@
 """Rank: who may change an item, and what becomes of the word of someone who may not.
 
-Their word is kept as an `objection` on the item that stands, and what they put in its place as a
-rival that is neither briefed as settled nor enforced. A dispute is only a reading of that evidence,
-so a deleted message takes its part in one with it.
+Their word is kept as an `objection` on the item that stands. What they put in its place is kept as
+a "rival": an item that is neither briefed as settled nor enforced. A dispute is only a reading of
+that evidence, so a deleted message takes its part in one with it.
 """
 
 from collections import Counter
@@ -22,6 +22,8 @@ _GOES_AGAINST = ("contradiction", "pending-confirm-negative")
 
 
 class Dispute(NamedTuple):
+    """An item that stands, an objection to it, and the item proposed in its place, if any."""
+
     ref: Ref
     objection: Evidence
     rival: Ref | None
@@ -32,7 +34,7 @@ class Dispute(NamedTuple):
 
 
 def open_disputes(beliefs: Beliefs) -> list[Dispute]:
-    """Oldest first. An objection that was repeated counts once."""
+    """The undecided disputes, oldest first. An objection that was repeated counts once."""
     found: dict[tuple[str, str | None, str | None], tuple[int, Dispute]] = {}
     for ref in filter(None, map(beliefs.refs.get, beliefs.contested)):
         for message_id in ref.objections if ref.score >= 30 else ():
@@ -45,7 +47,7 @@ def open_disputes(beliefs: Beliefs) -> list[Dispute]:
 
 
 def live_disputes(beliefs: Beliefs, now: float) -> list[Dispute]:
-    """The open ones that time has not settled."""
+    """The open disputes that time has not settled."""
     return [
         dispute
         for dispute in open_disputes(beliefs)
@@ -89,7 +91,7 @@ class RankedBeliefs(Beliefs):
         return is_kept
 
     def _carry_out(self, ref: Ref, event: Evidence) -> None:
-        """After "or maybe Oslo?", a "yes, Oslo" makes the change that was only proposed."""
+        """Make a change that was only proposed, as "yes, Oslo" does after "or maybe Oslo?"."""
         ids = [i for kept in self.evidence(ref.id) for i in kept.evidence.would_replace]
         for old in filter(None, map(self.refs.get, dict.fromkeys(ids))):
             if self.holds(old, event.at) and not self.is_backed_by(old.id, event.message_id):

@@ -1,4 +1,4 @@
-"""The flows that embed items and messages. Whatever goes wrong in them, words stand in."""
+"""The flows that embed items and messages. If one fails, matching by words is used instead."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ _TOKEN = re.compile(rb"[A-Za-z]{1,3}|\S")
 
 
 def embed(texts: Sequence[str], seconds: float) -> Flow[tuple[Space, list[Vector]]]:
-    """Raises `TaskFailed`."""
+    """Embed texts, and identify the embedder that did so. Raises `TaskFailed`."""
     name, rows = yield from flow.perform(Embed((*map(_short, texts), PROBE), seconds))
     vectors = compact(rows, len(texts) + 1)
     if vectors is None:
@@ -66,9 +66,9 @@ def meaning_of(
 def embedded(
     topics: Mapping[str, int | None], space: Space, start: float, seconds: float
 ) -> Flow[None]:
-    """Wait, so long after `start` at most, for each topic's items and its messages up to a `seq`.
+    """Wait for vectors of each topic's items, and of its messages up to a `seq` (None for all).
 
-    None stands for all of its messages.
+    The wait ends `seconds` after `start` at the latest.
     """
 
     def is_ready(machine: Topic, _: float) -> bool:
@@ -93,7 +93,7 @@ def embed_items(topic: str) -> Flow[None]:
 
 
 def _embed_items(topic: str) -> Flow[None]:
-    """One look finds both kinds, as no second task starts for what comes while this one runs."""
+    """Embed batches until none is left, as no second task starts while this one runs."""
 
     def batch(machine: Topic, now: float) -> tuple[dict[str, str], int, dict[int, str]] | None:
         refs = reversed(machine.beliefs.refs.values()) if machine.lacks_vectors else ()
@@ -141,11 +141,11 @@ class Trial(Struct, frozen=True):
     seconds: float
     is_steady: bool
     outdated_topics: int
-    """Those among the first hundred whose vectors another embedder made."""
+    """How many of the first hundred topics have vectors that another embedder made."""
 
 
 def try_embedder(seconds: float) -> Flow[Trial]:
-    """Call it twice, since the first call may load a model. Raises `TaskFailed`."""
+    """Time the embedder's second call, as the first may load a model. Raises `TaskFailed`."""
     first, _ = yield from embed([], seconds)
     start = yield from flow.now()
     space, _ = yield from embed(["Is the embedder working?"], seconds)

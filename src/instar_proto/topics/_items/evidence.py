@@ -15,11 +15,14 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.times import DAY, HOUR, check_time, day_of, zone_named
 from instar_proto.topics.settings import EvidenceKind
 
-# When an item holds. Time passing changes what is read, and never what is stored.
+# Dates.
 
 
 Phase = Literal["upcoming", "current", "overdue", "paused", "replaced", "ended", "retired"]
-"""`paused` gives way to another item for a time, and `replaced` for good, as that one has begun."""
+"""Where an item stands in time. Time passing changes what is read, and never what is stored.
+
+`paused` gives way to another item for a time, and `replaced` for good, as that one has begun.
+"""
 
 OVERDUE_SECONDS = 14 * DAY
 _WEEKDAY = re.compile(r",? \(?\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\b\)?", re.IGNORECASE)
@@ -51,7 +54,7 @@ class Period(Struct, frozen=True, omit_defaults=True):
         return now >= (inf if self.ends is None else self.ends)
 
     def completed_by(self, other: "Period") -> "Period":
-        """With the other's bound where it has none, unless they would be out of order."""
+        """This period with its missing bounds from another, unless they would be out of order."""
         start, end = self if self.first else other, self if self.last else other
         both = Period(start.first, end.last, start.starts, end.ends)
         return self if both.is_over(both.starts or 0) else both
@@ -69,7 +72,7 @@ def have_other_values(one: str, other: str) -> bool:
 
 
 def period_of(first: str | None, last: str | None, zone: tzinfo) -> Period | None:
-    """A date that cannot be read counts as none, and so does an end before its start."""
+    """Parse an item's dates. One that cannot be read is ignored, as is an end before its start."""
     start, end = moment_of(first, zone), moment_of(last, zone, is_end=True)
     if start and end and end[2] <= start[1]:
         end = None
@@ -103,7 +106,7 @@ def moment_of(
     return None
 
 
-# A ref, the events about it, and what each does to it.
+# Items and evidence.
 
 
 _RESOLVES_CONFLICT = frozenset(
@@ -118,7 +121,7 @@ _COUNTS_AT_MOST = {"extract-agent": 1, "user-reref": 3, "agent-reref": 5}
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
-    """One event about one ref. `user_authored=None` takes the kind's default."""
+    """One event about one item. `user_authored=None` takes the kind's default."""
 
     ref_id: str
     kind: EvidenceKind
@@ -127,39 +130,39 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     user_authored: bool | None = None
     sender: str | None = None
     retires: bool = False
-    """The user put something else in this ref's place, or took it back."""
+    """The user put something else in this item's place, or took it back."""
     retry: int | None = None
     final: bool | None = None
     verdict: str | None = None
     quote: str | None = None
     """The words of the message that show it, short and redacted."""
     replaced_by: str | None = None
-    """The ref that took this one's place or, in an objection, that is meant to."""
+    """The item that took this one's place or, in an objection, that is meant to."""
     sender_name: str | None = None
     rank: int | None = None
     decides: bool = False
-    """It overrules the objections so far."""
+    """Whether it overrules the objections so far."""
     by_operator: bool = False
     period: Period | None = None
-    """The dates that it gives the ref."""
+    """The dates that it gives the item."""
     offset: int = 0
     """Seconds by which its sender's clock was ahead of UTC."""
     ends_as: Literal["revised", "forgotten"] | None = None
-    """How it `retires` the ref, if that is no reversal."""
+    """How it `retires` the item, if that is no reversal."""
     reason: str | None = None
-    """For a doubt."""
+    """For a doubt, why the item may no longer hold."""
     resumes: tuple[str, ...] = ()
-    """The refs to which, by being stated again, it no longer gives way."""
+    """The items to which, by being stated again, it no longer gives way."""
     is_pasted: bool = False
-    """Its quote, which no model has judged, is from text that its sender pasted or forwarded."""
+    """Whether its quote, which no model has judged, is from pasted or forwarded text."""
     would_replace: tuple[str, ...] = ()
-    """For a hedged statement, the settled refs that go if it is settled itself."""
+    """For a hedged statement, the settled items that go if it is settled itself."""
     also_replaced_by: tuple[str, ...] = ()
-    """Where its message put several refs in this one's place, all but `replaced_by`."""
+    """Where its message put several items in this one's place, all but `replaced_by`."""
 
 
 class Kept(Struct, omit_defaults=True):
-    """The event that stands for one ref and message, and what folding it did."""
+    """The event that stands for one item and message, and what folding it did."""
 
     evidence: Evidence
     seq: int
@@ -175,7 +178,10 @@ class Kept(Struct, omit_defaults=True):
 
 
 class Ref(Struct, omit_defaults=True):
-    """A tracked statement. All after `source_turn` is its evidence's fold, but for two flags."""
+    """An item as it is stored: one tracked statement. Names in the code call it a "ref".
+
+    The fields after `source_turn` are computed from its evidence, but for `pinned` and `is_rival`.
+    """
 
     id: str
     seq: int
@@ -188,43 +194,43 @@ class Ref(Struct, omit_defaults=True):
     clock: float | None = None
     conflicted: bool = False
     retired: bool = False
-    """It no longer stands: it was replaced, taken back or, if a task, `done`."""
+    """Whether it no longer stands: it was replaced, taken back or, if a task, `done`."""
     user_positives: int = 0
     last_negative_at: float | None = None
     last_affirmed_at: float | None = None
     places_taken: dict[str, int] = {}
     pinned: bool = False
-    """The host keeps it from fading."""
+    """Whether the host keeps it from fading."""
     stated_at: float | None = None
     """When a user said it, or said it anew after it was retired; failing that, its first event."""
     stated_by: str | None = None
     done: bool = False
     retired_at: float | None = None
     replaced_by: str | None = None
-    """The ref that took its place, which may have been removed since."""
+    """The item that took its place, which may have been removed since."""
     stated_by_name: str | None = None
     holder: str | None = None
     """The highest in rank to have stated or confirmed it. Those below cannot change it."""
     rank: int | None = None
     objections: dict[str, str | None] = {}
-    """The sender of each that has not been overruled, by message."""
+    """The sender of each objection that has not been overruled, by message."""
     is_rival: bool = False
-    """It was put in the place of a ref that still stands. Like `pinned`, it is not folded."""
+    """Whether it was proposed in place of an item that its author may not change."""
     overridden_at: float | None = None
     period: Period | None = None
     gives_way_to: tuple[str, ...] = ()
-    """The refs that take its place for their own dates."""
+    """The items that take its place for their own dates."""
     ended_as: Literal["revised", "forgotten"] | None = None
     doubted_in: str | None = None
     """The message that may have undone it, until a user speaks of it."""
     offset: int = 0
-    """That of whoever stated it, by which its dates are shown."""
+    """Its author's offset from UTC in seconds, by which its dates are shown."""
     is_pasted: bool = False
-    """Every user who has said it only pasted it."""
+    """Whether every user who has said it only pasted it."""
 
     @property
     def short_id(self) -> str:
-        """What a model calls it: the same in every prompt, and never another ref's."""
+        """What a model calls it: the same in every prompt, and never another item's."""
         return self.id if len(self.id) <= 6 else f"i{self.seq}"
 
     @property
@@ -245,7 +251,7 @@ class Ref(Struct, omit_defaults=True):
 
     @property
     def fades_from(self) -> float | None:
-        """Nothing fades before its dates."""
+        """When its decay is counted from. Nothing fades before its dates."""
         if (period := self.period) is None or self.clock is None:
             return self.clock
         overdue = OVERDUE_SECONDS if self.kind == "task" and period.ends else 0
@@ -267,7 +273,7 @@ class Ref(Struct, omit_defaults=True):
 
 
 def waits_for_dates(old: Ref, new: Ref, now: float) -> bool:
-    """Whether a ref takes another's place only for its own dates.
+    """Whether an item takes another's place only for its own dates.
 
     A task or an event that is moved, or a plan that is changed before it begins, is gone at once.
     """
@@ -285,12 +291,13 @@ def waits_for_dates(old: Ref, new: Ref, now: float) -> bool:
 
 
 def unfolded(ref: Ref) -> Ref:
+    """A copy of an item as it was before any evidence."""
     given = (ref.id, ref.seq, ref.kind, ref.text, ref.verbatim, ref.arc_id, ref.source_turn)
     return Ref(*given, pinned=ref.pinned, is_rival=ref.is_rival)
 
 
 def undo(ref: Ref, old: Kept) -> None:
-    """Take back a replaced event's change and its place. Its other effects stay."""
+    """Take back a replaced event's change to the score and the counts. Its other effects stay."""
     ref.score = min(100, max(0, ref.score - old.change))
     if old.counted and old.evidence.kind in ref.places_taken:
         ref.places_taken[old.evidence.kind] -= 1
@@ -299,6 +306,7 @@ def undo(ref: Ref, old: Kept) -> None:
 
 
 def apply(ref: Ref, kept: Kept) -> None:
+    """Fold one event into an item: its score, clock, author and marks."""
     event, weight = kept.evidence, kept.weight
     kind, at = event.kind, event.at
     if ref.clock is None:
@@ -318,7 +326,7 @@ def apply(ref: Ref, kept: Kept) -> None:
     if kept.counted:
         score = ref.score + weight
         if ref.verbatim and kind == "user-reref":
-            # Nobody has judged a verbatim ref, and small talk is what gets repeated most.
+            # Nobody has judged a verbatim item, and small talk is what gets repeated most.
             score = min(score, max(ref.score, 69))
         score = 100 if score > 100 else 0 if score < 0 else score
         kept.change, ref.score = score - ref.score, score
@@ -353,7 +361,7 @@ def apply(ref: Ref, kept: Kept) -> None:
 
 
 def _back(ref: Ref, event: Evidence) -> None:
-    """To back a ref is to give up one's own objections to it, and to lend it one's rank."""
+    """Withdraw a backer's own objections to an item, and raise the item to their rank."""
     if ref.objections:
         others = {i: sender for i, sender in ref.objections.items() if sender != event.sender}
         ref.objections = {} if event.decides else others
@@ -362,7 +370,7 @@ def _back(ref: Ref, event: Evidence) -> None:
 
 
 def mark(ref: Ref, kept: Kept) -> None:
-    """What an event does to a ref whatever its weight."""
+    """Apply what an event does to an item whatever its weight, such as retiring it."""
     event = kept.evidence
     if kept.gives_way_to:
         ref.gives_way_to = tuple(dict.fromkeys(ref.gives_way_to + kept.gives_way_to))
@@ -378,7 +386,7 @@ def mark(ref: Ref, kept: Kept) -> None:
 
 
 def _take_place(ref: Ref, kind: str, at: float) -> bool:
-    """Repetition must not add up to certainty, so repeatable kinds count only so often."""
+    """Count an event if its kind is under its limit: repetition must not add up to certainty."""
     if kind == "user-affirm":
         if ref.last_affirmed_at is not None and at < ref.last_affirmed_at + DAY:
             return False

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from instar_proto.topics._items.evidence import Ref
 
 
-# Relevance by words: BM25 over a text's terms.
+# Relevance by words.
 
 
 MAX_QUERY_CHARACTERS = 32_000
@@ -28,7 +28,7 @@ _LEADS, _LEAD_TERMS, _LEAD_WEIGHT = 8, 16, 0.25
 
 
 class WordIndex:
-    """Texts by id. A search costs no more among many texts than among a few hundred."""
+    """A BM25 index of texts by id. A search costs no more among many than among a few hundred."""
 
     def __init__(self) -> None:
         self._terms: dict[str, tuple[str, ...]] = {}
@@ -85,7 +85,10 @@ class WordIndex:
         return log(1 + (len(self._terms) - count + 0.5) / (count + 0.5))
 
     def _scores(self, weights: Mapping[str, float]) -> dict[str, float]:
-        """The weightiest terms bring the candidates; once there are enough, the rest rank them."""
+        """Score texts.
+
+        The weightiest terms bring candidates; once there are enough, the rest rank.
+        """
         scores: dict[str, float] = {}
         for term in sorted(weights, key=weights.__getitem__, reverse=True):
             if postings := self._postings.get(term):
@@ -103,13 +106,11 @@ def _scaled(scores: dict[str, float], best: float) -> dict[str, float]:
     return {text_id: score * factor for text_id, score in scores.items()}
 
 
-# What makes choosing among many refs cost about as much as among a few.
-# It is derived from the refs and never stored. Each part is built when it is first needed, and
-# follows the refs' changes from then on.
+# Items by strength.
 
 
 class Likeness(NamedTuple):
-    """All that a ref's confidence and strength depend on, but for its clock."""
+    """All that an item's confidence and strength depend on, but for its clock."""
 
     kind: RefKind
     score: int
@@ -117,14 +118,20 @@ class Likeness(NamedTuple):
     pinned: bool
     is_users: bool
     cues: int | None
-    """How much a verbatim ref reads like an instruction."""
+    """How much a verbatim item reads like an instruction."""
 
 
 Entry = tuple[float, int, str]
-"""A ref's time, its sequence number and its id."""
+"""An item's time, its sequence number and its id."""
 
 
 class RefIndex:
+    """A topic's items, grouped by strength and indexed by their words.
+
+    It is derived from the items and never stored. Each part is built when it is first needed, and
+    follows their changes from then on.
+    """
+
     def __init__(self, refs: "Table[Ref]") -> None:
         self._refs = refs
         self._groups: dict[Likeness, list[Entry]] = {}
@@ -137,12 +144,12 @@ class RefIndex:
         self._unworded: set[str] | None = None
 
     def groups(self) -> dict[Likeness, list[Entry]]:
-        """The refs that stand, by clock: so confidence never falls along a group."""
+        """The items that stand, by clock: so confidence never falls along a group."""
         self._file()
         return self._groups
 
     def withdrawn(self) -> list[Entry]:
-        """The refs that a user replaced or took back, in the order in which they did."""
+        """The items that a user replaced or took back, in the order in which they did."""
         self._file()
         return self._withdrawn
 
@@ -152,7 +159,7 @@ class RefIndex:
         return self._overridden
 
     def dated(self) -> list[str]:
-        """The refs that stand, and that are in no group, as their place depends on the time."""
+        """The items that stand, and that are in no group, as their place depends on the time."""
         self._file()
         return sorted(self._dated)
 

@@ -19,12 +19,13 @@ from instar_proto.topics._items.speakers import Addressee
 from instar_proto.topics._state import TopicState
 from instar_proto.topics.events import Import
 
-# What the host or the operator says of an item. It counts as a user's word, and has no rank.
+# The host's and the operator's changes.
 
 
 def _vouched(
     state: TopicState, now: float, by_operator: bool, rank: int | None = None
 ) -> Reception:
+    """A `Reception` for what the host or the operator says, which counts as a user's word."""
     message = Message(f"host-{state.new_id()}", "user", "", rank=rank, time_zone=state.time_zone)
     return Reception(state, message, now, state.history.cursors.last + 1, by_operator=by_operator)
 
@@ -66,7 +67,7 @@ def record(state: TopicState, event: events.Record, now: float) -> str:
 
 
 def confirm(state: TopicState, ref_id: str, now: float, by_operator: bool) -> None:
-    """What it clashes with, or has been replaced by, retires: never are both sides settled."""
+    """Settle an item. What it clashes with or was replaced by retires, so only one side stands."""
     ref = state.beliefs.get(ref_id)
     others = state.beliefs.clashing_with(ref)
     is_gone = state.beliefs.phase(ref, now) in ("retired", "replaced")
@@ -97,11 +98,11 @@ def asked(state: TopicState, event: events.Asked, now: float) -> AskResult:
     return state.confirmations.ask(event.ref_id, state.head.turn, now, to=to)
 
 
-# Folding in a topic's state from elsewhere.
+# Imports.
 
 
 def import_state(state: TopicState, source: Import) -> int:
-    """Add the refs and events that the topic lacks. What it has forgotten stays forgotten."""
+    """Add the items and events that the topic lacks. What it has forgotten stays forgotten."""
     beliefs, head = state.beliefs, state.head
     counts_before = dict(state.counts)
     added = 0

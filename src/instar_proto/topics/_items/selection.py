@@ -1,4 +1,7 @@
-"""Choosing the items that fill a limited room: a briefing, or a prompt's list."""
+"""Choosing the items that fill a limited room: a briefing, or a prompt's list.
+
+A "ref" is an item as it is stored, and an `Item` is one as it is ranked for a message.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -19,8 +22,7 @@ from instar_proto.topics._items.disputes import live_disputes
 from instar_proto.topics._items.evidence import OVERDUE_SECONDS, Period, Ref
 from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS, Entry
 
-# Which items fill a limited room: a briefing's characters, or a prompt's list.
-# `choose` takes plain values, so its items may come from several topics.
+# Choosing among candidates, which may come from several topics.
 
 
 Place = Literal[
@@ -45,6 +47,8 @@ _CUED = 0.45
 
 
 class Rank(IntEnum):
+    """An item's priority for room, lowest first. It has nothing to do with a sender's rank."""
+
     OTHER = 0
     RULE = 1
     FRAME = 2
@@ -71,17 +75,17 @@ class Item(Struct, eq=False, gc=False):
     """From 0 to 1, for the item that bears most on the message."""
     is_newest: bool = False
     faded: bool = False
-    """It is here only because the message is plainly about it."""
+    """Whether it has faded, and is here only because the message is plainly about it."""
     fixed: bool = False
-    """It is from a scope that the conversation cannot change."""
+    """Whether it is from a scope that the conversation cannot change."""
     may_be_done: bool = False
-    """It is a task, and the agent has since said something that no model compared with it."""
+    """Whether it is a task, and the agent has since said something unchecked against it."""
     sender: str | None = None
     sender_name: str | None = None
     period: Period | None = None
     is_overdue: bool = False
     is_aged: bool = False
-    """It was settled, and has only faded."""
+    """Whether it was settled, and has only faded."""
     doubt: str = ""
     """Why it may no longer hold."""
     is_pasted: bool = False
@@ -116,7 +120,7 @@ def choose(
     relevant_share: float = _RELEVANT_SHARE,
     most: int | None = None,
 ) -> list[Item]:
-    """Pinned items, then the frame and rules, then the rest by relevance, strength and age.
+    """Fill the room: pinned items, the frame and rules, then the rest by relevance, strength, age.
 
     Shares of the room are kept for what bears on the message and for what was said last, and go
     back to the others if unused. `most` limits the items of each place.
@@ -151,12 +155,15 @@ def choose(
 
 
 def _claim(item: Item) -> tuple[Rank, float, int]:
-    """Most unjudged quotes are chatter, which must not oust instructions by sharing a word."""
+    """An item's sort key.
+
+    Unjudged quotes are mostly chatter, so a shared word counts for little.
+    """
     weight = _QUOTE_RELEVANCE if item.verbatim and item.place == "tentative" else 1
     return item.rank, item.strength + weight * item.relevance, item.seq
 
 
-# One topic's candidates for a limited room: its strongest, newest and most relevant refs.
+# One topic's candidates.
 
 
 _NEWEST = 20
@@ -179,7 +186,10 @@ class About(Struct, frozen=True):
 
 
 class Shortlist:
-    """Reads one topic at one moment. Words are indexed only if something depends on them."""
+    """One topic's candidates at one moment: its strongest, newest and most relevant items.
+
+    Words are indexed only if something depends on them.
+    """
 
     def __init__(self, beliefs: Beliefs, now: float, about: About | None = None) -> None:
         self._beliefs = beliefs
@@ -436,7 +446,7 @@ def bygone(beliefs: Beliefs, now: float, about: About) -> list[Ref]:
 
 
 def ends_of(text: str, most: int) -> str:
-    """People put their request before or after what they paste."""
+    """Cut a long text to its two ends, as people put their request before or after a paste."""
     return text if len(text) <= most else f"{text[: most // 2]}\n{text[-most // 2 :]}"
 
 

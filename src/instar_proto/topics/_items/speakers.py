@@ -26,12 +26,12 @@ class Addressee(Struct, frozen=True, omit_defaults=True):
 
 
 class Speakers(Struct, omit_defaults=True):
-    """All by digest, so that no id outlives its messages here."""
+    """A topic's latest speakers, by digest, so that no id outlives its messages here."""
 
     ranks: dict[str, int | None] = {}
-    """The last few, in the order in which they last spoke."""
+    """The ranks of the last few speakers, in the order in which they last spoke."""
     names: dict[str, str] = {}
-    """The display names of those."""
+    """Their display names."""
     asking: str | None = None
     """The last to speak to the agent."""
     answered: str | None = None
@@ -58,7 +58,7 @@ class Speakers(Struct, omit_defaults=True):
         self.answered = None if self.answered == name else self.answered
 
     def called(self, sender: str) -> str:
-        """For an operator, who needs the id too: anyone can take any name."""
+        """A sender's name and id, for an operator, who needs both: anyone can take any name."""
         name = _plain(self.names.get(digest(sender), ""))
         return f"{name} ({sender})" if name else sender
 

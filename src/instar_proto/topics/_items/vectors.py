@@ -1,4 +1,4 @@
-"""Relevance by meaning: the stored vectors of a topic's refs and messages.
+"""Relevance by meaning: the stored vectors of a topic's items and messages.
 
 Vectors of two embedders must never be compared, and a name does not tell them apart: a server or
 a function can change behind it. So every call also embeds `PROBE`. Its vector identifies the
@@ -30,7 +30,7 @@ _ZERO = 128
 
 
 class Vector(Struct, frozen=True, array_like=True, gc=False):
-    """A byte a number, and a bit a number with which to find the nearest few quickly."""
+    """A quantised embedding: a byte per number, and a bit per number for a quick first search."""
 
     values: bytes
     square: int
@@ -58,7 +58,7 @@ class Meaning(Struct, frozen=True):
 
 
 def compact(rows: Sequence[Sequence[float]], count: int) -> list[Vector] | None:
-    """An embedder's reply for `count` texts, or None if it cannot be one."""
+    """Quantise an embedder's reply for `count` texts. None if the reply is malformed."""
     sizes = {len(row) for row in rows}
     if len(rows) != count or len(sizes) != 1 or not 0 < sizes.pop() <= _MAX_DIMENSION:
         return None
@@ -82,6 +82,8 @@ def cosine(one: Vector, other: Vector) -> float:
 
 
 class Vectors:
+    """The stored vectors of a topic's items, all from one embedder."""
+
     def __init__(self, records: Records) -> None:
         self._vectors = records.table("vector", Vector)
         self._space = records.table("space", Space)
@@ -96,7 +98,7 @@ class Vectors:
         return "" in self._space and self._space[""].matches(space)
 
     def add(self, space: Space, vectors: Iterable[tuple[str, Vector]]) -> None:
-        """Keep these, and drop any that another embedder made."""
+        """Keep these vectors, and drop any that another embedder made."""
         if not self.are_in(space):
             self._vectors.clear()
             self._space[""] = space
@@ -106,7 +108,7 @@ class Vectors:
         self._vectors.pop(ref_id, None)
 
     def similarity(self, meaning: Meaning) -> dict[str, float]:
-        """For the nearest refs, from 0 for an unrelated text to 1 for the same."""
+        """The nearest items' similarity to a text, from 0 for unrelated to 1 for the same."""
         query, rows = meaning.vector, self._vectors.rows
         if not self.are_in(meaning.space):
             return {}
@@ -148,7 +150,7 @@ class MessageVectors:
         return end, texts
 
     def restart(self) -> None:
-        """Another embedder has come. The old rows are written over as it goes."""
+        """Start again for a new embedder. The old rows are written over as it goes."""
         if self._history.cursors.embedded_to:
             self._history.cursors.embedded_to, self._signs, self._signed_to = 0, {}, 0
 
@@ -162,7 +164,7 @@ class MessageVectors:
         history.cursors.embedded_to = max(end, history.cursors.embedded_to or 0)
 
     def nearest(self, meaning: Meaning) -> dict[int, float]:
-        """For the nearest passages, from 0 for an unrelated text to 1 for the same."""
+        """The nearest passages' similarity to a text, from 0 for unrelated to 1 for the same."""
         cursors = self._history.cursors
         if not (cursors.embedded_to and self._items.are_in(meaning.space)):
             return {}

@@ -25,9 +25,9 @@ def addressed(
     kinds: frozenset[str],
     has_ranks: bool,
 ) -> Iterator[Signal]:
-    """The signals with `lasting` decided, and with the scope's refs under names that it knows.
+    """The signals with `lasting` decided, and with the scope's items under names that it knows.
 
-    Whatever touches a read-only ref is left out, and so is a statement that would replace one:
+    Whatever touches a read-only item is left out, and so is a statement that would replace one:
     kept beside it, that would undo it in all but name.
     """
     names: dict[str, KnownRef] = {}

@@ -1,8 +1,8 @@
 """How a conversation changes its scope, so that a crash between the two loses and doubles nothing.
 
-What is meant for the scope is stored as a parcel, in the same commit as the rest of the reading.
-One durable task carries the parcels over in order, and the scope ignores a number that it has
-had. The next message is not read before they have arrived, since it may reverse one of them.
+Each change for the scope is queued as a `Parcel`, in the same commit as the rest of the reading.
+One durable task delivers them in order, and the scope ignores a number that it has had. The next
+message is not read before they have arrived, since it may reverse one of them.
 """
 
 from collections import ChainMap
@@ -21,17 +21,17 @@ _RETRY_SECONDS = 300.0
 
 
 class Parcel(Struct, frozen=True, omit_defaults=True):
-    """A message's signals, one piece of evidence, or with neither a withdrawal."""
+    """A change queued for a scope: a message's signals, some evidence, or else a withdrawal."""
 
     scope: str
     since: float
     message_id: str | None
-    """None withdraws the whole conversation."""
+    """The message that it comes from. None withdraws the whole conversation."""
     said: Waiting | None = None
     agent_said: str = ""
     evidence: Evidence | None = None
     overtakes: bool = False
-    """What it withdraws had not arrived yet, and may be on its way."""
+    """Whether what it withdraws had not arrived yet, and may be on its way."""
 
     @property
     def is_withdrawal(self) -> bool:
@@ -39,7 +39,7 @@ class Parcel(Struct, frozen=True, omit_defaults=True):
 
 
 class ForwardToScope(Task[int], frozen=True):
-    """Carry a topic's parcels over, and give the last one's number."""
+    """Deliver a topic's queued changes to their scopes, and give the last one's number."""
 
     topic: str
 
@@ -47,19 +47,21 @@ class ForwardToScope(Task[int], frozen=True):
 
 
 class Delivered(Event, frozen=True):
-    """For a scope: a conversation's parcels, with their numbers."""
+    """For a scope: a conversation's queued changes, with their numbers."""
 
     topic: str
     parcels: tuple[tuple[int, Parcel], ...]
 
 
 class Acknowledged(Event, frozen=True):
-    """For a conversation: its parcels up to this number have arrived."""
+    """For a conversation: its queued changes up to this number have reached their scope."""
 
     number: int
 
 
 class Sending(Struct, omit_defaults=True):
+    """The outbox's stored state: its last number, its running task, and when to retry."""
+
     number: int = 0
     task_id: str | None = None
     retry_at: float | None = None
@@ -71,6 +73,8 @@ def writable(topic: str, scopes: tuple[str, ...]) -> str | None:
 
 
 class Outbox:
+    """The queue of a conversation's changes that have yet to reach its scope."""
+
     def __init__(self, records: Records, state: Sending) -> None:
         self._rows = records.table("parcel", Parcel)
         self.state = state
@@ -110,7 +114,7 @@ class Outbox:
         return [Purge()] if any(parcel.is_withdrawal for parcel in arrived) else []
 
     def restart(self) -> list[Effect]:
-        """Stop the task, which may be a dead process's. Another starts if a parcel is left."""
+        """Stop the task, which may be a dead process's. Another starts if a change is left."""
         task_id, self.state.task_id, self.state.retry_at = self.state.task_id, None, None
         return [Cancel(task_id)] if task_id else []
 
@@ -119,7 +123,7 @@ class Outbox:
         return self.acknowledge(last)
 
     def failed(self, topic: str, keep_seconds: float, now: float) -> list[Effect]:
-        """The task has used up its attempts. A new one takes its place after a pause."""
+        """Schedule a new task after one has used up its attempts, and drop the expired changes."""
         effects = self.restart()
         self.state.retry_at = now + _RETRY_SECONDS
         parcels = self.parcels()
@@ -136,23 +140,25 @@ class Outbox:
 
 
 class Loan(Struct, frozen=True):
+    """A copy of a scope's item, which a conversation keeps while it asks the user about it."""
+
     scope: str
     ref: Ref
 
 
 class LoansEnded(Event, frozen=True):
-    """The scope no longer has these refs."""
+    """The scope no longer has these items, so a conversation must drop its copies."""
 
     ref_ids: tuple[str, ...]
 
 
 def borrower_tag(scope: str) -> str:
-    """What finds the topics that have a copy of one of a scope's refs."""
+    """The tag of the topics that have a copy of one of a scope's items."""
     return f"borrows/{digest(scope)}"
 
 
 class Askable:
-    """The refs that a question may be about: the topic's own, and copies lent by its scope.
+    """The items that a question may be about: the topic's own, and copies of its scope's.
 
     A copy is kept only while a question needs it, and evidence about it goes to its scope.
     """

@@ -37,18 +37,18 @@ _LETTERS = "abcdefgh"
 
 
 class Lent(Struct, frozen=True):
-    """The refs of one scope that a model is shown."""
+    """The items of one scope that a model is shown."""
 
     scope: str
     refs: tuple[KnownRef, ...]
     is_crowded: bool
     forgets: int
     retired: tuple[KnownRef, ...] = ()
-    """For the reader, a few that no longer hold."""
+    """A few items that no longer hold, for capture's prompt."""
 
 
 def others(topic: str, scopes: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """Each scope's place and name. A topic that names itself first leaves the rest read-only."""
+    """Each scope's position and name. A topic that names itself first leaves the rest read-only."""
     return ((place, scope) for place, scope in enumerate(scopes) if scope != topic)
 
 
@@ -105,7 +105,7 @@ def lend(
     weak: bool = False,
     is_call: bool = False,
 ) -> Flow[list[Lent]]:
-    """Up to `most` refs of the first scope, and as many of all the others together.
+    """The scopes' items to show a model: `most` of the first, and as many of all the others.
 
     The read-only ones come first, since they change least. One that cannot be read is left out.
     """
@@ -137,7 +137,7 @@ def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
 
 
 def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) -> Flow[ArcCheck]:
-    """The question, saying whose unread messages cannot change the writable scope's refs."""
+    """The question, saying whose unread messages cannot change the writable scope's items."""
 
     def view(topic: Topic, now: float) -> ArcCheck:
         beliefs = topic.state.beliefs
@@ -158,7 +158,7 @@ def verdicts(
     answers: str | None,
     asker: Asker | None,
 ) -> Flow[list[ArcVerdict]]:
-    """ArcCheck's verdict on each scope whose refs the model named."""
+    """The check's verdict for each scope whose items the model named."""
 
     def view(scope: Topic, now: float) -> ArcVerdict:
         message = answers and qualified(topic, answers)
@@ -179,7 +179,7 @@ def verdicts(
 
 
 def loans(topic: str, scopes: tuple[str, ...], ref_ids: Sequence[str]) -> Flow[tuple[Loan, ...]]:
-    """Copies of those of some refs that the writable scope holds."""
+    """Copies of those of the items `ref_ids` that the writable scope holds."""
 
     def view(scope: Topic, _: float) -> tuple[Loan, ...]:
         refs = filter(None, map(scope.beliefs.refs.get, ref_ids))

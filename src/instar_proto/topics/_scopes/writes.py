@@ -29,25 +29,29 @@ def origin(name: str) -> tuple[str | None, str]:
 
 
 class _Forgetting(Struct, frozen=True):
+    """The scope's latest forgetting of one kind: its serial number and its time."""
+
     count: int
     at: float
 
 
 class ScopeWrites:
+    """The part of a topic that, as a scope, applies its conversations' changes once each."""
+
     def __init__(self, state: TopicState, records: Records) -> None:
         self._state = state
         self._had = records.table("source", int)
-        """By a conversation's digest, the number of its last parcel."""
+        """By a conversation's digest, the number of the last change taken from it."""
         self._forgettings = records.table("forgetting", _Forgetting)
         self._edits = records.table("edit", Reread)
-        """By a withdrawn message's digest, the surviving refs that it had stated."""
+        """By a withdrawn message's digest, the surviving items that it had stated."""
 
     @property
     def forgets(self) -> int:
         return max((row.count for row in self._forgettings.rows.values()), default=0)
 
     def forgot(self, what: Literal["item", "all"], now: float) -> None:
-        """Note it, so that what was said before and is still on its way revives nothing."""
+        """Note a forgetting, so that earlier words that are still on their way revive nothing."""
         self._forgettings[what] = _Forgetting(self.forgets + 1, now)
         if what == "all":
             self._edits.clear()
@@ -95,7 +99,7 @@ class ScopeWrites:
             self._edits[digest(name)] = Reread(0, tuple(e.ref_id for e in stated), firm=firm)
 
     def _withdraw_all(self, prefix: str, now: float) -> None:
-        """A conversation is forgotten. What it took back stays so, without a word of it."""
+        """Remove a forgotten conversation's evidence. What it took back stays taken back."""
         beliefs = self._state.beliefs
 
         def has_ended(ref: Ref) -> bool:
