@@ -23,7 +23,7 @@ from instar_proto.conversation import TurnContext
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.message import MAX_TEXT_CHARACTERS, check_text
 
-# Calling the functions that a host gives to `reply`.
+# Calling an agent
 
 
 T = TypeVar("T")
@@ -82,7 +82,10 @@ class Writer:
 
 
 def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
-    """One with a default may be the agent's own, as in `lambda context, text, n=n`."""
+    """The parameter of an agent that takes the `TurnContext`, if there is one.
+
+    One with a default may be the agent's own, as in `lambda context, text, n=n`.
+    """
     if type(function) is FunctionType and not function.__dict__:
         code = function.__code__
         if code.co_argcount <= 2 and not code.co_kwonlyargcount:
@@ -101,7 +104,10 @@ def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
 
 
 def evidence_of(given: Iterable[object]) -> Sequence[object]:
-    """One text or one object is one piece. A list stays itself, as tools may yet add to it."""
+    """Evidence as a sequence, in which a text or an object is one piece.
+
+    A list stays itself, as tools may yet add to it.
+    """
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return (given,)
     return given if isinstance(given, Sequence) else tuple(given)
@@ -122,7 +128,7 @@ async def _buffered(stream: AsyncIterable[str]) -> str:
     return "".join(parts)
 
 
-# The turn in which tools are called, as a context variable carries it.
+# The current turn, in a context variable
 
 
 class RunningTools:

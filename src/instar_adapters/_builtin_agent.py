@@ -29,7 +29,7 @@ from instar_proto.message import Author, Message
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, RoutingSettings
 
-# What both kinds of agent do.
+# The base of both agents
 
 
 class NoAnswer(InstarError):
@@ -49,7 +49,7 @@ class Answerer(ABC):
     async def aclose(self) -> None: ...
 
 
-# A model as the agent, through one door.
+# A model as the agent
 
 
 def chatting_door(models: RoutingSettings, spec: str) -> DoorSettings:
@@ -94,7 +94,9 @@ class ModelAnswerer(Answerer):
         return await ask_traced(self._door, prompt, "balanced")
 
 
-# A URL of the user's as the agent: the turn goes there as JSON, and the draft comes back.
+# A URL as the agent
+#
+# The turn goes there as JSON, and the draft comes back.
 
 
 _MAX_REPLY_BYTES = 1024 * 1024
@@ -168,7 +170,7 @@ class UrlAnswerer(Answerer):
         return response, bytes(body).removeprefix(b"\xef\xbb\xbf")
 
 
-# Has the configured agent answer the chats, and checks it for `doctor`.
+# Answering the chats
 
 
 logger = logging.getLogger("instar.agent")
@@ -180,7 +182,7 @@ _CHECK_SECONDS = 60
 
 
 def with_agent(config: Config) -> Config:
-    """A configured agent has no history of its own, so by default it is given a longer one."""
+    """The config with a longer default history if `[agent]` is on, as that agent keeps none."""
     if not config.agent.enabled or config.topics.history is not None:
         return config
     return replace(config, topics=replace(config.topics, history=_HISTORY))

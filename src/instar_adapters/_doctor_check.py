@@ -1,4 +1,4 @@
-"""What `instar-proto doctor` is made of."""
+"""The result of one of `instar-proto doctor`'s checks."""
 
 from typing import Literal
 

@@ -26,7 +26,7 @@ def review_attributes(review: "Review") -> Attributes:
 
 
 def is_traced() -> bool:
-    """Whoever set up a provider has imported the API, so nobody else pays for importing it."""
+    """Whether OpenTelemetry may be set up. A provider imports its API, so we never have to."""
     return "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
 
 

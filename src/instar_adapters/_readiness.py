@@ -14,7 +14,10 @@ _FRESH_SECONDS = 1.0
 
 
 class BacklogSize(Struct, frozen=True, rename="camel"):
-    """`age_seconds` is how long the oldest unread message has waited, or 0."""
+    """How far behind capture is.
+
+    `age_seconds` is how long the oldest unread message has waited, or 0.
+    """
 
     waiting: int
     age_seconds: float
@@ -22,7 +25,10 @@ class BacklogSize(Struct, frozen=True, rename="camel"):
 
 
 class Readiness(Struct, frozen=True):
-    """`backlog` is None if topics are off or it could not be read."""
+    """The result of a readiness check.
+
+    `backlog` is None if topics are off or it could not be read.
+    """
 
     ready: bool
     store: Literal["ok", "slow", "failing"]
@@ -30,7 +36,10 @@ class Readiness(Struct, frozen=True):
 
 
 class ReadinessProbe:
-    """Anyone may ask over HTTP, so callers share one write, and a good result for a second."""
+    """The readiness check.
+
+    Anyone may ask over HTTP, so callers share one write, and a good result for a second.
+    """
 
     def __init__(self, driver: Driver, topics: TopicsArea) -> None:
         self._driver = driver

@@ -77,7 +77,10 @@ def _look(path: Path, holds_rules: bool) -> _Reading:
 
 
 def _with_imports(first: Path, text: str, wanted: list[str]) -> _Reading:
-    """Only text files of the same project are read, judged by where their links lead."""
+    """Read the files that a rules file imports.
+
+    Only text files of the same project are read, judged by where their links lead.
+    """
     project = next((up for up in first.parents if (up / ".git").exists()), first.parent)
     imported: dict[str, str | None] = {}
     seen, size = {first}, len(text)

@@ -41,7 +41,7 @@ from instar_proto.internal.conversation import (
     run_approved,
 )
 
-# A Python function as a tool: from its parameters to JSON arguments, and back.
+# A function as a tool
 
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -113,7 +113,10 @@ class ToolFunction:
         return wrapper
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """By name, with the defaults that JSON can hold: to spell one out changes nothing."""
+        """A call's arguments by name.
+
+        Defaults that JSON can hold are added, so that to spell one out changes nothing.
+        """
         given = self._signature.bind(*args, **kwargs).arguments
         named: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
@@ -129,7 +132,10 @@ class ToolFunction:
         return named
 
     def _as_json(self, name: str, value: object) -> Any:
-        """A framework has made dates and models of its JSON. What comes back equal is taken."""
+        """An argument as JSON.
+
+        A date or model that a framework made is taken if it comes back equal.
+        """
         try:
             return checked_arguments({name: value})[name]
         except TooLarge:
@@ -154,7 +160,10 @@ class ToolFunction:
         return await result if inspect.isawaitable(result) else result
 
     async def call_later(self, arguments: dict[str, Any], turn: OpenTurn) -> Any:
-        """From stored arguments. An ignored parameter gets its default, or else None."""
+        """Call the function with stored arguments.
+
+        An ignored parameter gets its default, or None.
+        """
         left, bound = dict(arguments), self._signature.bind_partial()
         for name, parameter in self._signature.parameters.items():
             if parameter.kind is Parameter.VAR_KEYWORD:
@@ -209,7 +218,7 @@ def _validate(model: Any, plain: Any) -> Any:
     return model.model_validate(plain)
 
 
-# `Instar.tool`: the functions that this process has as tools.
+# The registry of tools
 
 
 P = ParamSpec("P")
@@ -217,7 +226,7 @@ T = TypeVar("T")
 
 
 class NotRun(str):
-    """What a tool gives in place of a result: words for the agent, which any framework can carry.
+    """What a tool returns when its call was not run: words for the agent, in any framework.
 
     `outcome` says why, and `call_id` names the call if it is stored.
     """

@@ -270,7 +270,7 @@ async def _on_a_thread(function: Callable[[T], Any], value: T, *, abandon: bool 
 
 
 async def _settled(result: Any) -> Any:
-    """An async function given in place of a plain one has done nothing until it is awaited."""
+    """Await a result if need be, since an async function may be given for a plain one."""
     return await result if isawaitable(result) else result
 
 

@@ -53,7 +53,10 @@ def load_config(source: ConfigSource) -> Config:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Its error names a stray character: a no-break space or a curly quote looks right."""
+    """Parse TOML.
+
+    An error names a stray character, as a no-break space or curly quote looks right.
+    """
     try:
         return tomllib.loads(text)
     except RecursionError:
@@ -90,7 +93,7 @@ def _convert(settings: Mapping[str, Any], origin: str) -> Config:
 
 
 def _respelled(value: Any, expected: inspect.Type | None, key: str = "") -> Any:
-    """A choice from a fixed list, like a mode or a role, may be typed in any letter case."""
+    """A value with its fixed choices, such as a mode or a role, put in their own letter case."""
     match expected, value:
         case inspect.LiteralType(values=choices), str():
             return _choice(value, choices, key)
@@ -121,7 +124,7 @@ def _choice(typed: str, choices: Sequence[Any], key: str) -> Any:
 
 
 def _as_in_a_file(value: Any) -> Any:
-    """A program has paths as `Path`s, and may have user ids as numbers."""
+    """Settings as a file would have them: a program may give `Path`s, and user ids as numbers."""
     if isinstance(value, Mapping):
         return {str(key): _as_in_a_file(each) for key, each in value.items()}
     return fspath(value) if isinstance(value, PathLike) else value

@@ -1,4 +1,4 @@
-"""The front door."""
+"""`Instar`, the library's entry point."""
 
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence

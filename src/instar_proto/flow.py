@@ -340,7 +340,7 @@ def trace(entry: object) -> Flow[None]:
 def postings(
     machine: type[Machine], name: str, terms: Sequence[str], limit: int
 ) -> Flow[dict[str, list[int]]]:
-    """For each term that a machine has indexed, its highest `limit` documents, highest first."""
+    """The highest `limit` documents for each term that a machine has indexed, highest first."""
     codes = tuple(map(term_code, terms))
     found = (yield ListPostings(key_of(machine, name), codes, limit)) if codes else []
     return {term: documents for term, documents in zip(terms, found, strict=True) if documents}

@@ -276,7 +276,7 @@ def typed_parts(texts: Sequence[str]) -> tuple[str, ...]:
 
 
 def staged(history: Sequence[tuple[str, str]]) -> set[int]:
-    """The places of the exchanges that a client made up. Each is a role and a text's start."""
+    """The indexes of the exchanges that a client made up. Each is a role and a text's start."""
     found: set[int] = set()
     for place, (role, text) in enumerate(history[:-1]):
         next_role, reply = history[place + 1]

@@ -114,11 +114,11 @@ class TopicMachine(Machine):
         self.people = People(self.records)
 
     def messages_of(self, sender: str | None) -> Mapping[str, str]:
-        """Its part of `Person.messages`. With None, everybody's."""
+        """This machine's part of `Person.messages`. With None, everybody's."""
         return {}
 
     def exported(self, person: Person, now: float) -> Mapping[str, Any]:
-        """Its part of the topic's entry in an export: lists of what JSON can hold, by name."""
+        """This machine's part of a topic's export: lists of what JSON can hold, by name."""
         return {}
 
 

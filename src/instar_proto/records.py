@@ -101,7 +101,10 @@ class Table(MutableMapping[str, V]):
 
 
 class RowsNeeded(Exception):
-    """Rows must be fetched before the machine can go on; with no names, all. Its host retries."""
+    """Raised when a machine needs rows that are not fetched; with no names, all.
+
+    Its host retries.
+    """
 
     def __init__(self, names: Collection[str] = ()) -> None:
         self.names = names

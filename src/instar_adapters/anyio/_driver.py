@@ -37,7 +37,9 @@ from instar_proto.internal.runtime import LEASE_SECONDS
 from instar_proto.machine import Task
 from instar_proto.runtime import Assembly, Commit, Host, Request, Run, Save, Store, StoreCall
 
-# The threads that call a store. Commits that arrive during a disk sync share the next one.
+# The store's threads
+#
+# Commits that arrive during a disk sync share the next one.
 
 
 T = TypeVar("T")
@@ -55,7 +57,10 @@ class _Batch:
 
 
 class StoreThreads:
-    """Commits have a thread of their own: a hop to it costs half of one through anyio's pool."""
+    """The threads that call a store.
+
+    Commits have one of their own: a hop to it costs half of one through anyio's pool.
+    """
 
     def __init__(self, store: Store) -> None:
         self._in_flight = 0

@@ -1,1 +1,1 @@
-"""Each area's async face, such as `instar.topics`. They run the core's flows, and do their I/O."""
+"""Each area's async API, such as `instar.topics`. They run the core's flows, and do their I/O."""

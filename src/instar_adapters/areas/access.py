@@ -18,7 +18,7 @@ _BASE_URL = re.compile(r"https?://[^\s/?#]+[^\s?#]*")
 
 
 class AccessArea(Area):
-    """Nothing is stored until the credentials are first needed."""
+    """The service's token and PIN. Nothing is stored until they are first needed."""
 
     @property
     def is_required(self) -> bool:

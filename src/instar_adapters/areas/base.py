@@ -1,4 +1,4 @@
-"""What the async faces of all areas share. A face is given what it needs, never the `Instar`."""
+"""What the areas' async APIs share. Each is given what it needs, never the `Instar`."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable
 from typing import Any, ClassVar, TypeAlias, TypeVar
@@ -20,7 +20,7 @@ Agent: TypeAlias = Callable[[str, str], _Draft] | Callable[[str, str, TurnContex
 
 
 class Stages(Struct, frozen=True):
-    """A face's life, which its owner takes it through in this order."""
+    """An area's hooks for starting and stopping, which `Instar` calls in this order."""
 
     install: Callable[[], None]
     start: Callable[[], Awaitable[None]]
@@ -29,7 +29,7 @@ class Stages(Struct, frozen=True):
 
 
 class Wiring(Struct, frozen=True):
-    """What every face gets. Each adds its stages, which are no part of its public methods."""
+    """What every area is built with. Each adds its `Stages`, to keep them out of its methods."""
 
     config: Config
     driver: Driver
@@ -55,16 +55,13 @@ class Area:
         """Register task handlers, and raise `ConfigError` for what cannot work. No store yet."""
 
     async def _start(self) -> None:
-        """The store is open. A one-off command is no worker: see `Driver.is_worker`."""
+        """Called once the store is open. A one-off command is no worker: see `Driver.is_worker`."""
 
     async def _checks(self) -> list[Check]:
         return []
 
     async def _stop(self) -> None:
         """Shielded from cancellation, so it must be bounded. Tasks still run."""
-
-
-# A page of journal rows that have been filtered, and so cannot be paged by the store.
 
 
 Row = TypeVar("Row", bound=Logged[Any])

@@ -224,7 +224,10 @@ class BeaconArea(Area):
         return await shown if isawaitable(shown) else shown
 
     async def _in_thread(self, topic: str, source: Callable[[], object]) -> object:
-        """A thread cannot be stopped, so a source that hangs in one is not given another."""
+        """Call a source in a thread.
+
+        A thread cannot be stopped, so a source that hangs in one is not given another.
+        """
         if topic in self._stuck and self._stuck[topic].is_set():
             raise TaskFailed("its last call has not returned")
         self._stuck.pop(topic, None)

@@ -172,7 +172,7 @@ class ChatsArea(Area):
             return await _send_part(platform, topic, parts[-1], buttons)
 
     async def remove_buttons(self, topic: str, message_id: str) -> None:
-        """It is no error if they have gone already."""
+        """Take the buttons off a message. It is no error if they have gone already."""
         await self._platform(topic).remove_buttons(topic, check_id(message_id, "message_id"))
 
     def owns(self, topic: str | int) -> bool:
@@ -237,7 +237,7 @@ class ChatsArea(Area):
         return checks
 
     def _listen(self) -> None:
-        """To fetch updates takes them from other readers, so we wait until one is wanted."""
+        """Start listening, once there is a handler: to fetch updates takes them from others."""
         driver = self._driver
         if self._has_started and driver.is_worker and (self._has_handler or self._press_handlers):
             for name, platform in self._platforms.items():
@@ -308,7 +308,10 @@ class ChatsArea(Area):
             await self._carry(topic, notice)
 
     async def _send_or_drop(self, topic: str, parts: Sequence[Part]) -> str | None:
-        """To retry what can never be sent would only hold up the topic. Gives why it cannot."""
+        """Send a message, or give the reason why it can never be sent.
+
+        To retry such a message would only hold up the topic.
+        """
         try:
             await self._send(topic, parts)
         except (ChatError, UsageError) as error:

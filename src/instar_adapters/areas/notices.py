@@ -35,7 +35,7 @@ class NoticesArea(Area):
         self._offer()
 
     def unsubscribe(self, handler: NoticeHandler) -> None:
-        """With no handler left, notices wait in the store."""
+        """Remove a handler. With no handler left, notices wait in the store."""
         self._handlers = [entry for entry in self._handlers if entry[0] != handler]
         self._offer()
 
@@ -64,7 +64,7 @@ class NoticesArea(Area):
 
 
 class _Follower:
-    """Not a generator, so that leaving its loop early needs no clean-up."""
+    """An iterator over notices. It is no generator, so leaving its loop needs no clean-up."""
 
     def __init__(self, driver: Driver, after: int | None) -> None:
         self._driver = driver

@@ -164,7 +164,7 @@ class TopicsArea(Area):
         return await self.read(topic, lambda m, now: views.capture_metrics(m, now, unflushed))
 
     async def read(self, topic: str | int, view: Callable[[Topic, float], T]) -> T:
-        """Any other view of the machine, given the time. It must change and keep nothing."""
+        """Give `view(machine, now)` for a topic. The view must change and keep nothing."""
         return await self._driver.run(flow.read(Topic, self._name(topic), view))
 
     async def check(
@@ -288,7 +288,7 @@ class TopicsArea(Area):
         return await self._driver.run(flows.disputes(name, limit))
 
     async def pin(self, topic: str | int, ref_id: str) -> None:
-        """Put an item first in line for every briefing, and keep it from fading, until `unpin`.
+        """Give an item priority in every briefing, and keep it from fading, until `unpin`.
 
         The user can still reverse it.
 

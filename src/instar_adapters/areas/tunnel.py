@@ -51,14 +51,16 @@ class TunnelArea(Area):
         self._is_installed = False
 
     def add(self, provider: Provider) -> None:
-        """In `setup`: a tunnel of your own. A relay must also be listed in `relay_providers`."""
+        """Add a provider of your own, in `setup`. A relay must also be in `relay_providers`."""
         self._require_setup("add")
         if provider.name in (*_BUILT_IN, *self._own_providers) or provider.tier not in (1, 2):
             raise UsageError("a provider needs a name of its own, and a tier of 1 or 2")
         self._own_providers[provider.name] = provider
 
     def use_app(self, *, probe_path: str = "/health", rotate: RotateApp | None = None) -> None:
-        """In `setup`: expose your own app, not our service. Without `rotate`, never by a relay.
+        """Expose your own app instead of our service, in `setup`.
+
+        Without `rotate`, no relay is used.
 
         `rotate` replaces and stores every credential that a relay could have seen, or raises.
         After a crash it is called before `Instar.open` returns.
@@ -70,12 +72,15 @@ class TunnelArea(Area):
         self._name, self._links.probe_path, self._rotate_app = "app", probe_path, rotate
 
     def use_messenger(self, messenger: Messenger) -> None:
-        """In `setup`: reach the owner and the group your own way, in place of Telegram."""
+        """Reach the owner and the group your own way, instead of by Telegram.
+
+        Call it in `setup`.
+        """
         self._require_setup("use_messenger")
         self._messenger, self._has_own_messenger = messenger, True
 
     def use_transport(self, transport: "httpx.AsyncBaseTransport") -> None:
-        """In `setup`: send the reachability probe through this, as a test or a proxy may need."""
+        """Send the reachability probe through this transport, as for a test. Call it in `setup`."""
         self._require_setup("use_transport")
         self._links.transport = transport
 
@@ -137,7 +142,7 @@ class TunnelArea(Area):
         return await self.grant(nonce, user=user) == "relay-up"
 
     async def grant(self, nonce: str, *, user: str | int | None = None) -> events.GrantOutcome:
-        """As `grant_consent`, but it tells a `rejected` answer from a relay that `failed`."""
+        """Grant consent, and tell a `rejected` answer from a relay that `failed`."""
         grant = events.Consent("grant", str(nonce), self._user(user))
         return await self._driver.run(grant_and_wait(self._name, grant))
 
@@ -151,7 +156,7 @@ class TunnelArea(Area):
         return await self._driver.run(keeping.opt_in(self._name, self._user(user)))
 
     async def press(self, data: str, user: str | int, message_id: str | int | None = None) -> str:
-        """For a host that reads Telegram itself: take a button's press, and give its answer."""
+        """Take a button's press and give its answer, for a host that reads Telegram itself."""
         action, nonce = parse_callback(data) or ("decline", "")
         message = None if message_id is None else str(message_id)
         answer = events.Consent(action, nonce, str(user), message)
@@ -275,7 +280,7 @@ class TunnelArea(Area):
         return await self._messenger.ask(task.consent)
 
     async def _collect_presses(self, consent: PendingConsent) -> None:
-        """While a question is open, take the answers that other processes forward."""
+        """Take the answers that other processes forward, while a request for consent is open."""
 
         async def collect() -> None:
             while self.pending_consent == consent:

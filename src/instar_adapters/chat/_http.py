@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import httpx
 
 
-# Calls to a platform's HTTP API, with its rate limits obeyed and its token kept out of sight.
+# Calls to the API
 
 
 _ATTEMPTS = 4
@@ -64,7 +64,7 @@ class Api:
     async def post(
         self, method: str, arguments: Mapping[str, Any], seconds: float = 30
     ) -> "httpx.Response":
-        """Arguments that are None are left out."""
+        """Call a method of the API, leaving out the arguments that are None."""
         body = msgspec.json.encode({k: v for k, v in arguments.items() if v is not None})
         for _ in range(_ATTEMPTS - 1):
             response = await self._post(method, body, seconds)
@@ -102,7 +102,7 @@ def _hide_token(record: logging.LogRecord) -> bool:
     return True
 
 
-# A platform's webhook, as an ASGI app.
+# The webhook
 
 
 MAX_BODY_BYTES = 1024 * 1024

@@ -52,7 +52,7 @@ def parts_of(markdown: str, limit: int) -> list[Part]:
 
 
 def plain(runs: Iterable[Run]) -> str:
-    """Without styles, and with each link's address after its words."""
+    """The runs as text with no styles, and with each link's address after its words."""
     links = groupby(runs, key=lambda run: run.url)
     return "".join(
         "".join(run.text for run in group) + (f" ({url})" if url else "") for url, group in links
@@ -114,7 +114,7 @@ def _children(node: "Node", indent: str) -> Iterator[Run]:
 
 
 def _is_literal(emphasis: "Node") -> bool:
-    """As in `2*3*4`, `2**8 + 2**4` and `__init__.py`."""
+    """Whether emphasis marks are meant literally, as in `2*3*4` and `__init__.py`."""
     siblings = emphasis.parent.children if emphasis.parent else []
     place = siblings.index(emphasis)
     before = siblings[place - 1].content[-1:] if place else ""
@@ -122,7 +122,10 @@ def _is_literal(emphasis: "Node") -> bool:
 
 
 def _link(words: list[Run], url: str) -> Iterator[Run]:
-    """Only a web address hides behind words, and not behind those that read as another."""
+    """The runs for a link.
+
+    Only a web address hides behind words, and not behind words that read as another address.
+    """
     label = plain(words)
     if label.strip() in ("", url, url.removeprefix("mailto:")):
         yield Run(label.strip() or url)

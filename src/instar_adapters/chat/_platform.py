@@ -35,11 +35,11 @@ class ChatError(InstarError):
 
 
 class Forged(InstarError):
-    """A webhook request does not prove that the platform sent it just now."""
+    """Raised for a webhook request that does not prove that the platform sent it just now."""
 
 
 class Button(Struct, frozen=True):
-    """`data` comes back in a `Press`."""
+    """A button under a message. Its `data` comes back in a `Press`."""
 
     label: str
     data: str
@@ -49,7 +49,7 @@ class Button(Struct, frozen=True):
 
 
 class Press(Struct, frozen=True):
-    """Anyone who sees a button can press it, and a client can send any `data`."""
+    """A press of a `Button`. Anyone who sees one can press it, and a client can send any `data`."""
 
     topic: str
     message_id: str
@@ -100,7 +100,9 @@ class Intake:
 
 
 class Platform(ABC):
-    """Set `name`, write `send`, and hear updates in `listen` or in `webhook`.
+    """The base class for a chat platform.
+
+    Set `name`, write `send`, and hear updates in `listen` or in `webhook`.
 
     Its topics are `name:chat` or `name:chat:thread`. A failed call raises `ChatError`.
     """
@@ -138,13 +140,13 @@ class Platform(ABC):
 
 
 class StyledPlatform(Platform):
-    """One of ours, which can show a model's Markdown in its own formatting."""
+    """A built-in platform, which can show a model's Markdown in its own formatting."""
 
     @abstractmethod
     async def send(
         self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
     ) -> str:
-        """`runs` are the same text with its styles, if it has any."""
+        """Send a message. `runs` are the same text with its styles, if it has any."""
 
 
 def split(text: str, limit: int) -> list[str]:

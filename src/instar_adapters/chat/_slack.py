@@ -1,4 +1,4 @@
-"""Slack's Events API in, and its Web API out."""
+"""Slack: its Events API in, its Web API out, and people's names, which its events leave out."""
 
 import hmac
 import html
@@ -32,9 +32,6 @@ from instar_proto.times import HOUR
 
 if TYPE_CHECKING:
     import httpx
-
-
-# People's names, which Slack's events leave out.
 
 
 _LOOKUP_SECONDS = 1.0
@@ -73,7 +70,7 @@ class Names:
         return self._known.get(user or "", (None, 0))[0]
 
     def mention(self, user: str) -> str | None:
-        """As one word, so that a name adds no request to the message of whoever mentions it."""
+        """A user's name as one word, so that it adds no request to a message that mentions it."""
         return "_".join(re.findall(r"\w+", self.of(user) or "")) or None
 
     async def look_up(self, users: list[str]) -> None:
@@ -258,7 +255,7 @@ class Slack(StyledPlatform):
 
 
 def _blocks(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """In rich text nothing is parsed, so no words can become a mention."""
+    """The runs as rich text blocks, in which nothing is parsed, so no word becomes a mention."""
 
     def section_of(run: Run) -> str:
         kinds = (kind for style, kind in _SECTIONS.items() if style in run.styles)

@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"<([^<>|]{1,2000})(?:\|([^<>]{0,2000}))?>")
 
 
 class Attachment(Struct, frozen=True):
-    """Without `is_share` it is only a link's preview."""
+    """A shared message or, without `is_share`, a link's preview."""
 
     is_share: bool | None = None
     author_name: str | None = None
@@ -37,7 +37,7 @@ class File(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True):
-    """`ts` is a message's id within its channel, and also its time."""
+    """A Slack message. `ts` is a message's id within its channel, and also its time."""
 
     ts: str = ""
     subtype: str | None = None
@@ -100,7 +100,7 @@ def as_updates(
 def as_update(
     event: MessageEvent, bot: str, direct_chats: tuple[str, ...], name_of: _NameOf
 ) -> Update | None:
-    """None unless a person sent, changed or deleted something."""
+    """The event as an `Update`, or None unless a person sent, changed or deleted something."""
     before, after = event.previous_message, event.message
     if event.subtype == "message_changed" and after and after.subtype != "tombstone":
         # A link's preview, or a first reply, also counts as a change.

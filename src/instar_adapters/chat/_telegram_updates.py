@@ -1,4 +1,4 @@
-"""Telegram's updates: the fields that we read, and what they mean to us."""
+"""Telegram's updates and rich messages: the fields that we read, and what they mean to us."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from instar_adapters.chat._platform import NOT_SHOWN, Press
 from instar_proto import message as core
 from instar_proto.inbox import Update, forwarded, with_attachments
 
-# A Telegram `rich_message` as plain text. Kinds are added often, so it goes by fields.
+# Rich messages as plain text
+#
+# Telegram adds kinds often, so this goes by fields.
 
 
 _QUOTES = ("blockquote", "expandable_blockquote", "pullquote")
@@ -213,7 +215,7 @@ class Message(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        """Its text, with what the entities set apart or hide put back as it would be typed."""
+        """The message's text, with what its entities set apart or hide put back as typed."""
         rest = (self.text or self.caption).encode("utf-16-le")
         marked = [each for each in self.entities or self.caption_entities if each.type in _MARKED]
         done, start = [], 0
@@ -271,7 +273,7 @@ def _decoded(utf16: bytes) -> str:
 
 
 def as_update(envelope: Envelope, bot: User, direct_chats: tuple[int, ...]) -> Update | None:
-    """None unless a person sent or changed something."""
+    """The envelope as an `Update`, or None unless a person sent or changed something."""
     message = envelope.message or envelope.edited_message
     if message is None or message.is_automatic_forward:
         return None

@@ -108,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """For imports. To collect garbage meanwhile takes a quarter of their time, and frees little."""
+    """Pause garbage collection for imports. It takes a quarter of their time, and frees little."""
     gc.disable()
     try:
         yield

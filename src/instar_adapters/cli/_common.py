@@ -72,7 +72,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def new_app(summary: str | None = None) -> typer.Typer:
-    """With one command it is that command; with several, a group."""
+    """A Typer app. With one command it is that command; with several, a group."""
     return typer.Typer(
         help=summary,
         add_completion=False,

@@ -109,7 +109,7 @@ def _has_judge(model: str | None, config: Path | None) -> bool:
 
 
 def _program() -> str:
-    """Its bare name, if that can be found, since the file may be shared with other machines."""
+    """The command that runs us: its bare name if possible, as other machines may share the file."""
     if shutil.which("instar-proto"):
         return "instar-proto"
     return shutil.which("instar-proto", path=Path(sys.executable).parent) or "instar-proto"
@@ -128,7 +128,7 @@ def _store_options(agent: Agent, project: Path, db: str | None, config: Path | N
 
 
 def _anchored(path: Path, agent: Agent, project: Path) -> str:
-    """From the project's folder, so that the file works in any clone."""
+    """A path as seen from the project's folder, so that the hooks file works in any clone."""
     path = path.expanduser().resolve()
     top: Path | None = project
     variable = "${GEMINI_PROJECT_DIR:-.}" if agent is GEMINI else "${CLAUDE_PROJECT_DIR:-.}"

@@ -1,4 +1,4 @@
-"""The commands that measure models and show their use."""
+"""The commands that measure models, show their use, and lint their routing."""
 
 import sys
 from collections.abc import Callable

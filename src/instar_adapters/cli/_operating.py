@@ -166,7 +166,7 @@ def _write(file: Path, text: str) -> None:
         raise UsageError(f"{file}: {error.strerror}") from None
 
 
-# What `doctor` finds out about the store, and the copy on which it checks all the rest.
+# `doctor`
 
 
 _DAMAGE_FIX = (

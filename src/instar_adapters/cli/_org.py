@@ -131,7 +131,7 @@ def _parse(file: Path | None, config: Path | None) -> Parsed:
 
 
 def _described(draft: views.StoredDraft) -> str:
-    """Not a table's row, in which a narrow terminal would break the id that is to be copied."""
+    """A draft as labelled lines. In a table, a narrow terminal would break the id to be copied."""
     facts = {
         "topic": draft.topic_id,
         "channel": draft.channel,
@@ -151,7 +151,7 @@ def _described(draft: views.StoredDraft) -> str:
 
 
 def _replace(path: Path, text: str) -> None:
-    """All or nothing, so that a full disk costs no instructions."""
+    """Replace a file's text atomically, so that a full disk costs no instructions."""
     beside = path.with_name(f".{path.name}.migrating")
     try:
         beside.touch(0o600)

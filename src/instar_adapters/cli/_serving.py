@@ -1,4 +1,4 @@
-"""The commands that run the HTTP service and give access to it."""
+"""The commands that run the HTTP service, give access to it, and manage its tunnel."""
 
 import logging
 import os
@@ -167,7 +167,10 @@ def token(
         common.show(credentials.pin if pin else credentials.token)
 
 
-# The question lives only in the running service's memory, so these commands call its routes.
+# The tunnel
+#
+# A request for consent lives only in the running service's memory, so these commands call its
+# routes.
 
 
 tunnel_app = common.new_app(

@@ -1,4 +1,4 @@
-"""The commands that read a topic, and pin its items."""
+"""The commands that read, search and explain a topic, check a draft against it, and pin items."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence

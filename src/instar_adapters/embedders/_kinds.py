@@ -23,7 +23,7 @@ from instar_proto.internal.routing import DoorSettings
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult, RoutingSettings
 
-# What an embedder is, and the one that is a user's function.
+# The base class, and a user's function
 
 
 EmbedFunction: TypeAlias = Callable[[list[str]], Awaitable[Sequence[Sequence[float]]]]
@@ -31,7 +31,7 @@ EmbedFunction: TypeAlias = Callable[[list[str]], Awaitable[Sequence[Sequence[flo
 
 
 class EmbedderFailed(InstarError):
-    """Its message is our own, so it quotes no text and no key."""
+    """An embedder's failure. The message is our own, so it quotes no text and no key."""
 
 
 class Embedder(ABC):
@@ -79,7 +79,9 @@ def open_embedder(
     return OpenAIEmbedder(settings.embed, settings.door(settings.embed), clock)
 
 
-# all-MiniLM-L6-v2 on ONNX Runtime, in this process. It needs the extra `local`.
+# The local model
+#
+# all-MiniLM-L6-v2 runs on ONNX Runtime, in this process. It needs the extra `local`.
 
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -161,7 +163,9 @@ def _encode(session: Any, tokenizer: Any, text: str) -> list[float]:
     return vector
 
 
-# Any server with OpenAI's `/v1/embeddings`. It is reached as a chat model's server is.
+# OpenAI's `/v1/embeddings`
+#
+# It is reached as a chat model's server is.
 
 
 class _Embedding(Struct):
@@ -174,7 +178,7 @@ class _Embeddings(Struct):
 
 
 class _EmbeddingsDoor(OpenAIDoor):
-    """Its prompt is a JSON list of texts, and its answer a JSON list of vectors."""
+    """A door whose prompt is a JSON list of texts, and whose answer is a JSON list of vectors."""
 
     def url(self) -> str:
         return f"{self.base_url}/embeddings"

@@ -28,7 +28,7 @@ from instar_proto.internal.routing import Measured, put_to_door
 from instar_proto.routing import DoorResult
 from instar_proto.topics.events import Embed
 
-# Reading files of JSON lines, and the labelled conversations that are kept in them.
+# Reading
 
 
 L = TypeVar("L")
@@ -46,7 +46,7 @@ def files_at(path: Path) -> list[Path]:
 
 
 def read_lines(file: Path, shape: type[L], convert: Callable[[L], T]) -> Iterator[T]:
-    """A `ValueError` from `convert` is reported with its line."""
+    """Read a file of JSON lines. A `ValueError` from `convert` is reported with its line."""
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
             raise TooLarge(f"{file} is over the limit of 10 MB")
@@ -68,7 +68,7 @@ def read_lines(file: Path, shape: type[L], convert: Callable[[L], T]) -> Iterato
 
 
 def load_conversations(source: str | PathLike[str] | None, limit: int | None) -> Scripts:
-    """Those in a file or folder, or else ours. `limit` keeps the first turns of each."""
+    """Load the conversations in a file or folder, or else ours, up to `limit` turns of each."""
     if limit is not None and limit < 1:
         raise UsageError("limit must be at least 1")
     path = _CONVERSATIONS if source is None else Path(source)
@@ -89,11 +89,13 @@ def _turns(file: Path) -> list[ScriptedTurn]:
     return list(read_lines(file, ScriptedTurn, checked))
 
 
-# Hosts a rehearsal in memory. Its model calls go through the real driver, and count as usage.
+# Rehearsing
+#
+# A rehearsal is hosted in memory. Its model calls go through the real driver, and count as usage.
 
 
 class _StoryClock(SystemClock):
-    """Time limits are real, but the date moves only as the conversation says."""
+    """A clock whose date moves only as the conversation says. Time limits are real."""
 
     def __init__(self, now: float) -> None:
         self._now = now

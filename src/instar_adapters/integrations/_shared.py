@@ -57,7 +57,10 @@ async def withheld(instar: Instar, topic: str | int, texts: Sequence[str]) -> se
 async def refusal(
     instar: Instar, turn: TurnContext, tool: str, arguments: Any
 ) -> ActionVerdict | None:
-    """By `[permissions.tools]`. Also for a wrapped tool's name: the framework may have it bare."""
+    """Check a tool call against `[permissions.tools]`.
+
+    A wrapped tool's name is checked too, since the framework may have the bare function.
+    """
     wrapped = instar.tools.wrapped
     call = Action(tool, arguments, wrapped.get(tool))
     check = check_listed_tool(instar.config, turn, call, is_checked_again=tool in wrapped)
@@ -70,13 +73,13 @@ def words_for_user(refused: ActionVerdict | None) -> str:
 
 
 async def note_results(instar: Instar, turn: TurnContext, calls: Iterable[Reported]) -> None:
-    """The record has those of wrapped tools already."""
+    """Record the results of tools that are not wrapped. The record has the others already."""
     if bare := [call for call in calls if call.tool not in instar.tools.wrapped]:
         await instar.driver.run(note_reported(turn, bare))
 
 
 def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -> TurnContext:
-    """That of a message's first draft."""
+    """The `TurnContext` of a message's first draft."""
     sender, message_id, channel = (
         None if origin[name] is None else check_id(origin[name], name)
         for name in ("sender", "message_id", "channel")
@@ -92,13 +95,13 @@ class Shape(Protocol[M]):
     def entry(self, message: M) -> Entry: ...
 
     def noted(self, message: M, note: str) -> list[M]:
-        """With the note in it or, if it is no user's, after it."""
+        """The message with the note in it or, if it is no user's, after it."""
 
     def exchange(self, reply: str, answer: str, after: M) -> list[M]:
         """A turn of the agent's, and then one in the user's role."""
 
     def unsigned(self, message: M) -> M:
-        """Without thinking that is bound to what came before it."""
+        """The message without any thinking that is bound to what came before it."""
 
 
 class Notes(Generic[M]):

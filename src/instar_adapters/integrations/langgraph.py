@@ -58,7 +58,7 @@ _NOT_RUN = "Your reply has not been sent, and its tool calls were not run. Write
 
 
 class _Node(RunnableLambda[Any, _Update]):
-    """Also an async function of the state and the config, for a node that wraps it."""
+    """A graph node that another can wrap, as it is also an async function of state and config."""
 
     async def __call__(self, state: Any, config: RunnableConfig) -> _Update:
         return await self.ainvoke(state, config)
@@ -280,7 +280,10 @@ class _Step:
         return draft.model_copy(update={"id": name}) if text else draft, review
 
     async def _write(self, answer: _Answer, take: shared.Take | None = None) -> AIMessage:
-        """A refused call is answered here, so that no node which runs tools ever sees it."""
+        """Have the model write a draft.
+
+        A refused call is answered here, so that no node which runs tools ever sees it.
+        """
         system, turn = (
             [SystemMessage(self._instructions)] * bool(self._instructions),
             answer.drafts.turn,
@@ -305,7 +308,10 @@ class _Step:
         return AIMessage(words)
 
     async def _masked(self) -> list[BaseMessage]:
-        """A refused message stays in the thread, where a later "go on" must not reach it."""
+        """Hide refused messages from the model.
+
+        A refused message stays in the thread, where a later "go on" must not reach it.
+        """
         texts = [str(message.text) for message in self._humans]
         stopped = await shared.withheld(self._instar, self._topic, texts)
         marked = (id for m in self._messages for id in m.response_metadata.get(_WITHHELD, ()))
@@ -389,7 +395,7 @@ class _Messages:
 
 
 def _signature(part: Any) -> str:
-    """Of Claude's thinking, in Anthropic's own shape or in LangChain's."""
+    """The signature of Claude's thinking, in Anthropic's own shape or in LangChain's."""
     kind = part.get("type") if isinstance(part, dict) else None
     if kind in ("thinking", "redacted_thinking"):
         return str(part.get("signature") or part.get("data") or "")
@@ -410,7 +416,7 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def _stream_handlers(config: RunnableConfig) -> list[Any]:
-    """Those behind the stream of messages, `astream_events` and the like. Tracers are not."""
+    """The handlers behind the stream of messages, `astream_events` and the like, but no tracers."""
     if not isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         return []
     handlers = (*manager.handlers, *manager.inheritable_handlers)
@@ -442,7 +448,10 @@ def _has_calls(message: AIMessage) -> bool:
 
 
 def _with_text(message: AIMessage, text: str, turn: TurnContext) -> AIMessage:
-    """In place of its own. Other blocks stay: providers want their thinking and calls back."""
+    """The message with new text.
+
+    Other blocks stay: providers want their thinking and calls back.
+    """
     update: dict[str, Any] = {}
     if message.text != text:
         blocks = [b for b in message.content if isinstance(b, dict) and b.get("type") != "text"]

@@ -318,7 +318,10 @@ class _ToolHooks(RunHooks[Any]):
 
 
 async def _authorise(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-    """It stays on the host's tools, and outside `reply` lets every call through."""
+    """The guardrail that checks a tool call.
+
+    It stays on the host's tools, and outside `reply` lets every call through.
+    """
     hooks, name, arguments = _HOOKS.get(), call.context.tool_name, call.context.tool_arguments
     if hooks is None or (refused := await hooks.refusal(name, arguments)) is None:
         return ToolGuardrailFunctionOutput.allow()
@@ -329,7 +332,7 @@ _GUARDRAIL: ToolInputGuardrail[Any] = ToolInputGuardrail(_authorise, name="insta
 
 
 class _NestedHooks(AgentHooks[Any]):
-    """For an agent that is a tool, as the run's hooks do not reach it. Its own still run."""
+    """Hooks for an agent used as a tool, which the run's hooks do not reach. Its own still run."""
 
     def __init__(self, own: Any) -> None:
         self._own = own or AgentHooks()
@@ -353,7 +356,7 @@ class _NestedHooks(AgentHooks[Any]):
 def _add_guardrails(
     agent: Agent[Any], seen: set[tuple[int, bool]], is_nested: bool = False
 ) -> None:
-    """Before the agent runs, which lists its servers' tools."""
+    """Guard an agent's tools. This must come before its run, which lists its servers' tools."""
     seen.add((id(agent), is_nested))
     if is_nested and not isinstance(agent.hooks, _NestedHooks):
         agent.hooks = _NestedHooks(agent.hooks)

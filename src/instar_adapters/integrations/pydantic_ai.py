@@ -122,7 +122,10 @@ class _Gates(AbstractCapability[Any]):
     _opening: anyio.Lock = field(default_factory=anyio.Lock)
 
     async def answer(self, run: RunContext[Any]) -> _Answer:
-        """Not in `before_run`: a prompt that came at the end of the history is not known then."""
+        """The run's answer, opened at first use.
+
+        In `before_run`, a prompt that came at the end of the history is not yet known.
+        """
         async with self._opening:
             self._answer = self._answer or await self._receive(run)
         return self._answer
@@ -165,7 +168,10 @@ class _Gates(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """A stopped draft gives way to a note, as the next run's history will not have it."""
+        """Prepare the messages for a model request.
+
+        A stopped draft gives way to a note, as the next run's history will not have it.
+        """
         answer = await self.answer(ctx)
         messages = _without_stopped_drafts(request_context.messages, None)
         await answer.notes.open(answer.drafts.turn, messages)
@@ -183,7 +189,10 @@ class _Gates(AbstractCapability[Any]):
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any
     ) -> Any:
-        """Not at execution, which a call that is handed to the client never comes to."""
+        """Check a tool call.
+
+        This is done here, as a call handed to the client is never executed.
+        """
         turn = (await self.answer(ctx)).drafts.turn
         if (refused := await shared.refusal(self.instar, turn, call.tool_name, args)) is not None:
             raise ToolFailed(refused.feedback)
@@ -395,7 +404,10 @@ class _Messages:
 
 
 def _signature(response: ModelResponse, part: object) -> str:
-    """Only Claude's is bound to what came before. Other makers refuse a reply that lacks theirs."""
+    """The signature of a thinking part, if it is Claude's.
+
+    Only Claude's is bound to what came before. Other makers refuse a reply that lacks theirs.
+    """
     is_claudes = response.provider_name == "anthropic" or "claude" in (response.model_name or "")
     return part.signature or "" if is_claudes and isinstance(part, ThinkingPart) else ""
 
@@ -411,7 +423,7 @@ def _prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
 
 
 def _used(messages: Sequence[ModelMessage]) -> list[Reported]:
-    """Each tool, its arguments and its result, since the last prompt. The client's count too."""
+    """The tool calls since the last prompt, with arguments and results. The client's count too."""
     arguments: dict[str, object] = {}
     used: list[Reported] = []
     for message in messages:

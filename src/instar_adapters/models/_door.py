@@ -78,7 +78,10 @@ class ClaudeUsage(Struct):
 
 
 def flaw_of(ending: str | None) -> str | None:
-    """Servers have many words for a good ending, such as `eos`, so only known bad ones count."""
+    """The flaw that a reply's ending shows, if any.
+
+    Servers have many words for a good ending, such as `eos`, so only known bad ones count.
+    """
     word = (ending or "").lower()
     return next((flaw for flaw, words in _BAD_ENDINGS.items() if word in words), None)
 
@@ -89,7 +92,10 @@ def reply_result(
     input_tokens: int | None = None,
     output_tokens: int | None = None,
 ) -> DoorResult:
-    """A model has run. With a flaw or no text, its tokens were spent for nothing."""
+    """The result of a call in which a model ran.
+
+    Its tokens count even if the reply is of no use.
+    """
     if flaw is None and not (text and text.strip()):
         flaw = "the answer is empty"
     return DoorResult(

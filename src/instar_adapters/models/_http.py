@@ -1,4 +1,4 @@
-"""What the HTTP doors share: one pooled client, keys, retry hints, and trying again."""
+"""What the HTTP doors share: one pooled client, keys, reading refusals, and trying again."""
 
 import math
 import os
@@ -26,9 +26,10 @@ from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 from instar_proto.text import one_line, redact
 
-# Why an API refused a request, from the many shapes in which compatible servers say so.
-# A server's words may quote the prompt or the key. So the cause is given in our own, and words that
-# are also in the prompt prove nothing.
+# Refusals
+#
+# Compatible servers refuse in many shapes, and their words may quote the prompt or the key. So the
+# cause is given in our own, and words that are also in the prompt prove nothing.
 
 
 _USUAL_HINT = 30.0
@@ -96,7 +97,10 @@ class Refusal(Struct, frozen=True):
         return self.status in (400, 403, 413, 422)
 
     def may_blame_cap(self, cap: int) -> bool:
-        """Some servers count the output cap against the context, and some limit the cap itself."""
+        """Whether the refusal may be about the output cap.
+
+        Some servers count the output cap against the context, and some limit the cap itself.
+        """
         named = re.search(rf"\b{cap}\b|max_(?:completion_)?tokens", self.message)
         return self.is_about_the_request and named is not None
 
@@ -177,7 +181,7 @@ class ApiDoor(Door):
         return os.environ.get(self._key_name, "").strip()
 
     def client(self) -> httpx.AsyncClient | None:
-        """None if the environment names a proxy that cannot be used."""
+        """The pooled client, or None if the environment names a proxy that cannot be used."""
         if self._client is None:
             # Text for a model on this machine must not leave it by the environment's proxy.
             direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if is_local(self.base_url) else None
@@ -343,7 +347,10 @@ def _may_be_cut(prompt: Prompt, count: int) -> bool:
 
 
 def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[str, Any]:
-    """For an API that takes no bounds. Each question's `interpret` copes with a reply past them."""
+    """The schema with its bounds moved into descriptions, for an API that takes no bounds.
+
+    Each question's `interpret` copes with a reply past them.
+    """
     convert = partial(with_bounds_in_words, typed_enums=typed_enums)
     kept = {key: value for key, value in schema.items() if key not in _BOUNDS}
     if bounds := ", ".join(f"{key}: {schema[key]}" for key in _BOUNDS if key in schema):

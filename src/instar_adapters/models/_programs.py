@@ -33,9 +33,10 @@ from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 from instar_proto.text import one_line, redact
 
-# A program as a door: the prompt on its stdin, the answer on its stdout.
-# It runs in an empty folder, with little of our environment, in a process group of its own, which
-# is killed when the attempt ends in any way. Its stderr may quote the prompt, and is dropped.
+# The base class
+#
+# A program runs in an empty folder, with little of our environment, in a process group of its own,
+# which is killed when the attempt ends in any way. Its stderr may quote the prompt, and is dropped.
 
 
 _INHERITED = re.compile(
@@ -165,7 +166,9 @@ def _kill(child: Process) -> None:
             os.killpg(child.pid, signal.SIGKILL)
 
 
-# The `claude` program, with its tools, hooks, plugins and memory turned off.
+# `claude`
+#
+# Its tools, hooks, plugins and memory are turned off.
 
 
 # `--safe-mode` keeps a subscription's login, which `--bare` would not read.
@@ -218,14 +221,16 @@ class ClaudeCodeDoor(ProgramDoor):
 
 
 def _result_in(output: Any) -> Any:
-    """With the user's `verbose` setting on, the program prints every message of the run."""
+    """The result in the program's output, which has every message if the user set `verbose`."""
     if not isinstance(output, list):
         return output
     results = [each for each in output if isinstance(each, dict) and each.get("type") == "result"]
     return results[-1] if results else None
 
 
-# The `codex` program. It has no one switch for its tools, so each is turned off by name.
+# `codex`
+#
+# It has no one switch for its tools, so each is turned off by name.
 
 
 _CODEX_FLAGS = (

@@ -49,7 +49,7 @@ class Action(Struct, frozen=True):
 
 
 class AskFirst(StateError):
-    """Something has happened that the operator should see. They may then send the form again."""
+    """Raised to show the operator something new. They may then send the form again."""
 
     def __init__(self, question: str, quotes: list[str], seen: str) -> None:
         super().__init__(question)
@@ -143,7 +143,7 @@ ACTIONS = {
 
 
 def outcome(action: str, is_repeat: bool) -> str | None:
-    """Only fixed words, as anyone can write the address that asks for them."""
+    """What to say once an action is done: fixed words, as anyone can write the address."""
     if action not in ACTIONS:
         return None
     return ACTIONS[action].done + " That form came twice, and counted once." * is_repeat

@@ -1,4 +1,4 @@
-"""Who is asking. An address proves nothing: a tunnel's requests come from loopback."""
+"""Authenticating requests. An address proves nothing: a tunnel's requests come from loopback."""
 
 import re
 from hashlib import sha256
@@ -67,7 +67,7 @@ async def own_logins(instar: Instar, request: Request) -> list[Visitor]:
 
 
 def set_login(request: Request, response: Response, key: str, seconds: float) -> None:
-    """Each login has a name of its own, so that it replaces no other instance's."""
+    """Set a login's cookie, under a name of its own, so that it replaces no other instance's."""
     name = f"{_COOKIE}_{sha256(key.encode()).hexdigest()[:8]}"
     is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     # With no path, the cookie belongs to whatever prefix we are under.

@@ -52,7 +52,10 @@ class _Figure(Struct, frozen=True):
 
 
 async def last_week(instar: Instar) -> Week:
-    """To sum it costs a row for each active topic, so a sum of many is used for a minute."""
+    """The last week's summary.
+
+    To sum it costs a row for each active topic, so a sum of many is used for a minute.
+    """
     now = instar.driver.clock.now()
     if (last := _summed.get(instar)) and last[0] <= now < last[0] + _REUSED_SECONDS:
         return last[1]

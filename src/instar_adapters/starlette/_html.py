@@ -1,4 +1,4 @@
-"""Rendering the page: its templates, their filters, and the headers that confine it."""
+"""Rendering the page: its templates, their filters and plots, and the headers that confine it."""
 
 import re
 from collections.abc import Iterable
@@ -54,7 +54,10 @@ def link(path: str = "dashboard", /, **query: object) -> str:
 
 
 def direction(text: str) -> str:
-    """By most words: a browser goes by the first, which in Arabic is often a Latin name."""
+    """A text's direction, by most of its words.
+
+    A browser goes by the first, which in Arabic is often a Latin name.
+    """
     words = len(_RTL_WORD.findall(text))
     return "rtl" if words and words >= len(_LTR_WORD.findall(text)) else "ltr"
 
@@ -146,7 +149,8 @@ def _templates() -> Environment:
     return environment
 
 
-# The geometry of an item's confidence plot.
+# An item's confidence plot
+#
 # Its history may span minutes and its decay months, so each side of "now" has its own scale.
 
 
@@ -171,7 +175,7 @@ class Mark(Struct, frozen=True):
 
 
 class Plot(Struct, frozen=True):
-    """`past` and `ahead` are SVG point lists."""
+    """An item's confidence plot. `past` and `ahead` are SVG point lists."""
 
     past: str
     ahead: str

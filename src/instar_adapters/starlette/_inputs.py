@@ -63,7 +63,10 @@ async def read_form(instar: Instar, request: Request, limit: int | None = None) 
 
 
 def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
-    """An empty body is an empty object. Half an emoji becomes U+FFFD, as in the library."""
+    """Decode a JSON body.
+
+    An empty body is an empty object. Half an emoji becomes U+FFFD, as in the library.
+    """
     body = body.removeprefix(BOM_UTF8) or b"{}"
     if re.search(_SURROGATE, body):
         body = _KEPT_OR_HALF.sub(lambda escape: escape[1] or rb"\ufffd", body)
@@ -83,7 +86,10 @@ def from_json(body: bytes, kind: Any, wording: Wording) -> Any:
 
 
 def from_query(request: Request, kind: Any, wording: Wording) -> Any:
-    """A blank value counts as not given. A list's name is repeated, or its values have commas."""
+    """Decode a query string.
+
+    A blank value counts as not given. A list's name is repeated, or its values have commas.
+    """
     query, fields = request.query_params, _fields(kind)
     given: dict[str, object] = {name: value for name, value in query.items() if value}
     for name in given:
@@ -103,7 +109,10 @@ def from_path(text: str, kind: Any, name: str) -> Any:
 
 
 def _refuse_misspelt(given: Collection[str], kind: Any) -> None:
-    """Unknown keys are ignored, but ignoring `message_id` would quietly count a retry twice."""
+    """Refuse a key that differs from a field only in case and underscores.
+
+    Unknown keys are ignored, but ignoring `message_id` would quietly count a retry twice.
+    """
     fields = _fields(kind)
     missing = {name.lower(): name for name in fields if name not in given}
     for key in given:
@@ -147,11 +156,11 @@ def _invalid(error: msgspec.ValidationError, part: str, kind: Any, wording: Word
     return UsageError(f"invalid {where}: {fault if found else message}")
 
 
-# The query that reads a page of a ledger.
-
-
 class Paging(Struct, frozen=True):
-    """`after` is a record's `seq`; without it the newest come. `since` is an ISO 8601 time."""
+    """The query for a page of a ledger.
+
+    `after` is a record's `seq`; without it the newest come. `since` is an ISO 8601 time.
+    """
 
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     after: Annotated[int, Meta(ge=0)] | None = None

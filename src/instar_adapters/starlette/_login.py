@@ -20,7 +20,10 @@ def form(status: int, problem: str | None = None, topic: str | None = None) -> R
 
 
 async def show(instar: Instar, request: Request) -> Response:
-    """Only a button uses a link up, as chat apps and mail scanners open the links that they see."""
+    """The login page.
+
+    Only a button uses a link up, as chat apps and mail scanners open the links that they see.
+    """
     if not instar.access.is_required:
         return RedirectResponse("dashboard", 303)
     key = request.query_params.get("key")

@@ -167,7 +167,7 @@ def _call(entry: CallEntry) -> Row:
 
 
 async def _with_items(instar: Instar, rows: list[Row]) -> list[Row]:
-    """Their words are looked up, so that forgetting has no copy to reach."""
+    """The rows with their items' text, looked up so that forgetting has no copy to reach."""
     texts: dict[str, str] = {}
     wanted = {ref_id for row in rows for ref_id in row.item_ids}
 
@@ -326,7 +326,7 @@ async def _page(
     topic: str | None = None,
     person: str | None = None,
 ) -> tuple[list[Row], int | None]:
-    """Some rows, and the cursor of the next page if there may be one."""
+    """A page of a log's rows, and the cursor of the next page if there may be one."""
     rows: list[Row] = []
     for _ in range(most_read // _CHUNK):
         reading = flow.entries(log.journal, _CHUNK, before=before, topic=topic, person=person)

@@ -87,7 +87,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
 
 
 def _is_required(body: Any) -> bool:
-    """A missing body is read as an empty object."""
+    """Whether a route needs a body. A missing one is read as an empty object."""
     try:
         msgspec.convert({}, body)
     except msgspec.ValidationError:

@@ -70,7 +70,10 @@ async def serve(instar: Instar, listener: socket.socket, on_ready: Callable[[], 
 
 
 def _allow_descriptors(long_lived: int) -> None:
-    """A shell's usual limit, 256 or 1,024, would be reached before our own caps."""
+    """Raise the limit on open files.
+
+    A shell's usual limit, 256 or 1,024, would be reached before our own caps.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = long_lived + _SPARE_DESCRIPTORS
     if hard != resource.RLIM_INFINITY:
@@ -81,7 +84,7 @@ def _allow_descriptors(long_lived: int) -> None:
 
 
 def hypercorn_config(listener: socket.socket) -> HypercornConfig:
-    """It takes the socket over."""
+    """Hypercorn's settings for serving on a socket, which it takes over."""
     config = HypercornConfig()
     config.bind = [f"fd://{listener.detach()}"]
     config.errorlog = logging.getLogger("instar.server")

@@ -110,7 +110,7 @@ class _Route(Route):
 
 
 class _Endpoint:
-    """All the methods of one path."""
+    """An ASGI app for all the methods of one path."""
 
     def __init__(self, service: Service, responders: Mapping[str, _Responder]) -> None:
         self._service = service
@@ -140,7 +140,10 @@ class _Endpoint:
 
 
 class _Webhooks:
-    """With an `[agent]`, the platforms' requests. Each proves itself, so none needs our token."""
+    """An ASGI app for the platforms' webhooks, served if there is an `[agent]`.
+
+    Each request proves itself, so none needs our token.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service

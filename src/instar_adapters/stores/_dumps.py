@@ -128,7 +128,7 @@ def migrate(db: Connection, stored_format: int, create_tables: Callable[[], obje
 
 
 def _copy_damaged(db: Connection, key: str, checksum: str) -> None:
-    """It keeps its old shape. So that no call takes a topic for sound, its head fails too."""
+    """Copy a damaged key in its old shape. Its head fails too, so no call takes it for sound."""
     _terms.change(db, key, [Index(None)])
     for table in ("records", "versions"):  # What other keys carried to it.
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))

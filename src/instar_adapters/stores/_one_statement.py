@@ -144,5 +144,5 @@ def apply(db: Session, commits: Sequence[Commit], *, notifies: bool) -> list[boo
 
 
 def _real(time: float | None) -> float | None:
-    """An array cannot mix whole numbers and fractions."""
+    """A time as a float, since an array cannot mix whole numbers and fractions."""
     return None if time is None else float(time)

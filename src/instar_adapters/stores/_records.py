@@ -11,7 +11,9 @@ from instar_proto.internal.runtime import Changes
 from instar_proto.machine import Index
 from instar_proto.runtime import Commit, Snapshot
 
-# The SQL for keys and their records. Each has its checksum and the version that wrote it.
+# Keys and records
+#
+# Each record has its checksum and the version that wrote it.
 
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class Cursor(Protocol):
 
 
 class Connection(Protocol):
-    """Placeholders are `?`."""
+    """A database connection whose placeholders are `?`."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
 
@@ -123,7 +125,7 @@ def advance(db: Connection, commit: Commit) -> int:
         sql = "UPDATE versions SET version = version + 1, due = ? WHERE key = ? AND version = ?"
         is_done = db.execute(sql, (commit.due, key, commit.version)).rowcount
         return commit.version + 1 if is_done else 0
-    # NOT EXISTS is of the same moment as the floor, which a rival may be raising to erase the key.
+    # NOT EXISTS is of the same moment as the floor, which another may be raising to erase the key.
     is_done = db.execute(
         "INSERT INTO versions SELECT ?, ?, version_floor + 1, ? FROM format"
         " WHERE NOT EXISTS (SELECT 1 FROM versions WHERE key = ?) ON CONFLICT DO NOTHING",
@@ -186,15 +188,17 @@ def checksum(key: str, name: str, body: bytes) -> int:
 
 
 def checked(key: str, name: str, body: object, stored: int | None) -> bytes:
-    """Format 1 has None for a checksum."""
+    """A record's body, or `DamagedData` if its checksum is wrong. Format 1 has None for one."""
     if not isinstance(body, bytes) or stored not in (None, checksum(key, name, body)):
         raise DamagedData(f"a stored record of {key} is damaged: its checksum is wrong")
     return body
 
 
-# The SQL for the index. A key has a number there, as its name would be most of each row.
-# Keys share a shelf, 64 to each, on which rows are sorted by term. So one index serves both ways: a
-# search across keys looks once on each shelf, and a key's writes and its erasure stay on its own.
+# The index
+#
+# A key has a number there, as its name would be most of each row. Keys share a shelf, 64 to each,
+# on which rows are sorted by term. So one index serves both ways: a search across keys looks once
+# on each shelf, and a key's writes and its erasure stay on its own.
 
 
 _ITS_OWN = (

@@ -167,13 +167,13 @@ class Sessions:
             pool.close(timeout=_RECOVERY_SECONDS)
 
     def connect(self) -> Session:
-        """One that is not the pool's."""
+        """Open a session outside the pool."""
         self._require_answers()
         return Session(_TimedConnection.opened(self._options, self._seconds))
 
     @contextmanager
     def lend(self) -> Iterator[Session]:
-        """If it comes back in mid-transaction, it is closed, which rolls that back."""
+        """Lend a session from the pool. One returned in mid-transaction is closed, to roll back."""
         if (pool := self._pool) is None:
             raise StoreError("the PostgreSQL store is closed")
         self._require_answers()

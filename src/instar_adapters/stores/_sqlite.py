@@ -87,7 +87,7 @@ class _Malformed(StoreError):
 
 
 class SQLiteStore(SqlStore):
-    """A store in one file.
+    """A store in one SQLite file.
 
     Args:
         path: The file. Opening creates it, or migrates one of an older format.
@@ -200,7 +200,7 @@ class SQLiteStore(SqlStore):
                 time.sleep(0.01)
 
     def _migrate(self, db: sqlite3.Connection, *, is_new: bool) -> None:
-        """Whoever gets the lock first does it all in one transaction, and the others wait."""
+        """Create or upgrade the tables, in one transaction. Other processes wait for the lock."""
         if not is_new:
             _wait_for_locks(db, _MIGRATION_WAIT_SECONDS)
         with self._writing():

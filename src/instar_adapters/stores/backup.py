@@ -1,4 +1,4 @@
-"""A whole store as one file, for backups and for moving between stores.
+"""A whole store as one file, for backups and moves, and the check for damage in a store.
 
 The file is JSON Lines: a header, a line for each machine, task and journal row, and an end line
 whose count shows that nothing was cut off. From format 2, each line but the header ends with a
@@ -23,9 +23,6 @@ from instar_proto.errors import DamagedData, StoreError, UsageError
 from instar_proto.internal.runtime import Dumped, LogRow, StoredTask
 from instar_proto.migrations import indexed, upgraded
 from instar_proto.runtime import FORMAT_VERSION, Snapshot, Store
-
-# Finds what is damaged in a whole store, for `export` and `doctor`.
-
 
 _MOST_NAMED = 10
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
@@ -182,7 +179,10 @@ def verify(path: str | PathLike[str]) -> None:
 
 
 def _may_replace(path: Path) -> bool:
-    """`export old.db` is an easy slip for `export --db old.db`, and would destroy that store."""
+    """Whether an export may be written at this path.
+
+    `export old.db` is an easy slip for `export --db old.db`, and would destroy that store.
+    """
     if path.is_symlink() or not path.is_file():
         return not lexists(path)
     with path.open("rb") as file:

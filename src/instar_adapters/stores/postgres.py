@@ -80,7 +80,7 @@ def _despite_deadlocks(transaction: Callable[[], T]) -> T:
 
 
 class PostgresStore(SqlStore):
-    """Its tables live in the schema `instar` of a database, reached directly or through a pooler.
+    """A store in PostgreSQL, in the schema `instar`, reached directly or through a pooler.
 
     Args:
         url: The database. Opening creates the tables, or migrates those of an older format.
@@ -145,7 +145,7 @@ class PostgresStore(SqlStore):
         return int(version)
 
     def _migrate(self) -> None:
-        """Whoever gets the lock first does it all in one transaction, and the others wait."""
+        """Create or upgrade the tables, in one transaction. Other processes wait for the lock."""
         with self._writing() as db, db.allowing(_LONG_STATEMENT_SECONDS):
             db.execute("SET LOCAL lock_timeout = 0")
             db.execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))

@@ -1,4 +1,4 @@
-"""A real `Instar` in virtual time."""
+"""A real `Instar` in virtual time, and its clock, which moves only when told to."""
 
 import math
 import random
@@ -21,8 +21,6 @@ from instar_proto.internal.sim import START
 from instar_proto.machine import Notice
 from instar_proto.runtime import Request
 from instar_proto.times import DAY, HOUR
-
-# A clock that moves only when told to.
 
 
 class VirtualClock(Clock):
@@ -74,7 +72,10 @@ _QUIET_ROUNDS = 12
 
 
 class Harness:
-    """Get one from `Harness.open`. `instar` is replaced at each restart."""
+    """A real `Instar` in virtual time, from `Harness.open`.
+
+    `instar` is replaced at each restart.
+    """
 
     instar: Instar
 
@@ -101,7 +102,10 @@ class Harness:
         seed: int = 0,
         **options: Any,
     ) -> AsyncIterator[Self]:
-        """`options` are those of `Instar.open`. The store is taken to have no other user."""
+        """Open a harness.
+
+        `options` are those of `Instar.open`. The store is taken to have no other user.
+        """
         ids = random.Random(seed)
         store = store_for(db)
         store.poll_seconds = None

@@ -19,7 +19,9 @@ _OFFLINE = {question.component: question for question in (Extraction, Confirmati
 
 
 class ScriptedModel:
-    """Pass it as `model=`. Unscripted, it extracts and confirms like `offline`, or else fails.
+    """A model for tests that gives scripted replies.
+
+    Pass it as `model=`. Unscripted, it extracts and confirms like `offline`, or else fails.
 
     Args:
         strict: A failed model call is survived, so a mistake in a script can leave a test green.

@@ -37,7 +37,7 @@ def _each(
 
 
 def _name(product: str, conversation_id: object) -> str | None:
-    """Not the title, which may repeat, or change before the next export."""
+    """A conversation's name, from its id: a title may repeat, or change before the next export."""
     return f"{product}-{conversation_id}" if string(conversation_id) else None
 
 

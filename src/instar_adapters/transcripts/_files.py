@@ -1,4 +1,4 @@
-"""From a path to transcripts. The content decides the format, not the file's name."""
+"""Reading a path into transcripts. The content decides the format, not the file's name."""
 
 import codecs
 import json
@@ -33,7 +33,9 @@ from instar_adapters.transcripts._whatsapp import WHATSAPP
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import one_line, well_formed
 
-# The formats, and finding which one a text is in. The first that recognises it reads it.
+# Formats
+#
+# The first that recognises a text reads it.
 
 
 # One record proves these, and is a whole conversation: too much to parse many of.
@@ -301,14 +303,17 @@ def _without_attachments(names: list[str], read: Callable[[str], bytes]) -> list
 
 
 def _name(path: PurePath, folder: str) -> str:
-    """A session keeps its name when it ends, so that it is not counted again."""
+    """The conversation's name, from its file's.
+
+    A session keeps its name when it ends, so that it is not counted again.
+    """
     return (
         folder if path.name == "_chat.txt" else PurePath(re.sub(_ENDED, ".jsonl", path.name)).stem
     )
 
 
 def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
-    """No more is unpacked than the stated size, which has been checked against the limit."""
+    """Read a member of a ZIP, up to its stated size, which has been checked against the limit."""
     member = archive.getinfo(name)
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         # Python unpacks the other methods without a bound.

@@ -37,7 +37,10 @@ def _is_session(record: dict[str, Any]) -> bool:
 
 
 def _read_sessions(document: Document, reading: Reading) -> Iterator[Transcript]:
-    """Files may have been joined, and each session numbers its messages afresh."""
+    """Read Gemini CLI sessions.
+
+    Files may have been joined, and each session numbers its messages afresh.
+    """
     session = ""
 
     def session_of(record: dict[str, Any]) -> str:

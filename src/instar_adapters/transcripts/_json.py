@@ -23,7 +23,7 @@ _HOLDERS = frozenset(("chats", "chunkedPrompt"))
 
 
 class UnfinishedLine(UsageError):
-    """The last of several lines is no JSON, as when a program is still writing it."""
+    """Raised if the last of several lines is no JSON, as when a program is still writing it."""
 
 
 class Document:
@@ -38,7 +38,7 @@ class Document:
         self._first: tuple[Any, int] | None = None
 
     def records(self, noun: str = "entry") -> Iterator[tuple[str, Any]]:
-        """Each record with its place, such as "line 3". `noun` names an array's element."""
+        """Each record and where it is, such as "line 3". `noun` names an array's element."""
         text = self._text
         position = start = _skip(text, 0)
         line, counted = 1, 0
@@ -165,7 +165,10 @@ def _skip(text: str, position: int) -> int:
 
 @contextmanager
 def _explained(line: int, later_record: int | None = None) -> Iterator[None]:
-    """`later_record` is where the record starts, unless it is the first."""
+    """Turn a JSON error into a `UsageError` that says where and why.
+
+    `later_record` is where the record starts, unless it is the first.
+    """
     try:
         yield
     except UsageError:

@@ -169,7 +169,10 @@ def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
 
 
 def _is_document(user: _Label, chat: Chat, has_preamble: bool) -> bool:
-    """Settings have `user: root`, an invoice has `Customer:`, and a manual has `## User`."""
+    """Whether the text is a document and no chat.
+
+    Settings have `user: root`, an invoice has `Customer:`, and a manual has `## User`.
+    """
     if any(message.author == "agent" for message in chat.messages):
         return False
     if user.name.islower() and user.marks.isspace():
@@ -182,7 +185,10 @@ def _is_document(user: _Label, chat: Chat, has_preamble: bool) -> bool:
 
 
 def _users_label(labels: Iterable[_Label]) -> _Label | None:
-    """The first, unless `User` comes before any answer: a header may say `Customer: Acme`."""
+    """The label of the user's turns.
+
+    The first, unless `User` comes before any answer: a header may say `Customer: Acme`.
+    """
     first = None
     for label in labels:
         if label.role == "user":
@@ -206,7 +212,7 @@ def _is_users(label: _Label, user: _Label) -> bool:
 
 
 def _is_quoted(label: _Label, user: _Label) -> bool:
-    """On a page whose labels stand alone, `You said: no` is a sentence."""
+    """Whether a label is only part of a sentence, as `You said: no` is where labels stand alone."""
     is_inline = bool(label.rest.strip()) and not user.rest.strip()
     return is_inline and label.style == user.style == "said"
 

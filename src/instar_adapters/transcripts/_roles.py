@@ -68,7 +68,10 @@ class _Doubts:
     shape: str | None = None
 
     def settle(self, chats: list[Transcript], reading: Reading) -> None:
-        """They are skipped, unless they may be the side of the chat that is otherwise missing."""
+        """Raise if the doubtful records may be the missing side of the chat.
+
+        Else they are skipped.
+        """
         authors = {message.author for chat in chats for message in chat.messages}
         if self.role and "agent" not in authors:
             raise UsageError(f"{self.role}; if that is the agent, say so with --agent")
@@ -91,7 +94,7 @@ class _Turns:
         """Of each message in that list, by id."""
 
     def transcript(self, name: str | None = None, title: object = None) -> Transcript:
-        """Without the exchanges that the client made up."""
+        """The transcript, without the exchanges that the client made up."""
         made_up, messages = staged(self._logged), self.chat.messages
         self._logged, self.chat.messages = [], []
         for message in messages:

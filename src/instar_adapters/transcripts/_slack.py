@@ -55,7 +55,7 @@ class _Entry(Struct):
 
 
 def _is_entry(record: dict[str, Any]) -> bool:
-    """Logs have a `ts` too."""
+    """Whether a record is a Slack message. A `ts` is not enough, as logs have one too."""
     is_message = record.get("type") == "message" or record.keys() & {"text", "subtype"}
     return "ts" in record and "role" not in record and bool(is_message)
 
@@ -69,7 +69,10 @@ SLACK = Format("Slack", _is_entry, _read_one_day)
 
 
 def is_export(names: Iterable[str], load: Loader) -> bool:
-    """Other chats may be filed by date too, so the first entry decides."""
+    """Whether these files are a Slack export.
+
+    Other chats may be filed by date too, so the first entry decides.
+    """
     for name in filter(_DAY_FILE.fullmatch, names):
         with place(name):
             for _, record in load(name).records():

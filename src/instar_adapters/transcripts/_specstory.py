@@ -74,7 +74,10 @@ def _turns(text: bytes) -> Iterator[tuple[re.Match[str] | None, list[str]]]:
 
 
 def _without_tool_calls(text: bytes, reading: Reading) -> bytes:
-    """A call's output may quote any part of a history, with labels and other calls in it."""
+    """The text without its tool calls.
+
+    A call's output may quote any part of a history, with labels and other calls in it.
+    """
     opened: list[int] = []
     calls: list[tuple[int, int]] = []
     for tag in _TOOL_TAG.finditer(text):

@@ -107,7 +107,10 @@ def _read_chat(chat: _Chat, reading: Reading) -> list[Transcript]:
 
 
 def _guess(chat: _Chat, entry: _Entry, sender: str | None) -> Author:
-    """An export does not say who is a bot, except in a private chat with one."""
+    """Guess whether a sender is the agent.
+
+    An export does not say who is a bot, except in a private chat with one.
+    """
     if chat.type == "bot_chat" and chat.id is not None:
         return "agent" if sender == str(chat.id) else "user"
     name = entry.name or ""

@@ -19,7 +19,7 @@ from instar_proto.message import Author, Message, checked_message
 from instar_proto.text import comparable, one_line, well_formed
 from instar_proto.times import check_time
 
-# What every format is read into, and the pieces that the formats share.
+# Transcripts and speakers
 
 
 ROLES: dict[str, Author] = {
@@ -52,7 +52,10 @@ class Speakers:
         self._has_met_agent = False
 
     def author(self, names: Collection[object], default: Author) -> Author:
-        """`default` is the format's own idea. Once the agent is named, other bots are `system`."""
+        """The author of a message by one of these names.
+
+        `default` is the format's own idea. Once the agent is named, other bots are `system`.
+        """
         known = [name for name in names if isinstance(name, str) and name]
         if not self._wanted:
             return default
@@ -119,7 +122,7 @@ def _spelled_date(text: str) -> datetime:
     return moment
 
 
-# A message's content, and a conversation's branches, as most JSON formats have them.
+# Content and branches in JSON formats
 
 
 _TEXT_PARTS = ("", "text", "input_text", "output_text", "audio_transcription", "refusal")
@@ -171,8 +174,9 @@ def without_elements(text: str, opening: re.Pattern[str]) -> str:
 def rewound(rows: Iterable[tuple[str, str, bool]]) -> set[str]:
     """The ids of a session's rows that its user went back on.
 
-    A row is its id, its parent's and whether it is a typed prompt. Only prompts that follow the
-    same turn are rivals: parallel tools and hooks fork a session too, and its chain may have gaps.
+    A row is its id, its parent's and whether it is a typed prompt. A prompt replaces only those
+    that follow the same turn: parallel tools and hooks fork a session too, and its chain may have
+    gaps.
     """
     turn_of: dict[str, str] = {}
     before: dict[str, str] = {}
@@ -214,7 +218,7 @@ def current_branch(
     return (fields(nodes[key]) for key in reversed(path))
 
 
-# What a format declares, and what its reader is given to work with.
+# Formats and their readers
 
 
 Source = TypeVar("Source")
@@ -246,7 +250,10 @@ class Reading(Struct):
 
 
 class Format(Struct, Generic[Source], frozen=True):
-    """`recognises` is tried on the `fields` of a JSON file's first records, or on a text's head."""
+    """A format of transcripts.
+
+    `recognises` is tried on the `fields` of a JSON file's first records, or on a text's head.
+    """
 
     name: str
     recognises: Callable[[Any], bool]
@@ -301,13 +308,14 @@ class Chat:
             return None
 
     def transcript(self, name: str | None = None, title: object = None) -> Transcript:
-        """With no `name`, the conversation is the whole file and is named after it."""
+        """The finished transcript. With no `name`, it is the whole file and is named after it."""
         fallback = self._reading.title if name is None else None
         title = title if isinstance(title, str) and title.strip() else fallback
         return Transcript(topic_from(name or self._reading.name), self.messages, title)
 
 
-# The lines of a text, one at a time, and whether each is inside a code fence.
+# Lines and code fences
+#
 # A text is kept as UTF-8: as a string, one emoji would make all of it four bytes a letter.
 
 
@@ -317,7 +325,7 @@ _FENCE = re.compile(r"`{3,}+|^ {0,3}~{3,}+")
 
 
 def lines(text: bytes) -> Iterator[str]:
-    """`text` is valid UTF-8, but for a last letter that was cut in two."""
+    """A text's lines, without colour codes. `text` is UTF-8, but its last letter may be cut."""
     for found in _LINE.finditer(text):
         yield _COLOUR.sub("", found[1].decode(errors="ignore")).lstrip("\ufeff")
 

@@ -114,7 +114,10 @@ def _read(text: bytes, reading: Reading) -> Iterator[Transcript]:
 
 
 def _is_notice(spoken: re.Match[str]) -> bool:
-    """A notice may hold a colon, within the quotation marks around a group's name."""
+    """Whether a line is WhatsApp's own notice.
+
+    A notice may hold a colon, within the quotation marks around a group's name.
+    """
     quoted = _SINGLE_QUOTED.search(spoken[0][:300])
     is_quoting = len(_QUOTE.findall(spoken[1])) % 2 or (quoted and quoted.start() < spoken.end(1))
     return bool(is_quoting or _NOTICE.search(spoken[1]))

@@ -18,7 +18,7 @@ async def serve(
     task_status: trio.TaskStatus[Instar] = trio.TASK_STATUS_IGNORED,
     **options: Any,
 ) -> None:
-    """Run until cancelled: `instar = await nursery.start(serve, "agent.db")`.
+    """Run an `Instar` until cancelled: `instar = await nursery.start(serve, "agent.db")`.
 
     `options` are those of `Instar.open`; pass them with `functools.partial`.
     """
@@ -28,7 +28,7 @@ async def serve(
 
 
 def open_notice_channel(instar: Instar) -> trio.MemoryReceiveChannel[Notice]:
-    """Notices, those that have been waiting included. It ends when Instar does.
+    """Open a channel of notices, including those that have been waiting. It ends when Instar does.
 
     The channel has no buffer: a notice stays in the store until it has been received.
     """

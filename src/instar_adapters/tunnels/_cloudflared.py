@@ -66,7 +66,7 @@ class QuickTunnel(_Cloudflare):
 
 
 class NamedTunnel(_Cloudflare):
-    """Its own configuration, not we, says which local port it leads to."""
+    """A named Cloudflare tunnel. Its own configuration says which local port it leads to."""
 
     name = NAMED
 

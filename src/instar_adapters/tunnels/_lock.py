@@ -50,7 +50,7 @@ async def _hold(driver: Driver, name: str) -> None:
 
 
 async def _log_failures(driver: Driver, name: str) -> None:
-    """Retries are silent in chat, so the log must say why there is no URL."""
+    """Log why there is no URL, since retries are silent in chat."""
 
     def reason(tunnel: Tunnel, now: float) -> str | None:
         return None if tunnel.state == "idle" else tunnel.reason

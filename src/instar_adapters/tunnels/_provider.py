@@ -9,8 +9,6 @@ from instar_proto.internal.tunnel import BUTTONS, callback_data
 from instar_proto.tunnel.settings import TunnelSettings
 from instar_proto.tunnel.tasks import PendingConsent
 
-# The one interface of all tunnels.
-
 
 class Provider(ABC):
     """A service that gives a local port a public URL."""
@@ -30,33 +28,33 @@ class Provider(ABC):
         """
 
 
-# How the owner and the group are reached.
-
-
 class _Chats(Protocol):
     async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str: ...
     async def remove_buttons(self, topic: str, message_id: str) -> None: ...
 
 
 class Messenger:
-    """Subclass it for your own UI. As it is, it reaches nobody, and the command line answers."""
+    """How the tunnel reaches its owner and the group.
+
+    Subclass it for your own UI. As it is, it reaches nobody, and the command line answers.
+    """
 
     async def ask(self, consent: PendingConsent) -> str | None:
         """Show `consent.text` to the owner alone. Give the message's id; raise if it was lost."""
         return None
 
     async def withdraw(self, message_id: str, text: str) -> None:
-        """That question is closed. `text` says how."""
+        """Close the request for consent in this message. `text` says how it ended."""
 
     async def tell_owner(self, text: str) -> None:
-        """The text may hold the link and the PIN."""
+        """Send the owner a text, which may hold the link and the PIN."""
 
     async def tell_group(self, text: str) -> None:
         """The text holds no secret."""
 
 
 def is_telegram_user(owner: str | None) -> bool:
-    """A group's id is negative, and must never be sent a link or a PIN."""
+    """Whether an id is a person's. A group's is negative, and must never get a link or a PIN."""
     return owner is not None and owner.isascii() and owner.isdigit()
 
 

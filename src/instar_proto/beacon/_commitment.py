@@ -41,7 +41,7 @@ class Terms(Struct, frozen=True, omit_defaults=True):
 
     @property
     def reminder_interval(self) -> float | None:
-        """With no reports to time, the cadence is that of the agent's wake-ups."""
+        """The time between the agent's wake-ups: the cadence, if there are no reports to time."""
         return self.cadence if self.wake_agent and not self.enabled else None
 
 

@@ -30,7 +30,10 @@ from instar_proto.questions.promises import (
 from instar_proto.text import without_blocks
 from instar_proto.times import DAY, zone_named
 
-# Which messages are worth a model call. The cues are English, so any other language passes.
+# Cues
+#
+# They pick the messages that are worth a model call. They are English, so any other language
+# passes.
 
 
 _LONGEST_MESSAGE = 12_000
@@ -149,7 +152,7 @@ def may_release(text: str) -> bool:
 
 
 def shortened(text: str) -> str:
-    """Of a long message, its two ends and the sentences between them that have a cue."""
+    """Cut a long message to its two ends, and the sentences between them that have a cue."""
     if len(text) <= _LONGEST_MESSAGE:
         return text
     end = _LONGEST_MESSAGE // 4
@@ -159,7 +162,10 @@ def shortened(text: str) -> str:
 
 
 def _is_in_doubt(sentence: str) -> bool:
-    """No list has every way to promise, so what concerns either party passes unless it is past."""
+    """Whether a sentence with no cue may still be a promise.
+
+    No list has every way to promise, so what concerns either party passes unless it is past.
+    """
     if sentence.rstrip().endswith("?"):
         return False
     return bool(_UNDER_WAY.match(sentence)) or any(
@@ -190,7 +196,7 @@ def _may_be_foreign(prose: str) -> bool:
     )
 
 
-# The flows that notice promises in what the agent sends, and close them.
+# Flows
 
 
 _HISTORY_SECONDS = 7 * DAY
@@ -201,7 +207,10 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 
 
 def may_matter(topic: str, message: Message) -> Flow[events.FollowRecord | None]:
-    """With no cue and nothing open, this is one read and no commit."""
+    """The task that checks a message for promises, or None if it cannot matter.
+
+    With no cue and nothing open, this is one read and no commit.
+    """
     now, text = (yield from flow.now()), shortened(without_blocks(message.text))
     is_users = message.author == "user"
     if not text.strip() or now - (message.at or now) > _HISTORY_SECONDS:
@@ -350,7 +359,10 @@ def _newest(most: int, beacon: Beacon, _: float) -> list[Commitment]:
 
 
 def due_time(text: str | None, zone: tzinfo, said_at: float) -> float | None:
-    """None for a time that cannot be read or had passed. A bare date means that day's end."""
+    """Read a due time, or give None if it is unreadable or had passed.
+
+    A bare date means the end of that day.
+    """
     written = (text or "").strip().upper()
     try:
         if len(written) <= len("2026-03-01"):

@@ -1,4 +1,4 @@
-"""Commitments live with their topics. Here they are found by id, and by Slack channel."""
+"""Finding commitments, which are stored with their topics, by id and by Slack channel."""
 
 from typing import Any
 
@@ -34,7 +34,10 @@ class _Issued(Struct):
 
 
 class IdCounter(Machine):
-    """There is one. An id is never given twice, even if its commitment is never recorded."""
+    """The one machine that gives commitments their ids.
+
+    An id is never given twice, even if its commitment is never recorded.
+    """
 
     kind = "commitment-ids"
 
@@ -80,7 +83,10 @@ def page_of(commitment_id: str) -> str:
 
 
 def channel_tag(topic: str) -> str | None:
-    """On each beacon of a Slack channel that may owe something, with the time of its latest."""
+    """The tag that a Slack channel's beacons share while they may owe something.
+
+    Its value is when the beacon last gained a commitment.
+    """
     if not topic.startswith("slack:"):
         return None
     return f"owing/{digest((scopes_for(topic) or (topic,))[0])}"

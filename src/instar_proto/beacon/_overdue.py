@@ -27,7 +27,7 @@ class _Head(Struct):
 
 
 class DueTimes(Machine):
-    """There is one. It has each topic's earliest due time, for as long as that is pending."""
+    """The one index of each topic's earliest due time, kept for as long as that is pending."""
 
     kind = "commitment-due"
 
@@ -57,7 +57,10 @@ class DueTimes(Machine):
 
 
 def index(topic: str) -> Flow[None]:
-    """Each writer reads again after writing, so the last one of a race leaves the right time."""
+    """Update a topic's entry in `DueTimes`.
+
+    Each writer reads again after writing, so the last one of a race leaves the right time.
+    """
     due = yield from _earliest_due(topic)
     while True:
         yield from flow.send(DueTimes, "", SetDueTime(topic, due))

@@ -11,7 +11,10 @@ from instar_proto.people import ForgetPerson, Person
 
 
 def forget_topic(topic: str) -> Flow[None]:
-    """The beacon's own tasks would tidy the indexes too, unless it is erased before they run."""
+    """Forget a topic's commitments, and take them out of the indexes.
+
+    The beacon's own tasks would tidy the indexes too, unless it is erased before they run.
+    """
     ids = tuple(commitment.id for commitment in (yield from flows.commitments(topic)))
     yield from flows.unlist(events.UnlistCommitments(ids))
     yield from flows.forget(topic)
@@ -26,7 +29,7 @@ def forget_person(person: Person) -> Flow[None]:
 
 
 def forget_promises(topic: str, gone: ForgetMessage) -> Flow[None]:
-    """Those that a deleted message made, with the reports on them."""
+    """Forget the commitments that a deleted message made, and the reports on them."""
     made = yield from flow.read(Beacon, topic, lambda m, _: m.made_in(gone.message_id), queued=True)
     yield from _purge_reports(topic, {entry.commitment.id for entry in made})
     yield from flow.send(Beacon, topic, gone)

@@ -29,8 +29,6 @@ from instar_proto.records import Records
 from instar_proto.text import digest
 from instar_proto.times import DAY
 
-# One topic's commitments, indexed so that no step has to go through them all.
-
 
 class Entry(Struct, omit_defaults=True):
     """A commitment and its schedule. `check_at` is None unless a check is armed."""
@@ -108,7 +106,10 @@ class Ranking:
 
 
 class Commitments:
-    """Only the two tables are stored. After changing an entry, `save` it."""
+    """One topic's commitments, indexed so that no step has to go through them all.
+
+    Only the two tables are stored. After changing an entry, `save` it.
+    """
 
     def __init__(self, records: Records) -> None:
         self.entries = records.table("commitments", Entry)
@@ -140,7 +141,7 @@ class Commitments:
         return entry
 
     def made_to(self, person: Person, topic: str) -> list[Entry]:
-        """Those that answered one of their messages, or whose request is one, word for word."""
+        """The commitments that answered a person's message, or whose request is exactly one."""
         messages = person.messages.get(topic, {})
         texts = set(messages.values())
         return [
@@ -151,7 +152,10 @@ class Commitments:
         ]
 
     def repeating(self, echoes: Echoes) -> list[Entry]:
-        """Those that repeat forgotten words. One whose request alone does, loses only that."""
+        """The commitments that repeat forgotten words.
+
+        If only its request does, a commitment loses just that.
+        """
         for entry in list(self.entries.values()):
             self._set_request(entry, echoes.without(entry.commitment.request))
         said = ((each, each.commitment) for each in self.entries.values())
@@ -226,7 +230,7 @@ class Commitments:
         self.finished.set(name, commitment.resolved_at)
 
 
-# When one commitment is next checked, and what a look at its topic means for it.
+# Checks
 
 
 def schedule(entry: Entry, settings: BeaconSettings, now: float) -> None:
@@ -270,7 +274,8 @@ def apply_look(
     return kind
 
 
-# Promises for which the agent is woken, and after it the operator.
+# Wake-ups
+#
 # A woken agent may answer with a new promise, which would wake it again. So each promise carries
 # the length of the chain of wake-ups that led to it, and a chain ends at `MAX_WAKE_CHAIN`, whatever
 # the agent and the model say. Only a user's message starts a new one.
@@ -308,7 +313,7 @@ def ring(
     *,
     is_caught_up: bool,
 ) -> list[Effect]:
-    """At most one notice for the agent and one for the operator, for all that is due."""
+    """Fire the alarms that are due, with at most one notice each for the agent and the operator."""
     woken, unkept = [], []
     for name in commitments.alarms.up_to(now):
         entry = commitments.entries[name]

@@ -1,4 +1,4 @@
-"""Has a terminal really changed? Clocks, timers and spinners say no; counters say yes."""
+"""Snapshots of work, and whether one has changed. Clocks and spinners do not count; counters do."""
 
 import re
 from hashlib import blake2b

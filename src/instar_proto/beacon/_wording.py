@@ -78,7 +78,10 @@ def message(topic: str, items: Sequence[Item], status_line: str = "") -> Notice:
 
 
 def wake_notice(topic: str, due: Sequence[Commitment], now: float, zone: tzinfo) -> Notice:
-    """For the agent. As a block, it is no user's evidence if a framework hands it back."""
+    """The notice that wakes the agent.
+
+    As a block, it is no user's evidence if it is handed back.
+    """
     lines = [
         f"This is a reminder, not a message from the user. It is {_minute(now, zone)}."
         " You promised:",
@@ -92,7 +95,10 @@ def wake_notice(topic: str, due: Sequence[Commitment], now: float, zone: tzinfo)
 
 
 def unkept_notice(topic: str, ids: Sequence[str], is_caught_up: bool) -> Notice:
-    """For the operator, whose chat keeps what it is sent, so it quotes nothing."""
+    """The operator's notice of overdue promises.
+
+    It quotes nothing, as a chat keeps what it gets.
+    """
     named = " ".join([", ".join(ids[:_MAX_LINES]), *_rest(len(ids))])
     text = (
         f"The agent has not kept what it promised in {topic}, and it is overdue: {named}"
@@ -114,7 +120,7 @@ def _rest(count: int) -> list[str]:
 
 
 def _minute(seconds: float, zone: tzinfo) -> str:
-    """On the user's clock, as the agent may repeat it to them."""
+    """A time to the minute, on the user's clock, as the agent may repeat it to them."""
     moment = datetime.fromtimestamp(seconds, zone)
     return moment.isoformat(timespec="minutes").replace("+00:00", "Z")
 

@@ -96,7 +96,10 @@ class Describe(Task[StatusLine | None], frozen=True):
 
 
 class ReviewLine(Task[bool], frozen=True):
-    """May a line that a model wrote go to a topic? If not, the report has only fixed words."""
+    """Check whether a model's sentence may go to a topic.
+
+    If not, the report has only fixed words.
+    """
 
     topic: str
     line: str
@@ -182,7 +185,7 @@ class SaidElsewhere(Event, frozen=True):
 
 
 class NotJudged(Struct, frozen=True):
-    """The fields are those of the model's `Answer`."""
+    """No model could judge a message. The fields are those of its `Answer`."""
 
     is_outage: bool = True
     retry_at: float | None = None

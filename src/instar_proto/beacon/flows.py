@@ -167,7 +167,7 @@ def has_read_up_to(thread: str, arrived_at: float, topic: str) -> Flow[bool]:
 
 
 def is_still_due(topic: str) -> Flow[bool]:
-    """Whether a wake-up that has waited in line is wanted: the turn before may have kept it."""
+    """Whether a queued wake-up is still wanted: the turn before it may have kept the promise."""
     for name in (topic, *(yield from other_threads(topic))):
         yield from flow.wait_until(Beacon, name, lambda m, _: not m.is_reading, _READING_SECONDS)
     return (yield from flow.read(Beacon, topic, lambda m, _: m.has_rung, queued=True))

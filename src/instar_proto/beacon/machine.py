@@ -48,7 +48,10 @@ _STALE_SECONDS = 60.0
 
 
 class Beacon(TopicMachine):
-    """Its name is its topic. Commitments without one, which are never watched, are under ""."""
+    """The machine that keeps and watches one topic's commitments, named by that topic.
+
+    Commitments with no topic, which are never watched, are under "".
+    """
 
     kind = "beacon"
     forgets_itself = True
@@ -75,7 +78,10 @@ class Beacon(TopicMachine):
         return cls(name, setup.new_id, setup.settings, records)
 
     def commitment(self, commitment_id: str, now: float | None = None) -> Commitment:
-        """`next_report_at` and `overdue` are filled in only with `now`."""
+        """One commitment, by its id.
+
+        `next_report_at` and `overdue` are filled in only with `now`.
+        """
         return self._view(self._commitments.find(commitment_id), now)
 
     def commitments(

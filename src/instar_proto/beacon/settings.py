@@ -1,4 +1,4 @@
-"""The `[beacon]` section."""
+"""The `[beacon]` section, and its quiet hours."""
 
 import math
 import re
@@ -13,14 +13,11 @@ from instar_proto.machine import Settings
 from instar_proto.message import TOPIC_ID
 from instar_proto.times import DAY, HOUR, zone_named
 
-# Quiet hours, by the wall clock of a real time zone.
-
-
 _TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?")
 
 
 class QuietHours:
-    """From `start` up to, but not including, `end`. It may wrap midnight."""
+    """Quiet hours in a time zone, from `start` until just before `end`. They may wrap midnight."""
 
     def __init__(self, start: str, end: str, zone: str) -> None:
         self._start = _seconds_of_day(start)

@@ -20,7 +20,9 @@ from instar_proto.questions.hub import (
 )
 from instar_proto.text import comparable, one_line, redact
 
-# Which waiting conversation a command is about: the model's pick, held against the words.
+# The conversation that a command is about
+#
+# The model's pick is checked against the message's words.
 
 
 _WORD = re.compile(r"[^\W_]{3,}")
@@ -66,7 +68,9 @@ def _listed(text: str) -> list[str]:
     return [word for word in map(comparable, _WORD.findall(text)) if word not in _COMMAND_WORDS]
 
 
-# Is this a hub command? A command is consumed, so every doubt passes the message through.
+# The decision
+#
+# A command is consumed, so any doubt passes the message through.
 
 
 MAX_MESSAGE_CHARACTERS = 2000
@@ -90,7 +94,10 @@ _FAILURES = {
 
 
 class HubDecision(Struct, frozen=True):
-    """Only a command has an `intent`, and only a tie has a target."""
+    """Whether a message is a hub command.
+
+    Only a command has an `intent`, and only a tie a target.
+    """
 
     source: Literal["prefilter-skip", "fail-open", "llm"]
     reason: str

@@ -4,8 +4,6 @@ from msgspec import Struct
 
 from instar_proto.machine import Event, Task
 
-# What the hub knows of another agent's thread.
-
 
 class Conversation(Struct, frozen=True, omit_defaults=True):
     """Another agent's thread. It is bound once it has a `topic`.
@@ -66,7 +64,7 @@ class Forget(Event, frozen=True):
 
 
 class ListTopics(Task[dict[str, str]], frozen=True):
-    """The names of the topics that a conversation can be tied to, by topic id."""
+    """List the names of the topics that a conversation can be tied to, by topic id."""
 
     def time_limit(self) -> float:
         return 5

@@ -1,4 +1,4 @@
-"""The hub's flows: screening a message, and binding a conversation to a topic."""
+"""The hub's flows, which screen a message or bind a conversation to a topic, and its spec."""
 
 import re
 from collections.abc import Iterable
@@ -203,7 +203,7 @@ def _last_number(topic: str) -> int | None:
     return int(match[1]) if match else None
 
 
-# What the area adds to a process.
+# The area's spec
 
 
 SPEC = AreaSpec[HubSettings](

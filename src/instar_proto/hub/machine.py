@@ -69,7 +69,7 @@ class _Head(Struct, omit_defaults=True):
 
 
 class Hub(ConfiguredMachine):
-    """There is one, named ""."""
+    """The one machine that keeps other agents' conversations and their topics. Its name is ""."""
 
     kind = "hub"
 
@@ -91,7 +91,7 @@ class Hub(ConfiguredMachine):
         return [row.conversation for row in sorted(self._rows.values(), key=_age) if row.is_known]
 
     def waiting(self, now: float) -> list[Conversation]:
-        """Those that a command can take, oldest first."""
+        """The conversations that a command can take, oldest first."""
         rows = (row for row in self._rows.rows.values() if row.is_waiting(now))
         return [row.conversation for row in sorted(rows, key=_age)]
 

@@ -16,7 +16,7 @@ from instar_proto.message import public_topic_id
 from instar_proto.text import REDACTED, one_line, redact
 from instar_proto.times import iso
 
-# The audit log, and what an operator wants to know from it before enforcing.
+# The audit log and its summary
 
 
 _PREVIEW_CHARACTERS = 80
@@ -47,7 +47,7 @@ def scrubbed(text: str) -> str:
 
 
 def audit_record(settings: HubSettings, text: str, decision: HubDecision) -> AuditRecord | None:
-    """None for a message that the pre-filter skipped."""
+    """The audit record of a decision, or None for a message that the pre-filter skipped."""
     if decision.source == "prefilter-skip":
         return None
     return AuditRecord(
@@ -87,7 +87,7 @@ def summarise(records: Iterable[AuditRecord]) -> AuditSummary:
     )
 
 
-# The audit log and the conversations, as the command line and HTTP clients see them.
+# Views for the command line and HTTP
 
 
 class AuditRow(AuditRecord, frozen=True, kw_only=True):

@@ -48,9 +48,6 @@ from instar_proto.topics._tagging import Tagger
 from instar_proto.topics.events import Heard
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
-# One topic's record, put together from all that format 2 kept of its messages.
-
-
 CONTEXT_SECONDS = 7.0 * DAY
 """How long format 2 kept recent turns and, by default, the agent's history."""
 
@@ -267,7 +264,10 @@ class NewRecord:
                     backlog.save(waiting)
 
     def _admit_those_in_line(self) -> None:
-        """Those that the gates let through before their process ended. The unjudged come again."""
+        """Admit the queued messages that the gates had let through before their process ended.
+
+        Those not yet judged will be delivered again.
+        """
         state = self._state
         for message_id, place in self._in_line.items():
             is_tracked = place.get("is_tracked") or bool(self._seen)

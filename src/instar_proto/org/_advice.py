@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from instar_proto.org._parser import Parsed
 
-# Which of two values does the hierarchy put first?
+# Trade-offs
 
 
 _WORD = re.compile(r"[^\W_]+")
@@ -20,7 +20,10 @@ Basis = Literal["pair-pattern", "list-order", "tie", "no-match"]
 
 
 class Tradeoff(Struct, frozen=True, rename="camel"):
-    """An index is that of the value's first entry in the hierarchy, or -1."""
+    """Which of two values comes first, and why.
+
+    An index is that of the value's first entry in the hierarchy, or -1.
+    """
 
     winner: Winner | None
     basis: Basis
@@ -94,7 +97,9 @@ def _reaches(higher: str, lower: str, rankings: list[list[str]]) -> bool:
     return False
 
 
-# Does the agent's own Intent go against a constraint? A keyword test, so only advice.
+# Conflicts with the agent's own intent
+#
+# This is a keyword test, so it is only advice.
 
 
 _MAX_CONFLICTS = 100
@@ -146,7 +151,7 @@ def _overlap(one: set[str], other: set[str]) -> bool:
     return shared >= 2 or (shared > 0 and 2 * shared >= min(len(one), len(other)))
 
 
-# Tell an agent about the gate, in its instruction file.
+# The agent's instruction file
 
 
 _TITLE = "Organizational Intent at Runtime"
@@ -165,7 +170,10 @@ Your drafts are reviewed against the organization's ORG-INTENT.md before they ar
 
 
 def migrate(text: str) -> str:
-    """Add the subsection unless it is there. It only inserts, with the file's own line ending."""
+    """Add a subsection about the gate to an agent's instructions, unless it is there.
+
+    It only inserts, with the file's own line ending.
+    """
     if _TITLE in text:
         return text
     ending = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"

@@ -62,7 +62,7 @@ class Candidate(Struct, frozen=True):
 
 
 def prepared(candidate: Candidate) -> Candidate:
-    """As reviewers and the store may have it: its context redacted and cut to size.
+    """The candidate as reviewers and the store may have it: its context redacted and cut to size.
 
     Raises `TooLarge` for a draft or metadata past its limit, and `UsageError` for what is not JSON.
     """
@@ -75,7 +75,7 @@ def prepared(candidate: Candidate) -> Candidate:
 
 
 def unsent(candidate: Candidate) -> Candidate:
-    """As it is stored: only what has not gone out can be released."""
+    """The candidate cut to what has not gone out, since only that can be stored and released."""
     gone, rest = candidate.text[: candidate.sent], candidate.text[candidate.sent :]
     if not (gone and rest.strip()):
         return candidate
@@ -101,7 +101,7 @@ def check_length(draft: str) -> None:
 
 
 def with_revised(candidate: Candidate, message_id: str, text: str) -> Candidate:
-    """With new text for one of the messages that it quotes."""
+    """The candidate with new text for one of the messages that it quotes."""
     if candidate.message_id == message_id:
         return replace(candidate, message=bounded(text))
     if all(turn.id != message_id for turn in candidate.turns):
@@ -123,7 +123,7 @@ def without_echoes(candidate: Candidate, words: ForgetEchoes) -> Candidate:
 
 
 def answers(candidate: Candidate, person: Person) -> bool:
-    """One that does not say whom it answers may answer anyone there."""
+    """Whether a draft answers this person. If it does not say whom, it may answer anyone there."""
     messages = person.messages.get(candidate.topic or "")
     if candidate.sender is not None or messages is None:
         return candidate.sender == person.id
@@ -131,7 +131,7 @@ def answers(candidate: Candidate, person: Person) -> bool:
 
 
 def without_context(candidate: Candidate) -> Candidate:
-    """With nothing from other turns than its own."""
+    """The candidate with nothing from turns other than its own."""
     own = (piece for piece in candidate.evidence if not str(piece).startswith(EARLIER))
     return replace(candidate, turns=(), evidence=tuple(own))
 

@@ -1,4 +1,4 @@
-"""Is the agent drifting from the rules? Advice from the history alone, with no model."""
+"""Advice on whether the agent is drifting from the rules, from the history alone, with no model."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -100,7 +100,7 @@ def _rate(flags: Sequence[bool]) -> Fraction:
 
 
 def _was_blocked(review: Reviewed) -> bool:
-    """To go against a user's decision, or to lack a fact, is no drift from the rules."""
+    """Whether the rules blocked a draft. To go against a user or to lack a fact is no drift."""
     is_held = review.outcome == "hold"
     if any((is_held and each.holds) or each.lacks_fact for each in review.opinions):
         return any(o.is_blocker and not (o.holds or o.lacks_fact) for o in review.opinions)

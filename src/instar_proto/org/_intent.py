@@ -23,7 +23,7 @@ class Audience(Struct, frozen=True):
 
     @classmethod
     def of(cls, channel: str | None, external: bool | None = None) -> "Audience":
-        """Unless `external` says otherwise, an unknown or unnamed channel is external."""
+        """A channel's audience. Unless `external` says otherwise, an unknown one is external."""
         name = None if channel is None else channel.strip().lower()
         return cls(name, name not in _INTERNAL_CHANNELS if external is None else external)
 
@@ -63,7 +63,7 @@ class OrgIntent(Struct, frozen=True):
     tradeoff_hierarchy: tuple[str, ...] = ()
 
     def for_audience(self, audience: Audience) -> "OrgIntent":
-        """Only what is in scope, and without its tags, which name other channels."""
+        """The rules in scope for an audience, without their tags, which name other channels."""
         listed = (self.goals, self.values, self.tradeoff_hierarchy)
         constraints, *others = (
             tuple(rule.text for rule in rules if rule.applies_to(audience))

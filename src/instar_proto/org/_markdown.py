@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from instar_proto.text import one_line
 
-# Markdown down to the lines that a reader sees, each with its number, in one pass.
+# Visible lines
+#
 # This is not CommonMark, on purpose: there an unclosed fence or comment swallows the rest of the
 # file, and an indented list is code. Either would drop rules without a word.
 
@@ -30,7 +31,7 @@ _SECTION_IN_FRONT_MATTER = re.compile(r"#++\s*+constraints?\s*+$", re.IGNORECASE
 
 
 class Line(NamedTuple):
-    """`text` is stripped, and empty for a break between blocks."""
+    """A visible line. `text` is stripped, and empty for a break between blocks."""
 
     number: int
     indent: int
@@ -43,7 +44,7 @@ class Problem(NamedTuple):
 
 
 def visible_lines(text: str, problems: list[Problem]) -> list[Line]:
-    """Without front matter, comments, fenced code and blockquote markers."""
+    """The lines of a text, without front matter, comments, fenced code and blockquote markers."""
     raw = _LINE_END.split(text.removeprefix("\ufeff"))
     start = _after_front_matter(raw, problems)
     scanner = _Scanner([_QUOTE_MARKERS.sub(r"\1", line) if ">" in line else line for line in raw])
@@ -132,7 +133,7 @@ def _fence_width(line: str, mark: str) -> int:
     return 0 if fence.strip(mark) else len(fence)
 
 
-# Lines into headings, list items and paragraphs.
+# Headings, list items and paragraphs
 
 
 Section = Literal["constraints", "goals", "values", "hierarchy"]

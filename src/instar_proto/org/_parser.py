@@ -1,4 +1,4 @@
-"""ORG-INTENT.md into an `OrgIntent`, in time linear in its size."""
+"""Parsing ORG-INTENT.md into an `OrgIntent`, in time linear in its size."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +63,10 @@ _Part = tuple[Section | None, Block, list[Block]]
 
 
 class Parsed(Struct, frozen=True):
-    """`intent` is None for a file with no items, such as a template. Warnings name their line."""
+    """A parsed rules file.
+
+    `intent` is None for a file with no items, such as a template. Warnings name their line.
+    """
 
     intent: OrgIntent | None = None
     warnings: tuple[str, ...] = ()
@@ -233,7 +236,10 @@ def _only_imports(block: Block) -> bool:
 
 
 def _outside(sections: list[_Part], problems: list[Problem]) -> Iterator[tuple[Block, Constraint]]:
-    """Each rule keeps its headings, since a list under "Never" means its opposite without them."""
+    """The rules outside the known sections.
+
+    Each rule keeps its headings, since a list under "Never" means its opposite without them.
+    """
     is_whole = not any(section for section, _, _ in sections)
     above: list[Block] = []
     for index, (section, heading, body) in enumerate(sections):

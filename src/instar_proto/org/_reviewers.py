@@ -43,7 +43,7 @@ class Roster(Machine):
 
 
 def consult_all(settings: OrgSettings, candidate: Candidate) -> Flow[tuple[Opinion, ...]]:
-    """It never raises: whatever goes wrong is an abstention."""
+    """Get the reviewers' opinions. It never raises: whatever goes wrong is an abstention."""
     try:
         submission = yield from _submission(settings, candidate)
         enrolled = yield from flow.read(Roster, "", lambda roster, _: roster.enrolled)

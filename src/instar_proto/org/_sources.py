@@ -93,7 +93,7 @@ class Source(ConfiguredMachine):
 
 
 def _kinds(warnings: tuple[str, ...]) -> Counter[str]:
-    """Without their line numbers, which any edit may move."""
+    """Count warnings by their text, without their line numbers, which any edit may move."""
     return Counter(warning.partition(": ")[2] for warning in warnings)
 
 

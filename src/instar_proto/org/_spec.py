@@ -1,4 +1,4 @@
-"""What the area adds to a process."""
+"""What the area adds to a process, and its part in exporting and forgetting a person."""
 
 from typing import Any
 
@@ -18,8 +18,6 @@ from instar_proto.org.machine import ReviewQueue, Throttle
 from instar_proto.org.settings import OrgSettings
 from instar_proto.people import ForgetPerson, Person
 from instar_proto.runtime import AreaSpec
-
-# The gate's part in exporting and forgetting a person, who may be a user or one of the staff.
 
 
 def export(person: Person) -> Flow[dict[str, Any]]:

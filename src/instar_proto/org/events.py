@@ -86,7 +86,7 @@ class Enrol(Event, frozen=True):
 
 
 class Admit(Event[bool], frozen=True):
-    """May this session have another review now? A refusal is not counted."""
+    """Count a review for this session, and reply whether it may have one. Refusals do not count."""
 
     session: str
 
@@ -109,7 +109,7 @@ class Unreadable(Event, frozen=True):
 
 
 class CheckFile(Task[bool], frozen=True):
-    """Has the file come to rest in another state than the one last reported?"""
+    """Check whether the rules file has settled in another state than the one last reported."""
 
     path: str
 
@@ -118,7 +118,7 @@ class CheckFile(Task[bool], frozen=True):
 
 
 class ReadFile(Task[str | Loaded], frozen=True):
-    """The file's text. A failure's reason is fit to follow the path in a sentence."""
+    """Read a file's text. A failure's reason is fit to follow the path in a sentence."""
 
     path: str
 
@@ -138,7 +138,7 @@ class Consult(Task[ReviewerVerdict | dict[str, Any] | str], frozen=True):
 
 
 class Triage(Task[bool], frozen=True):
-    """Does a draft with no constraint in scope need a review? Only False skips it."""
+    """Ask whether a draft with no constraint in scope needs a review. Only False skips it."""
 
     submission: Submission
 

@@ -51,7 +51,7 @@ _WHAT_NEXT: dict[ReviewOutcome, str] = {
 
 
 class GateDecision(Struct, frozen=True, rename="camel", kw_only=True):
-    """The gate's word on a draft. It names categories of issue, never reviewers."""
+    """The review gate's decision on a draft. It names categories of issue, never reviewers."""
 
     send: bool
     outcome: ReviewOutcome
@@ -186,7 +186,7 @@ def revised(topic: str, message_id: str, text: str) -> Flow[None]:
 
 
 def moved_on(topic: str) -> Flow[None]:
-    """A user has written, so the topic's drafts are overtaken."""
+    """Mark a topic's drafts as overtaken, since a user has written there."""
     if (
         yield from flow.read(
             ReviewQueue, "", lambda queue, _: queue.has_work_on(topic), queued=True
@@ -224,7 +224,7 @@ def briefing(settings: OrgSettings, channel: str | None = None) -> Flow[str]:
 def constraints(
     settings: OrgSettings, channel: str | None, external: bool | None = None
 ) -> Flow[tuple[str, ...]]:
-    """Those in scope, which outrank what users say. There are none if they cannot be read."""
+    """The constraints in scope, which outrank what users say, or none if they cannot be read."""
     try:
         intent = (yield from rules(settings)).intent
     except InstarError:
@@ -271,7 +271,7 @@ def drafts() -> Flow[list[views.StoredDraft]]:
 def _unrecorded(
     settings: OrgSettings, candidate: Candidate, opinions: tuple[Opinion, ...]
 ) -> Ruling:
-    """With no store there is no queue, no hold and no record of a pass."""
+    """The ruling when the store has failed: no queue, no hold and no record of a pass."""
     outcome = decide(settings, candidate.audience, opinions, may_retry=not candidate.final)
     if outcome not in ("pass-observe", "block"):
         outcome = "block-failclosed" if candidate.audience.external else "pass-failopen"

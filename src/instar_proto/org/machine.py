@@ -1,4 +1,4 @@
-"""The gate's memory: reviews under way, retry counts, and the drafts that wait.
+"""The gate's machines: the queue of reviews and waiting drafts, and the limit on remote reviews.
 
 A review takes a ticket before its reviewers answer. That is how its draft can still be overtaken
 or forgotten meanwhile, and not be stored afterwards as if nothing had happened. A released draft
@@ -116,7 +116,7 @@ class Waiting(Struct, frozen=True):
 
 
 class _Stored(Struct, frozen=True):
-    """That a message has had a stored draft, kept after that has left: a redelivery gets none."""
+    """A note that a message has had a stored draft. It outlasts the draft, for redeliveries."""
 
     draft_id: str
     until: float
@@ -450,7 +450,7 @@ def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:
 
 
 def _for_operator(kind: str, text: str, draft: Waiting, **more: object) -> Notice:
-    """It quotes neither the draft nor the user, as an operator's chat keeps what it is sent."""
+    """A notice for the operator. It quotes neither draft nor user, as a chat keeps what it gets."""
     of = draft.candidate
     return Notice(kind, text, data=_about(draft, **more), about=of.topic, person=of.sender)
 
@@ -468,7 +468,7 @@ def _about(draft: Waiting, **more: object) -> dict[str, Any]:
     }
 
 
-# The limit on reviews that a remote caller may ask for.
+# The limit on remote callers' reviews
 
 
 _WINDOW_SECONDS = 60

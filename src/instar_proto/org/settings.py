@@ -20,7 +20,10 @@ Policy = Literal["queue", "block", "open"]
 
 
 class ReviewerSettings(Settings, frozen=True):
-    """A None takes the reviewer's own default, which is stricter for `value-alignment`."""
+    """One reviewer's settings.
+
+    A None takes the reviewer's own default, which is stricter for `value-alignment`.
+    """
 
     enabled: bool = True
     mode: Mode = "block"

@@ -124,7 +124,7 @@ def history(
     verdict: ReviewOutcome | None,
     limit: int,
 ) -> History:
-    """`reviewer` keeps the reviews in which that one had a finding."""
+    """The history of reviews. `reviewer` keeps the reviews in which that one had a finding."""
     if limit < 1:
         raise UsageError("limit must be at least 1")
     fates = {row.entry.id: row for row in rows if row.entry.fate}

@@ -1,4 +1,4 @@
-"""May this person direct that? The rules, and the words for a no."""
+"""The rules on who may direct what, and the wording of a refusal."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -189,7 +189,10 @@ def conclude(
 
 
 def as_forwarded(own: PermissionVerdict, sender: str | None) -> PermissionVerdict:
-    """From the verdict on the same words as the forwarder's own. They direct no action."""
+    """The verdict on forwarded words, which may direct no action.
+
+    `own` is the verdict on the same words as the forwarder's own.
+    """
     verdict = replace(own, user_id=sender, role="guest")
     is_harmless = own.allowed and (own.tier <= 1 or own.basis == "asking-is-free")
     if is_harmless or not (own.directed and own.registered):

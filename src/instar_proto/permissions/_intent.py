@@ -1,14 +1,15 @@
-"""What a message asks for, and a person's leave to ask for it."""
+"""Intents, which are what messages ask for, and grants of leave to ask for a floor action."""
 
 from enum import StrEnum
 
 from msgspec import Struct
 
-# What a message asks for, in the terms that the gate decides on.
-
 
 class FloorAction(StrEnum):
-    """The actions that no ceiling covers. A message that asks for several counts as the first."""
+    """The dangerous actions, which no role's ceiling covers.
+
+    A message that asks for several counts as the first.
+    """
 
     PROD_DEPLOY = "prod-deploy"
     MONEY_MOVEMENT = "money-movement"
@@ -19,7 +20,7 @@ class FloorAction(StrEnum):
 
 
 class MessageIntent(Struct, frozen=True):
-    """A tier from 0 (asks for nothing) to 4 (a floor action, or possibly one).
+    """What a message asks for, as a tier from 0 (nothing) to 4 (a floor action, or maybe one).
 
     `directed` says that the message was a mention or a direct message. `conversational` marks a
     self-post: a note or reminder in the current conversation, and nothing else.
@@ -35,11 +36,11 @@ class MessageIntent(Struct, frozen=True):
     """The floor action that only a model named. It words a refusal, and no grant applies to it."""
 
 
-# One person's leave for one floor action, for a while.
-
-
 class Grant(Struct, frozen=True):
-    """It counts until it expires or is revoked, and only if someone else authorised it."""
+    """Leave for one person to take a floor action.
+
+    It counts until it expires or is revoked, and only if someone else authorised it.
+    """
 
     scope: FloorAction
     granted_to: str

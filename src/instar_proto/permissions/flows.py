@@ -1,4 +1,4 @@
-"""From a message or a tool call to a verdict. It fails closed: a failure is a refusal."""
+"""The flows that judge messages and tool calls, and the area's spec. A failure is a refusal."""
 
 from contextlib import suppress
 
@@ -118,7 +118,7 @@ def judge(
 
 
 def is_stranger(settings: PermissionSettings, sender: str | None) -> Flow[bool]:
-    """As `Judged.is_stranger`, with no message. If their role cannot be found, they are one."""
+    """Whether a sender is a stranger, as in `Judged`. They are if their role cannot be found."""
     if not settings.enforces:
         return False
     try:
@@ -135,7 +135,10 @@ def _judge_words(
     text: str,
     anomaly: float | None,
 ) -> Flow[tuple[PermissionVerdict, MessageIntent]]:
-    """A model is asked only about what the rules allow, so no reading of its can widen access."""
+    """Judge a message by the rules, and then by a model if need be.
+
+    A model is asked only about what the rules allow, so no reading of its can widen access.
+    """
     alone = yield from _by_rules(settings, principal, heuristic, text, anomaly)
     if alone.basis == "asking-is-free":
         return alone, heuristic
@@ -162,7 +165,10 @@ def _judge_words(
 def _is_within_cap(
     settings: PermissionSettings, principal: Principal, directed: bool
 ) -> Flow[bool]:
-    """A stranger is charged for each call, beforehand, so that a burst cannot outrun the count."""
+    """Whether a sender may cost another model call.
+
+    A stranger is charged for each call, beforehand, so that a burst cannot outrun the count.
+    """
     if not principal.registered:
         return (yield from flow.send(SenderCaps, "", Charge(principal.id, DAY)))
     if principal.role in settings.floor_roles or not directed:
@@ -260,7 +266,7 @@ def _decide(
     )
 
 
-# What the area adds to a process.
+# The area's spec
 
 
 SPEC = AreaSpec[PermissionSettings](

@@ -13,9 +13,6 @@ from instar_proto.permissions.events import Charge, Issue, Revoke
 from instar_proto.records import Records
 from instar_proto.times import DAY
 
-# The machine that keeps the grants.
-
-
 _MAX_GRANTS = 10_000
 _MAX_DAYS = 366
 _KEPT_SECONDS = 90 * DAY
@@ -23,7 +20,7 @@ _FORGOTTEN = "[forgotten]"
 
 
 class Grants(ConfiguredMachine):
-    """There is one, named "". A grant stays on record for 90 days after it expires."""
+    """The one machine that keeps the grants, named "". Each stays for 90 days after it expires."""
 
     kind = "grants"
 
@@ -41,7 +38,7 @@ class Grants(ConfiguredMachine):
         return sorted(grants, key=lambda grant: (grant.issued_at, grant.id))
 
     def of_person(self, person: str) -> list[Grant]:
-        """Those that they hold or authorised."""
+        """The grants that a person holds or authorised."""
         return [g for g in self._grants.values() if person in (g.granted_to, g.authorized_by)]
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
@@ -89,7 +86,9 @@ class Grants(ConfiguredMachine):
         return grant
 
 
-# How many model calls each sender has cost in vain. Each process counts for itself, in memory.
+# Wasted model calls
+#
+# Each process counts them for itself, in memory.
 
 
 _MAX_SENDERS = 100_000

@@ -13,7 +13,7 @@ from instar_proto.permissions._intent import FloorAction, Grant
 from instar_proto.text import one_line, redact
 from instar_proto.times import iso
 
-# The ledger, and what an operator wants to know from it before enforcing.
+# The ledger and its summary
 
 
 LEDGER = Journal("permissions", PermissionVerdict, keep_entries=100_000, keep_days=90)
@@ -65,7 +65,7 @@ def summarise(verdicts: Iterable[PermissionVerdict]) -> LedgerSummary:
     )
 
 
-# The ledger and the grants, as the command line and HTTP clients see them.
+# Views for the command line and HTTP
 
 
 class LedgerRow(PermissionVerdict, frozen=True, kw_only=True):

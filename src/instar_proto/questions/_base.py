@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from instar_proto.machine import Task
 
-# The one reader of model replies.
+# Reading replies
 
 
 MAX_REPLY_CHARACTERS = 200_000
@@ -74,7 +74,7 @@ def _closing_brace(text: str, start: int) -> int | None:
     return None
 
 
-# What every question has: a prompt, a reply schema and a way to read the reply.
+# Questions
 
 
 T = TypeVar("T")
@@ -127,7 +127,10 @@ class Answer(Struct, frozen=True):
 
 
 class Question(Struct, Generic[T], frozen=True):
-    """The fields are the untrusted data; the class holds the judgement asked for."""
+    """The base class of questions for a model.
+
+    The fields are the untrusted data; the class holds the judgement asked for.
+    """
 
     component: ClassVar[str]
     """Its row in the routing table."""
@@ -153,7 +156,7 @@ class Question(Struct, Generic[T], frozen=True):
         return None
 
     def parts(self) -> Sequence[Self]:
-        """What is asked in its place. If it is too long for one call, they cover all of it."""
+        """The questions to ask for this one: several, if it is too long for one call."""
         return (self,)
 
     def joined(self, answers: Sequence[Answer]) -> Answer:
@@ -177,7 +180,7 @@ class Ask(Task[Answer], frozen=True):
 
 
 def pieces(text: str, most: int) -> list[str]:
-    """All of a text, `most` characters at a time.
+    """Cut a text into pieces of `most` characters.
 
     They overlap, so that a cut splits no sentence for good, and each repeats the text's opening,
     which says what it is.

@@ -77,7 +77,7 @@ Reply with one JSON object, with null for any key that does not apply or is not 
         return mended(answers[0], self.known_items + self.retired_items, in_batch=True)
 
     def interpret(self, reply: dict[str, Any]) -> Signals | None:
-        """None also for a reply that may have run out of room, or has a signal of no use."""
+        """Read the reply, or give None if it may have run out of room or has a signal of no use."""
         listed = reply.get("signals")
         if not isinstance(listed, list) or len(listed) >= _MAX_SIGNALS:
             return None

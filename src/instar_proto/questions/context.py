@@ -71,7 +71,7 @@ class Context(Struct, frozen=True):
     time_zone: str | None = None
 
     def shown(self) -> dict[str, object]:
-        """By the keys of `LEGEND`. What changes least from one check to the next comes first."""
+        """The context by the keys of `LEGEND`. What changes least between checks comes first."""
         turns, replies_to = self.as_turns()
         shown = {
             "turns": turns,
@@ -143,7 +143,7 @@ def bounded(text: str) -> str:
 
 
 def _chosen(results: Sequence[Result], draft: str, lately: str) -> set[int]:
-    """The places of those that fit, taken in the order of their bearing and then newest first."""
+    """The indexes of the results that fit, the most relevant first and then the newest."""
     if sum(len(each.text) for each in results) <= _OTHER_EVIDENCE_ROOM:
         return set(range(len(results)))
     direct = _sharing(results, _identifiers(draft))
@@ -173,7 +173,10 @@ def _identifiers(text: str) -> list[str]:
 def _sharing(
     results: Sequence[Result], identifiers: Sequence[str], *, in_arguments: bool = False
 ) -> Counter[int]:
-    """By place, how much each shares. A rare identifier counts most, and twice as an argument."""
+    """Score each result, by its index, for the identifiers that it shares.
+
+    A rare identifier counts most, and twice as an argument.
+    """
     arguments = [each.arguments.lower() for each in results]
     texts = arguments if in_arguments else [each.text.lower() for each in results]
     parts_of = cache(lambda text: frozenset(_PART.findall(text)))

@@ -195,7 +195,7 @@ def _claim(sentence: str) -> _Claim:
 
 
 def overridden(sentence: str, earlier: Iterable[str], just_said: Collection[str] = ()) -> list[str]:
-    """Those of the `earlier` quotes that it overrides. `just_said` is in the order of saying."""
+    """The `earlier` quotes that a sentence overrides. `just_said` is in the order of saying."""
     new = _claim(sentence)
     if new.is_addition:
         return []
@@ -263,7 +263,7 @@ def _restates(new: _Claim, old: _Claim) -> bool:
 
 
 def _rejects(new: _Claim, old: _Claim) -> bool:
-    """It names what no longer holds, and that is much of what the earlier one said."""
+    """Whether the new claim names, as no longer holding, much of what the old one said."""
     if not new.rejected or old.is_negative or not new.rejected <= (terms := old.terms):
         return False
     if len(new.terms) == 1 and len(terms) <= _MAX_LOOSE_TERMS and not old.is_one_of_many:

@@ -99,7 +99,7 @@ class KnownRef(Struct, frozen=True):
     """When it was said, and when it begins and ends."""
 
     def shown(self) -> dict[str, str]:
-        """Only what a model needs. The tier changes, which would spoil a provider's cache."""
+        """The item as a model sees it. Its tier changes, and so would spoil a provider's cache."""
         kind = {} if self.kind in ("fact", "decision", "rule") else {"kind": self.kind}
         dates = zip(("date", "from", "until"), self.dates, strict=True)
         given = {key: value for key, value in dates if value}
@@ -194,7 +194,7 @@ def signal_schema(**first: Schema) -> Schema:
 
 
 def signals_of(listed: list[Any], most: int) -> tuple[tuple[Signal, ...], int]:
-    """Those of a reply's first signals that are well formed, and how many others it has."""
+    """The well-formed signals among a reply's first `most`, and how many others it has."""
     valid, malformed = [], max(0, len(listed) - most)
     for item in listed[:most]:
         try:
@@ -237,7 +237,10 @@ def _listed(names: object) -> list[object]:
 
 
 def mended(answer: Answer, items: Sequence[KnownRef], *, in_batch: bool = False) -> Answer:
-    """With each signal as the model plainly meant it. In a batch, a number is a message's index."""
+    """The answer with each signal as the model plainly meant it.
+
+    In a batch, a number is a message's index.
+    """
     reply = read_object(answer.text or "") or {}
     if not (isinstance(listed := reply.get("signals"), list) and listed):
         return answer

@@ -27,7 +27,10 @@ class OfferedConversation(Struct, frozen=True):
 
 
 class HubReading(Struct, frozen=True):
-    """`target_topic_id` is an offered id, and only a tie has one."""
+    """A model's reading of a message in the hub.
+
+    `target_topic_id` is an offered id, and only a tie has one.
+    """
 
     intent: Literal["open", "tie"] | None
     target_topic_id: int | None

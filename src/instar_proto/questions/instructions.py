@@ -61,7 +61,10 @@ _LONG = 200
 
 
 def instruction_cues(sentence: str) -> int:
-    """From 0, for small talk, to about 10. A statement with no cue either way has 1."""
+    """Score how much a sentence reads as an instruction, from 0, for small talk, to about 10.
+
+    A statement with no cue either way has 1.
+    """
     plain = _plain(sentence)
     cues = (
         1

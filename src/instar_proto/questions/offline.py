@@ -155,7 +155,7 @@ def answer_offline(question: Question[Any]) -> str | None:
 
 
 def _likeliest(signals: list[Signal]) -> list[Signal]:
-    """As many as one message may hold, in their order."""
+    """The likeliest signals, as many as one message may hold, in their order."""
     if len(signals) <= MAX_SIGNALS:
         return signals
     claims = [(s.ref_kind != "rule", not s.text, -instruction_cues(s.text or "")) for s in signals]

@@ -14,7 +14,10 @@ _MAX_CHARACTERS = 200
 
 
 class SentMessage(Struct, frozen=True, rename="camel"):
-    """`sent_at` is local ISO 8601 with its offset; small models cannot work out a `weekday`."""
+    """A message to check for promises.
+
+    `sent_at` is local ISO 8601 with its offset; small models cannot work out a `weekday`.
+    """
 
     text: str
     author: Literal["agent", "user"] = "agent"
@@ -30,7 +33,10 @@ class OpenPromise(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Promise(Struct, frozen=True):
-    """`due` is as the model wrote it. `amends` is the open promise that this one repeats."""
+    """A promise that a model found.
+
+    `due` is as the model wrote it. `amends` is the open promise that this one repeats.
+    """
 
     quote: str
     text: str

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Settings
 
-# The routing table: how each component's questions travel.
+# Routes
 
 
 Tier = Literal["fast", "balanced", "capable"]
@@ -24,7 +24,10 @@ CLAUDE_CODE = "claude-code"
 
 
 class Route(Struct, frozen=True):
-    """A `gating` call is one that a safety decision waits on. Times are seconds."""
+    """How one component's questions are routed.
+
+    A `gating` call is one that a safety decision waits on. Times are seconds.
+    """
 
     nature: Nature = "A"
     chain: Chain = "FAST"
@@ -53,7 +56,7 @@ ROUTES = {
 }
 
 
-# A door's settings, and what a name or SPEC such as `openai:MODEL` stands for.
+# Doors
 
 
 DoorKind = Literal[

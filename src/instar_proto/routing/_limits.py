@@ -6,7 +6,9 @@ from enum import IntEnum
 from instar_proto.routing._doors import Route
 from instar_proto.routing._policy import Policy, background_slots
 
-# One door's circuit breaker. Only a rate limit opens it.
+# The circuit breaker
+#
+# Each door has one. Only a rate limit opens it.
 
 
 _SHORTEST_WINDOW = 30.0
@@ -46,7 +48,9 @@ class Breaker:
             self._opened_at, self.open_until = now, now + min(window, self._open_for)
 
 
-# Who may run an attempt now, and who is next. No operation's cost grows with the queue.
+# Slots for running attempts
+#
+# No operation's cost grows with the queue.
 
 
 class Rank(IntEnum):
@@ -111,7 +115,7 @@ class Slots:
         return min(heads)[2] if heads else None
 
     def outranked_by(self, newcomer: Rank) -> str | None:
-        """The call that gives up its place in a full queue: the latest of the lowest rank."""
+        """The call to drop from a full queue for a newcomer: the latest of the lowest rank."""
         tails = [
             (rank, arrival, stay)
             for (rank, _), queue in self._queues.items()

@@ -28,7 +28,7 @@ _VERDICT_TIERS: tuple[Tier, ...] = ("fast", "balanced")
 def lint_registry(
     routes: Mapping[str, Route], rows: Collection[str], allow: Collection[str] = ()
 ) -> list[str]:
-    """Hold components to their documented `rows`. Those in `allow` may have none."""
+    """Check components against their documented `rows`. Those in `allow` may have none."""
     return sorted(
         {f"missing_row:{name}" for name in routes if name not in rows and name not in allow}
         | {f"stale_allow:{name}" for name in allow if name in rows or name not in routes}
@@ -54,7 +54,10 @@ def lint_routes(policy: Policy, models: Mapping[str, Mapping[Tier, str]]) -> lis
 
 
 def lint(settings: RoutingSettings, components: Collection[str] = ()) -> list[str]:
-    """Both lints. `components` are those of the questions that exist, beside the table's."""
+    """Check the registry of components and the routes, and give the problems found.
+
+    `components` are those of the questions that exist, beside the table's.
+    """
     policy = settings.policy()
     routes = {name: settings.route(name) for name in (*ROUTES, *components)}
     models = {door: settings.door(door).models for door in policy.framed}

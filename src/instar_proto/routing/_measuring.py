@@ -28,7 +28,7 @@ _BACKGROUND = Route(chain="SORT")
 
 
 class Case(Struct, frozen=True):
-    """`expect` is a part of the typed reply, as JSON. See `fits`."""
+    """A labelled case. `expect` is a part of the typed reply, as JSON. See `fits`."""
 
     id: str
     question: Question[Any]
@@ -75,7 +75,9 @@ class Measured(Task, frozen=True):
 
 
 def fits(expected: Any, actual: Any) -> bool:
-    """Objects may have more keys; lists match in length, in any order.
+    """Whether a reply matches what a case expects.
+
+    Objects may have more keys; lists match in length, in any order.
 
     Text matches in any case or spacing, and `{"contains": WORDS}` matches text that holds them.
     """

@@ -19,9 +19,11 @@ from instar_proto.routing._measuring import CAPPED, Cases, Score, measure
 from instar_proto.routing.settings import RoutingSettings
 from instar_proto.times import DAY
 
-# The daily probe: does the model in use still catch the two mistakes that topics exist for?
-# Each is put through the live questions and routes: the model reads a statement, and then a draft
-# that goes against whatever it made of it. Nothing of a real conversation is sent or changed.
+# The daily probe
+#
+# It checks that the model in use still catches the two mistakes that topics exist for. Each is put
+# through the live questions and routes: the model reads a statement, and then a draft that goes
+# against whatever it made of it. Nothing of a real conversation is sent or changed.
 
 
 _TRIES = 2
@@ -54,7 +56,10 @@ class Findings(Struct):
 
 
 class Probe(Machine):
-    """Its first tick runs it. The operator hears when catching stops, and when it resumes."""
+    """The daily probe's machine, which runs at its first tick.
+
+    The operator hears when the model stops catching the mistakes, and when it resumes.
+    """
 
     kind = "daily-probe"
 
@@ -124,9 +129,10 @@ def _is_caught(statement: str, draft: str) -> Flow[bool | None]:
     return reading is not None and any(item.id in reading.contradicts for item in items)
 
 
-# The bench refresh: each month it measures the doors, and says so if a better one is at hand.
-# It never changes routing. Its run is not stored: one that a crash cuts short is not paid for
-# twice.
+# The bench refresh
+#
+# Each month it measures the doors, and says so if a better one is at hand. It never changes
+# routing. Its run is not stored: one that a crash cuts short is not paid for twice.
 
 
 _KIND = "bench-refresh"
@@ -162,7 +168,7 @@ def next_run(now: float) -> float:
 
 
 class BenchRefresh(Machine):
-    """Its first tick arms it. Months that were missed make one run."""
+    """The monthly bench's machine. Its first tick arms it, and missed months make one run."""
 
     kind = _KIND
 
@@ -230,5 +236,5 @@ def compare(settings: RoutingSettings, scores: Sequence[Score]) -> Notice | None
 
 
 def _timely_accuracy(score: Score) -> float:
-    """A late answer would have been a timeout, so each is taken off."""
+    """The share of right answers, less the late ones, which would have been timeouts."""
     return max(0, score.correct - score.late) / score.asked

@@ -67,7 +67,7 @@ class UsageReport(Struct, frozen=True):
 
 
 class Admit(Event[bool], frozen=True):
-    """May this call start? If so, it is counted."""
+    """Reply whether this call may start, and count it if so."""
 
     call: str
     component: str

@@ -150,7 +150,10 @@ class RoutingSettings(Settings, frozen=True, dict=True):
         return self.daily_calls is not None or self.daily_tokens is not None
 
     def policy(self, *unlisted: str) -> Policy:
-        """It also knows the `unlisted` doors, though no call is routed to them."""
+        """The routing policy.
+
+        It also knows the `unlisted` doors, though no call is routed to them.
+        """
         doors = {name: self.door(name) for name in (*self._listed(), *unlisted)}
         # What is said of `openai` holds for `openai:MODEL` too.
         bases = {name: name.partition(":")[0] for name in doors}
@@ -187,5 +190,5 @@ class RoutingSettings(Settings, frozen=True, dict=True):
 
 
 def _with_timeout(route: Route, timeout: float) -> Route:
-    """A budget in the table is the timeout, applied to the whole call; so it moves along."""
+    """The route with another timeout. Its budget, if it has one, becomes that too."""
     return replace(route, timeout=timeout, budget=route.budget and timeout)

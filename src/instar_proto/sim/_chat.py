@@ -80,7 +80,7 @@ class Chat:
 
     @property
     def under_way(self) -> set[Name]:
-        """Those that a process has in hand, or is yet to be given again."""
+        """The messages that a process has in hand, or is yet to be given again."""
         return {delivery.name for delivery in self._deliveries}
 
     def arrive(self, say: Say) -> None:
@@ -104,7 +104,10 @@ class Chat:
             self._start(name, None, 0)
 
     def doubt(self, topic: str | None = None) -> None:
-        """A lease on answering cannot be relied on, as the clock has jumped or a commit failed."""
+        """Mark the messages under way as in doubt.
+
+        A lease on answering cannot be relied on, as the clock has jumped or a commit failed.
+        """
         self.in_doubt.update(name for name in self.under_way if topic in (None, name[0]))
 
     def _commit_failed(self, commit: Commit) -> None:

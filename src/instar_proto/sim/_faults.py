@@ -1,4 +1,4 @@
-"""Seeded bad luck."""
+"""Faults, drawn from a seed."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +15,10 @@ _SLOWEST_SECONDS = 20
 
 
 class Luck:
-    """Each subject has a sequence of its own, so that dropping a step leaves the others' luck."""
+    """A run's seeded chances.
+
+    Each subject has its own sequence, so that dropping a step changes no other's rolls.
+    """
 
     def __init__(self, seed: int, faults: Faults) -> None:
         self.faults = faults
@@ -23,7 +26,7 @@ class Luck:
         self._rolls: Counter[str] = Counter()
 
     def roll(self, subject: str) -> float:
-        """From 0 up to 1."""
+        """The subject's next random number, from 0 up to 1."""
         count = self._rolls[subject] = self._rolls.get(subject, 0) + 1
         digest = blake2b(f"{self._seed} {count} {subject}".encode(), digest_size=4).digest()
         return int.from_bytes(digest) / 2**32

@@ -21,8 +21,10 @@ from instar_proto.sim.steps import Faults, Scenario, Step
 from instar_proto.sim.tunnel._world import ScriptedProvider
 from instar_proto.times import DAY, HOUR
 
-# Random settings. Their types give the candidates and their own checks the valid range, so a
-# setting that is added later is drawn too.
+# Random settings
+#
+# Their types give the candidates and their own checks the valid range, so a setting that is added
+# later is drawn too.
 
 
 Pick = Callable[[Sequence[Any]], Any]
@@ -81,7 +83,7 @@ def _is_valid(values: dict[str, Any], kind: inspect.StructType) -> bool:
 
 
 def _value(kind: inspect.Type, name: str, pick: Pick) -> Any:
-    """None if there is nothing to draw."""
+    """Draw a value for a setting, or give None if there is nothing to draw."""
     match kind:
         case inspect.BoolType():
             return pick([True, False])
@@ -153,7 +155,7 @@ _ROLES = {"owner": "owner", "operator": "operator", "member": "member", "guest":
 
 
 class _Writer:
-    """It draws only from `random()`, the one method whose sequence Python promises to keep."""
+    """Draws a scenario. It uses only `random()`, whose sequence Python promises to keep."""
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed).random
@@ -241,7 +243,10 @@ class _Writer:
         return [*trouble[:1], *said, *trouble[1:]]
 
     def _after(self, seconds: float, step: Step) -> list[Step]:
-        """The tunnel is off for a long wait: its check each minute would be most of the run."""
+        """Delay a step.
+
+        The tunnel is off for a long wait: its check each minute would be most of the run.
+        """
         late = replace(step, after=seconds)
         return [steps.Tunnel("stop"), late, steps.Tunnel("start")] if seconds > HOUR else [late]
 
@@ -250,7 +255,7 @@ class _Writer:
         return [self._placed(self._say(self.pick(topics))) for _ in range(count)]
 
     def _placed(self, step: Step) -> Step:
-        """In any process that can take it."""
+        """Assign a step to any process that can take it."""
 
         def can_take(process: steps.Process) -> bool:
             if isinstance(step, steps.Say | steps.Edit):
@@ -370,7 +375,7 @@ class _Writer:
 
 
 def generate(seed: int, length: int = 200) -> Scenario:
-    """So many steps across all seven areas, over some weeks."""
+    """Draw a scenario of `length` steps, across the areas and over some weeks."""
     writer = _Writer(seed)
     providers = (
         ScriptedProvider("first", 1, writer.pick(["ok", "network"]), delay=writer.pick([0, 3, 25])),

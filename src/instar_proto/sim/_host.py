@@ -202,7 +202,10 @@ class Host:
             self._failed_checks.append(error)
 
     def _note_failed_check(self, error: Exception | None) -> None:
-        """The host would take it for a flow's outcome, so `step` raises it instead."""
+        """Keep a failed assertion for `step` to raise.
+
+        The host would take it for a flow's outcome.
+        """
         if isinstance(error, AssertionError):
             self._failed_checks.append(error)
 

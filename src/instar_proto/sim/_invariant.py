@@ -14,7 +14,10 @@ from instar_proto.sim._world import World
 
 
 class Invariant:
-    """Override any of the hooks, and `require` or `assert`. Each run makes its own."""
+    """The base class of checks on a simulated run.
+
+    Override any of the hooks, and `require` or `assert`. Each run makes its own.
+    """
 
     kinds: ClassVar[Collection[str]] = ()
     """The kinds of machine whose steps `stepped` gets."""
@@ -23,16 +26,16 @@ class Invariant:
         self.world = world
 
     def stepped(self, machine: Any, event: Event[Any], plan: Plan) -> None:
-        """A machine has handled an event, and its step is committed."""
+        """Called when a machine has handled an event, and its step is committed."""
 
     def sent(self, sent: Sent) -> None:
-        """Something has reached a chat."""
+        """Called when something has reached a chat."""
 
     def briefed(self, say: steps.Say, briefing: str) -> None:
-        """A message's turn has ended, and this was its briefing."""
+        """Called with a message's briefing when its turn has ended."""
 
     def ran(self, call: Invoke) -> None:
-        """A tool has acted."""
+        """Called when a tool has acted."""
 
     def ended(self) -> None:
         """The faults stopped some hours ago."""

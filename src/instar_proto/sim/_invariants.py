@@ -33,7 +33,7 @@ from instar_proto.topics._items.evidence import STATES
 from instar_proto.topics._scopes.writes import origin, qualified
 from instar_proto.topics.events import Heard
 
-# That nothing is lost, done twice or left behind, whichever process had it.
+# Nothing lost, done twice or left behind
 
 
 _STATEMENT = re.compile(r"(?:Decision|Goal|Fact|Rule|Correction): [\w ()]{10,200}")
@@ -89,7 +89,7 @@ class AnsweredOnce(Invariant):
 
 
 class NoticesArrive(Invariant):
-    """One that any process wants reaches a handler, or is parked where the operator sees it."""
+    """A wanted notice reaches a handler, or is parked where the operator sees it."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
@@ -122,9 +122,9 @@ class NoticesArrive(Invariant):
 
 
 class ForgottenLeavesNoText(Invariant):
-    """It searches the whole store, when `forget` returns and again at the end.
+    """A forgotten topic leaves no text in the store, after `forget` or at the end of the run.
 
-    It looks for what had been said in that topic and nowhere else: long texts, and words such as
+    We look for what had been said in that topic and nowhere else: long texts, and words such as
     "case1234". A message or a call that was still under way may rightly be stored afterwards,
     and an item rightly stays in a scope if another conversation has backed it.
     """
@@ -204,7 +204,7 @@ def _signs(text: str) -> list[str]:
     return [*_TELLTALE.findall(text), *([text] if len(text) >= _TELLING_CHARACTERS else [])]
 
 
-# What must hold between conversations and their scopes.
+# Scopes
 
 
 _ITEM = re.compile(r"^  - \[\w+\] (.+?) \(\d{4}-\d\d-\d\d", re.MULTILINE)
@@ -297,7 +297,7 @@ class ScopesMissNothing(Invariant):
                 self.require(stated <= len(texts), f"{scope} took {message_id} of {topic} twice")
 
 
-# That no tool runs twice, unauthorised or against a user's word, and no call is left hanging.
+# Tools
 
 
 class ToolsRunOnce(Invariant):
@@ -402,7 +402,8 @@ class ToolsRunAuthorised(Invariant):
         self.require(may, f"{call.tool} ran for {say.sender}, who may not have it done")
 
 
-# What must hold after each step, and once the faults have stopped.
+# Beliefs, gates, beacons and progress
+#
 # Each check goes by what the scripted world knows to be true, not by the product's own records, and
 # looks only at what the step changed.
 
@@ -441,7 +442,7 @@ class SettledOnlyByUsers(Invariant):
 
 
 class BriefedOnItsDates(Invariant):
-    """By the dates on its own line, an item is upcoming exactly until it begins, and never over."""
+    """A briefing lists an item as upcoming exactly until it begins, and never once it is over."""
 
     def briefed(self, say: steps.Say, briefing: str) -> None:
         today = heading = ""

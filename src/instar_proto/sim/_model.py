@@ -219,7 +219,7 @@ def _misnamings(question: ArcCheck) -> list[_Reply]:
 
 
 def mentions(text: str, item: str) -> bool:
-    """By the item's first word of four letters or more."""
+    """Whether a text mentions an item, going by the item's first word of four letters or more."""
     word = re.search(r"\w{4,}", item)
     return word is not None and word[0].lower() in text.lower()
 

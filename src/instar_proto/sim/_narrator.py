@@ -1,4 +1,4 @@
-"""A run in words."""
+"""Describing a run in words."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -26,7 +26,10 @@ _MAX_SHRUNK = 3
 
 
 class Result(Struct, frozen=True):
-    """`events` counts the steps of machines. `digest` covers each, and the records it wrote."""
+    """The result of one run.
+
+    `events` counts the steps of machines. `digest` covers each, and the records it wrote.
+    """
 
     events: int
     digest: str
@@ -35,7 +38,7 @@ class Result(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    """`scenario` is the shrunk one, and `timeline` tells its run."""
+    """A run that broke an invariant. `scenario` is the shrunk one, and `timeline` tells its run."""
 
     seed: int
     violation: str
@@ -82,7 +85,7 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
 def simulate(
     seed: int = 0, runs: int = 1, *, scenario: Scenario | None = None, invariants: Invariants = ()
 ) -> Report:
-    """Play so many seeds from `seed` on: random scenarios, or this one with each seed's luck."""
+    """Play a run for each seed from `seed` on: a random scenario, or else the one given."""
     events, violations, digest, failures = 0, 0, blake2b(digest_size=16), []
     for own in range(seed, seed + runs):
         played = generate(own) if scenario is None else replace(scenario, seed=own)
@@ -130,7 +133,7 @@ class _Shrinker:
             self._drop_some(section, list(self._best.config[section]))
 
     def _drop_some(self, section: str, names: list[str]) -> None:
-        """All of these settings, or else what can go of each half."""
+        """Drop all of these settings, or else what can go of each half."""
         config = self._best.config
         rest = {name: value for name, value in config[section].items() if name not in names}
         with suppress(ConfigError, UsageError):  # Another setting, or a step, needs one.
@@ -148,7 +151,7 @@ class _Shrinker:
             size //= 2
 
     def _drop(self, start: int, end: int) -> None:
-        """The next step keeps its time, or else moves up."""
+        """Try the scenario without these steps. The next step keeps its time, or else moves up."""
         steps = self._best.steps
         if end < len(steps):
             gap = sum(round(seconds(step.after) * 1000) for step in steps[start : end + 1]) / 1000

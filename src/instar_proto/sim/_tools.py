@@ -82,7 +82,7 @@ class Tools:
         yield from approve_call(held.id, override=held.warning_id)
 
     def _run(self, call: Invoke) -> Outcome:
-        """It acts at once, whatever then becomes of its result."""
+        """Run a tool. It acts at once, whatever then becomes of its result."""
         self._world.note("tools", f"runs {call.tool} {call.arguments['what']}")
         for invariant in self._world.invariants:
             invariant.ran(call)

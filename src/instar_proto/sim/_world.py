@@ -1,4 +1,4 @@
-"""One run: all seven areas in one process or several, with everything around them scripted."""
+"""One run: the areas in one process or several, with everything around them scripted."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -37,7 +37,10 @@ _MOST_RANDOM_CRASHES = 30
 
 
 class _Providers(tunnel_sim.World):
-    """It never lets time pass by itself, so that a crash can come between any two steps."""
+    """The tunnel's providers.
+
+    They never let time pass, so a crash can come between any two steps.
+    """
 
     @property
     def tunnel(self) -> tunnel.Tunnel:
@@ -48,7 +51,7 @@ class _Providers(tunnel_sim.World):
 
 
 class World:
-    """What an `Invariant` may look at. It must change none of it."""
+    """A simulated run's processes, chat and model. An `Invariant` may look, but change nothing."""
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class World:
         """Each text that ORG-INTENT.md has had. None is no file."""
         self.acted: list[Step] = []
         self.calls: dict[int, Step] = {}
-        """The steps whose calls have not ended, by their place in `acted`."""
+        """The steps whose calls have not ended, by their index in `acted`."""
         self.on_forget: list[Callable[[str], Callable[[], None]]] = []
         """Each is told of a topic that is about to be forgotten, and gives what to call after."""
         self.outputs: dict[str, str] = {}

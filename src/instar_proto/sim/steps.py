@@ -42,7 +42,7 @@ class _Data(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 class Faults(_Data, frozen=True):
-    """Each is a chance, from 0 to 1. Slow replies also come out of order."""
+    """The chance of each kind of fault, from 0 to 1. Slow replies also come out of order."""
 
     slow: float = 0
     """That a model, a snapshot or a send takes up to 20 s, or hangs; and a store call 50 ms."""
@@ -74,7 +74,7 @@ class Process(_Data, frozen=True):
 
     @property
     def hears_chat(self) -> bool:
-        """No message is given to a process that lacks one of the gates."""
+        """Whether it is given messages. A process that lacks one of the gates is not."""
         return not {"org", "permissions", "hub"}.intersection(self.off)
 
     def wants(self, notice: Notice) -> bool:
@@ -211,7 +211,10 @@ class Tunnel(_Step, frozen=True):
 
 
 class Provider(_Step, frozen=True):
-    """`outcome` is `ok`, `unreachable` or a failure's reason, such as `network`."""
+    """Set how a tunnel's provider behaves from now on.
+
+    `outcome` is `ok`, `unreachable` or a failure's reason, such as `network`.
+    """
 
     name: str
     outcome: str
@@ -238,7 +241,10 @@ Step = (
 
 
 class Scenario(_Data, frozen=True):
-    """`config` has the core's sections of `instar.toml`; `rules` is the text of ORG-INTENT.md."""
+    """The settings and steps of a simulated run.
+
+    `config` has the core's sections of `instar.toml`; `rules` is the text of ORG-INTENT.md.
+    """
 
     steps: tuple[Step, ...]
     config: dict[str, Any] = field(default_factory=dict)

@@ -26,7 +26,7 @@ _WATCH_SECONDS = 60.0
 
 
 def as_reason(code: str) -> Reason:
-    """A provider's own words may hold a secret, so only our codes are kept."""
+    """A failure's reason as one of our codes, since a provider's own words may hold a secret."""
     return _REASONS.get(code, "unknown")
 
 
@@ -102,7 +102,10 @@ class Attempts(Struct):
         step.arm("watch", _WATCH_SECONDS)
 
     def watch(self, step: StepState) -> None:
-        """A tunnel's program can live on after its provider has forgotten the URL."""
+        """Probe the serving tunnel.
+
+        Its program can live on after its provider has forgotten the URL.
+        """
         assert self.serving is not None
         self.serving.probe = step.run(Probe, self.serving.url)
 

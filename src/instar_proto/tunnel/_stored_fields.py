@@ -28,7 +28,10 @@ class Remember(Event, frozen=True):
 
 
 class TunnelMemory(Machine):
-    """Its one row is in a table, not a head, so that any write replaces a damaged one."""
+    """The machine that stores the tunnel's lasting fields.
+
+    Its one row is in a table, not a head, so that any write replaces a damaged one.
+    """
 
     kind = "tunnel-memory"
 

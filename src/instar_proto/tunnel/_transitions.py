@@ -1,4 +1,4 @@
-"""The tunnel's states, and the one table that moves it between them and draws its diagram."""
+"""The tunnel's states, the table of moves between them with its diagram, and a step's effects."""
 
 from typing import Any, Literal, get_args
 
@@ -74,7 +74,7 @@ def diagram() -> str:
     return "\n    ".join(["stateDiagram-v2", *lines])
 
 
-# What the parts of the machine share: a step's effects, the timers and the tasks' ids.
+# A step's effects, the timers and the tasks' ids
 
 
 Timer = Literal["prompt", "probe", "ladder", "heal", "watch", "chores"]

@@ -1,4 +1,4 @@
-"""What the tunnel hears, besides ticks and its tasks' results."""
+"""The events that the tunnel takes, besides ticks and its tasks' results."""
 
 from typing import Literal
 
@@ -15,7 +15,10 @@ class Boot(Event, frozen=True):
 
 
 class Release(Event, frozen=True):
-    """It owns the tunnel no more: stop, and leave the store and any rotation to the next owner."""
+    """This process no longer owns the tunnel.
+
+    Stop, and leave the store and any rotation to the next owner.
+    """
 
 
 class Start(Event, frozen=True):

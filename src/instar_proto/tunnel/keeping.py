@@ -38,7 +38,7 @@ class _Want(Event[bool], frozen=True):
 
 
 class _Seek(Event, frozen=True):
-    """`lazily` is for a finding that every request may repeat."""
+    """Seek the lock. `lazily` is for a finding that every request may repeat."""
 
     lazily: bool = False
 
@@ -169,12 +169,12 @@ def refuses_credentials(name: str, *, may_recover: bool = True) -> Flow[bool]:
 
 
 def taken(name: str) -> Flow[None]:
-    """Another process has the lock, so nobody here should wait for a clean-up."""
+    """Note that another process has the lock, so nobody here should wait for a clean-up."""
     yield from flow.send(Keeper, name, _Settled())
 
 
 def hold(name: str) -> Flow[None]:
-    """With the lock: run the tunnel if one is wanted, and end once there is nothing left to do."""
+    """Run the tunnel under the lock if one is wanted, and end once there is nothing left to do."""
     event = yield from flow.send(Keeper, name, _Acquired())
     yield from flow.send(Tunnel, name, event or Boot())
     yield from flow.wait_until(Tunnel, name, _has_paid, None)

@@ -156,7 +156,10 @@ class Tunnel(Machine):
 
     @property
     def is_rotation_owed(self) -> bool:
-        """While it is, credentialed requests must be refused."""
+        """Whether credentials must yet be rotated.
+
+        Until then, requests with them must be refused.
+        """
         return self._saver.is_marked and not self._grant and self.state != "relay-active"
 
     @property

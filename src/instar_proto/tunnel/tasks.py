@@ -60,7 +60,10 @@ class Load(Task[Stored], frozen=True):
 
 
 class Save(Task, frozen=True):
-    """It has no time limit: after a timeout, nobody would know what is stored."""
+    """Store the lasting fields.
+
+    It has no time limit: after a timeout, nobody would know what is stored.
+    """
 
     name: str
     stored: Stored
@@ -74,7 +77,7 @@ class Rotate(Task, frozen=True):
 
 
 class Tell(Task[str | None], frozen=True):
-    """Something to say to people."""
+    """The base of the tasks that send people a message."""
 
     def time_limit(self) -> float:
         return 30

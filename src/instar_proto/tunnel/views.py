@@ -35,14 +35,17 @@ class TunnelStatus(Struct, frozen=True, rename="camel"):
 
 
 class TunnelSummary(Struct, frozen=True):
-    """All that anyone but the owner may be told."""
+    """The part of the tunnel's status that people other than the owner may be told."""
 
     provider: str | None
     active: bool
 
 
 def status(tunnel: Tunnel, *, enabled: bool, is_named: bool, is_marked: bool) -> TunnelStatus:
-    """`is_named` is how the tunnel is configured; one that serves has the last word."""
+    """The tunnel's status.
+
+    `is_named` is how the tunnel is configured; one that serves has the last word.
+    """
     provider, since = tunnel.provider, tunnel.serving_since
     return TunnelStatus(
         enabled,

@@ -1,4 +1,4 @@
-"""Cutting a panel's rows to what its place has room for."""
+"""Cutting a panel's rows to as many as the page has room for."""
 
 from collections.abc import Sequence
 from math import ceil

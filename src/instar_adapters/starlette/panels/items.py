@@ -116,7 +116,7 @@ def _has_unread(topic: Topic, _: float) -> bool:
 
 
 def _latest_scopes(topic: Topic, _: float) -> tuple[str, ...]:
-    """Those that the host named for the last user's message, and so for its briefing."""
+    """The scopes that the host named for the last user's message, and so for its briefing."""
     latest = islice(topic.history.before(), _LOOKS_BACK) if topic.state.scopes else ()
     return next((e.scopes for e in latest if e.author == "user" and e.fate != "gone"), ())
 

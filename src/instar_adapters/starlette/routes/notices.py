@@ -79,7 +79,10 @@ async def stream(instar: Instar, request: Request, query: Resume) -> StreamingRe
 
 
 class _Stream(StreamingResponse):
-    """Each holds a socket for as long as its client likes, so their number is capped."""
+    """An event stream.
+
+    Each holds a socket as long as its client likes, so their number is capped.
+    """
 
     media_type = "text/event-stream"
     _open: ClassVar[Counter[Instar]] = Counter()

@@ -204,5 +204,5 @@ async def drop_draft(instar: Instar, draft_id: Id, query: DropRequest) -> Handle
 
 
 async def _rules(instar: Instar) -> Parsed:
-    """With no file named there are no rules, which is an answer and not an error."""
+    """The organisation's rules. With no file named there are none, which is not an error."""
     return await instar.org.rules() if instar.config.org.enabled else Parsed()

@@ -1,4 +1,4 @@
-"""For an agent that runs by itself and calls on us at certain moments, as a hook does."""
+"""Routes for an agent that runs by itself and calls us at certain moments, as a hook does."""
 
 from msgspec import Struct
 

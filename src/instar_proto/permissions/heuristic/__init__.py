@@ -55,7 +55,7 @@ def classify(text: str, directed: bool = True) -> MessageIntent:
 
 
 def _readings(text: str) -> list[list[str]]:
-    """As it stands, and with a client's marks set apart, since anyone can type those."""
+    """Tokenize a text as it stands, and with a client's marks set apart: anyone can type those."""
     return [tokenize(each) for each in dict.fromkeys((text, without_marks(text)))]
 
 

@@ -464,7 +464,7 @@ def _is_secret(phrase: Phrase) -> bool:
     return phrase.head in nouns.SECRETS
 
 
-# Which floor action a request asks for. Each rule pairs a kind of verb with a kind of object.
+# All floor actions
 
 
 _RULES = (

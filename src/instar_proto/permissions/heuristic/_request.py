@@ -35,7 +35,9 @@ NOTHING = Phrase("", [], "")
 
 
 class Request(Struct, frozen=True):
-    """`words` is all that follows the verb; `phrases` leaves out subordinate clauses.
+    """One request in a message: a verb and its objects.
+
+    `words` is all that follows the verb; `phrases` leaves out subordinate clauses.
 
     In "send Ana the file", Ana is the `first` object and the file is the `thing`.
     """

@@ -10,7 +10,7 @@ from instar_proto.permissions.heuristic._vocabulary import words
 
 
 class Kind(IntEnum):
-    """In rising order, so that a message is the greatest of its requests."""
+    """The kinds of request, in rising order, so that a message is the greatest of its requests."""
 
     CHAT = 0
     UNCLEAR = 1
@@ -130,7 +130,10 @@ def _stays_here(request: Request) -> bool:
 
 
 def _schedules_a_post_here(request: Request) -> bool:
-    """Without "here", or with someone, a scheduled check-in is a calendar entry."""
+    """Whether a request schedules a post in this chat.
+
+    Without "here", or with someone else, a scheduled check-in is a calendar entry.
+    """
     return (
         (request.verb in verbs.SCHEDULE or request.verb == "book")
         and request.thing.head in nouns.NOTES

@@ -1,4 +1,6 @@
-"""Turn a message into tokens: lower-case words, stops, and capitals for a kind of thing.
+"""A message's tokens, and whether they claim someone else's approval.
+
+Tokens are lower-case words, stops, and capitals for a kind of thing.
 
 A pattern that can fail after a long scan is bounded, or leaves the same text to one that consumes
 it, so the cost is linear in the length of the text.
@@ -105,7 +107,7 @@ def _join_expressions(words: list[str]) -> list[str]:
     return joined
 
 
-# Notice when a message relays someone else's approval.
+# Claims of someone else's approval
 
 
 _NOT_A_THIRD_PARTY = grammar.NEGATIONS.union(

@@ -1,7 +1,7 @@
 """The nouns and verbs that the classifier knows, by what they name and do."""
 
 
-# Build the vocabulary's sets and maps from plain lists of words.
+# Building sets and maps from lists of words
 
 Words = frozenset[str]
 

@@ -75,7 +75,7 @@ class Report(Struct, frozen=True):
 
 
 class _Outside(Struct):
-    """All that is not the machine."""
+    """The explored state outside the machine: the store, the time and the checks."""
 
     checks: Invariants
     store: Stored = CLEAN
@@ -287,7 +287,10 @@ class _Walk:
 
 
 def explore(make: Make = Tunnel, *, lag: int = 1) -> Report:
-    """Walk a machine that has a relay: with two Tier 1 providers, none, `never`, and no owner."""
+    """Explore the states of a tunnel that has a relay.
+
+    It tries four set-ups: two Tier 1 providers, none, `never`, and no owner.
+    """
     walk, violation, trace = _Walk(make, lag), None, list[str]()
     try:
         for setup in _SETUPS:

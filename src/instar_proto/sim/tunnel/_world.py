@@ -30,7 +30,10 @@ class _Opened(Struct, frozen=True):
 
 
 class World:
-    """Does the tunnel's I/O and keeps count. Its providers and switches may change at any time."""
+    """A scripted world that does the tunnel's I/O, and counts it.
+
+    Its providers and switches may change at any time.
+    """
 
     def __init__(self, host: Host, providers: list[ScriptedProvider]) -> None:
         self.providers = {provider.name: provider for provider in providers}
