@@ -9,11 +9,12 @@ from instar_proto.message import Message
 from instar_proto.sim import Faults, Host, Scenario, play, simulate
 from instar_proto.sim._host import Outcome
 from instar_proto.sim.steps import Edit, Say
-from instar_proto.topics import Topic, flows
+from instar_proto.topics import Topic
+from instar_proto.topics._briefing import flows
 from instar_proto.topics._capture import capturer as _capture
 from instar_proto.topics._scopes import outbox as _outbox
 from instar_proto.topics._scopes import writes as _scope_writes
-from instar_proto.topics._scopes.reads import offers as flows_offers
+from instar_proto.topics._scopes.reads import offers
 
 CONFIG = Config(models=routing.RoutingSettings(order=("callable",)))
 A, B = ("customer:a", "team"), ("customer:b", "team")
@@ -97,7 +98,6 @@ def write_to_the_last(patch):
 
 
 def read_anothers(patch):
-    offers = flows_offers
     patch.setattr(flows, "offers", lambda topic, _, *rest, **more: offers(topic, A, *rest, **more))
 
 

@@ -7,7 +7,6 @@ from instar_proto.conversation._tools.machine import Calls
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
 from instar_proto.sim._generate import generate
-from instar_proto.topics import flows
 from instar_proto.topics._checking import flows as checking_flows
 from instar_proto.topics._checking import verdict as _arccheck
 
@@ -87,12 +86,14 @@ def unread_words_do_not_count(patch):
         yield from ()
         return []
 
-    patch.setattr(flows, "with_unread", none)
+    patch.setattr(checking_flows, "with_unread", none)
 
 
 def other_conversations_do_not_count(patch):
     with_unread = checking_flows.with_unread
-    patch.setattr(flows, "with_unread", lambda topic, _, *rest: with_unread(topic, (), *rest))
+    patch.setattr(
+        checking_flows, "with_unread", lambda topic, _, *rest: with_unread(topic, (), *rest)
+    )
 
 
 def unknown_ids_are_dropped(patch):

@@ -196,7 +196,7 @@ class ChatsArea(Area):
 
     def webhook(self, platform: str) -> "ASGIApp":
         """An app that takes a platform's requests at any path, to serve or to mount."""
-        from instar_adapters.chat._http import Webhook
+        from instar_adapters.chat._webhook import Webhook
 
         if platform not in self._platforms:
             raise FeatureOff(f"{platform} is not in use: enable it, or add it, first")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from instar_adapters._doctor_check import Check
 from instar_adapters.areas.base import Area, Wiring
 from instar_adapters.config import Config
-from instar_adapters.embedders._kinds import EmbedderFailed, EmbedFunction, open_embedder
+from instar_adapters.embedders._embedder import EmbedderFailed, EmbedFunction, open_embedder
 from instar_proto.errors import ConfigError, TaskFailed
 from instar_proto.internal.topics import embed_stored, try_embedder
 from instar_proto.topics import events

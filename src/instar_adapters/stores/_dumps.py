@@ -7,7 +7,6 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from instar_adapters.stores import _records
-from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._records import Connection, marks
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.internal.migrations import is_dissolved
@@ -102,7 +101,7 @@ def _insert(db: Connection, batch: list[Dumped]) -> None:
         values = (key, key.partition("/")[0], snapshot.version, snapshot.due)
         db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", values)
         _records.write(db, [(key, snapshot.version, snapshot.records)])
-        _terms.change(db, key, snapshot.terms)
+        _records.change_terms(db, key, snapshot.terms)
     else:
         rows = [value for row in batch if isinstance(row, LogRow) for value in astuple(row)]
         sql = f"INSERT INTO journal_rows ({ROW}) VALUES {', '.join([marks(6)] * len(batch))}"
@@ -129,7 +128,7 @@ def migrate(db: Connection, stored_format: int, create_tables: Callable[[], obje
 
 def _copy_damaged(db: Connection, key: str, checksum: str) -> None:
     """Copy a damaged key in its old shape. Its head fails too, so no call takes it for sound."""
-    _terms.change(db, key, [Index(None)])
+    _records.change_terms(db, key, [Index(None)])
     for table in ("records", "versions"):  # What other keys carried to it.
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
     db.execute("INSERT INTO versions SELECT * FROM machines WHERE key = ?", (key,))

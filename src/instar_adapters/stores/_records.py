@@ -207,7 +207,7 @@ _ITS_OWN = (
 )
 
 
-def change(db: Connection, key: str, changes: Iterable[Index]) -> None:
+def change_terms(db: Connection, key: str, changes: Iterable[Index]) -> None:
     added: dict[int, list[tuple[int, int]]] = {}
     for each in changes:
         if each.document is None:

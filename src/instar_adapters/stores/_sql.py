@@ -9,7 +9,6 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from instar_adapters.stores import _dumps, _records
-from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
 from instar_adapters.stores._records import Connection, batches, marks
 from instar_proto.errors import DamagedData, StoreError
@@ -96,13 +95,13 @@ class SqlStore(Store):
 
     def postings(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
         with self._reading() as db:
-            return _terms.postings(db, key, terms, limit)
+            return _records.postings(db, key, terms, limit)
 
     def having(
         self, words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
     ) -> list[list[tuple[str, int, int]]]:
         with self._reading() as db:
-            return _terms.having(db, words, documents, limit)
+            return _records.having(db, words, documents, limit)
 
     def erase(self, key: str) -> None:
         with self._writing() as db:
@@ -110,7 +109,7 @@ class SqlStore(Store):
 
     def _erase(self, db: Connection, key: str) -> None:
         _records.erase(db, key)
-        _terms.change(db, key, [Index(None)])
+        _records.change_terms(db, key, [Index(None)])
 
     def damaged(self) -> list[str]:
         keys: list[str] = []
@@ -141,7 +140,7 @@ class SqlStore(Store):
             if version and commit.records:
                 written.append((commit.key, version, commit.records))
             if version:
-                _terms.change(db, commit.key, commit.terms)
+                _records.change_terms(db, commit.key, commit.terms)
             if version != 0:
                 _write_tasks_and_logs(db, commit)
         _records.write(db, written)

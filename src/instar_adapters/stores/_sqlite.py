@@ -10,7 +10,6 @@ from math import inf
 from pathlib import Path
 
 from instar_adapters.stores import _dumps, _records
-from instar_adapters.stores import _records as _terms
 from instar_adapters.stores._records import Connection
 from instar_adapters.stores._sql import SqlStore
 from instar_proto.errors import DamagedData, StoreError
@@ -255,7 +254,7 @@ class SQLiteStore(SqlStore):
 
     def postings_now(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]] | None:
         try:
-            return _terms.postings(self._peeker, key, terms, limit) if self._peeker else None
+            return _records.postings(self._peeker, key, terms, limit) if self._peeker else None
         except sqlite3.Error:
             return None
 

@@ -15,7 +15,7 @@ from instar_proto.conversation._sent_notes import NOTES, apply_retention
 from instar_proto.conversation._tools.approvals import recheck_calls
 from instar_proto.conversation._tools.events import RecheckCalls
 from instar_proto.conversation._tools.running import CALLS
-from instar_proto.conversation._turn import review as outbound
+from instar_proto.conversation._turn import review
 from instar_proto.conversation.proxy import _history as proxy_history
 from instar_proto.conversation.proxy import _links as proxy_links
 from instar_proto.flow import Flow
@@ -73,7 +73,7 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
     for area in AREAS:
         assembly.add(area, getattr(config, area.name, None), hooks)
     assembly.add(NOTES, config.topics)
-    joints = AreaSpec[Config](
+    across_areas = AreaSpec[Config](
         name="conversation",
         machines=(Tombstones,),
         tasks={
@@ -81,10 +81,10 @@ def assemble(config: Config, new_id: IdSource, hooks: TopicHooks | None = None) 
             beacon.events.ReviewLine: lambda _, task: review_line(config.org, task),
             EraseItem: lambda _, task: erase_item(assembly, config, task),
             RecheckCalls: recheck_calls,
-            RecordRelease: lambda _, task: outbound.record_release(assembly, config, task),
+            RecordRelease: lambda _, task: review.record_release(assembly, config, task),
         },
     )
-    assembly.add(joints, config)
+    assembly.add(across_areas, config)
     return assembly
 
 

@@ -7,7 +7,7 @@ from instar_proto import flow
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_id, check_text
-from instar_proto.org import _advice as conflicts
+from instar_proto.org import _advice as advice
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
 from instar_proto.org._advice import Validation
@@ -242,7 +242,7 @@ def file_trouble(path: str) -> Flow[str | None]:
 def validate(settings: OrgSettings) -> Flow[Validation]:
     """Where the agent's own Intent seems to go against a constraint."""
     agent = yield from sources.current(settings.agent_file if settings.enabled else None)
-    return conflicts.validate((yield from rules(settings)), agent.agent_intent)
+    return advice.validate((yield from rules(settings)), agent.agent_intent)
 
 
 def drift(settings: OrgSettings, lookback_days: float = 7, limit: int = 500) -> Flow[Drift]:

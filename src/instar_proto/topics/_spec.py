@@ -4,7 +4,7 @@ from math import inf
 
 from instar_proto import flow
 from instar_proto.runtime import AreaSpec
-from instar_proto.topics._capture import tasks as reading
+from instar_proto.topics._capture import tasks
 from instar_proto.topics._capture.report import (
     ApplyRetention,
     ListBehind,
@@ -28,7 +28,7 @@ def _retain(seconds: float) -> flow.Flow[None]:
 # Also with topics off, as what they stored while on is still there.
 _RETENTION = AreaSpec[TopicSettings](
     name="retention",
-    tasks={ApplyRetention: lambda _, task: reading.tick_all()},
+    tasks={ApplyRetention: lambda _, task: tasks.tick_all()},
     on_start=lambda settings: _retain(settings.retention().seconds),
 )
 
@@ -38,9 +38,9 @@ SPEC = AreaSpec[TopicSettings](
     when_off="topic-intent disabled",
     machines=(Topic, TopicsBehind),
     tasks={
-        Capture: reading.capture,
-        ForwardToScope: lambda _, task: reading.forward(task.topic),
-        ListBehind: lambda _, task: reading.list_behind(task),
+        Capture: tasks.capture,
+        ForwardToScope: lambda _, task: tasks.forward(task.topic),
+        ListBehind: lambda _, task: tasks.list_behind(task),
         WarnScope: lambda _, task: flow.send(Topic, task.scope, StalledElsewhere()),
         EmbedItems: lambda _, task: embed_items(task.topic),
     },

@@ -39,16 +39,16 @@ from instar_proto.topics._briefing.text import (
     under_rules,
     write,
 )
-from instar_proto.topics._briefing.unread import gap
+from instar_proto.topics._briefing.unread import unread_section
 from instar_proto.topics._capture.backlog import excerpt
 from instar_proto.topics._capture.batches import calls_for, evidence_before
 from instar_proto.topics._capture.capturer import Capturer
 from instar_proto.topics._capture.intake import Intake, as_stored
 from instar_proto.topics._capture.quotes import asks_leave
 from instar_proto.topics._capture.report import StalledElsewhere, listing
-from instar_proto.topics._forgetting import people as authorship
+from instar_proto.topics._forgetting import people
 from instar_proto.topics._forgetting.words import unsay
-from instar_proto.topics._items import overrides as vouching
+from instar_proto.topics._items import overrides
 from instar_proto.topics._items.disputes import DISPUTED, open_disputes
 from instar_proto.topics._items.evidence import Evidence, Kept
 from instar_proto.topics._items.overrides import import_state
@@ -137,7 +137,7 @@ class Topic(Recorded):
         """
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
         question = self.state.confirmations.state.outstanding
-        extras = gap(self.state, now, budget, about or "")
+        extras = unread_section(self.state, now, budget, about or "")
         if question and (loan := self.state.askable.loans.get(question.ref_id)):
             if any(item.id == loan.ref.id for offer in beside for item in offer.items):
                 extras.insert(0, pending_section(loan.ref, question))
@@ -227,14 +227,14 @@ class Topic(Recorded):
         return self._tagger.listed_at(now)
 
     def messages_of(self, sender: str | None) -> dict[str, str]:
-        return authorship.messages_of(self.state, sender)
+        return people.messages_of(self.state, sender)
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
-        return authorship.exported(self.state, person, self.name in person.own_topics, now)
+        return people.exported(self.state, person, self.name in person.own_topics, now)
 
     def rests_on(self, person: Person) -> bool:
         """Whether every item would go if this person were forgotten."""
-        theirs = authorship.resting_on(self.state, self.messages_of(person.id))
+        theirs = people.resting_on(self.state, self.messages_of(person.id))
         return len(theirs) == len(self.beliefs.refs)
 
     @property
@@ -406,11 +406,11 @@ class Topic(Recorded):
                 self._intake.discard(entry)
                 return [Purge()]
             case events.Record():
-                return [Reply(vouching.record(state, event, now))]
+                return [Reply(overrides.record(state, event, now))]
             case events.Confirm(ref_id, by_operator):
-                vouching.confirm(state, ref_id, now, by_operator)
+                overrides.confirm(state, ref_id, now, by_operator)
             case events.Retract(ref_id, by_operator):
-                vouching.retract(state, ref_id, now, by_operator)
+                overrides.retract(state, ref_id, now, by_operator)
             case events.Pin(ref_id, pinned):
                 self.beliefs.pin(ref_id, pinned)
             case events.Embedded(space, vectors):
@@ -421,7 +421,7 @@ class Topic(Recorded):
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked():
                 state.askable.borrow(event.loans)
-                return [Reply(vouching.asked(state, event, now))]
+                return [Reply(overrides.asked(state, event, now))]
             case events.Answered(verdict, question_id):
                 question = state.confirmations.state.outstanding
                 if question is None or question_id not in (None, question.id):
@@ -454,7 +454,7 @@ class Topic(Recorded):
                 for entry in filter(None, map(self.history.find, self.messages_of(sender))):
                     self._intake.stop_waiting(entry)
             case ForgetPerson(person):
-                authorship.forget(state, self._intake, self.name, person, now)
+                people.forget(state, self._intake, self.name, person, now)
             case events.Import():
                 return [Reply(import_state(state, event))]
             case _:
@@ -466,8 +466,8 @@ class Topic(Recorded):
         state.leases.rows.pop(event.message.id, None)
         if event.generation not in (None, state.head.generation):
             return "duplicate"
-        to = authorship.addressee(state, event)
-        if state.head.speaker == authorship.FORGOTTEN:
+        to = people.addressee(state, event)
+        if state.head.speaker == people.FORGOTTEN:
             state.head.speaker = None
             if event.message.author == "agent" and to is None:
                 return "duplicate"
@@ -483,7 +483,7 @@ class Topic(Recorded):
         if event.to and event.message.author == "agent":
             speakers.answered = digest(event.to)
         for loan in event.loans:
-            for sender in authorship.named_in(loan.ref):
+            for sender in people.named_in(loan.ref):
                 state.people.mention(sender)
         if event.is_unchecked:
             state.head.unchecked_at = now

@@ -9,7 +9,6 @@ from starlette.requests import Request
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _html as html
-from instar_adapters.starlette import _html as plot
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette import _reasons as reasons
 from instar_adapters.starlette._shown import item_mark
@@ -66,7 +65,7 @@ async def items(instar: Instar, request: Request, topic: str) -> Context:
         return paging | {
             "rows": [_item(machine, r, replaced.get(r.id, []), now) for r in paging["rows"]],
             "counts": {name: counts[name] for name in _ORDER if counts[name]},
-            "height": plot.height,
+            "height": html.height,
             "origin": origin,
             "has_scopes": any(scope != topic for scope in machine.state.scopes),
         }
@@ -162,7 +161,7 @@ def _item(topic: Topic, ref: Ref, replaced: list[Ref], now: float) -> dict[str, 
         "stated_at": ref.stated_at,
         "replaced": [(old.id, old.text) for old in replaced],
         "replaced_by": [(successor.id, successor.text)] if successor else [],
-        "plot": plot.plot(topic, ref, now),
+        "plot": html.plot(topic, ref, now),
         "events": [(k.evidence, reasons.evidence(k.evidence), k.change / 100) for k in shown],
         "hidden_events": len(events) - len(shown),
     }

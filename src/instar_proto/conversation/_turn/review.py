@@ -11,7 +11,7 @@ from instar_proto import flow, org
 from instar_proto.conversation._config import Config
 from instar_proto.conversation._forgetting.tombstones import answers_forgotten
 from instar_proto.conversation._turn import log as turn_log
-from instar_proto.conversation._turn import receiving as inbound
+from instar_proto.conversation._turn import receiving
 from instar_proto.conversation._turn.context import exchange, with_open_calls
 from instar_proto.errors import StoreError, UsageError
 from instar_proto.flow import Flow
@@ -329,7 +329,7 @@ def sent(
         heard = replace(heard, loans=loans)
     heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
     heard = replace(heard, is_unchecked=has_missed_items(review.arc))
-    yield from inbound.record(assembly, config, review.draft.topic, heard)
+    yield from receiving.record(assembly, config, review.draft.topic, heard)
 
 
 def record_release(assembly: Assembly, config: Config, task: RecordRelease) -> Flow[None]:
@@ -344,4 +344,4 @@ def record_release(assembly: Assembly, config: Config, task: RecordRelease) -> F
         return
     message = Message(RELEASED + task.id, "agent", task.text)
     heard = events.Heard(message, None, generation, to=task.sender, is_unchecked=True)
-    yield from inbound.record(assembly, config, task.topic, heard)
+    yield from receiving.record(assembly, config, task.topic, heard)

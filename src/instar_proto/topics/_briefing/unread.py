@@ -105,7 +105,7 @@ def as_turns(unread: Sequence[Unread]) -> tuple[Turn, ...]:
     return tuple(turns)
 
 
-def gap(state: TopicState, now: float, budget: int, about: str) -> list[Extra]:
+def unread_section(state: TopicState, now: float, budget: int, about: str) -> list[Extra]:
     """The briefing's section on unread messages, if capture is failing or late."""
     first = state.backlog.first
     if first is None or not (state.head.stall or now - first.waits_since > _LATE_SECONDS):
