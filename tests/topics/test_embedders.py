@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from instar_adapters import Instar
 from instar_adapters.blocking import BlockingInstar
-from instar_adapters.embedders import _kinds as _local
+from instar_adapters.embedders import _local
 from instar_adapters.testing import Harness
 from instar_proto.errors import ConfigError
 from tests.support.loopback import serving
