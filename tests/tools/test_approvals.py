@@ -9,6 +9,7 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import StateError
+from tests.people.scene import where
 from tests.support.http import client_for
 from tests.tools.test_tool import refund_tool
 
@@ -354,6 +355,16 @@ async def test_a_second_ticket_does_not_pay_twice(model, rules, sender):
             await shop.tools.approve(second.call_id)
         [call] = await shop.tools.waiting()
         assert "@a has run" in call.warnings[0] and not shop.ran
+
+
+async def test_a_draft_that_waits_keeps_nothing_of_a_forgotten_ticket(model, rules):
+    async with Harness.open(model=model, config=rules) as h:
+        shop = Shop(h.instar)
+        await shop.ask("a", euros=7719)
+        model.on("value-alignment", "No idea.")
+        await shop.ask("b")
+        await h.instar.forget("a")
+        assert await h.instar.org.drafts() and where(h.store, 'euros\\":7719') == []
 
 
 async def test_only_the_customers_own_agent_and_reviewer_hear_of_it(model, rules):

@@ -12,7 +12,7 @@ from instar_proto.history import ForgetEchoes
 from instar_proto.message import Message
 from instar_proto.org._intent import Audience
 from instar_proto.people import Person
-from instar_proto.questions.context import EARLIER, Context, Result, bounded, fitted
+from instar_proto.questions.context import EARLIER, ELSEWHERE, Context, Result, bounded, fitted
 
 MAX_DRAFT_CHARACTERS = 100_000
 MAX_EVIDENCE = 100
@@ -74,8 +74,13 @@ def prepared(candidate: Candidate) -> Candidate:
     return replace(candidate, metadata=checked_metadata(candidate.metadata))
 
 
-def unsent(candidate: Candidate) -> Candidate:
-    """The candidate cut to what has not gone out, since only that can be stored and released."""
+def to_store(candidate: Candidate) -> Candidate:
+    """The candidate as it may be stored: only what has not gone out, and nothing of other topics.
+
+    Forgetting one of those would not look for its words here.
+    """
+    own = (piece for piece in candidate.evidence if not str(piece).startswith(ELSEWHERE))
+    candidate = replace(candidate, evidence=tuple(own))
     gone, rest = candidate.text[: candidate.sent], candidate.text[candidate.sent :]
     if not (gone and rest.strip()):
         return candidate

@@ -11,7 +11,7 @@ from instar_proto.org import _advice as advice
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
 from instar_proto.org._advice import Validation
-from instar_proto.org._candidate import Candidate, check_length, prepared, unsent
+from instar_proto.org._candidate import Candidate, check_length, prepared, to_store
 from instar_proto.org._drift import Drift
 from instar_proto.org._drift_job import current_drift
 from instar_proto.org._intent import Audience, session_text
@@ -84,7 +84,7 @@ def evaluate(
     def in_its_turn() -> Flow[Ruling]:
         nonlocal opinions
         opinions = yield from _opinions(settings, candidate, clashes)
-        concluded = Conclude(review_id, unsent(candidate), opinions)
+        concluded = Conclude(review_id, to_store(candidate), opinions)
         return (yield from flow.send(ReviewQueue, "", concluded))
 
     try:

@@ -15,6 +15,8 @@ from instar_proto.times import dated, spelled
 
 EARLIER = "Earlier: "
 """Starts evidence from another turn, which may have been anyone's."""
+ELSEWHERE = f"{EARLIER}In this customer's other conversation, "
+"""Starts evidence from another topic."""
 QUOTED = "quoted"
 """The id of a message that is replied to and is not among the last turns."""
 LEGEND = """

@@ -13,7 +13,7 @@ from instar_proto.conversation._tools.machine import Calls, calls_elsewhere
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.message import Message
-from instar_proto.questions.context import EARLIER, Result
+from instar_proto.questions.context import EARLIER, ELSEWHERE, Result
 from instar_proto.text import block, digest, one_line
 from instar_proto.topics import Topic
 from instar_proto.topics._capture.backlog import excerpt
@@ -86,9 +86,7 @@ def with_open_calls(topic: str, occasion: Occasion) -> Flow[Occasion]:
         () if occasion.for_stranger else (yield from customers_calls(topic, occasion.sender))
     ):
         text = f"the call to the tool {call.tool} with {call.arguments} {STANDING[call.state]}"
-        results.append(
-            Result(f"{EARLIER}In this customer's other conversation, {text}", tool=call.tool)
-        )
+        results.append(Result(f"{ELSEWHERE}{text}", tool=call.tool))
     return replace(occasion, results=(*results, *occasion.results))
 
 
