@@ -364,7 +364,7 @@ async def test_a_draft_that_waits_keeps_nothing_of_a_forgotten_ticket(model, rul
         model.on("value-alignment", "No idea.")
         await shop.ask("b")
         await h.instar.forget("a")
-        assert await h.instar.org.drafts() and where(h.store, 'euros\\":7719') == []
+        assert await h.instar.org.drafts() and where(h.store, ":7719") == []
 
 
 async def test_only_the_customers_own_agent_and_reviewer_hear_of_it(model, rules):
