@@ -317,6 +317,24 @@ async def test_a_reply_does_not_wait_for_its_message_to_be_captured(chat):
     assert 'The user has just said: "no Redis"' in chat.contexts[1]
 
 
+async def test_a_quick_model_that_skips_the_message_is_asked_again_about_its_items(empty):
+    async def extract(data):
+        await empty.kit.clock.sleep(0.2)
+        rule = {"refKind": "rule", "text": RULE, "quote": RULE, "stance": "firm"}
+        return {"signals": [{"signal": "new-ref", **rule}]}
+
+    def arccheck(data):
+        return {
+            "contradicts": [i["id"] for i in data["items"] if "My" in data["draft"]],
+            "actsOn": [],
+        }
+
+    empty.model.on("topic-extraction", extract)
+    empty.model.on("arccheck", arccheck)
+    agent = empty.agent("MySQL", "Postgres")
+    assert (await empty.timed(lambda: empty.kit.instar.reply("t", RULE, agent))).text == "Postgres"
+
+
 @pytest.mark.parametrize(("name", "outcome"), [("Redis", "contradicts-settled"), ("Nginx", "pass")])
 async def test_nor_does_a_call(empty, name, outcome):
     empty.capture_seconds = 60

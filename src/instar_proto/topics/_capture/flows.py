@@ -23,10 +23,12 @@ _STALLED_SECONDS = 5
 
 def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
     """Wait for the messages that the topic has now to be captured. False if time ran out."""
-    return wait(topic, seconds, lambda machine: False)
+    return wait_for_capture(topic, seconds, lambda machine: False)
 
 
-def wait(topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool]) -> Flow[bool]:
+def wait_for_capture(
+    topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool]
+) -> Flow[bool]:
     """Like `caught_up`, but False as soon as waiting is in vain."""
 
     def start(machine: Topic, now: float) -> tuple[int, bool]:
@@ -121,7 +123,7 @@ def backfill(
         if is_live:
             yield from flow.perform(Progressed(done))
         done += len(part)
-        while not (yield from wait(topic, _STALLED_SECONDS, has_given_up)):
+        while not (yield from wait_for_capture(topic, _STALLED_SECONDS, has_given_up)):
             if (yield from look(has_given_up)):
                 break
             yield from flow.send(Topic, topic, Tick())  # No worker may be there to end a wait.

@@ -14,7 +14,7 @@ from instar_proto.message import scopes_for
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.topics._briefing.text import rules_key
 from instar_proto.topics._briefing.unread import Unread, unread_for
-from instar_proto.topics._capture.flows import is_stalled, wait
+from instar_proto.topics._capture.flows import is_stalled, wait_for_capture
 from instar_proto.topics._checking.context import (
     Occasion,
     asker_of,
@@ -49,6 +49,7 @@ from instar_proto.topics.machine import Topic
 from instar_proto.topics.settings import TopicHooks
 
 _MAX_AWAITED = 20
+_QUICK_MODEL_SECONDS = 0.25
 _QUICK_CAPTURE_SECONDS = 0.04
 """How long after a message came a check still waits for its capture. No draft comes so soon."""
 
@@ -120,11 +121,14 @@ def _wait_before(topic: str, seconds: float, occasion: Occasion | None) -> Flow[
     def is_over(machine: Topic) -> bool:
         return machine.is_stalled or bool(occasion and unread_in_hand(machine, occasion))
 
-    if (yield from wait(topic, seconds, is_over)):
+    if (yield from wait_for_capture(topic, seconds, is_over)):
         return True
     if (left := (yield from flow.read(Topic, topic, start, queued=True))) and left > 0:
-        yield from wait(topic, min(left, seconds), is_stalled)
-    return left is not None
+        yield from wait_for_capture(topic, min(left, seconds), is_stalled)
+        yield from wait_for_capture(
+            topic, seconds, is_over
+        )  # What it gave may be on its way to a scope.
+    return left is not None or (yield from wait_for_capture(topic, 0, is_stalled))
 
 
 def has_grounds(topic: str, occasion: Occasion, scopes: Sequence[str]) -> Flow[bool]:
@@ -233,11 +237,17 @@ def _check(
         rules = yield from hooks.rules_for(occasion.channel, occasion.external)
         about = "\n".join([draft, question.context.message])
         question = replace(question, rules=rules_shown(rules, about))
+    asked_at = yield from flow.now()
     answer = yield from flow.ask(question)
+    reading = question.read(answer)
+    if is_unread and not occasion.is_call and (reading is None or reading.against_message is None):
+        # The model has not judged the message. If it is this quick, so is capture.
+        is_quick = (yield from flow.now()) - asked_at < _QUICK_MODEL_SECONDS
+        if is_quick and (yield from wait_for_capture(topic, 2 * _QUICK_MODEL_SECONDS, is_stalled)):
+            return (yield from _check(topic, draft, occasion, scopes, may_ask, most))
     verdict, message, asker = yield from flow.read(Topic, topic, judge, queued=True)
     if beyond := (yield from verdicts(topic, lent, question, answer, message, asker)):
         verdict = combined([verdict, *beyond])
-    reading = question.read(answer)
     quote = reading.against_message if reading and asker else None
     verdict = against_message(verdict, quote, asker.message.text) if asker else verdict
     if is_unread and (reading is None or (occasion.is_call and quote is None)):
