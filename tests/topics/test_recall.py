@@ -7,9 +7,7 @@ from datetime import UTC, datetime
 
 import anyio
 import pytest
-from mcp import Client
 
-from instar_adapters.coding_agents._mcp_server import create_server
 from instar_adapters.stores import MemoryStore
 from instar_adapters.testing import Harness
 from instar_proto.errors import StoreError
@@ -311,6 +309,9 @@ async def test_the_answer_to_a_finished_task_is_still_quoted(kit, model):
 
 
 async def test_http_and_mcp_mark_what_was_taken_back(kit):
+    mcp = pytest.importorskip("mcp")  # The core's tests also run with no extras.
+    from instar_adapters.coding_agents._mcp_server import create_server
+
     await host_in_dublin(kit)
     await talk(kit, OSLO)
     async with client_for(kit.instar) as client:
@@ -318,7 +319,7 @@ async def test_http_and_mcp_mark_what_was_taken_back(kit):
         briefed = await client.get("/topic-intent/t/briefing", params={"about": "rack"})
     assert found.json()["messages"][0]["takenBack"] == [DUBLIN]
     assert texts(briefed.text) == ["The rack there hums."]
-    async with Client(create_server(kit.instar, "t", None, [])) as client:
+    async with mcp.Client(create_server(kit.instar, "t", None, [])) as client:
         found = await client.call_tool("search_messages", {"query": "rack"})
         briefed = await client.call_tool("briefing", {"about": "rack"})
     assert found.structured_content["messages"][0]["takenBack"] == [DUBLIN]
