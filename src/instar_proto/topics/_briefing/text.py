@@ -346,7 +346,7 @@ def _laid_out(
     frame, settled, tentative, upcoming = sections
     text = block(_TITLE, [*filter(None, [today]), *lines, *tail]) if lines or tail else ""
     held: dict[str, dict[int, str]] = {}
-    for item in sorted((*items, *withdrawn), key=lambda item: item.place == "settled"):
+    for item in sorted((*items, *withdrawn), key=lambda i: (i.place == "settled", i.holder, i.seq)):
         held.setdefault(item.holder, {})[item.seq] = PLACE_LETTERS[item.place]
     by_holder = {holder: tuple(places) for holder, places in held.items()}
     letters = "".join("".join(places.values()) for places in held.values()).rstrip("s")
