@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto.conversation._config import Config
 from instar_proto.conversation._tools import events
-from instar_proto.conversation._tools.arguments import as_text, identity
+from instar_proto.conversation._tools.arguments import identity
 from instar_proto.conversation._tools.check import (
     Action,
+    as_draft,
     authority_for,
     consult,
     kind_of,
@@ -195,17 +196,13 @@ def _about(kind: events.CautionKind, entry: Entry) -> Caution:
     return Caution(kind, f"{entry.seq} {entry.digest}")
 
 
-def _draft(action: Action) -> str:
-    return f"I am calling the tool {action.name} with {as_text(action.arguments)}"
-
-
 def _judge_call(
     config: Config, turn: TurnContext, action: Action, kind: str, before: list[Caution]
 ) -> Flow[tuple[list[Caution], bool]]:
     """The items and rules that a call goes against, and whether both checks were made in full."""
     if not action.review:
         return [], True
-    draft, occasion = _draft(action), (yield from occasion_of(turn, action))
+    draft, occasion = as_draft(action), (yield from occasion_of(turn, action))
     consulting = consult(config, turn, action, kind, draft, occasion)
     arc, opinion = yield from with_arccheck(config, turn, draft, occasion, consulting)
     found = [Caution("contradicts-settled", clash.ref_id) for clash in arc.goes_against]
@@ -236,7 +233,7 @@ def _judge_words(
         KnownRef(name, "decision", "authoritative", lead + bounded(entry.text), name)
         for name, entry in said.items()
     )
-    draft, occasion = _draft(action), (yield from occasion_of(turn, action))
+    draft, occasion = as_draft(action), (yield from occasion_of(turn, action))
     question = ArcCheck(draft, items, context=(yield from context_for(turn.topic, draft, occasion)))
     reading = question.read((yield from flow.ask(question)))
     if reading is None or not reading.is_whole:

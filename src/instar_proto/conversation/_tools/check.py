@@ -110,6 +110,11 @@ class ActionVerdict(Struct, frozen=True, kw_only=True, rename="camel"):
         return self.allowed
 
 
+def as_draft(action: Action) -> str:
+    """A call in words, as the checks of drafts are shown it."""
+    return f"I am calling the tool {action.name} with {as_text(action.arguments)}"
+
+
 def checked_action(action: Action) -> Action:
     """Validate a call, and give a copy with its evidence and description redacted.
 
@@ -150,7 +155,7 @@ def _check(config: Config, turn: TurnContext, action: Action) -> Flow[ActionVerd
         verdict = ActionVerdict(allowed=True, outcome="pass", checked=False)
     else:
         occasion = yield from occasion_of(turn, action)
-        draft = f"I am calling the tool {action.name} with {as_text(action.arguments)}"
+        draft = as_draft(action)
         consulting = consult(config, turn, action, kind, draft, occasion)
         arc, opinion = yield from with_arccheck(config, turn, draft, occasion, consulting)
         yield from flow.trace(opinion)
