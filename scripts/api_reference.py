@@ -14,12 +14,30 @@ INTRODUCTION = """\
 
 <!-- Written by scripts/api_reference.py from the docstrings. Change those, and run it again. -->
 
-These are the calls that most programs make; each feature's page lists its others. `Instar` is in
-`instar_adapters`. A `topic` is a conversation's id, and a `ref` is an item. Any call that uses the
-store may raise `StoreError`, and one whose area is off `FeatureOff`.
-"""
+These are the calls that most programs make. Each feature's page lists its others, and `help()` on
+any call gives its whole docstring. `Instar` is in `instar_adapters`.
 
-EXPORTS = "These, and what the other pages show, are public. All else may change in any release."
+These arguments mean the same in every call:
+
+- `topic`: The id of a [topic](topics.md) or a scope. A listing that is given none covers them all.
+- `scopes`: The topic's [scopes](scopes.md), whose items count beside its own.
+- `ref_id`, `draft_id`, `call_id`, `commitment_id`: An id, as the call that lists them gives it.
+- `by`: Who acts, for the history. You vouch for them.
+- `by_operator`: Records the change as the operator's word, and not a user's.
+- `metadata`: Your own JSON, which comes back with a stored draft and its notices.
+
+Any call raises `UsageError` for a bad argument, `NotFound` for an unknown id, `FeatureOff` if its
+area is off, and `StoreError` if the store fails.
+"""
+# The arguments and errors that the introduction explains, for every call.
+SHARED = {
+    *("topic", "scopes", "ref_id", "draft_id", "call_id", "commitment_id"),
+    *("by", "by_operator", "metadata", "UsageError", "NotFound", "FeatureOff"),
+}
+# A field's type is shown only if it names something else.
+PLAIN_TYPES = {"Any", "None", "bool", "dict", "float", "int", "str", "tuple"}
+
+EXPORTS = "These names are public, as are those on the other pages. Others may change at any time."
 
 INSTAR = "instar_adapters.instar.Instar"
 AREAS = "instar_adapters.areas"
@@ -41,7 +59,9 @@ CALLS = {
         ("instar.", f"{AREAS}.permissions.PermissionsArea", "authorize"),
         ("instar.permissions.", f"{AREAS}.permissions.PermissionsArea", "grant"),
     ],
-    "Stopped drafts": [("instar.org.", f"{AREAS}.org.OrgArea", "drafts release drop add_reviewer")],
+    "The review gate": [
+        ("instar.org.", f"{AREAS}.org.OrgArea", "drafts release drop add_reviewer")
+    ],
     "Promises": [
         ("instar.beacon.", f"{AREAS}.beacon.BeaconArea", "promise commitments deliver withdraw")
     ],
@@ -108,34 +128,45 @@ def one_line(text):
     return " ".join(text.split())
 
 
+def entries(section):
+    """The names and text of each entry under `Args` or `Raises`, but for those that are shared."""
+    for entry in re.split(r"\n(?=    \S)", section):
+        listed, text = one_line(entry).split(": ", 1)
+        if names := [f"`{name}`" for name in listed.split(", ") if name not in SHARED]:
+            yield ", ".join(names), text
+
+
 def described(docstring):
     """Google's style, in which one entry of `Args` may name several."""
     for paragraph in docstring.split("\n\n"):
         heading, _, body = paragraph.partition(":\n")
-        entries = [one_line(entry) for entry in re.split(r"\n(?=    \S)", body)]
         if heading == "Args":
-            pairs = (entry.split(": ", 1) for entry in entries)
-            yield "\n".join(f"- `{names.replace(', ', '`, `')}`: {text}" for names, text in pairs)
+            yield "\n".join(f"- {names}: {text}" for names, text in entries(body))
         elif heading == "Raises":
-            errors = (re.sub(r"^(\w+):", r"`\1`:", entry) for entry in entries)
-            yield "\\\n".join(f"**Raises** {error}" for error in errors)
+            yield "\\\n".join(f"**Raises** {names}: {text}" for names, text in entries(body))
         elif heading in ("Returns", "Yields"):
             yield f"**{heading}:** {one_line(body)}"
         else:
             yield paragraph
 
 
+def label(field):
+    is_plain = set(re.findall(r"\w+", str(field.annotation))) <= PLAIN_TYPES
+    return f"`{field.name}`" if is_plain else f"`{field.name}` (`{field.annotation}`)"
+
+
 def fields(struct):
-    yield "| Field | Type | |\n|---|---|---|"
-    for name, field in struct.members.items():
-        if field.is_attribute and field.annotation is not None:
-            kind = str(field.annotation).replace("|", r"\|")
-            text = one_line(field.docstring.value) if field.docstring else ""
-            yield f"| `{name}` | `{kind}` | {text} |"
+    """A line of the fields that need no explanation, then a line for each of the others."""
+    found = [each for each in struct.members.values() if each.is_attribute and each.annotation]
+    if bare := [label(field) for field in found if not field.docstring]:
+        yield f"- {', '.join(bare)}"
+    for field in found:
+        if field.docstring:
+            yield f"- {label(field)}: {one_line(field.docstring.value)}"
 
 
 def errors(source):
-    yield "| Error | Is a | |\n|---|---|---|"
+    yield "| Error | Base | Meaning |\n|---|---|---|"
     ours = source["instar_proto.errors"].classes
     for name, error in (ours | {path: source[path] for path in OTHER_ERRORS}).items():
         bases = ", ".join(f"`{base}`" for base in error.bases)
@@ -150,11 +181,10 @@ def public_modules(module):
 
 
 def exported(source):
-    yield "| Module | Exports |\n|---|---|"
     for package in ("instar_adapters", "instar_proto"):
         for module in public_modules(source[package]):
             if names := ", ".join(f"`{name}`" for name in module.exports or ()):
-                yield f"| `{module.path}` | {names} |"
+                yield f"- `{module.path}`: {names}"
 
 
 def render(source):
@@ -163,13 +193,13 @@ def render(source):
         parts.append(f"## {section}")
         for name, function in calls_of(section, source):
             parts += [f"### {name}", f"```text\n{signature(name, function)}\n```"]
-            parts += described(function.docstring.value)
+            parts += filter(None, described(function.docstring.value))
     parts.append("## Results")
     for path in RESULTS:
         module, _, name = path.rpartition(".")
         parts += [f"### {name}", f"In `{module}`. {source[path].docstring.value}"]
         parts.append("\n".join(fields(source[path])))
-    parts += ["## Errors", "Those with a bare name are in `instar_proto`."]
+    parts += ["## Errors", "Import these from `instar_proto`, unless a path is given."]
     parts += ["\n".join(errors(source)), "## Exported names", EXPORTS]
     return "\n\n".join([*parts, "\n".join(exported(source))]) + "\n"
 
