@@ -2,7 +2,8 @@
 
     python scripts/freeze_manual.py VERSION [CHECKOUT]
 
-Only what no earlier release had is written: blocks of code, the tutorial's steps and examples.
+Only what no earlier release had is written: blocks of code, examples, and the steps of the
+tutorial and the guides.
 """
 
 import re
@@ -21,12 +22,13 @@ def new_files(checkout: Path) -> dict[str, str]:
     earlier = {(path, text) for files in RELEASES.values() for path, text in files.items()}
     latest = next(reversed(RELEASES.values()), {})
     found = {}
-    for page in [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]:
-        is_tutorial = page.name == "tutorial.md"  # Its steps only run together.
+    for page in [checkout / "README.md", *sorted(checkout.glob("docs/**/*.md"))]:
+        # A tutorial's or a guide's steps only run together.
+        is_stepwise = page.name == "tutorial.md" or page.parent.name == "guides"
         found[page.relative_to(checkout).as_posix()] = "".join(
             block[0]
             for block in FENCED.finditer(page.read_text())
-            if is_tutorial or (block[1] in RUN and all(block[0] not in old for _, old in earlier))
+            if is_stepwise or (block[1] in RUN and all(block[0] not in old for _, old in earlier))
         )
     for example in sorted(checkout.glob("examples/*.*")):
         found[f"examples/{example.name}"] = example.read_text()

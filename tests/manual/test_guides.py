@@ -1,4 +1,4 @@
-"""Each guide, followed as a reader would, with the stand-in for a model."""
+"""Each guide, today's and each release's, followed as a reader would, with a stand-in model."""
 
 import os
 import re
@@ -12,10 +12,22 @@ import anyio
 import pytest
 
 from tests.manual.test_tutorial import FILE_NAME, assert_shown, serving, steps_of
-from tests.support.manual import GUIDES, ROOT, blocks
+from tests.support.manual import GUIDES, RELEASES, ROOT, blocks
 from tests.support.slack import BOT, CHANNEL, fake_slack
 
-TEAM_BOT = ROOT / "docs/guides/team-bot.md"
+TEAM_BOT = "team-bot.md"
+
+
+def guides(is_wanted):
+    """The text of each guide whose file name is wanted, once for each distinct list of steps."""
+    manuals = {"today": {f"docs/guides/{page.name}": page.read_text() for page in GUIDES}}
+    distinct = {}
+    for manual, files in (manuals | RELEASES).items():
+        for path, text in files.items():
+            folder, _, name = path.rpartition("/")
+            if folder == "docs/guides" and is_wanted(name):
+                distinct.setdefault(steps_of(text), pytest.param(text, id=f"{manual}-{name}"))
+    return list(distinct.values())
 
 
 @pytest.fixture
@@ -26,14 +38,14 @@ def env(tmp_path):
 
 
 def save_files(page, folder):
-    for _, block in steps_of(page.read_text()):
+    for _, block in steps_of(page):
         if named := FILE_NAME.match(block):
             (folder / named[2]).write_text(block)
 
 
 def type_commands(page, folder, env):
     """A command goes on in lines that are indented by four."""
-    typed = "".join(block for kind, block in steps_of(page.read_text()) if kind == "console")
+    typed = "".join(block for kind, block in steps_of(page) if kind == "console")
     steps = re.findall(r"(?m)^\$ (.*\n(?:    .*\n)*)((?:[^$].*\n)*)", typed)
     assert steps
     call_id = ""
@@ -45,7 +57,7 @@ def type_commands(page, folder, env):
         assert_shown(shown.replace("CALL_ID", call_id), done.stdout)
 
 
-@pytest.mark.parametrize("page", sorted({*GUIDES} - {TEAM_BOT}), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", guides(lambda name: name != TEAM_BOT))
 def test_a_guide_prints_what_it_shows(page, tmp_path, env):
     save_files(page, tmp_path)
     type_commands(page, tmp_path, env)
@@ -53,9 +65,10 @@ def test_a_guide_prints_what_it_shows(page, tmp_path, env):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_the_teams_bot_answers_as_shown(anyio_backend, tmp_path, env, monkeypatch):
-    save_files(TEAM_BOT, tmp_path)
-    [chat] = blocks(TEAM_BOT, "text")
+@pytest.mark.parametrize("page", guides(lambda name: name == TEAM_BOT))
+async def test_the_teams_bot_answers_as_shown(anyio_backend, page, tmp_path, env, monkeypatch):
+    save_files(page, tmp_path)
+    [chat] = blocks(page, "text")
     async with fake_slack(monkeypatch) as slack:
         slack.now = time.time
         with (tmp_path / "instar.toml").open("a") as settings:
@@ -69,4 +82,4 @@ async def test_the_teams_bot_answers_as_shown(anyio_backend, tmp_path, env, monk
             for count, (user, text, answer) in enumerate(turns, 1):
                 await slack.say(f"<@{BOT}> {text}", user=user, channel=CHANNEL)
                 assert (await slack.until_sent(count)).text == answer
-    type_commands(TEAM_BOT, tmp_path, env)
+    type_commands(page, tmp_path, env)

@@ -47,7 +47,8 @@ def documented(language, page=None):
     for manual, files in manuals.items():
         for path, text in files.items():
             name = Path(path).name
-            if page in (None, name):
+            # A guide's blocks only run together, which tests/manual/test_guides.py does.
+            if page in (None, name) and not path.startswith("docs/guides/"):
                 for number, code in enumerate(blocks(text, language), 1):
                     found.setdefault(code, Block(code, name, f"{manual}-{name}-{number}"))
     return list(found.values())
