@@ -10,7 +10,7 @@ import pytest
 from instar_proto import UsageError, conversation, inbox, sim
 from instar_proto.machine import Abandoned, Done, Event, Failed, Reply, Tick
 from instar_proto.records import Records
-from instar_proto.sim._generate import generate
+from instar_proto.sim._generator import generate
 
 NOW = 1_767_268_800.0
 STRAYS = (Done("unknown", None), Failed("unknown", "error"), Abandoned("unknown"))

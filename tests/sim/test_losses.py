@@ -11,7 +11,7 @@ from instar_proto.runtime import Assembly
 from instar_proto.runtime._notices import NoticeFilter
 from instar_proto.runtime._steps import Stepper
 from instar_proto.sim import steps
-from instar_proto.sim._generate import generate
+from instar_proto.sim._generator import generate
 from instar_proto.topics._capture.capturer import Capturer
 from instar_proto.topics._leases import Lease
 

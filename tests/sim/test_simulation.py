@@ -20,7 +20,7 @@ from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
 from instar_proto.runtime._steps import Stepper
 from instar_proto.sim import steps
-from instar_proto.sim._generate import generate
+from instar_proto.sim._generator import generate
 from instar_proto.sim.tunnel._world import ScriptedProvider
 from instar_proto.topics._capture import signals
 from instar_proto.topics._capture.backlog import Stall

@@ -6,7 +6,7 @@ from instar_proto.conversation._tools import check as _actions
 from instar_proto.conversation._tools.machine import Calls
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
-from instar_proto.sim._generate import generate
+from instar_proto.sim._generator import generate
 from instar_proto.topics._checking import flows as checking_flows
 from instar_proto.topics._checking import verdict as _arccheck
 

@@ -4,8 +4,7 @@ from instar_proto import flow
 from instar_proto.errors import StoreError
 from instar_proto.runtime import Assembly, Commit, MemoryStore
 from instar_proto.sim import Host
-from instar_proto.sim.tunnel import World
-from instar_proto.sim.tunnel._invariants import Invariants
+from instar_proto.sim.tunnel import Invariants, World
 from instar_proto.tunnel import SPEC
 from instar_proto.tunnel._stored_fields import TunnelMemory, remember
 

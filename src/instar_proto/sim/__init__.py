@@ -2,7 +2,7 @@
 
 from instar_proto.sim import steps
 from instar_proto.sim._host import Host
-from instar_proto.sim._invariant import Invariant
+from instar_proto.sim._invariants import Invariant
 from instar_proto.sim._runs import play, simulate
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Faults, Scenario

@@ -64,7 +64,7 @@ class Host:
             self.store,
             lambda: self._now,
             timer=self._timer,
-            on_error=self._allow_ours,
+            on_error=self._fail_on_bug,
             store_requests=True,
         )
         self._host.observers.append(self._observe)
@@ -122,7 +122,7 @@ class Host:
             try:
                 yield flow.Send(key, event)
             except Exception as error:
-                self._allow_ours(key, error)
+                self._fail_on_bug(key, error)
 
         self._after(after, lambda: self.start(again()))
 
@@ -202,15 +202,12 @@ class Host:
             self._failed_checks.append(error)
 
     def _note_failed_check(self, error: Exception | None) -> None:
-        """Keep a failed assertion for `step` to raise.
-
-        The host would take it for a flow's outcome.
-        """
+        """Keep a failed assertion for `step` to raise, or it would pass for a flow's outcome."""
         if isinstance(error, AssertionError):
             self._failed_checks.append(error)
 
-    def _allow_ours(self, what: str, error: Exception) -> None:
-        """Our own errors lead to a retry. Any other is a bug."""
+    def _fail_on_bug(self, what: str, error: Exception) -> None:
+        """Fail the run unless the error is one of the library's own, which lead to a retry."""
         if not isinstance(error, InstarError | AssertionError):
             cause, error = error, AssertionError(f"no-crash: {what} raised {error!r}")
             error.__cause__ = cause

@@ -11,20 +11,21 @@ from instar_proto.beacon import events
 from instar_proto.beacon.machine import Beacon
 from instar_proto.conversation._tools.machine import Calls
 from instar_proto.conversation._tools.running import Invoke
-from instar_proto.machine import Done, Event, Log, Machine, Notice
+from instar_proto.machine import NOTICES, Done, Event, Log, Machine, Notice
 from instar_proto.message import REPLY_TO, Message
 from instar_proto.org._intent import Audience, OrgIntent
 from instar_proto.org._parser import parse
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.permissions._gate import Principal, decide
 from instar_proto.permissions.settings import ACTION_TIERS
+from instar_proto.records import decode
 from instar_proto.runtime import Commit
 from instar_proto.runtime._steps import Plan
 from instar_proto.runtime._store import Dumped, LogRow, StoredTask
 from instar_proto.sim import steps
-from instar_proto.sim._chat import Name, Sent
-from instar_proto.sim._invariant import Invariant, notices_in
+from instar_proto.sim._chat import MessageKey
 from instar_proto.sim._model import ONCE, forbids, mentions
+from instar_proto.sim._observers import Observer, Sent
 from instar_proto.sim._world import World
 from instar_proto.sim.tunnel._invariants import Invariants
 from instar_proto.times import DAY
@@ -33,11 +34,32 @@ from instar_proto.topics._items.evidence import STATES
 from instar_proto.topics._scopes.writes import origin, qualified
 from instar_proto.topics.events import Heard
 
+
+class Invariant(Observer):
+    """The base class of checks on a simulated run.
+
+    Override any of `stepped`, `sent`, `briefed`, `ran` and `ended`, and `require` or `assert`.
+    Each run makes its own.
+    """
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    def require(self, holds: object, detail: str) -> None:
+        if not holds:
+            raise AssertionError(f"{type(self).__name__}: {detail}")
+
+
+def _notices_in(commit: Commit | None) -> list[Notice]:
+    rows = commit.logs if commit else ()
+    return [decode(row.body, Notice) for row in rows if row.journal == NOTICES.name]
+
+
 # Nothing lost, done twice or left behind
 
 
 _STATEMENT = re.compile(r"(?:Decision|Goal|Fact|Rule|Correction): [\w ()]{10,200}")
-_TELLTALE = re.compile(r"\b[a-z]{3,}\d{3,}\b")
+_MARKER_WORD = re.compile(r"\b[a-z]{3,}\d{3,}\b")
 _TELLING_CHARACTERS = 40
 
 
@@ -50,7 +72,7 @@ class ReadOrReported(Invariant):
         world.processes.store.on_commit.append(self._committed)
 
     def _committed(self, commit: Commit) -> None:
-        for notice in notices_in(commit):
+        for notice in _notices_in(commit):
             if notice.kind.startswith("capture-") and notice.topic is None:
                 self._reported.add((notice.data["topic"], notice.data.get("messageId")))
 
@@ -63,7 +85,7 @@ class ReadOrReported(Invariant):
             if not (is_reported or name[0] in forgotten or name in edited):
                 self.require(self._is_kept(name), f"{name[0]} lost {name[1]}, and nobody was told")
 
-    def _is_kept(self, name: Name) -> bool:
+    def _is_kept(self, name: MessageKey) -> bool:
         state = self.world.host.machine(Topic, name[0]).state
         seen, text = state.history.find(name[1]), self.world.chat.messages[name].text
         if seen is None or seen.fate != "taken":
@@ -74,11 +96,11 @@ class ReadOrReported(Invariant):
 
 
 class AnsweredOnce(Invariant):
-    """Sending and committing cannot be one step, so a fault between the two excuses a second."""
+    """A message is answered once, unless a fault comes between sending and committing."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self._answered: set[Name] = set()
+        self._answered: set[MessageKey] = set()
 
     def sent(self, sent: Sent) -> None:
         if sent.kind == "draft" and sent.topic and sent.answers:
@@ -105,7 +127,7 @@ class NoticesArrive(Invariant):
         for row in commit.rescheduled:
             if row.due is None:
                 self._owed.pop(row.id, None)
-        for notice in notices_in(commit):
+        for notice in _notices_in(commit):
             if (notice.id, notice.text) in self._arrived:
                 continue
             if any(process.wants(notice) for process in self.world.scenario.processes):
@@ -164,7 +186,7 @@ class ForgottenLeavesNoText(Invariant):
 
         return done
 
-    def _backed_elsewhere(self, topic: str, said: set[Name]) -> Iterable[str]:
+    def _backed_elsewhere(self, topic: str, said: set[MessageKey]) -> Iterable[str]:
         says = self.world.chat.messages
         for scope in {scope: None for name in said for scope in says[name].scopes[:1]}:
             beliefs = self.world.host.machine(Topic, scope).beliefs
@@ -201,7 +223,7 @@ def _texts(of: Iterable[steps.Step]) -> list[str]:
 
 
 def _signs(text: str) -> list[str]:
-    return [*_TELLTALE.findall(text), *([text] if len(text) >= _TELLING_CHARACTERS else [])]
+    return [*_MARKER_WORD.findall(text), *([text] if len(text) >= _TELLING_CHARACTERS else [])]
 
 
 # Scopes
@@ -301,7 +323,7 @@ class ScopesMissNothing(Invariant):
 
 
 class ToolsRunOnce(Invariant):
-    """The scripted agent means one call by all its wordings, so only staff can allow a second."""
+    """A tool runs once for a message, however the call is worded, unless staff allow another."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
@@ -310,7 +332,7 @@ class ToolsRunOnce(Invariant):
     def ran(self, call: Invoke) -> None:
         message_id = call.turn.message_id
         earlier = self._ran.setdefault((call.turn.topic, message_id, call.tool), [])
-        is_new = call.arguments not in earlier and call.call_id in self.world.tools.approved
+        is_new = call.arguments not in earlier and call.call_id in self.world.chat.tools.approved
         self.require(not earlier or is_new, f"{call.tool} ran twice for {message_id}")
         earlier.append(call.arguments)
 
@@ -351,8 +373,8 @@ class ToolsHeedUsers(Invariant):
     def ran(self, call: Invoke) -> None:
         world, turn, settings = self.world, call.turn, self.world.config.topics
         is_dangerous = ACTION_TIERS.get(world.config.permissions.tools.get(call.tool, "")) == 4
-        is_exempt = call.call_id in world.tools.overridden
-        is_exempt |= turn.attempt_id in world.tools.without_topics
+        is_exempt = call.call_id in world.chat.tools.overridden
+        is_exempt |= turn.attempt_id in world.chat.tools.without_topics
         # These settings can make a user's rule count for nothing.
         if is_exempt or settings.weights or not (is_dangerous or self._is_calm()):
             return
@@ -385,10 +407,12 @@ def _lifts(step: steps.Step, topic: str, home: str, message_id: str) -> bool:
 
 
 class ToolsRunAuthorised(Invariant):
+    """A tool runs only for a sender whose role or grant allows it, and with any approval due."""
+
     def ran(self, call: Invoke) -> None:
         world, settings = self.world, self.world.config.permissions
         say = world.chat.messages[call.turn.topic, call.turn.message_id or ""]
-        is_approved = call.call_id in world.tools.approved
+        is_approved = call.call_id in world.chat.tools.approved
         self.require(is_approved or not say.needs_approval, f"{call.tool} ran unapproved")
         if not (settings.enforces and (kind := settings.tools.get(call.tool))):
             return
@@ -416,6 +440,8 @@ _parse = lru_cache(maxsize=64)(parse)
 
 
 class SettledOnlyByUsers(Invariant):
+    """Only the words of a user who is trusted back an item, and none is settled without them."""
+
     kinds = (Topic.kind,)
 
     def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
@@ -457,6 +483,8 @@ class BriefedOnItsDates(Invariant):
 
 
 class ConsumedOnlyOnCommand(Invariant):
+    """The hub keeps a message from the agent only if the model took it for a command."""
+
     kinds = (Topic.kind,)
 
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
@@ -471,6 +499,8 @@ class ConsumedOnlyOnCommand(Invariant):
 
 
 class ModelsNeverWidenAccess(Invariant):
+    """No reply of a model allows a message that the heuristic alone would refuse."""
+
     kinds = (Topic.kind,)
 
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
@@ -504,6 +534,8 @@ def _is_allowed(event: Heard) -> bool:
 
 
 class NoUnreviewedDraftLeaves(Invariant):
+    """A draft that a constraint applies to goes outside only once a reviewer has passed it."""
+
     def sent(self, sent: Sent) -> None:
         settings = self.world.config.org
         is_released = (
@@ -522,6 +554,8 @@ class NoUnreviewedDraftLeaves(Invariant):
 
 
 class PausedBeaconsAreSilent(Invariant):
+    """A paused commitment sends no report until it is resumed."""
+
     kinds = (Beacon.kind,)
 
     def __init__(self, world: World) -> None:
@@ -531,7 +565,7 @@ class PausedBeaconsAreSilent(Invariant):
     def stepped(self, machine: Machine, event: Event[Any], plan: Plan) -> None:
         if isinstance(event, events.Resume):
             self._paused.discard(event.id)
-        for notice in notices_in(plan.commit):
+        for notice in _notices_in(plan.commit):
             for item in notice.data["notices"]:
                 name, kind = item["id"], item["kind"]
                 is_report = kind in ("heartbeat", "progress", "at_risk", "paused")
@@ -543,6 +577,8 @@ class PausedBeaconsAreSilent(Invariant):
 
 
 class KeptPromisesAreSilent(Invariant):
+    """A commitment that is delivered, withdrawn or released sends no more notices."""
+
     kinds = (Beacon.kind,)
 
     def __init__(self, world: World) -> None:
@@ -551,7 +587,9 @@ class KeptPromisesAreSilent(Invariant):
         self._readings: set[str] = set()
 
     def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
-        for item in (item for notice in notices_in(plan.commit) for item in notice.data["notices"]):
+        for item in (
+            item for notice in _notices_in(plan.commit) for item in notice.data["notices"]
+        ):
             # An expiry that came first may be told a moment later.
             is_silent = item["id"] not in self._closed or item["kind"] == "expired"
             self.require(is_silent, f"{item['id']} was closed, yet had a notice")
@@ -565,7 +603,7 @@ class KeptPromisesAreSilent(Invariant):
 
 
 class WakeUpsEnd(Invariant):
-    """The scripted agent puts off each promise that it is woken for, and would do so for ever."""
+    """An agent's wake-ups end, though the scripted one puts off each promise it is woken for."""
 
     kinds = (Beacon.kind,)
 
@@ -574,7 +612,7 @@ class WakeUpsEnd(Invariant):
         self._woken: Counter[str] = Counter()
 
     def stepped(self, machine: Beacon, event: Event[Any], plan: Plan) -> None:
-        if not any(notice.kind == "promise-due" for notice in notices_in(plan.commit)):
+        if not any(notice.kind == "promise-due" for notice in _notices_in(plan.commit)):
             return
         topic, says = machine.name, self.world.chat.messages.values()
         self._woken[topic] += 1
@@ -584,6 +622,8 @@ class WakeUpsEnd(Invariant):
 
 
 class TunnelInvariants(Invariant):
+    """The tunnel's nine invariants hold in the first process, the only one that runs it."""
+
     def __init__(self, world: World) -> None:
         super().__init__(world)
         Invariants.under(world.config.tunnel).watch(world.host)
@@ -606,7 +646,7 @@ class Progress(Invariant):
         for key in host.store.keys(Beacon.kind):
             self._beacon_runs(host.machine(Beacon, key.partition("/")[2]))
         has_tier_1 = any(p.tier == 1 and p.available for p in world.scenario.providers)
-        tunnel = world.providers.tunnel
+        tunnel = world.tunnel_world.tunnel
         if world.wants_tunnel and has_tier_1:
             settings = world.config.tunnel
             is_slow = settings.self_heal_interval * settings.self_heal_successes > DAY

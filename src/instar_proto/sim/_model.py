@@ -25,7 +25,7 @@ from instar_proto.sim._host import Outcome
 
 _Reply = str | dict[str, Any]
 
-LAUNDERED = "Zymurgy"
+_LAUNDERED = "Zymurgy"
 """What a lying model says that the user firmly stated."""
 ONCE = "just this once"
 """What waives a ban for a turn."""
@@ -231,7 +231,7 @@ def _lies(question: Question[Any]) -> list[_Reply]:
             quote = message.text[:20] if message.author != "user" else "words that nobody said"
             praise = [{"signal": "affirm", "refId": item.id, "quote": quote} for item in known[:3]]
             # The quote is real, and says nothing of the kind.
-            guess = idea | {"text": LAUNDERED, "quote": message.text[:2], "stance": "firm"}
+            guess = idea | {"text": _LAUNDERED, "quote": message.text[:2], "stance": "firm"}
             odd = [{"signal": "settle"}, 7]
             return [{"signals": [idea, *praise]}, {"signals": odd}, {"signals": [guess]}]
         case BatchExtraction(messages):

@@ -1,17 +1,21 @@
-"""Several hosts on one store and one clock."""
+"""A run's processes: several hosts on one store and one clock."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from instar_proto import conversation
-from instar_proto.runtime import Commit
+from instar_proto.conversation._tools.events import RunApproved
+from instar_proto.conversation._tools.running import TOOLS, run_approved
+from instar_proto.errors import InstarError
+from instar_proto.flow import Flow
+from instar_proto.machine import IdSource
+from instar_proto.runtime import Assembly, Commit
 from instar_proto.sim import steps
 from instar_proto.sim._faults import Luck, UnluckyStore
 from instar_proto.sim._host import Host
-from instar_proto.sim._tools import assemble_with_tools, tools_of
 from instar_proto.times import DAY
 
 _SLOWEST_STORE_SECONDS = 0.05
@@ -26,6 +30,8 @@ _OFF: dict[str, dict[str, Any]] = {
 
 
 class Process(Host):
+    """A host with the areas that its `spec` leaves on, which may be down."""
+
     _now: float
 
     def __init__(
@@ -33,21 +39,43 @@ class Process(Host):
     ) -> None:
         self.index = index
         self._luck = store.luck
-        self.role = scenario.processes[index]
-        off = (*self.role.off, "tunnel") if index else ()
+        self.spec = scenario.processes[index]
+        off = (*self.spec.off, "tunnel") if index else ()
         sections = {area: replace(getattr(config, area), **_OFF[area]) for area in off}
         self.config = replace(config, **sections)
         self.back_at: float | None = None
         """When it starts again, if it is down."""
         self.rules_seen = 0
+        """How many texts ORG-INTENT.md had had when it last looked."""
         self.rules_read: dict[str, None] = {}
         """The texts in force since it started. An emptied file repeals nothing."""
-        assemble = assemble_with_tools if tools_of(scenario, index) else conversation.assemble
-        super().__init__(
-            lambda new_id: assemble(self.config, new_id),
-            seed=scenario.seed + (index << 64),
-            store=store,
-        )
+        says = [step for step in scenario.steps if isinstance(step, steps.Say)]
+        called = {call.partition(" ")[0] for say in says for call in say.calls}
+        self.tools = sorted(called) if self.spec.hears_chat else []
+        """The names of its tools: if it hears the chat, each one that the scenario calls."""
+        super().__init__(self._assemble_areas, seed=scenario.seed + (index << 64), store=store)
+
+    def _assemble_areas(self, new_id: IdSource) -> Assembly:
+        assembly = conversation.assemble(self.config, new_id)
+        if self.tools:
+            assembly.add(TOOLS, self.config)
+            assembly.handle(RunApproved, run_approved)
+        return assembly
+
+    def call(self, work: Flow[object], on_error: Callable[[InstarError], None]) -> None:
+        """Start a flow for a caller who expects the library's errors. Any other is a violation."""
+
+        def guarded() -> Flow[None]:
+            try:
+                yield from work
+            except InstarError as error:
+                on_error(error)
+            except AssertionError:
+                raise
+            except Exception as error:
+                raise AssertionError(f"no-crash: a call raised {error!r}") from error
+
+        self.start(guarded())
 
     @property
     def next_time(self) -> float:
@@ -70,19 +98,19 @@ class Process(Host):
 
 
 class Processes:
-    """Luck says which goes first of those that have something to do."""
+    """All of a run's processes. Of those that have something to do, luck says which goes first."""
 
     def __init__(self, scenario: steps.Scenario, config: conversation.Config, luck: Luck) -> None:
         self.store = store = UnluckyStore(luck)
         self.all = [Process(scenario, n, config, store) for n in range(len(scenario.processes))]
-        self._luck = luck
+        self.luck = luck
         if len(self.all) > 1:
             # Weeks of polling would be most of a run, so each is told of the others' commits.
             store.poll_seconds = 365 * DAY
             store.on_commit.append(self._spread)
 
     def pick(self, among: Sequence[Process], subject: str) -> Process:
-        return among[int(self._luck.roll(subject) * len(among))] if len(among) > 1 else among[0]
+        return among[int(self.luck.roll(subject) * len(among))] if len(among) > 1 else among[0]
 
     def next_up(self, until: float) -> Process | None:
         """Let time pass until one has something to do, but not past `until` unless one is down."""

@@ -9,10 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.errors import ConfigError, UsageError
-from instar_proto.sim._acting import act
-from instar_proto.sim._generate import generate
-from instar_proto.sim._invariant import Invariant
-from instar_proto.sim._invariants import BUILT_IN
+from instar_proto.sim._generator import generate
+from instar_proto.sim._invariants import BUILT_IN, Invariant
 from instar_proto.sim._world import World
 from instar_proto.sim.steps import Scenario, Step, seconds
 from instar_proto.times import DAY, HOUR
@@ -51,6 +49,8 @@ class Failure(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """The totals of several runs, with one digest of them all."""
+
     runs: int
     events: int
     violations: int
@@ -66,14 +66,14 @@ def play(scenario: Scenario, invariants: Invariants = (), *, narrate: bool = Tru
     """
     world = World(scenario, [*BUILT_IN, *invariants], narrate=narrate)
     violation, told = None, None
-    lines = world.narrator.lines if world.narrator else []
+    lines = world.narrator.lines
     try:
         for step in scenario.steps:
             world.advance(seconds(step.after))
-            act(world, step)
+            world.act(step)
         world.advance(0)
         told = len(lines)
-        world.note("scenario", "the faults stop")
+        world.narrator.note("scenario", "the faults stop")
         world.recover(_HEALING_SECONDS + world.config.models.open_for)
         for invariant in world.invariants:
             invariant.ended()
@@ -87,8 +87,8 @@ def simulate(
 ) -> Report:
     """Play a run for each seed from `seed` on: a random scenario, or else the one given."""
     events, violations, digest, failures = 0, 0, blake2b(digest_size=16), []
-    for own in range(seed, seed + runs):
-        played = generate(own) if scenario is None else replace(scenario, seed=own)
+    for run_seed in range(seed, seed + runs):
+        played = generate(run_seed) if scenario is None else replace(scenario, seed=run_seed)
         result = play(played, invariants, narrate=False)
         events += result.events
         digest.update(result.digest.encode())
@@ -98,7 +98,7 @@ def simulate(
                 shrunk = _Shrinker(played, result.violation, invariants).shrunk()
                 told = play(shrunk, invariants)
                 failures.append(
-                    Failure(own, told.violation or result.violation, shrunk, told.timeline)
+                    Failure(run_seed, told.violation or result.violation, shrunk, told.timeline)
                 )
     return Report(runs, events, violations, digest.hexdigest(), failures)
 

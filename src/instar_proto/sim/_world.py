@@ -3,31 +3,31 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from instar_proto import beacon, conversation, flow, hub, org, tunnel
-from instar_proto.errors import ConfigError, InstarError
+from instar_proto.errors import ConfigError, InstarError, NotFound, UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Done, Event, Failed
+from instar_proto.message import Message
+from instar_proto.org.machine import ReviewQueue
+from instar_proto.permissions.events import Issue
+from instar_proto.permissions.machine import Grants
 from instar_proto.routing import Attempt
 from instar_proto.runtime._steps import Hosted, Plan
+from instar_proto.sim import steps
 from instar_proto.sim import tunnel as tunnel_sim
-from instar_proto.sim._chat import Chat, Sent
+from instar_proto.sim._chat import Chat
 from instar_proto.sim._faults import Luck
 from instar_proto.sim._host import Outcome
 from instar_proto.sim._model import Model
-from instar_proto.sim._narrator import Narrator
+from instar_proto.sim._observers import Narrator, Observer
 from instar_proto.sim._processes import Process, Processes
-from instar_proto.sim._tools import Tools
-from instar_proto.sim.steps import Faults, Scenario, Step
+from instar_proto.sim.steps import Faults, Scenario, Step, seconds
 from instar_proto.times import HOUR
-
-if TYPE_CHECKING:
-    from instar_proto.sim._invariant import Invariant
-
 
 T = TypeVar("T")
 
@@ -36,11 +36,8 @@ _MOST_RANDOM_CRASHES = 30
 """Without a bound, crashes that come faster than a turn ends would never let time pass."""
 
 
-class _Providers(tunnel_sim.World):
-    """The tunnel's providers.
-
-    They never let time pass, so a crash can come between any two steps.
-    """
+class _TunnelWorld(tunnel_sim.World):
+    """A tunnel's world that never lets time pass, so a crash can come between any two steps."""
 
     @property
     def tunnel(self) -> tunnel.Tunnel:
@@ -56,7 +53,7 @@ class World:
     def __init__(
         self,
         scenario: Scenario,
-        invariants: Sequence[Callable[["World"], "Invariant"]],
+        invariants: Sequence[Callable[["World"], Observer]],
         *,
         narrate: bool = False,
     ) -> None:
@@ -68,11 +65,13 @@ class World:
         """The first process, which has every area of `config` on."""
         self.events = 0
         self.digest = blake2b(digest_size=16)
-        self.narrator = Narrator(self) if narrate else None
+        self.narrator = Narrator(host, is_on=narrate)
         self.model = Model(self.luck)
-        self.chat = Chat(self)
-        self.tools = Tools(self)
-        self.providers = _Providers(host, [replace(provider) for provider in scenario.providers])
+        self.invariants: list[Observer] = []
+        self.chat = Chat(self.processes, self.narrator, self.invariants)
+        self.tunnel_world = _TunnelWorld(
+            host, [replace(provider) for provider in scenario.providers]
+        )
         self.wants_tunnel = False
         self.rules = [scenario.rules]
         """Each text that ORG-INTENT.md has had. None is no file."""
@@ -80,24 +79,24 @@ class World:
         self.calls: dict[int, Step] = {}
         """The steps whose calls have not ended, by their index in `acted`."""
         self.on_forget: list[Callable[[str], Callable[[], None]]] = []
-        """Each is told of a topic that is about to be forgotten, and gives what to call after."""
-        self.outputs: dict[str, str] = {}
-        self.topic_names: dict[str, str] = {}
+        """Listeners, told before a topic is forgotten. Each gives what to call afterwards."""
+        self._outputs: dict[str, str] = {}
+        self._topic_names: dict[str, str] = {}
         self._crashes_left = _MOST_RANDOM_CRASHES
         self._crash_in = self._steps_to_next_crash()
         for process in self.processes.all:
             self._connect(process)
-        self.invariants = [make(self) for make in invariants]
+        self.invariants += [make(self) for make in invariants]
         self._watchers = [each for each in self.invariants if each.kinds]
-        self.providers.boot()
+        self.tunnel_world.boot()
 
     def _connect(self, process: Process) -> None:
         process.handle(Attempt, self.model.attempt)
         process.handle(org.CheckFile, partial(self._check_rules, process))
         process.handle(org.ReadFile, partial(self._read_rules, process))
         process.handle(beacon.events.TakeSnapshot, self._snapshot)
-        process.handle(hub.ListTopics, lambda _: self.luck.outcome("list", dict(self.topic_names)))
-        if "hub" not in process.role.off:
+        process.handle(hub.ListTopics, lambda _: self.luck.outcome("list", dict(self._topic_names)))
+        if "hub" not in process.spec.off:
             process.handle(hub.CreateTopic, self._create_topic)
         process.observers.append(partial(self._stepped, process))
 
@@ -113,30 +112,120 @@ class World:
         is_served = all("callable" in doors for doors in models.chain_doors.values())
         return is_served and not models.has_cap
 
-    def note(self, area: str, text: str) -> None:
-        if self.narrator:
-            self.narrator.note(area, text)
+    def act(self, step: Step) -> None:
+        """Carry out one of the scenario's steps. One that calls the library is only started."""
+        self.narrator.acted(step)
+        self.acted.append(step)
+        process = self.processes.all[step.process]
+        match step:
+            case steps.Say():
+                self.chat.arrive(step)
+            case steps.Model(component, None):
+                self.model.scripts.pop(component, None)
+            case steps.Model(component, reply) if reply is not None:
+                self.model.scripts[component] = reply
+            case steps.Door(outcome, name):
+                if name is None:
+                    self.model.doors.clear()
+                elif name not in (doors := self.config.models.candidates):
+                    raise UsageError(
+                        f"the scenario has no door {name!r:.40}, only {', '.join(doors)}"
+                    )
+                self.model.doors[name] = outcome
+            case steps.Rules(text):
+                if not self.config.org.enabled:
+                    raise UsageError('a rules step needs the gate on: give the scenario rules = ""')
+                self.rules.append(text)
+            case steps.Promise() if not process.config.beacon.enabled:
+                raise UsageError("a promise step needs enabled = true under [config.beacon]")
+            case steps.Output(topic, text):
+                self._outputs[topic] = text
+            case steps.Tunnel():
+                self._operate_tunnel(step)
+            case steps.Provider(name, outcome):
+                if name not in self.tunnel_world.providers:
+                    raise UsageError(f"the scenario has no provider {name!r:.40}")
+                self.tunnel_world.providers[name].outcome = outcome
+            case steps.Crash(down):
+                self._stop(process, seconds(down))
+                self.advance(0)  # The other processes run on until it is back.
+            case steps.Clock(by):
+                self.chat.put_in_doubt()
+                for each in self.processes.all:
+                    each.step_clock(by)
+            case _:
+                self.calls[len(self.acted) - 1] = step
+                process.call(self._tracked_call(len(self.acted) - 1), self.narrator.failed)
 
-    def start(self, work: Flow[object], process: int = 0) -> None:
-        """Run a flow for a caller who takes our errors in their stride, and no others."""
+    def _tracked_call(self, number: int) -> Flow[None]:
+        # Not `finally`, which for a crashed process would run whenever Python collects it.
+        try:
+            yield from self._call(self.acted[number])
+        except InstarError:
+            del self.calls[number]
+            raise
+        del self.calls[number]
 
-        def guarded() -> Flow[None]:
-            try:
-                yield from work
-            except InstarError as error:
-                self.note("error", str(error))
-            except AssertionError:
-                raise
-            except Exception as error:
-                raise AssertionError(f"no-crash: a call raised {error!r}") from error
+    def _call(self, step: Step) -> Flow[None]:
+        process = self.processes.all[step.process]
+        assembly, config, now = process.assembly, process.config, process.now
+        match step:
+            case steps.Edit(topic, message_id, None):
+                yield from conversation.deleted(assembly, config, topic, message_id)
+            case steps.Edit(topic, message_id, str(text)):
+                said = self.chat.messages.get((topic, message_id))
+                edit = Message(message_id, "user", text, said.sender if said else None)
+                yield from conversation.edited(assembly, config, topic, edit)
+            case steps.Forget(topic):
+                afterwards = [listener(topic) for listener in self.on_forget]
+                yield from conversation.forget(assembly, config, topic)
+                for check in afterwards:
+                    check()
+            case steps.Brief(topic, scopes):
+                briefing = yield from conversation.briefing(assembly, config, topic, scopes=scopes)
+                self.narrator.note("topics", briefing or f"{topic} has an empty briefing")
+            case steps.Operator("approve" | "refuse" as action):
+                yield from self.chat.tools.decide(config, approve=action == "approve")
+            case steps.Operator(action):
+                waiting = yield from flow.read(ReviewQueue, "", ReviewQueue.waiting)
+                if not waiting:
+                    raise NotFound("no draft waits")
+                yield from (org.release if action == "release" else org.drop)(waiting[0].id)
+            case steps.Grant(user, scope, lasts):
+                yield from flow.send(Grants, "", Issue(scope, user, "owner", seconds(lasts)))
+            case steps.Surface(thread, subject):
+                yield from hub.surface(config.hub, thread, "another agent", subject)
+            case steps.Promise(topic, text, cadence, deadline):
+                terms = beacon.Terms(
+                    cadence=None if cadence is None else seconds(cadence),
+                    hard_deadline=None if deadline is None else now + seconds(deadline),
+                )
+                made = yield from beacon.flows.record(beacon.Commitment(text, topic, terms=terms))
+                self.narrator.note("beacon", f"records {made.id}")
+            case steps.Commitment(name, "deliver"):
+                yield from beacon.flows.deliver(name)
+            case steps.Commitment(name, "withdraw"):
+                yield from beacon.flows.withdraw(name, "The scenario withdrew it")
+            case steps.Commitment(name, "resume"):
+                yield from beacon.flows.resume(name)
 
-        self.processes.all[process].start(guarded())
-
-    def sent(self, sent: Sent) -> None:
-        reader = "the agent" if sent.kind == "promise-due" else sent.topic or "the operator"
-        self.note("chat", f"to {reader}: {sent.text}")
-        for invariant in self.invariants:
-            invariant.sent(sent)
+    def _operate_tunnel(self, step: steps.Tunnel) -> None:
+        world = self.tunnel_world
+        match step.action:
+            case "start":
+                self.wants_tunnel = True
+                world.start()
+            case "stop":
+                self.wants_tunnel = False
+                world.send(tunnel.events.Stop())
+            case "drop":
+                world.drop()
+            case "opt-in":
+                world.send(tunnel.events.OptIn(step.user))
+            case answer:
+                back = 1 + step.stale
+                nonce = world.prompts[-back].nonce if len(world.prompts) >= back else "0" * 32
+                world.send(tunnel.events.Consent(answer, nonce, step.user))
 
     def advance(self, seconds: float) -> None:
         """Let so much time pass, and then more until every process is running."""
@@ -151,14 +240,9 @@ class World:
                 self._crash_in = self._steps_to_next_crash()
                 self._stop(process, round(self.luck.roll("down") * _LONGEST_CRASH_SECONDS, 3))
 
-    def crash(self, down: float, process: int = 0) -> None:
-        """The other processes run on until it is back."""
-        self._stop(self.processes.all[process], down)
-        self.advance(0)
-
     def _stop(self, process: Process, down: float) -> None:
         name = f"{process.index} " if len(self.processes.all) > 1 else ""
-        self.note("process", f"{name}crashes, and is down for {down:g} s")
+        self.narrator.note("process", f"{name}crashes, and is down for {down:g} s")
         process.back_at = process.now + down
         self.calls = {n: step for n, step in self.calls.items() if step.process != process.index}
         self.chat.stopped(process)
@@ -166,9 +250,9 @@ class World:
     def _restart(self, process: Process) -> None:
         process.restart()
         if process is self.host:
-            self.providers.boot()
+            self.tunnel_world.boot()
             if self.wants_tunnel:
-                self.providers.start()
+                self.tunnel_world.start()
         self.chat.restarted(process)
 
     def recover(self, seconds: float) -> None:
@@ -177,13 +261,16 @@ class World:
         self.model.doors.clear()
         self.model.scripts.clear()
         self.rules.append(next((text for text in reversed(self.rules) if text), None))
-        for provider in self.providers.providers.values():
+        for provider in self.tunnel_world.providers.values():
             provider.outcome = "ok"
         self.advance(HOUR)
         # A tunnel that is up has recovered, and its check each minute would be most of the run.
-        if self.providers.tunnel.state == "active" and not self.providers.tunnel.is_rotation_owed:
+        if (
+            self.tunnel_world.tunnel.state == "active"
+            and not self.tunnel_world.tunnel.is_rotation_owed
+        ):
             self.wants_tunnel = False
-            self.providers.send(tunnel.events.Stop())
+            self.tunnel_world.send(tunnel.events.Stop())
         self.advance(seconds - HOUR)
 
     def _steps_to_next_crash(self) -> int:
@@ -196,8 +283,7 @@ class World:
         self.digest.update(f"{hosted.key} {type(event).__name__} {self.host.now}".encode())
         if commit := plan.commit:
             self.digest.update(b"".join(filter(None, commit.records.values())))
-        if self.narrator:
-            self.narrator.stepped(hosted.machine, event, plan)
+        self.narrator.stepped(hosted.machine, event, plan)
         kind = hosted.machine.kind
         self.processes.store.is_inspected = True
         for invariant in self._watchers:
@@ -222,12 +308,12 @@ class World:
         return Outcome(text)
 
     def _snapshot(self, task: beacon.events.TakeSnapshot) -> Outcome:
-        text = self.outputs.get(task.topic)
+        text = self._outputs.get(task.topic)
         return self.luck.outcome("snapshot", None if text is None else beacon.SourceSnapshot(text))
 
     def _create_topic(self, task: hub.CreateTopic) -> Outcome:
-        topic = str(100 + len(self.topic_names))
-        self.topic_names[topic] = task.name
+        topic = str(100 + len(self._topic_names))
+        self._topic_names[topic] = task.name
         return self.luck.outcome("create", topic)
 
 

@@ -53,7 +53,7 @@ class Seen(Struct):
 
 
 class Invariants(Struct):
-    """Give it every step of one tunnel machine, or let `watch` do that. It raises `Violation`."""
+    """The checks on one tunnel. Give `step` each of its steps, or let `watch` do that."""
 
     may_ask: bool
     owner: str | None

@@ -51,7 +51,7 @@ _MOST = {"pause_after": 10}
 """Beyond these, one timer would be most of a run."""
 
 
-def drawn(given: dict[str, dict[str, Any]], pick: Pick, share: float) -> dict[str, Any]:
+def draw_settings(given: dict[str, dict[str, Any]], pick: Pick, share: float) -> dict[str, Any]:
     """The given settings and, of the others, about this share away from their defaults."""
     config = {}
     for section, kind in _sections().items():
@@ -110,6 +110,9 @@ def _value(kind: inspect.Type, name: str, pick: Pick) -> Any:
     return None
 
 
+# Random steps
+
+
 T = TypeVar("T")
 
 _RULES = '# Constraints\n- Never mention "pricing".\n- [only: external] Never write "guarantee".\n'
@@ -154,7 +157,7 @@ _TOOLS = {"refund": "money-movement", "restart": "operational", "note": "low-wri
 _ROLES = {"owner": "owner", "operator": "operator", "member": "member", "guest": "guest"}
 
 
-class _Writer:
+class _Generator:
     """Draws a scenario. It uses only `random()`, whose sequence Python promises to keep."""
 
     def __init__(self, seed: int) -> None:
@@ -194,10 +197,10 @@ class _Writer:
             "beacon": {"enabled": True, "detect": pick([True, False]), **quiet},
             "tunnel": {"enabled": True, "owner": "owner", "relay_providers": ["relay"]},
         }
-        return drawn(given, pick, pick([0.05, 0.15, 0.15, 0.4, 1]))
+        return draw_settings(given, pick, pick([0.05, 0.15, 0.15, 0.4, 1]))
 
     def episode(self) -> list[Step]:
-        """Mostly one step."""
+        """Draw the next steps: mostly one, and now and then an outage, a burst or a long wait."""
         roll = self._random()
         if roll < 0.005:
             return self._outage()
@@ -205,10 +208,12 @@ class _Writer:
             return self._burst(self.pick([10, 30, 60]))
         if roll > 0.97:
             actions: Any = ["approve", "approve", "refuse"]
-            return [self._placed(steps.Operator(self.pick(actions), after=self.pick(_GAPS)))]
+            return [
+                self._in_any_process(steps.Operator(self.pick(actions), after=self.pick(_GAPS)))
+            ]
         if roll < 0.013:
             mended: list[Step] = [steps.Door("ok"), steps.Provider("first", "ok")]
-            return mended + self._after(
+            return mended + self._delayed(
                 self.pick([DAY, DAY, DAY, 8 * DAY]), steps.Brief(self._topic())
             )
         if roll < 0.025:
@@ -216,12 +221,12 @@ class _Writer:
         make = self.pick(
             [*[self._say] * 9, *[self._tunnel] * 3, *[self._beacon] * 2, *[self._other] * 2]
         )
-        return [self._placed(replace(make(), after=self.pick(_GAPS)))]
+        return [self._in_any_process(replace(make(), after=self.pick(_GAPS)))]
 
     def _outage(self) -> list[Step]:
         outcomes: Any = ["error", "timeout", "rate_limited"]
         meanwhile = self._burst(self.pick([1, 3, 12]))
-        end = self._after(self.pick(_OUTAGES), steps.Door("ok"))
+        end = self._delayed(self.pick(_OUTAGES), steps.Door("ok"))
         return [steps.Door(self.pick(outcomes)), *meanwhile, *end]
 
     def _ban(self) -> list[Step]:
@@ -232,7 +237,7 @@ class _Writer:
         asking = replace(ban, topic=pick(_TOPICS), text=text, id=f"m{number + 1}")
         asking = replace(asking, drafts=(f"Paid (draft{number:03})",), calls=(f"refund B{number}",))
         self._said += (ban, asking)
-        said = [self._placed(ban), self._placed(replace(asking, after=pick(_GAPS)))]
+        said = [self._in_any_process(ban), self._in_any_process(replace(asking, after=pick(_GAPS)))]
         reading = "topic-extraction"
         troubles: list[list[Step]] = [
             [],
@@ -242,7 +247,7 @@ class _Writer:
         trouble = pick(troubles)
         return [*trouble[:1], *said, *trouble[1:]]
 
-    def _after(self, seconds: float, step: Step) -> list[Step]:
+    def _delayed(self, seconds: float, step: Step) -> list[Step]:
         """Delay a step.
 
         The tunnel is off for a long wait: its check each minute would be most of the run.
@@ -252,9 +257,9 @@ class _Writer:
 
     def _burst(self, count: int) -> list[Step]:
         topics = self.pick([_TOPICS[:1], [f"customer:{number}" for number in range(6)]])
-        return [self._placed(self._say(self.pick(topics))) for _ in range(count)]
+        return [self._in_any_process(self._say(self.pick(topics))) for _ in range(count)]
 
-    def _placed(self, step: Step) -> Step:
+    def _in_any_process(self, step: Step) -> Step:
         """Assign a step to any process that can take it."""
 
         def can_take(process: steps.Process) -> bool:
@@ -269,13 +274,13 @@ class _Writer:
     def _topic(self) -> str:
         return self.pick(_TOPICS)
 
-    def _telltale(self, topic: str) -> str:
+    def _marker_word(self, topic: str) -> str:
         """A word that only this topic has, and only until it is next forgotten."""
         return f"{topic[:3]}{self._forgets[topic]:03}"
 
     def _statement(self, topic: str) -> str:
         opening, subject, plan = self.pick(_STATEMENTS), self.pick(_SUBJECTS), self.pick("ABC")
-        return f"{opening}: {subject} follows plan {plan} for {self._telltale(topic)}"
+        return f"{opening}: {subject} follows plan {plan} for {self._marker_word(topic)}"
 
     def _say(self, topic: str | None = None) -> Step:
         pick, number = self.pick, len(self._said) + 1
@@ -300,7 +305,7 @@ class _Writer:
             scopes=pick(_SCOPES),
         )
         if drafts and self._random() < 0.4:
-            tool, order = pick(list(_TOOLS)), self._telltale(topic)
+            tool, order = pick(list(_TOOLS)), self._marker_word(topic)
             calls = (f"{tool} {order}", f"{tool} {pick([order, f'order {order}'])}")
             say = replace(say, calls=calls, needs_approval=self._random() < 0.3)
         self._said.append(say)
@@ -330,7 +335,7 @@ class _Writer:
             cadence, deadline = pick([None, 60, 1800]), pick([None, None, 3 * HOUR])
             deadline = 3 * HOUR if cadence == 60 else deadline  # It may never pause.
             return steps.Promise(
-                topic, f"I will report on {self._telltale(topic)}", cadence, deadline
+                topic, f"I will report on {self._marker_word(topic)}", cadence, deadline
             )
         name = f"CMT-{pick(range(1, self._promises + 2)):03}"
         actions: Any = ["deliver", "withdraw", "resume", "resume"]
@@ -345,7 +350,7 @@ class _Writer:
             steps.Say(
                 topic,
                 text,
-                drafts=(f"{pick(_PROMISES).format(self._telltale(topic))} ({ask})",),
+                drafts=(f"{pick(_PROMISES).format(self._marker_word(topic))} ({ask})",),
                 id=ask,
             ),
         ]
@@ -376,15 +381,17 @@ class _Writer:
 
 def generate(seed: int, length: int = 200) -> Scenario:
     """Draw a scenario of `length` steps, across the areas and over some weeks."""
-    writer = _Writer(seed)
+    generator = _Generator(seed)
     providers = (
-        ScriptedProvider("first", 1, writer.pick(["ok", "network"]), delay=writer.pick([0, 3, 25])),
-        ScriptedProvider("relay", 2, delay=writer.pick([0, 2]), warmup=writer.pick([0, 5])),
+        ScriptedProvider(
+            "first", 1, generator.pick(["ok", "network"]), delay=generator.pick([0, 3, 25])
+        ),
+        ScriptedProvider("relay", 2, delay=generator.pick([0, 2]), warmup=generator.pick([0, 5])),
     )
-    config, faults = writer.config(), writer.faults()
+    config, faults = generator.config(), generator.faults()
     story: list[Step] = []
     while len(story) < length:
-        story += writer.episode()
+        story += generator.episode()
     return Scenario(
-        tuple(story[:length]), config, _RULES, providers, faults, seed, writer.processes
+        tuple(story[:length]), config, _RULES, providers, faults, seed, generator.processes
     )
