@@ -28,6 +28,9 @@ FORWARDED = "forwarded:"
 ATTACHED = re.compile(r"^\[Attached: [^\[\]\n]*+\]$\n?", re.MULTILINE)
 """A line that stands for a photo, a file or the like. It is not its sender's words."""
 
+STAND_IN = "[This message was not delivered to you.]"
+"""What the agent is shown in place of a refused message."""
+
 RESTATED = "before-"
 """Starts the id of a reply that is taken from a client's history, as what its user saw last."""
 RELEASED = "released-"

@@ -6,8 +6,8 @@ from instar_adapters import Instar
 from instar_adapters.testing import ScriptedModel
 from instar_adapters.testing._harness import VirtualClock
 from instar_proto import flow
-from instar_proto.conversation import _sent_notes
-from instar_proto.conversation._notes import next_note, session_note
+from instar_proto._notes import machine as _sent_notes
+from instar_proto._notes.thread import next_note, session_note
 from instar_proto.machine import Tick
 from instar_proto.text import digest, without_blocks
 from instar_proto.times import DAY

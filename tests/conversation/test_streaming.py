@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto.conversation._explaining.week import week
-from instar_proto.conversation._turn.streaming import Cuts
+from instar_proto._turn.streaming import Cuts
+from instar_proto.conversation._week import week
 from tests.people.scene import where
 
 pytestmark = pytest.mark.both_loops

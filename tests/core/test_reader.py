@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from instar_proto.conversation._turn.agent_prompt import without_thoughts
+from instar_proto._turn.agent_prompt import without_thoughts
 from instar_proto.questions._base import read_object
 
 VALUES = st.recursive(

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto.conversation._tools.arguments import in_parts
+from instar_proto._tools.arguments import in_parts
 from instar_proto.errors import UsageError
 from instar_proto.text import REDACTED, redact
 

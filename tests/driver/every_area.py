@@ -13,7 +13,7 @@ from instar_adapters.chat import Update
 from instar_adapters.integrations._shared import note_verdict
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto import flow
-from instar_proto.conversation._notes import session_note
+from instar_proto._notes.thread import session_note
 from instar_proto.machine import Notice
 from instar_proto.routing import DoorResult
 from instar_proto.runtime._store import LogQuery

@@ -6,7 +6,7 @@ import pytest
 
 from instar_adapters.starlette import _logs, _reasons
 from instar_adapters.testing import Harness
-from instar_proto.conversation._tools.check import ActionOutcome
+from instar_proto._tools.check import ActionOutcome
 from instar_proto.org._matrix import ReviewOutcome
 from instar_proto.permissions import FloorAction, PermissionVerdict
 from instar_proto.permissions._gate import Basis

@@ -5,12 +5,11 @@ import random
 import pytest
 
 from instar_adapters.testing import Harness
-from instar_proto import conversation
-from instar_proto.conversation import proxy
-from instar_proto.conversation.proxy import _hearing
-from instar_proto.conversation.proxy._answering import Close, Forward
-from instar_proto.conversation.proxy._entries import Entry
-from instar_proto.conversation.proxy._hearing import Mask
+from instar_proto import conversation, proxy
+from instar_proto.proxy import _receiving as _hearing
+from instar_proto.proxy._answer import Close, Forward
+from instar_proto.proxy._receiving import Mask
+from instar_proto.proxy._request import Entry
 
 pytestmark = pytest.mark.anyio
 

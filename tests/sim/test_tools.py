@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from instar_proto import sim
-from instar_proto.conversation._tools import check as _actions
-from instar_proto.conversation._tools.machine import Calls
+from instar_proto._tools import check as _actions
+from instar_proto._tools.machine import Calls
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.sim import steps
 from instar_proto.sim._generator import generate

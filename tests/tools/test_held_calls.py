@@ -5,8 +5,8 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.testing import Harness
-from instar_proto.conversation._tools.events import RunApproved
-from instar_proto.conversation._tools.running import Invoke, run_approved
+from instar_proto._tools.events import RunApproved
+from instar_proto._tools.running import Invoke, run_approved
 from instar_proto.errors import NotFound, StateError
 from tests.support.http import client_for
 from tests.tools.test_tool import drafting, refund_tool

@@ -12,7 +12,6 @@ from instar_adapters._turn import Feed
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
 from instar_proto.conversation import Inbound, Review, TurnContext
-from instar_proto.conversation.proxy import Request
 from instar_proto.errors import InstarError
 from instar_proto.internal.conversation import (
     DEFAULT_REDRAFTS,
@@ -34,6 +33,7 @@ from instar_proto.internal.conversation import (
 from instar_proto.internal.conversation import resent as _resent
 from instar_proto.internal.proxy import Entry, Heard, Noting
 from instar_proto.message import check_id, check_topic, scopes_for
+from instar_proto.proxy import Request
 from instar_proto.text import digest
 
 M = TypeVar("M")

@@ -33,7 +33,6 @@ from instar_adapters.blocking import BlockingInstar
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review, TurnContext
-from instar_proto.conversation.proxy import Call
 from instar_proto.errors import UsageError
 from instar_proto.internal.conversation import (
     FEEDBACK_TITLE,
@@ -45,6 +44,7 @@ from instar_proto.internal.conversation import (
 )
 from instar_proto.internal.proxy import Entry
 from instar_proto.message import check_topic
+from instar_proto.proxy import Call
 from instar_proto.text import block, one_line
 
 _Answer: TypeAlias = shared.Answer[BaseMessage]

@@ -43,7 +43,6 @@ from instar_adapters._agents import within
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review
-from instar_proto.conversation.proxy import Call
 from instar_proto.errors import InstarError, StateError
 from instar_proto.internal.conversation import (
     FEEDBACK_TITLE,
@@ -55,6 +54,7 @@ from instar_proto.internal.conversation import (
 )
 from instar_proto.internal.proxy import Entry
 from instar_proto.message import Author
+from instar_proto.proxy import Call
 
 Deps = TypeVar("Deps")
 _Answer: TypeAlias = shared.Answer[ModelMessage]

@@ -19,8 +19,8 @@ from instar_adapters.proxy._api import (
     text_at,
     texts_of,
 )
-from instar_proto.conversation.proxy import Call
 from instar_proto.internal.proxy import Entry, Link
+from instar_proto.proxy import Call
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERRORS = {

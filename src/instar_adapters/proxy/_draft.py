@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from instar_adapters.proxy._api import Api, Json, ProxyError, asides, decoded, encoded
 from instar_adapters.proxy._output import JSON, UpstreamError
 from instar_adapters.proxy._upstream import Response
-from instar_proto.conversation.proxy import Call
 from instar_proto.internal.proxy import Entry
+from instar_proto.proxy import Call
 
 Post = Callable[[bytes], AbstractAsyncContextManager[Response]]
 

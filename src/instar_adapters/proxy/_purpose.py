@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from instar_adapters.proxy._api import Json, object_at, text_at, texts_of
-from instar_proto.conversation.proxy import Request
 from instar_proto.injected import Purpose, purpose_in
+from instar_proto.proxy import Request
 from instar_proto.text import digest, well_formed
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")

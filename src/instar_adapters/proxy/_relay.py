@@ -18,9 +18,9 @@ from instar_adapters.anyio._driver import Handlers
 from instar_adapters.proxy._api import Api, Json, encoded, object_at
 from instar_adapters.proxy._draft import Draft, Event, Post
 from instar_adapters.proxy._output import JSON, STREAM, Output
-from instar_proto.conversation.proxy import Call
 from instar_proto.internal.conversation import Emit, More, Written
 from instar_proto.internal.proxy import Close, Entry, Forward, Further, Link, Release
+from instar_proto.proxy import Call
 
 KEEP_ALIVE_SECONDS = 3.0
 _QUIET_SECONDS = 60.0

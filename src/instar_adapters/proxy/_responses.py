@@ -23,9 +23,9 @@ from instar_adapters.proxy._api import (
     texts_of,
 )
 from instar_adapters.proxy._openai import openai_error
-from instar_proto.conversation.proxy import Call
 from instar_proto.errors import UsageError
 from instar_proto.internal.proxy import Entry, Link
+from instar_proto.proxy import Call
 
 _OURS = "_instar"
 """It follows the prefix of each id that we make up, which the upstream must never be shown."""

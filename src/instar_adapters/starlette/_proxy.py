@@ -22,7 +22,7 @@ from instar_adapters.proxy._relay import Relay
 from instar_adapters.settings.proxy import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
-from instar_proto.conversation import proxy
+from instar_proto import proxy
 from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
 from instar_proto.internal.proxy import Served, as_sent, claim, link_of, rewritten_items
 from instar_proto.message import Author, check_id, check_scopes, check_topic

@@ -1,22 +1,18 @@
 """The flows that cross areas: a message coming in, a draft going out, and the loop between."""
 
+from instar_proto._config import Config
+from instar_proto._context import TurnContext
+from instar_proto._tools.check import ActionVerdict, check_action
+from instar_proto._tools.events import WaitingCall
+from instar_proto._tools.results import PastCall
+from instar_proto._turn.briefing import briefing
+from instar_proto._turn.receiving import Inbound, Incoming, receive
+from instar_proto._turn.reply import Deliver, Turn, Write, reply
+from instar_proto._turn.review import Draft, Review, review, sent
 from instar_proto.conversation._assembly import assemble
-from instar_proto.conversation._config import Config
-from instar_proto.conversation._explaining.turn import Explanation, explain
-from instar_proto.conversation._forgetting.flows import deleted, edited, forget
-from instar_proto.conversation._forgetting.people import (
-    ForgottenPerson,
-    export_person,
-    forget_person,
-)
-from instar_proto.conversation._tools.check import ActionVerdict, check_action
-from instar_proto.conversation._tools.events import WaitingCall
-from instar_proto.conversation._tools.results import PastCall
-from instar_proto.conversation._turn.briefing import briefing
-from instar_proto.conversation._turn.context import TurnContext
-from instar_proto.conversation._turn.receiving import Inbound, Incoming, receive
-from instar_proto.conversation._turn.reply import Deliver, Turn, Write, reply
-from instar_proto.conversation._turn.review import Draft, Review, review, sent
+from instar_proto.conversation._explanation import Explanation, explain
+from instar_proto.conversation._forgetting import deleted, edited, forget
+from instar_proto.conversation._people import ForgottenPerson, export_person, forget_person
 
 __all__ = [
     "ActionVerdict",

@@ -6,23 +6,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_proto import access, beacon, flow, hub, inbox, org, permissions, routing, topics, tunnel
+from instar_proto._config import Config
+from instar_proto._notes.machine import NOTES, apply_retention
+from instar_proto._tombstones import Tombstones
+from instar_proto._tools.approvals import recheck_calls
+from instar_proto._tools.events import RecheckCalls
+from instar_proto._tools.running import CALLS
+from instar_proto._turn import review
 from instar_proto.beacon.events import ReviewLine
-from instar_proto.conversation._config import Config
-from instar_proto.conversation._forgetting.flows import erase_item
-from instar_proto.conversation._forgetting.tombstones import Tombstones
+from instar_proto.conversation._forgetting import erase_item
 from instar_proto.conversation._resent import RESENT
-from instar_proto.conversation._sent_notes import NOTES, apply_retention
-from instar_proto.conversation._tools.approvals import recheck_calls
-from instar_proto.conversation._tools.events import RecheckCalls
-from instar_proto.conversation._tools.running import CALLS
-from instar_proto.conversation._turn import review
-from instar_proto.conversation.proxy import _history as proxy_history
-from instar_proto.conversation.proxy import _links as proxy_links
 from instar_proto.flow import Flow
 from instar_proto.machine import IdSource
 from instar_proto.org._candidate import Candidate
 from instar_proto.org._intent import Audience
 from instar_proto.org.events import RecordRelease
+from instar_proto.proxy import _history as proxy_history
+from instar_proto.proxy import _links as proxy_links
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.topics import TopicHooks
 from instar_proto.topics._capture.report import ApplyRetention

@@ -12,10 +12,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._config import Config
+from instar_proto._turn.receiving import Incoming, receive
+from instar_proto._turn.review import Draft, review, sent
 from instar_proto.conversation._assembly import assemble
-from instar_proto.conversation._config import Config
-from instar_proto.conversation._turn.receiving import Incoming, receive
-from instar_proto.conversation._turn.review import Draft, review, sent
 from instar_proto.flow import Flow
 from instar_proto.machine import IdSource, Task
 from instar_proto.message import check_text, checked_message

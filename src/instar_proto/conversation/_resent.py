@@ -11,14 +11,13 @@ from typing import Any
 from msgspec import Struct
 
 from instar_proto import flow
-from instar_proto.conversation._tools.arguments import identity
+from instar_proto._tools.arguments import identity
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine, Reply
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import well_formed
 
-STAND_IN = "[This message was not delivered to you.]"
 MAX_KEPT = 2000
 
 

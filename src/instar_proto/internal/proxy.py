@@ -1,18 +1,11 @@
 """The internal API of `proxy`."""
 
-from instar_proto.conversation.proxy._answering import (
-    Close,
-    Forward,
-    Further,
-    Release,
-    Served,
-    as_sent,
-)
-from instar_proto.conversation.proxy._entries import Entry, Link
-from instar_proto.conversation.proxy._hearing import Heard, Mask, claim
-from instar_proto.conversation.proxy._keys import KeyLimits
-from instar_proto.conversation.proxy._links import link_of, rewritten_items
-from instar_proto.conversation.proxy._noting import Noting
+from instar_proto.proxy._answer import Close, Forward, Further, Release, Served, as_sent
+from instar_proto.proxy._keys import KeyLimits
+from instar_proto.proxy._links import link_of, rewritten_items
+from instar_proto.proxy._notes import Noting
+from instar_proto.proxy._receiving import Heard, Mask, claim
+from instar_proto.proxy._request import Entry, Link
 
 __all__ = [
     "Close",

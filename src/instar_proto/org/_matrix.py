@@ -1,10 +1,11 @@
 """The outcome matrix: from what the reviewers said to whether the draft goes out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from instar_proto.history._rows import Remark
 from instar_proto.machine import Journal
 from instar_proto.org._intent import Audience
 from instar_proto.org.settings import Mode, OrgSettings
@@ -25,6 +26,7 @@ ReviewOutcome = Literal[
 Fate = Literal["released", "dropped", "expired", "replaced"]
 
 UNREVIEWED: tuple[ReviewOutcome, ...] = ("queue", "block-failclosed", "pass-failopen")
+_REMARK_CHARACTERS = 500
 
 
 class Opinion(Struct, frozen=True, rename="camel"):
@@ -108,3 +110,14 @@ def decide(
     if is_blocked:
         return "pass-exhausted"
     return "pass-warn" if warnings else "pass"
+
+
+def as_remarks(opinions: Iterable[Opinion]) -> tuple[Remark, ...]:
+    """Opinions as the record keeps them with a turn."""
+    remarks = []
+    for each in opinions:
+        words = each.abstained or f"{each.issue} {each.suggestion}".strip()[:_REMARK_CHARACTERS]
+        verdict = "abstained" if each.abstained else each.severity or "pass"
+        if each.reviewer != "arccheck":  # Its items are noted by reference.
+            remarks.append(Remark(each.reviewer, verdict, words, each.mode == "observe"))
+    return tuple(remarks)

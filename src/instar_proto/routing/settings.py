@@ -139,6 +139,11 @@ class RoutingSettings(Settings, frozen=True, dict=True):
         return [door for door in self._listed() if door in used]
 
     @property
+    def has_judge(self) -> bool:
+        """Whether a door is in use that can judge a draft or a call."""
+        return any(door != OFFLINE for door in self.doors_in_use)
+
+    @property
     def candidates(self) -> list[str]:
         """The doors in use, and those that are only defined but lack nothing."""
         spare = [name for name in self.doors if not missing_tiers(self.door(name))]

@@ -9,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import conversation, flow, inbox
+from instar_proto._tools.approvals import approve_call, refuse_call, waiting_calls
+from instar_proto._tools.check import Action
+from instar_proto._tools.events import RunApproved
+from instar_proto._tools.running import Invoke, ToolCall, call_tool
 from instar_proto.conversation import Config, Deliver, Inbound, Incoming, TurnContext, Write
-from instar_proto.conversation._tools.approvals import approve_call, refuse_call, waiting_calls
-from instar_proto.conversation._tools.check import Action
-from instar_proto.conversation._tools.events import RunApproved
-from instar_proto.conversation._tools.running import Invoke, ToolCall, call_tool
 from instar_proto.errors import AnswerPending, NotFound, StoreError, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.machine import Notice, Task

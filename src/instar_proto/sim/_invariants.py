@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 from instar_proto import permissions
+from instar_proto._tools.machine import Calls
+from instar_proto._tools.running import Invoke
 from instar_proto.beacon import events
 from instar_proto.beacon.machine import Beacon
-from instar_proto.conversation._tools.machine import Calls
-from instar_proto.conversation._tools.running import Invoke
 from instar_proto.machine import NOTICES, Done, Event, Log, Machine, Notice
 from instar_proto.message import REPLY_TO, Message
 from instar_proto.org._intent import Audience, OrgIntent

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from instar_proto import permissions
-from instar_proto.conversation._tools.running import Invoke
+from instar_proto._tools.running import Invoke
 from instar_proto.errors import InstarError
 from instar_proto.hub.views import AuditRecord
 from instar_proto.machine import Event, Machine, Notice

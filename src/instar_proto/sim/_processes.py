@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_proto import conversation
-from instar_proto.conversation._tools.events import RunApproved
-from instar_proto.conversation._tools.running import TOOLS, run_approved
+from instar_proto._tools.events import RunApproved
+from instar_proto._tools.running import TOOLS, run_approved
 from instar_proto.errors import InstarError
 from instar_proto.flow import Flow
 from instar_proto.machine import IdSource

@@ -1,0 +1,1 @@
+"""Notes: the briefing, for an agent whose history somebody else keeps and sends again."""

@@ -1,1 +1,0 @@
-"""What an operator reads back: a turn, a conversation and the last week."""

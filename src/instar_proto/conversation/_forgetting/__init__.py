@@ -1,1 +1,0 @@
-"""Forgetting across all areas: a topic, a message, an item or a person."""
