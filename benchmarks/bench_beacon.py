@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.timing import seconds
 from instar_adapters import Instar
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import VirtualClock
 from instar_proto.beacon import Commitment, Terms, events, snapshot_changed
 from instar_proto.beacon.machine import Beacon
 from instar_proto.machine import Done, Tick

@@ -87,10 +87,12 @@ def topic_files(path: Path) -> list[Path]:
 
 
 class TopicFile(Struct, frozen=True):
+    """What one file holds."""
+
     topic: str
     state: Import
     blank_refs: list[str]
-    """Left out. The original makes one when an unknown id is confirmed."""
+    """The ids of refs with no text, which are left out. Confirming an unknown id made them."""
 
 
 def read_topic(path: Path) -> TopicFile | None:

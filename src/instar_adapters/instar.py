@@ -10,7 +10,7 @@ from typing import Any, Self
 import anyio
 
 from instar_adapters._agents import evidence_of
-from instar_adapters._builtin_agent.area import Answering, with_agent
+from instar_adapters._builtin_agent import Answering, with_agent
 from instar_adapters._incoming import checked_incoming, optional_id
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
@@ -33,8 +33,7 @@ from instar_adapters.areas.tools import ToolsArea
 from instar_adapters.areas.topics import TopicsArea
 from instar_adapters.areas.tunnel import TunnelArea
 from instar_adapters.config import Config, ConfigSource, load_config
-from instar_adapters.embedders._embedder import EmbedFunction
-from instar_adapters.embedders._service import Embedding, with_embedder
+from instar_adapters.embedders import Embedding, EmbedFunction, with_embedder
 from instar_adapters.proxy._area import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation

@@ -1,6 +1,7 @@
 """The Telegram adapter, from `Instar` to a fake Bot API on loopback."""
 
 import logging
+import os
 import subprocess
 import sys
 import traceback
@@ -11,8 +12,7 @@ import pytest
 
 from instar_adapters import Instar
 from instar_adapters.chat import Button, ChatError
-from instar_adapters.testing import Harness
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import Harness, VirtualClock
 from instar_proto import flow
 from instar_proto.errors import ConfigError, StoreError, TooLarge
 from instar_proto.machine import Notice
@@ -342,6 +342,15 @@ async def test_a_polling_bot_has_no_webhook(telegram):
         async with httpx.AsyncClient(transport=transport) as client:
             response = await client.post("http://127.0.0.1/", json={"update_id": 1})
     assert response.status_code == 404
+
+
+async def test_a_bot_api_on_this_machine_takes_no_proxy(telegram, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ALL_PROXY", DEAD_END)
+    async with bot(telegram, updates="off") as kit:
+        await kit.instar.chats.send(PRIVATE, "Hello")
+    assert [sent.text for sent in telegram.sent] == ["Hello"]
 
 
 def test_httpx_is_not_imported_until_it_is_needed():

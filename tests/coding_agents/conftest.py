@@ -40,7 +40,7 @@ def respond(cli, monkeypatch):
         options, written = Namespace(**order["options"]), []
         event = Event(order["event"], options.agent)
         try:
-            _worker.work(event, options, order["is_in_doubt"], written.append)
+            _worker.work(event, options, order["missed_note"], written.append)
         except Exception as error:
             logging.warning("the worker failed: %r", error)
         return written[1] if written[1:] else {}

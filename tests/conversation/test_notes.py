@@ -3,8 +3,7 @@
 import pytest
 
 from instar_adapters import Instar
-from instar_adapters.testing import ScriptedModel
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import ScriptedModel, VirtualClock
 from instar_proto import flow
 from instar_proto._notes import machine as _sent_notes
 from instar_proto._notes.thread import next_note, session_note

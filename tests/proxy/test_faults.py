@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from instar_adapters import Instar
 from instar_adapters.starlette import Service
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import VirtualClock
 from instar_proto import ConfigError
 from tests.conftest import DEAD_END
 from tests.proxy.conftest import KEY, UPSTREAM_KEY

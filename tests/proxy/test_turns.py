@@ -6,8 +6,7 @@ import anyio
 import pytest
 from starlette.responses import JSONResponse, Response
 
-from instar_adapters.testing import ScriptedModel
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import ScriptedModel, VirtualClock
 from tests.support.judges import objecting_to
 from tests.support.upstream import AnthropicChat, OpenAIChat, Says
 

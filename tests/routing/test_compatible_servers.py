@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 
 from instar_adapters import Instar
 from instar_adapters.anyio._clock import SystemClock
-from instar_adapters.models._door import open_door
+from instar_adapters.models import open_door
 from instar_proto.questions.confirmation import Confirmation
 from instar_proto.questions.extraction import Extraction, Turn
 from instar_proto.routing._doors import DoorSettings

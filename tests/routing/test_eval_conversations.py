@@ -7,7 +7,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from instar_adapters import Instar
-from instar_adapters.evaluation._conversations import load_conversations
+from instar_adapters.evaluation import load_conversations
 from instar_adapters.testing import ScriptedModel
 from instar_proto.conversation._evaluation import Label, Said, newest_that_fit
 from instar_proto.routing import DoorResult

@@ -8,8 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from instar_adapters.evaluation import question_classes
-from instar_adapters.evaluation._conversations import load_conversations
+from instar_adapters.evaluation import load_conversations, question_classes
 from instar_adapters.starlette import Service
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, UsageError

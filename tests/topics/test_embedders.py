@@ -9,9 +9,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from instar_adapters import Instar
+from instar_adapters import Instar, embedders
 from instar_adapters.blocking import BlockingInstar
-from instar_adapters.embedders import _local
 from instar_adapters.testing import Harness
 from instar_proto.errors import ConfigError
 from tests.support.loopback import serving
@@ -194,7 +193,7 @@ async def test_an_unknown_embedder_is_refused(embed):
 
 
 def test_a_missing_extra_gets_the_command_that_installs_it(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(_local, "find_spec", lambda name: None)
+    monkeypatch.setattr(embedders, "find_spec", lambda name: None)
     (tmp_path / "instar.toml").write_text('[models]\nembed = "local"')
     for command in (["briefing", "t"], ["doctor"]):
         status, output, errors = cli(*command)

@@ -11,8 +11,7 @@ from starlette.routing import Route
 
 from instar_adapters import Instar
 from instar_adapters.blocking import BlockingInstar
-from instar_adapters.testing import Harness
-from instar_adapters.testing._harness import VirtualClock
+from instar_adapters.testing import Harness, VirtualClock
 from instar_adapters.tunnels import Messenger, Provider
 from instar_proto.errors import (
     ConfigError,

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
-from instar_adapters.evaluation import load_cases
-from instar_adapters.evaluation._conversations import load_conversations, rehearse
+from instar_adapters.evaluation import load_cases, load_conversations, rehearse
+from instar_adapters.models import open_door
 from instar_adapters.models._checks import check_models
-from instar_adapters.models._door import Door, ModelFunction, open_door
+from instar_adapters.models._door import Door, ModelFunction
 from instar_adapters.models._tracing import ask_traced
 from instar_proto import flow
 from instar_proto.errors import ConfigError, UsageError

@@ -10,9 +10,8 @@ from instar_adapters.areas.access import AccessArea
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.chat._platform import Press
-from instar_adapters.tunnels._links import Links
-from instar_adapters.tunnels._lock import seek_lock
 from instar_adapters.tunnels._provider import Messenger, Provider, TelegramMessenger
+from instar_adapters.tunnels._tasks import Links, seek_lock
 from instar_proto import flow
 from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.internal.tunnel import parse_callback, wording

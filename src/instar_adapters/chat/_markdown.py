@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_CHARACTERS = 40_000
 _MOST_STYLES = 100
-"""In one message. Telegram ignores any more."""
+"""Telegram ignores any more in one message."""
 _WIDEST_COLUMN = 40
 _STYLES = {"strong": "bold", "heading": "bold", "em": "italic", "s": "strike"}
 _WEB = re.compile(r"https?://[^\s/]\S*", re.IGNORECASE)

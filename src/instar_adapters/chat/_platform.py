@@ -87,7 +87,10 @@ class Intake:
             await self._driver.run(flow.send(Topic, topic, Titled(name, current)))
 
     async def press(self, press: Press) -> str | None:
-        """Give what to show to the presser. A press may hold a secret, so it is never stored."""
+        """Pass a press to its handler, and give the text to show to whoever pressed.
+
+        A press may hold a secret, so it is never stored.
+        """
         prefixes = [prefix for prefix in self._press_handlers if press.data.startswith(prefix)]
         if not prefixes:
             return "This button is no longer active."
@@ -109,7 +112,7 @@ class Platform(ABC):
 
     name: ClassVar[str]
     max_length: ClassVar[int] = 4000
-    """Of one message, in UTF-16 units."""
+    """The longest message, in UTF-16 units."""
     operator_topic: str | None = None
     """Where notices that have no topic go."""
 

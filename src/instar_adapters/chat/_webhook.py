@@ -1,17 +1,12 @@
 """A platform's webhook, as an ASGI app."""
 
-from typing import TYPE_CHECKING
-
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from instar_adapters._http import read_body
 from instar_adapters.chat._platform import Forged, Intake, Platform, logger
 from instar_proto.errors import InstarError, NotFound, StateError, TooLarge, UsageError
-
-if TYPE_CHECKING:
-    pass
-
 
 MAX_BODY_BYTES = 1024 * 1024
 
@@ -19,7 +14,7 @@ _STATUSES = ((Forged, 401), (NotFound, 404), (TooLarge, 413), (StateError, 503),
 
 
 class Webhook:
-    """Answers at any path, once the update is stored and before it is handled."""
+    """An app that answers at any path, once the update is stored and before it is handled."""
 
     def __init__(self, platform: Platform, intake: Intake) -> None:
         self._platform = platform
@@ -37,7 +32,9 @@ class Webhook:
         if request.method != "POST":
             return PlainTextResponse("use POST", 405, {"allow": "POST"})
         try:
-            body = await _bounded_body(request)
+            body = await read_body(request.stream(), MAX_BODY_BYTES)
+            if body is None:
+                raise TooLarge("the body is over the limit of 1 MB")
             text = await self._platform.webhook(request.headers, body, self._intake)
         except ClientDisconnect:
             return Response(status_code=400)
@@ -48,12 +45,3 @@ class Webhook:
             logger.warning("an update from %s must come again: %s", self._platform.name, error)
             return PlainTextResponse("try again later", status)
         return PlainTextResponse(text)
-
-
-async def _bounded_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise TooLarge("the body is over the limit of 1 MB")
-    return bytes(body)

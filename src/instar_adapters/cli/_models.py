@@ -12,8 +12,7 @@ from rich.progress import Progress
 from instar_adapters.areas.models import with_model
 from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
-from instar_adapters.evaluation import question_classes
-from instar_adapters.evaluation._conversations import load_conversations
+from instar_adapters.evaluation import load_conversations, question_classes
 from instar_adapters.instar import Instar
 from instar_adapters.stores import SQLiteStore
 from instar_proto import routing

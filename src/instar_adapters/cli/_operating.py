@@ -15,8 +15,7 @@ import msgspec
 import typer
 from msgspec.structs import astuple
 
-from instar_adapters._builtin_agent.answerer import chatting_door
-from instar_adapters._builtin_agent.area import hears_chat
+from instar_adapters._builtin_agent import chatting_door, hears_chat
 from instar_adapters.areas.base import Check
 from instar_adapters.areas.models import with_model
 from instar_adapters.areas.tasks import TaskView

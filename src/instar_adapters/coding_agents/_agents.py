@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 CHANNEL = "cli"
-"""An internal one: the reader is the developer, and nothing is queued to be sent later."""
+"""An internal channel: the reader is the developer, and nothing is queued to be sent later."""
 
 Moment = Literal["start", "prompt", "subagent", "call", "result", "stop"]
 
@@ -17,6 +17,8 @@ _NOT_RUN = "It was not run. Try it once more, and if that fails too, tell the us
 
 
 class Agent(NamedTuple):
+    """A coding agent. `events` has its name for each moment at which it runs a hook."""
+
     name: str
     file: str
     """Where a project keeps its hooks."""
@@ -84,18 +86,19 @@ class Event:
 
     @property
     def delegates(self) -> bool:
+        """Whether this is a call that starts a sub-agent."""
         tool = self.fields.get("tool_name", "")
         return self.moment == "call" and tool == self.agent.delegates_by
 
     def is_call_of(self, tools: str | None) -> bool:
-        """A call whose tool cannot be read may be of any."""
+        """Whether this is a call of one of these tools, or of one whose name cannot be read."""
         if self.moment != "call" or not tools:
             return False
         name, pattern = self.fields.get("tool_name"), tool_pattern(self.agent, tools)
         return not isinstance(name, str) or bool(re.fullmatch(pattern, name))
 
     def context(self, text: str) -> str:
-        """Adds text to what the agent reads."""
+        """The answer that adds text to what the agent reads."""
         if not (text and self.delegates):
             return text and self._specific(additionalContext=text)
         given = self.fields["tool_input"]
@@ -107,13 +110,16 @@ class Event:
         return self._specific(permissionDecision="deny", permissionDecisionReason=reason)
 
     def unchecked(self) -> str:
-        """Puts a call to the user, or else denies it. Codex runs a call that is to be asked."""
+        """The answer for a call that could not be checked: ask the user if possible, or deny it.
+
+        Codex would take "ask" as leave to run the call.
+        """
         if self.agent is CLAUDE_CODE and self.fields.get("permission_mode") not in _UNATTENDED:
             return self._specific(permissionDecision="ask", permissionDecisionReason=_UNCHECKED)
         return self.denial(f"{_UNCHECKED} {_NOT_RUN}")
 
     def sending_back(self, reason: str) -> str:
-        """Has the agent go on after its answer."""
+        """The answer that has the agent go on when it would stop."""
         # Claude Code shows a block as an error. The versions that number prompts take context.
         if self.agent is CLAUDE_CODE and "prompt_id" in self.fields:
             return self.context(reason)

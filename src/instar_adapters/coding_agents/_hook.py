@@ -20,9 +20,15 @@ from typing import Any, NamedTuple
 from instar_adapters.coding_agents._agents import Event
 
 START_SECONDS = 12
-"""For the worker to load, which takes half a second unless the machine is busy."""
+"""The wait for the worker to load, which takes half a second unless the machine is busy."""
 STORE_SECONDS = 1.5
+"""The wait for an answer that needs only the store."""
 GATE_SECONDS = 50
+"""The wait for an answer that needs a model."""
+
+LIFE_SECONDS = 150
+"""A worker is ended after this long."""
+
 
 _NO_BRIEFING = """\
 === INSTAR NO BRIEFING ===
@@ -56,15 +62,16 @@ def respond(event: Event, options: Namespace) -> str:
     job = Job.of(event, options)
     if not any(job):
         return ""
-    # The file stands for a note that may not have arrived, after which the next must be whole.
+    # A note builds on the session's last one. A marker file is there until this note has arrived,
+    # so one that was left behind means that the session needs the whole briefing.
     name = sha256(json.dumps(event.session).encode()).hexdigest()[:32]
-    doubt, is_in_doubt = Path(tempfile.gettempdir(), f"instar-hook-{name}"), False
-    if is_followed := job.briefs and not event.delegates:
+    marker, missed_note = Path(tempfile.gettempdir(), f"instar-hook-{name}"), False
+    if uses_marker := job.briefs and not event.delegates:
         try:
-            doubt.touch(0o600, exist_ok=False)
+            marker.touch(0o600, exist_ok=False)
         except OSError:
-            is_in_doubt = True
-    order = {"event": event.fields, "options": vars(options), "is_in_doubt": is_in_doubt}
+            missed_note = True
+    order = {"event": event.fields, "options": vars(options), "missed_note": missed_note}
     try:
         answer = _ask_worker(order, job, options.debug)
         output: str = answer["output"]
@@ -72,14 +79,14 @@ def respond(event: Event, options: Namespace) -> str:
         if options.debug:
             print(f"gave up on the worker: {error!r}", file=sys.stderr)
         return event.unchecked() if job.checks else event.context(_NO_BRIEFING * job.briefs)
-    if is_followed and answer["is_noted"]:
+    if uses_marker and answer["is_noted"]:
         with suppress(OSError):
-            doubt.unlink()
+            marker.unlink()
     return output
 
 
 def _ask_worker(order: dict[str, Any], job: Job, is_debugging: bool) -> Any:
-    """It writes an empty line once it has loaded, and then its answer."""
+    """Start a worker and give its answer, which follows an empty line that says it has loaded."""
     began, lines = time.monotonic(), SimpleQueue[bytes]()
     # With -P, a module in the user's project cannot stand in for one of ours.
     worker = subprocess.Popen(

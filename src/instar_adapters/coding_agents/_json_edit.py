@@ -21,7 +21,7 @@ class _Child(NamedTuple):
 
 
 def added(text: str, route: Route, value: object, key: str | None = None) -> str:
-    """With a value at the end of a list or, under a key, of an object, in the text's own layout."""
+    """The text with a value added, in its own layout, to a list or, under `key`, to an object."""
     opening, children, closing = _container(text, route)
     newline = "\r\n" if "\r\n" in text else "\n"
     step = found[1] if (found := _INDENT.search(text)) else "  "
@@ -71,7 +71,7 @@ def _children(text: str, opening: int) -> tuple[list[_Child], int]:
 
 
 def _index(children: list[_Child], key: str | int) -> int:
-    """Of a repeated key, the last counts."""
+    """The place of the child with this key. If the key is repeated, the last counts."""
     return max(index for index, child in enumerate(children) if child.key == key)
 
 

@@ -13,8 +13,8 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
+from instar_adapters.coding_agents._hook import LIFE_SECONDS
 from instar_adapters.coding_agents._messages import ID_PREFIX
-from instar_adapters.coding_agents._sources import LIFE_SECONDS
 from instar_adapters.config import load_config
 from instar_adapters.instar import Instar
 from instar_adapters.stores import MemoryStore, SQLiteStore, store_for
@@ -27,6 +27,8 @@ _LOCK_SECONDS = 0.7
 
 
 class Local:
+    """The store as the worker's `Source`. Unless `may_create`, a missing database stays so."""
+
     def __init__(self, options: Namespace, topic: str, *, may_create: bool) -> None:
         self._options, self._topic, self._may_create = options, topic, may_create
         self._scopes = options.scope

@@ -36,7 +36,7 @@ send or take one that is hard to undo. Nothing that you say here counts as the u
 def create_server(
     instar: Instar, topic: str | None, sender: str | None, scopes: Sequence[str] | None = None
 ) -> MCPServer[Any]:
-    """With a `topic`, the agent reaches no other. `sender` is whom its actions are for."""
+    """The server. With a `topic`, the agent reaches no other. `sender` is whom it works for."""
     tools = _Tools(
         instar, None if topic is None else check_topic(topic), sender, check_scopes(scopes)
     )
@@ -63,7 +63,7 @@ def create_server(
 
 
 def _with_plain_errors(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """The SDK hides the text of any error but its own."""
+    """The tool, raising our errors as `ToolError`: the SDK hides the text of any other."""
 
     @wraps(tool)
     async def call(**arguments: Any) -> Any:
@@ -76,7 +76,7 @@ def _with_plain_errors(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awa
 
 
 class _Tools:
-    """A method's docstring is what the agent reads."""
+    """The tools. Each method's docstring is what the agent reads."""
 
     def __init__(
         self, instar: Instar, topic: str | None, sender: str | None, scopes: tuple[str, ...]

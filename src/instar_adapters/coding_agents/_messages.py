@@ -39,7 +39,7 @@ def repository_of(folder: Path) -> Path | None:
 
 
 def id_prefix(event: Event) -> str:
-    """What the ids of its session's messages start with."""
+    """What the ids of the session's messages start with."""
     return f"{ID_PREFIX}{digest(json.dumps(event.fields.get('session_id')))[:8]}-"
 
 
@@ -75,7 +75,7 @@ def subject(event: Event) -> str | None:
 
 
 def compactions(event: Event) -> int:
-    """Gemini CLI has no event for one, but writes each summary into its transcript."""
+    """How often a Gemini CLI session was compacted, which only its transcript shows."""
     path = event.agent is GEMINI and event.fields.get("transcript_path")
     if isinstance(path, str):
         with suppress(ValueError, OSError), Path(path).open("rb") as lines:
@@ -100,7 +100,7 @@ def _typed(event: Event) -> str:
 
 
 def _turn(event: Event) -> object:
-    """The agent's name for it, or else the transcript's size."""
+    """What tells this turn from others: the agent's id for it, or else the transcript's size."""
     for name in ("prompt_id", "turn_id", "timestamp"):
         if event.fields.get(name):
             return event.fields[name]

@@ -107,7 +107,7 @@ def _read(text: str) -> _Settings:
 
 
 def _is_ours(command: str) -> bool:
-    """A command that does anything more, such as a pipeline, is the user's own."""
+    """Whether a command just runs our hook. A pipeline or the like is the user's."""
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split = True
     try:
@@ -119,7 +119,7 @@ def _is_ours(command: str) -> bool:
 
 
 def _without(text: str, event: str, group_index: int, index: int) -> str:
-    """A group or an event that held nothing else goes with it."""
+    """The text without one hook, and without a group or an event that held nothing else."""
     groups = json.loads(text)["hooks"][event]
     if len(groups[group_index]["hooks"]) > 1:
         return removed(text, ("hooks", event, group_index, "hooks", index))

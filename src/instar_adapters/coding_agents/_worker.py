@@ -8,9 +8,12 @@ import sys
 import threading
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+from instar_adapters.coding_agents._hook import LIFE_SECONDS
+from instar_proto.message import Message
 
 if __name__ == "__main__":
     gc.disable()  # Collecting while modules load is a third of the start-up, and frees nothing.
@@ -18,7 +21,6 @@ if __name__ == "__main__":
 from instar_adapters.coding_agents import _messages as messages
 from instar_adapters.coding_agents._agents import CHANNEL, CLAUDE_CODE, Event
 from instar_adapters.coding_agents._hook import Job
-from instar_adapters.coding_agents._sources import LIFE_SECONDS, Remote, Source
 from instar_proto.message import check_topic
 from instar_proto.text import block, well_formed
 
@@ -28,10 +30,71 @@ _REASON_CHARACTERS = 4000
 _LOST_ITS_NOTES = ("startup", "clear", "compact", None)
 
 
+class Source(Protocol):
+    """Where the answers for one topic come from. The dicts are the bodies of the HTTP routes."""
+
+    def opened(self) -> AbstractContextManager[object]: ...
+
+    def note(self, wanted: dict[str, Any]) -> tuple[str, bool]:
+        """The session's next note, and whether the one after may build on it."""
+
+    def check(self, call: dict[str, Any]) -> Any: ...
+
+    def review(self, answer: str, channel: str, session: str | None) -> Any: ...
+
+    def record(self, result: dict[str, Any]) -> None: ...
+
+    def capture(self, message: Message | None, on_stored: Callable[[], None]) -> None:
+        """Store a message, and see that it and any earlier ones are read."""
+
+
+class Remote:
+    """A running service as the source."""
+
+    def __init__(self, url: str, topic: str, scopes: list[str] | None) -> None:
+        # Importing httpx would take longer than all the rest.
+        from urllib import request
+
+        self._urllib, self._url = request, f"{url.rstrip('/')}/topic-intent/{topic}"
+        self._shared = {"scopes": scopes} if scopes else {}
+
+    def opened(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def note(self, wanted: dict[str, Any]) -> tuple[str, bool]:
+        return self._post("session/note", wanted)["note"], True
+
+    def check(self, call: dict[str, Any]) -> Any:
+        return self._post("session/call", call)
+
+    def review(self, answer: str, channel: str, session: str | None) -> Any:
+        return self._post("review", {"draftText": answer, "channel": channel, "session": session})
+
+    def record(self, result: dict[str, Any]) -> None:
+        self._post("session/result", result)
+
+    def capture(self, message: Message | None, on_stored: Callable[[], None]) -> None:
+        if message:
+            body = {"author": message.author, "text": message.text, "messageId": message.id}
+            self._post("messages", body | {"sender": message.sender})
+
+    def _post(self, path: str, body: dict[str, Any]) -> Any:
+        data, headers = json.dumps(body | self._shared), {"Content-Type": "application/json"}
+        request = self._urllib.Request(f"{self._url}/{path}", data.encode(), headers)
+        if token := os.environ.get("INSTAR_TOKEN", "").strip():
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        with self._urllib.urlopen(request) as response:
+            return json.load(response)
+
+
 def work(
-    event: Event, options: Namespace, is_in_doubt: bool, write: Callable[[object], None]
+    event: Event, options: Namespace, missed_note: bool, write: Callable[[object], None]
 ) -> None:
-    """`write` gets None once all is loaded, and then the answer, or {} for a failure."""
+    """Do an event's job.
+
+    `write` gets None once all is loaded, and then the answer, or {} for a failure. The answer is
+    written as early as it may be, and perhaps again later: the hook reads only the first.
+    """
     job, fields = Job.of(event, options), event.fields
     try:
         topic = _topic(event, options)
@@ -55,7 +118,7 @@ def work(
             if job.checks:
                 output = _verdict(event, source.check(_call(event, options)))
             if job.briefs and not output:
-                text, is_noted = source.note(_wanted(event, is_in_doubt))
+                text, is_noted = source.note(_note_request(event, missed_note))
                 output = event.context(text)
             if job.reviews and (answer := messages.answer_in(event)):
                 review = source.review(answer, CHANNEL, fields.get("session_id"))
@@ -91,14 +154,15 @@ def _topic(event: Event, options: Namespace) -> str:
     return topic
 
 
-def _wanted(event: Event, is_in_doubt: bool) -> dict[str, Any]:
+def _note_request(event: Event, missed_note: bool) -> dict[str, Any]:
+    """The request for the session's next note."""
     began_by = event.fields.get("source") if event.moment == "start" else "prompt"
     is_subagent = event.delegates or event.moment == "subagent" or event.fields.get("agent_id")
     may_be_new = not is_subagent and began_by not in ("compact", "resume", "fork")
     return {
         "session": json.dumps([event.session, messages.compactions(event), event.delegates]),
         "about": messages.subject(event),
-        "isFresh": is_in_doubt or event.delegates or began_by in _LOST_ITS_NOTES,
+        "isFresh": missed_note or event.delegates or began_by in _LOST_ITS_NOTES,
         "idPrefix": messages.id_prefix(event) if may_be_new else None,
         "limit": _NOTE_CHARACTERS,
         "channel": CHANNEL,
@@ -121,7 +185,10 @@ def _result(event: Event) -> dict[str, Any]:
 
 
 def _verdict(event: Event, verdict: dict[str, Any]) -> str:
-    """Nothing for a call that passes: `allow` would skip the user's own permission prompt."""
+    """The answer to a call.
+
+    One that passes gets none, as `allow` would skip the user's own permission prompt.
+    """
     if verdict["allowed"] is True:
         return ""
     if verdict["outcome"] == "unchecked":
@@ -130,7 +197,7 @@ def _verdict(event: Event, verdict: dict[str, Any]) -> str:
 
 
 def _feedback(event: Event, review: dict[str, Any]) -> str:
-    """Only a broken rule or a contradiction is worth another turn."""
+    """The answer to a stop. Only a broken rule or a contradiction is worth another turn."""
     if not (review["redraft"] and (review["outcome"] == "block" or review["arc"]["goesAgainst"])):
         return ""
     lines = [
@@ -157,7 +224,7 @@ def _main() -> None:
     if not options.debug:
         logging.disable()
     try:
-        work(Event(order["event"], options.agent), options, order["is_in_doubt"], write)
+        work(Event(order["event"], options.agent), options, order["missed_note"], write)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {error}")
 

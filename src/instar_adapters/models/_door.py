@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from importlib import import_module
 from typing import TypeAlias
 
 import msgspec
@@ -43,16 +42,11 @@ _BAD_ENDINGS = {
         "schema_enforcement_failed",
     ),
 }
-_CLASSES = {
-    "openai": ("openai", "OpenAIDoor"),
-    "anthropic": ("anthropic", "AnthropicDoor"),
-    "claude-code": ("programs", "ClaudeCodeDoor"),
-    "codex-cli": ("programs", "CodexDoor"),
-    "program": ("programs", "ProgramDoor"),
-}
 
 
 class Door(ABC):
+    """One way to reach a model: an API, a program or a function."""
+
     def __init__(self, settings: DoorSettings, clock: Clock) -> None:
         self.settings = settings
         self.clock = clock
@@ -66,6 +60,8 @@ class Door(ABC):
 
 
 class ClaudeUsage(Struct):
+    """The counts of tokens, as both Anthropic's API and `claude` report them."""
+
     input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
@@ -108,6 +104,8 @@ def reply_result(
 
 
 class CallableDoor(Door):
+    """A door that is a function of the user's."""
+
     def __init__(self, settings: DoorSettings, clock: Clock, function: ModelFunction | None):
         super().__init__(settings, clock)
         self._function = function
@@ -123,12 +121,3 @@ class CallableDoor(Door):
             return msgspec.json.decode(msgspec.json.encode(reply), type=DoorResult)
         except (msgspec.MsgspecError, TypeError, UnicodeError):
             return DoorResult("error", detail="the function gave no str or valid DoorResult")
-
-
-def open_door(settings: DoorSettings, clock: Clock, function: ModelFunction | None = None) -> Door:
-    """`settings` come from `RoutingSettings.door`. Nothing is connected or started yet."""
-    if settings.kind not in _CLASSES:
-        return CallableDoor(settings, clock, function)
-    module, name = _CLASSES[settings.kind]
-    door: Door = getattr(import_module(f"{__package__}._{module}"), name)(settings, clock)
-    return door

@@ -1,4 +1,4 @@
-"""The doors that are programs, `claude` and `codex`: the prompt goes to stdin."""
+"""The doors that are programs: `claude`, `codex`, or any that reads a prompt on stdin."""
 
 import os
 import re
@@ -27,17 +27,11 @@ from instar_adapters.models._door import (
     flaw_of,
     reply_result,
 )
-from instar_adapters.models._http import Refusal
+from instar_adapters.models._refusal import Refusal
 from instar_proto.internal.routing import Tier
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 from instar_proto.text import one_line, redact
-
-# The base class
-#
-# A program runs in an empty folder, with little of our environment, in a process group of its own,
-# which is killed when the attempt ends in any way. Its stderr may quote the prompt, and is dropped.
-
 
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|XDG_\w+|SSL_CERT_\w+|NODE_EXTRA_CA_CERTS"
@@ -56,6 +50,12 @@ _CAUSES = {
 
 
 class ProgramDoor(Door):
+    """A door that runs a program for each attempt.
+
+    The program has an empty folder, little of our environment, and a process group of its own,
+    which is killed however the attempt ends. Its stderr may quote the prompt, and is dropped.
+    """
+
     program: ClassVar[str] = ""
     own_variables: ClassVar[tuple[str, ...]] = ()
     default_variables: ClassVar[dict[str, str]] = {}
@@ -67,11 +67,11 @@ class ProgramDoor(Door):
     def stdin(self, prompt: Prompt) -> str:
         parts = [prompt.system]
         if self.settings.structured:
-            parts.append(f"The reply must fit this JSON Schema: {schema_text(prompt)}")
+            parts.append(f"The reply must fit this JSON Schema: {_schema_text(prompt)}")
         return "\n\n".join([*parts, "The user turn:", prompt.user])
 
     def read(self, status: int, stdout: str, prompt: Prompt) -> DoorResult:
-        return exit_failure(status) if status else reply_result(stdout)
+        return _exit_failure(status) if status else reply_result(stdout)
 
     async def ask(self, prompt: Prompt, tier: Tier) -> DoorResult:
         model = self.settings.models.get(tier, "")
@@ -115,17 +115,17 @@ class ProgramDoor(Door):
                 await child.aclose()
 
 
-def schema_text(prompt: Prompt) -> str:
+def _schema_text(prompt: Prompt) -> str:
     return msgspec.json.encode(prompt.schema).decode()
 
 
-def exit_failure(status: int) -> DoorResult:
-    """A program ended without an answer."""
+def _exit_failure(status: int) -> DoorResult:
+    """The result of a program that ended without an answer."""
     detail = f"no answer, and exit status {status}; is it up to date, and logged in?"
     return DoorResult("error", detail=detail)
 
 
-def reported_failure(message: str, prompt: Prompt, status: int | None = None) -> DoorResult:
+def _reported_failure(message: str, prompt: Prompt, status: int | None = None) -> DoorResult:
     """Read a program's error field, and the HTTP status behind it if it gives one."""
     refusal = Refusal(status or 0, "", message[:2000])
     if status in (402, 429) or (not status and refusal.says(_LIMIT, prompt)):
@@ -196,7 +196,7 @@ class ClaudeCodeDoor(ProgramDoor):
     default_variables: ClassVar = {"CLAUDE_CODE_EFFORT_LEVEL": "low"}
 
     def arguments(self, prompt: Prompt, model: str, folder: Path) -> list[str]:
-        schema = ["--json-schema", schema_text(prompt)] if self.settings.structured else []
+        schema = ["--json-schema", _schema_text(prompt)] if self.settings.structured else []
         return [*_CLAUDE_CODE_FLAGS, "--model", model, "--system-prompt", prompt.system, *schema]
 
     def stdin(self, prompt: Prompt) -> str:
@@ -206,14 +206,14 @@ class ClaudeCodeDoor(ProgramDoor):
         try:
             reply = msgspec.convert(_result_in(msgspec.json.decode(stdout)), _Result)
         except (msgspec.DecodeError, RecursionError):
-            return exit_failure(status)
+            return _exit_failure(status)
         # Structured output comes by way of a tool, so here that is a good ending.
         flaw = None if reply.stop_reason == "tool_use" else flaw_of(reply.stop_reason)
         if reply.subtype.startswith("error_max_"):
             flaw = "the answer is unfinished"
         if not flaw and (status or reply.is_error or reply.subtype != "success"):
             said = " ".join(str(part) for part in (reply.result, *(reply.errors or ())) if part)
-            return reported_failure(said, prompt, reply.api_error_status)
+            return _reported_failure(said, prompt, reply.api_error_status)
         text = reply.result
         if reply.structured_output is not None:
             text = msgspec.json.encode(reply.structured_output).decode()
@@ -272,7 +272,7 @@ class CodexDoor(ProgramDoor):
         for tool in _TOOLS:
             arguments += ["-c", f"features.{tool}=false"]
         if self.settings.structured:
-            (folder / "schema.json").write_text(schema_text(prompt), encoding="utf-8")
+            (folder / "schema.json").write_text(_schema_text(prompt), encoding="utf-8")
             arguments += ["--output-schema", str(folder / "schema.json")]
         return [*arguments, "-"]
 
@@ -284,14 +284,17 @@ class CodexDoor(ProgramDoor):
             elif line.type == "error":
                 error = line.message  # It may yet reconnect and finish.
             elif line.type == "turn.failed":
-                return reported_failure(line.error.message or error, prompt)
+                return _reported_failure(line.error.message or error, prompt)
             elif line.type == "turn.completed":
                 usage = line.usage or _Part()
                 return reply_result(text, None, usage.input_tokens, usage.output_tokens)
-        return reported_failure(error, prompt) if error else exit_failure(status)
+        return _reported_failure(error, prompt) if error else _exit_failure(status)
 
 
 def _lines(stdout: str) -> Iterator[_Line]:
     for line in stdout.split("\n"):
         with suppress(msgspec.DecodeError, RecursionError):
             yield msgspec.json.decode(line, type=_Line)
+
+
+PROGRAM_DOORS = {"claude-code": ClaudeCodeDoor, "codex-cli": CodexDoor, "program": ProgramDoor}

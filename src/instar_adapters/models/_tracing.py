@@ -15,6 +15,7 @@ _PROVIDERS = {"claude-code": "anthropic", "codex-cli": "openai"}
 
 
 async def ask_traced(door: Door, prompt: Prompt, tier: Tier) -> DoorResult:
+    """Ask a door, within a span if the host traces."""
     if not is_traced():
         return await door.ask(prompt, tier)
     from opentelemetry.trace import SpanKind, StatusCode, get_current_span
@@ -29,11 +30,7 @@ async def ask_traced(door: Door, prompt: Prompt, tier: Tier) -> DoorResult:
     with tracer.start_as_current_span(
         f"chat {model}" if model else "chat",
         kind=SpanKind.CLIENT,
-        attributes=labels
-        | {
-            "gen_ai.output.type": output,
-            "instar.question": prompt.name,
-        },
+        attributes=labels | {"gen_ai.output.type": output, "instar.question": prompt.name},
         record_exception=False,
         set_status_on_exception=False,
     ) as span:

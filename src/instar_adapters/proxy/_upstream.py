@@ -9,9 +9,7 @@ import anyio
 import httpx
 
 from instar_adapters.anyio import Clock
-from instar_adapters.models._anthropic import AnthropicDoor
-from instar_adapters.models._http import BAD_PROXY
-from instar_adapters.models._openai import OpenAIDoor
+from instar_adapters.models._apis import BAD_PROXY, AnthropicDoor, OpenAIDoor
 from instar_adapters.proxy._api import Api, ProxyError
 from instar_adapters.settings.proxy import UpstreamSettings
 

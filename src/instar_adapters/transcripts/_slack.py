@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from instar_adapters.chat._slack_events import plain_text
+from instar_adapters.chat._slack import plain_text
 from instar_adapters.transcripts._json import Document, fields
 from instar_adapters.transcripts._transcript import (
     Format,

@@ -42,6 +42,7 @@ class _Cloudflare(Provider):
     async def _connect(
         self, flags: list[str], url: str | None, token: str | None, ready: Callable[[str], None]
     ) -> None:
+        """Run `cloudflared`, and run it again over HTTP/2 if UDP turns out to be blocked."""
         program, chosen = self._settings.cloudflared, self._settings.protocol
         while True:
             protocol = "http2" if chosen == "auto" and self._prefers_http2 else chosen
@@ -57,6 +58,8 @@ class _Cloudflare(Provider):
 
 
 class QuickTunnel(_Cloudflare):
+    """A tunnel that needs no account, under a new random name each time."""
+
     name = QUICK
     has_new_names = True
 

@@ -11,8 +11,8 @@ import msgspec
 from anyio.abc import SocketAttribute, SocketStream
 from msgspec import Meta, Struct
 
+from instar_adapters._http import new_client, read_body
 from instar_adapters.anyio import Clock
-from instar_adapters.models._http import new_client
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
 
@@ -49,17 +49,16 @@ class Localtunnel(Provider):
         raise TaskFailed("network")
 
     async def _lease(self) -> _Lease:
-        body = b""
         try:
             async with (
-                new_client() as client,
+                new_client(str(self._url)) as client,
                 client.stream("GET", self._url.join("/?new")) as response,
             ):
                 if response.status_code != 200:
                     raise TaskFailed("rate-limited" if response.status_code == 429 else "unknown")
-                async for chunk in response.aiter_bytes():
-                    if len(body := body + chunk) > _MAX_LEASE_BYTES:
-                        raise TaskFailed("unknown")
+                body = await read_body(response.aiter_bytes(), _MAX_LEASE_BYTES)
+            if body is None:
+                raise TaskFailed("unknown")
             return msgspec.json.decode(body, type=_Lease)
         except httpx.HTTPError:
             raise TaskFailed("network") from None
@@ -68,6 +67,8 @@ class Localtunnel(Provider):
 
 
 class _Pool:
+    """The sockets that wait at the relay, each of which carries one visitor to the local port."""
+
     def __init__(self, host: str, port: int, local_port: int, clock: Clock) -> None:
         self.connected = anyio.Event()
         self._address = (host, port)

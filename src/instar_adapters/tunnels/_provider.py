@@ -29,6 +29,8 @@ class Provider(ABC):
 
 
 class _Chats(Protocol):
+    """The part of `instar.chats` that a messenger needs."""
+
     async def send(self, topic: str, text: str, *, buttons: Sequence[Button] = ()) -> str: ...
     async def remove_buttons(self, topic: str, message_id: str) -> None: ...
 
@@ -50,7 +52,7 @@ class Messenger:
         """Send the owner a text, which may hold the link and the PIN."""
 
     async def tell_group(self, text: str) -> None:
-        """The text holds no secret."""
+        """Send the group a text, which holds no secret."""
 
 
 def is_telegram_user(owner: str | None) -> bool:
@@ -59,6 +61,8 @@ def is_telegram_user(owner: str | None) -> bool:
 
 
 class TelegramMessenger(Messenger):
+    """The default messenger, where Telegram is in use."""
+
     def __init__(self, chats: _Chats, settings: TunnelSettings) -> None:
         self._chats = chats
         self._owner = f"telegram:{settings.owner_id}" if is_telegram_user(settings.owner_id) else ""

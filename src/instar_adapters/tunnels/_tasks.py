@@ -1,16 +1,21 @@
-"""Runs providers for the tunnel machine: it opens, probes and closes them, and reports drops."""
+"""The I/O that the tunnel machine asks for: running and probing providers, and holding its lock."""
 
 import logging
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
 
+from instar_adapters._http import is_caused_by
 from instar_adapters.anyio import Driver
-from instar_adapters.anyio._concurrency import Outcome
+from instar_adapters.anyio._concurrency import Outcome, task_group
 from instar_adapters.tunnels._provider import Provider
-from instar_proto.errors import TaskFailed
+from instar_proto import flow
+from instar_proto.errors import StoreError, TaskFailed
+from instar_proto.tunnel import Tunnel, keeping
 from instar_proto.tunnel.events import Dropped
 from instar_proto.tunnel.tasks import UNRESOLVED, CloseTunnel, OpenTunnel, Probe
 
@@ -21,6 +26,8 @@ logger = logging.getLogger("instar.tunnel")
 
 
 class _Link:
+    """One run of a provider."""
+
     def __init__(self) -> None:
         self.url = Outcome[str]()
         self.was_ready = False
@@ -34,6 +41,8 @@ class _Link:
 
 
 class Links:
+    """The providers that are running. `on_drop` hears of one that ends after it was ready."""
+
     def __init__(self, driver: Driver, on_drop: Callable[[Dropped], Awaitable[None]]) -> None:
         self.providers: dict[str, Provider] = {}
         self.port = 0
@@ -72,7 +81,7 @@ class Links:
                 if response.is_success:
                     return
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            if _is_failed_lookup(error):
+            if is_caused_by(error, socket.gaierror):
                 if task.url != self._unresolved:
                     self._unresolved = task.url
                     logger.warning("this machine's resolver does not know the tunnel's name yet")
@@ -99,7 +108,55 @@ class Links:
             await self._on_drop(Dropped(task.id, reason))
 
 
-def _is_failed_lookup(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, socket.gaierror):
-        error = error.__cause__ or error.__context__
-    return error is not None
+# The lock
+#
+# Of the processes that share a store, only the one that holds it keeps a tunnel.
+
+
+async def seek_lock(driver: Driver, task: keeping.SeekLock) -> None:
+    driver.spawn(_seek, driver, task.name)
+
+
+async def _seek(driver: Driver, name: str) -> None:
+    lock = f"tunnel {name}".strip()
+    # One at a time, or an earlier hold, as it ends, would release the lock of the next.
+    async with driver.turns.take(lock):
+        if not await _is_free(driver, lock):
+            logger.warning("another process has the tunnel, or just had it; waiting for it")
+            await driver.run(keeping.taken(name))
+        await driver.run_as_owner(lock, partial(_hold, driver, name))
+
+
+async def _is_free(driver: Driver, lock: str) -> bool:
+    if driver.store.poll_seconds is None:
+        return True
+    with suppress(StoreError):
+        return await driver.lock(lock)
+    return False
+
+
+async def _hold(driver: Driver, name: str) -> None:
+    async with task_group() as group:
+        group.start_soon(_log_failures, driver, name)
+        try:
+            await driver.run(keeping.hold(name))
+        except anyio.get_cancelled_exc_class():
+            with anyio.CancelScope(shield=True):
+                await driver.run(keeping.lost(name))
+            raise
+        group.cancel_scope.cancel()
+
+
+async def _log_failures(driver: Driver, name: str) -> None:
+    """Log why there is no URL, since retries are silent in chat."""
+
+    def reason(tunnel: Tunnel, now: float) -> str | None:
+        return None if tunnel.state == "idle" else tunnel.reason
+
+    def has_news(tunnel: Tunnel, now: float) -> bool:
+        return reason(tunnel, now) != logged
+
+    while True:
+        if logged := await driver.run(flow.read(Tunnel, name, reason)):
+            logger.warning("a tunnel failed (%s); trying on. See `instar-proto doctor`", logged)
+        await driver.run(flow.wait_until(Tunnel, name, has_news, None))

@@ -1,4 +1,4 @@
-"""What the HTTP doors share: one pooled client, keys, reading refusals, and trying again."""
+"""The doors that are HTTP APIs: OpenAI's, which many other servers speak too, and Anthropic's."""
 
 import math
 import os
@@ -6,137 +6,34 @@ import random
 import re
 import ssl
 from abc import abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
-from ipaddress import ip_address
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
 import anyio
 import httpx
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from instar_adapters._http import is_caused_by, new_client, read_body
 from instar_adapters.anyio import Clock
-from instar_adapters.models._door import MAX_REPLY_BYTES, PROMPT_CUT, TOO_LONG, Door
+from instar_adapters.models._door import (
+    MAX_REPLY_BYTES,
+    PROMPT_CUT,
+    TOO_LONG,
+    ClaudeUsage,
+    Door,
+    flaw_of,
+    reply_result,
+)
+from instar_adapters.models._refusal import Refusal, is_malformed
 from instar_proto.internal.routing import DoorSettings, Tier, is_base_url
 from instar_proto.questions import Prompt
 from instar_proto.routing import DoorResult
 from instar_proto.text import one_line, redact
-
-# Refusals
-#
-# Compatible servers refuse in many shapes, and their words may quote the prompt or the key. So the
-# cause is given in our own, and words that are also in the prompt prove nothing.
-
-
-_USUAL_HINT = 30.0
-_MAX_CHARACTERS = 2000
-_CODE_KEYS = ("type", "code", "status", "error_code", "error_type")
-
-_SPENT_CODES = re.compile(r"insufficient_quota|billing_|spend_limit|usage_limit|credit_balance")
-_SPENT = re.compile(r"specified (?:workspace )?api usage limits|credit balance is too low")
-_TOO_LONG_CODES = re.compile(r"exceed_context_size|context_length_exceeded|request_too_large")
-_TOO_LONG = re.compile(
-    r"prompt is too long|maximum context length|exceeds? the (?:available )?context"
-    r"|input token count .{0,20}exceeds"
-)
-_FILTERED_CODES = re.compile(r"content_filter|content_policy|invalid_prompt")
-_FILTERED = re.compile(r"content management policy|requires moderation|input was flagged")
-_SETTINGS_AT_FAULT = {
-    re.compile(r"api[ _]key (?:not valid|expired)|valid api key"): "the key was refused",
-    re.compile(r"max_(?:completion_)?tokens"): "it refuses this `max_tokens`; lower it",
-    re.compile(r"temperature"): "it refuses this `temperature`; leave it out",
-    re.compile(r"response_format|json_schema|output_config\.format"): (
-        "it refuses the reply's schema; set the door's `structured` to false"
-    ),
-}
-_CAUSES = {
-    **dict.fromkeys((301, 302, 303, 307, 308), "it redirects; check the base URL"),
-    **dict.fromkeys((400, 422), "the request was refused; `instar-proto doctor` shows why"),
-    401: "the key was refused",
-    403: "the key may not use this model",
-    404: "no such model or path; check the model id and the base URL",
-    **dict.fromkeys((503, 529), "the service is overloaded or starting"),
-}
-
-
-class Refusal(Struct, frozen=True):
-    status: int
-    codes: str
-    message: str
-
-    @classmethod
-    def read(cls, status: int, body: bytes) -> Self | None:
-        """The error in a response. A gateway that has begun a 200 puts its error in the body."""
-        is_success = 200 <= status < 300
-        try:
-            document = _first(msgspec.json.decode(body))
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            document = body[:_MAX_CHARACTERS].decode(errors="replace")
-        error = _part(document, "error") or _part(_first(_part(document, "choices")), "error")
-        if is_success and not error:
-            return None
-        error = error or document
-        parts = (error, _part(error, "details"), _part(error, "metadata"))
-        codes = [str(code) for part in parts for key in _CODE_KEYS if (code := _part(part, key))]
-        if is_success:
-            status = next((int(code) for code in codes if re.fullmatch("[45][0-9]{2}", code)), 502)
-        said = (_part(error, "message") or _part(error, "detail") or error, _part(parts[2], "raw"))
-        message = " ".join(str(part) for part in said if part)
-        return cls(status, " ".join(codes).lower(), message[:_MAX_CHARACTERS])
-
-    def says(self, words: re.Pattern[str], prompt: Prompt) -> bool:
-        sent = prompt.user.lower()
-        return any(found not in sent for found in words.findall(self.message.lower()))
-
-    @property
-    def is_about_the_request(self) -> bool:
-        return self.status in (400, 403, 413, 422)
-
-    def may_blame_cap(self, cap: int) -> bool:
-        """Whether the refusal may be about the output cap.
-
-        Some servers count the output cap against the context, and some limit the cap itself.
-        """
-        named = re.search(rf"\b{cap}\b|max_(?:completion_)?tokens", self.message)
-        return self.is_about_the_request and named is not None
-
-    def result(self, prompt: Prompt, hint: float | None) -> DoorResult:
-        def failure(cause: str, *, rejected: bool = False) -> DoorResult:
-            return DoorResult("error", detail=f"HTTP {self.status}: {cause}", rejected=rejected)
-
-        def limit(cause: str, seconds: float | None) -> DoorResult:
-            return DoorResult("rate_limited", None, seconds, detail=f"HTTP {self.status}: {cause}")
-
-        is_spent = self.is_about_the_request and self.says(_SPENT, prompt)
-        if is_spent or self.status == 402 or _SPENT_CODES.search(self.codes):
-            return limit("the account has no credit, or has reached its spend limit", hint)
-        if self.status == 429:
-            return limit("rate limited", _USUAL_HINT if hint is None else hint)
-        too_long = failure("the prompt does not fit the model's context", rejected=True)
-        if self.status == 413 or _TOO_LONG_CODES.search(self.codes):
-            return too_long
-        if self.is_about_the_request:
-            if _FILTERED_CODES.search(self.codes) or self.says(_FILTERED, prompt):
-                return failure("a content filter stopped the prompt", rejected=True)
-            for words, cause in _SETTINGS_AT_FAULT.items():
-                if self.says(words, prompt):
-                    return failure(cause)
-            if self.says(_TOO_LONG, prompt):
-                return too_long
-        return failure(_CAUSES.get(self.status, "the service failed"))
-
-
-def _part(value: Any, key: str) -> Any:
-    return value.get(key) if isinstance(value, dict) else None
-
-
-def _first(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and value else value
-
 
 _PAUSE_SECONDS = (0.2, 0.4)
 _LONGEST_PAUSE = 2.0
@@ -150,6 +47,8 @@ BAD_PROXY = "the environment's proxy cannot be used; a SOCKS one needs httpx[soc
 
 
 class _Exchange(Struct):
+    """How one request ended."""
+
     result: DoorResult
     refusal: Refusal | None = None
     pause: float | None = None
@@ -157,6 +56,12 @@ class _Exchange(Struct):
 
 
 class ApiDoor(Door):
+    """A door to an HTTP API. A subclass gives the URL, builds the request and reads the reply.
+
+    Within one attempt it tries again without a part that the server refuses, and once more after
+    a failure that may pass. It also detects a server that cuts the prompt without saying so.
+    """
+
     variables: ClassVar[str]
     """The prefix of `…_BASE_URL` and `…_API_KEY`."""
     hosted_url: ClassVar[str]
@@ -169,7 +74,7 @@ class ApiDoor(Door):
         self._refused: dict[str, set[str]] = {}
         """By model, the optional parts that it has refused."""
         self._is_cut_at: dict[tuple[str, int], bool] = {}
-        """For a model's count of tokens that does not grow: whether it is a limit, or made up."""
+        """By model and count of tokens, whether that is its limit, or a count it always gives."""
         from_environment = os.environ.get(f"{self.variables}_BASE_URL", "").strip()
         self.base_url = (settings.base_url or from_environment or self.hosted_url).rstrip("/")
         self._is_hosted = self.base_url == self.hosted_url
@@ -183,10 +88,8 @@ class ApiDoor(Door):
     def client(self) -> httpx.AsyncClient | None:
         """The pooled client, or None if the environment names a proxy that cannot be used."""
         if self._client is None:
-            # Text for a model on this machine must not leave it by the environment's proxy.
-            direct = httpx.AsyncHTTPTransport(limits=_LIMITS) if is_local(self.base_url) else None
             with suppress(ImportError, ValueError):
-                self._client = new_client(limits=_LIMITS, transport=direct)
+                self._client = new_client(self.base_url, limits=_LIMITS)
         return self._client
 
     def headers(self, key: str) -> dict[str, str]:
@@ -196,13 +99,12 @@ class ApiDoor(Door):
     def url(self) -> str: ...
 
     @abstractmethod
-    def request(
-        self, prompt: Prompt, model: str, cap: int, without: set[str]
-    ) -> dict[str, Any]: ...
+    def request(self, prompt: Prompt, model: str, cap: int, without: set[str]) -> dict[str, Any]:
+        """The request's body, for at most `cap` tokens and `without` these optional parts."""
 
     @abstractmethod
     def read(self, body: bytes) -> DoorResult:
-        """A 200's body. May raise `msgspec.DecodeError`."""
+        """Read a 200's body. May raise `msgspec.DecodeError`."""
 
     async def ask(self, prompt: Prompt, tier: Tier) -> DoorResult:
         key = self.key()
@@ -216,12 +118,15 @@ class ApiDoor(Door):
         return result
 
     async def _is_cut(self, prompt: Prompt, model: str, count: int, key: str) -> bool:
-        """Ollama cuts a prompt in silence. A longer one then has the same count of tokens."""
+        """Whether the server cut the prompt in silence, as Ollama does.
+
+        A longer prompt then has the same count of tokens, and a short one has another.
+        """
         if (model, count) not in self._is_cut_at:
             padded = replace(prompt, user=prompt.user + _PADDING)
             longer = await self._answer(padded, model, self.settings.max_tokens, key)
             if longer.input_tokens != count:
-                return longer.input_tokens is None  # With no count, the doubt stands.
+                return longer.input_tokens is None  # With no count, it may still be cut.
             short = await self._answer(replace(prompt, system="Hi.", user="{}"), model, 64, key)
             self._is_cut_at[model, count] = short.input_tokens != count
         return self._is_cut_at[model, count]
@@ -263,7 +168,7 @@ class ApiDoor(Door):
             return await self._post(prompt, _merged(request, self.settings.extra_body), key)
         except httpx.ConnectError as error:
             detail = f"cannot connect to {self.base_url}"
-            if _is_tls(error):
+            if is_caused_by(error, ssl.SSLError):
                 detail += "; TLS failed, so check the scheme and the certificate"
             else:
                 pause = 0
@@ -274,7 +179,7 @@ class ApiDoor(Door):
         return _Exchange(DoorResult("error", detail=detail), pause=pause)
 
     def lack(self, key: str) -> str | None:
-        """Why no request can be made."""
+        """What is missing or wrong in the settings, so that no request can be made."""
         if not is_base_url(self.base_url):
             return (
                 f"{self.variables}_BASE_URL must be a valid http(s) URL, with no password or query"
@@ -290,22 +195,22 @@ class ApiDoor(Door):
             return _Exchange(DoorResult("error", detail=BAD_PROXY))
         headers = {"content-type": "application/json", **self.headers(key)}
         url, content = self.url(), msgspec.json.encode(request)
-        body = bytearray()
         async with client.stream("POST", url, content=content, headers=headers) as response:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    return _Exchange(TOO_LONG)
-        if refusal := Refusal.read(response.status_code, bytes(body)):
+            body = await read_body(response.aiter_bytes(), MAX_REPLY_BYTES)
+        if body is None:
+            return _Exchange(TOO_LONG)
+        if refusal := Refusal.read(response.status_code, body):
             return self._failure(refusal, response.headers, prompt, key)
-        return _Exchange(self.read(bytes(body)))
+        return _Exchange(self.read(body))
 
     def _failure(
         self, refusal: Refusal, headers: httpx.Headers, prompt: Prompt, key: str
     ) -> _Exchange:
-        status, hint = refusal.status, self._hint(headers)
+        status, retry_after = refusal.status, self._retry_after(headers)
         said = refusal.message.replace(key, "[the key]") if key else refusal.message
-        result = replace(refusal.result(prompt, hint), server_text=one_line(redact(said), 400))
+        result = replace(
+            refusal.result(prompt, retry_after), server_text=one_line(redact(said), 400)
+        )
         if status in (401, 403) and not key and not result.rejected:
             how = f"set {self._key_name}" if self._key_name else "set the door's `api_key_env`"
             result = replace(result, detail=f"HTTP {status}: no key was sent; {how}")
@@ -313,12 +218,12 @@ class ApiDoor(Door):
         if result.outcome == "rate_limited":
             pause = result.retry_after
         elif (status in (408, 409) or status >= 500) and not result.rejected:
-            pause = hint or 0
+            pause = retry_after or 0
         return _Exchange(
             result, refusal, None if headers.get("x-should-retry") == "false" else pause
         )
 
-    def _hint(self, headers: httpx.Headers) -> float | None:
+    def _retry_after(self, headers: httpx.Headers) -> float | None:
         for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
             with suppress(ValueError):
                 if math.isfinite(seconds := float(headers.get(name, "")) * unit):
@@ -333,25 +238,19 @@ class ApiDoor(Door):
             await self._client.aclose()
 
 
-def is_malformed(result: DoorResult) -> bool:
-    """Whether the server found fault with the request, and not with its text or the account."""
-    is_fault = result.outcome == "error" and not result.rejected
-    return is_fault and (result.detail or "").startswith(("HTTP 400", "HTTP 422"))
-
-
 def _may_be_cut(prompt: Prompt, count: int) -> bool:
-    """A cut prompt fills a context, or half of one, to within a few tokens."""
+    """Whether the count is suspect: a cut prompt fills a context, or half of one, or nearly."""
     characters = sum(map(len, (prompt.system, *prompt.earlier, prompt.user)))
     is_round = not _CONTEXT_SIZES.isdisjoint(range(count - 3, count + 2))
     return is_round or _LEAST_CONTEXT <= count < characters / 5.5
 
 
-def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[str, Any]:
+def _with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[str, Any]:
     """The schema with its bounds moved into descriptions, for an API that takes no bounds.
 
     Each question's `interpret` copes with a reply past them.
     """
-    convert = partial(with_bounds_in_words, typed_enums=typed_enums)
+    convert = partial(_with_bounds_in_words, typed_enums=typed_enums)
     kept = {key: value for key, value in schema.items() if key not in _BOUNDS}
     if bounds := ", ".join(f"{key}: {schema[key]}" for key in _BOUNDS if key in schema):
         kept["description"] = f"{schema.get('description', '')} ({bounds})".strip()
@@ -366,47 +265,178 @@ def with_bounds_in_words(schema: dict[str, Any], *, typed_enums: bool) -> dict[s
     return kept
 
 
-def turns_of(prompt: Prompt) -> list[dict[str, str]]:
+def _turns(prompt: Prompt) -> list[dict[str, str]]:
     texts = (*prompt.earlier, prompt.user)
     return [{"role": "assistant" if n % 2 else "user", "content": t} for n, t in enumerate(texts)]
 
 
-def new_client(headers: Mapping[str, str] | None = None, **options: Any) -> httpx.AsyncClient:
-    """A client with no timeout, whose replies swell at most as far as one round of gzip allows."""
-
-    async def check_packing(response: httpx.Response) -> None:
-        # httpx unpacks a whole chunk before a caller can count it.
-        packing = response.headers.get("content-encoding", "").lower()
-        if "," in packing or packing in ("br", "zstd"):
-            raise httpx.DecodingError("the reply is packed in a way that was not asked for")
-
-    return httpx.AsyncClient(
-        headers={"accept-encoding": "gzip, deflate", **(headers or {})},
-        timeout=None,
-        event_hooks={"response": [check_packing]},
-        **options,
-    )
-
-
-def is_local(url: str) -> bool:
-    host = httpx.URL(url).host
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return address.is_loopback or address.is_unspecified
-
-
-def _is_tls(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ssl.SSLError):
-        error = error.__cause__ or error.__context__
-    return error is not None
-
-
 def _merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge, so that `output_config.effort` does not cost the schema beside it."""
+    """A deep merge, so that `output_config.effort` does not cost the schema beside it."""
     merged = dict(base)
     for key, value in extra.items():
         are_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = _merged(base[key], value) if are_tables else value
     return merged
+
+
+# OpenAI
+
+
+_OPENAI_HOSTS = ("api.openai.com", ".azure.com")
+_SERVER_FAULTS = ("error", "abort", "insufficient_system_resource")
+
+
+class _Part(Struct):
+    type: str = ""
+    text: str | None = None
+
+
+class _Message(Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    message: _Message = field(default_factory=_Message)
+    """A filtered answer may have none."""
+    finish_reason: str | None = None
+
+
+class _Cache(Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    prompt_tokens_details: _Cache | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Usage | None = None
+
+
+class OpenAIDoor(ApiDoor):
+    """Chat completions, which Azure, Gemini, OpenRouter, Ollama and others also speak."""
+
+    variables = "OPENAI"
+    hosted_url = "https://api.openai.com/v1"
+    optional: ClassVar = {
+        "max_tokens": re.compile(r"use .?max_completion_tokens|max_tokens.? is not supported"),
+        "store": re.compile(r"\bstore\b"),
+    }
+
+    def url(self) -> str:
+        return f"{self.base_url}/chat/completions"
+
+    def request(self, prompt: Prompt, model: str, cap: int, without: set[str]) -> dict[str, Any]:
+        settings = self.settings
+        request: dict[str, Any] = {
+            "model": model,
+            "messages": [{"role": "system", "content": prompt.system}, *_turns(prompt)],
+        }
+        # Other servers ignore or refuse OpenAI's newer fields, and its newer models the old one.
+        host = urlsplit(self.base_url).hostname or ""
+        is_new = host.endswith(_OPENAI_HOSTS) and not settings.legacy
+        length = "max_completion_tokens" if is_new or "max_tokens" in without else "max_tokens"
+        request[length] = cap
+        if is_new and "store" not in without:
+            request["store"] = False
+        if settings.structured:
+            name, schema = re.sub(r"[^A-Za-z0-9_-]", "_", prompt.name)[:64], prompt.schema
+            if "bounds" in without:
+                schema = _with_bounds_in_words(schema, typed_enums=True)
+            shape = {"name": name, "strict": True, "schema": schema}
+            request["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return request
+
+    def read(self, body: bytes) -> DoorResult:
+        completion = msgspec.json.decode(body, type=_Completion, strict=False)
+        choice, usage = completion.choices[0], completion.usage or _Usage()
+        if choice.finish_reason in _SERVER_FAULTS:
+            return DoorResult("error", detail="the service failed while it answered")
+        text = choice.message.content
+        if isinstance(text, list):
+            text = "".join(part.text or "" for part in text if part.type == "text")
+        flaw = flaw_of("refusal" if choice.message.refusal else choice.finish_reason)
+        count, cache = usage.prompt_tokens, usage.prompt_tokens_details or _Cache()
+        if cache.cached_tokens and cache.cached_tokens > (count or 0):  # It counts them apart.
+            count = cache.cached_tokens + (count or 0)
+        return reply_result(text, flaw, count, usage.completion_tokens)
+
+
+class _Embedding(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Embeddings(Struct):
+    data: list[_Embedding]
+
+
+class EmbeddingsDoor(OpenAIDoor):
+    """A door whose prompt is a JSON list of texts, and whose answer is a JSON list of vectors."""
+
+    def url(self) -> str:
+        return f"{self.base_url}/embeddings"
+
+    def request(self, prompt: Prompt, model: str, *without: object) -> dict[str, Any]:
+        texts = msgspec.json.decode(prompt.user)
+        return {"model": model, "input": texts, "encoding_format": "float"}
+
+    def read(self, body: bytes) -> DoorResult:
+        rows = sorted(msgspec.json.decode(body, type=_Embeddings).data, key=lambda row: row.index)
+        return DoorResult("ok", msgspec.json.encode([row.embedding for row in rows]).decode())
+
+
+# Anthropic
+
+
+_ANTHROPIC_VERSION = "2026-10-21"
+_WITHOUT_EFFORT = re.compile(r"claude-3|(?:haiku|sonnet)-4-5|(?:sonnet|opus)-4(?:-[01]|-\d{8}|$)")
+
+
+class _AnthropicMessage(Struct):
+    content: list[_Part]
+    stop_reason: str | None = None
+    usage: ClaudeUsage | None = None
+
+
+class AnthropicDoor(ApiDoor):
+    """The Messages API."""
+
+    variables = "ANTHROPIC"
+    hosted_url = "https://api.anthropic.com"
+    optional: ClassVar = {"effort": re.compile("effort")}
+
+    def url(self) -> str:
+        return self.base_url.removesuffix("/v1") + "/v1/messages"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {**super().headers(key), "anthropic-version": _ANTHROPIC_VERSION}
+
+    def request(self, prompt: Prompt, model: str, cap: int, without: set[str]) -> dict[str, Any]:
+        request: dict[str, Any] = {
+            "model": model,
+            "max_tokens": cap,
+            "system": prompt.system,
+            "messages": _turns(prompt),
+        }
+        output: dict[str, Any] = {}
+        if self.settings.structured:
+            schema = _with_bounds_in_words(prompt.schema, typed_enums=False)  # As the SDK sends it.
+            output["format"] = {"type": "json_schema", "schema": schema}
+        # At its usual effort a model thinks for longer than a gate waits.
+        if "effort" not in without and not _WITHOUT_EFFORT.search(model):
+            output["effort"] = "low"
+        return request | ({"output_config": output} if output else {})
+
+    def read(self, body: bytes) -> DoorResult:
+        message = msgspec.json.decode(body, type=_AnthropicMessage, strict=False)
+        text = "".join(block.text or "" for block in message.content if block.type == "text")
+        usage = message.usage or ClaudeUsage()
+        return reply_result(text, flaw_of(message.stop_reason), *usage.counts())
+
+
+API_DOORS: dict[str, type[ApiDoor]] = {"openai": OpenAIDoor, "anthropic": AnthropicDoor}
