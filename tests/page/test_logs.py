@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from instar_adapters.starlette import _logs, _reasons
+from instar_adapters.starlette._page import logs, wording
 from instar_adapters.testing import Harness
 from instar_proto._tools.check import ActionOutcome
 from instar_proto.org._matrix import ReviewOutcome
@@ -52,8 +52,8 @@ async def test_filters_combine():
 
 
 async def test_a_long_search_stops_and_can_be_taken_up(monkeypatch):
-    monkeypatch.setattr(_logs, "_CHUNK", 2)
-    monkeypatch.setattr(_logs, "_MOST_READ", 4)
+    monkeypatch.setattr(logs, "_CHUNK", 2)
+    monkeypatch.setattr(logs, "_MOST_READ", 4)
     async with Harness.open(config=GATE) as kit, client_for(kit.instar) as client:
         for text in (DEPLOY, *["Hello."] * 5):
             await kit.instar.receive("t", text, sender="mia")
@@ -71,11 +71,11 @@ async def test_a_blocked_draft_names_its_topic_whatever_passed_since(gated):
 
 
 def test_every_code_has_words():
-    assert set(_reasons.REVIEW_OUTCOMES) == set(get_args(ReviewOutcome))
-    assert set(_reasons.CALL_OUTCOMES) >= set(get_args(ActionOutcome))
-    assert set(_reasons._EVIDENCE) == set(get_args(EvidenceKind))
+    assert set(wording.REVIEW_OUTCOMES) == set(get_args(ReviewOutcome))
+    assert set(wording.CALL_OUTCOMES) >= set(get_args(ActionOutcome))
+    assert set(wording._EVIDENCE) == set(get_args(EvidenceKind))
     said = {
-        _reasons.permission(PermissionVerdict(decision="refuse", basis=basis, floor_action=action))
+        wording.permission(PermissionVerdict(decision="refuse", basis=basis, floor_action=action))
         for basis in get_args(Basis)
         for action in (None, *FloorAction)
     }

@@ -5,7 +5,7 @@ import re
 import httpx
 import pytest
 
-from instar_adapters.starlette._html import in_order, quoting
+from instar_adapters.starlette._page.html import in_order, quoting
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.routing import DoorResult
 from tests.page.visitor import href, press, words

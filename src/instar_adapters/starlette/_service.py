@@ -1,6 +1,6 @@
 """The ASGI app. Each route does its own auth and errors, so it works inside any other app."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from os import PathLike
@@ -14,19 +14,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
-from instar_adapters.starlette import _page as page
 from instar_adapters.starlette._errors import HttpError, as_http_error, error_response
+from instar_adapters.starlette._page import dashboard
+from instar_adapters.starlette._page.dashboard import Responder
 from instar_adapters.starlette._proxy import Proxy
 from instar_adapters.starlette.api import Api, Operation
 from instar_adapters.starlette.panel import Panel
-from instar_adapters.starlette.panels import PANELS
 from instar_adapters.starlette.routes import APIS
 from instar_adapters.stores import Store
 from instar_proto.errors import FeatureOff, StateError, StoreError, UsageError
 
 WEBHOOKS_PATH = "/webhooks/"
-
-_Responder = Callable[[Instar, Request], Awaitable[Response]]
 
 
 class Service:
@@ -45,14 +43,14 @@ class Service:
     ) -> None:
         self._open = partial(Instar.open, db, **options)
         self._instar: Instar | None = None
-        by_path: dict[str, dict[str, _Responder]] = {}
+        by_path: dict[str, dict[str, Responder]] = {}
         operations = tuple(operation for api in (*APIS, *apis) for operation in api.operations)
         for operation in operations:
             methods = by_path.setdefault(operation.path, {})
             if operation.method in methods:
                 raise UsageError(f"there is already a route {operation.method} {operation.path}")
             methods[operation.method] = partial(_call, operation, operations)
-        by_path |= page.responders([*PANELS, *panels])
+        by_path |= dashboard.responders(panels)
         self.routes: list[Route] = [
             _Route(path, _Endpoint(self, by_path[path]))
             # `/things/active` must be tried before `/things/{id}`.
@@ -112,7 +110,7 @@ class _Route(Route):
 class _Endpoint:
     """An ASGI app for all the methods of one path."""
 
-    def __init__(self, service: Service, responders: Mapping[str, _Responder]) -> None:
+    def __init__(self, service: Service, responders: Mapping[str, Responder]) -> None:
         self._service = service
         self._responders = responders
 

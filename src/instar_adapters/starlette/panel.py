@@ -1,6 +1,6 @@
 """Declaring a panel of the page.
 
-    @panel("Commitments", "beacon.html")
+    @panel("Commitments", Path("commitments.html"))
     async def commitments(instar: Instar) -> Context:
         return {"commitments": ...}
 
@@ -21,16 +21,20 @@ Place: TypeAlias = Literal["attention", "main", "side"]
 
 
 class Panel(Struct, frozen=True):
+    """A box on the page: a heading, a template, and the function that gives its variables."""
+
     title: str
     template: str | Path
     """The path of a Jinja template, or the name of one of ours."""
     order: int
     load: Load
     place: Place = "main"
+    is_everywhere: bool = False
+    """Whether it is on each topic's page and also on the front page, where `topic` is None."""
 
     @property
     def slug(self) -> str:
-        """`dashboard?panel=SLUG` shows it alone."""
+        """Its name in an address: `dashboard?panel=SLUG` shows it alone."""
         return "-".join(self.title.lower().split())
 
     @property

@@ -6,12 +6,11 @@ Both views take `person=ID` or `topic=ID`.
 from typing import Any
 
 import msgspec
-from starlette.requests import Request
 from starlette.responses import Response
 
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import _html as html
 from instar_adapters.starlette._errors import HttpError
+from instar_adapters.starlette._page import html
 from instar_proto import access, flow
 from instar_proto.errors import DamagedData, NotFound, StateError, UsageError
 from instar_proto.internal.conversation import export_topic
@@ -27,8 +26,8 @@ _COUNTED = {
 }
 
 
-async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Response:
-    person, topic = _subject(shared)
+async def show(visit: html.Visit) -> Response:
+    instar, (person, topic) = visit.instar, _subject(visit)
     try:
         export = await _export(instar, person, topic)
     except DamagedData:
@@ -45,30 +44,36 @@ async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Resp
     is_damaged = "isDamaged" in export
     if not (is_damaged or any(others.values()) or any(person or row["counts"] for row in rows)):
         raise NotFound("Nothing is stored under that id.")
-    summary = {"rows": rows, "others": others, "is_damaged": is_damaged, "seen": _extent(export)}
-    return html.respond("personal_data.html", 200, person=person, **summary, **shared)
+    return visit.respond(
+        "personal_data.html",
+        person=person,
+        rows=rows,
+        others=others,
+        is_damaged=is_damaged,
+        seen=_fingerprint(export),
+    )
 
 
-async def download(instar: Instar, request: Request, shared: dict[str, Any]) -> Response:
-    person, topic = _subject(shared)
+async def download(visit: html.Visit) -> Response:
+    instar, (person, topic) = visit.instar, _subject(visit)
     body = msgspec.json.format(msgspec.json.encode(await _export(instar, person, topic)))
     entry = access.OperatorAction("export", person or "", topic)
     await instar.driver.run(flow.publish(access.ACTIONS.log(entry, topic, person)))
     name = f"{'person' if person else 'topic'}-{digest(person or topic or '')[:8]}.json"
-    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(body, headers=headers, media_type="application/json")
 
 
 async def erase_person(instar: Instar, person: str, seen: str) -> None:
-    if _extent(await instar.export_person(person)) != seen:
+    if _fingerprint(await instar.export_person(person)) != seen:
         raise StateError("Their topics have changed meanwhile, so nothing was erased. Look again.")
     await instar.forget_person(person)
 
 
-def _subject(shared: dict[str, Any]) -> tuple[str | None, str | None]:
-    if not shared["visitor"].may_act:
+def _subject(visit: html.Visit) -> tuple[str | None, str | None]:
+    if not visit.visitor.may_act:
         raise HttpError(403, "A PIN login can neither export nor erase.")
-    person, topic = shared["query"].get("person"), shared["topic"]
+    person, topic = visit.query.get("person"), visit.topic
     if bool(person) == bool(topic):
         raise UsageError("Name either a person or a topic.")
     return check_id(person, "person") if person else None, topic
@@ -80,7 +85,7 @@ async def _export(instar: Instar, person: str | None, topic: str | None) -> dict
     return await instar.driver.run(export_topic(instar.driver.assembly, str(topic)))
 
 
-def _extent(export: dict[str, Any]) -> str:
+def _fingerprint(export: dict[str, Any]) -> str:
     """A digest of which topics an erasure reaches, and which of them go whole."""
     return digest(repr([(each["topicId"], each.get("theirsAlone")) for each in export["topics"]]))
 

@@ -1,15 +1,12 @@
 """The page's search, at `dashboard?q=WORDS`. With `kind`, it pages through that kind alone."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from markupsafe import Markup
 from msgspec import Meta, Struct
-from starlette.requests import Request
 from starlette.responses import Response
 
-from instar_adapters.instar import Instar
-from instar_adapters.starlette import _html as html
-from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._page import html
 from instar_proto import flow
 from instar_proto.internal.text import terms_of
 from instar_proto.internal.topics import KINDS, Hit, Kind, search
@@ -28,9 +25,9 @@ class _Query(Struct, frozen=True):
     page: Annotated[int, Meta(ge=1, le=_PAGES)] = 1
 
 
-async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Response:
-    asked = inputs.from_query(request, _Query, {})
-    words, may_act = asked.q.strip(), shared["visitor"].may_act
+async def show(visit: html.Visit) -> Response:
+    instar, asked = visit.instar, html.asked(visit.request, _Query)
+    words, may_act = asked.q.strip(), visit.visitor.may_act
     kinds = [k for k in KINDS if asked.kind in (None, k) and (may_act or k != "message")]
     size, page = (_PER_PAGE, asked.page) if asked.kind else (_FEW, 1)
     results = await instar.driver.run(search(words, kinds, size * page))
@@ -41,13 +38,20 @@ async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Resp
         # Someone who has only made calls, or whose messages are not kept, is known by id alone.
         for _, topic in await instar.driver.run(flow.tagged(Topic, tag_for(words), 1)):
             people.found.insert(0, Hit(topic, "", words, words, [(0, len(words))], 0))
-    paging = {"kind": asked.kind, "page": page, "is_last": page == _PAGES}
-    found = {"words": words, "results": results, "is_common": not terms_of(words)}
-    return html.respond("search.html", 200, marked=_marked, **found, **paging, **shared)
+    return visit.respond(
+        "search.html",
+        words=words,
+        is_common=not terms_of(words),
+        results=results,
+        marked=_marked,
+        kind=asked.kind,
+        page=page,
+        is_last=page == _PAGES,
+    )
 
 
 def _marked(hit: Hit) -> Markup:
-    """The stretches of its text around what matched."""
+    """The stretches of a hit's text around what matched."""
     text, parts, shown_to = hit.text, [], 0
     for start, end in hit.spans[:_MOST_MARKS]:
         between = text[shown_to:start]

@@ -1,6 +1,11 @@
-"""What the operator can do on the page. Every form comes to one address, and is done once."""
+"""What the operator can do on the page. Every form comes to one address, and is done once.
+
+The world may move on while the operator reads. So a form carries a fingerprint of what it was shown
+beside, and an action that depends on that refuses a stale one.
+"""
 
 from collections.abc import Awaitable, Callable
+from typing import Final
 from urllib.parse import parse_qsl, quote
 
 import anyio
@@ -11,20 +16,24 @@ from starlette.responses import RedirectResponse, Response
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
-from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
 from instar_adapters.starlette._errors import HttpError
-from instar_adapters.starlette._personal_data import erase_person
-from instar_adapters.starlette._shown import draft_mark, item_mark, said_around
+from instar_adapters.starlette._page import html
+from instar_adapters.starlette._page.conversation import Exchange, exchange_around
+from instar_adapters.starlette._page.personal_data import erase_person
 from instar_proto import access, flow
 from instar_proto.errors import StateError, UsageError
 from instar_proto.internal.topics import Ref
 from instar_proto.message import check_topic
-from instar_proto.text import one_line
+from instar_proto.org.views import StoredDraft
+from instar_proto.text import digest, one_line
 from instar_proto.topics import Topic
 from instar_proto.topics.events import TurnSeen
 
-_BY = "operator"
+STANDING = "standing"
+"""The fingerprint of an item that has been neither retired nor replaced."""
+
+_BY: Final = "operator"
 _KEPT_IN_QUERY = ("topic", "panel", "page", "q", "show")
 _MAX_ID_CHARACTERS = 300
 _HOW_TO_ACT = "To act, open the link that `instar-proto login` prints, given the service's --db."
@@ -35,7 +44,7 @@ class Form(Struct, frozen=True):
     topic: str
     text: str
     seen: str
-    """What stood for the state that the operator was shown."""
+    """The fingerprint of what the operator was shown."""
 
 
 class Action(Struct, frozen=True):
@@ -56,23 +65,34 @@ class AskFirst(StateError):
         self.quotes, self.seen = quotes, seen
 
 
-async def _as_shown(instar: Instar, form: Form) -> Ref:
-    def view(topic: Topic, now: float) -> tuple[Ref, str]:
-        return replace(ref := topic.beliefs.get(form.id)), item_mark(topic, ref, now)
+def draft_fingerprint(draft: StoredDraft, exchange: Exchange) -> str:
+    later = [(each.seq, each.digest) for each in exchange.later]
+    return digest(repr((draft.text, draft.message, draft.overtaken, later)))
 
-    ref, mark = await instar.topics.read(form.topic, view)
-    if form.seen != mark:
+
+def item_fingerprint(topic: Topic, ref: Ref, now: float) -> str:
+    if topic.beliefs.phase(ref, now) not in ("retired", "replaced"):
+        return STANDING
+    return " ".join(["retired", *(each.id for each in topic.beliefs.standing_for(ref, now))])
+
+
+async def _unchanged_item(instar: Instar, form: Form) -> Ref:
+    def view(topic: Topic, now: float) -> tuple[Ref, str]:
+        return replace(ref := topic.beliefs.get(form.id)), item_fingerprint(topic, ref, now)
+
+    ref, fingerprint = await instar.topics.read(form.topic, view)
+    if form.seen != fingerprint:
         raise StateError("That item has changed meanwhile, so nothing was done. Look at it again.")
     return ref
 
 
 async def _confirm(instar: Instar, form: Form) -> None:
-    await _as_shown(instar, form)
+    await _unchanged_item(instar, form)
     await instar.topics.confirm(form.topic, form.id, by_operator=True)
 
 
 async def _correct(instar: Instar, form: Form) -> str:
-    old = await _as_shown(instar, form)
+    old = await _unchanged_item(instar, form)
     if one_line(form.text) == old.text:
         raise UsageError("That is the item's text already, so nothing was changed.")
     new = await instar.topics.record(
@@ -85,18 +105,16 @@ async def _correct(instar: Instar, form: Form) -> str:
 
 async def _release(instar: Instar, form: Form, text: str | None = None) -> None:
     for draft in (each for each in await instar.org.drafts() if each.id == form.id):
-        said = await said_around(instar, draft.topic_id, draft.message_id, draft.stored_at)
-        if form.seen != (mark := draft_mark(draft, said)):
+        exchange = await exchange_around(instar, draft)
+        if form.seen != (fingerprint := draft_fingerprint(draft, exchange)):
             question = "The conversation has gone on since you were shown this draft."
-            raise AskFirst(question, [each.text for each in said.later], mark)
+            raise AskFirst(question, [each.text for each in exchange.later], fingerprint)
     await instar.org.release(form.id, text=text, by=_BY)
 
 
-async def _action_of(instar: Instar, name: str, form: Form) -> str:
-    """An edit that changes nothing is no edit."""
-    drafts = await instar.org.drafts() if name == "release-edit" else ()
-    is_same = any(d.id == form.id and d.text.replace("\r\n", "\n") == form.text for d in drafts)
-    return "release" if is_same else name
+async def _is_unedited(instar: Instar, form: Form) -> bool:
+    drafts = await instar.org.drafts()
+    return any(d.id == form.id and d.text.replace("\r\n", "\n") == form.text for d in drafts)
 
 
 async def _seen(instar: Instar, form: Form) -> None:
@@ -130,19 +148,17 @@ ACTIONS = {
     ),
     "refuse": Action("Refused the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
     "dismiss": Action("Dismissed the call.", lambda i, f: i.tools.refuse(f.id, by=_BY)),
-    "deliver": Action(
-        "Closed the promise as kept.", lambda i, f: i.beacon.deliver(f.id, by="operator")
-    ),
+    "deliver": Action("Closed the promise as kept.", lambda i, f: i.beacon.deliver(f.id, by=_BY)),
     "withdraw": Action(
         "Closed the promise as no longer owed.",
-        lambda i, f: i.beacon.withdraw(f.id, "withdrawn by the operator", by="operator"),
+        lambda i, f: i.beacon.withdraw(f.id, "withdrawn by the operator", by=_BY),
     ),
     "retry-task": Action("Queued the parked work again.", lambda i, f: i.tasks.retry(f.id)),
     "drop-task": Action("Dropped the parked work.", lambda i, f: i.tasks.drop(f.id)),
 }
 
 
-def outcome(action: str, is_repeat: bool) -> str | None:
+def confirmation(action: str, is_repeat: bool) -> str | None:
     """What to say once an action is done: fixed words, as anyone can write the address."""
     if action not in ACTIONS:
         return None
@@ -150,6 +166,7 @@ def outcome(action: str, is_repeat: bool) -> str | None:
 
 
 async def act(instar: Instar, request: Request) -> Response:
+    """Do what a form asks, and lead back to the page that it came from."""
     auth.require_own_site(request)
     given = await inputs.read_form(instar, request)
     back = dict(parse_qsl(given.get("back", "")[:2000].partition("?")[2]))
@@ -177,7 +194,7 @@ async def act(instar: Instar, request: Request) -> Response:
 
 
 async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple[str, bool, str]:
-    """What was done, whether the form is new, and the id of what it leaves to look at."""
+    """Check a form and act. Gives the action, whether the form is new, and the item to open."""
     visitor = await auth.visitor(instar, request)
     if visitor is None:
         raise HttpError(401, f"You are not logged in, so nothing was done. {_HOW_TO_ACT}")
@@ -189,7 +206,9 @@ async def _act(instar: Instar, request: Request, given: dict[str, str]) -> tuple
     if name not in ACTIONS or len(form.id) > _MAX_ID_CHARACTERS:
         raise UsageError("The page has no such action.")
 
-    submission, name = repr((token, name, form)), await _action_of(instar, name, form)
+    submission = repr((token, name, form))
+    if name == "release-edit" and await _is_unedited(instar, form):
+        name = "release"
     result: object = None
 
     async def run(_: access.Act) -> None:

@@ -7,16 +7,18 @@ from starlette.responses import RedirectResponse, Response
 
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
-from instar_adapters.starlette import _html as html
 from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._page import html
 from instar_proto import access, flow
 from instar_proto.message import check_topic
 
 _MAX_FORM_BYTES = 1024
 
 
-def form(status: int, problem: str | None = None, topic: str | None = None) -> Response:
-    return html.respond("login.html", status, problem=problem, topic=topic, key=None)
+def form(
+    status: int, problem: str | None = None, topic: str | None = None, key: str | None = None
+) -> Response:
+    return html.respond("login.html", status, problem=problem, topic=topic, key=key)
 
 
 async def show(instar: Instar, request: Request) -> Response:
@@ -26,8 +28,7 @@ async def show(instar: Instar, request: Request) -> Response:
     """
     if not instar.access.is_required:
         return RedirectResponse("dashboard", 303)
-    key = request.query_params.get("key")
-    return html.respond("login.html", 200, problem=None, topic=None, key=key)
+    return form(200, key=request.query_params.get("key"))
 
 
 async def log_in(instar: Instar, request: Request) -> Response:

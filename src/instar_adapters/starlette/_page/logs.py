@@ -2,20 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
-from starlette.requests import Request
 from starlette.responses import Response
 
 from instar_adapters.config import Config
 from instar_adapters.instar import Instar
-from instar_adapters.starlette import _html as html
-from instar_adapters.starlette import _inputs as inputs
-from instar_adapters.starlette import _reasons as reasons
-from instar_adapters.starlette._actions import ACTIONS
-from instar_adapters.starlette._conversation import last_week
+from instar_adapters.starlette._page import html, wording
+from instar_adapters.starlette._page.actions import ACTIONS
+from instar_adapters.starlette._page.conversation import last_week, sender_label
 from instar_proto import access, flow, permissions
 from instar_proto.errors import InstarError, NotFound, UsageError
 from instar_proto.hub.views import AUDIT, AuditRecord
@@ -31,13 +29,16 @@ from instar_proto.text import comparable
 from instar_proto.topics import Topic
 
 _PER_PAGE = 50
+_IN_A_PANEL = 3
 _CHUNK = 500
 _UNSENT = ("Dropped", "Expired", "Replaced")
 _MOST_READ = 10_000
-"""For one page. If a filter finds too little in so many rows, the next page goes on from there."""
+"""How many rows one page reads. If a filter finds too few, the next page goes on from there."""
 
 
 class Row(Struct, frozen=True):
+    """A journal's entry, in words."""
+
     outcome: str
     tone: str
     reason: str
@@ -47,14 +48,14 @@ class Row(Struct, frozen=True):
     detail: str = ""
     is_routine: bool = False
     arguments: Any = None
-    """A call's, which are shown in place of `quote`."""
+    """A call's arguments, which are shown in place of `quote`."""
     item_ids: tuple[str, ...] = ()
     draft: str = ""
-    """The text of one that was never sent, while its turn keeps it."""
+    """The text of a draft that was never sent, while its turn keeps it."""
     id: str = ""
     at: float = 0
     message_id: str | None = None
-    """Of the turn that it was part of."""
+    """The message whose turn it was part of."""
 
 
 async def _as_they_are(instar: Instar, rows: list[Row]) -> list[Row]:
@@ -62,13 +63,17 @@ async def _as_they_are(instar: Instar, rows: list[Row]) -> list[Row]:
 
 
 class Log(Struct, frozen=True):
+    """One tab of the logs."""
+
     title: str
     journal: Journal[Any]
     describe: Callable[[Any], Row]
     is_on: Callable[[Config], bool] = lambda config: True
     has_routine: bool = False
     complete: Callable[[Instar, list[Row]], Awaitable[list[Row]]] = _as_they_are
+    """Adds what must be looked up elsewhere, to the rows that are shown."""
     before_filter: Callable[[Instar, list[Row]], Awaitable[list[Row]]] = _as_they_are
+    """Adds what the filters must see, to all rows that are read."""
 
 
 class _Query(Struct, frozen=True):
@@ -89,8 +94,8 @@ def _fate(fate: str, by: str | None, edited: bool) -> str:
 
 
 def _review(entry: Reviewed) -> Row:
-    outcome, tone = reasons.REVIEW_OUTCOMES[entry.outcome]
-    reason, channel = reasons.findings(entry.opinions), entry.audience.channel
+    outcome, tone = wording.REVIEW_OUTCOMES[entry.outcome]
+    reason, channel = wording.findings(entry.opinions), entry.audience.channel
     row = Row(outcome, tone, reason, entry.topic, entry.sender)
     row = replace(row, detail=f"for {channel}" if channel else "")
     if entry.fate:
@@ -101,7 +106,7 @@ def _review(entry: Reviewed) -> Row:
 
 
 async def _with_turns(instar: Instar, rows: list[Row], topics: Container[str] | None) -> list[Row]:
-    """The gate knows only that it passed a draft. Its turn knows what then became of it."""
+    """Reviews with what became of each draft, which its turn knows and the gate does not."""
     wanted: dict[str, set[str]] = {}
     for row in rows:
         if row.topic and row.message_id and row.outcome.startswith(("Passed", *_UNSENT)):
@@ -133,7 +138,7 @@ async def _with_turns(instar: Instar, rows: list[Row], topics: Container[str] | 
 
 
 async def _with_notable_turns(instar: Instar, rows: list[Row]) -> list[Row]:
-    """The week's figures say which topics have any, so that no other is loaded."""
+    """`_with_turns`, loading only the topics whose week has a draft sent back or objected to."""
     week = await last_week(instar)
     notable = {
         topic
@@ -145,7 +150,7 @@ async def _with_notable_turns(instar: Instar, rows: list[Row]) -> list[Row]:
 
 async def _with_fates(instar: Instar, rows: list[Row]) -> list[Row]:
     rows = await _with_turns(instar, rows, None)
-    stored = [reasons.REVIEW_OUTCOMES[outcome][0] for outcome in ("hold", "queue")]
+    stored = [wording.REVIEW_OUTCOMES[outcome][0] for outcome in ("hold", "queue")]
     if not any(row.outcome in stored for row in rows):
         return rows
     history = (await instar.org.history(limit=HISTORY.keep_entries)).history
@@ -158,7 +163,7 @@ async def _with_fates(instar: Instar, rows: list[Row]) -> list[Row]:
 
 def _call(entry: CallEntry) -> Row:
     unknown = (entry.outcome.replace("-", " ").capitalize(), "warn", "did not run")
-    outcome, tone, words = reasons.CALL_OUTCOMES.get(entry.outcome, unknown)
+    outcome, tone, words = wording.CALL_OUTCOMES.get(entry.outcome, unknown)
     is_decision = entry.by and entry.outcome in ("approved", "refused", "dismissed")
     reason = f"The call to {entry.tool} {words}{_by(entry.by) if is_decision else ''}. {entry.note}"
     row = Row(outcome, tone, reason.strip(), entry.topic, entry.sender, entry.arguments)
@@ -190,7 +195,7 @@ def _permission(verdict: permissions.PermissionVerdict) -> Row:
         outcome, tone = "Overheard", ""
     else:
         outcome, tone = ("Refused", "bad") if verdict.enforced else ("Would be refused", "warn")
-    row = Row(outcome, tone, reasons.permission(verdict), verdict.topic, verdict.user_id)
+    row = Row(outcome, tone, wording.permission(verdict), verdict.topic, verdict.user_id)
     return replace(row, is_routine=tone in ("ok", ""))
 
 
@@ -198,7 +203,7 @@ def _hub(record: AuditRecord) -> Row:
     outcomes = {"pass": "Passed on", "would-swallow": "Would be obeyed", "swallow": "Obeyed"}
     is_routine = record.reason == "not-a-command"
     tone = "" if is_routine else "ok" if record.decision == "swallow" else "warn"
-    row = Row(outcomes[record.decision], tone, reasons.hub(record), record.hub_topic_id)
+    row = Row(outcomes[record.decision], tone, wording.hub(record), record.hub_topic_id)
     return replace(row, quote=record.preview, is_routine=is_routine)
 
 
@@ -249,8 +254,8 @@ LOGS = {
 }
 
 
-async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Response:
-    asked = inputs.from_query(request, _Query, {})
+async def show(visit: html.Visit) -> Response:
+    instar, asked = visit.instar, html.asked(visit.request, _Query)
     logs = {name: log for name, log in LOGS.items() if log.is_on(instar.config)}
     name = asked.log or next(iter(logs))
     if name not in logs:
@@ -263,16 +268,16 @@ async def show(instar: Instar, request: Request, shared: dict[str, Any]) -> Resp
         text = f"{row.outcome} {row.reason} {row.quote} {row.detail} {row.topic} {row.person}"
         return part in text.casefold() or query.is_in(text)
 
-    shared |= {"logs": logs, "name": name}
+    respond = partial(visit.respond, "logs.html", logs=logs, name=name)
     try:
-        topic = await _id_of(instar, "topic", shared["query"].get("topic", ""))
+        topic = await _id_of(instar, "topic", visit.query.get("topic", ""))
         person = await _id_of(instar, "person", asked.person)
     except UsageError as error:
-        return html.respond("logs.html", 400, problem=str(error), rows=[], older=None, **shared)
+        return respond(400, problem=str(error), rows=[], older=None)
     rows, older = await _page(
         instar, logs[name], is_wanted, _PER_PAGE, _MOST_READ, asked.before, topic, person
     )
-    return html.respond("logs.html", 200, problem=None, rows=rows, older=older, **shared)
+    return respond(200, problem=None, rows=rows, older=older)
 
 
 async def _id_of(instar: Instar, kind: Literal["topic", "person"], typed: str) -> str | None:
@@ -294,26 +299,17 @@ async def _id_of(instar: Instar, kind: Literal["topic", "person"], typed: str) -
 
 
 async def has_rows(instar: Instar, topic: str | None = None, person: str | None = None) -> bool:
+    """Whether any log knows of this topic or person."""
     for log in LOGS.values():
         if await instar.driver.run(flow.entries(log.journal, 1, topic=topic, person=person)):
             return True
     return False
 
 
-async def latest(instar: Instar, name: str, most: int = 3) -> list[Row]:
+async def latest(instar: Instar, name: str) -> list[Row]:
     """The newest rows of a log that are not routine, for a panel."""
-    rows, _ = await _page(instar, LOGS[name], lambda row: not row.is_routine, most, _CHUNK)
+    rows, _ = await _page(instar, LOGS[name], lambda row: not row.is_routine, _IN_A_PANEL, _CHUNK)
     return rows
-
-
-async def called(instar: Instar, topic: str | int | None, sender: str | None) -> str | None:
-    """A sender's id, after their name if the topic knows it."""
-    if topic is not None and sender:
-        with suppress(InstarError):
-            return await instar.topics.read(
-                topic, lambda m, _: m.state.head.speakers.called(sender)
-            )
-    return sender
 
 
 async def _page(
@@ -336,7 +332,7 @@ async def _page(
             if is_wanted(row):
                 if len(rows) == size:
                     return await log.complete(instar, rows), before
-                who = await called(instar, row.topic, row.person)
+                who = await sender_label(instar, row.topic, row.person)
                 rows.append(replace(row, at=logged.at, person=who))
             before = logged.seq
         if len(chunk) < _CHUNK:

@@ -1,4 +1,4 @@
-"""The gates' codes, in words for the operator."""
+"""The core's codes and verdicts, in words for the operator."""
 
 from instar_proto.hub.views import AuditRecord
 from instar_proto.internal.org import Opinion, ReviewOutcome
@@ -6,6 +6,7 @@ from instar_proto.internal.topics import Evidence
 from instar_proto.permissions import PermissionVerdict
 from instar_proto.topics.settings import EvidenceKind
 
+# An outcome has a label, and a tone that colours it. A call's also has the end of a sentence.
 REVIEW_OUTCOMES: dict[ReviewOutcome, tuple[str, str]] = {
     "pass": ("Passed", "ok"),
     "pass-warn": ("Passed with a warning", "warn"),

@@ -1,13 +1,12 @@
-"""Rendering the page: its templates, their filters and plots, and the headers that confine it."""
+"""Rendering the page: its templates, their filters, and the headers that confine it."""
 
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
-from itertools import groupby
 from math import floor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -15,15 +14,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, pas
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 from msgspec import Struct
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from instar_adapters.instar import Instar
+from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._auth import Visitor
 from instar_adapters.starlette._errors import HttpError, as_http_error
+from instar_adapters.starlette._page import wording
 from instar_proto.errors import UsageError
-from instar_proto.internal.topics import Ref
 from instar_proto.text import well_formed
 from instar_proto.times import DAY, HOUR
-from instar_proto.topics import Topic, views
+
+T = TypeVar("T")
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -38,17 +41,49 @@ _RTL_STRETCH = re.compile(f"[{_RTL}](?:.*[{_RTL}])?")
 _UNITS = ((365 * DAY, "year"), (30 * DAY, "month"), (DAY, "day"), (HOUR, "hour"), (60, "minute"))
 
 
+class Visit(Struct, frozen=True):
+    """A request for a view, from someone who is logged in."""
+
+    instar: Instar
+    request: Request
+    visitor: Visitor
+    now: float
+    topic: str | None
+    query: dict[str, str]
+    form_token: str | None
+    """None for a login that only reads, which is then shown no forms."""
+    done: str | None
+    """The confirmation of the action that led here."""
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """What every template may use."""
+        names = ("visitor", "now", "topic", "query", "form_token", "done")
+        return {name: getattr(self, name) for name in names}
+
+    def respond(self, name: str, status: int = 200, /, **context: Any) -> Response:
+        return respond(name, status, **self.variables, **context)
+
+
+def asked(request: Request, kind: type[T]) -> T:
+    """A request's query, checked against a Struct."""
+    query: T = inputs.from_query(request, kind, {})
+    return query
+
+
 def respond(name: str, status: int, /, **context: Any) -> Response:
     return HTMLResponse(well_formed(template(name).render(context)), status, _HEADERS)
 
 
 def reported(instar: Instar, error: Exception) -> HttpError:
+    """What to tell the visitor of an error. One that is not their mistake is also logged."""
     if not isinstance(error, UsageError | HttpError):
         instar.driver.report("the page", error)
     return as_http_error(error)
 
 
 def link(path: str = "dashboard", /, **query: object) -> str:
+    """A relative address, without the parameters that are blank."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
 
@@ -119,7 +154,7 @@ def _ago(context: Context, moment: float | str | None) -> str:
 
 
 def _confidence(value: float) -> str:
-    """Rounded down, so that the figure never reaches a tier that its item has not."""
+    """A confidence, rounded down so that it never reaches a tier that its item has not."""
     return f"{floor(value * 100 + 1e-7) / 100:.2f}"
 
 
@@ -132,9 +167,8 @@ def template(name: str | Path) -> Template:
 
 @cache
 def _templates() -> Environment:
-    here = Path(__file__).parent
     environment = Environment(
-        loader=FileSystemLoader([here / "templates", here / "panels"]),
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -142,79 +176,16 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.globals["link"] = link
-    environment.filters |= {"time": _time, "ago": _ago, "span": _span, "confidence": _confidence}
-    environment.filters |= {"in_order": in_order, "direction": direction, "counted": count}
-    environment.filters["json"] = lambda value: msgspec.json.encode(value).decode()
-    environment.filters["day"] = _day
+    environment.filters |= {
+        "ago": _ago,
+        "confidence": _confidence,
+        "counted": count,
+        "day": _day,
+        "direction": direction,
+        "failure": wording.failure,
+        "in_order": in_order,
+        "json": lambda value: msgspec.json.encode(value).decode(),
+        "span": _span,
+        "time": _time,
+    }
     return environment
-
-
-# An item's confidence plot
-#
-# Its history may span minutes and its decay months, so each side of "now" has its own scale.
-
-
-_LEFT, _NOW, _RIGHT = 26, 224, 334
-_TOP, _BOTTOM = 8, 88
-_HORIZONS_DAYS = (7, 14, 30, 90, 180, 365)
-_SAMPLES_AHEAD = 30
-_MAX_MARKS = 40
-_AGAINST = ("pending-confirm-negative", "contradiction", "conflict-mark", "objection")
-_NEITHER = ("extract-agent", "agent-reref", "sharpen-retry-issued")
-
-
-class Mark(Struct, frozen=True):
-    x: float
-    y: float
-    point: views.Point
-
-    @property
-    def tone(self) -> str:
-        kind = self.point.evidence
-        return "bad" if kind in _AGAINST else "muted" if kind in _NEITHER else "ok"
-
-
-class Plot(Struct, frozen=True):
-    """An item's confidence plot. `past` and `ahead` are SVG point lists."""
-
-    past: str
-    ahead: str
-    marks: list[Mark]
-    since: float
-    days_ahead: int
-    confidence_ahead: float
-
-
-def height(confidence: float) -> float:
-    return round(_BOTTOM - confidence * (_BOTTOM - _TOP), 1)
-
-
-def plot(topic: Topic, ref: Ref, now: float) -> Plot | None:
-    points = views.curve(topic, ref.id, now)
-    if not points:
-        return None
-    since, until = points[0].at, max(now, points[-1].at)
-
-    def place(at: float) -> float:
-        share = (at - since) / (until - since) if until > since else 1
-        return round(_LEFT + share * (_NOW - _LEFT), 1)
-
-    def after(days: float) -> float:
-        return topic.beliefs.confidence(ref, until + days * DAY)
-
-    days = next((d for d in _HORIZONS_DAYS if after(d) < 0.6 * after(0)), _HORIZONS_DAYS[-1])
-    shares = [step / _SAMPLES_AHEAD for step in range(_SAMPLES_AHEAD + 1)]
-    marks = [Mark(place(p.at), height(p.confidence), p) for p in points if p.evidence]
-    return Plot(
-        past=_line([(place(point.at), point.confidence) for point in points]),
-        ahead=_line([(_NOW + share * (_RIGHT - _NOW), after(share * days)) for share in shares]),
-        marks=marks[-_MAX_MARKS:],
-        since=since,
-        days_ahead=days,
-        confidence_ahead=after(days),
-    )
-
-
-def _line(points: list[tuple[float, float]]) -> str:
-    pairs = (f"{x:.0f},{height(confidence):g}" for x, confidence in points)
-    return " ".join(pair for pair, _ in groupby(pairs))
