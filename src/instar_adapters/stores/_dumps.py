@@ -6,32 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from instar_adapters.stores import _records
-from instar_adapters.stores._records import Connection, marks
+from instar_adapters.stores import _tables
+from instar_adapters.stores._tables import ROW, TASK, Connection, placeholders
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.internal.migrations import is_dissolved
 from instar_proto.internal.runtime import Dumped, LogRow, StoredTask
-from instar_proto.machine import Index
 from instar_proto.migrations import indexed, upgraded
 from instar_proto.runtime import Snapshot
 
-_TASK_1 = "key, id, kind, body, topic, created, due, attempts, owner, reason"
-_ROW_1 = "journal, at, body, topic, seq"
-TASK = f"{_TASK_1}, person"
-ROW = f"{_ROW_1}, person"
-INSERT_TASK = f"INSERT INTO jobs ({TASK}) VALUES {marks(11)} ON CONFLICT DO NOTHING"
 _ROWS_AT_ONCE = 100
-
-INDEXES = """
-CREATE INDEX records_by_version ON records (key, version);
-CREATE INDEX versions_due ON versions (kind, due);
-CREATE INDEX jobs_due ON jobs (kind, due);
-CREATE INDEX jobs_topic ON jobs (topic) WHERE topic IS NOT NULL;
-CREATE INDEX jobs_person ON jobs (person) WHERE person IS NOT NULL;
-CREATE INDEX journal_rows_journal ON journal_rows (journal, seq);
-CREATE INDEX journal_rows_topic ON journal_rows (topic, journal, seq) WHERE topic IS NOT NULL;
-CREATE INDEX journal_rows_person ON journal_rows (person, journal, seq) WHERE person IS NOT NULL
-"""
 
 
 class Layout(NamedTuple):
@@ -49,18 +32,24 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    1: Layout("machines", f"{_TASK_1} FROM tasks", f"{_ROW_1} FROM logs", checksum="NULL"),
+    1: Layout(
+        "machines",
+        f"{TASK.removesuffix(', person')} FROM tasks",
+        f"{ROW.removesuffix(', person')} FROM logs",
+        checksum="NULL",
+    ),
     2: Layout("machines", f"{TASK} FROM tasks", f"{ROW} FROM logs"),
     3: Layout("versions", f"{TASK} FROM jobs", f"{ROW} FROM journal_rows"),
 }
 
 
-def tasks(db: Connection, layout: Layout = LAYOUTS[3]) -> list[StoredTask]:
+def tasks(db: Connection, layout: Layout) -> list[StoredTask]:
     rows = db.execute(f"SELECT {layout.tasks} ORDER BY created, key, id").fetchall()
     return [StoredTask(*row) for row in rows]
 
 
 def parts(db: Connection, layout: Layout, on_damage: Callable[[str], None]) -> Iterator[Dumped]:
+    """All that a store holds. A damaged key goes to `on_damage` instead."""
     yield from sound_keys(db, layout, on_damage)
     yield from tasks(db, layout)
     query, after = f"SELECT {layout.rows} WHERE seq > ? ORDER BY seq LIMIT 1000", 0
@@ -77,7 +66,7 @@ def sound_keys(
     for key, version, due in keys:
         try:
             rows = db.execute(query, (key,)).fetchall()
-            records = {row[0]: _records.checked(key, *row) for row in rows}
+            records = {row[0]: _tables.checked(key, *row) for row in rows}
         except DamagedData:
             on_damage(key)
         else:
@@ -95,16 +84,16 @@ def fill(db: Connection, dumped: Iterable[Dumped]) -> None:
 
 def _insert(db: Connection, batch: list[Dumped]) -> None:
     if isinstance(first := batch[0], StoredTask):
-        db.execute(INSERT_TASK, astuple(first))
+        _tables.insert_task(db, first)
     elif isinstance(first, tuple):
         key, snapshot = first
         values = (key, key.partition("/")[0], snapshot.version, snapshot.due)
         db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", values)
-        _records.write(db, [(key, snapshot.version, snapshot.records)])
-        _records.change_terms(db, key, snapshot.terms)
+        _tables.write(db, [(key, snapshot.version, snapshot.records)])
+        _tables.change_terms(db, key, snapshot.terms)
     else:
         rows = [value for row in batch if isinstance(row, LogRow) for value in astuple(row)]
-        sql = f"INSERT INTO journal_rows ({ROW}) VALUES {', '.join([marks(6)] * len(batch))}"
+        sql = f"INSERT INTO journal_rows ({ROW}) VALUES {', '.join([placeholders(6)] * len(batch))}"
         db.execute(sql, rows)
 
 
@@ -128,7 +117,7 @@ def migrate(db: Connection, stored_format: int, create_tables: Callable[[], obje
 
 def _copy_damaged(db: Connection, key: str, checksum: str) -> None:
     """Copy a damaged key in its old shape. Its head fails too, so no call takes it for sound."""
-    _records.change_terms(db, key, [Index(None)])
+    _tables.drop_terms(db, key)
     for table in ("records", "versions"):  # What other keys carried to it.
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
     db.execute("INSERT INTO versions SELECT * FROM machines WHERE key = ?", (key,))

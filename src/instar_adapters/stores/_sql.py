@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from instar_adapters.stores import _dumps, _records
-from instar_adapters.stores._dumps import INSERT_TASK, ROW, TASK
-from instar_adapters.stores._records import Connection, batches, marks
+from instar_adapters.stores import _dumps, _tables
+from instar_adapters.stores._tables import ROW, TASK, Connection, batches, placeholders
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.internal.runtime import (
     Changes,
@@ -22,7 +21,6 @@ from instar_proto.internal.runtime import (
     TagQuery,
     Work,
 )
-from instar_proto.machine import Index
 from instar_proto.migrations import upgraded
 from instar_proto.runtime import FORMAT_VERSION, Commit, Snapshot, Store
 
@@ -31,6 +29,8 @@ PROBE_BYTES = 16 * 1024
 
 
 class SqlStore(Store):
+    """The base of the SQLite and PostgreSQL stores."""
+
     _claim_lock = ""
     """What a claim's query ends with, where writers do not already exclude each other."""
     _tag_body: str
@@ -68,20 +68,21 @@ class SqlStore(Store):
             )
 
     def load(self, key: str) -> Snapshot:
-        with self._reading() as db:
-            return _records.snapshot(db, key)
+        found = self.changes(key, 0)
+        records = {name: body for name, body in found.records.items() if body is not None}
+        return Snapshot(found.version, found.due, records)
 
     def version(self, key: str) -> int:
         with self._reading() as db:
-            return _records.version(db, key)
+            return _tables.version(db, key)
 
     def changes(self, key: str, since: int, without: Collection[str] = ()) -> Changes:
         with self._reading() as db:
-            return _records.changes(db, key, since, without)
+            return _tables.changes(db, key, since, without)
 
     def look_up(self, key: str, names: Collection[str]) -> dict[str, bytes]:
         with self._reading() as db:
-            return _records.look_up(db, key, names)
+            return _tables.look_up(db, key, names)
 
     def tagged(self, query: TagQuery) -> list[tuple[bytes, str]]:
         body = self._tag_body
@@ -95,21 +96,17 @@ class SqlStore(Store):
 
     def postings(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
         with self._reading() as db:
-            return _records.postings(db, key, terms, limit)
+            return _tables.postings(db, key, terms, limit)
 
     def having(
         self, words: Sequence[Sequence[tuple[int, int]]], documents: tuple[int, int], limit: int
     ) -> list[list[tuple[str, int, int]]]:
         with self._reading() as db:
-            return _records.having(db, words, documents, limit)
+            return _tables.having(db, words, documents, limit)
 
     def erase(self, key: str) -> None:
         with self._writing() as db:
-            self._erase(db, key)
-
-    def _erase(self, db: Connection, key: str) -> None:
-        _records.erase(db, key)
-        _records.change_terms(db, key, [Index(None)])
+            _tables.erase(db, key)
 
     def damaged(self) -> list[str]:
         keys: list[str] = []
@@ -135,15 +132,16 @@ class SqlStore(Store):
     def _apply(self, db: Connection, commits: Sequence[Commit]) -> list[bool]:
         results, written = [], []
         for commit in commits:
-            version = None if commit.version is None else _records.advance(db, commit)
-            results.append(version != 0)
-            if version and commit.records:
-                written.append((commit.key, version, commit.records))
-            if version:
-                _records.change_terms(db, commit.key, commit.terms)
-            if version != 0:
+            is_stale = False
+            if commit.version is not None:
+                if version := _tables.advance_version(db, commit):
+                    written.append((commit.key, version, commit.records))
+                    _tables.change_terms(db, commit.key, commit.terms)
+                is_stale = not version
+            if not is_stale:
                 _write_tasks_and_logs(db, commit)
-        _records.write(db, written)
+            results.append(not is_stale)
+        _tables.write(db, written)
         return results
 
     def claim(self, claim: Claim) -> Work:
@@ -155,7 +153,7 @@ class SqlStore(Store):
         with self._writing() as db:
             keys = [key for (key,) in self._due(db, "key", "versions", claim.machine_kinds, claim)]
             for some in batches(keys):
-                sql = f"UPDATE versions SET due = ? WHERE key IN {marks(len(some))}"
+                sql = f"UPDATE versions SET due = ? WHERE key IN {placeholders(len(some))}"
                 db.execute(sql, (claim.until, *some))
             rows = self._due(db, TASK, "jobs", claim.task_kinds, claim)
             tasks = [
@@ -210,7 +208,7 @@ class SqlStore(Store):
 
     def tasks(self) -> list[StoredTask]:
         with self._reading() as db:
-            return _dumps.tasks(db)
+            return _dumps.tasks(db, self._layout)
 
     def tasks_of(self, person: str) -> list[StoredTask]:
         sql = f"SELECT {TASK} FROM jobs WHERE person = ? ORDER BY created"
@@ -287,7 +285,7 @@ def _write_tasks_and_logs(db: Connection, commit: Commit) -> None:
         db.execute("DELETE FROM jobs WHERE key = ? AND id = ?", (key, task_id))
     _reschedule(db, commit.rescheduled)
     for task in commit.tasks:
-        db.execute(INSERT_TASK, astuple(task))
+        _tables.insert_task(db, task)
     for row in commit.logs:
         db.execute(
             "INSERT INTO journal_rows (journal, at, body, topic, person) VALUES (?, ?, ?, ?, ?)",

@@ -1,4 +1,10 @@
-"""The default store: one SQLite file, which several processes on one machine may share."""
+"""The default store: one SQLite file, which several processes on one machine may share.
+
+What is forgotten must leave the disk, which takes more than a DELETE. `secure_delete` overwrites
+the row. A *scrub* empties the write-ahead log, which still has it. A *vacuum* rewrites the file, as
+SQLite may have left a copy in a page's unused middle when it once moved that row. A vacuum is owed
+from the deletion on. A small file has it at once, and a larger one at closing or when it is idle.
+"""
 
 import os
 import sqlite3
@@ -8,13 +14,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
-from instar_adapters.stores import _dumps, _records
-from instar_adapters.stores._records import Connection
+from instar_adapters.stores import _dumps, _tables
 from instar_adapters.stores._sql import SqlStore
+from instar_adapters.stores._tables import Connection
 from instar_proto.errors import DamagedData, StoreError
 from instar_proto.internal.runtime import Claim, Work
 from instar_proto.runtime import FORMAT_VERSION, Commit
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _APPLICATION_ID = 0x494E5354
 _CHECK_WHOLE_UP_TO_BYTES = 32 * 1024 * 1024
@@ -30,7 +40,7 @@ _QUIET_SECONDS = 10.0
 _REST_FACTOR = 100
 """After that, the next rewrite waits so many times as long as it took."""
 _OWED = "owed vacuum"
-"""A row of `leases`, whose owner is new at each deletion."""
+"""The row of `leases` that says that a vacuum is owed. Its owner is new at each deletion."""
 _IS_TAG = "substr(name, 1, 4) = 'tag/'"
 _KIND = "substr(key, 1, instr(key, '/') - 1)"
 # `records` has a rowid, as otherwise each row of over a kilobyte would take a page of its own.
@@ -59,7 +69,7 @@ CREATE TABLE journal_rows (
 CREATE TABLE leases (name TEXT PRIMARY KEY, owner TEXT NOT NULL, until REAL NOT NULL);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-{_dumps.INDEXES}
+{_tables.INDEXES}
 """
 
 
@@ -69,8 +79,13 @@ def _create_tables(db: sqlite3.Connection) -> None:
 
 
 def _leniently(text: bytes) -> str:
-    """A damaged name then fails its checksum, like any other damage."""
+    """Decode a name even if it is damaged. It then fails its checksum, like any other damage."""
     return text.decode(errors="replace")
+
+
+def _code(error: sqlite3.Error) -> int:
+    """An error's primary result code."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _wait_for_locks(db: sqlite3.Connection, seconds: float) -> None:
@@ -82,7 +97,7 @@ def _owe_vacuum(db: Connection) -> None:
 
 
 class _Malformed(StoreError):
-    pass
+    """SQLite has found its own structures corrupt."""
 
 
 class SQLiteStore(SqlStore):
@@ -107,13 +122,14 @@ class SQLiteStore(SqlStore):
         self._write_lock = threading.Lock()
         self._writer: sqlite3.Connection | None = None
         self._peeker: sqlite3.Connection | None = None
+        """For reads on the event loop's thread. It never waits for a lock."""
         self._readers: list[sqlite3.Connection] = []
         self._is_locked_out = False
         self._owes_scrub = False
         self._is_scrubbing_later = False
         self._has_forgotten = False
         self._next_vacuum_at = 0.0
-        self._is_wanted = False
+        self._is_write_waiting = False
         """Whether a write of this process waits, to which an idle vacuum gives way."""
 
     def open(self) -> None:
@@ -146,12 +162,8 @@ class SQLiteStore(SqlStore):
         try:
             self.stored_format = self._inspect(self._access)
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF not in (
-                sqlite3.SQLITE_CANTOPEN,
-                sqlite3.SQLITE_READONLY,
-            ):
-                raise
-            if Path(f"{self.path}-shm").exists():
+            cannot_write = _code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+            if not cannot_write or Path(f"{self.path}-shm").exists():
                 raise
             # The log's index cannot be made here. As there is none, no writer is running.
             has_log = self._access == "mode=ro"
@@ -216,20 +228,8 @@ class SQLiteStore(SqlStore):
                 db.text_factory = str
         _wait_for_locks(db, self._lock_timeout)
 
-    def _connect(self, access: str = "", *, timeout: float | None = None) -> sqlite3.Connection:
-        db = sqlite3.connect(
-            f"{self.path.absolute().as_uri()}?{access or self._access}",
-            uri=True,
-            timeout=self._lock_timeout if timeout is None else timeout,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        if "vfs" in self._access:
-            db.execute("PRAGMA locking_mode = EXCLUSIVE")  # It keeps the log's index in memory.
-        return db
-
     def close(self) -> None:
-        self._is_wanted = True
+        self._is_write_waiting = True
         if self._has_forgotten:
             self._vacuum_if_owed(_VACUUM_AT_CLOSE_BYTES)
         if self._owes_scrub:
@@ -241,20 +241,17 @@ class SQLiteStore(SqlStore):
             self._readers, self._peeker, self._writer = [], None, None
 
     def version_now(self, key: str) -> int | None:
-        try:
-            return _records.version(self._peeker, key) if self._peeker else None
-        except sqlite3.Error:
-            return None
+        return self._peek(_tables.version, key)
 
     def look_up_now(self, key: str, names: Collection[str]) -> dict[str, bytes] | None:
-        try:
-            return _records.look_up(self._peeker, key, names) if self._peeker else None
-        except sqlite3.Error:
-            return None
+        return self._peek(_tables.look_up, key, names)
 
     def postings_now(self, key: str, terms: Sequence[int], limit: int) -> list[list[int]] | None:
+        return self._peek(_tables.postings, key, terms, limit)
+
+    def _peek(self, read: Callable[[Connection, *Args], T], *args: *Args) -> T | None:
         try:
-            return _records.postings(self._peeker, key, terms, limit) if self._peeker else None
+            return read(self._peeker, *args) if self._peeker else None
         except sqlite3.Error:
             return None
 
@@ -273,12 +270,24 @@ class SQLiteStore(SqlStore):
             _owe_vacuum(db)
         return super()._apply(db, commits)
 
-    def _erase(self, db: Connection, key: str) -> None:
-        _owe_vacuum(db)
-        super()._erase(db, key)
+    def erase(self, key: str) -> None:
+        if not self.version(key):
+            return
+        try:
+            self._erase(key)
+        except _Malformed:  # A damaged tag no longer matches its entry in the index.
+            self._erase(key, reindex=True)
+        self._scrub()
+
+    def _erase(self, key: str, *, reindex: bool = False) -> None:
+        with self._writing() as db:
+            if reindex:
+                db.execute("REINDEX records_by_tag")
+            _owe_vacuum(db)
+            _tables.erase(db, key)
 
     def claim(self, claim: Claim) -> Work:
-        """A worker asks often, which makes this the place to notice that the store is quiet."""
+        # A worker asks often, which makes this the place to notice that the store is idle.
         if time.monotonic() >= self._next_vacuum_at:
             self._next_vacuum_at = time.monotonic() + _QUIET_SECONDS
             with suppress(OSError):
@@ -288,6 +297,8 @@ class SQLiteStore(SqlStore):
                     threading.Thread(target=self._vacuum_while_idle, daemon=True).start()
         return super().claim(claim)
 
+    # Vacuums and scrubs
+
     @property
     def owes_vacuum(self) -> bool:
         """Whether anything has been forgotten since the file was last rewritten."""
@@ -295,18 +306,13 @@ class SQLiteStore(SqlStore):
             return bool(db.execute("SELECT 1 FROM leases WHERE name = ?", (_OWED,)).fetchall())
 
     def vacuum(self) -> None:
-        """Rewrite the file, so that no copy of what was forgotten is left. Writers wait meanwhile.
-
-        `secure_delete` overwrites a row, but not the copy that SQLite may have left in a page's
-        unused middle when it once moved that row to another page.
-        """
-        self._vacuum(lambda: False)
+        """Rewrite the file, so that no copy of what was forgotten is left. Writers wait."""
+        self._vacuum()
         self._try_to_scrub(_LAST_SCRUB_SECONDS)
 
-    def _vacuum(self, gives_way: Callable[[], bool]) -> None:
+    def _vacuum(self, gives_way: Callable[[], bool] | None = None) -> None:
         with self._write_lock, self._errors():
-            if (db := self._writer) is None:
-                raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
+            db = self._require_writer()
             owed = db.execute("SELECT name, owner FROM leases WHERE name = ?", (_OWED,)).fetchall()
             db.set_progress_handler(gives_way, 1000)
             try:
@@ -319,28 +325,17 @@ class SQLiteStore(SqlStore):
     def _vacuum_if_owed(self, most_bytes: int) -> None:
         with suppress(StoreError, OSError):  # It stays owed, as on a disk that is full.
             if self._writer and self.path.stat().st_size <= most_bytes and self.owes_vacuum:
-                self._vacuum(lambda: False)
+                self._vacuum()
 
     def _vacuum_while_idle(self) -> None:
-        started, self._is_wanted = time.monotonic(), False
+        started, self._is_write_waiting = time.monotonic(), False
         with suppress(StoreError):
-            self._vacuum(lambda: self._is_wanted)
+            self._vacuum(lambda: self._is_write_waiting)
             self._scrub()
         self._next_vacuum_at = started + _REST_FACTOR * (time.monotonic() - started)
 
-    def erase(self, key: str) -> None:
-        if not self.version(key):
-            return
-        try:
-            super().erase(key)
-        except _Malformed:  # A damaged tag no longer matches its entry in the index.
-            with self._writing() as db:
-                db.execute("REINDEX records_by_tag")
-                self._erase(db, key)
-        self._scrub()
-
     def _scrub(self) -> None:
-        """Deleted bytes stay in the log until it is emptied, which a long reader can put off."""
+        """Empty the log now or, if a long reader prevents that, from a thread once it has ended."""
         self._owes_scrub = True
         if not self._try_to_scrub(0 if self._is_scrubbing_later else _SCRUB_SECONDS):
             with self._write_lock:
@@ -375,6 +370,25 @@ class SQLiteStore(SqlStore):
                     if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                         self._owes_scrub = False
 
+    # Connections
+
+    def _connect(self, access: str = "", *, timeout: float | None = None) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            f"{self.path.absolute().as_uri()}?{access or self._access}",
+            uri=True,
+            timeout=self._lock_timeout if timeout is None else timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if "vfs" in self._access:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")  # It keeps the log's index in memory.
+        return db
+
+    def _require_writer(self) -> sqlite3.Connection:
+        if self._writer is None:
+            raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
+        return self._writer
+
     @contextmanager
     def _at_one_moment(self) -> Iterator[sqlite3.Connection]:
         with self._errors(), closing(self._connect()) as db:
@@ -401,10 +415,9 @@ class SQLiteStore(SqlStore):
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        self._is_wanted = True
+        self._is_write_waiting = True
         with self._write_lock:
-            if (db := self._writer) is None:
-                raise StoreError(f"{self.path} is {'read-only' if self._read_only else 'closed'}")
+            db = self._require_writer()
             try:
                 self._begin(db)
                 try:
@@ -424,7 +437,7 @@ class SQLiteStore(SqlStore):
         try:
             db.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+            if _code(error) == sqlite3.SQLITE_BUSY:
                 self._is_locked_out = True
                 _wait_for_locks(db, min(self._lock_timeout, _LOCKED_OUT_SECONDS))
             raise
@@ -444,5 +457,5 @@ class SQLiteStore(SqlStore):
     def _translated(self, error: sqlite3.Error) -> StoreError:
         if str(error).startswith("Could not decode"):  # It goes on to quote the text.
             return DamagedData(f"{self.path}: a stored name is damaged")
-        is_malformed = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
-        return (_Malformed if is_malformed else StoreError)(f"{self.path}: {error}")
+        kind = _Malformed if _code(error) == sqlite3.SQLITE_CORRUPT else StoreError
+        return kind(f"{self.path}: {error}")

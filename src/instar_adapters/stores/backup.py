@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 from os import PathLike, fsync
 from os.path import lexists
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 from zlib import crc32
 
 import msgspec
@@ -26,6 +26,54 @@ from instar_proto.runtime import FORMAT_VERSION, Snapshot, Store
 
 _MOST_NAMED = 10
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
+_HEADER_TAG = "instar-proto-export"
+_CHECKSUM = b',"checksum":'
+_Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class _Header(Struct, tag=_HEADER_TAG):
+    format: Annotated[int, Meta(ge=1)]
+
+
+class _Checksummed(Struct, kw_only=True, omit_defaults=True):
+    checksum: int | None = None
+
+
+class _Machine(_Checksummed, tag="machine"):
+    key: str
+    version: Annotated[int, Meta(ge=1, le=2**62)]
+    due: float | None
+    records: dict[str, Raw]
+
+
+class _Task(_Checksummed, tag="task"):
+    key: str
+    id: str
+    kind: str
+    body: Raw
+    topic: str | None
+    created: float
+    due: float | None
+    attempts: _Count
+    reason: str | None
+    person: str | None = None
+
+
+class _Row(_Checksummed, tag="row"):
+    journal: str
+    at: float
+    body: Raw
+    topic: str | None
+    seq: _Count
+    person: str | None = None
+
+
+class _End(_Checksummed, tag="end"):
+    lines: int
+
+
+_Line = _Header | _Machine | _Task | _Row | _End
+_COUNTED = {_Machine: "machines", _Task: "tasks", _Row: "journalRows"}
 
 
 def dump_sound(store: Store, write: Callable[[Dumped], None]) -> None:
@@ -65,56 +113,6 @@ def _is_a_line_of_json(body: object) -> bool:
     return True
 
 
-_HEADER_TAG = "instar-proto-export"
-_CHECKSUM = b',"checksum":'
-_Count = Annotated[int, Meta(ge=0, le=2**62)]
-
-
-class _Header(Struct, tag=_HEADER_TAG):
-    format: Annotated[int, Meta(ge=1)]
-
-
-class _Sealed(Struct, kw_only=True, omit_defaults=True):
-    checksum: int | None = None
-
-
-class _Machine(_Sealed, tag="machine"):
-    key: str
-    version: Annotated[int, Meta(ge=1, le=2**62)]
-    due: float | None
-    records: dict[str, Raw]
-
-
-class _Task(_Sealed, tag="task"):
-    key: str
-    id: str
-    kind: str
-    body: Raw
-    topic: str | None
-    created: float
-    due: float | None
-    attempts: _Count
-    reason: str | None
-    person: str | None = None
-
-
-class _Row(_Sealed, tag="row"):
-    journal: str
-    at: float
-    body: Raw
-    topic: str | None
-    seq: _Count
-    person: str | None = None
-
-
-class _End(_Sealed, tag="end"):
-    lines: int
-
-
-_Line = _Header | _Machine | _Task | _Row | _End
-_COUNTED = {_Machine: "machines", _Task: "tasks", _Row: "journalRows"}
-
-
 def export(
     store: Store, path: str | PathLike[str], *, skip_damaged: bool = False
 ) -> dict[str, int]:
@@ -138,7 +136,6 @@ def export(
     try:
         if not _may_replace(target):
             raise UsageError(f"{path} exists and is not an earlier export; name a new file")
-        # An earlier export under this name is replaced only by a whole one.
         with tempfile.TemporaryDirectory(dir=target.absolute().parent) as folder:
             partial = Path(folder, "export")
             partial.touch(0o600)
@@ -146,7 +143,9 @@ def export(
 
                 def write(line: _Line) -> None:
                     text = msgspec.json.encode(line)
-                    file.write((text if isinstance(line, _Header) else _sealed(text[:-1])) + b"\n")
+                    file.write(
+                        (text if isinstance(line, _Header) else _with_checksum(text[:-1])) + b"\n"
+                    )
                     if name := _COUNTED.get(type(line)):
                         counts[name] += 1
 
@@ -230,45 +229,29 @@ def _checked(file: Iterable[str], counts: Counter[str]) -> Iterator[_Line]:
         raise UsageError("the export is cut off, or lines are missing")
 
 
-def _sealed(unclosed: bytes) -> bytes:
+def _with_checksum(unclosed: bytes) -> bytes:
     return b"%b%b%d}" % (unclosed, _CHECKSUM, crc32(unclosed))
 
 
 def _is_intact(text: str) -> bool:
     line = text.encode().strip()
-    return line == _sealed(line.rpartition(_CHECKSUM)[0])
+    return line == _with_checksum(line.rpartition(_CHECKSUM)[0])
 
 
 def _as_line(dumped: Dumped) -> _Line:
-    if isinstance(dumped, LogRow):
-        r = dumped
-        return _Row(r.journal, r.at, Raw(r.body), r.topic, r.seq, r.person)
-    if isinstance(dumped, StoredTask):
-        t = dumped
-        return _Task(
-            t.key,
-            t.id,
-            t.kind,
-            Raw(t.body),
-            t.topic,
-            t.created,
-            t.due,
-            t.attempts,
-            t.reason,
-            t.person,
-        )
+    if isinstance(dumped, LogRow | StoredTask):
+        fields: dict[str, Any] = asdict(dumped) | {"body": Raw(dumped.body)}
+        fields.pop("owner", None)  # A lease means nothing in another store.
+        return _Row(**fields) if isinstance(dumped, LogRow) else _Task(**fields)
     key, snapshot = dumped
     records = {name: Raw(body) for name, body in sorted(snapshot.records.items())}
     return _Machine(key, snapshot.version, snapshot.due, records)
 
 
 def _as_dumped(line: _Machine | _Task | _Row) -> Dumped:
-    if isinstance(line, _Row):
-        return LogRow(line.journal, line.at, bytes(line.body), line.topic, line.seq, line.person)
-    if isinstance(line, _Task):
-        fields = asdict(line)
-        fields["body"] = bytes(line.body)
+    if isinstance(line, _Row | _Task):
+        fields: dict[str, Any] = asdict(line) | {"body": bytes(line.body)}
         del fields["checksum"]
-        return StoredTask(**fields)
+        return LogRow(**fields) if isinstance(line, _Row) else StoredTask(**fields)
     records = {name: bytes(body) for name, body in line.records.items()}
     return line.key, Snapshot(line.version, line.due, records)

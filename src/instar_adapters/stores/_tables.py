@@ -1,4 +1,17 @@
-"""The SQL for keys, their records and their part of the index."""
+"""The tables of a SQL store, and the statements on keys' records and terms.
+
+    format        one row, with the floor above which an erased key's versions go on
+    versions      each key's version, and when its machine is next due
+    records       each key's records, with a checksum and the version that wrote each
+    deletions     for each key and table of records, the last version that deleted from it
+    sources       a number for each key that has terms
+    terms         the search index
+    jobs          stored tasks
+    journal_rows  the rows of all journals
+    leases        named locks
+
+Each store creates them in its own dialect. The statements here suit both.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -6,24 +19,30 @@ from itertools import chain
 from typing import Any, Protocol, TypeVar
 from zlib import crc32
 
+from msgspec.structs import astuple
+
 from instar_proto.errors import DamagedData
-from instar_proto.internal.runtime import Changes
+from instar_proto.internal.runtime import Changes, StoredTask
 from instar_proto.machine import Index
-from instar_proto.runtime import Commit, Snapshot
-
-# Keys and records
-#
-# Each record has its checksum and the version that wrote it.
-
+from instar_proto.runtime import Commit
 
 T = TypeVar("T")
 
+INDEXES = """
+CREATE INDEX records_by_version ON records (key, version);
+CREATE INDEX versions_due ON versions (kind, due);
+CREATE INDEX jobs_due ON jobs (kind, due);
+CREATE INDEX jobs_topic ON jobs (topic) WHERE topic IS NOT NULL;
+CREATE INDEX jobs_person ON jobs (person) WHERE person IS NOT NULL;
+CREATE INDEX journal_rows_journal ON journal_rows (journal, seq);
+CREATE INDEX journal_rows_topic ON journal_rows (topic, journal, seq) WHERE topic IS NOT NULL;
+CREATE INDEX journal_rows_person ON journal_rows (person, journal, seq) WHERE person IS NOT NULL
+"""
+TASK = "key, id, kind, body, topic, created, due, attempts, owner, reason, person"
+ROW = "journal, at, body, topic, seq, person"
+"""The columns of a `StoredTask` and of a `LogRow`, in the order of their fields."""
+
 _ROWS_AT_ONCE = 64
-_NOTE_DELETION = (
-    "INSERT INTO deletions VALUES (?, ?, ?)"
-    " ON CONFLICT (key, prefix) DO UPDATE SET version = excluded.version"
-)
-"""It names only the table: a deleted record's own name may be something to forget."""
 
 
 class Cursor(Protocol):
@@ -38,15 +57,35 @@ class Connection(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
 
 
+def batches(values: list[T]) -> Iterator[list[T]]:
+    """Values in groups, one for each statement. Each is a round trip, or a wait for the GIL."""
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        yield values[start : start + _ROWS_AT_ONCE]
+
+
+@lru_cache(_ROWS_AT_ONCE)
+def placeholders(count: int) -> str:
+    return f"({', '.join('?' * count)})"
+
+
+def insert_task(db: Connection, task: StoredTask) -> None:
+    sql = f"INSERT INTO jobs ({TASK}) VALUES {placeholders(11)} ON CONFLICT DO NOTHING"
+    db.execute(sql, astuple(task))
+
+
+# Keys and records
+
+
+# It names only the table: a deleted record's own name may be something to forget.
+_NOTE_DELETION = (
+    "INSERT INTO deletions VALUES (?, ?, ?)"
+    " ON CONFLICT (key, prefix) DO UPDATE SET version = excluded.version"
+)
+
+
 def version(db: Connection, key: str) -> int:
     rows = db.execute("SELECT version FROM versions WHERE key = ?", (key,)).fetchall()
     return int(rows[0][0]) if rows else 0
-
-
-def snapshot(db: Connection, key: str) -> Snapshot:
-    found = changes(db, key, 0, ())
-    records = {name: body for name, body in found.records.items() if body is not None}
-    return Snapshot(found.version, found.due, records)
 
 
 def changes(db: Connection, key: str, since: int, without: Collection[str]) -> Changes:
@@ -82,8 +121,13 @@ def _changes_since(db: Connection, key: str, since: int, without: Collection[str
 
 @lru_cache(64)
 def _since_query(left_out: int) -> str:
-    """One statement, so that all is of one moment. Each row begins with its part's number."""
-    lost = f"d.key = ? AND d.version > ? AND prefix NOT IN {marks(left_out + 1)}"
+    """The query for a key's changes. It is one statement, so that all is of one moment.
+
+    Each row begins with the number of its part: 0 for the key's version, 1 for that of its oldest
+    record, 2 for a record written since, 3 for a table that has lost one, and 4 for each name that
+    such a table still has.
+    """
+    lost = f"d.key = ? AND d.version > ? AND prefix NOT IN {placeholders(left_out + 1)}"
     return f"""
         SELECT 0, NULL, NULL, version, due FROM versions WHERE key = ?
         UNION ALL SELECT 2, name, body, checksum, NULL FROM records WHERE key = ? AND version > ?
@@ -96,7 +140,7 @@ def _since_query(left_out: int) -> str:
 
 @lru_cache(64)
 def _whole_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]:
-    """One statement, so that all is of one moment, over the ranges between the tables left out."""
+    """The one statement that reads a key, and the ranges of names between the tables left out."""
     part = " UNION ALL SELECT name, body, checksum, NULL FROM records WHERE key = ? AND name >= ?"
     ranges: list[tuple[str, ...]] = []
     start = ""
@@ -110,15 +154,14 @@ def _whole_query(without: frozenset[str]) -> tuple[str, list[tuple[str, ...]]]:
 def look_up(db: Connection, key: str, names: Collection[str]) -> dict[str, bytes]:
     found = {}
     for some in batches(list(names)):
-        sql = (
-            f"SELECT name, body, checksum FROM records WHERE key = ? AND name IN {marks(len(some))}"
-        )
+        where = f"key = ? AND name IN {placeholders(len(some))}"
+        sql = f"SELECT name, body, checksum FROM records WHERE {where}"
         for name, body, stored in db.execute(sql, (key, *some)).fetchall():
             found[name] = checked(key, name, body, stored)
     return found
 
 
-def advance(db: Connection, commit: Commit) -> int:
+def advance_version(db: Connection, commit: Commit) -> int:
     """Give the key its next version. 0 if it no longer has the one that the commit read."""
     key = commit.key
     if commit.version:
@@ -146,19 +189,19 @@ def write(db: Connection, written: Iterable[tuple[str, int, Mapping[str, bytes |
             else:
                 kept[key, name] = (key, name, at_version, checksum(key, name, body), body)
         for names in batches(gone):
-            sql = f"DELETE FROM records WHERE key = ? AND name IN {marks(len(names))}"
+            sql = f"DELETE FROM records WHERE key = ? AND name IN {placeholders(len(names))}"
             db.execute(sql, (key, *names))
         for prefix in sorted({name.partition("/")[0] for name in gone}):
             db.execute(_NOTE_DELETION, (key, prefix, at_version))
     for rows in batches(list(kept.values())):
-        db.execute(_upsert(len(rows)), list(chain.from_iterable(rows)))
+        db.execute(_upsert_records(len(rows)), list(chain.from_iterable(rows)))
 
 
 @lru_cache(_ROWS_AT_ONCE)
-def _upsert(rows: int) -> str:
+def _upsert_records(rows: int) -> str:
     return (
         "INSERT INTO records (key, name, version, checksum, body)"
-        f" VALUES {', '.join([marks(5)] * rows)} ON CONFLICT (key, name) DO UPDATE"
+        f" VALUES {', '.join([placeholders(5)] * rows)} ON CONFLICT (key, name) DO UPDATE"
         " SET version = excluded.version, checksum = excluded.checksum, body = excluded.body"
     )
 
@@ -170,17 +213,7 @@ def erase(db: Connection, key: str) -> None:
         db.execute("UPDATE format SET version_floor = ? WHERE version_floor < ?", (last, last))
     for table in ("records", "deletions", "jobs", "versions"):
         db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-
-
-def batches(values: list[T]) -> Iterator[list[T]]:
-    """Many to a statement: each one is a round trip, or a wait for the interpreter's lock."""
-    for start in range(0, len(values), _ROWS_AT_ONCE):
-        yield values[start : start + _ROWS_AT_ONCE]
-
-
-@lru_cache(_ROWS_AT_ONCE)
-def marks(count: int) -> str:
-    return f"({', '.join('?' * count)})"
+    drop_terms(db, key)
 
 
 def checksum(key: str, name: str, body: bytes) -> int:
@@ -201,22 +234,26 @@ def checked(key: str, name: str, body: object, stored: int | None) -> bytes:
 # on each shelf, and a key's writes and its erasure stay on its own.
 
 
-_ITS_OWN = (
+_OF_KEY = (
     "shelf = (SELECT number >> 6 FROM sources WHERE key = ?)"
     " AND slot = (SELECT number & 63 FROM sources WHERE key = ?)"
 )
+
+
+def drop_terms(db: Connection, key: str) -> None:
+    db.execute(f"DELETE FROM terms WHERE {_OF_KEY}", (key, key))
+    db.execute("DELETE FROM sources WHERE key = ?", (key,))
 
 
 def change_terms(db: Connection, key: str, changes: Iterable[Index]) -> None:
     added: dict[int, list[tuple[int, int]]] = {}
     for each in changes:
         if each.document is None:
-            db.execute(f"DELETE FROM terms WHERE {_ITS_OWN}", (key, key))
-            db.execute("DELETE FROM sources WHERE key = ?", (key,))
+            drop_terms(db, key)
             added.clear()
             continue
         for terms in batches(list(each.removed)):
-            where = f"{_ITS_OWN} AND document = ? AND term IN {marks(len(terms))}"
+            where = f"{_OF_KEY} AND document = ? AND term IN {placeholders(len(terms))}"
             db.execute(f"DELETE FROM terms WHERE {where}", (key, key, each.document, *terms))
         earlier = [row for row in added.get(each.document, ()) if row[0] not in each.removed]
         added[each.document] = earlier + [(term, each.document) for term in each.added]
@@ -224,7 +261,7 @@ def change_terms(db: Connection, key: str, changes: Iterable[Index]) -> None:
         shelf, slot = divmod(_number(db, key), 64)
         for some in batches(rows):
             values = [value for term, document in some for value in (shelf, term, slot, document)]
-            db.execute(_insert(len(some)), values)
+            db.execute(_insert_terms(len(some)), values)
 
 
 def _number(db: Connection, key: str) -> int:
@@ -235,8 +272,8 @@ def _number(db: Connection, key: str) -> int:
 
 
 @lru_cache(64)
-def _insert(rows: int) -> str:
-    return f"INSERT INTO terms VALUES {', '.join([marks(4)] * rows)} ON CONFLICT DO NOTHING"
+def _insert_terms(rows: int) -> str:
+    return f"INSERT INTO terms VALUES {', '.join([placeholders(4)] * rows)} ON CONFLICT DO NOTHING"
 
 
 def postings(db: Connection, key: str, terms: Sequence[int], limit: int) -> list[list[int]]:
@@ -244,15 +281,15 @@ def postings(db: Connection, key: str, terms: Sequence[int], limit: int) -> list
         return []
     found: list[list[int]] = [[] for _ in terms]
     parameters = [value for term in terms for value in (key, key, term, limit)]
-    for place, document in db.execute(_postings(len(terms)), parameters).fetchall():
+    for place, document in db.execute(_postings_query(len(terms)), parameters).fetchall():
         found[place].append(document)
     return [sorted(documents, reverse=True) for documents in found]
 
 
 @lru_cache(64)
-def _postings(terms: int) -> str:
+def _postings_query(terms: int) -> str:
     return " UNION ALL ".join(
-        f"SELECT * FROM (SELECT {place}, document FROM terms WHERE {_ITS_OWN}"
+        f"SELECT * FROM (SELECT {place}, document FROM terms WHERE {_OF_KEY}"
         " AND term = ? AND document > 0 ORDER BY document DESC LIMIT ?) AS one"
         for place in range(terms)
     )

@@ -33,7 +33,7 @@ _RECOVERY_SECONDS = 0.25
 
 
 class Deadlock(StoreError):
-    pass
+    """The server gave up a transaction, which may be tried again."""
 
 
 class _Silence(StoreUnavailable):
@@ -42,7 +42,7 @@ class _Silence(StoreUnavailable):
 
 
 @contextmanager
-def errors() -> Iterator[None]:
+def translated_errors() -> Iterator[None]:
     try:
         yield
     except (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure):
@@ -57,10 +57,14 @@ def errors() -> Iterator[None]:
 
 
 class _TimedConnection(psycopg.Connection[Any]):
-    """A frozen server enforces no timeout of its own, and its kernel still answers keepalives."""
+    """A connection that gives up on a silent server.
+
+    A frozen server enforces no timeout of its own, and its kernel still answers keepalives.
+    """
 
     seconds = 0.0
     is_pooled = False
+    """Whether it leads to a pooler, such as PgBouncer."""
 
     @classmethod
     def opened(cls, options: dict[str, Any], seconds: float) -> Self:
@@ -122,7 +126,7 @@ class Session:
             self.connection.seconds = usual
 
 
-class Sessions:
+class Pool:
     """psycopg's pool. Once the server has missed a deadline, calls fail quickly until it is up."""
 
     def __init__(self, url: str, seconds: float, size: int) -> None:
@@ -145,16 +149,16 @@ class Sessions:
         self._lock = threading.Lock()
 
     def open(self) -> None:
-        sessions = self
+        owner = self
 
         class Pooled(_TimedConnection):
             @classmethod
             def connect(cls, *_: Any, **__: Any) -> Self:
-                """The pool would only log a refusal, and callers should get its words."""
+                # The pool would only log a refusal, and callers should get its words.
                 try:
-                    return cls.opened(sessions._options, sessions._seconds)
+                    return cls.opened(owner._options, owner._seconds)
                 except (psycopg.Error, _Silence) as error:
-                    sessions._refusal = (time.monotonic(), error)
+                    owner._refusal = (time.monotonic(), error)
                     raise
 
         self._pool = ConnectionPool(
@@ -178,7 +182,7 @@ class Sessions:
             raise StoreError("the PostgreSQL store is closed")
         self._require_answers()
         try:
-            with errors():
+            with translated_errors():
                 self._lent.add(connection := self._take(pool))
                 try:
                     yield Session(connection)
@@ -203,7 +207,7 @@ class Sessions:
             pool.drain()
         while self._pool:
             try:
-                with errors():
+                with translated_errors():
                     _TimedConnection.opened(self._options, self._seconds).close()
             except _Silence:
                 continue
