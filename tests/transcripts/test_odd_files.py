@@ -316,3 +316,9 @@ def test_a_damaged_archive_is_read_or_refused(tmp_path):
         (tmp_path / "a.zip").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
         with suppress(UsageError):
             assert said(read_export(tmp_path / "a.zip")) == HI
+
+
+def test_a_slack_day_whose_names_are_in_another_case(read):
+    day = [{"TS": "1773997200.1", "Text": "Hi"}, {"ts": "1773997260.1", "text": "Hello"}]
+    day[1]["Bot_Id"] = "B1"
+    assert said(read(day)) == HI

@@ -12,8 +12,7 @@ from instar_adapters.cli import _common as common
 from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
 from instar_adapters.instar import Instar
 from instar_adapters.transcripts import read_export
-from instar_adapters.transcripts._export import Export
-from instar_adapters.transcripts._transcript import Transcript
+from instar_adapters.transcripts._export import Export, Transcript
 from instar_proto.internal.topics import MOST_IN_PARTS, Backfilled
 from instar_proto.message import public_topic_id
 from instar_proto.text import one_line, redact

@@ -1,4 +1,4 @@
-"""All that a file or folder held, and choosing from it."""
+"""The conversations that a file or folder held, and choosing from them."""
 
 import re
 from collections.abc import Collection
@@ -6,12 +6,19 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_adapters.transcripts._transcript import Transcript
 from instar_proto.errors import UsageError
 from instar_proto.message import Message, check_topic
 from instar_proto.text import comparable
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+
+
+class Transcript(Struct, frozen=True):
+    """One conversation, oldest message first. `title` is its name for people, in any script."""
+
+    topic: str
+    messages: list[Message]
+    title: str | None = None
 
 
 class Export(Struct, frozen=True):

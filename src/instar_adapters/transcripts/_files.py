@@ -1,4 +1,4 @@
-"""Reading a path into transcripts. The content decides the format, not the file's name."""
+"""Reading a file, a folder or a ZIP: which of its files hold chats, and their text."""
 
 import codecs
 import json
@@ -8,116 +8,17 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 
 from msgspec.structs import replace
 
-from instar_adapters.transcripts import _slack as slack
-from instar_adapters.transcripts._aider import AIDER
-from instar_adapters.transcripts._chat_apps import CHATGPT, CLAUDE, OPEN_WEBUI
-from instar_adapters.transcripts._claude_code import CLAUDE_CODE
-from instar_adapters.transcripts._codex import CODEX
-from instar_adapters.transcripts._discord import DISCORD
-from instar_adapters.transcripts._export import Export
-from instar_adapters.transcripts._gemini import AI_STUDIO, GEMINI_CLI
-from instar_adapters.transcripts._json import Document, fields, is_list, items
-from instar_adapters.transcripts._openclaw import OPENCLAW, TRAJECTORY
-from instar_adapters.transcripts._plain import PLAIN
-from instar_adapters.transcripts._roles import GEMINI, LANGCHAIN, MESSAGES, RESPONSES, SHAREGPT
-from instar_adapters.transcripts._slack import SLACK
-from instar_adapters.transcripts._specstory import SPECSTORY
-from instar_adapters.transcripts._telegram import TELEGRAM
-from instar_adapters.transcripts._transcript import Format, Reading, Speakers, Transcript, place
-from instar_adapters.transcripts._whatsapp import WHATSAPP
+from instar_adapters.transcripts._export import Export, Transcript
+from instar_adapters.transcripts._formats import read_source, source_of
+from instar_adapters.transcripts._json import Document
+from instar_adapters.transcripts._messengers import SLACK, is_slack_export, read_slack_export
+from instar_adapters.transcripts._reading import Reading, Speakers, place
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.text import one_line, well_formed
-
-# Formats
-#
-# The first that recognises a text reads it.
-
-
-# One record proves these, and is a whole conversation: too much to parse many of.
-_EXPORTS = (CHATGPT, CLAUDE, OPEN_WEBUI, AI_STUDIO, DISCORD)
-_JSON_FORMATS = (
-    *_EXPORTS,
-    *(CODEX, GEMINI_CLI, CLAUDE_CODE, OPENCLAW, TRAJECTORY),
-    *(SHAREGPT, TELEGRAM, GEMINI, LANGCHAIN, RESPONSES, MESSAGES, SLACK),
-)
-_TEXT_FORMATS = (SPECSTORY, AIDER, WHATSAPP, PLAIN)
-
-_MAX_LINES = 5_000_000
-_HEAD_RECORDS = 50
-_MOST_UNKNOWN_RECORDS = 5_000
-_HEAD_BYTES = 100_000
-
-_JSON = re.compile(rb"\s*+(?:\{|\[\s*+(?:[{\[\]\"]|\Z|//|/\*))")
-_LATE_JSON = re.compile(r'^[ \t]*+(?:\[\s*+)?\{\s*+"', re.MULTILINE)
-_FENCED = re.compile(rb"\s*+```\w*+(\s++[\[{].*)```\s*+", re.DOTALL)
-
-
-def source_of(text: bytes) -> Document | bytes:
-    """What the readers take: a document if this UTF-8 text is JSON, or else the text."""
-    if fenced := _FENCED.fullmatch(text):  # As copied from a chat or a web page.
-        text = fenced[1]
-    return Document(text) if _JSON.match(text) else text
-
-
-def read_source(source: Document | bytes, reading: Reading) -> tuple[str, list[Transcript]]:
-    """The format's name and the conversations. A source in no known format is refused."""
-    if isinstance(source, Document):
-        json_format = _json_format(source)
-        return json_format.name, list(json_format.read(source, reading))
-    if max(source.count(b"\n"), source.count(b"\r")) > _MAX_LINES:
-        raise TooLarge(f"it is over the limit of {_MAX_LINES:,} lines of text")
-    head = source[:_HEAD_BYTES]
-    for text_format in _TEXT_FORMATS:
-        if text_format.recognises(head):
-            return text_format.name, list(text_format.read(source, reading))
-    raise UsageError(_why_no_chat(head.decode(errors="ignore")))
-
-
-def _json_format(document: Document) -> Format[Document]:
-    first, fault, unknown = None, None, len(_JSON_FORMATS)
-    best = unknown
-    try:
-        for count, (_, record) in enumerate(islice(document.records(), _MOST_UNKNOWN_RECORDS), 1):
-            members = fields(record)
-            first = members if first is None else first
-            best = next((n for n in range(best) if _JSON_FORMATS[n].recognises(members)), best)
-            if best < len(_EXPORTS) or (best < unknown and count >= _HEAD_RECORDS):
-                break
-    except UsageError as error:
-        fault = error  # The reader will meet it too, and may go on without a last line.
-    if best < unknown:
-        return _JSON_FORMATS[best]
-    if fault or first is None or _is_empty(first.get("messages")):
-        raise fault or UsageError("it holds no messages")
-    names = ", ".join(f"{name!r:.30}" for name in islice(first, 8)) or "no fields"
-    raise UsageError(
-        'no chat in it: expected a "role" and "content", a list of such "messages", or a known'
-        f" export, but its first record has {names}"
-    )
-
-
-def _is_empty(value: object) -> bool:
-    return is_list(value) and not any(items(value))
-
-
-def _why_no_chat(head: str) -> str:
-    if head.lstrip()[:20].lower().startswith(("<!doctype html", "<html")):
-        return "it is a web page; give the export's JSON file, or copy the chat's text to a file"
-    if (late := _LATE_JSON.search(head)) and (lines := head.count("\n", 0, late.start())) < 20:
-        return (
-            f"line {lines + 1}: JSON starts here, after a comment or title;"
-            " JSON allows neither, so remove what is above it"
-        )
-    return (
-        "no chat in it: expected JSON messages, a known export,"
-        " or lines that start with User: and Assistant:"
-    )
-
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 
@@ -172,7 +73,33 @@ def read_export(
         return loader.export()
 
 
+class _Folder:
+    """The files of a folder or a ZIP. All that are opened count towards one limit on size."""
+
+    def __init__(self, name: str, sizes: Mapping[str, int], get: Callable[[str], bytes]) -> None:
+        self.name = name
+        self.files = sorted(file for file in sizes if not _NO_CHAT.search(file))
+        self._unopened = dict(sizes)
+        self._sizes = sizes
+        self._get = get
+        self._opened_bytes = 0
+
+    def check_size(self, files: Iterable[str]) -> None:
+        """Refuse these files now if they would pass the limit as they are read."""
+        _check_size(sum(self._sizes[file] for file in files))
+
+    def read(self, file: str) -> bytes:
+        self._opened_bytes += self._unopened.pop(file, 0)
+        _check_size(self._opened_bytes)
+        return self._get(file)
+
+    def document(self, file: str) -> Document:
+        return Document(_utf8(self.read(file)))
+
+
 class _Loader:
+    """Gathers an `Export` from one or more files."""
+
     def __init__(self, speakers: Speakers, day_first: bool | None) -> None:
         self._speakers = speakers
         self._start = partial(Reading, speakers=speakers, day_first=day_first)
@@ -186,14 +113,14 @@ class _Loader:
         if path.is_dir():
             files = (file for file in path.rglob("*") if file.is_file())
             sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in files}
-            self._read_many(sizes, lambda name: _bytes(path / name), path.resolve().name)
+            self._read_folder(_Folder(path.resolve().name, sizes, lambda name: _bytes(path / name)))
             return
         if path.is_file() and _is_zip(path):
             with zipfile.ZipFile(path) as archive:
                 sizes = {m.filename: m.file_size for m in archive.infolist() if not m.is_dir()}
                 if "[Content_Types].xml" in sizes:
                     raise UsageError("it is an Office document; copy its text to a text file")
-                self._read_many(sizes, partial(_unpacked, archive), path.stem)
+                self._read_folder(_Folder(path.stem, sizes, partial(_unpacked, archive)))
             return
         _check_size(path.stat().st_size)
         self._read_one(source_of(_utf8(_bytes(path))), _name(path, path.resolve().parent.name))
@@ -211,41 +138,27 @@ class _Loader:
         skipped_most_first = dict(self._skipped.most_common())
         return Export(self._transcripts, list(self._formats), skipped_most_first, warnings)
 
-    def _read_many(self, sizes: Mapping[str, int], get: Callable[[str], bytes], name: str) -> None:
-        files = sorted(member for member in sizes if not _NO_CHAT.search(member))
+    def _read_folder(self, folder: _Folder) -> None:
+        files = folder.files
         if not files:
             raise UsageError("it holds no chat files")
         # AI Studio's prompts have no ending, and another file at least tells why it is no chat.
-        names = [member for member in files if _CHAT_ENDING.search(member)] or files
-        opened: set[str] = set()
-        total = 0
-
-        def read(member: str) -> bytes:
-            nonlocal total  # What is only looked into counts too.
-            total += 0 if member in opened else sizes[member]
-            opened.add(member)
-            _check_size(total)
-            return get(member)
-
-        def load(member: str) -> Document:
-            return Document(_utf8(read(member)))
-
-        if slack.is_export(names, load):
-            _check_size(sum(sizes[member] for member in names if member.endswith(".json")))
-            reading = self._start(name)
-            self._keep(slack.SLACK.name, slack.read_export(names, load, reading), reading)
+        names = [file for file in files if _CHAT_ENDING.search(file)] or files
+        if is_slack_export(names, folder.document):
+            folder.check_size(file for file in names if file.endswith(".json"))
+            reading = self._start(folder.name)
+            self._keep(SLACK.name, read_slack_export(names, folder.document, reading), reading)
             return
-        self._skipped.update("file of another kind" for _ in range(len(files) - len(names)))
-        chats = _without_attachments(names, read)
-        self._skipped.update("file beside the export" for _ in range(len(names) - len(chats)))
-        _check_size(sum(sizes[member] for member in chats))
-        for member in chats:
-            path = PurePosixPath(member)
+        chats = _without_attachments(names, folder.read)
+        self._skipped.update(["file of another kind"] * (len(files) - len(names)))
+        self._skipped.update(["file beside the export"] * (len(names) - len(chats)))
+        folder.check_size(chats)
+        for file in chats:
+            path = PurePosixPath(file)
+            name = _name(path, path.parent.name or folder.name)
             try:
-                with place(member):
-                    self._read_one(
-                        source_of(_utf8(read(member))), _name(path, path.parent.name or name)
-                    )
+                with place(file):
+                    self._read_one(source_of(_utf8(folder.read(file))), name)
             except UsageError as error:
                 if len(chats) == 1:
                     raise
@@ -281,7 +194,7 @@ class _Loader:
 
 
 def _without_attachments(names: list[str], read: Callable[[str], bytes]) -> list[str]:
-    """A file that was sent in a chat may look like a chat, and is nobody's typed words."""
+    """The files other than those sent in a chat, which may look like chats but nobody typed."""
     mains: set[PurePosixPath] = set()
     attached: set[PurePosixPath] = set()
     for member in names:
@@ -337,6 +250,7 @@ def _bytes(path: Path) -> bytes:
 
 
 def _utf8(data: bytes) -> bytes:
+    """A text file's content as UTF-8 with no BOM. Any other file is refused for what it is."""
     for starts, cause in _NOT_TEXT.items():
         if data.startswith(starts):
             raise UsageError(cause)

@@ -4,11 +4,13 @@ import json
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 from unicodedata import normalize
 
 from instar_proto.errors import TooLarge, UsageError
 
+# ijson does not serve here. Its errors name no line, and it refuses a whole file for what chats
+# hold: half an emoji, NaN, a raw line break in a string, or a BOM where two files were joined.
 _DECODER = json.JSONDecoder(strict=False)
 _CUT_LINE = re.compile(r"[^\n]*+(?:(?<!\})(?<!\}\r)\s*+)?")
 _SPACE = re.compile(r"[\s\ufeff]*+")
@@ -22,7 +24,15 @@ _LONG_LISTS = frozenset(
 _HOLDERS = frozenset(("chats", "chunkedPrompt"))
 
 
-class UnfinishedLine(UsageError):
+Skip: TypeAlias = Callable[[str], None]
+"""Is told the kind of each thing that is left out."""
+
+
+def ignore(kind: str) -> None:
+    """The `Skip` of a first pass, whose second pass does the counting."""
+
+
+class _UnfinishedLine(UsageError):
     """Raised if the last of several lines is no JSON, as when a program is still writing it."""
 
 
@@ -37,10 +47,10 @@ class Document:
         self._text = text
         self._first: tuple[Any, int] | None = None
 
-    def records(self, noun: str = "entry") -> Iterator[tuple[str, Any]]:
-        """Each record and where it is, such as "line 3". `noun` names an array's element."""
+    def values(self, noun: str = "entry") -> Iterator[tuple[str, Any]]:
+        """Each record as it was parsed, and where it is, such as "line 3" or "`noun` 3"."""
         text = self._text
-        position = start = _skip(text, 0)
+        position = start = _past_space(text, 0)
         line, counted = 1, 0
         while position < len(text):
             line, counted = line + text.count("\n", counted, position), position
@@ -54,17 +64,17 @@ class Document:
                 else:
                     value, end = _DECODER.raw_decode(text, position)
                     yield f"line {line}", value
-            position = _skip(text, end)
+            position = _past_space(text, end)
 
-    def objects(self, skip: Callable[[str], None]) -> Iterator[dict[str, Any]]:
-        """The `fields` of each record. `skip` is told of what is no record."""
+    def records(self, skip: Skip = ignore) -> Iterator["Record"]:
+        """Each record that is an object. `skip` is told of the others."""
         try:
-            for _, record in self.records():
-                if isinstance(record, dict):
-                    yield fields(record)
+            for _, value in self.values():
+                if isinstance(value, dict):
+                    yield Record(value)
                 else:
                     skip("unknown record")
-        except UnfinishedLine:
+        except _UnfinishedLine:
             skip("unfinished last line")
 
 
@@ -79,20 +89,40 @@ class _LongList:
             yield from (value for _, value in _elements(self._text, self._start, ""))
 
 
-def fields(value: object) -> dict[str, Any]:
-    """An object's members under lower-case names. Anything else has none."""
-    if not isinstance(value, dict):
-        return {}
-    return {key.strip().lower(): member for key, member in value.items()}
+class Record(dict[str, Any]):
+    """A JSON object, with its names in lower case, whose shape is not relied on.
 
+    A member that is missing, or is not of the type asked for, reads as empty. So does the whole,
+    if `value` is no object.
+    """
 
-def is_list(value: object) -> bool:
-    return isinstance(value, list | _LongList)
+    __slots__ = ()
 
+    def __init__(self, value: object = None) -> None:
+        if isinstance(value, dict):
+            for name, member in value.items():
+                self[name.strip().lower()] = member
 
-def items(value: object) -> Iterable[Any]:
-    """An array's elements. Anything else has none."""
-    return value if isinstance(value, list | _LongList) else ()
+    def record(self, name: str) -> "Record":
+        return Record(self.get(name))
+
+    def has_list(self, name: str) -> bool:
+        return isinstance(self.get(name), (list, _LongList))
+
+    def elements(self, name: str) -> Iterable[Any]:
+        return self[name] if self.has_list(name) else ()
+
+    def records(self, name: str) -> Iterator["Record"]:
+        return map(Record, self.elements(name))
+
+    def string(self, name: str) -> str:
+        return string(self.get(name))
+
+    def word(self, name: str) -> str:
+        return word(self.get(name))
+
+    def flag(self, name: str) -> bool:
+        return bool(self.get(name)) and self.word(name) not in ("false", "no", "0")
 
 
 def string(value: object) -> str:
@@ -101,12 +131,8 @@ def string(value: object) -> str:
 
 
 def word(value: object) -> str:
-    """A role or a type, for comparing."""
+    """A role or a type, in the one spelling in which they are compared."""
     return normalize("NFKC", value).strip().rstrip(".:").lower() if isinstance(value, str) else ""
-
-
-def is_set(flag: object) -> bool:
-    return bool(flag) and word(flag) not in ("false", "no", "0")
 
 
 def _outline(text: str, position: int, depth: int = 0) -> tuple[Any, int]:
@@ -114,12 +140,12 @@ def _outline(text: str, position: int, depth: int = 0) -> tuple[Any, int]:
     if not text.startswith("{", position):
         return _DECODER.raw_decode(text, position)
     members: dict[str, Any] = {}
-    position = _skip(text, position + 1)
+    position = _past_space(text, position + 1)
     while not text.startswith("}", position):
         if not text.startswith('"', position):
             raise json.JSONDecodeError("Expecting a name in double quotes", text, position)
         key, end = _DECODER.raw_decode(text, position)
-        position = _past(":", text, _skip(text, end))
+        position = _past(":", text, _past_space(text, end))
         if key in _LONG_LISTS and text.startswith("[", position):
             members[key], end = _LongList(text, position), _end_of_array(text, position)
         elif key in _HOLDERS and not depth:
@@ -131,7 +157,7 @@ def _outline(text: str, position: int, depth: int = 0) -> tuple[Any, int]:
 
 
 def _elements(text: str, start: int, noun: str) -> Generator[tuple[str, Any], None, int]:
-    position, number = _skip(text, start + 1), 0
+    position, number = _past_space(text, start + 1), 0
     while not text.startswith("]", position):
         value, end = _DECODER.raw_decode(text, position)
         number += 1
@@ -141,24 +167,24 @@ def _elements(text: str, start: int, noun: str) -> Generator[tuple[str, Any], No
 
 
 def _end_of_array(text: str, start: int) -> int:
-    position = _skip(text, start + 1)
+    position = _past_space(text, start + 1)
     while not text.startswith("]", position):
         position = _next_member(text, _DECODER.raw_decode(text, position)[1], "]")
     return position + 1
 
 
 def _next_member(text: str, end: int, closer: str) -> int:
-    position = _skip(text, end)
+    position = _past_space(text, end)
     return position if text.startswith(closer, position) else _past(",", text, position)
 
 
 def _past(mark: str, text: str, position: int) -> int:
     if not text.startswith(mark, position):
         raise json.JSONDecodeError(f"Expecting '{mark}' delimiter", text, position)
-    return _skip(text, position + 1)
+    return _past_space(text, position + 1)
 
 
-def _skip(text: str, position: int) -> int:
+def _past_space(text: str, position: int) -> int:
     space = _SPACE.match(text, position)
     return space.end() if space else position
 
@@ -179,7 +205,7 @@ def _explained(line: int, later_record: int | None = None) -> Iterator[None]:
         if is_comment:
             cause = "JSON has no comments; remove this one"
         is_last = later_record is not None and _CUT_LINE.fullmatch(error.doc, later_record)
-        kind = UnfinishedLine if is_last and not is_comment else UsageError
+        kind = _UnfinishedLine if is_last and not is_comment else UsageError
         if later_record is not None and error.lineno > line:
             cause += f", in the record that starts on line {line}"
         raise kind(f"line {error.lineno}, column {error.colno}: not valid JSON: {cause}") from None

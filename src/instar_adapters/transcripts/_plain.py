@@ -8,20 +8,19 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from instar_adapters.transcripts._transcript import (
+from instar_adapters.transcripts._export import Transcript
+from instar_adapters.transcripts._reading import (
     ROLES,
     Chat,
     Format,
     Reading,
-    Transcript,
-    fenced_lines,
-    lines,
     place,
     read_time,
     spoken_text,
 )
+from instar_adapters.transcripts._text import fenced_lines, lines
 from instar_proto.errors import UsageError
 from instar_proto.message import Author
 
@@ -60,8 +59,14 @@ _PAGE_FURNITURE = re.compile(
 )
 
 
+_Style = Literal["said", "colon", "heading"]
+"""As in `You said:`, `User:` and `## User`."""
+
+
 class _Label(NamedTuple):
-    style: str
+    """What may open a turn. `rest` follows it on its line, and `marks`, such as `##`, lead it."""
+
+    style: _Style
     name: str
     role: Author | None
     stamp: str
@@ -70,6 +75,8 @@ class _Label(NamedTuple):
 
 
 class _Labels:
+    """Finds the labels in a text, outside its code fences."""
+
     def __init__(self, agent_names: Collection[str]) -> None:
         self.agent_names = {name.lower() for name in agent_names}
         names = "|".join([*map(re.escape, agent_names), _NAME])
@@ -93,6 +100,7 @@ class _Labels:
         if not (found := self._pattern.match(line)):
             return None
         name, rest, is_marked = found["name"], line[found.end() :], found["marks"].strip()
+        style: _Style
         if found["said"]:
             style = "said"
         elif found["colon"] or is_marked:
@@ -254,6 +262,8 @@ def _may_be_name(label: _Label) -> bool:
 def _turns(
     labels: _Labels, text: bytes, user: _Label, strangers: Collection[str]
 ) -> Iterator[tuple[int, _Label, list[str]]]:
+    """Each turn's line number, label and lines."""
+
     def opens_turn(label: _Label, current: _Label | None) -> bool:
         name = label.name.lower()
         if label.style != user.style:

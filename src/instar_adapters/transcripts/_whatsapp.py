@@ -5,15 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from itertools import islice, pairwise
 
-from instar_adapters.transcripts._transcript import (
-    ROLES,
-    Chat,
-    Format,
-    Reading,
-    Transcript,
-    lines,
-    place,
-)
+from instar_adapters.transcripts._export import Transcript
+from instar_adapters.transcripts._reading import ROLES, Chat, Format, Reading, place
+from instar_adapters.transcripts._text import lines
 from instar_proto.errors import UsageError
 
 _MORNING = (
@@ -128,7 +122,7 @@ def _header(line: str) -> re.Match[str] | None:
 
 
 def _is_alike(header: re.Match[str], other: re.Match[str]) -> bool:
-    """A phone writes every date alike. One that differs is in the text of a message."""
+    """Whether two dates are written alike. One that differs is in the text of a message."""
     if header["ios"] or other["ios"]:
         return header["ios"] == other["ios"]
     return header["between"] == other["between"] or bool(_SPEAKER.fullmatch(header["rest"]))
@@ -152,6 +146,7 @@ def _entries(text: bytes) -> Iterator[tuple[int, re.Match[str], list[str]]]:
 
 
 def _said(first: str, more: list[str], *, is_ios: bool) -> str:
+    """A message's words, without what WhatsApp writes for media, deletions and edits."""
     if (is_ios and first.startswith("\u200e")) or first.strip() == "POLL:":
         return ""
     if is_ios and " • \u200e" in first:
