@@ -17,7 +17,7 @@ CASE = '{"id": 1, "question": {"statement": "s", "userReply": "yes"}, "expect": 
 
 @pytest.fixture
 def cases(tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "_SHIPPED", tmp_path)
+    monkeypatch.setattr(evaluation, "_CASES", tmp_path)
     (tmp_path / "confirmation-answer.jsonl").write_text(CASE * 2)
     return tmp_path / "confirmation-answer.jsonl"
 
