@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from instar_proto.message import scopes_for
 from instar_proto.text import digest
 
 ACTIVE = "active"
@@ -10,6 +11,10 @@ FORGOTTEN = "forgotten"
 """On a topic of which only tombstones are left."""
 CONFLICTED = "conflicted"
 """On a topic with settled items that clash."""
+BEHIND = "behind"
+"""On a topic in which capture is failing or has set messages aside, until it has caught up."""
+DUE = "due"
+"""On a topic's beacon while a pending promise has a due time, with the earliest."""
 OWING = "owing"
 """On a topic's beacon while it has a pending promise, with the time of its latest."""
 
@@ -17,6 +22,8 @@ MAX_TITLE_CHARACTERS = 128
 PREVIEW_AMONG = 50
 """The preview is the newest item that a user backs and that stands, among so many newest."""
 _PREVIEW_CHARACTERS = 160
+DISPUTED = "disputed"
+"""The tag of a topic that has an open dispute."""
 
 
 class ListedTopic(Struct, frozen=True):
@@ -61,6 +68,21 @@ def unread_for_scope(scope: str) -> str:
     return f"unread/{digest(scope)}"
 
 
+def commitment_tag(commitment_id: str) -> str:
+    """The tag on the beacon that has this commitment."""
+    return f"commitment/{commitment_id}"
+
+
 def in_scope(scope: str) -> str:
     """The tag on a topic in which a message has named this scope."""
     return f"scope/{digest(scope)}"
+
+
+def channel_tag(topic: str) -> str | None:
+    """The tag that a Slack channel's beacons share while they may owe something.
+
+    Its value is when the beacon last gained a commitment.
+    """
+    if not topic.startswith("slack:"):
+        return None
+    return f"owing/{digest((scopes_for(topic) or (topic,))[0])}"

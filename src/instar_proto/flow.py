@@ -28,6 +28,7 @@ U = TypeVar("U")
 Result = TypeVar("Result", covariant=True)
 
 _PARTS_AT_ONCE = 4
+_TAGS_A_PAGE = 500
 M = TypeVar("M", bound=Machine)
 Entry = TypeVar("Entry", bound=Struct)
 
@@ -366,6 +367,18 @@ def tagged(
     No machine is loaded. `before` is the last pair of the page before.
     """
     return cast("list[tuple[str, str]]", (yield ListTagged(machine.kind, tag, limit, before)))
+
+
+def all_tagged(machine: type[Machine], tag: str, below: str | None = None) -> Flow[list[str]]:
+    """The name of every machine that has a tag, or has it with a value `below` this one."""
+    names: list[str] = []
+    before = None if below is None else (below, "")
+    while True:
+        page = yield from tagged(machine, tag, _TAGS_A_PAGE, before=before)
+        names += (name for _, name in page)
+        if len(page) < _TAGS_A_PAGE:
+            return names
+        before = page[-1]
 
 
 def entries(

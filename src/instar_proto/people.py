@@ -10,16 +10,12 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from instar_proto import flow
-from instar_proto.flow import Flow
 from instar_proto.machine import Event, Machine
 from instar_proto.message import Message
 from instar_proto.records import Records
 from instar_proto.text import digest
 
 __all__ = ["ForgetPerson", "TopicMachine"]
-
-_PAGE = 500
 
 
 def tag_for(person: str) -> str:
@@ -120,12 +116,3 @@ class TopicMachine(Machine):
     def exported(self, person: Person, now: float) -> Mapping[str, Any]:
         """This machine's part of a topic's export: lists of what JSON can hold, by name."""
         return {}
-
-
-def all_tagged(machine: type[TopicMachine], tag: str) -> Flow[list[tuple[str, str]]]:
-    """Every page of `flow.tagged`."""
-    found = page = yield from flow.tagged(machine, tag, _PAGE)
-    while len(page) == _PAGE:
-        page = yield from flow.tagged(machine, tag, _PAGE, before=page[-1])
-        found = found + page
-    return found

@@ -221,6 +221,13 @@ class Records:
         """What `flow.tagged` finds this machine by, each with the value that it sorts by."""
         return self.lookup(_TAGS, str)
 
+    def tag(self, name: str, value: str | None) -> None:
+        """Set one of its `tags`, or with None remove it."""
+        if value is None:
+            del self.tags[name]
+        else:
+            self.tags[name] = value
+
     @property
     def size(self) -> int:
         """Roughly how many stored bytes it holds."""

@@ -7,9 +7,9 @@ import pytest
 from instar_proto import flow
 from instar_proto.beacon import Commitment, SourceSnapshot, events, flows
 from instar_proto.beacon import machine as beacon
-from instar_proto.beacon._overdue import overdue
 from instar_proto.beacon._schedule import Ranking
 from instar_proto.beacon._snapshot import fingerprint
+from instar_proto.beacon.flows import overdue
 from instar_proto.beacon.settings import BeaconSettings, QuietHours
 from instar_proto.errors import ConfigError, NotFound, StateError, TooLarge, UsageError
 from instar_proto.machine import Done, Tick
@@ -22,7 +22,7 @@ from tests.beacon.world import World
 
 def stored(world):
     store = world.host.store
-    keys = store.keys("beacon") + store.keys("commitment-page")
+    keys = store.keys("beacon")
     return {f"{key}/{name}": body for key in keys for name, body in store.load(key).records.items()}
 
 
@@ -334,10 +334,12 @@ def test_a_look_from_before_a_long_sleep_is_not_reported(age, reports):
     assert (events.LookAtTopic in looks) == (not reports)
 
 
-def test_overdue_commitments_that_are_older_than_the_index_are_found():
+def test_a_promise_is_overdue_from_the_instant_of_its_time_until_it_ends():
     world = World()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(beacon.Beacon, "earliest_due", None)
-        name = world.promise(enabled=False, next_update_due=START + 60)
-    world.advance(DAY)
+    name = world.promise(enabled=False, next_update_due=START + 60.0004)
+    world.advance(60)
+    assert world.run(overdue()) == []
+    world.advance(0.0005)
     assert [one.id for one in world.run(overdue())] == [name]
+    world.run(flows.deliver(name))
+    assert world.run(flow.all_tagged(beacon.Beacon, "due")) == []

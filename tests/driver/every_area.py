@@ -28,7 +28,7 @@ from tests.support.upstream import fake_upstream
 END = START + 3600
 ENVIRONMENT = {"INSTAR_TOKEN": TOKEN, "INSTAR_PROXY_KEY": "proxy", "UPSTREAM_KEY": "upstream"}
 CONFIG = {
-    "topics": {"history": 20},
+    "topics": {"history": 20, "history_days": 3650},
     "models": {"bench_refresh": True, "daily_probe": True},
     "org": {"intent_file": str(EXAMPLES / "ORG-INTENT.md"), "settle_seconds": 0},
     "permissions": {"mode": "enforce", "users": {"ana": "owner", "ben": "member", "cy": "member"}},

@@ -86,6 +86,18 @@ async def test_every_other_area_has_what_it_stored(kit):
         assert decode_rows(journals[name], kit.store.log(LogQuery(name, 1000))), name
 
 
+async def test_its_promises_are_found_by_id_and_by_due_time(kit):
+    beacon = kit.instar.beacon
+    assert [(await beacon.get(name)).topic for name in ("CMT-001", "CMT-002")] == [
+        "launch",
+        "build",
+    ]
+    assert await beacon.overdue() == []
+    await kit.advance(hours=5)
+    assert [each.id for each in await beacon.overdue()] == ["CMT-001"]
+    assert [key for key in ("commitment-due", "commitment-page") if kit.store.keys(key)] == []
+
+
 async def test_what_it_has_met_counts_once_and_the_agent_has_its_history(reopened):
     kit, proxied = reopened
     instar, refunds, seen = kit.instar, [], []

@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from msgspec.json import encode
 
 from instar_adapters.stores import MemoryStore, SQLiteStore, _dumps, backup
 from instar_adapters.testing import Harness
 from instar_proto import DamagedData, StoreError
+from instar_proto.migrations import upgraded
 from instar_proto.runtime import Commit
-from instar_proto.runtime._store import LogQuery, LogRow
+from instar_proto.runtime._store import LogQuery, LogRow, Snapshot, StoredTask
+from instar_proto.text import digest
 from tests.driver.every_area import END
 from tests.people.scene import where
 from tests.support.stores import (
@@ -51,6 +54,31 @@ def test_it_holds_what_its_export_holds_in_the_tables_of_a_new_store(old, frozen
     contents(SQLiteStore(tmp_path / "new.db"))
     for sql in ("SELECT name, sql FROM sqlite_master ORDER BY name", "PRAGMA user_version"):
         assert query(old, sql) == query(tmp_path / "new.db", sql)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("stored_format", [1, 2])
+async def test_what_other_machines_listed_is_found_by_tags(stored_format):
+    promise = {"text": "Report", "topic": "t", "id": "CMT-007", "terms": {"soft_deadline": 90.0}}
+    review = {"outcome": "hold", "fate": "dropped", "by": "ana"}
+    old = [
+        ("beacon/t", Snapshot(1, None, {"commitments/CMT-007": encode({"commitment": promise})})),
+        ("commitment-page/0", Snapshot(1, None, {"topics/CMT-007": b'"t"'})),
+        ("org-desk/", Snapshot(1, None, {f"staff/{digest('ana')}": b"true"})),
+        StoredTask("beacon/t", "1", "IndexDueTime", b"{}", None, 0, 0),
+        StoredTask("beacon/t", "2", "UnlistCommitments", b"{}", None, 0, 0),
+        StoredTask("topic/t", "3", "ListBehind", b"{}", None, 0, 0),
+        LogRow("reviews", END, encode(review), "t", 1),
+    ]
+    store = MemoryStore()
+    store.fill(upgraded(old, stored_format))
+    assert (store.tasks(), store.keys("commitment-page")) == ([], [])
+    async with Harness.open(store, config={"beacon": {"enabled": True}}, now=END) as kit:
+        assert [each.id for each in await kit.instar.beacon.overdue()] == ["CMT-007"]
+        assert (await kit.instar.beacon.get("CMT-007")).text == "Report"
+        assert where(store, '"ana"') != []
+        await kit.instar.forget_person("ana")
+        assert where(store, '"ana"', digest("ana")) == []
 
 
 def assert_nothing_is_numbered_again(store, last_seq, floor):

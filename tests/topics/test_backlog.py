@@ -169,7 +169,7 @@ async def test_a_set_aside_messages_text_does_not_stay(how):
             await (kit.instar.deleted("t", 1) if how == "deleted" else kit.instar.forget("t"))
         await kit.idle()
         assert b"poison" not in b"".join(kit.store.load("topic/t").records.values())
-        assert list(kit.store.load("topics-behind/").records) == ["retention/seconds"]
+        assert "tag/behind" not in kit.store.load("topic/t").records
 
 
 async def test_waiting_has_an_end_and_the_operator_hears_of_it():

@@ -30,7 +30,6 @@ MAX_BYTES = 8_000_000
 _ROW_BYTES, _ID_BYTES = 80, 6
 _EARLY_SHARE = 0.05
 """A note may go by this share of its time early, so that one tick does for many."""
-_ALL = 10**9
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
@@ -210,7 +209,7 @@ def forgetting_notes(topic: str, work: Flow[T]) -> Flow[T]:
 def _forget(sources: list[str]) -> Flow[None]:
     names = {sources[0]}
     for source in sorted(sources):
-        names.update(name for _, name in (yield from flow.tagged(SentNotes, source, _ALL)))
+        names.update((yield from flow.all_tagged(SentNotes, source)))
     for name in sorted(names):
         try:
             if (yield from flow.read(SentNotes, name, lambda m, _: m.head.size, queued=True)):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto._config import Config
 from instar_proto._context import TurnContext
+from instar_proto._staff import checked_name
 from instar_proto._tools import events
 from instar_proto._tools.arguments import identity
 from instar_proto._tools.check import (
@@ -38,7 +39,6 @@ from instar_proto.errors import NotFound, StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._rows import Entry
 from instar_proto.message import TOPIC_ID, check_id, check_text, scopes_for
-from instar_proto.people import all_tagged
 from instar_proto.permissions.events import LookUpRole
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.context import MAX_TURNS, bounded
@@ -251,11 +251,9 @@ def recheck_calls(config: Config, task: RecheckCalls) -> Flow[None]:
 
 def waiting_calls(config: Config, topic: str | None = None) -> Flow[list[WaitingCall]]:
     """The calls that are held, approved but not yet run, or in doubt; oldest first."""
-    names = [topic]
-    if topic is None:
-        names = [name for _, name in (yield from all_tagged(Calls, WAITING_TAG))]
+    names = (yield from flow.all_tagged(Calls, WAITING_TAG)) if topic is None else [topic]
     calls: list[Call] = []
-    for name in filter(None, names):
+    for name in names:
         calls += yield from flow.read(Calls, name, Calls.not_started)
     same: _SameCalls = {}
 
@@ -271,7 +269,7 @@ def waiting_calls(config: Config, topic: str | None = None) -> Flow[list[Waiting
     for call in calls[_JUDGED_AT_ONCE:]:
         yield from refresh(call, False)
     found: list[WaitingCall] = []
-    for name in filter(None, names):
+    for name in names:
         for call, view in (yield from flow.read(Calls, name, Calls.waiting)):
             others = (c for c in same.get(call.same, ()) if c.may_act and c.topic != name)
             shown = replace(view, same_as=tuple(c.id for c in islice(others, _JUDGED_AT_ONCE)))
@@ -315,7 +313,7 @@ def approve_call(call_id: str, *, by: str | None = None, override: str | None = 
 
     `override` is the `warning_id` that its approver saw.
     """
-    topic, by = _topic_of(call_id), _name(by)
+    topic, by = _topic_of(call_id), checked_name(by)
     override = None if override is None else check_id(override, "override")
     seen = yield from flow.read(Calls, topic, lambda m, _: m.seen(call_id, override), queued=True)
     try:
@@ -332,7 +330,7 @@ def refuse_call(call_id: str, *, by: str | None = None, reason: str = "") -> Flo
     topic, after = _topic_of(call_id), None
     with suppress(StoreError):
         after = yield from last_seq(topic)
-    refusal = events.Refuse(call_id, _name(by), redact(one_line(reason)), after)
+    refusal = events.Refuse(call_id, checked_name(by), redact(one_line(reason)), after)
     yield from flow.send(Calls, topic, refusal)
 
 
@@ -362,7 +360,3 @@ def _topic_of(call_id: str) -> str:
     if not TOPIC_ID.fullmatch(topic):
         raise NotFound("there is no such call")
     return topic
-
-
-def _name(by: str | None) -> str | None:
-    return None if by is None else check_id(by, "by")

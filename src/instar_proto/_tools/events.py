@@ -270,12 +270,6 @@ class Forget(Event, frozen=True):
     """Erase all the calls."""
 
 
-class ForgetStaff(Event, frozen=True):
-    """Remove this person's name from the calls that they approved or refused."""
-
-    name: str
-
-
 class RunApproved(Task, frozen=True):
     """Run a call that staff approved, in a process that has the tool."""
 

@@ -21,6 +21,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._staff import ForgetStaff, staff_tag
 from instar_proto._tools import events
 from instar_proto._tools.arguments import as_text, identity, without_secrets
 from instar_proto._tools.events import (
@@ -299,7 +300,7 @@ class Calls(TopicMachine):
             case ForgetPerson(person):
                 self.people.remove(person.id)
                 return self._forget(person.id, now)
-            case events.ForgetStaff(name):
+            case ForgetStaff(name):
                 self._rewrite(lambda each: replace(each, by=None) if each.by == name else each)
                 del self._tags[staff_tag(name)]
             case Tick():
@@ -621,11 +622,6 @@ def _tag_value(call: Call) -> str:
 def _as_checked(call: Call, event: events.Checked) -> Call:
     marked = replace(call, items_mark=event.items_mark, words_mark=event.words_mark)
     return replace(marked, cautions=event.cautions)
-
-
-def staff_tag(name: str) -> str:
-    """The tag on a topic in which this person has approved or refused a call."""
-    return f"staff/{digest(name)}"
 
 
 def _seq(call: Call) -> int:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto._config import Config
 from instar_proto._context import TurnContext, exchange
+from instar_proto._staff import forget_staff
 from instar_proto._tools import events
 from instar_proto._tools.approvals import (
     check_again,
@@ -21,22 +22,14 @@ from instar_proto._tools.approvals import (
 from instar_proto._tools.arguments import as_kept, as_text, identity, storable
 from instar_proto._tools.check import Action, check_action, checked_action, kind_of, log_stop
 from instar_proto._tools.events import CALL_LOG, STANDING, Call, RunApproved
-from instar_proto._tools.machine import (
-    SHOWN_CHARACTERS,
-    Calls,
-    overtake,
-    same_calls,
-    staff_tag,
-    stir_others,
-)
+from instar_proto._tools.machine import SHOWN_CHARACTERS, Calls, overtake, same_calls, stir_others
 from instar_proto._tools.open_calls import calls_block
 from instar_proto._tools.results import PastCall, called, forgets, note_call, past_calls
 from instar_proto._topic_tags import in_scope
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
-from instar_proto.machine import NOTICES, Purge, Task, Tick
+from instar_proto.machine import Task, Tick
 from instar_proto.message import Message, scopes_for
-from instar_proto.people import all_tagged
 from instar_proto.permissions import FloorAction
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.runtime._steps import LEASE_SECONDS
@@ -375,20 +368,6 @@ def run_approved(task: RunApproved) -> Flow[None]:
         yield from _run(Invoke(call.tool, arguments, turn, call.id), call.id)
 
 
-def _forget_staff(name: str) -> Flow[None]:
-    """Remove the name of someone who decided on calls, and the log rows and notices that have it.
-
-    Those are indexed by the user for whom a call was made, so a tag leads to them.
-    """
-    for _, topic in (yield from all_tagged(Calls, staff_tag(name))):
-        history = yield from flow.entries(CALL_LOG, CALL_LOG.keep_entries, topic=topic)
-        notices = yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)
-        rows = [row.seq for row in history if row.entry.by == name]
-        rows += [row.seq for row in notices if row.entry.data.get("by") == name]
-        yield from flow.publish(Purge(rows=tuple(rows)))
-        yield from flow.send(Calls, topic, events.ForgetStaff(name))
-
-
 def _brief(_: object, topic: str) -> Flow[str]:
     """The briefing's block on calls whose end the agent did not see."""
     calls: list[Call] = []
@@ -414,7 +393,7 @@ CALLS = AreaSpec[Any](
     journals=(CALL_LOG,),
     host_tasks=(RunApproved,),
     on_forget=lambda _, topic: _forget(topic),
-    on_forget_person=lambda _, person: _forget_staff(person.id),
+    on_forget_person=lambda _, person: forget_staff(Calls, CALL_LOG, person.id),
 )
 
 TOOLS = AreaSpec[Any](

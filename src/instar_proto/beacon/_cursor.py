@@ -4,14 +4,15 @@ Messages are read one at a time and in order, since each may keep what the one b
 The cursor stays at a message until a model has judged it, so an outage only delays it.
 """
 
-from instar_proto.beacon._head import Head
+from instar_proto._backoff import Backoff
+from instar_proto.beacon._schedule import Head
 from instar_proto.beacon._wording import unread_notice
 from instar_proto.beacon.events import DetectPromises, Judged, NotJudged, Said
 from instar_proto.beacon.settings import BeaconSettings
 from instar_proto.machine import Cancel, Effect, IdSource
 
 _MAX_BAD_REPLIES = 5
-_RETRY_SECONDS = (10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
+_RETRIES = Backoff(10, 30, 60, 120, 300, 600)
 _CATCH_UP_SECONDS = 600.0
 
 
@@ -68,19 +69,17 @@ class UnreadMessages:
         if head.bad_replies >= _MAX_BAD_REPLIES:
             self._move_to(failure.seq, head.unread_since)
             return [unread_notice(self._topic, 1, "the model's replies could not be used")]
-        pause = _RETRY_SECONDS[min(head.failures, len(_RETRY_SECONDS) - 1)]
         head.failures += 1
-        head.retry_at = max(now + pause, failure.retry_at or 0)
+        head.retry_at = max(now + _RETRIES.after(head.failures), failure.retry_at or 0)
         return []
 
-    def restart(self, *, skip_all: bool = False) -> list[Effect]:
-        """Stop the reading under way, whose message may be one that has been forgotten."""
-        head = self._head
-        cancels: list[Effect] = [Cancel(head.reading)] if head.reading else []
-        head.reading = None
-        if skip_all:
-            self._move_to(head.unread_to, None)
-        return cancels
+    def restart(self) -> list[Effect]:
+        """Stop the reading under way. Another starts if anything is left."""
+        reading, self._head.reading = self._head.reading, None
+        return [Cancel(reading)] if reading else []
+
+    def skip_all(self) -> None:
+        self._move_to(self._head.unread_to, None)
 
     def _move_to(self, seq: int, next_at: float | None) -> None:
         head = self._head

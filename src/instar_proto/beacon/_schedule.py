@@ -4,7 +4,7 @@ from collections import Counter
 from hashlib import blake2b
 from heapq import heapify, heappop, heappush, nsmallest
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto.beacon._commitment import (
@@ -16,9 +16,8 @@ from instar_proto.beacon._commitment import (
     clamped,
     number_of,
 )
-from instar_proto.beacon._head import Head
 from instar_proto.beacon._snapshot import differs
-from instar_proto.beacon._wording import Kind, unkept_notice, wake_notice
+from instar_proto.beacon._wording import Item, Kind, unkept_notice, wake_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.errors import NotFound, StateError
@@ -28,6 +27,40 @@ from instar_proto.people import Person
 from instar_proto.records import Records
 from instar_proto.text import digest
 from instar_proto.times import DAY
+
+
+class Head(Struct, omit_defaults=True):
+    """What a topic's beacon stores beside its commitments."""
+
+    checked_at: float | None = None
+    quiet_until: float = 0
+    look: str | None = None
+    look_started_at: float = 0.0
+    held: list[Item] = field(default_factory=list)
+    """Expiries that go out with the look's result."""
+    is_listed: bool = False
+    """Whether it has its Slack channel's tag."""
+
+    read_to: int = 0
+    """Promise detection's cursor: the `seq` of the last message that it has passed."""
+    unread_to: int = 0
+    """How far it has to read."""
+    judged_to: int = 0
+    """The cursor jumps over what cannot matter, and may come back, but never behind this."""
+    unread_since: float = 0
+    """When the message after the cursor was stored."""
+    reading: str | None = None
+    """The id of the task that reads the next message."""
+    retry_at: float | None = None
+    failures: int = 0
+    """Readings in a row that came to nothing."""
+    bad_replies: int = 0
+    """Those of them that were the message's own fault."""
+    catching_up_since: float | None = None
+
+    wake_chain: int = 0
+    """Wake-ups that have led to one another since a user last wrote."""
+    woke_at: float = 0
 
 
 class Entry(Struct, omit_defaults=True):

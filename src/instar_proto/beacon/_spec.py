@@ -2,10 +2,7 @@
 
 from instar_proto.beacon import _detection as detection
 from instar_proto.beacon import events, flows
-from instar_proto.beacon._directory import DirectoryPage, IdCounter
-from instar_proto.beacon._overdue import DueTimes, index
-from instar_proto.beacon._people import forget_person, forget_topic
-from instar_proto.beacon.machine import Beacon
+from instar_proto.beacon.machine import Beacon, IdCounter
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.flow import Flow
 from instar_proto.runtime import AreaSpec
@@ -33,18 +30,15 @@ SPEC = AreaSpec[BeaconSettings](
     is_on=lambda settings: settings.enabled,
     when_off="the beacon is off: put `enabled = true` under [beacon] in instar.toml,"
     ' or pass config={"beacon": {"enabled": True}}',
-    machines=(Beacon, DirectoryPage, DueTimes, IdCounter),
+    machines=(Beacon, IdCounter),
     tasks={
         events.LookAtTopic: lambda _, task: flows.look(task),
         events.Describe: lambda _, task: flows.describe(task),
-        events.IndexDueTime: lambda _, task: index(task.topic),
         events.ReviewLine: _without_a_gate,
-        events.UnlistCommitments: lambda _, task: flows.unlist(task),
     },
-    while_off=(events.UnlistCommitments, events.IndexDueTime),
     on_briefing=lambda settings, topic: flows.brief(topic, zone_of(settings)),
     on_user_message=lambda _, topic, message: flows.hear(topic, message),
-    on_forget=lambda _, topic: forget_topic(topic),
-    on_forget_person=lambda _, person: forget_person(person),
+    on_forget=lambda _, topic: flows.forget(topic),
+    on_forget_person=lambda _, person: flows.forget_person(person),
     parts=(_DETECTION,),
 )

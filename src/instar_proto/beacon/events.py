@@ -108,24 +108,6 @@ class ReviewLine(Task[bool], frozen=True):
         return _REVIEW_SECONDS
 
 
-class UnlistCommitments(Task, frozen=True):
-    """Take removed commitments out of the directory. It has no topic, so it outlives a purge."""
-
-    ids: tuple[str, ...]
-
-    durable = True
-    answered = False
-
-
-class IndexDueTime(Task, frozen=True):
-    """A topic's earliest due time has changed. It outlives a purge, to take the topic out."""
-
-    topic: str
-
-    durable = True
-    answered = False
-
-
 class FollowRecord(Task, frozen=True):
     """Point the beacon to a message that may make or end a promise. It commits with its row."""
 
@@ -201,3 +183,7 @@ class DetectPromises(Task[Judged | NotJudged], frozen=True):
 
     def topic_id(self) -> str:
         return self.topic
+
+
+class NextId(Event[str], frozen=True):
+    """Give a new commitment's id."""

@@ -1,8 +1,7 @@
-"""The procedures that span a topic's beacon, the directory, a snapshot source and a model."""
+"""The flows that record, find, change and forget commitments, and that look at their work."""
 
 from contextlib import suppress
 from datetime import UTC, tzinfo
-from itertools import groupby
 from math import inf
 from typing import Any
 
@@ -10,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto._topic_tags import OWING
+from instar_proto._topic_tags import DUE, OWING, channel_tag, commitment_tag, sortable
 from instar_proto.beacon import events
 from instar_proto.beacon._commitment import (
     Closer,
@@ -20,14 +19,16 @@ from instar_proto.beacon._commitment import (
     checked_words,
     number_of,
 )
-from instar_proto.beacon._directory import DirectoryPage, Unlist, channel_tag, issue_id, page_of
 from instar_proto.beacon._snapshot import SourceSnapshot, excerpt, fingerprint
 from instar_proto.beacon._wording import asks_to_keep_watching, summary
-from instar_proto.beacon.machine import Beacon
+from instar_proto.beacon.machine import Beacon, IdCounter
 from instar_proto.beacon.settings import BeaconSettings, zone_of
-from instar_proto.errors import InstarError, StateError, TaskFailed, UsageError
+from instar_proto.errors import InstarError, NotFound, TaskFailed
 from instar_proto.flow import Flow
+from instar_proto.history import ForgetMessage
+from instar_proto.machine import NOTICES, Purge
 from instar_proto.message import Message, check_id, check_topic
+from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions.beacon import BeaconStatus, StatusLine
 from instar_proto.text import block
 
@@ -47,11 +48,7 @@ class ActiveContext(Struct, frozen=True):
 
 
 def record(commitment: Commitment, idempotency_key: str | None = None) -> Flow[Commitment]:
-    """Give a commitment its id and start its beacon, or give the one that has its key.
-
-    It exists from the last commit on, and can be found by then. A crash before that costs an id
-    and at most a directory row that leads nowhere.
-    """
+    """Give a commitment its id and start its beacon, or give the one that has its key."""
     commitment = _checked(commitment)
     topic = commitment.topic or _NO_TOPIC
     if idempotency_key is None:
@@ -69,17 +66,12 @@ def record(commitment: Commitment, idempotency_key: str | None = None) -> Flow[C
 
 def _record(topic: str, commitment: Commitment, key: str | None) -> Flow[Commitment]:
     baseline = (yield from _baseline(topic)) if commitment.terms.enabled else b""
-    name = yield from issue_id(topic)
-    take_back = flow.send(DirectoryPage, page_of(name), Unlist((name,)))
-    try:
-        event = events.RecordCommitment(replace(commitment, id=name), baseline, key)
-        recorded = yield from flow.send(Beacon, topic, event)
-    except (UsageError, StateError):
-        yield from take_back
-        raise
-    if recorded.id != name:  # Another process came first with the key.
-        yield from take_back
-    return recorded
+    named = replace(commitment, id=(yield from next_id()))
+    return (yield from flow.send(Beacon, topic, events.RecordCommitment(named, baseline, key)))
+
+
+def next_id() -> Flow[str]:
+    return flow.send(IdCounter, "", events.NextId())
 
 
 def get(commitment_id: str) -> Flow[Commitment]:
@@ -101,6 +93,15 @@ def commitments(topic: str | None = None, *, only_pending: bool = False) -> Flow
     for name in (yield from flow.names(Beacon)) if topic is None else [topic]:
         found += yield from flow.read(Beacon, name, view, queued=True)
     return sorted(found, key=lambda commitment: number_of(commitment.id))
+
+
+def overdue() -> Flow[list[Commitment]]:
+    """All topics' pending commitments that are past their time, the longest overdue first."""
+    found = []
+    soon = sortable((yield from flow.now()) + 1)  # A tag's time is rounded.
+    for topic in (yield from flow.all_tagged(Beacon, DUE, below=soon)):
+        found += yield from flow.read(Beacon, topic, Beacon.overdue, queued=True)
+    return sorted(found, key=lambda one: (one.due_at, number_of(one.id)))
 
 
 def owing(limit: int) -> Flow[list[str]]:
@@ -204,6 +205,28 @@ def forget(topic: str) -> Flow[None]:
     yield from flow.send(Beacon, topic, events.ForgetCommitments())
 
 
+def forget_person(person: Person) -> Flow[None]:
+    for topic in person.messages:
+        theirs = yield from flow.read(Beacon, topic, lambda m, _: m.made_to(person), queued=True)
+        yield from _purge_reports(topic, {commitment.id for commitment in theirs})
+        yield from flow.send(Beacon, topic, ForgetPerson(person))
+
+
+def forget_promises(topic: str, gone: ForgetMessage) -> Flow[None]:
+    """Forget the commitments that a deleted message made, and the reports on them."""
+    made = yield from flow.read(Beacon, topic, lambda m, _: m.made_in(gone.message_id), queued=True)
+    yield from _purge_reports(topic, {entry.commitment.id for entry in made})
+    yield from flow.send(Beacon, topic, gone)
+
+
+def _purge_reports(topic: str, ids: set[str]) -> Flow[None]:
+    """A report quotes its promises, which may have been made to several people."""
+    logged = (yield from flow.entries(NOTICES, NOTICES.keep_entries, topic=topic)) if ids else []
+    reports = (row for row in logged if row.entry.kind in ("beacon", "promise-due"))
+    if rows := [r.seq for r in reports if any(n["id"] in ids for n in r.entry.data["notices"])]:
+        yield from flow.publish(Purge(rows=tuple(rows)))
+
+
 def look(task: events.LookAtTopic) -> Flow[events.LookResult]:
     """A source or a model that fails or hangs only makes the result poorer."""
     at = yield from flow.now()
@@ -240,11 +263,6 @@ def describe(task: events.Describe) -> Flow[StatusLine | None]:
     return task.question.read((yield from flow.ask(task.question)))
 
 
-def unlist(task: events.UnlistCommitments) -> Flow[None]:
-    for page, ids in groupby(sorted(task.ids, key=number_of), page_of):
-        yield from flow.send(DirectoryPage, page, Unlist(tuple(ids)))
-
-
 def _checked(draft: Commitment) -> Commitment:
     topic = None if draft.topic is None else check_topic(draft.topic)
     return Commitment(
@@ -257,9 +275,10 @@ def _checked(draft: Commitment) -> Commitment:
 
 
 def _topic_of(commitment_id: str) -> Flow[str]:
-    return flow.read(
-        DirectoryPage, page_of(commitment_id), lambda page, _: page.topic_of(commitment_id)
-    )
+    number_of(commitment_id)
+    for _, topic in (yield from flow.tagged(Beacon, commitment_tag(commitment_id), 1)):
+        return topic
+    raise NotFound(f"no commitment {commitment_id}")
 
 
 def _may_send(topic: str, line: str) -> Flow[bool]:

@@ -10,17 +10,22 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto._topic_tags import OWING, sortable
+from instar_proto._topic_tags import DUE, OWING, channel_tag, commitment_tag, sortable
 from instar_proto.beacon import events
-from instar_proto.beacon._commitment import Commitment, Terms, checked_terms
+from instar_proto.beacon._commitment import (
+    Commitment,
+    Terms,
+    checked_terms,
+    commitment_id,
+)
 from instar_proto.beacon._cursor import UnreadMessages
-from instar_proto.beacon._directory import channel_tag
-from instar_proto.beacon._head import Head
 from instar_proto.beacon._schedule import (
     Commitments,
     Entry,
+    Head,
     apply_look,
     chain_at,
     earliest,
@@ -36,7 +41,18 @@ from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
 from instar_proto.history import ForgetEchoes, ForgetMessage
-from instar_proto.machine import Cancel, Done, Effect, Event, Failed, IdSource, Reply, Setup, Tick
+from instar_proto.machine import (
+    Cancel,
+    Done,
+    Effect,
+    Event,
+    Failed,
+    IdSource,
+    Machine,
+    Reply,
+    Setup,
+    Tick,
+)
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.times import DAY
@@ -98,10 +114,6 @@ class Beacon(TopicMachine):
 
     def overdue(self, now: float) -> list[Commitment]:
         return [self.commitment(name, now) for name in self._commitments.due.up_to(now)]
-
-    @property
-    def earliest_due(self) -> float | None:
-        return self._commitments.due.lowest
 
     def exported(self, person: Person, now: float) -> dict[str, Any]:
         return {"commitments": self.made_to(person)}
@@ -198,7 +210,7 @@ class Beacon(TopicMachine):
         return min((at for at in times if at is not None), default=None)
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        owed = self.pending_count
+        owed, was_due = self.pending_count, self._commitments.due.lowest
         effects = self._handle(event, now)
         if self.pending_count > owed:
             self._tags[OWING] = sortable(now)
@@ -212,15 +224,15 @@ class Beacon(TopicMachine):
             elif self._head.is_listed and not self.may_owe:
                 del self._tags[tag]
             self._head.is_listed = self.may_owe
-        if self.earliest_due != self._head.indexed_due:
-            self._head.indexed_due = self.earliest_due
-            effects.append(events.IndexDueTime(self.name))
+        if (due := self._commitments.due.lowest) != was_due:
+            self.records.tag(DUE, None if due is None else sortable(due))
         return effects
 
     def _handle(self, event: Event[Any], now: float) -> list[Effect]:
         match event:
             case Tick():
-                return self._drop_finished(now) + self._tick(now) + self._wake(now)
+                self._drop_finished(now)
+                return self._tick(now) + self._wake(now)
             case Done(task_id, result) if task_id == self._head.reading:
                 return self._read(result, now)
             case Failed(task_id) if task_id == self._head.reading:
@@ -238,10 +250,10 @@ class Beacon(TopicMachine):
                 return []
             case ForgetEchoes(echoes):
                 repeating = self._commitments.repeating(echoes)
-                return self._unread.restart() + self._discard(repeating, now)
+                return self._discard(repeating, now)
             case ForgetMessage(message_id, said):
                 self._commitments.drop_requests(said)
-                return self._unread.restart() + self._discard(self.made_in(message_id), now)
+                return self._discard(self.made_in(message_id), now)
             case events.SaidElsewhere(changes):
                 return self._apply(changes, now)
             case events.UserWrote():
@@ -271,7 +283,7 @@ class Beacon(TopicMachine):
             case ForgetPerson(person):
                 self.people.remove(person.id)
                 theirs = self._commitments.made_to(person, self.name)
-                return self._unread.restart() + self._discard(theirs, now)
+                return self._discard(theirs, now)
         return self.other(event)
 
     def _view(self, entry: Entry, now: float | None) -> Commitment:
@@ -298,6 +310,7 @@ class Beacon(TopicMachine):
         # A detected promise's text is a model's, so reports quote what the agent really sent.
         gist = commitment.quote or commitment.gist
         entry = Entry(replace(commitment, terms=terms, created_at=now), gist, key=event.key)
+        self._tags[commitment_tag(commitment.id)] = ""
         return self._start(entry, event.baseline, now)
 
     def _amend(self, event: events.Amend, now: float) -> Commitment:
@@ -446,16 +459,14 @@ class Beacon(TopicMachine):
     def _tell(self, items: list[Item], status_line: str = "") -> list[Effect]:
         return [message(self.name, items, status_line)] if items else []
 
-    def _drop_finished(self, now: float) -> list[Effect]:
+    def _drop_finished(self, now: float) -> None:
         # The extra second keeps rounding from leaving a row whose deadline has come.
-        return self._remove(
-            self._commitments.finished.up_to(now - self._settings.keep_days * DAY + 1)
-        )
+        self._remove(self._commitments.finished.up_to(now - self._settings.keep_days * DAY + 1))
 
-    def _remove(self, ids: list[str]) -> list[Effect]:
+    def _remove(self, ids: list[str]) -> None:
         for name in ids:
             self._commitments.remove(name)
-        return [events.UnlistCommitments(tuple(ids))] if ids else []
+            del self._tags[commitment_tag(name)]
 
     def _forget(self, now: float) -> list[Effect]:
         head = self._head
@@ -463,15 +474,41 @@ class Beacon(TopicMachine):
         head.look, head.checked_at, head.held = None, None, []
         head.wake_chain, head.woke_at = 0, 0
         everything = list(self._commitments.entries.values())
-        return cancels + self._unread.restart(skip_all=True) + self._discard(everything, now)
+        self._unread.skip_all()
+        return cancels + self._discard(everything, now)
 
     def _discard(self, entries: list[Entry], now: float) -> list[Effect]:
+        """Forget commitments, and stop the reading under way, whose message may have gone too."""
         ids = [entry.commitment.id for entry in entries]
         self._head.held = [item for item in self._head.held if item.id not in ids]
         for entry in entries:
             self._commitments.finish(entry, "withdrawn", "Forgotten", now)
-        return self._remove(ids)
+        self._remove(ids)
+        return self._unread.restart()
 
 
 def _item(entry: Entry, kind: Kind) -> Item:
     return Item(entry.commitment.id, kind, entry.gist)
+
+
+class _Issued(Struct):
+    count: int = 0
+
+
+class IdCounter(Machine):
+    """The one machine that gives commitments their ids.
+
+    An id is never given twice, even if its commitment is never recorded.
+    """
+
+    kind = "commitment-ids"
+
+    def __init__(self, name: str, records: Records) -> None:
+        super().__init__(name, records)
+        self._issued = records.head(_Issued)
+
+    def handle(self, event: Event[Any], now: float) -> list[Effect]:
+        if not isinstance(event, events.NextId):
+            return self.other(event)
+        self._issued.count += 1
+        return [Reply(commitment_id(self._issued.count))]

@@ -25,8 +25,7 @@ from instar_proto.proxy import _history as proxy_history
 from instar_proto.proxy import _links as proxy_links
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.topics import TopicHooks
-from instar_proto.topics._capture.report import ApplyRetention
-from instar_proto.topics._capture.tasks import tick_all
+from instar_proto.topics._retention import ApplyRetention, tick_all
 from instar_proto.topics.events import EraseItem
 
 

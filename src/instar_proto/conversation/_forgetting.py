@@ -15,7 +15,7 @@ from instar_proto._tools.machine import Calls, overtake
 from instar_proto._topic_tags import in_scope
 from instar_proto._turn.briefing import quoted_in
 from instar_proto._turn.receiving import in_message_order
-from instar_proto.beacon._people import forget_promises
+from instar_proto.beacon.flows import forget_promises
 from instar_proto.errors import DamagedData, NotFound, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import ForgetEchoes, ForgetMessage
@@ -26,7 +26,7 @@ from instar_proto.inbox import TopicNames, chat_of, platform_of
 from instar_proto.machine import NOTICES, Event, Journal, Purge
 from instar_proto.message import RELEASED, Message
 from instar_proto.org.machine import ReviewQueue
-from instar_proto.people import TopicMachine, all_tagged
+from instar_proto.people import TopicMachine
 from instar_proto.permissions.views import LEDGER, ledger_row
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
@@ -203,7 +203,7 @@ def prompt_holders(config: Config, topics: Collection[str]) -> Flow[list[str]]:
     """The topics whose kept prompts may quote any of these, through a scope, a call or the hub."""
     if config.topics.keep_prompts:
         yield from flow.save_notes()
-    holders = {name for _, name in (yield from all_tagged(Topic, HAS_PROMPTS))}
+    holders = set((yield from flow.all_tagged(Topic, HAS_PROMPTS)))
     near, tags = set(topics), set(map(in_scope, topics))
     try:
         for topic in topics if holders else ():
@@ -217,7 +217,7 @@ def prompt_holders(config: Config, topics: Collection[str]) -> Flow[list[str]]:
     except DamagedData:
         return sorted(holders)
     for tag in sorted(tags) if holders else ():
-        near.update(name for _, name in (yield from all_tagged(Topic, tag)))
+        near.update((yield from flow.all_tagged(Topic, tag)))
     return sorted(name for name in holders if name in near or config.hub.watches(name))
 
 

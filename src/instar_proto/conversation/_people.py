@@ -29,7 +29,7 @@ from instar_proto.machine import Purge
 from instar_proto.message import public_topic_id, topic_for
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import stored_drafts
-from instar_proto.people import ForgetPerson, Person, TopicMachine, all_tagged, tag_for
+from instar_proto.people import ForgetPerson, Person, TopicMachine, tag_for
 from instar_proto.records import decode
 from instar_proto.runtime import Assembly
 from instar_proto.text import digest
@@ -107,7 +107,7 @@ def forget_person(
 ) -> Flow[ForgottenPerson]:
     """Remove all that is stored of a person. `topics` are theirs alone, and go whole."""
     # Nothing of theirs may still be on its way to a scope when that is cleared.
-    for _, topic in (yield from all_tagged(Topic, tag_for(person_id))):
+    for topic in (yield from flow.all_tagged(Topic, tag_for(person_id))):
         yield from flow.send(Topic, topic, DropUnread(person_id))
         yield from reach_scopes(topic)
     person = yield from _find(assembly, person_id, topics)
@@ -159,7 +159,7 @@ def _unsay(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[N
         )
         names |= called
         if is_own:
-            topics.update(name for _, name in (yield from all_tagged(Topic, in_scope(topic))))
+            topics.update((yield from flow.all_tagged(Topic, in_scope(topic))))
 
     def view(machine: Topic, _: float) -> Unsay:
         state, topic, first = machine.state, machine.name, first_said(machine.state)
@@ -183,7 +183,7 @@ def _find(assembly: Assembly, person_id: str, named: Collection[str]) -> Flow[Pe
     tasks = yield from flow.tasks_of(person_id)
     topics = {*named, *(topic for topic, _ in tasks if topic)}
     for machine in topic_machines(assembly):
-        topics.update(name for _, name in (yield from all_tagged(machine, tag_for(person_id))))
+        topics.update((yield from flow.all_tagged(machine, tag_for(person_id))))
     for topic in sorted(topics):
         scopes = yield from flow.read(Topic, topic, lambda m, _: scopes_of(m.state, person_id))
         topics.update(scope for scope in scopes if _is_named_after(scope, person_id))

@@ -8,7 +8,7 @@ from instar_proto.beacon._commitment import (
     Status,
 )
 from instar_proto.beacon._detection import due_time
-from instar_proto.beacon._overdue import overdue
+from instar_proto.beacon.flows import overdue
 
 __all__ = [
     "MAX_PAUSE_AFTER",

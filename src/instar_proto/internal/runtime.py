@@ -1,5 +1,6 @@
 """The internal API of `runtime`."""
 
+from instar_proto._backoff import Backoff
 from instar_proto.runtime._notices import NoticeFilter
 from instar_proto.runtime._steps import LEASE_SECONDS
 from instar_proto.runtime._store import (
@@ -15,6 +16,7 @@ from instar_proto.runtime._store import (
 
 __all__ = [
     "LEASE_SECONDS",
+    "Backoff",
     "Changes",
     "Claim",
     "Dumped",

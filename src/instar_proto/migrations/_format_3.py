@@ -17,8 +17,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_proto._topic_tags import OWING
-from instar_proto.beacon._directory import channel_tag
+from instar_proto._topic_tags import DUE, OWING, channel_tag, commitment_tag, sortable
+from instar_proto.beacon._commitment import TIMES
 from instar_proto.history import Verdict
 from instar_proto.history._rows import Called, Entry
 from instar_proto.machine import Notice
@@ -320,6 +320,14 @@ def _as_json(shown: str) -> str:
     return shown
 
 
+def _names(bodies: Bodies, table: str) -> list[str]:
+    return [name.partition("/")[2] for name in bodies if name.startswith(f"{table}/")]
+
+
+def _tags(names: Iterable[str]) -> Bodies:
+    return {f"tag/{name}": b'""' for name in names}
+
+
 def _line(bodies: Bodies, name: str) -> list[Waiting]:
     rows = (decode(body, Waiting) for n, body in bodies.items() if n.startswith(f"{name}/"))
     return sorted(rows, key=lambda waiting: waiting.seq)
@@ -327,14 +335,17 @@ def _line(bodies: Bodies, name: str) -> list[Waiting]:
 
 _Row = TypeVar("_Row", LogRow, StoredTask)
 
-_HUB, _BEHIND = "hub/", "topics-behind/"
+_HUB = "hub/"
+_INDEXES = ("topics-behind/", "commitment-due/", "commitment-page/")
+_INDEX_TASKS = ("ListBehind", "IndexDueTime", "UnlistCommitments")
+"""The machines that listed other machines, and the tasks that kept them in step: now tags."""
 _HUB_NOTICES = ("surfaced ", "bound ")
 _SAME_STEP_SECONDS = 60
 
 
 def is_dissolved(key: str) -> bool:
     """Whether format 3 has no machine for a key, so that nothing could clear a damaged one."""
-    return key.startswith("arrivals/")
+    return key.startswith(("arrivals/", *_INDEXES))
 
 
 def to_format_3(parts: Iterable[Dumped]) -> Iterator[Dumped]:
@@ -343,8 +354,10 @@ def to_format_3(parts: Iterable[Dumped]) -> Iterator[Dumped]:
         for part in some:
             if isinstance(part, tuple):
                 yield from upgrade.key(*part)
-            else:
-                yield upgrade.task(part) if isinstance(part, StoredTask) else upgrade.row(part)
+            elif isinstance(part, LogRow):
+                yield upgrade.row(part)
+            elif part.kind not in _INDEX_TASKS:
+                yield upgrade.task(part)
         if is_key:
             yield from upgrade.keys_held_back()
 
@@ -370,6 +383,11 @@ class _Upgrade:
             else:
                 yield self._topic(name, snapshot)
             return
+        if kind == "beacon":  # By their names alone, so that a damaged one is still found.
+            bodies = bodies | _tags(map(commitment_tag, _names(bodies, "commitments")))
+        elif kind == "org-desk":
+            staff = (f"staff/{name}" for name in _names(bodies, "staff"))
+            bodies = without(bodies, "staff") | _tags(staff)
         with suppress(*UNREADABLE):
             if kind == "arrivals":
                 carried = self._carried[name]
@@ -384,7 +402,7 @@ class _Upgrade:
             elif kind == "hub":
                 bodies = self._hub(bodies)
         snapshot = replace(snapshot, records=bodies)
-        if key in (_HUB, _BEHIND) or (kind == "beacon" and name in self._carried):
+        if key == _HUB or (kind == "beacon" and name in self._carried):
             self._held[key] = snapshot
         elif not is_dissolved(key):
             yield key, snapshot
@@ -396,9 +414,8 @@ class _Upgrade:
             if carried.has_messages:  # Topics were off, or the gates let nothing through.
                 yield self._topic(name, Snapshot(1))
         # With the old limit on record, the first worker applies a shorter one, or tells of none.
-        behind = self._held.get(_BEHIND, Snapshot(1))
-        limit = {"retention/seconds": encode(CONTEXT_SECONDS)}
-        self._held[_BEHIND] = replace(behind, records=behind.records | limit)
+        limit = {"head": encode({"seconds": CONTEXT_SECONDS})}
+        self._held["retention/"] = Snapshot(1, None, limit)
         yield from sorted(self._held.items())
         self._held.clear()
 
@@ -409,6 +426,11 @@ class _Upgrade:
         bodies = without(bodies, "unread", "seen")
         if (tag := channel_tag(topic)) and (unread or f"tag/{OWING}" in bodies):
             bodies[f"tag/{tag}"], head["is_listed"] = bodies.get(f"tag/{OWING}", b'""'), True
+        promises = (row["commitment"] for row in table(bodies, "commitments").values())
+        terms = (p.get("terms", {}) for p in promises if p.get("status", "pending") == "pending")
+        if times := [each[name] for each in terms for name in TIMES if name in each]:
+            bodies[f"tag/{DUE}"] = encode(sortable(min(times)))
+        head.pop("indexed_due", None)
         return bodies | {"head": encode(head)}
 
     def _calls(self, topic: str, bodies: Bodies) -> Bodies:
@@ -470,7 +492,7 @@ class _Upgrade:
         bodies[name] = encode(decode(bodies[name], dict) | fields)
 
     def task(self, task: StoredTask) -> StoredTask:
-        if is_dissolved(task.key):
+        if task.key.startswith("arrivals/"):
             task = replace(task, key=f"topic/{task.key.partition('/')[2]}")
         if task.kind == "Notice":  # Format 1 had no addresses.
             with suppress(*UNREADABLE):

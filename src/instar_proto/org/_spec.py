@@ -5,8 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._staff import forget_staff
 from instar_proto.flow import Flow
-from instar_proto.machine import NOTICES, Purge, Tick
+from instar_proto.machine import Tick
 from instar_proto.org import flows, views
 from instar_proto.org._candidate import answers, without_context
 from instar_proto.org._drift_job import DriftJob, current_drift
@@ -35,13 +36,7 @@ def export(person: Person) -> Flow[dict[str, Any]]:
 
 
 def forget(person: Person) -> Flow[None]:
-    if (yield from flow.read(ReviewQueue, "", lambda queue, _: person.digest in queue.staff)):
-        # A row is indexed by the user whom its draft answered, and not by who let that out.
-        history = yield from flow.entries(HISTORY, HISTORY.keep_entries)
-        notices = yield from flow.entries(NOTICES, NOTICES.keep_entries)
-        rows = [row.seq for row in history if row.entry.by == person.id]
-        rows += [row.seq for row in notices if row.entry.data.get("by") == person.id]
-        yield from flow.publish(Purge(rows=tuple(rows)))
+    yield from forget_staff(ReviewQueue, HISTORY, person.id)
     yield from flow.send(ReviewQueue, "", ForgetPerson(person))
 
 

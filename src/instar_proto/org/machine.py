@@ -16,6 +16,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto._backoff import Backoff
+from instar_proto._staff import ForgetStaff, staff_tag
 from instar_proto.errors import NotFound
 from instar_proto.history import ForgetEchoes
 from instar_proto.machine import (
@@ -74,7 +76,7 @@ MAX_DRAFTS = 500
 _OPERATOR = "operator"
 _MAX_SESSIONS = 2000
 _REDELIVERY_SECONDS = 7 * DAY
-_RECHECK_SECONDS = (10.0, 30.0, 60.0, 120.0, 300.0)
+_RECHECKS = Backoff(10, 30, 60, 120, 300)
 _RECHECKS_AT_ONCE = 8
 _STORED = ("queue", "hold")
 
@@ -128,7 +130,7 @@ class _Head(Struct, omit_defaults=True):
 
 class ReviewQueue(ConfiguredMachine):
     kind = "org-desk"
-    looked_up = ("stored",)
+    looked_up = ("stored", "tag")
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:
         super().__init__(name, records, setup)
@@ -138,8 +140,6 @@ class ReviewQueue(ConfiguredMachine):
         self._tickets = self.records.table("tickets", Ticket)
         self._retries = self.records.table("retries", Retries)
         self._drafts = self.records.table("drafts", Waiting)
-        self.staff = self.records.table("staff", bool)
-        """The digests of those whom the history names as having released or dropped a draft."""
 
     @property
     def deadline(self) -> float | None:
@@ -204,6 +204,9 @@ class ReviewQueue(ConfiguredMachine):
                 return self._unsay(event)
             case ForgetPerson(person):
                 self._forget_person(person)
+                return []
+            case ForgetStaff(name):
+                self.records.tag(staff_tag(name), None)
                 return []
             case Tick():
                 return self._tick(now)
@@ -297,7 +300,7 @@ class ReviewQueue(ConfiguredMachine):
     def _hasten(self) -> None:
         """The reviewers answer again, so the queue need not sit out its longer waits."""
         for draft in list(self._drafts.values()):
-            soonest = draft.checked_at + _RECHECK_SECONDS[0]
+            soonest = draft.checked_at + _RECHECKS.after(1)
             if draft.state == "queue" and soonest < draft.recheck_at:
                 self._drafts[draft.id] = replace(draft, recheck_at=soonest)
 
@@ -326,7 +329,7 @@ class ReviewQueue(ConfiguredMachine):
             self._drafts[draft.id] = _rescheduled(replace(draft, rechecks=draft.rechecks + 1), now)
             effects.append(Recheck(id=draft.id))
         for draft in due[_RECHECKS_AT_ONCE:]:
-            self._drafts[draft.id] = replace(draft, recheck_at=now + _RECHECK_SECONDS[0] / 2)
+            self._drafts[draft.id] = replace(draft, recheck_at=now + _RECHECKS.after(1) / 2)
         return effects
 
     def _next_in_queue(self) -> list[Waiting]:
@@ -370,7 +373,7 @@ class ReviewQueue(ConfiguredMachine):
     ) -> Log:
         del self._drafts[draft.id]
         if by is not None:
-            self.staff[digest(by)] = True
+            self.records.tag(staff_tag(by), "")
         return _logged(draft, draft.state, fate=fate, by=by, edited=edited)
 
     def _forget(self, topic: str) -> None:
@@ -410,7 +413,6 @@ class ReviewQueue(ConfiguredMachine):
                 self._tickets[review_id] = replace(ticket, keeps_context=False)
         for session in [name for name, row in self._retries.items() if row.sender == person.id]:
             del self._retries[session]
-        self.staff.pop(person.digest, None)
 
     def _prune(self, now: float) -> None:
         for review_id in [name for name, row in self._tickets.rows.items() if now > row.at + DAY]:
@@ -436,8 +438,7 @@ class ReviewQueue(ConfiguredMachine):
 
 
 def _rescheduled(draft: Waiting, now: float) -> Waiting:
-    wait = _RECHECK_SECONDS[min(draft.rechecks, len(_RECHECK_SECONDS) - 1)]
-    return replace(draft, checked_at=now, recheck_at=now + wait)
+    return replace(draft, checked_at=now, recheck_at=now + _RECHECKS.after(draft.rechecks + 1))
 
 
 def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from instar_proto._backoff import Backoff
 from instar_proto.errors import FeatureOff, StoreError
 from instar_proto.flow import ListHaving, ListNames, ListTagged, ListTasks, ReadJournal, Step
 from instar_proto.machine import (
@@ -44,8 +45,8 @@ from instar_proto.times import DAY, HOUR
 
 LEASE_SECONDS = 20.0
 RENEW_SECONDS = LEASE_SECONDS / 4
-_RETRY_SECONDS = (5.0, 30.0, 120.0, 600.0)
-MAX_ATTEMPTS = len(_RETRY_SECONDS) + 1
+_RETRIES = Backoff(5, 30, 120, 600)
+MAX_ATTEMPTS = len(_RETRIES.waits) + 1
 
 _DECLINED = "declined"
 """The failure of a handler that leaves a stored task to other processes. It costs no attempt."""
@@ -239,8 +240,8 @@ class Stepper:
             # Ever later, or a process that is alone with it would take it again without end.
             wait = min(max(1, now - job.row.created), HOUR)
             return _left(replace(job.row, due=now + wait))
-        parked = job.row.attempts >= MAX_ATTEMPTS
-        due = None if parked else now + _RETRY_SECONDS[job.row.attempts - 1]
+        parked = _RETRIES.is_spent(job.row.attempts)
+        due = None if parked else now + _RETRIES.after(job.row.attempts)
         row = replace(job.row, due=due, owner=None, reason=reason)
         event = Failed(job.task.id, "parked") if parked and _is_heard(job) else None
         return TaskEnd(event, Commit(key=job.key, rescheduled=[row]))
@@ -292,15 +293,8 @@ def look_in_store(store: Store, step: Step, now: float) -> Any:
             return [[(key.partition("/")[2], *rest) for key, *rest in each] for each in lists]
         case ListTasks(person):
             return [(task.topic, decode(task.body, dict)) for task in store.tasks_of(person)]
-        case ReadJournal(journal, before=cursor, topic=topic, person=person):
-            # A store that was written before these filters ignores them.
-            rows = (
-                row
-                for row in store.log(Stepper.log_query(step, now))
-                if topic in (None, row.topic) and person in (None, row.person)
-                if cursor is None or row.seq < cursor
-            )
-            return decode_rows(journal, rows)
+        case ReadJournal(journal):
+            return decode_rows(journal, store.log(Stepper.log_query(step, now)))
     raise TypeError(f"a flow yielded {type(step).__name__}, which is no step")
 
 

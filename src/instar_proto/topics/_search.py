@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, history
 from instar_proto._query import Query, Span
-from instar_proto._topic_tags import ACTIVE, CONFLICTED, ListedTopic
+from instar_proto._topic_tags import ACTIVE, CONFLICTED, DISPUTED, ListedTopic
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
 from instar_proto.history._passages import PASSAGES, SENDERS, passages
@@ -21,13 +21,9 @@ from instar_proto.history._search import query_terms
 from instar_proto.message import Author
 from instar_proto.times import iso
 from instar_proto.topics._briefing.taken_back import Said, judge, said_in
-from instar_proto.topics._items.disputes import DISPUTED
 from instar_proto.topics.machine import Topic
 
 # Listing topics.
-
-
-_ALL = 10**9
 
 
 def latest(limit: int, before: str | None = None) -> Flow[list[ListedTopic]]:
@@ -46,9 +42,9 @@ def latest(limit: int, before: str | None = None) -> Flow[list[ListedTopic]]:
 
 def undecided() -> Flow[list[str]]:
     """The topics that have a dispute or items that clash, the latest first."""
-    disputed = yield from flow.tagged(Topic, DISPUTED, _ALL)
-    conflicted = yield from flow.tagged(Topic, CONFLICTED, _ALL)
-    return list(dict.fromkeys(name for _, name in (*disputed, *conflicted)))
+    disputed = yield from flow.all_tagged(Topic, DISPUTED)
+    conflicted = yield from flow.all_tagged(Topic, CONFLICTED)
+    return list(dict.fromkeys(disputed + conflicted))
 
 
 # One topic's messages.

@@ -57,8 +57,8 @@ class Head(Struct, omit_defaults=True):
     stall: Stall | None = None
     answering: str | None = None
     """The user's latest message, until the agent has answered it."""
-    listings: int = 0
-    """How often the topic has joined or left `TopicsBehind`."""
+    is_behind: bool = False
+    """Whether it has the tag `BEHIND`."""
     has_overflowed: bool = False
     expiry_told_at: float | None = None
     sending: Sending = field(default_factory=Sending)

@@ -6,7 +6,9 @@ from itertools import islice
 from instar_proto._terms import codes_of, codes_of_name
 from instar_proto._topic_tags import (
     ACTIVE,
+    BEHIND,
     CONFLICTED,
+    DISPUTED,
     MAX_TITLE_CHARACTERS,
     PREVIEW_AMONG,
     ListedTopic,
@@ -18,11 +20,12 @@ from instar_proto.history._passages import PASSAGES
 from instar_proto.machine import Index
 from instar_proto.records import Records
 from instar_proto.text import one_line, redact, well_formed
-from instar_proto.times import HOUR
-from instar_proto.topics._capture.report import WarnScope
+from instar_proto.times import HOUR, iso
+from instar_proto.topics._items.disputes import open_disputes
 from instar_proto.topics._items.evidence import Ref
 from instar_proto.topics._scopes.outbox import writable
 from instar_proto.topics._state import TopicState
+from instar_proto.topics.events import WarnScope
 
 _LABEL = ""
 """Stands among the items' ids for the topic's own id and title."""
@@ -66,7 +69,7 @@ class Tagger:
         self._backlog = state.backlog
         self._effects = state.effects
         self._state = state
-        self._tags = records.tags
+        self._put = records.tag
         self._known = known = records.derived(_Known, records)
         for ref_id in known.changed:
             ref = known.note(ref_id)
@@ -84,11 +87,12 @@ class Tagger:
                 head.active_at = now
 
     def update(self, now: float) -> None:
+        self._tag_waiting(now)
         if (scope := self._scope_behind()) != self._head.stalled_for:
             if self._head.stalled_for:
-                self.put(stalled_for(self._head.stalled_for), None)
+                self._put(stalled_for(self._head.stalled_for), None)
             if scope:
-                self.put(stalled_for(scope), "")
+                self._put(stalled_for(scope), "")
                 self._effects.append(WarnScope(scope))
             self._head.stalled_for = scope
         if self._head.unread_scopes:
@@ -106,9 +110,20 @@ class Tagger:
         self.listed = self._listed()
         self._index(_LABEL, (0, self._label()) if self.listed else None)
         if self.listed != old:
-            self.put(ACTIVE, self.listed.value if self.listed else None)
+            self._put(ACTIVE, self.listed.value if self.listed else None)
         if bool(self._known.conflicted) != was_conflicted:
-            self.put(CONFLICTED, sortable(now) if self._known.conflicted else None)
+            self._put(CONFLICTED, sortable(now) if self._known.conflicted else None)
+
+    def _tag_waiting(self, now: float) -> None:
+        """Tag what may need a person: an open dispute, and capture that has fallen behind."""
+        head, beliefs, backlog = self._head, self._beliefs, self._backlog
+        if bool(beliefs.contested and open_disputes(beliefs)) != head.has_dispute:
+            head.has_dispute = not head.has_dispute
+            self._put(DISPUTED, iso(now) if head.has_dispute else None)
+        is_behind = head.retry_at is not None or backlog.aside or (head.is_behind and backlog)
+        if bool(is_behind) != head.is_behind:
+            head.is_behind = not head.is_behind
+            self._put(BEHIND, "" if head.is_behind else None)
 
     def _tag_related(self) -> None:
         head, state = self._head, self._state
@@ -117,20 +132,20 @@ class Tagger:
         )
         old, at = head.related or (None, 0)
         if old and old != tag:
-            self.put(old, None)
+            self._put(old, None)
             head.related = None
         if tag and head.active_at and (old != tag or head.active_at > at + HOUR):
-            self.put(tag, sortable(head.active_at))
+            self._put(tag, sortable(head.active_at))
             head.related = (tag, head.active_at)
 
     def _tag_unread(self, now: float) -> None:
         tagged, until = self._head.unread_scopes, self._state.unread_until
         for scope, old in sorted(tagged.items()):
             if until <= now:
-                self.put(unread_for_scope(scope), None)
+                self._put(unread_for_scope(scope), None)
                 del tagged[scope]
             elif until != old:
-                self.put(unread_for_scope(scope), sortable(until))
+                self._put(unread_for_scope(scope), sortable(until))
                 tagged[scope] = until
 
     def _scope_behind(self) -> str | None:
@@ -173,9 +188,3 @@ class Tagger:
         preview = next((ref.text for ref in standing if ref.user_positives), "")
         count, is_dated = len(self._known.standing) - len(over), bool(self._known.dated)
         return ListedTopic(head.active_at, self._topic, count, head.title, preview, is_dated)
-
-    def put(self, tag: str, value: str | None) -> None:
-        if value is None:
-            del self._tags[tag]
-        else:
-            self._tags[tag] = value

@@ -318,3 +318,19 @@ class Embed(Task[tuple[str, list[list[float]]]], frozen=True):
 
     def time_limit(self) -> float:
         return self.seconds
+
+
+class WarnScope(Task, frozen=True):
+    """Tell a scope that capture is failing in a conversation which may write to it."""
+
+    scope: str
+
+    durable = True
+    answered = False
+
+
+class StalledElsewhere(Event, frozen=True):
+    """Capture is failing in a conversation that may write to this scope.
+
+    Only a scope that has had this looks for such conversations, as looking costs a query.
+    """

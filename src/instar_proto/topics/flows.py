@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto._terms import terms_of
-from instar_proto._topic_tags import FORGOTTEN
+from instar_proto._topic_tags import DISPUTED, FORGOTTEN
 from instar_proto.flow import Flow
 from instar_proto.machine import Event
 from instar_proto.message import scopes_for
 from instar_proto.topics import views
 from instar_proto.topics._items.beliefs import Tier
-from instar_proto.topics._items.disputes import DISPUTED
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS
 from instar_proto.topics._items.selection import Shortlist, ends_of
@@ -28,7 +27,7 @@ T = TypeVar("T")
 
 def names() -> Flow[list[str]]:
     """Every topic, sorted, but the forgotten ones, of which only message ids are left."""
-    forgotten = {name for _, name in (yield from flow.tagged(Topic, FORGOTTEN, 10**9))}
+    forgotten = set((yield from flow.all_tagged(Topic, FORGOTTEN)))
     return [name for name in (yield from flow.names(Topic)) if name not in forgotten]
 
 

@@ -27,7 +27,7 @@ from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions import Answer, Question
 from instar_proto.records import Records
 from instar_proto.text import comparable, digest
-from instar_proto.times import DAY, iso
+from instar_proto.times import DAY
 from instar_proto.topics import events
 from instar_proto.topics._briefing.passages import Passage
 from instar_proto.topics._briefing.text import (
@@ -45,11 +45,9 @@ from instar_proto.topics._capture.batches import calls_for, evidence_before
 from instar_proto.topics._capture.capturer import Capturer
 from instar_proto.topics._capture.intake import Intake, as_stored
 from instar_proto.topics._capture.quotes import asks_leave
-from instar_proto.topics._capture.report import StalledElsewhere, listing
 from instar_proto.topics._forgetting import people
 from instar_proto.topics._forgetting.words import unsay
 from instar_proto.topics._items import overrides
-from instar_proto.topics._items.disputes import DISPUTED, open_disputes
 from instar_proto.topics._items.evidence import Evidence, Kept
 from instar_proto.topics._items.overrides import import_state
 from instar_proto.topics._items.selection import About
@@ -61,6 +59,7 @@ from instar_proto.topics._scopes.writes import ScopeWrites
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._tagging import Tagger
 from instar_proto.topics._turn_notes import note
+from instar_proto.topics.events import StalledElsewhere
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 _ONLY_BOOKKEEPING = (
@@ -290,16 +289,15 @@ class Topic(Recorded):
         if isinstance(event, _REMOVES_WORDS):
             self.history.drop_prompts()
         if self.is_forgotten != was_forgotten:
-            self._tagger.put(FORGOTTEN, None if was_forgotten else "")
+            self.records.tag(FORGOTTEN, None if was_forgotten else "")
         self._capturer.advance(now)
         backlog = self.state.backlog
         self.history.let_go(now, backlog.progress.read_to, backlog.is_wanted)
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
         if self.state.askable.loans:
             self.state.askable.keep_only(self.state.confirmations.ref_ids)
-        self._tag_disputes(now)
         self._tagger.update(now)
-        effects = [*self.state.effects, *effects, *listing(self.name, self.state)]
+        effects = [*self.state.effects, *effects]
         effects += (events.EraseItem(self.name, ref_id) for ref_id in self.state.to_forget)
         self.state.effects.clear()
         self.state.to_forget.clear()
@@ -309,14 +307,6 @@ class Topic(Recorded):
         if (is_due and self.lacks_vectors) or self.unembedded >= (1 if is_wanted else _EMBED_BATCH):
             effects.append(events.EmbedItems(self.name, id="embed"))
         return effects
-
-    def _tag_disputes(self, now: float) -> None:
-        head = self.state.head
-        if bool(self.beliefs.contested and open_disputes(self.beliefs)) != head.has_dispute:
-            head.has_dispute = not head.has_dispute
-            self.records.tags[DISPUTED] = iso(now)
-            if not head.has_dispute:
-                del self.records.tags[DISPUTED]
 
     def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
         state, capturer = self.state, self._capturer

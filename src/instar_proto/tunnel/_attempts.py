@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
+from instar_proto._backoff import Backoff
 from instar_proto.tunnel._transitions import StepState
 from instar_proto.tunnel.tasks import UNRESOLVED, CloseTunnel, OpenTunnel, Probe
 
@@ -17,7 +18,7 @@ Reason = Literal[
     "unknown",
 ]
 _REASONS: dict[str, Reason] = {reason: reason for reason in get_args(Reason)}
-_PROBE_PAUSES = (2.0, 4.0, 6.0)
+_PROBES = Backoff(2, 4, 6)
 # A lookup that comes before the record is a miss, which resolvers remember for 30 minutes.
 _NEW_NAME_SECONDS = 20.0
 _LOOKUP_PAUSE_SECONDS = 30.0
@@ -84,10 +85,10 @@ class Attempts(Struct):
             attempt.missed_lookups += 1
             step.arm("probe", _LOOKUP_PAUSE_SECONDS)
             return attempt.missed_lookups <= _MAX_MISSED_LOOKUPS
-        if attempt.failed_probes == len(_PROBE_PAUSES):
+        if _PROBES.is_spent(attempt.failed_probes + 1):
             return False
-        step.arm("probe", _PROBE_PAUSES[attempt.failed_probes])
         attempt.failed_probes += 1
+        step.arm("probe", _PROBES.after(attempt.failed_probes))
         return True
 
     def take_passed(self) -> Attempt:
@@ -117,7 +118,7 @@ class Attempts(Struct):
         step.arm("watch", _WATCH_SECONDS)
         if failure != UNRESOLVED:  # That speaks of our resolver, and not of the tunnel.
             serving.failed_probes = serving.failed_probes + 1 if failure else 0
-        return serving.failed_probes <= len(_PROBE_PAUSES)
+        return not _PROBES.is_spent(serving.failed_probes)
 
     def abandon(self, step: StepState) -> None:
         """Tear down the attempt under way, if there is one."""

@@ -7,13 +7,14 @@ should hold: a relay waits for the marker in `saved`, and a round for its absenc
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto._backoff import Backoff
 from instar_proto.times import DAY, HOUR
 from instar_proto.tunnel._stored_fields import CLEAN, Stored
 from instar_proto.tunnel._transitions import StepState
 from instar_proto.tunnel.tasks import Rotate, Save
 
 RETRY_SECONDS = 60.0
-_COOLDOWNS = (HOUR, 4 * HOUR, DAY)
+_COOLDOWNS = Backoff(HOUR, 4 * HOUR, DAY)
 
 
 class Saver(Struct):
@@ -46,7 +47,7 @@ class Saver(Struct):
 
     def refuse(self, now: float) -> None:
         refusals = self.wanted.refusals + 1
-        until = now + _COOLDOWNS[min(refusals, len(_COOLDOWNS)) - 1]
+        until = now + _COOLDOWNS.after(refusals)
         self.wanted = replace(self.wanted, refusals=refusals, cooldown_until=until)
 
     def is_cooling(self, now: float) -> bool:

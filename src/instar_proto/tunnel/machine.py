@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
+from instar_proto._backoff import Backoff
 from instar_proto.flow import Flow
 from instar_proto.machine import (
     Abandoned,
@@ -54,7 +55,7 @@ from instar_proto.tunnel.tasks import Load, OpenTunnel, PendingConsent
 
 # An expired prompt comes first: it cancels the round that a later timer would go on with.
 _TIMERS: tuple[Timer, ...] = ("prompt", "probe", "ladder", "heal", "watch", "chores")
-_LADDER = (5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 300.0, 300.0, 300.0, 300.0, 900.0)
+_ROUNDS = Backoff(5, 10, 20, 40, 80, 160, 300, 300, 300, 300, 900)
 
 
 class Grant(Struct, frozen=True):
@@ -94,7 +95,7 @@ class Tunnel(Machine):
         self._relay: str | None = None
         self._prompt: Prompt | None = None
         self._grant: Grant | None = None
-        self._rung = 0
+        self._failed_rounds = 0
         self._is_round_due = False
         self._had_outage = False
 
@@ -336,7 +337,7 @@ class Tunnel(Machine):
     def blur(self) -> None:
         """For the explorer: reset what only sets a duration or a wording, or holds back news."""
         self.moves, self.reason, self.serving_since = [], None, None
-        self._rung, self._had_outage, self._step.now = 0, True, 0
+        self._failed_rounds, self._had_outage, self._step.now = 0, True, 0
         announcer = self._announcer
         announcer.known_link, announcer.group_heard = None, {}
         announcer.under_way = {task: end and "stopped" for task, end in announcer.under_way.items()}
@@ -354,7 +355,7 @@ class Tunnel(Machine):
         self._tier_1, self._attempts.new_names = start.tier_1, start.new_names
         self._relay = next((r for r in self._settings.allowed_relays if r in start.relays), None)
         self.episode_id = self._new_id()[:16]
-        self._rung, self._is_round_due = 0, True
+        self._failed_rounds, self._is_round_due = 0, True
         self._saver.retry(self._step)
 
     def _stop(self) -> None:
@@ -393,9 +394,8 @@ class Tunnel(Machine):
 
     def _back_off(self) -> None:
         self._had_outage = True
-        self._step.arm("ladder", _LADDER[self._rung])
-        if self._rung < len(_LADDER) - 1:
-            self._rung += 1
+        self._failed_rounds += 1
+        self._step.arm("ladder", _ROUNDS.after(self._failed_rounds))
 
     def _attempt_failed(self, reason: Reason) -> None:
         self.reason = reason
@@ -484,7 +484,7 @@ class Tunnel(Machine):
 
     def _serve(self, attempt: Attempt) -> None:
         self._attempts.serve(self._step, attempt)
-        self.serving_since, self.reason, self._rung = self._step.now, None, 0
+        self.serving_since, self.reason, self._failed_rounds = self._step.now, None, 0
 
     def _activate(self, cause: Cause) -> None:
         serving = self._attempts.serving

@@ -33,7 +33,6 @@ from instar_proto.internal.topics import capture_flows, latest, undecided
 from instar_proto.message import scopes_for
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import StoredDraft
-from instar_proto.people import all_tagged
 from instar_proto.topics import Topic, views
 
 T = TypeVar("T")
@@ -169,7 +168,7 @@ async def _held_calls(instar: Instar, request: Request, topic: str | None) -> Co
 @_panel("Failed calls", "calls", "attention", 16, is_everywhere=True)
 async def _failed_calls(instar: Instar, request: Request, topic: str | None) -> Context:
     run = instar.driver.run
-    topics = [topic] if topic else [name for _, name in await run(all_tagged(Calls, FAILED_TAG))]
+    topics = [topic] if topic else await run(flow.all_tagged(Calls, FAILED_TAG))
     failed = [each for name in topics for each in await run(flow.read(Calls, name, Calls.failures))]
     return await _calls(instar, request, failed)
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto._backoff import Backoff
 from instar_proto.history._history import History
 from instar_proto.history._rows import Entry
 from instar_proto.message import ATTACHED, Message
@@ -272,6 +273,8 @@ PROBE = Extraction(Turn("user", "Thanks, that is all for today."))
 
 _FIRST_WAIT = 5.0
 _LONGEST_WAIT = (60.0, 600.0)
+"""The cap on a wait grows between these, as a tenth of the time that the failures have lasted."""
+_RETRIES = Backoff.doubling(_FIRST_WAIT, _LONGEST_WAIT[1])
 _HURRIED_WAIT = 30.0
 _FAULTS_FOR_NO_CONTEXT = 3
 _FAULTS_TO_SET_ASIDE = 5
@@ -330,9 +333,9 @@ class Stall(Struct, omit_defaults=True):
             return min(open_at, now + _LONGEST_WAIT[1]) + _FIRST_WAIT * jitter
         if is_awaited and (self.faults or self.failures < _BACKFILL_FAILURES):
             return now
-        doubled = _FIRST_WAIT * 2.0 ** (0 if self.faults else min(self.failures - 1, 10))
-        longest = min(max(_LONGEST_WAIT[0], (now - self.since) / 10), _LONGEST_WAIT[1])
-        return now + min(doubled, longest) * (1 - jitter / 2)
+        wait = _RETRIES.after(1 if self.faults else self.failures)
+        cap = max(_LONGEST_WAIT[0], (now - self.since) / 10)
+        return now + min(wait, cap) * (1 - jitter / 2)
 
     @property
     def hurried_try(self) -> float:

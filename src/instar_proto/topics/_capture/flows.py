@@ -6,10 +6,11 @@ from typing import TypeVar
 from msgspec import Struct
 
 from instar_proto import flow
+from instar_proto._topic_tags import BEHIND
 from instar_proto.flow import Flow
 from instar_proto.machine import Task, Tick
 from instar_proto.message import Message, scopes_for
-from instar_proto.topics._capture.report import BacklogReport, TopicsBehind, backlog_of, summed
+from instar_proto.topics._capture.report import BacklogReport, backlog_of, summed
 from instar_proto.topics._capture.tasks import reach_scopes
 from instar_proto.topics.events import Backfill, Retry
 from instar_proto.topics.machine import Topic
@@ -56,7 +57,7 @@ def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
 
     Only those where capture is failing are loaded, and `busy`: those with a stored `Capture` task.
     """
-    behind = yield from flow.read(TopicsBehind, "", lambda machine, _: machine.topics)
+    behind = yield from flow.all_tagged(Topic, BEHIND)
     reports = []
     for topic in sorted({*behind, *busy}):
         reports.append((yield from backlog_in(topic)))

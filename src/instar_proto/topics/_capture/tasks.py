@@ -1,21 +1,17 @@
 """The topic area's background tasks."""
 
-from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from instar_proto import flow
-from instar_proto.errors import DamagedData
 from instar_proto.flow import Flow
-from instar_proto.machine import Tick
 from instar_proto.questions import Answer, Question
 from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.extraction import Extraction
 from instar_proto.topics._capture.backlog import PROBE
 from instar_proto.topics._capture.capturer import OFFERED_REFS, OFFERED_REFS_IN_BATCH
-from instar_proto.topics._capture.report import ListBehind, Listed, TopicsBehind
 from instar_proto.topics._checking.context import rules_shown
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.vectors import Meaning
@@ -115,13 +111,3 @@ def reach_scopes(topic: str) -> Flow[None]:
     """Bring a topic's scopes up to date now, so that what it lost is gone from them as well."""
     if last := (yield from forward(topic)):
         yield from flow.send(Topic, topic, Acknowledged(last))
-
-
-def tick_all() -> Flow[None]:
-    for name in (yield from flow.names(Topic)):
-        with suppress(DamagedData):
-            yield from flow.send(Topic, name, Tick())
-
-
-def list_behind(task: ListBehind) -> Flow[None]:
-    return flow.send(TopicsBehind, "", Listed(task.topic, task.serial))

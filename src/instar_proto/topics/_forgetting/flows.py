@@ -10,7 +10,6 @@ from instar_proto.history import ForgetEchoes
 from instar_proto.history._echoes import Echoes
 from instar_proto.history._passages import PASSAGES
 from instar_proto.message import scopes_for
-from instar_proto.people import all_tagged
 from instar_proto.topics._capture.tasks import reach_scopes
 from instar_proto.topics._items.evidence import STATES
 from instar_proto.topics._scopes.outbox import LoansEnded, borrower_tag
@@ -50,7 +49,7 @@ def _refined(ref_id: str, machine: Topic, now: float) -> list[str]:
 def _forget_one(
     holder: str, ref_id: str, elsewhere: Callable[[ForgetEchoes], Flow[None]]
 ) -> Flow[None]:
-    briefed = [name for _, name in (yield from all_tagged(Topic, in_scope(holder)))]
+    briefed = yield from flow.all_tagged(Topic, in_scope(holder))
     for name in (*briefed, holder):
         yield from reach_scopes(name)  # A change queued for the scope has a copy of its message.
     echoes, quotes = yield from flow.read(Topic, holder, partial(_words, ref_id), queued=True)
@@ -139,7 +138,7 @@ def _end_loans(scope: str) -> Flow[None]:
     def missing(ids: list[str], machine: Topic, _: float) -> tuple[str, ...]:
         return tuple(sorted(i for i in ids if i not in machine.beliefs.refs))
 
-    for _, borrower in (yield from all_tagged(Topic, borrower_tag(scope))):
+    for borrower in (yield from flow.all_tagged(Topic, borrower_tag(scope))):
         ids = yield from flow.read(Topic, borrower, borrowed, queued=True)
         if gone := (yield from flow.read(Topic, scope, partial(missing, ids), queued=True)):
             yield from flow.send(Topic, borrower, LoansEnded(gone))

@@ -15,9 +15,6 @@ from instar_proto.topics._items.beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
 from instar_proto.topics._items.evidence import BACKS, Evidence, Kept, Ref, waits_for_dates
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
-DISPUTED = "disputed"
-"""The tag of a topic that has an open dispute."""
-
 _GOES_AGAINST = ("contradiction", "pending-confirm-negative")
 
 
