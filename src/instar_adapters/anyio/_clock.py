@@ -36,6 +36,8 @@ class Clock(ABC):
 
 
 class SystemClock(Clock):
+    """Real time."""
+
     def now(self) -> float:
         return time.time()
 

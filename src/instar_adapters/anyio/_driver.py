@@ -37,18 +37,23 @@ from instar_proto.internal.runtime import LEASE_SECONDS
 from instar_proto.machine import Task
 from instar_proto.runtime import Assembly, Commit, Host, Request, Run, Save, Store, StoreCall
 
-# The store's threads
-#
-# Commits that arrive during a disk sync share the next one.
-
-
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+K = TypeVar("K", bound=Task[Any])
+Handlers = Mapping[type[Task[Any]], Callable[[Any], Awaitable[Any]]]
+
+logger = logging.getLogger("instar.driver")
 
 _MAX_BATCH = 256
+_STEPS_WITHOUT_A_PAUSE = 64
+_RENEW_SECONDS = LEASE_SECONDS / 4
+_LISTEN_SECONDS = 0.25
+"""A thread cannot be cancelled, so this is what listening may add to a shutdown."""
 
 
 class _Batch:
+    """Commits that share a transaction, and what came of them."""
+
     def __init__(self, commits: list[Commit]) -> None:
         self.commits = commits
         self.results = [False] * len(commits)
@@ -59,7 +64,8 @@ class _Batch:
 class StoreThreads:
     """The threads that call a store.
 
-    Commits have one of their own: a hop to it costs half of one through anyio's pool.
+    Commits have one of their own: a hop to it costs half of one through anyio's pool. Those that
+    arrive during a disk sync share the next one.
     """
 
     def __init__(self, store: Store) -> None:
@@ -89,7 +95,7 @@ class StoreThreads:
         self._wanted.set()
 
     async def keep_committing(self, on_committed: Callable[[], None]) -> None:
-        """Cancel it only when no commit waits."""
+        """Write the commits that are added, for ever. Cancel it only when no commit waits."""
         await self._wanted.wait()
         if sniffio.current_async_library() == "trio":
             call_soon = sys.modules["trio"].lowlevel.current_trio_token().run_sync_soon
@@ -129,17 +135,6 @@ class StoreThreads:
                 batch.error = error
             call_soon(batch.ended.set)
             del batch  # It holds users' words.
-
-
-K = TypeVar("K", bound=Task[Any])
-Handlers = Mapping[type[Task[Any]], Callable[[Any], Awaitable[Any]]]
-
-logger = logging.getLogger("instar.driver")
-
-_STEPS_WITHOUT_A_PAUSE = 64
-_RENEW_SECONDS = LEASE_SECONDS / 4
-_LISTEN_SECONDS = 0.25
-"""A thread cannot be cancelled, so this is what listening may add to a shutdown."""
 
 
 class _Caller:
@@ -364,7 +359,7 @@ class Driver:
                 self._poll()
 
     async def _begin_in_order(self, go: Outcome[None]) -> None:
-        """trio starts new tasks in any order, but a topic's notices must keep theirs."""
+        """Wait for earlier calls to begin: trio starts tasks in any order, but notices have one."""
         try:
             if go is not self._unstarted[0]:
                 await go.get()

@@ -1,8 +1,8 @@
-"""What the three integrations have in common."""
+"""What the three integrations share: the checks around a model that a framework calls."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import anyio
 from msgspec.structs import replace
@@ -11,11 +11,11 @@ from instar_adapters._observability import observed
 from instar_adapters._turn import Feed
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
+from instar_adapters.proxy._notes import MessageFormat, with_notes
 from instar_proto.conversation import Inbound, Review, TurnContext
 from instar_proto.errors import InstarError
 from instar_proto.internal.conversation import (
     DEFAULT_REDRAFTS,
-    NOT_SENT,
     Action,
     ActionVerdict,
     Drafts,
@@ -37,20 +37,16 @@ from instar_proto.proxy import Request
 from instar_proto.text import digest
 
 M = TypeVar("M")
-Take: TypeAlias = Callable[[str], Awaitable[None]]
-
-
-async def receive(instar: Instar, topic: str | int, text: str, **origin: Any) -> Inbound:
-    inbound = await instar.receive(topic, text, **origin)
-    await note_verdict(instar, topic, text, inbound)
-    return inbound
+TextSink: TypeAlias = Callable[[str], Awaitable[None]]
 
 
 async def note_verdict(instar: Instar, topic: str | int, text: str, inbound: Inbound) -> None:
+    """Remember whether a gate stopped a text, since the caller's history will bring it again."""
     await instar.driver.run(_resent.note_verdict(check_topic(topic), text, deliver=inbound.deliver))
 
 
 async def withheld(instar: Instar, topic: str | int, texts: Sequence[str]) -> set[str]:
+    """Which of these texts a gate has stopped, and so must be masked."""
     return await instar.driver.run(_resent.withheld(check_topic(topic), texts)) if texts else set()
 
 
@@ -89,37 +85,24 @@ def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -
     return replace(turn, attempt_id=instar.driver.assembly.new_id(), scopes=scopes)
 
 
-class Shape(Protocol[M]):
-    """How a framework's messages are read, and given a note."""
-
-    def entry(self, message: M) -> Entry: ...
-
-    def noted(self, message: M, note: str) -> list[M]:
-        """The message with the note in it or, if it is no user's, after it."""
-
-    def exchange(self, reply: str, answer: str, after: M) -> list[M]:
-        """A turn of the agent's, and then one in the user's role."""
-
-    def unsigned(self, message: M) -> M:
-        """The message without any thinking that is bound to what came before it."""
-
-
 class Notes(Generic[M]):
-    """Adds a turn's notes to each request, as the proxy does. The caller's history has none."""
+    """A turn's notes, which each model request gets. The caller's history has none."""
 
-    def __init__(self, instar: Instar, shape: Shape[M], briefing: str, is_stranger: bool) -> None:
-        self._instar, self._shape, self._run = instar, shape, instar.driver.run
+    def __init__(
+        self, instar: Instar, form: MessageFormat[M], briefing: str, is_stranger: bool
+    ) -> None:
+        self._instar, self._form, self._run = instar, form, instar.driver.run
         self._briefing, self._is_stranger = briefing, is_stranger
         self._entries: tuple[Entry, ...] = ()
         self._messages: Sequence[M] = ()
         self.noting: Noting | None = None
-        """That of the latest request."""
+        """The core's notes for the latest request."""
 
     async def open(self, turn: TurnContext, messages: Sequence[M]) -> None:
         """Begin a step. A redraft has the same messages, and so goes on with the same notes."""
-        entries, self._messages = tuple(map(self._shape.entry, messages)), messages
+        entries, self._messages = tuple(map(self._form.entry, messages)), messages
         reply = next((entry for entry in reversed(entries) if entry.role != "other"), entries[-1])
-        if reply.takes_no_text:  # A shape marks the reply whose results may have none after them.
+        if reply.takes_no_text:  # A format marks the reply whose results may have none after them.
             entries = (*entries[:-1], replace(entries[-1], takes_no_text=True))
         if self.noting and entries == self._entries:
             return
@@ -137,15 +120,7 @@ class Notes(Generic[M]):
     def shown(self) -> list[M]:
         """The step's messages, as the model is to see them."""
         assert self.noting is not None
-        shape, lost = self._shape, self.noting.lost_before
-        groups = [[shape.unsigned(m) if n < lost else m] for n, m in enumerate(self._messages)]
-        for note in self.noting.notes:
-            group = groups[note.place]
-            if note.is_feedback:
-                group += shape.exchange(NOT_SENT, note.text, group[-1])
-            else:
-                group[-1:] = shape.noted(group[-1], note.text)
-        return [message for group in groups for message in group]
+        return with_notes(self._form, self._messages, self.noting.notes, self.noting.lost_before)
 
     async def feed_back(self, feedback: str) -> None:
         assert self.noting is not None
@@ -153,7 +128,7 @@ class Notes(Generic[M]):
 
     async def replied(self, reply: M, noting: Noting | None = None) -> None:
         if noting := noting or self.noting:
-            await self._run(noting.replied(self._shape.entry(reply)))
+            await self._run(noting.replied(self._form.entry(reply)))
 
 
 class _OnlyCalls(Exception):
@@ -164,10 +139,10 @@ class Answer(Generic[M]):
     """The core's `Drafts`, for a framework that calls its model itself."""
 
     def __init__(
-        self, instar: Instar, shape: Shape[M], turn: TurnContext, inbound: Inbound
+        self, instar: Instar, form: MessageFormat[M], turn: TurnContext, inbound: Inbound
     ) -> None:
         self.drafts = Drafts(instar.driver.assembly, instar.config, turn, inbound)
-        self.notes = Notes(instar, shape, inbound.briefing, inbound.stranger)
+        self.notes = Notes(instar, form, inbound.briefing, inbound.stranger)
         self._driver, self._config = instar.driver, instar.config
 
     async def judge(self, text: str, *, is_last: bool | None = None) -> Review:
@@ -182,8 +157,8 @@ class Answer(Generic[M]):
 
     async def stream(
         self,
-        write: Callable[[Take], Awaitable[str | None]],
-        emit: Take,
+        write: Callable[[TextSink], Awaitable[str | None]],
+        emit: TextSink,
         *,
         is_structured: bool = False,
     ) -> tuple[Review | None, str]:

@@ -190,8 +190,9 @@ class _Step:
         earlier = [m for m in self._humans[: -len(asked)] if m.id in new_ids]
         for message in (*earlier, *asked):
             message_id = new_ids.get(message.id or "", message.id)
-            origin = self._origin(message) | {"message_id": message_id}
-            inbound = await shared.receive(instar, topic, str(message.text), **origin)
+            origin: dict[str, Any] = self._origin(message) | {"message_id": message_id}
+            inbound = await instar.receive(topic, str(message.text), **origin)
+            await shared.note_verdict(instar, topic, str(message.text), inbound)
             is_rewritten = message.id in new_ids and not inbound.duplicate
             if is_rewritten and inbound.deliver:
                 await instar.deleted(topic, message.id or "")
@@ -247,12 +248,12 @@ class _Step:
     async def _stream(
         self, answer: _Answer, config: RunnableConfig
     ) -> tuple[AIMessage, Review | None]:
-        """The graph streams what a chat model writes, so the pieces pass through one of ours."""
+        """Write a reply whose pieces the graph streams as they pass."""
         draft, name = AIMessage(""), f"instar-{self._instar.driver.assembly.new_id()}"
         sink, source = anyio.create_memory_object_stream[AIMessageChunk]()
         has_begun = False
 
-        async def write(take: shared.Take) -> str | None:
+        async def write(take: shared.TextSink) -> str | None:
             nonlocal draft
             draft = await self._write(answer, take)
             return str([call["id"] for call in draft.tool_calls]) if _has_calls(draft) else None
@@ -279,15 +280,13 @@ class _Step:
         draft = _with_text(draft, text, answer.drafts.turn)
         return draft.model_copy(update={"id": name}) if text else draft, review
 
-    async def _write(self, answer: _Answer, take: shared.Take | None = None) -> AIMessage:
+    async def _write(self, answer: _Answer, take: shared.TextSink | None = None) -> AIMessage:
         """Have the model write a draft.
 
         A refused call is answered here, so that no node which runs tools ever sees it.
         """
-        system, turn = (
-            [SystemMessage(self._instructions)] * bool(self._instructions),
-            answer.drafts.turn,
-        )
+        system = [SystemMessage(self._instructions)] if self._instructions else []
+        turn = answer.drafts.turn
         for _ in range(_MAX_REFUSED_ROUNDS):
             draft: AIMessage = await self._model.ainvoke(
                 (system + answer.notes.shown, take), self._config
@@ -326,7 +325,7 @@ class _Step:
 
 async def _drafting(
     model: Runnable[Any, Any],
-    given: tuple[list[BaseMessage], shared.Take | None],
+    given: tuple[list[BaseMessage], shared.TextSink | None],
     config: RunnableConfig,
 ) -> Any:
     messages, take = given
@@ -342,7 +341,7 @@ async def _drafting(
 
 
 class _Relayed(BaseChatModel):
-    """Writes the pieces that have passed."""
+    """A chat model that only repeats the pieces that have passed, for the graph to stream."""
 
     source: Any
 
@@ -362,6 +361,8 @@ class _Relayed(BaseChatModel):
 
 
 class _Messages:
+    """LangChain's messages, as a `MessageFormat`."""
+
     def entry(self, message: BaseMessage) -> Entry:
         texts = (str(message.text),)
         if not isinstance(message, AIMessage):

@@ -30,6 +30,7 @@ from instar_adapters._agents import CURRENT_TURN
 from instar_adapters._turn import Stream
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
+from instar_adapters.proxy._notes import JsonMessages
 from instar_proto.conversation import ActionVerdict, Turn
 from instar_proto.errors import StateError, UsageError
 from instar_proto.internal.conversation import FEEDBACK_TITLE, STAND_IN, Reported
@@ -75,8 +76,8 @@ async def reply(
     Raises:
         UsageError: The agent's output is not text. The SDK's errors pass through.
     """
-    runs = _Runs(instar, topic, text, agent, history, run_config, approve, options)
-    runs.options = {"context": context, "max_turns": max_turns}
+    for_sdk = {"context": context, "max_turns": max_turns}
+    runs = _Runs(instar, topic, text, agent, history, run_config, approve, for_sdk, options)
     turn = await instar.reply(topic, runs.words, runs.whole, **options)
     await runs.ended(turn)
     return turn
@@ -106,8 +107,8 @@ async def stream(
     Yields:
         The stream. Iterate over it for the pieces, and then read its `turn`.
     """
-    runs = _Runs(instar, topic, text, agent, history, run_config, approve, options)
-    runs.options = {"context": context, "max_turns": max_turns}
+    for_sdk = {"context": context, "max_turns": max_turns}
+    runs = _Runs(instar, topic, text, agent, history, run_config, approve, for_sdk, options)
     async with instar.stream(topic, runs.words, runs.streamed, **options) as pieces:
         yield pieces
     with suppress(StateError):  # It failed, and its reader has been told.
@@ -126,12 +127,13 @@ class _Runs:
         history: Sequence[Any],
         run_config: RunConfig | None,
         approve: _Approve | None,
+        for_sdk: dict[str, Any],
         origin: Mapping[str, Any],
     ) -> None:
         self._instar, self._topic, self._approve = instar, topic, approve
         self._history, self._prompt = history, _user_item(text)
         self.words, self._hooks = _words(self._prompt), _ToolHooks(instar, agent)
-        self.options: dict[str, Any] = {}
+        self._for_sdk = for_sdk
         self._is_users = origin.get("author", "user") == "user"
         self._config = copy(run_config) if run_config else RunConfig()
         self._own_filter = self._config.call_model_input_filter
@@ -198,10 +200,10 @@ class _Runs:
 
     @contextmanager
     def _running(self) -> Iterator[dict[str, Any]]:
-        """A refusal that had to end the run is no error."""
+        """Give the options for a run of the SDK. A refusal that had to end it is no error."""
         self._hooks.aborted_with, token = None, _HOOKS.set(self._hooks)
         try:
-            yield self.options | {"run_config": self._config, "hooks": self._hooks}
+            yield self._for_sdk | {"run_config": self._config, "hooks": self._hooks}
         except Exception:
             if self._hooks.aborted_with is None:
                 raise
@@ -242,7 +244,11 @@ def _require_text(is_text: bool) -> None:
         raise UsageError("the agent's output must be text for it to be reviewed")
 
 
-class _Items:
+class _Items(JsonMessages):
+    """The SDK's input items, as a `MessageFormat`."""
+
+    text_type = "input_text"
+
     def entry(self, message: Any) -> Entry:
         role, kind = message.get("role"), message.get("type") or ""
         if role in ("user", "assistant"):
@@ -250,26 +256,15 @@ class _Items:
         is_agents = kind == "reasoning" or kind.endswith("_call")
         return Entry("agent", (message.get("call_id") or "",)) if is_agents else Entry("other")
 
-    def noted(self, message: Any, note: str) -> list[Any]:
-        if message.get("role") != "user":
-            return [message, {"role": "user", "content": note}]
-        own, part = message["content"], {"type": "input_text", "text": note}
-        return [
-            {**message, "content": f"{own}\n\n{note}" if isinstance(own, str) else [*own, part]}
-        ]
-
-    def exchange(self, reply: str, answer: str, after: Any) -> list[Any]:
-        return [{"role": "assistant", "content": reply}, {"role": "user", "content": answer}]
-
-    def unsigned(self, message: Any) -> Any:
-        return message
-
 
 class _ToolHooks(RunHooks[Any]):
+    """The run's hooks, which check and record its tool calls."""
+
     def __init__(self, instar: Instar, agent: Agent[Any]) -> None:
         self.aborted_with: str | None = None
+        """What to tell the user, if a refused call has ended the run."""
         self.agent = agent
-        """The one whose turn it is."""
+        """The agent that is running, after any handoffs."""
         self.under_way = ExitStack()
         """A stream is not stopped until its tools' results are kept, or they would run again."""
         self._instar = instar

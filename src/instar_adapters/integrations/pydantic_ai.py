@@ -109,7 +109,7 @@ def guard(
 
 @dataclass
 class _Gates(AbstractCapability[Any]):
-    """One for each run."""
+    """The gates of one run."""
 
     instar: Instar
     origin: Origin | str | Callable[[RunContext[Any]], Origin | str]
@@ -160,7 +160,7 @@ class _Gates(AbstractCapability[Any]):
         self, ctx: RunContext[Any], messages: list[ModelMessage]
     ) -> list[ModelMessage]:
         answer = await self.answer(ctx)
-        await shared.note_results(self.instar, answer.drafts.turn, _used(messages))
+        await shared.note_results(self.instar, answer.drafts.turn, _tool_results(messages))
         texts = [text for part in _prompts(messages) for text in _texts(part.content)]
         stopped = await shared.withheld(self.instar, answer.drafts.turn.topic, texts)
         return [_masked(m, stopped) for m in _without_stopped_drafts(messages, ctx.run_id)]
@@ -222,7 +222,7 @@ class _Gates(AbstractCapability[Any]):
         return output
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return _Checked(model, self)
+        return _ReviewedModel(model, self)
 
 
 def _unless_stopped(review: Review) -> Review:
@@ -231,8 +231,8 @@ def _unless_stopped(review: Review) -> Review:
     return review
 
 
-class _Checked(WrapperModel):
-    """A stream reaches its reader before any validator sees it, so it is reviewed at its source."""
+class _ReviewedModel(WrapperModel):
+    """A model whose streams are reviewed, as they reach their reader before any validator."""
 
     def __init__(self, wrapped: Model, gates: _Gates) -> None:
         super().__init__(wrapped)
@@ -247,7 +247,7 @@ class _Checked(WrapperModel):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
         assert run_context is not None
-        stream = _Passing(
+        stream = _ReviewedStream(
             self._gates, await self._gates.answer(run_context), model_request_parameters
         )
 
@@ -271,7 +271,7 @@ class _Checked(WrapperModel):
                     await stream.close_stream()
 
 
-class _Passing(CompletedStreamedResponse):
+class _ReviewedStream(CompletedStreamedResponse):
     """A reply's text as it passes, and at its end the other parts of the last draft."""
 
     def __init__(self, gates: _Gates, answer: _Answer, parameters: ModelRequestParameters) -> None:
@@ -298,7 +298,7 @@ class _Passing(CompletedStreamedResponse):
     async def _run(self, request: Callable[[list[ModelMessage]], Any]) -> None:
         answer, usage, shown = self._answer, RequestUsage(), len(self._answer.notes.shown)
 
-        async def write(take: shared.Take) -> str | None:
+        async def write(take: shared.TextSink) -> str | None:
             nonlocal usage
             async with request(answer.notes.shown[shown:]) as stream:
                 self.model_request_parameters = stream.model_request_parameters
@@ -368,6 +368,8 @@ def _new_text(event: ModelResponseStreamEvent) -> str:
 
 
 class _Messages:
+    """Pydantic AI's messages, as a `MessageFormat`."""
+
     def entry(self, message: ModelMessage) -> Entry:
         if isinstance(message, ModelRequest):
             texts = tuple(text for part in _prompts([message]) for text in _texts(part.content))
@@ -422,7 +424,7 @@ def _prompts(messages: Sequence[ModelMessage]) -> list[UserPromptPart]:
     return [part for m in messages for part in m.parts if isinstance(part, UserPromptPart)]
 
 
-def _used(messages: Sequence[ModelMessage]) -> list[Reported]:
+def _tool_results(messages: Sequence[ModelMessage]) -> list[Reported]:
     """The tool calls since the last prompt, with arguments and results. The client's count too."""
     arguments: dict[str, object] = {}
     used: list[Reported] = []
@@ -451,7 +453,7 @@ def _masked(message: ModelMessage, stopped: set[str]) -> ModelMessage:
 
 
 def _without_stopped_drafts(messages: list[ModelMessage], run_id: str | None) -> list[ModelMessage]:
-    """The user never saw them. The feedback that quotes them goes too. A run's own may stay."""
+    """A history without its stopped drafts and their feedback, but for those of `run_id`."""
     kept: list[ModelMessage] = []
     for message in messages:
         is_earlier = run_id is None or message.run_id != run_id

@@ -66,16 +66,14 @@ class AnthropicApi(Api):
             entries[last + 1 :] = (replace(e, takes_no_text=True) for e in entries[last + 1 :])
         return tuple(entries)
 
-    def joins(self, messages: list[Json], place: int) -> int | None:
-        """No user's message may follow a system message."""
+    def note_place(self, messages: list[Json], place: int) -> int:
+        # No user's message may follow a system message, so the note joins the one before it.
         turns = (n for n in range(place, -1, -1) if messages[n]["role"] != "system")
         return before if messages[before := next(turns, place)]["role"] == "user" else place
 
-    def noted(self, message: Json, note: str) -> Json:
-        """A block of its own, so that the client's blocks keep their cache marks."""
-        content = message.get("content") or []
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        return message | {"content": [*blocks, {"type": "text", "text": note}]}
+    def noted(self, message: Json, note: str) -> list[Json]:
+        # A block of its own, so that the client's blocks keep their cache marks.
+        return [message | {"content": [*_content(message), _text(note)]}]
 
     def unsigned(self, message: Json) -> Json:
         blocks = objects(message.get("content"))
@@ -88,7 +86,7 @@ class AnthropicApi(Api):
         return replace(self.entry(body | {"role": "assistant"}), id=text_at(body, "id"))
 
     def tools(self, request: Json) -> list[Json]:
-        """A thread may hold tools that the request does not name again."""
+        # A thread may hold tools that the request does not name again.
         return super().tools(request) or [{}] * bool(self.previous_id(request))
 
     def previous_id(self, request: Json) -> str:
@@ -108,10 +106,8 @@ class AnthropicApi(Api):
         if owed or link.strays or link.is_replaced:
             if first["role"] != "user":
                 first, rest = {"role": "user", "content": []}, messages
-            given = first.get("content") or []
-            blocks = [_NO_TEXT | {"text": given}] if isinstance(given, str) else given
-            told = [_NO_TEXT | {"text": WAS_STOPPED}] * link.is_replaced
-            blocks = [*owed, *told, *(_retold(block, link) for block in blocks)]
+            told = [_text(WAS_STOPPED)] * link.is_replaced
+            blocks = [*owed, *told, *(_retold(block, link) for block in _content(first))]
             blocks.sort(key=lambda block: block.get("type") != "tool_result")  # They come first.
             messages = [first | {"content": blocks}, *rest]
         thread = request["thread"] | {"previous_message_id": link.upstream_id}
@@ -135,24 +131,24 @@ class AnthropicApi(Api):
             object_at(request, "output_config").get("format") or request.get("output_format")
         )
 
-    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
+    def own_reply(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         return {
             "id": f"msg_{reply_id}",
             "type": "message",
             "role": "assistant",
             "model": request.get("model"),
-            "content": [{"type": "text", "text": text}],
+            "content": [_text(text)],
             "stop_reason": "refusal" if self.is_structured(request) else "end_turn",
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0} | usage,
         }
 
-    def events(self, whole: Json, request: Json) -> bytes:
+    def own_stream(self, whole: Json, request: Json) -> bytes:
         delta = {"type": "text_delta", "text": whole["content"][0]["text"]}
         ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
         events: list[Json] = [
             {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},
-            {"type": "content_block_start", "index": 0, "content_block": _NO_TEXT},
+            {"type": "content_block_start", "index": 0, "content_block": _text("")},
             {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
             {"type": "message_delta", "delta": ending, "usage": whole["usage"]},
@@ -163,9 +159,6 @@ class AnthropicApi(Api):
     def error(self, status: int, message: str) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
-
-    def event(self, data: Json) -> bytes:
-        return named_event(data)
 
     def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
         kept = []
@@ -186,7 +179,13 @@ class AnthropicApi(Api):
         return named_event(error | {"type": "error"})
 
 
-_NO_TEXT = {"type": "text", "text": ""}
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _content(message: Json) -> list[Json]:
+    content = message.get("content") or []
+    return [_text(content)] if isinstance(content, str) else content
 
 
 def _blocks(content: object, kind: str) -> list[Json]:
@@ -196,7 +195,7 @@ def _blocks(content: object, kind: str) -> list[Json]:
 def _retold(block: Json, link: Link) -> Json:
     if (name := text_at(block, "tool_use_id")) not in link.strays:
         return block
-    return _NO_TEXT | {"text": stray_result(link, name, block.get("content"))}
+    return _text(stray_result(link, name, block.get("content")))
 
 
 def _is_paused(content: object) -> bool:
@@ -228,7 +227,7 @@ class _Events(StreamReader):
         piece = text_at(delta, "text") + text_at(delta, "partial_json")
         if (block := object_at(event, "content_block")) or (piece and place not in self._pieces):
             self._pieces[place] = []
-            self._blocks.append((block or _NO_TEXT, self._pieces[place]))
+            self._blocks.append((block or _text(""), self._pieces[place]))
         if piece:
             self._pieces[place].append(piece)
         if block:
@@ -260,19 +259,19 @@ class _Events(StreamReader):
             "stop_reason": self._reason,
         }
 
-    def more_text(self, text: str) -> Iterator[Json]:
+    def write_text(self, text: str) -> Iterator[Json]:
         if [kind for _, kind in self._open.values()] != ["text"]:
-            yield from self._begin(_NO_TEXT)
+            yield from self._begin(_text(""))
         yield self._delta({"type": "text_delta", "text": text})
 
-    def more_call(self, call: Json) -> Iterator[Json]:
+    def write_call(self, call: Json) -> Iterator[Json]:
         given = call.get("input") or {}
         yield from self._begin(call | {"input": {}})
         written = given if isinstance(given, str) else encoded(given).decode()
         yield self._delta({"type": "input_json_delta", "partial_json": written})
         yield from self._stop()
 
-    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+    def write_ending(self, last: Json, request: Json) -> Iterator[Json]:
         yield from self._stop()
         reason = last["stop_reason"]
         if reason not in ("max_tokens", "refusal", "model_context_window_exceeded"):

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from instar_adapters.proxy._notes import JsonMessages, with_notes
 from instar_proto.errors import UsageError
-from instar_proto.internal.conversation import NOT_SENT
 from instar_proto.internal.proxy import Entry, Forward, Link, Mask
 
 Json: TypeAlias = dict[str, Any]
@@ -20,15 +20,17 @@ Json: TypeAlias = dict[str, Any]
 WAS_STOPPED = "[That reply did not reach the user whole. They were told that it was stopped.]"
 _NOT_RUN = "This call was not run."
 _LOST = "The result of this call was not delivered to you."
-_CALLS = ("tool_calls", "function_call", "input", "partial_json", "arguments")
+_CALL_FIELDS = ("tool_calls", "function_call", "input", "partial_json", "arguments")
 _LABEL = re.compile(
     r"(?:.*_)?(?:id|type|role|model|object|name|provider|reason|status|tier|geo|severity|format"
     r"|fingerprint|signature|obfuscation|at|phase|namespace|truncation|retention)"
 )
+"""The fields whose value, if it is one word, says nothing to a user."""
 _UNGATED = re.compile(
     r"(?:input_)?(?:image|file|audio|video)(?:_url)?|document|search_result|container_upload"
     r"|reasoning|compaction|mcp_.*|.*_(?:result|call|output|tools)"
 )
+"""The types of the parts that are a file's or a tool's, and so no user's words."""
 _WORD = re.compile(r"[!-~]*")
 _OPAQUE_CHARACTERS = 200
 
@@ -42,35 +44,39 @@ class ProxyError(Exception):
 
 
 class StreamReader(ABC):
-    """Gathers a reply from a stream's events. One that is fed what went out can write the rest."""
+    """A reply, gathered from a stream's events.
+
+    A reader that has taken what went to the client can also write the events that go on from there.
+    Each of those must be taken before the next is made.
+    """
 
     is_whole = False
     """Whether the stream may end here."""
     is_plain = True
-    """Whether all of its text so far was in what `take` gave, and its ending has not begun."""
+    """Whether all text so far has come in plain deltas, and the ending has not begun."""
     has_calls = False
     is_between_calls = False
     """Whether the last event completed a call, and left none open."""
 
     @abstractmethod
     def take(self, event: Json) -> str:
-        """Gives the text that the event adds, if it is a plain delta."""
+        """Read an event. Gives the text that it adds, if it is a plain delta."""
 
     @abstractmethod
     def body(self) -> Json:
         """The reply as it would have come with no stream, as far as we read it."""
 
     @abstractmethod
-    def more_text(self, text: str) -> Iterator[Json]:
-        """Events that add to the open text, or begin one. Each must be taken before the next."""
+    def write_text(self, text: str) -> Iterator[Json]:
+        """Events that add to the open text, or begin one."""
 
     @abstractmethod
-    def more_call(self, call: Json) -> Iterator[Json]:
-        """Likewise for one of `Api.listed_calls`."""
+    def write_call(self, call: Json) -> Iterator[Json]:
+        """Events that add one of `Api.listed_calls`."""
 
     @abstractmethod
-    def ending(self, last: Json, request: Json) -> Iterator[Json]:
-        """Likewise for the end, with the usage and the reason to stop of the body `last`."""
+    def write_ending(self, last: Json, request: Json) -> Iterator[Json]:
+        """Events that end the stream, with the usage and the reason to stop of the body `last`."""
 
     def open_items(self) -> list[str]:
         """The id of the open text, where a later request may name it."""
@@ -81,28 +87,29 @@ class StreamReader(ABC):
         return event
 
 
-class Api(ABC):
+class Api(JsonMessages, ABC):
+    """One wire format: how its requests, replies, streams and errors are read and written."""
+
     name: ClassVar[str]
+    """The section of `[proxy]` that names its upstream."""
     path: ClassVar[str]
     counting_path: ClassVar[str | None] = None
     """Where a request's tokens are counted."""
     history: ClassVar[str] = "messages"
-    """The request's field that holds it."""
-    text_type: ClassVar[str] = "text"
-    """The type of a text part in a user's message."""
+    """The request's field that holds the history."""
     needs_reasoning: ClassVar[bool] = True
     """Whether the words of a reply's reasoning must come back with its calls' results."""
-    keep_alive: ClassVar[bytes]
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
     done: ClassVar[bytes] = b""
     """What follows a stream's last JSON event."""
 
     @abstractmethod
     def entry(self, message: Json) -> Entry:
-        """A message of a history."""
+        """A message of a history, as the core sees it."""
 
     @abstractmethod
     def reply(self, body: Json) -> Entry:
-        """Raises `ValueError` if the body is no reply."""
+        """A reply's body, as the core sees it. Raises `ValueError` if the body is no reply."""
 
     @abstractmethod
     def listed_calls(self, body: Json) -> list[Json]:
@@ -124,25 +131,26 @@ class Api(ABC):
         """Whether the answer must be JSON."""
 
     @abstractmethod
-    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
+    def own_reply(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         """A reply in our own words."""
 
     @abstractmethod
-    def events(self, whole: Json, request: Json) -> bytes:
-        """The same as a stream."""
+    def own_stream(self, whole: Json, request: Json) -> bytes:
+        """An `own_reply` as a stream."""
 
     @abstractmethod
     def error(self, status: int, message: str) -> Json: ...
 
     @abstractmethod
-    def event(self, data: Json) -> bytes: ...
-
-    @abstractmethod
     def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
-        """Of a stream's events, or of one whole body. It may change them in place.
+        """A stream's events, or one whole body, less the reasoning. They may be changed in place.
 
         `dropped` carries what it must remember from one part of a stream to the next.
         """
+
+    def event(self, data: Json) -> bytes:
+        """An event as a stream carries it."""
+        return named_event(data)
 
     def error_event(self, error: Json) -> bytes:
         return self.event(error)
@@ -156,7 +164,7 @@ class Api(ABC):
         return piece
 
     def normalised(self, request: Json) -> Json:
-        """With its history as a list. Raises `UsageError` for a feature that evades the checks."""
+        """The request with its history as a list. It refuses a feature that evades the checks."""
         return request
 
     def entries(self, request: Json) -> tuple[Entry, ...]:
@@ -188,7 +196,7 @@ class Api(ABC):
         return []
 
     def corrected(self, request: Json, texts: dict[str, str]) -> Json:
-        """With what the user really got after each of those references that has one."""
+        """The request with what the user really got, after each reference that is in `texts`."""
         return request
 
     def for_upstream(self, request: Json, link: Link | None) -> Json:
@@ -220,37 +228,20 @@ class Api(ABC):
         unrun = tuple((call.id, call.kind) for call in draft.calls if call.id not in calls)
         return Link(sent.id, draft.id, None, calls, unrun, (), strays, is_ours)
 
-    def changed(self, request: Json, task: Forward) -> Json:
-        """A copy of the request, masked and with the notes."""
+    def masked_and_noted(self, request: Json, task: Forward) -> Json:
+        """A copy of the request, with the changes that the core asks for."""
         messages = list(request[self.history])
         for mask in task.masks:
             messages[mask.entry] = _masked(messages[mask.entry], mask)
-        messages[: task.lost_before] = map(self.unsigned, messages[: task.lost_before])
-        added: defaultdict[int, list[Json]] = defaultdict(list)
-        for note in task.notes:
-            if note.is_feedback:
-                added[note.place].append({"role": "assistant", "content": NOT_SENT})
-            elif (place := self.joins(messages, note.place)) is not None:
-                messages[place] = self.noted(messages[place], note.text)
-                continue
-            added[note.place].append({"role": "user", "content": note.text})
-        for place in sorted(added, reverse=True):
-            messages[place + 1 : place + 1] = added[place]
-        return request | {self.history: messages}
+        notes = (
+            note if note.is_feedback else replace(note, place=self.note_place(messages, note.place))
+            for note in task.notes
+        )
+        return request | {self.history: with_notes(self, messages, notes, task.lost_before)}
 
-    def joins(self, messages: list[Json], place: int) -> int | None:
-        """The message that takes a note for this place, unless it must be one of its own."""
-        return place if messages[place].get("role") == "user" else None
-
-    def noted(self, message: Json, note: str) -> Json:
-        content = message.get("content") or ""
-        if isinstance(content, str):
-            return message | {"content": f"{content}\n\n{note}"}
-        return message | {"content": [*content, {"type": self.text_type, "text": note}]}
-
-    def unsigned(self, message: Json) -> Json:
-        """Without what the upstream would refuse once the messages before it have changed."""
-        return message
+    def note_place(self, messages: list[Json], place: int) -> int:
+        """The message that takes a note which the core has put at this place."""
+        return place
 
 
 def owed_results(link: Link) -> list[tuple[str, str, str]]:
@@ -266,7 +257,7 @@ def stray_result(link: Link, call_id: str, result: object) -> str:
 
 
 def checked_messages(request: Json, key: str, *, needs_role: bool = True) -> list[Json]:
-    """What we cannot read would reach the model ungated, if the upstream can."""
+    """A request's history. One that we cannot read is refused: it would reach a model ungated."""
     messages = request.get(key)
     if not (isinstance(messages, list) and all(isinstance(m, dict) for m in messages)):
         raise UsageError(f"{key} must be a list of objects")
@@ -310,7 +301,7 @@ def asides(pieces: Sequence[Json], reply: Entry) -> str:
     def gather(value: object, path: tuple[str, ...], key: str) -> None:
         if isinstance(value, dict):
             for name, inner in value.items():
-                if name not in _CALLS:
+                if name not in _CALL_FIELDS:
                     gather(inner, (*path, str(value.get("index")), name), name)
         elif isinstance(value, list):
             for place, inner in enumerate(value):
@@ -334,6 +325,9 @@ def extend(pieces: list[str], piece: str, *, may_repeat: bool) -> None:
         pieces.pop()
     if piece:
         pieces.append(piece)
+
+
+# JSON from a client or an upstream, in which no field can be trusted to have its type
 
 
 def texts_of(content: object) -> tuple[str, ...]:
@@ -362,7 +356,7 @@ def described(tools: object) -> dict[str, str]:
 
 
 def decoded(data: bytes | str) -> Json | None:
-    """A JSON object. The standard library is slower, but keeps a half emoji, which clients send."""
+    """A JSON object, or None. The slower `json` keeps half of an emoji, which clients send."""
     for decode in (msgspec.json.decode, json.loads):
         with suppress(msgspec.DecodeError, ValueError, RecursionError):
             return value if isinstance(value := decode(data), dict) else None
@@ -370,6 +364,7 @@ def decoded(data: bytes | str) -> Json | None:
 
 
 def arguments_of(written: object) -> object:
+    """A call's arguments: parsed if they are written as a JSON object, or else as they are."""
     if not isinstance(written, str):
         return {} if written is None else written
     parsed = decoded(written.strip() or "{}")
@@ -384,5 +379,6 @@ def encoded(value: Json) -> bytes:
 
 
 def named_event(data: Json) -> bytes:
+    """A server-sent event that is named for its `type`."""
     name = " ".join(text_at(data, "type").split()).encode(errors="replace")
     return b"event: %s\ndata: %s\n\n" % (name, encoded(data))

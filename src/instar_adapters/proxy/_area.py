@@ -24,7 +24,7 @@ _UNLIMITED = ProxyKey(key_env="INSTAR_PROXY_KEY", senders=_ANY, scopes=_ANY, top
 
 
 class ProxyArea(Area):
-    """It is for the HTTP service, and has nothing for a program to call."""
+    """The proxy's upstreams and keys. Only the HTTP service has any use for them."""
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
@@ -41,7 +41,7 @@ class ProxyArea(Area):
 
     @property
     def apis(self) -> list[Api]:
-        """Those that have an upstream."""
+        """The APIs that have an upstream."""
         return [api for api in APIS if api.name in self._upstreams]
 
     def key(self, secret: str) -> ProxyKey | None:

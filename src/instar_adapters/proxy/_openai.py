@@ -34,7 +34,6 @@ _ERRORS = {
 class OpenAIApi(Api):
     name = "openai"
     path = "chat/completions"
-    keep_alive = b": keep-alive\n\n"
     done = b"data: [DONE]\n\n"
 
     def entry(self, message: Json) -> Entry:
@@ -49,7 +48,7 @@ class OpenAIApi(Api):
         return Entry("other" if role in ("system", "developer") else "user", texts)
 
     def reply(self, body: Json) -> Entry:
-        """With `n` over 1, the choices are checked together."""
+        # With `n` over 1, the choices are checked together.
         if not isinstance(body.get("choices"), list):
             raise ValueError
         messages = [message for choice in objects(body["choices"]) for message in _said(choice)]
@@ -74,7 +73,7 @@ class OpenAIApi(Api):
     def is_structured(self, request: Json) -> bool:
         return object_at(request, "response_format").get("type") not in (None, "text")
 
-    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
+    def own_reply(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         message = {"role": "assistant", "content": text, "refusal": None}
         if self.is_structured(request):  # Or the client would take our line for its JSON.
             message |= {"content": None, "refusal": text}
@@ -89,7 +88,7 @@ class OpenAIApi(Api):
             "usage": usage or _NO_USAGE,
         }
 
-    def events(self, whole: Json, request: Json) -> bytes:
+    def own_stream(self, whole: Json, request: Json) -> bytes:
         head = whole | {"object": "chat.completion.chunk", "usage": None}
         delta = whole["choices"][0]["message"]
         chunks = [
@@ -107,7 +106,7 @@ class OpenAIApi(Api):
         return b"data: %s\n\n" % encoded(data)
 
     def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
-        """The keys stay, as some servers want them back."""
+        # The keys stay, as some servers want them back.
         for choice in (choice for piece in pieces for choice in objects(piece.get("choices"))):
             for message in _said(choice):
                 message |= {key: type(message[key])() for key in _REASONING if message.get(key)}
@@ -212,16 +211,16 @@ class _Chunks(StreamReader):
         ]
         return {"choices": choices, "usage": self._usage}
 
-    def more_text(self, text: str) -> Iterator[Json]:
+    def write_text(self, text: str) -> Iterator[Json]:
         yield self._chunk({"content": text})
 
-    def more_call(self, call: Json) -> Iterator[Json]:
+    def write_call(self, call: Json) -> Iterator[Json]:
         if "id" in call or "index" in call:
             yield self._chunk({"tool_calls": [call | {"index": len(self._calls)}]})
         else:
             yield self._chunk({"function_call": call["function"]})
 
-    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+    def write_ending(self, last: Json, request: Json) -> Iterator[Json]:
         reason = last["choices"][0]["finish_reason"]
         if reason not in ("length", "content_filter", "function_call"):
             reason = "tool_calls" if self._calls else "stop"

@@ -1,4 +1,4 @@
-"""The response to the client."""
+"""The response to the client, and the two ways in which it fails besides `ProxyError`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -76,7 +76,7 @@ class Output:
         await self._body(data, is_last=True)
 
     async def _body(self, data: bytes, *, is_last: bool) -> None:
-        """In pieces, so that a slow client is not taken for a stalled one."""
+        """Send data in pieces, so that a slow client is not taken for a stalled one."""
         for start in range(0, len(data) or 1, _PIECE_BYTES):
             end = start + _PIECE_BYTES
             more = {"more_body": end < len(data) or not is_last}

@@ -28,7 +28,7 @@ from instar_proto.internal.proxy import Entry, Link
 from instar_proto.proxy import Call
 
 _OURS = "_instar"
-"""It follows the prefix of each id that we make up, which the upstream must never be shown."""
+"""The mark, after its prefix, of an id that we made up. The upstream must never see one."""
 _REWRITTEN = "[That draft was stopped part way. The user got a rewritten one.]"
 _ENDINGS = ("response.completed", "response.incomplete")
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -51,7 +51,6 @@ class ResponsesApi(Api):
     history = "input"
     text_type = "input_text"
     needs_reasoning = False
-    keep_alive = b": keep-alive\n\n"
 
     def normalised(self, request: Json) -> Json:
         for key in ("conversation", "background"):
@@ -65,7 +64,7 @@ class ResponsesApi(Api):
         return request
 
     def entries(self, request: Json) -> tuple[Entry, ...]:
-        """One for each item. A reply is several items, and the last of them stands for all."""
+        """An entry for each item. A reply is several items, and the last of them stands for all."""
         items = checked_messages(request, self.history, needs_role=False)
         entries: list[Entry] = []
         for role, run in groupby(map(self.entry, items), lambda entry: entry.role):
@@ -93,7 +92,7 @@ class ResponsesApi(Api):
         return Entry("agent" if is_models else "other")
 
     def tools(self, request: Json) -> list[Json]:
-        """Codex lists them in an item of the history, and in namespaces."""
+        # Codex lists them in an item of the history, and in namespaces.
         holders = [request, *objects(request.get("input"))]
         listed = [tool for holder in holders for tool in objects(holder.get("tools"))]
         return [tool for each in listed for tool in objects(each.get("tools")) or [each]]
@@ -159,7 +158,7 @@ class ResponsesApi(Api):
             return {"error": object_at(event, "error") or event}
         return super().failure_in(event)
 
-    def whole(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
+    def own_reply(self, text: str, reply_id: str, request: Json, usage: Json, now: float) -> Json:
         part = _text_part(text)
         if self.is_structured(request):
             part = {"type": "refusal", "refusal": text}
@@ -179,7 +178,7 @@ class ResponsesApi(Api):
             "usage": usage or _NO_USAGE,
         }
 
-    def events(self, whole: Json, request: Json) -> bytes:
+    def own_stream(self, whole: Json, request: Json) -> bytes:
         [item] = whole["output"]
         [part] = item["content"]
         kind, key = part["type"], "refusal" if "refusal" in part else "text"
@@ -203,15 +202,12 @@ class ResponsesApi(Api):
     def error(self, status: int, message: str) -> Json:
         return openai_error(status, message)
 
-    def event(self, data: Json) -> bytes:
-        return named_event(data)
-
     def error_event(self, error: Json) -> bytes:
-        """The API puts the fields at the top, but its SDKs raise only on an `error` object."""
+        # The API puts the fields at the top, but its SDKs raise only on an `error` object.
         return named_event(object_at(error, "error") | error | {"type": "error"})
 
     def without_reasoning(self, pieces: list[Json], dropped: set[int]) -> list[Json]:
-        """The items stay, emptied, since the API refuses a history that lacks them."""
+        # The items stay, emptied, since the API refuses a history that lacks them.
         for piece in pieces:
             outputs = (holder.get("output") for holder in (piece, object_at(piece, "response")))
             for item in (object_at(piece, "item"), *(i for o in outputs for i in objects(o))):
@@ -372,7 +368,7 @@ class _Events(StreamReader):
         is_behind = isinstance(number, int) and number <= self._number
         return event | {"sequence_number": self._number + 1} if is_behind else event
 
-    def more_text(self, text: str) -> Iterator[Json]:
+    def write_text(self, text: str) -> Iterator[Json]:
         if not self._at():
             index = len(self._done) + len(self._open)
             name = f"msg{_OURS}{index}{text_at(self._response, 'id')[-32:]}"
@@ -381,7 +377,7 @@ class _Events(StreamReader):
             yield _event("content_part.added", **self._at(), part=_text_part(""))
         yield _event("output_text.delta", **self._at(), delta=text, logprobs=[])
 
-    def more_call(self, call: Json) -> Iterator[Json]:
+    def write_call(self, call: Json) -> Iterator[Json]:
         yield from self._close()
         # Under its own id the upstream would miss the reasoning that came before it.
         item = call | {"id": f"fc{_OURS}{text_at(call, 'id')}"}
@@ -396,7 +392,7 @@ class _Events(StreamReader):
             yield _event(f"{item['type']}_{key}.done", **at, **{key: written})
         yield _event("output_item.done", output_index=index, item=item)
 
-    def ending(self, last: Json, request: Json) -> Iterator[Json]:
+    def write_ending(self, last: Json, request: Json) -> Iterator[Json]:
         yield from self._close()
         status = "incomplete" if last.get("status") == "incomplete" else "completed"
         own = {key: last.get(key) for key in ("usage", "incomplete_details")}

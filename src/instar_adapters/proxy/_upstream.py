@@ -29,6 +29,8 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
 class Response:
+    """An upstream's response, less its key and the headers that are not for the client."""
+
     def __init__(self, response: httpx.Response, clock: Clock, timeout: float, key: str) -> None:
         self.status = response.status_code
         self._key_length = len(key)
@@ -72,7 +74,7 @@ class Response:
             await anext(self._chunks, None)
 
     def _redacted(self, data: bytes) -> bytes:
-        """No client may learn the upstream's key. A short one may be a plain word of a reply."""
+        """Data without the upstream's key. A short one may be a plain word, so stays in a reply."""
         is_error = self.status >= 400 or b'"error"' in data
         is_secret = self._key_length >= (_SHORTEST_KEY if is_error else _LONGER_THAN_A_WORD)
         return self._key.sub(b"[redacted]", data) if is_secret else data
@@ -88,7 +90,7 @@ class Response:
 
 
 class Upstream:
-    """It is reached as a model door is, with the same rules for its address and its key."""
+    """A provider's server, with the same rules for its address and its key as a model's door."""
 
     def __init__(self, api: Api, settings: UpstreamSettings, clock: Clock, timeout: float) -> None:
         door = AnthropicDoor if api.name == "anthropic" else OpenAIDoor

@@ -1,5 +1,6 @@
 """The internal API of `proxy`."""
 
+from instar_proto._notes.machine import Note
 from instar_proto.proxy._answer import Close, Forward, Further, Release, Served, as_sent
 from instar_proto.proxy._keys import KeyLimits
 from instar_proto.proxy._links import link_of, rewritten_items
@@ -16,6 +17,7 @@ __all__ = [
     "KeyLimits",
     "Link",
     "Mask",
+    "Note",
     "Noting",
     "Release",
     "Served",
