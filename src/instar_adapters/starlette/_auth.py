@@ -1,7 +1,12 @@
-"""Authenticating requests. An address proves nothing: a tunnel's requests come from loopback."""
+"""Who may ask: the API's token, and the page's logins and form tokens.
+
+An address proves nothing, since a tunnel's requests come from loopback.
+"""
 
 import re
+from collections.abc import Callable
 from hashlib import sha256
+from typing import TypeVar
 
 from msgspec import Struct
 from starlette.requests import Request
@@ -12,12 +17,14 @@ from instar_adapters.starlette._errors import HttpError
 from instar_proto import access, flow
 from instar_proto.access import Access
 
+T = TypeVar("T")
+
 _COOKIE = "instar_login"
 _COOKIES = re.compile(rf"(?:^|;)\s*({_COOKIE}\w*)=([0-9a-f]{{64}})")
 
 
 class Visitor(Struct, frozen=True):
-    """Someone who may see the page. `login` is the key in their cookie, if that let them in."""
+    """Someone who may see the page. If a cookie let them in: its key `login`, and its name."""
 
     may_act: bool
     login: str = ""
@@ -40,7 +47,7 @@ async def require_token(instar: Instar, request: Request) -> None:
 
 
 async def visitor(instar: Instar, request: Request) -> Visitor | None:
-    """A login opens the page alone, so a cookie can never make the API act."""
+    """The page's visitor, if logged in. Only the page asks, so no cookie makes the API act."""
     if not instar.access.is_required:
         return Visitor(may_act=True)
     if logins := await own_logins(instar, request):
@@ -52,7 +59,7 @@ async def visitor(instar: Instar, request: Request) -> Visitor | None:
 
 
 async def own_logins(instar: Instar, request: Request) -> list[Visitor]:
-    """A browser sends the cookies of every instance on this host, whatever their ports."""
+    """This instance's logins. A browser sends those of all on the host, whatever their ports."""
     cookies = _COOKIES.findall("; ".join(request.headers.getlist("cookie")))
     if not cookies:
         return []
@@ -62,8 +69,7 @@ async def own_logins(instar: Instar, request: Request) -> list[Visitor]:
         ours = [(name, key) for name, key in cookies if machine.accepts_login(key, now)]
         return [Visitor(machine.may_act(key, now), key, name) for name, key in ours]
 
-    await instar.access.credentials()  # A new INSTAR_TOKEN ends the logins, so it is seen first.
-    return await instar.driver.run(flow.read(Access, access.NAME, accepted))
+    return await _read_access(instar, accepted)
 
 
 def set_login(request: Request, response: Response, key: str, seconds: float) -> None:
@@ -75,21 +81,24 @@ def set_login(request: Request, response: Response, key: str, seconds: float) ->
 
 
 async def form_token(instar: Instar, login: str) -> str:
-    await instar.access.credentials()  # The token signs it, even with auth off.
     nonce = await instar.driver.run(flow.new_id())
-    signing = flow.read(Access, access.NAME, lambda m, now: m.form_token(login, nonce, now))
-    return await instar.driver.run(signing)
+    return await _read_access(instar, lambda m, now: m.form_token(login, nonce, now))
 
 
 async def require_form_token(instar: Instar, login: str, token: str) -> None:
-    await instar.access.credentials()
-    checking = flow.read(Access, access.NAME, lambda m, now: m.accepts_form(login, token, now))
-    if not await instar.driver.run(checking):
+    if not await _read_access(instar, lambda m, now: m.accepts_form(login, token, now)):
         raise HttpError(403, "That form is out of date, so nothing was done. Reload its page.")
 
 
+async def _read_access(instar: Instar, view: Callable[[Access, float], T]) -> T:
+    # The token comes first: it signs forms even with auth off, and a new one ends the logins.
+    await instar.access.credentials()
+    return await instar.driver.run(flow.read(Access, access.NAME, view))
+
+
 def require_own_site(request: Request) -> None:
-    """Browsers send `Sec-Fetch-Site` only to https and loopback, and `Origin` everywhere."""
+    """Refuse a form that another site has posted."""
+    # Browsers send `Sec-Fetch-Site` only to https and loopback, and `Origin` everywhere.
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         is_own = site in ("same-origin", "none")

@@ -50,7 +50,7 @@ def listen(settings: ServerSettings) -> socket.socket:
 async def serve(instar: Instar, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     """Serve until SIGTERM or SIGINT, and give the requests in flight a moment to finish."""
     _allow_descriptors(instar.config.server.max_streams + 2 * instar.config.proxy.max_open)
-    app = _Alone(instar)
+    app = _Standalone(instar)
     port = listener.getsockname()[1]
     config = hypercorn_config(listener)
     worker: Any = hypercorn.trio if sniffio.current_async_library() == "trio" else hypercorn.asyncio
@@ -93,8 +93,8 @@ def hypercorn_config(listener: socket.socket) -> HypercornConfig:
     return config
 
 
-class _Alone:
-    """What the service needs when it has no host app around it."""
+class _Standalone:
+    """The service, with what it needs when there is no host app around it."""
 
     def __init__(self, instar: Instar) -> None:
         self._instar = instar
@@ -129,7 +129,7 @@ class _Alone:
 
 
 class _Upload:
-    """Discards, for a while, the rest of a body that was answered early.
+    """A request's body, whose rest is discarded for a while if it is answered early.
 
     Many clients read no answer until they have sent everything, and hypercorn stalls on a body
     that nobody takes.

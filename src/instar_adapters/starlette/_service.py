@@ -51,13 +51,14 @@ class Service:
                 raise UsageError(f"there is already a route {operation.method} {operation.path}")
             methods[operation.method] = partial(_call, operation, operations)
         by_path |= dashboard.responders(panels)
+        # `/things/active` must be tried before `/things/{id}`.
+        paths = sorted(by_path, key=lambda path: path.count("{"))
         self.routes: list[Route] = [
-            _Route(path, _Endpoint(self, by_path[path]))
-            # `/things/active` must be tried before `/things/{id}`.
-            for path in sorted(by_path, key=lambda path: path.count("{"))
-        ] + [Route("/proxy/{rest:path}", Proxy(lambda: self.instar))]
-        """For a host that would rather add them to its own than mount the app."""
-        self.routes.append(Route(f"{WEBHOOKS_PATH}{{platform}}", _Webhooks(self)))
+            *(_Route(path, _Endpoint(self, by_path[path])) for path in paths),
+            Route("/proxy/{rest:path}", Proxy(lambda: self.instar)),
+            Route(f"{WEBHOOKS_PATH}{{platform}}", _Webhooks(self)),
+        ]
+        """All routes, for a host that would rather add them to its own than mount the app."""
         home = Route("/", RedirectResponse("dashboard"))
         self._router = Router([*self.routes, home], False, _not_found, self.lifespan)
 
@@ -95,7 +96,7 @@ class Service:
 
 
 class _Route(Route):
-    """Keeps an escaped slash inside its parameter, as a message's id may hold one."""
+    """A route that keeps an escaped slash inside its parameter: a message's id may hold one."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         raw = (scope.get("raw_path") or b"").replace(b"%2f", b"%2F")
