@@ -17,7 +17,8 @@ from starlette.routing import Route
 from instar_adapters import Instar, snapshots
 from instar_adapters.chat import Platform, Update
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto import beacon, org, permissions
+from instar_proto import beacon, conversation, org, permissions
+from instar_proto.runtime import Host, MemoryStore
 from tests.chat.bots import echo, echoing
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, EXAMPLES, TOKEN
@@ -255,6 +256,18 @@ async def test_a_tunnel_to_ones_own_app(run, tmp_path, monkeypatch, capsys):
         cloudflared.name_tunnel("app.example.com", url)
         await (await run()).publish(httpx.URL(url).port, anyio.lowlevel.checkpoint)
     assert capsys.readouterr().out == "https://app.example.com\n"
+
+
+def test_a_host_of_ones_own_can_check_a_call_with_exported_names():
+    roles = permissions.PermissionSettings(mode="enforce", users={"ben": "member"})
+    config = conversation.Config(permissions=roles)
+    assembly = conversation.assemble(config, lambda: "id")
+    host = Host(assembly, MemoryStore(), lambda: 0.0)
+    turn = conversation.TurnContext("shop", sender="ben")
+    action = conversation.Action("refund", {"order": "A-17"})
+    run = host.start(conversation.check_action(assembly, config, turn, action))
+    host.poll()
+    assert run.result().outcome == "unauthorised"
 
 
 def test_no_block_is_left_out():

@@ -2,7 +2,7 @@
 
 from instar_proto._config import Config
 from instar_proto._context import TurnContext
-from instar_proto._tools.check import ActionVerdict, check_action
+from instar_proto._tools.check import Action, ActionVerdict, check_action
 from instar_proto._tools.events import WaitingCall
 from instar_proto._tools.results import PastCall
 from instar_proto._turn.briefing import briefing
@@ -15,6 +15,7 @@ from instar_proto.conversation._forgetting import deleted, edited, forget
 from instar_proto.conversation._people import ForgottenPerson, export_person, forget_person
 
 __all__ = [
+    "Action",
     "ActionVerdict",
     "Config",
     "Deliver",
