@@ -263,7 +263,7 @@ class Toolbox:
             action: What it amounts to, if `[permissions.tools]` does not list it. By default what
                 its name asks for, and at least a `low-write` unless `once` is false.
             only_if: A test of the arguments, which it gets as one dict. If false, no call runs.
-                With a second parameter, it also gets the conversation's `PastCall`s, oldest first.
+                With a second parameter, it also gets the topic's `PastCall`s, oldest first.
             approval: True, or such a test. If true, the call is held for a person.
             key: The arguments that identify a call. By default, all.
             once: False for a tool that only reads, which then runs each time.

@@ -111,7 +111,7 @@ class Instar:
         Args:
             db: A SQLite file's path, a `postgresql://` URL, `":memory:"` or a `Store`. By default
                 the settings' `db`, or else `instar.db`.
-            model: What reads messages and checks drafts: a provider such as `"openai:MODEL"`, or
+            model: What reads messages and checks drafts: a door such as `"openai:MODEL"`, or
                 an async function of a prompt. By default the settings', or else `"offline"`.
             embed: Finds items by meaning: `"openai:MODEL"`, `"local"` or an async function.
             config: The path of an `instar.toml`, or a dict of the same shape.
@@ -186,7 +186,7 @@ class Instar:
             sender_name: What briefings call the sender. It carries no authority.
             replies_to: The earlier message that this one answers: the text of one of the agent's,
                 or a `Message` for anyone's. Capture reads it, and the briefing quotes it.
-            time_zone: The sender's, such as `"Europe/Oslo"`. The conversation remembers it.
+            time_zone: The sender's, such as `"Europe/Oslo"`. The topic remembers it.
 
         Returns:
             What to do with it. Give it to the agent only if `deliver` is true.
@@ -493,7 +493,7 @@ class Instar:
         )
 
     async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
-        """Remove an item, or all that any area holds about a conversation, for good.
+        """Remove an item, or all that any area holds about a topic, for good.
 
         Args:
             topic: The conversation. Its message ids stay, so that a redelivery revives nothing.

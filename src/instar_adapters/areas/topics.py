@@ -56,7 +56,7 @@ class TopicsArea(Area):
     async def refs(
         self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
     ) -> views.RefList:
-        """List a conversation's items. A Slack thread's include those that it put in its channel.
+        """List a topic's items. A Slack thread's include those that it put in its channel.
 
         Args:
             topic: The conversation. An unknown one has no items.
