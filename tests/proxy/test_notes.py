@@ -4,7 +4,11 @@ import json
 
 import pytest
 
+from instar_adapters.proxy._notes import with_notes
+from instar_adapters.proxy._openai import OpenAIApi
 from instar_adapters.testing import ScriptedModel
+from instar_proto.internal.conversation import NOT_SENT
+from instar_proto.internal.proxy import Note
 from tests.proxy.test_turns import DUBLIN, ROLES, either_way
 from tests.support import responses, rules
 from tests.support.judges import objecting_to
@@ -179,3 +183,11 @@ async def test_a_persons_export_has_the_notes_that_quote_nobody_else(proxied, sh
         export = await p.instar.export_person("ann", topics=["t"] * (shared != "topic"))
         notes = [note["text"] for topic in export["topics"] for note in topic.get("notes", ())]
         assert ["8443" in note for note in notes] == [True] * (shared is None)
+
+
+def test_a_later_note_for_one_place_goes_after_all_that_was_added_there():
+    messages = [{"role": "user", "content": "Hi"}]
+    notes = [Note(0, "first"), Note(0, "feedback", is_feedback=True), Note(0, "second")]
+    shown = with_notes(OpenAIApi(), messages, notes, 0)
+    assert [m["content"] for m in shown] == ["Hi\n\nfirst", NOT_SENT, "feedback\n\nsecond"]
+    assert messages == [{"role": "user", "content": "Hi"}]
