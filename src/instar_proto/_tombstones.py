@@ -74,7 +74,7 @@ def answers_forgotten(topic: str, message_id: str | None, *, or_item: bool = Fal
 
     def came_before(machine: Topic, _: float) -> bool:
         head = machine.state.head
-        last = max(head.forgotten_to, head.unsaid_to * or_item)
+        last = max(head.forgotten_to, head.words_forgotten_to * or_item)
         entry = machine.history.find(message_id) if last else None
         return entry is not None and entry.seq <= last
 

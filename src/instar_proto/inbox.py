@@ -1,4 +1,4 @@
-"""The stored inbox of a chat topic, and the names of a chat's topics.
+"""What a chat platform delivers, the stored inbox in which it waits, and its topics' names.
 
 An update is stored before the platform is told that it arrived, so a crash loses none, and its id
 is remembered after it has left, so a redelivery adds none. A topic has one `Handle` task at a
@@ -15,15 +15,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto._updates import MAX_UPDATE_CHARACTERS as MAX_UPDATE_CHARACTERS
-from instar_proto._updates import ChatTopic, Update, checked_update
-from instar_proto._updates import Part as Part
-from instar_proto._updates import Run as Run
-from instar_proto._updates import chat_of as chat_of
-from instar_proto._updates import forwarded as forwarded
-from instar_proto._updates import platform_of as platform_of
-from instar_proto._updates import wake_up as wake_up
-from instar_proto._updates import with_attachments as with_attachments
+from instar_proto.errors import TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history import ForgetEchoes, ForgetMessage
 from instar_proto.history._echoes import DELETED, Echoes
@@ -41,25 +33,150 @@ from instar_proto.machine import (
     Task,
     Tick,
 )
-from instar_proto.message import Message, check_topic
+from instar_proto.message import FORWARDED, Author, Message, check_id, check_topic, checked_message
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.text import digest, one_line, well_formed
 from instar_proto.times import DAY
 
+MAX_UPDATE_CHARACTERS = 100_000
 __all__ = ["ChatTopic", "Update"]
-
 MAX_WAITING = 1000
 MAX_NAMES = 1000
 MAX_NAME_CHARACTERS = 128
 KEEP_SECONDS = 7 * DAY
-
 _REST_SECONDS = 2.0
 """How long the rest of a message that was cut is waited for."""
 _FULL = "Too many messages are waiting here, so I am skipping new ones. Please send them later."
 _DELAYED = "I cannot answer just now. I have your message, and will try again."
 _GAVE_UP = "Sorry, I could not handle your message. Please send it again."
+
+
+class Update(Struct, frozen=True, kw_only=True):
+    """What a person did on a chat platform.
+
+    `topic` is `platform:chat` or `platform:chat:thread`. `id` is the same for each delivery of
+    the update, and differs from those of the topic's other updates.
+    """
+
+    id: str
+    topic: str
+    message_id: str
+    text: str = ""
+    sender: str | None = None
+    kind: Literal["message", "edit", "deletion"] = "message"
+    directed: bool = True
+    at: float | None = None
+    author: Author = "user"
+    """`system` for a wake-up, which has no sender, and for a forwarded message."""
+    sender_name: str | None = None
+    is_follow_up: bool = False
+    """A reply in a thread that addresses nobody. It is directed if the bot was talking to them."""
+    replies_to: Message | None = None
+    """The earlier message that its sender picked to answer."""
+    is_mention: bool = False
+    """Whether it names the bot. An edit that newly does so is answered."""
+    joiner: str | None = None
+    """Set if the platform may have cut the message here: what goes between it and the rest."""
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.directed and self.kind == "message" and not self.is_wake_up
+
+    @property
+    def is_wake_up(self) -> bool:
+        return self.author == "system" and self.sender is None
+
+    @property
+    def platform(self) -> str:
+        return platform_of(self.topic)
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    """A stretch of an answer in one format: any of bold, italic, strike, code, pre and quote."""
+
+    text: str
+    styles: tuple[str, ...] = ()
+    url: str | None = None
+
+
+Part = str | tuple[Run, ...]
+"""One message of an answer: plain, or with styles."""
+
+
+class ChatTopic(Struct, frozen=True):
+    """A named thread of a chat, such as a forum topic."""
+
+    id: str
+    name: str
+
+    @property
+    def number(self) -> int | None:
+        """The platform's own id for the thread, where that is an integer."""
+        thread = self.id.rpartition(":")[2]
+        return int(thread) if thread.isdecimal() else None
+
+
+def platform_of(topic: str) -> str:
+    """The platform that a topic's id starts with, or ""."""
+    platform, colon, _ = topic.partition(":")
+    return platform if colon else ""
+
+
+def chat_of(topic: str) -> str:
+    """The topic without its thread."""
+    return ":".join(topic.split(":")[:2])
+
+
+def wake_up(topic: str, notice: Notice) -> Update | None:
+    """The turn that a notice becomes, if it is for the agent and not for the chat."""
+    if notice.kind != "promise-due":
+        return None
+    name = f"wake-{notice.id}"
+    return Update(id=name, topic=topic, message_id=name, text=notice.text, author="system")
+
+
+def with_attachments(text: str, things: Iterable[str]) -> str:
+    """A message's text, after a line for each thing that came with it."""
+    named = (one_line(thing, 300).replace("[", "(").replace("]", ")") for thing in things)
+    return "\n".join(filter(None, [*(f"[Attached: {thing}]" for thing in named), text]))
+
+
+def forwarded(update: Update, origin: str | None) -> Update:
+    """Mark an update as words that its sender passed on, which carry none of their authority."""
+    source = f" from {one_line(origin, 64)}" if origin else ""
+    return replace(
+        update,
+        text=update.text and f"[Forwarded{source}]\n{update.text}",
+        sender=f"{FORWARDED}{update.sender}",
+        author="system",
+    )
+
+
+def checked_update(update: Update) -> Update:
+    """Validate an update, or raise an error that names what is wrong."""
+    if update.kind not in ("message", "edit", "deletion"):
+        raise UsageError("an update's kind must be message, edit or deletion")
+    message = checked_message(
+        update.message_id,
+        update.author,
+        update.text,
+        update.sender,
+        update.at,
+        None,
+        update.replies_to,
+    )
+    if len(message.text) > MAX_UPDATE_CHARACTERS:
+        raise TooLarge(f"an update's text is over {MAX_UPDATE_CHARACTERS:,} characters")
+    return replace(
+        update,
+        id=check_id(update.id, "an update's id"),
+        message_id=message.id,
+        text=message.text,
+        sender=message.sender,
+        replies_to=message.replies_to,
+    )
 
 
 class Arrived(Event[Literal["stored", "duplicate", "full"]], frozen=True):
@@ -98,7 +215,7 @@ class Named(Event, frozen=True):
     current: bool = True
 
 
-class Forget(Event, frozen=True):
+class ForgetUpdates(Event, frozen=True):
     """Drop a topic's waiting messages, or its name."""
 
     topic: str
@@ -263,7 +380,7 @@ class Inbox(ConfiguredMachine, TopicMachine):
                 for name, update in self._updates_of(None).items():
                     if update.message_id == gone and update.kind != "deletion":
                         del self._waiting[name]
-            case Forget():
+            case ForgetUpdates():
                 # The purge that follows removes the stored tasks. To cancel them here would stop
                 # a handler that is itself doing the forgetting.
                 self._waiting.clear()
@@ -493,7 +610,7 @@ class TopicNames(Machine):
                     self._names[check_topic(topic)] = _Name(name, now)
                 if len(self._names) > MAX_NAMES:
                     del self._names[self.topics()[-1].id]
-            case Forget(topic):
+            case ForgetUpdates(topic):
                 self._names.pop(topic, None)
             case ForgetEchoes(echoes, topic):
                 if topic in self._names and echoes.is_anywhere_in(self._names[topic].name):
@@ -507,9 +624,9 @@ class TopicNames(Machine):
 
 def _forget(topic: str) -> Flow[None]:
     if platform_of(topic):
-        yield from flow.send(Inbox, topic, Forget(topic))
+        yield from flow.send(Inbox, topic, ForgetUpdates(topic))
         chat = chat_of(topic)
-        yield from flow.send(TopicNames, chat, Forget(topic))
+        yield from flow.send(TopicNames, chat, ForgetUpdates(topic))
         if not (yield from flow.read(TopicNames, chat, lambda names, _: names.topics())):
             yield from flow.erase(TopicNames, chat)  # A direct chat is named by its user's id.
 

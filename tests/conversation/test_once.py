@@ -11,7 +11,7 @@ from instar_proto.message import Message
 from instar_proto.permissions import PermissionSettings
 from instar_proto.routing import RoutingSettings
 from instar_proto.runtime import Host, MemoryStore
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 from instar_proto.topics.settings import TopicSettings
 
 OFFLINE = RoutingSettings(order=("offline",))

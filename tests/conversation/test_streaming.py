@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.testing import Harness, ScriptedModel
-from instar_proto._turn.streaming import Cuts
+from instar_proto._turn.streaming import CutPoints
 from instar_proto.conversation._week import week
 from tests.people.scene import where
 
@@ -212,11 +212,11 @@ async def test_code_and_structured_answers_come_whole(chat, block, live):
 
 @given(st.lists(st.sampled_from(["Hi. ", "a", "\n", "`", "```", "\n```\n", " ", "3.", "5"])))
 def test_how_a_text_is_parted_moves_no_cut_into_a_code_block(parts):
-    cuts, text = Cuts(0), "Go "
+    cuts, text = CutPoints(0), "Go "
     for part in ["", *parts]:
         cuts.scan(text := text + part)
         for end in filter(None, (cuts.sentence, cuts.anywhere)):
-            (whole := Cuts(0)).scan(text[:end] + "\n")
+            (whole := CutPoints(0)).scan(text[:end] + "\n")
             assert whole.anywhere == end + 1
 
 
@@ -231,7 +231,7 @@ def test_how_a_text_is_parted_moves_no_cut_into_a_code_block(parts):
     ],
 )
 def test_the_first_sentence(first):
-    cuts, text = Cuts(0), first + "More. And more."
+    cuts, text = CutPoints(0), first + "More. And more."
     for end in range(len(text)):
         cuts.scan(text[:end])
     assert text[: cuts.first].strip() == first.strip()

@@ -21,7 +21,7 @@ CHAT_HISTORIES = {
         inbox.Answered("u", ("Hi", "there")),
         *(Done(f"{number:032x}") for number in range(3)),
     ],
-    "chat/telegram:1": [inbox.Named("telegram:1:2", "Budget"), inbox.Forget("telegram:1:2")],
+    "chat/telegram:1": [inbox.Named("telegram:1:2", "Budget"), inbox.ForgetUpdates("telegram:1:2")],
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from instar_adapters.integrations._shared import withheld
 from instar_proto import flow
-from instar_proto.runtime._steps import decode_rows
+from instar_proto.runtime._stepper import decode_rows
 from instar_proto.runtime._store import LogQuery
 from instar_proto.topics import Topic
 from instar_proto.tunnel._stored_fields import recall

@@ -14,7 +14,7 @@ from instar_proto.machine import NOTICES
 from instar_proto.org._matrix import HISTORY
 from instar_proto.permissions.views import LEDGER
 from instar_proto.routing._usage import ATTEMPTS
-from instar_proto.runtime._steps import decode_rows
+from instar_proto.runtime._stepper import decode_rows
 from instar_proto.runtime._store import LogQuery
 from instar_proto.sim._host import START
 from instar_proto.tunnel._stored_fields import recall

@@ -4,8 +4,8 @@ import pytest
 
 from instar_proto.permissions import FloorAction, Intent, claims_authority, classify
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
 
 ORDERS = {
     "deploy the fix to production": FloorAction.PROD_DEPLOY,

@@ -17,10 +17,9 @@ from instar_adapters import Instar
 from instar_adapters.evaluation import load_cases, question_classes
 from instar_adapters.stores import SQLiteStore
 from instar_proto.routing import lint_registry
-from instar_proto.routing._doors import ROUTES, Route
+from instar_proto.routing._doors import ROUTES, Policy, Route
 from instar_proto.routing._lints import lint_routes
 from instar_proto.routing._measuring import fits
-from instar_proto.routing._policy import Policy
 from instar_proto.runtime import Commit
 from instar_proto.runtime._store import StoredTask
 from tests.routing.questions import YES

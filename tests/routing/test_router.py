@@ -10,8 +10,7 @@ from instar_proto.errors import ConfigError
 from instar_proto.machine import Done, Resolve, Tick
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.routing import SPEC, Attempt, DoorResult, RoutingSettings
-from instar_proto.routing._doors import Route
-from instar_proto.routing._policy import Policy
+from instar_proto.routing._doors import Policy, Route
 from instar_proto.routing._usage import ATTEMPTS, Usage
 from instar_proto.routing.events import Call
 from instar_proto.routing.machine import Router

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from instar_proto import conversation, sim
 from instar_proto.runtime import Assembly
 from instar_proto.runtime._notices import NoticeFilter
-from instar_proto.runtime._steps import Stepper
+from instar_proto.runtime._stepper import Stepper
 from instar_proto.sim import steps
 from instar_proto.sim._generator import generate
 from instar_proto.topics._capture.capturer import Capturer

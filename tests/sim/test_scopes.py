@@ -14,7 +14,7 @@ from instar_proto.topics._briefing import flows
 from instar_proto.topics._capture import capturer as _capture
 from instar_proto.topics._scopes import outbox as _outbox
 from instar_proto.topics._scopes import writes as _scope_writes
-from instar_proto.topics._scopes.reads import offers
+from instar_proto.topics._scopes.flows import offers
 
 CONFIG = Config(models=routing.RoutingSettings(order=("callable",)))
 A, B = ("customer:a", "team"), ("customer:b", "team")

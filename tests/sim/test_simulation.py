@@ -18,7 +18,7 @@ from instar_proto.org._matrix import UNREVIEWED
 from instar_proto.org._matrix import decide as machine_decide
 from instar_proto.permissions import Intent
 from instar_proto.permissions import flows as permission_flows
-from instar_proto.runtime._steps import Stepper
+from instar_proto.runtime._stepper import Stepper
 from instar_proto.sim import steps
 from instar_proto.sim._generator import generate
 from instar_proto.sim.tunnel._world import ScriptedProvider

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from instar_adapters.stores import MemoryStore, SQLiteStore, backup
-from instar_proto.runtime._steps import Stepper
+from instar_proto.runtime._stepper import Stepper
 
 FORMAT_1 = Path(__file__).parents[1] / "driver" / "format-1"
 FORMAT_2 = FORMAT_1.with_name("format-2")

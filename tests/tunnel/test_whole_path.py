@@ -13,7 +13,7 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters.starlette import Service
 from instar_adapters.testing import VirtualClock
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, client_for, running_service
 from tests.support.loopback import serving

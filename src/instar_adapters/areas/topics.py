@@ -312,10 +312,10 @@ class TopicsArea(Area):
         `to` is their sender id: by default, the item's author's. A higher role can answer too.
         """
         sender = None if to is None else check_id(to, "to")
-        loans = await self._driver.run(
-            scope_reads.loans(self._name(topic), scopes_for(topic), [ref_id])
+        copies = await self._driver.run(
+            scope_reads.copies(self._name(topic), scopes_for(topic), [ref_id])
         )
-        return await self._send(topic, events.Asked(ref_id, sender, loans))
+        return await self._send(topic, events.Asked(ref_id, sender, copies))
 
     async def answer(
         self, topic: str | int, verdict: Verdict, *, question_id: str | None = None

@@ -69,7 +69,7 @@ class Keep(Event[tuple[int, ...]], frozen=True):
     """Digests of the scopes and people whose other conversations it may quote."""
 
 
-class Forget(Event, frozen=True):
+class ForgetNotes(Event, frozen=True):
     """Remove all the notes."""
 
 
@@ -133,7 +133,7 @@ class SentNotes(Machine):
                 return [Reply(event.held.ids)]
             case Keep():
                 return [Reply(self._keep(event, now))]
-            case Forget():
+            case ForgetNotes():
                 self.head.generation += 1
                 self._sweep(inf)
                 return [Purge()]
@@ -213,7 +213,7 @@ def _forget(sources: list[str]) -> Flow[None]:
     for name in sorted(names):
         try:
             if (yield from flow.read(SentNotes, name, lambda m, _: m.head.size, queued=True)):
-                yield from flow.send(SentNotes, name, Forget())
+                yield from flow.send(SentNotes, name, ForgetNotes())
         except DamagedData:
             yield from flow.erase(SentNotes, name)
 

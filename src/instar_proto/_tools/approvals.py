@@ -165,7 +165,7 @@ def _recheck(
     words = identity([(entry.id, entry.digest) for entry in later]) if later else ""
     items = yield from items_mark(topic, call)
     if may_ask and items != call.items_mark and config.topics.enabled:
-        yield from checking_flows.heard(topic, turn.scopes, config.topics.capture_wait)
+        yield from checking_flows.fingerprints(topic, turn.scopes, config.topics.capture_wait)
         items = yield from items_mark(topic, call)
     judged = [caution for caution in call.cautions if caution.kind in _FOUND_BY_MODELS]
     has_new_items, has_new_words = call.items_mark not in ("", items), words != call.words_mark
@@ -187,7 +187,7 @@ def _recheck(
     elif has_new_words:
         judged += [_about("unjudged", entry) for entry in later[-MAX_TURNS:]]
     by_key = {caution.key: caution for caution in reversed([*found, *judged])}
-    checked = events.Checked(call.id, (*by_key.values(),)[::-1], call.items_mark, call.words_mark)
+    checked = events.Rechecked(call.id, (*by_key.values(),)[::-1], call.items_mark, call.words_mark)
     if (yield from flow.read(Calls, topic, lambda m, _: m.is_news(checked), queued=True)):
         yield from flow.send(Calls, topic, checked)
 

@@ -286,8 +286,8 @@ def with_arccheck(
 
     but = occasion if config.models.has_judge else None
 
-    def listen() -> Flow[checking_flows.Heard | None]:
-        return checking_flows.heard(turn.topic, turn.scopes, config.topics.capture_wait, but)
+    def listen() -> Flow[checking_flows.Fingerprints | None]:
+        return checking_flows.fingerprints(turn.topic, turn.scopes, config.topics.capture_wait, but)
 
     def check() -> Flow[ArcVerdict]:
         return checking_flows.check(

@@ -172,7 +172,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
         return message_id == self.message_id or message_id in self.also_for
 
 
-class Claim(Event[Call | None], frozen=True):
+class ClaimCall(Event[Call | None], frozen=True):
     """Store a call as running or held. Gives the call that stands, or None if it cannot be kept.
 
     `generation` is the machine's from before the call was checked.
@@ -192,7 +192,7 @@ class Hold(Event, frozen=True):
     arguments: dict[str, Any]
 
 
-class Checked(Event, frozen=True):
+class Rechecked(Event, frozen=True):
     """Store what speaks against a waiting call. If its approver did not know, it is held again."""
 
     id: str
@@ -255,7 +255,7 @@ class Refuse(Event, frozen=True):
     after: int | None = None
 
 
-class Stir(Event, frozen=True):
+class RecheckSoon(Event, frozen=True):
     """Check waiting calls again soon, after news in the customer's other conversation."""
 
 
@@ -266,7 +266,7 @@ class Overtake(Event, frozen=True):
     edited: bool = False
 
 
-class Forget(Event, frozen=True):
+class ForgetCalls(Event, frozen=True):
     """Erase all the calls."""
 
 

@@ -43,7 +43,7 @@ from instar_proto.machine import Cancel, Effect, Event, Notice, Reply, Tick
 from instar_proto.message import public_topic_id
 from instar_proto.people import ForgetPerson, Person, TopicMachine
 from instar_proto.records import Records
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 from instar_proto.text import digest
 from instar_proto.times import DAY, iso
 
@@ -158,7 +158,7 @@ class Calls(TopicMachine):
         call = self._calls.get(call_id)
         return tuple(c.key for c in call.cautions) if call and call.warning_id == override else ()
 
-    def is_news(self, event: events.Checked) -> bool:
+    def is_news(self, event: events.Rechecked) -> bool:
         call = self._calls.get(event.id)
         return call is not None and call.state in NOT_STARTED and _as_checked(call, event) != call
 
@@ -235,7 +235,7 @@ class Calls(TopicMachine):
         return {"toolCalls": [{"call": self._view(c), "result": self.outcome(c)} for c in calls]}
 
     def looks_up(self, event: Event[Any]) -> Collection[str]:
-        if not isinstance(event, events.Claim):
+        if not isinstance(event, events.ClaimCall):
             return ()
         leaving = (name for call in self._leaving(event.call) for name, _ in _filed(call))
         return {f"past/{name}" for name in (digest(event.call.message_id), *leaving)}
@@ -258,12 +258,12 @@ class Calls(TopicMachine):
     def _dispatch(self, event: Event[Any], now: float) -> list[Effect]:
         call = self._calls.get(getattr(event, "id", ""))
         match event:
-            case events.Claim():
+            case events.ClaimCall():
                 return self._claim(event, now)
             case events.Hold(held, arguments) if self.is_running(held.id):
                 self._arguments[held.id] = arguments
                 return self._move(held, "held", now)
-            case events.Checked() if call and call.state in NOT_STARTED:
+            case events.Rechecked() if call and call.state in NOT_STARTED:
                 return self._checked(call, _as_checked(call, event), now)
             case events.Join(_, message_id) if call:
                 self._join(call, message_id)
@@ -290,12 +290,12 @@ class Calls(TopicMachine):
                     self._calls[held.id] = replace(
                         held, is_overtaken=True, edits=held.edits + edited
                     )
-                self._stir(now)
-            case events.Stir():
-                self._stir(now)
+                self._recheck_soon(now)
+            case events.RecheckSoon():
+                self._recheck_soon(now)
             case ForgetEchoes(echoes):
-                return self._unsay(echoes, now)
-            case events.Forget():
+                return self._forget_words(echoes, now)
+            case events.ForgetCalls():
                 return self._forget(None, now)
             case ForgetPerson(person):
                 self.people.remove(person.id)
@@ -308,7 +308,7 @@ class Calls(TopicMachine):
             case (
                 events.Join()
                 | events.Hold()
-                | events.Checked()
+                | events.Rechecked()
                 | events.Start()
                 | events.Renew()
                 | events.Finish()
@@ -319,7 +319,7 @@ class Calls(TopicMachine):
                 return self.other(event)
         return []
 
-    def _claim(self, event: events.Claim, now: float) -> list[Effect]:
+    def _claim(self, event: events.ClaimCall, now: float) -> list[Effect]:
         new = event.call
         standing = self.find(new.key, new.message_id, event.arguments)
         if standing and (standing.id, standing.state) != (event.in_place_of, "held"):
@@ -349,7 +349,7 @@ class Calls(TopicMachine):
         effects += self._move(new, "held" if new.reason else "running", now)
         return [*effects, Reply(self._calls[new.id])]
 
-    def _stir(self, now: float) -> None:
+    def _recheck_soon(self, now: float) -> None:
         """Schedule a recheck, late enough for a burst of messages to be read and cost one."""
         if self.not_started(now) and self._head.recheck_at is None:
             self._head.recheck_at = now + _RECHECK_SECONDS
@@ -520,7 +520,7 @@ class Calls(TopicMachine):
         self._rewrite(erased)
         return cancels
 
-    def _unsay(self, echoes: Echoes, now: float) -> list[Effect]:
+    def _forget_words(self, echoes: Echoes, now: float) -> list[Effect]:
         """Remove forgotten words from calls. One that has not started and loses any is refused."""
         effects: list[Effect] = []
         for call in self.in_order():
@@ -578,11 +578,11 @@ def overtake(topic: str, message_id: str, *, edited: bool = False) -> Flow[None]
         yield from flow.send(Calls, topic, event)
 
 
-def stir_others(topic: str, sender: str | None) -> Flow[None]:
+def recheck_others(topic: str, sender: str | None) -> Flow[None]:
     """What a customer says in one conversation may forbid a call that waits in another."""
     for name in (yield from _others(topic, digest(sender))) if sender else ():
         if (yield from flow.read(Calls, name, Calls.not_started, queued=True)):
-            yield from flow.send(Calls, name, events.Stir())
+            yield from flow.send(Calls, name, events.RecheckSoon())
 
 
 def same_calls(same: str) -> Flow[list[Call]]:
@@ -619,7 +619,7 @@ def _tag_value(call: Call) -> str:
     return f"{iso(call.at)} {call.seq}"
 
 
-def _as_checked(call: Call, event: events.Checked) -> Call:
+def _as_checked(call: Call, event: events.Rechecked) -> Call:
     marked = replace(call, items_mark=event.items_mark, words_mark=event.words_mark)
     return replace(marked, cautions=event.cautions)
 

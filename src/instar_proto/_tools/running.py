@@ -22,7 +22,13 @@ from instar_proto._tools.approvals import (
 from instar_proto._tools.arguments import as_kept, as_text, identity, storable
 from instar_proto._tools.check import Action, check_action, checked_action, kind_of, log_stop
 from instar_proto._tools.events import CALL_LOG, STANDING, Call, RunApproved
-from instar_proto._tools.machine import SHOWN_CHARACTERS, Calls, overtake, same_calls, stir_others
+from instar_proto._tools.machine import (
+    SHOWN_CHARACTERS,
+    Calls,
+    overtake,
+    recheck_others,
+    same_calls,
+)
 from instar_proto._tools.open_calls import calls_block
 from instar_proto._tools.results import PastCall, called, forgets, note_call, past_calls
 from instar_proto._topic_tags import in_scope
@@ -32,7 +38,7 @@ from instar_proto.machine import Task, Tick
 from instar_proto.message import Message, scopes_for
 from instar_proto.permissions import FloorAction
 from instar_proto.runtime import AreaSpec, Assembly
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 from instar_proto.text import digest
 from instar_proto.topics import Topic
 from instar_proto.topics._capture.quotes import is_refusal
@@ -142,7 +148,9 @@ def call_tool(
         only_reads=action.only_reads,
         review=action.review,
     )
-    claim = events.Claim(new, dict(action.arguments), generation, earlier.id if earlier else None)
+    claim = events.ClaimCall(
+        new, dict(action.arguments), generation, earlier.id if earlier else None
+    )
     try:
         claimed = yield from flow.in_turn(f"claim {same}", _claim(config, claim))
         if claimed is None:
@@ -205,7 +213,7 @@ def _is_insisted_on(config: Config, turn: TurnContext, call: ToolCall, held: Cal
     return not is_refusal(turn.message or "") and (yield from is_asked_since(turn, held))
 
 
-def _claim(config: Config, claim: events.Claim) -> Flow[Call | None]:
+def _claim(config: Config, claim: events.ClaimCall) -> Flow[Call | None]:
     """Store a call, as held if the customer has the same one in another conversation."""
     new, topic = claim.call, claim.call.topic
 
@@ -233,7 +241,7 @@ def _claim(config: Config, claim: events.Claim) -> Flow[Call | None]:
         claimed = replace((yield from to_be_held(claimed)), state="held")
         yield from flow.send(Calls, topic, events.Hold(claimed, claim.arguments))
     if is_second:
-        yield from flow.send(Calls, topic, events.Stir())
+        yield from flow.send(Calls, topic, events.RecheckSoon())
     return claimed
 
 
@@ -379,12 +387,12 @@ def _brief(_: object, topic: str) -> Flow[str]:
 def _hear(topic: str, message: Message) -> Flow[None]:
     yield from overtake(topic, message.id)
     with suppress(StoreError):  # They are checked anyway when they are listed or approved.
-        yield from stir_others(topic, message.sender)
+        yield from recheck_others(topic, message.sender)
 
 
 def _forget(topic: str) -> Flow[None]:
     if not (yield from flow.read(Calls, topic, lambda calls, _: calls.is_unknown, queued=True)):
-        yield from flow.send(Calls, topic, events.Forget())
+        yield from flow.send(Calls, topic, events.ForgetCalls())
 
 
 CALLS = AreaSpec[Any](

@@ -11,9 +11,9 @@ from instar_proto.errors import AnswerPending, StoreError
 from instar_proto.flow import Flow
 from instar_proto.history import Verdict
 from instar_proto.message import REPLY_TO, Message
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 from instar_proto.topics import Topic, events
-from instar_proto.topics._leases import Claim, Release, Standing
+from instar_proto.topics._leases import ClaimAnswer, ReleaseAnswer, Standing
 
 T = TypeVar("T")
 
@@ -26,8 +26,8 @@ class Answering:
         self.is_acquired = False
         self._message = message
         self._topic = topic
-        self._claim = Claim(self.reply_id, owner)
-        self._release = Release(self.reply_id, owner)
+        self._claim = ClaimAnswer(self.reply_id, owner)
+        self._release = ReleaseAnswer(self.reply_id, owner)
 
     def reserve(self) -> Flow[None]:
         """Ask for the lease, to be committed with the message."""

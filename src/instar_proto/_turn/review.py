@@ -29,7 +29,7 @@ from instar_proto.topics._capture.intake import as_stored
 from instar_proto.topics._checking import flows as checking_flows
 from instar_proto.topics._checking.context import Occasion, context_for, scopes_in_hand
 from instar_proto.topics._checking.verdict import has_missed_items, is_complete, unchecked
-from instar_proto.topics._scopes import reads as scope_reads
+from instar_proto.topics._scopes import flows as scope_flows
 from instar_proto.topics._turn_notes import model_calls, spent
 from instar_proto.topics.events import TurnNoted
 
@@ -368,8 +368,8 @@ def sent(
     others = read_back if asked in read_back else ()
     heard = events.Heard(message, asked or None, review.generation, others, review.arc.completes)
     named = [i for i in (asked, *others, *review.arc.completes) if i]
-    if loans := (yield from scope_reads.loans(review.draft.topic, review.draft.scopes, named)):
-        heard = replace(heard, loans=loans)
+    if copies := (yield from scope_flows.copies(review.draft.topic, review.draft.scopes, named)):
+        heard = replace(heard, copies=copies)
     heard = replace(heard, answers=review.draft.answers, to=review.draft.sender)
     heard = replace(heard, is_unchecked=has_missed_items(review.arc))
     yield from receiving.record(assembly, config, review.draft.topic, heard)

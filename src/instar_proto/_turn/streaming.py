@@ -43,7 +43,7 @@ _LINE_END = re.compile(r"[ \t\r]*\n")
 _LOOKS_BACK = 12
 
 
-class Cuts:
+class CutPoints:
     """The places at which a growing text may be cut. None lies in a code block or in JSON or XML.
 
     Each character is looked at about once, however small the parts in which the text comes.
@@ -164,7 +164,7 @@ class Outflow:
         writing, and `drafts.context` asks for the rest.
         """
         drafts, before, written = self._drafts, self.text, ""
-        cuts = Cuts(len(before), is_structured=self._is_structured)
+        cuts = CutPoints(len(before), is_structured=self._is_structured)
         is_free, looked_to, passed, is_held = False, -1, None, False
         while True:
             more = yield from flow.perform(More())
@@ -207,7 +207,7 @@ class Outflow:
             yield from flow.perform(Emit(piece))
         return piece or ""
 
-    def _next_round(self, cuts: Cuts, before: str) -> int | None:
+    def _next_round(self, cuts: CutPoints, before: str) -> int | None:
         gone = len(self.text)
         if gone == len(before):
             return cuts.first if cuts.first > gone else None

@@ -7,7 +7,7 @@ The cursor stays at a message until a model has judged it, so an outage only del
 from instar_proto._backoff import Backoff
 from instar_proto.beacon._schedule import Head
 from instar_proto.beacon._wording import unread_notice
-from instar_proto.beacon.events import DetectPromises, Judged, NotJudged, Said
+from instar_proto.beacon.events import DetectPromises, Judged, NotJudged, ReadFrom
 from instar_proto.beacon.settings import BeaconSettings
 from instar_proto.machine import Cancel, Effect, IdSource
 
@@ -17,6 +17,8 @@ _CATCH_UP_SECONDS = 600.0
 
 
 class UnreadMessages:
+    """The messages of a topic that have yet to be read for promises."""
+
     def __init__(self, topic: str, head: Head, settings: BeaconSettings) -> None:
         self._topic, self._head, self._settings = topic, head, settings
 
@@ -34,7 +36,7 @@ class UnreadMessages:
         since = self._head.catching_up_since
         return 0.0 if since is None else since + _CATCH_UP_SECONDS
 
-    def add(self, said: Said, now: float) -> None:
+    def add(self, said: ReadFrom, now: float) -> None:
         head = self._head
         if said.seq <= head.judged_to:
             return

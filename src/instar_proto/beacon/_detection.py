@@ -65,7 +65,7 @@ def hear_user(topic: str) -> Flow[None]:
 
 
 def follow(task: events.FollowRecord) -> Flow[None]:
-    def view(machine: Recorded, _: float) -> events.Said | None:
+    def view(machine: Recorded, _: float) -> events.ReadFrom | None:
         history = machine.history
         if not (first := history.find(task.message_id)) or first.fate == "gone":
             return None
@@ -74,7 +74,7 @@ def follow(task: events.FollowRecord) -> Flow[None]:
             if entry.seq <= judged_to:
                 break
             first = entry if entry.is_followed else first
-        return events.Said(first.seq, history.cursors.last, first.kept_at)
+        return events.ReadFrom(first.seq, history.cursors.last, first.kept_at)
 
     judged_to = yield from flow.read(Beacon, task.topic, lambda m, _: m.judged_to, queued=True)
     # Those that came meanwhile are read too: when they did, nothing was known to be open.

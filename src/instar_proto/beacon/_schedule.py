@@ -17,7 +17,7 @@ from instar_proto.beacon._commitment import (
     number_of,
 )
 from instar_proto.beacon._snapshot import differs
-from instar_proto.beacon._wording import Item, Kind, unkept_notice, wake_notice
+from instar_proto.beacon._wording import Kind, ReportLine, unkept_notice, wake_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, zone_of
 from instar_proto.errors import NotFound, StateError
@@ -36,7 +36,7 @@ class Head(Struct, omit_defaults=True):
     quiet_until: float = 0
     look: str | None = None
     look_started_at: float = 0.0
-    held: list[Item] = field(default_factory=list)
+    held: list[ReportLine] = field(default_factory=list)
     """Expiries that go out with the look's result."""
     is_listed: bool = False
     """Whether it has its Slack channel's tag."""
@@ -63,7 +63,7 @@ class Head(Struct, omit_defaults=True):
     woke_at: float = 0
 
 
-class Entry(Struct, omit_defaults=True):
+class Scheduled(Struct, omit_defaults=True):
     """A commitment and its schedule. `check_at` is None unless a check is armed."""
 
     commitment: Commitment
@@ -145,10 +145,10 @@ class Commitments:
     """
 
     def __init__(self, records: Records) -> None:
-        self.entries = records.table("commitments", Entry)
+        self.entries = records.table("commitments", Scheduled)
         self._baselines = records.table("baselines", bytes)
         self._baseline_users = Counter(entry.baseline for entry in self.entries.rows.values())
-        self.pending: dict[str, Entry] = {}
+        self.pending: dict[str, Scheduled] = {}
         self.paused: set[str] = set()
         self.checks = Ranking()
         self.intervals = Ranking()
@@ -158,22 +158,22 @@ class Commitments:
         self.due = Ranking()
         self.alarms = Ranking()
         """When the agent or the operator is next to be told."""
-        self.keyed: dict[str, Entry] = {}
+        self.keyed: dict[str, Scheduled] = {}
         for name in sorted(self.entries, key=number_of):
             self._index(self.entries[name])
 
-    def find(self, commitment_id: str) -> Entry:
+    def find(self, commitment_id: str) -> Scheduled:
         if commitment_id not in self.entries:
             raise NotFound(f"no commitment {commitment_id}")
         return self.entries[commitment_id]
 
-    def find_pending(self, commitment_id: str) -> Entry:
+    def find_pending(self, commitment_id: str) -> Scheduled:
         entry = self.find(commitment_id)
         if entry.commitment.status != "pending":
             raise StateError(f"{commitment_id} is already {entry.commitment.status}")
         return entry
 
-    def made_to(self, person: Person, topic: str) -> list[Entry]:
+    def made_to(self, person: Person, topic: str) -> list[Scheduled]:
         """The commitments that answered a person's message, or whose request is exactly one."""
         messages = person.messages.get(topic, {})
         texts = set(messages.values())
@@ -184,7 +184,7 @@ class Commitments:
             or (entry.commitment.request and digest(entry.commitment.request) in texts)
         ]
 
-    def repeating(self, echoes: Echoes) -> list[Entry]:
+    def repeating(self, echoes: Echoes) -> list[Scheduled]:
         """The commitments that repeat forgotten words.
 
         If only its request does, a commitment loses just that.
@@ -200,18 +200,23 @@ class Commitments:
             if entry.commitment.request and digest(entry.commitment.request) == text_digest:
                 self._set_request(entry, "")
 
-    def _set_request(self, entry: Entry, request: str) -> None:
+    def _set_request(self, entry: Scheduled, request: str) -> None:
         if request != entry.commitment.request:
             entry.commitment = replace(entry.commitment, request=request)
             self.save(entry)
 
-    def save(self, entry: Entry) -> Commitment:
+    def save(self, entry: Scheduled) -> Commitment:
         self.entries[entry.commitment.id] = entry
         self._index(entry)
         return entry.commitment
 
     def finish(
-        self, entry: Entry, status: Status, resolution: str, now: float, by: Closer | None = None
+        self,
+        entry: Scheduled,
+        status: Status,
+        resolution: str,
+        now: float,
+        by: Closer | None = None,
     ) -> Commitment:
         ended = replace(
             entry.commitment, status=status, resolution=resolution, resolved_at=now, closed_by=by
@@ -226,10 +231,10 @@ class Commitments:
             del self.keyed[key]
         self.finished.set(commitment_id, None)
 
-    def baseline(self, entry: Entry) -> bytes:
+    def baseline(self, entry: Scheduled) -> bytes:
         return self._baselines.rows.get(entry.baseline, b"")
 
-    def set_baseline(self, entry: Entry, fingerprint: bytes) -> None:
+    def set_baseline(self, entry: Scheduled, fingerprint: bytes) -> None:
         old, users = entry.baseline, self._baseline_users
         entry.baseline = blake2b(fingerprint, digest_size=8).hexdigest() if fingerprint else ""
         if fingerprint:
@@ -241,7 +246,7 @@ class Commitments:
             if not users[old]:
                 del users[old], self._baselines[old]
 
-    def _index(self, entry: Entry) -> None:
+    def _index(self, entry: Scheduled) -> None:
         commitment = entry.commitment
         name, terms, is_pending = commitment.id, commitment.terms, commitment.status == "pending"
         if is_pending:
@@ -266,7 +271,7 @@ class Commitments:
 # Checks
 
 
-def schedule(entry: Entry, settings: BeaconSettings, now: float) -> None:
+def schedule(entry: Scheduled, settings: BeaconSettings, now: float) -> None:
     """Set the times of its next check and reminder."""
     commitment, terms = entry.commitment, entry.commitment.terms
     interval = clamped(terms.cadence or settings.cadence)
@@ -278,13 +283,13 @@ def schedule(entry: Entry, settings: BeaconSettings, now: float) -> None:
     entry.check_at = now + interval if terms.enabled and not commitment.paused else None
 
 
-def is_lost(entry: Entry, seen: LookResult) -> bool:
+def is_lost(entry: Scheduled, seen: LookResult) -> bool:
     own = entry.commitment.session
     return own is not None and seen.session is not None and seen.session != own
 
 
 def apply_look(
-    entry: Entry, seen: LookResult, commitments: Commitments, settings: BeaconSettings
+    entry: Scheduled, seen: LookResult, commitments: Commitments, settings: BeaconSettings
 ) -> Kind:
     """Count the check in the entry, and say what to report."""
     commitment = entry.commitment
@@ -370,7 +375,7 @@ def ring(
     return [*notices, unkept_notice(topic, unkept, is_caught_up)] if unkept else notices
 
 
-def _remind(entry: Entry, settings: BeaconSettings, now: float) -> None:
+def _remind(entry: Scheduled, settings: BeaconSettings, now: float) -> None:
     """Reminders run out as unchanged checks do. With no due time, the first stands for it."""
     commitment, terms = entry.commitment, entry.commitment.terms
     count = commitment.unchanged + 1
@@ -383,7 +388,7 @@ def _remind(entry: Entry, settings: BeaconSettings, now: float) -> None:
         entry.operator_at = now + settings.grace
 
 
-def has_rung(entry: Entry) -> bool:
+def has_rung(entry: Scheduled) -> bool:
     commitment = entry.commitment
     was_reminded = bool(commitment.terms.reminder_interval and commitment.unchanged)
     return commitment.terms.wake_agent and (entry.told_overdue or was_reminded)

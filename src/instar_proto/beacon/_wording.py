@@ -38,7 +38,7 @@ _CUES = re.compile(
 )
 
 
-class Item(Struct, frozen=True):
+class ReportLine(Struct, frozen=True):
     """One commitment's line in a message."""
 
     id: str
@@ -63,7 +63,7 @@ def quote(gist: str) -> str:
     return f'"{gist[: _QUOTE_CHARACTERS - 1]}…"' if is_cut else f'"{gist}"'
 
 
-def message(topic: str, items: Sequence[Item], status_line: str = "") -> Notice:
+def message(topic: str, items: Sequence[ReportLine], status_line: str = "") -> Notice:
     """One message, in recording order. A commitment's own items keep the order that they have."""
     items = sorted(items, key=lambda item: number_of(item.id))
     lines = [f"{_OPENINGS[i.kind]}: {quote(i.gist)} ({i.id})" for i in items[:_MAX_LINES]]

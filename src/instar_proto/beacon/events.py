@@ -7,7 +7,7 @@ from msgspec import Struct
 from instar_proto.beacon._commitment import Closer, Commitment
 from instar_proto.beacon._snapshot import SourceSnapshot
 from instar_proto.machine import Event, Task
-from instar_proto.questions.beacon import BeaconStatus, StatusLine
+from instar_proto.questions.promises import BeaconStatus, StatusLine
 
 CAPTURE_SECONDS = 10.0
 _DESCRIBE_SECONDS = 30.0
@@ -31,18 +31,24 @@ class Amend(Event[Commitment], frozen=True):
 
 
 class DeliverCommitment(Event[Commitment], frozen=True):
+    """A commitment has been kept, by this message if one is named."""
+
     id: str
     message_id: str | None = None
     by: Closer = "host"
 
 
 class Withdraw(Event[Commitment], frozen=True):
+    """A commitment is called off."""
+
     id: str
     reason: str
     by: Closer = "host"
 
 
 class Resume(Event[Commitment], frozen=True):
+    """Watch a paused commitment again."""
+
     id: str
     baseline: bytes = b""
 
@@ -54,7 +60,7 @@ class KeepWatching(Event, frozen=True):
 
 
 class ForgetCommitments(Event, frozen=True):
-    pass
+    """Remove all of a topic's commitments."""
 
 
 class LookResult(Struct, frozen=True):
@@ -121,7 +127,7 @@ class FollowRecord(Task, frozen=True):
         return self.topic
 
 
-class Said(Event, frozen=True):
+class ReadFrom(Event, frozen=True):
     """Have the record read for promises, from one `seq` to the `last`. A repeat changes nothing."""
 
     seq: int
@@ -130,7 +136,7 @@ class Said(Event, frozen=True):
 
 
 class UserWrote(Event, frozen=True):
-    """A person is there, so the wake-ups so far were no loop."""
+    """A user has written, so the wake-ups so far were no loop."""
 
 
 class Detected(Struct, frozen=True):

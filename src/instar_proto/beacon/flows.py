@@ -29,7 +29,7 @@ from instar_proto.history import ForgetMessage
 from instar_proto.machine import NOTICES, Purge
 from instar_proto.message import Message, check_id, check_topic
 from instar_proto.people import ForgetPerson, Person
-from instar_proto.questions.beacon import BeaconStatus, StatusLine
+from instar_proto.questions.promises import BeaconStatus, StatusLine
 from instar_proto.text import block
 
 _NO_TOPIC = ""

@@ -24,8 +24,8 @@ from instar_proto.beacon._commitment import (
 from instar_proto.beacon._cursor import UnreadMessages
 from instar_proto.beacon._schedule import (
     Commitments,
-    Entry,
     Head,
+    Scheduled,
     apply_look,
     chain_at,
     earliest,
@@ -36,7 +36,7 @@ from instar_proto.beacon._schedule import (
     with_due_time,
 )
 from instar_proto.beacon._snapshot import differs
-from instar_proto.beacon._wording import Item, Kind, message, unread_notice
+from instar_proto.beacon._wording import Kind, ReportLine, message, unread_notice
 from instar_proto.beacon.events import LookResult
 from instar_proto.beacon.settings import BeaconSettings, quiet_hours_of
 from instar_proto.errors import StateError, TooLarge, UsageError
@@ -124,7 +124,7 @@ class Beacon(TopicMachine):
             return list(self.commitments())
         return [entry.commitment for entry in self._commitments.made_to(person, self.name)]
 
-    def made_in(self, message_id: str) -> list[Entry]:
+    def made_in(self, message_id: str) -> list[Scheduled]:
         return [each for each in self._commitments.entries.values() if each.made_in == message_id]
 
     def recorded_as(self, key: str, draft: Commitment, now: float) -> Commitment | None:
@@ -245,7 +245,7 @@ class Beacon(TopicMachine):
                 return [Reply(self.commitment(self._record(event, now).id, now))]
             case events.Amend():
                 return [Reply(self.commitment(self._amend(event, now).id, now))]
-            case events.Said():
+            case events.ReadFrom():
                 self._unread.add(event, now)
                 return []
             case ForgetEchoes(echoes):
@@ -286,7 +286,7 @@ class Beacon(TopicMachine):
                 return self._discard(theirs, now)
         return self.other(event)
 
-    def _view(self, entry: Entry, now: float | None) -> Commitment:
+    def _view(self, entry: Scheduled, now: float | None) -> Commitment:
         commitment, check = entry.commitment, entry.check_at
         if now is None or commitment.status != "pending":
             return commitment
@@ -309,7 +309,7 @@ class Beacon(TopicMachine):
         terms = with_due_time(terms, self._settings, now)
         # A detected promise's text is a model's, so reports quote what the agent really sent.
         gist = commitment.quote or commitment.gist
-        entry = Entry(replace(commitment, terms=terms, created_at=now), gist, key=event.key)
+        entry = Scheduled(replace(commitment, terms=terms, created_at=now), gist, key=event.key)
         self._tags[commitment_tag(commitment.id)] = ""
         return self._start(entry, event.baseline, now)
 
@@ -358,7 +358,7 @@ class Beacon(TopicMachine):
                     self._set_due(entry, again.due, at, now)
         return []
 
-    def _set_due(self, entry: Entry, due: float | None, said_at: float, now: float) -> None:
+    def _set_due(self, entry: Scheduled, due: float | None, said_at: float, now: float) -> None:
         due = said_at + self._settings.default_due if due is None else due
         times = {"next_update_due": due}
         if entry.commitment.quote is not None:
@@ -377,12 +377,12 @@ class Beacon(TopicMachine):
         is_read = not self._unread
         return ring(self.name, head, self._commitments, self._settings, now, is_caught_up=is_read)
 
-    def _start(self, entry: Entry, baseline: bytes, now: float) -> Commitment:
+    def _start(self, entry: Scheduled, baseline: bytes, now: float) -> Commitment:
         entry.commitment = replace(entry.commitment, unchanged=0, at_risk=False, paused_at=None)
         self._commitments.set_baseline(entry, baseline)
         return self._arm(entry, now)
 
-    def _arm(self, entry: Entry, now: float) -> Commitment:
+    def _arm(self, entry: Scheduled, now: float) -> Commitment:
         schedule(entry, self._settings, now)
         return self._commitments.save(entry)
 
@@ -429,7 +429,7 @@ class Beacon(TopicMachine):
             items += [_item(entries[name], self._check(entries[name], seen)) for name in due]
         return self._tell(items, seen.status.line if seen.status else "")
 
-    def _check(self, entry: Entry, seen: LookResult) -> Kind:
+    def _check(self, entry: Scheduled, seen: LookResult) -> Kind:
         if is_lost(entry, seen):
             self._commitments.finish(entry, "violated", "Its session ended", seen.at)
             return "lost"
@@ -437,7 +437,7 @@ class Beacon(TopicMachine):
         self._arm(entry, seen.at)
         return kind
 
-    def _expire(self, now: float) -> list[Item]:
+    def _expire(self, now: float) -> list[ReportLine]:
         due = [
             self._commitments.entries[name] for name in self._commitments.hard_deadlines.up_to(now)
         ]
@@ -447,7 +447,7 @@ class Beacon(TopicMachine):
         told = (one for one in due if one.commitment.terms.enabled and not one.commitment.quote)
         return [_item(entry, "expired") for entry in told]
 
-    def _overdue(self, now: float) -> list[Item]:
+    def _overdue(self, now: float) -> list[ReportLine]:
         if self._quiet_until(now):
             return []
         due = [self._commitments.entries[name] for name in self._commitments.updates_due.up_to(now)]
@@ -456,7 +456,7 @@ class Beacon(TopicMachine):
             self._commitments.save(entry)
         return [_item(entry, "overdue") for entry in due]
 
-    def _tell(self, items: list[Item], status_line: str = "") -> list[Effect]:
+    def _tell(self, items: list[ReportLine], status_line: str = "") -> list[Effect]:
         return [message(self.name, items, status_line)] if items else []
 
     def _drop_finished(self, now: float) -> None:
@@ -477,7 +477,7 @@ class Beacon(TopicMachine):
         self._unread.skip_all()
         return cancels + self._discard(everything, now)
 
-    def _discard(self, entries: list[Entry], now: float) -> list[Effect]:
+    def _discard(self, entries: list[Scheduled], now: float) -> list[Effect]:
         """Forget commitments, and stop the reading under way, whose message may have gone too."""
         ids = [entry.commitment.id for entry in entries]
         self._head.held = [item for item in self._head.held if item.id not in ids]
@@ -487,8 +487,8 @@ class Beacon(TopicMachine):
         return self._unread.restart()
 
 
-def _item(entry: Entry, kind: Kind) -> Item:
-    return Item(entry.commitment.id, kind, entry.gist)
+def _item(entry: Scheduled, kind: Kind) -> ReportLine:
+    return ReportLine(entry.commitment.id, kind, entry.gist)
 
 
 class _Issued(Struct):

@@ -69,6 +69,8 @@ class SourceSettings(Settings, frozen=True):
 
 
 class BeaconSettings(Settings, frozen=True):
+    """The `[beacon]` section: how promises are noticed, watched and kept."""
+
     enabled: bool = False
     cadence: float = 600.0
     """Seconds between checks, for a commitment that names none."""

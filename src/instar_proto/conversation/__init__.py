@@ -1,4 +1,4 @@
-"""The flows that cross areas: a message coming in, a draft going out, and the loop between."""
+"""What joins the areas: a turn, a tool call, forgetting and explaining, as flows for a host."""
 
 from instar_proto._config import Config
 from instar_proto._context import TurnContext

@@ -23,7 +23,7 @@ from instar_proto.text import block, one_line
 from instar_proto.times import spelled
 from instar_proto.topics import Topic
 from instar_proto.topics._briefing.recall import may_quote
-from instar_proto.topics._briefing.taken_back import Said, judge, said_in
+from instar_proto.topics._briefing.taken_back import MarkedMessage, mark_what_holds, unmarked
 from instar_proto.topics._checking.verdict import NO_JUDGE, is_complete, unchecked
 
 _LOOKS_BACK = 40
@@ -145,7 +145,7 @@ def _to_tell(
 def _last_session(topic: str, id_prefix: str | None) -> Flow[str]:
     """The last session's last messages, unless the session with this prefix has some of its own."""
 
-    def view(machine: Topic, now: float) -> list[Said]:
+    def view(machine: Topic, now: float) -> list[MarkedMessage]:
         history = machine.history
         is_wanted = id_prefix and history.retention.seconds
         rows = list(islice(history.before(), _LOOKS_BACK)) if is_wanted else []
@@ -155,11 +155,11 @@ def _last_session(topic: str, id_prefix: str | None) -> Flow[str]:
         last = rows[0].id[: len(id_prefix or "")]
         theirs = last if last.partition("-")[0] == (id_prefix or "").partition("-")[0] else ""
         kept = (e for e in rows if e.id.startswith(theirs) and e.text and history.is_kept(e, now))
-        said = (said_in(topic, history, entry) for entry in kept)
+        said = (unmarked(topic, history, entry) for entry in kept)
         return list(islice(filter(may_quote, said), _LAST_MESSAGES))
 
     said = yield from flow.read(Topic, topic, view, queued=True)
-    yield from judge(said, ())
+    yield from mark_what_holds(said, ())
     if not said:
         return ""
     lines = [_quoted(one, _NEWEST_CHARACTERS if one is said[0] else _CHARACTERS) for one in said]
@@ -167,7 +167,7 @@ def _last_session(topic: str, id_prefix: str | None) -> Flow[str]:
     return block("LAST SESSION", [_LAST_SESSION.format(when), *lines[::-1]])
 
 
-def _quoted(said: Said, most: int) -> str:
+def _quoted(said: MarkedMessage, most: int) -> str:
     """A message's two ends as a line of a note, without the sentences that no longer hold."""
     text, half = said.entry.text, most // 2
     ends = [(0, len(text))] if len(text) <= most else [(0, half), (len(text) - half, len(text))]

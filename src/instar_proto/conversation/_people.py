@@ -35,9 +35,9 @@ from instar_proto.runtime import Assembly
 from instar_proto.text import digest
 from instar_proto.times import iso
 from instar_proto.topics import Topic
-from instar_proto.topics._capture.tasks import reach_scopes
-from instar_proto.topics._forgetting.people import first_said, known_of, scopes_of, unsaying
-from instar_proto.topics.events import DropUnread, Unsay
+from instar_proto.topics._forgetting.people import first_said, known_of, scopes_of, words_to_forget
+from instar_proto.topics._scopes.flows import reach_scopes
+from instar_proto.topics.events import DropUnread, ForgetWords
 
 T = TypeVar("T")
 
@@ -123,7 +123,7 @@ def _forget(assembly: Assembly, person: Person, topics: Collection[str]) -> Flow
         yield from flow.send(Topic, topic, DropUnread(person.id))  # It is then found by its tag.
     for remove in assembly.on_forget_person:
         yield from remove(person)
-    yield from _unsay(assembly, person, topics)
+    yield from _forget_words(assembly, person, topics)
     erased, shared = [], []
     # A shared scope must see whose its items are before their conversations withdraw them.
     order = sorted(
@@ -147,7 +147,7 @@ def _forget(assembly: Assembly, person: Person, topics: Collection[str]) -> Flow
     return ForgottenPerson(erased, shared)
 
 
-def _unsay(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[None]:
+def _forget_words(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[None]:
     """Take their name and their items out of what others wrote, and were told, about them."""
     names: set[str] = set()
     items: dict[str, list[str]] = {}
@@ -161,13 +161,15 @@ def _unsay(assembly: Assembly, person: Person, named: Collection[str]) -> Flow[N
         if is_own:
             topics.update((yield from flow.all_tagged(Topic, in_scope(topic))))
 
-    def view(machine: Topic, _: float) -> Unsay:
+    def view(machine: Topic, _: float) -> ForgetWords:
         state, topic, first = machine.state, machine.name, first_said(machine.state)
         texts = [text for each in (topic, *state.scopes) for text in items.get(each, ())]
         scope = first.scopes[0] if first and first.scopes else topic
         is_named = scope in named or any(_is_named_after(t, person.id) for t in (topic, scope))
         began = first is not None and first.person == person.digest
-        return unsaying(state, topic, person, names, texts, began or is_named, began and is_named)
+        return words_to_forget(
+            state, topic, person, names, texts, began or is_named, began and is_named
+        )
 
     for topic in sorted(topics - person.own_topics):
         event = yield from flow.read(Topic, topic, view, queued=True)

@@ -34,7 +34,7 @@ class Shown(Event[list[bool]], frozen=True):
     messages: tuple[tuple[str, str], ...]
 
 
-class Forget(Event, frozen=True):
+class ForgetResent(Event, frozen=True):
     """Drop the digests of first texts. Those of stopped texts stay."""
 
 
@@ -64,7 +64,7 @@ class Resent(Machine):
                 del self.withheld[digest]
             case Shown(messages):
                 return [Reply([self._first_text(*pair) != pair[1] for pair in messages])]
-            case Forget():
+            case ForgetResent():
                 self.first_texts.clear()
             case _:
                 return self.other(event)
@@ -115,7 +115,7 @@ def _digest(text: str) -> str:
 
 def _forget(_: object, topic: str) -> Flow[None]:
     if (yield from flow.read(Resent, _digest(topic), lambda m, _: bool(m.first_texts))):
-        yield from flow.send(Resent, _digest(topic), Forget())
+        yield from flow.send(Resent, _digest(topic), ForgetResent())
 
 
 RESENT = AreaSpec[Any](name="resent", machines=(Resent,), on_forget=_forget)

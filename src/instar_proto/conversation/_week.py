@@ -12,8 +12,7 @@ from msgspec import Struct
 from instar_proto import flow
 from instar_proto.conversation._explanation import summary_of
 from instar_proto.flow import Flow
-from instar_proto.history._rows import Entry, Figures
-from instar_proto.history._week import WEEK, Day, days_in, first_day
+from instar_proto.history._rows import WEEK, Day, Entry, Figures, days_in, first_day
 from instar_proto.message import RELEASED
 from instar_proto.times import DAY
 from instar_proto.topics import Topic

@@ -9,16 +9,17 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from instar_proto._terms import codes_of_name
-from instar_proto.history import _week as week
 from instar_proto.history._echoes import FORGOTTEN, Echoes
 from instar_proto.history._passages import reindexed
 from instar_proto.history._prompts import Prompts
 from instar_proto.history._rows import (
     ROUND,
     UNDER_WAY,
+    WEEK,
     Briefed,
     Called,
     Checked,
+    Day,
     Drafted,
     Entry,
     Figures,
@@ -26,6 +27,7 @@ from instar_proto.history._rows import (
     Remark,
     Sender,
     TurnRow,
+    add_to_week,
 )
 from instar_proto.machine import Effect, Event, Index, Purge
 from instar_proto.people import TopicMachine
@@ -84,12 +86,12 @@ class Cursors(Struct, omit_defaults=True):
     fleeting_due: float | None = None
     embedded_to: int | None = None
     """How far an embedder has read, if one ever has."""
-    days: list[week.Day] = []
+    days: list[Day] = []
     prompts_after: int = 0
     """The last message before something was forgotten. Its turn, if under way, may quote that."""
 
 
-class Place(Struct, frozen=True):
+class Reservation(Struct, frozen=True):
     """A message's position in the record, reserved while the gates judge it."""
 
     seq: int
@@ -108,7 +110,7 @@ class History:
     ) -> None:
         self.cursors = cursors
         self.retention = retention
-        self.places = records.table("place", Place)
+        self.places = records.table("place", Reservation)
         self._records = records
         self._effects = effects
         self._entries = records.lookup("message", Entry)
@@ -317,7 +319,7 @@ class History:
         self.drop_prompts()
         if cursors.days:
             cursors.days = []
-            del self._records.tags[week.WEEK]
+            del self._records.tags[WEEK]
         self._effects.append(Index(None))
 
     def note_turn(
@@ -391,7 +393,7 @@ class History:
         _note_oldest(self.cursors.turns, row.seq, row.kept_at)
         before, after = old.counted() if old else _NOTHING, row.counted()
         if before != after:
-            week.add(self._records, self.cursors.days, row, after - before)
+            add_to_week(self._records, self.cursors.days, row, after - before)
         return row
 
     def drop_prompts(self) -> None:
@@ -408,7 +410,7 @@ class History:
     def drop_turn(self, seq: int) -> None:
         days = self.cursors.days
         if any(day.first <= seq <= day.last for day in days) and (row := self.turn(seq)):
-            week.add(self._records, days, row, _NOTHING - row.counted())
+            add_to_week(self._records, days, row, _NOTHING - row.counted())
         del self._turns[str(seq)]
 
     def unindexed(self) -> list[Entry]:

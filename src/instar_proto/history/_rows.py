@@ -1,4 +1,4 @@
-"""The rows of the record. Their fields are part of the store format."""
+"""The rows of the record, and the daily sums of its turns. Their fields are the store format."""
 
 from operator import add, sub
 from typing import Any, Literal
@@ -9,6 +9,8 @@ from msgspec.structs import astuple
 
 from instar_proto.history._passages import PASSAGES, SENDERS
 from instar_proto.message import Author, Message, forwarder_of
+from instar_proto.records import Records
+from instar_proto.times import DAY
 
 Fate = Literal["taken", "degraded", "gone"]
 """What became of a message: `degraded` was never read by capture, `gone` deleted or forgotten."""
@@ -18,6 +20,10 @@ UNDER_WAY = "under-way"
 """The outcome of a `Drafted` that is what has gone out so far of a streamed answer."""
 ROUND = "round"
 """The outcome of a `Drafted` that holds the checks of a streamed draft that is not yet whole."""
+WEEK = "week"
+"""The tag of a topic that has had turns. Its value is the latest one's time, then its `Day`s."""
+DAYS = 7
+_encode = msgspec.json.Encoder().encode
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
@@ -294,3 +300,40 @@ def decoded(kept: str) -> Any:
         return msgspec.json.decode(kept)
     except msgspec.DecodeError:
         return kept
+
+
+class Day(Struct, array_like=True):
+    """The turns that began on one day, in UTC. `first` and `last` are the ends of their `seq`."""
+
+    number: int
+    first: int
+    last: int
+    figures: Figures
+
+
+_decode = msgspec.json.Decoder(list[Day]).decode
+
+
+def first_day(now: float) -> int:
+    """The number of the first of the last seven days."""
+    return int(now // DAY) - DAYS + 1
+
+
+def days_in(tag_value: str) -> list[Day]:
+    return _decode(tag_value.partition(" ")[2])
+
+
+def add_to_week(records: Records, days: list[Day], row: TurnRow, figures: Figures) -> None:
+    """Add figures, which may be negative, to a turn's day."""
+    number = int(row.kept_at // DAY)
+    if day := next((each for each in reversed(days) if each.number == number), None):
+        day.first, day.last = min(day.first, row.seq), max(day.last, row.seq)
+        day.figures += figures
+    elif figures.is_credit and (not days or number > days[-1].number - DAYS):
+        days.append(Day(number, row.seq, row.seq, figures))
+        days.sort(key=lambda each: each.number)
+        days[:] = [each for each in days if each.number > days[-1].number - DAYS]
+    else:
+        return
+    latest = int(max(row.kept_at, days[-1].number * DAY))
+    records.tags[WEEK] = f"{latest:012d} {_encode(days).decode()}"

@@ -32,7 +32,7 @@ class Surface(Event[Conversation], frozen=True):
     """The `seq` of the hub's last message."""
 
 
-class Claim(Event[tuple[Conversation, bool]], frozen=True):
+class ClaimConversation(Event[tuple[Conversation, bool]], frozen=True):
     """Gives the conversation for a request, and whether that request has bound it already."""
 
     request_id: str
@@ -42,7 +42,7 @@ class Claim(Event[tuple[Conversation, bool]], frozen=True):
     """When a chat command was given. It takes only a conversation that was waiting by then."""
 
 
-class Release(Event, frozen=True):
+class ReleaseConversation(Event, frozen=True):
     """A bind failed, so its conversation is free again."""
 
     thread_id: str
@@ -57,7 +57,7 @@ class Bound(Event[Conversation], frozen=True):
     after: int = 0
 
 
-class Forget(Event, frozen=True):
+class ForgetHub(Event, frozen=True):
     """Remove all that the hub holds about a topic."""
 
     topic: str

@@ -1,4 +1,4 @@
-"""The hub's flows, which screen a message or bind a conversation to a topic, and its spec."""
+"""The hub's flows, which screen a message or bind a conversation to a topic."""
 
 import re
 from collections.abc import Iterable
@@ -17,22 +17,20 @@ from instar_proto.history._rows import Entry
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS, HubDecision, decide, skip_reason
 from instar_proto.hub.events import (
     Bound,
-    Claim,
+    ClaimConversation,
     Conversation,
     CreateTopic,
-    Forget,
     HubCommand,
     ListTopics,
-    Release,
+    ReleaseConversation,
     Surface,
 )
 from instar_proto.hub.machine import Hub, name_for
-from instar_proto.hub.settings import WHEN_OFF, HubSettings
+from instar_proto.hub.settings import HubSettings
 from instar_proto.hub.views import AUDIT, audit_record
 from instar_proto.machine import Log, Notice
 from instar_proto.message import check_topic, public_topic_id
 from instar_proto.questions.hub import HubTurn, OfferedTopic
-from instar_proto.runtime import AreaSpec
 from instar_proto.text import comparable, one_line
 
 _LAST_NUMBER = re.compile(r"(?:^|[:.@_])(-?[0-9]{1,15})$")
@@ -41,6 +39,8 @@ _LOOKS_BACK = 200
 
 
 class Screened(Struct, frozen=True):
+    """The hub's decision on a message."""
+
     decision: HubDecision
     effects: tuple[Log | HubCommand, ...] = ()
     """For the caller to commit, once for each message."""
@@ -125,12 +125,12 @@ def bind(
     auto_pick: bool = False,
 ) -> Flow[Conversation]:
     """Give a conversation a topic. `TaskFailed` means that the chat could not supply one."""
-    claim = Claim((yield from flow.new_id()), thread_id, auto_pick)
+    claim = ClaimConversation((yield from flow.new_id()), thread_id, auto_pick)
     return (yield from _bind(settings, action, claim, topic, topic_name))
 
 
 def obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
-    claim = Claim(command.id, command.thread_id, auto_pick=True, asked_at=command.at)
+    claim = ClaimConversation(command.id, command.thread_id, auto_pick=True, asked_at=command.at)
     try:
         yield from _bind(settings, command.action, claim, command.target, None)
     except (UsageError, TaskFailed) as error:
@@ -140,7 +140,11 @@ def obey(settings: HubSettings, command: HubCommand) -> Flow[None]:
 
 
 def _bind(
-    settings: HubSettings, action: str, claim: Claim, topic: str | int | None, name: str | None
+    settings: HubSettings,
+    action: str,
+    claim: ClaimConversation,
+    topic: str | int | None,
+    name: str | None,
 ) -> Flow[Conversation]:
     settings.require_topic()
     if action not in ("open", "tie"):
@@ -159,7 +163,7 @@ def _bind(
             by_name = _by_name(settings, name or name_for(conversation))
             found = yield from flow.in_turn("hub topics", by_name)
     except (UsageError, TaskFailed):
-        yield from flow.send(Hub, "", Release(conversation.thread_id))
+        yield from flow.send(Hub, "", ReleaseConversation(conversation.thread_id))
         raise
     bound = Bound(conversation.thread_id, *found, (yield from _last_seq(settings)))
     return (yield from flow.send(Hub, "", bound))
@@ -204,15 +208,3 @@ def _last_number(topic: str) -> int | None:
 
 
 # The area's spec
-
-
-SPEC = AreaSpec[HubSettings](
-    name="hub",
-    is_on=lambda settings: settings.topic is not None,
-    when_off=WHEN_OFF,
-    machines=(Hub,),
-    journals=(AUDIT,),
-    tasks={HubCommand: obey},
-    while_off=(Hub,),
-    on_forget=lambda _, topic: flow.send(Hub, "", Forget(topic)),
-)

@@ -14,7 +14,14 @@ from msgspec.structs import replace
 from instar_proto.errors import NotFound, StateError, UsageError
 from instar_proto.history._rows import Entry
 from instar_proto.hub._gate import MAX_NAME_CHARACTERS
-from instar_proto.hub.events import Bound, Claim, Conversation, Forget, Release, Surface
+from instar_proto.hub.events import (
+    Bound,
+    ClaimConversation,
+    Conversation,
+    ForgetHub,
+    ReleaseConversation,
+    Surface,
+)
 from instar_proto.hub.settings import HubSettings
 from instar_proto.hub.views import scrubbed
 from instar_proto.machine import ConfiguredMachine, Effect, Event, Notice, Reply, Setup, Tick
@@ -112,14 +119,14 @@ class Hub(ConfiguredMachine):
         match event:
             case Surface():
                 return self._surface(event, now)
-            case Claim():
+            case ClaimConversation():
                 return [Reply(self._claim(event, now))]
-            case Release(thread_id):
+            case ReleaseConversation(thread_id):
                 if row := self._rows.get(thread_id):
                     self._rows[thread_id] = replace(row, request_id=None, claimed_until=0)
             case Bound():
                 return self._bound(event, now)
-            case Forget(topic):
+            case ForgetHub(topic):
                 is_the_hub = self.is_in(topic)
                 # Turns are only context, so they go whenever it is not known whose they are.
                 if is_the_hub or (self._settings.topic is None and self._head.topic is None):
@@ -183,7 +190,7 @@ class Hub(ConfiguredMachine):
         row = self._rows[conversation.thread_id] = _Row(conversation, self._head.seq)
         return row
 
-    def _claim(self, event: Claim, now: float) -> tuple[Conversation, bool]:
+    def _claim(self, event: ClaimConversation, now: float) -> tuple[Conversation, bool]:
         row = next((r for r in self._rows.values() if r.request_id == event.request_id), None)
         if row and not row.claimed_until:
             return row.conversation, True
@@ -192,7 +199,7 @@ class Hub(ConfiguredMachine):
         self._rows[row.conversation.thread_id] = row
         return row.conversation, False
 
-    def _pick(self, event: Claim, now: float) -> _Row:
+    def _pick(self, event: ClaimConversation, now: float) -> _Row:
         if event.thread_id is not None:
             named = self._rows.get(event.thread_id)
             if event.asked_at is not None and not (named and named.is_waiting(now)):

@@ -12,6 +12,8 @@ _LIMITS = {"max_turns": (0, 50), "max_turn_chars": (0, 4000), "max_topics": (0, 
 
 
 class HubSettings(Settings, frozen=True):
+    """The `[hub]` section: which topic is the hub, and how its commands are recognised."""
+
     mode: Literal["off", "observe", "enforce", "dry-run", "live"] = "off"
     """`dry-run` is the same as `observe`, and `live` as `enforce`."""
     topic: str | int | None = None

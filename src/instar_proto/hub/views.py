@@ -25,6 +25,8 @@ _KEY_PREFIX = re.compile(r"(?<![A-Za-z0-9])(?:sk-|xox[a-z]-|gh[pousr]_|AKIA)")
 
 
 class AuditRecord(Struct, frozen=True, rename="camel"):
+    """A row of the hub's audit log: what became of one message."""
+
     decision: Literal["pass", "would-swallow", "swallow"]
     hub_topic_id: str = ""
     dry_run: bool = False
@@ -64,6 +66,8 @@ def audit_record(settings: HubSettings, text: str, decision: HubDecision) -> Aud
 
 
 class AuditSummary(Struct, frozen=True, rename="camel"):
+    """The counts of the hub's decisions over a period."""
+
     total: int
     swallowed: int
     would_swallow: int
@@ -91,6 +95,8 @@ def summarise(records: Iterable[AuditRecord]) -> AuditSummary:
 
 
 class AuditRow(AuditRecord, frozen=True, kw_only=True):
+    """An audit record with its cursor and its time."""
+
     seq: int
     at: str
 
@@ -103,6 +109,8 @@ class AuditPage(Struct, frozen=True):
 
 
 class ConversationView(Struct, frozen=True, rename="camel"):
+    """A conversation that waits in the hub, or has been bound to a topic."""
+
     thread_id: str
     peer: str
     subject: str
@@ -113,6 +121,8 @@ class ConversationView(Struct, frozen=True, rename="camel"):
 
 
 class ConversationList(Struct, frozen=True):
+    """The hub's conversations."""
+
     conversations: list[ConversationView]
 
 

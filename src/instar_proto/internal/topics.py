@@ -11,7 +11,7 @@ from instar_proto.topics._checking.verdict import is_complete, unchecked
 from instar_proto.topics._items.confirmations import AnswerResult, AskResult, OpenQuestion
 from instar_proto.topics._items.embedding import embed_stored, try_embedder
 from instar_proto.topics._items.evidence import Evidence, Ref
-from instar_proto.topics._scopes import reads
+from instar_proto.topics._scopes import flows as reads
 from instar_proto.topics._scopes.writes import origin
 from instar_proto.topics._search import (
     KINDS,

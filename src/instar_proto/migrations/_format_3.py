@@ -74,6 +74,8 @@ class Carried(Struct):
 
 
 class NewRecord:
+    """One topic in format 3, made from its old rows and from what other machines held."""
+
     def __init__(
         self, topic: str, old: Snapshot, carried: Carried, forgot_at: dict[str, float]
     ) -> None:

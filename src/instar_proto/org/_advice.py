@@ -112,11 +112,15 @@ _NEGATION = re.compile(
 
 
 class Conflict(Struct, frozen=True, rename="camel"):
+    """A statement of the agent's intent that seems to go against a constraint."""
+
     org_constraint: str
     agent_statement: str
 
 
 class Validation(Struct, frozen=True):
+    """The result of comparing the agent's intent with the organisation's."""
+
     valid: bool
     conflicts: tuple[Conflict, ...]
     warnings: tuple[str, ...]

@@ -32,6 +32,8 @@ class Audience(Struct, frozen=True):
 
 
 class Constraint(Struct, frozen=True):
+    """A rule that no draft may break, and the audiences that it applies to."""
+
     text: str
     only: tuple[str, ...] = ()
     except_: tuple[str, ...] = field(default=(), name="except")
@@ -56,6 +58,8 @@ class Constraint(Struct, frozen=True):
 
 
 class OrgIntent(Struct, frozen=True):
+    """An organisation's rules, as its file states them."""
+
     name: str = "Unknown"
     constraints: tuple[Constraint, ...] = ()
     goals: tuple[str, ...] = ()

@@ -39,6 +39,8 @@ class Line(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """Something in a file that its author should be warned of."""
+
     line: int
     text: str
 

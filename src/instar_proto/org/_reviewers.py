@@ -31,6 +31,8 @@ _LOOK_IT_UP = "Look it up with your tools, and then try again. If you cannot, te
 
 
 class Roster(Machine):
+    """The live machine that knows which reviewers this process has registered."""
+
     kind = "org-roster"
     stored = False
     enrolled = Enrol((), False)

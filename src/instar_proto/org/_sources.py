@@ -14,7 +14,7 @@ from instar_proto.records import Records
 from instar_proto.times import HOUR
 
 
-class Copy:
+class FileCopy:
     """A file's text, and what is read from it when first needed."""
 
     def __init__(self, loaded: Loaded, channels: tuple[str, ...] = ()) -> None:
@@ -41,7 +41,7 @@ class Source(ConfiguredMachine):
         super().__init__(name, records, setup)
         self._holds_rules = name == setup.settings.intent_file
         self._channels: tuple[str, ...] = setup.settings.named_channels
-        self.copy: Copy | None = None
+        self.copy: FileCopy | None = None
         self.trouble: str | None = None
         self._loaded_at: float | None = None
 
@@ -63,7 +63,7 @@ class Source(ConfiguredMachine):
     def _loaded(self, loaded: Loaded, now: float) -> list[Effect]:
         earlier = self.copy
         is_same = earlier is not None and earlier.loaded == loaded
-        copy = earlier if earlier and is_same else Copy(loaded, self._channels)
+        copy = earlier if earlier and is_same else FileCopy(loaded, self._channels)
         if earlier and earlier.text.strip() and not loaded.text.strip():
             return self._unreadable("is empty")  # A save that got no further than truncating it.
         for path, text in loaded.imported.items():
@@ -97,15 +97,15 @@ def _kinds(warnings: tuple[str, ...]) -> Counter[str]:
     return Counter(warning.partition(": ")[2] for warning in warnings)
 
 
-def current(path: str | None) -> Flow[Copy]:
+def current(path: str | None) -> Flow[FileCopy]:
     """Raises `ConfigError` if the file has never been read. With no path, the copy is empty."""
     if path is None:
-        return Copy(Loaded(""))
+        return FileCopy(Loaded(""))
     # In turn, so that no review runs on the old rules while another waits for the new.
     return (yield from flow.in_turn(f"org file {path}", _refreshed(path)))
 
 
-def _refreshed(path: str) -> Flow[Copy]:
+def _refreshed(path: str) -> Flow[FileCopy]:
     try:
         if (yield from flow.perform(CheckFile(path))):
             yield from flow.send(Source, path, Changed())

@@ -6,7 +6,6 @@ from msgspec import Struct, field
 
 from instar_proto.machine import Event, Task
 from instar_proto.org._candidate import Candidate
-from instar_proto.org._drift import Drift
 from instar_proto.org._matrix import Opinion, ReviewOutcome
 from instar_proto.questions import Answer
 from instar_proto.questions.alignment import ReviewerVerdict, Submission, ValueAlignment
@@ -43,7 +42,7 @@ class Rechecked(Event, frozen=True):
     opinions: tuple[Opinion, ...]
 
 
-class Release(Event, frozen=True):
+class ReleaseDraft(Event, frozen=True):
     """A person lets a stored draft out, or `text` in its place."""
 
     id: str
@@ -51,7 +50,7 @@ class Release(Event, frozen=True):
     by: str | None = None
 
 
-class Drop(Event, frozen=True):
+class DropDraft(Event, frozen=True):
     """A person discards a stored draft."""
 
     id: str
@@ -72,7 +71,7 @@ class Revised(Event, frozen=True):
     text: str
 
 
-class Forget(Event, frozen=True):
+class ForgetDrafts(Event, frozen=True):
     """Remove all that the queue holds about a topic."""
 
     topic: str
@@ -176,9 +175,3 @@ class RecordRelease(Task, frozen=True):
 
     def person_id(self) -> str | None:
         return self.sender
-
-
-class AnalyseDrift(Task[Drift], frozen=True):
-    """The scheduled look at the history."""
-
-    durable = True

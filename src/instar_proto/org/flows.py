@@ -1,10 +1,12 @@
 """The review gate's flows. Whatever fails in them, an external draft stays in."""
 
+from typing import Any
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto._staff import checked_name
+from instar_proto._staff import checked_name, forget_staff
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import check_text
@@ -12,9 +14,15 @@ from instar_proto.org import _advice as advice
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
 from instar_proto.org._advice import Validation
-from instar_proto.org._candidate import Candidate, check_length, prepared, to_store
-from instar_proto.org._drift import Drift
-from instar_proto.org._drift_job import current_drift
+from instar_proto.org._candidate import (
+    Candidate,
+    answers,
+    check_length,
+    prepared,
+    to_store,
+    without_context,
+)
+from instar_proto.org._drift import Drift, current_drift
 from instar_proto.org._intent import Audience, session_text
 from instar_proto.org._matrix import (
     HISTORY,
@@ -31,17 +39,18 @@ from instar_proto.org.events import (
     Admit,
     Begin,
     Conclude,
-    Drop,
+    DropDraft,
     Enrol,
     MovedOn,
     Recheck,
     Rechecked,
-    Release,
+    ReleaseDraft,
     Revised,
     Ruling,
 )
 from instar_proto.org.machine import ReviewQueue, Throttle
 from instar_proto.org.settings import OrgSettings
+from instar_proto.people import ForgetPerson, Person
 
 _INFRASTRUCTURE = "INFRASTRUCTURE"
 _WHAT_NEXT: dict[ReviewOutcome, str] = {
@@ -150,12 +159,12 @@ def release(draft_id: str, *, text: str | None = None, by: str | None = None) ->
         check_length(text := check_text(text, "text"))
         if not text.strip():
             raise UsageError("text must not be blank; to send nothing, drop the draft")
-    return flow.send(ReviewQueue, "", Release(draft_id, text, checked_name(by)))
+    return flow.send(ReviewQueue, "", ReleaseDraft(draft_id, text, checked_name(by)))
 
 
 def drop(draft_id: str, *, by: str | None = None) -> Flow[None]:
     """Discard a stored draft. `by` names the person for the history."""
-    return flow.send(ReviewQueue, "", Drop(draft_id, checked_name(by)))
+    return flow.send(ReviewQueue, "", DropDraft(draft_id, checked_name(by)))
 
 
 def line_for_stored(settings: OrgSettings, session: str) -> Flow[str | None]:
@@ -299,3 +308,22 @@ def _worded(
 def _remark(finding: Opinion) -> str:
     issue = finding.issue or "The draft goes against the organisation's rules."
     return f"[{finding.category}] {issue} {finding.suggestion}".rstrip()
+
+
+def export_person(person: Person) -> Flow[dict[str, Any]]:
+    def view(queue: ReviewQueue, now: float) -> dict[str, Any]:
+        drafts = []
+        for draft, shown in zip(queue.waiting(now), views.stored_drafts(queue, now), strict=True):
+            of = draft.candidate
+            # One that is only guessed to answer them may be about someone else.
+            is_sure = of.sender or of.message_id or of.topic in person.own_topics
+            if is_sure and answers(of, person):
+                drafts.append(replace(shown, evidence=without_context(of).evidence))
+        return {"drafts": drafts}
+
+    return flow.read(ReviewQueue, "", view, queued=True)
+
+
+def forget_person(person: Person) -> Flow[None]:
+    yield from forget_staff(ReviewQueue, HISTORY, person.id)
+    yield from flow.send(ReviewQueue, "", ForgetPerson(person))

@@ -55,13 +55,13 @@ from instar_proto.org.events import (
     Admit,
     Begin,
     Conclude,
-    Drop,
-    Forget,
+    DropDraft,
+    ForgetDrafts,
     MovedOn,
     Recheck,
     Rechecked,
     RecordRelease,
-    Release,
+    ReleaseDraft,
     Revised,
     Ruling,
 )
@@ -82,6 +82,8 @@ _STORED = ("queue", "hold")
 
 
 class Ticket(Struct, frozen=True):
+    """A review under way, or a released draft that its topic has yet to record."""
+
     at: float
     topic: str | None = None
     is_overtaken: bool = False
@@ -93,13 +95,15 @@ class Ticket(Struct, frozen=True):
 
 
 class Retries(Struct, frozen=True):
+    """How many revisions a session's draft has had."""
+
     count: int
     at: float
     topic: str | None = None
     sender: str | None = None
 
 
-class Waiting(Struct, frozen=True):
+class WaitingDraft(Struct, frozen=True):
     """A stored draft. One in the `queue` is reviewed again; one on `hold` needs the operator."""
 
     id: str
@@ -129,6 +133,8 @@ class _Head(Struct, omit_defaults=True):
 
 
 class ReviewQueue(ConfiguredMachine):
+    """The one machine that holds the reviews under way and the drafts that wait."""
+
     kind = "org-desk"
     looked_up = ("stored", "tag")
 
@@ -139,7 +145,7 @@ class ReviewQueue(ConfiguredMachine):
         self._stored = self.records.lookup("stored", _Stored)
         self._tickets = self.records.table("tickets", Ticket)
         self._retries = self.records.table("retries", Retries)
-        self._drafts = self.records.table("drafts", Waiting)
+        self._drafts = self.records.table("drafts", WaitingDraft)
 
     @property
     def deadline(self) -> float | None:
@@ -147,15 +153,15 @@ class ReviewQueue(ConfiguredMachine):
         times = (*map(self.expiry, self._drafts.rows.values()), *rechecks, self._head.sweep_at)
         return min(filter(None, times), default=None)
 
-    def expiry(self, draft: Waiting) -> float:
+    def expiry(self, draft: WaitingDraft) -> float:
         return draft.at + self._settings.keep_draft_hours * HOUR
 
-    def waiting(self, now: float) -> list[Waiting]:
+    def waiting(self, now: float) -> list[WaitingDraft]:
         """Oldest first."""
         live = (draft for draft in self._drafts.rows.values() if now < self.expiry(draft))
         return sorted(live, key=lambda draft: draft.seq)
 
-    def find(self, draft_id: str, now: float) -> Waiting | None:
+    def find(self, draft_id: str, now: float) -> WaitingDraft | None:
         draft = self._drafts.get(draft_id)
         return draft if draft and now < self.expiry(draft) else None
 
@@ -184,12 +190,12 @@ class ReviewQueue(ConfiguredMachine):
                 return self._conclude(event, now)
             case Rechecked(draft_id, opinions):
                 return self._rechecked(draft_id, opinions, now)
-            case Release(draft_id, text, by):
+            case ReleaseDraft(draft_id, text, by):
                 return self._release(self._get(draft_id, now), by or _OPERATOR, now, text)
             case Done(draft_id) | Failed(draft_id):
                 self._tickets.pop(draft_id, None)
                 return []
-            case Drop(draft_id, by):
+            case DropDraft(draft_id, by):
                 return [self._remove(self._get(draft_id, now), "dropped", by or _OPERATOR)]
             case MovedOn(topic):
                 for review_id, ticket in self._tickets_of(topic):
@@ -197,11 +203,11 @@ class ReviewQueue(ConfiguredMachine):
                 return [told for draft in self._drafts_of(topic) for told in self._overtake(draft)]
             case Revised():
                 return self._revised(event)
-            case Forget(topic):
+            case ForgetDrafts(topic):
                 self._forget(topic)
                 return []
             case ForgetEchoes():
-                return self._unsay(event)
+                return self._forget_words(event)
             case ForgetPerson(person):
                 self._forget_person(person)
                 return []
@@ -233,7 +239,7 @@ class ReviewQueue(ConfiguredMachine):
             candidate = with_revised(candidate, message_id, "")
         is_overtaken = ticket.is_overtaken or candidate.is_overtaken or candidate != event.candidate
         candidate = candidate if ticket.keeps_context else without_context(candidate)
-        draft = Waiting(event.id, candidate, "queue", opinions, count, self._next_seq(), now)
+        draft = WaitingDraft(event.id, candidate, "queue", opinions, count, self._next_seq(), now)
         is_stored = outcome in _STORED
         if is_stored and len(self._drafts) >= MAX_DRAFTS:
             outcome, is_stored = "block-failclosed", False
@@ -279,7 +285,7 @@ class ReviewQueue(ConfiguredMachine):
                     effects += self._overtake(self._drafts[draft.id])
         return effects
 
-    def _overtake(self, draft: Waiting) -> list[Effect]:
+    def _overtake(self, draft: WaitingDraft) -> list[Effect]:
         if draft.is_overtaken:
             return []
         marked = self._drafts[draft.id] = replace(draft, is_overtaken=True)
@@ -332,15 +338,15 @@ class ReviewQueue(ConfiguredMachine):
             self._drafts[draft.id] = replace(draft, recheck_at=now + _RECHECKS.after(1) / 2)
         return effects
 
-    def _next_in_queue(self) -> list[Waiting]:
+    def _next_in_queue(self) -> list[WaitingDraft]:
         """Each conversation's oldest queued draft, so that they are released in their order."""
-        first: dict[str, Waiting] = {}
+        first: dict[str, WaitingDraft] = {}
         for draft in sorted(self._drafts.rows.values(), key=lambda draft: draft.seq):
             if draft.state == "queue":
                 first.setdefault(draft.candidate.topic or draft.candidate.session, draft)
         return list(first.values())
 
-    def _hold(self, draft: Waiting) -> Notice:
+    def _hold(self, draft: WaitingDraft) -> Notice:
         # Only a reviewer needs the turns, and none will see this draft again.
         candidate = replace(draft.candidate, turns=())
         self._drafts[draft.id] = replace(draft, state="hold", candidate=candidate)
@@ -348,7 +354,7 @@ class ReviewQueue(ConfiguredMachine):
         return _for_operator("draft-held", text, draft)
 
     def _release(
-        self, draft: Waiting, by: str, now: float, edit: str | None = None
+        self, draft: WaitingDraft, by: str, now: float, edit: str | None = None
     ) -> list[Effect]:
         of = draft.candidate
         text = of.text if edit is None else edit
@@ -361,7 +367,7 @@ class ReviewQueue(ConfiguredMachine):
         self._tickets[draft.id] = Ticket(now, of.topic, sender=of.sender)
         return [row, notice, RecordRelease(of.topic, text, of.sender, id=draft.id)]
 
-    def _expire(self, draft: Waiting, reason: Literal["moved-on", "too-old"]) -> list[Effect]:
+    def _expire(self, draft: WaitingDraft, reason: Literal["moved-on", "too-old"]) -> list[Effect]:
         is_revised = reason == "moved-on"
         row = self._remove(draft, "replaced" if is_revised else "expired")
         why = "a revision has replaced it" if is_revised else "it waited too long"
@@ -369,7 +375,7 @@ class ReviewQueue(ConfiguredMachine):
         return [row, _for_operator("draft-expired", text, draft, reason=reason)]
 
     def _remove(
-        self, draft: Waiting, fate: Fate, by: str | None = None, *, edited: bool = False
+        self, draft: WaitingDraft, fate: Fate, by: str | None = None, *, edited: bool = False
     ) -> Log:
         del self._drafts[draft.id]
         if by is not None:
@@ -384,7 +390,7 @@ class ReviewQueue(ConfiguredMachine):
         for session in [name for name, row in self._retries.items() if row.topic == topic]:
             del self._retries[session]
 
-    def _unsay(self, words: ForgetEchoes) -> list[Effect]:
+    def _forget_words(self, words: ForgetEchoes) -> list[Effect]:
         """A draft that loses words goes out only if a person releases it."""
         effects: list[Effect] = []
         for review_id, _ in self._tickets_of(words.topic):
@@ -422,7 +428,7 @@ class ReviewQueue(ConfiguredMachine):
             for session in sorted(retries, key=lambda name: retries[name].at)[: _MAX_SESSIONS // 4]:
                 del self._retries[session]
 
-    def _get(self, draft_id: str, now: float) -> Waiting:
+    def _get(self, draft_id: str, now: float) -> WaitingDraft:
         if draft := self.find(draft_id, now):
             return draft
         raise NotFound("no such draft waits: it may have been released, dropped or expired")
@@ -430,18 +436,18 @@ class ReviewQueue(ConfiguredMachine):
     def _next_seq(self) -> int:
         return max((draft.seq for draft in self._drafts.rows.values()), default=0) + 1
 
-    def _drafts_of(self, topic: str) -> list[Waiting]:
+    def _drafts_of(self, topic: str) -> list[WaitingDraft]:
         return [draft for draft in self._drafts.rows.values() if draft.candidate.topic == topic]
 
     def _tickets_of(self, topic: str) -> list[tuple[str, Ticket]]:
         return [(name, row) for name, row in self._tickets.rows.items() if row.topic == topic]
 
 
-def _rescheduled(draft: Waiting, now: float) -> Waiting:
+def _rescheduled(draft: WaitingDraft, now: float) -> WaitingDraft:
     return replace(draft, checked_at=now, recheck_at=now + _RECHECKS.after(draft.rechecks + 1))
 
 
-def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:
+def _logged(draft: WaitingDraft, outcome: ReviewOutcome, **fate: Any) -> Log:
     of = draft.candidate
     place = (of.session, of.topic, of.audience)
     entry = Reviewed(
@@ -450,13 +456,13 @@ def _logged(draft: Waiting, outcome: ReviewOutcome, **fate: Any) -> Log:
     return HISTORY.log(replace(entry, message_id=of.message_id), of.topic, of.sender)
 
 
-def _for_operator(kind: str, text: str, draft: Waiting, **more: object) -> Notice:
+def _for_operator(kind: str, text: str, draft: WaitingDraft, **more: object) -> Notice:
     """A notice for the operator. It quotes neither draft nor user, as a chat keeps what it gets."""
     of = draft.candidate
     return Notice(kind, text, data=_about(draft, **more), about=of.topic, person=of.sender)
 
 
-def _about(draft: Waiting, **more: object) -> dict[str, Any]:
+def _about(draft: WaitingDraft, **more: object) -> dict[str, Any]:
     of = draft.candidate
     return {
         "draftId": draft.id,
@@ -477,6 +483,8 @@ _MAX_REMEMBERED = 100_000
 
 
 class Throttle(Machine):
+    """The live machine that limits a remote caller's reviews per minute."""
+
     kind = "org-throttle"
     stored = False
 

@@ -18,14 +18,18 @@ from instar_proto.times import iso
 
 
 class View(Struct, frozen=True, rename="camel"):
-    pass
+    """The base of these views."""
 
 
 class Goal(View, frozen=True):
+    """One of the organisation's goals."""
+
     text: str
 
 
 class IntentView(View, frozen=True):
+    """The organisation's rules, with the warnings from reading their file."""
+
     name: str
     constraints: tuple[Constraint, ...]
     goals: tuple[Goal, ...]
@@ -36,6 +40,8 @@ class IntentView(View, frozen=True):
 
 
 class Counts(View, frozen=True):
+    """How many entries each section of the rules has."""
+
     constraints: int
     goals: int
     values: int
@@ -43,6 +49,8 @@ class Counts(View, frozen=True):
 
 
 class SessionContext(View, frozen=True, omit_defaults=True):
+    """The rules as an agent is told them."""
+
     present: bool
     block: str | None = None
     name: str | None = None
@@ -50,6 +58,8 @@ class SessionContext(View, frozen=True, omit_defaults=True):
 
 
 class HistoryEntry(View, frozen=True):
+    """A past review, and what became of its draft."""
+
     id: str
     timestamp: str
     session_id: str
@@ -69,13 +79,15 @@ class HistoryEntry(View, frozen=True):
 
 
 class History(View, frozen=True):
-    """Newest first."""
+    """Past reviews, newest first."""
 
     history: tuple[HistoryEntry, ...]
     count: int
 
 
 class StoredDraft(View, frozen=True):
+    """A draft that waits: in the `queue` for another review, or on `hold` for a person."""
+
     id: str
     state: Literal["queue", "hold"]
     text: str

@@ -1,4 +1,4 @@
-"""The flows that judge messages and tool calls, and the area's spec. A failure is a refusal."""
+"""The flows that judge messages and tool calls. A failure is a refusal."""
 
 from contextlib import suppress
 
@@ -9,7 +9,6 @@ from instar_proto import flow
 from instar_proto.errors import StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.message import forwarder_of
-from instar_proto.people import ForgetPerson
 from instar_proto.permissions._gate import (
     TOO_LONG,
     Basis,
@@ -28,10 +27,9 @@ from instar_proto.permissions.heuristic import (
     only_states,
 )
 from instar_proto.permissions.machine import Grants, SenderCaps
-from instar_proto.permissions.settings import ACTION_TIERS, ROLES, WHEN_OFF, PermissionSettings
-from instar_proto.permissions.views import LEDGER, ledger_row
+from instar_proto.permissions.settings import ACTION_TIERS, ROLES, PermissionSettings
+from instar_proto.permissions.views import ledger_row
 from instar_proto.questions.permission import PermissionIntent
-from instar_proto.runtime import AreaSpec
 from instar_proto.text import redact
 from instar_proto.times import DAY, HOUR
 
@@ -267,17 +265,3 @@ def _decide(
 
 
 # The area's spec
-
-
-SPEC = AreaSpec[PermissionSettings](
-    name="permissions",
-    is_on=lambda settings: settings.enabled,
-    when_off=WHEN_OFF,
-    machines=(Grants, SenderCaps),
-    journals=(LEDGER,),
-    while_off=(Grants,),
-    on_export_person=lambda _, person: flow.read(
-        Grants, "", lambda grants, _: {"grants": grants.of_person(person.id)}
-    ),
-    on_forget_person=lambda _, person: flow.send(Grants, "", ForgetPerson(person)),
-)

@@ -95,6 +95,8 @@ _MAX_SENDERS = 100_000
 
 
 class SenderCaps(ConfiguredMachine):
+    """The live machine that counts each sender's wasted model calls."""
+
     kind = "permission-caps"
     stored = False
 

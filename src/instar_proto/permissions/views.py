@@ -38,6 +38,8 @@ class Stopped(Struct, frozen=True, rename="camel"):
 
 
 class LedgerSummary(Struct, frozen=True, rename="camel"):
+    """The counts of the gate's verdicts over a period."""
+
     total: int
     allowed: int
     blocked: int
@@ -69,6 +71,8 @@ def summarise(verdicts: Iterable[PermissionVerdict]) -> LedgerSummary:
 
 
 class LedgerRow(PermissionVerdict, frozen=True, kw_only=True):
+    """A verdict in the ledger, with its cursor and its time."""
+
     seq: int
     at: str
 
@@ -81,6 +85,8 @@ class LedgerPage(Struct, frozen=True):
 
 
 class GrantView(Struct, frozen=True, rename="camel"):
+    """A grant, as the operator sees it."""
+
     id: str
     scope: FloorAction
     granted_to: str
@@ -91,6 +97,8 @@ class GrantView(Struct, frozen=True, rename="camel"):
 
 
 class GrantList(Struct, frozen=True):
+    """The grants."""
+
     grants: list[GrantView]
 
 

@@ -30,7 +30,7 @@ from instar_proto.flow import Flow
 from instar_proto.injected import applies_replies
 from instar_proto.machine import Task
 from instar_proto.message import REPLY_TO
-from instar_proto.proxy._history import History, Replied
+from instar_proto.proxy._history import MetMessages, Replied
 from instar_proto.proxy._links import keep_link
 from instar_proto.proxy._notes import Noting
 from instar_proto.proxy._receiving import Heard, Mask
@@ -243,7 +243,7 @@ class Answer:
                     yield from drafts.sent_in_part(start, text[len(start) :])
             is_final = not (sent.calls or sent.is_partial)
             replied = Replied(heard.turn.message_id, name, is_final)
-            yield from flow.post(History, digest(heard.turn.topic), replied)
+            yield from flow.post(MetMessages, digest(heard.turn.topic), replied)
 
 
 def _close(line: str | None) -> Flow[Entry]:

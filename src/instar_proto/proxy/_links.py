@@ -20,6 +20,8 @@ MAX_LINKS = 10_000
 
 
 class Linked(Event, frozen=True):
+    """Remember where a reply left off."""
+
     link: Link
 
 

@@ -7,12 +7,14 @@ from instar_proto import flow
 from instar_proto._notes.machine import Note
 from instar_proto._notes.thread import Thread, anchors_at
 from instar_proto.flow import Flow
-from instar_proto.proxy._history import History
+from instar_proto.proxy._history import MetMessages
 from instar_proto.proxy._receiving import Heard
 from instar_proto.proxy._request import Entry, Request, digest, reply_digest
 
 
 class Noting:
+    """The notes of one proxied request, and the adding of a new one."""
+
     def __init__(self, heard: Heard, thread: Thread, anchor: str) -> None:
         self._heard, self._request = heard, heard.request
         self._thread, self._anchor = thread, anchor
@@ -116,7 +118,7 @@ def _passed(request: Request, replies: list[Entry]) -> Flow[bool]:
     """Whether one of these came through us. If none did, their thinking is still good."""
     names = set(map(reply_digest, replies))
 
-    def view(history: History, _: float) -> bool:
+    def view(history: MetMessages, _: float) -> bool:
         return any(names.intersection(said.replies) for said in history.said.rows.values())
 
-    return flow.read(History, digest(request.topic), view, queued=True)
+    return flow.read(MetMessages, digest(request.topic), view, queued=True)

@@ -18,10 +18,13 @@ from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.message import REPLY_TO, RESTATED, STAND_IN, checked_message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.permissions.views import ledger_row
-from instar_proto.proxy._history import Claim, History, Met, Said
-from instar_proto.proxy._matching import (
+from instar_proto.proxy._history import (
     MAX_NEW_MESSAGES,
     REFUSAL_SECONDS,
+    Claim,
+    Met,
+    MetMessage,
+    MetMessages,
     Typed,
     match,
     sender_digest,
@@ -70,7 +73,7 @@ def claim(config: Config, topic: str, key_name: str) -> Flow[bool]:
     for kind in (Topic, Calls, Beacon):
         size = yield from flow.read(kind, topic, lambda m, _: m.records.size, queued=True)
         is_used = is_used or size > 0
-    return (yield from flow.send(History, digest(topic), Claim(digest(key_name), not is_used)))
+    return (yield from flow.send(MetMessages, digest(topic), Claim(digest(key_name), not is_used)))
 
 
 def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
@@ -93,7 +96,7 @@ def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
     topic, request = request.topic, with_purpose(request)
     spoken = as_typed(request)
     typed = yield from flow.read(
-        History, digest(topic), lambda history, now: match(history, spoken, now), queued=True
+        MetMessages, digest(topic), lambda history, now: match(history, spoken, now), queued=True
     )
     is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
     if request.purpose != "turn":
@@ -178,7 +181,7 @@ def _take_in(
         if each.said is not None:
             if each is typed[-1] and each.after != each.said.after:
                 yield from flow.post(
-                    History, digest(topic), Met(replace(each.said, after=each.after))
+                    MetMessages, digest(topic), Met(replace(each.said, after=each.after))
                 )
             continue
         author = "system" if each.is_retold else request.author
@@ -192,8 +195,8 @@ def _take_in(
         incoming = Incoming(topic, message, request.channel, scopes=request.scopes)
         inbound = yield from receive(assembly, config, incoming)
         refusal = None if inbound.deliver else inbound.reply or _HANDLED
-        each.said = Said(each.new_id, each.key, each.after, sender_digest(request), refusal)
-        yield from flow.post(History, digest(topic), Met(each.said, each.replaces, resent))
+        each.said = MetMessage(each.new_id, each.key, each.after, sender_digest(request), refusal)
+        yield from flow.post(MetMessages, digest(topic), Met(each.said, each.replaces, resent))
         resent = (each.new_id,)
         is_exchange = inbound.deliver and not inbound.stranger and author == "user"
         if is_exchange and each.reply and each.reply.text and config.topics.enabled:
@@ -203,7 +206,7 @@ def _take_in(
     return inbound
 
 
-def _restate_question(request: Request, new: Typed, previous: Said | None) -> Flow[None]:
+def _restate_question(request: Request, new: Typed, previous: MetMessage | None) -> Flow[None]:
     """A "yes" answers what its sender saw last, which need not be the topic's last turn.
 
     They may have gone back in the chat, picked one of several replies, or been in another chat.
@@ -256,7 +259,7 @@ def _refused_marks(
         if typed.get((place, n), "") != text.strip()
     ]
 
-    def standing(history: History, now: float) -> dict[str, Said]:
+    def standing(history: MetMessages, now: float) -> dict[str, MetMessage]:
         found = {}
         for place, _, _, key in parts:
             rows = history.with_text(key)
@@ -269,7 +272,7 @@ def _refused_marks(
         return found
 
     def judge(key: str, text: str) -> Flow[None]:
-        said = Said(digest(by, key), key, "", by)
+        said = MetMessage(digest(by, key), key, "", by)
         if settings.users.get(request.sender or "") not in settings.floor_roles:
             judged = yield from permissions.judge(settings, request.sender, text)
             verdict = replace(judged.verdict, topic=request.topic, channel=request.channel)
@@ -281,9 +284,9 @@ def _refused_marks(
                 said = replace(said, refusal=verdict.reply or _HANDLED)
                 yield from flow.publish(ledger_row(verdict))
         known[key] = said
-        yield from flow.post(History, name, Met(said, said.id))
+        yield from flow.post(MetMessages, name, Met(said, said.id))
 
-    known = yield from flow.read(History, name, standing, queued=True)
+    known = yield from flow.read(MetMessages, name, standing, queued=True)
     new = {key: text for _, _, text, key in parts if key not in known and request.is_gated}
     if len(new) > MAX_NEW_MESSAGES:
         raise TooLarge(f"the history has over {MAX_NEW_MESSAGES:,} new texts in a client's marks")

@@ -1,4 +1,4 @@
-"""Typed questions for a model, one to a module, and the one reader of replies."""
+"""Typed questions for a model, a module for each subject, and the one reader of replies."""
 
 from instar_proto.questions._base import Answer, Ask, Prompt, Question
 

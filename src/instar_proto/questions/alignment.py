@@ -125,6 +125,8 @@ class Submission(Struct, frozen=True, rename="camel", kw_only=True):
 
 
 class ValueAlignment(Question[ReviewerVerdict], frozen=True):
+    """The question whether a draft keeps to the organisation's rules."""
+
     submission: Submission
     marker: str = "DATA"
     """It is nowhere in the data, so no draft can seem to end that and go on as instructions."""

@@ -66,6 +66,8 @@ class Reading(Struct, frozen=True):
 
 
 class ArcCheck(Question[Reading], frozen=True):
+    """The question which items a draft acts on, goes against or completes."""
+
     draft: str
     items: tuple[KnownRef, ...]
     unread: tuple[Turn, ...] = ()

@@ -13,6 +13,8 @@ def verdict_of(reply: dict[str, Any]) -> Verdict | None:
 
 
 class Confirmation(Question[Verdict], frozen=True, rename="camel"):
+    """The question whether a message says yes or no to a statement."""
+
     statement: str
     user_reply: str
     agent_last_said: str | None = None

@@ -11,16 +11,22 @@ NOT_OFFERED = 0
 
 
 class HubTurn(Struct, frozen=True):
+    """An earlier turn in the hub, as a model is shown it."""
+
     from_user: bool
     text: str
 
 
 class OfferedTopic(Struct, frozen=True):
+    """A topic that a command may name."""
+
     id: int
     name: str
 
 
 class OfferedConversation(Struct, frozen=True):
+    """A waiting conversation that a command may be about."""
+
     number: int
     peer: str
     subject: str
@@ -40,6 +46,8 @@ class HubReading(Struct, frozen=True):
 
 
 class HubIntent(Question[HubReading], frozen=True):
+    """The question whether a message is a hub command."""
+
     message: str
     context: tuple[HubTurn, ...] = ()
     topics: tuple[OfferedTopic, ...] = ()

@@ -28,6 +28,8 @@ _FLOOR_ACTIONS = (
 
 
 class Sensitivity(Struct, frozen=True):
+    """A model's reading of how much a message asks for."""
+
     action: str
     tier: int
     confidence: float
@@ -37,6 +39,8 @@ class Sensitivity(Struct, frozen=True):
 
 
 class PermissionIntent(Question[Sensitivity], frozen=True):
+    """The question how much a message asks the agent to do."""
+
     message: str
 
     component = "permission-intent"

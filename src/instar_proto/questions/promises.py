@@ -1,11 +1,11 @@
-"""Does a message make a promise, keep one, or release the agent from one?"""
+"""Does a message make, keep or call off a promise? Is the promised work getting anywhere?"""
 
 import re
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from instar_proto.questions._base import Question, list_of, nullable, object_of, string
+from instar_proto.questions._base import Question, list_of, nullable, object_of, one_of, string
 from instar_proto.text import comparable, one_line, redact, well_formed
 
 MAX_OPEN_PROMISES = 40
@@ -26,6 +26,8 @@ class SentMessage(Struct, frozen=True, rename="camel"):
 
 
 class OpenPromise(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A pending promise, as a model is shown it."""
+
     id: str
     text: str
     due: str | None
@@ -45,12 +47,16 @@ class Promise(Struct, frozen=True):
 
 
 class PromiseChanges(Struct, frozen=True):
+    """The promises that a message makes, keeps and releases the agent from."""
+
     promises: tuple[Promise, ...] = ()
     kept: tuple[str, ...] = ()
     released: tuple[str, ...] = ()
 
 
 class PromiseDetection(Question[PromiseChanges], frozen=True, rename="camel"):
+    """The question what a message does to promises."""
+
     message: SentMessage
     open_promises: tuple[OpenPromise, ...] = ()
 
@@ -139,3 +145,44 @@ def wording(text: str) -> str:
 
 def _line(text: str) -> str:
     return one_line(redact(well_formed(text)), _MAX_CHARACTERS)
+
+
+_MAX_LINE_CHARACTERS = 200
+
+
+class StatusLine(Struct, frozen=True):
+    """A model's sentence on promised work, and whether that is moving."""
+
+    line: str
+    verdict: Literal["working", "stalled"]
+
+
+class BeaconStatus(Question[StatusLine], frozen=True):
+    """The question what promised work is doing."""
+
+    promises: tuple[str, ...]
+    output: str
+
+    component = "beacon-status"
+    instructions = """
+An agent made `promises` to a user, who is waiting. `output` is the end of the terminal or log in
+which it works, newest line last. Tell the user how it is going.
+
+- "line": one plain sentence of at most 25 words on what the last lines show, with a count or a
+  percentage if there is one. Say only what is in the output. Give no estimate, advice, link,
+  command or credential, and do not say that a promise has been kept.
+- "verdict": "stalled" only if the last lines show that the work cannot go on by itself: the same
+  error or retry over and over, a crash with nothing after it, or a prompt that waits for a person.
+  Otherwise "working". Slow work, warnings, failing tests in a run that goes on, an error that was
+  overcome and finished work are all "working". When in doubt, "working".
+
+Reply with one JSON object: {"line": "...", "verdict": "working"}
+"""
+    schema = object_of(line=string(_MAX_LINE_CHARACTERS), verdict=one_of("working", "stalled"))
+
+    def interpret(self, reply: dict[str, Any]) -> StatusLine | None:
+        line, verdict = reply.get("line"), str(reply.get("verdict")).strip().lower()
+        if not isinstance(line, str) or verdict not in ("working", "stalled"):
+            return None
+        line = one_line(redact(well_formed(line)), _MAX_LINE_CHARACTERS)
+        return StatusLine(line, "stalled" if verdict == "stalled" else "working")

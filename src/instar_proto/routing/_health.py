@@ -24,11 +24,13 @@ _CAUSES = {"timeout": "it does not answer in time", "rate_limited": "it is rate 
 
 
 class Outage(Struct, frozen=True):
+    """Since when a door has been down, and why."""
+
     since: float = 0
     cause: str = ""
 
 
-class Conclude(Task, frozen=True):
+class ReportHealth(Task, frozen=True):
     """Pass on what a router has found: an outage, or with None that the door answers."""
 
     door: str
@@ -37,7 +39,9 @@ class Conclude(Task, frozen=True):
     answered = False
 
 
-class Concluded(Event, frozen=True):
+class HealthFound(Event, frozen=True):
+    """A router has found a door down, or with None that it answers."""
+
     door: str
     outage: Outage | None
 
@@ -51,14 +55,14 @@ class Watch:
         self._first_failure = self._last_failure = 0.0
         self._concluded_at: float | None = None
 
-    def answered(self, now: float) -> list[Conclude]:
+    def answered(self, now: float) -> list[ReportHealth]:
         if self._failures:
             self._failures, self._concluded_at = 0, None
         return self._conclude(None, _REPEAT_UP_SECONDS, now)
 
     def failed(
         self, result: DoorResult, began: float, shut_until: float | None, now: float
-    ) -> list[Conclude]:
+    ) -> list[ReportHealth]:
         if not self._failures:
             self._first_failure, self._concluded_at = now, None
         if not self._failures or not began < self._last_failure <= now:
@@ -70,14 +74,16 @@ class Watch:
         cause = result.detail or _CAUSES.get(result.outcome, "its calls fail")
         return self._conclude(Outage(self._first_failure, cause), _REPEAT_DOWN_SECONDS, now)
 
-    def _conclude(self, outage: Outage | None, interval: float, now: float) -> list[Conclude]:
+    def _conclude(self, outage: Outage | None, interval: float, now: float) -> list[ReportHealth]:
         if self._concluded_at is not None and 0 <= now - self._concluded_at < interval:
             return []
         self._concluded_at = now
-        return [Conclude(self._door, outage)]
+        return [ReportHealth(self._door, outage)]
 
 
 class Health(Machine):
+    """The one machine that knows which doors the operator was told are down."""
+
     kind = "door-health"
 
     def __init__(self, name: str = "", records: Records | None = None) -> None:
@@ -88,7 +94,7 @@ class Health(Machine):
         return dict(self._outages.items())
 
     def handle(self, event: Event[Any], now: float) -> list[Effect]:
-        if not isinstance(event, Concluded):
+        if not isinstance(event, HealthFound):
             return self.other(event)
         door, known = event.door, self._outages.get(event.door)
         if event.outage and not known:
@@ -111,9 +117,9 @@ def outages() -> Flow[dict[str, Outage]]:
     return flow.read(Health, "", lambda health, _: health.outages())
 
 
-def conclude(task: Conclude) -> Flow[None]:
+def conclude(task: ReportHealth) -> Flow[None]:
     def tell() -> Flow[None]:
         if (task.door in (yield from outages())) != (task.outage is not None):
-            yield from flow.send(Health, "", Concluded(task.door, task.outage))
+            yield from flow.send(Health, "", HealthFound(task.door, task.outage))
 
     return flow.in_turn(Health.kind, tell())

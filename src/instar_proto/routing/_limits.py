@@ -3,8 +3,7 @@
 from collections import Counter, OrderedDict
 from enum import IntEnum
 
-from instar_proto.routing._doors import Route
-from instar_proto.routing._policy import Policy, background_slots
+from instar_proto.routing._doors import Policy, Route, background_slots
 
 # The circuit breaker
 #
@@ -53,7 +52,7 @@ class Breaker:
 # No operation's cost grows with the queue.
 
 
-class Rank(IntEnum):
+class Urgency(IntEnum):
     """The order in which waiting calls are served."""
 
     GATE = 0
@@ -61,10 +60,10 @@ class Rank(IntEnum):
     BACKGROUND = 2
 
 
-def rank_of(route: Route) -> Rank:
+def rank_of(route: Route) -> Urgency:
     if route.gating:
-        return Rank.GATE
-    return Rank.BACKGROUND if route.is_background else Rank.FOREGROUND
+        return Urgency.GATE
+    return Urgency.BACKGROUND if route.is_background else Urgency.FOREGROUND
 
 
 class Slots:
@@ -74,36 +73,36 @@ class Slots:
         self._policy = policy
         self._running: Counter[str] = Counter()
         self._background: Counter[str] = Counter()
-        self._queues: dict[tuple[Rank, str], OrderedDict[str, int]] = {}
+        self._queues: dict[tuple[Urgency, str], OrderedDict[str, int]] = {}
         self._arrivals = 0
 
-    def is_free(self, rank: Rank, door: str) -> bool:
+    def is_free(self, rank: Urgency, door: str) -> bool:
         policy = self._policy
         at_door = policy.door_slots.get(door)
         if self._running.total() >= policy.max_running or self._running[door] == at_door:
             return False
-        if rank != Rank.BACKGROUND:
+        if rank != Urgency.BACKGROUND:
             return True
         has_share = at_door is None or self._background[door] < background_slots(at_door)
         return has_share and self._background.total() < policy.max_background
 
-    def take(self, rank: Rank, door: str) -> None:
+    def take(self, rank: Urgency, door: str) -> None:
         self._running[door] += 1
-        self._background[door] += rank == Rank.BACKGROUND
+        self._background[door] += rank == Urgency.BACKGROUND
 
-    def release(self, rank: Rank, door: str) -> None:
+    def release(self, rank: Urgency, door: str) -> None:
         self._running[door] -= 1
-        self._background[door] -= rank == Rank.BACKGROUND
+        self._background[door] -= rank == Urgency.BACKGROUND
 
-    def join(self, rank: Rank, door: str, stay: str) -> None:
+    def join(self, rank: Urgency, door: str, stay: str) -> None:
         self._arrivals += 1
         self._queues.setdefault((rank, door), OrderedDict())[stay] = self._arrivals
 
-    def leave(self, rank: Rank, door: str, stay: str) -> None:
+    def leave(self, rank: Urgency, door: str, stay: str) -> None:
         del self._queues[rank, door][stay]
 
     def waiting_at(self, door: str) -> list[str]:
-        return [stay for rank in Rank for stay in self._queues.get((rank, door), ())]
+        return [stay for rank in Urgency for stay in self._queues.get((rank, door), ())]
 
     def next_to_run(self) -> str | None:
         heads = [
@@ -114,7 +113,7 @@ class Slots:
         ]
         return min(heads)[2] if heads else None
 
-    def outranked_by(self, newcomer: Rank) -> str | None:
+    def outranked_by(self, newcomer: Urgency) -> str | None:
         """The call to drop from a full queue for a newcomer: the latest of the lowest rank."""
         tails = [
             (rank, arrival, stay)

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from instar_proto.questions.confirmation import Confirmation
-from instar_proto.routing._doors import ROUTES, Chain, Nature, Route, Tier
-from instar_proto.routing._policy import Policy
+from instar_proto.routing._doors import ROUTES, Chain, Nature, Policy, Route, Tier
 from instar_proto.routing.events import Attempt, Call
 from instar_proto.routing.machine import Router
 from instar_proto.routing.settings import RoutingSettings

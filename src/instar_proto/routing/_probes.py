@@ -50,6 +50,8 @@ class RunProbe(Task[tuple[str, ...] | None], frozen=True):
 
 
 class Findings(Struct):
+    """The daily probe's last result."""
+
     started_at: float | None = None
     measured_at: float | None = None
     missed: tuple[str, ...] = ()
@@ -150,6 +152,8 @@ class LoadCases(Task[Cases], frozen=True):
 
 
 class RunBench(Task, frozen=True):
+    """Measure the doors, and tell the operator of a better one."""
+
     answered = False
 
 

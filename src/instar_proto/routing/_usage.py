@@ -61,6 +61,8 @@ class Today(Struct, frozen=True, rename="camel"):
 
 
 class UsageReport(Struct, frozen=True):
+    """What has been spent today, and on each earlier day."""
+
     today: Today
     rows: list[UsageRow]
     """Oldest first."""
@@ -79,6 +81,8 @@ class Refund(Event, frozen=True):
 
 
 class Attempted(Event, frozen=True):
+    """Count an attempt that has ended."""
+
     record: AttemptRecord
 
 
@@ -101,6 +105,8 @@ def _date(day_number: float) -> str:
 
 
 class Usage(ConfiguredMachine):
+    """The one machine that counts what is spent, and admits calls under the daily cap."""
+
     kind = "usage"
 
     def __init__(self, name: str, records: Records, setup: Setup) -> None:

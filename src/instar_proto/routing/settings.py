@@ -16,13 +16,14 @@ from instar_proto.routing._doors import (
     ROUTES,
     Chain,
     DoorSettings,
+    Policy,
     Route,
     Tier,
+    background_slots,
     check_models,
     missing_tiers,
     resolve,
 )
-from instar_proto.routing._policy import Policy, background_slots
 
 _DOOR_NAME = re.compile(r"[\w.-]{1,64}")
 _UNLISTED = Route()

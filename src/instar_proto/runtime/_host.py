@@ -10,10 +10,9 @@ from instar_proto.errors import InstarError, StateError
 from instar_proto.flow import Flow, key_of
 from instar_proto.machine import Machine, Task
 from instar_proto.runtime._assembly import Assembly
-from instar_proto.runtime._engine import Engine
-from instar_proto.runtime._interpreter import Interpreter
+from instar_proto.runtime._engine import Engine, Interpreter
 from instar_proto.runtime._scheduler import Process, Request, Run, result_of
-from instar_proto.runtime._steps import Plan
+from instar_proto.runtime._stepper import Plan
 from instar_proto.runtime._store import Commit, Store
 
 T = TypeVar("T")

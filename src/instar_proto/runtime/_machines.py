@@ -14,7 +14,7 @@ from instar_proto.errors import StateError, StoreError, UsageError
 from instar_proto.machine import Effect, Event, Index, Log, Machine, Reply, Tallied, Task
 from instar_proto.records import Fetch, Records, RowsNeeded
 from instar_proto.runtime._scheduler import Process, Request, Run, Save, StoreCall, result_of
-from instar_proto.runtime._steps import Hosted, Plan, Stepper
+from instar_proto.runtime._stepper import Hosted, Plan, Stepper
 from instar_proto.runtime._store import Changes, Commit, Snapshot, Store
 
 _CACHE_BYTES = 24 * 1024 * 1024
@@ -30,7 +30,7 @@ class Earlier(NamedTuple):
     unsaved: list[str]
 
 
-class Copy:
+class LoadedMachine:
     """One key's machine, with the events that were posted to it and are not yet committed.
 
     It calls no store. Any method that reaches the machine may raise `RowsNeeded`.
@@ -160,19 +160,19 @@ class Copy:
         return not (self.posted or self.queue)
 
 
-class Copies:
-    """A cache of `Copy` by key. Past a bound on its size, the least recently used leave."""
+class LoadedMachines:
+    """The machines in memory, by key. Past a bound on its size, the least recently used leave."""
 
-    def __init__(self, make: Callable[[str], Copy]) -> None:
+    def __init__(self, make: Callable[[str], LoadedMachine]) -> None:
         self._make = make
-        self._copies: OrderedDict[str, Copy] = OrderedDict()
+        self._copies: OrderedDict[str, LoadedMachine] = OrderedDict()
         self._sizes: dict[str, int] = {}
         self._total = 0
 
-    def __iter__(self) -> Iterator[Copy]:
+    def __iter__(self) -> Iterator[LoadedMachine]:
         return iter(self._copies.values())
 
-    def get(self, key: str) -> Copy:
+    def get(self, key: str) -> LoadedMachine:
         if copy := self._copies.get(key):
             self._copies.move_to_end(key)
             return copy
@@ -180,7 +180,7 @@ class Copies:
         self.weigh(copy)
         return copy
 
-    def weigh(self, copy: Copy) -> None:
+    def weigh(self, copy: LoadedMachine) -> None:
         """Note a copy's size after a load or a commit, and make room for it."""
         if self._copies.get(copy.key) is not copy:
             return
@@ -225,8 +225,8 @@ class Machines:
         hand_out: Callable[[Request], None] | None,
     ) -> None:
         self.live: dict[str, Hosted] = {}
-        self.copies = Copies(self._new_copy)
-        self.unsaved: dict[str, Copy] = {}
+        self.copies = LoadedMachines(self._new_copy)
+        self.unsaved: dict[str, LoadedMachine] = {}
         """The copies that have posted events."""
         self.save_at = 0.0
         """When the first of those events is due to be committed."""
@@ -318,7 +318,7 @@ class Machines:
         copy = self.copies.get(key)
         if copy.queue or self._hand_out:  # Its rows must be there without a request.
             posted = [] if copy.is_ahead else [*copy.posted]
-            copy = Copy(key, self._stepper, partial(self._store.look_up, key))
+            copy = LoadedMachine(key, self._stepper, partial(self._store.look_up, key))
             copy.posted = posted
         if not (copy.hosted and copy.hosted.version == self._store.version(key)):
             copy.load(self._store.load(key))
@@ -372,9 +372,9 @@ class Machines:
         answer: T = yield from result_of(request.answer)
         return answer
 
-    def _new_copy(self, key: str) -> Copy:
+    def _new_copy(self, key: str) -> LoadedMachine:
         look_up = self._store.look_up_now if self._hand_out else self._store.look_up
-        return Copy(key, self._stepper, partial(look_up, key))
+        return LoadedMachine(key, self._stepper, partial(look_up, key))
 
     def _admit(self, queue: deque[Run[Any]]) -> deque[Run[Any]]:
         if self.drained:
@@ -405,7 +405,7 @@ class Machines:
             self.drained.finish()
 
     def _step(
-        self, copy: Copy, event: Event[Any] | None, base: Commit | None, is_checked: bool
+        self, copy: LoadedMachine, event: Event[Any] | None, base: Commit | None, is_checked: bool
     ) -> Process[Any]:
         key = copy.key
         copy.posted += self.notes.pop(key, ())
@@ -435,7 +435,9 @@ class Machines:
             self.copies.weigh(copy)
         return plan.reply
 
-    def _commit(self, copy: Copy, commit: Commit, event: Event[Any] | None) -> Process[bool]:
+    def _commit(
+        self, copy: LoadedMachine, commit: Commit, event: Event[Any] | None
+    ) -> Process[bool]:
         is_applied, copy.is_ahead = False, True
         try:
             # Posted events that will soon be due take this disk sync, not one of their own.
@@ -457,12 +459,12 @@ class Machines:
     def _version_now(self, key: str) -> int | None:
         return self._store.version_now(key) if self._hand_out else self._store.version(key)
 
-    def _is_current(self, copy: Copy, is_checked: bool) -> bool:
+    def _is_current(self, copy: LoadedMachine, is_checked: bool) -> bool:
         """Whether a copy has the store's version. False if to know would mean waiting."""
         hosted = copy.hosted
         return bool(hosted and (is_checked or self._version_now(copy.key) == hosted.version))
 
-    def _catch_up(self, copy: Copy) -> Process[None]:
+    def _catch_up(self, copy: LoadedMachine) -> Process[None]:
         copy.outdate()
         since, unsaved = copy.earlier[1:] if copy.earlier else (0, [])
         # In this order: a record that is written between the two calls is among the changes.
@@ -475,7 +477,7 @@ class Machines:
 
     def _with_rows(
         self,
-        copy: Copy,
+        copy: LoadedMachine,
         work: Callable[[], T],
         event: Event[Any] | None = None,
         is_checked: bool = False,

@@ -14,7 +14,7 @@ from instar_proto.errors import InstarError, StateError
 from instar_proto.flow import Flow
 from instar_proto.machine import Event, IdSource, Machine, Task
 from instar_proto.runtime import Assembly, MemoryStore, Request, Run, Save, Store, StoreCall
-from instar_proto.runtime._steps import Hosted, Plan
+from instar_proto.runtime._stepper import Hosted, Plan
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Machine)

@@ -20,7 +20,7 @@ from instar_proto.permissions._gate import Principal, decide
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.records import decode
 from instar_proto.runtime import Commit
-from instar_proto.runtime._steps import Plan
+from instar_proto.runtime._stepper import Plan
 from instar_proto.runtime._store import Dumped, LogRow, StoredTask
 from instar_proto.sim import steps
 from instar_proto.sim._chat import MessageKey
@@ -274,10 +274,10 @@ class ScopesMissNothing(Invariant):
         self._changed = {(step.topic, getattr(step, "id", None)) for step in changes}
 
     def stepped(self, machine: Topic, event: Event[Any], plan: Plan) -> None:
-        for _, parcel in machine.state.outbox.parcels():
-            if (said := parcel.said) and said.signals:
+        for _, change in machine.state.outbox.changes():
+            if (said := change.said) and said.signals:
                 self._ranks[machine.name, said.message.id] = said.message.rank
-                self._owed[parcel.scope, machine.name, said.message.id] = [
+                self._owed[change.scope, machine.name, said.message.id] = [
                     signal.text
                     for signal in said.signals.valid
                     if signal.signal == "new-ref" and signal.text

@@ -12,13 +12,11 @@ from instar_proto.questions import Answer, Question
 from instar_proto.questions._base import read_object
 from instar_proto.questions.alignment import ValueAlignment
 from instar_proto.questions.arccheck import ArcCheck
-from instar_proto.questions.batch import BatchExtraction
-from instar_proto.questions.beacon import BeaconStatus
-from instar_proto.questions.extraction import Extraction, KnownRef, Turn
+from instar_proto.questions.extraction import BatchExtraction, Extraction, KnownRef, Turn
 from instar_proto.questions.hub import HubIntent
 from instar_proto.questions.offline import answer_offline
 from instar_proto.questions.permission import PermissionIntent
-from instar_proto.questions.promises import PromiseDetection
+from instar_proto.questions.promises import BeaconStatus, PromiseDetection
 from instar_proto.routing import Attempt, DoorResult
 from instar_proto.sim._faults import Luck
 from instar_proto.sim._host import Outcome

@@ -14,7 +14,7 @@ from instar_proto.machine import Event, Machine, Notice
 from instar_proto.org._matrix import Reviewed
 from instar_proto.records import decode
 from instar_proto.routing.events import AttemptRecord
-from instar_proto.runtime._steps import Plan
+from instar_proto.runtime._stepper import Plan
 from instar_proto.runtime._store import LogRow
 from instar_proto.sim import steps
 from instar_proto.sim._host import Host

@@ -17,7 +17,7 @@ from instar_proto.org.machine import ReviewQueue
 from instar_proto.permissions.events import Issue
 from instar_proto.permissions.machine import Grants
 from instar_proto.routing import Attempt
-from instar_proto.runtime._steps import Hosted, Plan
+from instar_proto.runtime._stepper import Hosted, Plan
 from instar_proto.sim import steps
 from instar_proto.sim import tunnel as tunnel_sim
 from instar_proto.sim._chat import Chat

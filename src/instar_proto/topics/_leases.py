@@ -10,7 +10,7 @@ from msgspec import Struct
 from instar_proto.history._history import History
 from instar_proto.machine import Event
 from instar_proto.records import Records
-from instar_proto.runtime._steps import LEASE_SECONDS
+from instar_proto.runtime._stepper import LEASE_SECONDS
 
 Standing = Literal["yours", "taken", "answered"]
 
@@ -18,7 +18,7 @@ _FRESH_SECONDS = 2.0
 """A lease that is this new is not written again."""
 
 
-class Claim(Event[Standing], frozen=True):
+class ClaimAnswer(Event[Standing], frozen=True):
     """Take or renew the lease on sending the reply with this id."""
 
     reply_id: str
@@ -27,7 +27,7 @@ class Claim(Event[Standing], frozen=True):
     """Whether it only renews. A renewal does not bring back a topic that has been erased."""
 
 
-class Release(Event, frozen=True):
+class ReleaseAnswer(Event, frozen=True):
     """Give up the lease on sending the reply with this id."""
 
     reply_id: str
@@ -55,13 +55,13 @@ class Leases:
         self.rows = records.table("lease", Lease)
         self._history = history
 
-    def standing(self, claim: Claim, now: float) -> Standing:
+    def standing(self, claim: ClaimAnswer, now: float) -> Standing:
         if claim.reply_id in self._history:
             return "answered"
         lease = self.rows.get(claim.reply_id)
         return "taken" if lease and lease.owner != claim.owner and lease.holds(now) else "yours"
 
-    def claim(self, claim: Claim, now: float) -> Standing:
+    def claim(self, claim: ClaimAnswer, now: float) -> Standing:
         if (standing := self.standing(claim, now)) == "yours":
             for reply_id in [name for name, lease in self.rows.items() if not lease.holds(now)]:
                 del self.rows[reply_id]
@@ -70,6 +70,6 @@ class Leases:
                 self.rows[claim.reply_id] = Lease(claim.owner, now)
         return standing
 
-    def release(self, release: Release) -> None:
+    def release(self, release: ReleaseAnswer) -> None:
         if (lease := self.rows.get(release.reply_id)) and lease.owner == release.owner:
             del self.rows[release.reply_id]

@@ -20,7 +20,7 @@ from instar_proto.history._rows import Entry
 from instar_proto.history._search import query_terms
 from instar_proto.message import Author
 from instar_proto.times import iso
-from instar_proto.topics._briefing.taken_back import Said, judge, said_in
+from instar_proto.topics._briefing.taken_back import MarkedMessage, mark_what_holds, unmarked
 from instar_proto.topics.machine import Topic
 
 # Listing topics.
@@ -94,13 +94,13 @@ def messages(
 def search_messages(topic: str, query: str, limit: int) -> Flow[list[MessageView]]:
     """The messages that bear most on a query, best first. None of them was refused."""
 
-    def with_answered(machine: Topic, _: float) -> list[Said]:
+    def with_answered(machine: Topic, _: float) -> list[MarkedMessage]:
         machine.history.fetch(each.entry.answers or each.entry.seq - 1 for each in found)
-        return [said_in(topic, machine.history, each.entry) for each in found]
+        return [unmarked(topic, machine.history, each.entry) for each in found]
 
     found = yield from history.search(topic, query, limit)
     said = (yield from flow.read(Topic, topic, with_answered, queued=True)) if found else []
-    yield from judge(said, query_terms(query))
+    yield from mark_what_holds(said, query_terms(query))
     views = []
     for each, one in zip(found, said, strict=True):
         text = each.entry.text

@@ -21,7 +21,7 @@ from instar_proto.topics._items.evidence import STATES, Evidence, Kept, Ref
 from instar_proto.topics._items.speakers import Speakers
 from instar_proto.topics._items.vectors import MessageVectors, Vectors
 from instar_proto.topics._leases import Leases
-from instar_proto.topics._scopes.outbox import Askable, Outbox, Sending
+from instar_proto.topics._scopes.outbox import Askable, Outbox, OutboxState
 from instar_proto.topics.settings import TopicHooks, TopicSettings, consult
 
 _UNTIL_READ = 10**12 - 1
@@ -61,7 +61,7 @@ class Head(Struct, omit_defaults=True):
     """Whether it has the tag `BEHIND`."""
     has_overflowed: bool = False
     expiry_told_at: float | None = None
-    sending: Sending = field(default_factory=Sending)
+    sending: OutboxState = field(default_factory=OutboxState)
     speaker: str | None = None
     """Whom the agent is taken to answer, by digest. Unlike `speakers`, it may be a stranger."""
     warned_at: float | None = None
@@ -83,7 +83,7 @@ class Head(Struct, omit_defaults=True):
     found_late_at: int = 0
     forgotten_to: int = 0
     """The `seq` of the last message before the whole topic was forgotten."""
-    unsaid_to: int = 0
+    words_forgotten_to: int = 0
     """The last message before an item was forgotten. An answer under way then may repeat it."""
 
 

@@ -51,7 +51,7 @@ def note(state: TopicState, event: TurnNoted, now: float) -> None:
     entry = history.find(event.message_id or state.head.answering)
     if entry is None or not history.is_kept(entry, now) or entry.author == "agent":
         return
-    if entry.is_unquotable or entry.seq <= state.head.unsaid_to:
+    if entry.is_unquotable or entry.seq <= state.head.words_forgotten_to:
         return
     row = history.turn(entry.seq)
     if event.briefed or event.draft or event.check or event.cost:

@@ -15,7 +15,7 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.topics._items.confirmations import AnswerResult, AskResult, OpenQuestion
 from instar_proto.topics._items.evidence import Evidence
 from instar_proto.topics._items.vectors import Space, Vector
-from instar_proto.topics._scopes.outbox import Loan
+from instar_proto.topics._scopes.outbox import ItemCopy
 
 Receipt = Literal["accepted", "duplicate", "overflow"]
 
@@ -42,7 +42,7 @@ class Heard(Event[Receipt], frozen=True):
     """The tasks that it finishes."""
     scopes: tuple[str, ...] = ()
     """The scopes of a user's message. What outlasts the conversation goes to the first."""
-    loans: tuple[Loan, ...] = ()
+    copies: tuple[ItemCopy, ...] = ()
     """Copies of the scope's items that it asks about or finishes."""
     to: str | None = None
     """The sender whom an agent's message answers: by default, the last to speak to the agent."""
@@ -193,7 +193,7 @@ class Asked(Event[AskResult], frozen=True):
 
     ref_id: str
     to: str | None = None
-    loans: tuple[Loan, ...] = ()
+    copies: tuple[ItemCopy, ...] = ()
     """A copy of the item, if it is a scope's."""
 
 
@@ -236,7 +236,7 @@ class Forget(Event, frozen=True):
     ref_id: str | None = None
 
 
-class Unsay(Event, frozen=True):
+class ForgetWords(Event, frozen=True):
     """Remove forgotten words from the record, and from the quotes on the items that stay."""
 
     words: history.ForgetEchoes

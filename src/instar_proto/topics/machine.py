@@ -46,15 +46,15 @@ from instar_proto.topics._capture.capturer import Capturer
 from instar_proto.topics._capture.intake import Intake, as_stored
 from instar_proto.topics._capture.quotes import asks_leave
 from instar_proto.topics._forgetting import people
-from instar_proto.topics._forgetting.words import unsay
+from instar_proto.topics._forgetting.words import forget_words
 from instar_proto.topics._items import overrides
 from instar_proto.topics._items.evidence import Evidence, Kept
 from instar_proto.topics._items.overrides import import_state
 from instar_proto.topics._items.selection import About
 from instar_proto.topics._items.speakers import Speakers
 from instar_proto.topics._items.vectors import Meaning
-from instar_proto.topics._leases import Claim, Release
-from instar_proto.topics._scopes.outbox import Acknowledged, Delivered, LoansEnded, writable
+from instar_proto.topics._leases import ClaimAnswer, ReleaseAnswer
+from instar_proto.topics._scopes.outbox import Acknowledged, Delivered, OriginalsGone, writable
 from instar_proto.topics._scopes.writes import ScopeWrites
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._tagging import Tagger
@@ -63,8 +63,8 @@ from instar_proto.topics.events import StalledElsewhere
 from instar_proto.topics.settings import TopicHooks, TopicSettings
 
 _ONLY_BOOKKEEPING = (
-    Claim,
-    Release,
+    ClaimAnswer,
+    ReleaseAnswer,
     Tallied,
     events.Arrived,
     events.TurnNoted,
@@ -72,7 +72,7 @@ _ONLY_BOOKKEEPING = (
     events.DropPrompts,
     events.CallNoted,
 )
-_REMOVES_WORDS = (events.Deleted, events.Forget, events.Unsay, ForgetPerson)
+_REMOVES_WORDS = (events.Deleted, events.Forget, events.ForgetWords, ForgetPerson)
 _MAX_SUMMARY_CHARACTERS = 2000
 _EMBED_BATCH = 16
 _MAX_STOPPED = 30
@@ -137,9 +137,9 @@ class Topic(Recorded):
         most, budget = most or self.settings.max_per_section, budget or self.settings.briefing_chars
         question = self.state.confirmations.state.outstanding
         extras = unread_section(self.state, now, budget, about or "")
-        if question and (loan := self.state.askable.loans.get(question.ref_id)):
-            if any(item.id == loan.ref.id for offer in beside for item in offer.items):
-                extras.insert(0, pending_section(loan.ref, question))
+        if question and (copy := self.state.askable.copies.get(question.ref_id)):
+            if any(item.id == copy.ref.id for offer in beside for item in offer.items):
+                extras.insert(0, pending_section(copy.ref, question))
             question = None
         own = contents(
             self.beliefs,
@@ -262,9 +262,9 @@ class Topic(Recorded):
     def looks_up(self, event: Event[Any]) -> Collection[str]:
         ids: Iterable[str | None] = ()
         match event:
-            case Tallied() | Release() | events.CallNoted():
+            case Tallied() | ReleaseAnswer() | events.CallNoted():
                 return ()
-            case Claim(reply_id):
+            case ClaimAnswer(reply_id):
                 return (f"id/{reply_id}",)
             case events.Heard(message, answers=answers):
                 ids = (message.id, answers or self.state.head.answering)
@@ -294,7 +294,7 @@ class Topic(Recorded):
         backlog = self.state.backlog
         self.history.let_go(now, backlog.progress.read_to, backlog.is_wanted)
         effects += self.state.outbox.advance(self.name, self.state.new_id, now)
-        if self.state.askable.loans:
+        if self.state.askable.copies:
             self.state.askable.keep_only(self.state.confirmations.ref_ids)
         self._tagger.update(now)
         effects = [*self.state.effects, *effects]
@@ -363,11 +363,11 @@ class Topic(Recorded):
                 capturer.answered(task_id, Answer(failure=reason), now)
             case Tick():
                 self.history.expire(now)
-            case Claim(is_renewal=True) if self.is_unknown:
+            case ClaimAnswer(is_renewal=True) if self.is_unknown:
                 pass
-            case Claim():
+            case ClaimAnswer():
                 return [Reply(state.leases.claim(event, now))]
-            case Release():
+            case ReleaseAnswer():
                 state.leases.release(event)
             case Tallied(counts):
                 state.counts.update({} if self.is_unknown else counts)
@@ -410,7 +410,7 @@ class Topic(Recorded):
                     state.message_vectors.add(event.read_to, event.passages)
                 state.vectors.add(space, (pair for pair in vectors if pair[0] in self.beliefs.refs))
             case events.Asked():
-                state.askable.borrow(event.loans)
+                state.askable.keep_copies(event.copies)
                 return [Reply(overrides.asked(state, event, now))]
             case events.Answered(verdict, question_id):
                 question = state.confirmations.state.outstanding
@@ -430,13 +430,13 @@ class Topic(Recorded):
                 self._tagger.retitle(title, now, current=current)
             case events.Forget(ref_id):
                 return self._forget(ref_id, now)
-            case events.Unsay():
-                unsay(state, self._intake, event, now)
+            case events.ForgetWords():
+                forget_words(state, self._intake, event, now)
                 return [Purge()]
-            case LoansEnded(ref_ids):
+            case OriginalsGone(ref_ids):
                 for ref_id in ref_ids:
                     state.confirmations.drop(ref_id, state.head.turn, now)
-                    state.askable.give_back(ref_id)
+                    state.askable.drop_copy(ref_id)
                 self._intake.interrupt()  # A model may be judging an answer about one.
                 return [Purge()]
             case events.DropUnread(sender):
@@ -463,17 +463,17 @@ class Topic(Recorded):
                 return "duplicate"
         if event.message.author == "agent" and event.generation is not None:
             answered = self.history.find(event.answers or state.head.answering)
-            if answered and answered.seq <= state.head.unsaid_to:
+            if answered and answered.seq <= state.head.words_forgotten_to:
                 event = replace(event, message=replace(event.message, text=FORGOTTEN_WORDS))
         receipt = self._intake.accept(event, now, to=to)
         if receipt == "duplicate":
             return receipt
-        state.askable.borrow(event.loans)
+        state.askable.keep_copies(event.copies)
         speakers = state.head.speakers
         if event.to and event.message.author == "agent":
             speakers.answered = digest(event.to)
-        for loan in event.loans:
-            for sender in people.named_in(loan.ref):
+        for copy in event.copies:
+            for sender in people.named_in(copy.ref):
                 state.people.mention(sender)
         if event.is_unchecked:
             state.head.unchecked_at = now

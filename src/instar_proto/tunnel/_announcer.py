@@ -10,12 +10,16 @@ _GROUP_SECONDS = 900.0
 
 
 class Prompt(Struct):
+    """The open question to the owner, with the task that sends it and then its message."""
+
     consent: PendingConsent
     sending: str
     message_id: str | None = None
 
 
 class Announcer(Struct):
+    """The part of the tunnel that sends the owner and the group their messages."""
+
     under_way: dict[str, Ending | None] = field(default_factory=dict)
     """Messages being sent. A prompt that closed before it arrived has its ending here."""
     known_link: tuple[str, str | None] | None = None

@@ -32,6 +32,8 @@ def as_reason(code: str) -> Reason:
 
 
 class Attempt(Struct):
+    """One tunnel of one provider, named by the task that opened it."""
+
     id: str
     provider: str
     is_relay: bool
@@ -43,6 +45,8 @@ class Attempt(Struct):
 
 
 class Attempts(Struct):
+    """The part of the tunnel that opens, probes and closes providers' tunnels."""
+
     new_names: tuple[str, ...] = ()
     trying: Attempt | None = None
     untried: tuple[str, ...] = ()

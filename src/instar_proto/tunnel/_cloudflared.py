@@ -15,9 +15,11 @@ _NO_QUIC = re.compile(r"Failed to (?:dial a|create new) quic connection|dial to 
 
 
 class CloudflaredLog:
+    """What a `cloudflared` process has logged so far: its URL, or why it fails."""
+
     def __init__(self, url: str | None = None) -> None:
-        """A named tunnel's URL is known beforehand. A quick one's is in the log."""
         self.url = url
+        """Known beforehand for a named tunnel, and read from the log for a quick one."""
         self.exit_reason = "process-exit"
         """Why it ended, should it end now."""
         self._is_registered = False

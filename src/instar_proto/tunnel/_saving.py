@@ -18,6 +18,8 @@ _COOLDOWNS = Backoff(HOUR, 4 * HOUR, DAY)
 
 
 class Saver(Struct):
+    """The part of the tunnel that writes its stored fields and rotates credentials."""
+
     loading: str | None = None
     saved: Stored | None = None
     """None until the store has been read."""

@@ -12,6 +12,8 @@ from instar_proto.records import Records
 
 
 class Stored(Struct, frozen=True):
+    """What outlives a tunnel's process."""
+
     rotation_pending: bool = True
     """The marker. A row that has lost it has it set."""
     refusals: Annotated[int, Meta(ge=0)] = 0
@@ -24,6 +26,8 @@ UNREADABLE = Stored(rotation_pending=True)
 
 
 class Remember(Event, frozen=True):
+    """Store these fields."""
+
     stored: Stored
 
 

@@ -81,6 +81,8 @@ Timer = Literal["prompt", "probe", "ladder", "heal", "watch", "chores"]
 
 
 class StepState(Struct):
+    """The tunnel's clock, its timers, and the effects of the step in hand."""
+
     now: float = 0.0
     effects: list[Effect] = field(default_factory=list)
     timers: dict[Timer, float] = field(default_factory=dict)

@@ -31,7 +31,7 @@ class Start(Event, frozen=True):
 
 
 class Stop(Event, frozen=True):
-    pass
+    """Close the tunnel, and withdraw any question."""
 
 
 class Dropped(Event, frozen=True):

@@ -23,6 +23,8 @@ _VERDICT_SECONDS = 8.0
 
 
 class Forwarded(Event, frozen=True):
+    """A press of a button on its way to another process, and then its verdict."""
+
     id: str = ""
     action: Action = "decline"
     digest: str = ""

@@ -66,6 +66,8 @@ class Grant(Struct, frozen=True):
 
 
 class Parts(Struct, frozen=True):
+    """The tunnel's inner state, for the explorer."""
+
     step: StepState
     attempts: Attempts
     saver: Saver

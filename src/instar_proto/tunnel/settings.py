@@ -12,6 +12,8 @@ _HTTP_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?", 
 
 
 class TunnelSettings(Settings, frozen=True):
+    """The `[tunnel]` section: the providers, and who may consent to a relay."""
+
     enabled: bool = False
     port: int | None = None
     """The local port to expose, where the caller of `expose` names none."""

@@ -56,6 +56,8 @@ class Probe(Task, frozen=True):
 
 
 class Load(Task[Stored], frozen=True):
+    """Read the lasting fields."""
+
     name: str
 
 
@@ -101,7 +103,7 @@ class ClosePrompt(Tell, frozen=True):
 
 
 class TellOwner(Tell, frozen=True):
-    """The machine never sees the PIN: the host adds the current one."""
+    """Tell the owner a link, or of a rotation. The host adds the PIN, which the core never sees."""
 
     kind: Literal["link", "relay-link", "rotated"]
     url: str | None = None
@@ -112,6 +114,8 @@ class TellOwner(Tell, frozen=True):
 
 
 class TellGroup(Tell, frozen=True):
+    """Tell the group of an outage or its end, with no link or PIN."""
+
     kind: GroupNews
 
     @property

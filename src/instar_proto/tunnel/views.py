@@ -14,6 +14,8 @@ QUICK = "cloudflare-quick"
 
 
 class LifecycleStatus(Struct, frozen=True, rename="camel"):
+    """The tunnel's state, and why it last failed."""
+
     state: State
     active_provider: str | None
     last_failure_reason: Reason | None
@@ -22,6 +24,8 @@ class LifecycleStatus(Struct, frozen=True, rename="camel"):
 
 
 class TunnelStatus(Struct, frozen=True, rename="camel"):
+    """Whether a tunnel is up, and at which URL."""
+
     enabled: bool
     running: bool
     url: str | None

@@ -5,9 +5,8 @@ import msgspec
 from instar_proto import flow
 from instar_proto.questions.confirmation import Confirmation
 from instar_proto.routing import Attempt, DoorResult, lint_registry
-from instar_proto.routing._doors import Route
+from instar_proto.routing._doors import Policy, Route
 from instar_proto.routing._lints import lint_routes
-from instar_proto.routing._policy import Policy
 from instar_proto.routing.events import Call
 from instar_proto.routing.machine import Router
 from instar_proto.runtime import Assembly

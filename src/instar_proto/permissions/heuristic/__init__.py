@@ -4,10 +4,10 @@
     clauses   words to clauses; lists, pronouns and run-on sentences
     moods     a clause to a request; negations, reports and hypotheses yield none
     request   a request's verb, objects and prepositional phrases
-    floors    which floor action a request is, if any
+    floors    which floor action a request is, if any (in `_floor_actions`)
     tiers     what it is otherwise
 
-`grammar`, `verbs` and `nouns` hold the vocabulary, and no logic.
+`grammar`, `verbs` and `nouns` hold the vocabulary.
 """
 
 from collections.abc import Container

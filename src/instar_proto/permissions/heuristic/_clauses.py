@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from instar_proto.permissions.heuristic import _grammar as grammar
 from instar_proto.permissions.heuristic import _moods as moods
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import words
 from instar_proto.permissions.heuristic._request import (
     ASK,
     UNCLEAR,
@@ -17,7 +18,6 @@ from instar_proto.permissions.heuristic._request import (
     phrases_of,
     request_of,
 )
-from instar_proto.permissions.heuristic._vocabulary import words
 
 # How much of an earlier clause a later one may refer to. It keeps the cost linear.
 _RECALLED_WORDS = 24

@@ -2,8 +2,9 @@
 
 from instar_proto.permissions._intent import FloorAction
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import words
 from instar_proto.permissions.heuristic._request import (
     ASK,
     UNCLEAR,
@@ -12,7 +13,6 @@ from instar_proto.permissions.heuristic._request import (
     phrases_of,
     request_of,
 )
-from instar_proto.permissions.heuristic._vocabulary import words
 
 # `grant-authority`: give a role or access.
 

@@ -5,8 +5,9 @@ reports and hypotheses are none, and a question has the verb `ASK`.
 """
 
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import words as listed
 from instar_proto.permissions.heuristic._request import (
     ASK,
     UNCLEAR,
@@ -15,7 +16,6 @@ from instar_proto.permissions.heuristic._request import (
     phrases_of,
     request_of,
 )
-from instar_proto.permissions.heuristic._vocabulary import words as listed
 
 LEAD = grammar.OPENERS | grammar.HEDGES | {"PLEASE", "PROPOSED", "SUGGESTED"}
 OBJECT_STARTS = grammar.DETERMINERS | grammar.OBJECT_PRONOUNS | {"AMOUNT", "ADDRESS"}

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
-from instar_proto.permissions.heuristic._vocabulary import Words
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import Words
 
 ASK = "ASK"
 """The verb of a question."""

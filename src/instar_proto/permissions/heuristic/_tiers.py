@@ -3,10 +3,10 @@
 from enum import IntEnum
 
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import words
 from instar_proto.permissions.heuristic._request import ASK, UNCLEAR, Request
-from instar_proto.permissions.heuristic._vocabulary import words
 
 
 class Kind(IntEnum):

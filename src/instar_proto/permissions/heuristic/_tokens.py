@@ -10,9 +10,9 @@ import re
 import unicodedata
 
 from instar_proto.permissions.heuristic import _grammar as grammar
-from instar_proto.permissions.heuristic import _vocabulary as nouns
-from instar_proto.permissions.heuristic import _vocabulary as verbs
-from instar_proto.permissions.heuristic._vocabulary import synonyms
+from instar_proto.permissions.heuristic import _nouns as nouns
+from instar_proto.permissions.heuristic import _verbs as verbs
+from instar_proto.permissions.heuristic._grammar import synonyms
 
 _TOKEN = re.compile(
     r"""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from instar_proto.machine import Cancel, Done, Effect, Event, Failed, Reply, Task
-from instar_proto.runtime._steps import Hosted, Plan
+from instar_proto.runtime._stepper import Hosted, Plan
 from instar_proto.sim._host import Host
 from instar_proto.times import HOUR
 from instar_proto.tunnel import Tunnel, events, tasks, views

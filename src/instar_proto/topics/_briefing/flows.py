@@ -11,12 +11,12 @@ from instar_proto.history._rows import Briefed
 from instar_proto.message import scopes_for
 from instar_proto.text import block, one_line, without_blocks
 from instar_proto.topics._briefing.passages import Passage
-from instar_proto.topics._briefing.recall import Outlook, earlier, is_small_talk, outlook
+from instar_proto.topics._briefing.recall import RecallRange, earlier, is_small_talk, recall_range
 from instar_proto.topics._briefing.text import MAX_ITEM_CHARACTERS, Briefing
 from instar_proto.topics._checking.verdict import MESSAGE
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.vectors import Meaning
-from instar_proto.topics._scopes.reads import offers
+from instar_proto.topics._scopes.flows import offers
 from instar_proto.topics.events import TurnNoted
 from instar_proto.topics.machine import Topic
 
@@ -66,9 +66,9 @@ def briefing(
     about, named = about and without_blocks(about), scopes_for(topic, scopes)
     found_late: dict[str, bool] = {}
     try:
-        seen, meaning = Outlook(0, None), None
+        seen, meaning = RecallRange(0, None), None
         if about and not is_small_talk(about):
-            look = partial(outlook, named, message_id, sender)
+            look = partial(recall_range, named, message_id, sender)
             with suppress(StoreError):
                 seen = yield from flow.read(Topic, topic, look, queued=queued)
         if about and seen.is_open:

@@ -24,7 +24,7 @@ from instar_proto.history._search import MAX_QUERY_CHARACTERS, query_terms, rari
 from instar_proto.message import forwarder_of
 from instar_proto.times import HOUR, dated, local
 from instar_proto.topics._briefing.passages import Passage
-from instar_proto.topics._briefing.taken_back import Said, judge, said_in
+from instar_proto.topics._briefing.taken_back import MarkedMessage, mark_what_holds, unmarked
 from instar_proto.topics._items.embedding import embedded
 from instar_proto.topics._items.vectors import Meaning
 from instar_proto.topics.machine import Topic
@@ -82,7 +82,7 @@ _TIME = re.compile(rf"\b(?:(?<!^)May|(?i:{'|'.join(_TIMES.keys() - {'may'})}))\b
 _Postings = Mapping[str, Sequence[int]]
 
 
-class Outlook(Struct, frozen=True):
+class RecallRange(Struct, frozen=True):
     """Where a briefing can look for earlier messages: in this topic, or in related ones."""
 
     last: int
@@ -96,22 +96,22 @@ class Outlook(Struct, frozen=True):
         return bool(self.last or self.related_tag)
 
 
-def outlook(
+def recall_range(
     scopes: Sequence[str], message_id: str | None, sender: str | None, machine: Topic, now: float
-) -> Outlook:
-    """Work out a topic's `Outlook`.
+) -> RecallRange:
+    """Work out a topic's `RecallRange`.
 
     `sender` is whom the briefing is for, where the record may not have their message.
     """
     history, state = machine.history, machine.state
     if not history.retention.seconds:
-        return Outlook(0, None)
+        return RecallRange(0, None)
     rows = islice(history.before(), RECENT)
     recent = list(takewhile(lambda entry: _is_at_hand(entry, message_id, now), rows))
     last = recent[-1].seq - 1 if recent else history.cursors.last
     is_shared = sender is not None and state.people.has_others(sender)
     tag = state.related_tag(machine.name, scopes, is_shared=is_shared)
-    return Outlook(last, tag, machine.embed_wait, now)
+    return RecallRange(last, tag, machine.embed_wait, now)
 
 
 def _is_at_hand(entry: Entry, message_id: str | None, now: float) -> bool:
@@ -129,7 +129,7 @@ def _asks(pattern: re.Pattern[str], about: str) -> bool:
 
 def earlier(
     topic: str,
-    seen: Outlook,
+    seen: RecallRange,
     about: str,
     scopes: Sequence[str],
     meaning: Meaning | None,
@@ -155,7 +155,7 @@ def earlier(
     )
     if meaning:  # A short conversation's messages never fill a batch.
         yield from embedded(dict.fromkeys(best), meaning.space, seen.at, seen.embed_wait or 0)
-    picked: list[tuple[float, Said, Span]] = []
+    picked: list[tuple[float, MarkedMessage, Span]] = []
     for name in (topic, *best):
         if scores[name] or meaning:
             is_own = name == topic
@@ -164,7 +164,7 @@ def earlier(
     picked = nlargest(_CANDIDATES, picked, key=lambda each: (each[0], each[1].entry.at))
     picked = [each for each in picked if each[0] >= _OF_THE_BEST * picked[0][0]]
     messages = list({id(said): said for _, said, _ in picked}.values())
-    yield from judge(messages, terms, scopes, looks_back)
+    yield from mark_what_holds(messages, terms, scopes, looks_back)
     return [each for _, said, span in picked if (each := _passage(said, span, topic))]
 
 
@@ -226,7 +226,7 @@ def _pick(
     message_id: str | None,
     machine: Topic,
     now: float,
-) -> list[tuple[float, Said, Span]]:
+) -> list[tuple[float, MarkedMessage, Span]]:
     """One topic's quotable passages, with their scores.
 
     `end` is set for the current conversation: the number that its passages stay below.
@@ -245,14 +245,14 @@ def _pick(
     agents_own = (each for each in map(history.get, seqs) if each and each.author == "agent")
     history.fetch(each.answers or each.seq - 1 for each in agents_own)
     months = {month for word in _TIME.findall(about) for month in _TIMES[word.lower()]}
-    rows: dict[int, tuple[Said, list[Span]]] = {}
+    rows: dict[int, tuple[MarkedMessage, list[Span]]] = {}
     matched, anchors, given = {number // PASSAGES for number in own}, {}, f"\n{about}\n"
     for seq in seqs:
         entry = history.get(seq)
         if entry is None or not history.is_kept(entry, now) or machine.state.backlog.find(entry):
             continue
         is_at_hand = end is not None and _is_at_hand(entry, message_id, now)
-        if not is_at_hand and may_quote(said := said_in(machine.name, history, entry)):
+        if not is_at_hand and may_quote(said := unmarked(machine.name, history, entry)):
             if seq in matched:
                 anchors[seq] = entry
             if f"\n{entry.text}\n" not in given:
@@ -302,7 +302,7 @@ def _with_neighbours(own: Mapping[int, float], by_words: Mapping[int, float]) ->
     return {n: score if score < most or n in own else most for n, score in scores.items()}
 
 
-def _goes_with(said: Said, matched: Mapping[int, Entry]) -> bool:
+def _goes_with(said: MarkedMessage, matched: Mapping[int, Entry]) -> bool:
     """Whether a message is part of one exchange with a neighbour that matched."""
     entry, reach = said.entry, len(_NEIGHBOURS)
     near = filter(None, map(matched.get, range(entry.seq - reach, entry.seq + reach + 1)))
@@ -316,7 +316,7 @@ def _is_answer(one: Entry, other: Entry) -> bool:
     return is_next and (second.author == "agent" or first.text.endswith(("?", "？")))
 
 
-def may_quote(said: Said) -> bool:
+def may_quote(said: MarkedMessage) -> bool:
     """Whether a briefing may quote a message.
 
     It may not quote a refused message or a stranger's, a program's prompt, or an answer to what is
@@ -341,7 +341,7 @@ def _named(about: str, entries: Iterable[Entry]) -> set[str | None]:
     return {sender for sender, name in people if words & {*(name or "").casefold().split()[:1]}}
 
 
-def _passage(said: Said, span: Span, topic: str) -> Passage | None:
+def _passage(said: MarkedMessage, span: Span, topic: str) -> Passage | None:
     entry, (start, end) = said.entry, span
     forwarder = forwarder_of(entry.sender)
     pasted = said.pasted if entry.author == "user" else []

@@ -25,7 +25,7 @@ _MATCHING, _LATEST = 8, 16
 """So many past items are looked for in other messages: those that match, and the last to go."""
 
 
-class Said(Struct, dict=True):
+class MarkedMessage(Struct, dict=True):
     """A message, with what the items of its topic and its scopes make of it."""
 
     topic: str
@@ -75,17 +75,22 @@ class Said(Struct, dict=True):
         return [(start + a, start + b) for a, b in sentences(self.entry.text[start:end])]
 
 
-def said_in(topic: str, history: History, entry: Entry) -> Said:
+def unmarked(topic: str, history: History, entry: Entry) -> MarkedMessage:
     if entry.author != "agent":
-        return Said(topic, entry)
+        return MarkedMessage(topic, entry)
     if entry.answers is not None:
-        return Said(topic, entry, history.get(entry.answers))
+        return MarkedMessage(topic, entry, history.get(entry.answers))
     before = islice(history.before(entry.seq, page=1), _AGENT_RUN)
-    return Said(topic, entry, next((each for each in before if each.author != "agent"), None))
+    return MarkedMessage(
+        topic, entry, next((each for each in before if each.author != "agent"), None)
+    )
 
 
-def judge(
-    said: Sequence[Said], terms: Sequence[str], scopes: Iterable[str] = (), looks_back: bool = False
+def mark_what_holds(
+    said: Sequence[MarkedMessage],
+    terms: Sequence[str],
+    scopes: Iterable[str] = (),
+    looks_back: bool = False,
 ) -> Flow[None]:
     """Mark in each of `said` which words still hold. `terms` are those that found the messages.
 
@@ -100,7 +105,11 @@ def judge(
 
 
 def _judge_by(
-    said: Sequence[Said], terms: Sequence[str], looks_back: bool, machine: Topic, now: float
+    said: Sequence[MarkedMessage],
+    terms: Sequence[str],
+    looks_back: bool,
+    machine: Topic,
+    now: float,
 ) -> None:
     beliefs, withdrawn = machine.beliefs, dict[str, Ref]()
     is_past = partial(_no_longer_holds, beliefs, now, looks_back)

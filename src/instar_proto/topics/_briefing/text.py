@@ -18,7 +18,7 @@ from instar_proto.topics._items.beliefs import AUTHORITATIVE, TENTATIVE, Beliefs
 from instar_proto.topics._items.confirmations import OpenQuestion
 from instar_proto.topics._items.disputes import Dispute, live_disputes
 from instar_proto.topics._items.evidence import Period, Ref
-from instar_proto.topics._items.selection import About, Item, Place, Rank, Shortlist, choose
+from instar_proto.topics._items.selection import About, Item, Place, Priority, Shortlist, choose
 from instar_proto.topics._items.speakers import labels
 from instar_proto.topics.settings import BRIEFING_CHARS
 
@@ -308,8 +308,8 @@ def _share_out(
 
     if not earlier:
         return best(items, room), Quoted((), (), 0)
-    others = [item for item in items if item.rank is Rank.OTHER]
-    rest = room - sum(_cost(item) for item in items if item.rank is not Rank.OTHER)
+    others = [item for item in items if item.rank is Priority.OTHER]
+    rest = room - sum(_cost(item) for item in items if item.rank is not Priority.OTHER)
     rest -= int(min(rest * _QUOTED_RULES_SHARE, sum(_cost(i) for i in others if i.is_plain_rule)))
     # Most of what no model has judged is chatter, but an instruction must not give way to it.
     claimed = sum(_cost(item) for item in others if not (item.is_chatter or item.is_plain_rule))

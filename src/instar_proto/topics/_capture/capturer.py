@@ -15,9 +15,15 @@ from instar_proto.history._rows import Figures, Reading
 from instar_proto.machine import Cancel
 from instar_proto.message import Message
 from instar_proto.questions import Answer, Question
-from instar_proto.questions.batch import BatchExtraction
 from instar_proto.questions.confirmation import Confirmation, Verdict
-from instar_proto.questions.extraction import MAX_SIGNALS, Extraction, KnownRef, Signal, Signals
+from instar_proto.questions.extraction import (
+    MAX_SIGNALS,
+    BatchExtraction,
+    Extraction,
+    KnownRef,
+    Signal,
+    Signals,
+)
 from instar_proto.questions.offline import answer_offline
 from instar_proto.text import digest
 from instar_proto.times import DAY, local
@@ -33,15 +39,15 @@ from instar_proto.topics._capture.batches import (
 from instar_proto.topics._capture.intake import Intake
 from instar_proto.topics._capture.quotes import folded, is_one_off, sentence_behind
 from instar_proto.topics._capture.signals import (
+    apply_signals,
     beside_requests,
     forget_requests,
-    receive,
     short_quote,
 )
 from instar_proto.topics._checking.verdict import known
 from instar_proto.topics._items.selection import About, bygone, offered
-from instar_proto.topics._scopes.addressing import ScopedAnswer, addressed
-from instar_proto.topics._scopes.outbox import Parcel, writable
+from instar_proto.topics._scopes.outbox import ScopeChange, writable
+from instar_proto.topics._scopes.writes import ScopedAnswer, addressed
 from instar_proto.topics._state import TopicState
 from instar_proto.topics._turn_notes import cost_of
 from instar_proto.topics.events import Capture
@@ -386,7 +392,9 @@ class Capturer:
         keeps_decisions = scopes[0].startswith(self._settings.keep_decisions_in)
         kinds = _LASTING | {"decision"} if keeps_decisions else _LASTING
         has_ranks = any(waiting.message.rank is not None for waiting in batch)
-        valid = tuple(addressed(signals.valid, shown.lent, self._state.beliefs, kinds, has_ranks))
+        valid = tuple(
+            addressed(signals.valid, shown.from_scopes, self._state.beliefs, kinds, has_ranks)
+        )
         return replace(signals, valid=valid)
 
     def _take(
@@ -408,7 +416,9 @@ class Capturer:
         lasting = tuple(signal for signal in signals if scope and signal.lasting)
         own = [signal for signal in signals if not (scope and signal.lasting)]
         before = [self._counts[name] for name in _DROPPED]
-        if (taken := receive(state, waiting, own, verbatim, agent_said, labels, now)) or lasting:
+        if (
+            taken := apply_signals(state, waiting, own, verbatim, agent_said, labels, now)
+        ) or lasting:
             self._counts["capture.extractions_emitted"] += 1
         unquoted, refused = (self._counts[n] - was for n, was in zip(_DROPPED, before, strict=True))
         # An import would pay a row for each message, to say what its items show anyway.
@@ -417,8 +427,8 @@ class Capturer:
             state.history.note_reading(waiting.seq, now, Figures(), reading)
         if scope and lasting:
             said = replace(waiting, signals=Signals(lasting), verbatim=verbatim)
-            parcel = Parcel(scope, waiting.waits_since, waiting.message.id, said, agent_said)
-            state.outbox.add(parcel, now)
+            change = ScopeChange(scope, waiting.waits_since, waiting.message.id, said, agent_said)
+            state.outbox.add(change, now)
             for signal in lasting:
                 if ended := signal.ref_id if signal.signal in _ENDS else signal.replaces:
                     state.confirmations.drop(ended, waiting.turn, now)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from instar_proto.errors import NotFound, StateError
 from instar_proto.history import Verdict
 from instar_proto.history._echoes import DELETED, FORGOTTEN
-from instar_proto.history._history import Place
+from instar_proto.history._history import Reservation
 from instar_proto.history._rows import Entry
 from instar_proto.machine import Cancel, Notice
 from instar_proto.message import RELEASED, RESTATED, Message, as_quoted
@@ -65,7 +65,7 @@ class Intake:
         if message_id not in history.places:
             if len(history.places) >= _MAX_PLACES:
                 raise StateError(f"{_MAX_PLACES:,} of this topic's messages wait at the gates")
-            history.places[message_id] = Place(history.next_seq(), now)
+            history.places[message_id] = Reservation(history.next_seq(), now)
         return None
 
     def accept(
@@ -154,8 +154,8 @@ class Intake:
             head.active_at = entry.at
 
         question, is_live = confirmations.state.outstanding, is_users and not backfill
-        if question and (loan := self._state.askable.loans.get(question.ref_id)):
-            is_live &= loan.scope == writable(self._topic, entry.scopes)
+        if question and (copy := self._state.askable.copies.get(question.ref_id)):
+            is_live &= copy.scope == writable(self._topic, entry.scopes)
         question_id = confirmations.put_to(entry.message) if is_live else None
         # A reply says itself what it answers, whomever the agent has spoken to since.
         last_answered = head.speakers.person(None if quoted else head.speakers.answered)

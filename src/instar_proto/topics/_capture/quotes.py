@@ -110,7 +110,7 @@ _ERASE = r"\b(?:forget|erase|delete|remove)\b"
 _ANYWAY = re.compile(r"\b(?:anyway|regardless|despite|all the same|nevertheless)\b")
 _STILL_HOLDS = re.compile(r"\bstill (?:hold|appl|stand|true|valid|right|the case)")
 _NUMBER_EDGE = re.compile(r"(?<=\d)(?=[^\W\d])|(?<=[^\W\d])(?=\d)")
-_JOINT = re.compile(r"(?<=\w)[-.,'](?=\w)")
+_INNER_PUNCTUATION = re.compile(r"(?<=\w)[-.,'](?=\w)")
 _NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _ASKS_FOR_ASSENT = frozenset(
     terms_of(
@@ -219,7 +219,9 @@ def asks_leave(agent_said: str, *, was_told_to: bool = False) -> bool:
 
 def _content(text: str) -> set[str]:
     """A text's terms, however a number, a unit or a compound is written."""
-    terms = set(terms_of(f"{text} {_NUMBER_EDGE.sub(' ', text)} {_JOINT.sub('', text)}"))
+    terms = set(
+        terms_of(f"{text} {_NUMBER_EDGE.sub(' ', text)} {_INNER_PUNCTUATION.sub('', text)}")
+    )
     return terms | {str(value) for value, word in enumerate(_NUMBERS, 2) if word in terms}
 
 

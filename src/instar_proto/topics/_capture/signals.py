@@ -124,7 +124,7 @@ def _extends(new: Ref, old: Ref, now: float) -> bool:
     return bool(before.ends) and covers and old.kind != "task" and says_the_same(old.text, new.text)
 
 
-def receive(
+def apply_signals(
     state: TopicState,
     waiting: Waiting,
     signals: Iterable[Signal],
@@ -135,17 +135,17 @@ def receive(
 ) -> int:
     """Apply a message's signals to a topic or its scope, and give the number of events."""
     at = min(waiting.at, now)
-    reception = Reception(
+    applier = SignalApplier(
         state, waiting.message, at, waiting.arrival, reread=waiting.reread, verbatim=verbatim
     )
-    reception.apply(signals, agent_said, labels)
-    state.to_forget += reception.forgotten
-    for ref_id in reception.retired:
+    applier.apply(signals, agent_said, labels)
+    state.to_forget += applier.forgotten
+    for ref_id in applier.retired:
         state.confirmations.drop(ref_id, waiting.turn, now)
-    return reception.events
+    return applier.events
 
 
-class Reception:
+class SignalApplier:
     """Applies one message's signals to a topic's items. `arrival` is the message's `seq`."""
 
     def __init__(

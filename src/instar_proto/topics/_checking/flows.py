@@ -41,8 +41,15 @@ from instar_proto.topics._checking.verdict import (
 )
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.vectors import Meaning
+from instar_proto.topics._scopes.flows import (
+    ScopeItems,
+    items_in_scopes,
+    others,
+    refs_of,
+    verdicts,
+    with_ranks,
+)
 from instar_proto.topics._scopes.outbox import writable
-from instar_proto.topics._scopes.reads import Lent, lend, others, refs_of, verdicts, with_ranks
 from instar_proto.topics._scopes.writes import qualified
 from instar_proto.topics.events import MayPropose, Overruled
 from instar_proto.topics.machine import Topic
@@ -75,28 +82,28 @@ def with_unread(topic: str, scopes: Sequence[str], but: Occasion | None = None) 
     return list(dict.fromkeys(found))
 
 
-class Heard(NamedTuple):
+class Fingerprints(NamedTuple):
     """Fingerprints of what users have said: of all of it, and of all but the message answered."""
 
     everything: object
     otherwise: object
 
 
-def heard(
+def fingerprints(
     topic: str, scopes: Sequence[str], wait: float, but: Occasion | None = None
-) -> Flow[Heard | None]:
+) -> Flow[Fingerprints | None]:
     """Fingerprint what users have said, after a bounded wait for capture.
 
     None if the store fails.
     """
 
-    def mark(machine: Topic, _: float) -> Heard:
+    def mark(machine: Topic, _: float) -> Fingerprints:
         head, beliefs = machine.state.head, machine.beliefs
         said = (but and but.message_id) or head.answering or ""
         said = said if machine.name == topic else qualified(topic, said)
         others = (ref for ref in reversed(beliefs.refs) if not beliefs.is_backed_by(ref, said))
         last, withdrawn = next(reversed(beliefs.refs), None), len(beliefs.index.withdrawn())
-        return Heard((head.turn, last, withdrawn), (head.turn, next(others, None)))
+        return Fingerprints((head.turn, last, withdrawn), (head.turn, next(others, None)))
 
     try:
         if unread := (yield from with_unread(topic, scopes)):
@@ -108,7 +115,7 @@ def heard(
             marks.append((yield from flow.read(Topic, name, mark, queued=True)))
     except StoreError:
         return None
-    return Heard(*((unread, each) for each in zip(*marks, strict=True)))
+    return Fingerprints(*((unread, each) for each in zip(*marks, strict=True)))
 
 
 def _wait_before(topic: str, seconds: float, occasion: Occasion | None) -> Flow[bool]:
@@ -185,7 +192,7 @@ def check(
 def _check(
     topic: str, draft: str, occasion: Occasion, scopes: Sequence[str], may_ask: bool, most: int
 ) -> Flow[ArcVerdict]:
-    lent: list[Lent] = []
+    from_scopes: list[ScopeItems] = []
     unread: list[Unread] = []
     hooks, is_unread = TopicHooks(), False
 
@@ -194,7 +201,7 @@ def _check(
             nonlocal hooks, is_unread
             near, hooks = machine.about(draft, meaning).similarity, machine.state.hooks
             unread[:] = unread_for(machine.state, draft)
-            beliefs, theirs = machine.beliefs, refs_of(lent)
+            beliefs, theirs = machine.beliefs, refs_of(from_scopes)
             waiting = unread_in_hand(machine, occasion)
             is_unread = bool(waiting and unread)
             is_ground = waiting and (occasion.is_call or not only_asks(waiting.message.text))
@@ -204,14 +211,16 @@ def _check(
                 now,
                 similarity=near,
                 unread=unread,
-                lent=theirs,
+                from_scopes=theirs,
                 most=most,
                 is_call=occasion.is_call,
                 needs_items=not (is_unread and is_ground),
             )
             return asked, machine.embed_wait
 
-        lent[:] = yield from lend(topic, scopes, draft, meaning, most, is_call=occasion.is_call)
+        from_scopes[:] = yield from items_in_scopes(
+            topic, scopes, draft, meaning, most, is_call=occasion.is_call
+        )
         return (yield from flow.read(Topic, topic, view, queued=True))
 
     def judge(machine: Topic, now: float) -> tuple[ArcVerdict, str | None, Asker | None]:
@@ -222,14 +231,14 @@ def _check(
         return own, message, asker
 
     question, wait = yield from read(None)
-    own = len(question.items) - len(refs_of(lent)) if question else 0
-    is_full = own >= most or any(each.is_crowded for each in lent)
+    own = len(question.items) - len(refs_of(from_scopes)) if question else 0
+    is_full = own >= most or any(each.is_crowded for each in from_scopes)
     if is_full and (meaning := (yield from meaning_of(topic, draft, wait, scopes))):
         question, _ = yield from read(meaning)
-    is_whole = len(lent) == len(list(others(topic, scopes)))
+    is_whole = len(from_scopes) == len(list(others(topic, scopes)))
     if question is None:
         return unchecked(NO_ITEMS) if is_whole else unchecked("a scope could not be read")
-    if lent and any(each.message.rank is not None for each in unread):
+    if from_scopes and any(each.message.rank is not None for each in unread):
         question = yield from with_ranks(question, writable(topic, tuple(scopes)), unread)
     question = replace(question, context=(yield from context_for(topic, draft, occasion)))
     rules: tuple[str, ...] = ()
@@ -246,7 +255,7 @@ def _check(
         if is_quick and (yield from wait_for_capture(topic, 2 * _QUICK_MODEL_SECONDS, is_stalled)):
             return (yield from _check(topic, draft, occasion, scopes, may_ask, most))
     verdict, message, asker = yield from flow.read(Topic, topic, judge, queued=True)
-    if beyond := (yield from verdicts(topic, lent, question, answer, message, asker)):
+    if beyond := (yield from verdicts(topic, from_scopes, question, answer, message, asker)):
         verdict = combined([verdict, *beyond])
     quote = reading.against_message if reading and asker else None
     verdict = against_message(verdict, quote, asker.message.text) if asker else verdict

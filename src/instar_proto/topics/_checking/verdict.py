@@ -159,7 +159,7 @@ def arc_question(
     *,
     similarity: dict[str, float] | None = None,
     unread: Sequence[Unread] = (),
-    lent: tuple[KnownRef, ...] = (),
+    from_scopes: tuple[KnownRef, ...] = (),
     most: int = MAX_OFFERED,
     is_call: bool = False,
     needs_items: bool = True,
@@ -167,12 +167,12 @@ def arc_question(
     """What to ask a model, or None when nothing stands that a draft could go against."""
     refs = offered(beliefs, now, About(draft, similarity or {}), most)
     refs = for_call(beliefs, refs, now, most) if is_call else refs
-    if needs_items and not (refs or lent):
+    if needs_items and not (refs or from_scopes):
         return None
     own = tuple(known(ref, beliefs.confidence(ref, now)) for ref in refs)
     if unread and isinstance(beliefs, RankedBeliefs):
         own = tuple(guarded(item, beliefs, unread, now) for item in own)
-    return ArcCheck(redact(draft), lent + own, as_turns(unread))
+    return ArcCheck(redact(draft), from_scopes + own, as_turns(unread))
 
 
 def unchecked(reason: str) -> ArcVerdict:

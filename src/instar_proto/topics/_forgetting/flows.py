@@ -10,11 +10,11 @@ from instar_proto.history import ForgetEchoes
 from instar_proto.history._echoes import Echoes
 from instar_proto.history._passages import PASSAGES
 from instar_proto.message import scopes_for
-from instar_proto.topics._capture.tasks import reach_scopes
 from instar_proto.topics._items.evidence import STATES
-from instar_proto.topics._scopes.outbox import LoansEnded, borrower_tag
+from instar_proto.topics._scopes.flows import reach_scopes
+from instar_proto.topics._scopes.outbox import OriginalsGone, copies_tag
 from instar_proto.topics._scopes.writes import origin
-from instar_proto.topics.events import Deleted, Forget, Unsay
+from instar_proto.topics.events import Deleted, Forget, ForgetWords
 from instar_proto.topics.machine import Topic
 
 _ALL = 10**9
@@ -66,9 +66,9 @@ def _forget_one(
     for name, found in candidates.items():
         words = ForgetEchoes(echoes, name, quotes.get(name, {}))
         yield from elsewhere(words)
-        yield from flow.send(Topic, name, Unsay(words, found))
+        yield from flow.send(Topic, name, ForgetWords(words, found))
     yield from flow.send(Topic, holder, Forget(ref_id))
-    yield from _end_loans(holder)
+    yield from _drop_copies(holder)
 
 
 def _around(
@@ -116,8 +116,8 @@ def forget_topic(topic: str) -> Flow[None]:
     scopes = yield from flow.read(Topic, topic, lambda m, _: m.written_scopes, queued=True)
     yield from flow.send(Topic, topic, Forget())
     yield from reach_scopes(topic)
-    for lender in (topic, *sorted(scopes)):
-        yield from _end_loans(lender)
+    for scope in (topic, *sorted(scopes)):
+        yield from _drop_copies(scope)
 
 
 def forget_message(topic: str, message_id: str) -> Flow[None]:
@@ -125,20 +125,20 @@ def forget_message(topic: str, message_id: str) -> Flow[None]:
     entry = yield from flow.read(Topic, topic, lambda m, _: m.history.find(message_id), queued=True)
     yield from flow.send(Topic, topic, Deleted(message_id))
     yield from reach_scopes(topic)
-    for lender in dict.fromkeys((topic, *(entry.scopes[:1] if entry else ()))):
-        yield from _end_loans(lender)
+    for scope in dict.fromkeys((topic, *(entry.scopes[:1] if entry else ()))):
+        yield from _drop_copies(scope)
 
 
-def _end_loans(scope: str) -> Flow[None]:
+def _drop_copies(scope: str) -> Flow[None]:
     """Close other topics' questions about items that a scope has lost, and delete their copies."""
 
-    def borrowed(machine: Topic, _: float) -> list[str]:
-        return [i for i, loan in machine.state.askable.loans.items() if loan.scope == scope]
+    def copied(machine: Topic, _: float) -> list[str]:
+        return [i for i, copy in machine.state.askable.copies.items() if copy.scope == scope]
 
     def missing(ids: list[str], machine: Topic, _: float) -> tuple[str, ...]:
         return tuple(sorted(i for i in ids if i not in machine.beliefs.refs))
 
-    for borrower in (yield from flow.all_tagged(Topic, borrower_tag(scope))):
-        ids = yield from flow.read(Topic, borrower, borrowed, queued=True)
+    for holder in (yield from flow.all_tagged(Topic, copies_tag(scope))):
+        ids = yield from flow.read(Topic, holder, copied, queued=True)
         if gone := (yield from flow.read(Topic, scope, partial(missing, ids), queued=True)):
-            yield from flow.send(Topic, borrower, LoansEnded(gone))
+            yield from flow.send(Topic, holder, OriginalsGone(gone))

@@ -18,7 +18,7 @@ from instar_proto.times import iso
 from instar_proto.topics._capture.intake import Intake
 from instar_proto.topics._items.evidence import Evidence, Kept, Ref
 from instar_proto.topics._state import TopicState
-from instar_proto.topics.events import Heard, Unsay
+from instar_proto.topics.events import ForgetWords, Heard
 
 FORGOTTEN = "forgotten"
 """Stands in for the speaker's digest, while the answer to a forgotten person is to come."""
@@ -94,7 +94,7 @@ def known_of(state: TopicState, person: Person, is_whole: bool) -> tuple[set[str
     return names, [*(ref.text for ref in refs), *quotes]
 
 
-def unsaying(
+def words_to_forget(
     state: TopicState,
     topic: str,
     person: Person,
@@ -102,7 +102,7 @@ def unsaying(
     texts: list[str],
     was_theirs: bool,
     is_about_them: bool,
-) -> Unsay:
+) -> ForgetWords:
     """The event that takes a person out of what the agent said to others, in a topic that stays.
 
     If it `was_theirs`, they are taken out of the others' own sentences and items too.
@@ -135,7 +135,7 @@ def unsaying(
     chosen = (
         e for e in entries if e.person != person.digest and (was_theirs or e.author != "user")
     )
-    return Unsay(ForgetEchoes(echoes, topic), tuple(entry.seq for entry in chosen), theirs)
+    return ForgetWords(ForgetEchoes(echoes, topic), tuple(entry.seq for entry in chosen), theirs)
 
 
 def exported(state: TopicState, person: Person, is_whole: bool, now: float) -> dict[str, Any]:
@@ -191,10 +191,10 @@ def forget(state: TopicState, intake: Intake, topic: str, person: Person, now: f
     for ref_id, at in finished.items():
         if not beliefs.refs[ref_id].retired:  # Another's task would be done a second time.
             beliefs.fold(Evidence(ref_id, "task-done", f"forgotten-{state.new_id()[-12:]}", at))
-    for ref_id, loan in list(state.askable.loans.items()):
-        if person.id in named_in(loan.ref):
+    for ref_id, copy in list(state.askable.copies.items()):
+        if person.id in named_in(copy.ref):
             state.confirmations.drop(ref_id, head.turn, now)
-            state.askable.give_back(ref_id)
+            state.askable.drop_copy(ref_id)
     if ids:
         state.summary.clear()
         intake.interrupt()  # The model is being shown their turns and items.

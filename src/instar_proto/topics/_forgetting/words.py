@@ -9,10 +9,10 @@ from instar_proto.history._history import RECENT, History
 from instar_proto.history._rows import Entry
 from instar_proto.topics._capture.intake import Intake
 from instar_proto.topics._state import TopicState
-from instar_proto.topics.events import Unsay
+from instar_proto.topics.events import ForgetWords
 
 
-def unsay(state: TopicState, intake: Intake, event: Unsay, now: float) -> None:
+def forget_words(state: TopicState, intake: Intake, event: ForgetWords, now: float) -> None:
     """Remove forgotten words from a topic's messages, drafts, calls, quotes, title and summary."""
     history, words, echoes = state.history, event.words, event.words.echoes
     history.fetch_named(words.quotes)
@@ -27,7 +27,7 @@ def unsay(state: TopicState, intake: Intake, event: Unsay, now: float) -> None:
                     history.amend(answer, text=FORGOTTEN)
                 history.drop_turn(seq)
     history.rewrite_details(echoes)
-    state.head.unsaid_to = history.cursors.last
+    state.head.words_forgotten_to = history.cursors.last
     for table in (state.backlog.saved, state.backlog.aside):
         for name, waiting in list(table.items()):
             quoted = words.quoted_without(waiting.message.replies_to)

@@ -5,16 +5,13 @@ from collections.abc import Mapping
 from heapq import nlargest
 from itertools import islice
 from math import log
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from instar_proto._terms import terms_of
 from instar_proto.questions.extraction import RefKind
 from instar_proto.questions.instructions import instruction_cues
 from instar_proto.records import Table
-
-if TYPE_CHECKING:
-    from instar_proto.topics._items.evidence import Ref
-
+from instar_proto.topics._items.evidence import Ref
 
 # Relevance by words.
 
@@ -121,7 +118,7 @@ class Likeness(NamedTuple):
     """How much a verbatim item reads like an instruction."""
 
 
-Entry = tuple[float, int, str]
+Filed = tuple[float, int, str]
 """An item's time, its sequence number and its id."""
 
 
@@ -132,28 +129,28 @@ class RefIndex:
     follows their changes from then on.
     """
 
-    def __init__(self, refs: "Table[Ref]") -> None:
+    def __init__(self, refs: Table[Ref]) -> None:
         self._refs = refs
-        self._groups: dict[Likeness, list[Entry]] = {}
-        self._withdrawn: list[Entry] = []
-        self._overridden: list[Entry] = []
-        self._filed: dict[str, tuple[Likeness | None, list[Entry], Entry]] = {}
+        self._groups: dict[Likeness, list[Filed]] = {}
+        self._withdrawn: list[Filed] = []
+        self._overridden: list[Filed] = []
+        self._filed: dict[str, tuple[Likeness | None, list[Filed], Filed]] = {}
         self._dated: set[str] = set()
         self._words = WordIndex()
         self._unfiled: set[str] | None = None
         self._unworded: set[str] | None = None
 
-    def groups(self) -> dict[Likeness, list[Entry]]:
+    def groups(self) -> dict[Likeness, list[Filed]]:
         """The items that stand, by clock: so confidence never falls along a group."""
         self._file()
         return self._groups
 
-    def withdrawn(self) -> list[Entry]:
+    def withdrawn(self) -> list[Filed]:
         """The items that a user replaced or took back, in the order in which they did."""
         self._file()
         return self._withdrawn
 
-    def overridden(self) -> list[Entry]:
+    def overridden(self) -> list[Filed]:
         """The quotes that later ones override, in the order in which they did."""
         self._file()
         return self._overridden
@@ -208,7 +205,7 @@ class RefIndex:
             self._filed[ref_id] = likeness, entries, (entry := (at or 0, ref.seq, ref_id))
             insort(entries, entry)
 
-    def _take_out(self, likeness: Likeness | None, entries: list[Entry], entry: Entry) -> None:
+    def _take_out(self, likeness: Likeness | None, entries: list[Filed], entry: Filed) -> None:
         del entries[bisect_left(entries, entry)]
         if likeness and not entries:
             del self._groups[likeness]

@@ -11,7 +11,7 @@ from instar_proto.questions.extraction import RefKind
 from instar_proto.text import digest, one_line
 from instar_proto.times import zone_named
 from instar_proto.topics import events
-from instar_proto.topics._capture.signals import MAX_REF_CHARACTERS, Reception, ref_text
+from instar_proto.topics._capture.signals import MAX_REF_CHARACTERS, SignalApplier, ref_text
 from instar_proto.topics._items.beliefs import AUTHORITATIVE
 from instar_proto.topics._items.confirmations import AskResult
 from instar_proto.topics._items.evidence import period_of
@@ -24,10 +24,12 @@ from instar_proto.topics.events import Import
 
 def _vouched(
     state: TopicState, now: float, by_operator: bool, rank: int | None = None
-) -> Reception:
-    """A `Reception` for what the host or the operator says, which counts as a user's word."""
+) -> SignalApplier:
+    """A `SignalApplier` for what the host or the operator says, which counts as a user's word."""
     message = Message(f"host-{state.new_id()}", "user", "", rank=rank, time_zone=state.time_zone)
-    return Reception(state, message, now, state.history.cursors.last + 1, by_operator=by_operator)
+    return SignalApplier(
+        state, message, now, state.history.cursors.last + 1, by_operator=by_operator
+    )
 
 
 def record(state: TopicState, event: events.Record, now: float) -> str:

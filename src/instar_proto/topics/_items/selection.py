@@ -20,7 +20,7 @@ from instar_proto.times import DAY, from_iso
 from instar_proto.topics._items.beliefs import AUTHORITATIVE, FRAMES, TENTATIVE, Beliefs
 from instar_proto.topics._items.disputes import live_disputes
 from instar_proto.topics._items.evidence import OVERDUE_SECONDS, Period, Ref
-from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS, Entry
+from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS, Filed
 
 # Choosing among candidates, which may come from several topics.
 
@@ -46,8 +46,8 @@ _PLAINLY_CUED = 0.5
 _CUED = 0.45
 
 
-class Rank(IntEnum):
-    """An item's priority for room, lowest first. It has nothing to do with a sender's rank."""
+class Priority(IntEnum):
+    """An item's priority for room, lowest first."""
 
     OTHER = 0
     RULE = 1
@@ -66,7 +66,7 @@ class Item(Struct, eq=False, gc=False):
     """When it was said or, if it is withdrawn, taken back."""
     confidence: float
     place: Place
-    rank: Rank
+    rank: Priority
     strength: float
     """From 0 to 1: its claim to room, whatever the message."""
     verbatim: bool
@@ -144,17 +144,17 @@ def choose(
                 return
 
     ranked = sorted(items, key=_claim, reverse=True)
-    take((item for item in ranked if item.rank is Rank.PINNED), 1 - relevant_share, True)
+    take((item for item in ranked if item.rank is Priority.PINNED), 1 - relevant_share, True)
     relevant = [item for item in ranked if item.relevance >= _BEARS_ON]
     take(sorted(relevant, key=lambda item: -item.relevance), relevant_share, True)
-    take((item for item in ranked if item.rank is Rank.PINNED), 1)
+    take((item for item in ranked if item.rank is Priority.PINNED), 1)
     if not most:
         take(sorted((i for i in items if i.is_newest), key=lambda i: -i.seq), newest_share)
     take(ranked, 1)
     return list(chosen)
 
 
-def _claim(item: Item) -> tuple[Rank, float, int]:
+def _claim(item: Item) -> tuple[Priority, float, int]:
     """An item's sort key.
 
     Unjudged quotes are mostly chatter, so a shared word counts for little.
@@ -197,7 +197,7 @@ class Shortlist:
         self._now = now
         self._about = about or About("")
         self._made: dict[str, Item] = {}
-        self._runs: list[tuple[Place, list[Entry], range]] = []
+        self._runs: list[tuple[Place, list[Filed], range]] = []
         self._has_faded = False
         self.totals: Counter[Place] = Counter()
         """How many refs there are in each place, shortlisted or not."""
@@ -225,8 +225,8 @@ class Shortlist:
             if place >= _SOONEST or wait > _SOON_SECONDS:
                 item.strength = TENTATIVE * (1 - place / len(upcoming) / 2)
 
-    def _first_at(self, level: float, entries: list[Entry]) -> int:
-        def confidence(entry: Entry) -> float:
+    def _first_at(self, level: float, entries: list[Filed]) -> int:
+        def confidence(entry: Filed) -> float:
             return self._beliefs.confidence(self._refs[entry[2]], self._now)
 
         if confidence(entries[0]) >= level:
@@ -235,7 +235,7 @@ class Shortlist:
             return len(entries)
         return bisect_left(entries, level, key=confidence)
 
-    def _add_run(self, place: Place, entries: list[Entry], span: range) -> None:
+    def _add_run(self, place: Place, entries: list[Filed], span: range) -> None:
         if span:
             self._runs.append((place, entries, span))
             self.totals[place] += len(span)
@@ -246,7 +246,13 @@ class Shortlist:
         ref = self._refs[ref_id]
         strength = confidence = self._beliefs.confidence(ref, self._now)
         at = ref.stated_at
-        rank = Rank.FRAME if ref.kind in FRAMES else Rank.RULE if ref.kind == "rule" else Rank.OTHER
+        rank = (
+            Priority.FRAME
+            if ref.kind in FRAMES
+            else Priority.RULE
+            if ref.kind == "rule"
+            else Priority.OTHER
+        )
         place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
         phase = self._beliefs.phase(ref, self._now) if ref.is_dated else "current"
         if ref.retired:
@@ -264,17 +270,17 @@ class Shortlist:
         elif phase == "paused" or phase == "ended":
             place = phase
         elif confidence < TENTATIVE and not ref.pinned:
-            place, rank = "observation", Rank.OTHER
+            place, rank = "observation", Priority.OTHER
         elif phase == "upcoming":
-            place, rank = "upcoming", Rank.OTHER
-        elif rank is Rank.FRAME:
+            place, rank = "upcoming", Priority.OTHER
+        elif rank is Priority.FRAME:
             place = "frame"
         elif ref.verbatim and place == "tentative":
             # Nobody has judged a quote, and repeating small talk does not make it matter.
             cues = self._beliefs.index.cues(ref_id) or 0
-            rank, strength, at = Rank.OTHER, 0.69 * (cues + 1) / (cues + 4), ref.clock
+            rank, strength, at = Priority.OTHER, 0.69 * (cues + 1) / (cues + 4), ref.clock
         if ref.pinned:
-            rank = Rank.PINNED
+            rank = Priority.PINNED
         given = (ref_id, ref.seq, ref.kind, ref.text, at, confidence, place, rank, strength)
         item = self._made[ref_id] = Item(*given, ref.verbatim, ref.conflicted)
         item.offset, item.is_pasted = ref.offset, ref.is_pasted
@@ -314,7 +320,7 @@ class Shortlist:
             item.relevance = relevance.get(item.id, 0)
         return list(dict.fromkeys(items))
 
-    def _down(self, entries: list[Entry], span: range) -> Iterator[Item]:
+    def _down(self, entries: list[Filed], span: range) -> Iterator[Item]:
         return (self.item(entries[index][2]) for index in reversed(span))
 
     def faded(self) -> list[Item]:

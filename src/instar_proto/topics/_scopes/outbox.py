@@ -1,6 +1,6 @@
 """How a conversation changes its scope, so that a crash between the two loses and doubles nothing.
 
-Each change for the scope is queued as a `Parcel`, in the same commit as the rest of the reading.
+Each `ScopeChange` is queued in the same commit as the rest of the reading.
 One durable task delivers them in order, and the scope ignores a number that it has had. The next
 message is not read before they have arrived, since it may reverse one of them.
 """
@@ -20,7 +20,7 @@ from instar_proto.topics._items.evidence import Evidence, Ref
 _RETRY_SECONDS = 300.0
 
 
-class Parcel(Struct, frozen=True, omit_defaults=True):
+class ScopeChange(Struct, frozen=True, omit_defaults=True):
     """A change queued for a scope: a message's signals, some evidence, or else a withdrawal."""
 
     scope: str
@@ -50,7 +50,7 @@ class Delivered(Event, frozen=True):
     """For a scope: a conversation's queued changes, with their numbers."""
 
     topic: str
-    parcels: tuple[tuple[int, Parcel], ...]
+    changes: tuple[tuple[int, ScopeChange], ...]
 
 
 class Acknowledged(Event, frozen=True):
@@ -59,7 +59,7 @@ class Acknowledged(Event, frozen=True):
     number: int
 
 
-class Sending(Struct, omit_defaults=True):
+class OutboxState(Struct, omit_defaults=True):
     """The outbox's stored state: its last number, its running task, and when to retry."""
 
     number: int = 0
@@ -75,30 +75,30 @@ def writable(topic: str, scopes: tuple[str, ...]) -> str | None:
 class Outbox:
     """The queue of a conversation's changes that have yet to reach its scope."""
 
-    def __init__(self, records: Records, state: Sending) -> None:
-        self._rows = records.table("parcel", Parcel)
+    def __init__(self, records: Records, state: OutboxState) -> None:
+        self._rows = records.table("parcel", ScopeChange)
         self.state = state
 
     def __bool__(self) -> bool:
         return bool(self._rows.rows)
 
-    def parcels(self) -> list[tuple[int, Parcel]]:
-        return sorted((int(name), parcel) for name, parcel in self._rows.rows.items())
+    def changes(self) -> list[tuple[int, ScopeChange]]:
+        return sorted((int(name), change) for name, change in self._rows.rows.items())
 
-    def add(self, parcel: Parcel, now: float) -> None:
+    def add(self, change: ScopeChange, now: float) -> None:
         # The clock keeps the numbers growing even if the topic is erased and starts again.
         self.state.number = max(self.state.number + 1, int(now * 1000))
-        self._rows[str(self.state.number)] = parcel
+        self._rows[str(self.state.number)] = change
 
     def withdraw(self, scopes: Iterable[str], message_id: str | None, now: float) -> None:
         """Take back what one message, or the whole conversation, has put in these scopes."""
         overtaken = set()
-        for number, parcel in self.parcels():
-            if not parcel.is_withdrawal and message_id in (None, parcel.message_id):
-                overtaken.add(parcel.scope)
+        for number, change in self.changes():
+            if not change.is_withdrawal and message_id in (None, change.message_id):
+                overtaken.add(change.scope)
                 del self._rows[str(number)]
         for scope in sorted({*scopes, *overtaken}):
-            self.add(Parcel(scope, now, message_id, overtakes=scope in overtaken), now)
+            self.add(ScopeChange(scope, now, message_id, overtakes=scope in overtaken), now)
 
     def advance(self, topic: str, new_id: IdSource, now: float) -> list[Effect]:
         state = self.state
@@ -110,8 +110,8 @@ class Outbox:
         return []
 
     def acknowledge(self, last: int) -> list[Effect]:
-        arrived = [self._rows.pop(str(number)) for number, _ in self.parcels() if number <= last]
-        return [Purge()] if any(parcel.is_withdrawal for parcel in arrived) else []
+        arrived = [self._rows.pop(str(number)) for number, _ in self.changes() if number <= last]
+        return [Purge()] if any(change.is_withdrawal for change in arrived) else []
 
     def restart(self) -> list[Effect]:
         """Stop the task, which may be a dead process's. Another starts if a change is left."""
@@ -126,33 +126,33 @@ class Outbox:
         """Schedule a new task after one has used up its attempts, and drop the expired changes."""
         effects = self.restart()
         self.state.retry_at = now + _RETRY_SECONDS
-        parcels = self.parcels()
-        expired = [number for number, parcel in parcels if now >= parcel.since + keep_seconds]
+        changes = self.changes()
+        expired = [number for number, change in changes if now >= change.since + keep_seconds]
         for number in expired:
             del self._rows[str(number)]
         if expired:
             text = (
-                f"Topic {topic}: its scope {parcels[0][1].scope} cannot be written, so"
+                f"Topic {topic}: its scope {changes[0][1].scope} cannot be written, so"
                 f" {len(expired):,} changes to it were dropped."
             )
             effects.append(Notice("capture-expired", text, data={"topic": topic}, about=topic))
         return effects
 
 
-class Loan(Struct, frozen=True):
+class ItemCopy(Struct, frozen=True):
     """A copy of a scope's item, which a conversation keeps while it asks the user about it."""
 
     scope: str
     ref: Ref
 
 
-class LoansEnded(Event, frozen=True):
+class OriginalsGone(Event, frozen=True):
     """The scope no longer has these items, so a conversation must drop its copies."""
 
     ref_ids: tuple[str, ...]
 
 
-def borrower_tag(scope: str) -> str:
+def copies_tag(scope: str) -> str:
     """The tag of the topics that have a copy of one of a scope's items."""
     return f"borrows/{digest(scope)}"
 
@@ -166,33 +166,35 @@ class Askable:
     def __init__(self, beliefs: Beliefs, outbox: Outbox, records: Records) -> None:
         self._beliefs = beliefs
         self._outbox = outbox
-        self.loans = records.table("loan", Loan)
+        self.copies = records.table("loan", ItemCopy)
         self._tags = records.tags
         self.confidence = beliefs.confidence
 
     @property
     def refs(self) -> Mapping[str, Ref]:
-        if not self.loans.rows:
+        if not self.copies.rows:
             return self._beliefs.refs
-        return ChainMap(self._beliefs.refs, {i: loan.ref for i, loan in self.loans.items()})
+        return ChainMap(self._beliefs.refs, {i: copy.ref for i, copy in self.copies.items()})
 
     def fold(self, event: Evidence) -> bool:
-        loan = self.loans.get(event.ref_id)
-        if loan is None:
+        copy = self.copies.get(event.ref_id)
+        if copy is None:
             return self._beliefs.fold(event)
-        self._outbox.add(Parcel(loan.scope, event.at, event.message_id, evidence=event), event.at)
+        self._outbox.add(
+            ScopeChange(copy.scope, event.at, event.message_id, evidence=event), event.at
+        )
         return True
 
-    def borrow(self, loans: Iterable[Loan]) -> None:
-        for loan in loans:
-            self.loans[loan.ref.id] = loan
-            self._tags[borrower_tag(loan.scope)] = ""
+    def keep_copies(self, copies: Iterable[ItemCopy]) -> None:
+        for copy in copies:
+            self.copies[copy.ref.id] = copy
+            self._tags[copies_tag(copy.scope)] = ""
 
-    def give_back(self, ref_id: str) -> None:
-        loan = self.loans.pop(ref_id, None)
-        if loan and all(other.scope != loan.scope for other in self.loans.values()):
-            del self._tags[borrower_tag(loan.scope)]
+    def drop_copy(self, ref_id: str) -> None:
+        copy = self.copies.pop(ref_id, None)
+        if copy and all(other.scope != copy.scope for other in self.copies.values()):
+            del self._tags[copies_tag(copy.scope)]
 
     def keep_only(self, ref_ids: Iterable[str]) -> None:
-        for ref_id in sorted(set(self.loans).difference(ref_ids)):
-            self.give_back(ref_id)
+        for ref_id in sorted(set(self.copies).difference(ref_ids)):
+            self.drop_copy(ref_id)

@@ -1,20 +1,94 @@
-"""A topic as a scope: how it takes what its conversations send."""
+"""Which of a message's signals are for its scope, and how a topic as a scope takes them."""
 
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto.machine import Effect, Purge
+from instar_proto.questions import Answer
+from instar_proto.questions.extraction import KnownRef, Signal
 from instar_proto.records import Records
-from instar_proto.text import digest
+from instar_proto.text import comparable, digest
 from instar_proto.topics._capture.backlog import Reread, Waiting
-from instar_proto.topics._capture.signals import receive
+from instar_proto.topics._capture.signals import apply_signals, ref_text
+from instar_proto.topics._items.beliefs import Beliefs
 from instar_proto.topics._items.evidence import STATES, Ref
-from instar_proto.topics._scopes.outbox import Delivered, Parcel
+from instar_proto.topics._scopes.outbox import Delivered, ScopeChange
 from instar_proto.topics._state import TopicState
 
 _NEVER_FORGOTTEN = 2**62
+
+
+class ScopedAnswer(Answer, frozen=True):
+    """A model's reply, with what it was shown of the message's scopes."""
+
+    from_scopes: tuple[KnownRef, ...] = ()
+    forgets: int | None = None
+
+
+def addressed(
+    signals: Sequence[Signal],
+    from_scopes: Sequence[KnownRef],
+    own: Beliefs,
+    kinds: frozenset[str],
+    has_ranks: bool,
+) -> Iterator[Signal]:
+    """The signals with `lasting` decided, and with the scope's items under names that it knows.
+
+    Whatever touches a read-only item is left out, and so is a statement that would replace one:
+    kept beside it, that would undo it in all but name.
+    """
+    names: dict[str, KnownRef] = {}
+    for ref in from_scopes:
+        names |= dict.fromkeys((ref.id, ref.short_id or ref.id, comparable(ref.text)), ref)
+
+    def find(name: str | None) -> KnownRef | None:
+        if not name or own.named(name):
+            return None
+        return names.get(name) or names.get(comparable(name))
+
+    for signal in sorted(signals, key=lambda signal: signal.message or 0):
+        if signal.signal != "new-ref":
+            about, second = find(signal.ref_id), find(signal.conflicts_with)
+            if about is None:
+                yield replace(signal, lasting=False)
+            elif not about.fixed:
+                rival = second.id if second else None
+                yield replace(signal, ref_id=about.id, conflicts_with=rival, lasting=True)
+            continue
+        text = ref_text(signal.text or "")
+        old, same, here = find(signal.replaces), find(text), own.with_text(text)
+        refined = find(signal.revises)
+        if any(ref and ref.fixed for ref in (old, same, refined)):
+            continue
+        other = old or refined or own.named(signal.replaces or signal.revises or "")
+        is_lasting = signal.lasting
+        if here and not here.retired:
+            is_lasting = False
+        elif other and (has_ranks or signal.first or signal.until or signal.revises):
+            is_lasting = bool(old or refined)  # Rank and dates are weighed where both sides are.
+        elif same or is_lasting is None:
+            is_lasting = bool(same or old) or signal.ref_kind in kinds
+        if not is_lasting:
+            yield replace(signal, lasting=False)
+            if old and signal.lasting is not False:
+                yield _rejection(signal, old.id, lasting=True)
+            continue
+        if signal.replaces and not old:
+            yield _rejection(signal, signal.replaces, lasting=False)
+        scope_ids = {"replaces": old and old.id, "revises": refined and refined.id}
+        yield replace(signal, **scope_ids, lasting=True)
+        # A later message of a batch may name it, and the scope will know it by its text.
+        labels = (signal.ref_id, str(signal.message)) if signal.message is not None else ()
+        for name in (comparable(text), *filter(None, labels)):
+            names.setdefault(name, KnownRef(text))
+
+
+def _rejection(signal: Signal, name: str, *, lasting: bool) -> Signal:
+    rejection = Signal("contradict", signal.quote, ref_id=name, stance=signal.stance)
+    return replace(rejection, message=signal.message, lasting=lasting)
 
 
 def qualified(topic: str, message_id: str) -> str:
@@ -59,28 +133,28 @@ class ScopeWrites:
     def take(self, event: Delivered, now: float) -> list[Effect]:
         source, topic = digest(event.topic), event.topic
         effects: list[Effect] = []
-        for number, parcel in event.parcels:
-            is_idle = parcel.is_withdrawal and not (parcel.overtakes or source in self._had)
+        for number, change in event.changes:
+            is_idle = change.is_withdrawal and not (change.overtakes or source in self._had)
             if is_idle or number <= self._had.get(source, -1):
                 continue
             self._had[source] = number
-            name = qualified(topic, parcel.message_id or "")
-            if parcel.said:
-                self._hear(name, parcel, parcel.said, now)
-            elif evidence := parcel.evidence:
+            name = qualified(topic, change.message_id or "")
+            if change.said:
+                self._hear(name, change, change.said, now)
+            elif evidence := change.evidence:
                 if evidence.ref_id in self._state.beliefs.refs:
                     self._state.beliefs.fold(replace(evidence, message_id=name))
             else:
-                (self._withdraw if parcel.message_id else self._withdraw_all)(name, now)
+                (self._withdraw if change.message_id else self._withdraw_all)(name, now)
                 effects = [Purge()]
         return effects
 
-    def _hear(self, name: str, parcel: Parcel, said: Waiting, now: float) -> None:
+    def _hear(self, name: str, change: ScopeChange, said: Waiting, now: float) -> None:
         def predates(what: str) -> bool:
             last, had_seen = self._forgettings.get(what), said.scope_forgets
             if last is None:
                 return False
-            return parcel.since < last.at <= now or (had_seen is not None and had_seen < last.count)
+            return change.since < last.at <= now or (had_seen is not None and had_seen < last.count)
 
         if predates("all") or said.signals is None:
             return
@@ -89,7 +163,9 @@ class ScopeWrites:
         reread = replace(self._edits.pop(digest(name), Reread(0)), arrival=arrival)
         here = replace(said, message=replace(said.message, id=name), reread=reread)
         here.turn = self._state.head.turn
-        receive(self._state, here, said.signals.valid, said.verbatim, parcel.agent_said, {}, now)
+        apply_signals(
+            self._state, here, said.signals.valid, said.verbatim, change.agent_said, {}, now
+        )
 
     def _withdraw(self, name: str, now: float) -> None:
         refs = self._state.beliefs.refs

@@ -1,8 +1,9 @@
-"""What a conversation's flows read from its scopes."""
+"""The flows that read a conversation's scopes, and deliver its changes to them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,14 +30,14 @@ from instar_proto.topics._checking.verdict import (
 from instar_proto.topics._items.evidence import Ref
 from instar_proto.topics._items.selection import bygone, offered
 from instar_proto.topics._items.vectors import Meaning
-from instar_proto.topics._scopes.outbox import Loan, writable
+from instar_proto.topics._scopes.outbox import Acknowledged, Delivered, ItemCopy, writable
 from instar_proto.topics._scopes.writes import qualified
 from instar_proto.topics.machine import Topic
 
 _LETTERS = "abcdefgh"
 
 
-class Lent(Struct, frozen=True):
+class ScopeItems(Struct, frozen=True):
     """The items of one scope that a model is shown."""
 
     scope: str
@@ -95,7 +96,7 @@ def offers(
     return found
 
 
-def lend(
+def items_in_scopes(
     topic: str,
     scopes: Sequence[str],
     about: str,
@@ -104,13 +105,13 @@ def lend(
     *,
     weak: bool = False,
     is_call: bool = False,
-) -> Flow[list[Lent]]:
+) -> Flow[list[ScopeItems]]:
     """The scopes' items to show a model: `most` of the first, and as many of all the others.
 
     The read-only ones come first, since they change least. One that cannot be read is left out.
     """
 
-    def view(place: int, scope: Topic, now: float) -> Lent:
+    def view(place: int, scope: Topic, now: float) -> ScopeItems:
         beliefs, is_fixed = scope.beliefs, place > 0
         room = most // (len(scopes) - 1) if is_fixed else most
         with_weak = weak and not is_fixed
@@ -123,7 +124,7 @@ def lend(
             return tuple(known(ref, level, f"{letter}{ref.seq}", is_fixed) for ref, level in pairs)
 
         retired = bygone(beliefs, now, scope.about(about, meaning)) if with_weak else []
-        return Lent(scope.name, shown(refs), len(refs) >= room, scope.forgets, shown(retired))
+        return ScopeItems(scope.name, shown(refs), len(refs) >= room, scope.forgets, shown(retired))
 
     found = []
     for place, scope in reversed(list(others(topic, scopes))):
@@ -132,8 +133,8 @@ def lend(
     return found
 
 
-def refs_of(lent: Sequence[Lent]) -> tuple[KnownRef, ...]:
-    return sum((each.refs for each in lent), ())
+def refs_of(from_scopes: Sequence[ScopeItems]) -> tuple[KnownRef, ...]:
+    return sum((each.refs for each in from_scopes), ())
 
 
 def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) -> Flow[ArcCheck]:
@@ -152,7 +153,7 @@ def with_ranks(question: ArcCheck, scope: str | None, unread: Sequence[Unread]) 
 
 def verdicts(
     topic: str,
-    lent: Sequence[Lent],
+    from_scopes: Sequence[ScopeItems],
     question: ArcCheck,
     answer: Answer,
     answers: str | None,
@@ -164,13 +165,13 @@ def verdicts(
         message = answers and qualified(topic, answers)
         return arc_verdict(scope.beliefs, question, answer, now, answers=message, asker=asker)
 
-    reading = question.read(answer) if lent else None
+    reading = question.read(answer) if from_scopes else None
     if reading is None:
         return []
     named = {*reading.acts_on, *reading.contradicts, *reading.asks_about, *reading.completes}
     named.update(reading.overruled)
     found = []
-    for each in lent:
+    for each in from_scopes:
         if named and any(ref.id in named for ref in each.refs):
             verdict = yield from flow.read(Topic, each.scope, view, queued=True)
             verdict = as_final(verdict) if each.refs[0].fixed else verdict
@@ -178,14 +179,30 @@ def verdicts(
     return found
 
 
-def loans(topic: str, scopes: tuple[str, ...], ref_ids: Sequence[str]) -> Flow[tuple[Loan, ...]]:
+def copies(
+    topic: str, scopes: tuple[str, ...], ref_ids: Sequence[str]
+) -> Flow[tuple[ItemCopy, ...]]:
     """Copies of those of the items `ref_ids` that the writable scope holds."""
 
-    def view(scope: Topic, _: float) -> tuple[Loan, ...]:
+    def view(scope: Topic, _: float) -> tuple[ItemCopy, ...]:
         refs = filter(None, map(scope.beliefs.refs.get, ref_ids))
-        return tuple(Loan(scope.name, replace(ref, places_taken={})) for ref in refs)
+        return tuple(ItemCopy(scope.name, replace(ref, places_taken={})) for ref in refs)
 
     if (scope := writable(topic, scopes)) and ref_ids:
         with suppress(StoreError):
             return (yield from flow.read(Topic, scope, view, queued=True))
     return ()
+
+
+def forward(topic: str) -> Flow[int]:
+    """Deliver a topic's queued changes to their scopes, and give the last one's number, or 0."""
+    changes = yield from flow.read(Topic, topic, lambda m, _: m.state.outbox.changes(), queued=True)
+    for scope, run in groupby(changes, key=lambda numbered: numbered[1].scope):
+        yield from flow.send(Topic, scope, Delivered(topic, tuple(run)))
+    return changes[-1][0] if changes else 0
+
+
+def reach_scopes(topic: str) -> Flow[None]:
+    """Bring a topic's scopes up to date now, so that what it lost is gone from them as well."""
+    if last := (yield from forward(topic)):
+        yield from flow.send(Topic, topic, Acknowledged(last))
