@@ -24,9 +24,9 @@ class Marks(NamedTuple):
     openings: tuple[str, ...] = ()
     """Text that opens so is the client's to its end."""
     endings: tuple[str, ...] = ()
-    """It appends text that opens so to the typed words."""
+    """The openings of text that the client appends to the typed words."""
     staged: tuple[str, ...] = ()
-    """It opens a message so, and writes the reply too. With no reply yet, it is a person's."""
+    """Openings of a message that the client answers itself. With no reply yet, it is a person's."""
     side: tuple[str, ...] = ()
     """The openings of its side requests."""
     lone: tuple[str, ...] = ()

@@ -109,7 +109,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     was_refused: bool = False
     """Whether staff had refused the same call before."""
     scopes: tuple[str, ...] | None = None
-    """This and the rest are kept only for a call that is held, to check it again."""
+    """The turn's scopes. The fields from here on are kept only to check a held call again."""
     action: str | None = None
     description: str = ""
     only_reads: bool = False
@@ -350,7 +350,7 @@ class WaitingCall(Struct, frozen=True, rename="camel"):
     warnings: tuple[str, ...] = ()
     """What speaks against it by now."""
     warning_id: str | None = None
-    """If it has warnings, it is approved only with this as the `override`."""
+    """The id of its warnings, if it has any. Approving it then needs this as the `override`."""
     same_as: tuple[str, ...] = ()
     """The ids of the same call in this customer's other conversations."""
     refused_before: bool = False

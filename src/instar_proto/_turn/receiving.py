@@ -55,7 +55,7 @@ class Inbound(Struct, frozen=True):
     deliver: bool
     """Whether the agent may see it."""
     briefing: str = ""
-    """For the agent's system prompt."""
+    """The briefing, for the agent's system prompt."""
     duplicate: bool = False
     """Whether it has come before, so that this is the first decision again."""
     reply: str | None = None
@@ -80,7 +80,7 @@ def receive(assembly: Assembly, config: Config, incoming: Incoming) -> Flow[Inbo
 def arrive(
     assembly: Assembly, config: Config, incoming: Incoming, answering: Answering | None
 ) -> Flow[Inbound]:
-    """As `receive`, and with `answering` also take the lease on the answer."""
+    """Receive a message, and with `answering` also take the lease on its answer."""
     traced = yield from flow.traced(_arrive(assembly, config, incoming, answering))
     if config.topics.enabled and incoming.message.author != "agent":
         yield from _note_arrival(config, incoming.topic, traced)

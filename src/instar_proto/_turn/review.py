@@ -93,7 +93,7 @@ class Review(Struct, frozen=True, kw_only=True):
     """The gate's outcome, or `no-gate`."""
     arc: ArcVerdict
     feedback: str = ""
-    """For the agent; empty when there is nothing to fix."""
+    """What the agent should fix, or "" if nothing."""
     redraft: bool = False
     """Whether another draft, written with the feedback, is called for."""
     holding_line: str | None = None
@@ -216,11 +216,8 @@ def can_be_stopped(config: Config, draft: Draft) -> Flow[bool]:
     """Whether any check could stop a draft."""
     if config.org.enabled and not config.org.observes:
         return True
-    if (
-        draft.is_live
-        or draft.for_stranger
-        or not (config.topics.enabled and config.models.has_judge)
-    ):
+    is_checked = config.topics.enabled and config.models.has_judge
+    if draft.is_live or draft.for_stranger or not is_checked:
         return False
     return (yield from checking_flows.has_grounds(draft.topic, _occasion(draft), draft.scopes))
 

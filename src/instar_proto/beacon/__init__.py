@@ -20,7 +20,7 @@ __all__ = [
 ]
 
 Snapshot = SourceSnapshot
-"""Its name in the first release's manual."""
+"""The name of `SourceSnapshot` in the first release's manual."""
 
 
 _DETECTION = AreaSpec[BeaconSettings](

@@ -55,7 +55,7 @@ class Head(Struct, omit_defaults=True):
     failures: int = 0
     """Readings in a row that came to nothing."""
     bad_replies: int = 0
-    """Those of them that were the message's own fault."""
+    """How many of the `failures` were the message's own fault."""
     catching_up_since: float | None = None
 
     wake_chain: int = 0
@@ -195,7 +195,7 @@ class Commitments:
         return [e for e, c in said if echoes.is_anywhere_in([c.text, c.quote, c.resolution])]
 
     def drop_requests(self, text_digest: str) -> None:
-        """Where a request is a deleted message, word for word."""
+        """Blank each request that is a deleted message, word for word."""
         for entry in list(self.entries.values()):
             if entry.commitment.request and digest(entry.commitment.request) == text_digest:
                 self._set_request(entry, "")

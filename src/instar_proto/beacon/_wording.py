@@ -17,7 +17,7 @@ Kind = Literal[
 
 _QUOTE_CHARACTERS = 80
 _MAX_LINES = 20
-"""With this many, a message fits every chat's limit. Its `data` still lists them all."""
+"""The most lines that fit every chat's limit on a message. Its `data` still lists them all."""
 
 _OPENINGS: dict[Kind, str] = {
     "heartbeat": "Still on it, no new output",

@@ -173,7 +173,7 @@ class SaidElsewhere(Event, frozen=True):
 
 
 class NotJudged(Struct, frozen=True):
-    """No model could judge a message. The fields are those of its `Answer`."""
+    """The result when no model could judge a message. The fields are those of its `Answer`."""
 
     is_outage: bool = True
     retry_at: float | None = None

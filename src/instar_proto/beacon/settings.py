@@ -81,7 +81,7 @@ class BeaconSettings(Settings, frozen=True):
     keep_days: float = 30.0
     """How long a finished commitment is kept."""
     sources: dict[str, SourceSettings] = field(default_factory=dict)
-    """By topic."""
+    """Where each topic's snapshots come from."""
     detect: bool = False
     """Whether a model reads what the agent sends for promises. It turns the beacon on."""
     default_due: float = 4 * HOUR

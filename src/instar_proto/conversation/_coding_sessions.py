@@ -98,7 +98,7 @@ def whole(assembly: Assembly, config: Config, topic: str, wanted: NoteWanted) ->
 
 
 def check(assembly: Assembly, config: Config, topic: str, call: SessionCall) -> Flow[ActionVerdict]:
-    """As `check_action`, but no call passes that a model should have judged and did not.
+    """Check a session's tool call. None passes that a model should have judged and did not.
 
     A name such as `Bash` tells nothing of how much harm a call can do.
     A long call is checked in parts.

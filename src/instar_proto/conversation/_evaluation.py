@@ -164,7 +164,7 @@ class ConversationScore(Struct, rename="camel"):
     naive: Figures = field(default_factory=Figures)
     failed: int = 0
     unparseable: int = 0
-    """Like `failed`, a number of calls. A turn goes on after either, as it does in use."""
+    """How many calls gave an unreadable reply. A turn goes on after one, as it does in use."""
     missed: list[str] = field(default_factory=list)
     """Each mistake, with its conversation and turn."""
     trouble: str | None = None

@@ -129,7 +129,7 @@ class DraftStory(_View, frozen=True):
     """One draft: what each check said of it, and what became of it."""
 
     text: str | None
-    """None if it was sent, and that message has gone."""
+    """The draft's words, or None if it was sent and that message has gone."""
     fate: Fate
     summary: str
     checks: tuple[Check, ...]
@@ -145,7 +145,7 @@ class CallStory(_View, frozen=True):
     summary: str
     arguments: Any
     result: Any = None
-    """Like `arguments`, redacted JSON, or cut text if it was too long."""
+    """What it returned: redacted JSON, or cut text if that was too long."""
     checks: tuple[Check, ...] = ()
 
 
@@ -187,7 +187,7 @@ class Explanation(_View, frozen=True):
     told: str | None
     """What Instar itself told the sender: a refusal, or that the answer is held."""
     briefing: Briefing | None
-    """None if the agent was not briefed, or the turn's details are past their retention."""
+    """What the agent was told. None if nothing, or if the turn's details are past retention."""
     drafts: tuple[DraftStory, ...]
     calls: tuple[CallStory, ...]
     capture: Capture

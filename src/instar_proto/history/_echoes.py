@@ -105,7 +105,7 @@ class Echoes(Struct, frozen=True):
         return any(map(terms.issubset, wholes)) or self.without(text) != text
 
     def is_in_json(self, text: str) -> bool:
-        """Like `is_anywhere_in`, for JSON that may have been cut, or for plain text."""
+        """Whether the words are in JSON that may have been cut, or in plain text."""
         try:
             return self.is_anywhere_in(msgspec.json.decode(text))
         except (msgspec.DecodeError, RecursionError):
@@ -124,7 +124,7 @@ class Echoes(Struct, frozen=True):
 
 
 class ForgetEchoes(Event, frozen=True):
-    """For each `TopicMachine`: remove what repeats forgotten words. A repeat changes nothing."""
+    """The event that has a `TopicMachine` remove what repeats forgotten words. It may recur."""
 
     echoes: Echoes
     topic: str = ""
@@ -144,7 +144,7 @@ class ForgetEchoes(Event, frozen=True):
 
 
 class ForgetMessage(Event, frozen=True):
-    """For each `TopicMachine`: remove what is kept of a deleted message."""
+    """The event that has a `TopicMachine` remove what it keeps of a deleted message."""
 
     message_id: str
     digest: str = ""

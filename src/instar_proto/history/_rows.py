@@ -210,7 +210,7 @@ class Briefed(Struct, frozen=True, array_like=True):
     """What was in a briefing, by reference. The empty name stands for the topic itself."""
 
     items: dict[str, tuple[int, ...]] = {}
-    """By the scope that holds them, the `seq` of each."""
+    """The `seq` of each item that was briefed, by the scope that holds it."""
     messages: tuple[tuple[str, int], ...] = ()
     """The conversation and the `seq` of each that it quoted."""
     places: str = ""

@@ -43,7 +43,7 @@ class Screened(Struct, frozen=True):
 
     decision: HubDecision
     effects: tuple[Log | HubCommand, ...] = ()
-    """For the caller to commit, once for each message."""
+    """The audit row and any command, which the caller commits once for each message."""
 
 
 def surface(

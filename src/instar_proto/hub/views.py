@@ -74,7 +74,7 @@ class AuditSummary(Struct, frozen=True, rename="camel"):
     """Commands that passed only because the mode was `observe`."""
     passed: int
     failed_open: int
-    """Those of the passed that no model judged."""
+    """How many of the passed messages no model judged."""
     by_reason: dict[str, int]
 
 

@@ -62,9 +62,9 @@ class Carried(Struct):
     places: dict[str, Json] = {}
     people: Bodies = {}
     unread: list[Json] | None = None
-    """None if promise detection has nothing to wait for."""
+    """The messages unread for promises, or None if detection has nothing to wait for."""
     hub_turns: dict[str, Json] | None = None
-    """None unless it is the hub's topic."""
+    """The hub's recent turns, or None unless this is the hub's topic."""
     calls: list[Json] = []
     """The tool calls that have run."""
 

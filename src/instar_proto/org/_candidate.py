@@ -19,7 +19,7 @@ MAX_EVIDENCE = 100
 
 _MAX_METADATA_BYTES = 16 * 1024
 _MAX_METADATA_BRACKETS = 200
-"""So that no draft is nested too deeply to be read back, which would cost the whole queue."""
+"""A bound on nesting: a draft too deep to be read back would cost the whole queue."""
 
 
 class Candidate(Struct, frozen=True):
@@ -38,7 +38,7 @@ class Candidate(Struct, frozen=True):
     sender: str | None = None
     """Whom it answers. Reviewers are not told."""
     turns: tuple[Message, ...] = ()
-    """Those before the message, oldest first."""
+    """The turns before the message, oldest first."""
     evidence: tuple[Any, ...] = ()
     """What the agent's tools gave it, oldest first: text, or anything that JSON can hold."""
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Candidate(Struct, frozen=True):
     is_overtaken: bool = False
     """Whether a user wrote again while the agent was drafting it."""
     is_forgotten: bool = False
-    """It answers someone who has been forgotten, so nothing of its review is stored."""
+    """Whether it answers someone who was forgotten, so that nothing of its review is stored."""
     replies_to: str | None = None
     """The id of the turn that the message answers, if its sender picked one."""
     tool: str = ""
@@ -54,11 +54,11 @@ class Candidate(Struct, frozen=True):
     left_out: tuple[str, ...] | None = None
     """What did not fit in its context, or None if that has yet to be fitted."""
     time_zone: str | None = None
-    """That of whom it answers."""
+    """The time zone of the person whom it answers."""
     is_partial: bool = False
-    """It is still being written. Unless it is sent back, its review leaves nothing behind."""
+    """Whether it is still being written. Its review then leaves nothing, unless it is sent back."""
     sent: int = 0
-    """So many of its characters have gone out."""
+    """How many of its characters have gone out."""
 
 
 def prepared(candidate: Candidate) -> Candidate:

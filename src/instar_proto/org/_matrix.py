@@ -42,9 +42,9 @@ class Opinion(Struct, frozen=True, rename="camel"):
     is_critical: bool = False
     high_stakes: bool = False
     holds: bool = False
-    """It is no reviewer's: the draft goes against a settled item, and only a person can free it."""
+    """Whether the draft goes against a settled item, so that only a person can release it."""
     lacks_fact: bool = False
-    """It found no breach, but cannot judge until the agent has looked something up."""
+    """Whether the reviewer cannot judge until the agent has looked something up."""
 
     @property
     def is_finding(self) -> bool:

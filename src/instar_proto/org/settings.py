@@ -10,7 +10,7 @@ from instar_proto.machine import Settings
 VALUE_ALIGNMENT = "value-alignment"
 MAX_FILE_SIZE = 1024 * 1024
 REVIEWS_A_MINUTE = 10
-"""For each session of a remote caller."""
+"""The most reviews that each session of a remote caller may ask for."""
 
 _UNAVAILABLE_LINE = "Review system unavailable"
 _HELD_LINE = "A person needs to check my reply before it can be sent."

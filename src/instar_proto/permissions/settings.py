@@ -10,7 +10,7 @@ from instar_proto.permissions._intent import FloorAction
 
 Role = Literal["guest", "member", "contributor", "operator", "admin", "owner"]
 ROLES: tuple[Role, ...] = get_args(Role)
-"""From the least trusted to the most."""
+"""The roles, from the least trusted to the most."""
 
 ACTION_TIERS = {"read": 1, "low-write": 2, "operational": 3} | {f.value: 4 for f in FloorAction}
 """What a tool call can be."""
@@ -26,7 +26,7 @@ class PermissionSettings(Settings, frozen=True):
     mode: Literal["off", "observe", "enforce"] | None = None
     """Unset, the gate observes once there are users or a default role, and is off until then."""
     users: dict[str, Role] = field(default_factory=dict)
-    """By the platform's authenticated user id."""
+    """Each user's role, by the platform's authenticated id."""
     default_role: Role | None = None
     """A stranger's role. Without one, a stranger is an unregistered guest."""
     evidence_role: Role = "member"

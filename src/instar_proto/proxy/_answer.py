@@ -56,7 +56,7 @@ class Forward(Task[Entry], frozen=True):
     notes: tuple[Note, ...]
     lost_before: int
     live: bool
-    """No check can stop it, so its reasoning and the like need not wait for its text."""
+    """Whether no check can stop the reply, so that its reasoning need not wait for its text."""
     is_reviewed: bool = False
     is_quiet: bool = False
     """While it is held the client should get nothing, so that a stop can be an error status."""
@@ -120,11 +120,11 @@ class Answer:
         self._outflow = Outflow(self._drafts, live=live, is_structured=request.is_structured)
         self._noting: Noting | None = None
         self._calls: tuple[Call, ...] = ()
-        """Those that have gone out."""
+        """The tool calls that have gone out."""
         self._passed: Review | None = None
         self._line: str | None = None
         self._edits = False
-        """Its client applies the reply's code, so the reply is checked whole, as a call."""
+        """Whether the client applies the reply's code, which is then checked whole, as a call."""
 
     def keep(self, link: Link, finished_items: Sequence[str]) -> Flow[None]:
         """Store where the reply left off, and which of its items a later draft finished."""
@@ -283,7 +283,7 @@ def _can_stop_calls(config: Config) -> bool:
 
 
 def _results(heard: Heard) -> list[Reported]:
-    """Those since the message, and any that came just before it, which the model has yet to see."""
+    """The tool results since the message, and any just before it that the model has yet to see."""
     earlier = heard.request.continues.calls if heard.request.continues else {}
     calls = {call_id: Call(call_id, name, None) for call_id, name in earlier.items()}
     found = list[Reported]()
@@ -304,7 +304,7 @@ def _ends_in_files(heard: Heard) -> bool:
 
 
 def _reply_id(heard: Heard) -> str | None:
-    """Each step of a tool loop has its own. A reply to the client's own words has none."""
+    """The id under which a reply is recorded: one for each step of a tool loop, or else none."""
     request = heard.request
     since = request.entries[heard.since + 1 : request.last + 1]
     steps = [entry for entry in since if entry.role == "agent"]

@@ -30,7 +30,7 @@ _REPLIES_KEPT = 4
 MAX_MESSAGES = MAX_REMEMBERED // 2
 MAX_NEW_MESSAGES = 1000
 REFUSAL_SECONDS = 60
-"""For so long, a refused message that comes again is a retry. Later it is judged afresh."""
+"""How long a refused message that comes again counts as a retry. Later it is judged afresh."""
 _MAX_MERGED_PARTS = 20
 _DISTINCT_CHARACTERS = 20
 _SUMMARY = re.compile(
@@ -59,7 +59,7 @@ class MetMessage(Struct, frozen=True, omit_defaults=True):
     is_answered: bool = False
     """A reply to it called no tool."""
     is_resent: bool = False
-    """It came again before a later message, so its client keeps a history."""
+    """Whether it came again before a later message, which shows that its client keeps a history."""
 
 
 class Met(Event, frozen=True):
@@ -94,7 +94,7 @@ class _Head(Struct, omit_defaults=True):
 
 
 class MetMessages(Machine):
-    """Its name is the digest of its topic."""
+    """The machine that remembers a topic's proxied messages, named by the topic's digest."""
 
     kind = "proxy-history"
 
@@ -180,7 +180,7 @@ class Typed(Struct, dict=True):
     new_id: str = ""
     replaces: str | None = None
     is_retold: bool = False
-    """It is new, but the client's own summary or rewording of what we have heard."""
+    """Whether it is only the client's own summary or rewording of what we have had."""
 
     @cached_property
     def after(self) -> str:

@@ -9,15 +9,15 @@ _CHAT_TOPICS = ("slack:*", "telegram:*")
 
 
 class KeyLimits(Settings, frozen=True):
-    """Each list holds ids. One that ends in `*` stands for all that start so."""
+    """The senders, scopes and topics that a proxy key may name. A final `*` matches any ending."""
 
     senders: tuple[str, ...] = ()
-    """With none, the key's requests have no sender."""
+    """The senders that it may speak for. With none, its requests have no sender."""
     scopes: tuple[str, ...] = ()
     read_only_scopes: tuple[str, ...] = ()
-    """They may be named, but not first."""
+    """The scopes that it may name, but not first."""
     topics: tuple[str, ...] | None = None
-    """By default, those that it began, and the scopes that it may write to."""
+    """The topics that it may use: by default those that it began, and its writable scopes."""
 
     def __post_init__(self) -> None:
         for pattern in (*self.senders, *self.scopes, *self.read_only_scopes, *(self.topics or ())):

@@ -87,7 +87,7 @@ class Request(Struct, frozen=True):
     """Of the tools that it offers, by name."""
     time_zone: str | None = None
     purpose: Purpose = "turn"
-    """Only a turn's messages and replies are stored. A side request gets no new note either."""
+    """What the request is for. A side request stores nothing, and gets no new note."""
     is_gated: bool = True
     """False for a side request whose structure shows it to be one. Anyone can type a mark."""
     is_structured: bool = False
@@ -111,7 +111,7 @@ class Request(Struct, frozen=True):
 
 
 def with_purpose(request: Request) -> Request:
-    """As a side request, if its words mark it as one."""
+    """The request, marked as a side request if its words show it to be one."""
     start = request.since_reply
     texts = [t for entry in request.entries[start:] if entry.role == "user" for t in entry.texts]
     is_side = is_side_prompt(
@@ -121,7 +121,7 @@ def with_purpose(request: Request) -> Request:
 
 
 def as_typed(request: Request) -> Request:
-    """With only what a person typed in the user's role. Entries and parts keep their places."""
+    """The request with only what a person typed in the user's role. All parts keep their places."""
     entries = list(request.entries)
     made_up = staged([(e.role, e.texts[0] if e.texts else "") for e in entries[: request.last + 1]])
     for place, entry in enumerate(entries):

@@ -96,7 +96,7 @@ class Prompt(Struct, frozen=True):
     user: str
     schema: Schema
     earlier: tuple[str, ...] = ()
-    """Only for an `[agent]`: the turns before `user`, a user's and the model's by turns."""
+    """For an `[agent]`, the turns before `user`: a user's and the model's, alternating."""
 
 
 class Answer(Struct, frozen=True):

@@ -103,7 +103,7 @@ class Submission(Struct, frozen=True, rename="camel", kw_only=True):
     external: bool = True
     recipient_type: str | None = None
     turns: tuple[RecentTurn, ...] = ()
-    """Those before the message, oldest first."""
+    """The turns before the message, oldest first."""
     evidence: tuple[str, ...] = ()
     """What the agent's tools gave it."""
     left_out: tuple[str, ...] = ()
@@ -129,7 +129,7 @@ class ValueAlignment(Question[ReviewerVerdict], frozen=True):
 
     submission: Submission
     marker: str = "DATA"
-    """It is nowhere in the data, so no draft can seem to end that and go on as instructions."""
+    """A string that is nowhere in the data, so that no draft can seem to end the data."""
     seconds: float | None = None
     is_tool_call: bool = False
 

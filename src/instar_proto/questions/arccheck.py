@@ -60,7 +60,7 @@ class Reading(Struct, frozen=True):
     is_whole: bool = True
     """False if the draft acts on or contradicts something that is no offered item."""
     waives: tuple[Waiver, ...] = ()
-    """Each is in `contradicts` too, as it may turn out not to count."""
+    """The items that the message lifts. Each is in `contradicts` too, as it may not count."""
     against_message: str | None = None
     """The words of the message that the draft goes against. None if the model did not say."""
 

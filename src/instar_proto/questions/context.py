@@ -63,7 +63,7 @@ class Context(Struct, frozen=True):
 
     message: str = ""
     turns: tuple[Message, ...] = ()
-    """Those before the message, oldest first."""
+    """The turns before the message, oldest first."""
     replies_to: str | None = None
     """The id of the one among them that the message answers."""
     evidence: tuple[str, ...] = ()

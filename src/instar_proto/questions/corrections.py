@@ -112,7 +112,7 @@ Terms = frozenset[str]
 class _Claim(NamedTuple):
     subject: Terms
     values: dict[str, Terms]
-    """By their type: a day, a number, a name."""
+    """The values that it names, by their type: a day, a number, a name."""
     settable: Terms
     """The types whose value sets something. The others say which thing is meant."""
     rejected: Terms

@@ -94,7 +94,7 @@ class KnownRef(Struct, frozen=True):
     short_id: str | None = None
     """What a model calls it. Its full id is understood too."""
     fixed: bool = False
-    """It is from a scope that the conversation can only read."""
+    """Whether it is from a scope that the conversation can only read."""
     stands_against: tuple[str, ...] = ()
     """The senders of unread messages whose rank cannot change it."""
     dates: tuple[str | None, str | None, str | None] = (None, None, None)
@@ -307,7 +307,7 @@ class Extraction(Question[Signals], frozen=True, rename="camel"):
     summary: str | None = None
     answered_a_confirmation: bool = False
     earlier_turns: tuple[Turn, ...] = ()
-    """Those before `turn_before`, oldest first."""
+    """The turns before `turn_before`, oldest first."""
     to_confirm: str | None = None
     """What the open question put to the user. One call then judges the answer as well."""
     scope: str | None = None

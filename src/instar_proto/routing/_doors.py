@@ -34,9 +34,9 @@ class Route(Struct, frozen=True):
     tier: Tier = "fast"
     gating: bool = False
     timeout: float = 30
-    """For the first attempt."""
+    """The limit on the first attempt."""
     budget: float | None = None
-    """For the whole call, swaps included."""
+    """The limit on the whole call, swaps included."""
 
     @property
     def is_background(self) -> bool:
@@ -99,9 +99,9 @@ class DoorSettings(Settings, frozen=True):
     """A `[models.doors.NAME]` section."""
 
     kind: DoorKind | None = None
-    """By default the door's name."""
+    """The door's kind, which by default is its name."""
     model: str | None = None
-    """For each tier that `models` leaves out."""
+    """The model for each tier that `models` leaves out."""
     models: dict[Tier, str] = field(default_factory=dict)
     min_timeout: float | None = None
     structured: bool = True

@@ -36,7 +36,7 @@ class Case(Struct, frozen=True):
 
 
 Cases: TypeAlias = Mapping[str, Sequence[Case]]
-"""By component."""
+"""Labelled cases, by component."""
 
 
 class Score(Struct, rename="camel"):

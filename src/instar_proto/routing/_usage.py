@@ -29,7 +29,7 @@ from instar_proto.times import DAY, iso
 
 KEEP_DAYS = 90
 _NEAR_CALLS = 256
-"""As many as another process can have admitted and not yet committed."""
+"""The most calls that another process can have admitted and not yet committed."""
 ATTEMPTS = Journal("model-attempts", AttemptRecord, keep_entries=20_000, keep_days=30)
 
 

@@ -89,7 +89,7 @@ class Router(Machine):
         self._watches = {door: Watch(door) for door in self._breakers}
         self._running: dict[str, _RoutedCall] = {}
         self._waiting: dict[str, _RoutedCall] = {}
-        """Both are by stay: one attempt, or one wait for a slot."""
+        """The calls by their "stay": the id of one attempt, or of one wait for a slot."""
         self._stay_of: dict[str, str] = {}
         self._ends: list[tuple[float, int]] = []
         """A heap of the stays' deadlines. One that ended early is dropped when it comes up."""

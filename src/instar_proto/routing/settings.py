@@ -61,7 +61,7 @@ class RoutingSettings(Settings, frozen=True, dict=True):
     open_for: float = 900
     max_running: int = 256
     max_background: int | None = None
-    """By default three quarters of `max_running`, up to 100."""
+    """The most background attempts at once: by default 3/4 of `max_running`, up to 100."""
     max_waiting: int = 10_000
     max_wait: float = 60
     daily_calls: int | None = None

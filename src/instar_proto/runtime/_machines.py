@@ -19,7 +19,7 @@ from instar_proto.runtime._store import Changes, Commit, Snapshot, Store
 
 _CACHE_BYTES = 24 * 1024 * 1024
 _BYTES_A_KEY = 512
-"""Like `_CACHE_BYTES`, in stored bytes, which take several times as much in memory."""
+"""A key's own cost, in stored bytes like `_CACHE_BYTES`. Memory takes several times as much."""
 
 
 class Earlier(NamedTuple):

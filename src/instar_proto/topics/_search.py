@@ -61,7 +61,7 @@ class MessageView(Struct, frozen=True, rename="camel"):
     message_id: str
     author: Author
     text: str | None
-    """None if a gate refused it, unless such words were asked for."""
+    """The message's words, or None if a gate refused it and such words were not asked for."""
     at: str
     sender: str | None
     sender_name: str | None

@@ -79,7 +79,7 @@ class Head(Struct, omit_defaults=True):
     stopped_by: tuple[str, ...] = ()
     """The items that have stopped a call since the agent last spoke."""
     found_late: dict[str, bool] = {}
-    """As in `FoundLate`. It is briefed until a message after `found_late_at` has its answer."""
+    """The items of `FoundLate`, briefed until a message after `found_late_at` has its answer."""
     found_late_at: int = 0
     forgotten_to: int = 0
     """The `seq` of the last message before the whole topic was forgotten."""
@@ -123,7 +123,7 @@ class TopicState:
         self.summary = records.table("summary", str)
         """The host's, under "", as context for the reader."""
         self.scopes = records.table("scope", bool)
-        """Each that a message has named, and whether one named it first, to write to."""
+        """The scopes that messages have named, and whether one was named first, to write to."""
         self.proposed_at = records.table("proposed", float)
         self.tombstones = records.table("tombstone", int)
         """For a forgotten item's id and its text's digest, the last message's `seq` then."""

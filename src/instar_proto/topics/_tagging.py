@@ -38,7 +38,7 @@ class _Known:
         self._refs = records.table("ref", Ref)
         self.changed = self._refs.watch()
         self.texts: dict[str, tuple[int, str] | None] = {}
-        """Each with its document's number in the index."""
+        """Each indexed text, with its document's number."""
         self.standing: set[str] = set()
         self.conflicted: set[str] = set()
         self.dated: set[str] = set()
@@ -76,7 +76,7 @@ class Tagger:
             known.texts[ref_id] = (-ref.seq * PASSAGES, ref.text) if ref else None
         known.changed.clear()
         self.listed = self._listed()
-        """None while the topic has no content."""
+        """The topic's row in the list of topics, or None while it has no content."""
         known.texts[_LABEL] = (0, self._label()) if self.listed else None
 
     def retitle(self, title: str, now: float, *, current: bool) -> None:

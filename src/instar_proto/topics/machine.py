@@ -222,7 +222,7 @@ class Topic(Recorded):
         return self._tagger.listed
 
     def listed_at(self, now: float) -> ListedTopic | None:
-        """Like `listed`, without the items that have ended by `now`."""
+        """The topic's row in the list of topics, without the items that have ended by `now`."""
         return self._tagger.listed_at(now)
 
     def messages_of(self, sender: str | None) -> dict[str, str]:

@@ -22,7 +22,7 @@ class Saver(Struct):
 
     loading: str | None = None
     saved: Stored | None = None
-    """None until the store has been read."""
+    """What the store holds, or None until it has been read."""
     wanted: Stored = CLEAN
     saving: str | None = None
     sent: Stored | None = None

@@ -333,11 +333,11 @@ class Tunnel(Machine):
 
     @property
     def parts(self) -> Parts:
-        """For the explorer, which picks the next move by them. No host needs these."""
+        """The inner state, by which the explorer picks its next move. No host needs it."""
         return Parts(self._step, self._attempts, self._saver)
 
     def blur(self) -> None:
-        """For the explorer: reset what only sets a duration or a wording, or holds back news."""
+        """Reset what only sets a duration or a wording, so that the explorer's states merge."""
         self.moves, self.reason, self.serving_since = [], None, None
         self._failed_rounds, self._had_outage, self._step.now = 0, True, 0
         announcer = self._announcer

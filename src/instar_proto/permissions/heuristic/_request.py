@@ -54,7 +54,7 @@ class Request(Struct, frozen=True):
         return not kind.isdisjoint(self.words)
 
     def mentions(self, kind: Words) -> bool:
-        """Like `names`, but with what "it" brought from an earlier clause."""
+        """The `names`, with what "it" brought from an earlier clause."""
         return self.names(kind) or any(phrase.names(kind) for phrase in self.phrases)
 
     @property

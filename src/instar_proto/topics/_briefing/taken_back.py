@@ -22,7 +22,7 @@ from instar_proto.topics.machine import Topic
 
 _AGENT_RUN = 3
 _MATCHING, _LATEST = 8, 16
-"""So many past items are looked for in other messages: those that match, and the last to go."""
+"""How many past items are looked for in other messages: the best matches, and the last to go."""
 
 
 class MarkedMessage(Struct, dict=True):

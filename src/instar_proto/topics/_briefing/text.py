@@ -87,7 +87,7 @@ class Extra(Struct, frozen=True):
 
     heading: str
     lines: tuple[str, ...]
-    """Each is one line already, with its indent."""
+    """The section's lines, each with its indent."""
     quotes: tuple[tuple[str | None, str | None], ...] = ()
     """If its first lines are quotes, the id and the name of whoever said each."""
 

@@ -123,7 +123,7 @@ def caught_up(topic: str, seconds: float | None) -> Flow[bool]:
 def wait_for_capture(
     topic: str, seconds: float | None, is_in_vain: Callable[[Topic], bool]
 ) -> Flow[bool]:
-    """Like `caught_up`, but False as soon as waiting is in vain."""
+    """Wait for the topic's messages to be captured. False on timeout, or once `is_in_vain`."""
 
     def start(machine: Topic, now: float) -> tuple[int, bool]:
         head = machine.state.head

@@ -126,7 +126,7 @@ def folded(text: str) -> str:
 
 
 def _spaced(text: str) -> str:
-    """Like `folded`, with its words still apart."""
+    """A text folded for comparing, but with its words still apart."""
     return " ".join(text.translate(_KEYBOARD).lower().split())
 
 

@@ -473,7 +473,7 @@ class SignalApplier:
                 self.put_in_place(earlier, new)
 
     def _is_next_step(self, old: Ref, new: Ref) -> bool:
-        """As in "950 from April", "and 1,000 from September", which postpones nothing."""
+        """Whether a plan follows another, as in "950 from April, and 1,000 from May"."""
         is_step = _comes_before(old, new, self._at) and have_other_values(old.text, new.text)
         return is_step and not is_second_thought(self._message.text)
 

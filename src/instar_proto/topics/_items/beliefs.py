@@ -130,7 +130,7 @@ class Beliefs:
         self._changed_evidence: set[str] | None = None
 
         self.refs: dict[str, Ref] = {}
-        """By id, in creation order. For reading only."""
+        """The items by id, in creation order. For reading only."""
         self._by_text: dict[str, Ref] = {}
         self._by_score: dict[int, dict[str, Ref]] = {}
         self._evidence: dict[str, dict[str, Kept]] = {}
@@ -138,7 +138,7 @@ class Beliefs:
         self._issued = records.table("issued", int)
         self._seq = self._issued.get("seq", 0)
         self.overrode: dict[str | None, dict[str, None]] = {}
-        """By a quote's id, those that it has overridden. Some may have been removed since."""
+        """The quotes that each has overridden, by id. Some may have been removed since."""
         self.contested: set[str] = set()
         """The items that are or have been in a dispute."""
         self._new_refs, self._new_kept = self._refs.watch(), self._kept.watch()

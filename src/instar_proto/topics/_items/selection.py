@@ -68,11 +68,11 @@ class Item(Struct, eq=False, gc=False):
     place: Place
     rank: Priority
     strength: float
-    """From 0 to 1: its claim to room, whatever the message."""
+    """Its claim to room whatever the message, from 0 to 1."""
     verbatim: bool
     conflicted: bool
     relevance: float = 0
-    """From 0 to 1, for the item that bears most on the message."""
+    """How much it bears on the message, from 0 to 1 for the best match."""
     is_newest: bool = False
     faded: bool = False
     """Whether it has faded, and is here only because the message is plainly about it."""
@@ -182,7 +182,7 @@ class About(Struct, frozen=True):
 
     text: str
     similarity: dict[str, float] = field(default_factory=dict)
-    """From an embedder, for the refs nearest in meaning: 0 if unrelated, 1 if the same."""
+    """An embedder's score for the nearest items: 0 if unrelated, 1 if the same."""
 
 
 class Shortlist:

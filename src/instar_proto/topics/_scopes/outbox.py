@@ -47,14 +47,14 @@ class ForwardToScope(Task[int], frozen=True):
 
 
 class Delivered(Event, frozen=True):
-    """For a scope: a conversation's queued changes, with their numbers."""
+    """The event that brings a scope a conversation's queued changes, with their numbers."""
 
     topic: str
     changes: tuple[tuple[int, ScopeChange], ...]
 
 
 class Acknowledged(Event, frozen=True):
-    """For a conversation: its queued changes up to this number have reached their scope."""
+    """A conversation's queued changes up to this number have reached their scope."""
 
     number: int
 
