@@ -37,6 +37,14 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """What outlives a module's tests, such as a framework, need never be searched again."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_generate_tests(metafunc):
     is_async = "anyio_backend" in metafunc.fixturenames
     if metafunc.definition.get_closest_marker("both_loops") and is_async:

@@ -1,7 +1,6 @@
 """From `Instar` to real files, threads, SQLite and a fake Telegram on loopback."""
 
 import subprocess
-import sys
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -11,6 +10,7 @@ from instar_adapters.snapshots import SourceSnapshot
 from instar_adapters.testing import Harness, ScriptedModel
 from instar_proto.errors import ConfigError, FeatureOff, NotFound, UsageError
 from instar_proto.sim._host import START
+from tests.support import warm
 from tests.support.manual import each_examples
 from tests.support.telegram import USER, fake_telegram
 
@@ -219,7 +219,7 @@ async def test_a_bad_source_in_the_config_is_named(source):
 @each_examples("beacon.py")
 def test_the_example_runs(examples):
     example = examples / "beacon.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True)
+    done = subprocess.run([warm.python(), example], capture_output=True, text=True, check=True)
     assert [line.split(":")[0] for line in done.stdout.splitlines() if " min " in line] == [
         " 10 min  Making progress",
         " 20 min  Still on it, no new output",

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from tests.support import warm
 from tests.support.manual import documented, each_examples, is_whole
 from tests.support.models import fake_models
 from tests.support.slack import BOT, CHANNEL
@@ -27,7 +28,8 @@ def pointed_at(fake, examples, name, folder):
 
 @asynccontextmanager
 async def running(*arguments, **options):
-    process = await anyio.open_process([sys.executable, *arguments], stderr=None, **options)
+    python = sys.executable if "pass_fds" in options else warm.python()
+    process = await anyio.open_process([python, *arguments], stderr=None, **options)
     try:
         yield process
     finally:

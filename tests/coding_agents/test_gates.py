@@ -5,7 +5,6 @@ import os
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 import anyio
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from instar_adapters import Instar
 from instar_adapters.starlette import Service
 from tests.conftest import DEAD_END
+from tests.support import warm
 from tests.support.loopback import serving
 from tests.support.models import HANG
 
@@ -172,7 +172,7 @@ async def test_the_installed_command_works_from_any_folder(cli, models, tmp_path
         env=os.environ
         | {
             "CLAUDE_PROJECT_DIR": str(tmp_path),
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": warm.path(),
         },
     )
     assert decision(json.loads(done.stdout)) == "deny"

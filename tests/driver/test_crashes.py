@@ -29,12 +29,12 @@ async def test_kill_9_at_random_moments(load, anyio_backend):
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux")
 async def test_a_disk_that_takes_no_more(load):
     """A limit on the size of the server's files stands in for a full disk."""
-    with load.server() as process:
+    with load.server() as pid:
         load.wait_for(20)
-        usual = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, usual[1]))
+        usual = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (100_000, usual[1]))
         load.wait_for(20, ok=False)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
         load.wait_for(40)
     assert all(status < 300 or status >= 500 for status in load.statuses)
     await load.audit()

@@ -9,6 +9,7 @@ import pytest
 
 from instar_adapters.cli._operating import STARTER
 from instar_adapters.config import load_config
+from tests.support import warm
 from tests.support.manual import GUIDES, PAGES, ROOT, blocks, documented, each_examples, is_whole
 
 # The chat tests run their page's bot against a fake, and tests/manual follows the tutorial.
@@ -21,9 +22,10 @@ def programs():
             yield pytest.param(block.code, id=block.id)
 
 
-def run(folder, *arguments, examples=ROOT / "examples"):
+def run(folder, *arguments, examples=ROOT / "examples", python=None):
     shutil.copytree(examples, folder / "examples", dirs_exist_ok=True)
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    command = [python or warm.python(), *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -36,7 +38,7 @@ def test_a_program_runs_as_written(tmp_path, code):
 def test_the_readme_briefs_the_agent_in_under_twenty_lines(tmp_path):
     [code] = blocks(ROOT / "README.md", "python")
     assert len(code.splitlines()) < 20
-    assert "We host everything in Dublin." in run(tmp_path, "-c", code)
+    assert "We host everything in Dublin." in run(tmp_path, "-c", code, python=sys.executable)
 
 
 def test_the_readme_shows_what_the_demo_prints(tmp_path):
@@ -65,7 +67,7 @@ def test_the_core_runs_by_hand_and_loads_no_async_or_http_library(tmp_path, exam
         "import runpy, sys; runpy.run_path('examples/core_by_hand.py'); import instar_proto.sim;"
         "print({'anyio', 'asyncio', 'trio', 'httpx', 'instar_adapters'} & sys.modules.keys())"
     )
-    out = run(tmp_path, "-c", code, examples=examples)
+    out = run(tmp_path, "-c", code, examples=examples, python=sys.executable)
     assert "first of May" in out and out.endswith("It has faded.\n\nset()\n")
 
 
@@ -75,7 +77,7 @@ def test_a_host_of_ones_own_runs_a_gated_turn_with_no_async_library(tmp_path, ex
         "import runpy, sys; runpy.run_path('examples/own_host.py');"
         "print({'anyio', 'asyncio', 'trio', 'instar_proto.sim'} & sys.modules.keys())"
     )
-    out = run(tmp_path, "-c", code, examples=examples)
+    out = run(tmp_path, "-c", code, examples=examples, python=sys.executable)
     assert "[rule] Always host customer data in Dublin." in out and out.endswith("set()\n")
     assert "needs the owner role" in out
     assert len((ROOT / "examples" / "own_host.py").read_text().splitlines()) < 60
@@ -86,7 +88,7 @@ def test_help_loads_no_library(tmp_path):
         "import sys; from instar_adapters.cli import main; main(['--help']);"
         "print({'anyio', 'msgspec', 'typer', 'rich'} & sys.modules.keys())"
     )
-    assert run(tmp_path, "-c", code).endswith("set()\n")
+    assert run(tmp_path, "-c", code, python=sys.executable).endswith("set()\n")
 
 
 def test_every_listed_command_has_help(cli):

@@ -5,14 +5,13 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import httpx
 import pytest
 
 from instar_adapters.areas.tunnel import TunnelArea
+from tests.support import warm
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, running_service
 from tests.support.manual import each_examples
 
@@ -26,7 +25,9 @@ def test_it_refuses_a_huge_body_follows_a_rotation_and_stops_cleanly(tmp_path, b
         assert url.startswith("http://127.0.0.1:")
         for body in (b" " * 20_000_000, iter([b" " * 1_000_000] * 20)):
             assert client.post("/topic-intent/t/messages", content=body).status_code == 413
-        new = subprocess.check_output([*COMMAND, "token", "--rotate"], cwd=tmp_path, text=True)
+        new = subprocess.check_output(
+            [warm.instar_proto(), "token", "--rotate"], cwd=tmp_path, text=True
+        )
         assert client.get("/topic-intent").status_code == 403
         client.headers["Authorization"] = f"Bearer {new.strip()}"
         with client.stream("GET", "/notices/stream") as stream:
@@ -42,11 +43,10 @@ def test_it_refuses_a_huge_body_follows_a_rotation_and_stops_cleanly(tmp_path, b
 
 @each_examples("curl.sh")
 def test_curl_alone_settles_an_item_and_reads_it_after_a_restart(tmp_path, examples):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     output = subprocess.check_output(
         ["sh", examples / "curl.sh"],
         cwd=tmp_path,
-        env={**os.environ, "PATH": path, "TMPDIR": str(tmp_path)},
+        env={**os.environ, "PATH": warm.path(), "TMPDIR": str(tmp_path)},
         text=True,
         timeout=100,
     )
@@ -87,7 +87,7 @@ def test_what_cannot_work_is_named(cli, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_streams_are_capped_and_fit_whatever_the_shells_limit(tmp_path, monkeypatch, backend):
+def test_streams_are_capped_and_fit_whatever_the_shells_limit(tmp_path, backend):
     def open_stream():
         stream = stack.enter_context(socket.create_connection(address, timeout=60))
         head = f"GET /notices/stream HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
@@ -95,8 +95,8 @@ def test_streams_are_capped_and_fit_whatever_the_shells_limit(tmp_path, monkeypa
         return stream, int(stream.recv(4096).split()[1])
 
     limited = ["sh", "-c", 'ulimit -Sn 48; exec "$@"', "sh", *COMMAND]
-    monkeypatch.setattr("tests.support.http.COMMAND", limited)
-    with running_service(tmp_path, "--backend", backend) as (_, url), ExitStack() as stack:
+    service = running_service(tmp_path, "--backend", backend, command=limited)
+    with service as (_, url), ExitStack() as stack:
         address = ("127.0.0.1", httpx.URL(url).port)
         streams, statuses = zip(*(open_stream() for _ in range(110)), strict=True)
         assert statuses == (200,) * 100 + (503,) * 10

@@ -11,8 +11,9 @@ import pytest
 
 from instar_proto.times import iso
 from tests.conftest import DEAD_END
+from tests.support import warm
 from tests.support.cloudflared import FakeCloudflared
-from tests.support.http import AUTHORIZED, COMMAND, running_service
+from tests.support.http import AUTHORIZED, running_service
 from tests.support.models import CHAT, fake_models
 from tests.support.relay import fake_relay, until
 from tests.support.telegram import FORUM, TOKEN, USER, fake_telegram
@@ -175,7 +176,9 @@ async def test_all_seven_areas_across_a_restart(tmp_path, monkeypatch, anyio_bac
 
             # The relay saw the token, so it has been replaced.
             assert (await client.get("/tunnel")).status_code == 403
-            printed = await anyio.run_process([*COMMAND, "token", "--json"], cwd=tmp_path)
+            printed = await anyio.run_process(
+                [warm.instar_proto(), "token", "--json"], cwd=tmp_path
+            )
             client.headers.update(bearer(json.loads(printed.stdout)["token"]))
 
             # The hub: talk reaches the agent, and a command opens a topic.

@@ -8,9 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import suppress
-from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -19,6 +17,7 @@ from typer.main import get_command
 from instar_adapters.cli import _app_of
 from instar_adapters.config import load_config
 from tests.manual.test_tutorial import serving
+from tests.support import warm
 from tests.support.manual import ROOT, documented
 
 
@@ -74,7 +73,7 @@ def home(tmp_path):
 def follow(script, home, model_url):
     with socket.create_server(("127.0.0.1", 0)) as free:
         script = script.replace("4040", str(free.getsockname()[1]))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = warm.path()
     env = {"PATH": path, "HOME": str(home), "OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "none"}
     with (home / "printed").open("w") as out:
         options = {"cwd": home, "env": env, "stdout": out, "start_new_session": True}

@@ -3,15 +3,14 @@
 import os
 import re
 import subprocess
-import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import anyio
 import pytest
 
 from tests.manual.test_tutorial import FILE_NAME, assert_shown, serving, steps_of
+from tests.support import warm
 from tests.support.manual import GUIDES, RELEASES, ROOT, blocks
 from tests.support.slack import BOT, CHANNEL, fake_slack
 
@@ -32,7 +31,7 @@ def guides(is_wanted):
 
 @pytest.fixture
 def env(tmp_path):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = warm.path()
     with serving(ROOT, None, "python examples/stand_in_model.py 0") as url:
         yield {"PATH": path, "HOME": str(tmp_path), "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "no"}
 

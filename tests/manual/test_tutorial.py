@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import httpx
 import pytest
 
+from tests.support import warm
 from tests.support.manual import RELEASES, ROOT
 
 FILE_NAME = re.compile(r"(?:#|<!--) (Add to )?([\w-]+\.\w+)( -->)?\n")
@@ -19,7 +19,7 @@ def start(folder, env, command, **options):
     program, *arguments = shlex.split(command)
     module = ["-m", "instar_adapters.cli"] if program == "instar-proto" else []
     return subprocess.Popen(
-        [sys.executable, *module, *arguments],
+        [warm.python(), *module, *arguments],
         cwd=folder,
         env=env,
         stdout=subprocess.PIPE,

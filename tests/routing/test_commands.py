@@ -23,6 +23,7 @@ from instar_proto.routing._measuring import fits
 from instar_proto.runtime import Commit
 from instar_proto.runtime._store import StoredTask
 from tests.routing.questions import YES
+from tests.support import warm
 from tests.support.models import fake_models
 
 ROOT = Path(__file__).parents[2]
@@ -115,7 +116,7 @@ def test_eval_reads_a_users_cases(cli):
 def test_usage_and_the_cap_hold_across_processes(cli, fake):
     configure('[models]\norder = ["openai:m"]\ndaily_calls = 5')
     fake.on("topic-extraction-batch", "One at a time, please.")  # So each message costs a call.
-    track = [sys.executable, "-m", "instar_adapters.cli", "track", CHAT, "--topic"]
+    track = [warm.instar_proto(), "track", CHAT, "--topic"]
     runs = [subprocess.Popen([*track, topic], stdout=subprocess.DEVNULL) for topic in "ab"]
     assert [run.wait() for run in runs] == [0, 0]
     today = json.loads(cli("usage", "--json")[1])["today"]

@@ -11,6 +11,7 @@ import httpx
 
 from instar_adapters.starlette import Service
 from tests.conftest import DEAD_END
+from tests.support import warm
 
 COMMAND = [sys.executable, "-m", "instar_adapters.cli"]
 TOKEN = "a-token-for-tests-only"
@@ -47,10 +48,13 @@ async def client_for(instar, *, authenticated=True):
 
 
 @contextmanager
-def running_service(folder, *options, token=TOKEN, environment=()):
-    """`instar-proto serve` in a process of its own, on a free port. Gives it and its URL."""
+def running_service(folder, *options, token=TOKEN, environment=(), command=None):
+    """`instar-proto serve` in a process of its own, on a free port. Gives it and its URL.
+
+    The process is a `warm` one, unless `command` starts it in some other way.
+    """
     process = subprocess.Popen(
-        [*COMMAND, "serve", "--port", "0", "--json", *map(str, options)],
+        [*(command or [warm.instar_proto()]), "serve", "--port", "0", "--json", *map(str, options)],
         cwd=folder,
         env={"PATH": os.environ["PATH"], "INSTAR_TOKEN": token, **NO_MODEL, **dict(environment)},
         stdout=subprocess.PIPE,

@@ -1,7 +1,8 @@
 """A real server process under load from several clients, and the audit of what it acknowledged."""
 
+import os
+import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -10,11 +11,12 @@ from itertools import count
 import httpx
 
 from instar_adapters.testing import Harness
+from tests.support import warm
 
 CONFIG = {"hub": {"topic": "hub"}, "server": {"auth": False, "port": 0}}
 TOPICS = ("a", "b", "c")
 SERVER = f"""
-import sys, anyio
+import os, sys, anyio
 from instar_adapters import Instar
 from instar_adapters.starlette import _server as server
 from instar_adapters.stores import SQLiteStore
@@ -28,7 +30,7 @@ async def main(db):
     async with Instar.open(store, config={CONFIG}, on_notice=deliver) as instar:
         with server.listen(instar.config.server) as listener:
             port = listener.getsockname()[1]
-            await server.serve(instar, listener, lambda: print(port, flush=True))
+            await server.serve(instar, listener, lambda: print(port, os.getpid(), flush=True))
 
 outbox = open(sys.argv[2], "a")
 anyio.run(main, sys.argv[1], backend=sys.argv[3])
@@ -47,15 +49,16 @@ class Load:
 
     @contextmanager
     def server(self, backend="asyncio"):
-        """Gives the process, which is loaded until the block ends and is then killed."""
-        command = [sys.executable, "-c", SERVER, self.db, self.outbox, backend]
+        """Gives the process's id. It is loaded until the block ends and is then killed."""
+        command = [warm.python(), "-c", SERVER, self.db, self.outbox, backend]
         done = threading.Event()
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as process:
-            clients = []
+            clients, pid = [], process.pid
             try:
-                url = f"http://127.0.0.1:{int(process.stdout.readline())}"
+                port, pid = map(int, process.stdout.readline().split())
+                url = f"http://127.0.0.1:{port}"
                 clients = [
                     threading.Thread(target=self._post, args=(url, done))
                     for _ in range(self._clients)
@@ -63,9 +66,10 @@ class Load:
                 self._crowds.append((done, clients))
                 for client in clients:
                     client.start()
-                yield process
+                yield pid
             finally:
-                process.kill()
+                if process.poll() is None:
+                    os.kill(pid, signal.SIGKILL)
                 done.set()
                 for client in clients:
                     client.join()

@@ -89,9 +89,10 @@ async def say(client, text, message_id="1"):
 
 async def later_messages(client):
     with anyio.fail_after(30):
-        while not (messages := (await client.get("/chat")).json()):
-            await anyio.lowlevel.checkpoint()
-    return messages
+        while True:
+            if messages := (await client.get("/chat")).json():
+                return messages
+            await anyio.sleep(0.02)  # Without a pause, this would starve the store's threads.
 
 
 async def test_a_small_refund_runs_once_and_is_confirmed(shop):

@@ -14,6 +14,7 @@ from instar_adapters import Instar
 from instar_adapters.starlette import Service
 from instar_adapters.testing import VirtualClock
 from instar_proto.runtime._stepper import LEASE_SECONDS
+from tests.support import warm
 from tests.support.cloudflared import FakeCloudflared
 from tests.support.http import AUTHORIZED, COMMAND, TOKEN, client_for, running_service
 from tests.support.loopback import serving
@@ -133,9 +134,10 @@ def write_config(folder, cloudflared, relay):
 async def test_a_process_killed_on_the_relay_rotates_at_boot(tmp_path, anyio_backend):
     async with fake_relay() as relay, httpx.AsyncClient(headers=AUTHORIZED, timeout=60) as client:
         write_config(tmp_path, FakeCloudflared(tmp_path, "network"), relay)
-        with running_service(tmp_path, "--tunnel", "--backend", anyio_backend) as (process, url):
+        service = running_service(tmp_path, "--tunnel", "--backend", anyio_backend, command=COMMAND)
+        with service as (process, url):
             await until(lambda: "tunnel approve" in (tmp_path / "serve.log").read_text())
-            approve = [*COMMAND, "tunnel", "approve", "--port", str(port_of(url))]
+            approve = [warm.instar_proto(), "tunnel", "approve", "--port", str(port_of(url))]
             approved = await anyio.run_process(approve, input=b"y\n", cwd=tmp_path)
             [lease] = relay.leases
             assert f"The relay is up: {lease.url}" in approved.stdout.decode()
