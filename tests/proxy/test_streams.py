@@ -5,6 +5,8 @@ import json
 import anyio
 import pytest
 
+from instar_proto import flow
+from instar_proto.topics import Topic
 from tests.proxy.test_turns import DUBLIN, gate  # noqa: F401
 from tests.support.judges import objecting_to
 from tests.support.upstream import AnthropicChat, ChainedChat, OpenAIChat, ResponsesChat, Says
@@ -147,6 +149,18 @@ async def test_live_text_goes_ahead_and_the_next_briefing_has_the_finding(p):
     assert (await streamed(p, chat, Says("Oslo it is, then."))).text == "Oslo it is, then."
     await chat.say("Go on", stream=True)
     assert f'went against "{DUBLIN}"' in p.upstream.shown
+
+
+async def test_live_text_that_a_client_had_before_it_left_is_checked_too(p):
+    p.upstream.script = [Says("Oslo it is, then. And so on", pause=anyio.Event())]
+    chat = p.chat(live="true")
+    with anyio.CancelScope() as scope:
+        await chat.say("Set it up", stream=True, on_text=scope.cancel)
+    with anyio.fail_after(60):
+        assert await p.instar.driver.run(
+            flow.wait_until(Topic, "t", lambda topic, _: bool(topic.state.head.found_late), 5)
+        )
+    assert f'went against "{DUBLIN}"' in await p.instar.briefing("t")
 
 
 async def test_live_text_never_goes_ahead_of_an_enforced_rule(proxied, gate):  # noqa: F811

@@ -230,6 +230,7 @@ class Answer:
         noting, self._noting = self._noting, None
         assert noting
         yield from noting.replied(sent)
+        part = None
         with suppress(StoreError):  # The reply is paid for and has passed.
             if sent.text and _reply_id(heard):
                 if _ends_in_files(heard) or (heard.replies and name not in heard.replies):
@@ -240,10 +241,13 @@ class Answer:
                     yield from drafts.sent(replace(reviewed, draft=said))
                 else:
                     start = text.removesuffix(self._line or "")
-                    yield from drafts.sent_in_part(start, text[len(start) :])
+                    is_live = self._is_live and bool(self._outflow.text)
+                    part = yield from drafts.sent_in_part(start, text[len(start) :], live=is_live)
             is_final = not (sent.calls or sent.is_partial)
             replied = Replied(heard.turn.message_id, name, is_final)
             yield from flow.post(MetMessages, digest(heard.turn.topic), replied)
+        if part:
+            yield from drafts.check_late(part)
 
 
 def _close(line: str | None) -> Flow[Entry]:
