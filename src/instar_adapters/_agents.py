@@ -4,10 +4,7 @@ from collections.abc import (
     AsyncIterable,
     Awaitable,
     Callable,
-    Iterable,
     Iterator,
-    Mapping,
-    Sequence,
 )
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -101,16 +98,6 @@ def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
         if is_required or TurnContext.__name__ in str(each.annotation):
             return each
     return None
-
-
-def evidence_of(given: Iterable[object]) -> Sequence[object]:
-    """Evidence as a sequence, in which a text or an object is one piece.
-
-    A list stays itself, as tools may yet add to it.
-    """
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        return (given,)
-    return given if isinstance(given, Sequence) else tuple(given)
 
 
 def awaited(result: Awaitable[T], name: str) -> Awaitable[T]:

@@ -9,9 +9,18 @@ from typing import Any, Self
 
 import anyio
 
-from instar_adapters._agents import evidence_of
+from instar_adapters._arguments import (
+    Count,
+    Id,
+    Scopes,
+    TopicId,
+    check_anomaly,
+    check_flag,
+    evidence_of,
+    optional_id,
+    optional_text,
+)
 from instar_adapters._builtin_agent import Answering, with_agent
-from instar_adapters._incoming import checked_incoming, optional_id
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
 from instar_adapters._tools import Toolbox
@@ -37,7 +46,7 @@ from instar_adapters.embedders import Embedding, EmbedFunction, with_embedder
 from instar_adapters.proxy._area import ProxyArea
 from instar_adapters.stores import Store, store_for
 from instar_proto import conversation
-from instar_proto.conversation import Draft, ForgottenPerson, Inbound, Review, Turn
+from instar_proto.conversation import Draft, ForgottenPerson, Inbound, Incoming, Review, Turn
 from instar_proto.errors import UsageError
 from instar_proto.machine import IdSource
 from instar_proto.message import (
@@ -152,17 +161,17 @@ class Instar:
 
     async def receive(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         text: str,
         *,
-        sender: str | int | None = None,
-        message_id: str | int | None = None,
+        sender: Id | int | None = None,
+        message_id: Id | int | None = None,
         author: Author = "user",
-        channel: str | None = None,
+        channel: Id | None = None,
         directed: bool = True,
         anomaly: float | None = None,
         at: float | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
         sender_name: str | None = None,
         replies_to: str | Message | None = None,
         time_zone: str | None = None,
@@ -195,9 +204,9 @@ class Instar:
             UsageError: An argument is not valid, or the text is past its limit.
             StoreError: It may not have been stored. Pass it again with the same id.
         """
-        given = self.driver.assembly.new_id() if message_id is None else message_id
+        given = self._id_or_new(message_id)
         said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
-        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
+        incoming = _incoming(topic, said, channel, directed, anomaly, scopes)
         flow = conversation.receive(self.driver.assembly, self.config, incoming)
         with observed("receive", incoming.topic) as noted:
             inbound = await self.driver.run(flow)
@@ -206,14 +215,14 @@ class Instar:
 
     async def briefing(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         about: str | None = None,
-        budget: int | None = None,
+        budget: Count | None = None,
         *,
-        scopes: Sequence[str | int] | None = None,
-        channel: str | None = None,
+        scopes: Scopes | None = None,
+        channel: Id | None = None,
     ) -> str:
-        """Text to put before the agent's recent history.
+        """Give the text to put before the agent's recent history.
 
         Args:
             topic: The conversation.
@@ -231,7 +240,7 @@ class Instar:
         """
         if budget is not None and (type(budget) is not int or budget < 1):
             raise UsageError("budget must be a whole number of characters, at least 1")
-        about = None if about is None else check_text(about, "about")
+        about = optional_text(about, "about")
         assembly, name = self.driver.assembly, check_topic(topic)
         channel = optional_id(channel, "channel")
         flow = conversation.briefing(
@@ -241,10 +250,10 @@ class Instar:
 
     async def review(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         draft: str,
         *,
-        channel: str | None = None,
+        channel: Id | None = None,
         external: bool | None = None,
         session: str | None = None,
         revision: bool = False,
@@ -252,10 +261,10 @@ class Instar:
         recipient_type: str | None = None,
         evidence: Iterable[object] = (),
         message: str | None = None,
-        message_id: str | int | None = None,
-        sender: str | int | None = None,
+        message_id: Id | int | None = None,
+        sender: Id | int | None = None,
         metadata: dict[str, Any] | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
     ) -> Review:
         """Check a draft against the topic and the organisation's rules, before it is sent.
 
@@ -289,7 +298,7 @@ class Instar:
             optional_id(recipient_type, "recipient_type"),
             final,
             answers=optional_id(message_id, "message_id"),
-            message=None if message is None else check_text(message, "message"),
+            message=optional_text(message, "message"),
             sender=optional_id(sender, "sender"),
             evidence=tuple(evidence_of(evidence)),
             metadata=metadata,
@@ -302,14 +311,14 @@ class Instar:
         return review
 
     async def explain(
-        self, topic: str | int, message_id: str | int | None = None, *, refused: bool = False
+        self, topic: TopicId | int, message_id: Id | int | None = None, *, refused: bool = False
     ) -> conversation.Explanation:
         """Say why the agent answered a message as it did, and what was captured from it.
 
         Args:
             topic: The conversation.
             message_id: The message, or the agent's answer to it. By default, the latest turn's.
-            refused: True gives the words that a gate refused too. They are for no agent.
+            refused: Include the words that a gate refused. They are for no agent.
 
         Returns:
             The turn's briefing, drafts, checks, calls, capture, notices and cost.
@@ -319,9 +328,8 @@ class Instar:
             UsageError: An argument is not valid.
         """
         self.topics.require_on()
-        if type(refused) is not bool:
-            raise UsageError("refused must be True or False")
-        named = None if message_id is None else check_id(message_id, "message_id")
+        check_flag(refused, "refused")
+        named = optional_id(message_id, "message_id")
         return await self.driver.run(conversation.explain(check_topic(topic), named, refused))
 
     async def sent(
@@ -329,7 +337,7 @@ class Instar:
         review: Review,
         *,
         asked: str | bool | None = None,
-        message_id: str | int | None = None,
+        message_id: Id | int | None = None,
     ) -> None:
         """Note that a reviewed draft went out, so that a "yes" to it and its promises count.
 
@@ -350,15 +358,15 @@ class Instar:
 
     async def reply(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         text: str,
         agent: Agent,
         *,
         send: Callable[[str], Awaitable[object]] | None = None,
-        sender: str | int | None = None,
-        message_id: str | int | None = None,
+        sender: Id | int | None = None,
+        message_id: Id | int | None = None,
         author: Author = "user",
-        channel: str | None = None,
+        channel: Id | None = None,
         directed: bool = True,
         anomaly: float | None = None,
         at: float | None = None,
@@ -366,7 +374,7 @@ class Instar:
         rewrite: Agent | None = None,
         evidence: Iterable[object] = (),
         metadata: dict[str, Any] | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
         sender_name: str | None = None,
         replies_to: str | Message | None = None,
         time_zone: str | None = None,
@@ -392,25 +400,25 @@ class Instar:
             UsageError: An argument is not valid. Errors of your functions pass through.
             AnswerPending: After 20 s another process is still on it. Do not acknowledge it.
         """
-        given = self.driver.assembly.new_id() if message_id is None else message_id
+        given = self._id_or_new(message_id)
         said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
-        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
+        incoming = _incoming(topic, said, channel, directed, anomaly, scopes)
         turn = TurnCall(self.driver, self.config, incoming, agent, rewrite, send)
         return await turn.run(turn.flow(max_redrafts, evidence_of(evidence), metadata))
 
     @asynccontextmanager
     async def stream(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         text: str,
         agent: Agent,
         *,
         live: bool = False,
         send: Callable[[str], Awaitable[object]] | None = None,
-        sender: str | int | None = None,
-        message_id: str | int | None = None,
+        sender: Id | int | None = None,
+        message_id: Id | int | None = None,
         author: Author = "user",
-        channel: str | None = None,
+        channel: Id | None = None,
         directed: bool = True,
         anomaly: float | None = None,
         at: float | None = None,
@@ -418,7 +426,7 @@ class Instar:
         rewrite: Agent | None = None,
         evidence: Iterable[object] = (),
         metadata: dict[str, Any] | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
         sender_name: str | None = None,
         replies_to: str | Message | None = None,
         time_zone: str | None = None,
@@ -441,9 +449,9 @@ class Instar:
         Raises:
             UsageError: An argument is not valid. The iteration raises what `reply` would.
         """
-        given = self.driver.assembly.new_id() if message_id is None else message_id
+        given = self._id_or_new(message_id)
         said = checked_message(given, author, text, sender, at, sender_name, replies_to, time_zone)
-        incoming = checked_incoming(topic, said, channel, directed, anomaly, scopes)
+        incoming = _incoming(topic, said, channel, directed, anomaly, scopes)
         turn = TurnCall(self.driver, self.config, incoming, agent, rewrite, send)
         stream = Stream(turn, live, max_redrafts, evidence_of(evidence), metadata)
         try:
@@ -453,11 +461,11 @@ class Instar:
 
     async def edited(
         self,
-        topic: str | int,
-        message_id: str | int,
+        topic: TopicId | int,
+        message_id: Id | int,
         text: str,
         *,
-        sender: str | int | None = None,
+        sender: Id | int | None = None,
         author: Author = "user",
         replies_to: str | Message | None = None,
     ) -> None:
@@ -478,7 +486,7 @@ class Instar:
             conversation.edited(self.driver.assembly, self.config, check_topic(topic), message)
         )
 
-    async def deleted(self, topic: str | int, message_id: str | int) -> None:
+    async def deleted(self, topic: TopicId | int, message_id: Id | int) -> None:
         """Remove a message's words, evidence and promises, and any item that had no other.
 
         Args:
@@ -492,7 +500,7 @@ class Instar:
             conversation.deleted(self.driver.assembly, self.config, check_topic(topic), gone)
         )
 
-    async def forget(self, topic: str | int, ref_id: str | None = None) -> None:
+    async def forget(self, topic: TopicId | int, ref_id: Id | None = None) -> None:
         """Remove an item, or all that any area holds about a topic, for good.
 
         Args:
@@ -507,12 +515,12 @@ class Instar:
         await self.driver.run(conversation.forget(assembly, self.config, name, ref_id))
 
     async def export_person(
-        self, id: str | int, *, topics: Sequence[str | int] = ()
+        self, id: Id | int, *, topics: Sequence[TopicId | int] = ()
     ) -> dict[str, Any]:
-        """All that is stored of one person, in every topic and area. It changes nothing.
+        """Give all that is stored of one person, in every topic and area. It changes nothing.
 
         Args:
-            id: What you passed as their `sender`.
+            id: Their id as a `sender`.
             topics: Topics and scopes that are theirs alone, beside those that are known to be.
 
         Returns:
@@ -525,12 +533,12 @@ class Instar:
         return await self.driver.run(conversation.export_person(self.driver.assembly, person, own))
 
     async def forget_person(
-        self, id: str | int, *, topics: Sequence[str | int] = ()
+        self, id: Id | int, *, topics: Sequence[TopicId | int] = ()
     ) -> ForgottenPerson:
         """Remove one person's words and id from every topic and area, for good.
 
         Args:
-            id: What you passed as their `sender`.
+            id: Their id as a `sender`.
             topics: Topics and scopes to remove whole, whoever else has written in them.
 
         Returns:
@@ -551,6 +559,21 @@ class Instar:
     async def checks(self) -> list[Check]:
         """What `instar-proto doctor` reports. It may call each model door once."""
         return [check for area in self._stages for check in await area.checks()]
+
+    def _id_or_new(self, message_id: str | int | None) -> str | int:
+        return self.driver.assembly.new_id() if message_id is None else message_id
+
+
+def _incoming(
+    topic: str | int,
+    message: Message,
+    channel: str | None,
+    directed: bool,
+    anomaly: float | None,
+    scopes: Scopes | None,
+) -> Incoming:
+    channel, named = optional_id(channel, "channel"), scopes_for(topic, scopes)
+    return Incoming(check_topic(topic), message, channel, directed, check_anomaly(anomaly), named)
 
 
 def _random_id() -> str:

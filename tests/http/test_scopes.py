@@ -29,6 +29,8 @@ async def test_a_host_in_another_language_names_scopes_at_each_step():
         for query in ("scopes=customer:c1,team", "scopes=customer:c1&scopes=team"):
             assert (await client.get(f"/topic-intent/two/briefing?{query}")).text == briefing
         assert (await post("two/briefing")).text == ""
+        found = await client.get("/topic-intent/two/search?query=refunds&scopes=team")
+        assert [ref["text"] for ref in found.json()["refs"]] == ["Refunds stop at 100"]
         review = (await post("two/review", draftText="I will phone", scopes=SCOPES)).json()
         assert [clash["refText"] for clash in review["arc"]["goesAgainst"]] == ["Never phone me."]
         assert (await post("two/sent", receipt=review["receipt"])).status_code == 202

@@ -9,6 +9,11 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import anyio
 
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+    optional_topic,
+)
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
 from instar_proto.beacon import SPEC, Commitment, SourceSnapshot, Terms, events, flows
@@ -41,6 +46,8 @@ class TermOptions(TypedDict, total=False):
 
 
 class BeaconArea(Area):
+    """The agent's promises, and the sources that show how their work is going."""
+
     _section = "beacon"
 
     def __init__(self, wiring: Wiring) -> None:
@@ -54,7 +61,7 @@ class BeaconArea(Area):
             elif named.log_file:
                 self.watch(topic, FileTail(named.log_file))
 
-    def watch(self, topic: str | int, source: Source) -> None:
+    def watch(self, topic: TopicId | int, source: Source) -> None:
         """Take a topic's snapshots from a source. It is not stored: register it at each start."""
         self._sources[check_topic(topic)] = _callable(source)
 
@@ -64,7 +71,7 @@ class BeaconArea(Area):
 
     async def promise(
         self,
-        topic: str | int | None,
+        topic: TopicId | int | None,
         text: str,
         *,
         request: str = "",
@@ -91,7 +98,7 @@ class BeaconArea(Area):
             StateError: The key was used for another text or request.
             FeatureOff: The beacon is off.
         """
-        name = None if topic is None else check_topic(topic)
+        name = optional_topic(topic)
         given = {"enabled": not terms.get("wake_agent")} | self._in_seconds(terms)
         draft = Commitment(text, name, request, Terms(**given), session)
         return await self._run(flows.record(draft, idempotency_key))
@@ -100,7 +107,7 @@ class BeaconArea(Area):
         return await self._run(flows.get(commitment_id))
 
     async def commitments(
-        self, topic: str | int | None = None, *, only_pending: bool = False
+        self, topic: TopicId | int | None = None, *, only_pending: bool = False
     ) -> list[Commitment]:
         """List promises, in the order in which they were recorded.
 
@@ -114,7 +121,7 @@ class BeaconArea(Area):
         Raises:
             FeatureOff: The beacon is off.
         """
-        name = None if topic is None else check_topic(topic)
+        name = optional_topic(topic)
         return await self._run(flows.commitments(name, only_pending=only_pending))
 
     async def overdue(self) -> list[Commitment]:
@@ -132,7 +139,7 @@ class BeaconArea(Area):
         return await self._run(flows.amend(commitment_id, self._in_seconds(terms)))
 
     async def deliver(
-        self, commitment_id: str, *, message_id: str | int | None = None, by: Closer = "host"
+        self, commitment_id: str, *, message_id: Id | int | None = None, by: Closer = "host"
     ) -> Commitment:
         """Note that a promise is kept. Nothing is sent: the agent's own answer is the news.
 

@@ -3,6 +3,11 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+    optional_id,
+)
 from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.models import ModelsArea
@@ -19,6 +24,8 @@ from instar_proto.message import check_id, check_text, check_topic
 
 
 class HubArea(Area):
+    """Other agents' conversations, which wait in the hub until they are given a topic."""
+
     _section = "hub"
 
     _has_own_topics = False
@@ -62,7 +69,7 @@ class HubArea(Area):
 
     async def surface(
         self,
-        thread_id: str | int,
+        thread_id: Id | int,
         peer: str,
         subject: str = "",
         *,
@@ -98,8 +105,8 @@ class HubArea(Area):
         self,
         action: str,
         *,
-        thread_id: str | int | None = None,
-        topic: str | int | None = None,
+        thread_id: Id | int | None = None,
+        topic: TopicId | int | None = None,
         topic_name: str | None = None,
         auto_pick: bool = False,
     ) -> Conversation:
@@ -124,7 +131,7 @@ class HubArea(Area):
         binding = hub.bind(
             self._config.hub,
             action,
-            thread_id=None if thread_id is None else check_id(thread_id, "thread_id"),
+            thread_id=optional_id(thread_id, "thread_id"),
             topic=topic,
             topic_name=topic_name and check_text(topic_name, "topic_name"),
             auto_pick=auto_pick,
@@ -132,7 +139,7 @@ class HubArea(Area):
         return await self._driver.run(binding)
 
     async def conversations(self) -> list[Conversation]:
-        """The waiting and the bound, oldest first."""
+        """List the waiting and the bound conversations, oldest first."""
         self.require_on()
         return await self._driver.run(flow.read(Hub, "", lambda m, _: m.conversations()))
 

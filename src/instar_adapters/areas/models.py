@@ -3,11 +3,16 @@
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import anyio
+from msgspec import Meta
 from msgspec.structs import replace
 
+from instar_adapters._arguments import (
+    Cursor,
+    PageSize,
+)
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases, load_conversations, rehearse
@@ -20,6 +25,7 @@ from instar_proto.errors import ConfigError, UsageError
 from instar_proto.internal.conversation import ConversationScore
 from instar_proto.internal.routing import (
     ATTEMPTS,
+    KEEP_DAYS,
     OFFLINE,
     Cases,
     LoadCases,
@@ -36,6 +42,7 @@ from instar_proto.routing.events import AttemptRecord
 from instar_proto.routing.machine import Router, RouterStatistics
 
 Model: TypeAlias = str | ModelFunction | None
+Days = Annotated[int, Meta(ge=1, le=KEEP_DAYS)]
 
 logger = logging.getLogger("instar.models")
 
@@ -71,6 +78,8 @@ def _counter(
 
 
 class ModelsArea(Area):
+    """The doors in use: asking through them, what that has cost, and how well they answer."""
+
     def __init__(self, wiring: Wiring, model: Model = None) -> None:
         super().__init__(wiring)
         self._settings = self._config.models
@@ -102,17 +111,17 @@ class ModelsArea(Area):
         """Route a question. A failure is in the answer, and is never raised."""
         return await self._driver.run(flow.ask(question))
 
-    async def usage(self, days: int = 7) -> UsageReport:
-        """Attempts and tokens by day, door and component, of all processes on this store."""
+    async def usage(self, days: Days = 7) -> UsageReport:
+        """Count every process's attempts and tokens by day, door and question."""
         if days < 1:
             raise UsageError("days must be at least 1")
         view = flow.read(Usage, "", lambda usage, now: usage.report(now, days), queued=True)
         return await self._driver.run(view)
 
     async def attempts(
-        self, *, after: int | None = None, limit: int = 100
+        self, *, after: Cursor | None = None, limit: PageSize = 100
     ) -> list[Logged[AttemptRecord]]:
-        """The first attempts past the cursor `after` (a `seq`), or else the newest."""
+        """List the first attempts past the cursor `after` (a `seq`), or else the newest."""
         # The report of a call that has just returned may still be in this queue.
         await self._driver.run(flow.read(Usage, "", lambda usage, now: None, queued=True))
         return await self._driver.run(flow.entries(ATTEMPTS, limit, after=after))

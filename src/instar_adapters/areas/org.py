@@ -4,7 +4,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from instar_adapters._agents import evidence_of
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+    evidence_of,
+    optional_id,
+    optional_topic,
+)
 from instar_adapters._rules_watcher import FileWatcher
 from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.models import ModelsArea
@@ -21,7 +27,7 @@ from instar_proto.internal.org import (
     Tradeoff,
     Validation,
 )
-from instar_proto.message import Author, Message, check_id, check_text, check_topic, checked_message
+from instar_proto.message import Author, Message, check_id, check_text, checked_message
 from instar_proto.org import GateDecision, ReviewerVerdict, Submission, flows, views
 from instar_proto.org.events import Consult, Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT
@@ -33,6 +39,8 @@ Reviewer: TypeAlias = Callable[[Submission], Awaitable[ReviewerVerdict | dict[st
 
 
 class OrgArea(Area):
+    """The rules, the gate that reviews drafts against them, and the drafts that it keeps."""
+
     _section = "org"
 
     def __init__(self, wiring: Wiring, models: ModelsArea) -> None:
@@ -80,14 +88,14 @@ class OrgArea(Area):
         draft: str,
         *,
         session: str,
-        channel: str | None = None,
+        channel: Id | None = None,
         external: bool | None = None,
         revision: bool = False,
-        topic: str | int | None = None,
+        topic: TopicId | int | None = None,
         recipient_type: str | None = None,
         message: str = "",
-        message_id: str | int | None = None,
-        sender: str | int | None = None,
+        message_id: Id | int | None = None,
+        sender: Id | int | None = None,
         turns: Iterable[tuple[Author, str]] = (),
         evidence: Iterable[object] = (),
         metadata: dict[str, Any] | None = None,
@@ -119,13 +127,13 @@ class OrgArea(Area):
         candidate = Candidate(
             check_text(draft, "draft"),
             check_id(session, "session"),
-            Audience.of(None if channel is None else check_id(channel, "channel"), external),
-            None if topic is None else check_topic(topic),
-            None if recipient_type is None else check_id(recipient_type, "recipient_type"),
+            Audience.of(optional_id(channel, "channel"), external),
+            optional_topic(topic),
+            optional_id(recipient_type, "recipient_type"),
             revision,
             message=check_text(message, "message"),
-            message_id=None if message_id is None else check_id(message_id, "message_id"),
-            sender=None if sender is None else check_id(sender, "sender"),
+            message_id=optional_id(message_id, "message_id"),
+            sender=optional_id(sender, "sender"),
             turns=tuple(_turn(number, turn) for number, turn in enumerate(turns)),
             evidence=tuple(evidence_of(evidence)),
             metadata={} if metadata is None else metadata,
@@ -192,9 +200,7 @@ class OrgArea(Area):
         """
         return await self._driver.run(flows.drafts())
 
-    async def release(
-        self, draft_id: str, *, text: str | None = None, by: str | None = None
-    ) -> None:
+    async def release(self, draft_id: Id, *, text: str | None = None, by: Id | None = None) -> None:
         """Let a stored draft out. It comes to the host as a `draft-released` notice.
 
         Args:
@@ -208,7 +214,7 @@ class OrgArea(Area):
         """
         await self._driver.run(org.release(draft_id, text=text, by=by))
 
-    async def drop(self, draft_id: str, *, by: str | None = None) -> None:
+    async def drop(self, draft_id: Id, *, by: Id | None = None) -> None:
         """Discard a stored draft.
 
         Args:

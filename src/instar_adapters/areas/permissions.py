@@ -2,12 +2,18 @@
 
 from collections.abc import Awaitable, Callable
 
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+    check_anomaly,
+    optional_id,
+    optional_topic,
+)
 from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, permissions
-from instar_proto.errors import ConfigError, UsageError
+from instar_proto.errors import ConfigError
 from instar_proto.machine import Logged
-from instar_proto.message import check_id, check_topic
 from instar_proto.permissions import Grant, LookUpRole, PermissionVerdict, views
 from instar_proto.permissions.events import Issue, Revoke
 from instar_proto.permissions.machine import Grants
@@ -17,6 +23,8 @@ from instar_proto.times import HOUR
 
 
 class PermissionsArea(Area):
+    """Who may have what done: the check, grants, and the ledger of verdicts."""
+
     _section = "permissions"
 
     _has_directory = False
@@ -39,11 +47,11 @@ class PermissionsArea(Area):
 
     async def authorize(
         self,
-        sender: str | int | None,
+        sender: Id | int | None,
         action: str,
         *,
-        topic: str | int | None = None,
-        channel: str | None = None,
+        topic: TopicId | int | None = None,
+        channel: Id | None = None,
         anomaly: float | None = None,
     ) -> PermissionVerdict:
         """Say whether a person may have something done. Call it in a tool, before the tool acts.
@@ -65,20 +73,18 @@ class PermissionsArea(Area):
             FeatureOff: The permission gate is off.
             UsageError: The action is unknown.
         """
-        if anomaly is not None and not (isinstance(anomaly, int | float) and 0 <= anomaly <= 1):
-            raise UsageError("anomaly must be a number from 0 to 1")
         judging = permissions.authorize(
             self._config.permissions,
-            None if sender is None else check_id(sender, "sender"),
+            optional_id(sender, "sender"),
             action,
-            topic=None if topic is None else check_topic(topic),
-            channel=None if channel is None else check_id(channel, "channel"),
-            anomaly=anomaly,
+            topic=optional_topic(topic),
+            channel=optional_id(channel, "channel"),
+            anomaly=check_anomaly(anomaly),
         )
         return await self._driver.run(judging)
 
     async def grant(
-        self, user: str | int, scope: str, *, by: str | int, seconds: float = HOUR
+        self, user: Id | int, scope: str, *, by: Id | int, seconds: float = HOUR
     ) -> Grant:
         """Let a user ask for one floor action, for a while.
 

@@ -1,12 +1,23 @@
 """`instar.tools`: the agent's tool calls, and those that wait for staff."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from msgspec.structs import replace
 
-from instar_adapters._agents import CURRENT_TURN, evidence_of, within
+from instar_adapters._agents import CURRENT_TURN, within
+from instar_adapters._arguments import (
+    Cursor,
+    Id,
+    PageSize,
+    Scopes,
+    TopicId,
+    evidence_of,
+    optional_id,
+    optional_text,
+    optional_topic,
+)
 from instar_adapters._observability import observed
 from instar_adapters._tools import Toolbox
 from instar_adapters.areas.base import Area, Wiring
@@ -21,12 +32,14 @@ from instar_proto.internal.conversation import (
     waiting_calls,
 )
 from instar_proto.machine import Logged
-from instar_proto.message import check_id, check_text, check_topic, scopes_for
+from instar_proto.message import check_id, check_topic, scopes_for
 
 __all__: list[str] = []
 
 
 class ToolsArea(Area):
+    """The check before a tool call, and the calls that wait for a person."""
+
     def __init__(self, wiring: Wiring, toolbox: Toolbox) -> None:
         super().__init__(wiring)
         self._toolbox = toolbox
@@ -44,18 +57,18 @@ class ToolsArea(Area):
 
     async def check_action(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         name: str,
         arguments: Mapping[str, Any],
         *,
-        sender: str | int | None = None,
-        channel: str | None = None,
+        sender: Id | int | None = None,
+        channel: Id | None = None,
         external: bool | None = None,
         action: str | None = None,
         message: str | None = None,
-        message_id: str | int | None = None,
+        message_id: Id | int | None = None,
         evidence: Iterable[object] = (),
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
         description: str = "",
     ) -> ActionVerdict:
         """Check a tool call against its sender's authority, the topic's decisions and the rules.
@@ -99,14 +112,14 @@ class ToolsArea(Area):
     @contextmanager
     def turn(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         *,
-        sender: str | int | None,
-        message_id: str | int | None = None,
-        channel: str | None = None,
+        sender: Id | int | None,
+        message_id: Id | int | None = None,
+        channel: Id | None = None,
         message: str | None = None,
         attempt_id: str | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
     ) -> Iterator[TurnContext]:
         """Say for whom the tools inside this `with` block run. `Instar.reply` does this itself.
 
@@ -130,29 +143,27 @@ class ToolsArea(Area):
         with within(context, {}):
             yield context
 
-    async def waiting(self, topic: str | int | None = None) -> list[WaitingCall]:
-        """The calls that are held, approved but not yet run, or in doubt; oldest first.
+    async def waiting(self, topic: TopicId | int | None = None) -> list[WaitingCall]:
+        """List the calls that are held, approved but not yet run, or in doubt; oldest first.
 
         Args:
-            topic: Only this one's. Without it, those of all topics.
+            topic: Only this topic's. By default, those of all.
 
         Returns:
             Each with its `id`, `state`, `tool`, `arguments`, `topic_id`, `sender` and
             `warnings`. One for which something has changed is checked again first.
         """
-        name = None if topic is None else check_topic(topic)
-        return await self._driver.run(waiting_calls(self._config, name))
+        return await self._driver.run(waiting_calls(self._config, optional_topic(topic)))
 
     async def approve(
-        self, call_id: str, *, by: str | None = None, override: str | None = None
+        self, call_id: Id, *, by: Id | None = None, override: Id | None = None
     ) -> None:
         """Have a held call run, in any process that has its tool. Its result comes as a notice.
 
         Args:
             call_id: As `waiting` gives it.
             by: Who approves, for the history. The caller vouches for them.
-            override: The call's `warning_id`, to have it run despite the warnings that it had
-                when that was listed.
+            override: The id of the call's warnings, as it was listed, to have it run despite them.
 
         Raises:
             NotFound: There is no such call.
@@ -160,7 +171,7 @@ class ToolsArea(Area):
         """
         await self._driver.run(approve_call(call_id, by=by, override=override))
 
-    async def refuse(self, call_id: str, *, by: str | None = None, reason: str = "") -> None:
+    async def refuse(self, call_id: Id, *, by: Id | None = None, reason: str = "") -> None:
         """See that a waiting call never runs, or dismiss one that has failed or is in doubt.
 
         Args:
@@ -175,7 +186,11 @@ class ToolsArea(Area):
         await self._driver.run(refuse_call(call_id, by=by, reason=reason))
 
     async def history(
-        self, topic: str | int | None = None, *, limit: int = 100, before: int | None = None
+        self,
+        topic: TopicId | int | None = None,
+        *,
+        limit: PageSize = 100,
+        before: Cursor | None = None,
     ) -> list[Logged[CallEntry]]:
         """The newest checks that did not simply pass, and what became of calls; oldest first.
 
@@ -184,21 +199,21 @@ class ToolsArea(Area):
             limit: The most rows.
             before: A row's `seq`, for the page before it.
         """
-        name = None if topic is None else check_topic(topic)
+        name = optional_topic(topic)
         return await self._driver.run(flow.entries(CALL_LOG, limit, before=before, topic=name))
 
 
 def _context(
-    topic: str | int,
-    sender: str | int | None,
-    message_id: str | int | None,
-    channel: str | None,
+    topic: TopicId | int,
+    sender: Id | int | None,
+    message_id: Id | int | None,
+    channel: Id | None,
     message: str | None,
 ) -> TurnContext:
     return TurnContext(
         check_topic(topic),
-        None if sender is None else check_id(sender, "sender"),
-        None if message_id is None else check_id(message_id, "message_id"),
-        None if channel is None else check_id(channel, "channel"),
-        None if message is None else check_text(message, "message"),
+        optional_id(sender, "sender"),
+        optional_id(message_id, "message_id"),
+        optional_id(channel, "channel"),
+        optional_text(message, "message"),
     )

@@ -2,8 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from msgspec import Meta
+
+from instar_adapters._arguments import (
+    Count,
+    Id,
+    Scopes,
+    Text,
+    TopicId,
+    check_flag,
+    check_limit,
+    optional_id,
+    optional_topic,
+)
 from instar_adapters.areas.base import Area, Check
 from instar_proto import flow
 from instar_proto.errors import UsageError
@@ -24,7 +37,6 @@ from instar_proto.internal.topics import reads as scope_reads
 from instar_proto.machine import Event
 from instar_proto.message import (
     Message,
-    check_id,
     check_text,
     check_topic,
     checked_message,
@@ -39,13 +51,13 @@ T = TypeVar("T")
 _LATE_SECONDS = 60
 
 
-def _limit(limit: int) -> int:
-    if type(limit) is not int or not 1 <= limit <= MAX_MESSAGES:
-        raise UsageError(f"limit must be a whole number from 1 to {MAX_MESSAGES:,}")
-    return limit
+MessageLimit = Annotated[int, Meta(ge=1, le=MAX_MESSAGES)]
+DisputeLimit = Annotated[int, Meta(ge=1, le=10_000)]
 
 
 class TopicsArea(Area):
+    """Each topic's items, messages and open question, and what waits to be read."""
+
     _section = "topics"
 
     async def names(self) -> list[str]:
@@ -54,7 +66,7 @@ class TopicsArea(Area):
         return await self._driver.run(flows.names())
 
     async def refs(
-        self, topic: str | int, *, tier: Tier = "observation", at: float | None = None
+        self, topic: TopicId | int, *, tier: Tier = "observation", at: float | None = None
     ) -> views.RefList:
         """List a topic's items. A Slack thread's include those that it put in its channel.
 
@@ -75,11 +87,11 @@ class TopicsArea(Area):
 
     async def search(
         self,
-        topic: str | int,
-        query: str,
+        topic: TopicId | int,
+        query: Text,
         *,
-        limit: int = 10,
-        scopes: Sequence[str | int] | None = None,
+        limit: Count = 10,
+        scopes: Scopes | None = None,
     ) -> views.RefList:
         """Find the items that bear on some text: by its words, and by meaning with an embedder.
 
@@ -95,17 +107,16 @@ class TopicsArea(Area):
         Raises:
             UsageError: An argument is not valid.
         """
-        if type(limit) is not int or limit < 1:
-            raise UsageError("limit must be a whole number, at least 1")
+        check_limit(limit)
         finding = flows.search(self._name(topic), check_text(query, "query"), limit, scopes)
         return await self._driver.run(finding)
 
     async def messages(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         *,
-        before: int | None = None,
-        limit: int = 50,
+        before: Annotated[int, Meta(ge=0)] | None = None,
+        limit: MessageLimit = 50,
         refused: bool = False,
     ) -> list[MessageView]:
         """List a conversation's newest messages, redacted.
@@ -114,7 +125,7 @@ class TopicsArea(Area):
             topic: The conversation. An unknown one has none.
             before: The `seq` of a message, for the page before it.
             limit: The most to give, up to 1,000.
-            refused: True gives the words that a gate refused too. They are for no agent.
+            refused: Include the words that a gate refused. They are for no agent.
 
         Returns:
             The messages, oldest first.
@@ -124,12 +135,11 @@ class TopicsArea(Area):
         """
         if before is not None and (type(before) is not int or before < 0):
             raise UsageError("before must be the seq of a message")
-        if type(refused) is not bool:
-            raise UsageError("refused must be True or False")
-        return await self._driver.run(messages(self._name(topic), before, _limit(limit), refused))
+        limit, refused = check_limit(limit, MAX_MESSAGES), check_flag(refused, "refused")
+        return await self._driver.run(messages(self._name(topic), before, limit, refused))
 
     async def search_messages(
-        self, topic: str | int, query: str, *, limit: int = 10
+        self, topic: TopicId | int, query: Text, *, limit: MessageLimit = 10
     ) -> list[MessageView]:
         """Find a conversation's messages by their words, in any form and any script.
 
@@ -144,31 +154,34 @@ class TopicsArea(Area):
         Raises:
             UsageError: An argument is not valid.
         """
-        words = check_text(query, "query")
-        return await self._driver.run(search_messages(self._name(topic), words, _limit(limit)))
+        words, limit = check_text(query, "query"), check_limit(limit, MAX_MESSAGES)
+        return await self._driver.run(search_messages(self._name(topic), words, limit))
 
-    async def pending(self, topic: str | int) -> views.PendingView:
+    async def pending(self, topic: TopicId | int) -> views.PendingView:
+        """Show the open question, and the queue behind it."""
         return await self.read(topic, views.pending_view)
 
-    async def diagnostics(self, topic: str | int) -> views.Diagnostics:
-        """Which signals built each confidence. It holds no message text."""
+    async def diagnostics(self, topic: TopicId | int) -> views.Diagnostics:
+        """Show which signals built each confidence. The result holds no message text."""
         unflushed = await self._unflushed(topic)
         return await self.read(topic, lambda m, now: views.diagnostics(m, now, unflushed))
 
-    async def telemetry(self, topic: str | int) -> dict[str, Any]:
+    async def telemetry(self, topic: TopicId | int) -> dict[str, Any]:
+        """Show the topic's counters."""
         unflushed = await self._unflushed(topic)
         return await self.read(topic, lambda machine, _: views.telemetry(machine, unflushed))
 
-    async def capture_metrics(self, topic: str | int) -> views.CaptureMetrics:
+    async def capture_metrics(self, topic: TopicId | int) -> views.CaptureMetrics:
+        """Show what became of the topic's messages."""
         unflushed = await self._unflushed(topic)
         return await self.read(topic, lambda m, now: views.capture_metrics(m, now, unflushed))
 
-    async def read(self, topic: str | int, view: Callable[[Topic, float], T]) -> T:
+    async def read(self, topic: TopicId | int, view: Callable[[Topic, float], T]) -> T:
         """Give `view(machine, now)` for a topic. The view must change and keep nothing."""
         return await self._driver.run(flow.read(Topic, self._name(topic), view))
 
     async def check(
-        self, topic: str | int, draft: str, *, scopes: Sequence[str | int] | None = None
+        self, topic: TopicId | int, draft: str, *, scopes: Scopes | None = None
     ) -> ArcVerdict:
         """Check a draft against the items alone, without the organisation's rules.
 
@@ -188,7 +201,7 @@ class TopicsArea(Area):
             checking_flows.check(self._name(topic), check_text(draft, "draft"), wait, scopes=scopes)
         )
 
-    async def caught_up(self, topic: str | int, timeout: float | None = None) -> bool:
+    async def caught_up(self, topic: TopicId | int, timeout: float | None = None) -> bool:
         """Wait until the messages received so far have been read into items.
 
         Args:
@@ -202,7 +215,7 @@ class TopicsArea(Area):
 
     async def record(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         text: str,
         *,
         kind: RefKind = "decision",
@@ -239,7 +252,7 @@ class TopicsArea(Area):
             return await self._send(topic, event)
         return await self._driver.run(flows.to_holder(self._name(topic), replaces, event))
 
-    async def confirm(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
+    async def confirm(self, topic: TopicId | int, ref_id: Id, *, by_operator: bool = False) -> None:
         """Settle an item, and decide any dispute for it. What clashed with or replaced it retires.
 
         Args:
@@ -252,7 +265,7 @@ class TopicsArea(Area):
         """
         await self._send_about(topic, events.Confirm(ref_id, by_operator))
 
-    async def retract(self, topic: str | int, ref_id: str, *, by_operator: bool = False) -> None:
+    async def retract(self, topic: TopicId | int, ref_id: Id, *, by_operator: bool = False) -> None:
         """Take an item back, whoever stated it. It is then briefed as withdrawn.
 
         Args:
@@ -266,7 +279,7 @@ class TopicsArea(Area):
         await self._send_about(topic, events.Retract(ref_id, by_operator))
 
     async def disputes(
-        self, topic: str | int | None = None, *, limit: int = 100
+        self, topic: TopicId | int | None = None, *, limit: DisputeLimit = 100
     ) -> list[views.DisputeView]:
         """List the disagreements that wait for an item's author or a higher role.
 
@@ -282,12 +295,11 @@ class TopicsArea(Area):
             UsageError: An argument is not valid.
         """
         self.require_on()
-        if type(limit) is not int or limit < 1:
-            raise UsageError("limit must be a whole number, at least 1")
-        name = None if topic is None else check_topic(topic)
+        check_limit(limit)
+        name = optional_topic(topic)
         return await self._driver.run(flows.disputes(name, limit))
 
-    async def pin(self, topic: str | int, ref_id: str) -> None:
+    async def pin(self, topic: TopicId | int, ref_id: Id) -> None:
         """Give an item priority in every briefing, and keep it from fading, until `unpin`.
 
         The user can still reverse it.
@@ -302,37 +314,50 @@ class TopicsArea(Area):
         """
         await self._send_about(topic, events.Pin(ref_id))
 
-    async def unpin(self, topic: str | int, ref_id: str) -> None:
-        """Undo `pin`. Raises `NotFound` if the topic has no such item."""
+    async def unpin(self, topic: TopicId | int, ref_id: Id) -> None:
+        """Let a pinned item fade, and compete for room, like any other.
+
+        Raises:
+            NotFound: There is no such item.
+        """
         await self._send_about(topic, events.Pin(ref_id, pinned=False))
 
-    async def ask(self, topic: str | int, ref_id: str, *, to: str | int | None = None) -> AskResult:
+    async def ask(
+        self, topic: TopicId | int, ref_id: Id, *, to: Id | int | None = None
+    ) -> AskResult:
         """Note that a user has been asked about an item, so that their next reply can answer.
 
         `to` is their sender id: by default, the item's author's. A higher role can answer too.
         """
-        sender = None if to is None else check_id(to, "to")
+        sender = optional_id(to, "to")
         copies = await self._driver.run(
             scope_reads.copies(self._name(topic), scopes_for(topic), [ref_id])
         )
         return await self._send(topic, events.Asked(ref_id, sender, copies))
 
     async def answer(
-        self, topic: str | int, verdict: Verdict, *, question_id: str | None = None
+        self, topic: TopicId | int, verdict: Verdict, *, question_id: Id | None = None
     ) -> AnswerResult:
-        """Answer the open question for the user, as a button in the host's own UI would."""
+        """Answer the open question for the user, as a button in the host's own UI would.
+
+        Args:
+            topic: The conversation.
+            verdict: What the user said.
+            question_id: With it, the verdict is dropped unless that question is the open one.
+        """
         if verdict not in ("positive", "negative", "ambiguous", "non-responsive"):
             raise UsageError("verdict must be positive, negative, ambiguous or non-responsive")
         return await self._send(topic, events.Answered(verdict, question_id))
 
-    async def cancel_question(self, topic: str | int) -> AnswerResult:
+    async def cancel_question(self, topic: TopicId | int) -> AnswerResult:
+        """Give up on the open question."""
         return await self._send(topic, events.CancelQuestion())
 
-    async def summarise(self, topic: str | int, summary: str | None) -> None:
-        """Give extraction the host's own summary of the topic as context."""
+    async def summarise(self, topic: TopicId | int, summary: str | None) -> None:
+        """Give extraction the host's own summary of the topic as context, or remove it."""
         await self._send(topic, events.Summarised(summary and check_text(summary, "summary")))
 
-    async def set_title(self, topic: str | int, title: str) -> None:
+    async def set_title(self, topic: TopicId | int, title: str) -> None:
         """Give a topic a name for people, by which the page lists and finds it.
 
         Args:
@@ -343,11 +368,11 @@ class TopicsArea(Area):
 
     async def backfill(
         self,
-        topic: str | int,
+        topic: TopicId | int,
         messages: Sequence[Message],
         *,
         on_progress: Callable[[int], None] | None = None,
-        scopes: Sequence[str | int] | None = None,
+        scopes: Scopes | None = None,
     ) -> Backfilled:
         """Capture past messages, passing no gate, and wait until that is done."""
         checked = [
@@ -363,7 +388,7 @@ class TopicsArea(Area):
         capture = capture_flows.backfill(self._name(topic), checked, scopes)
         return await self._driver.run(capture, {capture_flows.Progressed: report})
 
-    async def expected_calls(self, topic: str | int, messages: Sequence[Message]) -> int:
+    async def expected_calls(self, topic: TopicId | int, messages: Sequence[Message]) -> int:
         """How many model calls `backfill` will make for these messages, if each is answered.
 
         Messages that the topic has read cost nothing. A model that cannot read several messages
@@ -373,7 +398,7 @@ class TopicsArea(Area):
         return await self._driver.run(capture_flows.expected_calls(self._name(topic), checked))
 
     async def backlog(self) -> BacklogReport:
-        """What waits to be read in all topics, for how long, and what was set aside.
+        """Show what waits to be read in all topics, for how long, and what was set aside.
 
         It loads no idle topic, and holds no message text.
         """
@@ -382,7 +407,7 @@ class TopicsArea(Area):
         busy = [task.topic for task in tasks if task.topic and task.kind == events.Capture.__name__]
         return await self._driver.run(capture_flows.backlog(busy))
 
-    async def retry(self, topic: str | int, message_id: str | int | None = None) -> int:
+    async def retry(self, topic: TopicId | int, message_id: Id | int | None = None) -> int:
         """Queue set-aside messages again, and end the topic's wait for its next try.
 
         Args:
@@ -395,7 +420,7 @@ class TopicsArea(Area):
         Raises:
             NotFound: That message is not set aside.
         """
-        chosen = None if message_id is None else check_id(message_id, "message_id")
+        chosen = optional_id(message_id, "message_id")
         return await self._send(topic, events.Retry(chosen))
 
     async def _checks(self) -> list[Check]:
@@ -417,17 +442,17 @@ class TopicsArea(Area):
             "capture backlog", "warning" if fixes else "ok", detail, "; ".join(fixes) or None
         )
 
-    async def _send(self, topic: str | int, event: Event[T]) -> T:
+    async def _send(self, topic: TopicId | int, event: Event[T]) -> T:
         return await self._driver.run(flow.send(Topic, self._name(topic), event))
 
     async def _send_about(
-        self, topic: str | int, event: events.Confirm | events.Retract | events.Pin
+        self, topic: TopicId | int, event: events.Confirm | events.Retract | events.Pin
     ) -> None:
         await self._driver.run(flows.to_holder(self._name(topic), event.ref_id, event))
 
-    async def _unflushed(self, topic: str | int) -> dict[str, int]:
+    async def _unflushed(self, topic: TopicId | int) -> dict[str, int]:
         return await self._driver.run(flow.tally(Topic, self._name(topic), {}))
 
-    def _name(self, topic: str | int) -> str:
+    def _name(self, topic: TopicId | int) -> str:
         self.require_on()
         return check_topic(topic)

@@ -11,16 +11,11 @@ import msgspec
 from msgspec import Meta, Struct, inspect
 from starlette.requests import ClientDisconnect, Request
 
+from instar_adapters._arguments import PageSize
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.message import MAX_ID_CHARACTERS, MAX_SCOPES, TOPIC_ID
 from instar_proto.times import from_iso
-
-# Python's `$` would let a final line break through.
-TopicId = Annotated[str, Meta(pattern=rf"^{TOPIC_ID.pattern}$(?!\n)")]
-Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
-Scopes = Annotated[tuple[TopicId | int, ...], Meta(max_length=MAX_SCOPES)]
 
 Wording = Mapping[str, str]
 """By field, a fixed message for any fault in it."""
@@ -101,6 +96,11 @@ def from_query(request: Request, kind: Any, wording: Wording) -> Any:
         raise _invalid(error, "query", kind, wording) from None
 
 
+def path_names(path: str) -> dict[str, str]:
+    """A path's parameters: from the name that a handler uses, in snake case, to the path's."""
+    return {re.sub("(?=[A-Z])", "_", name).lower(): name for name in re.findall(r"{(\w+)}", path)}
+
+
 def from_path(text: str, kind: Any, name: str) -> Any:
     try:
         return msgspec.convert(text, kind, strict=False)
@@ -123,13 +123,16 @@ def _refuse_misspelt(given: Collection[str], kind: Any) -> None:
 @cache
 def _fields(kind: Any) -> dict[str, inspect.Type]:
     """A Struct's fields by their names on the wire."""
-    return {f.encode_name: f.type for f in getattr(inspect.type_info(kind), "fields", ())}
+    return {
+        each.encode_name: each.type.type if isinstance(each.type, inspect.Metadata) else each.type
+        for each in getattr(inspect.type_info(kind), "fields", ())
+    }
 
 
 def _is_list(kind: inspect.Type | None) -> bool:
     if isinstance(kind, inspect.UnionType):
         return any(map(_is_list, kind.types))
-    return isinstance(kind, inspect.VarTupleType)
+    return isinstance(kind, inspect.CollectionType)
 
 
 def _choices(kind: inspect.Type | None) -> list[str]:
@@ -162,7 +165,7 @@ class Paging(Struct, frozen=True):
     `after` is a record's `seq`; without it the newest come. `since` is an ISO 8601 time.
     """
 
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    limit: PageSize = 100
     after: Annotated[int, Meta(ge=0)] | None = None
     since: str | None = None
 

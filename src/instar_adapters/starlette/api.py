@@ -8,21 +8,26 @@
 
 By name, a handler may take `instar`, `request`, `body` and `query` (msgspec types), and the
 path's parameters in snake case. It returns a msgspec value for JSON, `str` for plain text,
-or a Starlette `Response`.
+or a Starlette `Response`. A route that would only call one of our methods needs no handler:
+
+    api.expose("POST", "/topic-intent/{topicId}/refs/{refId}/pin", TopicsArea.pin)
 """
 
-import re
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, get_type_hints
+from dataclasses import dataclass
+from typing import Any, TypeVar, Unpack, get_type_hints
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from instar_adapters._arguments import Id, TopicId
+from instar_adapters._methods import AsyncMethod, Method
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _inputs as inputs
+from instar_adapters.starlette._derived import Shape, handler_for
 from instar_adapters.starlette._errors import HttpError, Statuses
-from instar_adapters.starlette._inputs import Id, TopicId, Wording
+from instar_adapters.starlette._inputs import Wording
 
 __all__ = ["Api", "HttpError", "Id", "TopicId"]
 
@@ -32,40 +37,30 @@ H = TypeVar("H", bound=Handler)
 _encode = msgspec.json.Encoder().encode
 
 
+@dataclass(eq=False)
 class Operation:
-    """One method on one path."""
+    """One method on one path. `Api.route` says what its options mean."""
 
-    def __init__(
-        self,
-        api: "Api",
-        method: str,
-        path: str,
-        handler: Handler,
-        status: int,
-        errors: Statuses,
-        wording: Wording,
-        public: bool,
-        media_type: str | None,
-        fails_open: object = None,
-    ) -> None:
-        self.api = api
-        self.method = method
-        self.path = path
-        self.handler = handler
-        self.status = status
-        self.errors = errors
-        self.public = public
-        self.fails_open = fails_open
-        self._wording = wording
-        self.takes = get_type_hints(handler, include_extras=True)
+    api: "Api"
+    method: str
+    path: str
+    handler: Handler
+    status: int
+    errors: Statuses
+    wording: Wording
+    public: bool
+    media_type: str | None
+    fails_open: object
+
+    def __post_init__(self) -> None:
+        self.takes = get_type_hints(self.handler, include_extras=True)
         self.gives = self.takes.pop("return")
-        self.media_type = media_type or ("text/plain" if self.gives is str else "application/json")
-        self.path_names = {
-            re.sub("(?=[A-Z])", "_", name).lower(): name for name in re.findall(r"{(\w+)}", path)
-        }
-        """From the handler's name for a parameter to the path's."""
+        self.media_type = self.media_type or (
+            "text/plain" if self.gives is str else "application/json"
+        )
+        self.path_names = inputs.path_names(self.path)
         if odd := self.takes.keys() - {"instar", "request", "body", "query"} ^ set(self.path_names):
-            raise TypeError(f"{handler.__name__} and {path} disagree about {sorted(odd)}")
+            raise TypeError(f"{self.handler.__name__} and {self.path} disagree about {sorted(odd)}")
 
     async def run(self, instar: Instar, request: Request) -> Response:
         if self.api.require:
@@ -75,10 +70,10 @@ class Operation:
         for name, in_path in self.path_names.items():
             given[name] = inputs.from_path(request.path_params[in_path], takes[name], in_path)
         if "query" in takes:
-            given["query"] = inputs.from_query(request, takes["query"], self._wording)
+            given["query"] = inputs.from_query(request, takes["query"], self.wording)
         if "body" in takes:
             body = await inputs.read_bytes(instar, request)
-            given["body"] = inputs.from_json(body, takes["body"], self._wording)
+            given["body"] = inputs.from_json(body, takes["body"], self.wording)
         return self.response(await self.handler(**{name: given[name] for name in takes}))
 
     def response(self, result: object) -> Response:
@@ -90,11 +85,21 @@ class Operation:
 
 
 class Api:
-    """An area's routes. `require` raises `FeatureOff`, before any input is looked at."""
+    """A group of routes.
 
-    def __init__(self, tag: str, *, require: Callable[[Instar], object] | None = None) -> None:
+    `require` raises `FeatureOff`, before any input is looked at. `errors` is as for `route`.
+    """
+
+    def __init__(
+        self,
+        tag: str,
+        *,
+        require: Callable[[Instar], object] | None = None,
+        errors: Statuses | None = None,
+    ) -> None:
         self.tag = tag
         self.require = require
+        self.errors = errors or {}
         self.operations: list[Operation] = []
 
     def route(
@@ -109,17 +114,38 @@ class Api:
         media_type: str | None = None,
         fails_open: object = None,
     ) -> Callable[[H], H]:
-        """`errors` overrides the status of a typed error. A `public` route needs no token.
+        """Decorate a handler, to serve it at a path.
 
-        `fails_open` is what anyone is answered while the store is down and no token can be checked.
+        Args:
+            method, path: Such as `GET` and `/counts/{topicId}`.
+            status: The status of a success.
+            errors: Statuses for typed errors, in place of the usual ones.
+            wording: By field, a fixed message for any fault in it.
+            public: Whether it needs no token.
+            media_type: For the OpenAPI document, if the handler gives a `Response`.
+            fails_open: What anyone is answered while the store is down and no token can be checked.
         """
 
         def add(handler: H) -> H:
-            options = (status, errors or {}, wording or {}, public, media_type, fails_open)
+            statuses = {**self.errors, **(errors or {})}
+            options = (status, statuses, wording or {}, public, media_type, fails_open)
             self.operations.append(Operation(self, method, path, handler, *options))
             return handler
 
         return add
+
+    def expose(
+        self,
+        method: str,
+        path: str,
+        function: AsyncMethod,
+        *,
+        wording: Wording | None = None,
+        **shape: Unpack[Shape],
+    ) -> None:
+        """Serve a method of `Instar` or of an area, as its signature and docstring declare it."""
+        handler = handler_for(Method(function), method, path, shape)
+        self.route(method, path, wording=wording)(handler)
 
     def get(self, path: str, **options: Any) -> Callable[[H], H]:
         return self.route("GET", path, **options)

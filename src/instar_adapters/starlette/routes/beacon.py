@@ -6,8 +6,12 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 from starlette.requests import Request
 
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+)
 from instar_adapters.instar import Instar
-from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_adapters.starlette.api import Api
 from instar_proto.beacon import Commitment
 from instar_proto.errors import UsageError
 from instar_proto.internal.beacon import (

@@ -6,17 +6,25 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from instar_adapters._arguments import (
+    Anomaly,
+    Id,
+    Scopes,
+    TopicId,
+    optional_id,
+)
 from instar_adapters.instar import Instar
-from instar_adapters.starlette._inputs import Scopes
-from instar_adapters.starlette.api import Api, Id, TopicId
-from instar_adapters.starlette.routes.topics import Ok
-from instar_proto.conversation import Review
+from instar_adapters.starlette._derived import Ok
+from instar_adapters.starlette.api import Api
+from instar_proto.conversation import ActionVerdict, Review
 from instar_proto.errors import UsageError
+from instar_proto.internal.conversation import sessions
 from instar_proto.message import Author, Message, check_id, check_text
 from instar_proto.times import from_iso
 from instar_proto.topics import ArcVerdict
 
 api = Api("conversation", require=lambda instar: instar.topics.require_on())
+hooks = Api("sessions")
 
 _TOPIC = "/topic-intent/{topicId}"
 
@@ -45,7 +53,7 @@ class NewMessage(Struct, frozen=True, rename="camel"):
     directed: bool = True
     sender_name: str | None = None
     time_zone: Id | None = None
-    anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
+    anomaly: Anomaly | None = None
     at: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
     scopes: Scopes | None = None
     replies_to: RepliedTo | None = None
@@ -219,4 +227,34 @@ async def sent(instar: Instar, topic_id: TopicId, body: Sent) -> Ok:
 
 
 def _message_id(given: str | int | None) -> str | None:
-    return None if given is None else check_id(given, "messageId")
+    return optional_id(given, "messageId")
+
+
+# An agent that runs by itself, and calls us at certain moments, as a hook does
+
+
+class SessionNote(Struct, frozen=True):
+    note: str
+
+
+@hooks.post(f"{_TOPIC}/session/note")
+async def session_note(instar: Instar, topic_id: TopicId, body: sessions.NoteWanted) -> SessionNote:
+    """Give what a session has yet to be told: the whole briefing, or what has changed in it."""
+    flow = sessions.note(instar.driver.assembly, instar.config, topic_id, body)
+    return SessionNote(await instar.driver.run(flow))
+
+
+@hooks.post(f"{_TOPIC}/session/call")
+async def session_call(
+    instar: Instar, topic_id: TopicId, body: sessions.SessionCall
+) -> ActionVerdict:
+    """Check a tool call. One that a model should have judged and did not is `unchecked`."""
+    flow = sessions.check(instar.driver.assembly, instar.config, topic_id, body)
+    return await instar.driver.run(flow)
+
+
+@hooks.post(f"{_TOPIC}/session/result", status=202)
+async def session_result(instar: Instar, topic_id: TopicId, body: sessions.SessionResult) -> Ok:
+    """Keep what a tool returned, for later checks."""
+    await instar.driver.run(sessions.record(instar.driver.assembly, instar.config, topic_id, body))
+    return Ok()

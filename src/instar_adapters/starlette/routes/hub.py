@@ -4,9 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from instar_adapters._arguments import (
+    Id,
+    TopicId,
+)
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Paging
-from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
+from instar_adapters.starlette.api import Api, HttpError
 from instar_proto.errors import FeatureOff, TaskFailed
 from instar_proto.hub import views
 

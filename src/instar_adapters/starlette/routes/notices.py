@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from instar_adapters._arguments import (
+    Cursor,
+    PageSize,
+)
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _auth as auth
 from instar_adapters.starlette import _inputs as inputs
@@ -27,15 +31,13 @@ STREAM_PATH = "/notices/stream"
 
 _KEEP_ALIVE_SECONDS = 15
 
-Cursor = Annotated[int, Meta(ge=0, le=2**53)]
-
 
 class Resume(Struct, frozen=True):
     after: Cursor | None = None
 
 
 class Poll(Resume, frozen=True):
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    limit: PageSize = 100
 
 
 class NoticeView(Struct, frozen=True, rename="camel"):

@@ -4,8 +4,16 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from instar_adapters._arguments import (
+    Count,
+    Id,
+    Text,
+    TopicId,
+)
+from instar_adapters.areas.org import OrgArea
 from instar_adapters.instar import Instar
-from instar_adapters.starlette.api import Api, HttpError, Id, TopicId
+from instar_adapters.starlette._errors import Statuses
+from instar_adapters.starlette.api import Api, HttpError
 from instar_proto import org
 from instar_proto.errors import FeatureOff
 from instar_proto.internal.org import (
@@ -22,14 +30,26 @@ from instar_proto.org.settings import REVIEWS_A_MINUTE
 from instar_proto.questions.context import RecentTurn
 from instar_proto.times import from_iso
 
+_OFF: Statuses = {FeatureOff: 501}
+_DRAFT = "/review/drafts/{draftId}"
+
 api = Api("org")
-gate = Api("org", require=lambda instar: instar.org.require_on())
-stored = Api("org", require=lambda instar: instar.driver.assembly.require_on("stored drafts"))
+gate = Api("org", require=lambda instar: instar.org.require_on(), errors=_OFF)
+stored = Api(
+    "org", require=lambda instar: instar.driver.assembly.require_on("stored drafts"), errors=_OFF
+)
 
-_OFF = {FeatureOff: 501}
-
-Text = Annotated[str, Meta(min_length=1)]
-Limit = Annotated[int, Meta(ge=1)]
+stored.expose("GET", "/review/drafts", OrgArea.drafts, under="drafts")
+stored.expose("DELETE", _DRAFT, OrgArea.drop, name="drop_draft", echoes="draft_id")
+# Strict, since with `text` misspelt the original would go out.
+stored.expose(
+    "POST",
+    f"{_DRAFT}/release",
+    OrgArea.release,
+    name="release_draft",
+    echoes="draft_id",
+    strict=True,
+)
 
 
 class Values(Struct, frozen=True, rename="camel"):
@@ -43,7 +63,7 @@ class Place(Struct, frozen=True):
 
 class Window(Struct, frozen=True, rename="camel"):
     lookback_days: Annotated[float, Meta(gt=0, le=36_500)] = 7
-    limit: Limit = 500
+    limit: Count = 500
 
 
 class ReviewContext(Struct, frozen=True, rename="camel"):
@@ -75,17 +95,6 @@ class ReviewRequest(Struct, frozen=True, rename="camel"):
     metadata: dict[str, Any] | None = None
 
 
-class ReleaseRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    """`text` is sent in the draft's place. A misspelt key is refused, or the original would go."""
-
-    text: str | None = None
-    by: Id | None = None
-
-
-class DropRequest(Struct, frozen=True):
-    by: Id | None = None
-
-
 class Evaluation(Struct, frozen=True, rename="camel"):
     send: bool = field(name="pass")
     outcome: ReviewOutcome
@@ -102,15 +111,7 @@ class HistoryFilter(Struct, frozen=True, rename="camel"):
     reviewer: str | None = None
     verdict: ReviewOutcome | None = None
     since: str | None = None
-    limit: Limit = 50
-
-
-class StoredDrafts(Struct, frozen=True):
-    drafts: list[views.StoredDraft]
-
-
-class Handled(Struct, frozen=True, rename="camel"):
-    draft_id: str
+    limit: Count = 50
 
 
 @api.get("/intent/org")
@@ -146,7 +147,7 @@ async def validate_intent(instar: Instar) -> Validation:
     return await instar.driver.run(flows.validate(instar.config.org))
 
 
-@gate.post("/review/evaluate", errors=_OFF)
+@gate.post("/review/evaluate")
 async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
     """Review a draft. Send it only if `pass` is true."""
     if not await instar.driver.run(flows.admit(body.session_id)):
@@ -171,7 +172,7 @@ async def evaluate(instar: Instar, body: ReviewRequest) -> Evaluation:
     return Evaluation(*(getattr(decision, name) for name in Evaluation.__struct_fields__))
 
 
-@stored.get("/review/history", errors=_OFF)
+@stored.get("/review/history")
 async def history(instar: Instar, query: HistoryFilter) -> views.History:
     """Past reviews, newest first."""
     return await instar.org.history(
@@ -181,26 +182,6 @@ async def history(instar: Instar, query: HistoryFilter) -> views.History:
         since=None if query.since is None else from_iso(query.since, "since"),
         limit=query.limit,
     )
-
-
-@stored.get("/review/drafts", errors=_OFF)
-async def drafts(instar: Instar) -> StoredDrafts:
-    """The queued and held drafts, oldest first."""
-    return StoredDrafts(await instar.org.drafts())
-
-
-@stored.post("/review/drafts/{draftId}/release", errors=_OFF)
-async def release_draft(instar: Instar, draft_id: Id, body: ReleaseRequest) -> Handled:
-    """Let a stored draft out, as a `draft-released` notice."""
-    await instar.org.release(draft_id, text=body.text, by=body.by)
-    return Handled(draft_id)
-
-
-@stored.delete("/review/drafts/{draftId}", errors=_OFF)
-async def drop_draft(instar: Instar, draft_id: Id, query: DropRequest) -> Handled:
-    """Discard a stored draft."""
-    await instar.org.drop(draft_id, by=query.by)
-    return Handled(draft_id)
 
 
 async def _rules(instar: Instar) -> Parsed:

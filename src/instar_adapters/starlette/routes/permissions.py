@@ -1,12 +1,11 @@
 """The permission gate's ledger, its grants, and its check on a tool call."""
 
-from typing import Annotated
+from msgspec import Struct
 
-from msgspec import Meta, Struct
-
+from instar_adapters._arguments import Anomaly, Id, TopicId
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._inputs import Paging
-from instar_adapters.starlette.api import Api, Id, TopicId
+from instar_adapters.starlette.api import Api
 from instar_proto.permissions import FloorAction, PermissionVerdict, views
 from instar_proto.times import HOUR
 
@@ -22,7 +21,7 @@ class ToolCall(Struct, frozen=True, rename="camel"):
     action: Id
     topic_id: TopicId | int | None = None
     channel: Id | None = None
-    anomaly: Annotated[float, Meta(ge=0, le=1)] | None = None
+    anomaly: Anomaly | None = None
 
 
 class Authorization(Struct, frozen=True):

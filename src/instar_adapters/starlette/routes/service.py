@@ -1,4 +1,4 @@
-"""The service's own routes: health, the OpenAPI document and rotation."""
+"""The routes of the whole service: health, the OpenAPI document, rotation, usage and people."""
 
 from functools import lru_cache
 from typing import Any, Literal
@@ -7,6 +7,7 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from instar_adapters._readiness import Readiness
+from instar_adapters.areas.models import ModelsArea
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _openapi as openapi
 from instar_adapters.starlette.api import Api, HttpError, Operation
@@ -14,6 +15,22 @@ from instar_proto.access import Credentials
 from instar_proto.errors import FeatureOff
 
 api = Api("service")
+models = Api("models")
+people = Api("people")
+
+models.expose("GET", "/models/usage", ModelsArea.usage, name="model_usage")
+models.expose(
+    "GET", "/models/attempts", ModelsArea.attempts, name="model_attempts", under="attempts"
+)
+
+# A person's id is in the body, so that no access log keeps it.
+_PERSON = {"id": "person"}
+people.expose(
+    "POST", "/people/export", Instar.export_person, name="export", rename=_PERSON, strict=True
+)
+people.expose(
+    "POST", "/people/forget", Instar.forget_person, name="forget", rename=_PERSON, strict=True
+)
 
 
 class Health(Struct, frozen=True):
