@@ -16,7 +16,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from instar_adapters.anyio import Clock
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
-from instar_adapters.stores import Store, store_for
+from instar_adapters.stores import SQLiteStore, Store, store_for
 from instar_proto.errors import UsageError
 from instar_proto.internal.routing import ROUTES
 from instar_proto.internal.sim import START
@@ -193,6 +193,8 @@ class Harness:
         ids = random.Random(seed)
         store = store_for(db)
         store.poll_seconds = None
+        if store is not db and isinstance(store, SQLiteStore):
+            store.blocking = False  # Each idle hour would cost several hops to a thread.
         options.setdefault("new_id", lambda: f"{ids.getrandbits(128):032x}")
         async with task_group() as group:
             harness = cls(group, store, VirtualClock(now), options)
