@@ -1,6 +1,7 @@
 """What a turn leaves in the record: the cost of each part, and with `keep_prompts` its prompts."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 from instar_proto.flow import Traced
@@ -33,13 +34,17 @@ def model_calls(asked: Iterable[tuple[Question[object], Answer]]) -> tuple[Model
     calls = []
     for question, answer in asked:
         prompt, reply = question.prompt(), answer.text and as_kept(answer.text)
-        said = (prompt.name, as_kept(prompt.system), as_kept(prompt.user))
+        said = (prompt.name, _instructions_as_kept(prompt.system), as_kept(prompt.user))
         calls.append(ModelCall(*said, reply, answer.failure, answer.door))
     return tuple(calls)
 
 
 def as_kept(text: str) -> str:
     return shortened(redact(text), _PROMPT_CHARACTERS)
+
+
+_instructions_as_kept = lru_cache(maxsize=32)(as_kept)
+"""A question's instructions are long, seldom change, and hold none of a user's words."""
 
 
 def note(state: TopicState, event: TurnNoted, now: float) -> None:

@@ -127,7 +127,8 @@ def part_from(text: str, start: int) -> tuple[int, int]:
 
 def excerpt(message: Message, *, in_parts: bool = False) -> Message:
     """A stored message as a model is shown it. A long one loses its code, then its middle."""
-    text = ATTACHED.sub("", message.text)
+    # A long message comes here for each of its parts, and the pattern is slow to find nothing.
+    text = ATTACHED.sub("", message.text) if "[Attached: " in message.text else message.text
     most = MOST_IN_PARTS if in_parts and message.author == "user" else MAX_MESSAGE_CHARACTERS
     if len(text) > most:
         text = _CODE_BLOCK.sub("```\n```", text)

@@ -485,7 +485,8 @@ class SignalApplier:
     @cached_property
     def _typed_and_pasted(self) -> tuple[str, str]:
         text, end, typed = self._message.text, 0, []
-        spans = sorted(pasted_spans(text))
+        if not (spans := sorted(pasted_spans(text))):
+            return "", ""  # To fold a long message is slow, and nothing would come of it.
         for first, last in spans:
             typed.append(text[end:first])
             end = max(end, last)
