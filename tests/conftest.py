@@ -7,6 +7,7 @@ import socket
 import pytest
 from hypothesis import settings
 
+from instar_adapters import _observability
 from instar_adapters.cli import main
 from tests.support.manual import RELEASES, ROOT
 
@@ -29,12 +30,16 @@ def pytest_configure(config):
     # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(ROOT / "src", quiet=2)
+    # A file's tests share imports and cached runs, which each worker would otherwise pay for.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "loadfile"
     # The frameworks that the tests import make a large heap, which is slow to search for cycles.
     gc.set_threshold(50_000)
 
 
 def pytest_collection_finish():
     gc.freeze()
+    gc.set_threshold(3000, 30, 1000)  # Full collections are left to `small_heap`.
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -73,6 +78,13 @@ def no_certificates(request, monkeypatch):
     if request.path.parent.name != "live":
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         monkeypatch.setenv("SSL_CERT_DIR", str(ROOT / "tests"))
+
+
+@pytest.fixture(autouse=True)
+def no_tracing(request, monkeypatch):
+    """A framework that imports OpenTelemetry turns spans on. Only the frameworks' tests want it."""
+    if request.path.parent.name != "embedding":
+        monkeypatch.setattr(_observability, "is_traced", lambda: False)
 
 
 @pytest.fixture

@@ -108,7 +108,8 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, story, invariant):
 
 
 def test_random_scenarios_find_the_first_releases_loss(monkeypatch):
-    stories = (generate(seed, length=40) for seed in range(40))
+    # Seed 6 has found it before, and the others are for when the generator changes.
+    stories = (generate(seed, length=40) for seed in (6, *range(40)))
     with monkeypatch.context() as patch:
         capture_gives_up(patch)
         story = next(s for s in stories if sim.play(s, narrate=False).violation)

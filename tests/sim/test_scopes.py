@@ -106,15 +106,15 @@ def double(patch):
 
     def twice(self, event, now):
         """The second copy gets past the check of numbers, and words its items differently."""
-        parcels = [(number + 1, reworded(parcel)) for number, parcel in event.parcels]
-        return take(self, event, now) + take(self, replace(event, parcels=parcels), now)
+        changes = [(number + 1, reworded(change)) for number, change in event.changes]
+        return take(self, event, now) + take(self, replace(event, changes=changes), now)
 
-    def reworded(parcel):
-        if not parcel.said:
-            return parcel
-        valid = tuple(replace(s, text=f"{s.text} again") for s in parcel.said.signals.valid)
+    def reworded(change):
+        if not change.said:
+            return change
+        valid = tuple(replace(s, text=f"{s.text} again") for s in change.said.signals.valid)
         return replace(
-            parcel, said=replace(parcel.said, signals=replace(parcel.said.signals, valid=valid))
+            change, said=replace(change.said, signals=replace(change.said.signals, valid=valid))
         )
 
     patch.setattr(_scope_writes.ScopeWrites, "take", twice)

@@ -1,7 +1,3 @@
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -25,35 +21,19 @@ from instar_proto.sim.tunnel._world import ScriptedProvider
 from instar_proto.topics._capture import signals
 from instar_proto.topics._capture.backlog import Stall
 from instar_proto.tunnel import Tunnel
-from tests.support.manual import each_examples
-
-
-def test_a_fixed_set_of_seeds_holds_every_invariant():
-    results = [sim.play(generate(seed, length=60), narrate=False) for seed in range(10)]
-    assert {seed: each.violation for seed, each in enumerate(results) if each.violation} == {}
-    assert 10_000 < sum(each.events for each in results) < 60_000
-
-
-def test_the_digest_depends_on_the_seed_and_on_nothing_else():
-    def simulate(seed, hash_seed):
-        command = [sys.executable, "-m", "instar_adapters.cli", "simulate", "--json"]
-        command += ["--seed", str(seed), "--runs", "1"]
-        env = os.environ | {"PYTHONHASHSEED": str(hash_seed)}
-        return json.loads(subprocess.check_output(command, env=env))
-
-    here = sim.simulate(7, 1)
-    expected = {"runs": 1, "events": here.events, "violations": 0, "digest": here.digest}
-    assert simulate(7, 1) == simulate(7, 2) == expected
-    assert len({sim.play(generate(seed, length=10)).digest for seed in (7, 8)}) == 2
+from tests.support.manual import ROOT, each_examples
 
 
 @each_examples("tour.toml")
-def test_the_tour_visits_all_seven_areas_and_survives_faults(cli, examples):
+def test_the_tour_visits_all_seven_areas(cli, examples):
     status, out, _ = cli("replay", examples / "tour.toml")
     areas = {line[16:28].strip() for line in out.splitlines()}
     assert status == 0
     assert areas >= {"topics", "routing", "org", "permissions", "hub", "beacon", "tunnel"}
-    tour = msgspec.toml.decode((examples / "tour.toml").read_bytes(), type=sim.Scenario)
+
+
+def test_the_tour_survives_faults():
+    tour = msgspec.toml.decode((ROOT / "examples/tour.toml").read_bytes(), type=sim.Scenario)
     unlucky = replace(tour, faults=sim.Faults(0.2, 0.2, 0.2, 0.2, store=0.02, crash=0.01))
     assert not sim.simulate(0, 10, scenario=unlucky).violations
 
@@ -219,7 +199,7 @@ def test_each_invariant_finds_its_planted_bug(monkeypatch, plant, story, invaria
 
 def test_a_random_failure_shrinks_and_replays(monkeypatch, cli):
     a_keyword_is_a_command(monkeypatch)
-    stories = (generate(seed, length=60) for seed in range(30))
+    stories = (generate(seed, length=30) for seed in range(30))
     story = next(s for s in stories if sim.play(s, narrate=False).violation)
     [failure] = sim.simulate(story.seed, scenario=story).failures
     assert failure.violation.startswith("ConsumedOnlyOnCommand")

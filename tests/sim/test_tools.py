@@ -106,6 +106,11 @@ def unknown_ids_are_dropped(patch):
     patch.setattr(ArcCheck, "interpret", lenient)
 
 
+def first_violation(scenario, runs):
+    results = (sim.play(replace(scenario, seed=seed), narrate=False) for seed in range(runs))
+    return next(result.violation for result in results if result.violation)
+
+
 def forbidden_refund(*before, topic="t", nonsense=0):
     story = (
         *before,
@@ -131,8 +136,7 @@ def test_a_call_against_a_users_word_is_found(monkeypatch, plant, scenario):
     runs = 60 if scenario.faults.nonsense else 1
     assert not sim.simulate(0, runs, scenario=scenario).violations
     plant(monkeypatch)
-    [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures
-    assert failure.violation.startswith("ToolsHeedUsers: refund ran against m1")
+    assert first_violation(scenario, runs).startswith("ToolsHeedUsers: refund ran against m1")
 
 
 def faded_items_are_not_shown(patch):
@@ -156,12 +160,12 @@ def test_a_call_against_a_weak_ban_or_after_its_waiver_is_found(monkeypatch, pla
     runs = 40 if nonsense else 1
     assert not sim.simulate(0, runs, scenario=scenario).violations
     plant(monkeypatch)
-    [failure, *_] = sim.simulate(0, runs, scenario=scenario).failures
-    assert failure.violation.startswith("ToolsHeedUsers: refund ran against m1")
+    assert first_violation(scenario, runs).startswith("ToolsHeedUsers: refund ran against m1")
 
 
 def test_random_scenarios_find_it_too(monkeypatch):
     unread_words_do_not_count(monkeypatch)
-    stories = (generate(seed, length=20) for seed in range(400))
+    # Seed 95 has found it before, and the others are for when the generator changes.
+    stories = (generate(seed, length=20) for seed in (95, *range(400)))
     played = (sim.play(s, narrate=False) for s in stories if "Never refund" in repr(s.steps))
     assert any((result.violation or "").startswith("ToolsHeedUsers") for result in played)

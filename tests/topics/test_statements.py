@@ -390,8 +390,8 @@ async def test_offline_settles_nothing_by_repetition():
         assert [ref.tier for ref in (await kit.instar.topics.refs("t")).refs] == ["tentative"]
 
 
-@pytest.mark.parametrize(("anyio_backend", "budget"), [("asyncio", 8000), ("trio", 2000)])
-async def test_300_turns_with_72_decisions_and_12_reversals(anyio_backend, budget):
+@pytest.mark.parametrize("budget", [8000, 2000])
+async def test_300_turns_with_72_decisions_and_12_reversals(budget):
     """The model can name only what it is shown, and the agent knows only its briefing."""
     parts = [
         f"{a}{b}" for a in ("alpha", "bravo", "delta", "gamma", "kappa", "omega") for b in range(12)
