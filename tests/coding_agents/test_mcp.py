@@ -95,6 +95,6 @@ async def test_a_server_with_a_topic_reaches_no_other(models, tmp_path):
 
 
 def test_without_the_extra_the_command_names_it(cli, monkeypatch):
-    monkeypatch.setattr("instar_adapters.cli._mcp.find_spec", lambda name: None)
+    monkeypatch.setattr("instar_adapters.cli._coding_agents.find_spec", lambda name: None)
     status, _, errors = cli("mcp")
     assert status == 1 and 'pip install ".[mcp]", in the clone' in errors

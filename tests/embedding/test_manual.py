@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from instar_adapters.cli._operating import STARTER
+from instar_adapters.cli._init import STARTER
 from instar_adapters.config import load_config
 from tests.support import warm
 from tests.support.manual import GUIDES, PAGES, ROOT, blocks, documented, each_examples, is_whole

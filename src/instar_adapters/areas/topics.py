@@ -119,7 +119,7 @@ class TopicsArea(Area):
         limit: MessageLimit = 50,
         refused: bool = False,
     ) -> list[MessageView]:
-        """List a conversation's newest messages, redacted.
+        """List a topic's newest messages, redacted, oldest first.
 
         Args:
             topic: The conversation. An unknown one has none.
@@ -141,7 +141,7 @@ class TopicsArea(Area):
     async def search_messages(
         self, topic: TopicId | int, query: Text, *, limit: MessageLimit = 10
     ) -> list[MessageView]:
-        """Find a conversation's messages by their words, in any form and any script.
+        """Find a topic's messages by their words, in any form and any script.
 
         Args:
             topic: The conversation.

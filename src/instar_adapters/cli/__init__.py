@@ -10,9 +10,10 @@ from typing import Any
 
 from instar_proto import InstarError, __version__
 
+# By heading and module. The module has each command under its name, or that and an underscore.
 _COMMANDS = {
-    "Topics": {
-        "track": "Read a chat export and print its briefing",
+    ("Topics", "_track"): {"track": "Read a chat export and print its briefing"},
+    ("Topics", "_topics"): {
         "show": "List a topic's items, or the topics",
         "briefing": "Print a topic's briefing",
         "search": "Find a topic's items that bear on some text",
@@ -22,34 +23,38 @@ _COMMANDS = {
         "unpin": "Let a pinned item fade again",
         "check": "Check a draft against a topic",
         "explain": "Show the signals behind each confidence",
+    },
+    ("Topics", "_store"): {
         "forget": "Remove an item or a topic for good",
         "import": "Import the TypeScript instar's topic files",
     },
-    "Serving": {
+    ("Serving", "_serving"): {
         "serve": "Run the HTTP service and its page",
         "login": "Print a one-time link to act on the page",
         "token": "Print or rotate the service's token and PIN",
         "tunnel": "See the tunnel and answer its relay question",
     },
-    "Coding agents": {
+    ("Coding agents", "_hook"): {
         "hook": "Brief a coding agent from its hooks, and hold it to the rules",
+    },
+    ("Coding agents", "_coding_agents"): {
         "install-hooks": "Add those hooks to a project's settings",
         "mcp": "Offer the briefing, checks and promises as MCP tools",
     },
-    "Gates": {
+    ("Gates", "_gates"): {
         "org": "See the organisation's rules and the drafts they stopped",
         "calls": "Approve or refuse the tool calls that wait for a person",
         "permissions": "Read the permission ledger and manage grants",
         "hub": "Read the hub gate's audit log",
     },
-    "Models": {
+    ("Models", "_models"): {
         "eval": "Measure your models on our questions",
         "usage": "Show model calls and tokens by day",
         "lint": "Check the routing configuration",
     },
-    "Operating": {
-        "init": "Write a starter instar.toml",
-        "doctor": "Check the configuration, the store and each door",
+    ("Operating", "_init"): {"init": "Write a starter instar.toml"},
+    ("Operating", "_doctor"): {"doctor": "Check the configuration, the store and each door"},
+    ("Operating", "_store"): {
         "backlog": "Show unread messages, and retry those set aside",
         "tasks": "List, retry or drop stored background work",
         "export-person": "Print all that is stored of one person",
@@ -58,22 +63,12 @@ _COMMANDS = {
         "export": "Write the whole store to a file",
         "restore": "Fill an empty store from an export",
     },
-    "Simulation": {
+    ("Simulation", "_simulation"): {
         "simulate": "Run seeded simulations with faults",
         "replay": "Run a scenario file and print its timeline",
     },
 }
-
-_SHARED_MODULES = {
-    "_topics": "show briefing search messages search-messages pin unpin check explain",
-    "_forgetting": "forget export-person forget-person vacuum",
-    "_backups": "export restore import",
-    "_models": "eval usage lint",
-    "_serving": "serve login token tunnel",
-    "_operating": "init doctor backlog tasks",
-    "_simulation": "simulate replay",
-}
-"""Each has a `NAME_app` for these commands. Any other command is a module with an `app`."""
+_MODULES = {name: module for (_, module), names in _COMMANDS.items() for name in names}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -84,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name == "--version":
         print(__version__)
         return 0
-    if not any(name in group for group in _COMMANDS.values()):
+    if name not in _MODULES:
         print(f"instar-proto: there is no command {name!r}\n\n{_help()}", file=sys.stderr)
         return 2
     if isinstance(sys.stdout, TextIOWrapper):
@@ -118,15 +113,14 @@ def loading() -> Iterator[None]:
 
 
 def _app_of(command: str) -> Any:
-    name = command.replace("-", "_")
-    for module, commands in _SHARED_MODULES.items():
-        if command in commands.split():
-            return getattr(import_module(f"{__name__}.{module}"), f"{name}_app")
-    return import_module(f"{__name__}._{name}").app
+    names, name = vars(import_module(f"{__name__}.{_MODULES[command]}")), command.replace("-", "_")
+    return names.get(name) or names[f"{name}_"]
 
 
 def _help() -> str:
     lines = ["Usage: instar-proto COMMAND [--help]", "", "Keeps a chat agent coherent and safe."]
-    for title, group in _COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:<17}{what}" for name, what in group.items())]
+    for (heading, _), commands in _COMMANDS.items():
+        if f"{heading}:" not in lines:
+            lines += ["", f"{heading}:"]
+        lines += [f"  {name:<17}{what}" for name, what in commands.items()]
     return "\n".join(lines)

@@ -46,7 +46,7 @@ def _parser(prog_name: str) -> _Parser:
     return parser
 
 
-def app(arguments: Sequence[str], *, prog_name: str) -> None:
+def hook(arguments: Sequence[str], *, prog_name: str) -> None:
     if {"-h", "--help"} & set(arguments):
         _parser(prog_name).parse_args(arguments)
     raw = output = b""

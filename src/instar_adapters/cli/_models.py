@@ -1,7 +1,8 @@
 """The commands that measure models, show their use, and lint their routing."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,26 +11,27 @@ from rich.console import Console
 from rich.progress import Progress
 
 from instar_adapters.areas.models import with_model
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.cli._command import (
+    WITH_MODEL,
+    Options,
+    command,
+)
+from instar_adapters.cli._output import Output, Table, Text
 from instar_adapters.evaluation import load_conversations, question_classes
 from instar_adapters.instar import Instar
-from instar_adapters.stores import SQLiteStore
 from instar_proto import routing
 from instar_proto.errors import UsageError
 from instar_proto.internal.conversation import ConversationScore
 from instar_proto.internal.routing import KEEP_DAYS, OFFLINE, Score, UsageReport, advice
-from instar_proto.machine import Logged
 from instar_proto.routing.events import AttemptRecord
 from instar_proto.times import iso
-
-eval_app = common.new_app()
 
 _CONVERSATIONS = "conversations"
 
 
-@eval_app.command()
-def evaluate(
+@command(takes=WITH_MODEL)
+def eval_(
+    options: Options,
     question: Annotated[
         list[str] | None,
         typer.Option(
@@ -52,11 +54,7 @@ def evaluate(
         float | None,
         typer.Option(min=0, max=1, metavar="SHARE", help="Exit with 1 if a question scores less."),
     ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Measure each door on labelled cases, and on whole conversations beside a naive baseline.
 
     A case is one model call and a turn about four, which you pay for: some 950 a door in all.
@@ -90,32 +88,28 @@ def evaluate(
                     conversations, limit=limit, on_progress=shown_as("Conversations")
                 )
 
-    store = common.named_store(db, config)
-    is_absent = isinstance(store, SQLiteStore) and not store.path.exists()
-    common.run(work, ":memory:" if is_absent else db, config, model)
-    if json:
-        common.show_json({"results": scores, _CONVERSATIONS: played})
-    else:
-        if scores:
-            _show(scores)
-            common.show("")
-        for score in played:
-            _show_conversations(score)
-        if (asks and not cases) or (plays and not conversations):
-            common.show("The labels are a model's, and the cases few: take small gaps lightly.")
+    (replace(options, db=":memory:") if options.missing_file else options).run(work)
+    text: list[Text] = [_scores(scores), ""] if scores else []
+    text += map(_conversation_scores, played)
+    if (asks and not cases) or (plays and not conversations):
+        text.append("The labels are a model's, and the cases few: take small gaps lightly.")
+    fault = _fault(scores, played, min_accuracy)
+    return Output({"results": scores, _CONVERSATIONS: played}, text, fault, failed=bool(fault))
+
+
+def _fault(
+    scores: list[Score], played: list[ConversationScore], min_accuracy: float | None
+) -> str | None:
     measured = [score for score in scores if score.asked or score.door != OFFLINE]
     is_cut_short = any(score.played < score.turns for score in played)
     if is_cut_short or any(s.asked < s.cases or s.failed == s.asked for s in measured):
-        common.warn(
-            "a door could not be measured in full; `instar-proto doctor` says how to fix it"
-        )
-        raise typer.Exit(1)
+        return "a door could not be measured in full; `instar-proto doctor` says how to fix it"
     if min_accuracy and not (measured and all((s.accuracy or 0) >= min_accuracy for s in measured)):
-        common.warn(f"accuracy is under {min_accuracy:.0%}")
-        raise typer.Exit(1)
+        return f"accuracy is under {min_accuracy:.0%}"
+    return None
 
 
-def _show(scores: list[Score]) -> None:
+def _scores(scores: list[Score]) -> Table:
     def cells(s: Score) -> tuple[object, ...]:
         rates = ("" if rate is None else f"{rate:.0%}" for rate in (s.accuracy, s.unparseable_rate))
         times = ("" if t is None else f"{t:.2f} s" for t in (s.median_seconds, s.p95_seconds))
@@ -127,13 +121,13 @@ def _show(scores: list[Score]) -> None:
         asked = f"{s.asked}/{s.cases}"
         return s.question, s.door, s.model, asked, *rates, *times, "; ".join(filter(None, notes))
 
-    common.show_table(
+    return Table(
         ("question", "door", "model", "asked", "accuracy", "unparseable", "median", "p95", "notes"),
         map(cells, scores),
     )
 
 
-def _show_conversations(score: ConversationScore) -> None:
+def _conversation_scores(score: ConversationScore) -> Iterator[Text]:
     def share(count: int, of: int) -> str:
         return f"{count} of {of} ({count / of:.0%})" if of else ""
 
@@ -165,90 +159,64 @@ def _show_conversations(score: ConversationScore) -> None:
         f"{score.failed} calls failed" if score.failed else None,
         score.trouble,
     ]
-    common.show(f"Whole conversations through {score.door}: {'; '.join(filter(None, notes))}")
+    yield f"Whole conversations through {score.door}: {'; '.join(filter(None, notes))}"
     if score.played:
         headings = ("", "instar-proto", "naive: the newest messages")
-        common.show_table(headings, zip(names, *columns, strict=True))
-    common.show("")
+        yield Table(headings, zip(names, *columns, strict=True))
+    yield ""
 
 
-usage_app = common.new_app()
-
-
-@usage_app.command()
-def usage(
+@command(takes=WITH_MODEL)
+async def usage(
+    instar: Instar,
     days: Annotated[int, typer.Option(min=1, max=KEEP_DAYS, metavar="N", help="Days to show.")] = 7,
     attempts: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="List the last N attempts instead.")
     ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Show model calls and tokens by day (UTC), door and question, and today's against the cap."""
     if attempts is None:
-        report = common.run(lambda instar: instar.models.usage(days), db, config, model)
-        (common.show_json if json else _show_days)(report)
-        return
-    rows = common.run(lambda instar: instar.models.attempts(limit=attempts), db, config, model)
-    if json:
-        common.show_json({"attempts": rows})
-    else:
-        _show_attempts(rows)
+        report = await instar.models.usage(days)
+        return Output(report, _days(report))
+    rows = await instar.models.attempts(limit=attempts)
+    headings = ("at", "question", "door", "tier", "outcome", "seconds", "in", "out", "notes")
+    cells = (_attempt(row.at, row.entry) for row in rows)
+    return Output({"attempts": rows}, Table(headings, cells, "No attempt is logged."))
 
 
-def _show_days(report: UsageReport) -> None:
-    if report.rows:
-        counts = ("attempts", "failures", "swaps", "clamps", "refused")
-        common.show_table(
-            ("day", "door", "question", *counts, "tokens in", "tokens out"),
-            (
-                (
-                    *(row.day, row.door, row.component),
-                    *(f"{getattr(row, n):,}" for n in (*counts, "input_tokens", "output_tokens")),
-                )
-                for row in report.rows
-            ),
+def _days(report: UsageReport) -> Iterator[Text]:
+    counts = ("attempts", "failures", "swaps", "clamps", "refused")
+    rows = (
+        (
+            *(row.day, row.door, row.component),
+            *(f"{getattr(row, name):,}" for name in (*counts, "input_tokens", "output_tokens")),
         )
-    else:
-        common.show("No model was called in that time. The offline door is not counted.")
+        for row in report.rows
+    )
+    none = "No model was called in that time. The offline door is not counted."
+    yield Table(("day", "door", "question", *counts, "tokens in", "tokens out"), rows, none)
     today = report.today
     calls, tokens = _of(today.calls, today.daily_calls), _of(today.tokens, today.daily_tokens)
-    common.show(f"Today: {calls} calls, {tokens} tokens, {today.shed:,} calls shed.")
+    yield f"Today: {calls} calls, {tokens} tokens, {today.shed:,} calls shed."
 
 
 def _of(used: int, cap: int | None) -> str:
     return f"{used:,}" if cap is None else f"{used:,} of {cap:,}"
 
 
-def _show_attempts(rows: list[Logged[AttemptRecord]]) -> None:
-    def cells(at: float, e: AttemptRecord) -> tuple[object, ...]:
-        notes = ["swap"] * e.swap + ["clamped"] * e.clamped + ([e.detail] if e.detail else [])
-        spent = f"{e.seconds:.2f}", e.input_tokens, e.output_tokens
-        return iso(at), e.component, e.door, e.tier, e.outcome, *spent, ", ".join(notes)
-
-    common.show_table(
-        ("at", "question", "door", "tier", "outcome", "seconds", "in", "out", "notes"),
-        (cells(row.at, row.entry) for row in rows),
-    )
+def _attempt(at: float, e: AttemptRecord) -> tuple[object, ...]:
+    notes = ["swap"] * e.swap + ["clamped"] * e.clamped + ([e.detail] if e.detail else [])
+    spent = f"{e.seconds:.2f}", e.input_tokens, e.output_tokens
+    return iso(at), e.component, e.door, e.tier, e.outcome, *spent, ", ".join(notes)
 
 
-lint_app = common.new_app()
-
-
-@lint_app.command()
-def lint(
-    db: Db = None, config: ConfigFile = None, model: ModelSpec = None, json: Json = False
-) -> None:
+@command(takes=WITH_MODEL)
+def lint(options: Options) -> Output:
     """Check that each question has a coherent route, and that no verdict takes a banned one.
 
     It calls no model and opens no store. The exit status is 1 if there is a finding.
     """
-    settings = with_model(common.read_config(config), model).models
+    settings = with_model(options.settings, options.model).models
     findings = routing.lint(settings, [question.component for question in question_classes()])
-    if json:
-        common.show_json({"findings": findings})
-    else:
-        common.show("\n".join(f"{found}  {advice(found)}" for found in findings) or "No findings.")
-    raise typer.Exit(1 if findings else 0)
+    lines = [f"{found}  {advice(found)}" for found in findings]
+    return Output({"findings": findings}, lines or "No findings.", failed=bool(findings))

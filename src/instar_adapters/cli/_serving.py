@@ -13,21 +13,24 @@ import msgspec
 import typer
 from msgspec.structs import asdict, replace
 
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.cli._command import (
+    WITH_MODEL,
+    Options,
+    command,
+    group,
+)
+from instar_adapters.cli._output import Output, show, warn
 from instar_adapters.instar import Instar
 from instar_adapters.settings.server import ServerSettings
 from instar_adapters.starlette import _server as server
-from instar_adapters.stores import SQLiteStore
 from instar_proto import flow
-from instar_proto.access import NAME, Access, Credentials
+from instar_proto.access import NAME, Access
 from instar_proto.errors import ConfigError, InstarError, NotFound, StateError, UsageError
 
-serve_app = common.new_app()
 
-
-@serve_app.command()
+@command(takes=WITH_MODEL)
 def serve(
+    options: Options,
     port: Annotated[
         int | None, typer.Option(metavar="N", help="By default 4040; 0 takes a free one.")
     ] = None,
@@ -38,13 +41,9 @@ def serve(
         str | None, typer.Option(metavar="NAME", help="asyncio (the default) or trio.")
     ] = None,
     tunnel: Annotated[bool, typer.Option("--tunnel", help="Keep a public URL for it.")] = False,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
 ) -> None:
     """Run the HTTP service, its page and any [agent] until SIGTERM or Ctrl-C."""
-    settings = common.read_config(config)
+    settings = options.settings
     where = _overridden(settings.server, port=port, host=host, backend=backend)
     settings = replace(settings, server=where)
     if tunnel:
@@ -60,20 +59,24 @@ def serve(
         url = f"http://{name}:{listener.getsockname()[1]}"
 
         def announce() -> None:
-            if json:
+            if options.json:
                 print(msgspec.json.encode({"url": url}).decode())
             else:
                 print(f"Serving on {url}; the page is {url}/dashboard")
-                print(_how_to_get_in(url, db, config) if where.auth else "Auth is off.")
+                print(
+                    _how_to_get_in(url, options.db, options.config)
+                    if where.auth
+                    else "Auth is off."
+                )
                 if settings.agent.enabled:
                     print(f"{settings.agent.model or settings.agent.url} answers the chats.")
             sys.stdout.flush()
 
         async def open_and_serve() -> None:
-            async with Instar.open(db, config=settings, model=model) as instar:
+            async with Instar.open(options.db, config=settings, model=options.model) as instar:
                 seed = os.environ.get("INSTAR_TOKEN", "").strip()
                 if where.auth and seed and not await instar.access.accepts_token(seed):
-                    common.warn("INSTAR_TOKEN holds a retired token, which stays refused")
+                    warn("INSTAR_TOKEN holds a retired token, which stays refused")
                 instar.proxy.require_usable()
                 await server.serve(instar, listener, announce)
 
@@ -95,18 +98,16 @@ def _how_to_get_in(url: str, db: str | None, config: Path | None) -> str:
     )
 
 
-def _overridden(settings: ServerSettings, **options: Any) -> ServerSettings:
-    given = {name: value for name, value in options.items() if value is not None}
+def _overridden(settings: ServerSettings, **flags: Any) -> ServerSettings:
+    given = {name: value for name, value in flags.items() if value is not None}
     if given.get("backend") not in (None, "asyncio", "trio"):
         raise ConfigError("--backend must be asyncio or trio")
     return ServerSettings(**asdict(settings) | given)
 
 
-login_app = common.new_app()
-
-
-@login_app.command()
+@command()
 def login(
+    options: Options,
     url: Annotated[
         str | None,
         typer.Option(
@@ -115,10 +116,7 @@ def login(
             help="The service's address. By default that of the last `serve` on this store.",
         ),
     ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Print a link that opens the page with the right to act. It works once, within 10 minutes."""
 
     async def work(instar: Instar) -> str:
@@ -126,45 +124,34 @@ def login(
         server = instar.config.server
         return await instar.access.login_link(url or served or server.url(server.port))
 
-    store = common.named_store(db, config)
-    if isinstance(store, SQLiteStore) and not store.path.exists():
-        raise NotFound(f"there is no database at {store.path}; give the service's --db")
-    link = common.run(work, db, config)
-    if json:
-        common.show_json({"link": link})
-    else:
-        common.show(link)
+    _require_store(options)
+    link = options.run(work)
+    return Output({"link": link}, link)
 
 
-token_app = common.new_app()
-
-
-@token_app.command()
+@command(takes=WITH_MODEL)
 def token(
+    options: Options,
     pin: Annotated[bool, typer.Option("--pin", help="Print the page's PIN instead.")] = False,
     rotate: Annotated[
         bool, typer.Option("--rotate", help="First replace both, and end every login.")
     ] = False,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Print the service's bearer token. A running service follows a rotation at once."""
+    if rotate:
+        _require_store(options)
+    elif missing := options.missing_file:
+        warn(f"making a new database at {missing}; the token is for that one alone")
+    found = options.run(
+        lambda instar: instar.access.rotate() if rotate else instar.access.credentials(),
+        create=True,
+    )
+    return Output(found, found.pin if pin else found.token)
 
-    async def work(instar: Instar) -> Credentials:
-        return await (instar.access.rotate() if rotate else instar.access.credentials())
 
-    store = common.named_store(db, config)
-    if isinstance(store, SQLiteStore) and not store.path.exists():
-        if rotate:
-            raise NotFound(f"there is no database at {store.path}; give the service's --db")
-        common.warn(f"making a new database at {store.path}; the token is for that one alone")
-    credentials = common.run(work, db, config, model, create=True)
-    if json:
-        common.show_json(credentials)
-    else:
-        common.show(credentials.pin if pin else credentials.token)
+def _require_store(options: Options) -> None:
+    if missing := options.missing_file:
+        raise NotFound(f"there is no database at {missing}; give the service's --db")
 
 
 # The tunnel
@@ -173,9 +160,7 @@ def token(
 # routes.
 
 
-tunnel_app = common.new_app(
-    "See the running service's tunnel, and answer its question about a relay."
-)
+tunnel = group("See the running service's tunnel, and answer its question about a relay.")
 
 Port = Annotated[
     int | None,
@@ -186,9 +171,11 @@ _GRANT_SECONDS = 90.0
 
 
 class _Service:
-    def __init__(self, db: str | None, config: Path | None, port: int | None) -> None:
-        self._url = f"http://127.0.0.1:{port or common.read_config(config).server.port}"
-        self._token = common.run(lambda instar: instar.access.credentials(), db, config).token
+    """The running service, as its client on this machine."""
+
+    def __init__(self, options: Options, port: int | None) -> None:
+        self._url = f"http://127.0.0.1:{port or options.settings.server.port}"
+        self._token = options.run(lambda instar: instar.access.credentials()).token
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         try:
@@ -218,96 +205,76 @@ class _Service:
         return self.call("POST", "/tunnel/consent", {"id": question["id"], "action": action})
 
 
-@tunnel_app.command()
-def status(port: Port = None, db: Db = None, config: ConfigFile = None, json: Json = False) -> None:
+@command(tunnel)
+def status(options: Options, port: Port = None) -> Output:
     """Show the URL, the state and any open question."""
-    service = _Service(db, config, port)
+    service = _Service(options, port)
     report = service.call("GET", "/tunnel")
-    if report["enabled"]:
-        report |= service.call("GET", "/tunnel/consent")
-    if json:
-        common.show_json(report)
-    elif not report["enabled"]:
-        common.show("The tunnel is off. Start the service with --tunnel.")
-    else:
-        lifecycle = report["lifecycle"]
-        facts = {
-            "State": lifecycle["state"],
-            "URL": report["url"],
-            "Provider": lifecycle["activeProvider"],
-            "Last failure": lifecycle["lastFailureReason"],
-            "Credentials": lifecycle["rotationPending"] and "replaced once the relay has closed",
-        }
-        common.show("\n".join(f"{name}: {fact}" for name, fact in facts.items() if fact))
-        if question := report["question"]:
-            common.show(f"\n{question['text']}\n\nRun `instar-proto tunnel approve` or `decline`.")
+    if not report["enabled"]:
+        return Output(report, "The tunnel is off. Start the service with --tunnel.")
+    report |= service.call("GET", "/tunnel/consent")
+    lifecycle = report["lifecycle"]
+    facts = {
+        "State": lifecycle["state"],
+        "URL": report["url"],
+        "Provider": lifecycle["activeProvider"],
+        "Last failure": lifecycle["lastFailureReason"],
+        "Credentials": lifecycle["rotationPending"] and "replaced once the relay has closed",
+    }
+    lines = [f"{name}: {fact}" for name, fact in facts.items() if fact]
+    if question := report["question"]:
+        lines.append(f"\n{question['text']}\n\nRun `instar-proto tunnel approve` or `decline`.")
+    return Output(report, lines)
 
 
-@tunnel_app.command()
+@command(tunnel)
 def approve(
+    options: Options,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask to confirm.")] = False,
     port: Port = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Allow the relay, this once. Fails if it does not come up."""
-    if json and not yes:
+    if options.json and not yes:
         raise UsageError("--json cannot ask you to confirm; add --yes")
-    service = _Service(db, config, port)
+    service = _Service(options, port)
     question = service.question()
-    if not json:
-        common.show(question["text"])
+    if not options.json:
+        show(question["text"])
     if not yes:
         typer.confirm(f"\nUse {question['provider']}?", abort=True)
     answered = service.answer(question, "grant")
-    if json:
-        common.show_json(answered)
-    if not answered["relayUp"]:
-        raise InstarError("the relay did not come up; see `instar-proto tunnel status`")
-    if not json:
-        common.show(f"\nThe relay is up: {answered['url']}")
+    if answered["relayUp"]:
+        return Output(answered, f"\nThe relay is up: {answered['url']}")
+    fault = "the relay did not come up; see `instar-proto tunnel status`"
+    return Output(answered, (), fault, failed=True)
 
 
-@tunnel_app.command()
-def decline(
-    port: Port = None, db: Db = None, config: ConfigFile = None, json: Json = False
-) -> None:
+@command(tunnel)
+def decline(options: Options, port: Port = None) -> Output:
     """Refuse the relay. You are not asked again for an hour or more."""
-    service = _Service(db, config, port)
+    service = _Service(options, port)
     answered = service.answer(service.question(), "decline")
-    if json:
-        common.show_json(answered)
-    else:
-        common.show("Declined. To be asked again sooner, run `instar-proto tunnel opt-in`.")
+    return Output(answered, "Declined. To be asked again sooner, run `instar-proto tunnel opt-in`.")
 
 
-@tunnel_app.command("opt-in")
-def opt_in(port: Port = None, db: Db = None, config: ConfigFile = None, json: Json = False) -> None:
+@command(tunnel)
+def opt_in(options: Options, port: Port = None) -> Output:
     """End the cooldown after a refusal."""
-    answer = _Service(db, config, port).call("POST", "/tunnel/opt-in")
+    answer = _Service(options, port).call("POST", "/tunnel/opt-in")
     if not answer["accepted"]:
         raise StateError("nobody can be asked; set `owner` in [tunnel]")
-    if json:
-        common.show_json(answer)
-    else:
-        common.show("The cooldown is over. While the tunnel is down, you will be asked again.")
+    text = "The cooldown is over. While the tunnel is down, you will be asked again."
+    return Output(answer, text)
 
 
-@tunnel_app.command()
+@command(tunnel, takes=["json"])
 def explore(
     lag: Annotated[
         int, typer.Option(min=0, help="How many moves may overtake a slow write or prompt.")
     ] = 1,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Check the tunnel's invariants over every interleaving. It needs no service."""
     from instar_proto.sim.tunnel import explore as walk
 
     report = walk(lag=lag)
-    if json:
-        common.show_json(report)
-    else:
-        common.show(str(report))
-    if report.violation:
-        raise typer.Exit(1)
+    return Output(report, str(report), failed=bool(report.violation))

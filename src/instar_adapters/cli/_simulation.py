@@ -6,28 +6,23 @@ from typing import Annotated
 import msgspec
 import typer
 
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import Json
+from instar_adapters.cli._command import (
+    command,
+)
+from instar_adapters.cli._output import Output, warn
 from instar_adapters.config import parse_toml, read_small_file
 from instar_proto import sim
 from instar_proto.errors import UsageError
 
-replay_app = common.new_app()
 
-
-@replay_app.command()
+@command(takes=["json"])
 def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A scenario, in TOML or JSON.")],
-    json: Json = False,
-) -> None:
+) -> Output:
     """Run a scenario in virtual time and print its timeline. Try examples/tour.toml."""
     result = sim.play(read_scenario(file))
-    if json:
-        common.show_json(result)
-    else:
-        verdict = result.violation or "Every invariant held."
-        common.show("\n".join([*result.timeline, "", f"{result.events:,} events. {verdict}"]))
-    raise typer.Exit(1 if result.violation else 0)
+    verdict = f"{result.events:,} events. {result.violation or 'Every invariant held.'}"
+    return Output(result, [*result.timeline, "", verdict], failed=bool(result.violation))
 
 
 def read_scenario(path: Path) -> sim.Scenario:
@@ -40,10 +35,7 @@ def read_scenario(path: Path) -> sim.Scenario:
         raise UsageError(f"{path} is not a scenario: {error}") from None
 
 
-simulate_app = common.new_app()
-
-
-@simulate_app.command()
+@command(takes=["json"])
 def simulate(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The first run's seed.")] = 0,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many seeds to run.")] = 20,
@@ -53,24 +45,24 @@ def simulate(
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a shrunk failure here, for replay.")
     ] = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Run all seven areas through seeded faults, and check safety and progress.
 
     The same seed gives the same digest anywhere. A violation makes the exit status 1.
     """
     report = sim.simulate(seed, runs, scenario=read_scenario(scenario) if scenario else None)
     for failure in report.failures:
-        common.warn(f"{failure}\n")
-    if json:
-        keys = ("runs", "events", "violations", "digest")
-        common.show_json({key: getattr(report, key) for key in keys})
-    else:
-        counts = f"{report.runs:,} runs, {report.events:,} events, {report.violations} violations"
-        common.show(f"{counts}; digest {report.digest}")
+        warn(f"{failure}\n")
+    unsaved = None
     if save and report.failures:
         try:
             save.write_bytes(msgspec.json.format(msgspec.json.encode(report.failures[0].scenario)))
         except OSError as error:
-            raise UsageError(f"{save}: {error.strerror}") from None
-    raise typer.Exit(1 if report.violations else 0)
+            unsaved = f"{save}: {error.strerror}"
+    counts = f"{report.runs:,} runs, {report.events:,} events, {report.violations} violations"
+    return Output(
+        {key: getattr(report, key) for key in ("runs", "events", "violations", "digest")},
+        f"{counts}; digest {report.digest}",
+        warning=unsaved,
+        failed=bool(report.violations),
+    )

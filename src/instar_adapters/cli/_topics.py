@@ -1,285 +1,141 @@
 """The commands that read, search and explain a topic, check a draft against it, and pin items."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec, Scopes, TopicId
+from instar_adapters.areas.topics import TopicsArea
+from instar_adapters.cli._command import WITH_MODEL, Options, Scopes, TopicId, command
+from instar_adapters.cli._output import Hint, Output, Table, Text
 from instar_adapters.instar import Instar
 from instar_proto.errors import NotFound
 from instar_proto.internal.conversation import Check, Cost, Explanation, Item
-from instar_proto.internal.topics import MAX_MESSAGES, MessageView
+from instar_proto.internal.topics import MessageView
 from instar_proto.message import public_topic_id
 from instar_proto.text import one_line
 from instar_proto.times import from_iso
-from instar_proto.topics.views import Diagnostics, RefDiagnostics
+from instar_proto.topics import ArcVerdict
+from instar_proto.topics.views import RefDiagnostics, RefList
 
-show_app = common.new_app()
+ItemId = Annotated[str, typer.Argument(metavar="ITEM", help="An id from `show` or `search`.")]
 
 
-@show_app.command(context_settings=common.DASHED_ARGUMENTS)
-def show(
+@command(takes=WITH_MODEL)
+async def show(
+    instar: Instar,
     topic: Annotated[str | None, typer.Argument(metavar="[TOPIC]")] = None,
     at: Annotated[
         str | None,
         typer.Option(metavar="ISO", help="Apply dates and decay as of this time, not now."),
     ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """List a topic's items with their confidence. With no topic, list the topics."""
     if topic is None:
-        names = common.run(lambda instar: instar.topics.names(), db, config, model)
-        if json:
-            common.show_json({"topics": [public_topic_id(name) for name in names]})
-        else:
-            common.show("\n".join(names) or "There are no topics.")
-        return
-    moment = None if at is None else from_iso(at, "--at")
-    listed = common.run(lambda instar: instar.topics.refs(topic, at=moment), db, config, model)
-    if json:
-        common.show_json(listed)
-    elif not listed.refs:
-        common.show(f"Topic {topic} has no items. `instar-proto show` lists the topics.")
-    else:
-        common.show_table(
-            ("item", "kind", "tier", "confidence", "text"),
-            (
-                (
-                    r.ref_id,
-                    "quote" if r.verbatim else r.kind,
-                    r.standing + ", pinned" * (r.pinned and not r.retired),
-                    f"{r.confidence:.2f}",
-                    r.dated_text,
-                )
-                for r in listed.refs
-            ),
+        names = await instar.topics.names()
+        return Output(
+            {"topics": list(map(public_topic_id, names))}, names or "There are no topics."
         )
+    listed = await instar.topics.refs(topic, at=None if at is None else from_iso(at, "--at"))
+    none = f"Topic {topic} has no items. `instar-proto show` lists the topics."
+    return Output(listed, _item_table(listed, none))
 
 
-briefing_app = common.new_app()
-
-
-@briefing_app.command(context_settings=common.DASHED_ARGUMENTS)
-def briefing(
-    topic: TopicId,
-    about: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Prefer the items that bear on this.")
-    ] = None,
-    budget: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The most characters to print.")
-    ] = None,
-    channel: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Include the rules for this channel.")
-    ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-    scopes: Scopes = None,
-) -> None:
+@command(of=Instar.briefing, takes=WITH_MODEL)
+def briefing(result: str, topic: str) -> Output:
     """Print a topic's briefing, as the agent gets it."""
-    text = common.run(
-        lambda instar: instar.briefing(topic, about, budget, scopes=scopes, channel=channel),
-        db,
-        config,
-        model,
-    )
-    if json:
-        common.show_json({"topicId": public_topic_id(topic), "briefing": text})
-    elif text:
-        common.show(text)
-    else:
-        common.warn(f"topic {topic} has nothing to brief; `instar-proto show` lists what there is")
+    none = Hint(f"topic {topic} has nothing to brief; `instar-proto show` lists what there is")
+    return Output({"topicId": public_topic_id(topic), "briefing": result}, result or none)
 
 
-search_app = common.new_app()
-
-
-@search_app.command(context_settings=common.DASHED_ARGUMENTS)
-def search(
-    topic: TopicId,
-    query: Annotated[str, typer.Argument(metavar="QUERY")],
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most items to list.")] = 10,
-    scopes: Scopes = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
+@command(of=TopicsArea.search)
+def search(result: RefList, topic: str) -> Output:
     """List a topic's items that bear on some text, best first. Faded ones are found too."""
-    found = common.run(
-        lambda instar: instar.topics.search(topic, query, limit=limit, scopes=scopes), db, config
-    )
-    if json:
-        common.show_json(found)
-    elif found.refs:
-        rows = (
-            (
-                r.ref_id,
-                "quote" if r.verbatim else r.kind,
-                r.standing,
-                f"{r.confidence:.2f}",
-                r.dated_text,
-            )
-            for r in found.refs
+    none = Hint(f"no item of topic {topic} matches; `instar-proto show` lists what there is")
+    return Output(result, _item_table(result, none))
+
+
+def _item_table(listed: RefList, if_empty: Text) -> Table:
+    rows = (
+        (
+            ref.ref_id,
+            "quote" if ref.verbatim else ref.kind,
+            ref.standing + ", pinned" * (ref.pinned and not ref.retired),
+            f"{ref.confidence:.2f}",
+            ref.dated_text,
         )
-        common.show_table(("Item", "Kind", "Tier", "Confidence", "Text"), rows)
-    else:
-        common.warn(f"no item of topic {topic} matches; `instar-proto show` lists what there is")
-
-
-messages_app = common.new_app()
-
-Limit = Annotated[
-    int, typer.Option(min=1, max=MAX_MESSAGES, metavar="N", help="The most messages to list.")
-]
-
-
-@messages_app.command(context_settings=common.DASHED_ARGUMENTS)
-def messages(
-    topic: TopicId,
-    before: Annotated[
-        int | None, typer.Option(min=0, metavar="SEQ", help="List the page before this message.")
-    ] = None,
-    limit: Limit = 50,
-    refused: Annotated[
-        bool, typer.Option("--refused", help="Show the words that a gate refused too.")
-    ] = False,
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
-    """List a topic's newest messages, redacted, oldest first."""
-    found = common.run(
-        lambda instar: instar.topics.messages(topic, before=before, limit=limit, refused=refused),
-        db,
-        config,
+        for ref in listed.refs
     )
-    show_messages(found, json, f"no such message of topic {topic} is kept")
+    return Table(("item", "kind", "tier", "confidence", "text"), rows, if_empty)
 
 
-def show_messages(found: Sequence[MessageView], as_json: bool, if_none: str) -> None:
-    """A message's own lines are set off, so that none can pass for another's heading."""
-    if as_json:
-        common.show_json({"messages": found})
-        return
-    if not found:
-        common.warn(if_none)
-    for each in found:
-        undelivered = "" if each.delivered else f"[not delivered: {each.reason}]"
-        name = each.sender_name and f"({each.sender_name})"
-        parts = (f"#{each.seq}", each.at, each.author, each.sender, name, undelivered)
-        common.show(" ".join(" ".join(filter(None, parts)).split()))
-        for line in (each.passage or each.text or "").splitlines():
-            common.show(f"  | {line}")
-        for sentence in each.taken_back:
-            common.show(f"  taken back: {' '.join(sentence.split())}")
+@command(of=TopicsArea.messages)
+def messages(result: list[MessageView], topic: str) -> Output:
+    none = Hint(f"no such message of topic {topic} is kept")
+    return Output({"messages": result}, map(_message, result) if result else none)
 
 
-search_messages_app = common.new_app()
-
-
-@search_messages_app.command(context_settings=common.DASHED_ARGUMENTS)
-def search_messages(
-    topic: TopicId,
-    query: Annotated[str, typer.Argument(metavar="QUERY")],
-    limit: Limit = 10,
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
+@command(of=TopicsArea.search_messages)
+def search_messages(result: list[MessageView], topic: str) -> Output:
     """List a topic's messages that bear on some text, best first, each by its best passage."""
-    found = common.run(
-        lambda instar: instar.topics.search_messages(topic, query, limit=limit), db, config
-    )
-    show_messages(found, json, f"no message of topic {topic} matches")
+    none = Hint(f"no message of topic {topic} matches")
+    return Output({"messages": result}, map(_message, result) if result else none)
 
 
-pin_app = common.new_app()
+def _message(message: MessageView) -> Iterator[str]:
+    undelivered = "" if message.delivered else f"[not delivered: {message.reason}]"
+    name = message.sender_name and f"({message.sender_name})"
+    parts = (f"#{message.seq}", message.at, message.author, message.sender, name, undelivered)
+    yield " ".join(" ".join(filter(None, parts)).split())
+    yield from _quoted(message.passage or message.text or "")
+    for sentence in message.taken_back:
+        yield f"  taken back: {' '.join(sentence.split())}"
 
 
-@pin_app.command(context_settings=common.DASHED_ARGUMENTS)
-def pin(
-    topic: TopicId,
-    item: Annotated[str, typer.Argument(metavar="ITEM", help="An id from `show` or `search`.")],
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
-    """Put an item first in line for every briefing, and keep it from fading."""
-    common.run(lambda instar: instar.topics.pin(topic, item), db, config)
-    if json:
-        common.show_json({"refId": item, "pinned": True})
-    else:
-        common.show(f"Pinned {item}.")
+@command(of=TopicsArea.pin)
+def pin(ref_id: ItemId) -> Output:
+    return Output({"refId": ref_id, "pinned": True}, f"Pinned {ref_id}.")
 
 
-unpin_app = common.new_app()
+@command(of=TopicsArea.unpin)
+def unpin(ref_id: ItemId) -> Output:
+    return Output({"refId": ref_id, "pinned": False}, f"Unpinned {ref_id}.")
 
 
-@unpin_app.command(context_settings=common.DASHED_ARGUMENTS)
-def unpin(
-    topic: TopicId,
-    item: Annotated[str, typer.Argument(metavar="ITEM", help="An id from `show` or `search`.")],
-    db: Db = None,
-    config: ConfigFile = None,
-    json: Json = False,
-) -> None:
-    """Let a pinned item fade, and compete for room, like any other."""
-    common.run(lambda instar: instar.topics.unpin(topic, item), db, config)
-    if json:
-        common.show_json({"refId": item, "pinned": False})
-    else:
-        common.show(f"Unpinned {item}.")
-
-
-check_app = common.new_app()
-
-
-@check_app.command(context_settings=common.DASHED_ARGUMENTS)
+@command(takes=WITH_MODEL)
 def check(
+    options: Options,
     topic: TopicId,
     draft: Annotated[str, typer.Argument(metavar="DRAFT", help="Its text, or - for stdin.")],
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
     scopes: Scopes = None,
-) -> None:
+) -> Output:
     """Check a draft against what the user has established. This needs a real model."""
     text = sys.stdin.read() if draft == "-" else draft
     if not text.strip():
         raise typer.BadParameter("the draft is empty")
-    verdict = common.run(
-        lambda instar: instar.topics.check(topic, text, scopes=scopes), db, config, model
-    )
-    if json:
-        common.show_json(verdict)
-        return
+    verdict = options.run(lambda instar: instar.topics.check(topic, text, scopes=scopes))
+    return Output(verdict, _verdict(verdict))
+
+
+def _verdict(verdict: ArcVerdict) -> Iterator[Text]:
     if verdict.fire:
-        common.show(f"{verdict.kind}: {verdict.reason}.\n{verdict.suggested_rewrite_hint}")
+        yield f"{verdict.kind}: {verdict.reason}.\n{verdict.suggested_rewrite_hint}"
     elif not verdict.checked:
-        common.show(f"The draft was {verdict.reason}.")
+        yield f"The draft was {verdict.reason}."
     elif not verdict.goes_against:
-        common.show("Checked: the draft goes against nothing that is tracked.")
+        yield "Checked: the draft goes against nothing that is tracked."
     for clash in verdict.goes_against:
-        common.show(f"Goes against {clash.ref_id} ({clash.tier}): {clash.ref_text}")
+        yield f"Goes against {clash.ref_id} ({clash.tier}): {clash.ref_text}"
     if not verdict.caught_up:
-        common.warn("some messages are not yet captured, so the items may be out of date")
+        yield Hint("some messages are not yet captured, so the items may be out of date")
 
 
-explain_app = common.new_app()
-
-
-@explain_app.command(context_settings=common.DASHED_ARGUMENTS)
-def explain(
+@command(takes=WITH_MODEL)
+async def explain(
+    instar: Instar,
     topic: TopicId,
     name: Annotated[
         str | None,
@@ -291,35 +147,24 @@ def explain(
     refused: Annotated[
         bool, typer.Option("--refused", help="Show the words that a gate refused too.")
     ] = False,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Show why a message was answered as it was, or which signals built each item's confidence.
 
     Only a turn's explanation shows message text.
     """
-
-    async def find(instar: Instar) -> Diagnostics | Explanation:
-        if turn:
-            return await instar.explain(topic, name, refused=refused)
+    if not turn:
         found = await instar.topics.diagnostics(topic)
         refs = [ref for ref in found.refs if name in (None, ref.ref_id)]
         if name is None or refs:
-            return replace(found, refs=refs)
-        try:
-            return await instar.explain(topic, name, refused=refused)
-        except NotFound:
-            raise NotFound(f"topic {topic} has no item {name!r}, and no such message") from None
-
-    found = common.run(find, db, config, model)
-    if json:
-        common.show_json(found)
-    elif isinstance(found, Explanation):
-        common.show("\n".join(_turn(found)))
-    else:
-        common.show("\n\n".join(map(_story, found.refs)) or f"Topic {topic} has no items.")
+            stories = "\n\n".join(map(_story, refs))
+            return Output(replace(found, refs=refs), stories or f"Topic {topic} has no items.")
+    try:
+        explanation = await instar.explain(topic, name, refused=refused)
+    except NotFound:
+        if turn:
+            raise
+        raise NotFound(f"topic {topic} has no item {name!r}, and no such message") from None
+    return Output(explanation, _turn(explanation))
 
 
 def _turn(turn: Explanation) -> Iterator[str]:

@@ -1,3 +1,5 @@
+"""`instar-proto track`, which reads a chat's export into topics."""
+
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +10,12 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import ConfigFile, Db, Json, ModelSpec
+from instar_adapters.cli._command import (
+    WITH_MODEL,
+    Options,
+    command,
+)
+from instar_adapters.cli._output import Output, Table, show, warn
 from instar_adapters.instar import Instar
 from instar_adapters.transcripts import read_export
 from instar_adapters.transcripts._export import Export, Transcript
@@ -19,14 +25,13 @@ from instar_proto.text import one_line, redact
 from instar_proto.times import iso
 from instar_proto.topics import Topic
 
-app = common.new_app()
-
 _LONG = 200
 _MANY_CHATS = 10
 
 
-@app.command()
+@command(takes=WITH_MODEL)
 def track(
+    options: Options,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A chat file, folder or ZIP.")],
     topic: Annotated[
         str | None,
@@ -54,11 +59,7 @@ def track(
     max_items: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Items to print in each section.")
     ] = None,
-    db: Db = None,
-    config: ConfigFile = None,
-    model: ModelSpec = None,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Read a chat, store what its user established, and print the briefing.
 
     It reads exports of ChatGPT, Claude, Open WebUI, AI Studio, Telegram, Slack, WhatsApp and
@@ -69,78 +70,71 @@ def track(
     whole = read_export(file, agent or (), day_first=day_first)
     export = whole.pick(pick) if pick else whole
     for warning in export.warnings:
-        common.warn(warning)
-    if not json:
-        _print_account(whole)
+        warn(warning)
+    if not options.json:
+        show(_account_lines(whole))
     if list_only:
-        _list(whole, export, json)
-        return
+        return _listing(whole, export)
     chats = export.transcripts if topic is None else [export.merged(topic)]
     if not any(message.author == "agent" for chat in chats for message in chat.messages):
-        common.warn("every message is taken for a user's; if the agent wrote some, use --agent")
+        warn("every message is taken for a user's; if the agent wrote some, use --agent")
 
     said = (m.text for chat in chats for m in chat.messages if m.author == "user")
     if too_long := sum(len(text) > MOST_IN_PARTS for text in said):
-        common.warn(f"{_messages(too_long)} over {MOST_IN_PARTS:,} characters: not read whole")
+        warn(f"{_messages(too_long)} over {MOST_IN_PARTS:,} characters: not read whole")
 
-    async def work(instar: Instar) -> None:
+    async def work(instar: Instar) -> Output:
         if instar.models.can_judge and not pick and len(export.transcripts) > _MANY_CHATS:
-            common.warn(
+            warn(
                 f"sending all {len(export.transcripts):,} conversations to the model;"
                 " --list shows them and --pick takes some"
             )
         results = await _capture(instar, chats)
         topics = []
         for chat, result in zip(chats, results, strict=True):
-            if json:
+            if options.json:
                 topics.append(await _as_json(instar, chat, result))
             else:
                 await _print(instar, chat, result, max_items)
             if reason := await _why_unread(instar, chat, result):
-                common.warn(f"topic {chat.topic}: {reason}")
-        if json:
-            common.show_json(
-                {"topics": topics, "model": instar.models.description, **_account(whole)}
-            )
-        else:
-            common.show(f"Model: {instar.models.description}")
-            if not instar.models.can_judge:
-                common.show("It quotes the user and judges nothing; --model names one that does.")
+                warn(f"topic {chat.topic}: {reason}")
+        model = instar.models.description
+        text = [f"Model: {model}"]
+        if not instar.models.can_judge:
+            text.append("It quotes the user and judges nothing; --model names one that does.")
+        return Output({"topics": topics, "model": model, **_account(whole)}, text)
 
-    common.run(work, db, config, model, create=True)
+    return options.run(work, create=True)
 
 
 def _account(export: Export) -> dict[str, Any]:
     return {"format": ", ".join(export.formats), "skipped": export.skipped}
 
 
-def _print_account(export: Export) -> None:
-    common.show(f"Format: {', '.join(export.formats)}")
+def _account_lines(export: Export) -> list[str]:
     counts = ", ".join(f"{kind} ({count:,})" for kind, count in export.skipped.items())
-    common.show(f"Skipped: {counts or 'nothing'}\n")
+    return [f"Format: {', '.join(export.formats)}", f"Skipped: {counts or 'nothing'}", ""]
 
 
-def _list(whole: Export, picked: Export, as_json: bool) -> None:
+def _listing(whole: Export, picked: Export) -> Output:
     wanted = {chat.topic for chat in picked.transcripts}
     chats = [(n, chat) for n, chat in enumerate(whole.transcripts, 1) if chat.topic in wanted]
-    if as_json:
-        topics = [
-            {
-                "number": number,
-                "topicId": public_topic_id(chat.topic),
-                "title": chat.title,
-                "messages": len(chat.messages),
-                "startedAt": _started(chat),
-            }
-            for number, chat in chats
-        ]
-        common.show_json({"topics": topics, **_account(whole)})
-        return
-    rows = [
-        (number, chat.topic, (_started(chat) or "")[:10], len(chat.messages), _caption(chat))
+    topics = [
+        {
+            "number": number,
+            "topicId": public_topic_id(chat.topic),
+            "title": chat.title,
+            "messages": len(chat.messages),
+            "startedAt": _started(chat),
+        }
         for number, chat in chats
     ]
-    common.show_table(["#", "topic", "started", "messages", "title"], rows)
+    rows = (
+        (number, chat.topic, (_started(chat) or "")[:10], len(chat.messages), _caption(chat))
+        for number, chat in chats
+    )
+    table = Table(("#", "topic", "started", "messages", "title"), rows)
+    return Output({"topics": topics, **_account(whole)}, table)
 
 
 def _started(chat: Transcript) -> str | None:
@@ -234,5 +228,5 @@ async def _print(instar: Instar, chat: Transcript, result: Backfilled, most: int
         return text or "Nothing stands yet."
 
     title = f" ({chat.title})" if chat.title else ""
-    common.show(f"Topic {chat.topic}{title}: {_messages(len(chat.messages))}, {result.new:,} new")
-    common.show(await instar.topics.read(chat.topic, briefing) + "\n")
+    show(f"Topic {chat.topic}{title}: {_messages(len(chat.messages))}, {result.new:,} new")
+    show(await instar.topics.read(chat.topic, briefing) + "\n")

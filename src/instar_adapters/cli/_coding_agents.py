@@ -1,25 +1,33 @@
+"""The commands that connect a coding agent: by its hooks, or by MCP. `_hook` is the hook itself."""
+
 import codecs
+import os
 import shlex
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 
-from instar_adapters.cli import _common as common
-from instar_adapters.cli._common import Json, ModelSpec, Scopes
+from instar_adapters.cli import loading
+from instar_adapters.cli._command import (
+    ModelSpec,
+    Options,
+    Scopes,
+    command,
+)
+from instar_adapters.cli._output import Output, replace_file, warn
 from instar_adapters.coding_agents._agents import AGENTS, CLAUDE_CODE, CODEX, GEMINI, Agent
-from instar_adapters.coding_agents._messages import repository_of
+from instar_adapters.coding_agents._messages import project_topic, repository_of
 from instar_adapters.coding_agents._settings import groups_for, with_hooks
 from instar_adapters.config import Config, load_config
-from instar_proto.errors import TooLarge, UsageError
+from instar_adapters.instar import Instar
+from instar_proto.errors import ConfigError, TooLarge, UsageError
 from instar_proto.internal.routing import OFFLINE
 from instar_proto.message import check_scopes, check_topic
-
-app = common.new_app()
 
 _MAX_BYTES = 1024 * 1024
 
@@ -28,7 +36,7 @@ def _option(metavar: str, meaning: str) -> Any:
     return typer.Option(metavar=metavar, help=meaning)
 
 
-@app.command()
+@command(takes=["json"])
 def install_hooks(
     folder: Annotated[
         Path, typer.Argument(exists=True, file_okay=False, metavar="[PROJECT]")
@@ -59,8 +67,7 @@ def install_hooks(
         bool, typer.Option("--local", help="Use Claude Code's settings.local.json.")
     ] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take our hooks out.")] = False,
-    json: Json = False,
-) -> None:
+) -> Output:
     """Add the hooks to a coding agent's settings in a project, and leave the rest of it as it is.
 
     Run it again to change their options.
@@ -90,17 +97,15 @@ def install_hooks(
     except UsageError as error:
         raise UsageError(f"{path} was left as it is: {error}") from None
     if (review or check_tools) and not (remove or url or _has_judge(model, config)):
-        common.warn(
+        warn(
             "with no model, no answer or call is checked against rules or decisions: "
             "give --model, or name one in instar.toml"
         )
-    if json:
-        common.show_json({"file": str(path), "events": list(wanted), "changed": has_changed})
-    else:
-        hooks = f"our hooks for {', '.join(wanted)}" if wanted else "none of our hooks"
-        common.show(f"{path} {'now' if has_changed else 'already'} has {hooks}.")
-        if agent is CODEX and wanted and has_changed:
-            common.show("Codex skips them until you trust the project, and them too with /hooks.")
+    hooks = f"our hooks for {', '.join(wanted)}" if wanted else "none of our hooks"
+    text = [f"{path} {'now' if has_changed else 'already'} has {hooks}."]
+    if agent is CODEX and wanted and has_changed:
+        text.append("Codex skips them until you trust the project, and them too with /hooks.")
+    return Output({"file": str(path), "events": list(wanted), "changed": has_changed}, text)
 
 
 def _has_judge(model: str | None, config: Path | None) -> bool:
@@ -150,7 +155,7 @@ def _shared(url: str) -> str:
 
 
 def _update(path: Path, wanted: dict[str, Any]) -> bool:
-    path = path.resolve()  # A link to the file stays a link.
+    path = path.resolve()
     exists = path.exists()
     if not (exists or wanted):
         return False
@@ -166,10 +171,37 @@ def _update(path: Path, wanted: dict[str, Any]) -> bool:
     if after == before:
         return False
     path.parent.mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_bytes(after)
-        if exists:
-            shutil.copymode(path, draft)
-        draft.replace(path)
+    replace_file(path, after)
     return True
+
+
+@command(takes=("db", "config", "model"))
+def mcp(
+    options: Options,
+    topic: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", envvar="INSTAR_TOPIC", help="The only topic that the agent may reach."
+        ),
+    ] = None,
+    project: Annotated[
+        bool, typer.Option("--project", help="The repository's topic, as for the hook.")
+    ] = False,
+    sender: Annotated[
+        str | None, typer.Option(metavar="ID", help="The person whom the agent works for.")
+    ] = None,
+    scopes: Scopes = None,
+) -> None:
+    """Serve the briefing, search, checks and promises as MCP tools, on stdin and stdout."""
+    if find_spec("mcp") is None:
+        raise ConfigError('this command needs an extra: pip install ".[mcp]", in the clone')
+    with loading():
+        from instar_adapters.coding_agents._mcp_server import create_server
+
+    if project and not topic:
+        topic = project_topic(Path(os.environ.get("CLAUDE_PROJECT_DIR") or "."))
+
+    async def serve(instar: Instar) -> None:
+        await create_server(instar, topic, sender, scopes).run_stdio_async()
+
+    options.run(serve, create=True)
