@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters._http import decode_body, new_client, read_body
 from instar_adapters.anyio import Clock
-from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.config import Config, read_small_file
 from instar_adapters.models import open_door
 from instar_adapters.models._tracing import ask_traced
-from instar_adapters.settings.agent import AgentSettings
+from instar_adapters.settings import AgentSettings
 from instar_proto import flow
 from instar_proto.conversation import TurnContext
 from instar_proto.errors import ConfigError, InstarError, TaskFailed, UsageError

@@ -1,4 +1,4 @@
-"""Reads the gate's files, and reports an edit only once the editor has finished saving.
+"""The review gate's files. An edit is reported only once the editor has finished saving.
 
 A file is compared with its last state at each use rather than polled. So an edit counts for the
 very next review, on any file system, and an idle process does nothing.
@@ -30,6 +30,8 @@ def read_markdown(path: Path, *, holds_rules: bool = False) -> Loaded:
 
 
 class FileWatcher:
+    """One of the gate's files, and its text as it last stood still."""
+
     def __init__(self, path: Path, clock: Clock, settle_seconds: float, holds_rules: bool) -> None:
         self._holds_rules = holds_rules
         self._path = path.absolute()
@@ -45,7 +47,6 @@ class FileWatcher:
         return True
 
     async def read(self) -> Loaded:
-        """The text as it last stood still."""
         reading = self._stable or await self._look()
         if isinstance(reading, Unreadable):
             raise TaskFailed(reading.reason)

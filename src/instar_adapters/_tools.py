@@ -21,8 +21,8 @@ from typing import (
 import msgspec
 from msgspec.structs import replace
 
-from instar_adapters._agents import CURRENT_TURN, OpenTurn, carrying, within
 from instar_adapters._observability import observed
+from instar_adapters._turn import CURRENT_TURN, OpenTurn, carrying, within
 from instar_adapters.anyio import Driver
 from instar_proto.conversation import Config
 from instar_proto.errors import TooLarge, UsageError
@@ -59,6 +59,8 @@ _FRAMEWORK_CONTEXT = re.compile(
 
 
 class ToolOptions(TypedDict, total=False):
+    """The options of `Instar.tool`."""
+
     name: str
     action: str
     only_if: ArgumentTest
@@ -70,7 +72,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class ToolFunction:
-    """A mistake in the options shows when the decorator is applied, not at the first call."""
+    """A tool's function and options. A mistake in those shows now, not at the first call."""
 
     def __init__(self, function: Callable[..., Any], options: ToolOptions) -> None:
         _check(function, options)
@@ -242,6 +244,8 @@ class ToolDecorator(Protocol):
 
 
 class Toolbox:
+    """An instance's tools, by name."""
+
     def __init__(self, config: Config, driver: Driver) -> None:
         self._config, self._driver = config, driver
         self.tools: dict[str, ToolFunction] = {}

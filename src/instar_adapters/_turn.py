@@ -1,23 +1,193 @@
-"""The I/O of one turn: running the agent and sending its answer, whole or as a stream."""
+"""The I/O of one turn: the host's agent, the context of its tools, and its answer."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from inspect import Parameter, isawaitable, signature
+from types import FunctionType
+from typing import Any, Self, TypeAlias, TypeVar
 
 import anyio
+import anyio.to_thread
+from msgspec import Struct, field
 
-from instar_adapters._agents import OpenTurn, Writer, awaited, within
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters.anyio import Driver
 from instar_adapters.anyio._driver import Handlers
-from instar_adapters.areas.base import Agent
 from instar_proto import conversation
 from instar_proto.conversation import Config, Deliver, Incoming, Turn, TurnContext, Write
-from instar_proto.errors import InstarError, StateError
+from instar_proto.errors import InstarError, StateError, TooLarge, UsageError
 from instar_proto.flow import Flow
 from instar_proto.internal.conversation import Emit, More, Streaming, Written
+from instar_proto.message import MAX_TEXT_CHARACTERS, check_text
 
+T = TypeVar("T")
+
+_CLOSE_SECONDS = 5
 _UNREAD_CHARACTERS = 16_384
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+_Draft: TypeAlias = Awaitable[str] | AsyncIterable[str]
+Agent: TypeAlias = Callable[[str, str], _Draft] | Callable[[str, str, TurnContext], _Draft]
+"""Drafts a reply, whole or as a stream, from our context, the user's text and perhaps the turn."""
+
+
+# Calling an agent
+
+
+class Writer:
+    """An agent or a rewriter, which takes a `TurnContext` only if its signature asks for one."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        if not callable(function):
+            raise UsageError(f"{name} must be a function")
+        self._function, self._name = function, name
+        self._turn = _turn_parameter(function)
+
+    @property
+    def takes_turn(self) -> bool:
+        return self._turn is not None
+
+    def call(self, context: str, text: str, turn: TurnContext | None) -> Any:
+        if self._turn is None:
+            return self._function(context, text)
+        if self._turn.kind is Parameter.KEYWORD_ONLY:
+            return self._function(context, text, **{self._turn.name: turn})
+        return self._function(context, text, turn)
+
+    async def parts(
+        self,
+        context: str,
+        text: str,
+        turn: TurnContext | None,
+        take: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """Hand over what it writes as that comes. A stream is closed when this ends."""
+        draft = self.call(context, text, turn)
+        if not isinstance(draft, AsyncIterable):
+            return await take(check_text(await awaited(draft, self._name), "the agent's draft"))
+        try:
+            async for part in draft:
+                await take(check_text(part, "each part of the agent's draft"))
+                await anyio.lowlevel.checkpoint()
+        finally:
+            if close := getattr(draft, "aclose", None):
+                with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                    await close()
+
+    async def draft(self, context: str, text: str, turn: TurnContext | None) -> str:
+        """The whole of what it writes, which may come as a stream."""
+        draft = self.call(context, text, turn)
+        whole = await (
+            _buffered(draft) if isinstance(draft, AsyncIterable) else awaited(draft, self._name)
+        )
+        return check_text(whole, "the agent's draft")
+
+
+def _turn_parameter(function: Callable[..., Any]) -> Parameter | None:
+    """The parameter of an agent that takes the `TurnContext`, if there is one.
+
+    One with a default may be the agent's own, as in `lambda context, text, n=n`.
+    """
+    if type(function) is FunctionType and not function.__dict__:
+        code = function.__code__
+        if code.co_argcount <= 2 and not code.co_kwonlyargcount:
+            return None  # The usual agent, and a signature is slow to make.
+    try:
+        parameters = signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    third = [each for each in parameters if each.kind in _POSITIONAL][2:3]
+    named = [each for each in parameters if each.kind is Parameter.KEYWORD_ONLY]
+    for each in (*third, *named):
+        is_required = each.default is each.empty and (each in third or each.name == "turn")
+        if is_required or TurnContext.__name__ in str(each.annotation):
+            return each
+    return None
+
+
+def awaited(result: Awaitable[T], name: str) -> Awaitable[T]:
+    if not isawaitable(result):
+        raise UsageError(f"{name} must be an async function; for plain ones use BlockingInstar")
+    return result
+
+
+async def _buffered(stream: AsyncIterable[str]) -> str:
+    parts, size = [], 0
+    async for part in stream:
+        parts.append(check_text(part, "each part of the agent's draft"))
+        if (size := size + len(part)) > MAX_TEXT_CHARACTERS:
+            raise TooLarge(f"the agent's draft is over {MAX_TEXT_CHARACTERS:,} characters")
+    return "".join(parts)
+
+
+# The current turn, in a context variable
+
+
+class RunningTools:
+    """A turn's tools that have begun, and are not yet recorded as ended."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._waiting: list[Callable[[], None]] = []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count += 1
+        try:
+            yield
+        finally:
+            self._count -= 1
+            while self._waiting and not self._count:
+                self._waiting.pop()()
+
+    def when_none(self, callback: Callable[[], None]) -> None:
+        if self._count:
+            self._waiting.append(callback)
+        else:
+            callback()
+
+
+class OpenTurn(Struct):
+    """The turn in which a tool runs. A task that outlives it still has it, and finds it closed."""
+
+    context: TurnContext
+    results: dict[str, Any]
+    """By call id, the very objects that tools returned, of which the store has only JSON."""
+    is_open: bool = True
+    run_plain: Callable[[Callable[[], Any]], Awaitable[Any]] = anyio.to_thread.run_sync
+    """Runs a tool that is not async."""
+    depth: int = 0
+    """How many calls whose tests read earlier calls it is inside."""
+    tools: RunningTools = field(default_factory=RunningTools)
+
+
+CURRENT_TURN: ContextVar[OpenTurn | None] = ContextVar("instar turn", default=None)
+
+
+@contextmanager
+def carrying(turn: OpenTurn | None) -> Iterator[None]:
+    """Make a turn the current one, or none, for a block."""
+    token = CURRENT_TURN.set(turn)
+    try:
+        yield
+    finally:
+        CURRENT_TURN.reset(token)
+
+
+@contextmanager
+def within(context: TurnContext, results: dict[str, Any]) -> Iterator[OpenTurn]:
+    """Open a turn for a block, and close it afterwards."""
+    turn = OpenTurn(context, results)
+    try:
+        with carrying(turn):
+            yield turn
+    finally:
+        turn.is_open = False
+
+
+# Running a turn, whole or as a stream
 
 
 class TurnCall:
@@ -126,7 +296,7 @@ class _Writing:
             raise StateError("Instar is closed")
 
     def stop(self) -> None:
-        """A tool that has begun finishes first, since nobody could say what half of it did."""
+        """Cancel the agent once its tools have ended: nobody could say what half of one did."""
         if self._turn:
             self._turn.tools.when_none(self._scope.cancel)
         else:

@@ -13,11 +13,10 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
-from instar_adapters._agents import CURRENT_TURN, OpenTurn, Writer, carrying
+from instar_adapters._area import Area
 from instar_adapters._tools import ToolOptions
-from instar_adapters._turn import Stream
+from instar_adapters._turn import CURRENT_TURN, Agent, OpenTurn, Stream, Writer, carrying
 from instar_adapters.anyio._concurrency import Outcome
-from instar_adapters.areas.base import Agent, Area
 from instar_adapters.instar import Instar
 from instar_adapters.stores import Store
 from instar_proto.conversation import Turn, TurnContext
@@ -96,7 +95,7 @@ class BlockingInstar:
 
         def write(writer: Writer, context: str, text: str, turn: TurnContext) -> object:
             draft = writer.call(context, text, turn)
-            if isinstance(draft, str | Mapping) or not isinstance(draft, Iterable):
+            if _is_whole(draft):
                 return draft
             return "".join(check_text(part, "each part of the agent's draft") for part in draft)
 
@@ -218,6 +217,8 @@ class BlockingInstar:
 
 
 class _BlockingStream:
+    """A `Stream` for a plain `for`."""
+
     def __init__(self, owner: BlockingInstar, stream: Stream) -> None:
         self._owner, self._stream = owner, stream
 
@@ -233,11 +234,16 @@ class _BlockingStream:
             yield piece
 
 
+def _is_whole(draft: object) -> bool:
+    return isinstance(draft, str | Mapping) or not isinstance(draft, Iterable)
+
+
 def _in_parts(writer: Writer) -> Agent:
+    """A plain agent as an async one, which takes each part on a worker thread."""
+
     async def write(context: str, text: str, turn: TurnContext) -> AsyncIterator[str]:
         draft = await anyio.to_thread.run_sync(writer.call, context, text, turn)
-        is_whole = isinstance(draft, str | Mapping) or not isinstance(draft, Iterable)
-        parts: Iterator[Any] = iter([draft] if is_whole else draft)
+        parts: Iterator[Any] = iter([draft] if _is_whole(draft) else draft)
         end: Any = object()
         while (part := await anyio.to_thread.run_sync(next, parts, end)) is not end:
             yield check_text(part, "each part of the agent's draft")
@@ -246,6 +252,8 @@ def _in_parts(writer: Writer) -> Agent:
 
 
 class _BlockingArea:
+    """An area whose methods and properties run on Instar's thread."""
+
     def __init__(self, owner: BlockingInstar, area: Area) -> None:
         self._owner = owner
         self._area = area
@@ -263,7 +271,7 @@ def _in_turn(turn: OpenTurn | None, function: Callable[..., T], *args: object) -
 
 
 async def _on_a_thread(function: Callable[[T], Any], value: T, *, abandon: bool = False) -> Any:
-    """`abandon` lets a time limit end the wait, as nothing can stop the thread."""
+    """Call on a worker thread. Nothing can stop that, but `abandon` lets a time limit go on."""
     return await _settled(
         await anyio.to_thread.run_sync(function, value, abandon_on_cancel=abandon)
     )

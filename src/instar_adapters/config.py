@@ -12,10 +12,13 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import field, inspect
 
-from instar_adapters.settings.agent import AgentSettings
-from instar_adapters.settings.chat import SlackSettings, TelegramSettings
-from instar_adapters.settings.proxy import ProxySettings
-from instar_adapters.settings.server import ServerSettings
+from instar_adapters.settings import (
+    AgentSettings,
+    ProxySettings,
+    ServerSettings,
+    SlackSettings,
+    TelegramSettings,
+)
 from instar_proto import conversation
 from instar_proto.errors import ConfigError
 
@@ -131,7 +134,7 @@ def _as_in_a_file(value: Any) -> Any:
 
 
 def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
-    """`db` and keys that end in `_file` are relative to the file that names them."""
+    """Make `db`, and keys that end in `_file`, relative to the file that names them."""
     for key, value in section.items():
         if isinstance(value, dict):
             _anchor_paths(value, folder)

@@ -19,9 +19,8 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from instar_adapters._doctor_check import Check
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters.anyio import Clock
-from instar_adapters.areas.base import Area, Wiring
 from instar_adapters.config import Config
 from instar_adapters.models._refusal import is_malformed
 from instar_proto.errors import ConfigError, InstarError, TaskFailed

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import anyio
 
+from instar_adapters._area import Check, Stages, Wiring
 from instar_adapters._arguments import (
     Count,
     Id,
@@ -24,12 +25,11 @@ from instar_adapters._builtin_agent import Answering, with_agent
 from instar_adapters._observability import inbound_attributes, observed, review_attributes
 from instar_adapters._readiness import Readiness, ReadinessProbe
 from instar_adapters._tools import Toolbox
+from instar_adapters._turn import Agent as Agent
 from instar_adapters._turn import Stream, TurnCall
 from instar_adapters.anyio import Clock, Driver
 from instar_adapters.anyio._clock import SystemClock, mocked_clock
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Agent as Agent
-from instar_adapters.areas.base import Check, Stages, Wiring
 from instar_adapters.areas.beacon import BeaconArea
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.hub import HubArea

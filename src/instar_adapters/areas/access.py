@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from instar_adapters.areas.base import Area, Check
+from instar_adapters._area import Area, Check
 from instar_proto import access, flow
 from instar_proto.access import Access, Credentials, Login
 from instar_proto.errors import UsageError

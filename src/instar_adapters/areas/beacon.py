@@ -9,12 +9,12 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import anyio
 
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters._arguments import (
     Id,
     TopicId,
     optional_topic,
 )
-from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.snapshots import FileTail, Shown, Source, TmuxPane
 from instar_proto.beacon import SPEC, Commitment, SourceSnapshot, Terms, events, flows
 from instar_proto.beacon.flows import ActiveContext
@@ -104,6 +104,7 @@ class BeaconArea(Area):
         return await self._run(flows.record(draft, idempotency_key))
 
     async def get(self, commitment_id: str) -> Commitment:
+        """Give a commitment. Raises `NotFound` for an unknown id."""
         return await self._run(flows.get(commitment_id))
 
     async def commitments(
@@ -132,6 +133,7 @@ class BeaconArea(Area):
         return await self._run(overdue())
 
     async def active_context(self) -> ActiveContext:
+        """Give the oldest pending commitments as text for the agent."""
         return await self._run(flows.active_context(zone_of(self._config.beacon)))
 
     async def amend(self, commitment_id: str, **terms: Unpack[TermOptions]) -> Commitment:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from instar_adapters.areas.base import Agent, Area, Check, Wiring
+from instar_adapters._area import Area, Check, Wiring
+from instar_adapters._turn import Agent
 from instar_adapters.areas.notices import NoticesArea
 from instar_adapters.chat._markdown import parts_of, plain
 from instar_adapters.chat._platform import (
@@ -55,6 +56,8 @@ class Turns(Protocol):
 
 
 class ChatsArea(Area):
+    """The platforms in use, the handlers of what comes from them, and sending to them."""
+
     def __init__(self, wiring: Wiring, notices: NoticesArea, turns: Turns) -> None:
         super().__init__(wiring)
         self._notices = notices

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from instar_adapters._area import Area, Check, Wiring, page_of
 from instar_adapters._arguments import (
     Id,
     TopicId,
     optional_id,
 )
-from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.models import ModelsArea
 from instar_adapters.areas.notices import NoticesArea

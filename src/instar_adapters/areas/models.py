@@ -9,11 +9,11 @@ import anyio
 from msgspec import Meta
 from msgspec.structs import replace
 
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters._arguments import (
     Cursor,
     PageSize,
 )
-from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.config import Config
 from instar_adapters.evaluation import load_cases, load_conversations, rehearse
 from instar_adapters.models import open_door

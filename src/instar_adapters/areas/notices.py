@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Callable
 from inspect import isawaitable
 from typing import TypeAlias
 
+from instar_adapters._area import Area, Wiring
 from instar_adapters.anyio import Driver
-from instar_adapters.areas.base import Area, Wiring
 from instar_proto import flow
 from instar_proto.errors import TaskFailed
 from instar_proto.internal.runtime import NoticeFilter
@@ -18,6 +18,8 @@ _PAGE = 100
 
 
 class NoticesArea(Area):
+    """This process's handlers of notices, and the log of all processes' notices."""
+
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         self._handlers: list[tuple[NoticeHandler, NoticeFilter]] = []

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters._arguments import (
     Id,
     TopicId,
@@ -12,7 +13,6 @@ from instar_adapters._arguments import (
     optional_topic,
 )
 from instar_adapters._rules_watcher import FileWatcher
-from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.models import ModelsArea
 from instar_proto import org
 from instar_proto.errors import ConfigError, StateError, UsageError

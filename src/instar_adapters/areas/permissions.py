@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from instar_adapters._area import Area, Check, Wiring, page_of
 from instar_adapters._arguments import (
     Id,
     TopicId,
@@ -9,7 +10,6 @@ from instar_adapters._arguments import (
     optional_id,
     optional_topic,
 )
-from instar_adapters.areas.base import Area, Check, Wiring, page_of
 from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from instar_adapters.areas.base import Area
+from instar_adapters._area import Area
 from instar_proto.errors import NotFound
 from instar_proto.internal.runtime import StoredTask
 from instar_proto.runtime import Commit
@@ -25,7 +25,10 @@ class TaskView(Struct, frozen=True, rename="camel"):
 
 
 class TasksArea(Area):
+    """The stored tasks. Those that are parked wait for a person."""
+
     async def all(self) -> list[TaskView]:
+        """List every stored task."""
         return [
             TaskView(
                 t.id,

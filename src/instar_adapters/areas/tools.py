@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from instar_adapters._agents import CURRENT_TURN, within
+from instar_adapters._area import Area, Wiring
 from instar_adapters._arguments import (
     Cursor,
     Id,
@@ -20,7 +20,7 @@ from instar_adapters._arguments import (
 )
 from instar_adapters._observability import observed
 from instar_adapters._tools import Toolbox
-from instar_adapters.areas.base import Area, Wiring
+from instar_adapters._turn import CURRENT_TURN, within
 from instar_proto import conversation, flow
 from instar_proto.conversation import ActionVerdict, TurnContext, WaitingCall
 from instar_proto.internal.conversation import (
@@ -33,8 +33,6 @@ from instar_proto.internal.conversation import (
 )
 from instar_proto.machine import Logged
 from instar_proto.message import check_id, check_topic, scopes_for
-
-__all__: list[str] = []
 
 
 class ToolsArea(Area):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
+from instar_adapters._area import Area, Check
 from instar_adapters._arguments import (
     Count,
     Id,
@@ -17,7 +18,6 @@ from instar_adapters._arguments import (
     optional_id,
     optional_topic,
 )
-from instar_adapters.areas.base import Area, Check
 from instar_proto import flow
 from instar_proto.errors import UsageError
 from instar_proto.internal.conversation import not_forgotten

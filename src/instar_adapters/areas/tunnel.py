@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.areas.access import AccessArea
-from instar_adapters.areas.base import Area, Check, Wiring
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.chat._platform import Press
 from instar_adapters.tunnels._provider import Messenger, Provider, TelegramMessenger
@@ -34,6 +34,8 @@ _BUILT_IN = (views.NAMED, views.QUICK, "localtunnel")
 
 
 class TunnelArea(Area):
+    """This process's tunnel: its providers, its state, and the question about a relay."""
+
     _section = "tunnel"
 
     def __init__(self, wiring: Wiring, access: AccessArea, chats: ChatsArea) -> None:

@@ -25,7 +25,7 @@ from instar_adapters.chat._platform import (
     Intake,
     StyledPlatform,
 )
-from instar_adapters.settings.chat import SlackSettings
+from instar_adapters.settings import SlackSettings
 from instar_proto import message as core
 from instar_proto.errors import UsageError
 from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Run, Update, forwarded, with_attachments

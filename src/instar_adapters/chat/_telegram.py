@@ -23,7 +23,7 @@ from instar_adapters.chat._platform import (
     StyledPlatform,
     split,
 )
-from instar_adapters.settings.chat import TelegramSettings
+from instar_adapters.settings import TelegramSettings
 from instar_proto import message as core
 from instar_proto.errors import TooLarge, UsageError
 from instar_proto.inbox import Run, Update, forwarded, with_attachments

@@ -121,7 +121,7 @@ def _program() -> str:
 
 
 def _store_options(agent: Agent, project: Path, db: str | None, config: Path | None) -> list[str]:
-    """The agent changes folder as it works, so nothing is left to the working directory."""
+    """The hook's --config and --db. They are spelt out, since the agent changes folder."""
     words = ["--config", _anchored(config, agent, project)] if config else []
     names_no_store = load_config(config).db == Config().db
     if db and "://" in db:

@@ -232,8 +232,4 @@ def _typer_info(parameter: inspect.Parameter) -> ParameterInfo | None:
 
 def _is_chat_id(parameter: inspect.Parameter) -> bool:
     info = _typer_info(parameter)
-    return isinstance(info, ArgumentInfo) and info.metavar in (
-        "TOPIC",
-        "[TOPIC]",
-        "PERSON",
-    )
+    return isinstance(info, ArgumentInfo) and info.metavar in ("TOPIC", "[TOPIC]", "PERSON")

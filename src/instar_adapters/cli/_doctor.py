@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 import anyio
 
+from instar_adapters._area import Check
 from instar_adapters._builtin_agent import hears_chat
-from instar_adapters.areas.base import Check
 from instar_adapters.areas.models import with_model
 from instar_adapters.cli._command import (
     WITH_MODEL,

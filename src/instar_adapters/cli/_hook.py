@@ -77,7 +77,7 @@ def _read_input(is_debugging: bool) -> bytes:
 
 
 def _unchecked(raw: bytes) -> str:
-    """A call is not let through for a bad option, or for being too long to read."""
+    """The denial of a call: neither a bad option nor its own length may let it through."""
     head: dict[str, Any] = {k.decode(): v.decode() for k, v in reversed(_HEAD.findall(raw))}
     event = Event({"hook_event_name": ""} | head)
     return event.unchecked() if event.moment == "call" else ""

@@ -21,7 +21,7 @@ from instar_adapters.cli._command import (
 )
 from instar_adapters.cli._output import Output, show, warn
 from instar_adapters.instar import Instar
-from instar_adapters.settings.server import ServerSettings
+from instar_adapters.settings import ServerSettings
 from instar_adapters.starlette import _server as server
 from instar_proto import flow
 from instar_proto.access import NAME, Access

@@ -211,7 +211,7 @@ def _turn(turn: Explanation) -> Iterator[str]:
 
 
 def _quoted(text: str) -> Iterator[str]:
-    """Someone's lines are set off, so that none can pass for one of ours."""
+    """Set off someone's lines, so that none can pass for one of ours."""
     return (f"  | {line}" for line in text.splitlines())
 
 

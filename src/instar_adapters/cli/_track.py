@@ -142,7 +142,7 @@ def _started(chat: Transcript) -> str | None:
 
 
 def _caption(chat: Transcript) -> str:
-    """A session has no title, and is known by how it began."""
+    """A chat's title, or for a session, which has none, how it began."""
     opening = next((message.text for message in chat.messages if message.author == "user"), "")
     return chat.title or f'"{one_line(redact(opening[:500]), 60)}"'
 

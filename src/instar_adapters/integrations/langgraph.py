@@ -26,8 +26,8 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.prebuilt import ToolNode
 from msgspec.structs import replace
 
-from instar_adapters._agents import within
 from instar_adapters._observability import observed
+from instar_adapters._turn import within
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.blocking import BlockingInstar
 from instar_adapters.instar import Instar

@@ -26,8 +26,7 @@ from agents import (
 )
 from agents.run import DEFAULT_MAX_TURNS, CallModelData, ModelInputData
 
-from instar_adapters._agents import CURRENT_TURN
-from instar_adapters._turn import Stream
+from instar_adapters._turn import CURRENT_TURN, Stream
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_adapters.proxy._notes import JsonMessages

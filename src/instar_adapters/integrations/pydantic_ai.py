@@ -39,7 +39,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
-from instar_adapters._agents import within
+from instar_adapters._turn import within
 from instar_adapters.instar import Instar
 from instar_adapters.integrations import _shared as shared
 from instar_proto.conversation import Inbound, Review

@@ -1,6 +1,6 @@
 """The lines of `instar-proto doctor` about models. Its questions are made up."""
 
-from instar_adapters._doctor_check import Check
+from instar_adapters._area import Check
 from instar_adapters.anyio import Driver
 from instar_adapters.models._door import PROMPT_CUT
 from instar_proto import flow

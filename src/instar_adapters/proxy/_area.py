@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from hmac import compare_digest
 from typing import TYPE_CHECKING
 
-from instar_adapters.areas.base import Area, Check, Wiring
+from instar_adapters._area import Area, Check, Wiring
 from instar_adapters.proxy._anthropic import AnthropicApi
 from instar_adapters.proxy._api import Api, ProxyError
 from instar_adapters.proxy._openai import OpenAIApi
 from instar_adapters.proxy._responses import ResponsesApi
-from instar_adapters.settings.proxy import ProxyKey
+from instar_adapters.settings import ProxyKey
 from instar_proto.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import httpx
 from instar_adapters.anyio import Clock
 from instar_adapters.models._apis import BAD_PROXY, AnthropicDoor, OpenAIDoor
 from instar_adapters.proxy._api import Api, ProxyError
-from instar_adapters.settings.proxy import UpstreamSettings
+from instar_adapters.settings import UpstreamSettings
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 

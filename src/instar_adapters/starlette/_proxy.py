@@ -29,7 +29,7 @@ from instar_adapters.proxy._api import (
 from instar_adapters.proxy._area import ANTHROPIC, APIS, OPENAI
 from instar_adapters.proxy._output import ClientStalled, Output, UpstreamError
 from instar_adapters.proxy._relay import Relay
-from instar_adapters.settings.proxy import ProxyKey
+from instar_adapters.settings import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
 from instar_proto import proxy

@@ -21,7 +21,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from instar_adapters.anyio._concurrency import task_group
 from instar_adapters.instar import Instar
-from instar_adapters.settings.server import ServerSettings
+from instar_adapters.settings import ServerSettings
 from instar_adapters.starlette._errors import HttpError, error_response
 from instar_adapters.starlette._service import WEBHOOKS_PATH, Service
 from instar_adapters.starlette.routes.notices import STREAM_PATH

@@ -25,9 +25,9 @@ from instar_adapters._arguments import Id, TopicId
 from instar_adapters._methods import AsyncMethod, Method
 from instar_adapters.instar import Instar
 from instar_adapters.starlette import _inputs as inputs
-from instar_adapters.starlette._derived import Shape, handler_for
 from instar_adapters.starlette._errors import HttpError, Statuses
 from instar_adapters.starlette._inputs import Wording
+from instar_adapters.starlette._method_routes import Shape, handler_for
 
 __all__ = ["Api", "HttpError", "Id", "TopicId"]
 

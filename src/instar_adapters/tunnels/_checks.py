@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from instar_adapters._doctor_check import Check
+from instar_adapters._area import Check
 from instar_adapters.config import Config
 from instar_adapters.tunnels._cloudflared import is_named, tunnel_token
 from instar_adapters.tunnels._provider import is_telegram_user

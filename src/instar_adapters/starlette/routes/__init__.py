@@ -30,5 +30,6 @@ APIS: tuple[Api, ...] = (
     service.people,
     tools.api,
     topics.api,
+    tunnel.reading,
     tunnel.api,
 )

@@ -25,7 +25,7 @@ from instar_proto.message import public_topic_id
 from instar_proto.times import from_iso, iso
 
 reading = Api("beacon")
-"""These answer `enabled: false` while the beacon is off."""
+"""The routes that answer `enabled: false` while the beacon is off."""
 api = Api("beacon", require=lambda instar: instar.beacon.require_on())
 
 Words = Annotated[str, Meta(pattern=r"\S", max_length=MAX_PROMISE_CHARACTERS)]
@@ -48,11 +48,14 @@ class _BeaconKeys(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class BeaconChanges(_BeaconKeys, frozen=True, forbid_unknown_fields=True):
-    """Null clears a key."""
+    """Changes to a commitment's terms. Null clears a key."""
 
 
 class NewCommitment(_BeaconKeys, frozen=True, kw_only=True):
-    """It is reported on only with `beaconEnabled`, which needs `topicId` and one of the times."""
+    """A promise to record.
+
+    It is reported on only with `beaconEnabled`, which needs `topicId` and one of the times.
+    """
 
     user_request: Words
     agent_response: Words
@@ -96,7 +99,7 @@ class CommitmentView(Struct, frozen=True, rename="camel"):
 
 
 class CommitmentFilter(Struct, frozen=True):
-    """`active` is the same as `pending`."""
+    """Which commitments to list. `active` is the same as `pending`."""
 
     status: Status | Literal["active", "overdue", "all"] = "all"
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from instar_adapters._arguments import (
     Anomaly,
@@ -14,7 +14,7 @@ from instar_adapters._arguments import (
     optional_id,
 )
 from instar_adapters.instar import Instar
-from instar_adapters.starlette._derived import Ok
+from instar_adapters.starlette._method_routes import Ok
 from instar_adapters.starlette.api import Api
 from instar_proto.conversation import ActionVerdict, Review
 from instar_proto.errors import UsageError
@@ -39,11 +39,16 @@ class RepliedTo(Struct, frozen=True, rename="camel"):
 
     def message(self) -> Message:
         sender = None if self.sender is None else str(self.sender)
-        return Message(_message_id(self.message_id) or "", self.author, self.text, sender)
+        return Message(
+            optional_id(self.message_id, "messageId") or "", self.author, self.text, sender
+        )
 
 
 class NewMessage(Struct, frozen=True, rename="camel"):
-    """Only a human is a `user`. Give the platform's `messageId`, so that a retry counts once."""
+    """A message.
+
+    Only a human is a `user`. Give the platform's `messageId`, so that a retry counts once.
+    """
 
     author: Author
     text: str
@@ -64,7 +69,9 @@ class Waiting(Struct, frozen=True):
 
 
 class Received(Struct, frozen=True, rename="camel"):
-    """If `deliver` is false, keep the message from the agent and tell its sender `reply`.
+    """What to do with a message.
+
+    If `deliver` is false, keep the message from the agent and tell its sender `reply`.
 
     `captured` is null unless the request waited, and false if it waited in vain. With
     `overflow` the topic's backlog is full, and the message will not be read.
@@ -88,7 +95,7 @@ class Edit(Struct, frozen=True, rename="camel"):
 
 
 class DraftToReview(Struct, frozen=True, rename="camel"):
-    """With no `channel`, a draft counts as external."""
+    """A draft. With no `channel`, a draft counts as external."""
 
     draft_text: str
     channel: Id | None = None
@@ -106,7 +113,7 @@ class DraftToReview(Struct, frozen=True, rename="camel"):
 
 
 class Reviewed(Struct, frozen=True, rename="camel"):
-    """`receipt` is opaque, holds the draft, and is what `sent` takes."""
+    """A draft's review. `receipt` is opaque, holds the draft, and is what `sent` takes."""
 
     send: bool
     outcome: str
@@ -118,7 +125,9 @@ class Reviewed(Struct, frozen=True, rename="camel"):
 
 
 class Sent(Struct, frozen=True, rename="camel"):
-    """`asked` is the item that the draft asks the user to confirm.
+    """Word that a draft went out.
+
+    `asked` is the item that the draft asks the user to confirm.
 
     True means the one that the review named, false none, and null goes by the review's reading.
     """
@@ -134,21 +143,9 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
 
     Capture goes on in the background, unless `wait` holds the answer until it is done.
     """
-    inbound = await instar.receive(
-        topic_id,
-        body.text,
-        sender=body.sender,
-        message_id=_message_id(body.message_id),
-        author=body.author,
-        channel=body.channel,
-        directed=body.directed,
-        sender_name=body.sender_name,
-        time_zone=body.time_zone,
-        anomaly=body.anomaly,
-        at=None if body.at is None else from_iso(body.at, "at"),
-        scopes=body.scopes,
-        replies_to=body.replies_to.message() if body.replies_to else None,
-    )
+    given = _arguments(body)
+    given["at"] = None if body.at is None else from_iso(body.at, "at")
+    inbound = await instar.receive(topic_id, **given)
     captured = None
     if query.wait and inbound.deliver:
         captured = await instar.topics.caught_up(topic_id, instar.config.topics.capture_wait)
@@ -166,22 +163,14 @@ async def receive(instar: Instar, topic_id: TopicId, query: Waiting, body: NewMe
 
 @api.put(_TOPIC + "/messages/{messageId}", status=202)
 async def edited(instar: Instar, topic_id: TopicId, message_id: Id, body: Edit) -> Ok:
-    """A message has new text: its evidence goes, and the new text is captured."""
-    known_as = check_id(message_id, "messageId")
-    await instar.edited(
-        topic_id,
-        known_as,
-        body.text,
-        sender=body.sender,
-        author=body.author,
-        replies_to=body.replies_to.message() if body.replies_to else None,
-    )
+    """Give a message its new text, which is captured in place of the old."""
+    await instar.edited(topic_id, check_id(message_id, "messageId"), **_arguments(body))
     return Ok()
 
 
 @api.delete(_TOPIC + "/messages/{messageId}")
 async def deleted(instar: Instar, topic_id: TopicId, message_id: Id) -> Ok:
-    """A message is gone, and its evidence goes with it."""
+    """Remove a message, and its evidence with it."""
     await instar.deleted(topic_id, check_id(message_id, "messageId"))
     return Ok()
 
@@ -189,22 +178,10 @@ async def deleted(instar: Instar, topic_id: TopicId, message_id: Id) -> Ok:
 @api.post(f"{_TOPIC}/review")
 async def review(instar: Instar, topic_id: TopicId, body: DraftToReview) -> Reviewed:
     """Check a draft against the topic and the organisation's rules, before it is sent."""
-    made = await instar.review(
-        topic_id,
-        check_text(body.draft_text, "draftText"),
-        channel=body.channel,
-        external=body.external,
-        session=body.session,
-        revision=body.revision,
-        recipient_type=body.recipient_type and check_id(body.recipient_type, "recipientType"),
-        final=body.final,
-        evidence=body.evidence,
-        message=body.message,
-        message_id=_message_id(body.message_id),
-        sender=body.sender,
-        metadata=body.metadata,
-        scopes=body.scopes,
-    )
+    given = _arguments(body)
+    given["draft"] = check_text(given.pop("draft_text"), "draftText")
+    given["recipient_type"] = optional_id(body.recipient_type, "recipientType")
+    made = await instar.review(topic_id, **given)
     # The client keeps the review for us, so an unsent draft is never stored.
     draft = replace(made.draft, message=None, evidence=(), metadata=None)
     receipt = msgspec.json.encode(replace(made, draft=draft))
@@ -222,12 +199,18 @@ async def sent(instar: Instar, topic_id: TopicId, body: Sent) -> Ok:
         raise UsageError("invalid receipt: send the one that `review` gave") from None
     if made.draft.topic != topic_id:
         raise UsageError("invalid receipt: it is for another topic")
-    await instar.sent(made, asked=body.asked, message_id=_message_id(body.message_id))
+    await instar.sent(made, asked=body.asked, message_id=optional_id(body.message_id, "messageId"))
     return Ok()
 
 
-def _message_id(given: str | int | None) -> str | None:
-    return optional_id(given, "messageId")
+def _arguments(body: NewMessage | Edit | DraftToReview) -> dict[str, Any]:
+    """A body as its method's arguments. A bad id is named as the client spelt it."""
+    given = asdict(body)
+    if "message_id" in given:
+        given["message_id"] = optional_id(given["message_id"], "messageId")
+    if replied := given.get("replies_to"):
+        given["replies_to"] = replied.message()
+    return given
 
 
 # An agent that runs by itself, and calls us at certain moments, as a hook does

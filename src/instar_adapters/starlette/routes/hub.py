@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from instar_adapters._arguments import (
     Id,
@@ -64,10 +65,7 @@ async def conversations(instar: Instar) -> views.ConversationList:
 @api.post(f"{_HUB}/conversations")
 async def surface(instar: Instar, body: NewConversation) -> views.ConversationView:
     """Announce a conversation in the hub, unless it is known already."""
-    surfaced = await instar.hub.surface(
-        body.thread_id, body.peer, body.subject, topic_name=body.topic_name, summary=body.summary
-    )
-    return views.conversation_view(surfaced)
+    return views.conversation_view(await instar.hub.surface(**asdict(body)))
 
 
 @api.post(f"{_HUB}/bind", wording={"action": "action must be open or tie"})

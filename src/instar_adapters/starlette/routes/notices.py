@@ -41,7 +41,7 @@ class Poll(Resume, frozen=True):
 
 
 class NoticeView(Struct, frozen=True, rename="camel"):
-    """With no `topicId`, it is for the operator."""
+    """A notice. With no `topicId`, it is for the operator."""
 
     seq: int
     id: str
@@ -53,7 +53,7 @@ class NoticeView(Struct, frozen=True, rename="camel"):
 
 
 class Notices(Struct, frozen=True):
-    """`cursor` is the next request's `after`."""
+    """A page of notices. `cursor` is the next request's `after`."""
 
     notices: list[NoticeView]
     cursor: int

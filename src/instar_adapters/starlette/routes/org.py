@@ -67,7 +67,9 @@ class Window(Struct, frozen=True, rename="camel"):
 
 
 class ReviewContext(Struct, frozen=True, rename="camel"):
-    """`recipientId` is accepted for the TypeScript instar's clients, and has no effect.
+    """Where a draft would go, and what it answers.
+
+    `recipientId` is accepted for the TypeScript instar's clients, and has no effect.
 
     With no `channel`, a draft counts as external. `message` is what it answers, and `turns` were
     said before that.
@@ -85,7 +87,7 @@ class ReviewContext(Struct, frozen=True, rename="camel"):
 
 
 class ReviewRequest(Struct, frozen=True, rename="camel"):
-    """`stopHookActive` marks a revision of the session's last draft."""
+    """A draft to review. `stopHookActive` marks a revision of the session's last draft."""
 
     message: Text
     session_id: Id

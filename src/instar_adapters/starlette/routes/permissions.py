@@ -25,7 +25,10 @@ class ToolCall(Struct, frozen=True, rename="camel"):
 
 
 class Authorization(Struct, frozen=True):
-    """`allowed` is what the rules say. `blocks` is false throughout in observe mode."""
+    """A verdict on a tool call.
+
+    `allowed` is what the rules say. `blocks` is false throughout in observe mode.
+    """
 
     allowed: bool
     blocks: bool

@@ -31,7 +31,9 @@ api.expose(
 
 
 class ActionToCheck(Struct, frozen=True, rename="camel"):
-    """`action` is what the tool amounts to, if `[permissions.tools]` does not list it.
+    """A tool call.
+
+    `action` is what the tool amounts to, if `[permissions.tools]` does not list it.
 
     `message` is what the agent is answering, and `evidence` what its earlier tools returned.
     """

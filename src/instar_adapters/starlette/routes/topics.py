@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 from starlette.responses import PlainTextResponse
 
 from instar_adapters._arguments import Count, Id, Scopes, Text, TopicId
@@ -65,7 +66,10 @@ class TopicList(Struct, frozen=True):
 
 
 class Focus(Struct, frozen=True):
-    """`about` is the message in hand, `budget` the most characters, and `channel` picks rules."""
+    """What a briefing is for.
+
+    `about` is the message in hand, `budget` the most characters, and `channel` picks rules.
+    """
 
     about: str | None = None
     budget: Count | None = None
@@ -79,7 +83,7 @@ class Telemetry(Struct, frozen=True, rename="camel"):
 
 
 class DraftToCheck(Struct, frozen=True, rename="camel"):
-    """`forUserTurn` is accepted for the TypeScript instar's clients, and has no effect."""
+    """A draft. `forUserTurn` is accepted for the TypeScript instar's clients, and has no effect."""
 
     draft_text: Text
     for_user_turn: float | None = None
@@ -96,7 +100,7 @@ class Statement(Struct, frozen=True):
 
 
 class Vouching(Struct, frozen=True, rename="camel"):
-    """`byOperator` records it as the operator's word, and not a user's."""
+    """Whose word an item is. `byOperator` records it as the operator's word, and not a user's."""
 
     by_operator: bool = False
 
@@ -131,10 +135,7 @@ async def briefing(instar: Instar, topic_id: str, query: Focus) -> PlainTextResp
 @api.post(f"{_TOPIC}/briefing", media_type="text/plain", fails_open="")
 async def briefing_about(instar: Instar, topic_id: TopicId, body: Focus) -> PlainTextResponse:
     """Give the briefing about a message that is too long or too private for a URL."""
-    text = await instar.briefing(
-        topic_id, body.about, body.budget, scopes=body.scopes, channel=body.channel
-    )
-    return PlainTextResponse(text)
+    return PlainTextResponse(await instar.briefing(topic_id, **asdict(body)))
 
 
 @api.post(f"{_TOPIC}/arccheck", wording={"draftText": "draftText required"}, fails_open=_UNCHECKED)
@@ -146,14 +147,4 @@ async def arccheck(instar: Instar, topic_id: TopicId, body: DraftToCheck) -> Arc
 @api.post(f"{_TOPIC}/refs", status=201)
 async def record(instar: Instar, topic_id: TopicId, query: Vouching, body: Statement) -> Item:
     """Vouch that the user stated something, or with `settled` confirmed it."""
-    ref_id = await instar.topics.record(
-        topic_id,
-        body.text,
-        kind=body.kind,
-        settled=body.settled,
-        replaces=body.replaces,
-        by_operator=query.by_operator,
-        from_=body.from_,
-        until=body.until,
-    )
-    return Item(ref_id)
+    return Item(await instar.topics.record(topic_id, **asdict(body), **asdict(query)))

@@ -17,11 +17,12 @@ from instar_proto.times import iso
 from instar_proto.tunnel.tasks import PendingConsent
 from instar_proto.tunnel.views import LifecycleStatus
 
-api = Api("tunnel")
+reading = Api("tunnel")
+api = Api("tunnel", require=lambda instar: instar.tunnel.require_on())
 
 
 class TunnelReport(Struct, frozen=True, rename="camel"):
-    """With the tunnel off, only `enabled` and `url` are there."""
+    """The tunnel's state. With the tunnel off, only `enabled` and `url` are there."""
 
     enabled: bool
     url: str | None
@@ -58,7 +59,7 @@ class OptedIn(Struct, frozen=True):
     accepted: bool
 
 
-@api.get("/tunnel")
+@reading.get("/tunnel")
 async def tunnel_status(instar: Instar) -> TunnelReport:
     """The tunnel's URL and state."""
     if not instar.config.tunnel.enabled:
@@ -69,7 +70,6 @@ async def tunnel_status(instar: Instar) -> TunnelReport:
 @api.get("/tunnel/consent")
 async def relay_question(instar: Instar) -> OpenRelayQuestion:
     """The open question about a relay, if there is one."""
-    instar.tunnel.require_on()
     consent = instar.tunnel.pending_consent
     if consent is None:
         return OpenRelayQuestion(None)
@@ -83,7 +83,6 @@ async def relay_question(instar: Instar) -> OpenRelayQuestion:
 async def answer_relay_question(instar: Instar, body: RelayAnswer) -> RelayAnswered:
     """Answer the open question. A grant returns when the relay is up or has failed."""
     tunnel = instar.tunnel
-    tunnel.require_on()
     consent = tunnel.pending_consent
     if consent is not None and body.id == _id_of(consent):
         if body.action == "decline":
@@ -98,7 +97,6 @@ async def answer_relay_question(instar: Instar, body: RelayAnswer) -> RelayAnswe
 @api.post("/tunnel/opt-in")
 async def opt_in_to_relays(instar: Instar) -> OptedIn:
     """End the cooldown after a refusal, so that the question may be asked again."""
-    instar.tunnel.require_on()
     return OptedIn(await instar.tunnel.opt_in())
 
 

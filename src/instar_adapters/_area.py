@@ -1,22 +1,23 @@
-"""What the areas' async APIs share. Each is given what it needs, never the `Instar`."""
+"""The base of the areas, such as `instar.topics`. Each is given what it needs, not the `Instar`."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Literal, TypeVar
 
 from msgspec import Struct, field
 
-from instar_adapters._doctor_check import Check as Check
 from instar_adapters.anyio import Driver
 from instar_adapters.config import Config
-from instar_proto.conversation import TurnContext
 from instar_proto.errors import UsageError
 from instar_proto.machine import Logged
 
-__all__: list[str] = []
 
-_Draft: TypeAlias = Awaitable[str] | AsyncIterable[str]
-Agent: TypeAlias = Callable[[str, str], _Draft] | Callable[[str, str, TurnContext], _Draft]
-"""Drafts a reply, whole or as a stream, from our context, the user's text and perhaps the turn."""
+class Check(Struct, frozen=True):
+    """A line of `instar-proto doctor`."""
+
+    name: str
+    status: Literal["ok", "warning", "error"]
+    detail: str
+    fix: str | None = None
 
 
 class Stages(Struct, frozen=True):
@@ -55,13 +56,14 @@ class Area:
         """Register task handlers, and raise `ConfigError` for what cannot work. No store yet."""
 
     async def _start(self) -> None:
-        """Called once the store is open. A one-off command is no worker: see `Driver.is_worker`."""
+        """Begin work, once the store is open. In a one-off command, `Driver.is_worker` is false."""
 
     async def _checks(self) -> list[Check]:
+        """Give this area's lines for `instar-proto doctor`."""
         return []
 
     async def _stop(self) -> None:
-        """Shielded from cancellation, so it must be bounded. Tasks still run."""
+        """End work, while tasks still run. It cannot be cancelled, so it must be bounded."""
 
 
 Row = TypeVar("Row", bound=Logged[Any])

@@ -1,1 +1,0 @@
-"""Sections of `instar.toml` that only adapters read. They import no I/O library."""
