@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-import httpx
 import msgspec
 import typer
 from msgspec.structs import asdict, replace
 
+from instar_adapters.cli import loading
 from instar_adapters.cli._command import (
     WITH_MODEL,
     Options,
@@ -22,7 +22,6 @@ from instar_adapters.cli._command import (
 from instar_adapters.cli._output import Output, show, warn
 from instar_adapters.instar import Instar
 from instar_adapters.settings import ServerSettings
-from instar_adapters.starlette import _server as server
 from instar_proto import flow
 from instar_proto.access import NAME, Access
 from instar_proto.errors import ConfigError, InstarError, NotFound, StateError, UsageError
@@ -43,6 +42,9 @@ def serve(
     tunnel: Annotated[bool, typer.Option("--tunnel", help="Keep a public URL for it.")] = False,
 ) -> None:
     """Run the HTTP service, its page and any [agent] until SIGTERM or Ctrl-C."""
+    with loading():
+        from instar_adapters.starlette import _server as server
+
     settings = options.settings
     where = _overridden(settings.server, port=port, host=host, backend=backend)
     settings = replace(settings, server=where)
@@ -178,6 +180,8 @@ class _Service:
         self._token = options.run(lambda instar: instar.access.credentials()).token
 
     def call(self, method: str, path: str, body: object = None) -> Any:
+        import httpx
+
         try:
             response = httpx.request(
                 method,
