@@ -27,7 +27,7 @@ checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
 
 # Sent as "not a list", `scopes=false` is in a URL a good list of one. The POST keeps this check.
 [[operations]]
-include-name = "GET /topic-intent/{topicId}/briefing"
+include-name = ["GET /topic-intent/{topicId}/briefing", "GET /topic-intent/{topicId}/search"]
 checks.negative_data_rejection.expected-statuses = ["2xx", "4xx"]
 """
 
