@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -28,8 +27,7 @@ def pointed_at(fake, examples, name, folder):
 
 @asynccontextmanager
 async def running(*arguments, **options):
-    python = sys.executable if "pass_fds" in options else warm.python()
-    process = await anyio.open_process([python, *arguments], stderr=None, **options)
+    process = await anyio.open_process([warm.python(), *arguments], stderr=None, **options)
     try:
         yield process
     finally:
@@ -65,7 +63,7 @@ async def test_the_slack_bot_holds_a_conversation_across_a_restart(slack, exampl
         slack.connect(f"http://127.0.0.1:{listener.getsockname()[1]}/slack/events")
 
         def start():
-            return running(*command, f"fd://{listener.fileno()}", pass_fds=[listener.fileno()])
+            return running(*command, "fd://0", stdin=listener)
 
         await converse(slack, start, {"user": "U0MEMBER"}, {"user": "U0OTHER", "channel": "D0X"})
 
@@ -110,8 +108,8 @@ async def test_a_team_disagrees_across_threads_until_its_owner_decides(slack, ex
         env = os.environ | {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "test-only"}
         with socket.create_server(("127.0.0.1", 0)) as listener:
             slack.connect(f"http://127.0.0.1:{listener.getsockname()[1]}/slack/events")
-            command = program, settings, f"fd://{listener.fileno()}"
-            async with running(*command, pass_fds=[listener.fileno()], env=env):
+            command = program, settings, "fd://0"
+            async with running(*command, stdin=listener, env=env):
                 await answer("U0OWNER", "We use Postgres.")
                 await answer("U0MEMBER", "nah, MongoDB")
                 disputed = await answer("U0MEMBER", "Which database?")

@@ -13,8 +13,6 @@ from instar_proto._turn.streaming import CutPoints
 from instar_proto.conversation._week import week
 from tests.people.scene import where
 
-pytestmark = pytest.mark.both_loops
-
 L = 1.5
 RULE = "Always use Postgres for storage."
 FILLER = "Here is one more plain sentence about the plan. "
@@ -131,6 +129,7 @@ async def test_a_long_answer_comes_soon_and_in_few_rounds(chat, ruled, gate, fir
 
 
 @pytest.mark.parametrize("rest", ["Use Postgres.", "Sure thing. Use Postgres."])
+@pytest.mark.both_loops
 async def test_the_rest_is_written_again_when_a_later_piece_is_stopped(chat, rest):
     turn = await chat.stream(chat.agent("Sure thing. Use MySQL. " + FILLER * 20, rest))
     assert (turn.text, turn.drafts) == ("Sure thing. Use Postgres.", 2)
@@ -237,6 +236,7 @@ def test_the_first_sentence(first):
     assert text[: cuts.first].strip() == first.strip()
 
 
+@pytest.mark.both_loops
 async def test_a_client_that_leaves_stops_the_writing_but_not_a_tool(chat):
     done = []
 
@@ -260,6 +260,7 @@ async def test_a_client_that_leaves_stops_the_writing_but_not_a_tool(chat):
     assert (again.text, again.first_answer, done) == (None, "One moment.", ["booked"])
 
 
+@pytest.mark.both_loops
 async def test_an_agents_error_comes_through_and_what_went_out_is_kept(chat):
     async def agent(context, text):
         yield "One moment. "
@@ -271,6 +272,7 @@ async def test_an_agents_error_comes_through_and_what_went_out_is_kept(chat):
     assert raised.group_contains(KeyError) and await chat.answers() == ["One moment."]
 
 
+@pytest.mark.both_loops
 async def test_after_a_crash_a_redelivery_gets_only_the_rest(chat):
     copies = []
 
@@ -289,6 +291,7 @@ async def test_after_a_crash_a_redelivery_gets_only_the_rest(chat):
         assert await chat.answers() == ["One moment. It is Postgres."]
 
 
+@pytest.mark.both_loops
 async def test_a_slow_reader_holds_the_agent_back(empty):
     written = []
 

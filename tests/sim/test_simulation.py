@@ -199,7 +199,7 @@ def test_each_invariant_finds_its_planted_bug(monkeypatch, plant, story, invaria
 
 def test_a_random_failure_shrinks_and_replays(monkeypatch, cli):
     a_keyword_is_a_command(monkeypatch)
-    stories = (generate(seed, length=30) for seed in range(30))
+    stories = (generate(seed, length=20) for seed in range(60))
     story = next(s for s in stories if sim.play(s, narrate=False).violation)
     [failure] = sim.simulate(story.seed, scenario=story).failures
     assert failure.violation.startswith("ConsumedOnlyOnCommand")

@@ -1,6 +1,7 @@
 """A user's long message is read whole, in parts."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -43,9 +44,15 @@ def reader():
     return model
 
 
-@pytest.mark.parametrize("name", TEXTS)
-@pytest.mark.parametrize("way", ["live", "edited", "backfill"])
-@pytest.mark.parametrize("has_model", [False, True])
+@pytest.mark.parametrize(
+    ("name", "way", "has_model"),
+    [
+        (name, way, has_model)
+        for name, way, has_model in product(TEXTS, ["live", "edited", "backfill"], [False, True])
+        # Each way cuts the parts before any reader sees them, so the longest needs only one.
+        if name != "90,000" or has_model or way == "live"
+    ],
+)
 async def test_a_rule_in_the_middle_is_briefed(name, way, has_model):
     async with Harness.open(**({"model": reader()} if has_model else {})) as kit:
         if way == "backfill":

@@ -12,24 +12,28 @@ import socket
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from importlib import import_module
+from io import StringIO
 from pathlib import Path
 
+PACKAGES = ("instar_adapters.chat", "instar_adapters.cli", "instar_adapters.starlette")
 MODULES = (
-    *("instar_adapters.chat", "instar_adapters.starlette", "instar_adapters.testing"),
+    *("instar_adapters.testing", "httpcore", "httpx", "rich.console", "rich.table"),
     *("anyio._backends._asyncio", "anyio._backends._trio", "hypercorn.asyncio", "hypercorn.trio"),
-    *("httpcore", "httpx", "rich.console", "rich.table"),
 )
 
 
 def import_library():
     gc.disable()
-    cli = import_module("instar_adapters.cli")
-    commands = [each.name for each in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}.")]
-    for name in (*MODULES, *commands):
-        if not name.endswith(("__main__", "mcp")):
-            import_module(name)
+    for name in MODULES:
+        import_module(name)
+    for package in map(import_module, PACKAGES):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith(("__main__", "mcp")):
+                import_module(module.name)
+    with redirect_stderr(StringIO()):  # typer imports more when it first reads a value.
+        import_module("instar_adapters.cli").main(["simulate", "--runs", "no number"])
     gc.freeze()
     gc.enable()
 
