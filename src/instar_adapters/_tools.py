@@ -238,6 +238,8 @@ class NotRun(str):
 
 
 class ToolDecorator(Protocol):
+    """What `instar.tool(...)` gives: it wraps a function, which may then give `NotRun`."""
+
     def __call__(
         self, function: Callable[P, Awaitable[T]] | Callable[P, T], /
     ) -> Callable[P, Coroutine[Any, Any, T | NotRun]]: ...

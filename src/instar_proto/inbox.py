@@ -93,7 +93,7 @@ class Update(Struct, frozen=True, kw_only=True):
         return platform_of(self.topic)
 
 
-class Run(Struct, frozen=True, omit_defaults=True):
+class StyledText(Struct, frozen=True, omit_defaults=True):
     """A stretch of an answer in one format: any of bold, italic, strike, code, pre and quote."""
 
     text: str
@@ -101,7 +101,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     url: str | None = None
 
 
-Part = str | tuple[Run, ...]
+Part = str | tuple[StyledText, ...]
 """One message of an answer: plain, or with styles."""
 
 

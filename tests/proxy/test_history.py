@@ -5,11 +5,12 @@ import random
 import pytest
 
 from instar_adapters.testing import Harness
-from instar_proto import conversation, proxy
-from instar_proto.proxy import _receiving as _hearing
-from instar_proto.proxy._answer import Close, Forward
-from instar_proto.proxy._receiving import Mask
-from instar_proto.proxy._request import Entry
+from instar_proto import conversation
+from instar_proto._proxy import receiving as _hearing
+from instar_proto._proxy.answer import Close, Forward
+from instar_proto._proxy.receiving import Mask
+from instar_proto._proxy.request import Entry
+from instar_proto.internal import proxy
 
 pytestmark = pytest.mark.anyio
 
@@ -54,7 +55,7 @@ async def send(kit, *entries, reply="Fine.", sender=None):
         return agent(task.line or reply)
 
     heard = await driver.run(
-        proxy.hear(driver.assembly, config, proxy.Request("t", entries, sender))
+        proxy.receive_request(driver.assembly, config, proxy.Request("t", entries, sender))
     )
     if reply:
         answer = proxy.Answer(driver.assembly, config, heard)

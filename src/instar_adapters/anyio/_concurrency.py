@@ -44,14 +44,14 @@ class Outcome(Generic[T]):
             ready.set()
 
 
-class Turns:
-    """First come, first served, under each name. A name that nobody holds costs nothing."""
+class NamedLocks:
+    """A fair lock for each name. A name that nobody holds costs nothing."""
 
     def __init__(self) -> None:
         self._lines: dict[str, deque[anyio.Event | None]] = {}
 
     @asynccontextmanager
-    async def take(self, name: str) -> AsyncIterator[None]:
+    async def hold(self, name: str) -> AsyncIterator[None]:
         line = self._lines.setdefault(name, deque())
         called = anyio.Event() if line else None
         line.append(called)

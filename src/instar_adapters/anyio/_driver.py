@@ -30,7 +30,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from instar_adapters._observability import is_observed, observed
 from instar_adapters.anyio._clock import Clock
-from instar_adapters.anyio._concurrency import Outcome, Turns, task_group
+from instar_adapters.anyio._concurrency import NamedLocks, Outcome, task_group
 from instar_proto.errors import InstarError, StateError, StoreError, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.internal.runtime import LEASE_SECONDS
@@ -177,7 +177,7 @@ class Driver:
         self.in_handlers: dict[Request, int] = {}
         """For each handler call under way, the id of its async task."""
         self.calls = StoreThreads(store)
-        self.turns = Turns()
+        self.locks = NamedLocks()
         self.logged = anyio.Event()
         """Set, and replaced, when a journal may have grown."""
         self.closers = AsyncExitStack()

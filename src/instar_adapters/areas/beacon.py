@@ -268,7 +268,7 @@ class BeaconArea(Area):
     def _check_detection(self) -> list[Check]:
         if not self._config.beacon.detect:
             return []
-        if set(self._config.models.doors_in_use) - {"offline"}:
+        if self._config.models.has_judge:
             return [Check("promise detection", "ok", "on")]
         problem = "it has no model to ask, so messages wait unread"
         return [Check("promise detection", "warning", problem, "name a model provider")]

@@ -31,7 +31,7 @@ from instar_proto.errors import (
 )
 from instar_proto.inbox import ChatTopic, Handle, Inbox, Part, Say, TopicNames, Update
 from instar_proto.internal.conversation import is_forgotten
-from instar_proto.internal.runtime import NoticeFilter
+from instar_proto.internal.runtime import Backoff, NoticeFilter
 from instar_proto.machine import Notice
 from instar_proto.message import check_id, check_text, check_topic
 from instar_proto.text import one_line
@@ -43,7 +43,8 @@ if TYPE_CHECKING:
 MessageHandler: TypeAlias = Callable[[Update], Awaitable[object]]
 
 _TURN_SECONDS = 600.0
-_LONGEST_PAUSE_SECONDS = 60.0
+_STEADY_SECONDS = 60.0
+_RESTARTS = Backoff.doubling(1, 60)
 
 
 class Turns(Protocol):
@@ -169,7 +170,7 @@ class ChatsArea(Area):
         platform = self._platform(topic)
         if not parts:
             raise UsageError("text is blank")
-        async with self._driver.turns.take(f"chat {topic}"):
+        async with self._driver.locks.hold(f"chat {topic}"):
             for part in parts[:-1]:
                 await _send_part(platform, topic, part)
             return await _send_part(platform, topic, parts[-1], buttons)
@@ -250,17 +251,15 @@ class ChatsArea(Area):
                     driver.spawn(driver.run_as_owner, f"chat {name}", service)
 
     async def _keep_listening(self, platform: Platform) -> None:
-        clock, pause = self._driver.clock, 1.0
+        clock, failures = self._driver.clock, 0
         while True:
             started = clock.now()
             try:
                 return await platform.listen(self._intake)
             except Exception as error:
                 self._driver.report(f"listening to {platform.name}", error)
-            if clock.now() - started > _LONGEST_PAUSE_SECONDS:
-                pause = 1.0
-            await clock.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            failures = 1 if clock.now() - started > _STEADY_SECONDS else failures + 1
+            await clock.sleep(_RESTARTS.after(failures))
 
     async def _handle(self, handler: MessageHandler, timeout: float | None, task: Handle) -> None:
         update = task.update

@@ -10,7 +10,6 @@ from instar_adapters._arguments import (
     optional_id,
 )
 from instar_adapters.areas.chats import ChatsArea
-from instar_adapters.areas.models import ModelsArea
 from instar_adapters.areas.notices import NoticesArea
 from instar_proto import flow, hub
 from instar_proto.errors import TaskFailed
@@ -30,11 +29,8 @@ class HubArea(Area):
 
     _has_own_topics = False
 
-    def __init__(
-        self, wiring: Wiring, models: ModelsArea, notices: NoticesArea, chats: ChatsArea
-    ) -> None:
+    def __init__(self, wiring: Wiring, notices: NoticesArea, chats: ChatsArea) -> None:
         super().__init__(wiring)
-        self._models = models
         self._notices = notices
         self._chats = chats
 
@@ -184,7 +180,7 @@ class HubArea(Area):
         settings = self._config.hub
         if settings.mode == "off":
             return []
-        if not self._models.can_judge:
+        if not self._config.models.has_judge:
             detail = f"{settings.mode}, but with no model nothing is taken for a command"
             return [Check("hub", "warning", detail, "name a model")]
         if not (self._has_own_topics or self._chats.owns(str(settings.topic))):

@@ -26,7 +26,6 @@ from instar_proto.internal.conversation import ConversationScore
 from instar_proto.internal.routing import (
     ATTEMPTS,
     KEEP_DAYS,
-    OFFLINE,
     Cases,
     LoadCases,
     Measured,
@@ -89,11 +88,6 @@ class ModelsArea(Area):
         self._troubles: dict[str, str | None] = {}
         if callable(model):
             self.register(_CALLABLE, model)
-
-    @property
-    def can_judge(self) -> bool:
-        """Whether there is a door other than `offline`."""
-        return any(name != OFFLINE for name in self._names)
 
     @property
     def description(self) -> str:

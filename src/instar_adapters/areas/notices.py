@@ -48,7 +48,7 @@ class NoticesArea(Area):
             self._driver.host.decline(Notice)
 
     async def _deliver(self, notice: Notice) -> None:
-        async with self._driver.turns.take(f"notice {notice.topic}"):
+        async with self._driver.locks.hold(f"notice {notice.topic}"):
             handlers = [handler for handler, only in self._handlers if only.wants(notice)]
             if not handlers:
                 raise TaskFailed("declined")

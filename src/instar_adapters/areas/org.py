@@ -13,7 +13,6 @@ from instar_adapters._arguments import (
     optional_topic,
 )
 from instar_adapters._rules_watcher import FileWatcher
-from instar_adapters.areas.models import ModelsArea
 from instar_proto import org
 from instar_proto.errors import ConfigError, StateError, UsageError
 from instar_proto.flow import Flow
@@ -43,9 +42,8 @@ class OrgArea(Area):
 
     _section = "org"
 
-    def __init__(self, wiring: Wiring, models: ModelsArea) -> None:
+    def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
-        self._models = models
         self._settings = settings = self._config.org
         self._reviewers: dict[str, Reviewer] = {}
         self._triage: Callable[[Submission], Awaitable[bool]] | None = None
@@ -284,7 +282,7 @@ class OrgArea(Area):
 
     def _faults(self) -> list[Check]:
         faults = []
-        if not self._models.can_judge:
+        if not self._config.models.has_judge:
             detail = "org.intent_file turns the review gate on, which the offline door cannot serve"
             faults.append(Check("org", "error", detail, "name a model with --model or in [models]"))
         for name, own in self._settings.reviewers.items():

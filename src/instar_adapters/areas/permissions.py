@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from instar_adapters._area import Area, Check, Wiring, page_of
+from instar_adapters._area import Area, Check, page_of
 from instar_adapters._arguments import (
     Id,
     TopicId,
@@ -10,7 +10,6 @@ from instar_adapters._arguments import (
     optional_id,
     optional_topic,
 )
-from instar_adapters.areas.models import ModelsArea
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Logged
@@ -28,10 +27,6 @@ class PermissionsArea(Area):
     _section = "permissions"
 
     _has_directory = False
-
-    def __init__(self, wiring: Wiring, models: ModelsArea) -> None:
-        super().__init__(wiring)
-        self._models = models
 
     def use_roles(self, role_of: Callable[[str], Awaitable[Role | None]]) -> None:
         """Look up users who are not in the settings. None is a stranger, and an error a refusal."""
@@ -141,7 +136,7 @@ class PermissionsArea(Area):
             return [Check(name, "warning", f"{mode}, but there are no users", fix)]
         if settings.ask_freely:
             return [Check(name, "ok", f"{mode}, on tool calls alone: any unchecked tool is open")]
-        if not self._models.can_judge:
+        if not self._config.models.has_judge:
             detail = f"{mode} with the heuristic alone, which is not a security boundary"
             return [Check(name, "warning", detail, "name a model, and call authorize in tools")]
         return [Check(name, "ok", f"{mode}, with {len(settings.users)} listed users")]

@@ -300,6 +300,6 @@ class TunnelArea(Area):
         if task.url:
             logger.warning("now public at %s", task.url)
         # In turn, so that the last PIN that the owner reads is the current one.
-        async with self._driver.turns.take("tunnel owner"):
+        async with self._driver.locks.hold("tunnel owner"):
             pin = None if self._name else (await self._access.credentials()).pin
             await self._messenger.tell_owner(task.text(pin))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from instar_adapters.chat._platform import split
-from instar_proto.inbox import Part, Run
+from instar_proto.inbox import Part, StyledText
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -37,7 +37,7 @@ def parts_of(markdown: str, limit: int) -> list[Part]:
     """The messages to send, each of at most `limit` UTF-16 units."""
     from markdown_it.tree import SyntaxTreeNode
 
-    runs = [Run(markdown)]
+    runs = [StyledText(markdown)]
     if len(markdown) <= _MOST_CHARACTERS:
         tokens = _parser().parse(markdown)
         try:
@@ -51,7 +51,7 @@ def parts_of(markdown: str, limit: int) -> list[Part]:
     return list(_split(runs, limit))
 
 
-def plain(runs: Iterable[Run]) -> str:
+def plain(runs: Iterable[StyledText]) -> str:
     """The runs as text with no styles, and with each link's address after its words."""
     links = groupby(runs, key=lambda run: run.url)
     return "".join(
@@ -59,7 +59,7 @@ def plain(runs: Iterable[Run]) -> str:
     )
 
 
-def _split(runs: list[Run], limit: int) -> Iterator[Part]:
+def _split(runs: list[StyledText], limit: int) -> Iterator[Part]:
     text, end = "".join(run.text for run in runs), 0
     for words in split(text, limit):
         start = text.index(words, end)
@@ -74,42 +74,42 @@ def _split(runs: list[Run], limit: int) -> Iterator[Part]:
             yield tuple(part) if any(run.styles or run.url for run in part) else words
 
 
-def _styled(runs: Iterator[Run], style: str) -> Iterator[Run]:
+def _styled(runs: Iterator[StyledText], style: str) -> Iterator[StyledText]:
     return (replace(run, styles=tuple(sorted({*run.styles, style}))) for run in runs)
 
 
-def _runs(node: "Node", indent: str = "") -> Iterator[Run]:
+def _runs(node: "Node", indent: str = "") -> Iterator[StyledText]:
     kind, inner = node.type, _children(node, indent)
     if kind == "text":
-        yield Run(node.content)
+        yield StyledText(node.content)
     elif kind == "text_special":  # Most backslashes belong to a path or a pattern.
-        yield Run(node.content if node.content in "*_`~#" else node.markup)
+        yield StyledText(node.content if node.content in "*_`~#" else node.markup)
     elif kind == "code_inline":
-        yield Run(node.content, ("code",))
+        yield StyledText(node.content, ("code",))
     elif kind in ("fence", "code_block"):
-        yield Run(node.content.rstrip("\n"), ("pre",))
+        yield StyledText(node.content.rstrip("\n"), ("pre",))
     elif kind == "table":
-        yield Run(_table(node), ("pre",))
+        yield StyledText(_table(node), ("pre",))
     elif kind in ("hardbreak", "hr"):
-        yield Run("———" if kind == "hr" else "\n")
+        yield StyledText("———" if kind == "hr" else "\n")
     elif kind in ("link", "image"):
         yield from _link(list(inner), str(node.attrs.get("href") or node.attrs.get("src") or ""))
     elif kind == "list_item":
-        yield Run(f"{node.info}{node.markup} " if node.info else "• ")
+        yield StyledText(f"{node.info}{node.markup} " if node.info else "• ")
         yield from _children(node, f"{indent}    ")
     elif kind in ("em", "strong") and _is_literal(node):
-        yield from (Run(node.markup), *inner, Run(node.markup))
+        yield from (StyledText(node.markup), *inner, StyledText(node.markup))
     elif kind in (*_STYLES, "blockquote"):
         yield from _styled(inner, _STYLES.get(kind, "quote"))
     else:
         yield from inner
 
 
-def _children(node: "Node", indent: str) -> Iterator[Run]:
+def _children(node: "Node", indent: str) -> Iterator[StyledText]:
     is_list = node.type.endswith(("_list", "_item"))
     for n, child in enumerate(node.children):
         if n and child.block:
-            yield Run(("\n" if is_list else "\n\n") + indent)
+            yield StyledText(("\n" if is_list else "\n\n") + indent)
         yield from _runs(child, indent)
 
 
@@ -121,18 +121,18 @@ def _is_literal(emphasis: "Node") -> bool:
     return emphasis.markup == "__" or bool(re.fullmatch(r"[A-Za-z0-9)/]", before))
 
 
-def _link(words: list[Run], url: str) -> Iterator[Run]:
+def _link(words: list[StyledText], url: str) -> Iterator[StyledText]:
     """The runs for a link.
 
     Only a web address hides behind words, and not behind words that read as another address.
     """
     label = plain(words)
     if label.strip() in ("", url, url.removeprefix("mailto:")):
-        yield Run(label.strip() or url)
+        yield StyledText(label.strip() or url)
     elif _WEB.fullmatch(url) and not _LIKE_AN_ADDRESS.search(label):
         yield from (replace(run, url=url) for run in words)
     else:
-        yield from (*words, Run(f" ({url})" if url else ""))
+        yield from (*words, StyledText(f" ({url})" if url else ""))
 
 
 def _table(table: "Node") -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from instar_adapters.anyio import Driver
 from instar_proto import flow
 from instar_proto.errors import FeatureOff, InstarError, NotFound, UsageError
-from instar_proto.inbox import Arrived, Inbox, Named, Run, TopicNames, Update, chat_of
+from instar_proto.inbox import Arrived, Inbox, Named, StyledText, TopicNames, Update, chat_of
 from instar_proto.internal.conversation import is_forgotten
 from instar_proto.message import check_topic
 from instar_proto.topics import Topic
@@ -147,7 +147,7 @@ class StyledPlatform(Platform):
 
     @abstractmethod
     async def send(
-        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[StyledText] = ()
     ) -> str:
         """Send a message. `runs` are the same text with its styles, if it has any."""
 

@@ -28,7 +28,13 @@ from instar_adapters.chat._platform import (
 from instar_adapters.settings import SlackSettings
 from instar_proto import message as core
 from instar_proto.errors import UsageError
-from instar_proto.inbox import MAX_UPDATE_CHARACTERS, Run, Update, forwarded, with_attachments
+from instar_proto.inbox import (
+    MAX_UPDATE_CHARACTERS,
+    StyledText,
+    Update,
+    forwarded,
+    with_attachments,
+)
 from instar_proto.text import one_line, redact
 from instar_proto.times import HOUR
 
@@ -324,7 +330,7 @@ class Slack(StyledPlatform):
             self.operator_topic = f"slack:{settings.operator_chat}"
 
     async def send(
-        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[StyledText] = ()
     ) -> str:
         address = _TOPIC.fullmatch(topic)
         if address is None:
@@ -420,14 +426,14 @@ class Slack(StyledPlatform):
         return answer
 
 
-def _blocks(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def _blocks(runs: Sequence[StyledText]) -> list[dict[str, Any]]:
     """The runs as rich text blocks, in which nothing is parsed, so no word becomes a mention."""
 
-    def section_of(run: Run) -> str:
+    def section_of(run: StyledText) -> str:
         kinds = (kind for style, kind in _SECTIONS.items() if style in run.styles)
         return next(kinds, "rich_text_section")
 
-    def elements(run: Run) -> Iterator[dict[str, Any]]:
+    def elements(run: StyledText) -> Iterator[dict[str, Any]]:
         style = {name: True for name in run.styles if name not in _SECTIONS}
         is_whole = run.url or {"code", "pre"} & set(run.styles)
         for n, text in enumerate([run.text] if is_whole else _ADDRESS.split(run.text)):

@@ -26,7 +26,7 @@ from instar_adapters.chat._platform import (
 from instar_adapters.settings import TelegramSettings
 from instar_proto import message as core
 from instar_proto.errors import TooLarge, UsageError
-from instar_proto.inbox import Run, Update, forwarded, with_attachments
+from instar_proto.inbox import StyledText, Update, forwarded, with_attachments
 from instar_proto.text import REDACTED, one_line, well_formed
 
 if TYPE_CHECKING:
@@ -439,7 +439,7 @@ class Telegram(StyledPlatform):
             self.operator_topic = _topic_id(settings.operator_chat)
 
     async def send(
-        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[Run] = ()
+        self, topic: str, text: str, buttons: Sequence[Button] = (), runs: Sequence[StyledText] = ()
     ) -> str:
         chat, thread = _address(topic)
         if not all(0 < len(button.data.encode()) <= _MAX_DATA_BYTES for button in buttons):
@@ -596,7 +596,7 @@ class Telegram(StyledPlatform):
         raise ChatError(f"Telegram {method} got {status}: {reason}", permanent=status in (400, 403))
 
 
-def _entities(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def _entities(runs: Sequence[StyledText]) -> list[dict[str, Any]]:
     """The runs' styles as entities.
 
     An @name becomes code, or Telegram would notify that user. Code may lie only in a quotation.

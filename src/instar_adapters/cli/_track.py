@@ -84,7 +84,7 @@ def track(
         warn(f"{_messages(too_long)} over {MOST_IN_PARTS:,} characters: not read whole")
 
     async def work(instar: Instar) -> Output:
-        if instar.models.can_judge and not pick and len(export.transcripts) > _MANY_CHATS:
+        if instar.config.models.has_judge and not pick and len(export.transcripts) > _MANY_CHATS:
             warn(
                 f"sending all {len(export.transcripts):,} conversations to the model;"
                 " --list shows them and --pick takes some"
@@ -100,7 +100,7 @@ def track(
                 warn(f"topic {chat.topic}: {reason}")
         model = instar.models.description
         text = [f"Model: {model}"]
-        if not instar.models.can_judge:
+        if not instar.config.models.has_judge:
             text.append("It quotes the user and judges nothing; --model names one that does.")
         return Output({"topics": topics, "model": model, **_account(whole)}, text)
 
@@ -149,7 +149,7 @@ def _caption(chat: Transcript) -> str:
 
 async def _capture(instar: Instar, chats: list[Transcript]) -> list[Backfilled]:
     total, before, shown = sum(len(chat.messages) for chat in chats), 0, 0
-    if instar.models.can_judge:
+    if instar.config.models.has_judge:
         calls = sum([await instar.topics.expected_calls(c.topic, c.messages) for c in chats])
         print(f"{_messages(total)}; model calls expected: {calls:,}", file=sys.stderr)
     is_terminal = sys.stderr.isatty()
@@ -197,7 +197,7 @@ async def _why_unread(instar: Instar, chat: Transcript, result: Backfilled) -> s
     afresh = "to read the chat afresh, give a new --topic"
     if dropped := await _count(instar, chat, Topic.has_dropped):
         return f"{_messages(dropped)} forgotten or deleted, and not read again; {afresh}"
-    if not result.new and instar.models.can_judge:
+    if not result.new and instar.config.models.has_judge:
         return f"every message was read before, so the model was not asked; {afresh}"
     return None
 

@@ -21,8 +21,8 @@ from instar_proto.internal.conversation import (
     Drafts,
     Emit,
     More,
-    Outflow,
     Reported,
+    StreamedAnswer,
     Written,
     check_listed_tool,
     feedback_block,
@@ -31,9 +31,8 @@ from instar_proto.internal.conversation import (
     without_message,
 )
 from instar_proto.internal.conversation import resent as _resent
-from instar_proto.internal.proxy import Entry, Heard, Noting
+from instar_proto.internal.proxy import Entry, Received, Request, RequestNotes
 from instar_proto.message import check_id, check_topic, scopes_for
-from instar_proto.proxy import Request
 from instar_proto.text import digest
 
 M = TypeVar("M")
@@ -95,7 +94,7 @@ class Notes(Generic[M]):
         self._briefing, self._is_stranger = briefing, is_stranger
         self._entries: tuple[Entry, ...] = ()
         self._messages: Sequence[M] = ()
-        self.noting: Noting | None = None
+        self.noting: RequestNotes | None = None
         """The core's notes for the latest request."""
 
     async def open(self, turn: TurnContext, messages: Sequence[M]) -> None:
@@ -111,10 +110,13 @@ class Notes(Generic[M]):
             self._briefing = (await self._run(afresh)).briefing
         request = Request(turn.topic, entries, turn.sender, turn.scopes, turn.channel)
         since = max((place for place, e in enumerate(entries) if e.role == "user"), default=0)
-        heard = Heard(
+        received = Received(
             request, turn, briefing=self._briefing, since=since, is_stranger=self._is_stranger
         )
-        self._entries, self.noting = entries, await self._run(Noting.open(heard, is_ours=True))
+        self._entries, self.noting = (
+            entries,
+            await self._run(RequestNotes.open(received, is_ours=True)),
+        )
 
     @property
     def shown(self) -> list[M]:
@@ -126,7 +128,7 @@ class Notes(Generic[M]):
         assert self.noting is not None
         await self._run(self.noting.feed_back(feedback))
 
-    async def replied(self, reply: M, noting: Noting | None = None) -> None:
+    async def replied(self, reply: M, noting: RequestNotes | None = None) -> None:
         if noting := noting or self.noting:
             await self._run(noting.replied(self._form.entry(reply)))
 
@@ -169,7 +171,7 @@ class Answer(Generic[M]):
         passes one that says `send` to `sent`.
         """
         drafts, review, call = self.drafts, None, None
-        outflow = Outflow(drafts, is_structured=is_structured)
+        streamed = StreamedAnswer(drafts, is_structured=is_structured)
 
         async def writing(feed: Feed) -> None:
             nonlocal call
@@ -180,7 +182,7 @@ class Answer(Generic[M]):
                 feed.end(error)
 
         async def more(_: More) -> Written:
-            if (written := await feed.more()).is_end and call is not None and not outflow.text:
+            if (written := await feed.more()).is_end and call is not None and not streamed.text:
                 raise _OnlyCalls
             return written
 
@@ -193,7 +195,7 @@ class Answer(Generic[M]):
                 async with task_group() as group:
                     group.start_soon(writing, feed)
                     with suppress(_OnlyCalls):
-                        draft = outflow.draft(is_last=drafts.count >= DEFAULT_REDRAFTS)
+                        draft = streamed.draft(is_last=drafts.count >= DEFAULT_REDRAFTS)
                         review = await self._driver.run(draft, handlers)
                     group.cancel_scope.cancel()
                 if review is None:
@@ -201,8 +203,8 @@ class Answer(Generic[M]):
             if review and review.send and call is not None:
                 drafts.count, review = drafts.count - 1, None  # The answer is yet to come.
         finally:
-            if outflow.text and not (review and review.send):
+            if streamed.text and not (review and review.send):
                 name = drafts.reply_id + ("" if call is None else f"-{digest(call)}")
                 with anyio.CancelScope(shield=True), suppress(InstarError):
-                    await self._driver.run(drafts.sent_in_part(outflow.text, reply_id=name))
-        return review, outflow.text
+                    await self._driver.run(drafts.sent_in_part(streamed.text, reply_id=name))
+        return review, streamed.text

@@ -42,9 +42,8 @@ from instar_proto.internal.conversation import (
     rewritten,
     wants_redraft,
 )
-from instar_proto.internal.proxy import Entry
+from instar_proto.internal.proxy import Call, Entry
 from instar_proto.message import check_topic
-from instar_proto.proxy import Call
 from instar_proto.text import block, one_line
 
 _Answer: TypeAlias = shared.Answer[BaseMessage]

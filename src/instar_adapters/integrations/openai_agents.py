@@ -33,7 +33,7 @@ from instar_adapters.proxy._notes import JsonMessages
 from instar_proto.conversation import ActionVerdict, Turn
 from instar_proto.errors import StateError, UsageError
 from instar_proto.internal.conversation import FEEDBACK_TITLE, STAND_IN, Reported
-from instar_proto.internal.proxy import Entry, Noting
+from instar_proto.internal.proxy import Entry, RequestNotes
 from instar_proto.permissions.flows import is_stranger
 from instar_proto.text import block
 
@@ -139,7 +139,7 @@ class _Runs:
         self._config.call_model_input_filter = self._add_notes
         self._items: list[Any] = []
         self._notes: shared.Notes[Any] | None = None
-        self._first: Noting | None = None
+        self._first: RequestNotes | None = None
         self._briefing = self._feedback = ""
         self._is_stranger = False
 

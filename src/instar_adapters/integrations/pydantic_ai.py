@@ -52,9 +52,8 @@ from instar_proto.internal.conversation import (
     wants_redraft,
     without_message,
 )
-from instar_proto.internal.proxy import Entry
+from instar_proto.internal.proxy import Call, Entry
 from instar_proto.message import Author
-from instar_proto.proxy import Call
 
 Deps = TypeVar("Deps")
 _Answer: TypeAlias = shared.Answer[ModelMessage]

@@ -19,8 +19,7 @@ from instar_adapters.proxy._api import (
     text_at,
     texts_of,
 )
-from instar_proto.internal.proxy import Entry, Link
-from instar_proto.proxy import Call
+from instar_proto.internal.proxy import Call, Entry, Link
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERRORS = {

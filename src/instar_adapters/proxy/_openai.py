@@ -17,8 +17,7 @@ from instar_adapters.proxy._api import (
     text_at,
     texts_of,
 )
-from instar_proto.internal.proxy import Entry
-from instar_proto.proxy import Call
+from instar_proto.internal.proxy import Call, Entry
 
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 _PLAIN = {"role", "content"}

@@ -22,8 +22,7 @@ from instar_adapters.proxy._api import Api, Json, ProxyError, asides, decoded, e
 from instar_adapters.proxy._output import JSON, STREAM, Output, UpstreamError
 from instar_adapters.proxy._upstream import Response
 from instar_proto.internal.conversation import Emit, More, Written
-from instar_proto.internal.proxy import Close, Entry, Forward, Further, Link, Release
-from instar_proto.proxy import Call
+from instar_proto.internal.proxy import Call, Close, Entry, Forward, Link, MoreCalls, ReleaseCalls
 
 Post = Callable[[bytes], AbstractAsyncContextManager[Response]]
 
@@ -245,8 +244,8 @@ class Relay:
                 Forward: self._forward,
                 More: self._more,
                 Emit: self._emit,
-                Further: self._further,
-                Release: self._release,
+                MoreCalls: self._further,
+                ReleaseCalls: self._release,
                 Close: self._close,
             }
             self._group.cancel_scope.cancel()
@@ -333,7 +332,7 @@ class Relay:
         self._passed_text += task.text
         await self._write(self._own_text() if draft.is_rest else self._text_events(draft))
 
-    async def _further(self, _: Further) -> Entry:
+    async def _further(self, _: MoreCalls) -> Entry:
         draft = self._drafts[-1]
         await self._until(lambda: self._calls_checked < len(draft.after_calls))
         if draft.reply:
@@ -341,7 +340,7 @@ class Relay:
         self._calls_checked = len(draft.after_calls)
         return Entry("agent", calls=draft.after_calls[-1][1], is_partial=True)
 
-    async def _release(self, task: Release) -> tuple[Call, ...]:
+    async def _release(self, task: ReleaseCalls) -> tuple[Call, ...]:
         draft = self._drafts[-1]
         if draft.is_rest and draft.reply:
             listed = zip(draft.reply.calls, self._api.listed_calls(draft.body), strict=True)

@@ -24,8 +24,7 @@ from instar_adapters.proxy._api import (
 )
 from instar_adapters.proxy._openai import openai_error
 from instar_proto.errors import UsageError
-from instar_proto.internal.proxy import Entry, Link
-from instar_proto.proxy import Call
+from instar_proto.internal.proxy import Call, Entry, Link
 
 _OURS = "_instar"
 """The mark, after its prefix, of an id that we made up. The upstream must never see one."""

@@ -32,9 +32,9 @@ from instar_adapters.proxy._relay import Relay
 from instar_adapters.settings import ProxyKey
 from instar_adapters.starlette._errors import HttpError, Statuses, as_http_error
 from instar_adapters.starlette._inputs import read_bytes
-from instar_proto import proxy
 from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
 from instar_proto.injected import Purpose, purpose_in
+from instar_proto.internal import proxy
 from instar_proto.internal.proxy import Served, as_sent, claim, link_of, rewritten_items
 from instar_proto.message import Author, check_id, check_scopes, check_topic
 from instar_proto.text import digest, well_formed
@@ -131,13 +131,13 @@ async def _serve(
         if previous := api.previous_id(body):
             asked = replace(asked, continues=await driver.run(link_of(topic, previous)))
         # A client that leaves cancels only what follows, so its message is never lost.
-        heard = await driver.run(proxy.hear(driver.assembly, config, asked))
+        received = await driver.run(proxy.receive_request(driver.assembly, config, asked))
         if path != api.path:
-            await pass_on(encoded(api.masked_and_noted(body, await driver.run(as_sent(heard)))))
+            await pass_on(encoded(api.masked_and_noted(body, await driver.run(as_sent(received)))))
             return
         relay = Relay(api, body, asked.continues, post, output, driver.clock)
         answer = proxy.Answer(
-            driver.assembly, config, heard, config.proxy.max_redrafts, live=origin.live
+            driver.assembly, config, received, config.proxy.max_redrafts, live=origin.live
         )
         if served := await _while_connected(instar, request, relay, answer):
             if served.error is not None:

@@ -60,6 +60,8 @@ def _index(store: Store, key: str, *terms: Index) -> None:
 
 
 class StoreSuite:
+    """The tests that any `Store` must pass. Subclass it, and give it a `make_store` fixture."""
+
     @pytest.fixture
     def store(self, make_store: MakeStore) -> Iterator[Store]:
         with closing(make_store()) as store:

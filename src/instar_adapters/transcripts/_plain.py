@@ -60,7 +60,7 @@ _PAGE_FURNITURE = re.compile(
 
 
 _Style = Literal["said", "colon", "heading"]
-"""As in `You said:`, `User:` and `## User`."""
+"""How a transcript marks who speaks, as in `You said:`, `User:` and `## User`."""
 
 
 class _Label(NamedTuple):

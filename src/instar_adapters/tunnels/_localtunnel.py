@@ -15,12 +15,12 @@ from instar_adapters._http import new_client, read_body
 from instar_adapters.anyio import Clock
 from instar_adapters.tunnels._provider import Provider
 from instar_proto.errors import TaskFailed
+from instar_proto.internal.runtime import Backoff
 
 _MAX_SOCKETS = 32
 _MAX_LEASE_BYTES = 64 * 1024
 _CONNECT_SECONDS = 10.0
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 5.0
+_RECONNECTS = Backoff(0, *Backoff.doubling(0.1, 5).waits)
 _HUNG_UP = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -32,6 +32,8 @@ class _Lease(Struct, frozen=True):
 
 
 class Localtunnel(Provider):
+    """The relay of a localtunnel server, spoken to directly."""
+
     name = "localtunnel"
 
     def __init__(self, url: str, clock: Clock) -> None:
@@ -78,7 +80,7 @@ class _Pool:
 
     async def keep_socket(self, lease: anyio.CancelScope) -> None:
         """Replace one socket for as long as the lease lives, which is while any socket is open."""
-        pause = 0.0
+        failures = 0
         while True:
             since, was_used = self._clock.now(), False
             try:
@@ -89,10 +91,10 @@ class _Pool:
             else:
                 was_used = await self._serve(remote)
             if was_used or self._clock.now() - since > _CONNECT_SECONDS:
-                pause = 0.0
+                failures = 0
             else:
-                await self._clock.sleep(pause)
-                pause = min(2 * pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+                failures += 1
+                await self._clock.sleep(_RECONNECTS.after(failures))
 
     async def _connect(self) -> SocketStream:
         with self._clock.move_on_after(_CONNECT_SECONDS):

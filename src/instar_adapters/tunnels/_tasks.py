@@ -120,7 +120,7 @@ async def seek_lock(driver: Driver, task: keeping.SeekLock) -> None:
 async def _seek(driver: Driver, name: str) -> None:
     lock = f"tunnel {name}".strip()
     # One at a time, or an earlier hold, as it ends, would release the lock of the next.
-    async with driver.turns.take(lock):
+    async with driver.locks.hold(lock):
         if not await _is_free(driver, lock):
             logger.warning("another process has the tunnel, or just had it; waiting for it")
             await driver.run(keeping.taken(name))

@@ -14,7 +14,7 @@ from instar_proto._turn.drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto._turn.lease import Answering
 from instar_proto._turn.receiving import Inbound, Incoming, arrive
 from instar_proto._turn.review import Review
-from instar_proto._turn.streaming import Emit, Outflow, sent_before
+from instar_proto._turn.streaming import Emit, StreamedAnswer, sent_before
 from instar_proto.errors import UsageError
 from instar_proto.flow import Flow
 from instar_proto.machine import Task
@@ -221,29 +221,29 @@ def _stream(
     if earlier:
         drafts.resume(earlier)
     streaming.drafts, streaming.earlier = drafts, earlier
-    outflow, stopped = Outflow(drafts, live=streaming.live, sent=earlier), None
+    streamed, stopped = StreamedAnswer(drafts, live=streaming.live, sent=earlier), None
     while True:
         yield from flow.perform(Write(drafts.context, drafts.turn, stopped))
-        reviewed = yield from outflow.draft(is_last=drafts.count == max_redrafts)
+        reviewed = yield from streamed.draft(is_last=drafts.count == max_redrafts)
         if reviewed is None:
             yield from answering.close()
             return Turn(None, inbound, None, drafts.count + 1)
         if not wants_redraft(reviewed):
             break
-        stopped = outflow.stopped
+        stopped = streamed.stopped
 
     line = None if reviewed.send else reviewed.holding_line
-    told = outflow.text + (ending := (yield from outflow.end_with(line)))
+    told = streamed.text + (ending := (yield from streamed.end_with(line)))
     turn = Turn(told[len(earlier) :] or None, inbound, reviewed, drafts.count, earlier or None)
     yield from _say(turn)
-    if outflow.text and reviewed.send:
+    if streamed.text and reviewed.send:
         yield from drafts.sent(reviewed)
-    elif outflow.text:
-        part = yield from drafts.sent_in_part(outflow.text, ending, live=streaming.live)
+    elif streamed.text:
+        part = yield from drafts.sent_in_part(streamed.text, ending, live=streaming.live)
         yield from drafts.check_late(part)
-    if not outflow.text and not (reviewed.gate and reviewed.gate.draft_id):
+    if not streamed.text and not (reviewed.gate and reviewed.gate.draft_id):
         yield from answering.release()
-    elif not (outflow.text and config.topics.enabled):
+    elif not (streamed.text and config.topics.enabled):
         yield from answering.close(reviewed.generation, line)
     return turn
 

@@ -3,16 +3,16 @@
 Each round reviews all the text so far, and one runs at a time. The host lets the agent write on
 meanwhile, and answers two tasks: `More` gives what has been written, and `Emit` sends a piece.
 
-    outflow = Outflow(drafts)
+    streamed = StreamedAnswer(drafts)
     while True:
         ...  # Have the agent start on `drafts.context`, and stop any earlier attempt.
-        reviewed = yield from outflow.draft(is_last=...)
+        reviewed = yield from streamed.draft(is_last=...)
         if reviewed is None or not wants_redraft(reviewed):
             break
     if reviewed and reviewed.send:
         yield from drafts.sent(reviewed)
     elif reviewed:
-        yield from outflow.end_with(reviewed.holding_line)
+        yield from streamed.end_with(reviewed.holding_line)
 
 A host that cancels this, or sees it fail, passes what its client has had to `drafts.sent_in_part`.
 """
@@ -140,7 +140,7 @@ class Emit(Task, frozen=True):
     text: str
 
 
-class Outflow:
+class StreamedAnswer:
     """One streamed answer, over all of its drafts.
 
     With `live`, text goes ahead of the check against items. An answer that `is_structured` goes

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from instar_proto import access, beacon, flow, hub, inbox, org, permissions, routing, topics, tunnel
 from instar_proto._config import Config
 from instar_proto._notes.machine import NOTES, apply_retention
+from instar_proto._proxy import history as proxy_history
+from instar_proto._proxy import links as proxy_links
 from instar_proto._tombstones import Tombstones
 from instar_proto._tools.approvals import recheck_calls
 from instar_proto._tools.events import RecheckCalls
@@ -21,8 +23,6 @@ from instar_proto.machine import IdSource
 from instar_proto.org._candidate import Candidate
 from instar_proto.org._intent import Audience
 from instar_proto.org.events import RecordRelease
-from instar_proto.proxy import _history as proxy_history
-from instar_proto.proxy import _links as proxy_links
 from instar_proto.runtime import AreaSpec, Assembly
 from instar_proto.topics import TopicHooks
 from instar_proto.topics._retention import ApplyRetention, tick_all

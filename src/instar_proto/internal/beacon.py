@@ -9,13 +9,3 @@ from instar_proto.beacon._commitment import (
 )
 from instar_proto.beacon._detection import due_time
 from instar_proto.beacon.flows import overdue
-
-__all__ = [
-    "MAX_PAUSE_AFTER",
-    "MAX_PROMISE_CHARACTERS",
-    "TIMES",
-    "Closer",
-    "Status",
-    "due_time",
-    "overdue",
-]

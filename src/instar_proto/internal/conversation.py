@@ -28,7 +28,7 @@ from instar_proto._turn.drafts import (
     without_message,
 )
 from instar_proto._turn.reply import Streaming
-from instar_proto._turn.streaming import Emit, More, Outflow, Written
+from instar_proto._turn.streaming import Emit, More, StreamedAnswer, Written
 from instar_proto.conversation import _coding_sessions as sessions
 from instar_proto.conversation import _resent as resent
 from instar_proto.conversation._evaluation import (
@@ -47,67 +47,3 @@ from instar_proto.conversation._resent import rewritten
 from instar_proto.conversation._timeline import timeline
 from instar_proto.conversation._week import Week, turns_with, week
 from instar_proto.message import STAND_IN
-
-__all__ = [
-    "CALL_LOG",
-    "DEFAULT_INSTRUCTIONS",
-    "DEFAULT_REDRAFTS",
-    "FAILED_TAG",
-    "FEEDBACK_TITLE",
-    "NOT_SENT",
-    "STAND_IN",
-    "TOOLS",
-    "Action",
-    "ActionVerdict",
-    "CallEntry",
-    "Calls",
-    "Check",
-    "ConversationScore",
-    "Cost",
-    "Drafts",
-    "Emit",
-    "Explanation",
-    "Guard",
-    "Invoke",
-    "Item",
-    "Label",
-    "More",
-    "Outflow",
-    "PastCall",
-    "PutToDoor",
-    "Rehearsal",
-    "Reported",
-    "RunApproved",
-    "ScriptedTurn",
-    "Scripts",
-    "SkipTime",
-    "Streaming",
-    "ToolCall",
-    "Week",
-    "Written",
-    "add_labels",
-    "agent_prompt",
-    "approve_call",
-    "call_guarded",
-    "call_tool",
-    "check_listed_tool",
-    "checked_action",
-    "checked_arguments",
-    "export_topic",
-    "feedback_block",
-    "is_forgotten",
-    "not_forgotten",
-    "note_reported",
-    "refuse_call",
-    "resent",
-    "reviewed_drafts",
-    "rewritten",
-    "run_approved",
-    "sessions",
-    "timeline",
-    "turns_with",
-    "waiting_calls",
-    "wants_redraft",
-    "week",
-    "without_message",
-]

@@ -1,5 +1,3 @@
 """The internal API of `history`."""
 
 from instar_proto.history._rows import Drafted, Entry, decoded
-
-__all__ = ["Drafted", "Entry", "decoded"]

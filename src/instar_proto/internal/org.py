@@ -6,20 +6,3 @@ from instar_proto.org._drift import Drift, analyse_drift
 from instar_proto.org._intent import Audience, OrgIntent
 from instar_proto.org._matrix import HISTORY, Opinion, Reviewed, ReviewOutcome
 from instar_proto.org._parser import Parsed, parse
-
-__all__ = [
-    "HISTORY",
-    "Audience",
-    "Candidate",
-    "Drift",
-    "Opinion",
-    "OrgIntent",
-    "Parsed",
-    "ReviewOutcome",
-    "Reviewed",
-    "Tradeoff",
-    "Validation",
-    "analyse_drift",
-    "parse",
-    "with_context",
-]

@@ -13,27 +13,3 @@ from instar_proto.routing._lints import advice
 from instar_proto.routing._measuring import Case, Cases, Measured, Score, measure, put_to_door
 from instar_proto.routing._probes import LoadCases, Probe
 from instar_proto.routing._usage import ATTEMPTS, KEEP_DAYS, Today, Usage, UsageReport
-
-__all__ = [
-    "ATTEMPTS",
-    "KEEP_DAYS",
-    "OFFLINE",
-    "ROUTES",
-    "Case",
-    "Cases",
-    "DoorSettings",
-    "LoadCases",
-    "Measured",
-    "Probe",
-    "Score",
-    "Tier",
-    "Today",
-    "Usage",
-    "UsageReport",
-    "advice",
-    "check_models",
-    "is_base_url",
-    "measure",
-    "outages",
-    "put_to_door",
-]

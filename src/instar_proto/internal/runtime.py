@@ -13,17 +13,3 @@ from instar_proto.runtime._store import (
     TagQuery,
     Work,
 )
-
-__all__ = [
-    "LEASE_SECONDS",
-    "Backoff",
-    "Changes",
-    "Claim",
-    "Dumped",
-    "LogQuery",
-    "LogRow",
-    "NoticeFilter",
-    "StoredTask",
-    "TagQuery",
-    "Work",
-]

@@ -1,5 +1,3 @@
 """The internal API of `sim`."""
 
 from instar_proto.sim._host import START
-
-__all__ = ["START"]

@@ -48,7 +48,7 @@ _MESSAGES_LOOKED_AT = 100
 _TOPICS_PART = "\n=== INSTAR TOPIC BRIEFING ===\n"
 
 PANELS: list[Panel] = []
-"""Those below. In each place, the page shows them by their `order`."""
+"""The panels declared below. In each place, the page shows them by their `order`."""
 
 
 def _panel(
@@ -98,7 +98,7 @@ async def _health(instar: Instar) -> Context:
 
 @_panel("Model trouble", "model_trouble", "attention", 1)
 async def _model_trouble(instar: Instar) -> Context:
-    if not instar.models.can_judge:
+    if not instar.config.models.has_judge:
         return None
     now, in_use = instar.driver.clock.now(), instar.config.models.doors_in_use
     down = await instar.driver.run(outages())
@@ -337,7 +337,7 @@ async def _tunnel(instar: Instar) -> Context:
 
 @_panel("Models", "models", "side", 90)
 async def _models(instar: Instar) -> Context:
-    if not instar.models.can_judge:
+    if not instar.config.models.has_judge:
         return None
     return {"doors": instar.models.description, "usage": await instar.models.usage(1)}
 

@@ -6,6 +6,18 @@ from msgspec.structs import replace
 from instar_proto import flow, org, permissions
 from instar_proto._config import Config
 from instar_proto._context import TurnContext
+from instar_proto._proxy.history import (
+    MAX_NEW_MESSAGES,
+    REFUSAL_SECONDS,
+    Claim,
+    Met,
+    MetMessage,
+    MetMessages,
+    Typed,
+    match,
+    sender_digest,
+)
+from instar_proto._proxy.request import Request, as_typed, digest, with_purpose
 from instar_proto._tombstones import answers_forgotten
 from instar_proto._tools.machine import Calls
 from instar_proto._topic_tags import in_scope
@@ -18,18 +30,6 @@ from instar_proto.history._echoes import FORGOTTEN
 from instar_proto.message import REPLY_TO, RESTATED, STAND_IN, checked_message
 from instar_proto.permissions.settings import ACTION_TIERS
 from instar_proto.permissions.views import ledger_row
-from instar_proto.proxy._history import (
-    MAX_NEW_MESSAGES,
-    REFUSAL_SECONDS,
-    Claim,
-    Met,
-    MetMessage,
-    MetMessages,
-    Typed,
-    match,
-    sender_digest,
-)
-from instar_proto.proxy._request import Request, as_typed, digest, with_purpose
 from instar_proto.runtime import Assembly
 from instar_proto.text import well_formed
 from instar_proto.topics import Topic, events
@@ -50,7 +50,7 @@ class Mask(Struct, frozen=True):
     text: str = STAND_IN
 
 
-class Heard(Struct, frozen=True):
+class Received(Struct, frozen=True):
     """A request whose messages are stored. With a `refusal`, the model is not asked."""
 
     request: Request
@@ -76,7 +76,7 @@ def claim(config: Config, topic: str, key_name: str) -> Flow[bool]:
     return (yield from flow.send(MetMessages, digest(topic), Claim(digest(key_name), not is_used)))
 
 
-def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
+def receive_request(assembly: Assembly, config: Config, request: Request) -> Flow[Received]:
     """Pass the new messages of a history through the gates, and store them.
 
     Args:
@@ -100,7 +100,7 @@ def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
     )
     is_stranger = yield from permissions.flows.is_stranger(config.permissions, request.sender)
     if request.purpose != "turn":
-        return (yield from _hear_program(assembly, config, request, spoken, typed, is_stranger))
+        return (yield from _receive_program(assembly, config, request, spoken, typed, is_stranger))
     marked = yield from _refused_marks(config, request, spoken, typed)
     inbound = yield from _take_in(assembly, config, request, typed, is_stranger)
     last = typed[-1] if typed else None
@@ -109,12 +109,12 @@ def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
     if last and said and said.refusal is None:
         turn = replace(turn, message_id=said.id, message=well_formed(last.text))
     elif last and said and last.reply is None:
-        return Heard(request, turn, said.refusal)
+        return Received(request, turn, said.refusal)
     is_only_marks = not (
         request.entries[request.last].results or (last and last.entry == request.last)
     )
     if is_only_marks and (told := [why for mask, why in marked if mask.entry == request.last]):
-        return Heard(request, turn, told[0])
+        return Received(request, turn, told[0])
 
     if inbound and inbound.message_id == turn.message_id and not is_stranger:
         text = inbound.briefing
@@ -123,17 +123,17 @@ def hear(assembly: Assembly, config: Config, request: Request) -> Flow[Heard]:
     since = last.entry if last else 0
     masks = (*(mask for mask, _ in marked), *_masks(typed))
     replies = said.replies if said and said.is_answered else ()
-    return Heard(request, turn, None, masks, text, since, is_stranger, replies)
+    return Received(request, turn, None, masks, text, since, is_stranger, replies)
 
 
-def _hear_program(
+def _receive_program(
     assembly: Assembly,
     config: Config,
     request: Request,
     spoken: Request,
     typed: list[Typed],
     is_stranger: bool,
-) -> Flow[Heard]:
+) -> Flow[Received]:
     """A sub-agent's request or a side request. Its words are gated, and none is stored.
 
     So its calls are checked against what the user said last, and never against its own prompt.
@@ -145,13 +145,13 @@ def _hear_program(
     refusals = [why for mask, why in marked if mask.entry == prompt]
     refusals += (e.said.refusal for e in known if e.entry == prompt and e.said and e.said.refusal)
     if refusals and request.is_gated:
-        return Heard(request, turn, refusals[0])
+        return Received(request, turn, refusals[0])
     text, last = "", typed[-1] if typed else None
     if request.purpose == "subagent":
         about = last.text if last else None
         text = yield from _briefing(assembly, config, turn, about, is_stranger)
     masks = (*(mask for mask, _ in marked), *_masks(typed))
-    return Heard(request, turn, None, masks, text, last.entry if last else 0, is_stranger)
+    return Received(request, turn, None, masks, text, last.entry if last else 0, is_stranger)
 
 
 def _briefing(
@@ -233,8 +233,8 @@ def _restate_question(request: Request, new: Typed, previous: MetMessage | None)
         return
     if not (yield from answers_forgotten(request.topic, answers)):
         is_theirs = previous is None or previous.by == sender_digest(request)
-        heard = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
-        yield from flow.send(Topic, request.topic, heard)
+        received = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
+        yield from flow.send(Topic, request.topic, received)
 
 
 def _refused_marks(

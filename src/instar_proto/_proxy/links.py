@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from instar_proto import flow
+from instar_proto._proxy.request import Link, digest
 from instar_proto.flow import Flow
 from instar_proto.machine import Effect, Event, Machine
-from instar_proto.proxy._request import Link, digest
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.topics import Topic

@@ -6,30 +6,30 @@ from typing import Self
 from instar_proto import flow
 from instar_proto._notes.machine import Note
 from instar_proto._notes.thread import Thread, anchors_at
+from instar_proto._proxy.history import MetMessages
+from instar_proto._proxy.receiving import Received
+from instar_proto._proxy.request import Entry, Request, digest, reply_digest
 from instar_proto.flow import Flow
-from instar_proto.proxy._history import MetMessages
-from instar_proto.proxy._receiving import Heard
-from instar_proto.proxy._request import Entry, Request, digest, reply_digest
 
 
-class Noting:
+class RequestNotes:
     """The notes of one proxied request, and the adding of a new one."""
 
-    def __init__(self, heard: Heard, thread: Thread, anchor: str) -> None:
-        self._heard, self._request = heard, heard.request
+    def __init__(self, received: Received, thread: Thread, anchor: str) -> None:
+        self._received, self._request = received, received.request
         self._thread, self._anchor = thread, anchor
         self._pinned: Thread | None = None
         # The upstream has kept the earlier notes, with the rest of the history.
-        self._skipped = len(thread.notes) if heard.request.continues else 0
+        self._skipped = len(thread.notes) if received.request.continues else 0
 
     @classmethod
-    def open(cls, heard: Heard, *, is_ours: bool = False) -> Flow[Self]:
+    def open(cls, received: Received, *, is_ours: bool = False) -> Flow[Self]:
         """Find the earlier notes. Unless it is a side request, add the next.
 
         A history `is_ours` if all its replies were written over our notes.
         """
-        request, link = heard.request, heard.request.continues
-        entries, audience = request.entries[: request.last + 1], _audience(heard)
+        request, link = received.request, received.request.continues
+        entries, audience = request.entries[: request.last + 1], _audience(received)
         gists = [(entry.role == "agent", _gist(entry)) for entry in entries]
         *points, (_, anchor) = anchors_at(digest(audience, link.id if link else ""), gists)
         topic, scopes, last = request.topic, request.scopes, request.last
@@ -49,17 +49,22 @@ class Noting:
         # Since the last reply that we know, these were written over notes that we do not have.
         signed = [e for e in request.entries[places.get(thread.found, -1) + 1 :] if e.signature]
         is_ours = is_ours or bool(thread.found) or request.purpose == "subagent"
-        is_first = heard.briefing and not thread.notes
+        is_first = received.briefing and not thread.notes
         if signed and (is_ours or (yield from _passed(request, signed))):
             thread.lost_before = end
         if is_resumed and is_first:  # The note will go before that reply.
             thread.lost_before = end
-        noting, may_add = cls(heard, thread, anchor), not (is_resumed or entries[-1].takes_no_text)
+        noting, may_add = (
+            cls(received, thread, anchor),
+            not (is_resumed or entries[-1].takes_no_text),
+        )
         if request.purpose != "side" and (is_first or (may_add and thread.notes)):
-            is_new = not any(entry.role == "agent" for entry in entries[heard.since + 1 :])
-            about = (heard.turn.message or entries[max(heard.since, 0)].text) if is_new else None
+            is_new = not any(entry.role == "agent" for entry in entries[received.since + 1 :])
+            about = (
+                (received.turn.message or entries[max(received.since, 0)].text) if is_new else None
+            )
             said = (text for entry in entries for text in entry.texts)
-            yield from thread.brief(anchor, noting._place(), heard.briefing, about, said)
+            yield from thread.brief(anchor, noting._place(), received.briefing, about, said)
         return noting
 
     @property
@@ -80,7 +85,7 @@ class Noting:
     def replied(self, sent: Entry) -> Flow[None]:
         """Whether the client gets a draft or a line of ours, its history has these notes."""
         anchors = [self._anchor, _exact(self._request, self._anchor, sent)]
-        stored = [digest(_audience(self._heard), sent.id)] if sent.id else []
+        stored = [digest(_audience(self._received), sent.id)] if sent.id else []
         if self._pinned:
             yield from self._pinned.mark(*anchors)
         yield from self._thread.mark(*(() if self._pinned else anchors), *stored)
@@ -95,10 +100,10 @@ class Noting:
         return max((p for p, e in entries if e.role == "user" and not e.takes_no_text), default=0)
 
 
-def _audience(heard: Heard) -> str:
+def _audience(received: Received) -> str:
     """A note is put back only for those who could have been told it."""
-    request = heard.request
-    return digest(str(heard.is_stranger), request.channel or "", *request.scopes)
+    request = received.request
+    return digest(str(received.is_stranger), request.channel or "", *request.scopes)
 
 
 def _gist(entry: Entry) -> str:

@@ -18,9 +18,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from instar_proto._proxy.request import Entry, Request, digest, reply_digest
 from instar_proto.errors import TooLarge
 from instar_proto.machine import Effect, Event, Machine, Reply
-from instar_proto.proxy._request import Entry, Request, digest, reply_digest
 from instar_proto.records import Records
 from instar_proto.runtime import AreaSpec
 from instar_proto.times import HOUR
