@@ -31,6 +31,7 @@ from instar_proto.internal.topics import (
     capture_flows,
     checking_flows,
     messages,
+    report,
     search_messages,
 )
 from instar_proto.internal.topics import reads as scope_reads
@@ -405,7 +406,7 @@ class TopicsArea(Area):
         self.require_on()
         tasks = await self._driver.calls.call(self._driver.store.tasks)
         busy = [task.topic for task in tasks if task.topic and task.kind == events.Capture.__name__]
-        return await self._driver.run(capture_flows.backlog(busy))
+        return await self._driver.run(report.backlog(busy))
 
     async def retry(self, topic: TopicId | int, message_id: Id | int | None = None) -> int:
         """Queue set-aside messages again, and end the topic's wait for its next try.

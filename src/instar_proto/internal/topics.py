@@ -1,6 +1,7 @@
 """The internal API of `topics`."""
 
 from instar_proto.topics._capture import flows as capture_flows
+from instar_proto.topics._capture import report
 from instar_proto.topics._capture.backlog import MOST_IN_PARTS
 from instar_proto.topics._capture.batches import shortened
 from instar_proto.topics._capture.flows import Backfilled

@@ -29,7 +29,7 @@ from instar_proto.internal.history import decoded
 from instar_proto.internal.org import Audience, Opinion, OrgIntent
 from instar_proto.internal.routing import outages
 from instar_proto.internal.text import in_scope
-from instar_proto.internal.topics import capture_flows, latest, undecided
+from instar_proto.internal.topics import latest, report, undecided
 from instar_proto.message import scopes_for
 from instar_proto.org.machine import ReviewQueue
 from instar_proto.org.views import StoredDraft
@@ -239,7 +239,7 @@ async def _sent_against_a_check(instar: Instar) -> Context:
 async def _unread_messages(instar: Instar, request: Request, topic: str | None) -> Context:
     instar.topics.require_on()
     if topic:
-        backlog = await instar.driver.run(capture_flows.backlog_in(topic))
+        backlog = await instar.driver.run(report.backlog_in(topic))
     else:
         backlog = await instar.topics.backlog()
     late = [row for row in backlog.topics if row.failure or row.age_seconds > _LATE_SECONDS]

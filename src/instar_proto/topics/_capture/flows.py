@@ -1,13 +1,12 @@
 """The flows that put unread messages to a model, wait for that, and read past messages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from instar_proto import flow
-from instar_proto._topic_tags import BEHIND
 from instar_proto.flow import Flow
 from instar_proto.machine import Task, Tick
 from instar_proto.message import Message, scopes_for
@@ -15,7 +14,7 @@ from instar_proto.questions import Answer, Question
 from instar_proto.questions.extraction import BatchExtraction, Extraction
 from instar_proto.topics._capture.backlog import PROBE
 from instar_proto.topics._capture.capturer import OFFERED_REFS, OFFERED_REFS_IN_BATCH
-from instar_proto.topics._capture.report import BacklogReport, backlog_of, summed
+from instar_proto.topics._capture.report import BacklogReport
 from instar_proto.topics._checking.context import rules_shown
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.vectors import Meaning
@@ -143,23 +142,6 @@ def wait_for_capture(
         yield from flow.send(Topic, topic, Tick())
     yield from flow.wait_until(Topic, topic, is_over, seconds)
     return is_captured
-
-
-def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
-    """Report what waits or is set aside in all topics.
-
-    Only those where capture is failing are loaded, and `busy`: those with a stored `Capture` task.
-    """
-    behind = yield from flow.all_tagged(Topic, BEHIND)
-    reports = []
-    for topic in sorted({*behind, *busy}):
-        reports.append((yield from backlog_in(topic)))
-    return summed(reports)
-
-
-def backlog_in(topic: str) -> Flow[BacklogReport]:
-    """What waits or is set aside in one topic."""
-    return flow.read(Topic, topic, lambda m, now: backlog_of(topic, m.state, now), queued=True)
 
 
 class Backfilled(Struct, frozen=True):

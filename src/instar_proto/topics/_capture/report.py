@@ -1,10 +1,16 @@
 """The operator's report of the messages that have not been read."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
+from instar_proto import flow
+from instar_proto._topic_tags import BEHIND
+from instar_proto.flow import Flow
 from instar_proto.message import public_topic_id
 from instar_proto.times import iso
 from instar_proto.topics._state import TopicState
+from instar_proto.topics.machine import Topic
 
 
 class SetAside(Struct, frozen=True, rename="camel"):
@@ -39,7 +45,7 @@ class BacklogReport(Struct, frozen=True, rename="camel"):
     set_aside: list[SetAside]
 
 
-def backlog_of(topic: str, state: TopicState, now: float) -> BacklogReport:
+def _backlog_of(topic: str, state: TopicState, now: float) -> BacklogReport:
     name, head, backlog = public_topic_id(topic), state.head, state.backlog
     asides = sorted(backlog.aside.values(), key=lambda waiting: waiting.seq)
     aside = [SetAside(name, w.message.id, w.failure, iso(w.waits_since)) for w in asides]
@@ -52,9 +58,26 @@ def backlog_of(topic: str, state: TopicState, now: float) -> BacklogReport:
     return BacklogReport(len(backlog), age, [row], aside)
 
 
-def summed(reports: list[BacklogReport]) -> BacklogReport:
+def _summed(reports: list[BacklogReport]) -> BacklogReport:
     rows = sorted((row for each in reports for row in each.topics), key=lambda r: -r.age_seconds)
     aside = [message for each in reports for message in each.set_aside]
     return BacklogReport(
         sum(r.waiting for r in rows), rows[0].age_seconds if rows else 0, rows, aside
     )
+
+
+def backlog(busy: Iterable[str] = ()) -> Flow[BacklogReport]:
+    """Report what waits or is set aside in all topics.
+
+    Only those where capture is failing are loaded, and `busy`: those with a stored `Capture` task.
+    """
+    behind = yield from flow.all_tagged(Topic, BEHIND)
+    reports = []
+    for topic in sorted({*behind, *busy}):
+        reports.append((yield from backlog_in(topic)))
+    return _summed(reports)
+
+
+def backlog_in(topic: str) -> Flow[BacklogReport]:
+    """What waits or is set aside in one topic."""
+    return flow.read(Topic, topic, lambda m, now: _backlog_of(topic, m.state, now), queued=True)
