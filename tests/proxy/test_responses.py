@@ -2,10 +2,8 @@
 
 import json
 
-import agents
 import openai
 import pydantic
-import pydantic_ai
 import pytest
 
 from tests.proxy.conftest import KEY
@@ -111,6 +109,8 @@ async def test_frameworks_work_on_their_defaults(proxied, monkeypatch, framework
         await p.instar.topics.record("t", DUBLIN, settled=True)
         p.upstream.script = [*HOSTS, "It is up."]
         if framework == "agents":
+            import agents  # Here, or every worker would import it to collect the file.
+
             agent = agents.Agent("a", tools=[agents.function_tool(host)])
             quiet = agents.RunConfig(tracing_disabled=True)
             if stream:
@@ -120,6 +120,8 @@ async def test_frameworks_work_on_their_defaults(proxied, monkeypatch, framework
                 result = await agents.Runner.run(agent, "Set it up", run_config=quiet)
             said = result.final_output
         else:
+            import pydantic_ai
+
             async with pydantic_ai.Agent("openai:gpt-5.4", tools=[host]) as agent:
                 if stream:
                     async with agent.run_stream("Set it up") as result:
