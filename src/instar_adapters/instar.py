@@ -230,7 +230,7 @@ class Instar:
                 every item fits, those that bear on it come first.
             budget: The most characters for the topic's part, in place of `briefing_chars`.
             scopes: Topics that outlive this one. Their items share the budget.
-            channel: Decides which rules are in scope. With none, it counts as external.
+            channel: Decides which rules apply. By default the message's, if that is external.
 
         Returns:
             The briefing, which is empty if there is nothing to say or the store is down.

@@ -91,6 +91,8 @@ class ScriptedModel:
             return (
                 answer_offline(msgspec.json.decode(prompt.user, type=_OFFLINE[prompt.name])) or ""
             )
+        if prompt.name not in self._scripts:
+            raise UsageError(f"the model has no script for {prompt.name}: give one with `on`")
         reply = self._scripts[prompt.name]
         if callable(reply):
             reply = reply(_data(prompt))

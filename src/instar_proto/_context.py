@@ -1,5 +1,6 @@
 """The turn in hand and what was said before it, for the agent and for those who judge it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -10,7 +11,9 @@ from instar_proto import flow
 from instar_proto._config import Config
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.history._rows import Entry
 from instar_proto.message import Message
+from instar_proto.org._intent import Audience
 from instar_proto.topics import Topic
 from instar_proto.topics._capture.backlog import excerpt
 from instar_proto.topics._capture.batches import shortened
@@ -18,6 +21,7 @@ from instar_proto.topics._checking.context import Occasion, in_hand
 
 MAX_TURNS = 6
 _MESSAGE_CHARACTERS, _HISTORY_CHARACTERS = 6000, 24_000
+_LATEST_ROWS = 100
 _LOOKS_BACK = 10
 """How many rows are read for each message wanted, as some were refused or are gone."""
 
@@ -65,6 +69,46 @@ def exchange(config: Config, topic: str, message: Occasion | str | None) -> Flow
         with suppress(StoreError):
             return (yield from flow.read(Topic, topic, view, queued=True))
     return Exchange()
+
+
+def channel_for(
+    config: Config, topic: str, channel: str | None, message_id: str | None = None
+) -> Flow[str | None]:
+    """The channel whose rules apply: the caller's, or else that of the message being answered.
+
+    An internal one is not taken over, since with no channel the checks are the stricter.
+    """
+
+    def view(machine: Topic, _: float) -> str | None:
+        entry = machine.history.find(message_id) or next(_users_latest(machine), None)
+        return entry.channel if entry and Audience.of(entry.channel).external else None
+
+    if channel is None and config.org.enabled:
+        with suppress(StoreError):
+            return (yield from flow.read(Topic, topic, view, queued=True))
+    return channel
+
+
+def with_channel(config: Config, turn: TurnContext) -> Flow[TurnContext]:
+    channel = yield from channel_for(config, turn.topic, turn.channel, turn.message_id)
+    return replace(turn, channel=channel)
+
+
+def usual_scopes(topic: str) -> Flow[tuple[str, ...]]:
+    """The scopes of a topic's latest messages, if those all name the same."""
+
+    def view(machine: Topic, _: float) -> tuple[str, ...]:
+        named = {entry.scopes for entry in _users_latest(machine)} if machine.state.scopes else ()
+        return next(iter(named)) if len(named) == 1 else ()
+
+    with suppress(StoreError):
+        return (yield from flow.read(Topic, topic, view, queued=True))
+    return ()
+
+
+def _users_latest(machine: Topic) -> Iterator[Entry]:
+    rows = islice(machine.history.before(), _LATEST_ROWS)
+    return (e for e in rows if e.author == "user" and e.verdict.is_kept and e.fate != "gone")
 
 
 def history(config: Config, topic: str, message_id: str) -> Flow[tuple[Message, ...]]:

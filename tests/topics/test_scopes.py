@@ -1,5 +1,6 @@
 """Scopes: what is read from them, and the ids that name them."""
 
+import anyio
 import pytest
 
 from instar_adapters import Instar
@@ -71,3 +72,16 @@ async def test_offline_keeps_a_persons_own_affairs_for_their_next_conversation(t
         await kit.idle()
         assert text[-15:] in await kit.instar.briefing("first", scopes=["customer"])
         assert (text[-15:] in await kit.instar.briefing("second", scopes=["customer"])) is lasts
+
+
+def test_the_commands_lead_from_a_topic_to_the_items_in_its_scope(cli):
+    async def write():
+        async with Harness.open("instar.db") as kit:
+            await kit.instar.receive("t", "Always ship to York.", scopes=["customer:ana"])
+            await kit.idle()
+            return (await kit.instar.topics.refs("customer:ana")).refs[0].ref_id
+
+    ref_id = anyio.run(write)
+    assert "It writes to customer:ana." in cli("show", "t")[1]
+    assert cli("pin", "t", ref_id)[0] == 0 and "pinned" in cli("show", "customer:ana")[1]
+    assert cli("forget", "t")[2] == ""

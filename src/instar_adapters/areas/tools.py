@@ -79,7 +79,7 @@ class ToolsArea(Area):
             name: The tool.
             arguments: Its arguments: a JSON object of up to 64 KiB.
             sender: On whose behalf it would run.
-            channel: Decides which rules are in scope. With none, it counts as external.
+            channel: Decides which rules apply. By default the message's, if that is external.
             external: Overrides what the channel's name implies.
             action: What the tool amounts to, if `[permissions.tools]` does not list it: `read`,
                 `low-write`, `operational` or a floor action.

@@ -153,7 +153,7 @@ def command(
 
     Args:
         parent, name: Its group, and its name there if that is not the function's.
-        of: The method that it calls. The function may take any of that method's parameters too.
+        of: The method that it calls. The function may take its `result` and any of its parameters.
             To change one's help, annotate it for typer; to change the command's, write a docstring.
         takes: The shared options that it has.
         creates: Whether `instar` is opened on a new database, if there is none.
@@ -164,6 +164,8 @@ def command(
         own = inspect.signature(function).parameters
         if method:
             parameters = [_from_method(each, own.get(each.name)) for each in method.parameters]
+            if odd := own.keys() - {"result", "options", *(each.name for each in parameters)}:
+                raise TypeError(f"{function.__name__} takes {min(odd)}: call it `result`")
         else:
             parameters = [each for each in own.values() if each.name not in ("instar", "options")]
 

@@ -121,16 +121,17 @@ async def forget(
     item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="An id from `show`.")] = None,
 ) -> Output:
     """Remove an item, or a whole topic with its queued work and history. There is no undo."""
-    count = int(item is not None)
+    count, is_known = int(item is not None), True
     if item is None and instar.config.topics.enabled:
         with suppress(DamagedData):
             count = len((await instar.topics.refs(topic)).refs)
+            is_known = await instar.topics.read(topic, lambda it, _: it.listed is not None)
     await instar.forget(topic, item)
-    empty = f"topic {topic} had no items to read; if that is a surprise, check its name in `show`"
+    empty = f"topic {topic} had no items or messages; if that is a surprise, check its name"
     return Output(
         {"topicId": public_topic_id(topic), "forgotten": count},
         f"Forgot {item}." if item else f"Forgot topic {topic}. Items removed: {count:,}.",
-        warning=None if count else empty,
+        warning=None if count or is_known else empty,
     )
 
 

@@ -41,6 +41,8 @@ async def show(
         )
     listed = await instar.topics.refs(topic, at=None if at is None else from_iso(at, "--at"))
     none = f"Topic {topic} has no items. `instar-proto show` lists the topics."
+    if scopes := await instar.topics.read(topic, lambda it, _: it.written_scopes):
+        none = f"Topic {topic} has no items of its own. It writes to {', '.join(scopes)}."
     return Output(listed, _item_table(listed, none))
 
 
@@ -112,7 +114,7 @@ def check(
     draft: Annotated[str, typer.Argument(metavar="DRAFT", help="Its text, or - for stdin.")],
     scopes: Scopes = None,
 ) -> Output:
-    """Check a draft against what the user has established. This needs a real model."""
+    """Check a draft against what the user has established, not the rules. It needs a model."""
     text = sys.stdin.read() if draft == "-" else draft
     if not text.strip():
         raise typer.BadParameter("the draft is empty")
@@ -148,7 +150,7 @@ async def explain(
         bool, typer.Option("--refused", help="Show the words that a gate refused too.")
     ] = False,
 ) -> Output:
-    """Show why a message was answered as it was, or which signals built each item's confidence.
+    """Show why a turn went as it did, or which signals built each item's confidence.
 
     Only a turn's explanation shows message text.
     """

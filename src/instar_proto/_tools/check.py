@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions, topics
 from instar_proto._config import Config
-from instar_proto._context import TurnContext
+from instar_proto._context import TurnContext, with_channel
 from instar_proto._tools.arguments import (
     HIDDEN_PROSE,
     as_text,
@@ -136,6 +136,7 @@ def check_action(
 ) -> Flow[ActionVerdict]:
     """Judge a call before it runs. Raises only what `checked_action` does."""
     action = checked_action(action)
+    turn = yield from with_channel(config, turn)
     traced = yield from flow.traced(_check(config, turn, action))
     verdict = traced.result
     clashes = tuple(clash.ref_id for clash in verdict.arc.goes_against) if verdict.arc else ()

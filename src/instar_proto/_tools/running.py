@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow
 from instar_proto._config import Config
-from instar_proto._context import TurnContext, exchange
+from instar_proto._context import TurnContext, exchange, with_channel
 from instar_proto._staff import forget_staff
 from instar_proto._tools import events
 from instar_proto._tools.approvals import (
@@ -92,6 +92,7 @@ def call_tool(
     Raises `UsageError` or `TooLarge` for bad arguments, before anything runs.
     """
     action, topic = checked_action(call.action), turn.topic
+    turn = yield from with_channel(config, turn)  # A held call keeps it, to be checked again.
     is_recorded = call.once or call.needs_approval
     message_id = turn.message_id or turn.attempt_id
     named = action.arguments if call.key is None else [action.arguments.get(n) for n in call.key]

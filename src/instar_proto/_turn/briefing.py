@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from instar_proto import beacon, flow, org
 from instar_proto._config import Config
+from instar_proto._context import channel_for
 from instar_proto._tools.open_calls import calls_block, customers_calls
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
@@ -35,6 +36,7 @@ def briefing(
 ) -> Flow[str]:
     """The agent's briefing: the channel's rules, each area's part, then the topic's own."""
     scopes = scopes_for(topic, scopes)
+    channel = yield from channel_for(config, topic, channel, message_id)
     parts = [(yield from org.flows.briefing(config.org, channel))]
     for part in assembly.briefs:
         parts.append((yield from part(topic)))

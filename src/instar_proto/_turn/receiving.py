@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org, permissions
 from instar_proto._config import Config
+from instar_proto._context import channel_for, usual_scopes
 from instar_proto._tombstones import is_forgotten
 from instar_proto._turn.briefing import briefing, quoted_in
 from instar_proto._turn.lease import Answering
@@ -74,7 +75,17 @@ def in_message_order(topic: str, message_id: str, work: Flow[T]) -> Flow[T]:
 
 def receive(assembly: Assembly, config: Config, incoming: Incoming) -> Flow[Inbound]:
     """Pass a message through the gates, store it, and give the briefing for its answer."""
-    return arrive(assembly, config, incoming, None)
+    return (yield from arrive(assembly, config, (yield from completed(config, incoming)), None))
+
+
+def completed(config: Config, incoming: Incoming) -> Flow[Incoming]:
+    """Give the host's own prompt, such as a wake-up, the topic's channel and scopes by default."""
+    topic, message = incoming.topic, incoming.message
+    if message.author != "system" or message.sender:
+        return incoming
+    channel = yield from channel_for(config, topic, incoming.channel)
+    scopes = incoming.scopes or (yield from usual_scopes(topic))
+    return replace(incoming, channel=channel, scopes=scopes)
 
 
 def arrive(

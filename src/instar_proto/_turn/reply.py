@@ -12,7 +12,7 @@ from instar_proto._context import TurnContext, history
 from instar_proto._turn.briefing import quoted_in
 from instar_proto._turn.drafts import DEFAULT_REDRAFTS, Drafts, wants_redraft
 from instar_proto._turn.lease import Answering
-from instar_proto._turn.receiving import Inbound, Incoming, arrive
+from instar_proto._turn.receiving import Inbound, Incoming, arrive, completed
 from instar_proto._turn.review import Review
 from instar_proto._turn.streaming import Emit, StreamedAnswer, sent_before
 from instar_proto.errors import UsageError
@@ -127,6 +127,7 @@ def reply(
         raise UsageError(f"max_redrafts must be 0 to {MAX_REDRAFTS}")
     if metadata is not None:
         metadata = checked_metadata(metadata)  # Before the agent acts, not after.
+    incoming = yield from completed(config, incoming)
     answering = Answering(assembly.process_id, incoming.topic, incoming.message)
     options = _Options(max_redrafts, evidence, metadata, with_turns, streaming)
 

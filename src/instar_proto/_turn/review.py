@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from instar_proto import flow, org
 from instar_proto._config import Config
-from instar_proto._context import exchange
+from instar_proto._context import channel_for, exchange
 from instar_proto._tombstones import answers_forgotten
 from instar_proto._tools.open_calls import with_open_calls
 from instar_proto._turn import receiving
@@ -118,6 +118,8 @@ def _review(config: Config, draft: Draft) -> Flow[Review]:
         draft = replace(draft, for_stranger=True)
     if config.topics.enabled and not draft.scopes:
         draft = replace(draft, scopes=(yield from scopes_in_hand(draft.topic, _occasion(draft))))
+    channel = yield from channel_for(config, draft.topic, draft.channel, draft.answers)
+    draft = replace(draft, channel=channel)
     if config.org.holds_contradictions and (draft.final or config.org.enabled):
         (generation, arc), gate = yield from _holding_gate(config, draft)
     elif config.org.enabled and not (draft.is_partial and config.org.observes):

@@ -17,7 +17,7 @@ from instar_proto.topics._items.beliefs import Tier
 from instar_proto.topics._items.embedding import meaning_of
 from instar_proto.topics._items.index import MAX_QUERY_CHARACTERS
 from instar_proto.topics._items.selection import Shortlist, ends_of
-from instar_proto.topics._scopes.flows import copies
+from instar_proto.topics._scopes.flows import holder_of
 from instar_proto.topics._scopes.outbox import writable
 from instar_proto.topics.machine import Topic
 from instar_proto.topics.views import DisputeView, RefList, listed, ref_list
@@ -46,8 +46,7 @@ def refs(topic: str, tier: Tier, at: float | None) -> Flow[RefList]:
 
 def to_holder(topic: str, ref_id: str, event: Event[T]) -> Flow[T]:
     """Send an event about an item to the topic, or to its writable scope if that holds the item."""
-    from_scopes = yield from copies(topic, scopes_for(topic), [ref_id])
-    return (yield from flow.send(Topic, from_scopes[0].scope if from_scopes else topic, event))
+    return (yield from flow.send(Topic, (yield from holder_of(topic, ref_id)), event))
 
 
 def search(

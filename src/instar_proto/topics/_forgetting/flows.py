@@ -1,6 +1,6 @@
 """Forgetting in a topic, and in the other topics that its items have reached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from instar_proto import flow
@@ -9,9 +9,8 @@ from instar_proto.flow import Flow
 from instar_proto.history import ForgetEchoes
 from instar_proto.history._echoes import Echoes
 from instar_proto.history._passages import PASSAGES
-from instar_proto.message import scopes_for
 from instar_proto.topics._items.evidence import STATES
-from instar_proto.topics._scopes.flows import reach_scopes
+from instar_proto.topics._scopes.flows import holder_of, reach_scopes
 from instar_proto.topics._scopes.outbox import OriginalsGone, copies_tag
 from instar_proto.topics._scopes.writes import origin
 from instar_proto.topics.events import Deleted, Forget, ForgetWords
@@ -30,7 +29,7 @@ def forget_item(
     `elsewhere` takes them out of a topic's other machines. The item goes last, so after a crash
     the same call finds what is left.
     """
-    holder = yield from _holder(topic, ref_id)
+    holder = yield from holder_of(topic, ref_id)
     # Its earlier forms say much the same. They go first, so that a rerun finds what is left.
     for name in (*(yield from flow.read(Topic, holder, partial(_refined, ref_id))), ref_id):
         yield from _forget_one(holder, name, elsewhere)
@@ -86,14 +85,6 @@ def _around(
         if entry.author == "user" or entry.seq < stated
     ]
     return tuple(entry.seq for entry in entries), staying
-
-
-def _holder(topic: str, ref_id: str) -> Flow[str]:
-    named: Sequence[str] = yield from flow.read(Topic, topic, lambda m, _: m.written_scopes)
-    for name in dict.fromkeys((topic, *scopes_for(topic), *named)):
-        if (yield from flow.read(Topic, name, lambda m, _: ref_id in m.beliefs.refs, queued=True)):
-            return name
-    return topic
 
 
 def _words(ref_id: str, machine: Topic, _: float) -> tuple[Echoes, _Quotes]:

@@ -12,6 +12,7 @@ from instar_proto import flow
 from instar_proto._topic_tags import stalled_for
 from instar_proto.errors import StoreError
 from instar_proto.flow import Flow
+from instar_proto.message import scopes_for
 from instar_proto.questions import Answer
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.extraction import KnownRef
@@ -30,7 +31,12 @@ from instar_proto.topics._checking.verdict import (
 from instar_proto.topics._items.evidence import Ref
 from instar_proto.topics._items.selection import bygone, offered
 from instar_proto.topics._items.vectors import Meaning
-from instar_proto.topics._scopes.outbox import Acknowledged, Delivered, ItemCopy, writable
+from instar_proto.topics._scopes.outbox import (
+    Acknowledged,
+    Delivered,
+    ItemCopy,
+    writable,
+)
 from instar_proto.topics._scopes.writes import qualified
 from instar_proto.topics.machine import Topic
 
@@ -177,6 +183,15 @@ def verdicts(
             verdict = as_final(verdict) if each.refs[0].fixed else verdict
             found.append(replace(verdict, scope=each.scope) if verdict.fire else verdict)
     return found
+
+
+def holder_of(topic: str, ref_id: str) -> Flow[str]:
+    """The topic that has an item: this one, or a scope that its messages have written to."""
+    named: Sequence[str] = yield from flow.read(Topic, topic, lambda m, _: m.written_scopes)
+    for name in dict.fromkeys((topic, *scopes_for(topic), *named)):
+        if (yield from flow.read(Topic, name, lambda m, _: ref_id in m.beliefs.refs, queued=True)):
+            return name
+    return topic
 
 
 def copies(
