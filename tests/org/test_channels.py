@@ -61,7 +61,7 @@ async def test_a_held_call_keeps_that_channel_for_its_later_checks(instar):
         return "Refunded."
 
     await instar.receive("t", "Refund me", channel="larch", message_id=1)
-    with instar.tools.turn("t", message_id=1):
+    with instar.tools.turn("t", sender="ana", message_id=1):
         await refund(9)
     assert [call.channel for call in await instar.tools.waiting()] == ["larch"]
 
