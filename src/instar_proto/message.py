@@ -39,6 +39,7 @@ REPLY_TO = "reply-to-"
 """The prefix that makes a message's id into that of the agent's answer."""
 
 TOPIC_ID = re.compile(r"[A-Za-z0-9_.:@-]{1,200}")
+TOPIC_ID_IN_WORDS = "an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -"
 _SLACK_THREAD = re.compile(r"(slack:[A-Z0-9]+):[0-9]+\.[0-9]+")
 
 
@@ -119,7 +120,7 @@ def _written(value: str | int) -> str:
 def check_topic(topic: str | int) -> str:
     """A topic's id as text. Raises `UsageError` if it is not valid."""
     if type(topic) not in (str, int) or not TOPIC_ID.fullmatch(_written(topic)):
-        raise UsageError("invalid topic: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -")
+        raise UsageError(f"invalid topic: {TOPIC_ID_IN_WORDS}")
     return str(topic)
 
 
@@ -134,8 +135,7 @@ def check_scopes(scopes: Sequence[str | int] | None) -> tuple[str, ...]:
     for scope in scopes:
         if type(scope) not in (str, int) or not TOPIC_ID.fullmatch(_written(scope)):
             raise UsageError(
-                "invalid scope: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -"
-                " (`topic_for` makes one from any other)"
+                f"invalid scope: {TOPIC_ID_IN_WORDS} (`topic_for` makes one from any other)"
             )
     return tuple(dict.fromkeys(map(str, scopes)))
 

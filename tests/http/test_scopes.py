@@ -43,6 +43,22 @@ async def test_a_host_in_another_language_names_scopes_at_each_step():
             assert (refused.status_code, "scopes" in refused.text) == (400, True)
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("path", "field"),
+    [
+        ("/disputes?topic=a b", "topic"),
+        ("/calls?topicId=a b", "topicId"),
+        ("/topic-intent/one/briefing?scopes=team,a b", "scopes[1]"),
+    ],
+)
+async def test_a_bad_topic_id_is_refused_in_words_and_not_with_a_pattern(path, field):
+    async with Harness.open() as kit, client_for(kit.instar) as client:
+        refused = await client.get(path)
+    assert refused.status_code == 400
+    assert refused.json()["error"] == f"invalid {field}: an id is 1 to 200 of A-Z a-z 0-9 _ . : @ -"
+
+
 def test_the_command_line_briefs_a_scope(cli):
     async def record():
         async with Instar.open("instar.db") as instar:

@@ -15,6 +15,7 @@ from instar_adapters._arguments import PageSize
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
 from instar_proto.errors import TooLarge, UsageError
+from instar_proto.message import TOPIC_ID, TOPIC_ID_IN_WORDS
 from instar_proto.times import from_iso
 
 Wording = Mapping[str, str]
@@ -156,6 +157,8 @@ def _invalid(error: msgspec.ValidationError, part: str, kind: Any, wording: Word
     where = place.strip(".`") if found else part
     if choices := _choices(_fields(kind).get(where)):
         return UsageError(f"invalid {where}: it must be one of {', '.join(choices)}")
+    if f"matching regex '^{TOPIC_ID.pattern}" in fault:
+        return UsageError(f"invalid {where}: {TOPIC_ID_IN_WORDS}")
     return UsageError(f"invalid {where}: {fault if found else message}")
 
 
