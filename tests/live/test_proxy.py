@@ -1,5 +1,6 @@
 """The makers' clients, the proxy, and llama.cpp's server. Assert shape, never meaning."""
 
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -78,8 +79,12 @@ async def test_a_held_stream(chatting, is_stopped):
     model = objecting_to("" if is_stopped else "no such words")
     async with chatting(model, org={"hold_contradictions": True}) as chat:
         got = await chat.say("Say hello.", stream=True, **SHORT)
-    assert got.text and ("A person needs to check" in got.text) == is_stopped
-    assert model.asked("arccheck") == 1 + is_stopped
+    # The number of checks depends on where the sampled text happens to end a sentence.
+    checked = [json.loads(p.user)["draft"] for p in model.prompts if p.name == "arccheck"]
+    if is_stopped:
+        assert got.text.startswith("A person needs to check") and len(checked) >= 2
+    else:
+        assert got.text and checked[-1] == got.text
 
 
 async def test_the_servers_own_error_comes_through(chatting, api):
