@@ -18,7 +18,6 @@ from instar_proto.message import (
     MAX_ID_CHARACTERS,
     MAX_SCOPES,
     TOPIC_ID,
-    check_id,
     check_text,
     check_topic,
 )
@@ -37,10 +36,6 @@ Cursor = Annotated[int, Meta(ge=0, le=2**53)]
 
 def optional_topic(topic: str | int | None) -> str | None:
     return None if topic is None else check_topic(topic)
-
-
-def optional_id(value: str | int | None, field: str) -> str | None:
-    return None if value is None else check_id(value, field)
 
 
 def optional_text(text: str | None, field: str) -> str | None:

@@ -18,7 +18,6 @@ from instar_adapters._arguments import (
     check_anomaly,
     check_flag,
     evidence_of,
-    optional_id,
     optional_text,
 )
 from instar_adapters._builtin_agent import Answering, with_agent
@@ -56,6 +55,7 @@ from instar_proto.message import (
     check_text,
     check_topic,
     checked_message,
+    optional_id,
     scopes_for,
 )
 from instar_proto.topics import TopicHooks

@@ -9,7 +9,6 @@ from typing import Any
 from instar_proto import flow
 from instar_proto.flow import Flow
 from instar_proto.machine import NOTICES, Event, Journal, Machine, Purge
-from instar_proto.message import check_id
 from instar_proto.text import digest
 
 
@@ -17,10 +16,6 @@ class ForgetStaff(Event, frozen=True):
     """Remove this person's name from what they decided, and their `staff_tag`."""
 
     name: str
-
-
-def checked_name(by: str | None) -> str | None:
-    return None if by is None else check_id(by, "by")
 
 
 def staff_tag(name: str) -> str:

@@ -80,7 +80,7 @@ def checked_message(
         check_id(message_id, "message_id"),
         "system" if isinstance(sender, str) and forwarder_of(sender) else author,
         check_text(text, "text"),
-        None if sender is None else check_id(sender, "sender"),
+        optional_id(sender, "sender"),
         None if at is None else check_time(at, "at"),
         None if name is None else one_line(check_text(name, "sender_name"), _NAME_CHARACTERS),
         replies_to=as_quoted(replies_to),
@@ -176,6 +176,10 @@ def check_id(value: str | int, field: str) -> str:
     if not (0 < len(text) <= MAX_ID_CHARACTERS and text.isprintable()):
         raise UsageError(f"{field} must be 1 to {MAX_ID_CHARACTERS} printable characters")
     return text
+
+
+def optional_id(value: str | int | None, field: str) -> str | None:
+    return None if value is None else check_id(value, field)
 
 
 def check_text(text: str, field: str) -> str:

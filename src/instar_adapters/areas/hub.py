@@ -4,11 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from instar_adapters._area import Area, Check, Wiring, page_of
-from instar_adapters._arguments import (
-    Id,
-    TopicId,
-    optional_id,
-)
+from instar_adapters._arguments import Id, TopicId
 from instar_adapters.areas.chats import ChatsArea
 from instar_adapters.areas.notices import NoticesArea
 from instar_proto import flow, hub
@@ -19,7 +15,7 @@ from instar_proto.hub.machine import Hub
 from instar_proto.hub.views import AUDIT, AuditRecord, summarise
 from instar_proto.internal.runtime import NoticeFilter
 from instar_proto.machine import Logged, Notice
-from instar_proto.message import check_id, check_text, check_topic
+from instar_proto.message import check_id, check_text, check_topic, optional_id
 
 
 class HubArea(Area):

@@ -5,13 +5,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from instar_adapters._area import Area, Check, Wiring
-from instar_adapters._arguments import (
-    Id,
-    TopicId,
-    evidence_of,
-    optional_id,
-    optional_topic,
-)
+from instar_adapters._arguments import Id, TopicId, evidence_of, optional_topic
 from instar_adapters._rules_watcher import FileWatcher
 from instar_proto import org
 from instar_proto.errors import ConfigError, StateError, UsageError
@@ -26,7 +20,7 @@ from instar_proto.internal.org import (
     Tradeoff,
     Validation,
 )
-from instar_proto.message import Author, Message, check_id, check_text, checked_message
+from instar_proto.message import Author, Message, check_id, check_text, checked_message, optional_id
 from instar_proto.org import GateDecision, ReviewerVerdict, Submission, flows, views
 from instar_proto.org.events import Consult, Triage
 from instar_proto.org.settings import VALUE_ALIGNMENT

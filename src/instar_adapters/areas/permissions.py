@@ -3,16 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from instar_adapters._area import Area, Check, page_of
-from instar_adapters._arguments import (
-    Id,
-    TopicId,
-    check_anomaly,
-    optional_id,
-    optional_topic,
-)
+from instar_adapters._arguments import Id, TopicId, check_anomaly, optional_topic
 from instar_proto import flow, permissions
 from instar_proto.errors import ConfigError
 from instar_proto.machine import Logged
+from instar_proto.message import optional_id
 from instar_proto.permissions import Grant, LookUpRole, PermissionVerdict, views
 from instar_proto.permissions.events import Issue, Revoke
 from instar_proto.permissions.machine import Grants

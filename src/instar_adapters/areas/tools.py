@@ -14,7 +14,6 @@ from instar_adapters._arguments import (
     Scopes,
     TopicId,
     evidence_of,
-    optional_id,
     optional_text,
     optional_topic,
 )
@@ -32,7 +31,7 @@ from instar_proto.internal.conversation import (
     waiting_calls,
 )
 from instar_proto.machine import Logged
-from instar_proto.message import check_id, check_topic, scopes_for
+from instar_proto.message import check_id, check_topic, optional_id, scopes_for
 
 
 class ToolsArea(Area):

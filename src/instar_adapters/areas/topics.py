@@ -15,7 +15,6 @@ from instar_adapters._arguments import (
     TopicId,
     check_flag,
     check_limit,
-    optional_id,
     optional_topic,
 )
 from instar_proto import flow
@@ -41,6 +40,7 @@ from instar_proto.message import (
     check_text,
     check_topic,
     checked_message,
+    optional_id,
     scopes_for,
 )
 from instar_proto.questions.confirmation import Verdict

@@ -32,7 +32,7 @@ from instar_proto.internal.conversation import (
 )
 from instar_proto.internal.conversation import resent as _resent
 from instar_proto.internal.proxy import Entry, Received, Request, RequestNotes
-from instar_proto.message import check_id, check_topic, scopes_for
+from instar_proto.message import check_topic, optional_id, scopes_for
 from instar_proto.text import digest
 
 M = TypeVar("M")
@@ -76,8 +76,7 @@ async def note_results(instar: Instar, turn: TurnContext, calls: Iterable[Report
 def turn_of(instar: Instar, topic: str | int, text: str | None, **origin: Any) -> TurnContext:
     """The `TurnContext` of a message's first draft."""
     sender, message_id, channel = (
-        None if origin[name] is None else check_id(origin[name], name)
-        for name in ("sender", "message_id", "channel")
+        optional_id(origin[name], name) for name in ("sender", "message_id", "channel")
     )
     turn = TurnContext(check_topic(topic), sender, message_id, channel, text)
     scopes = scopes_for(topic, origin["scopes"])

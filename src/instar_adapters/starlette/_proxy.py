@@ -36,7 +36,7 @@ from instar_proto.errors import StateError, StoreError, TooLarge, UsageError
 from instar_proto.injected import Purpose, purpose_in
 from instar_proto.internal import proxy
 from instar_proto.internal.proxy import Served, as_sent, claim, link_of, rewritten_items
-from instar_proto.message import Author, check_id, check_scopes, check_topic
+from instar_proto.message import Author, check_scopes, check_topic, optional_id
 from instar_proto.text import digest, well_formed
 from instar_proto.times import zone_named
 
@@ -231,7 +231,7 @@ def _origin(request: Request, key: ProxyKey, is_live_by_default: bool) -> _Origi
     author = header("X-Instar-Author").lower() or "user"
     if author not in ("user", "system"):
         raise UsageError("X-Instar-Author must be user or system")
-    sender = None if sender is None else check_id(sender, "X-Instar-Sender")
+    sender = optional_id(sender, "X-Instar-Sender")
     checked_scopes = check_scopes(scopes)
     zone_named(zone := request.headers.get("X-Instar-Time-Zone") or None)
     live = _LIVE.get(request.headers.get("X-Instar-Live", str(is_live_by_default)).lower())

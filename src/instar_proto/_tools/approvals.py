@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from instar_proto import flow
 from instar_proto._config import Config
 from instar_proto._context import TurnContext
-from instar_proto._staff import checked_name
 from instar_proto._tools import events
 from instar_proto._tools.arguments import identity
 from instar_proto._tools.check import (
@@ -38,7 +37,7 @@ from instar_proto._tools.machine import WAITING_TAG, Calls, same_calls
 from instar_proto.errors import NotFound, StoreError, TaskFailed, UsageError
 from instar_proto.flow import Flow
 from instar_proto.history._rows import Entry
-from instar_proto.message import TOPIC_ID, check_id, check_text, scopes_for
+from instar_proto.message import TOPIC_ID, check_text, optional_id, scopes_for
 from instar_proto.permissions.events import LookUpRole
 from instar_proto.questions.arccheck import ArcCheck
 from instar_proto.questions.context import MAX_TURNS, bounded
@@ -313,8 +312,8 @@ def approve_call(call_id: str, *, by: str | None = None, override: str | None = 
 
     `override` is the `warning_id` that its approver saw.
     """
-    topic, by = _topic_of(call_id), checked_name(by)
-    override = None if override is None else check_id(override, "override")
+    topic, by = _topic_of(call_id), optional_id(by, "by")
+    override = optional_id(override, "override")
     seen = yield from flow.read(Calls, topic, lambda m, _: m.seen(call_id, override), queued=True)
     try:
         yield from check_again(call_id)
@@ -330,7 +329,7 @@ def refuse_call(call_id: str, *, by: str | None = None, reason: str = "") -> Flo
     topic, after = _topic_of(call_id), None
     with suppress(StoreError):
         after = yield from last_seq(topic)
-    refusal = events.Refuse(call_id, checked_name(by), redact(one_line(reason)), after)
+    refusal = events.Refuse(call_id, optional_id(by, "by"), redact(one_line(reason)), after)
     yield from flow.send(Calls, topic, refusal)
 
 

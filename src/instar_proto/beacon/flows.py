@@ -27,7 +27,7 @@ from instar_proto.errors import InstarError, NotFound, TaskFailed
 from instar_proto.flow import Flow
 from instar_proto.history import ForgetMessage
 from instar_proto.machine import NOTICES, Purge
-from instar_proto.message import Message, check_id, check_topic
+from instar_proto.message import Message, check_id, check_topic, optional_id
 from instar_proto.people import ForgetPerson, Person
 from instar_proto.questions.promises import BeaconStatus, StatusLine
 from instar_proto.text import block
@@ -124,7 +124,7 @@ def amend(commitment_id: str, changes: dict[str, Any]) -> Flow[Commitment]:
 def deliver(
     commitment_id: str, message_id: str | int | None = None, by: Closer = "host"
 ) -> Flow[Commitment]:
-    message = None if message_id is None else check_id(message_id, "message_id")
+    message = optional_id(message_id, "message_id")
     event = events.DeliverCommitment(commitment_id, message, checked_closer(by))
     return (yield from flow.send(Beacon, (yield from _topic_of(commitment_id)), event))
 
@@ -270,7 +270,7 @@ def _checked(draft: Commitment) -> Commitment:
         topic,
         checked_words(draft.request, "request", required=False),
         checked_terms(draft.terms, topic),
-        None if draft.session is None else check_id(draft.session, "session"),
+        optional_id(draft.session, "session"),
     )
 
 

@@ -17,7 +17,7 @@ from instar_proto._tools.check import Action, ActionVerdict, check_action
 from instar_proto._tools.results import Reported, note_reported
 from instar_proto._turn.briefing import briefing
 from instar_proto.flow import Flow
-from instar_proto.message import check_id, check_text, scopes_for
+from instar_proto.message import check_text, optional_id, scopes_for
 from instar_proto.runtime import Assembly
 from instar_proto.text import block, one_line
 from instar_proto.times import spelled
@@ -124,8 +124,8 @@ def record(assembly: Assembly, config: Config, topic: str, call: SessionResult) 
 
 
 def _turn(topic: str, call: SessionCall) -> TurnContext:
-    sender = None if call.sender is None else check_id(call.sender, "sender")
-    channel = None if call.channel is None else check_id(call.channel, "channel")
+    sender = optional_id(call.sender, "sender")
+    channel = optional_id(call.channel, "channel")
     return TurnContext(topic, sender, channel=channel, scopes=scopes_for(topic, call.scopes))
 
 
@@ -135,7 +135,7 @@ def _to_tell(
     """The briefing, and where the last session stopped."""
     last = yield from _last_session(topic, wanted.id_prefix if config.topics.enabled else None)
     about = wanted.about and check_text(wanted.about, "about")
-    channel = None if wanted.channel is None else check_id(wanted.channel, "channel")
+    channel = optional_id(wanted.channel, "channel")
     text = yield from briefing(
         assembly, config, topic, about=about, scopes=wanted.scopes, channel=channel
     )

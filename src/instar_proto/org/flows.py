@@ -6,10 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from instar_proto import flow
-from instar_proto._staff import checked_name, forget_staff
+from instar_proto._staff import forget_staff
 from instar_proto.errors import InstarError, StoreError, UsageError
 from instar_proto.flow import Flow
-from instar_proto.message import check_text
+from instar_proto.message import check_text, optional_id
 from instar_proto.org import _advice as advice
 from instar_proto.org import _sources as sources
 from instar_proto.org import views
@@ -159,12 +159,12 @@ def release(draft_id: str, *, text: str | None = None, by: str | None = None) ->
         check_length(text := check_text(text, "text"))
         if not text.strip():
             raise UsageError("text must not be blank; to send nothing, drop the draft")
-    return flow.send(ReviewQueue, "", ReleaseDraft(draft_id, text, checked_name(by)))
+    return flow.send(ReviewQueue, "", ReleaseDraft(draft_id, text, optional_id(by, "by")))
 
 
 def drop(draft_id: str, *, by: str | None = None) -> Flow[None]:
     """Discard a stored draft. `by` names the person for the history."""
-    return flow.send(ReviewQueue, "", DropDraft(draft_id, checked_name(by)))
+    return flow.send(ReviewQueue, "", DropDraft(draft_id, optional_id(by, "by")))
 
 
 def line_for_stored(settings: OrgSettings, session: str) -> Flow[str | None]:

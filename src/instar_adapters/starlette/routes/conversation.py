@@ -6,20 +6,14 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from instar_adapters._arguments import (
-    Anomaly,
-    Id,
-    Scopes,
-    TopicId,
-    optional_id,
-)
+from instar_adapters._arguments import Anomaly, Id, Scopes, TopicId
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._method_routes import Ok
 from instar_adapters.starlette.api import Api
 from instar_proto.conversation import ActionVerdict, Review
 from instar_proto.errors import UsageError
 from instar_proto.internal.conversation import sessions
-from instar_proto.message import Author, Message, check_id, check_text
+from instar_proto.message import Author, Message, check_id, check_text, optional_id
 from instar_proto.times import from_iso
 from instar_proto.topics import ArcVerdict
 
