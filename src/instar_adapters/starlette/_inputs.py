@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, inspect
 from starlette.requests import ClientDisconnect, Request
 
 from instar_adapters._arguments import PageSize
+from instar_adapters._http import read_body
 from instar_adapters.instar import Instar
 from instar_adapters.starlette._errors import HttpError
 from instar_proto.errors import TooLarge, UsageError
@@ -35,16 +36,14 @@ async def read_bytes(instar: Instar, request: Request, limit: int | None = None)
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > limit:
         raise too_large
-    chunks, size = list[bytes](), 0
     with instar.driver.clock.move_on_after(_BODY_SECONDS):
         try:
-            async for chunk in request.stream():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > limit:
-                    raise too_large
+            body = await read_body(request.stream(), limit)
         except ClientDisconnect:
             raise UsageError("the body was cut short") from None
-        return b"".join(chunks)
+        if body is None:
+            raise too_large
+        return body
     raise HttpError(408, f"the body did not arrive within {_BODY_SECONDS} seconds")
 
 
