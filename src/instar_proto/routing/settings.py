@@ -139,7 +139,7 @@ class RoutingSettings(Settings, frozen=True, dict=True):
         used = {door for doors in self.chain_doors.values() for door in doors}
         return [door for door in self._listed() if door in used]
 
-    @property
+    @cached_property
     def has_judge(self) -> bool:
         """Whether a door is in use that can judge a draft or a call."""
         return any(door != OFFLINE for door in self.doors_in_use)
