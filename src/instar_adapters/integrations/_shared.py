@@ -112,10 +112,8 @@ class Notes(Generic[M]):
         received = Received(
             request, turn, briefing=self._briefing, since=since, is_stranger=self._is_stranger
         )
-        self._entries, self.noting = (
-            entries,
-            await self._run(RequestNotes.open(received, is_ours=True)),
-        )
+        self.noting = await self._run(RequestNotes.open(received, is_ours=True))
+        self._entries = entries
 
     @property
     def shown(self) -> list[M]:

@@ -378,11 +378,8 @@ class Relay:
             )
             sent = api.reply(self._sent.body())
         elif request.get("stream") or self._output.has_begun:
-            sent, self._rest, self._headers = (
-                api.reply(whole),
-                api.own_stream(whole, request),
-                STREAM,
-            )
+            sent, self._rest = api.reply(whole), api.own_stream(whole, request)
+            self._headers = STREAM
         else:
             sent, self._rest = api.reply(whole), encoded(whole)
         last_reply = ended.reply if ended else None

@@ -54,10 +54,8 @@ class RequestNotes:
             thread.lost_before = end
         if is_resumed and is_first:  # The note will go before that reply.
             thread.lost_before = end
-        noting, may_add = (
-            cls(received, thread, anchor),
-            not (is_resumed or entries[-1].takes_no_text),
-        )
+        noting = cls(received, thread, anchor)
+        may_add = not (is_resumed or entries[-1].takes_no_text)
         if request.purpose != "side" and (is_first or (may_add and thread.notes)):
             is_new = not any(entry.role == "agent" for entry in entries[received.since + 1 :])
             about = (

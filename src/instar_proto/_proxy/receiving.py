@@ -233,8 +233,8 @@ def _restate_question(request: Request, new: Typed, previous: MetMessage | None)
         return
     if not (yield from answers_forgotten(request.topic, answers)):
         is_theirs = previous is None or previous.by == sender_digest(request)
-        received = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
-        yield from flow.send(Topic, request.topic, received)
+        heard = events.Heard(seen, answers=answers, to=request.sender if is_theirs else None)
+        yield from flow.send(Topic, request.topic, heard)
 
 
 def _refused_marks(

@@ -246,13 +246,9 @@ class Shortlist:
         ref = self._refs[ref_id]
         strength = confidence = self._beliefs.confidence(ref, self._now)
         at = ref.stated_at
-        rank = (
-            Priority.FRAME
-            if ref.kind in FRAMES
-            else Priority.RULE
-            if ref.kind == "rule"
-            else Priority.OTHER
-        )
+        rank = Priority.RULE if ref.kind == "rule" else Priority.OTHER
+        if ref.kind in FRAMES:
+            rank = Priority.FRAME
         place: Place = "settled" if confidence >= AUTHORITATIVE else "tentative"
         phase = self._beliefs.phase(ref, self._now) if ref.is_dated else "current"
         if ref.retired:
